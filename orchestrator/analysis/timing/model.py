@@ -1,0 +1,34 @@
+"""What is said about time."""
+
+from typing import Literal
+
+from orchestrator.records import Record
+
+Verdict = Literal["slower", "faster", "same", "inconclusive", "skipped", "failed"]
+
+
+class Timing(Record):
+    """`ratio` is environment over baseline, of mean time per call."""
+
+    verdict: Verdict
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    threshold: float = 0.05
+    rounds: int = 0
+    baseline_seconds: float | None = None  # or the case's own unit, if it reports a value
+    seconds: float | None = None
+    baseline_cpu_seconds: float | None = None
+    cpu_seconds: float | None = None
+    to_settle: str | None = None  # for `inconclusive`: what would settle it
+
+    @property
+    def changed(self) -> bool:
+        return self.verdict in ("slower", "faster")
+
+
+class Series(Record):
+    """What was compared, for plotting: per round, the seconds per call of each steady batch."""
+
+    baseline: list[list[float]] = []
+    env: list[list[float]] = []

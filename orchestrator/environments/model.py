@@ -1,0 +1,50 @@
+"""What the rest of the program knows about an environment."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.records import Record
+
+Backend = Literal["uv", "virtualenv"]
+
+
+@dataclass(frozen=True)
+class EnvironmentOptions:
+    """Settings that apply to every side."""
+
+    python: str | None = None
+    as_of: str | None = None  # an ISO date, or "today"
+    with_packages: tuple[str, ...] = ()
+    backend: Backend = "uv"
+
+
+class EnvironmentRecord(Record):
+    """An environment as a run stores it: enough to describe it and to build it again."""
+
+    name: str
+    origin: Literal["named", "requirements", "existing"] = "requirements"
+    requirements: list[str] = []
+    as_of: date | None = None
+    variables: dict[str, str] = {}
+    python: str = ""  # "3.7.16"
+    python_build: str = ""  # who built it and how, such as "conda-forge, GCC 9.4.0, optimised"
+    python_id: str = ""  # equal only for the very same interpreter binary
+    packages: dict[str, str] = {}  # canonical distribution name -> version
+    modules: dict[str, list[str]] = {}  # distribution -> the top-level modules that it provides
+    imported: dict[str, str] = {}  # module -> `__version__`, as the workers really imported it
+    lock: str = ""  # requirements format: names, versions and hashes, never a URL
+    failure: str | None = None  # why it could not be built
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A built environment on this machine."""
+
+    record: EnvironmentRecord
+    executable: Path
+
+    @property
+    def name(self) -> str:
+        return self.record.name

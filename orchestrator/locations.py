@@ -1,0 +1,26 @@
+"""Where the shipped data and the cache are."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def _shipped(name: str) -> Path:
+    """A wheel carries the folder as package data; a checkout has it at the top."""
+    in_wheel = _PACKAGE / "_data" / name
+    return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / name
+
+
+NAMED_ENVIRONMENTS = _shipped("envs")
+BUILT_IN_SUITE = _shipped("workloads")
+WORKER = _PACKAGE / "worker"
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("VERDIFF_CACHE_DIR")
+    return (
+        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("verdiff")
+    )

@@ -1,0 +1,7 @@
+"""What the probes below Python record."""
+
+from orchestrator.records import Record
+
+
+class NativeTimes(Record):
+    seconds: dict[str, float] = {}  # per call of the case, by op type or by symbol

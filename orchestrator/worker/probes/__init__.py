@@ -1,0 +1,26 @@
+"""Probes watch a case in a process of its own, never while it is being timed.
+
+Each is the module of its name in this package, and has a function `create(options)`. Its result
+becomes the field of that name in the case's diagnosis. `options` always has `roots` (the folders
+of the user's code), `script` (whether the case is one) and `folder` (scratch space).
+"""
+
+from typing import Any
+
+
+class Probe:
+    """Made before the workload is loaded, so that it can see the threads that `setup` starts.
+
+    An asv case is warmed up, and then each of its batches runs between `resume` and `pause`.
+    A script runs once, with each statement that is not an import between the two.
+    """
+
+    def resume(self) -> None:
+        pass
+
+    def pause(self, position: int) -> None:
+        """`position` is the number of calls watched so far, or the statement's index."""
+
+    def result(self, calls: int) -> Any:
+        """JSON data. `calls` is 1 for a script."""
+        raise NotImplementedError
