@@ -1,0 +1,115 @@
+"""What one `Session.run` costs when the graph has almost nothing to compute."""
+
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+TARGETS = ["direct", "grpc"]
+FLOATS_IN = {"4B": 1, "4MB": 1 << 20}
+
+
+class _SinLoop:
+    def setup(self) -> None:
+        tf.compat.v1.disable_eager_execution()
+        self.angle = tf.compat.v1.placeholder(tf.float32, shape=[None, 1])
+        self.sine = tf.sin(self.angle)
+        self.session = tf.compat.v1.Session()
+
+    def teardown(self) -> None:
+        self.session.close()
+
+
+class RunLoop(_SinLoop):
+    verdiff_cpus = 1
+
+    def time_sin(self) -> Any:
+        """One step of a `sess.run` loop: a `sin` op on a fed value, on one CPU."""
+        return self.session.run(self.sine, feed_dict={self.angle: [[0.5]]})
+
+
+class RunLoopAllCpus(_SinLoop):
+    def time_sin(self) -> Any:
+        """One step of a `sess.run` loop: a `sin` op on a fed value, on all CPUs."""
+        return self.session.run(self.sine, feed_dict={self.angle: [[0.5]]})
+
+
+class _Dispatch:
+    """A session in this process ("direct") or behind a local gRPC server ("grpc")."""
+
+    verdiff_cpus = 1
+    # The server says "localhost" but listens on every interface, without authentication.
+    verdiff_listens = staticmethod(lambda target, *rest: target == "grpc")
+
+    def connect(self, target: str) -> None:
+        tf.compat.v1.disable_eager_execution()
+        address = ""
+        if target == "grpc":
+            # gRPC sends even localhost through a configured proxy, and then waits forever.
+            for variable in ("grpc_proxy", "https_proxy", "http_proxy"):
+                os.environ.pop(variable, None)
+            self.server = tf.distribute.Server.create_local_server()
+            address = self.server.target
+        self.session = tf.compat.v1.Session(address)
+
+    def teardown(self, *params: str) -> None:
+        self.session.close()
+
+
+class Feed(_Dispatch):
+    params = [TARGETS, list(FLOATS_IN)]
+    param_names = ["target", "size"]
+
+    def setup(self, target: str, size: str) -> None:
+        self.connect(target)
+        self.value = np.arange(FLOATS_IN[size], dtype=np.float32)
+        self.placeholder = tf.compat.v1.placeholder(tf.float32, shape=self.value.shape)
+        # Running the op rather than its tensor leaves nothing to copy back.
+        self.op = tf.identity(self.placeholder).op
+
+    def time_feed(self, target: str, size: str) -> None:
+        """Feed a tensor to `sess.run` and fetch nothing."""
+        self.session.run(self.op, feed_dict={self.placeholder: self.value})
+
+
+class Fetch(_Dispatch):
+    params = [TARGETS, list(FLOATS_IN)]
+    param_names = ["target", "size"]
+
+    def setup(self, target: str, size: str) -> None:
+        self.connect(target)
+        # A variable cannot be folded into a constant. Its default kind changed in 2.0, so name one.
+        self.variable = tf.compat.v1.Variable(
+            tf.cast(tf.range(1, FLOATS_IN[size] + 1), tf.float32), use_resource=True
+        )
+        self.session.run(self.variable.initializer)
+        self.fetch = self.session.make_callable(self.variable)
+
+    def time_fetch(self, target: str, size: str) -> Any:
+        """Fetch a variable with `sess.run`."""
+        return self.session.run(self.variable)
+
+    def time_fetch_callable(self, target: str, size: str) -> Any:
+        """Fetch a variable through `make_callable`."""
+        return self.fetch()
+
+
+class TrivialOp(_Dispatch):
+    params = [TARGETS]
+    param_names = ["target"]
+
+    def setup(self, target: str) -> None:
+        self.connect(target)
+        variable = tf.compat.v1.Variable(1.0, use_resource=True)
+        self.session.run(variable.initializer)
+        self.op = tf.identity(variable).op
+        self.run_op = self.session.make_callable(self.op)
+
+    def time_run(self, target: str) -> None:
+        """Run a trivial op with `sess.run`, feeding and fetching nothing."""
+        self.session.run(self.op)
+
+    def time_run_callable(self, target: str) -> None:
+        """Run a trivial op through `make_callable`, feeding and fetching nothing."""
+        self.run_op()
