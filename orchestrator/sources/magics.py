@@ -1,0 +1,144 @@
+"""Turns one notebook cell into plain Python, line for line.
+
+IPython's own transformer turns magics into calls on a running shell, which the environments under
+test do not have. Here a magic that only wraps code is unwrapped, and any other is left out.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+# Magics that run Python code, with the options of each that take a value.
+_WRAPPERS = {"time": "", "timeit": "nrpv", "prun": "lsTD", "memit": "rti", "capture": ""}
+
+_ESCAPE = re.compile(
+    r"(?P<target>[\w.\[\]'\", ()*]+?\s*=\s*)?(?P<sign>%%?|!(?!=))(?P<name>\w*)\s*(?P<rest>.*)"
+)
+_HELP = re.compile(r"\?.*|[\w.*\[\]()]+\?\??\s*")
+# IPython takes `pip install x` for `%pip install x`.
+_WITHOUT_SIGN = re.compile(
+    r"(pip3?|conda|mamba|apt|apt-get)\s+(-\S+\s+)*(install|uninstall|list|show|freeze|update)\b.*"
+    r"|(cd|ls|cat|mkdir|rm|cp|mv)\s+(?!(if|in|is|and|or|not)\b)(-?[A-Za-z_~'\"]|\.[./]|/\w).*"
+    r"|get_ipython\(\)\.(system|magic|run_line_magic)\(.*\)\s*"
+)
+_ASSIGNMENT = re.compile(r"(\w+)\s*[=\s]\s*([^${]*?)\s*")
+_TOKEN = re.compile(r"\\.?|#|'''|\"\"\"|['\"()\[\]{}]")
+_FUTURE = re.compile(r"from\s+__future__\s+import\b[\w\s,()\\]*")
+
+
+@dataclass
+class PlainCell:
+    lines: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    wrappers: list[str] = field(default_factory=list)
+    futures: list[str] = field(default_factory=list)
+
+
+def plain_cell(text: str) -> PlainCell:
+    """The cell as Python, with as many lines as it had."""
+    lines = _dedented(text.split("\n"))
+    cell = PlainCell()
+    while (start := len(cell.lines)) < len(lines):
+        code = lines[start].lstrip()
+        indent = lines[start].removesuffix(code)
+        code = _unwrapped(code, cell)
+        if _is_magic(code):
+            end = len(lines) if code.startswith("%%") else _end_of_magic(lines, start)
+            cell.lines.append(indent + _stand_in(code, cell, in_block=bool(indent)))
+            cell.lines += [f"# {line}" for line in lines[start + 1 : end]]
+            continue
+        lines[start] = indent + code
+        statement = lines[start : _end_of_statement(lines, start)]
+        bare = " ".join(line.partition("#")[0] for line in statement).strip()
+        if _FUTURE.fullmatch(bare):
+            # Legal in any cell, but only at the top of a module.
+            cell.futures += re.findall(r"\w+", bare)[3:]
+            statement = [f"{indent}# {line.strip()}" for line in statement]
+        cell.lines += statement
+    return cell
+
+
+def _dedented(lines: list[str]) -> list[str]:
+    """IPython removes the first line's indentation from the whole cell."""
+    first = next((line for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
+    indent = first.removesuffix(first.lstrip())
+    return [line.removeprefix(indent) for line in lines]
+
+
+def _is_magic(code: str) -> bool:
+    return any(form.fullmatch(code) for form in (_ESCAPE, _HELP, _WITHOUT_SIGN)) and not (
+        _only_looks_assigned(code)
+    )
+
+
+def _only_looks_assigned(code: str) -> bool:
+    """In `print("n = %d" % n)` the `= %` lies inside a string."""
+    match = _ESCAPE.fullmatch(code)
+    if not match or not match["target"]:
+        return False
+    return _end_of_statement([match["target"], ""], 0) > 1 or any(
+        match["target"].count(quote) % 2 for quote in "'\""
+    )
+
+
+def _unwrapped(code: str, cell: PlainCell) -> str:
+    while (match := _ESCAPE.fullmatch(code)) and _is_magic(code):
+        name = match["name"]
+        if match["sign"] == "!" or name not in _WRAPPERS:
+            break
+        cell.wrappers.append(name)
+        valued = rf"-[a-z]*?[{_WRAPPERS[name]}]\s*\S+|" if _WRAPPERS[name] else ""
+        options = rf"^(?:(?:{valued}--[a-z-]+|-[a-z]+)(?:\s+|$))*"
+        inner = "" if name == "capture" else re.sub(options, "", match["rest"])
+        if not inner or inner.startswith("#"):
+            if match["sign"] == "%%":
+                return f"# {code}"
+            inner = "None" if match["target"] else "pass"
+        code = (match["target"] or "") + inner
+    return code
+
+
+def _stand_in(code: str, cell: PlainCell, in_block: bool) -> str:
+    """Python that keeps the surrounding block valid, and an assigned name defined."""
+    match = _ESCAPE.fullmatch(code)
+    sets_variable = match and match["sign"] == "%" and match["name"] in ("env", "set_env")
+    if match and sets_variable and (setting := _ASSIGNMENT.fullmatch(match["rest"])):
+        return f"__import__('os').environ[{setting[1]!r}] = {setting[2]!r}"
+    cell.left_out.append(code.strip())
+    if match and match["target"]:
+        return f"{match['target']}{'[]' if match['sign'] == '!' else 'None'}  # {code}"
+    return f"pass  # {code}" if in_block else f"# {code}"
+
+
+def _end_of_magic(lines: list[str], start: int) -> int:
+    end = start + 1
+    while end < len(lines) and lines[end - 1].rstrip().endswith("\\"):
+        end += 1
+    return end
+
+
+def _end_of_statement(lines: list[str], start: int) -> int:
+    """The index after the logical line at `start`: a magic can begin nowhere inside it."""
+    depth, quote = 0, ""
+    for index in range(start, len(lines)):
+        continued = False
+        for token in _TOKEN.findall(lines[index]):
+            if token[0] == "\\":
+                continued = token == "\\"
+            elif quote:
+                quote = _quote_after(quote, token)
+            elif token == "#":
+                break
+            elif token[0] in "'\"":
+                quote = token
+            else:
+                depth += 1 if token in "([{" else -1
+        if depth <= 0 and len(quote) < 3 and not continued:
+            return index + 1
+        if len(quote) == 1 and not continued:
+            quote = ""
+    return len(lines)
+
+
+def _quote_after(quote: str, token: str) -> str:
+    """Within a single-quoted string, three quotes close it and add an empty one."""
+    return "" if token.startswith(quote) else quote

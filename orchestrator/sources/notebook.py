@@ -1,0 +1,134 @@
+"""Reads a Jupyter or Colab notebook as one plain Python module.
+
+Only the cells' code is read, with no schema validation: notebooks that Colab and other editors
+write often break the schema in ways that do not matter here.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.records import Notice, Record
+from orchestrator.sources.magics import PlainCell, plain_cell
+from orchestrator.sources.text import read_text
+
+# Saved outputs make up nearly all of a large notebook.
+MAX_NOTEBOOK_BYTES = 256 * 2**20
+
+_RESAVE = "Open it in Jupyter or Colab and save it again as .ipynb."
+_INSTALLS = re.compile(r"\b(pip3?|conda|mamba)\b.*\b(un)?install\b|%tensorflow_version")
+_BINDS_DISPLAY = re.compile(r"\b(import\b.*|def\s+)\bdisplay\b|\bdisplay\s*=|display import \*")
+_DISPLAY_CALL = re.compile(r"^(\s*)display\(")
+
+
+class Cell(Record):
+    """A code cell that is not empty.
+
+    `number` is its position in the notebook, from 1, counting text cells and empty ones too. It is
+    not the execution count in `In [7]`, which changes with every run. `line` and `end_line` are its
+    first and last line in `Notebook.source`, from 1.
+    """
+
+    number: int
+    line: int
+    end_line: int
+
+
+class Notebook(Record):
+    source: str
+    cells: list[Cell]
+    notices: list[Notice]
+
+    def cell_at(self, line: int) -> Cell | None:
+        return next((cell for cell in self.cells if cell.line <= line <= cell.end_line), None)
+
+
+def read_notebook(path: Path) -> Notebook:
+    """All code cells in order. Every line of a cell is one line of `source`."""
+    plain = {
+        number: plain_cell(text)
+        for number, cell in enumerate(_stored_cells(path), start=1)
+        if (text := _code(cell, number, path)).strip()
+    }
+    # The one future import that changes anything on Python 3; it must come first.
+    if any("annotations" in cell.futures for cell in plain.values()):
+        next(iter(plain.values())).lines.insert(0, "from __future__ import annotations")
+    lines: list[str] = []
+    cells = []
+    for number, cell in plain.items():
+        cells.append(Cell(number=number, line=len(lines) + 1, end_line=len(lines + cell.lines)))
+        lines += [*cell.lines, ""]
+    if not any(_BINDS_DISPLAY.search(line) for line in lines):
+        # A builtin in IPython only.
+        lines = [_DISPLAY_CALL.sub(r"\1print(", line) for line in lines]
+    return Notebook(source="\n".join(lines), cells=cells, notices=_notices(path, plain))
+
+
+def _stored_cells(path: Path) -> list[Any]:
+    try:
+        document = json.loads(read_text(path, MAX_NOTEBOOK_BYTES), strict=False)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a notebook: its JSON does not parse ({error}).",
+            f"A saved web page or a cut-off download looks like this. {_RESAVE}",
+        ) from error
+    _require_python(document, path)
+    match document:
+        case {"cells": list(cells)}:
+            return cells
+        case {"worksheets": list(sheets)} if all(
+            isinstance(sheet, dict) and isinstance(sheet.get("cells"), list) for sheet in sheets
+        ):
+            return [cell for sheet in sheets for cell in sheet["cells"]]
+    raise InputError(f"{path} is JSON but not a notebook: it has no list of cells.", _RESAVE)
+
+
+def _require_python(document: object, path: Path) -> None:
+    match document:
+        case {"metadata": {"kernelspec": {"language": str(language)}}} | {
+            "metadata": {"language_info": {"name": str(language)}}
+        } if language and "python" not in language.lower():
+            raise InputError(
+                f"{path} is a notebook in {language}.", "Only Python notebooks can be read."
+            )
+
+
+def _code(cell: object, number: int, path: Path) -> str:
+    """The cell's text if it is code. Format 3 calls the text `input`, format 4 `source`."""
+    if not isinstance(cell, dict) or "cell_type" not in cell:
+        raise InputError(f"Cell {number} of {path} has no cell_type.", _RESAVE)
+    if str(cell["cell_type"]).strip().lower() != "code":
+        return ""
+    text = cell.get("source") or cell.get("input") or ""
+    if isinstance(text, list) and all(isinstance(part, str) for part in text):
+        text = "".join(text)
+    if not isinstance(text, str):
+        raise InputError(f"The source of cell {number} of {path} is not text.", _RESAVE)
+    # JSON can hold half of a surrogate pair, which no file can.
+    text = text.encode(errors="replace").decode()
+    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\n")
+
+
+def _notices(path: Path, cells: dict[int, PlainCell]) -> list[Notice]:
+    notices = []
+    for number, cell in cells.items():
+        where = f"{path.name}, cell {number}"
+        if cell.left_out:
+            listed = ", ".join(f"`{line}`" for line in cell.left_out)
+            remedy = (
+                "A notebook never changes an environment: choose versions with -e, "
+                "and add packages with --with."
+                if any(_INSTALLS.search(line) for line in cell.left_out)
+                else "If later cells need its effect, do that beforehand or write it in Python."
+            )
+            notices.append(Notice(message=f"{where}: left out {listed}.", remedy=remedy))
+        if "timeit" in cell.wrappers:
+            notices.append(
+                Notice(
+                    message=f"{where}: the code under timeit runs once per execution.",
+                    remedy="Put it in a loop if once is too short to time.",
+                )
+            )
+    return notices
