@@ -22,6 +22,7 @@ class Settings(Record):
     quick: bool = False
     budget: float | None = None  # seconds
     timeout: float | None = None  # seconds
+    memory_limit_mb: int | None = None
     cpus: int | None = None
     device: Literal["cpu", "gpu"] = "cpu"
     compat_v1: bool = False
@@ -75,6 +76,7 @@ class Case(Record):
     cpus: int | None = None  # how many it ran on
     threshold: float | None = None  # a fraction; overrides the run's
     unit: str | None = None  # of `track` cases; unknown for `reported` ones
+    siblings: int = 1  # how many cases one `tf.test.Benchmark` method turned out to report
     statements: list[Statement] = []
     reference: str | None = None  # the case of which this one is another spelling (a remedy)
     spelling: str | None = None  # the parameter value that names this spelling
@@ -91,10 +93,11 @@ class Manifest(Record):
     created: datetime
     complete: bool = False
     seconds: float = 0.0  # spent so far, builds apart
+    visit_count: int = 0  # lines of samples.jsonl when this was written, to notice lost ones
     command: list[str] = []  # the words that repeat the run, starting with "verdiff"
     settings: Settings
-    machines: list[Machine]
-    environments: list[EnvironmentRecord]  # the first is the baseline
+    machines: list[Machine] = Field(min_length=1)
+    environments: list[EnvironmentRecord] = Field(min_length=1)  # the first is the baseline
     workloads: list[Workload]
     cases: list[Case] = []
     # Verdicts are corrected for this many comparisons: those of the whole run, not of one shard.

@@ -63,6 +63,7 @@ class Sample(Record):
     first_call: float | None = None
     batches: Batches = Batches()
     statements: list[StatementSample] = []
+    contended: bool = False  # whether time spent queued was lost to other programs
     sliced: bool = False  # a script that took turns by stop and continue
     value: float | None = None  # of `track` and `reported` cases; bytes for `peakmem`
     extras: dict[str, JsonValue] = {}  # of a `report_benchmark` entry

@@ -1,0 +1,190 @@
+"""Reading and writing a run's folder."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+from pydantic import ValidationError
+
+from orchestrator.errors import InputError
+from orchestrator.records import Notice
+from orchestrator.results.diagnosis import Diagnosis
+from orchestrator.results.files import file_name, write_atomically, writing
+from orchestrator.results.manifest import FORMAT, Manifest
+from orchestrator.results.run import Run
+from orchestrator.results.samples import Visit
+from orchestrator.sources.text import read_text
+
+MANIFEST = "run.json"
+SAMPLES = "samples.jsonl"
+MAX_STORED_FILE_BYTES = 1024 * 2**20
+
+
+def claim_folder(path: Path) -> None:
+    """Make `path` for a new run. A folder that holds anything is refused."""
+    if (path / MANIFEST).exists():
+        raise InputError(
+            f"{path} already holds a run.", "Choose another --out, or finish it with --resume."
+        )
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        occupied = any(path.iterdir())
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {path} as a folder: {error.strerror}.", "Choose another --out."
+        ) from error
+    if occupied:
+        raise InputError(f"{path} is not empty.", "Give --out a new or empty folder.")
+
+
+class RunFolder:
+    """Writes each part of a run as it becomes known."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
+        for environment in manifest.environments:
+            lock = self.path / "locks" / f"{file_name(environment.name)}.txt"
+            if environment.lock and not lock.exists():
+                write_atomically(lock, environment.lock)
+
+    def append(self, visit: Visit) -> None:
+        with (
+            writing(self.path / SAMPLES),
+            (self.path / SAMPLES).open("a", encoding="utf-8") as file,
+        ):
+            file.write(_line(visit))
+
+    def write_visits(self, visits: list[Visit]) -> None:
+        write_atomically(self.path / SAMPLES, "".join(map(_line, visits)))
+
+    def write_diagnosis(self, diagnosis: Diagnosis) -> None:
+        path = _diagnosis_path(self.path, diagnosis.case, diagnosis.env)
+        write_atomically(path, diagnosis.model_dump_json(exclude_defaults=True))
+
+    def write_source(self, relative: str, text: str) -> None:
+        write_atomically(_source_path(self.path, relative), text)
+
+    def log(self, name: str, text: str) -> None:
+        path = self.path / "logs" / f"{file_name(name)}.log"
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            with path.open("a", encoding="utf-8", errors="replace") as file:
+                file.write(text)
+
+
+def save_run(run: Run, folder: Path) -> None:
+    stored = RunFolder(folder)
+    stored.write_visits(run.visits)
+    for diagnosis in run.diagnoses.values():
+        stored.write_diagnosis(diagnosis)
+    for relative, text in run.sources.items():
+        stored.write_source(relative, text)
+    stored.write_manifest(run.manifest)
+
+
+def load_run(folder: Path) -> Run:
+    manifest = _read_manifest(folder)
+    visits = _read_visits(folder, manifest)
+    paths = {path: _source_path(folder, path) for w in manifest.workloads for path in w.files}
+    sources = {name: read_text(path) for name, path in paths.items() if path.is_file()}
+    return Run(manifest, visits, StoredDiagnoses(folder, manifest), sources)
+
+
+class StoredDiagnoses(Mapping[tuple[str, str], Diagnosis]):
+    """Read one at a time: a large run's profiles need not fit in memory."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._folder = folder
+        self._manifest = manifest
+
+    def __getitem__(self, key: tuple[str, str]) -> Diagnosis:
+        if key not in self:
+            raise KeyError(key)
+        try:
+            text = read_text(_diagnosis_path(self._folder, *key), MAX_STORED_FILE_BYTES)
+            return Diagnosis.model_validate_json(text)
+        except (InputError, ValidationError):
+            problem = {"profile": "The stored diagnosis is damaged."}
+            return Diagnosis(case=key[0], env=key[1], problems=problem)
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, tuple) and _diagnosis_path(self._folder, *key).is_file()
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        sides = (
+            (c.name, e.name) for c in self._manifest.cases for e in self._manifest.environments
+        )
+        return (side for side in sides if side in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _line(visit: Visit) -> str:
+    return visit.model_dump_json(exclude_defaults=True) + "\n"
+
+
+def _diagnosis_path(folder: Path, case: str, env: str) -> Path:
+    return folder / "diagnoses" / f"{file_name(case)}--{file_name(env)}.json"
+
+
+def _source_path(folder: Path, relative: str) -> Path:
+    path = PurePosixPath(relative)
+    if path.is_absolute() or ".." in path.parts or not path.parts or set("\\\0") & set(relative):
+        raise InputError(
+            f"The run names a source file outside its folder: {relative!r}.",
+            "Ask for the run again; this copy was altered.",
+        )
+    return folder / "sources" / path
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(
+            f"{folder} is not a run: it has no {MANIFEST}.",
+            "Give the folder that `verdiff compare` wrote, or its bundle.zip.",
+        )
+    remedy = "Copy the run again, or repeat the comparison."
+    try:
+        stored = json.loads(read_text(path, MAX_STORED_FILE_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged or cut short ({error}).", remedy) from error
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{folder} is in format {version}, and this verdiff reads up to format {FORMAT}.",
+            "Upgrade verdiff.",
+        )
+    try:
+        return Manifest.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise InputError(f"{path} is damaged ({where}: {first['msg']}).", remedy) from error
+
+
+def _read_visits(folder: Path, manifest: Manifest) -> list[Visit]:
+    """Whole lines are kept. A run that has lost any is marked partial."""
+    path = folder / SAMPLES
+    lines = read_text(path, MAX_STORED_FILE_BYTES).split("\n") if path.exists() else []
+    visits, damaged = [], 0
+    for line in filter(str.strip, lines):
+        try:
+            visits.append(Visit.model_validate_json(line))
+        except ValidationError:
+            damaged += 1
+    lost = max(damaged, manifest.visit_count - len(visits))
+    if lost:
+        manifest.complete = False
+        manifest.visit_count = len(visits)
+        manifest.notices.append(
+            Notice(
+                message=f"{SAMPLES} is damaged or cut short: {lost} of its lines are lost.",
+                remedy="Copy the run again, or measure what is missing with --resume.",
+            )
+        )
+    return visits

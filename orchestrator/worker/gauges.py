@@ -1,0 +1,101 @@
+"""Readings of this process, taken outside the timed code. A reading that /proc must give is None,
+or zero, where there is no /proc."""
+
+import os
+import resource
+from time import process_time
+from typing import Any, Dict, Optional
+
+_PAGE_MB = resource.getpagesize() / 2**20
+
+
+def _read(path: str) -> bytes:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(descriptor, 8192)
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def resident_mb(process: str = "self") -> Optional[float]:
+    """Anonymous resident memory. Mapped files are left out: a fork faults them in again."""
+    fields = _read("/proc/%s/statm" % process).split()
+    return (int(fields[1]) - int(fields[2])) * _PAGE_MB if fields else None
+
+
+class PeakGauge:
+    """The peak of `resident_mb` since the last reading, where it beat all earlier peaks.
+
+    The kernel's high-water mark is not reset, because the workload may be reading it too.
+    """
+
+    def __init__(self) -> None:
+        self._high_water = 0
+        self.read()
+
+    def read(self) -> Optional[float]:
+        lines = (line.split() for line in _read("/proc/self/status").splitlines())
+        kilobytes = {line[0]: int(line[1]) for line in lines if line[-1:] == [b"kB"]}
+        if b"RssAnon:" not in kilobytes:
+            return None
+        anonymous, high_water = kilobytes[b"RssAnon:"], kilobytes[b"VmHWM:"]
+        if high_water > self._high_water:
+            self._high_water = high_water
+            mapped = kilobytes[b"VmRSS:"] - anonymous
+            anonymous = max(anonymous, high_water - mapped)
+        return anonymous / 1024
+
+
+def _queued_by_thread() -> Dict[str, int]:
+    try:
+        threads = os.listdir("/proc/self/task")
+    except OSError:
+        return {}
+    stats = ((thread, _read("/proc/self/task/%s/schedstat" % thread).split()) for thread in threads)
+    return {thread: int(fields[1]) for thread, fields in stats if fields}
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except (ChildProcessError, AttributeError):
+        return False
+    return True
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+class Usage:
+    """How the scheduler treated this process from now until `stop`."""
+
+    def __init__(self) -> None:
+        self._children_cpu = _children_cpu()
+        self._queued = _queued_by_thread()
+        self._switches = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        self._cpu = process_time()
+
+    def stop(self) -> Dict[str, Any]:
+        cpu = process_time() - self._cpu
+        slept = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw > self._switches
+        queued = sum(
+            max(0, nanoseconds - self._queued.get(thread, 0))
+            for thread, nanoseconds in _queued_by_thread().items()
+        )
+        children_cpu = _children_cpu() - self._children_cpu
+        # Waiting behind one's own child processes is the case's cost, not a neighbour's.
+        alone = not children_cpu and not _has_children()
+        return {
+            "cpu": cpu + children_cpu,
+            "queued": queued / 1e9 if alone else 0.0,
+            # Without scheduler statistics, the count of switches is not to be trusted either.
+            "slept": slept or not alone or not self._queued,
+            "alone": alone,
+        }
