@@ -1,0 +1,65 @@
+"""What every TensorFlow program pays: importing, building graphs, dispatching ops, tracing."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ._arrays import seeded
+
+
+def _layers(x: Any, weights: Any, depth: int) -> Any:
+    for _ in range(depth):
+        x = tf.tanh(tf.matmul(x, weights) + 0.5)
+    return x
+
+
+class Import:
+    verdiff_cpus = 1
+
+    def timeraw_tensorflow(self) -> str:
+        """`import tensorflow` in a fresh interpreter."""
+        return "import tensorflow"
+
+
+class Graph:
+    verdiff_cpus = 1
+
+    def setup(self) -> None:
+        tf.compat.v1.disable_eager_execution()
+
+    def time_build(self) -> Any:
+        """Build a new graph of four small layers, without running it."""
+        with tf.Graph().as_default():
+            x = tf.compat.v1.placeholder(tf.float32, shape=[4, 8])
+            weights = tf.compat.v1.placeholder(tf.float32, shape=[8, 8])
+            return _layers(x, weights, depth=4).shape.as_list()
+
+
+class _EagerInputs:
+    verdiff_cpus = 1
+
+    def setup(self) -> None:
+        tf.compat.v1.enable_eager_execution()
+        self.x = tf.constant(seeded(4, 8))
+        self.weights = tf.constant(seeded(8, 8, seed=1))
+
+
+class Eager(_EagerInputs):
+    def time_dispatch(self) -> Any:
+        """Twelve eager ops on tiny tensors."""
+        return _layers(self.x, self.weights, depth=4)
+
+
+class Function(_EagerInputs):
+    def setup(self) -> None:
+        super().setup()
+        self.function = tf.function(_layers, autograph=False)
+
+    def time_call(self) -> Any:
+        """Call an already traced `tf.function` of twelve ops on tiny tensors."""
+        return self.function(self.x, self.weights, 4)
+
+    def time_trace(self) -> Any:
+        """Trace a new `tf.function` of twelve ops, without running it."""
+        traced = tf.function(_layers, autograph=False).get_concrete_function(self.x, self.weights, 4)
+        return traced.outputs[0].shape.as_list()

@@ -1,0 +1,122 @@
+"""`tf.data` pipelines, each with and without a standard remedy.
+
+A call makes a new iterator and drains it. Functions are traced once, in `setup`. Sleeps stand for
+waiting on storage or on an accelerator; everything else is computed.
+"""
+
+import os
+import tempfile
+import time
+from typing import Any, Iterator, List
+
+import numpy as np
+import tensorflow as tf
+
+from ._arrays import seeded
+
+EPOCHS = 5
+OPEN_SECONDS = 0.001
+RECORD_SECONDS = 0.00025
+READ_SECONDS = STEP_SECONDS = 0.001
+
+
+def _mapped(dataset: Any, function: Any, **options: Any) -> Any:
+    # These functions have no control flow, and converting one takes longer than the rest of setup.
+    return dataset.map(tf.autograph.experimental.do_not_convert()(function), **options)
+
+
+def _costly(size: int) -> Any:
+    """A map function that inverts a matrix, which no version spreads over several threads."""
+    matrix = tf.constant(seeded(size, size) + size * np.eye(size, dtype=np.float32))
+    return lambda record: tf.reduce_sum(tf.linalg.inv(matrix * tf.cast(record + 1, tf.float32)))
+
+
+def _source(records: int, open_seconds: float, record_seconds: float) -> Any:
+    def read() -> Iterator[int]:
+        time.sleep(open_seconds)
+        for record in range(records):
+            time.sleep(record_seconds)
+            yield record
+
+    return tf.data.Dataset.from_generator(read, tf.int64, ())
+
+
+def _drain(dataset: Any) -> List[Any]:
+    return [element.numpy() for element in dataset]
+
+
+class Cache:
+    params = [["none", "memory", "file"]]
+    param_names = ["cache"]
+    verdiff_reference = {"cache": "none"}
+    verdiff_cpus = 1
+
+    def setup(self, cache: str) -> None:
+        tf.compat.v1.enable_eager_execution()
+        self.records = _mapped(_source(4, OPEN_SECONDS, RECORD_SECONDS), _costly(96))
+
+    def time_epochs(self, cache: str) -> Any:
+        """Five epochs over a slow generator and a costly map, starting with an empty cache."""
+        if cache == "file":
+            with tempfile.TemporaryDirectory() as folder:
+                return _drain(self.records.cache(os.path.join(folder, "cache")).repeat(EPOCHS))
+        records = self.records.cache() if cache == "memory" else self.records
+        return _drain(records.repeat(EPOCHS))
+
+
+class BatchOrder:
+    params = [["map_first", "batch_first"]]
+    param_names = ["order"]
+    verdiff_reference = {"order": "map_first"}
+    verdiff_cpus = 1
+
+    def setup(self, order: str) -> None:
+        tf.compat.v1.enable_eager_execution()
+        lines = tf.data.Dataset.from_tensor_slices([f"{n},{n % 7},{n / 4},1" for n in range(512)])
+
+        def parse(text: Any) -> Any:
+            return tf.stack(tf.io.decode_csv(text, [[0.0]] * 4), axis=-1)
+
+        if order == "map_first":
+            self.batches = _mapped(lines, parse).batch(128)
+        else:
+            self.batches = _mapped(lines.batch(128), parse)
+
+    def time_parse_csv(self, order: str) -> Any:
+        """Parse 512 CSV lines one by one and batch them, or batch them and parse each batch."""
+        return _drain(self.batches)
+
+
+class ParallelMap:
+    params = [["sequential", "parallel"]]
+    param_names = ["map"]
+    verdiff_reference = {"map": "sequential"}
+
+    def setup(self, mode: str) -> None:
+        tf.compat.v1.enable_eager_execution()
+        # AUTOTUNE would still be tuning when so short a pipeline ends.
+        calls = 4 if mode == "parallel" else None
+        self.records = _mapped(tf.data.Dataset.range(16), _costly(192), num_parallel_calls=calls)
+
+    def time_map(self, mode: str) -> Any:
+        """A costly map over 16 records, one at a time or four at a time."""
+        return _drain(self.records)
+
+
+class Prefetch:
+    params = [["none", "prefetch"]]
+    param_names = ["buffer"]
+    verdiff_reference = {"buffer": "none"}
+
+    def setup(self, buffer: str) -> None:
+        tf.compat.v1.enable_eager_execution()
+        records = _source(8, 0, READ_SECONDS)
+        self.records = records.prefetch(2) if buffer == "prefetch" else records
+
+    def time_consume(self, buffer: str) -> Any:
+        """Feed eight slow records to a slow step, with and without reading ahead."""
+        consumed = []
+        for record in self.records:
+            time.sleep(STEP_SECONDS)
+            consumed.append(record.numpy())
+        return consumed
