@@ -1,0 +1,133 @@
+"""Tells a leak from a plateau: a leak is still growing at the end, and is never given back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from statistics import median
+
+from orchestrator.results.memory import Checkpoint, Growth, Span
+
+Curve = Sequence[tuple[float, float]]  # (position, megabytes), in order
+
+# Growth in the second half below these is ignored. A statement's first steps fill caches that an
+# asv case has filled in its warm-up.
+SMALLEST_LEAK_OF_CALLS_MB = 0.25
+SMALLEST_LEAK_OF_STATEMENT_MB = 1.5
+# A list that is built on purpose grows on both sides, twice as fast if a dtype became wider.
+TIMES_THE_BASELINE = 3.0
+# Of the second half's growth: the least in each of the last two sixths, the most in one step.
+LEAST_IN_A_SIXTH = 0.12
+MOST_IN_ONE_STEP = 0.6
+# A function frees its working memory as it returns, which hides how it grew until then.
+BEFORE_TEARDOWN = 0.92
+
+
+@dataclass(frozen=True)
+class Trend:
+    """What one span did on one side."""
+
+    statement: int | None
+    length: float  # calls or seconds
+    late: float  # megabytes gained in the second half
+    kept: float  # megabytes gained from start to end
+    steady: bool
+
+
+def smallest_leak(statement: int | None) -> float:
+    return SMALLEST_LEAK_OF_CALLS_MB if statement is None else SMALLEST_LEAK_OF_STATEMENT_MB
+
+
+def new_leaks(baseline: Growth | None, env: Growth | None) -> list[Trend]:
+    """The spans that leak in `env` and not, or far more slowly, in `baseline`; worst first."""
+    if baseline is None or env is None:
+        return []
+    before = {span.statement: trend(span) for span in baseline.spans}
+    kept_in_the_end = _final(env) - _final(baseline)
+    leaks = []
+    for after in map(trend, env.spans):
+        other = before.get(after.statement)
+        if other is None or not after.steady or after.late < TIMES_THE_BASELINE * other.late:
+            continue
+        excess = after.late - other.late
+        survives = min(after.kept - other.kept, kept_in_the_end) >= excess / 2
+        if survives and excess >= smallest_leak(after.statement):
+            leaks.append(after)
+    return sorted(leaks, key=lambda leak: -leak.kept)
+
+
+def steady_statements(growth: Growth, only: int | None = None) -> set[int | None]:
+    """The spans that grew to their end and kept it, whatever the other side did."""
+    trends = (trend(span) for span in growth.spans if only in (None, span.statement))
+    return {
+        found.statement
+        for found in trends
+        if found.steady and min(found.late, found.kept) >= smallest_leak(found.statement)
+    }
+
+
+def trend(span: Span) -> Trend:
+    if len(span.checkpoints) < 2:
+        return Trend(span.statement, 0.0, 0.0, 0.0, steady=False)
+    length = span.checkpoints[-1].position
+    trends = []
+    for curve in _curves(span.checkpoints):
+        views = [curve]
+        if span.statement is not None:
+            views.append([point for point in curve if point[0] <= BEFORE_TEARDOWN * length])
+        for view in views:
+            late, steady = late_growth(view)
+            trends.append(Trend(span.statement, length, late, curve[-1][1], steady))
+    smallest = smallest_leak(span.statement)
+    return max(trends, key=lambda t: (t.steady and t.late >= smallest, t.late))
+
+
+def late_growth(curve: Curve) -> tuple[float, bool]:
+    """What was gained in the second half and not given back, and whether it came steadily."""
+    if len(curve) < 2:
+        return 0.0, False
+    positions = [position for position, _ in curve]
+    # The lowest level from each point onward: working memory comes and goes above it.
+    lowest = list(accumulate((mb for _, mb in reversed(curve)), min))[::-1]
+    floor = list(zip(positions, lowest, strict=True))
+    start, length = positions[0], positions[-1] - positions[0]
+    half, two_thirds, five_sixths = (_at(floor, start + length * n / 6) for n in (3, 4, 5))
+    late = lowest[-1] - half
+    largest_step = max(after - max(before, half) for before, after in pairwise(lowest))
+    steady = (
+        late > 0
+        and min(five_sixths - two_thirds, lowest[-1] - five_sixths) >= LEAST_IN_A_SIXTH * late
+        and largest_step <= MOST_IN_ONE_STEP * late
+    )
+    return late, steady
+
+
+def typical_late_growth(curves: Sequence[Curve]) -> float:
+    return median(late_growth(curve)[0] for curve in curves) if curves else 0.0
+
+
+def _at(curve: Curve, position: float) -> float:
+    for (left, low), (right, high) in pairwise(curve):
+        if left <= position < right:
+            return low + (high - low) * (position - left) / (right - left)
+    return curve[-1][1]
+
+
+def _curves(checkpoints: Sequence[Checkpoint]) -> tuple[Curve, Curve]:
+    """Resident and Python memory from the start, less what came with an import.
+
+    A library that loads lazily, as Keras does, otherwise looks just like a leak.
+    """
+    resident, python = [(checkpoints[0].position, 0.0)], [(checkpoints[0].position, 0.0)]
+    for before, after in pairwise(checkpoints):
+        counts = after.modules == before.modules
+        resident.append(
+            (after.position, resident[-1][1] + counts * (after.resident - before.resident))
+        )
+        python.append((after.position, python[-1][1] + counts * (after.python - before.python)))
+    return resident, python
+
+
+def _final(growth: Growth) -> float:
+    """What all the spans kept between them: a later statement may free what one built."""
+    curves = [_curves(span.checkpoints) for span in growth.spans if span.checkpoints]
+    return max(sum(pair[kind][-1][1] for pair in curves) for kind in (0, 1))

@@ -1,0 +1,69 @@
+"""Which ops or native symbols take more or less time than they did."""
+
+import math
+import re
+from collections import defaultdict
+
+from orchestrator.analysis.findings import NativeChange
+from orchestrator.results.native import NativeTimes
+
+MOST_CHANGES = 15
+SMALLEST_SHARE = 0.005  # of the slower side's total
+# Sample counts are about Poisson, so a difference has a variance of their sum.
+STANDARD_ERRORS = 2.0
+
+# Spellings that change between builds while the code stays the same.
+_SYMBOL_NOISE = re.compile(
+    r"""
+    \[abi:\w+\] | \ ?\[clone[^\]]*\] | @.*$
+    | \.(?:isra|part|constprop|cold|llvm|lto_priv|localalias)\b[.\d]*
+    | (?<=::)(?:__cxx11|__1|__u|lts_\w+)::        # inline namespaces
+    | \(anonymous\ namespace\)::
+    """,
+    re.VERBOSE,
+)
+_TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
+_OUTER_NAMESPACE = re.compile(r"^\w+::(?=\w+::)")
+# oneDNN's and the graph optimiser's stand-ins for an op, and an op's later revisions.
+_OP_VARIANT = re.compile(r"^_(?:MklNative|MklEager|Mkl|OneDnn)|(?<=[a-zD])V\d$")
+
+
+def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange]:
+    """Largest changes first. Where one op stands in for another, the row has both names."""
+    if not baseline.seconds or not env.seconds or baseline.method != env.method:
+        return []
+    before, after = _grouped(baseline), _grouped(env)
+    total = max(sum(baseline.seconds.values()), sum(env.seconds.values()))
+    changes = []
+    for key in before.keys() | after.keys():
+        old, new = before.get(key, {}), after.get(key, {})
+        was, now = sum(old.values()), sum(new.values())
+        noise = STANDARD_ERRORS * math.sqrt(was * baseline.resolution + now * env.resolution)
+        if abs(now - was) > max(noise, SMALLEST_SHARE * total):
+            changes.append(NativeChange(name=_label(old, new), baseline_seconds=was, seconds=now))
+    changes.sort(key=lambda change: (-abs(change.seconds - change.baseline_seconds), change.name))
+    return changes[:MOST_CHANGES]
+
+
+def _grouped(times: NativeTimes) -> dict[str, dict[str, float]]:
+    """Seconds by what a name means in any version, then by its readable spelling."""
+    groups: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for raw, seconds in times.seconds.items():
+        name = _readable(raw)
+        # Classes move between outer namespaces, as from `tensorflow::` to `tsl::`.
+        key = _OUTER_NAMESPACE.sub("", name) if "::" in name else _OP_VARIANT.sub("", name)
+        groups[key][name] += seconds
+    return groups
+
+
+def _readable(name: str) -> str:
+    name, replaced = _SYMBOL_NOISE.sub("", name), 1
+    while replaced:
+        name, replaced = _TEMPLATE_ARGUMENTS.subn("", name)
+    # perf cuts a very long name short, inside its template arguments.
+    return name if "operator" in name else name.partition("<")[0] or name
+
+
+def _label(old: dict[str, float], new: dict[str, float]) -> str:
+    names = [max(side, key=side.__getitem__) for side in (old, new) if side]
+    return " → ".join(dict.fromkeys(names))

@@ -1,0 +1,200 @@
+"""Compares what a script prints, leaving out what changes from run to run by itself.
+
+Each side's own runs show which words and numbers vary. Only the others can make a difference.
+"""
+
+import difflib
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from orchestrator.analysis.findings import Output
+
+MOST_DIFF_LINES = 200
+LONGEST_LINE = 400
+MOST_ALIGNED = 1000  # lines; aligning is quadratic, so longer stretches are paired in order
+# A float32 that is printed in full ends in a digit or two of rounding.
+TOLERANCE = 2e-6
+
+_NUMBER = r"(?:[-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|-?\b(?:nan|inf)\b)"
+_TOKEN = re.compile(rf"0x[0-9a-f]{{6,}}|({_NUMBER})|\w+|\S")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
+_CLOCK = re.compile(
+    r"\b(?:elapsed|took|time|duration|seconds)\b|\d ?(?:[mnuµ]?s|secs?)\b|/s(?:ec)?\b|\d:\d\d",
+    re.IGNORECASE,
+)
+_CLOCK_DIGITS = 4  # a timer does not repeat to this many digits by chance
+
+
+@dataclass
+class Line:
+    text: str
+    words: tuple[str, ...]  # with "#" for each number
+    numbers: list[str]
+    varying: set[int] = field(default_factory=set)  # indices into `numbers`
+    words_vary: bool = False
+    comes_and_goes: bool = False
+
+    @property
+    def steady(self) -> bool:
+        """Whether anything in it can be compared."""
+        if self.words_vary or self.comes_and_goes:
+            return False
+        return not self.numbers or len(self.varying) < len(self.numbers)
+
+
+class Side:
+    """The first run's lines, marked with what the other runs did differently."""
+
+    def __init__(self, runs: Sequence[str]) -> None:
+        self.repeated = len(runs) > 1
+        self.lines = _lines(runs[0])
+        self.occasional: set[tuple[str, ...]] = set()
+        for text in set(runs[1:]) - {runs[0]}:
+            for line, other in _paired(self.lines, _lines(text)):
+                self._learn(line, other)
+        counts = Counter(line.words for line in self.lines)
+        varied = Counter((line.words, index) for line in self.lines for index in line.varying)
+        # In a column that mostly varies, the few values that repeated did so by chance.
+        self.noisy_columns = {
+            column for column, count in varied.items() if count >= max(3, counts[column[0]] / 3)
+        }
+
+    def _learn(self, line: Line | None, other: Line | None) -> None:
+        if other is not None and (line is None or line.words != other.words):
+            self.occasional.add(other.words)
+        if line is None:
+            return
+        if other is None:
+            line.comes_and_goes = True
+        elif line.words != other.words:
+            line.words_vary = True
+        else:
+            line.varying.update(_changed_numbers(line, other))
+
+
+def compare_printed(baseline: Sequence[str], env: Sequence[str]) -> Output:
+    """Each is what the runs of one side printed. The diff shows the first of each."""
+    before, after = Side(baseline), Side(env)
+    if not before.lines and not after.lines:
+        return Output(sentence="The script prints nothing to compare.")
+    pairs = list(_paired(before.lines, after.lines))
+    judged = [_judge(old, new, before, after) for old, new in pairs]
+    if changed := judged.count("changed"):
+        diff = _diff(pairs, [judgement == "changed" for judgement in judged])
+        lines = "One printed line differs" if changed == 1 else f"{changed:,} printed lines differ"
+        if before.repeated and after.repeated:
+            return Output(verdict="differs", sentence=f"{lines}.", diff=diff)
+        doubt = "but one run cannot show whether that happens by itself"
+        return Output(sentence=f"{lines}, {doubt}.", diff=diff)
+    diff = _diff(pairs, [not old or not new or old.text != new.text for old, new in pairs])
+    if "same" not in judged:
+        return Output(
+            sentence="All that the script prints varies from run to run, or is a timing.", diff=diff
+        )
+    if "doubtful" in judged:
+        return Output(
+            sentence="The printed lines differ only in numbers that look like timings or noise.",
+            diff=diff,
+        )
+    apart = ", apart from rounding and what varies from run to run" if diff else ""
+    return Output(verdict="equal", sentence=f"The script prints the same{apart}.", diff=diff)
+
+
+def _judge(old: Line | None, new: Line | None, before: Side, after: Side) -> str:
+    """One of `same`, `changed`, `doubtful` and `varies`."""
+    present = [line for line in (old, new) if line is not None]
+    if any(line.words_vary or line.comes_and_goes for line in present):
+        return "varies"
+    if old is None or new is None or old.words != new.words:
+        seen = (old and old.words in after.occasional) or (new and new.words in before.occasional)
+        return "varies" if seen else "changed"
+    changed = _changed_numbers(old, new) - old.varying - new.varying
+    if not changed:
+        return "same" if old.steady and new.steady else "varies"
+    noisy = before.noisy_columns | after.noisy_columns
+    repeated = before.repeated and after.repeated
+    if all((old.words, i) in noisy or _may_be_a_timing(old, new, i, repeated) for i in changed):
+        return "doubtful"
+    return "changed"
+
+
+def _may_be_a_timing(old: Line, new: Line, index: int, repeated: bool) -> bool:
+    """`took 0.5 s` is often the same twice running, and still no result."""
+    digits = max(len(re.sub(r"\D", "", line.numbers[index]).lstrip("0")) for line in (old, new))
+    if repeated and digits >= _CLOCK_DIGITS:
+        return False
+    spans = [match.span() for match in _TOKEN.finditer(old.text) if match.group(1)]
+    start, end = spans[index]
+    label = old.text[spans[index - 1][1] if index else 0 : start]
+    unit = re.match(r"(?::\d\d)| ?[\w/µ]*", old.text[end:])
+    # A unit just after the number before belongs to that one.
+    label = re.sub(r"^ ?[\w/µ]+", "", label) if index else label
+    clock_face = old.text[max(start - 2, 0) : start]
+    return bool(
+        _CLOCK.search(label + " " + clock_face + old.text[start:end] + (unit[0] if unit else ""))
+    )
+
+
+def _changed_numbers(old: Line, new: Line) -> set[int]:
+    return {
+        index
+        for index, (was, now) in enumerate(zip(old.numbers, new.numbers, strict=True))
+        if was != now and not _close(was, now)
+    }
+
+
+def _close(was: str, now: str) -> bool:
+    if was.lstrip("+-").isdigit() and now.lstrip("+-").isdigit():
+        return False
+    return math.isclose(float(was), float(now), rel_tol=TOLERANCE)
+
+
+def _lines(text: str) -> list[Line]:
+    lines = []
+    for raw in _TERMINAL_CODE.sub("", text).split("\n"):
+        # A progress bar redraws itself after a carriage return; its last state is what stays.
+        shown = raw.rstrip().rpartition("\r")[2]
+        if shown:
+            tokens = list(_TOKEN.finditer(shown))
+            words = tuple("#" if t[1] else "0x" if t[0].startswith("0x") else t[0] for t in tokens)
+            lines.append(Line(shown, words, [token[1] for token in tokens if token[1]]))
+    return lines
+
+
+def _paired(old: list[Line], new: list[Line]) -> Iterator[tuple[Line | None, Line | None]]:
+    """Lines are aligned by their words, whatever their numbers."""
+    before, after = [line.words for line in old], [line.words for line in new]
+    shortest = min(len(old), len(new))
+    head = next((i for i in range(shortest) if before[i] != after[i]), shortest)
+    tail = next((i for i in range(shortest - head) if before[~i] != after[~i]), shortest - head)
+    yield from zip(old[:head], new[:head], strict=True)
+    old_end, new_end = len(old) - tail, len(new) - tail
+    if max(old_end, new_end) - head > MOST_ALIGNED:
+        yield from zip_longest(old[head:old_end], new[head:new_end])
+    else:
+        matcher = difflib.SequenceMatcher(None, before[head:old_end], after[head:new_end])
+        for _, i, i_end, j, j_end in matcher.get_opcodes():
+            yield from zip_longest(old[head + i : head + i_end], new[head + j : head + j_end])
+    yield from zip(old[old_end:], new[new_end:], strict=True)
+
+
+def _diff(pairs: Sequence[tuple[Line | None, Line | None]], marked: Sequence[bool]) -> str | None:
+    """In unified form, with two lines of context around each marked pair."""
+    shown = {i + step for i, mark in enumerate(marked) if mark for step in range(-2, 3)}
+    rows = []
+    old_number = new_number = 1
+    for index, (old, new) in enumerate(pairs):
+        if index in shown:
+            if index == 0 or index - 1 not in shown:
+                rows.append(f"@@ -{old_number} +{new_number} @@")
+            signs = (("-", old), ("+", new)) if marked[index] else ((" ", new or old),)
+            rows += [sign + line.text[:LONGEST_LINE] for sign, line in signs if line]
+        old_number += old is not None
+        new_number += new is not None
+    if len(rows) > MOST_DIFF_LINES:
+        rows[MOST_DIFF_LINES:] = [f"@@ {len(rows) - MOST_DIFF_LINES:,} more lines @@"]
+    return "\n".join(rows) or None
