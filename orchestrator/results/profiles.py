@@ -1,28 +1,108 @@
-"""A cProfile pass, as JSON."""
+"""A cProfile pass, as JSON. Rows are arrays, because a script has thousands of them.
+
+Times are nanoseconds as cProfile saw them, overhead included, summed over all `Profile.calls`.
+"""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import model_validator
 
 from orchestrator.records import Record
 
+Origin = Literal["user", "library", "stdlib", "generated", "native"]
 
-class ProfiledFunction(Record):
-    # Relative to site-packages, the standard library or the workload's folder; "" for C functions.
-    file: str
+# The pseudo-functions at which call paths start.
+CASE = "<case>"
+STATEMENT = "<statement>"
+THREADS = "<other threads>"
+ROOTS = (CASE, STATEMENT, THREADS)
+# Pauses of the collector, taken out of whichever functions they interrupted.
+COLLECTOR = "<garbage collection>"
+
+
+class ProfiledFile(Record):
+    # Relative to site-packages, the standard library or the user's folder. For C functions, the
+    # name of their module or type.
+    path: str
+    origin: Origin
+
+
+class ProfiledFunction(NamedTuple):
+    file: int  # an index into the files
     line: int
-    name: str  # qualified where known: "Tensor.__hash__"
+    name: str  # qualified: "Tensor.__hash__"
+
+
+class Tally(NamedTuple):
+    function: int  # an index into the functions
     calls: int
-    own: float
-    total: float
+    outermost: int  # the calls that were not recursive
+    own: int
+    total: int
 
 
-class ProfiledCall(Record):
-    caller: int  # indices into the functions
+class Edge(NamedTuple):
+    """The part of the callee's tally that is due to one caller."""
+
+    caller: int
     callee: int
     calls: int
-    own: float
-    total: float
+    outermost: int
+    own: int
+    total: int
+
+
+class Section(Record):
+    """What ran under one statement, or under the whole case, on the main thread or off it."""
+
+    line: int | None = None  # None for an asv case, and for a script's cheap statements together
+    other_threads: bool = False
+    tallies: list[Tally] = []
+    edges: list[Edge] = []
+    counters: dict[str, int] = {}  # traces, Sessions created and the like
+
+
+class Overhead(Record):
+    """Nanoseconds that cProfile adds for each call, to the callee's own time and the caller's."""
+
+    python_callee: float = 0.0
+    python_caller: float = 0.0
+    native_callee: float = 0.0
+    native_caller: float = 0.0
+
+
+class Source(Record):
+    function: int
+    # Runs of lines, each with the number of its first. The gap between two is a docstring.
+    parts: list[tuple[int, str]]
 
 
 class Profile(Record):
     calls: int  # of the case; 1 for a script
+    python: str = ""  # "3.7.16"
+    files: list[ProfiledFile] = []
     functions: list[ProfiledFunction] = []
-    edges: list[ProfiledCall] = []
-    counters: dict[str, int] = {}  # traces, Sessions created and the like, over all `calls`
+    sections: list[Section] = []
+    overhead: Overhead = Overhead()
+    sources: list[Source] = []  # of the costliest functions
+
+    @model_validator(mode="after")
+    def _check_indices(self) -> Self:
+        used = {source.function for source in self.sources}
+        for section in self.sections:
+            used.update(tally.function for tally in section.tallies)
+            used.update(index for edge in section.edges for index in edge[:2])
+        if not used.issubset(range(len(self.functions))):
+            raise ValueError("the profile refers to a function that it does not list")
+        if not {function.file for function in self.functions}.issubset(range(len(self.files))):
+            raise ValueError("the profile refers to a file that it does not list")
+        return self
+
+    def without_user_source(self) -> Self:
+        """Generated code goes too, since AutoGraph writes it from the user's."""
+        public = [
+            source
+            for source in self.sources
+            if self.files[self.functions[source.function].file].origin in ("library", "stdlib")
+        ]
+        return self.model_copy(update={"sources": public})

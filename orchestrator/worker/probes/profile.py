@@ -1,0 +1,154 @@
+"""cProfile over the watched code alone. The result is a `results.profiles.Profile`."""
+
+import gc
+import platform
+import sys
+import threading
+import time
+from types import CodeType
+from typing import Any, Dict, List, Optional, Tuple
+
+from . import Probe
+from .profile_counters import count
+from .profile_graph import Functions, Graph, Row
+from .profile_names import Name, Namer
+from .profile_overhead import measure_overhead
+from .profile_recorders import create_recorder
+from .profile_sources import function_source
+
+_SOURCE_BUDGET = 150_000  # characters
+_STATEMENTS_KEPT_APART = 8
+_LONG_PAUSE = 0.002  # seconds; shorter collections are many, and fall evenly
+
+Pauses = List[Tuple[CodeType, float]]
+
+
+class ProfileProbe(Probe):
+    def __init__(self, options: Dict[str, Any]) -> None:
+        self._options = options
+        self._functions = Functions(Namer(options.get("roots", [])))
+        self._recorder = create_recorder()
+        self._thread = threading.get_ident()
+        # What cProfile recorded, by statement. It is digested at the end, so that pauses are short.
+        self._main: List[Tuple[Optional[int], List[Any], Pauses]] = []
+        self._others: List[Tuple[Optional[int], List[Any]]] = []
+        self._pauses: Pauses = []
+        self._collection_began = 0.0
+        gc.callbacks.append(self._time_collection)
+
+    def resume(self) -> None:
+        self._recorder.start()
+
+    def pause(self, position: int) -> None:
+        self._recorder.stop()
+        line = self._line_of(position) if self._options.get("script") else None
+        self._others.append((line, self._recorder.take_others()))
+        if line is not None:
+            self._take_main(line)
+
+    def result(self, calls: int) -> Dict[str, Any]:
+        if self._recorder.recording:
+            self.pause(-1)
+        gc.callbacks.remove(self._time_collection)
+        if not self._options.get("script"):
+            self._take_main(None)
+        overhead = measure_overhead(self._recorder)
+        graphs = self._graphs()
+        used = sorted({index for graph in graphs.values() for index in graph.tallies})
+        numbers = {index: number for number, index in enumerate(used)}
+        names = [self._functions.names[index] for index in used]
+        files = {file: n for n, file in enumerate(sorted({name[:2] for name in names}))}
+        return {
+            "calls": calls,
+            "python": platform.python_version(),
+            "files": [{"path": path, "origin": origin} for path, origin in files],
+            "functions": [[files[name[:2]], name.line, name.name] for name in names],
+            "sections": [self._section(key, graph, numbers) for key, graph in graphs.items()],
+            "overhead": overhead,
+            "sources": self._sources(list(graphs.values()), numbers),
+        }
+
+    def _time_collection(self, phase: str, _: Dict[str, int]) -> None:
+        if phase == "start":
+            self._collection_began = time.perf_counter()
+        elif self._recorder.recording and threading.get_ident() == self._thread:
+            seconds = time.perf_counter() - self._collection_began
+            if seconds > _LONG_PAUSE:
+                self._pauses.append((sys._getframe(1).f_code, seconds))
+
+    def _take_main(self, line: Optional[int]) -> None:
+        self._main.append((line, self._recorder.take_main(), self._pauses))
+        self._pauses = []
+
+    def _line_of(self, position: int) -> int:
+        lines = self._options.get("statement_lines", [])
+        pairs = lines.items() if isinstance(lines, dict) else enumerate(lines)
+        return next((int(line) for index, line in pairs if int(index) == position), 0)
+
+    def _root(self, line: Optional[int]) -> int:
+        if line is None:
+            return self._functions.add(Name("", "generated", 0, "<case>"))
+        path, _ = self._functions.namer.place(self._options.get("path", "<script>"))
+        return self._functions.add(Name(path, "user", line, "<statement>"))
+
+    def _graphs(self) -> Dict[Tuple[Optional[int], bool], Graph]:
+        """By line and by whether they ran on other threads."""
+        graphs: Dict[Tuple[Optional[int], bool], Graph] = {}
+        for line, entries, pauses in self._main:
+            graph = graphs.setdefault((line, False), Graph(self._functions))
+            graph.add_main(entries, self._root(line), runs_code=line is not None)
+            graph.move_to_collector(pauses, self._root(line))
+        for line, entries in self._others:
+            if entries:
+                root = self._functions.add(Name("", "generated", 0, "<other threads>"))
+                graphs.setdefault((line, True), Graph(self._functions)).add_threads(entries, root)
+        for graph in graphs.values():
+            graph.prune()
+        lines = sorted({line for line, _ in graphs}, key=lambda line: -graphs[line, False].seconds)
+        cheap = set(lines[_STATEMENTS_KEPT_APART:])
+        for key in [key for key in graphs if key[0] in cheap]:
+            graphs.setdefault((None, key[1]), Graph(self._functions)).absorb(graphs.pop(key))
+        return graphs
+
+    def _section(
+        self, key: Tuple[Optional[int], bool], graph: Graph, numbers: Dict[int, int]
+    ) -> Dict[str, Any]:
+        names = self._functions.names
+        return {
+            "line": key[0],
+            "other_threads": key[1],
+            "tallies": [[numbers[index], *_whole(row)] for index, row in graph.tallies.items()],
+            "edges": [
+                [numbers[caller], numbers[callee], *_whole(row)]
+                for (caller, callee), row in graph.edges.items()
+            ],
+            "counters": count((names[index], int(row[0])) for index, row in graph.tallies.items()),
+        }
+
+    def _sources(self, graphs: List[Graph], numbers: Dict[int, int]) -> List[Dict[str, Any]]:
+        """Costliest first. The other side is unknown here, so cheap ones are kept while they fit."""
+        seconds: Dict[int, float] = {}
+        for graph in graphs:
+            for index, row in graph.tallies.items():
+                seconds[index] = seconds.get(index, 0.0) + row[3]
+        sources, room = [], _SOURCE_BUDGET
+        for index in sorted(seconds, key=lambda index: -seconds[index]):
+            code = self._functions.codes.get(index)
+            if code is None or self._functions.names[index].origin == "generated":
+                continue
+            parts = function_source(code)
+            room -= sum(len(text) for _, text in parts)
+            if room < 0:
+                break
+            if parts:
+                sources.append({"function": numbers[index], "parts": parts})
+        return sources
+
+
+def _whole(row: Row) -> List[int]:
+    """Counts, and seconds as nanoseconds."""
+    return [max(0, round(value)) for value in (row[0], row[1], row[2] * 1e9, row[3] * 1e9)]
+
+
+def create(options: Dict[str, Any]) -> Probe:
+    return ProfileProbe(options)

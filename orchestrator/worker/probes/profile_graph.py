@@ -1,0 +1,160 @@
+"""Adds up cProfile's entries into a call graph that starts at a root and has none of the worker."""
+
+import os
+from types import CodeType
+from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
+
+from .profile_names import Name, Namer
+from .profile_recorders import anchor
+
+COLLECTOR = Name("gc", "native", 0, "<garbage collection>")
+
+_WORKER = os.path.join(os.path.dirname(os.path.dirname(anchor.__code__.co_filename)), "")
+_LOOP = "<verdiff>"
+
+Row = List[float]  # calls, outermost calls, own seconds, total seconds
+
+
+class Functions:
+    """Numbers the functions of a profile."""
+
+    def __init__(self, namer: Namer) -> None:
+        self.namer = namer
+        self.names: List[Name] = []
+        self.codes: Dict[int, CodeType] = {}
+        self._by_name: Dict[Name, int] = {}
+        # By identity, as equal code can come from two files. The code is held so its id stays its.
+        self._by_code: Dict[int, Tuple[Any, Optional[int]]] = {}
+
+    def add(self, name: Name) -> int:
+        if name not in self._by_name:
+            self._by_name[name] = len(self.names)
+            self.names.append(name)
+        return self._by_name[name]
+
+    def of(self, code: Any) -> Optional[int]:
+        """None for the worker's own code."""
+        if id(code) not in self._by_code:
+            filename = getattr(code, "co_filename", "")
+            index = None
+            if filename != _LOOP and not filename.startswith(_WORKER):
+                index = self.add(self.namer.name(code))
+                if filename:
+                    self.codes[index] = code
+            self._by_code[id(code)] = code, index
+        return self._by_code[id(code)][1]
+
+
+class Graph:
+    def __init__(self, functions: Functions) -> None:
+        self.functions = functions
+        self.roots: Set[int] = set()
+        self.tallies: Dict[int, Row] = {}
+        self.edges: Dict[Tuple[int, int], Row] = {}
+
+    @property
+    def seconds(self) -> float:
+        return sum(row[2] for row in self.tallies.values())
+
+    def add_main(self, entries: List[Any], root: int, runs_code: bool) -> None:
+        """`runs_code`: the root is a statement, whose own time is part of the case."""
+        self._add_entries(entries, root)
+        own = sum(entry.inlinetime for entry in entries if entry.code is anchor.__code__)
+        self._close(root, own if runs_code else 0.0)
+
+    def add_threads(self, entries: List[Any], root: int) -> None:
+        """A thread's first calls are those that no recorded function made."""
+        self._add_entries(entries, root)
+        uncalled = {index: list(row) for index, row in self.tallies.items() if index != root}
+        for (_, callee), row in self.edges.items():
+            _add(uncalled, callee, row, -1)
+        for index, (calls, _, own, total) in uncalled.items():
+            # A C function with no caller is the wait of a loop that was running all along.
+            if calls > 0 and self.functions.names[index].origin != "native":
+                _add(self.edges, (root, index), [calls, calls, own, max(own, total)])
+        self._close(root, 0.0)
+
+    def move_to_collector(self, pauses: Iterable[Tuple[CodeType, float]], root: int) -> None:
+        """A collection strikes whichever function allocates next, which is not its cause."""
+        for code, seconds in pauses:
+            victim = self._victim(self.functions.of(code), seconds)
+            if victim is None:
+                continue
+            edge = max((e for e in self.edges if e[1] == victim), key=lambda e: self.edges[e][2])
+            taken = min(seconds, self.edges[edge][2])
+            _add(self.edges, edge, [0, 0, taken, taken], -1)
+            _add(self.tallies, victim, [0, 0, taken, taken], -1)
+            collector = self.functions.add(COLLECTOR)
+            _add(self.edges, (root, collector), [1, 1, taken, taken])
+            _add(self.tallies, collector, [1, 1, taken, taken])
+
+    def absorb(self, other: "Graph") -> None:
+        self.roots |= other.roots
+        for index, row in other.tallies.items():
+            _add(self.tallies, index, row)
+        for edge, row in other.edges.items():
+            _add(self.edges, edge, row)
+
+    def prune(self) -> None:
+        """Drops what only the worker called."""
+        callees: Dict[int, List[int]] = {}
+        for caller, callee in self.edges:
+            callees.setdefault(caller, []).append(callee)
+        reached, waiting = set(self.roots), list(self.roots)
+        while waiting:
+            found = set(callees.get(waiting.pop(), ())) - reached
+            reached |= found
+            waiting.extend(found)
+        for edge in [edge for edge in self.edges if edge[0] not in reached]:
+            _add(self.tallies, edge[1], self.edges.pop(edge), -1)
+        self.tallies = {index: row for index, row in self.tallies.items() if index in reached}
+
+    def _add_entries(self, entries: List[Any], root: int) -> None:
+        for entry in entries:
+            caller = self.functions.of(entry.code)
+            if caller is not None:
+                _add(self.tallies, caller, _row(entry))
+            for call in entry.calls or ():
+                callee = self.functions.of(call.code)
+                if callee is None or not call.callcount:
+                    continue
+                if caller is not None:
+                    _add(self.edges, (caller, callee), _row(call))
+                elif entry.code is anchor.__code__ or self._is_watched(callee):
+                    _add(self.edges, (root, callee), _row(call))
+                else:
+                    _add(self.tallies, callee, _row(call), -1)
+
+    def _is_watched(self, index: int) -> bool:
+        """For its own ends, the worker calls nothing but the standard library."""
+        return self.functions.names[index].origin not in ("stdlib", "native")
+
+    def _close(self, root: int, own: float) -> None:
+        self.roots.add(root)
+        own += self.tallies.get(root, [0, 0, 0.0])[2]
+        below = sum(row[3] for edge, row in self.edges.items() if edge[0] == root)
+        self.tallies[root] = [1, 1, own, own + below]
+
+    def _victim(self, running: Optional[int], seconds: float) -> Optional[int]:
+        """The Python function that was running, or a C function that it was calling."""
+        if running is None or running in self.roots:
+            return None
+        suspects = [running] + [
+            callee
+            for (caller, callee), row in self.edges.items()
+            if caller == running and callee not in self.functions.codes and row[2] >= seconds
+        ]
+        return next((i for i in suspects if self.tallies.get(i, [0] * 4)[2] >= seconds), None)
+
+
+def _row(entry: Any) -> Row:
+    outermost = entry.callcount - entry.reccallcount
+    return [entry.callcount, outermost, entry.inlinetime, entry.totaltime]
+
+
+def _add(rows: Dict[Any, Row], key: Any, row: Row, sign: int = 1) -> None:
+    old = rows.get(key)
+    if old is None and sign > 0:
+        rows[key] = list(row)
+    else:
+        rows[key] = [a + sign * b for a, b in zip(old or [0] * 4, row)]

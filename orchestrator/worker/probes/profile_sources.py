@@ -1,0 +1,59 @@
+"""Cuts a function's text out of its file, without parsing the file."""
+
+import dis
+import linecache
+import re
+from types import CodeType
+from typing import List, Tuple
+
+from .profile_names import source_file
+
+_MAX_LINES = 300
+_DOCSTRING = re.compile(r"\s*[rRuU]?(\"\"\"|''')")
+_DEFINITION = re.compile(r"\s*(?:async\s+)?(?:def|class)\s")
+_SIGNATURE_END = re.compile(r":\s*(?:#.*)?$")
+
+
+def function_source(code: CodeType) -> List[Tuple[int, str]]:
+    """Runs of lines with the number of the first of each. A long docstring is left out."""
+    lines = linecache.getlines(source_file(code.co_filename))
+    first = code.co_firstlineno - 1
+    if code.co_name == "<module>" or not 0 <= first < len(lines):
+        return []
+    end = _end(lines, first, _last_line(code))
+    gap_start, gap_end = _docstring(lines, first, end)
+    spans = [(first, gap_start), (gap_end, min(end, gap_end + _MAX_LINES))]
+    return [(start + 1, "".join(lines[start:stop])) for start, stop in spans if start < stop]
+
+
+def _last_line(code: CodeType) -> int:
+    own = [line for _, line in dis.findlinestarts(code) if line]
+    inner = [_last_line(const) for const in code.co_consts if isinstance(const, CodeType)]
+    return max([code.co_firstlineno, *own, *inner])
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _end(lines: List[str], first: int, last_with_code: int) -> int:
+    """Closing brackets and the like may follow the last line that has bytecode."""
+    end = min(last_with_code, len(lines))
+    for index in range(end, len(lines)):
+        if lines[index].strip():
+            if _indent(lines[index]) <= _indent(lines[first]):
+                break
+            end = index + 1
+    return end
+
+
+def _docstring(lines: List[str], first: int, end: int) -> Tuple[int, int]:
+    """The span of a docstring of several lines; an empty one at `first` if there is none."""
+    header = next((i for i in range(first, end) if _DEFINITION.match(lines[i])), end)
+    start = next((i + 1 for i in range(header, end) if _SIGNATURE_END.search(lines[i])), end)
+    opening = _DOCSTRING.match(lines[start]) if start < end else None
+    if opening and lines[start].count(opening.group(1)) == 1:
+        for index in range(start + 1, end):
+            if opening.group(1) in lines[index]:
+                return start, index + 1
+    return first, first
