@@ -1,16 +1,20 @@
 """What every TensorFlow program pays: importing, building graphs, dispatching ops, tracing."""
 
-from typing import Any
+from typing import Any, List
 
 import tensorflow as tf
 
 from ._arrays import seeded
 
 
-def _layers(x: Any, weights: Any, depth: int) -> Any:
-    for _ in range(depth):
+def _layers(x: Any, weights: Any) -> Any:
+    for _ in range(4):
         x = tf.tanh(tf.matmul(x, weights) + 0.5)
     return x
+
+
+def _placeholders() -> List[Any]:
+    return [tf.compat.v1.placeholder(tf.float32, shape) for shape in ([4, 8], [8, 8])]
 
 
 class Import:
@@ -28,11 +32,9 @@ class Graph:
         tf.compat.v1.disable_eager_execution()
 
     def time_build(self) -> Any:
-        """Build a new graph of four small layers, without running it."""
+        """Build a new graph of twelve ops, without running it."""
         with tf.Graph().as_default():
-            x = tf.compat.v1.placeholder(tf.float32, shape=[4, 8])
-            weights = tf.compat.v1.placeholder(tf.float32, shape=[8, 8])
-            return _layers(x, weights, depth=4).shape.as_list()
+            return _layers(*_placeholders()).shape.as_list()
 
 
 class _EagerInputs:
@@ -47,7 +49,7 @@ class _EagerInputs:
 class Eager(_EagerInputs):
     def time_dispatch(self) -> Any:
         """Twelve eager ops on tiny tensors."""
-        return _layers(self.x, self.weights, depth=4)
+        return _layers(self.x, self.weights)
 
 
 class Function(_EagerInputs):
@@ -57,9 +59,11 @@ class Function(_EagerInputs):
 
     def time_call(self) -> Any:
         """Call an already traced `tf.function` of twelve ops on tiny tensors."""
-        return self.function(self.x, self.weights, 4)
+        return self.function(self.x, self.weights)
 
     def time_trace(self) -> Any:
-        """Trace a new `tf.function` of twelve ops, without running it."""
-        traced = tf.function(_layers, autograph=False).get_concrete_function(self.x, self.weights, 4)
-        return traced.outputs[0].shape.as_list()
+        """Trace a new `tf.function` of twelve ops into a new graph, without running it."""
+        # Not `get_concrete_function`: on 1.15 its first use imports all of `tf.contrib`.
+        with tf.Graph().as_default():
+            traced = tf.function(_layers, autograph=False)(*_placeholders())
+            return traced.shape.as_list()

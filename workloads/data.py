@@ -1,7 +1,7 @@
 """`tf.data` pipelines, each with and without a standard remedy.
 
 A call makes a new iterator and drains it. Functions are traced once, in `setup`. Sleeps stand for
-waiting on storage or on an accelerator; everything else is computed.
+waiting on storage; everything else is computed.
 """
 
 import os
@@ -15,9 +15,9 @@ import tensorflow as tf
 from ._arrays import seeded
 
 EPOCHS = 5
-OPEN_SECONDS = 0.001
-RECORD_SECONDS = 0.00025
-READ_SECONDS = STEP_SECONDS = 0.001
+OPEN_SECONDS = 0.003
+RECORD_SECONDS = 0.0005
+STAGE_SECONDS = 0.001
 
 
 def _mapped(dataset: Any, function: Any, **options: Any) -> Any:
@@ -27,18 +27,25 @@ def _mapped(dataset: Any, function: Any, **options: Any) -> Any:
 
 def _costly(size: int) -> Any:
     """A map function that inverts a matrix, which no version spreads over several threads."""
-    matrix = tf.constant(seeded(size, size) + size * np.eye(size, dtype=np.float32))
+    # A variable makes the map stateful, as a random augmentation is. Recent versions run a
+    # stateless map in parallel unasked, and the case without the remedy would have it too.
+    matrix = tf.Variable(seeded(size, size) + size * np.eye(size, dtype=np.float32))
     return lambda record: tf.reduce_sum(tf.linalg.inv(matrix * tf.cast(record + 1, tf.float32)))
 
 
-def _source(records: int, open_seconds: float, record_seconds: float) -> Any:
-    def read() -> Iterator[int]:
-        time.sleep(open_seconds)
-        for record in range(records):
-            time.sleep(record_seconds)
-            yield record
+def _read_records() -> Iterator[int]:
+    time.sleep(OPEN_SECONDS)
+    for record in range(3):
+        time.sleep(RECORD_SECONDS)
+        yield record
 
-    return tf.data.Dataset.from_generator(read, tf.int64, ())
+
+def _slow_stage(record: Any) -> Any:
+    def wait(value: Any) -> Any:
+        time.sleep(STAGE_SECONDS)
+        return value
+
+    return tf.numpy_function(wait, [record], tf.int64)
 
 
 def _drain(dataset: Any) -> List[Any]:
@@ -53,7 +60,8 @@ class Cache:
 
     def setup(self, cache: str) -> None:
         tf.compat.v1.enable_eager_execution()
-        self.records = _mapped(_source(4, OPEN_SECONDS, RECORD_SECONDS), _costly(96))
+        source = tf.data.Dataset.from_generator(_read_records, tf.int64, ())
+        self.records = _mapped(source, _costly(96))
 
     def time_epochs(self, cache: str) -> Any:
         """Five epochs over a slow generator and a costly map, starting with an empty cache."""
@@ -110,13 +118,12 @@ class Prefetch:
 
     def setup(self, buffer: str) -> None:
         tf.compat.v1.enable_eager_execution()
-        records = _source(8, 0, READ_SECONDS)
-        self.records = records.prefetch(2) if buffer == "prefetch" else records
+        records = _mapped(tf.data.Dataset.range(8), _slow_stage)
+        # Between two stages, because recent versions add a prefetch to the end of any pipeline.
+        if buffer == "prefetch":
+            records = records.prefetch(2)
+        self.records = _mapped(records, _slow_stage)
 
-    def time_consume(self, buffer: str) -> Any:
-        """Feed eight slow records to a slow step, with and without reading ahead."""
-        consumed = []
-        for record in self.records:
-            time.sleep(STEP_SECONDS)
-            consumed.append(record.numpy())
-        return consumed
+    def time_two_stages(self, buffer: str) -> Any:
+        """Eight records through two slow stages, with and without a prefetch between them."""
+        return _drain(self.records)

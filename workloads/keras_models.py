@@ -43,7 +43,10 @@ class Train:
     def setup(self) -> None:
         self.model = _model()
         # Plain SGD has the same update rule on every version; Adam's epsilon has moved.
-        self.model.compile(optimizer=tf.keras.optimizers.SGD(learning_rate=0.01), loss="mse")
+        optimizer = tf.keras.optimizers.SGD(learning_rate=0.01)
+        # Reading these makes their variables. Left to `fit`, 1.15 imports all of `tf.contrib`.
+        _ = optimizer.iterations, optimizer.learning_rate
+        self.model.compile(optimizer=optimizer, loss="mse")
         # The targets are noise, so gradients never shrink to denormals, which are slow.
         self.x = seeded(4 * BATCH, FEATURES, seed=10)
         self.y = seeded(4 * BATCH, OUTPUTS, seed=11)

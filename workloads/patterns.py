@@ -1,12 +1,12 @@
 """Slow ways to write a loop, each beside its remedy, and the move from Session to `tf.function`."""
 
-from typing import Any
+from typing import Any, Callable
 
 import tensorflow as tf
 
 from ._arrays import seeded
 
-STEPS = 5
+STEPS = 3
 
 
 def _layer(x: Any) -> Any:
@@ -26,7 +26,7 @@ class SessionReuse:
         self.y = _layer(self.x)
 
     def time_loop(self, made: str) -> Any:
-        """Five steps with a new Session for each, or one new Session for all."""
+        """Three steps with a new Session for each, or one new Session for all."""
         value = self.start
         if made == "every_step":
             for _ in range(STEPS):
@@ -50,7 +50,7 @@ class GraphGrowth:
         self.start = seeded(8, 8)
 
     def time_loop(self, built: str) -> Any:
-        """Five steps in a new graph that gains ops at each step, or is complete before them."""
+        """Three steps in a new graph that gains ops at each step, or is complete before them."""
         value = self.start
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             x = tf.compat.v1.placeholder(tf.float32, shape=[8, 8])
@@ -72,10 +72,12 @@ class FunctionReuse:
 
     def setup(self, made: str) -> None:
         tf.compat.v1.enable_eager_execution()
+        # Some versions warn of this very pattern on every trace, which would time the log.
+        tf.get_logger().setLevel("ERROR")
         self.start = tf.constant(seeded(8, 8))
 
     def time_loop(self, made: str) -> Any:
-        """Five steps with a new `tf.function` for each, or one new `tf.function` for all."""
+        """Three steps with a new `tf.function` for each, or one new `tf.function` for all."""
         value = self.start
         if made == "every_step":
             for _ in range(STEPS):
@@ -96,6 +98,7 @@ class Migration:
     def setup(self, api: str) -> None:
         # The input is a variable because, given feeds, `make_callable` only wraps `sess.run`.
         self.session = None
+        self.step: Callable[[], Any]
         if api == "tf.function":
             tf.compat.v1.enable_eager_execution()
             x = tf.Variable(seeded(8, 8))

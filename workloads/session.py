@@ -1,6 +1,5 @@
 """What one `Session.run` costs when the graph has almost nothing to compute."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,18 @@ import tensorflow as tf
 
 TARGETS = ["direct", "grpc"]
 FLOATS_IN = {"4B": 1, "4MB": 1 << 20}
+
+TENSOR_ALIGNMENT = 64
+
+
+def _unaligned(floats: int) -> Any:
+    """An array that TensorFlow must copy, as it must most of NumPy's.
+
+    It borrows one that happens to be aligned, so left to chance a feed's cost varies by process.
+    """
+    spare = np.ones(floats + TENSOR_ALIGNMENT, np.float32)
+    start = (16 - spare.ctypes.data) % TENSOR_ALIGNMENT // spare.itemsize
+    return spare[start : start + floats]
 
 
 class _SinLoop:
@@ -46,9 +57,6 @@ class _Dispatch:
         tf.compat.v1.disable_eager_execution()
         address = ""
         if target == "grpc":
-            # gRPC sends even localhost through a configured proxy, and then waits forever.
-            for variable in ("grpc_proxy", "https_proxy", "http_proxy"):
-                os.environ.pop(variable, None)
             self.server = tf.distribute.Server.create_local_server()
             address = self.server.target
         self.session = tf.compat.v1.Session(address)
@@ -63,7 +71,7 @@ class Feed(_Dispatch):
 
     def setup(self, target: str, size: str) -> None:
         self.connect(target)
-        self.value = np.arange(FLOATS_IN[size], dtype=np.float32)
+        self.value = _unaligned(FLOATS_IN[size])
         self.placeholder = tf.compat.v1.placeholder(tf.float32, shape=self.value.shape)
         # Running the op rather than its tensor leaves nothing to copy back.
         self.op = tf.identity(self.placeholder).op
@@ -80,10 +88,10 @@ class Fetch(_Dispatch):
     def setup(self, target: str, size: str) -> None:
         self.connect(target)
         # A variable cannot be folded into a constant. Its default kind changed in 2.0, so name one.
-        self.variable = tf.compat.v1.Variable(
-            tf.cast(tf.range(1, FLOATS_IN[size] + 1), tf.float32), use_resource=True
-        )
-        self.session.run(self.variable.initializer)
+        initial = tf.compat.v1.placeholder(tf.float32, shape=[FLOATS_IN[size]])
+        self.variable = tf.compat.v1.Variable(initial, use_resource=True)
+        value = np.arange(1, FLOATS_IN[size] + 1, dtype=np.float32)
+        self.session.run(self.variable.initializer, {initial: value})
         self.fetch = self.session.make_callable(self.variable)
 
     def time_fetch(self, target: str, size: str) -> Any:
