@@ -1,0 +1,137 @@
+"""Runs the rules over files or over texts."""
+
+import contextlib
+import gc
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from orchestrator.advice.files import source_files
+from orchestrator.advice.finding import Advice, Finding, Place, Unparsed
+from orchestrator.advice.program import Program
+from orchestrator.advice.reading import parse, read_module
+from orchestrator.advice.rules import RULES
+from orchestrator.advice.silencing import is_silenced
+from orchestrator.advice.values import Module
+from orchestrator.errors import InputError, did_you_mean
+from orchestrator.sources.notebook import Notebook, read_notebook
+from orchestrator.sources.text import read_text
+
+
+def choose_rules(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> list[str]:
+    """The rules in `select`, or all, less those in `ignore`. An entry may be a list with commas."""
+    selected, ignored = _rule_names(select) or RULES.keys(), _rule_names(ignore)
+    chosen = [name for name in RULES if name in selected and name not in ignored]
+    if not chosen:
+        raise InputError("No rule is left to check.", "Select more rules or ignore fewer.")
+    return chosen
+
+
+def advise(paths: Iterable[Path | str], rules: Iterable[str] = ()) -> Advice:
+    """Checks scripts, notebooks and folders as one program; with no `rules`, by all of them."""
+    chosen, given = choose_rules(rules), [Path(path) for path in paths]
+    files = source_files(given)
+    if not files:
+        raise InputError(
+            f"No .py or .ipynb file in {', '.join(map(str, given))}.",
+            "Hidden folders and virtual environments are passed over unless you name them.",
+        )
+    modules, lines = [], 0
+    notebooks: dict[str, Notebook] = {}
+    unparsed: list[Unparsed] = []
+    with _collector_paused():
+        for file in files:
+            try:
+                if file.suffix.lower() == ".ipynb":
+                    notebook = notebooks[str(file)] = read_notebook(file)
+                    text = _cells_that_parse(str(file), notebook, unparsed)
+                else:
+                    text = read_text(file)
+                modules.append(read_module(str(file), text))
+                lines += len(text.splitlines())
+            except InputError as error:
+                unparsed.append(Unparsed(path=str(file), reason=f"{error.cause} {error.remedy}"))
+            except SyntaxError as error:
+                unparsed.append(Unparsed(path=str(file), reason=_reason(error)))
+        findings = _check(modules, chosen)
+    for finding in findings:
+        for place in (finding, *finding.chain):
+            _move_into_cell(place, notebooks)
+    return Advice(findings=findings, unparsed=unparsed, files=len(modules), lines=lines)
+
+
+def advise_sources(sources: Mapping[str, str]) -> list[Finding]:
+    """Checks Python texts by path, and passes over any that does not parse. Reads no file.
+
+    Lines count from the top of each text, even where its path is a notebook's.
+    """
+    modules = []
+    for path, text in sources.items():
+        with contextlib.suppress(SyntaxError):
+            modules.append(read_module(path, text))
+    return _check(modules, RULES)
+
+
+def _check(modules: list[Module], rules: Iterable[str]) -> list[Finding]:
+    program = Program(modules)
+    findings = {
+        (hit.call.function.module.path, hit.call.line, name): Finding(
+            rule=name,
+            path=hit.call.function.module.path,
+            line=hit.call.line,
+            message=hit.message,
+            fix=hit.fix,
+            chain=[link.model_copy() for link in hit.chain],
+            case=RULES[name].case,
+        )
+        for name in rules
+        for hit in RULES[name].check(program, name)
+        if not is_silenced(hit.call, name)
+    }
+    return [findings[place] for place in sorted(findings)]
+
+
+def _rule_names(entries: Iterable[str]) -> set[str]:
+    names = {
+        name
+        for entry in entries
+        for name in entry.lower().replace("_", "-").replace(",", " ").split()
+    }
+    for name in sorted(names - RULES.keys()):
+        remedy = f"{did_you_mean(name, RULES)} The rules are {', '.join(RULES)}."
+        raise InputError(f"There is no rule {name!r}.", remedy.strip())
+    return names
+
+
+def _cells_that_parse(path: str, notebook: Notebook, unparsed: list[Unparsed]) -> str:
+    """Cells run on their own, so a broken one is blanked and the others are still checked."""
+    lines = notebook.source.split("\n")
+    for cell in notebook.cells:
+        span = slice(cell.line - 1, cell.end_line)
+        try:
+            parse("\n".join(lines[span]))
+        except SyntaxError as error:
+            unparsed.append(Unparsed(path=path, reason=f"cell {cell.number}, {_reason(error)}"))
+            lines[span] = [""] * len(lines[span])
+    return "\n".join(lines)
+
+
+def _reason(error: SyntaxError) -> str:
+    return f"line {error.lineno}: {error.msg}" if error.lineno else error.msg
+
+
+def _move_into_cell(place: Place, notebooks: Mapping[str, Notebook]) -> None:
+    notebook = notebooks.get(place.path)
+    if notebook and (cell := notebook.cell_at(place.line)):
+        place.cell, place.line = cell.number, place.line - cell.line + 1
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that is built stays alive to the end, so collecting only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,45 @@
+"""What `advise` reports."""
+
+from orchestrator.records import Record
+
+
+class Place(Record):
+    """`line` counts from the top of the file, or of the cell where there is one."""
+
+    path: str
+    line: int
+    cell: int | None = None
+
+    @property
+    def where(self) -> str:
+        cell = "" if self.cell is None else f"cell {self.cell}:"
+        return f"{self.path}:{cell}{self.line}"
+
+
+class Link(Place):
+    """One step on the way from a loop to the slow line."""
+
+    text: str
+
+
+class Finding(Place):
+    rule: str
+    message: str
+    fix: str = ""
+    chain: list[Link] = []
+    # The built-in case that measures the fix.
+    case: str = ""
+
+
+class Unparsed(Record):
+    """A file, or one cell of a notebook, that was passed over."""
+
+    path: str
+    reason: str
+
+
+class Advice(Record):
+    findings: list[Finding]
+    unparsed: list[Unparsed]
+    files: int
+    lines: int

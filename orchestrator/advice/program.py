@@ -1,0 +1,233 @@
+"""Links the given files: where a value may come from, and which function a call may reach.
+
+The analysis does not tell one call of a function from another. A parameter may be anything that
+some caller passes, and a call may give anything that its function returns.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from orchestrator.advice.imports import ImportIndex, external
+from orchestrator.advice.values import (
+    Attribute,
+    Call,
+    Class,
+    Collection,
+    Either,
+    Element,
+    External,
+    Free,
+    Function,
+    Imported,
+    Instance,
+    Item,
+    Module,
+    Parameter,
+    Value,
+)
+
+Origins = tuple[Value, ...]
+
+# Bounds on the work for one value; past them it counts as unknown.
+_MAX_DEPTH = 60
+_MAX_ORIGINS = 32
+# Calling the result of one of these calls its first argument.
+_WRAPPERS = frozenset({"functools.partial", "tensorflow.function"})
+_PROPERTIES = frozenset({"property", "cached_property"})
+
+
+class Program:
+    def __init__(self, modules: list[Module]) -> None:
+        self.modules = modules
+        self.loops = [loop for module in modules for loop in module.loops]
+        self.calls = [call for m in modules for function in m.functions for call in function.calls]
+        self.callers: dict[Function, list[Call]] = {}
+        self._imports = ImportIndex(modules)
+        self._origins: dict[Value, Origins] = {}
+        self._subclasses: dict[Class, list[Class]] = {}
+        self._depth = 0
+        for module in modules:
+            for made in module.classes:
+                for base in self._of_all(made.bases):
+                    if isinstance(base, Class):
+                        self._subclasses.setdefault(base, []).append(made)
+        # Parameters are known through callers, and some callees only through parameters.
+        for _ in range(2):
+            self._origins.clear()
+            callers: dict[Function, list[Call]] = {}
+            for call in self.calls:
+                for function in self.callees(call):
+                    callers.setdefault(function, []).append(call)
+            self.callers = callers
+        self._origins.clear()
+
+    def origins(self, value: Value) -> Origins:
+        """What the value may be. One that cannot be followed further is its own origin."""
+        known = self._origins.get(value)
+        if known is not None:
+            return known
+        if self._depth > _MAX_DEPTH:
+            return (value,)
+        self._origins[value] = ()
+        self._depth += 1
+        found = tuple(dict.fromkeys(self._follow(value)))[:_MAX_ORIGINS] or (value,)
+        self._depth -= 1
+        self._origins[value] = found
+        return found
+
+    def names(self, call: Call) -> list[str]:
+        """The canonical names of the outside functions that the call may reach."""
+        return [o.dotted for o in self.origins(call.callee) if isinstance(o, External)]
+
+    def callees(self, call: Call) -> list[Function]:
+        return self.functions(call.callee)
+
+    def functions(self, value: Value) -> list[Function]:
+        """The functions of the given files that run when the value is called."""
+        found: list[Value] = []
+        for origin in self.origins(value):
+            if isinstance(origin, Function):
+                found.append(origin)
+            elif isinstance(origin, Class):
+                found += self._member(origin, "__init__")
+            elif isinstance(origin, Instance):
+                found += self._member(origin.of, "__call__") or self._member(origin.of, "call")
+            elif (
+                isinstance(origin, Call)
+                and origin.args
+                and _WRAPPERS.intersection(self.names(origin))
+            ):
+                found += self.origins(origin.args[0])
+        return [function for function in found if isinstance(function, Function)]
+
+    def ancestry(self, made: Class) -> list[Value]:
+        """The class and its bases, nearest first, outside ones included."""
+        line: list[Value] = [made]
+        for ancestor in line:
+            if isinstance(ancestor, Class):
+                line += [base for base in self._of_all(ancestor.bases) if base not in line]
+        return line
+
+    def _of_all(self, values: Iterable[Value | None]) -> list[Value]:
+        return [origin for value in values if value for origin in self.origins(value)]
+
+    def _follow(self, value: Value) -> Iterable[Value]:
+        match value:
+            case Attribute(base=base, name=name):
+                return [found for o in self.origins(base) for found in self._attribute(o, name)]
+            case Free():
+                return self._free(value)
+            case Imported():
+                return self._imported(value.dotted, value)
+            case Call():
+                return self._result(value)
+            case Either(options=options):
+                return self._of_all(options)
+            case Parameter():
+                return self._passed(value)
+            case Item(base=base, key=key):
+                return [part for o in self.origins(base) for part in self._items(o, key)]
+            case Element(loop=loop) if loop.iterable:
+                return [part for o in self.origins(loop.iterable) for part in self._items(o, None)]
+        return ()
+
+    def _free(self, free: Free) -> Iterable[Value]:
+        # A function's own names were substituted as it was read.
+        scope: Function | None = free.scope.parent or free.scope
+        while scope:
+            if free.name in scope.names or free.name in scope.rebound:
+                if scope is free.scope and free.name not in scope.rebound:
+                    break
+                return self._global(scope, free.name)
+            scope = scope.parent
+        for star in free.scope.module.star_imports:
+            for source in self.origins(star):
+                if isinstance(source, Module) and free.name in source.functions[0].names:
+                    return self._global(source.functions[0], free.name)
+                if isinstance(source, External) and _exports(source.dotted, free.name):
+                    return [external(f"{source.dotted}.{free.name}")]
+        return [External("tensorflow")] if free.name == "tf" else ()
+
+    def _global(self, scope: Function, name: str) -> list[Value]:
+        return self._of_all([scope.names.get(name), *scope.rebound.get(name, ())])
+
+    def _imported(self, dotted: str, source: Imported) -> list[Value]:
+        parts = tuple(dotted.split(".")) if dotted else ()
+        for length in range(len(parts), -1 if source.level else 0, -1):
+            module = self._imports.find(parts[:length], source.module, source.level)
+            if module:
+                found: list[Value] = [module]
+                for name in parts[length:]:
+                    found = [inner for outer in found for inner in self._attribute(outer, name)]
+                return found
+        if source.level:
+            return []
+        # `import package.module` binds the package, which needs no file of its own.
+        return [source if self._imports.has_folder(parts) else external(dotted)]
+
+    def _attribute(self, base: Value, name: str) -> Iterable[Value]:
+        match base:
+            case External(dotted=dotted):
+                return [external(f"{dotted}.{name}")]
+            case Imported():
+                return self.origins(Imported(f"{base.dotted}.{name}", base.module, base.level))
+            case Module():
+                submodule = self._imports.submodule(base, name)
+                return self._global(base.functions[0], name) or ([submodule] if submodule else [])
+            case Class():
+                return self._member(base, name)
+            case Instance():
+                return self._instance_member(base, name)
+            case Call(name="super", function=Function(owner=Class() as owner)):
+                bases = [base for base in self._of_all(owner.bases) if isinstance(base, Class)]
+                return [member for base in bases for member in self._member(base, name)]
+        return ()
+
+    def _member(self, made: Class, name: str) -> list[Value]:
+        for ancestor in self.ancestry(made):
+            if isinstance(ancestor, Class) and name in ancestor.members:
+                return self._of_all(ancestor.members[name])
+        return []
+
+    def _instance_member(self, instance: Instance, name: str) -> Iterator[Value]:
+        members = self._member(instance.of, name)
+        if not instance.exact:
+            for subclass in self._subclasses.get(instance.of, ()):
+                members += self._of_all(subclass.members.get(name, ()))
+        for member in members:
+            if isinstance(member, Function) and member.decorators & _PROPERTIES:
+                yield from self._of_all(member.returns)
+            else:
+                yield member
+
+    def _result(self, call: Call) -> Iterator[Value]:
+        for callee in self.origins(call.callee):
+            if isinstance(callee, Class):
+                yield Instance(callee, exact=True)
+            elif isinstance(callee, Function):
+                yield from self._of_all(callee.returns)
+
+    def _passed(self, parameter: Parameter) -> list[Value]:
+        calls = self.callers.get(parameter.function, ())
+        passed = self._of_all(call.argument(parameter.position, parameter.name) for call in calls)
+        for annotation in self._of_all([parameter.annotation]):
+            if isinstance(annotation, Class):
+                passed.append(Instance(annotation, exact=False))
+        return [*(passed or [parameter]), *self._of_all([parameter.default])]
+
+    def _items(self, container: Value, key: object) -> list[Value]:
+        if not isinstance(container, Collection):
+            return []
+        keys = container.keys or range(len(container.parts))
+        known = key is not None and not isinstance(key, Value)
+        return self._of_all(
+            part
+            for its_key, part in zip(keys, container.parts, strict=True)
+            if not known or its_key == key or isinstance(its_key, Value)
+        )
+
+
+def _exports(library: str, name: str) -> bool:
+    """Which library a bare name comes from after `import *` is known only for the telling ones."""
+    if library.startswith("keras"):
+        return name in ("Sequential", "Model", "load_model")
+    return library == "tensorflow" and name in ("Session", "InteractiveSession", "function", "data")

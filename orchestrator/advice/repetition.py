@@ -1,0 +1,94 @@
+"""Which calls a loop repeats, directly or through the functions that it calls."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from orchestrator.advice.finding import Link
+from orchestrator.advice.program import Program
+from orchestrator.advice.silencing import is_silenced, silences
+from orchestrator.advice.values import Call, Function, Loop
+
+_MEMOISERS = frozenset(
+    {
+        "lru_cache",
+        "cache",
+        "cached",
+        "cached_property",
+        "memoize",
+        "cache_resource",
+        "lazy_property",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Route:
+    """`calls` runs from the call that stands in the loop to the one that is repeated."""
+
+    loop: Loop
+    calls: tuple[Call, ...]
+
+    def chain(self) -> list[Link]:
+        if len(self.calls) == 1:
+            return []
+        links = [Link(path=self.loop.function.module.path, line=self.loop.line, text="the loop")]
+        for index, call in enumerate(self.calls):
+            caller = call.function.name if index else "its body"
+            following = self.calls[index + 1 : index + 2]
+            callee = following[0].function.name if following else call.name
+            path = call.function.module.path
+            links.append(Link(path=path, line=call.line, text=f"{caller} calls {callee}"))
+        return links
+
+    def how(self) -> str:
+        """Ends a sentence such as "A Session is made ..."."""
+        through = " -> ".join(call.function.name for call in self.calls[1:])
+        return "on every pass of a loop" + (f", through {through}" if through else "")
+
+
+def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
+    """Each way in which a loop repeats the call, shortest first. A silenced line ends a way."""
+    seen: set[Function] = set()
+    paths: list[tuple[Call, ...]] = [(call,)]
+    for calls in paths:
+        first = calls[0]
+        function = first.function
+        if is_silenced(first, rule):
+            continue
+        if first.loop:
+            if not silences(function.module, first.loop.line, rule):
+                yield Route(first.loop, calls)
+        elif not (first.once or function in seen or function.decorators & _MEMOISERS):
+            seen.add(function)
+            paths += [(caller, *calls) for caller in program.callers.get(function, ())]
+
+
+class Reach:
+    """Answers whether a call is of some kind, or leads to one that is."""
+
+    def __init__(self, program: Program, is_wanted: Callable[[Call], bool]) -> None:
+        pending = [call for call in program.calls if is_wanted(call)]
+        # For each function, its first step on a shortest way to a wanted call.
+        self._steps: dict[Function, Call] = {}
+        self._next: dict[Call, Call | None] = dict.fromkeys(pending)
+        for call in pending:
+            function = call.function
+            if call.once or function in self._steps or function.decorators & _MEMOISERS:
+                continue
+            self._steps[function] = call
+            for caller in program.callers.get(function, ()):
+                if caller not in self._next:
+                    self._next[caller] = call
+                    pending.append(caller)
+
+    def within(self, calls: Iterable[Call]) -> bool:
+        return any(call in self._next for call in calls)
+
+    def way_from(self, call: Call) -> tuple[Call, ...]:
+        """The calls from this one to a wanted one; empty if there is no way."""
+        if call not in self._next:
+            return ()
+        way = [call]
+        while step := self._next[way[-1]]:
+            way.append(step)
+        return tuple(way)

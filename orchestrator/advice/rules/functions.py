@@ -1,0 +1,41 @@
+"""A `tf.function` that is made, and so traced, again and again."""
+
+import re
+from collections.abc import Iterator
+
+from orchestrator.advice.program import Program
+from orchestrator.advice.repetition import Reach, Route, routes_to
+from orchestrator.advice.rules.hit import Hit
+from orchestrator.advice.rules.models import makes_model
+from orchestrator.advice.rules.variation import is_element, passed_in
+from orchestrator.advice.values import Call
+
+_TF_FUNCTION = re.compile(r"tensorflow\.(function|python\.eager\..*\.function|contrib\..*\.defun)")
+
+
+def function_in_loop(program: Program, rule: str) -> Iterator[Hit]:
+    made = [c for c in program.calls if any(map(_TF_FUNCTION.fullmatch, program.names(c)))]
+    if not made:
+        return
+    new_model = Reach(program, lambda call: makes_model(program, call))
+    for call in made:
+        for route in routes_to(program, call, rule):
+            # A new model needs a new trace: its variables are part of the old one.
+            if not (new_model.within(route.loop.calls) or _differs_each_pass(call, route)):
+                yield Hit(
+                    call,
+                    f"A tf.function is made {route.how()}. Each new one is traced again, "
+                    "which usually costs far more than calling it.",
+                    "Make the tf.function once, before the loop, and pass what changes as "
+                    "tensor arguments.",
+                    route.chain(),
+                )
+                break
+
+
+def _differs_each_pass(call: Call, route: Route) -> bool:
+    """One function for each of several callables or objects is not one function made twice."""
+    if any(step.function.name.endswith(".__init__") for step in route.calls[1:]):
+        return True
+    wrapped = call.argument(0, "func")
+    return wrapped is not None and is_element(passed_in(wrapped, route), route.loop)

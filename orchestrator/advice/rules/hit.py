@@ -1,0 +1,14 @@
+"""What a rule says about one call."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.advice.finding import Link
+from orchestrator.advice.values import Call
+
+
+@dataclass(frozen=True)
+class Hit:
+    call: Call
+    message: str
+    fix: str
+    chain: list[Link] = field(default_factory=list)

@@ -1,0 +1,146 @@
+"""What the function given to `Dataset.map` does, judged by everything that it calls."""
+
+import ast
+import builtins
+import re
+from dataclasses import dataclass
+
+from orchestrator.advice.guards import last_word
+from orchestrator.advice.program import Program
+from orchestrator.advice.values import Attribute, Call, External, Free, Function, Value
+
+_RANDOM = re.compile(
+    r"random|shuffle|dropout|augment|distort|noise|jitter|\brand[a-z]*\b|\brng\b|\.uniform$"
+    r"|\.normal$|\.choice$|mix_?up|cutmix",
+    re.IGNORECASE,
+)
+_COSTLY = re.compile(
+    r"(decode_(image|jpe?g|png|gif|bmp|wav|csv|json_example|compressed|and_crop_jpeg)|read_file"
+    r"|parse_(single_)?(sequence_)?example|parse_tensor|py_func(tion)?|numpy_function|stft"
+    r"|mfccs_from\w+|resize(_\w+)?|regex_replace|tokenize\w*|imread|sleep)$"
+)
+# These take one element only, or give elements the equal shapes that batching needs.
+_ONE_AT_A_TIME = re.compile(
+    r"(decode_(?!csv|raw|base64)\w+|read_file|parse_tensor|parse_single_sequence_example|py_func"
+    r"|py_function|numpy_function|VarLenFeature|FixedLenSequenceFeature|RaggedFeature|imread"
+    r"|\w*(resize|crop|pad)\w*|cond|case|while_loop|(strings?[._]|unicode_)split|tokenize\w*"
+    r"|set_shape|ensure_shape|boolean_mask|unique|\.size|\.shape|\.range)$"
+)
+# For a function whose source was not given, its name is all there is.
+_ONE_AT_A_TIME_NAME = re.compile(
+    r"image|img|jpe?g|png|load|read|crop|resize|pad|wav|audio|video|token|encode|path|file",
+    re.IGNORECASE,
+)
+_TRANSPARENT = frozenset(
+    {"tensorflow", "numpy", "math", "os", "re", "time", "functools", "collections", "cv2", "PIL"}
+    | {"json", "io", "string", "scipy", "librosa", "tensorflow_io", "keras", "six", "absl"}
+)
+_CALLS_ITS_ARGUMENT = re.compile(
+    r"py_func|py_function|numpy_function|cond|map_fn|map_structure|while_loop|partial"
+)
+_SELECTS_ONLY = (ast.Name, ast.Tuple, ast.List, ast.Dict, ast.Constant, ast.Subscript, ast.Load)
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """`unseen` names what it calls that is neither in the given files nor in a known library."""
+
+    calls: tuple[str, ...]
+    unseen: tuple[str, ...]
+    only_selects: bool
+    slices: bool
+
+    @property
+    def random(self) -> bool:
+        return any(map(_RANDOM.search, (*self.calls, *self.unseen)))
+
+    @property
+    def deterministic(self) -> bool:
+        return not (self.random or self.unseen)
+
+    @property
+    def costly_call(self) -> str | None:
+        return next((name.rpartition(".")[2] for name in self.calls if _COSTLY.search(name)), None)
+
+    @property
+    def needs_single_elements(self) -> bool:
+        """A random draw would be shared by the whole batch, so it counts too."""
+        return (
+            self.random
+            or self.slices
+            or any(map(_ONE_AT_A_TIME.search, self.calls))
+            or any(map(_ONE_AT_A_TIME_NAME.search, self.unseen))
+        )
+
+
+def inspect_map(program: Program, step: Call) -> Mapped:
+    calls: list[str] = []
+    unseen: list[str] = []
+    functions: list[Function] = []
+
+    def visit(value: Value, word: str) -> None:
+        found = program.functions(value)
+        functions.extend(function for function in found if function not in functions)
+        if found:
+            return
+        names = [o.dotted for o in program.origins(value) if isinstance(o, External)]
+        calls.extend(names or [f".{word}"])
+        if not _is_known(value, names, word):
+            unseen.append(word)
+
+    given = step.argument(0, "map_func")
+    written = _written_function(step)
+    visit(given or step, last_word(written) if written else "")
+    if isinstance(given, Attribute) and not functions and not unseen and calls[0].startswith("."):
+        unseen.append(given.name)
+    selects = bool(functions) and all(map(_only_selects, functions))
+    for function in functions:
+        for call in function.calls:
+            visit(call.callee, call.name)
+            if _CALLS_ITS_ARGUMENT.fullmatch(call.name):
+                for argument in (*call.args, *call.keywords.values()):
+                    functions.extend(f for f in program.functions(argument) if f not in functions)
+            if call.name in ("py_func", "py_function", "numpy_function") and call.args:
+                visit(call.args[0], call.name)
+    return Mapped(tuple(calls), tuple(unseen), selects, any(map(_truncates, functions)))
+
+
+def _written_function(step: Call) -> ast.expr | None:
+    if not isinstance(step.node, ast.Call):
+        return None
+    keywords = [keyword.value for keyword in step.node.keywords if keyword.arg == "map_func"]
+    return next(iter((*step.node.args, *keywords)), None)
+
+
+def _is_known(value: Value, names: list[str], word: str) -> bool:
+    if names:
+        return all(name.partition(".")[0] in _TRANSPARENT for name in names)
+    if isinstance(value, Free):
+        return hasattr(builtins, word)
+    # A method of a tensor, an array or a container.
+    return isinstance(value, Attribute) and (
+        word in ("numpy", "set_shape", "get_shape", "as_list", "astype", "reshape", "convert")
+        or word in ("resize", "read", "decode")
+        or any(hasattr(kind, word) for kind in (dict, list, str))
+    )
+
+
+def _body(function: Function) -> list[ast.AST]:
+    if isinstance(function.node, ast.Lambda):
+        return [function.node.body]
+    return list(function.node.body) if isinstance(function.node, ast.FunctionDef) else []
+
+
+def _only_selects(function: Function) -> bool:
+    """As in `lambda image, label: image`, which computes nothing."""
+    plain = (*_SELECTS_ONLY, ast.Return, ast.Expr, ast.Assign, ast.Store)
+    return all(isinstance(node, plain) for part in _body(function) for node in ast.walk(part))
+
+
+def _truncates(function: Function) -> bool:
+    """`tokens[:limit]` cuts elements of different lengths to a shape that can be batched."""
+    return any(
+        isinstance(node, ast.Slice) and isinstance(node.upper, ast.Name | ast.Attribute)
+        for part in _body(function)
+        for node in ast.walk(part)
+    )

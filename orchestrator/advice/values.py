@@ -1,0 +1,195 @@
+"""What is kept of a file: its functions, loops and calls, and the values that reach the calls.
+
+A local name is replaced by what was assigned to it at that point, so aliases and reassignments are
+gone by the time that a rule looks. Everything here compares by identity.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+
+class Value:
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True)
+class Constant(Value):
+    value: object
+
+
+@dataclass(eq=False, slots=True)
+class Imported(Value):
+    """`level` counts the leading dots of a relative import."""
+
+    dotted: str
+    module: Module
+    level: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class External(Value):
+    """A name from outside the given files, in its one canonical spelling."""
+
+    dotted: str
+
+
+@dataclass(eq=False, slots=True)
+class Free(Value):
+    """A name from an enclosing scope, looked up once that scope has been read to its end."""
+
+    name: str
+    scope: Function
+
+
+@dataclass(eq=False, slots=True)
+class Attribute(Value):
+    base: Value
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Either(Value):
+    """What a name holds after branches join."""
+
+    options: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Item(Value):
+    """`base[key]`, or a part of `base` taken by unpacking."""
+
+    base: Value
+    key: object = None
+
+
+@dataclass(eq=False, slots=True)
+class Element(Value):
+    """A loop's variable."""
+
+    loop: Loop
+
+
+@dataclass(eq=False, slots=True)
+class Collection(Value):
+    parts: list[Value]
+    keys: list[object] | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Computed(Value):
+    """The result of an operator, or of any expression that is not followed."""
+
+    parts: list[Value]
+    arithmetic: bool = False
+    loop: Loop | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Parameter(Value):
+    function: Function
+    name: str
+    position: int | None
+    default: Value | None = None
+    annotation: Value | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Instance(Value):
+    """`self` may be an instance of a subclass; the result of a constructor is `exact`."""
+
+    of: Class
+    exact: bool
+
+
+@dataclass(eq=False, slots=True)
+class Call(Value):
+    """`name` is the last word of the callee as written. `once` marks lazy initialisation."""
+
+    callee: Value
+    name: str
+    args: list[Value]
+    keywords: dict[str | None, Value]
+    node: ast.expr
+    line: int
+    statement: tuple[int, int]
+    function: Function
+    loop: Loop | None
+    once: bool
+
+    @property
+    def receiver(self) -> Value | None:
+        return self.callee.base if isinstance(self.callee, Attribute) else None
+
+    def argument(self, position: int | None, keyword: str) -> Value | None:
+        if position is not None and 0 <= position < len(self.args):
+            return self.args[position]
+        return self.keywords.get(keyword)
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """`calls` includes those of the loops inside it."""
+
+    node: ast.AST
+    line: int
+    function: Function
+    parent: Loop | None
+    iterable: Value | None
+    header: str
+    calls: list[Call] = field(default_factory=list)
+
+    def encloses(self, inner: Loop | None) -> bool:
+        while inner is not None and inner is not self:
+            inner = inner.parent
+        return inner is self
+
+
+@dataclass(eq=False, slots=True)
+class Function(Value):
+    """A def, a lambda, or the top level of a file."""
+
+    name: str
+    module: Module
+    parent: Function | None = None
+    node: ast.AST | None = None
+    owner: Class | None = None
+    decorators: frozenset[str] = frozenset()
+    names: dict[str, Value] = field(default_factory=dict)
+    # Assigned from inside other functions, by `global` or `nonlocal`.
+    rebound: dict[str, list[Value]] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    returns: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Class(Value):
+    name: str
+    bases: list[Value]
+    members: dict[str, list[Value]] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Module(Value):
+    """`functions` starts with the top level. `silenced` maps a line to rules; empty means all."""
+
+    path: str
+    silenced: dict[int, frozenset[str]]
+    functions: list[Function] = field(default_factory=list)
+    classes: list[Class] = field(default_factory=list)
+    loops: list[Loop] = field(default_factory=list)
+    imports: set[str] = field(default_factory=set)
+    star_imports: list[Imported] = field(default_factory=list)
+
+
+UNKNOWN = Computed([])
+
+
+def either(*values: Value) -> Value:
+    options = dict.fromkeys(
+        option
+        for value in values
+        for option in (value.options if isinstance(value, Either) else (value,))
+    )
+    return next(iter(options)) if len(options) == 1 else Either(tuple(options))
