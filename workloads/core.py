@@ -1,6 +1,6 @@
 """What every TensorFlow program pays: importing, building graphs, dispatching ops, tracing."""
 
-from typing import Any, List
+from typing import Any
 
 import tensorflow as tf
 
@@ -11,10 +11,6 @@ def _layers(x: Any, weights: Any) -> Any:
     for _ in range(4):
         x = tf.tanh(tf.matmul(x, weights) + 0.5)
     return x
-
-
-def _placeholders() -> List[Any]:
-    return [tf.compat.v1.placeholder(tf.float32, shape) for shape in ([4, 8], [8, 8])]
 
 
 class Import:
@@ -34,7 +30,9 @@ class Graph:
     def time_build(self) -> Any:
         """Build a new graph of twelve ops, without running it."""
         with tf.Graph().as_default():
-            return _layers(*_placeholders()).shape.as_list()
+            x = tf.compat.v1.placeholder(tf.float32, shape=[4, 8])
+            weights = tf.compat.v1.placeholder(tf.float32, shape=[8, 8])
+            return _layers(x, weights).shape.as_list()
 
 
 class _EagerInputs:
@@ -62,8 +60,6 @@ class Function(_EagerInputs):
         return self.function(self.x, self.weights)
 
     def time_trace(self) -> Any:
-        """Trace a new `tf.function` of twelve ops into a new graph, without running it."""
-        # Not `get_concrete_function`: on 1.15 its first use imports all of `tf.contrib`.
-        with tf.Graph().as_default():
-            traced = tf.function(_layers, autograph=False)(*_placeholders())
-            return traced.shape.as_list()
+        """Trace a new `tf.function` of twelve ops and run it once."""
+        # On 1.15, tracing alone imports `tf.contrib` (`get_concrete_function`) or leaks (a graph).
+        return tf.function(_layers, autograph=False)(self.x, self.weights)

@@ -15,21 +15,30 @@ import tensorflow as tf
 from ._arrays import seeded
 
 EPOCHS = 5
-OPEN_SECONDS = 0.003
+OPEN_SECONDS = 0.002
 RECORD_SECONDS = 0.0005
 STAGE_SECONDS = 0.001
 
 
 def _mapped(dataset: Any, function: Any, **options: Any) -> Any:
     # These functions have no control flow, and converting one takes longer than the rest of setup.
-    return dataset.map(tf.autograph.experimental.do_not_convert()(function), **options)
+    unconverted = tf.autograph.experimental.do_not_convert()(function)
+    return dataset.map(unconverted, **options)
+
+
+def _untuned(dataset: Any) -> Any:
+    """Without autotuning, whose thread can hold up a closing iterator for longer than a call."""
+    options = tf.data.Options()
+    if hasattr(options, "autotune"):
+        options.autotune.enabled = False
+    else:
+        options.experimental_optimization.autotune = False
+    return dataset.with_options(options)
 
 
 def _costly(size: int) -> Any:
     """A map function that inverts a matrix, which no version spreads over several threads."""
-    # A variable makes the map stateful, as a random augmentation is. Recent versions run a
-    # stateless map in parallel unasked, and the case without the remedy would have it too.
-    matrix = tf.Variable(seeded(size, size) + size * np.eye(size, dtype=np.float32))
+    matrix = tf.constant(seeded(size, size) + size * np.eye(size, dtype=np.float32))
     return lambda record: tf.reduce_sum(tf.linalg.inv(matrix * tf.cast(record + 1, tf.float32)))
 
 
@@ -61,7 +70,7 @@ class Cache:
     def setup(self, cache: str) -> None:
         tf.compat.v1.enable_eager_execution()
         source = tf.data.Dataset.from_generator(_read_records, tf.int64, ())
-        self.records = _mapped(source, _costly(96))
+        self.records = _untuned(_mapped(source, _costly(96)))
 
     def time_epochs(self, cache: str) -> Any:
         """Five epochs over a slow generator and a costly map, starting with an empty cache."""
@@ -86,9 +95,9 @@ class BatchOrder:
             return tf.stack(tf.io.decode_csv(text, [[0.0]] * 4), axis=-1)
 
         if order == "map_first":
-            self.batches = _mapped(lines, parse).batch(128)
+            self.batches = _untuned(_mapped(lines, parse).batch(128))
         else:
-            self.batches = _mapped(lines.batch(128), parse)
+            self.batches = _untuned(_mapped(lines.batch(128), parse))
 
     def time_parse_csv(self, order: str) -> Any:
         """Parse 512 CSV lines one by one and batch them, or batch them and parse each batch."""
@@ -102,12 +111,18 @@ class ParallelMap:
 
     def setup(self, mode: str) -> None:
         tf.compat.v1.enable_eager_execution()
-        # AUTOTUNE would still be tuning when so short a pipeline ends.
-        calls = 4 if mode == "parallel" else None
-        self.records = _mapped(tf.data.Dataset.range(16), _costly(192), num_parallel_calls=calls)
+        decode = _costly(128)
+        # Calling Python makes the map stateful. Recent versions parallelise only stateless maps
+        # unasked, so the gain here is one that a pipeline with default options gets too.
+        records = _mapped(
+            tf.data.Dataset.range(8),
+            lambda record: decode(tf.reshape(_slow_stage(record), ())),
+            num_parallel_calls=4 if mode == "parallel" else None,
+        )
+        self.records = _untuned(records)
 
     def time_map(self, mode: str) -> Any:
-        """A costly map over 16 records, one at a time or four at a time."""
+        """A map that waits and then computes, over eight records, one or four at a time."""
         return _drain(self.records)
 
 
@@ -122,7 +137,7 @@ class Prefetch:
         # Between two stages, because recent versions add a prefetch to the end of any pipeline.
         if buffer == "prefetch":
             records = records.prefetch(2)
-        self.records = _mapped(records, _slow_stage)
+        self.records = _untuned(_mapped(records, _slow_stage))
 
     def time_two_stages(self, buffer: str) -> Any:
         """Eight records through two slow stages, with and without a prefetch between them."""
