@@ -30,7 +30,7 @@ _OP_VARIANT = re.compile(r"^_(?:MklNative|MklEager|Mkl|OneDnn)|(?<=[a-zD])V\d$")
 
 def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange]:
     """Largest changes first. Where one op stands in for another, the row has both names."""
-    if not baseline.seconds or not env.seconds or baseline.method != env.method:
+    if not baseline.seconds or not env.seconds:
         return []
     before, after = _grouped(baseline), _grouped(env)
     total = max(sum(baseline.seconds.values()), sum(env.seconds.values()))

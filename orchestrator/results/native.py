@@ -5,6 +5,4 @@ from orchestrator.records import Record
 
 class NativeTimes(Record):
     seconds: dict[str, float] = {}  # per call of the case, by op type or by symbol
-    # How they were taken. Op times from two different instruments cannot be compared.
-    method: str = ""
     resolution: float = 0.0  # the seconds per call that one sample stands for, where sampled

@@ -1,0 +1,169 @@
+"""Memory after garbage collection, as a case goes on, and the lines whose objects hold it."""
+
+import ctypes
+import gc
+import linecache
+import os
+import re
+import sys
+import tracemalloc
+import zlib
+from collections import defaultdict
+from time import monotonic
+from typing import Any, Dict, List, Optional, Tuple
+
+from .. import gauges
+from . import Probe
+from .profile_names import Namer
+from .ticker import Ticker
+
+MB = 2**20
+FRAMES = 3
+MOST_SITES = 200
+SMALLEST_SITE_BYTES = 8 * 2**10
+# Checkpoints are this share of the way so far apart, since nobody knows where the end will be.
+SPACING = 1 / 14
+SHORTEST_WAIT = 0.001
+# What tracemalloc spends on each live block beyond what it reports: malloc's headers and, from
+# Python 3.9, a record of its own.
+HIDDEN_BYTES_PER_BLOCK = 48 if sys.version_info >= (3, 9) else 8
+
+# `np.ones` and `copy.copy` allocate for their caller, who is the one to name.
+_ALLOCATES_FOR_OTHERS = re.compile(
+    r"numpy/_?core/(?:numeric|fromnumeric|shape_base)\.py|copy\.py|<generated>|<__array_function.*"
+)
+_WORKER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def create(options: Dict[str, Any]) -> Probe:
+    return ScriptGrowth(options["roots"]) if options["script"] else CallGrowth(options["roots"])
+
+
+class Heap:
+    """Readings of live memory, without garbage, free pages or the cost of tracing."""
+
+    def __init__(self, roots: List[str]) -> None:
+        self._namer = Namer(roots)
+        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._origin: Optional[Tuple[float, float]] = None
+        gc.collect()
+        if hasattr(gc, "freeze"):
+            gc.freeze()  # or every collection would walk all of TensorFlow's modules
+        self._untraced_blocks = sys.getallocatedblocks()
+        tracemalloc.start(FRAMES)
+
+    def checkpoint(self, position: float) -> List[float]:
+        gc.collect()
+        if self._trim:
+            self._trim(0)  # free pages that stay resident would hide a leak, or pass for one
+        resident = (gauges.resident_mb() or 0.0) - self._tracing_mb()
+        python = tracemalloc.get_traced_memory()[0] / MB
+        if self._origin is None:
+            self._origin = resident, python
+        return [
+            round(position, 6),
+            round(resident - self._origin[0], 4),
+            round(python - self._origin[1], 4),
+            len(sys.modules),
+        ]
+
+    def sites(self) -> List[Dict[str, Any]]:
+        """Ends the tracing."""
+        if not tracemalloc.is_tracing():  # the workload stopped it
+            return []
+        snapshot = tracemalloc.take_snapshot()
+        tracemalloc.stop()
+        sizes: Dict[Tuple[str, int], int] = defaultdict(int)
+        for statistic in snapshot.statistics("traceback"):
+            frame = self._allocating_frame(statistic.traceback)
+            if not frame.filename.startswith((_WORKER, "<frozen importlib", "<unknown>")):
+                sizes[frame.filename, frame.lineno] += statistic.size
+        largest = sorted(sizes.items(), key=lambda item: -item[1])[:MOST_SITES]
+        return [
+            {
+                "path": self._namer.place(filename)[0],
+                "line": line or 0,
+                "code": _digest(linecache.getline(filename, line or 0)),
+                "mb": round(size / MB, 4),
+            }
+            for (filename, line), size in largest
+            if size >= SMALLEST_SITE_BYTES
+        ]
+
+    def _allocating_frame(self, traceback: tracemalloc.Traceback) -> tracemalloc.Frame:
+        innermost_first = list(traceback)
+        if sys.version_info >= (3, 7):  # noqa: UP036 (3.6 has them in that order already)
+            innermost_first.reverse()
+        for frame in innermost_first:
+            if not _ALLOCATES_FOR_OTHERS.fullmatch(self._namer.place(frame.filename)[0]):
+                return frame
+        return innermost_first[0]
+
+    def _tracing_mb(self) -> float:
+        blocks = max(0, sys.getallocatedblocks() - self._untraced_blocks)
+        return (tracemalloc.get_tracemalloc_memory() + blocks * HIDDEN_BYTES_PER_BLOCK) / MB
+
+
+class CallGrowth(Probe):
+    """An asv case: a checkpoint after each batch."""
+
+    def __init__(self, roots: List[str]) -> None:
+        self._heap = Heap(roots)
+        self._checkpoints: List[List[float]] = []
+
+    def resume(self) -> None:
+        if not self._checkpoints:
+            self._checkpoints.append(self._heap.checkpoint(0))
+
+    def pause(self, position: int) -> None:
+        # A case that fixes its `number` can have thousands of batches.
+        if position >= self._checkpoints[-1][0] * (1 + SPACING):
+            self._checkpoints.append(self._heap.checkpoint(position))
+
+    def result(self, calls: int) -> Any:
+        if self._checkpoints and self._checkpoints[-1][0] < calls:
+            self._checkpoints.append(self._heap.checkpoint(calls))
+        return {"spans": [{"checkpoints": self._checkpoints}], "sites": self._heap.sites()}
+
+
+class ScriptGrowth(Probe):
+    """A script: checkpoints all through each statement, on a clock that stops for them."""
+
+    def __init__(self, roots: List[str]) -> None:
+        self._roots = roots
+        self._heap: Optional[Heap] = None
+        self._ticker = Ticker(self._tick)
+        self._spans: List[Dict[str, Any]] = []
+        self._checkpoints: List[List[float]] = []
+        self._began = 0.0
+
+    def resume(self) -> None:
+        self._checkpoints = []
+        self._record(0.0)
+        self._ticker.arm(SHORTEST_WAIT)
+
+    def pause(self, position: int) -> None:
+        self._ticker.disarm()
+        self._record(monotonic() - self._began)
+        self._spans.append({"statement": position, "checkpoints": self._checkpoints})
+
+    def result(self, calls: int) -> Any:
+        self._ticker.close()
+        return {"spans": self._spans, "sites": self._heap.sites() if self._heap else []}
+
+    def _tick(self) -> None:
+        elapsed = monotonic() - self._began
+        self._record(elapsed)
+        self._ticker.arm(max(SHORTEST_WAIT, elapsed * SPACING))
+
+    def _record(self, elapsed: float) -> None:
+        if self._heap is None:  # only now, so that the script's first imports are not traced
+            self._heap = Heap(self._roots)
+        self._checkpoints.append(self._heap.checkpoint(elapsed))
+        self._began = monotonic() - elapsed
+
+
+def _digest(line: str) -> str:
+    """The user may have asked that no source be stored."""
+    text = line.strip().encode("utf-8", "replace")
+    return f"{zlib.crc32(text):08x}" if text else ""
