@@ -1,0 +1,37 @@
+"""`verdiff report`: render a stored run again."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command("report", short_help="Render a run or a bundle again; runs and installs nothing.")
+@click.argument("source", metavar="RUN_DIR|BUNDLE", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="A new or empty folder. By default a run's own, and for a bundle one under reports/.",
+)
+@click.option("--no-source", is_flag=True, help="Leave your source out of the report and bundle.")
+def command(source: Path, out: Path | None, no_source: bool) -> None:
+    """Render the report, summaries and bundle again from a run's stored data.
+
+    Nothing is installed or executed, so it is safe on a bundle from a stranger.
+
+    \b
+    Examples:
+      verdiff report reports/my-run
+      verdiff report bundle.zip --out from-ticket
+      verdiff report reports/my-run --no-source --out public
+    """
+    from orchestrator.report.headline import headline
+    from orchestrator.report.publishing import published_sources
+    from orchestrator.report.republishing import republish
+    from orchestrator.report.templating import printable
+
+    run, findings, folder = republish(source, out, leave_source_out=no_source)
+    lines = [headline(run, findings)]
+    if sources := published_sources(run):
+        lines.append(f"Source files included (--no-source leaves them out): {', '.join(sources)}")
+    click.echo(printable("\n".join([*lines, f"Report: {folder / 'report.html'}"])))

@@ -1,0 +1,169 @@
+"""Plots with two axes: the samples, memory over time, and time against version."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup, escape
+
+from orchestrator.analysis.findings import Comparison
+from orchestrator.analysis.memory.model import MemoryDetail
+from orchestrator.report.charts.scales import Scale, drawable, fit
+from orchestrator.report.formatting import format_seconds, format_value
+
+Point = tuple[float, float]
+
+_HEIGHT = 150
+_MOST_DOTS = 120  # of one side
+_MOST_LINE_POINTS = 150
+# Round marks and a dashed line for the baseline, square and solid for the environment.
+_BASELINE = 'class="baseline" stroke="gray" stroke-linecap="round"'
+_ENV = 'class="env" stroke="royalblue" stroke-linecap="square"'
+_DASHED = 'stroke-dasharray="5 5"'
+
+
+@dataclass(frozen=True)
+class Level:
+    """One version's place in a plot of time against version."""
+
+    label: str
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    text: str = ""
+    verdict: str = "same"
+
+
+def samples_plot(comparison: Comparison) -> Markup:
+    """Each steady batch as a dot, round by round, and each side's mean as a line."""
+    series, time = comparison.series, comparison.time
+    if series is None:
+        return Markup()
+    rounds = max(len(series.baseline), len(series.env))
+    sides = [_dots(series.baseline, 0.1), _dots(series.env, 0.52)]
+    means = [time.baseline_seconds, time.seconds]
+    values = [value for side in sides for _, value in side]
+    if not values:
+        return Markup()
+    values += [mean for mean in means if mean is not None]
+    x, y = Scale(0, rounds), fit(values, log=0 < 4 * min(values) < max(values))
+    size = 7 if len(values) < 50 else 4
+    shapes = []
+    for style, dots, mean, dash in zip((_BASELINE, _ENV), sides, means, (_DASHED, ""), strict=True):
+        marks = "".join(f"M{_at(x, y, dot)}h.001" for dot in dots)
+        shapes.append(_path(marks, f'{style} stroke-width="{size}" stroke-opacity=".65"'))
+        if mean is not None and drawable(mean):
+            shapes.append(_path(f"M{_at(x, y, (0, mean))}H100", f"{style} {dash}"))
+    every = math.ceil(rounds / 12)
+    across = [(x.percent(index + 0.5), str(index + 1)) for index in range(0, rounds, every)]
+    up = _ticks(y, lambda value: format_value(value, comparison.case))
+    return _frame("The samples of both sides, by round", _stretched(shapes), across, up)
+
+
+def memory_plot(detail: MemoryDetail) -> Markup:
+    sides = [
+        _keep_peaks([point for point in side if all(map(drawable, point))])
+        for side in (detail.baseline, detail.env)
+    ]
+    points = [point for side in sides for point in side]
+    if max(map(len, sides)) < 2:
+        return Markup()
+    x = Scale(0, max(1e-9, *(position for position, _ in points)))
+    # At least a megabyte high, or a few pages of noise look like a cliff.
+    y = fit([0.0, 1.0, *(megabytes for _, megabytes in points)])
+    shapes = [
+        _path("M" + "L".join(_at(x, y, point) for point in side), f'{style} stroke-width="2"')
+        for style, side in zip((f"{_BASELINE} {_DASHED}", _ENV), sides, strict=True)
+        if side
+    ]
+    label = format_seconds if detail.axis == "seconds" else "{:,g}".format
+    up = _ticks(y, "{:,g} MB".format)
+    return _frame("Memory of both sides over time", _stretched(shapes), _ticks(x, label), up)
+
+
+def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup:
+    """A row for each version, so that names of any length fit and any number of them."""
+    anchor = 0.0 if megabytes else 1.0
+    reach = [anchor, anchor + 1 if megabytes else 1.25]
+    scale = fit([*reach, *(v.value for v in levels if v.value is not None)], log=not megabytes)
+    rows = []
+    for level in levels:
+        bar = f'<rect class="one" x="{scale.percent(anchor)}%" width="1" height="100%"/>'
+        if level.value is not None and drawable(level.value):
+            start, end = sorted((scale.percent(anchor), scale.percent(level.value)))
+            width = max(end - start, 0.6)
+            bar += f'<rect x="{start}%" y="5" width="{width:.1f}%" height="12" opacity=".8"/>'
+        if level.low is not None and level.high is not None and drawable(level.low):
+            low, high = scale.percent(level.low), scale.percent(level.high)
+            bar += f'<rect class="whisker" x="{low}%" y="10" width="{abs(high - low):.1f}%" height="2"/>'
+        rows.append(
+            f'<tr><th scope="row">{escape(level.label)}</th><td class="bar">'
+            f'<svg class="forest {escape(level.verdict)}" width="100%" height="22" '
+            f'aria-hidden="true">{bar}</svg></td><td class="num">{escape(level.text)}</td></tr>'
+        )
+    return Markup(f'<table class="versions">{"".join(rows)}</table>')
+
+
+def _dots(rounds: list[list[float]], offset: float) -> list[Point]:
+    """A round's batches lie in order across this side's half of the round."""
+    each = max(1, _MOST_DOTS // max(1, len(rounds)))
+    dots = []
+    for index, batches in enumerate(rounds):
+        shown = _thin([value for value in batches if drawable(value)], each)
+        dots += [
+            (index + offset + 0.38 * (position + 0.5) / len(shown), value)
+            for position, value in enumerate(shown)
+        ]
+    return dots
+
+
+def _thin(items: list[float], most: int) -> list[float]:
+    return items[:: max(1, math.ceil(len(items) / most))]
+
+
+def _keep_peaks(points: list[Point]) -> list[Point]:
+    if len(points) <= _MOST_LINE_POINTS:
+        return points
+    size = math.ceil(2 * len(points) / _MOST_LINE_POINTS)
+    kept = {0, len(points) - 1}
+    for start in range(0, len(points), size):
+        group = sorted(range(start, min(start + size, len(points))), key=lambda i: points[i][1])
+        kept |= {group[0], group[-1]}
+    return [points[index] for index in sorted(kept)]
+
+
+def _at(x: Scale, y: Scale, point: Point) -> str:
+    return f"{x.percent(point[0]):g} {100 - y.percent(point[1]):.4g}"
+
+
+def _path(outline: str, attributes: str) -> str:
+    return f'<path d="{outline}" {attributes} fill="none" vector-effect="non-scaling-stroke"/>'
+
+
+def _stretched(shapes: list[str]) -> str:
+    return (
+        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" height="{_HEIGHT}" '
+        f'overflow="visible">{"".join(shapes)}</svg>'
+    )
+
+
+def _ticks(scale: Scale, label: Callable[[float], str]) -> list[tuple[float, str]]:
+    return [(scale.percent(tick), label(tick)) for tick in scale.ticks()]
+
+
+def _frame(
+    title: str, body: str, across: list[tuple[float, str]], up: list[tuple[float, str]]
+) -> Markup:
+    parts = []
+    for percent, label in up:
+        y = round(_HEIGHT * (1 - percent / 100))
+        parts.append(
+            f'<rect class="grid" y="{y}" width="100%" height="1" opacity=".15"/>'
+            f'<text x="-8" y="{y + 4}" text-anchor="end">{escape(label)}</text>'
+        )
+    parts += [f'<text x="{x}%" y="{_HEIGHT + 17}">{escape(label)}</text>' for x, label in across]
+    return Markup(
+        f'<div class="plot"><svg role="img" aria-label="{title}" width="100%" '
+        f'height="{_HEIGHT + 22}" overflow="visible" text-anchor="middle">'
+        f"{''.join(parts)}{body}</svg></div>"
+    )

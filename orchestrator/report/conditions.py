@@ -1,0 +1,60 @@
+"""What a reader must know in order to weigh the ratios: warnings, and how the run was set up."""
+
+from orchestrator.analysis.findings import Findings
+from orchestrator.report.formatting import format_threshold, join_words, plural
+from orchestrator.results.manifest import Machine, Manifest
+
+
+def warnings(manifest: Manifest, findings: Findings) -> list[str]:
+    texts = [str(notice) for notice in findings.notices]
+    if not manifest.complete:
+        texts.insert(
+            0,
+            "This run is partial: it stopped before every case was settled. "
+            "Repeat the command with --resume and the same --out to finish it.",
+        )
+    texts += [
+        f"{environment.name} could not be built: {environment.failure}"
+        for environment in manifest.environments
+        if environment.failure and not any(environment.failure in text for text in texts)
+    ]
+    return list(dict.fromkeys(texts))
+
+
+def conditions(manifest: Manifest) -> list[str]:
+    """Settings that can change the answer, a sentence each."""
+    settings = manifest.settings
+    sentences = [_cpus(manifest), f"The threshold is {format_threshold(settings.threshold)}."]
+    if settings.device == "gpu":
+        sentences.append("GPUs were visible to every side.")
+    if settings.compat_v1:
+        sentences.append(
+            "With --compat-v1, tensorflow was bound to tensorflow.compat.v1, "
+            "with v2 behaviour off, on every side."
+        )
+    if settings.quick:
+        sentences.append("With --quick, intervals are wider but as valid.")
+    if manifest.shard:
+        sentences.append(f"This is shard {manifest.shard.index} of {manifest.shard.count}.")
+    if any(case.kind == "reported" for case in manifest.cases):
+        sentences.append("Self-reported cases give their own figure, whose unit is unknown.")
+    if not settings.include_source:
+        sentences.append("The workload's source was left out on request.")
+    return [sentence for sentence in sentences if sentence]
+
+
+def describe_machine(machine: Machine) -> str:
+    gpus = f"GPU: {join_words(machine.gpus)}" if machine.gpus else "no GPU used"
+    return (
+        f"{machine.os}, {machine.architecture}; {machine.cpu}, {plural(machine.cores, 'core')}, "
+        f"{machine.memory_gb:.0f} GB; {gpus}"
+    )
+
+
+def _cpus(manifest: Manifest) -> str:
+    counts = sorted({case.cpus for case in manifest.cases if case.cpus})
+    if not counts:
+        return ""
+    if len(counts) == 1:
+        return f"Every side ran on the same {plural(counts[0], 'CPU')}."
+    return f"Cases ran on {' or '.join(map(str, counts))} CPUs, the same for every side."

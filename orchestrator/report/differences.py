@@ -1,0 +1,108 @@
+"""The environments side by side, so that nobody blames a library for its interpreter."""
+
+import re
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.environments.model import EnvironmentRecord
+
+ABSENT = "–"
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+# Those that most often carry a slowdown come first among the dependencies.
+_USUAL_SUSPECTS = ("keras", "tf-keras", "numpy", "protobuf", "grpcio", "h5py", "wrapt")
+
+
+@dataclass(frozen=True)
+class Property:
+    """One row: a value for each environment, the baseline's first."""
+
+    label: str
+    values: list[str]
+
+    @property
+    def differs(self) -> bool:
+        return len(set(self.values)) > 1
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    names: list[str]
+    setup: list[Property]  # interpreter, date and variables
+    requested: list[Property]  # the packages that were asked for
+    dependencies: list[Property]
+    imported: list[Property]  # by module, as the workers saw them
+
+    @property
+    def changed_dependencies(self) -> list[Property]:
+        return [row for row in self.dependencies if row.differs]
+
+
+def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
+    built = [environment for environment in environments if not environment.failure]
+    packages = {name for environment in built for name in environment.packages}
+    requested = packages & _requested(built)
+    imported = {
+        name
+        for environment in built
+        for name, modules in environment.modules.items()
+        if any(module in environment.imported for module in modules)
+    }
+
+    def rank(name: str) -> tuple[bool, bool, bool, str]:
+        everywhere = all(name in environment.packages for environment in built)
+        return name not in _USUAL_SUSPECTS, name not in imported, not everywhere, name
+
+    def row(name: str) -> Property:
+        return Property(name, [environment.packages.get(name, ABSENT) for environment in built])
+
+    return SideBySide(
+        names=[environment.name for environment in built],
+        setup=_setup(built),
+        requested=[row(name) for name in sorted(requested)],
+        dependencies=[row(name) for name in sorted(packages - requested, key=rank)],
+        imported=[
+            Property(module, [environment.imported.get(module, ABSENT) for environment in built])
+            for module in sorted({module for e in built for module in e.imported})
+        ],
+    )
+
+
+def _requested(environments: list[EnvironmentRecord]) -> set[str]:
+    """An existing environment or a `pip freeze` asks for everything, which singles out nothing."""
+    names = {
+        str(canonicalize_name(match[0]))
+        for environment in environments
+        if len(environment.requirements) <= 5
+        for requirement in environment.requirements
+        if (match := _NAME.match(requirement))
+    }
+    return names | {"tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tf-nightly"}
+
+
+def _setup(environments: list[EnvironmentRecord]) -> list[Property]:
+    rows = [
+        Property("Python", [e.python or ABSENT for e in environments]),
+        Property("Python build", _builds(environments)),
+        Property("Resolved as of", [str(e.as_of or ABSENT) for e in environments]),
+    ]
+    variables = sorted({name for environment in environments for name in environment.variables})
+    rows += [
+        Property(name, [environment.variables.get(name, "unset") for environment in environments])
+        for name in variables
+    ]
+    return [row for row in rows if set(row.values) - {ABSENT}]
+
+
+def _builds(environments: list[EnvironmentRecord]) -> list[str]:
+    """Two binaries can share a description, and must still look different."""
+    builds = []
+    for environment in environments:
+        twins = {
+            other.python_id
+            for other in environments
+            if (other.python, other.python_build) == (environment.python, environment.python_build)
+        }
+        suffix = f" (binary {environment.python_id[:7]})" if len(twins) > 1 else ""
+        builds.append((environment.python_build + suffix).strip() or ABSENT)
+    return builds

@@ -1,0 +1,167 @@
+"""Units and digits that suit a value and its precision."""
+
+import math
+from collections.abc import Iterable
+from typing import Protocol
+
+from orchestrator.results.manifest import Case, Statement
+
+MISSING = "–"
+_TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+_MOST_DECIMALS = 8
+
+
+class Estimate(Protocol):
+    """A ratio with its interval: a timing, a bisect step, a reporter's result."""
+
+    @property
+    def ratio(self) -> float | None: ...
+    @property
+    def low(self) -> float | None: ...
+    @property
+    def high(self) -> float | None: ...
+
+
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def format_number(value: float | None, digits: int = 3) -> str:
+    """`digits` significant digits, with an exponent only for the very large and very small."""
+    if (value := finite(value)) is None:
+        return MISSING
+    if value == 0:
+        return "0"
+    if not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.{digits - 1}e}"
+    rounded = float(f"{value:.{digits - 1}e}")
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def format_seconds(seconds: float | None, *, signed: bool = False) -> str:
+    if (seconds := finite(seconds)) is None:
+        return MISSING
+    if seconds == 0:
+        return "0"
+    size = float(f"{abs(seconds):.2e}")  # so that 999.7 µs becomes 1.00 ms
+    scale, unit = next((u for u in _TIME_UNITS if size >= u[0]), _TIME_UNITS[-1])
+    return f"{_sign(seconds, signed)}{format_number(abs(seconds) / scale)} {unit}"
+
+
+def format_duration(seconds: float) -> str:
+    """How long something took, as people say it."""
+    minutes, rest = divmod(round(finite(seconds) or 0), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def format_megabytes(megabytes: float | None, *, signed: bool = False) -> str:
+    """Resident memory is not known to better than a tenth of a megabyte."""
+    if (megabytes := finite(megabytes)) is None:
+        return MISSING
+    size = abs(megabytes)
+    if size < 0.05:
+        return "0.0 MB"
+    text = f"{size:.1f}" if size < 99.95 else f"{size:,.0f}"
+    return f"{_sign(megabytes, signed)}{text} MB"
+
+
+def format_value(value: float | None, case: Case) -> str:
+    """A case's own measure: seconds, unless it reports a value itself."""
+    if case.kind in ("track", "reported") and finite(value) is not None:
+        return f"{format_number(value)} {case.unit or ''}".strip()
+    return format_seconds(value)
+
+
+def format_calls(calls: float) -> str:
+    """Calls per call of the case: whole numbers stay whole."""
+    if math.isfinite(calls) and calls == round(calls):
+        return f"{calls:,.0f}"
+    return format_number(calls)
+
+
+def format_share(share: float | None) -> str:
+    if (share := finite(share)) is None:
+        return MISSING
+    return "<1%" if 0 < share < 0.005 else f"{round(share * 100)}%".replace("-", "−")
+
+
+def format_threshold(threshold: float) -> str:
+    return f"{threshold * 100:g}%"
+
+
+def format_ratio(estimate: Estimate) -> str:
+    """Such as `1.31×`."""
+    if (ratio := finite(estimate.ratio)) is None:
+        return MISSING
+    return f"{ratio:,.{_decimals(estimate)}f}×"
+
+
+def format_interval(estimate: Estimate) -> str:
+    """Such as `1.28–1.34`, or nothing where there is no interval."""
+    low, high = finite(estimate.low), finite(estimate.high)
+    if low is None or high is None:
+        return ""
+    decimals = _decimals(estimate)
+    return f"{low:,.{decimals}f}–{high:,.{decimals}f}"
+
+
+def format_estimate(estimate: Estimate) -> str:
+    """Such as `1.31× (1.28–1.34)`."""
+    interval = format_interval(estimate)
+    return f"{format_ratio(estimate)} ({interval})" if interval else format_ratio(estimate)
+
+
+def format_place(statement: Statement) -> str:
+    return f"line {statement.line}" if statement.cell is None else f"cell {statement.cell}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def join_words(words: Iterable[str]) -> str:
+    """Such as `a, b and c`."""
+    *rest, last = [*words] or [""]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def _sign(value: float, always: bool) -> str:
+    return "−" if value < 0 else "+" if always else ""
+
+
+def _decimals(estimate: Estimate) -> int:
+    """As many as the interval supports, and then as many as keep the verdict readable.
+
+    A lower end of 1.003 must not be shown as 1.00 beside the word "slower".
+    """
+    ratio, low, high = (finite(v) for v in (estimate.ratio, estimate.low, estimate.high))
+    size = abs(ratio or 1.0)
+    decimals = max(0, 2 - math.floor(math.log10(size))) if size >= 1 else 2
+    if size < 0.1:
+        decimals = 1 - math.floor(math.log10(size))
+    elif size >= 2 and (low is None or high is None or high - low > 20 * 10.0**-decimals):
+        decimals = max(0, decimals - 1)
+    threshold: float = getattr(estimate, "threshold", 0.05)
+    bounds = (1 + threshold, 1 / (1 + threshold))
+    # Each number is held only to the limits that decide a verdict.
+    deciding: list[tuple[float | None, tuple[float, ...]]] = [(low, (0.0, 1.0)), (high, (1.0,))]
+    if low is not None and high is not None and bounds[1] <= low and high <= bounds[0]:
+        deciding = []  # inside the threshold, where touching 1 misleads nobody
+    deciding += [(ratio, bounds), (low, bounds[1:]), (high, bounds[:1])]
+    while decimals < _MOST_DECIMALS and any(_crosses(v, decimals, at) for v, at in deciding):
+        decimals += 1
+    return decimals
+
+
+def _crosses(value: float | None, decimals: int, limits: Iterable[float]) -> bool:
+    """Whether rounding moves the value onto a limit, or past it."""
+    if value is None:
+        return False
+    shown = round(value, decimals)
+    return any(_side(shown, limit) != _side(value, limit) for limit in limits)
+
+
+def _side(value: float, limit: float) -> int:
+    return 0 if math.isclose(value, limit, abs_tol=1e-12) else 1 if value > limit else -1

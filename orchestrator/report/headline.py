@@ -1,0 +1,180 @@
+"""The finding, in words."""
+
+from collections.abc import Callable
+
+from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.report.formatting import (
+    format_estimate,
+    format_megabytes,
+    format_place,
+    format_threshold,
+    join_words,
+    plural,
+)
+from orchestrator.results.manifest import Manifest
+from orchestrator.results.run import Run
+
+
+def headline(run: Run, findings: Findings) -> str:
+    return " ".join(headline_sentences(run, findings))
+
+
+def headline_sentences(run: Run, findings: Findings) -> list[str]:
+    """The main finding, then whatever a reader must not miss beside it."""
+    manifest, comparisons = run.manifest, findings.comparisons
+    time, memory, output = _time(manifest, comparisons), _memory(comparisons), _output(comparisons)
+    slowed = any(comparison.is_slowdown for comparison in comparisons)
+    sentences = [
+        manifest.bisect.sentence if manifest.bisect else "",
+        manifest.blame.sentence if manifest.blame else "",
+        *([time, memory, output] if slowed else [memory, output, time]),
+        _failures(manifest, comparisons),
+        _interpreters(manifest, comparisons),
+    ]
+    first, *rest = [sentence for sentence in sentences if sentence] or ["Nothing was measured."]
+    return [first if manifest.complete else f"Partial run: {first}", *rest]
+
+
+def _cases(comparisons: list[Comparison], test: Callable[[Comparison], bool]) -> int:
+    return len({comparison.case.name for comparison in comparisons if test(comparison)})
+
+
+def _measure(comparison: Comparison) -> str:
+    """What the ratio says, as the end of a sentence about the case."""
+    estimate = format_estimate(comparison.time)
+    if comparison.case.kind in ("track", "reported"):
+        return f"reports {estimate} the value"
+    return f"takes {estimate} as long"
+
+
+def _time(manifest: Manifest, comparisons: list[Comparison]) -> str:
+    timed = [c for c in comparisons if c.time.ratio is not None or c.is_slowdown]
+    if not timed:
+        compared = any(c.memory.verdict != "unchecked" for c in comparisons)
+        grew = any(c.memory.verdict == "more" for c in comparisons)
+        if compared:
+            return "" if grew else "No case was found to use more memory."
+        return (
+            "" if any(c.time.verdict == "inconclusive" for c in comparisons) else _none(comparisons)
+        )
+    baseline = manifest.environments[0].name
+    total = _cases(timed, lambda _: True)
+    worst = next((c for c in timed if c.is_slowdown), None)
+    if worst is None:
+        return _one_case(timed[0], baseline) if len(timed) == 1 else _no_slowdown(timed, baseline)
+    if total == 1:
+        return f"{worst.case.name} is slower on {worst.env} than on {baseline}: {_how(worst)}."
+    slower = _cases(timed, lambda c: c.is_slowdown)
+    which = f"{worst.case.name} on {worst.env}"
+    if slower == 1:
+        return f"1 of {total:,} cases is slower than on {baseline}, {which}: {_how(worst)}."
+    return (
+        f"{slower:,} of {total:,} cases are slower than on {baseline}. "
+        f"The worst is {which}: {_how(worst)}."
+    )
+
+
+def _none(comparisons: list[Comparison]) -> str:
+    skipped = _cases(comparisons, lambda c: c.time.verdict == "skipped")
+    if not skipped:
+        return "Nothing was measured."
+    return f"Nothing was measured: {plural(skipped, 'case')} skipped."
+
+
+def _how(comparison: Comparison) -> str:
+    worst = comparison.worst_statement
+    if worst is None:
+        return f"it {_measure(comparison)}"
+    place, estimate = format_place(worst.statement), format_estimate(worst.time)
+    if comparison.time.verdict == "slower":
+        return f"it {_measure(comparison)}, and {place} takes {estimate}"
+    whole = f"{comparison.time.verdict}, {format_estimate(comparison.time)}"
+    return f"{place} takes {estimate} as long, though the whole is {whole}"
+
+
+def _one_case(comparison: Comparison, baseline: str) -> str:
+    name, env, time = comparison.case.name, comparison.env, comparison.time
+    if time.verdict == "faster":
+        return f"{name} is faster on {env} than on {baseline}: it {_measure(comparison)}."
+    if time.verdict == "same":
+        within = format_threshold(time.threshold)
+        return (
+            f"{name} is the same on {env} as on {baseline}, within {within}: "
+            f"it {_measure(comparison)}."
+        )
+    return (
+        f"It is not settled whether {name} differs between {baseline} and {env}: "
+        f"so far it {_measure(comparison)}."
+    )
+
+
+def _no_slowdown(timed: list[Comparison], baseline: str) -> str:
+    verdicts = [comparison.time.verdict for comparison in timed]
+    counts = [
+        f"{verdicts.count(verdict):,} {verdict}"
+        for verdict in ("faster", "same", "inconclusive")
+        if verdict in verdicts
+    ]
+    opening = "No slowdown is established" if "inconclusive" in verdicts else "Nothing is slower"
+    against = "against" if "inconclusive" in verdicts else "than on"
+    return f"{opening} {against} {baseline}: of {len(timed):,} comparisons, {join_words(counts)}."
+
+
+def _memory(comparisons: list[Comparison]) -> str:
+    grown = [comparison for comparison in comparisons if comparison.memory.verdict == "more"]
+    if not grown:
+        return ""
+
+    def growth(comparison: Comparison) -> tuple[float, str]:
+        memory = comparison.memory
+        retained = (memory.retained_delta_mb or 0.0, "retained")
+        return retained if memory.leak else max((memory.peak_delta_mb or 0.0, "at peak"), retained)
+
+    worst = max(grown, key=lambda c: (c.memory.leak, growth(c)))
+    megabytes, when = growth(worst)
+    what = "leaks memory" if worst.memory.leak else "uses more memory"
+    others = _cases(grown, lambda c: c.case.name != worst.case.name)
+    also = f", and memory grew in {plural(others, 'other case')}" if others else ""
+    amount = format_megabytes(megabytes, signed=True)
+    return f"{worst.case.name} {what} on {worst.env} ({amount} {when}){also}."
+
+
+def _output(comparisons: list[Comparison]) -> str:
+    differing = [c for c in comparisons if c.output.verdict == "differs"]
+    if not differing:
+        return ""
+    first = differing[0]
+    what = "printed output" if first.case.kind == "script" else "result"
+    others = _cases(differing, lambda c: c.case.name != first.case.name)
+    also = f", as in {plural(others, 'other case')}" if others else ""
+    return f"The {what} of {first.case.name} differs on {first.env}{also}."
+
+
+def _failures(manifest: Manifest, comparisons: list[Comparison]) -> str:
+    unbuilt = [environment.name for environment in manifest.environments if environment.failure]
+    failed = [c for c in comparisons if c.time.verdict == "failed" and c.env not in unbuilt]
+    count = _cases(failed, lambda _: True)
+    parts = [f"{join_words(unbuilt)} could not be built."] if unbuilt else []
+    if count and not manifest.environments[0].failure:
+        parts.append(f"{failed[0].case.name if count == 1 else plural(count, 'case')} failed.")
+    return " ".join(parts)
+
+
+def _interpreters(manifest: Manifest, comparisons: list[Comparison]) -> str:
+    names = {c.env for c in comparisons if c.different_interpreter and c.time.ratio is not None}
+    if not names:
+        return ""
+    baseline = manifest.environments[0]
+    others = [environment for environment in manifest.environments if environment.name in names]
+    sides = [
+        f"{other.name} on another build of it"
+        if other.python == baseline.python
+        else f"{other.name} on {other.python}"
+        for other in others[:3]
+    ]
+    if len(others) > 3:
+        sides.append(f"{len(others) - 3} more on others")
+    return (
+        f"The interpreters differ, and the ratios include that: {baseline.name} runs on "
+        f"Python {baseline.python}, {join_words(sides)}."
+    )

@@ -1,0 +1,81 @@
+"""Source code for the page: highlighted lines, cut into statements."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from markupsafe import Markup, escape
+from pygments import highlight
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers.python import PythonLexer
+
+from orchestrator.analysis.findings import Comparison, StatementComparison
+
+_MOST_HIGHLIGHTED = 100_000  # characters; past it, plain text is shown at once
+_LONGEST_LINE = 400
+_MOST_ROWS = 300
+_LINES_SHOWN, _LINES_SHOWN_IF_FLAGGED = 12, 60
+_MOST_DIFF_LINES = 120
+
+
+@dataclass(frozen=True)
+class StatementRow:
+    compared: StatementComparison
+    lines: list[tuple[int, Markup]]
+    lines_left_out: int
+
+
+@lru_cache(maxsize=8)
+def highlighted_lines(source: str) -> list[Markup]:
+    lines = [
+        line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
+        for line in source.rstrip("\n").split("\n")
+    ]
+    if len(source) > _MOST_HIGHLIGHTED:
+        return [escape(line) for line in lines]
+    marked = highlight(source, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)).split("\n")
+    return [
+        Markup(html) if len(line) <= _LONGEST_LINE else escape(line)
+        for line, html in zip(lines, marked, strict=False)
+    ]
+
+
+def statement_rows(comparison: Comparison) -> list[StatementRow]:
+    """Each statement with the lines that lead up to it: comments, or the `with` around it."""
+    source = comparison.case.source
+    lines = highlighted_lines(source) if source else []
+    rows, shown_to = [], 0
+    for compared in sorted(comparison.statements, key=lambda s: s.statement.line):
+        statement = compared.statement
+        last = min(statement.end_line, len(lines))
+        first = max(1, min(shown_to + 1, statement.line), statement.line - 4)
+        while first < min(statement.line, last) and not lines[first - 1].strip():
+            first += 1
+        shown_to = max(shown_to, last)
+        most = _LINES_SHOWN_IF_FLAGGED if _flagged(compared) else _LINES_SHOWN
+        numbers = range(first, last + 1)
+        shown = [(number, lines[number - 1]) for number in numbers[:most]]
+        rows.append(StatementRow(compared, shown, len(numbers) - len(shown)))
+    if len(rows) > _MOST_ROWS:
+        by_weight = sorted(rows, key=lambda r: (_flagged(r.compared), r.compared.time.seconds or 0))
+        rows = sorted(by_weight[-_MOST_ROWS:], key=lambda row: row.compared.statement.line)
+    return rows
+
+
+def diff_lines(diff: str) -> list[tuple[str, str]]:
+    """Each line of a unified diff with its kind."""
+    kinds = {"+": "added", "-": "removed", "@": "hunk"}
+    lines = diff.rstrip("\n").split("\n")
+    shown = [
+        (
+            "hunk" if index < 2 and line.startswith(("--- ", "+++ ")) else kinds.get(line[:1], ""),
+            line[:_LONGEST_LINE],
+        )
+        for index, line in enumerate(lines[:_MOST_DIFF_LINES])
+    ]
+    if len(lines) > len(shown):
+        shown.append(("hunk", f"… {len(lines) - len(shown):,} more lines"))
+    return shown
+
+
+def _flagged(compared: StatementComparison) -> bool:
+    return compared.headlined or compared.memory.verdict == "more"

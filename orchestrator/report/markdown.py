@@ -1,0 +1,91 @@
+"""`summary.md`: to paste into a ticket."""
+
+import re
+from functools import cache
+
+import jinja2
+
+from orchestrator.advice.finding import Finding
+from orchestrator.analysis.findings import Findings
+from orchestrator.report import overview
+from orchestrator.report.conditions import conditions, warnings
+from orchestrator.report.differences import side_by_side
+from orchestrator.report.headline import headline_sentences
+from orchestrator.report.reproducer import reproducer
+from orchestrator.report.templating import printable, template_environment
+from orchestrator.results.run import Run
+
+MOST_CHARACTERS = 65_535  # GitHub refuses a longer comment
+# Rows of each table and characters of the reproducer, tried in turn until the text fits.
+_ALLOWANCES = ((60, 30_000), (25, 30_000), (25, 10_000), (8, 4_000), (2, 0))
+_LONGEST_NAME, _LONGEST_SENTENCE = 300, 1500
+
+_PLAIN_WORD = re.compile(r"(?:[^\W_]|[-+.,;:()%×µ–−→…/'\"=?!])*")
+_LINK_LIKE = re.compile(r"://|www\.|^[-+=]+$", re.IGNORECASE)
+_WORD = re.compile(r"(\(?)(.*?)([.,;:]*)")
+
+
+def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
+    manifest = run.manifest
+    template = _templates().get_template("summary.md.j2")
+    context = {
+        "manifest": manifest,
+        "baseline": manifest.environments[0].name,
+        "comparisons": findings.comparisons,
+        "sentences": headline_sentences(run, findings),
+        "warnings": warnings(manifest, findings),
+        "conditions": conditions(manifest),
+        "worst": overview.worst_regressions(findings, most=5),
+        "sides": side_by_side(manifest.environments),
+        "remedies": overview.remedy_rows(findings),
+        "advice": advice,
+        "command": overview.repeat_command(manifest),
+        "reproducer": reproducer(run, findings),
+    }
+    for rows, characters in _ALLOWANCES:
+        text = printable(template.render(context, most=rows, most_source=characters))
+        if len(text) <= MOST_CHARACTERS:
+            return text
+    opening = prose(" ".join(headline_sentences(run, findings)))
+    return printable(f"{opening}\n\nThe rest is too long for a comment: see report.html.\n")
+
+
+def code(value: object) -> str:
+    """A name, shown as it is. Code is the one place where nothing links, mentions or formats."""
+    text = " ".join(str(value).split())
+    text = text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}…"
+    # Inside code, a table cell cannot hold a bar, nor a block of HTML a tag.
+    if set(text) & set("<|`"):
+        return f"<code>{_entities(text)}</code>"
+    return f"`{text}`" if text else ""
+
+
+def prose(value: object) -> str:
+    """A sentence. Any word that Markdown might act on is set as code."""
+    text = str(value)
+    text = text if len(text) <= _LONGEST_SENTENCE else f"{text[:_LONGEST_SENTENCE]}…"
+    return " ".join(map(_word, text.split()))
+
+
+def fenced(text: str, language: str = "text") -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", printable(text))), default=0))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _word(word: str) -> str:
+    if _PLAIN_WORD.fullmatch(word) and not _LINK_LIKE.search(word):
+        return word
+    match = _WORD.fullmatch(word)
+    before, core, after = match.groups() if match else ("", word, "")
+    return f"{before}{code(core)}{after}"
+
+
+def _entities(text: str) -> str:
+    return re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = template_environment(autoescape=False)
+    environment.filters |= {"code": code, "prose": prose, "fenced": fenced}
+    return environment

@@ -1,0 +1,139 @@
+"""`report.html`: one file that asks nothing of the network."""
+
+import base64
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from orchestrator.advice.finding import Finding
+from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.report import listing, overview
+from orchestrator.report.charts import flame, plots
+from orchestrator.report.charts.forest import Forest
+from orchestrator.report.conditions import conditions, warnings
+from orchestrator.report.differences import side_by_side
+from orchestrator.report.headline import headline_sentences
+from orchestrator.report.sweeps import bisect_levels, sweep_levels
+from orchestrator.report.templating import printable, template_environment
+from orchestrator.results.files import file_name
+from orchestrator.results.run import Run
+
+_STATIC = Path(__file__).parent / "static"
+_STYLES = ("theme.css", "page.css", "charts.css", "code.css", "media.css")
+_SCRIPTS = ("table.js", "flame.js", "links.js")
+
+LARGE_RUN = 300  # comparisons; past it, unchanged cases get a row and no section
+_MOST_SECTION_CHARACTERS = 12_000_000
+_FLAME_FRAMES = 4000  # in the whole page, shared among the flame graphs
+_FEWEST_FRAMES, _MOST_FRAMES = 30, 400
+_MOST_SWEEPS = 120
+_OPEN_SECTIONS = 3
+
+
+@dataclass(frozen=True)
+class _Sections:
+    html: list[Markup]
+    unchanged_left_out: int
+    changed_left_out: int
+    anchors: set[str]
+
+
+def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
+    manifest, comparisons = run.manifest, findings.comparisons
+    sweeps = sweep_levels(manifest, findings)
+    script = _inline(_SCRIPTS)
+    page = _templates().get_template("page.html.j2")
+    return printable(
+        page.render(
+            manifest=manifest,
+            baseline=manifest.environments[0].name,
+            comparisons=comparisons,
+            sentences=headline_sentences(run, findings),
+            warnings=warnings(manifest, findings),
+            conditions=conditions(manifest),
+            tally=Counter(comparison.time.verdict for comparison in comparisons),
+            worst=overview.worst_regressions(findings, most=4),
+            sides=side_by_side(manifest.environments),
+            forest=Forest(comparison.time for comparison in comparisons),
+            sweeps=list(sweeps.items())[:_MOST_SWEEPS],
+            sweep_count=len(sweeps),
+            bisect_levels=bisect_levels(manifest.bisect) if manifest.bisect else [],
+            remedies=overview.remedy_rows(findings),
+            advice=advice,
+            sections=_sections(run, findings),
+            command=overview.repeat_command(manifest),
+            style=Markup(_inline(_STYLES)),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+
+
+def anchor(comparison: Comparison) -> str:
+    """Made of the names alone, so a link outlives a new rendering."""
+    return file_name(f"{comparison.case.name}--{comparison.env}")
+
+
+def _sections(run: Run, findings: Findings) -> _Sections:
+    """Worst first, for as long as the page has room."""
+    comparisons = findings.comparisons
+    notable = [comparison for comparison in comparisons if overview.is_notable(comparison)]
+    unchanged = [comparison for comparison in comparisons if not overview.is_notable(comparison)]
+    large = len(comparisons) > LARGE_RUN
+    few = len(comparisons) <= _OPEN_SECTIONS
+    flames = sum(1 for c in notable if c.explanation and c.explanation.flame)
+    frames = min(max(_FLAME_FRAMES // max(flames, 1), _FEWEST_FRAMES), _MOST_FRAMES)
+    template = _templates().get_template("case.html.j2")
+    html: list[Markup] = []
+    anchors, size = set(), 0
+    for index, comparison in enumerate(notable if large else notable + unchanged):
+        if size > _MOST_SECTION_CHARACTERS:
+            break
+        in_full = few or index < len(notable)
+        section = template.render(
+            c=comparison,
+            manifest=run.manifest,
+            baseline=run.manifest.environments[0].name,
+            opened=in_full and index < _OPEN_SECTIONS,
+            in_full=in_full,
+            frames=_MOST_FRAMES if index < _OPEN_SECTIONS else frames,
+        )
+        html.append(Markup(section))
+        anchors.add(anchor(comparison))
+        size += len(section)
+    changed_left_out = max(0, len(notable) - len(html))
+    return _Sections(
+        html, len(comparisons) - len(html) - changed_left_out, changed_left_out, anchors
+    )
+
+
+def _pins(lock: str) -> str:
+    """A lock without its hashes, which would outweigh the rest of the page."""
+    lines = (line.partition("--hash")[0].strip(" \\") for line in lock.split("\n"))
+    return "\n".join(line for line in lines if line and not line.startswith("#"))
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = template_environment(autoescape=True)
+    environment.filters |= {"anchor": anchor, "pins": _pins}
+    environment.globals |= {
+        "samples_plot": plots.samples_plot,
+        "memory_plot": plots.memory_plot,
+        "versions_plot": plots.versions_plot,
+        "flame_graph": flame.flame_graph,
+        "drawn_from_baseline": flame.drawn_from_baseline,
+        "statement_rows": listing.statement_rows,
+        "highlighted_lines": listing.highlighted_lines,
+        "diff_lines": listing.diff_lines,
+    }
+    return environment
+
+
+def _inline(names: tuple[str, ...]) -> str:
+    return "\n".join((_STATIC / name).read_text(encoding="utf-8") for name in names)

@@ -1,0 +1,80 @@
+"""Code that shows the worst finding with nothing of ours installed."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from orchestrator.analysis.findings import Findings
+from orchestrator.report.overview import worst_regressions
+from orchestrator.report.templating import TEMPLATES
+from orchestrator.results.manifest import Case
+from orchestrator.results.run import Run
+
+_COMPAT_V1 = (
+    "import runpy, sys, tensorflow.compat.v1 as tf; tf.disable_v2_behavior(); "
+    'sys.modules["tensorflow"] = tf; del sys.argv[0]; '
+    'runpy.run_path(sys.argv[0], run_name="__main__")'
+)
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    case: str
+    files: dict[str, str]
+    command: str
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.files.values()))
+
+
+def reproducer(run: Run, findings: Findings) -> Reproducer | None:
+    chosen = worst_regressions(findings, most=1) or findings.comparisons
+    if not chosen:
+        return None
+    case = chosen[0].case
+    workload = next((w for w in run.manifest.workloads if w.name == case.workload), None)
+    if workload is None:
+        return None
+    files = {path: run.sources[path] for path in workload.files if path in run.sources}
+    if not files:
+        return None
+    if workload.kind == "asv":
+        return _asv(case, files)
+    settings = run.manifest.settings
+    script = workload.path
+    if workload.kind == "notebook" and script in files:
+        script = str(PurePosixPath(script).with_suffix(".py"))
+        files = {script if path == workload.path else path: text for path, text in files.items()}
+    words = ["python", *(["-c", _COMPAT_V1] if settings.compat_v1 else []), script]
+    if workload.kind == "tf-benchmark":
+        command = f"{shlex.join(words)} --benchmark_filter=.  # --benchmarks=. on older versions"
+        return Reproducer(case.name, files, command)
+    return Reproducer(case.name, files, shlex.join([*words, *settings.script_args]))
+
+
+def _asv(case: Case, files: dict[str, str]) -> Reproducer | None:
+    """The case's module and the local ones that it names, with a driver that times it."""
+    dotted = case.name.partition("[")[0].replace("/", ".")
+    modules = {path: path.removesuffix(".py").replace("/", ".") for path in files}
+    for length in (1, 2):  # a function, or a class and its method
+        module, *attributes = dotted.rsplit(".", length)
+        path = next((p for p, m in modules.items() if f".{m}".endswith(f".{module}")), None)
+        if path is not None and case.kind == "time":
+            break
+    else:
+        return None
+    needed = {
+        other: text
+        for other, text in files.items()
+        if other == path or _imports(files[path], PurePosixPath(other).stem)
+    }
+    driver = (TEMPLATES / "time_case.py.txt").read_text(encoding="utf-8")
+    pinned = ["taskset", "-c", "0"] if case.cpus == 1 else []
+    command = shlex.join([*pinned, "python", "time_case.py", modules[path], *attributes])
+    return Reproducer(case.name, {**needed, "time_case.py": driver}, command)
+
+
+def _imports(source: str, module: str) -> bool:
+    statements = (line for line in source.split("\n") if line.startswith(("import ", "from ")))
+    return any(module in line.replace(".", " ").replace(",", " ").split() for line in statements)

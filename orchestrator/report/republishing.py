@@ -1,0 +1,80 @@
+"""Publishing a run that is already stored, from its folder or its bundle."""
+
+import itertools
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator.analysis.compare import analyse
+from orchestrator.analysis.findings import Findings
+from orchestrator.errors import InputError
+from orchestrator.report.bundle import extract_bundle, stored_logs
+from orchestrator.report.publishing import publish
+from orchestrator.report.withholding import without_source
+from orchestrator.results.files import writing
+from orchestrator.results.run import Run
+from orchestrator.results.store import MANIFEST, claim_folder, load_run, save_run
+
+
+def republish(
+    source: Path, out: Path | None, *, leave_source_out: bool = False
+) -> tuple[Run, Findings, Path]:
+    """Returns the folder that was written. With `out`, it is a whole run of its own."""
+    with _run_folder(source) as stored:
+        run = load_run(stored)
+        if leave_source_out:
+            run.manifest.settings.include_source = False
+        findings = analyse(run)
+        if out is None:
+            out = stored if source.is_dir() or source.name == MANIFEST else _new_folder(run)
+        if out.resolve() != stored.resolve():
+            claim_folder(out)
+            _copy(run, findings, stored, out)
+        publish(run, findings, out)
+    return run, findings, out
+
+
+@contextmanager
+def _run_folder(source: Path) -> Iterator[Path]:
+    if source.is_dir() or source.name == MANIFEST:
+        folder = source if source.is_dir() else source.parent
+        _refuse_links(folder)
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="verdiff-") as scratch:
+        extract_bundle(source, Path(scratch))
+        yield Path(scratch)
+
+
+def _refuse_links(folder: Path) -> None:
+    """A stranger's bundle that another tool unpacked could lead to any file of ours."""
+    if not (folder / MANIFEST).exists():
+        return
+    own = (folder / name for name in ("sources", "diagnoses", "profiles"))
+    inside = (path for part in own for path in (part, *part.rglob("*")))
+    for path in itertools.chain(folder.glob(".*.partial"), inside):
+        if path.is_symlink():
+            raise InputError(
+                f"{path} is a link, and verdiff puts none in a run.",
+                "Remove it, or give the run's bundle.zip.",
+            )
+
+
+def _new_folder(run: Run) -> Path:
+    stem = f"bundle-{run.manifest.created:%Y-%m-%d-%H%M%S}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(folder for name in names if not (folder := Path("reports", name)).exists())
+
+
+def _copy(run: Run, findings: Findings, stored: Path, out: Path) -> None:
+    """The data alone: what a stranger rendered is never passed on."""
+    if not run.manifest.settings.include_source:
+        save_run(without_source(run, findings)[0], out)
+        return
+    save_run(run, out)
+    for log in stored_logs(stored):
+        with writing(out / "logs" / log.name):
+            (out / "logs").mkdir(exist_ok=True)
+            shutil.copyfile(log, out / "logs" / log.name)

@@ -1,0 +1,95 @@
+// Zoom, search and arrow keys for the flame graphs, each set up when it is first shown.
+(() => {
+  const HINT = "Click a frame to zoom. Keys: arrows move, Enter zooms, Escape resets.";
+
+  function make(tag, properties) {
+    return Object.assign(document.createElement(tag), properties);
+  }
+
+  // Frames come in depth-first order, so a frame's caller is the last one seen a row above.
+  function readFrames(graph) {
+    const stack = [];
+    return [...graph.children].map((element) => {
+      const number = (name) => parseFloat(element.getAttribute(name));
+      while (stack.length && stack.at(-1).top >= number("y")) stack.pop();
+      const title = element.firstChild.textContent;
+      const frame = {
+        element, title, name: title.slice(0, title.lastIndexOf("\n")).toLowerCase(),
+        left: number("x"), width: number("width"), top: number("y"),
+        callers: [...stack], callees: [],
+      };
+      stack.at(-1)?.callees.push(frame);
+      stack.push(frame);
+      return frame;
+    });
+  }
+
+  function zoom(frames, target) {
+    for (const frame of frames) {
+      const above = target.callers.includes(frame);
+      const inside = frame === target || frame.callers.includes(target);
+      const scale = 100 / target.width;
+      frame.element.classList.toggle("outside", !above && !inside);
+      frame.element.setAttribute("x", `${inside ? (frame.left - target.left) * scale : 0}%`);
+      frame.element.setAttribute("width", `${inside ? frame.width * scale : 100}%`);
+    }
+  }
+
+  function search(graph, frames, text) {
+    const matches = new Set(frames.filter((frame) => text && frame.name.includes(text)));
+    graph.classList.toggle("searching", Boolean(text));
+    frames.forEach((frame) => frame.element.classList.toggle("match", matches.has(frame)));
+    const outermost = [...matches].filter((frame) => !frame.callers.some((c) => matches.has(c)));
+    const share = outermost.reduce((sum, frame) => sum + frame.width, 0);
+    const count = `${matches.size} matching frame${matches.size === 1 ? "" : "s"}`;
+    return text ? `${count}, ${Math.round(share)}% of the time` : "";
+  }
+
+  function neighbour(frames, frame, key) {
+    const shown = (other) => !other.element.classList.contains("outside");
+    const row = frames.filter((other) => other.top === frame.top && shown(other));
+    return {
+      ArrowUp: frame.callers.at(-1),
+      ArrowDown: frame.callees.find(shown),
+      ArrowLeft: row[row.indexOf(frame) - 1],
+      ArrowRight: row[row.indexOf(frame) + 1],
+    }[key];
+  }
+
+  function setUp(section) {
+    if (!section.open || section.querySelector(".controls")) return;
+    const graph = section.querySelector(".flame");
+    const frames = readFrames(graph);
+    const input = make("input", { type: "search", placeholder: "Search functions", ariaLabel: "Search functions" });
+    const reset = make("button", { textContent: "Reset zoom" });
+    const found = make("output", { className: "muted" });
+    const status = make("p", { className: "flame-status small muted", textContent: HINT });
+    const controls = make("div", { className: "controls" });
+    controls.append(input, reset, found);
+    graph.parentNode.before(controls);
+    graph.parentNode.after(status);
+    reset.onclick = () => zoom(frames, frames[0]);
+    input.oninput = () => (found.value = search(graph, frames, input.value.trim().toLowerCase()));
+
+    for (const frame of frames) {
+      const { element } = frame;
+      const describe = () => (status.textContent = frame.title.replace("\n", ": "));
+      element.setAttribute("role", "button");
+      element.tabIndex = frame === frames[0] ? 0 : -1;
+      element.onmouseenter = element.onfocus = describe;
+      element.onclick = () => zoom(frames, frame);
+      element.onkeydown = (event) => {
+        if (event.key === "Enter" || event.key === " ") zoom(frames, frame);
+        else if (event.key === "Escape") zoom(frames, frames[0]);
+        else if (event.key.startsWith("Arrow")) neighbour(frames, frame, event.key)?.element.focus();
+        else return;
+        event.preventDefault();
+      };
+    }
+  }
+
+  for (const section of document.querySelectorAll(".flames")) {
+    section.addEventListener("toggle", () => setUp(section));
+    setUp(section);
+  }
+})();

@@ -1,0 +1,115 @@
+"""`summary.json`: the findings for scripts. Its keys are a contract: add, never rename."""
+
+import json
+import math
+
+from pydantic import JsonValue
+
+from orchestrator.advice.finding import Finding
+from orchestrator.analysis.findings import Comparison, Findings, Remedy, StatementComparison
+from orchestrator.records import Record
+from orchestrator.report.conditions import warnings
+from orchestrator.report.headline import headline
+from orchestrator.results.manifest import FORMAT, Manifest
+from orchestrator.results.run import Run
+
+
+def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
+    manifest = run.manifest
+    summary: dict[str, JsonValue] = {
+        "format": FORMAT,
+        "verdiff": manifest.verdiff,
+        "created": manifest.created.isoformat(),
+        "complete": manifest.complete,
+        "headline": headline(run, findings),
+        "warnings": [*warnings(manifest, findings)],
+        "baseline": manifest.environments[0].name,
+        "environments": [
+            environment.model_dump(mode="json", exclude={"lock", "modules"})
+            for environment in manifest.environments
+        ],
+        "machines": [machine.model_dump() for machine in manifest.machines],
+        "settings": manifest.settings.model_dump(),
+        "command": [*manifest.command],
+        "seconds": manifest.seconds,
+        "comparisons": [_comparison(comparison, manifest) for comparison in findings.comparisons],
+        "remedies": [_remedy(remedy) for remedy in findings.remedies],
+        "advice": [finding.model_dump() for finding in advice],
+    }
+    optional = {"shard": manifest.shard, "bisect": manifest.bisect, "blame": manifest.blame}
+    summary |= {key: record.model_dump() for key, record in optional.items() if record}
+    return json.dumps(_strict(summary), indent=1, allow_nan=False) + "\n"
+
+
+def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
+    case, explanation = comparison.case, comparison.explanation
+    return {
+        "case": case.name,
+        "env": comparison.env,
+        "kind": case.kind,
+        "unit": case.unit if case.kind in ("track", "reported", "peakmem") else "seconds",
+        "self_reported": case.kind == "reported",
+        "reason": comparison.reason,
+        "time": comparison.time.model_dump(),
+        "first_call": _dump(comparison.first_call),
+        "imports": _dump(comparison.imports),
+        "memory": comparison.memory.model_dump(),
+        "output": comparison.output.verdict,
+        "output_detail": comparison.output.sentence or None,
+        "explanation": explanation.sentence if explanation else None,
+        "causes": [
+            cause.model_dump(exclude={"source_diff"})
+            for cause in (explanation.causes if explanation else [])
+        ],
+        "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],
+        "statements": [_statement(statement) for statement in comparison.statements],
+        "machine": comparison.machine or None,
+        "cpus": case.cpus,
+        "sliced": comparison.sliced,
+        "different_interpreter": comparison.different_interpreter,
+        "warnings": [str(notice) for notice in comparison.notices],
+        "baseline_extras": comparison.baseline_extras,
+        "extras": comparison.extras,
+        "reported": _dump(manifest.reported.get(case.name, {}).get(comparison.env)),
+    }
+
+
+def _statement(compared: StatementComparison) -> JsonValue:
+    statement = compared.statement
+    cell: dict[str, JsonValue] = {} if statement.cell is None else {"cell": statement.cell}
+    return {
+        "line": statement.line,
+        "end_line": statement.end_line,
+        **cell,
+        "is_import": statement.is_import,
+        "time": compared.time.model_dump(),
+        "memory": compared.memory.model_dump(),
+        "body_share": compared.body_share,
+        "headlined": compared.headlined,
+    }
+
+
+def _remedy(remedy: Remedy) -> JsonValue:
+    return {
+        "case": remedy.case.name,
+        "spelling": remedy.case.spelling,
+        "reference": remedy.reference.name,
+        "env": remedy.env,
+        "time": remedy.time.model_dump(),
+        "output": remedy.output.verdict,
+    }
+
+
+def _dump(record: Record | None) -> JsonValue:
+    return record.model_dump() if record else None
+
+
+def _strict(value: JsonValue) -> JsonValue:
+    """JSON has no NaN or infinity: such a number was not measured."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    return value

@@ -1,0 +1,80 @@
+"""The comparisons and the raw samples as pandas frames, and as CSV."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.results.run import Run
+from orchestrator.results.samples import Sample
+
+_COMPARISON_COLUMNS = [
+    *("case", "env", "kind", "verdict", "ratio", "low", "high", "threshold", "rounds"),
+    *("baseline_seconds", "seconds", "memory", "peak_delta_mb", "retained_delta_mb", "leak"),
+    *("output", "cause", "different_interpreter", "cpus", "machine", "reason"),
+]
+_SAMPLE_COLUMNS = [
+    *("case", "env", "round", "machine", "status", "part", "index"),
+    *("calls", "wall", "cpu", "queued", "memory_mb", "value"),
+]
+# A spreadsheet runs a cell that starts with one of these as a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def comparisons_frame(findings: Findings) -> pd.DataFrame:
+    """A row for each case in each environment, worst first."""
+    rows = [_comparison_row(comparison) for comparison in findings.comparisons]
+    return pd.DataFrame(rows, columns=_COMPARISON_COLUMNS)
+
+
+def samples_frame(run: Run) -> pd.DataFrame:
+    """A row for each batch, statement, first call or reported value, as `part` says."""
+    rows = [
+        (sample.case, sample.env, sample.round, sample.machine, sample.status, *part)
+        for visit in run.visits
+        for sample in visit.samples
+        for part in [*_parts(sample)] or [("none", *[None] * 7)]
+    ]
+    numbers = dict.fromkeys(("wall", "cpu", "queued", "memory_mb", "value"), "float64")
+    frame = pd.DataFrame(rows, columns=_SAMPLE_COLUMNS)
+    return frame.astype({"index": "Int64", "calls": "Int64", **numbers})
+
+
+def render_csv(frame: pd.DataFrame) -> str:
+    """Text cells stay text when a spreadsheet opens the file."""
+    frame = frame.copy(deep=False)
+    for column in frame.select_dtypes(exclude=["number", "bool"]):
+        risky = {
+            text: f"'{text}"
+            for text in frame[column].unique()
+            if isinstance(text, str) and text.lstrip(" ").startswith(_FORMULA_STARTS)
+        }
+        if risky:
+            frame[column] = frame[column].replace(risky)
+    # With this line end the csv module quotes a cell that holds either of its characters.
+    return frame.to_csv(index=False, lineterminator="\r\n")
+
+
+def _comparison_row(comparison: Comparison) -> tuple[object, ...]:
+    case, time, memory = comparison.case, comparison.time, comparison.memory
+    causes = comparison.explanation.causes if comparison.explanation else []
+    return (
+        *(case.name, comparison.env, case.kind, time.verdict, time.ratio, time.low, time.high),
+        *(time.threshold, time.rounds, time.baseline_seconds, time.seconds),
+        *(memory.verdict, memory.peak_delta_mb, memory.retained_delta_mb, memory.leak),
+        *(comparison.output.verdict, causes[0].function if causes else None),
+        *(comparison.different_interpreter, case.cpus, comparison.machine, comparison.reason),
+    )
+
+
+def _parts(sample: Sample) -> Iterator[tuple[object, ...]]:
+    if sample.first_call is not None:
+        yield "first_call", None, 1, sample.first_call, None, None, None, None
+    batches = sample.batches
+    columns = (batches.calls, batches.wall, batches.cpu, batches.queued, batches.memory)
+    for index, batch in enumerate(zip(*columns, strict=True)):
+        yield "batch", index, *batch, None
+    for s in sample.statements:
+        yield "statement", s.index, 1, s.wall, s.cpu, s.queued, s.memory_after, None
+    if sample.value is not None:
+        yield "value", None, None, None, None, None, None, sample.value

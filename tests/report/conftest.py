@@ -1,0 +1,226 @@
+"""A small run with one of everything that a report can show."""
+
+import random
+from datetime import UTC, date, datetime
+
+import pytest
+
+from orchestrator.analysis.causes.model import Cause, Explanation, FlameNode, FunctionChange
+from orchestrator.analysis.findings import (
+    Comparison,
+    Findings,
+    NativeChange,
+    Output,
+    Remedy,
+    StatementComparison,
+)
+from orchestrator.analysis.memory.model import AllocationSite, Memory, MemoryDetail
+from orchestrator.analysis.timing.model import Series, Timing
+from orchestrator.environments.model import EnvironmentRecord
+from orchestrator.records import Notice
+from orchestrator.report.publishing import publish
+from orchestrator.results.manifest import Case, Machine, Manifest, Settings, Statement, Workload
+from orchestrator.results.run import Run
+from orchestrator.results.samples import Batches, Sample, Visit
+
+SCRIPT = """import tensorflow as tf
+
+secret_recipe = tf.constant(1.0)
+for step in range(100):
+    with tf.compat.v1.Session() as session:
+        session.run(secret_recipe)
+"""
+TRACEBACK = """Traceback (most recent call last):
+  File "suite.py", line 9, in time_broken
+    return secret_recipe / 0
+ZeroDivisionError: division by zero"""
+
+
+def timing(verdict, ratio, seconds=1e-4, width=0.02):
+    return Timing(
+        verdict=verdict,
+        ratio=ratio,
+        low=ratio * (1 - width),
+        high=ratio * (1 + width),
+        rounds=4,
+        baseline_seconds=seconds,
+        seconds=seconds * ratio,
+    )
+
+
+def series(ratio, seconds=1e-4):
+    noise = random.Random(1)
+    baseline, env = (
+        [[level * noise.gauss(1, 0.03) for _ in range(12)] for _ in range(4)]
+        for level in (seconds, seconds * ratio)
+    )
+    return Series(baseline=baseline, env=env)
+
+
+def explanation(text):
+    def node(name, baseline, seconds, *children):
+        return FlameNode(name=name, baseline=baseline, seconds=seconds, children=list(children))
+
+    function = {"function": f"lib/ops.py:hash_tensor{text}", "baseline_calls": 1, "calls": 3}
+    return Explanation(
+        sentence=f"Tensor.__hash__ now asks whether it runs eagerly.{text}",
+        causes=[
+            Cause(
+                **function,
+                share=0.7,
+                sentence=f"hash_tensor is called 3 times.{text}",
+                path=["train.py:4", f"lib/session.py:run{text}", function["function"]],
+                source_diff=f"@@ -1 +1 @@\n def hash_tensor():\n-    old()\n+    new(){text}\n",
+            )
+        ],
+        unexplained=0.3,
+        functions=[FunctionChange(**function, baseline_own=1e-6, own=3e-6)],
+        flame=node(
+            "train.py:main",
+            1.0,
+            2.0,
+            node("lib/ops.py:hash_tensor", 0.2, 1.2, node(f"lib/ops.py:is_eager{text}", 0, 0.9)),
+            node("lib/session.py:native_run", 0.7, 0.7),
+        ),
+    )
+
+
+def build_example(text=""):
+    """`text` is appended to every string that a user or a stranger controls."""
+    old, new = f"old{text}", f"new{text}"
+    environments = [
+        EnvironmentRecord(
+            name=name,
+            requirements=[f"tensorflow-cpu=={version}"],
+            as_of=as_of,
+            python="3.7.16",
+            python_build=f"conda-forge{text}",
+            packages={"tensorflow-cpu": version, "numpy": f"{numpy}{text}", "six": "1.16.0"},
+            variables={"TF_MODE": f"1{text}"},
+            lock=f"tensorflow-cpu=={version}{text} \\\n    --hash=sha256:00ff\n",
+        )
+        for name, version, numpy, as_of in (
+            (old, "1.15.0", "1.17.3", date(2019, 11, 15)),
+            (new, "2.3.0", "1.18.5", date(2020, 8, 26)),
+        )
+    ]
+    statements = [
+        Statement(line=1, end_line=1, is_import=True, source="import tensorflow as tf"),
+        Statement(line=3, end_line=3, source="secret_recipe = tf.constant(1.0)"),
+        Statement(line=4, end_line=6, source=SCRIPT.split("\n", 3)[3]),
+    ]
+    source = f"{SCRIPT}{text!r}\n"
+    script = Case(
+        name=f"{text}train", workload="train", kind="script", source=source, statements=statements
+    )
+    script.cpus = 2
+    quick, steady, noisy, broken = (
+        Case(name=f"suite.time_{name}{text}", workload="suite", kind="time", description=text)
+        for name in ("quick", "steady", "noisy", "broken")
+    )
+    leak = Memory(
+        verdict="more", leak=True, peak_delta_mb=12, retained_delta_mb=11, sentence=f"Grows.{text}"
+    )
+    comparisons = [
+        Comparison(
+            case=script,
+            env=new,
+            time=timing("slower", 2.0, 1.0),
+            series=series(2.0, 1.0),
+            statements=[
+                StatementComparison(statement=statements[0], time=timing("same", 1.0, 2.0)),
+                StatementComparison(
+                    statement=statements[1], time=timing("same", 1.0, 0.9), body_share=0.45
+                ),
+                StatementComparison(
+                    statement=statements[2],
+                    time=timing("slower", 11.0, 0.1),
+                    memory=leak,
+                    body_share=0.55,
+                    headlined=True,
+                ),
+            ],
+            explanation=explanation(text),
+            memory=leak,
+            memory_detail=MemoryDetail(
+                baseline=[(0, 0), (1, 0.5)],
+                env=[(0, 0), (1, 2), (2, 12)],
+                sites=[AllocationSite(site=f"lib/ops.py:3{text}", baseline_mb=0, mb=9)],
+            ),
+            output=Output(
+                verdict="differs", sentence=f"A line differs.{text}", diff=f"-1\n+2{text}"
+            ),
+            ops=[NativeChange(name=f"Sin{text}", baseline_seconds=1e-6, seconds=2e-6)],
+            extras={f"note{text}": text},
+        ),
+        Comparison(
+            case=broken,
+            env=new,
+            time=Timing(verdict="failed"),
+            reason=f"{text}ZeroDivisionError",
+            detail=TRACEBACK + text,
+        ),
+        Comparison(case=noisy, env=new, time=timing("inconclusive", 1.1, width=0.3)),
+        Comparison(case=steady, env=new, time=timing("same", 1.01), series=series(1.01)),
+        Comparison(case=quick, env=new, time=timing("faster", 0.5), series=series(0.5)),
+    ]
+    manifest = Manifest(
+        verdiff="0.1.0",
+        created=datetime(2026, 1, 2, tzinfo=UTC),
+        complete=True,
+        command=["verdiff", "compare", "train.py", "-e", old, "-e", new],
+        settings=Settings(),
+        machines=[
+            Machine(
+                id="m1", os=f"Linux{text}", architecture="x86_64", cpu="X", cores=2, memory_gb=8
+            )
+        ],
+        environments=environments,
+        workloads=[
+            Workload(name="train", kind="script", path="train.py", digest="0", files=["train.py"]),
+            Workload(name="suite", kind="asv", path="suite.py", digest="0"),
+        ],
+        cases=[comparison.case for comparison in comparisons],
+    )
+    visits = [
+        Visit(samples=[sample(quick, old, index, 2.0), sample(quick, new, index, 1.0)])
+        for index in range(6)
+    ]
+    failure = Sample(case=broken.name, env=new, round=0, status="failed", detail=TRACEBACK)
+    findings = Findings(
+        comparisons=comparisons,
+        remedies=[Remedy(case=quick, reference=steady, env=new, time=timing("faster", 0.25))],
+        notices=[Notice(message=f"The machine was busy.{text}")],
+    )
+    return Run(manifest, [*visits, Visit(samples=[failure])], {}, {"train.py": source}), findings
+
+
+def sample(case, env, index, milliseconds):
+    wall = [milliseconds / 100 * (1 + 0.001 * ((index + i) % 3)) for i in range(20)]
+    batches = Batches(
+        calls=[10] * 20, wall=wall, cpu=wall, queued=[0] * 20, slept=[False] * 20, memory=[1] * 20
+    )
+    return Sample(case=case.name, env=env, round=index, first_call=0.01, batches=batches)
+
+
+@pytest.fixture
+def example():
+    return build_example()
+
+
+@pytest.fixture
+def hostile_example():
+    return build_example(
+        '=1+1</title></style></pre><script>window.hit=1</script><img src=x onerror="window.hit=1">'
+        "\"' autofocus onfocus=window.hit=1 \\| ``` [link](//example.invalid) @octocat #12 **b**"
+        "\n\n# heading\n```\n\x1b[31m\u202e{{7*7}}"
+    )
+
+
+@pytest.fixture
+def published(tmp_path):
+    def write(run, findings, name="run"):
+        publish(run, findings, tmp_path / name)
+        return tmp_path / name
+
+    return write
