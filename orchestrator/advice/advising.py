@@ -43,10 +43,11 @@ def advise(paths: Iterable[Path | str], rules: Iterable[str] = ()) -> Advice:
             try:
                 if file.suffix.lower() == ".ipynb":
                     notebook = notebooks[str(file)] = read_notebook(file)
-                    text = _cells_that_parse(str(file), notebook, unparsed)
+                    text = notebook.source
+                    modules.append(_read_cells(str(file), notebook, unparsed))
                 else:
                     text = read_text(file)
-                modules.append(read_module(str(file), text))
+                    modules.append(read_module(str(file), text))
                 lines += len(text.splitlines())
             except InputError as error:
                 unparsed.append(Unparsed(path=str(file), reason=f"{error.cause} {error.remedy}"))
@@ -102,8 +103,10 @@ def _rule_names(entries: Iterable[str]) -> set[str]:
     return names
 
 
-def _cells_that_parse(path: str, notebook: Notebook, unparsed: list[Unparsed]) -> str:
+def _read_cells(path: str, notebook: Notebook, unparsed: list[Unparsed]) -> Module:
     """Cells run on their own, so a broken one is blanked and the others are still checked."""
+    with contextlib.suppress(SyntaxError):
+        return read_module(path, notebook.source)
     lines = notebook.source.split("\n")
     for cell in notebook.cells:
         span = slice(cell.line - 1, cell.end_line)
@@ -112,7 +115,7 @@ def _cells_that_parse(path: str, notebook: Notebook, unparsed: list[Unparsed]) -
         except SyntaxError as error:
             unparsed.append(Unparsed(path=path, reason=f"cell {cell.number}, {_reason(error)}"))
             lines[span] = [""] * len(lines[span])
-    return "\n".join(lines)
+    return read_module(path, "\n".join(lines))
 
 
 def _reason(error: SyntaxError) -> str:

@@ -2,6 +2,8 @@
 
 import ast
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from orchestrator.advice.guards import is_single_pass, last_word
 from orchestrator.advice.values import (
@@ -17,6 +19,7 @@ from orchestrator.advice.values import (
     Instance,
     Item,
     Loop,
+    Parameter,
     Value,
     either,
 )
@@ -33,6 +36,7 @@ class ExpressionReader(ABC):
         self.outer_names: dict[str, Function] = {}
         self.loop: Loop | None = None
         self.once = False
+        self.unless_given: Parameter | None = None
         self.statement = (0, 0)
 
     @abstractmethod
@@ -67,12 +71,9 @@ class ExpressionReader(ABC):
                 return either(self.value(body), self.value(orelse))
             case ast.BoolOp(op=ast.Or(), values=[first, *fallbacks]):
                 # `session or tf.Session()` makes one only where there is none yet.
-                given, once, loop = self.value(first), self.once, self.loop
-                if isinstance(first, ast.Attribute):
-                    self.once, self.loop = True, None
-                result = either(given, *map(self.value, fallbacks))
-                self.once, self.loop = once, loop
-                return result
+                given = self.value(first)
+                with self.guarded_by(first):
+                    return either(given, *map(self.value, fallbacks))
             case ast.Dict(keys=keys, values=parts):
                 read = [self.value(key) if key else UNKNOWN for key in keys]
                 return Collection(
@@ -86,6 +87,17 @@ class ExpressionReader(ABC):
                 return self._comprehension(node)
         children = ast.iter_child_nodes(node)
         return Computed([self.value(child) for child in children if isinstance(child, ast.expr)])
+
+    @contextmanager
+    def guarded_by(self, test: ast.expr) -> Iterator[None]:
+        """For code that fills in whatever `test` found missing."""
+        saved = self.loop, self.once, self.unless_given
+        tested = (self.names.get(n.id) for n in ast.walk(test) if isinstance(n, ast.Name))
+        subject = next(tested, None)
+        self.unless_given = subject if isinstance(subject, Parameter) and subject.default else None
+        self.loop, self.once = None, True
+        yield
+        self.loop, self.once, self.unless_given = saved
 
     def _call(self, node: ast.Call) -> Call:
         callee = self.value(node.func)
@@ -120,6 +132,7 @@ class ExpressionReader(ABC):
             function=self.function,
             loop=self.loop,
             once=self.once,
+            unless_given=self.unless_given,
         )
         self.function.calls.append(call)
         loop = self.loop
@@ -132,10 +145,7 @@ class ExpressionReader(ABC):
         """Returns the loop's variable. The caller restores `self.loop`."""
         if is_single_pass(over):
             return Item(iterable or UNKNOWN)
-        header = ast.unparse(over)
-        if isinstance(node, ast.For):
-            header = f"{ast.unparse(node.target)} in {header}"
-        self.loop = Loop(node, line, self.function, self.loop, iterable, header)
+        self.loop = Loop(node, line, self.function, self.loop, iterable)
         self.function.module.loops.append(self.loop)
         return Element(self.loop)
 

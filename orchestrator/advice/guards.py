@@ -13,6 +13,10 @@ def is_single_pass(iterable: ast.expr) -> bool:
     match iterable:
         case ast.Call(func=ast.Name(id="range"), args=[ast.Constant(value=1)]):
             return True
+        case ast.Call(func=ast.Attribute(attr="take"), args=[ast.Constant(value=1)]):
+            return True
+        case ast.Call(func=ast.Name(id="enumerate"), args=[inner]):
+            return is_single_pass(inner)
         case ast.List(elts=[only]) | ast.Tuple(elts=[only]):
             return not isinstance(only, ast.Starred)
     return False

@@ -212,6 +212,11 @@ class Program:
         for annotation in self._of_all([parameter.annotation]):
             if isinstance(annotation, Class):
                 passed.append(Instance(annotation, exact=False))
+        if not passed:
+            # With no caller in sight, `data_loader` is taken for the file's `DataLoader`.
+            word = parameter.name.replace("_", "").lower()
+            classes = parameter.function.module.classes
+            passed = [Instance(made, exact=False) for made in classes if made.name.lower() == word]
         return [*(passed or [parameter]), *self._of_all([parameter.default])]
 
     def _items(self, container: Value, key: object) -> list[Value]:

@@ -3,6 +3,7 @@
 import ast
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from orchestrator.advice.expressions import ExpressionReader
 from orchestrator.advice.guards import last_statement, last_word, runs_once
@@ -22,6 +23,7 @@ from orchestrator.advice.values import (
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
 _EXITS = (ast.Return, ast.Raise)
+_ANY = ast.Name("BaseException")
 
 
 def parse(text: str) -> ast.Module:
@@ -49,11 +51,11 @@ def read_module(path: str, text: str) -> Module:
 
 
 class _Reader(ExpressionReader):
-    def block(self, statements: Sequence[ast.stmt], once: bool = False) -> None:
+    def block(self, statements: Sequence[ast.stmt]) -> None:
         saved = self.loop, self.once
         last = last_statement(statements)
-        if once or isinstance(last, _EXITS):
-            self.loop, self.once = None, self.once or once
+        if isinstance(last, _EXITS):
+            self.loop = None
         elif isinstance(last, ast.Break) and self.loop:
             self.loop = self.loop.parent
         for index, node in enumerate(statements):
@@ -98,8 +100,8 @@ class _Reader(ExpressionReader):
             case ast.If(test=test, body=body, orelse=orelse):
                 self.value(test)
                 self._branches(
-                    (body, runs_once(test, body, when=True)),
-                    (orelse, bool(orelse) and runs_once(test, orelse, when=False)),
+                    (body, self._guard(test, body, when=True)),
+                    (orelse, self._guard(test, orelse, when=False)),
                 )
             case ast.For() | ast.AsyncFor() | ast.While():
                 self._loop(node)
@@ -113,21 +115,26 @@ class _Reader(ExpressionReader):
             case ast.Try() | ast.TryStar():
                 self.block([*node.body, *node.orelse])
                 # A handler recovers or fills a cache; it is not the path that repeats.
-                self._branches(((), False), *((handler.body, True) for handler in node.handlers))
+                self._branches(((), None), *((h.body, h.type or _ANY) for h in node.handlers))
                 self.block(node.finalbody)
             case ast.Match(subject=subject, cases=cases):
                 self.value(subject)
-                self._branches(((), False), *((case.body, False) for case in cases))
+                self._branches(((), None), *((case.body, None) for case in cases))
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self.names[node.name] = self._decorated(node, None)
             case ast.ClassDef():
                 self._class(node)
 
-    def _branches(self, *branches: tuple[Sequence[ast.stmt], bool]) -> None:
+    def _guard(self, test: ast.expr, block: Sequence[ast.stmt], when: bool) -> ast.expr | None:
+        return test if block and runs_once(test, block, when) else None
+
+    def _branches(self, *branches: tuple[Sequence[ast.stmt], ast.expr | None]) -> None:
+        """Each branch comes with the test, if any, that lets it run only once."""
         before, outcomes = self.names, []
-        for statements, once in branches:
+        for statements, guard in branches:
             self.names = dict(before) if statements else before
-            self.block(statements, once)
+            with self.guarded_by(guard) if guard else nullcontext():
+                self.block(statements)
             if not isinstance(last_statement(statements), _EXITS):
                 outcomes.append(self.names)
         self._join(outcomes or [self.names])

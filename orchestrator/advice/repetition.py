@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.advice.finding import Link
 from orchestrator.advice.program import Program
 from orchestrator.advice.silencing import is_silenced, silences
-from orchestrator.advice.values import Call, Function, Loop
+from orchestrator.advice.values import Call, Constant, Function, Loop
 
 _MEMOISERS = frozenset(
     {
@@ -58,9 +58,19 @@ def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
         if first.loop:
             if not silences(function.module, first.loop.line, rule):
                 yield Route(first.loop, calls)
-        elif not (first.once or function in seen or function.decorators & _MEMOISERS):
-            seen.add(function)
-            paths += [(caller, *calls) for caller in program.callers.get(function, ())]
+        elif function not in seen and not function.decorators & _MEMOISERS:
+            callers = [c for c in program.callers.get(function, ()) if _leads_to(c, first)]
+            if callers:
+                seen.add(function)
+            paths += [(caller, *calls) for caller in callers]
+
+
+def _leads_to(caller: Call, call: Call) -> bool:
+    """Whether every `caller` of the function that `call` stands in makes that call again."""
+    if call.unless_given is None:
+        return not call.once
+    given = caller.argument(call.unless_given.position, call.unless_given.name)
+    return given is None or (isinstance(given, Constant) and given.value is None)
 
 
 class Reach:

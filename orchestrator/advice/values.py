@@ -105,7 +105,11 @@ class Instance(Value):
 
 @dataclass(eq=False, slots=True)
 class Call(Value):
-    """`name` is the last word of the callee as written. `once` marks lazy initialisation."""
+    """`name` is the last word of the callee as written.
+
+    `once` marks lazy initialisation. With `unless_given`, what is initialised is that parameter,
+    so the call is made again whenever a caller leaves the parameter out.
+    """
 
     callee: Value
     name: str
@@ -117,6 +121,7 @@ class Call(Value):
     function: Function
     loop: Loop | None
     once: bool
+    unless_given: Parameter | None
 
     @property
     def receiver(self) -> Value | None:
@@ -137,7 +142,6 @@ class Loop:
     function: Function
     parent: Loop | None
     iterable: Value | None
-    header: str
     calls: list[Call] = field(default_factory=list)
 
     def encloses(self, inner: Loop | None) -> bool:

@@ -52,7 +52,9 @@ def plain_cell(text: str) -> PlainCell:
         if _FUTURE.fullmatch(bare):
             # Legal in any cell, but only at the top of a module.
             cell.futures += re.findall(r"\w+", bare)[3:]
-            statement = [f"{indent}# {line.strip()}" for line in statement]
+            statement = [f"# {line.strip()}" for line in statement]
+            if indent:
+                statement[0] = f"{indent}pass  {statement[0]}"
         cell.lines += statement
     return cell
 
@@ -86,8 +88,8 @@ def _unwrapped(code: str, cell: PlainCell) -> str:
         if match["sign"] == "!" or name not in _WRAPPERS:
             break
         cell.wrappers.append(name)
-        valued = rf"-[a-z]*?[{_WRAPPERS[name]}]\s*\S+|" if _WRAPPERS[name] else ""
-        options = rf"^(?:(?:{valued}--[a-z-]+|-[a-z]+)(?:\s+|$))*"
+        valued = rf"-[tcqor]*?[{_WRAPPERS[name]}]\s*\S+|" if _WRAPPERS[name] else ""
+        options = rf"^(?:(?:{valued}--[a-z-]+|-[tcqor]+)(?:\s+|$))*"
         inner = "" if name == "capture" else re.sub(options, "", match["rest"])
         if not inner or inner.startswith("#"):
             if match["sign"] == "%%":

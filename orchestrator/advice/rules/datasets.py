@@ -43,6 +43,9 @@ def map_before_batch(program: Program, rule: str) -> Iterator[Hit]:
         earlier = pipelines.upstream(step, lambda other: other.name != "unbatch")
         if mapped.needs_single_elements or any(other.name in BATCHING for other in earlier):
             continue
+        # A shared helper batches many pipelines; with the function unseen too, little is known.
+        if mapped.unseen and batch.function is not step.function:
+            continue
         parses = any(name.endswith("parse_single_example") for name in mapped.calls)
         yield Hit(
             step,

@@ -57,7 +57,7 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
     for loop in reversed(program.loops):
         if not running.within(loop.calls) or renewing.within(loop.calls):
             continue
-        routes = _growing_statements(loop, growing, rule)
+        routes = _growing_statements(loop, growing, running, rule)
         crowded = len(routes) > _MAX_PER_LOOP
         fresh = [route for route in routes if _statement(route.calls[-1]) not in reported]
         for route in fresh[:1] if crowded else fresh:
@@ -69,7 +69,7 @@ def _statement(call: Call) -> tuple[object, ...]:
     return call.function.module, call.statement
 
 
-def _growing_statements(loop: Loop, growing: Reach, rule: str) -> list[Route]:
+def _growing_statements(loop: Loop, growing: Reach, running: Reach, rule: str) -> list[Route]:
     routes: dict[object, Route] = {}
     if silences(loop.function.module, loop.line, rule):
         return []
@@ -80,13 +80,16 @@ def _growing_statements(loop: Loop, growing: Reach, rule: str) -> list[Route]:
         if call.name == "assign" and target and is_element(target, loop):
             continue
         if way and not any(is_silenced(step, rule) for step in way):
+            # The line to change is the call of a builder, not some op deep inside it.
+            while len(way) > 1 and not running.within(way[-1].function.calls):
+                way = way[:-1]
             routes.setdefault(_statement(way[-1]), Route(loop, way))
     return list(routes.values())
 
 
 def _hit(route: Route, runs: set[Call], others: int) -> Hit:
     call = route.calls[-1]
-    what = "An operator on a tensor" if call in runs else call.name
+    what = "An operator on a tensor" if call in runs else f"Calling {call.name}"
     more = f" So do {others} more statements of this loop." if others else ""
     return Hit(
         call,

@@ -7,7 +7,17 @@ from dataclasses import dataclass
 
 from orchestrator.advice.guards import last_word
 from orchestrator.advice.program import Program
-from orchestrator.advice.values import Attribute, Call, External, Free, Function, Value
+from orchestrator.advice.values import (
+    Attribute,
+    Call,
+    Collection,
+    External,
+    Free,
+    Function,
+    Module,
+    Parameter,
+    Value,
+)
 
 _RANDOM = re.compile(
     r"random|shuffle|dropout|augment|distort|noise|jitter|\brand[a-z]*\b|\brng\b|\.uniform$"
@@ -17,7 +27,8 @@ _RANDOM = re.compile(
 _COSTLY = re.compile(
     r"(decode_(image|jpe?g|png|gif|bmp|wav|csv|json_example|compressed|and_crop_jpeg)|read_file"
     r"|parse_(single_)?(sequence_)?example|parse_tensor|py_func(tion)?|numpy_function|stft"
-    r"|mfccs_from\w+|resize(_\w+)?|regex_replace|tokenize\w*|imread|sleep)$"
+    r"|mfccs_from\w+|resize(_\w+)?|regex_replace|tokenize\w*|imread|sleep|svd|eigh?|expm|cholesky"
+    r"|linalg\.inv|r?fft[23]?d?|conv[123]d|Image\.open|(numpy|librosa)\.load)$"
 )
 # These take one element only, or give elements the equal shapes that batching needs.
 _ONE_AT_A_TIME = re.compile(
@@ -102,7 +113,15 @@ def inspect_map(program: Program, step: Call) -> Mapped:
                     functions.extend(f for f in program.functions(argument) if f not in functions)
             if call.name in ("py_func", "py_function", "numpy_function") and call.args:
                 visit(call.args[0], call.name)
+            if call.name == "parse_single_example":
+                calls += _ragged_features(call.function.module)
     return Mapped(tuple(calls), tuple(unseen), selects, any(map(_truncates, functions)))
+
+
+def _ragged_features(module: Module) -> list[str]:
+    """The features to parse are usually described away from the mapped function."""
+    names = (call.name for function in module.functions for call in function.calls)
+    return [name for name in names if name in ("VarLenFeature", "FixedLenSequenceFeature")]
 
 
 def _written_function(step: Call) -> ast.expr | None:
@@ -132,7 +151,15 @@ def _body(function: Function) -> list[ast.AST]:
 
 
 def _only_selects(function: Function) -> bool:
-    """As in `lambda image, label: image`, which computes nothing."""
+    """As in `lambda image, label: image`, which picks a part and computes nothing."""
+    parameters = [value for value in function.names.values() if isinstance(value, Parameter)]
+    returned = [
+        part
+        for value in function.returns
+        for part in (value.parts if isinstance(value, Collection) else [value])
+    ]
+    if returned in (parameters, []):
+        return False
     plain = (*_SELECTS_ONLY, ast.Return, ast.Expr, ast.Assign, ast.Store)
     return all(isinstance(node, plain) for part in _body(function) for node in ast.walk(part))
 

@@ -9,9 +9,10 @@ from orchestrator.advice.repetition import Reach, Route, routes_to
 from orchestrator.advice.rules.hit import Hit
 from orchestrator.advice.rules.models import is_model, makes_model
 from orchestrator.advice.rules.variation import arguments_change, is_element, passed_in
-from orchestrator.advice.values import Call, Constant, External, Instance, Parameter, Value
+from orchestrator.advice.values import Call, Constant, External, Instance, Loop, Parameter, Value
 
 _METHODS = frozenset({"predict", "predict_classes", "predict_proba"})
+_BATCH_SOURCES = frozenset({"batch", "prefetch", "flow", "flow_from_directory"})
 _KERAS = frozenset({"tensorflow", "keras", "tf_keras"})
 _OTHER_PREDICTORS = frozenset(
     {"sklearn", "xgboost", "lightgbm", "catboost", "statsmodels", "torch", "stable_baselines3"}
@@ -23,7 +24,9 @@ def predict_in_loop(program: Program, rule: str) -> Iterator[Hit]:
     calls = [
         call
         for call in program.calls
-        if call.name in _METHODS and _is_keras(program, call) and not _takes_many_batches(call)
+        if call.name in _METHODS
+        and _is_keras(program, call)
+        and not _takes_many_batches(program, call)
     ]
     if not calls:
         return
@@ -80,7 +83,10 @@ def _is_something_else(program: Program, origin: Value) -> bool:
     )
 
 
-def _takes_many_batches(call: Call) -> bool:
+def _takes_many_batches(program: Program, call: Call) -> bool:
+    inputs = program.origins(call.argument(0, "x") or call)
+    if any(isinstance(data, Call) and data.name in _BATCH_SOURCES for data in inputs):
+        return True
     size = call.argument(1, "batch_size") or call.keywords.get("steps")
     return size is not None and not (isinstance(size, Constant) and size.value in (1, None))
 
@@ -97,4 +103,10 @@ def _is_whole_evaluation(call: Call, route: Route, new_model: Reach) -> bool:
     if isinstance(model, Call) and loop.encloses(model.loop):
         return True
     same_input = not arguments_change(first, loop) and (first is call or bool(first.args))
-    return same_input and (trains or "epoch" in loop.header.lower())
+    return same_input and (trains or _counts_epochs(loop))
+
+
+def _counts_epochs(loop: Loop) -> bool:
+    node = loop.node
+    header = [node.target, node.iter] if isinstance(node, ast.For) else []
+    return any("epoch" in ast.unparse(part).lower() for part in header)

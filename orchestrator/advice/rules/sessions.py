@@ -29,6 +29,7 @@ def session_in_loop(program: Program, rule: str) -> Iterator[Hit]:
                 f"A Session is made {route.how()}. Each new one sets up its devices and "
                 "optimises the graph again before it runs anything.",
                 "Make the graph and the Session once, before the loop, and pass the Session in. "
-                "Feed what changes through placeholders.",
+                "Feed what changes through placeholders. Only a pass that needs a different "
+                "graph needs a Session of its own.",
                 route.chain(),
             )
