@@ -27,6 +27,9 @@ class Cause(FunctionChange):
     sentence: str = ""  # "Tensor.__hash__ now calls executing_eagerly_outside_functions, 3 times…"
     path: list[str] = []  # from the user's line down to the function
     source_diff: str | None = None  # unified diff of its source in the two versions
+    caller: str | None = None  # "path:name" of the function that calls it more, or less
+    # The `function` of an earlier cause whose share includes this one's.
+    within: str | None = None
 
 
 class FlameNode(Record):

@@ -1,0 +1,220 @@
+"""One profile as a call graph: seconds per call of the case, with cProfile's overhead taken out."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from orchestrator.analysis.causes.functions import Function
+from orchestrator.results.profiles import CASE, ROOTS, STATEMENT, THREADS, Profile, Section
+
+T = TypeVar("T", bound=Hashable)
+
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_WAITS = frozenset({"acquire", "__enter__", "get", "select", "poll", "_accept", "waitpid"})
+_WAITING_MODULES = frozenset(
+    {"_thread", "_queue", "_multiprocessing", "select", "_socket", "posix"}
+)
+_LONG_CALL = 10_000  # nanoseconds; a shorter C call cannot be waiting for another thread
+_SWEEPS = 4  # over cycles; a graph without any needs one
+
+
+@dataclass(slots=True)
+class Cost:
+    calls: float = 0.0
+    own: float = 0.0
+    total: float = 0.0
+
+
+@dataclass
+class CallGraph:
+    root: Function
+    costs: dict[Function, Cost] = field(default_factory=lambda: defaultdict(Cost))
+    callees: dict[Function, dict[Function, Cost]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(Cost))
+    )
+
+    @property
+    def seconds(self) -> float:
+        return sum(cost.own for cost in self.costs.values())
+
+    def scale(self, calls: float, time: float) -> None:
+        edges = [cost for callees in self.callees.values() for cost in callees.values()]
+        for cost in [*self.costs.values(), *edges]:
+            cost.calls *= calls
+            cost.own *= time
+            cost.total *= time
+
+
+def postorder(root: T, children: Callable[[T], Iterable[T]]) -> list[T]:
+    """Callees before their callers, cycles apart."""
+    order, seen, stack = [], {root}, [(root, iter(children(root)))]
+    while stack:
+        for child in stack[-1][1]:
+            if child not in seen:
+                seen.add(child)
+                stack.append((child, iter(children(child))))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order
+
+
+def build_graph(profile: Profile, line: int | None = None) -> CallGraph:
+    """`line` keeps one statement of a script."""
+    functions = list_functions(profile)
+    root = next((f for f in functions if f.name == CASE), Function("", "generated", 0, CASE))
+    graph = CallGraph(root)
+    sections = [section for section in profile.sections if line in (None, section.line)]
+    owns = [_own_times(section, functions, profile) for section in sections]
+    for section, own in zip(sections, owns, strict=True):
+        for main, main_own in zip(sections, owns, strict=True):
+            if section.other_threads and not main.other_threads and main.line == section.line:
+                _replace_waiting(main, main_own, section, own, functions)
+    for section, own in zip(sections, owns, strict=True):
+        _add_section(graph, section, own, functions, profile.calls)
+    graph.costs[root].calls = profile.calls
+    graph.costs[root].total = graph.seconds
+    graph.scale(1 / max(profile.calls, 1), 1e-9 / max(profile.calls, 1))
+    return graph
+
+
+def list_functions(profile: Profile) -> list[Function]:
+    parts = {source.function: tuple(source.parts) for source in profile.sources}
+    return [
+        Function(profile.files[file].path, profile.files[file].origin, line, name, parts.get(i, ()))
+        for i, (file, line, name) in enumerate(profile.functions)
+    ]
+
+
+def _own_times(section: Section, functions: list[Function], profile: Profile) -> dict[int, float]:
+    overhead = profile.overhead
+    own = {tally.function: float(tally.own) for tally in section.tallies}
+    for edge in section.edges:
+        native = functions[edge.callee].origin == "native"
+        for index, cost in (
+            (edge.callee, overhead.native_callee if native else overhead.python_callee),
+            (edge.caller, overhead.native_caller if native else overhead.python_caller),
+        ):
+            own[index] = own.get(index, 0.0) - edge.calls * cost
+    for tally in section.tallies:
+        # The overhead is itself an estimate, and no call is free.
+        own[tally.function] = max(own[tally.function], tally.own / 10)
+        if section.other_threads and _is_wait(functions[tally.function]):
+            own[tally.function] = 0.0
+    return {index: max(time, 0.0) for index, time in own.items()}
+
+
+def _is_wait(function: Function) -> bool:
+    return function.path in _WAITING_MODULES and function.plain_name in _WAITS
+
+
+def _replace_waiting(
+    main: Section,
+    main_own: dict[int, float],
+    threads: Section,
+    thread_own: dict[int, float],
+    functions: list[Function],
+) -> None:
+    """The time of other threads stands in for the main thread's waiting, or it would count twice."""
+    busy = float(sum(tally.own for tally in threads.tallies if thread_own[tally.function]))
+    blocking = [
+        tally.function
+        for tally in main.tallies
+        if functions[tally.function].is_native and tally.own > tally.calls * _LONG_CALL
+    ]
+    # Threads that queue for the interpreter's lock add up to more than the clock allows.
+    room = max(sum(main_own[index] for index in blocking), sum(main_own.values()) / 2)
+    if busy > room:
+        for index in thread_own:
+            thread_own[index] *= room / busy
+        busy = room
+    for waits in (True, False):
+        group = [index for index in blocking if _is_wait(functions[index]) == waits]
+        available = sum(main_own[index] for index in group)
+        taken = min(busy, available)
+        busy -= taken
+        for index in group:
+            main_own[index] *= 1 - taken / available if available else 1
+
+
+def _total_factors(section: Section, own: dict[int, float], roots: list[int]) -> dict[int, float]:
+    """For each function, its corrected total time over the recorded one."""
+    callees: dict[int, dict[int, int]] = defaultdict(dict)
+    for edge in section.edges:
+        callees[edge.caller][edge.callee] = edge.total
+    tallies = {tally.function: tally for tally in section.tallies}
+    overall = sum(own.values()) / max(sum(tally.own for tally in section.tallies), 1)
+    factors: dict[int, float] = defaultdict(lambda: overall)
+    order = postorder(-1, lambda index: roots if index < 0 else callees[index])
+    for index in [index for index in order if index in tallies] * _SWEEPS:
+        tally, below = tallies[index], callees[index]
+        corrected = own[index] + sum(total * factors[callee] for callee, total in below.items())
+        # Under recursion, the parts add up to more than the whole.
+        factors[index] = corrected / max(tally.total, tally.own + sum(below.values()), 1)
+    return factors
+
+
+def _hosts(section: Section, functions: list[Function]) -> dict[int, int]:
+    """The function that each comprehension is written in. Python 3.12 inlines most of them."""
+    by_name = defaultdict(list)
+    for tally in section.tallies:
+        function = functions[tally.function]
+        by_name[function.path, "" if function.name == STATEMENT else function.name].append(
+            tally.function
+        )
+    hosts = {}
+    for tally in section.tallies:
+        function = functions[tally.function]
+        if function.plain_name not in _COMPREHENSIONS:
+            continue
+        words = function.name.split(".")
+        while words and words[-1] in (*_COMPREHENSIONS, "<locals>"):
+            words.pop()
+        candidates = by_name.get((function.path, ".".join(words)), [])
+        above = [index for index in candidates if functions[index].line <= function.line]
+        if above:
+            hosts[tally.function] = max(above, key=lambda index: functions[index].line)
+    return hosts
+
+
+def _add_section(
+    graph: CallGraph, section: Section, own: dict[int, float], functions: list[Function], calls: int
+) -> None:
+    roots = [tally.function for tally in section.tallies if functions[tally.function].name in ROOTS]
+    factors = _total_factors(section, own, roots)
+    hosts = _hosts(section, functions)
+    for tally in section.tallies:
+        function = functions[hosts.get(tally.function, tally.function)]
+        cost = graph.costs[function]
+        cost.own += own[tally.function]
+        if tally.function in hosts:
+            continue
+        total = tally.total * factors[tally.function]
+        cost.calls = calls if function.name in ROOTS else cost.calls + tally.calls
+        cost.total += total
+        if function.name in (STATEMENT, THREADS):
+            entry = graph.callees[_parent(graph, function, section, functions)][function]
+            entry.calls = calls
+            entry.total += total
+    for edge in section.edges:
+        if edge.callee not in hosts:
+            caller = functions[hosts.get(edge.caller, edge.caller)]
+            cost = graph.callees[caller][functions[edge.callee]]
+            cost.calls += edge.calls
+            cost.total += edge.total * factors[edge.callee]
+    if section.other_threads:
+        for index in roots:
+            statement = _parent(graph, functions[index], section, functions)
+            if statement is not graph.root:
+                graph.costs[statement].total += sum(own.values())
+                graph.callees[graph.root][statement].total += sum(own.values())
+
+
+def _parent(
+    graph: CallGraph, root: Function, section: Section, functions: list[Function]
+) -> Function:
+    """Other threads hang under the statement during which they ran."""
+    if root.name == STATEMENT:
+        return graph.root
+    return next((f for f in functions if (f.name, f.line) == (STATEMENT, section.line)), graph.root)

@@ -1,0 +1,168 @@
+"""Finds each function of the baseline again in the other environment.
+
+Each rule sees only what the stricter ones before it left over. A function that stays unmatched
+shows as one that vanished and one that is new.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache
+
+from orchestrator.analysis.causes.functions import Function
+from orchestrator.analysis.causes.graphs import CallGraph
+from orchestrator.results.profiles import STATEMENT
+
+_MOST_CANDIDATES = 2500  # pairs under one key; beyond that, the key says nothing
+
+Score = Callable[[Function, Function], float]
+
+
+class _Side:
+    def __init__(self, graph: CallGraph) -> None:
+        self.graph = graph
+        self.left = dict.fromkeys(graph.costs)  # unmatched, in a fixed order
+        self.callers: dict[Function, list[Function]] = defaultdict(list)
+        for caller, callees in graph.callees.items():
+            for callee in callees:
+                self.callers[callee].append(caller)
+
+    def grouped(self, key: Callable[[Function], Hashable]) -> dict[Hashable, list[Function]]:
+        groups = defaultdict(list)
+        for function in self.left:
+            groups[key(function)].append(function)
+        return groups
+
+    def caller_names(self, function: Function) -> set[str]:
+        return {caller.plain_name for caller in self.callers[function]}
+
+    def callee_names(self, function: Function) -> set[str]:
+        return {callee.plain_name for callee in self.graph.callees.get(function, ())}
+
+
+class _Matcher:
+    def __init__(self, baseline: CallGraph, env: CallGraph) -> None:
+        self.old, self.new = _Side(baseline), _Side(env)
+        self.matches: dict[Function, Function] = {}
+
+    def apply(self, key: Callable[[Function], Hashable], score: Score) -> None:
+        """Within each key, pairs the functions that score above zero, best first."""
+        new_groups = self.new.grouped(key)
+        for value, olds in self.old.grouped(key).items():
+            news = new_groups.get(value, [])
+            if len(olds) == len(news) == 1 and score == self.namesakes:
+                self._pair(olds[0], news[0])
+            elif len(olds) * len(news) <= _MOST_CANDIDATES:
+                self._pair_best([(old, new) for old in olds for new in news], score)
+
+    def apply_renames(self) -> None:
+        """Under a matched caller, a callee that went and one that came may be the same."""
+        waiting = list(self.matches)
+        while waiting:
+            known = len(self.matches)
+            self._pair_best(list(self._siblings(waiting)), self.renamed)
+            waiting = list(self.matches)[known:]
+
+    def _siblings(self, callers: list[Function]) -> Iterator[tuple[Function, Function]]:
+        for caller in callers:
+            went = [f for f in self.old.graph.callees.get(caller, ()) if f in self.old.left]
+            came = self.new.graph.callees.get(self.matches[caller], ())
+            yield from ((old, new) for old in went for new in came if new in self.new.left)
+
+    def _pair_best(self, pairs: list[tuple[Function, Function]], score: Score) -> None:
+        scored = [(score(old, new), old, new) for old, new in pairs]
+        for value, old, new in sorted(scored, key=lambda item: -item[0]):
+            if value > 0 and old in self.old.left and new in self.new.left:
+                self._pair(old, new)
+
+    def _pair(self, old: Function, new: Function) -> None:
+        self.matches[old] = new
+        del self.old.left[old], self.new.left[new]
+
+    def _callers(self, old: Function, new: Function) -> float:
+        return _overlap(self.old.caller_names(old), self.new.caller_names(new))
+
+    def _callees(self, old: Function, new: Function) -> float:
+        return _overlap(self.old.callee_names(old), self.new.callee_names(new))
+
+    def _likeness(self, old: Function, new: Function) -> float:
+        """0 to 3: the same callers, the same callees, the same text."""
+        return self._callers(old, new) + self._callees(old, new) + _text_likeness(old, new)
+
+    def namesakes(self, old: Function, new: Function) -> float:
+        """One file has several of this name: lambdas, or a property's getter and setter."""
+        return self._likeness(old, new) + 1 / (2 + abs(old.line - new.line))
+
+    def moved(self, old: Function, new: Function) -> float:
+        """The same qualified name in another file."""
+        likeness = self._likeness(old, new) + _overlap(_words(old.path), _words(new.path))
+        same_file_name = _file_name(old.path) == _file_name(new.path)
+        has_class = "." in old.name and "<locals>" not in old.name
+        return likeness + same_file_name + has_class / 2 - 0.9
+
+    def regrouped(self, old: Function, new: Function) -> float:
+        """The same plain name in another class, or in another extension module."""
+        if old.origin == "native":
+            generic_owner = "builtins" in (old.path, new.path) and old.name != new.name
+            if generic_owner and "." in old.name and "." in new.name:
+                return 0  # dict.get is not some other type's get
+            distinctive = old.name == new.name and "_" in old.name.strip("_")
+            return self._callers(old, new) + distinctive
+        same_file_name = _file_name(old.path) == _file_name(new.path)
+        return self._likeness(old, new) + same_file_name / 2 - 1.4
+
+    def renamed(self, old: Function, new: Function) -> float:
+        if _kind(old) != _kind(new) or "<" in old.plain_name + new.plain_name:
+            return 0
+        names = _overlap(_words(old.plain_name), _words(new.plain_name))
+        if old.origin == "native":
+            same_calls = self.old.graph.costs[old].calls == self.new.graph.costs[new].calls
+            return names - 0.55 if same_calls and old.is_native and new.is_native else 0
+        if _file_name(old.path) != _file_name(new.path):
+            return _text_likeness(old, new) - 0.8
+        return 2 * _text_likeness(old, new) + self._callees(old, new) + names - 1.45
+
+
+def match_functions(baseline: CallGraph, env: CallGraph) -> dict[Function, Function]:
+    """From the baseline's functions to the environment's."""
+    matcher = _Matcher(baseline, env)
+    matcher.apply(_identity, matcher.namesakes)
+    matcher.apply(lambda f: (_kind(f), f.name) if f.origin != "native" else f, matcher.moved)
+    matcher.apply(lambda f: (_kind(f), f.plain_name), matcher.regrouped)
+    matcher.apply_renames()
+    return matcher.matches
+
+
+def _identity(function: Function) -> Hashable:
+    if function.name == STATEMENT:
+        return function.line
+    return function.path, function.name
+
+
+def _kind(function: Function) -> str:
+    return "python" if function.origin in ("user", "library", "generated") else function.origin
+
+
+def _file_name(path: str) -> str:
+    """The same for `re.py` and `re/__init__.py`, and for a module that was made private."""
+    return path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2].lstrip("_")
+
+
+@lru_cache(maxsize=4096)
+def _words(text: str) -> frozenset[str]:
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", text.removesuffix(".py"))
+    return frozenset(word.lower() for word in words)
+
+
+@lru_cache(maxsize=1024)
+def _body(source: str) -> frozenset[str]:
+    lines = (line.strip() for line in source.splitlines())
+    return frozenset(line for line in lines if line and not line.startswith(("def ", "@", "#")))
+
+
+def _text_likeness(old: Function, new: Function) -> float:
+    return _overlap(_body(old.source), _body(new.source))
+
+
+def _overlap(first: set[str] | frozenset[str], second: set[str] | frozenset[str]) -> float:
+    return len(first & second) / len(first | second) if first and second else 0.0

@@ -1,0 +1,42 @@
+"""The likeliest call path to each function. cProfile records pairs of calls, not stacks."""
+
+import heapq
+import itertools
+
+from orchestrator.analysis.causes.blame import Ledger
+from orchestrator.analysis.causes.pairing import Node
+from orchestrator.results.profiles import THREADS
+
+
+class Paths:
+    """Of all the paths to a function, takes the one whose weakest link grew the most."""
+
+    def __init__(self, root: Node, ledger: Ledger) -> None:
+        self._parents: dict[Node, Node | None] = {}
+        ticket = itertools.count()
+        # Among equals the link that grew more wins, and then the one that was found first.
+        heap: list[tuple[float, float, int, Node, Node | None]] = [(-1e300, 0, -1, root, None)]
+        while heap:
+            narrowest, _, _, node, parent = heapq.heappop(heap)
+            if node in self._parents:
+                continue
+            self._parents[node] = parent
+            for link in node.callees:
+                cost = link.costs[ledger.side]
+                if cost.calls and link.callee not in self._parents:
+                    width = max(ledger.growth(link), 0.0) + cost.total / 1000
+                    entry = (max(narrowest, -width), -width, next(ticket), link.callee, node)
+                    heapq.heappush(heap, entry)
+
+    def to(self, node: Node) -> list[Node]:
+        """From the user's code down to the function, without the wrappers between them."""
+        path = [node]
+        while (parent := self._parents.get(path[-1])) is not None:
+            path.append(parent)
+        between = [
+            step
+            for step in reversed(path[1:])
+            if step.function.name == THREADS
+            or not (step.function.is_generic or step.function.is_forwarder)
+        ]
+        return [*between, node]
