@@ -137,7 +137,8 @@ class Program:
             if free.name in scope.names or free.name in scope.rebound:
                 if scope is free.scope and free.name not in scope.rebound:
                     break
-                return self._global(scope, free.name)
+                earlier = free.scope.names_around.get(free.name) if not free.scope.owner else None
+                return self._global(scope, free.name) + self._of_all([earlier])
             scope = scope.parent
         for star in free.scope.module.star_imports:
             for source in self.origins(star):

@@ -209,6 +209,7 @@ class _Reader(ExpressionReader):
         if not isinstance(node, ast.Lambda):
             function.name = f"{owner.name}.{node.name}" if owner else node.name
             function.decorators = frozenset(map(last_word, node.decorator_list))
+        function.names_around = dict(self.names)
         reader = _Reader(function)
         reader.names = self._parameters(function, node.args)
         if isinstance(node, ast.Lambda):

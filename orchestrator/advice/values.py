@@ -161,6 +161,8 @@ class Function(Value):
     owner: Class | None = None
     decorators: frozenset[str] = frozenset()
     names: dict[str, Value] = field(default_factory=dict)
+    # What the enclosing scope held at the definition; notebooks reuse a name in later cells.
+    names_around: dict[str, Value] = field(default_factory=dict)
     # Assigned from inside other functions, by `global` or `nonlocal`.
     rebound: dict[str, list[Value]] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)

@@ -86,6 +86,11 @@ PARALLEL = {
         train.map(f)  # found
         tfds.load("mnist")["train"].map(f)  # found
     """,
+    "subclass": """
+        class Artificial(tf.data.Dataset):
+            pass
+        Artificial().map(f)  # found
+    """,
     "annotated": """
         def prepare(data: tf.data.Dataset):
             return data.map(f)  # found

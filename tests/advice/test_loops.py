@@ -85,6 +85,15 @@ GROWTH = {
             with tf.Graph().as_default():
                 tf.Session().run(tf.ones(size))
     """,
+    "a different op for each part": """
+        for name, layer in end_points.items():
+            sess.run(tf.reduce_mean(layer))
+        for index, phase in enumerate(["train", "test"]):
+            sess.run(tf.reduce_mean(losses[phase]))
+        for step in range(100):
+            for variable in tf.trainable_variables():
+                sess.run(tf.norm(variable))  # found
+    """,
     "loading each variable once": """
         for variable, value in zip(variables, values):
             sess.run(variable.assign(value))
@@ -164,6 +173,14 @@ PREDICTIONS = {
             pass
         net = Net()
         ys = [net.predict(x) for x in xs]  # found
+    """,
+    "name reused later": """
+        net = tf.keras.Sequential()
+        def generate():
+            for x in xs:
+                net.predict(x)  # found
+        generate()
+        net = None
     """,
     "model from elsewhere": """
         def score(model, rows):

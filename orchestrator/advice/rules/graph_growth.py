@@ -14,7 +14,16 @@ from orchestrator.advice.rules.hit import Hit
 from orchestrator.advice.rules.sessions import makes_session
 from orchestrator.advice.rules.variation import is_element
 from orchestrator.advice.silencing import is_silenced, silences
-from orchestrator.advice.values import Call, Collection, Computed, Element, Item, Loop, Value
+from orchestrator.advice.values import (
+    Call,
+    Collection,
+    Computed,
+    Constant,
+    Element,
+    Item,
+    Loop,
+    Value,
+)
 
 # Most of TensorFlow's functions add ops, so the exceptions are listed. Most of its classes do not.
 _ADDS_NO_OP = re.compile(
@@ -34,6 +43,7 @@ _OP_METHODS = frozenset(
     | {"enqueue", "enqueue_many", "dequeue", "dequeue_many", "initialized_value", "read_value"}
 )
 _NEW_GRAPH = re.compile(r"tensorflow\.(.*\.)?(Graph|reset_default_graph)|keras\..*clear_session")
+_PARTS = re.compile(r"(iter)?(items|keys|values)|\w+_variables|get_collection")
 _SESSION_NAME = re.compile(r"sess(ion)?\w*(\(\))?$", re.IGNORECASE)
 # A loop that builds a whole model gets one finding, not one for every layer.
 _MAX_PER_LOOP = 3
@@ -57,12 +67,28 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
     for loop in reversed(program.loops):
         if not running.within(loop.calls) or renewing.within(loop.calls):
             continue
+        if _visits_parts(program, loop.iterable):
+            continue
         routes = _growing_statements(loop, growing, running, rule)
         crowded = len(routes) > _MAX_PER_LOOP
         fresh = [route for route in routes if _statement(route.calls[-1]) not in reported]
         for route in fresh[:1] if crowded else fresh:
             yield _hit(route, runs, len(fresh) - 1 if crowded else 0)
         reported.update(_statement(route.calls[-1]) for route in routes)
+
+
+def _visits_parts(program: Program, iterable: Value | None) -> bool:
+    """A loop over named things, variables or tensors builds a different op for each, once."""
+    if isinstance(iterable, Call) and iterable.name in ("enumerate", "zip", "sorted", "list"):
+        return any(_visits_parts(program, argument) for argument in iterable.args)
+    for origin in program.origins(iterable) if iterable else ():
+        if isinstance(origin, Call) and _PARTS.fullmatch(origin.name):
+            return True
+        if isinstance(origin, Collection) and any(
+            isinstance(part, Constant) and isinstance(part.value, str) for part in origin.parts
+        ):
+            return True
+    return False
 
 
 def _statement(call: Call) -> tuple[object, ...]:

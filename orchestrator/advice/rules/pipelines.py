@@ -107,6 +107,9 @@ class Pipelines:
         if isinstance(source, Parameter) and source.annotation:
             kinds = self._program.origins(source.annotation)
             return [kind.dotted for kind in kinds if isinstance(kind, External)]
+        if isinstance(source, Instance):
+            bases = self._program.ancestry(source.of)
+            return [base.dotted for base in bases if isinstance(base, External)]
         if not isinstance(source, Call):
             return []
         if source.name == "as_dataset":
