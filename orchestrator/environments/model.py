@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.records import Record
+from orchestrator.records import Notice, Record
 
 Backend = Literal["uv", "virtualenv"]
 
@@ -44,6 +44,11 @@ class Environment:
 
     record: EnvironmentRecord
     executable: Path
+    log: Path | None = None  # of the build
+    folder: Path | None = None  # in the cache; None for an existing environment used in place
+    cached: bool = False  # it was there before this call to `build`
+    borrowed: Path | None = None  # a user's environment that it runs from, never to be written to
+    notices: tuple[Notice, ...] = ()  # what came to light only while building
 
     @property
     def name(self) -> str:

@@ -1,0 +1,185 @@
+"""`verdiff envs`: the environments in the cache."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.errors import BuildError, InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from orchestrator.environments.model import Backend
+    from orchestrator.environments.store import Entry
+
+_DEFAULT_AGE_DAYS = 30
+
+
+@click.group(name="envs")
+def command() -> None:
+    """List, build, lock and prune environments.
+
+    \b
+    Examples:
+      verdiff envs list
+      verdiff envs build tf1.15 "tensorflow-cpu==2.12.* python=3.9"
+      verdiff envs prune --older-than 7
+    """
+
+
+@command.command(name="list")
+def list_environments() -> None:
+    """Show the named and the built environments, with their sizes."""
+    from orchestrator.environments import cache, named, pruning, store
+    from orchestrator.locations import cache_folder
+
+    entries = store.entries()
+    rows = [("NAME", "PYTHON", "SIZE", "LAST USED", "STATE", "ID")]
+    for entry in entries:
+        state = "in use" if store.in_use(entry.folder) else "ready"
+        rows.append(
+            (
+                _name(entry),
+                entry.receipt.python if entry.receipt else "",
+                _size(cache.size_of(entry.folder)),
+                f"{entry.last_used.astimezone():%Y-%m-%d %H:%M}",
+                state if entry.receipt else "unfinished",
+                entry.folder.name,
+            )
+        )
+    for name in named.names():
+        if name not in map(_name, entries):
+            rows.append(
+                (name, "", "", "", "not built" if named.has_wheels(name) else "no wheels", "")
+            )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo(f"\nDefault: {', '.join(named.default_names())}")
+    click.echo(f"{_size(pruning.cache_size())} in {cache_folder()}, counting shared files once")
+
+
+@command.command(name="build")
+@click.argument("texts", metavar="[ENV]...", nargs=-1)
+@click.option(
+    "--backend",
+    type=click.Choice(["uv", "virtualenv"], case_sensitive=False),
+    default="uv",
+    help="What makes the virtualenv and installs into it.",
+)
+@click.option("--python", metavar="X.Y|PATH", help="The Python for every environment.")
+@click.option("--as-of", metavar="DATE|today", help="Resolve dependencies as of this date.")
+@click.option("--with", "additions", metavar="PACKAGE", multiple=True, help="Add it to each.")
+def build_environments(
+    texts: tuple[str, ...],
+    backend: "Backend",
+    python: str | None,
+    as_of: str | None,
+    additions: tuple[str, ...],
+) -> None:
+    """Build environments, by default those that `compare` uses.
+
+    \b
+    Examples:
+      verdiff envs build
+      verdiff envs build tf1.15 --backend virtualenv
+      verdiff envs build numpy==1.16.4 numpy==1.17.0 --with scipy
+    """
+    from orchestrator.environments.building import build
+    from orchestrator.environments.model import EnvironmentOptions
+    from orchestrator.environments.planning import plan
+
+    planned = plan(texts, EnvironmentOptions(python, as_of, additions, backend))
+    for notice in planned.notices:
+        click.echo(notice, err=True)
+    failures = []
+    for spec in planned.specs:
+        try:
+            environment = build(spec, backend, _progress(spec.name))
+        except BuildError as error:
+            failures.append(str(error))
+            continue
+        for notice in environment.notices:
+            click.echo(notice, err=True)
+        state = "ready" if environment.cached else "built"
+        click.echo(
+            f"{spec.name}: {state}, Python {environment.record.python}, {environment.executable}"
+        )
+    if failures:
+        raise BuildError("\n\n".join(failures))
+
+
+@command.command(name="lock")
+@click.argument("texts", metavar="[NAME|TOML]...", nargs=-1)
+def lock_environments(texts: tuple[str, ...]) -> None:
+    """Write the lock beside each TOML file, by default the named environments'.
+
+    \b
+    Example:
+      verdiff envs lock production.toml
+    """
+    from orchestrator.environments import named
+    from orchestrator.environments.relocking import write_lock_file
+
+    for text in texts or filter(named.has_wheels, named.names()):
+        click.echo(f"{text}: wrote {write_lock_file(text, _progress(text))}")
+
+
+@command.command(name="prune")
+@click.argument("names", metavar="[NAME|ID]...", nargs=-1)
+@click.option(
+    "--older-than",
+    metavar="DAYS",
+    type=click.FloatRange(min=0),
+    help=f"Those unused for this long (default: {_DEFAULT_AGE_DAYS}).",
+)
+@click.option("--all", "everything", is_flag=True, help="All of them, and fetched interpreters.")
+def prune_environments(names: tuple[str, ...], older_than: float | None, everything: bool) -> None:
+    """Free the disk of old environments and of downloads. One in use is never removed.
+
+    \b
+    Examples:
+      verdiff envs prune
+      verdiff envs prune tf2.12.1
+      verdiff envs prune --all
+    """
+    from orchestrator.environments import pruning, store
+    from orchestrator.environments.failures import explain_os_error
+
+    if everything and (names or older_than is not None):
+        raise InputError("--all cannot go with names or --older-than.", "Give one or the other.")
+    known = [word for entry in store.entries() for word in (_name(entry), entry.folder.name)]
+    for name in names:
+        if name.lower() not in map(str.lower, known):
+            raise InputError(
+                f"No environment called {name} is built.",
+                did_you_mean(name, known) or "`verdiff envs list` shows those that are.",
+            )
+    days = older_than if older_than is not None else 0 if names else _DEFAULT_AGE_DAYS
+
+    def chosen(entry: "Entry") -> bool:
+        meant = not names or {_name(entry).lower(), entry.folder.name} & set(map(str.lower, names))
+        idle_days = (datetime.now(UTC) - entry.last_used).total_seconds() / 86400
+        return everything or (bool(meant) and idle_days >= days)
+
+    try:
+        pruned = pruning.prune(chosen, everything)
+    except OSError as error:
+        raise explain_os_error(error) from None
+    for entry in pruned.removed:
+        click.echo(f"Removed {_name(entry)}")
+    for entry in pruned.in_use:
+        click.echo(f"Kept {_name(entry)}, which is in use")
+    click.echo(f"Freed {_size(pruned.freed_bytes)}; {_size(pruning.cache_size())} remain.")
+
+
+def _progress(name: str) -> Callable[[str], None]:
+    return lambda step: click.echo(f"{name}: {step}", err=True)
+
+
+def _name(entry: "Entry") -> str:
+    return entry.receipt.name if entry.receipt else entry.folder.name
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

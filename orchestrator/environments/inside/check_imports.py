@@ -1,0 +1,30 @@
+"""Imports one module of each comma-separated group in the arguments, or fails as that did."""
+
+import importlib
+import os
+import sys
+
+
+def main() -> None:
+    for group in sys.argv[1:]:
+        first, *others = group.split(",")
+        try:
+            importlib.import_module(first)
+        except Exception:
+            if not any(map(_imports, others)):
+                print("cannot import " + first, flush=True)
+                raise
+    # Tearing TensorFlow down takes a good part of a second.
+    os._exit(0)
+
+
+def _imports(module: str) -> bool:
+    try:
+        importlib.import_module(module)
+    except Exception:
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    main()

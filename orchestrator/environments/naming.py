@@ -1,0 +1,151 @@
+"""Names for the sides: short, unique, and safe to publish."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.environments.interpreters import interpreter_of
+from orchestrator.environments.packages import is_tensorflow
+from orchestrator.environments.pythons import CONDA_FORGE, is_path
+from orchestrator.environments.sides import Side
+from orchestrator.environments.spec import today
+
+_MAX_LENGTH = 60
+_SAYS_NOTHING = ("venv", "env", "virtualenv", "usr", "local", "")
+
+
+def names_for(sides: Sequence[Side]) -> list[str]:
+    """Sides that would share a name gain what tells them apart; equal ones gain `#2`."""
+    names = [safe_name(_first_name(side, sides)) for side in sides]
+    details: tuple[Callable[[Side, list[Side]], str], ...] = (
+        _folder,
+        _packages,
+        _variables,
+        _python,
+        _date,
+    )
+    for detail in details:
+        groups = [[s for s, n in zip(sides, names, strict=True) if n == name] for name in names]
+        for position, (side, group) in enumerate(zip(sides, groups, strict=True)):
+            if len({detail(each, group) for each in group}) > 1 and (mine := detail(side, group)):
+                names[position] = safe_name(f"{names[position]}+{mine}")
+    taken: list[str] = []
+    for name in names:
+        options = [name, *(f"{name}#{count}" for count in range(2, len(names) + 2))]
+        taken.append(next(each for each in options if each.lower() not in map(str.lower, taken)))
+    return taken
+
+
+def safe_name(text: str) -> str:
+    """Fit for a file's name and a table's cell."""
+    return re.sub(r"[^\w.+=#-]+", "-", text).strip("-.")[:_MAX_LENGTH] or "environment"
+
+
+def in_version_order(sides: Sequence[Side]) -> list[Side]:
+    """The baseline stays first. Without a version for each of the rest, they stay as given."""
+    try:
+        versions = [Version(side.versions.get(_subject(side, sides), "")) for side in sides[1:]]
+    except InvalidVersion:
+        return list(sides)
+    order = sorted(range(len(versions)), key=versions.__getitem__)
+    return [sides[0], *(sides[1 + position] for position in order)]
+
+
+def _subject(side: Side, sides: Sequence[Side]) -> str:
+    """The package under comparison: TensorFlow if it varies, else the first that does."""
+    asked = [each.name for other in (side, *sides) for each in other.request.requirements]
+    mine = [
+        name for name in dict.fromkeys([*asked, "numpy", *side.versions]) if name in side.versions
+    ]
+    mine.sort(key=lambda name: not is_tensorflow(name))
+    varying = (
+        name
+        for name in mine
+        if is_tensorflow(name)
+        or len({other.versions[name] for other in sides if name in other.versions}) > 1
+    )
+    return next(varying, next(iter(mine or asked), ""))
+
+
+def _first_name(side: Side, sides: Sequence[Side]) -> str:
+    request = side.request
+    if request.existing and request.path and request.name == request.path.name:
+        if request.name.lstrip(".").lower() in _SAYS_NOTHING and _is_virtualenv(request.path):
+            return _public(request.path.parent) or request.name
+        return _public(request.path) if _is_virtualenv(request.path) else f"python{side.minor}"
+    if request.name:
+        return request.name
+    subject = _subject(side, sides)
+    version = side.versions.get(subject, "")
+    if is_tensorflow(subject):
+        return f"tf{version}"
+    return f"{subject}-{version}"
+
+
+def _is_virtualenv(prefix: Path) -> bool:
+    return any((prefix / name).exists() for name in ("pyvenv.cfg", "conda-meta", "bin/activate"))
+
+
+def _public(folder: Path) -> str:
+    """A home folder's name is its user's."""
+    return (
+        ""
+        if folder.name == Path.home().name or folder.parent.name in ("home", "Users")
+        else folder.name
+    )
+
+
+def _folder(side: Side, group: list[Side]) -> str:
+    path = side.request.path
+    if not path:
+        return ""
+    others = [each.request.path for each in group if each.request.path not in (None, path)]
+    for depth, part in enumerate([path, *path.parents][: len(path.parts) - 1], start=1):
+        if any(other and other.parts[-depth:][0] != part.name for other in others):
+            return _public(part)
+    return ""
+
+
+def _packages(side: Side, group: list[Side]) -> str:
+    def asked(each: Side) -> dict[str, str]:
+        request = each.request
+        return {
+            r.name: "local" if r.url else each.versions.get(r.name, "")
+            for r in (*request.requirements, *request.additions)
+        }
+
+    own = [
+        f"{name}-{version}".strip("-")
+        for name, version in asked(side).items()
+        if any(asked(other).get(name) != version for other in group)
+    ]
+    return "+".join(own[:2])
+
+
+def _variables(side: Side, group: list[Side]) -> str:
+    """A longer value might be a path or a secret."""
+    return "+".join(
+        f"{name}={value}"
+        if re.fullmatch(
+            r"\d{0,4}|true|false|on|off|cpp|upb|python|jax|torch|tensorflow", value, re.I
+        )
+        else name
+        for name, value in side.request.variables.items()
+        if any(other.request.variables.get(name) != value for other in group)
+    )
+
+
+def _python(side: Side, group: list[Side]) -> str:
+    if len({each.minor for each in group}) > 1:
+        return f"py{side.minor}"
+    if is_path(side.python):
+        interpreter = interpreter_of(Path(side.python))
+        return f"py{interpreter.version}-{interpreter.build.split(',')[0].split(' ')[0]}"
+    version = side.python.removeprefix(CONDA_FORGE)
+    return f"py{version}" if version == side.python else f"py{version}-conda-forge"
+
+
+def _date(side: Side, group: list[Side]) -> str:
+    return "today" if side.as_of == today() else str(side.as_of or "")

@@ -1,0 +1,94 @@
+"""The packages installed in some folders, read from disk without running anything."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.environments.pythons import minor_of
+
+_TENSORFLOW = re.compile(
+    r"(intel-)?tensorflow(-(cpu|gpu|macos|intel|rocm|aarch64|cpu-aws))?|tf-nightly(-(cpu|gpu))?"
+)
+_NOT_LIBRARIES = {"test", "tests", "doc", "docs", "examples", "benchmarks", "bin", "setup"}
+
+
+def is_tensorflow(package: str) -> bool:
+    return bool(_TENSORFLOW.fullmatch(canonicalize_name(package)))
+
+
+def site_folders(prefix: Path) -> list[Path]:
+    """Of a virtualenv that we made."""
+    found = [*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages")]
+    return list(dict.fromkeys(found))
+
+
+def installed(folders: Iterable[Path | str]) -> dict[str, Distribution]:
+    """By canonical name. The first folder wins, as it does on import."""
+    found: dict[str, Distribution] = {}
+    for distribution in distributions(path=[str(folder) for folder in folders]):
+        if name := _header(distribution, "Name"):
+            found.setdefault(canonicalize_name(name), distribution)
+    return dict(sorted(found.items()))
+
+
+def versions(found: Mapping[str, Distribution]) -> dict[str, str]:
+    return {name: _header(distribution, "Version") for name, distribution in found.items()}
+
+
+def modules(found: Mapping[str, Distribution]) -> dict[str, list[str]]:
+    return {name: _top_level(distribution) for name, distribution in found.items()}
+
+
+def modules_to_check(package: str, provided: list[str]) -> list[str]:
+    """Importing any one of these shows that the package works."""
+    if is_tensorflow(package):
+        return ["tensorflow"]
+    namesakes = [name for name in provided if canonicalize_name(name) == package]
+    return namesakes or [
+        name for name in provided if not name.startswith("_") and name not in _NOT_LIBRARIES
+    ]
+
+
+def unmet_requirements(found: Mapping[str, Distribution], python: str) -> list[tuple[str, str]]:
+    """Pairs of a package and a dependency that is missing, or in a version that it rules out."""
+    present = versions(found)
+    markers = {"extra": "", "python_version": minor_of(python), "python_full_version": python}
+    unmet = set()
+    for name, distribution in found.items():
+        for line in distribution.requires or ():
+            with contextlib.suppress(InvalidRequirement, InvalidVersion):
+                needed = Requirement(line)
+                if needed.marker and not needed.marker.evaluate(markers):
+                    continue
+                dependency = canonicalize_name(needed.name)
+                if dependency not in present or not needed.specifier.contains(
+                    Version(present[dependency]), prereleases=True
+                ):
+                    unmet.add((name, str(dependency)))
+    return sorted(unmet)
+
+
+def _header(distribution: Distribution, key: str) -> str:
+    """Several times quicker than parsing the whole file as mail, and safe on a damaged one."""
+    for name in ("METADATA", "PKG-INFO", ""):
+        with contextlib.suppress(OSError, UnicodeError):
+            if match := re.search(rf"^{key}: *(\S+)", distribution.read_text(name) or "", re.M):
+                return match[1]
+    return ""
+
+
+def _top_level(distribution: Distribution) -> list[str]:
+    names = set()
+    with contextlib.suppress(OSError, UnicodeError):
+        record = distribution.read_text("RECORD") or ""
+        names = set(re.findall(r"^(\w+)(?:/[^,\n]*|\.[^,/\n]*)?\.(?:py|so|pyd),", record, re.M))
+        # An editable install's RECORD names only its hook.
+        names = {name for name in names if not name.startswith("__")}
+        names = names or set((distribution.read_text("top_level.txt") or "").split())
+    return sorted(filter(str.isidentifier, names))

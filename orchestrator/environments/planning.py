@@ -1,0 +1,159 @@
+"""Decides every side's versions, Python, date and name, and says what it decided."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.environments import interpreters, named
+from orchestrator.environments.locks import Pin, is_plain, pins_of, read_lock, write_lock
+from orchestrator.environments.model import EnvironmentOptions, EnvironmentRecord
+from orchestrator.environments.naming import in_version_order, names_for
+from orchestrator.environments.pythons import CONDA_FORGE, minor_of, read_python
+from orchestrator.environments.reading import read_request
+from orchestrator.environments.sharing import share_addition, share_python
+from orchestrator.environments.sides import Side, side_for
+from orchestrator.environments.spec import Lock, Spec, this_platform
+from orchestrator.environments.variables import checked_variables
+from orchestrator.errors import InputError
+from orchestrator.records import Notice
+
+
+@dataclass(frozen=True)
+class Plan:
+    specs: list[Spec]  # the baseline first
+    notices: list[Notice]
+
+
+def plan(texts: Sequence[str], options: EnvironmentOptions) -> Plan:
+    """No texts means the default environments."""
+    notices = [] if texts else _fallback_notices()
+    requests = [read_request(text, options) for text in texts]
+    if not texts:
+        # By path, so that a folder called `tf2.3` does not take a default's place.
+        paths = (named.path_of(name) for name in named.default_names())
+        requests = [read_request(str(path), options) for path in paths]
+        for request in requests:
+            request.origin = "named"
+    sides = in_version_order([side_for(request) for request in requests])
+    share_python(sides)
+    names = names_for(sides)
+    preferred = []
+    for addition in {str(each): each for side in sides for each in side.request.additions}.values():
+        takers = [side for side in sides if addition in side.request.additions]
+        shared = share_addition(addition, takers)
+        if isinstance(shared, Notice):
+            notices.append(shared)
+        elif shared:
+            preferred.append(shared)
+    notices += [notice for side in sides for notice in side.request.notices]
+    notices += [*_date_notices(sides, names), *_python_notices(sides, names)]
+    return Plan(
+        [_spec(side, name, preferred) for side, name in zip(sides, names, strict=True)],
+        list({str(notice): notice for notice in notices}.values()),
+    )
+
+
+def spec_from_record(record: EnvironmentRecord) -> Spec:
+    """The same environment again. The record may be a stranger's, so only versions are taken."""
+    if not re.fullmatch(r"3\.\d{1,2}(\.\d{1,3})?", record.python):
+        raise InputError(
+            f"The run does not say which Python {record.name} had, so it cannot be built again.",
+            f"It failed to build for the reporter: {record.failure}" if record.failure else "",
+        )
+    pins = read_lock(record.lock) or pins_of(record.packages)
+    source = CONDA_FORGE if record.python_build.startswith("conda-forge") else ""
+    python = read_python(source + record.python, Path.cwd())
+    if not interpreters.find(python):
+        python = source + minor_of(python)
+    asked = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in record.requirements}
+    requirements = tuple(str(pin) for pin in pins if pin.name in asked)
+    return Spec(
+        name=record.name,
+        origin="named" if record.origin == "named" else "requirements",
+        requirements=requirements,
+        python=python,
+        as_of=record.as_of,
+        variables=checked_variables(record.variables, record.name),
+        lock=Lock(write_lock(pins), requirements, record.as_of),
+    )
+
+
+def spec_from_versions(
+    name: str, python: str, packages: Mapping[str, str], variables: Mapping[str, str]
+) -> Spec:
+    """Exactly these versions, whatever they require. `python` is a version or a path."""
+    for package, version in packages.items():
+        if not is_plain(package, version):
+            raise InputError(f"{package} {version!r} is not a release that can be installed.")
+    pins = [Pin(canonicalize_name(package), version) for package, version in packages.items()]
+    requirements = tuple(sorted(map(str, pins)))
+    return Spec(
+        name=name,
+        requirements=requirements,
+        python=read_python(str(python), Path.cwd()),
+        variables=checked_variables(variables, name),
+        lock=Lock(write_lock(pins), requirements),
+    )
+
+
+def _spec(side: Side, name: str, preferred: list[str]) -> Spec:
+    request = side.request
+    added = {each.name for each in request.additions}
+    return Spec(
+        name=name,
+        origin=request.origin,
+        requirements=tuple(dict.fromkeys(map(str, request.requirements))),
+        python=side.python,
+        as_of=side.as_of,
+        variables=request.variables,
+        constraints=tuple(request.constraints),
+        additions=tuple(map(str, request.additions)),
+        preferred=tuple(pin for pin in preferred if pin.partition("==")[0] in added),
+        lock=request.lock,
+        frozen=request.frozen,
+        index_options=request.index_options,
+        existing=request.existing,
+    )
+
+
+def _fallback_notices() -> list[Notice]:
+    if not (unavailable := named.unavailable_defaults()):
+        return []
+    return [
+        Notice(
+            message=f"There are no wheels of {' and '.join(unavailable)} for {this_platform()}, "
+            f"so the comparison is of {' and '.join(named.default_names())}.",
+            remedy="All the default environments run on x86-64 Linux.",
+        )
+    ]
+
+
+def _date_notices(sides: Sequence[Side], names: Sequence[str]) -> list[Notice]:
+    dates = [
+        f"{side.as_of} for {name}" + (f" ({side.date_reason})" if side.date_reason else "")
+        for side, name in zip(sides, names, strict=True)
+        if side.as_of and side.wanted
+    ]
+    if not dates:
+        return []
+    return [
+        Notice(
+            message=f"Dependencies resolve as of {', and '.join(dates)}.",
+            remedy="The date can change a verdict; --as-of DATE or --as-of today sets it.",
+        )
+    ]
+
+
+def _python_notices(sides: Sequence[Side], names: Sequence[str]) -> list[Notice]:
+    if len({side.minor for side in sides}) == 1:
+        return []
+    each = ", ".join(f"{name} on {side.minor}" for side, name in zip(sides, names, strict=True))
+    return [
+        Notice(
+            message=f"The sides run on different Pythons ({each}), so a ratio between two of "
+            "them includes the interpreter's share."
+        )
+    ]

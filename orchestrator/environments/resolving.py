@@ -1,0 +1,171 @@
+"""From requirements and a date to exact versions: by uv, or by pip where uv rejects metadata."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from orchestrator.environments import index, packages
+from orchestrator.environments.failures import InstallError
+from orchestrator.environments.installing import Job, create_with_virtualenv, cutoff, pip_install
+from orchestrator.environments.locks import Pin, pins_of, read_lock, write_lock
+from orchestrator.environments.spec import IndexOptions, today
+from orchestrator.records import Notice, Record
+
+_MAX_ATTEMPTS = 8
+
+
+@dataclass(frozen=True)
+class Problem:
+    requirements: Sequence[str]
+    as_of: date | None
+    constraints: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    preferences: Sequence[Pin] = ()
+    options: IndexOptions = IndexOptions()
+    uv_arguments: Sequence[str] = ()
+
+    @property
+    def limit(self) -> date | None:
+        return self.as_of if self.as_of and self.as_of < today() else None
+
+
+class Resolution(Record):
+    lock: str
+    as_of: date | None = None
+    needs_pip: bool = False
+    notices: list[Notice] = []
+
+    @property
+    def pins(self) -> list[Pin]:
+        return read_lock(self.lock, allow_urls=True)
+
+
+def resolve(job: Job, problem: Problem) -> Resolution:
+    with tempfile.TemporaryDirectory(prefix="verdiff-") as name:
+        folder = Path(name)
+        try:
+            return _resolve_with_uv(job, problem, folder)
+        except InstallError as error:
+            if error.kind != "metadata":
+                raise
+        job.on_progress("uv rejects a package's metadata; resolving with pip")
+        return _resolve_with_pip(job, problem, folder)
+
+
+def _resolve_with_uv(job: Job, problem: Problem, folder: Path) -> Resolution:
+    undated: set[str] = set()
+    for _ in range(_MAX_ATTEMPTS):
+        try:
+            lock = _compile(job, problem, folder, undated)
+            break
+        except InstallError as error:
+            if error.is_the_machines:
+                raise
+            if more := _undated_in(error.output, problem) - undated:
+                undated |= more
+            elif "--prerelease" in error.output and not problem.options.prereleases:
+                problem = replace(problem, options=replace(problem.options, prereleases=True))
+            else:
+                raise
+    else:
+        raise InstallError(
+            "The index gives no upload dates for many of its packages.", "Use --as-of today."
+        )
+    notices = []
+    if undated:
+        notices.append(
+            Notice(
+                message=f"The index gives no upload dates for {', '.join(sorted(undated))}, so "
+                f"the date {problem.as_of} does not limit them.",
+                remedy="Pin their versions.",
+            )
+        )
+    return Resolution(lock=lock, as_of=problem.as_of, notices=notices)
+
+
+def _compile(job: Job, problem: Problem, folder: Path, undated: set[str]) -> str:
+    result = _write(folder / "lock.txt", [str(pin) for pin in problem.preferences])
+    job.uv_pip(
+        "compile",
+        job.interpreter.executable,
+        _write(folder / "requirements.in", problem.requirements),
+        # As URLs, because uv splits these two at spaces.
+        f"--constraints={_write(folder / 'constraints.txt', problem.constraints).as_uri()}",
+        f"--overrides={_write(folder / 'overrides.txt', problem.overrides).as_uri()}",
+        f"--output-file={result}",
+        "--generate-hashes",
+        "--no-header",
+        "--no-annotate",
+        "--no-sources",
+        "--quiet",
+        *cutoff(problem.limit),
+        *(f"--exclude-newer-package={package}=false" for package in sorted(undated)),
+        *(["--prerelease=allow"] if problem.options.prereleases else []),
+        *problem.uv_arguments,
+    )
+    return write_lock(read_lock(result.read_text(encoding="utf-8"), allow_urls=True))
+
+
+def _undated_in(output: str, problem: Problem) -> set[str]:
+    """Those that uv misses because the date hides all of their files that lack one."""
+    if not problem.limit:
+        return set()
+    missed = re.findall(
+        r"(?:no versions? of|only) `?([\w.-]+)|([\w.-]+)==\S+ (?:has no publish|was published)",
+        output,
+    )
+    found = set()
+    for package in {canonicalize_name(first or second) for first, second in missed}:
+        if any(not release.uploaded for release in index.releases(package, problem.options)):
+            found.add(str(package))
+    return found
+
+
+def _resolve_with_pip(job: Job, problem: Problem, folder: Path) -> Resolution:
+    """pip knows no dates, so whatever it takes that is too new gets a ceiling, and it runs again."""
+    wanted = [Requirement(line) for line in problem.requirements]
+    urls = {canonicalize_name(each.name): each.url for each in wanted if each.url}
+    prefix = folder / "environment"
+    ceilings: list[str] = []
+    for _ in range(_MAX_ATTEMPTS):
+        create_with_virtualenv(job, prefix)
+        pip_install(
+            job,
+            prefix,
+            *("-r", _write(folder / "requirements.in", problem.requirements)),
+            *("-c", _write(folder / "constraints.txt", [*problem.constraints, *ceilings])),
+            *(["--pre"] if problem.options.prereleases else []),
+            *(["--no-deps"] if problem.overrides else []),
+        )
+        versions = packages.versions(packages.installed(packages.site_folders(prefix)))
+        versions.pop("pip", None)
+        pins = [replace(pin, url=urls.get(pin.name, "")) for pin in pins_of(versions)]
+        more = [line for pin in pins if not pin.url and (line := _ceiling(pin, problem))]
+        if not more:
+            return Resolution(lock=write_lock(pins), as_of=problem.as_of, needs_pip=True)
+        ceilings += more
+    raise InstallError(
+        f"pip finds no set of versions as of {problem.as_of}.", "Try another date with --as-of."
+    )
+
+
+def _ceiling(pin: Pin, problem: Problem) -> str | None:
+    if not problem.limit:
+        return None
+    known = index.releases(pin.name, problem.options)
+    late = [each.version for each in known if each.uploaded and each.uploaded > problem.limit]
+    if Version(pin.version) not in map(Version, late):
+        return None
+    return pin.name + ",".join(f"!={version}" for version in late)
+
+
+def _write(path: Path, lines: Sequence[str]) -> Path:
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path

@@ -1,0 +1,62 @@
+"""An environment, fully planned and not yet built."""
+
+import platform
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Literal
+
+Origin = Literal["named", "requirements", "existing"]
+
+
+def today() -> date:
+    """In UTC, like an index's upload dates."""
+    return datetime.now(UTC).date()
+
+
+def this_platform() -> str:
+    return f"{sys.platform}-{platform.machine().lower()}"
+
+
+@dataclass(frozen=True)
+class Lock:
+    """Exact versions, and what they were resolved from. None means that it does not matter."""
+
+    text: str
+    requirements: tuple[str, ...]
+    as_of: date | None = None
+    python: str | None = None  # "3.7"
+    platform: str | None = None
+
+
+@dataclass(frozen=True)
+class IndexOptions:
+    """Where a requirements file says that its packages are. URLs may hold credentials."""
+
+    index: str | None = field(default=None, repr=False)
+    extra_indexes: tuple[str, ...] = field(default=(), repr=False)
+    find_links: tuple[str, ...] = field(default=(), repr=False)
+    trusted_hosts: tuple[str, ...] = ()
+    no_index: bool = False
+    prereleases: bool = False
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Copy it with `dataclasses.replace`: a lock that no longer fits the copy is not used."""
+
+    name: str
+    origin: Origin = "requirements"
+    requirements: tuple[str, ...] = ()
+    python: str = ""  # "3.7", "3.7.16", "conda-forge:3.7" or an interpreter's path
+    as_of: date | None = None  # None when the index has no dates
+    variables: Mapping[str, str] = field(default_factory=dict)
+    constraints: tuple[str, ...] = ()
+    additions: tuple[str, ...] = ()  # `--with`: resolved afterwards, so they change nothing else
+    preferred: tuple[str, ...] = ()  # versions of the additions that every side tries first
+    lock: Lock | None = None
+    frozen: bool = False  # a `pip freeze`: its pins win over what the packages declare
+    index_options: IndexOptions = IndexOptions()
+    existing: Path | None = None  # the interpreter of an existing environment

@@ -1,0 +1,87 @@
+"""The environment variables under which an environment's interpreter runs."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrator.environments.model import Environment
+from orchestrator.errors import InputError
+from orchestrator.locations import cache_folder
+
+_ACTIVATED = ("VIRTUAL_ENV", "CONDA_PREFIX")
+_LEAKS = re.compile(
+    r"_?PYTHON[A-Z0-9]*|PYTHON_(GIL|JIT|CPU_COUNT|FROZEN_MODULES|PRESITE|PERF_.*)"
+    r"|__PYVENV_LAUNCHER__|VIRTUAL_ENV.*|CONDA_(PREFIX.*|DEFAULT_ENV|SHLVL)"
+)
+# They say how the user's text is encoded, not which code runs.
+_HARMLESS = ("PYTHONUTF8", "PYTHONIOENCODING")
+_WINDOWS_FOLDERS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts")
+
+
+def clean_variables(environment: Environment) -> dict[str, str]:
+    """This process's variables, as if only that environment had been activated."""
+    variables = neutral_variables()
+    prefix = prefix_of(environment.executable)
+    folders = [environment.executable.parent, *_program_folders(prefix)]
+    if (prefix / "pyvenv.cfg").is_file():
+        variables["VIRTUAL_ENV"] = str(prefix)
+    elif (prefix / "conda-meta").is_dir():
+        variables["CONDA_PREFIX"] = str(prefix)
+    if environment.borrowed:
+        variables |= _bytecode_elsewhere(environment.record.python)
+        if environment.record.origin == "existing":
+            folders += _program_folders(environment.borrowed)
+    entries = [*map(str, folders), *variables["PATH"].split(os.pathsep)]
+    variables["PATH"] = os.pathsep.join(dict.fromkeys(filter(None, entries)))
+    return variables | environment.record.variables
+
+
+def neutral_variables() -> dict[str, str]:
+    """This process's variables, without any that would steer a Python."""
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _HARMLESS or not _LEAKS.fullmatch(name)
+    }
+    activated = {
+        folder
+        for name in _ACTIVATED
+        if os.environ.get(name)
+        for folder in _program_folders(Path(os.environ[name]))
+    }
+    entries = variables.get("PATH", os.defpath).split(os.pathsep)
+    variables["PATH"] = os.pathsep.join(entry for entry in entries if Path(entry) not in activated)
+    return variables | {"PYTHONNOUSERSITE": "1"}
+
+
+def checked_variables(variables: Mapping[str, str], where: str) -> dict[str, str]:
+    for name, value in variables.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value:
+            raise InputError(
+                f"{where}: {name!r} cannot be set as an environment variable.",
+                "A name holds letters, digits and underscores, as in TF_ENABLE_ONEDNN_OPTS=0.",
+            )
+    return dict(variables)
+
+
+def prefix_of(executable: Path) -> Path:
+    folder = executable.parent
+    return folder.parent if folder.name in ("bin", "Scripts") else folder
+
+
+def bytecode_folder() -> Path:
+    return cache_folder() / "bytecode"
+
+
+def _program_folders(prefix: Path) -> list[Path]:
+    if os.name == "nt":
+        return [prefix / name for name in _WINDOWS_FOLDERS if (prefix / name).is_dir()]
+    return [prefix / "bin"]
+
+
+def _bytecode_elsewhere(python: str) -> dict[str, str]:
+    """Python 3.8 learnt to keep bytecode in another tree; before, it can only go without."""
+    if python.startswith(("3.6.", "3.7.")) or not os.access(cache_folder(), os.W_OK):
+        return {"PYTHONDONTWRITEBYTECODE": "1"}
+    return {"PYTHONPYCACHEPREFIX": str(bytecode_folder())}
