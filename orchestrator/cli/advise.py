@@ -55,7 +55,7 @@ def command(
     if not advice.files:
         raise InputError(
             "No file could be checked.",
-            "Python 2 code must be ported first, and newer syntax needs verdiff on a newer Python.",
+            "Mend what is named above. Code must parse on the Python that runs verdiff.",
         )
     if output_format == "text":
         passed_over = f"; {len(advice.unparsed)} not checked" if advice.unparsed else ""

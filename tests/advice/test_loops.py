@@ -94,6 +94,12 @@ GROWTH = {
             for variable in tf.trainable_variables():
                 sess.run(tf.norm(variable))  # found
     """,
+    "unit test over examples": """
+        class NormTest(tf.test.TestCase):
+            def test_axes(self):
+                for axis in range(3):
+                    sess.run(tf.norm(x, axis=axis))
+    """,
     "loading each variable once": """
         for variable, value in zip(variables, values):
             sess.run(variable.assign(value))

@@ -20,6 +20,7 @@ from orchestrator.advice.values import (
     Computed,
     Constant,
     Element,
+    External,
     Item,
     Loop,
     Value,
@@ -67,7 +68,7 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
     for loop in reversed(program.loops):
         if not running.within(loop.calls) or renewing.within(loop.calls):
             continue
-        if _visits_parts(program, loop.iterable):
+        if _visits_parts(program, loop.iterable) or _in_test_case(program, loop):
             continue
         routes = _growing_statements(loop, growing, running, rule)
         crowded = len(routes) > _MAX_PER_LOOP
@@ -89,6 +90,13 @@ def _visits_parts(program: Program, iterable: Value | None) -> bool:
         ):
             return True
     return False
+
+
+def _in_test_case(program: Program, loop: Loop) -> bool:
+    """A unit test that loops over examples is there to build the op anew for each."""
+    owner = loop.function.owner
+    bases = program.ancestry(owner) if owner else []
+    return any(isinstance(base, External) and base.dotted.endswith("TestCase") for base in bases)
 
 
 def _statement(call: Call) -> tuple[object, ...]:
