@@ -67,7 +67,10 @@ def _time(manifest: Manifest, comparisons: list[Comparison]) -> str:
     slower = _cases(timed, lambda c: c.is_slowdown)
     which = f"{worst.case.name} on {worst.env}"
     if slower == 1:
-        return f"1 of {total:,} cases is slower than on {baseline}, {which}: {_how(worst)}."
+        return (
+            f"{worst.case.name}, alone of {total:,} cases, is slower on {worst.env} than on "
+            f"{baseline}: {_how(worst)}."
+        )
     return (
         f"{slower:,} of {total:,} cases are slower than on {baseline}. "
         f"The worst is {which}: {_how(worst)}."

@@ -8,6 +8,7 @@ from orchestrator.report.bundle import write_bundle
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.overview import is_notable
 from orchestrator.report.page import LARGE_RUN, render_page
+from orchestrator.report.profile_exports import write_callgrind, write_pstats
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, render_csv, samples_frame
 from orchestrator.report.withholding import without_source
@@ -56,8 +57,6 @@ def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
         diagnosis = run.diagnoses.get((case, env))
         if diagnosis is None or diagnosis.profile is None:
             continue
-        from orchestrator.report.profile_exports import write_callgrind, write_pstats
-
         stem = f"{file_name(case)}--{file_name(env)}"
         # KCachegrind's file dialog lists only names that start this way.
         exports = {f"{stem}.prof": write_pstats, f"callgrind.out.{stem}": write_callgrind}

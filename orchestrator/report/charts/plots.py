@@ -95,7 +95,8 @@ def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup
             bar += f'<rect x="{start}%" y="5" width="{width:.1f}%" height="12" opacity=".8"/>'
         if level.low is not None and level.high is not None and drawable(level.low):
             low, high = scale.percent(level.low), scale.percent(level.high)
-            bar += f'<rect class="whisker" x="{low}%" y="10" width="{abs(high - low):.1f}%" height="2"/>'
+            span = f'x="{low}%" width="{abs(high - low):.1f}%"'
+            bar += f'<rect class="whisker" {span} y="10" height="2"/>'
         rows.append(
             f'<tr><th scope="row">{escape(level.label)}</th><td class="bar">'
             f'<svg class="forest {escape(level.verdict)}" width="100%" height="22" '

@@ -1,0 +1,158 @@
+"""The page in real Chromium. Every test also fails on a console error or a request."""
+
+import os
+import shutil
+
+import pytest
+
+sync_api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+expect = sync_api.expect
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+    if path is None:
+        pytest.skip("browser tests need Chromium: put it on PATH, or name it in $CHROMIUM")
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=OFFLINE)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(browser, published):
+    pages, trouble = [], []
+
+    def open_page(example, fragment="", **options):
+        url = (published(*example) / "report.html").as_uri()
+        page = browser.new_page(**{"offline": True, **options})
+        pages.append(page)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda r: r.url.partition("#")[0] == url or trouble.append(r.url))
+        page.goto(url + fragment)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert trouble == []
+
+
+def listed(page):
+    names = page.locator("#comparisons tbody tr:visible a").all_inner_texts()
+    return [name.removeprefix("suite.time_") for name in names]
+
+
+def frame(page, name):
+    return page.locator(".flame > svg", has_text=name)
+
+
+def test_the_first_screen_has_the_finding_the_cause_and_the_differences(visit, example):
+    page = visit(example, viewport={"width": 1280, "height": 720})
+    expect(page.locator("h1")).to_contain_text("2.00× (1.96–2.04)")
+    for selector, text in (("#worst", "Tensor.__hash__"), ("#differences", "1.18.5")):
+        expect(page.locator(selector).get_by_text(text)).to_be_in_viewport()
+
+
+def test_sorting_by_mouse_and_keyboard_keeps_the_unmeasured_last(visit, example):
+    page = visit(example)
+    page.get_by_role("button", name="Ratio").click()
+    assert listed(page) == ["train", "noisy", "steady", "quick", "broken"]
+    page.keyboard.press("Enter")
+    assert listed(page) == ["quick", "steady", "noisy", "train", "broken"]
+    page.get_by_role("button", name="Case").click()
+    assert listed(page) == ["broken", "noisy", "quick", "steady", "train"]
+
+
+def test_filtering_by_name_and_verdict(visit, example):
+    page = visit(example)
+    page.get_by_label("Filter").fill("TIME_ y")
+    assert listed(page) == ["noisy", "steady"]
+    page.locator("select[name=verdict]").select_option("same")
+    assert listed(page) == ["steady"]
+    expect(page.locator("#filters output")).to_have_text("1 of 5 comparisons")
+
+
+def test_the_flame_graph_zooms_and_searches(visit, example):
+    page = visit(example)
+    whole = frame(page, "main").locator("rect").bounding_box()["width"]
+    hashing = frame(page, "hash_tensor").locator("rect")
+    assert hashing.bounding_box()["width"] == pytest.approx(0.6 * whole, abs=3)
+    hashing.click()
+    assert hashing.bounding_box()["width"] == pytest.approx(whole, abs=3)
+    expect(frame(page, "native_run")).to_be_hidden()
+    page.get_by_role("button", name="Reset zoom").click()
+    expect(frame(page, "native_run")).to_be_visible()
+    page.get_by_label("Search functions").fill("OPS.py")
+    expect(page.locator(".flames output")).to_have_text("2 matching frames, 60% of the time")
+
+
+def test_the_flame_graph_works_by_keyboard(visit, example):
+    page = visit(example)
+    page.get_by_role("button", name="Reset zoom").focus()
+    for key in ("Tab", "ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".flame-status")).to_contain_text("native_run")
+    expect(frame(page, "hash_tensor")).to_be_hidden()
+    page.keyboard.press("Escape")
+    expect(frame(page, "hash_tensor")).to_be_visible()
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_link_unfolds_its_case(visit, example, scripts):
+    page = visit(example, java_script_enabled=scripts)
+    plot = page.locator(".case", has_text="time_steady").locator(".plot")
+    expect(plot).to_be_hidden()
+    page.locator("#comparisons").get_by_role("link", name="time_steady").click()
+    expect(plot).to_be_in_viewport()
+
+
+def test_everything_shows_with_scripts_blocked(visit, example):
+    page = visit(example, java_script_enabled=False)
+    assert listed(page) == ["train", "broken", "noisy", "steady", "quick"]
+    for selector in (
+        ".forest.slower",
+        ".plot",
+        ".flame",
+        ".statements .hot",
+        ".diff",
+        ".traceback",
+    ):
+        expect(page.locator(selector).first).to_be_visible()
+    expect(page.locator("#filters")).to_be_hidden()
+
+
+def test_hostile_text_stays_text(visit, hostile_example):
+    page = visit(hostile_example, bypass_csp=True)  # the escaping must hold by itself
+    page.get_by_role("button", name="Case").click()
+    frame(page, "is_eager").locator("rect").click()
+    assert page.evaluate("window.hit") is None
+    assert page.locator("script").count() == 1
+    assert page.locator("img, [onfocus], [onerror]").count() == 0
+    expect(page.locator("h1")).to_contain_text("<script>window.hit=1</script>")
+
+
+def test_nothing_overflows_a_phone(visit, hostile_example):
+    page = visit(hostile_example, viewport={"width": 360, "height": 740})
+    page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_dark_on_screen_and_light_on_paper(visit, example):
+    page = visit(example, color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(18, 21, 26)")
+    page.emulate_media(media="print")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    expect(page.locator("#filters")).to_be_hidden()

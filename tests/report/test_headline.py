@@ -1,0 +1,42 @@
+import pytest
+
+from orchestrator.analysis.timing.model import Timing
+from orchestrator.report.headline import headline
+
+
+@pytest.mark.parametrize(
+    ("kept", "opening"),
+    [
+        ([0], "train is slower on new than on old: it takes 2.00× (1.96–2.04) as long, and line 4"),
+        ([1], "Nothing was measured. suite.time_broken failed."),
+        ([2], "It is not settled whether suite.time_noisy differs between old and new"),
+        ([3], "suite.time_steady is the same on new as on old, within 5%"),
+        ([4], "suite.time_quick is faster on new than on old: it takes 0.50×"),
+        ([3, 4], "Nothing is slower than on old: of 2 comparisons, 1 faster and 1 same."),
+        ([2, 3], "No slowdown is established against old"),
+    ],
+)
+def test_each_outcome_has_its_sentence(example, kept, opening):
+    run, findings = example
+    findings.comparisons = [findings.comparisons[index] for index in kept]
+    assert headline(run, findings).startswith(opening)
+
+
+def test_a_slow_statement_is_not_hidden_behind_the_whole(example):
+    run, findings = example
+    findings.comparisons[0].time = Timing(verdict="same", ratio=1.02, low=1.01, high=1.03)
+    assert "line 4 takes 11.0× (10.8–11.2) as long, though the whole" in headline(run, findings)
+
+
+def test_a_leak_leads_when_nothing_is_slower(example):
+    run, findings = example
+    findings.comparisons[0].time = findings.comparisons[3].time
+    findings.comparisons[0].statements = []
+    assert headline(run, findings).startswith("train leaks memory on new (+11.0 MB retained).")
+
+
+def test_a_reported_value_is_not_called_time(example):
+    run, findings = example
+    findings.comparisons = findings.comparisons[4:]
+    findings.comparisons[0].case.kind = "reported"
+    assert "reports 0.50× (0.49–0.51) the value" in headline(run, findings)
