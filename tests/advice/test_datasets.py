@@ -54,6 +54,9 @@ BATCH_ORDER = {
         ds.map(prepare).batch(3)
         ds.map(tf.io.read_file).batch(3)
         ds.map(load_image).batch(3)
+        ds.map(lambda _: example).batch(3)
+        layers = tf.keras.Sequential([tf.keras.layers.Resizing(8, 8)])
+        ds.map(lambda x: layers(x)).batch(3)
         ds.map(lambda x: x + 1).padded_batch(3)
         ds.map(lambda x: x + 1).filter(keep).batch(3)
         ds.map(lambda x: x["data"]).map(decode).batch(3)
@@ -79,6 +82,10 @@ PARALLEL = {
         ds.map(f, num_parallel_calls=None)  # found
         ds.map(f, 4), ds.map(f, num_parallel_calls=-1), ds.map(f, **options)
         ds.map(lambda x, y: x)
+        def fix_shape(x):
+            x.set_shape([3])
+            return x
+        ds.map(fix_shape)
     """,
     "tfds": """
         import tensorflow_datasets as tfds

@@ -11,6 +11,7 @@ from orchestrator.advice.values import (
     Attribute,
     Call,
     Collection,
+    Computed,
     External,
     Free,
     Function,
@@ -35,7 +36,8 @@ _ONE_AT_A_TIME = re.compile(
     r"(decode_(?!csv|raw|base64)\w+|read_file|parse_tensor|parse_single_sequence_example|py_func"
     r"|py_function|numpy_function|VarLenFeature|FixedLenSequenceFeature|RaggedFeature|imread"
     r"|\w*(resize|crop|pad)\w*|cond|case|while_loop|(strings?[._]|unicode_)split|tokenize\w*"
-    r"|set_shape|ensure_shape|boolean_mask|unique|\.size|\.shape|\.range)$"
+    r"|set_shape|ensure_shape|boolean_mask|unique|Resizing|\w+Crop|TextVectorization"
+    r"|\.size|\.shape|\.range)$"
 )
 # For a function whose source was not given, its name is all there is.
 _ONE_AT_A_TIME_NAME = re.compile(
@@ -49,6 +51,7 @@ _TRANSPARENT = frozenset(
 _CALLS_ITS_ARGUMENT = re.compile(
     r"py_func|py_function|numpy_function|cond|map_fn|map_structure|while_loop|partial"
 )
+_SHAPE_ONLY = re.compile(r"[sg]et_shape|merge_with|TensorShape")
 _SELECTS_ONLY = (ast.Name, ast.Tuple, ast.List, ast.Dict, ast.Constant, ast.Subscript, ast.Load)
 
 
@@ -60,6 +63,7 @@ class Mapped:
     unseen: tuple[str, ...]
     only_selects: bool
     slices: bool
+    ignores_input: bool
 
     @property
     def random(self) -> bool:
@@ -79,6 +83,7 @@ class Mapped:
         return (
             self.random
             or self.slices
+            or self.ignores_input
             or any(map(_ONE_AT_A_TIME.search, self.calls))
             or any(map(_ONE_AT_A_TIME_NAME.search, self.unseen))
         )
@@ -96,6 +101,8 @@ def inspect_map(program: Program, step: Call) -> Mapped:
             return
         names = [o.dotted for o in program.origins(value) if isinstance(o, External)]
         calls.extend(names or [f".{word}"])
+        for origin in program.origins(value):
+            calls.extend(_layers(origin))
         if not _is_known(value, names, word):
             unseen.append(word)
 
@@ -105,6 +112,7 @@ def inspect_map(program: Program, step: Call) -> Mapped:
     if isinstance(given, Attribute) and not functions and not unseen and calls[0].startswith("."):
         unseen.append(given.name)
     selects = bool(functions) and all(map(_only_selects, functions))
+    ignores = any(map(_ignores_input, functions))
     for function in functions:
         for call in function.calls:
             visit(call.callee, call.name)
@@ -115,7 +123,15 @@ def inspect_map(program: Program, step: Call) -> Mapped:
                 visit(call.args[0], call.name)
             if call.name == "parse_single_example":
                 calls += _ragged_features(call.function.module)
-    return Mapped(tuple(calls), tuple(unseen), selects, any(map(_truncates, functions)))
+    return Mapped(tuple(calls), tuple(unseen), selects, any(map(_truncates, functions)), ignores)
+
+
+def _layers(value: Value) -> list[str]:
+    """The names that make up a callable such as `Sequential([Resizing(8, 8), RandomFlip()])`."""
+    if isinstance(value, Call):
+        return [value.name, *(name for part in value.args for name in _layers(part))]
+    parts = value.parts if isinstance(value, Collection) else []
+    return [name for part in parts for name in _layers(part)]
 
 
 def _ragged_features(module: Module) -> list[str]:
@@ -158,10 +174,24 @@ def _only_selects(function: Function) -> bool:
         for value in function.returns
         for part in (value.parts if isinstance(value, Collection) else [value])
     ]
+    if function.calls:
+        # Shapes are set while tracing; nothing is left to run.
+        return all(_SHAPE_ONLY.fullmatch(call.name) for call in function.calls) and not any(
+            isinstance(value, Computed) for value in returned
+        )
     if returned in (parameters, []):
         return False
     plain = (*_SELECTS_ONLY, ast.Return, ast.Expr, ast.Assign, ast.Store)
     return all(isinstance(node, plain) for part in _body(function) for node in ast.walk(part))
+
+
+def _ignores_input(function: Function) -> bool:
+    """Then its result would not grow a batch dimension."""
+    given = {value.name for value in function.names.values() if isinstance(value, Parameter)}
+    used = {
+        node.id for part in _body(function) for node in ast.walk(part) if isinstance(node, ast.Name)
+    }
+    return isinstance(function.node, ast.Lambda) and bool(given) and not given & used
 
 
 def _truncates(function: Function) -> bool:
