@@ -38,6 +38,12 @@ BATCH_ORDER = {
         ds = tf.data.Dataset.range(9)
         ds = ds.batch(3)
     """,
+    "drops fields that may not batch": """
+        import tensorflow_datasets as tfds
+        ratings = tfds.load("movielens/100k-ratings", split="train")
+        ratings.map(lambda x: x["user_id"]).batch(3)
+        ratings.map(lambda x: x["user_rating"] / 5).batch(3)
+    """,
     "separate branches": """
         ds = tf.data.Dataset.range(9)
         if a:

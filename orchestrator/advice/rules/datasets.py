@@ -46,6 +46,9 @@ def map_before_batch(program: Program, rule: str) -> Iterator[Hit]:
         # A shared helper batches many pipelines; with the function unseen too, little is known.
         if mapped.unseen and batch.function is not step.function:
             continue
+        # The fields that it drops may be ones of varying length, which cannot be batched.
+        if mapped.only_selects or (mapped.picks_fields and pipelines.reads_published_records(step)):
+            continue
         parses = any(name.endswith("parse_single_example") for name in mapped.calls)
         yield Hit(
             step,

@@ -64,6 +64,7 @@ class Mapped:
     only_selects: bool
     slices: bool
     ignores_input: bool
+    picks_fields: bool
 
     @property
     def random(self) -> bool:
@@ -112,7 +113,7 @@ def inspect_map(program: Program, step: Call) -> Mapped:
     if isinstance(given, Attribute) and not functions and not unseen and calls[0].startswith("."):
         unseen.append(given.name)
     selects = bool(functions) and all(map(_only_selects, functions))
-    ignores = any(map(_ignores_input, functions))
+    ignores, picks = any(map(_ignores_input, functions)), any(map(_picks_fields, functions))
     for function in functions:
         for call in function.calls:
             visit(call.callee, call.name)
@@ -123,7 +124,9 @@ def inspect_map(program: Program, step: Call) -> Mapped:
                 visit(call.args[0], call.name)
             if call.name == "parse_single_example":
                 calls += _ragged_features(call.function.module)
-    return Mapped(tuple(calls), tuple(unseen), selects, any(map(_truncates, functions)), ignores)
+    return Mapped(
+        tuple(calls), tuple(unseen), selects, any(map(_truncates, functions)), ignores, picks
+    )
 
 
 def _layers(value: Value) -> list[str]:
@@ -192,6 +195,16 @@ def _ignores_input(function: Function) -> bool:
         node.id for part in _body(function) for node in ast.walk(part) if isinstance(node, ast.Name)
     }
     return isinstance(function.node, ast.Lambda) and bool(given) and not given & used
+
+
+def _picks_fields(function: Function) -> bool:
+    return any(
+        isinstance(node, ast.Subscript)
+        and isinstance(node.slice, ast.Constant)
+        and isinstance(node.slice.value, str)
+        for part in _body(function)
+        for node in ast.walk(part)
+    )
 
 
 def _truncates(function: Function) -> bool:

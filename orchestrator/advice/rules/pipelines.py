@@ -80,6 +80,12 @@ class Pipelines:
         routes = routes_to(self._program, step, rule="")
         return any(loop.encloses(route.loop) for route in routes)
 
+    def reads_published_records(self, step: Call) -> bool:
+        """Whether the step gets a catalogue's records as they come, with fields we cannot see."""
+        names = (name for source in self.sources(step) for name in self._names(source))
+        mapped_before = any(earlier.name == "map" for earlier in self.upstream(step))
+        return not mapped_before and "tensorflow_datasets.load" in names
+
     def _is_tf_data(self, step: Call) -> bool:
         sources = list(self.sources(step))
         names = [name for source in sources for name in self._names(source)]
