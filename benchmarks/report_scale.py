@@ -14,7 +14,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.analysis.compare import analyse
-
 from orchestrator.environments.model import EnvironmentRecord
 from orchestrator.report.publishing import publish
 from orchestrator.results import profiles

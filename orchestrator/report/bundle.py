@@ -29,7 +29,7 @@ _ASK_AGAIN = "Ask for the bundle.zip that verdiff wrote, unchanged."
 
 def write_bundle(run: Run, rendered: Mapping[str, str], exports: list[Path], folder: Path) -> None:
     """Profile exports go in last, while there is room: `verdiff report` makes them again."""
-    packed = io.BytesIO()
+    packed, with_source = io.BytesIO(), run.manifest.settings.include_source
     with (
         writing(folder / "bundle.zip"),
         tempfile.TemporaryDirectory(prefix="verdiff-") as scratch,
@@ -37,12 +37,18 @@ def write_bundle(run: Run, rendered: Mapping[str, str], exports: list[Path], fol
     ):
         for name, text in rendered.items():
             _add(archive, name, text.encode(errors="backslashreplace"))
-        save_run(run, Path(scratch))
+        # Parsing every profile only to write it out again is most of a large run's time.
+        diagnoses = _plain_files(folder / "diagnoses", "*.json") if with_source else []
+        save_run(
+            Run(run.manifest, run.visits, {}, run.sources) if diagnoses else run, Path(scratch)
+        )
+        for path in diagnoses:
+            _add(archive, f"diagnoses/{path.name}", path.read_bytes())
         for path in sorted(Path(scratch).rglob("*")):
             if path.is_file():
                 _add(archive, path.relative_to(scratch).as_posix(), path.read_bytes())
         # Warnings and tracebacks in a log quote the source.
-        for path in stored_logs(folder) if run.manifest.settings.include_source else []:
+        for path in stored_logs(folder) if with_source else []:
             _add(archive, f"logs/{path.name}", _tail(path))
         for path in exports:
             if packed.tell() < _ROOM_FOR_EXPORTS:
@@ -51,10 +57,7 @@ def write_bundle(run: Run, rendered: Mapping[str, str], exports: list[Path], fol
 
 
 def stored_logs(folder: Path) -> list[Path]:
-    """Never a link: in a stranger's folder it could point at any file of ours."""
-    logs = folder / "logs"
-    paths = [] if logs.is_symlink() else sorted(logs.glob("*.log"))
-    return [path for path in paths if path.is_file() and not path.is_symlink()]
+    return _plain_files(folder / "logs", "*.log")
 
 
 def extract_bundle(bundle: Path, folder: Path) -> None:
@@ -73,6 +76,12 @@ def extract_bundle(bundle: Path, folder: Path) -> None:
             f"Cannot unpack {bundle}: {error.strerror or error}.",
             "Check the path, and that the disk has room.",
         ) from error
+
+
+def _plain_files(folder: Path, pattern: str) -> list[Path]:
+    """Never a link: in a stranger's folder it could point at any file of ours."""
+    paths = [] if folder.is_symlink() else sorted(folder.glob(pattern))
+    return [path for path in paths if path.is_file() and not path.is_symlink()]
 
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:

@@ -27,7 +27,7 @@ _STATIC = Path(__file__).parent / "static"
 _STYLES = ("theme.css", "page.css", "charts.css", "code.css", "media.css")
 _SCRIPTS = ("table.js", "flame.js", "links.js")
 
-LARGE_RUN = 300  # comparisons; past it, unchanged cases get a row and no section
+LARGE_RUN = 200  # comparisons; past it, unchanged cases get a row and no section
 _MOST_SECTION_CHARACTERS = 12_000_000
 _FLAME_FRAMES = 4000  # in the whole page, shared among the flame graphs
 _FEWEST_FRAMES, _MOST_FRAMES = 30, 400
@@ -106,10 +106,9 @@ def _sections(run: Run, findings: Findings) -> _Sections:
         html.append(Markup(section))
         anchors.add(anchor(comparison))
         size += len(section)
-    changed_left_out = max(0, len(notable) - len(html))
-    return _Sections(
-        html, len(comparisons) - len(html) - changed_left_out, changed_left_out, anchors
-    )
+    unchanged_left_out = min(len(unchanged), len(comparisons) - len(html))
+    changed_left_out = max(len(notable) - len(html), findings.details_left_out - len(unchanged), 0)
+    return _Sections(html, unchanged_left_out, changed_left_out, anchors)
 
 
 def _pins(lock: str) -> str:

@@ -1,9 +1,6 @@
 """`summary.json`: the findings for scripts. Its keys are a contract: add, never rename."""
 
-import json
-import math
-
-from pydantic import JsonValue
+from pydantic import JsonValue, TypeAdapter
 
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Comparison, Findings, Remedy, StatementComparison
@@ -38,7 +35,8 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
     }
     optional = {"shard": manifest.shard, "bisect": manifest.bisect, "blame": manifest.blame}
     summary |= {key: record.model_dump() for key, record in optional.items() if record}
-    return json.dumps(_strict(summary), indent=1, allow_nan=False) + "\n"
+    # JSON has no NaN or infinity; pydantic writes null, as for any number that was not measured.
+    return TypeAdapter(object).dump_json(summary, indent=1).decode() + "\n"
 
 
 def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
@@ -102,14 +100,3 @@ def _remedy(remedy: Remedy) -> JsonValue:
 
 def _dump(record: Record | None) -> JsonValue:
     return record.model_dump() if record else None
-
-
-def _strict(value: JsonValue) -> JsonValue:
-    """JSON has no NaN or infinity: such a number was not measured."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_strict(item) for item in value]
-    return value
