@@ -1,5 +1,6 @@
 """Which calls a loop repeats, directly or through the functions that it calls."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -74,9 +75,11 @@ def _leads_to(caller: Call, call: Call) -> bool:
 
 
 class Reach:
-    """Answers whether a call is of some kind, or leads to one that is."""
+    """Answers whether a call is of some kind, or leads to one within `hops` calls."""
 
-    def __init__(self, program: Program, is_wanted: Callable[[Call], bool]) -> None:
+    def __init__(
+        self, program: Program, is_wanted: Callable[[Call], bool], hops: float = math.inf
+    ) -> None:
         pending = [call for call in program.calls if is_wanted(call)]
         # For each function, its first step on a shortest way to a wanted call.
         self._steps: dict[Function, Call] = {}
@@ -85,6 +88,8 @@ class Reach:
             function = call.function
             if call.once or function in self._steps or function.decorators & _MEMOISERS:
                 continue
+            if len(self.way_from(call)) > hops:
+                break
             self._steps[function] = call
             for caller in program.callers.get(function, ()):
                 if caller not in self._next:

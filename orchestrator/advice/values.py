@@ -199,3 +199,17 @@ def either(*values: Value) -> Value:
         for option in (value.options if isinstance(value, Either) else (value,))
     )
     return next(iter(options)) if len(options) == 1 else Either(tuple(options))
+
+
+def ingredients(value: Value) -> list[Value]:
+    """The values that this one is written in terms of."""
+    match value:
+        case Call():
+            return [value.callee, *value.args, *value.keywords.values()]
+        case Attribute(base=base) | Item(base=base):
+            return [base]
+        case Collection(parts=parts) | Computed(parts=parts):
+            return parts
+        case Either(options=options):
+            return list(options)
+    return []

@@ -100,6 +100,18 @@ GROWTH = {
                 for axis in range(3):
                     sess.run(tf.norm(x, axis=axis))
     """,
+    "library for eager and graph callers": """
+        def value_of(tensor):
+            return tensor.numpy() if tf.executing_eagerly() else sess.run(tensor)
+        for step in range(100):
+            value_of(tf.square(x))
+    """,
+    "helper whose result is not run": """
+        def is_last(kind):
+            return tf.equal(kind, 2) if tf.is_tensor(kind) else kind == 2
+        while not is_last(kind):
+            kind = sess.run(step)
+    """,
     "loading each variable once": """
         for variable, value in zip(variables, values):
             sess.run(variable.assign(value))
