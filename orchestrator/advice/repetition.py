@@ -9,8 +9,10 @@ from orchestrator.advice.program import Program
 from orchestrator.advice.silencing import is_silenced, silences
 from orchestrator.advice.values import Call, Constant, Function, Loop
 
+# A tf.function runs its Python only while it is traced.
 _MEMOISERS = frozenset(
     {
+        "function",
         "lru_cache",
         "cache",
         "cached",

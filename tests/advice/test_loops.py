@@ -148,6 +148,13 @@ FUNCTIONS = {
         for x in xs:
             step(x), fast(x)
     """,
+    "inside a traced function": """
+        @tf.function
+        def outer(x):
+            return tf.function(inner)(x)
+        for x in xs:
+            outer(x)
+    """,
     "one for each callable": """
         fast = [tf.function(f) for f in functions]
         for layer in layers:

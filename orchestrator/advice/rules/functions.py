@@ -11,6 +11,8 @@ from orchestrator.advice.rules.variation import is_element, passed_in
 from orchestrator.advice.values import Call
 
 _TF_FUNCTION = re.compile(r"tensorflow\.(function|python\.eager\..*\.function|contrib\..*\.defun)")
+# Longer chains end in library code that is itself being traced, or on a branch not taken.
+_MAX_CHAIN = 4
 
 
 def function_in_loop(program: Program, rule: str) -> Iterator[Hit]:
@@ -20,6 +22,8 @@ def function_in_loop(program: Program, rule: str) -> Iterator[Hit]:
     new_model = Reach(program, lambda call: makes_model(program, call))
     for call in made:
         for route in routes_to(program, call, rule):
+            if len(route.calls) > _MAX_CHAIN:
+                break
             # A new model needs a new trace: its variables are part of the old one.
             if not (new_model.within(route.loop.calls) or _differs_each_pass(call, route)):
                 yield Hit(

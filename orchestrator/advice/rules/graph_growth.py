@@ -93,6 +93,8 @@ def _growing_statements(
     routes: dict[object, Route] = {}
     if silences(loop.function.module, loop.line, rule):
         return []
+    # A run in some other file is too weak a sign that these ops go into its graph.
+    run_in = {way[-1].function.module for call in loop.calls if (way := running.way_from(call))}
     for call in loop.calls:
         way = growing.way_from(call)
         # One assignment for each variable, as when loading weights, repeats no op.
@@ -104,7 +106,8 @@ def _growing_statements(
             while len(way) > 1 and not running.within(way[-1].function.calls):
                 way = way[:-1]
             is_builder = len(growing.way_from(way[-1])) > 1
-            if not is_builder or _is_fetched(way[-1], runs):
+            is_near = not run_in.isdisjoint(step.function.module for step in way)
+            if is_near and (not is_builder or _is_fetched(way[-1], runs)):
                 routes.setdefault(_statement(way[-1]), Route(loop, way))
     return list(routes.values())
 
