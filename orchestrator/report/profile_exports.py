@@ -62,7 +62,7 @@ def _compress(text: str, numbers: dict[str, int]) -> str:
 
 def _keys(profile: Profile) -> list[Key]:
     keys = []
-    for file_index, line, name in profile.functions:
+    for file_index, line, name, _ in profile.functions:
         file = profile.files[file_index]
         if file.origin == "native":
             keys.append(("~", 0, f"<{file.path}.{name}>"))  # how pstats spells a C function

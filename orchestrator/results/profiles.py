@@ -31,6 +31,7 @@ class ProfiledFunction(NamedTuple):
     file: int  # an index into the files
     line: int
     name: str  # qualified: "Tensor.__hash__"
+    checksum: int = 0  # of its bytecode, so only comparable within one Python version
 
 
 class Tally(NamedTuple):

@@ -41,14 +41,14 @@ class Ledger:
         return item.costs[self.side].total - item.costs[1 - self.side].total
 
 
-def assign_blame(graph: PairedGraph, side: int) -> Ledger:
+def assign_blame(graph: PairedGraph, side: int, change: float) -> Ledger:
+    """`change` is the seconds to be explained, against which blame is large or small."""
     added, dropped = trace_volumes(graph, side), trace_volumes(graph, 1 - side)
     drift = _common_drift(graph, side)
     blames: dict[Node, Blame] = defaultdict(Blame)
-    change = background = 0.0
+    background = 0.0
     for node in graph.nodes:
         here, there = node.costs[side].own, node.costs[1 - side].own
-        change += here - there
         rate = here - there - added.own.get(node, 0.0) + dropped.own.get(node, 0.0)
         # Drift can only excuse a change, never create one.
         expected = (there - dropped.own.get(node, 0.0)) * (drift - 1)

@@ -26,7 +26,7 @@ def find_doubts(
     if sum(s.seconds for s in suspects if s.within is None) > _OFFSET * ledger.change:
         doubts.append("larger changes in both directions nearly cancel")
     faster_total = first.node.costs[1 - ledger.side].total
-    if first.main.link is None and not first.node.edited:
-        if first.seconds < (_CLEAR_RATIO - 1) * faster_total:
-            doubts.append("it rests on a small difference in time, with no change in calls")
+    times_alone = first.main.link is None and not first.node.edited
+    if times_alone and first.seconds < (_CLEAR_RATIO - 1) * faster_total:
+        doubts.append("it rests on a small difference in time, with no change in calls")
     return doubts

@@ -14,7 +14,7 @@ _Entry = tuple[float, int, FlameNode, FlameNode, tuple[Node, ...]]
 
 
 def build_flame(graph: PairedGraph) -> FlameNode:
-    """Grows the tree widest frame first. A function's callees get its time in their usual shares."""
+    """Grows the tree widest frame first. Callees divide a frame's time in their usual shares."""
     old, new = graph.root.costs
     root = FlameNode(name="all", baseline=old.total, seconds=new.total)
     heap: list[_Entry] = []

@@ -25,6 +25,8 @@ class Function:
     line: int
     name: str  # qualified
     parts: tuple[tuple[int, str], ...] = ()  # its source, if that was stored
+    checksum: int = 0  # of its bytecode
+    python: str = ""  # the version of that bytecode
 
     @cached_property
     def plain_name(self) -> str:
@@ -91,4 +93,9 @@ class Function:
         """Whether its source names the other function, or the class of a special method."""
         words = other.name.split(".")
         word = words[-2] if other.plain_name.startswith("__") and words[:-1] else words[-1]
-        return re.search(rf"\b{re.escape(word)}\b", self.source) is not None
+        return word in self._words
+
+    @cached_property
+    def _words(self) -> frozenset[str]:
+        """For generated code, which has no source, the name of what it stands in for."""
+        return frozenset(re.findall(r"\w+", self.source or self.plain_name))

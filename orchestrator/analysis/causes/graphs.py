@@ -81,10 +81,12 @@ def build_graph(profile: Profile, line: int | None = None) -> CallGraph:
 
 def list_functions(profile: Profile) -> list[Function]:
     parts = {source.function: tuple(source.parts) for source in profile.sources}
-    return [
-        Function(profile.files[file].path, profile.files[file].origin, line, name, parts.get(i, ()))
-        for i, (file, line, name) in enumerate(profile.functions)
-    ]
+    python = profile.python.rpartition(".")[0]
+    functions = []
+    for index, (file_index, line, name, checksum) in enumerate(profile.functions):
+        file, source = profile.files[file_index], parts.get(index, ())
+        functions.append(Function(file.path, file.origin, line, name, source, checksum, python))
+    return functions
 
 
 def _own_times(section: Section, functions: list[Function], profile: Profile) -> dict[int, float]:
@@ -116,7 +118,7 @@ def _replace_waiting(
     thread_own: dict[int, float],
     functions: list[Function],
 ) -> None:
-    """The time of other threads stands in for the main thread's waiting, or it would count twice."""
+    """Other threads' time stands in for the main thread's waiting, or it would count twice."""
     busy = float(sum(tally.own for tally in threads.tallies if thread_own[tally.function]))
     blocking = [
         tally.function

@@ -26,12 +26,25 @@ class Node:
     def presence(self) -> Presence:
         return "new" if self.old is None else "vanished" if self.new is None else "both"
 
+    @property
+    def is_passage(self) -> bool:
+        """Calls to it are meant for something behind it."""
+        return self.function.is_generic or self.function.is_forwarder
+
+    def mentions(self, other: "Node") -> bool:
+        return any(side.mentions(other.function) for side in (self.old, self.new) if side)
+
     @cached_property
     def edited(self) -> bool | None:
-        """Whether its code differs; None unless both sources are at hand."""
-        if not (self.old and self.new and self.old.source and self.new.source):
+        """Whether its code differs, if that can be told."""
+        old, new = self.old, self.new
+        if old is None or new is None:
             return None
-        return _code(self.old.source) != _code(self.new.source)
+        if old.source and new.source:
+            return _code(old.source) != _code(new.source)
+        if old.checksum and old.python == new.python:
+            return old.checksum != new.checksum
+        return None
 
     def change(self) -> FunctionChange:
         old, new = self.costs

@@ -28,15 +28,16 @@ class Paths:
                     entry = (max(narrowest, -width), -width, next(ticket), link.callee, node)
                     heapq.heappush(heap, entry)
 
-    def to(self, node: Node) -> list[Node]:
+    def to(self, node: Node, caller: Node | None = None) -> list[Node]:
         """From the user's code down to the function, without the wrappers between them."""
-        path = [node]
+        path = [node, caller] if caller else [node]
         while (parent := self._parents.get(path[-1])) is not None:
             path.append(parent)
         between = [
             step
             for step in reversed(path[1:])
             if step.function.name == THREADS
-            or not (step.function.is_generic or step.function.is_forwarder)
+            or not step.is_passage
+            or (step is caller and not step.function.is_generic)
         ]
         return [*between, node]

@@ -6,6 +6,7 @@ from sys import stdlib_module_names
 from typing import Literal
 
 from orchestrator.analysis.causes.blame import Blame, Ledger
+from orchestrator.analysis.causes.inputs import find_providers
 from orchestrator.analysis.causes.pairing import Link, Node
 from orchestrator.results.profiles import STATEMENT
 
@@ -18,7 +19,7 @@ _DOMINATES = 0.4
 _DEEPEST = 12  # generic functions and wrappers to look through
 
 # calls: `other` calls it more. work: its own code takes longer, or it calls `other` more.
-# helper: the generic `other` takes longer for it. native: it takes longer when `other` calls it.
+# helper: the unchanged `other` takes longer for it. native: it takes longer when `other` calls it.
 # part: it is where much of the time of `other`, an earlier suspect, goes.
 Kind = Literal["calls", "work", "helper", "native", "part"]
 
@@ -103,7 +104,11 @@ class _Ranker:
             busiest = max(items, key=lambda item: item.seconds if item.link else 0.0)
             if busiest.link and busiest.seconds > _STANDS_OUT * rest:
                 main = busiest  # a count is better evidence than a time
-            self.accuse(node, Evidence(main.kind, rest, main.other, main.link))
+            providers = find_providers(node, self.ledger)
+            for provider, part in providers.items():
+                self.accuse(provider, Evidence("helper", rest * part, node))
+            if not providers:
+                self.accuse(node, Evidence(main.kind, rest, main.other, main.link))
 
     def _accuse_callees(self, node: Node, blame: Blame) -> float:
         """Names the callees whose extra calls stand out, and gives the seconds that they take."""
@@ -117,8 +122,8 @@ class _Ranker:
             # Unchanged code that makes more of its usual calls is a loop that runs longer.
             usual = link.costs[1 - self.ledger.side].calls > 0
             target = self._target(link)
-            looping = usual and node.edited is False and not node.function.is_forwarder
-            if target and target is not node and not (looping and target is link.callee):
+            looping = usual and not node.edited and not node.is_passage
+            if target and target is not node and not (looping and target.presence == "both"):
                 named.append((target, link, seconds))
         whole = sum(seconds for _, _, seconds in named)
         taken = min(whole, blame.seconds)
@@ -130,10 +135,10 @@ class _Ranker:
 
     def _target(self, link: Link) -> Node | None:
         """The function that these calls are meant for, behind any wrappers."""
-        if not _is_passage(link.callee):
+        if not link.callee.is_passage:
             return link.callee
         reached = self._beyond({link.callee: 1.0})
-        named = {node: part for node, part in reached.items() if _mentions(link.caller, node)}
+        named = {node: part for node, part in reached.items() if link.caller.mentions(node)}
         for candidates, least in ((named, 0.05), (reached, 0.5)):
             best = max(candidates, key=lambda node: candidates[node], default=None)
             if best and candidates[best] >= least:
@@ -151,7 +156,7 @@ class _Ranker:
                 whole = volumes.own.get(node, 0.0) + sum(flow for _, flow in flows)
                 for link, flow in flows:
                     if flow > 0 and part * flow > 0.005 * whole:
-                        (below if _is_passage(link.callee) else reached)[link.callee] += (
+                        (below if link.callee.is_passage else reached)[link.callee] += (
                             part * flow / whole
                         )
             front = below
@@ -160,7 +165,8 @@ class _Ranker:
     def _hosts(self, node: Node, sign: int) -> dict[Node, float]:
         """The nearest callers that are not generic, by how much longer their usual calls take."""
         hosts: dict[Node, float] = defaultdict(float)
-        front, seen = {node: 1.0}, set()
+        front = {node: 1.0}
+        seen: set[Node] = set()
         for _ in range(_DEEPEST):
             above: dict[Node, float] = defaultdict(float)
             seen.update(front)
@@ -187,23 +193,19 @@ class _Ranker:
         main = suspect.main
         if main.kind == "calls":
             parts = self._beyond({suspect.node: 1.0})
-        elif main.link and not _is_passage(main.link.callee):
+        elif main.link and not main.link.callee.is_passage:
             parts = {main.link.callee: self.ledger.volumes.through(main.link) / suspect.seconds}
+        elif main.kind == "helper" and main.other and not main.other.is_passage:
+            parts = {main.other: main.seconds / suspect.seconds}
         else:
             return None
         best = max(parts, key=lambda node: parts[node], default=None)
         if best is None or parts[best] < _DOMINATES:
             return None
         seconds = min(parts[best], 1.0) * suspect.seconds
+        if seconds < _MAJOR_SHARE * self.ledger.change:
+            return None
         return Suspect(best, [Evidence("part", seconds, suspect.node)], within=suspect)
-
-
-def _is_passage(node: Node) -> bool:
-    return node.function.is_generic or node.function.is_forwarder
-
-
-def _mentions(caller: Node, callee: Node) -> bool:
-    return any(side.mentions(callee.function) for side in (caller.old, caller.new) if side)
 
 
 def _answers_for_itself(helper: Node, host: Node) -> bool:

@@ -32,9 +32,11 @@ class Wording:
             old, new = (_duration(cost.total) for cost in node.costs)
             return f"Long garbage collections take {new}{self.per_call}, against {old}."
         if evidence.kind == "part" and evidence.other:
+            same_calls = _number(node.costs[BASELINE].calls) == _number(node.costs[ENV].calls)
+            how = f"which {_takes(node, 'total')}" if same_calls else self._called(node.costs)
+            verb = "adds" if self.slower else "saves"
             return (
-                f"Much of what {evidence.other.function.title} {'adds' if self.slower else 'saves'}"
-                f" is in {_named(node)}, {self._called(node.costs)}."
+                f"Much of what {evidence.other.function.title} {verb} is in {_named(node)}, {how}."
             )
         if evidence.kind == "calls":
             direct = evidence.link and evidence.link.callee is node and evidence.other is caller
@@ -45,10 +47,10 @@ class Wording:
             return f"{_named(caller)} {self._calls(_named(node, caller), costs)}."
         if evidence.kind == "work" and evidence.link:
             callee = evidence.link.callee.function.title
-            same = " Its source is unchanged, so its input differs." if node.edited is False else ""
+            same = " Its source is unchanged, so look at its input." if node.edited is False else ""
             return f"{_named(node)} {self._calls(callee, evidence.link.costs)}.{same}"
         if evidence.kind == "helper" and evidence.other:
-            helper = evidence.other.function.title
+            helper = "native " * evidence.other.function.is_native + evidence.other.function.title
             return f"{_named(node)} {_takes(node, 'total')}; the difference is in {helper}."
         if evidence.kind == "native":
             kind = "Native " if node.function.is_native else ""
@@ -97,6 +99,16 @@ class Wording:
         if self.slower and any("traces" in counter.name for counter in moved):
             return [f"There is more tracing (retracing){where}: {counts}."]
         return [f"TensorFlow builds {'more' if self.slower else 'less'}{where}: {counts}."]
+
+    def background(self, share: float, old_python: str, new_python: str) -> list[str]:
+        if share < _MOSTLY:
+            return []
+        alike = (
+            f"Functions that did not change are all {'slower' if self.slower else 'faster'} alike"
+        )
+        if old_python == new_python:
+            return [f"{alike}, which points to the interpreter's build or to contention."]
+        return [f"{alike}, which points to the interpreter: Python {old_python} → {new_python}."]
 
     def native(self, share: float) -> list[str]:
         if share < _MOSTLY:

@@ -4,6 +4,7 @@ Only own times are moved, so nothing is counted twice however the functions recu
 serve as weights: they tell whose calls to a shared wrapper were the costly ones.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -11,7 +12,9 @@ from orchestrator.analysis.causes.pairing import Costs, Link, Node, PairedGraph
 
 _DOWNWARD_SWEEPS = 2
 _UPWARD_SWEEPS = 25
-_NEGLIGIBLE = 1e-5  # of the case's time
+_NEGLIGIBLE = 1e-4  # of the case's time
+_TRACKED = 0.002
+_AFFINITY = 20.0
 
 
 @dataclass
@@ -48,6 +51,7 @@ class _Tracer:
         self.time: dict[Link, float] = {}
         self.follows: dict[Link, float] = {}
         self.lasting: dict[Link, float] = {}
+        self.shares: dict[tuple[Node, Link | None], list[tuple[Link, float]]] = {}
         for node in graph.nodes:
             for link in node.callees:
                 if link.callee is not node and self.extra(link.costs):
@@ -117,26 +121,44 @@ class _Tracer:
             self.lasting[link] = self.follows[link] * above + (1 - self.follows[link]) * here
 
     def carry_up(self) -> None:
-        carried = defaultdict(float, self.volumes.own)
-        negligible = _NEGLIGIBLE * self.graph.root.costs[self.side].total
-        weights = {node: self._shares(node) for node in self.graph.nodes}
+        # Time that enters a wrapper keeps the link by which it came, to find its way out again.
+        carried: dict[Node, dict[Link | None, float]] = defaultdict(lambda: defaultdict(float))
+        for node, seconds in self.volumes.own.items():
+            carried[node][None] = seconds
+        whole = self.graph.root.costs[self.side].total
         for sweep in range(_UPWARD_SWEEPS):
             for node in reversed(self.graph.nodes):
-                if carried[node] <= (negligible if sweep else 0):
+                if sum(carried[node].values()) <= (_NEGLIGIBLE * whole if sweep else 0):
                     continue
-                seconds, carried[node] = carried[node], 0.0
-                for link, share in weights[node]:
-                    # What still circles in recursion at the end stays with the recursion.
-                    follows = self.follows[link] if sweep < _UPWARD_SWEEPS - 1 else 0.0
-                    self.volumes.chosen[link] += seconds * share * (1 - follows)
-                    self.volumes.inherited[link] += seconds * share * follows
-                    carried[link.caller] += seconds * share * follows
+                for origin, seconds in carried.pop(node).items():
+                    for link, share in self._shares(node, origin):
+                        # What still circles in recursion at the end stays with the recursion.
+                        follows = self.follows[link] if sweep < _UPWARD_SWEEPS - 1 else 0.0
+                        onward = seconds * share * follows
+                        self.volumes.chosen[link] += seconds * share - onward
+                        self.volumes.inherited[link] += onward
+                        tracked = link.caller.is_passage and onward > _TRACKED * whole
+                        entry = origin if node.is_passage else link
+                        carried[link.caller][entry if tracked else None] += onward
 
-    def _shares(self, node: Node) -> list[tuple[Link, float]]:
-        weights = [
-            (link, self.time[link] * (self.lasting[link] + 0.01) + 1e-18)
-            for link in node.callers
-            if link in self.time
-        ]
-        whole = sum(weight for _, weight in weights)
-        return [(link, weight / whole) for link, weight in weights]
+    def _shares(self, node: Node, origin: Link | None) -> list[tuple[Link, float]]:
+        """How the time of a function's extra calls divides among its callers."""
+        if (node, origin) not in self.shares:
+            weights = [
+                (link, (self.time[link] + 1e-18) * (self.lasting[link] + 0.01))
+                for link in node.callers
+                if link in self.time
+            ]
+            if origin and len(weights) > 1:
+                weights = [(link, w * self._affinity(link, origin)) for link, w in weights]
+            whole = sum(weight for _, weight in weights)
+            self.shares[node, origin] = [(link, weight / whole) for link, weight in weights]
+        return self.shares[node, origin]
+
+    def _affinity(self, entry: Link, exit_: Link) -> float:
+        """Signs that calls into a wrapper are the ones that leave it by a given link."""
+        if entry.caller is exit_.callee:
+            return 1.0  # it trivially names itself, and its time would go round for ever
+        gained, passed_on = (self.extra(k.costs) * k.costs[self.side].calls for k in (entry, exit_))
+        same_count = math.isclose(gained, passed_on, rel_tol=0.01)
+        return _AFFINITY ** (same_count + entry.caller.mentions(exit_.callee))

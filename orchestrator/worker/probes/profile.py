@@ -14,9 +14,11 @@ from .profile_graph import Functions, Graph, Row
 from .profile_names import Name, Namer
 from .profile_overhead import measure_overhead
 from .profile_recorders import create_recorder
-from .profile_sources import function_source
+from .profile_sources import checksum, function_source
 
-_SOURCE_BUDGET = 150_000  # characters
+_SOURCE_BUDGET = 80_000  # characters
+_SOURCE_BUDGET_PER_FUNCTION = 150
+_OWN_WEIGHT = 5  # in choosing sources: a function's own time says more than its callees'
 _STATEMENTS_KEPT_APART = 8
 _LONG_PAUSE = 0.002  # seconds; shorter collections are many, and fall evenly
 
@@ -62,7 +64,10 @@ class ProfileProbe(Probe):
             "calls": calls,
             "python": platform.python_version(),
             "files": [{"path": path, "origin": origin} for path, origin in files],
-            "functions": [[files[name[:2]], name.line, name.name] for name in names],
+            "functions": [
+                [files[name[:2]], name.line, name.name, checksum(self._functions.codes.get(index))]
+                for index, name in zip(used, names)
+            ],
             "sections": [self._section(key, graph, numbers) for key, graph in graphs.items()],
             "overhead": overhead,
             "sources": self._sources(list(graphs.values()), numbers),
@@ -126,12 +131,12 @@ class ProfileProbe(Probe):
         }
 
     def _sources(self, graphs: List[Graph], numbers: Dict[int, int]) -> List[Dict[str, Any]]:
-        """Costliest first. The other side is unknown here, so cheap ones are kept while they fit."""
+        """Costliest first. What is cheap here may be a cause on the other side, so many stay."""
         seconds: Dict[int, float] = {}
         for graph in graphs:
             for index, row in graph.tallies.items():
-                seconds[index] = seconds.get(index, 0.0) + row[3]
-        sources, room = [], _SOURCE_BUDGET
+                seconds[index] = seconds.get(index, 0.0) + row[3] + _OWN_WEIGHT * row[2]
+        sources, room = [], _SOURCE_BUDGET + _SOURCE_BUDGET_PER_FUNCTION * len(seconds)
         for index in sorted(seconds, key=lambda index: -seconds[index]):
             code = self._functions.codes.get(index)
             if code is None or self._functions.names[index].origin == "generated":

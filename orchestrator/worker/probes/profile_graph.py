@@ -11,6 +11,7 @@ COLLECTOR = Name("gc", "native", 0, "<garbage collection>")
 
 _WORKER = os.path.join(os.path.dirname(os.path.dirname(anchor.__code__.co_filename)), "")
 _LOOP = "<verdiff>"
+_CLOCK_SLACK = 0.9  # a pause is timed from outside, so it reads a little longer than it was booked
 
 Row = List[float]  # calls, outermost calls, own seconds, total seconds
 
@@ -37,7 +38,8 @@ class Functions:
         if id(code) not in self._by_code:
             filename = getattr(code, "co_filename", "")
             index = None
-            if filename != _LOOP and not filename.startswith(_WORKER):
+            ours = filename == _LOOP or filename.startswith(_WORKER)
+            if not ours and (filename or "_lsprof" not in code):
                 index = self.add(self.namer.name(code))
                 if filename:
                     self.codes[index] = code
@@ -77,7 +79,7 @@ class Graph:
     def move_to_collector(self, pauses: Iterable[Tuple[CodeType, float]], root: int) -> None:
         """A collection strikes whichever function allocates next, which is not its cause."""
         for code, seconds in pauses:
-            victim = self._victim(self.functions.of(code), seconds)
+            victim = self._victim(self.functions.of(code), seconds * _CLOCK_SLACK)
             if victim is None:
                 continue
             edge = max((e for e in self.edges if e[1] == victim), key=lambda e: self.edges[e][2])

@@ -1,4 +1,4 @@
-"""Names for what cProfile saw that hold on any machine: no absolute path, address or random name."""
+"""Names for functions that hold on any machine: no absolute path, address or random name."""
 
 import importlib.machinery
 import inspect
@@ -74,7 +74,7 @@ class Namer:
         """Before 3.11 a code object does not know its class, but its module's code does."""
         filename = code.co_filename
         if filename not in self._outlines:
-            self._outlines[filename] = outline = {}
+            outline = self._outlines.setdefault(filename, {})
             try:
                 module = _ReadOnlyLoader("_", source_file(filename)).get_code("_")
             except (OSError, SyntaxError, ValueError, ImportError, EOFError):

@@ -1,5 +1,6 @@
 """Runs one cProfile profiler for each thread. Sharing one would tangle their stacks."""
 
+import contextlib
 import cProfile
 import operator
 import sys
@@ -45,7 +46,7 @@ class Recorder:
         self.main.enable(builtins=True)
 
     def stop(self) -> None:
-        self.main.disable()
+        self._close_calls(self.main)
         self.recording = False
 
     def take_main(self) -> List[Any]:
@@ -56,7 +57,7 @@ class Recorder:
     def take_others(self) -> List[Any]:
         entries = []
         for profiler in list(self.others.values()):
-            profiler.disable()  # from this thread, it only closes the calls that are under way
+            self._close_calls(profiler)
             entries.extend(profiler.getstats())
         return entries
 
@@ -68,6 +69,10 @@ class Recorder:
         if registry is not None:
             self._hooked = True
             self._follow_native_threads(registry)
+
+    def _close_calls(self, profiler: Any) -> None:
+        """Books the calls that are under way. Another thread's profiler stays installed."""
+        profiler.disable()
 
     def _follow_native_threads(self, registry: Any) -> None:
         """TensorFlow's own threads enter Python through this one method, and inherit no hook."""
@@ -144,6 +149,11 @@ class MonitoringRecorder(Recorder):
     def stop(self) -> None:
         self._monitoring.set_events(self._TOOL, 0)
         super().stop()
+
+    def _close_calls(self, profiler: Any) -> None:
+        with contextlib.suppress(ValueError):  # the watched code is running cProfile itself
+            profiler.enable()  # `disable` does nothing otherwise
+            profiler.disable()
 
     def _mine(self) -> Any:
         return self.main if threading.get_ident() == self._main_thread else self._this_thread()

@@ -3,8 +3,9 @@
 import dis
 import linecache
 import re
+import zlib
 from types import CodeType
-from typing import List, Tuple
+from typing import List, Optional, Tuple
 
 from .profile_names import source_file
 
@@ -24,6 +25,16 @@ def function_source(code: CodeType) -> List[Tuple[int, str]]:
     gap_start, gap_end = _docstring(lines, first, end)
     spans = [(first, gap_start), (gap_end, min(end, gap_end + _MAX_LINES))]
     return [(start + 1, "".join(lines[start:stop])) for start, stop in spans if start < stop]
+
+
+def checksum(code: Optional[CodeType]) -> int:
+    """Of what the code does, wherever it stands. Strings are left out: one is the docstring."""
+    if code is None:
+        return 0
+    numbers = [const for const in code.co_consts if isinstance(const, (int, float))]
+    inner = [checksum(const) for const in code.co_consts if isinstance(const, CodeType)]
+    text = repr((code.co_names, numbers, inner))
+    return zlib.crc32(code.co_code + text.encode())
 
 
 def _last_line(code: CodeType) -> int:
