@@ -3,16 +3,21 @@
 from collections.abc import Callable
 
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.analysis.timing.model import Timing
 from orchestrator.report.formatting import (
     format_estimate,
+    format_interval,
     format_megabytes,
     format_place,
+    format_ratio,
     format_threshold,
     join_words,
     plural,
 )
 from orchestrator.results.manifest import Manifest
 from orchestrator.results.run import Run
+
+_STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
 
 
 def headline(run: Run, findings: Findings) -> str:
@@ -41,10 +46,14 @@ def _cases(comparisons: list[Comparison], test: Callable[[Comparison], bool]) ->
 
 def _measure(comparison: Comparison) -> str:
     """What the ratio says, as the end of a sentence about the case."""
-    estimate = format_estimate(comparison.time)
     if comparison.case.kind in ("track", "reported"):
-        return f"reports {estimate} the value"
-    return f"takes {estimate} as long"
+        return f"reports {_times(comparison.time, 'the value')}"
+    return f"takes {_times(comparison.time, 'as long')}"
+
+
+def _times(timing: Timing, what: str) -> str:
+    interval = format_interval(timing)
+    return f"{format_ratio(timing)} {what}" + (f" ({interval})" if interval else "")
 
 
 def _time(manifest: Manifest, comparisons: list[Comparison]) -> str:
@@ -90,9 +99,12 @@ def _how(comparison: Comparison) -> str:
         return f"it {_measure(comparison)}"
     place, estimate = format_place(worst.statement), format_estimate(worst.time)
     if comparison.time.verdict == "slower":
+        if (worst.time.ratio or 0) < _STANDS_OUT * (comparison.time.ratio or 0):
+            return f"it {_measure(comparison)}, with the largest loss in {place}"
         return f"it {_measure(comparison)}, and {place} takes {estimate}"
-    whole = f"{comparison.time.verdict}, {format_estimate(comparison.time)}"
-    return f"{place} takes {estimate} as long, though the whole is {whole}"
+    verdict = "the same" if comparison.time.verdict == "same" else comparison.time.verdict
+    whole = f"{verdict}, at {format_estimate(comparison.time)}"
+    return f"{place} takes {_times(worst.time, 'as long')}, though the whole is {whole}"
 
 
 def _one_case(comparison: Comparison, baseline: str) -> str:

@@ -1,5 +1,7 @@
 """Source code for the page: highlighted lines, cut into statements."""
 
+import itertools
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,6 +17,9 @@ _LONGEST_LINE = 400
 _MOST_ROWS = 300
 _LINES_SHOWN, _LINES_SHOWN_IF_FLAGGED = 12, 60
 _MOST_DIFF_LINES = 120
+_PLACE_OR_IDENTIFIER = re.compile(
+    r"(\([^\s()]{1,200}\.(?:py|ipynb):\d+\))|(\b[A-Za-z_]\w*(?:\.[A-Za-z_]\w+)+|\b(?=\w*_)\w+)"
+)
 
 
 @dataclass(frozen=True)
@@ -61,15 +66,27 @@ def statement_rows(comparison: Comparison) -> list[StatementRow]:
     return rows
 
 
+def with_code(sentence: str) -> Markup:
+    """A sentence with its identifiers set as code, and their places in files subdued."""
+    pieces = _PLACE_OR_IDENTIFIER.split(sentence[:2000])
+    styles = itertools.cycle(("{}", '<span class="place">{}</span>', "<code>{}</code>"))
+    return Markup().join(
+        Markup(style).format(piece) for style, piece in zip(styles, pieces, strict=False) if piece
+    )
+
+
 def diff_lines(diff: str) -> list[tuple[str, str]]:
     """Each line of a unified diff with its kind."""
     kinds = {"+": "added", "-": "removed", "@": "hunk"}
     lines = diff.rstrip("\n").split("\n")
+    headers = {
+        index + offset
+        for index, (line, following) in enumerate(itertools.pairwise(lines))
+        if line.startswith("--- ") and following.startswith("+++ ")
+        for offset in (0, 1)
+    }
     shown = [
-        (
-            "hunk" if index < 2 and line.startswith(("--- ", "+++ ")) else kinds.get(line[:1], ""),
-            line[:_LONGEST_LINE],
-        )
+        ("hunk" if index in headers else kinds.get(line[:1], ""), line[:_LONGEST_LINE])
         for index, line in enumerate(lines[:_MOST_DIFF_LINES])
     ]
     if len(lines) > len(shown):

@@ -120,7 +120,7 @@ def _pins(lock: str) -> str:
 @cache
 def _templates() -> jinja2.Environment:
     environment = template_environment(autoescape=True)
-    environment.filters |= {"anchor": anchor, "pins": _pins}
+    environment.filters |= {"anchor": anchor, "pins": _pins, "with_code": listing.with_code}
     environment.globals |= {
         "samples_plot": plots.samples_plot,
         "memory_plot": plots.memory_plot,

@@ -92,9 +92,10 @@ class _Withholder:
             return cause
         diagnosis = self._run.diagnoses.get((comparison.case.name, comparison.env))
         files = diagnosis.profile.files if diagnosis and diagnosis.profile else []
-        path = cause.function.rpartition(":")[0]
-        origins = {file.origin for file in files if file.path == path}
-        public = path not in self._files and origins and origins <= {"library", "stdlib"}
+        libraries = {file.path for file in files if file.origin in ("library", "stdlib")}
+        libraries -= self._files | {file.path for file in files if file.origin == "user"}
+        shown = (name.rpartition(":")[0] for name in (cause.function, cause.caller) if name)
+        public = libraries.issuperset(shown)
         return cause if public else cause.model_copy(update={"source_diff": None})
 
     def _case(self, case: Case) -> Case:

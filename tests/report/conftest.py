@@ -76,11 +76,11 @@ def explanation(text):
         unexplained=0.3,
         functions=[FunctionChange(**function, baseline_own=1e-6, own=3e-6)],
         flame=node(
-            "train.py:main",
+            "main (train.py:1)",
             1.0,
             2.0,
-            node("lib/ops.py:hash_tensor", 0.2, 1.2, node(f"lib/ops.py:is_eager{text}", 0, 0.9)),
-            node("lib/session.py:native_run", 0.7, 0.7),
+            node("hash_tensor (ops.py:3)", 0.2, 1.2, node(f"is_eager{text} (ops.py:9)", 0, 0.9)),
+            node("native_run", 0.7, 0.7),
         ),
     )
 

@@ -7,7 +7,7 @@ from orchestrator.report.headline import headline
 @pytest.mark.parametrize(
     ("kept", "opening"),
     [
-        ([0], "train is slower on new than on old: it takes 2.00× (1.96–2.04) as long, and line 4"),
+        ([0], "train is slower on new than on old: it takes 2.00× as long (1.96–2.04), and line 4"),
         ([1], "Nothing was measured. suite.time_broken failed."),
         ([2], "It is not settled whether suite.time_noisy differs between old and new"),
         ([3], "suite.time_steady is the same on new as on old, within 5%"),
@@ -25,7 +25,7 @@ def test_each_outcome_has_its_sentence(example, kept, opening):
 def test_a_slow_statement_is_not_hidden_behind_the_whole(example):
     run, findings = example
     findings.comparisons[0].time = Timing(verdict="same", ratio=1.02, low=1.01, high=1.03)
-    assert "line 4 takes 11.0× (10.8–11.2) as long, though the whole" in headline(run, findings)
+    assert "line 4 takes 11.0× as long (10.8–11.2), though the whole" in headline(run, findings)
 
 
 def test_a_leak_leads_when_nothing_is_slower(example):
@@ -39,4 +39,4 @@ def test_a_reported_value_is_not_called_time(example):
     run, findings = example
     findings.comparisons = findings.comparisons[4:]
     findings.comparisons[0].case.kind = "reported"
-    assert "reports 0.50× (0.49–0.51) the value" in headline(run, findings)
+    assert "reports 0.50× the value" in headline(run, findings)

@@ -11,6 +11,7 @@ from orchestrator.report.formatting import format_seconds
 
 _ROW = 20
 _NARROWEST = 0.2  # percent
+_NARROWEST_LABELLED = 3  # flame.js has the same figure
 _STEPS = (0.1, 0.3, 0.6)  # the share of a frame's time that changed, for each deeper shade
 
 
@@ -71,10 +72,12 @@ def _draw(frame: _Frame) -> str:
     if larger > 0 and min(node.seconds, node.baseline) == 0:
         note += " new" if change > 0 else " gone"
     times = f"{format_seconds(node.baseline)} → {format_seconds(node.seconds)}"
-    name = node.name[-300:]
+    name = node.name[:300]  # "Tensor.__hash__ (ops.py:819)"
+    if frame.width < _NARROWEST_LABELLED:
+        tone += " narrow"
     return (
         f'<svg class="{tone}" x="{frame.left:.2f}%" y="{frame.depth * _ROW}" '
         f'width="{frame.width:.2f}%" height="{_ROW - 1}"><title>{escape(name)}\n{times}</title>'
         '<rect width="100%" height="100%" fill="#ccc"/>'
-        f'<text x="4" y="14">{escape(name.rpartition(".py:")[2])} {note}</text></svg>'
+        f'<text x="4" y="14">{escape(name.partition(" (")[0])} {note}</text></svg>'
     )

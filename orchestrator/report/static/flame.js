@@ -30,6 +30,7 @@
       const inside = frame === target || frame.callers.includes(target);
       const scale = 100 / target.width;
       frame.element.classList.toggle("outside", !above && !inside);
+      frame.element.classList.toggle("narrow", inside && frame.width * scale < 3);
       frame.element.setAttribute("x", `${inside ? (frame.left - target.left) * scale : 0}%`);
       frame.element.setAttribute("width", `${inside ? frame.width * scale : 100}%`);
     }
