@@ -198,3 +198,9 @@ def test_the_fix_says_that_the_function_must_take_a_batch(check):
     (finding,) = check("map-before-batch", BATCH_ORDER["chained"])
     assert "batch dimension" in finding.fix
     assert finding.case == "data.BatchOrder"
+
+
+def test_a_shared_helper_does_not_join_unrelated_pipelines(check):
+    user = "import tensorflow as tf\nfrom lib import keep\nkeep(tf.data.Dataset.range(9).map(f))"
+    others = {"lib.py": "def keep(ds):\n    return ds", "a.py": user, "b.py": user, "c.py": user}
+    check("map-before-batch", "from lib import keep\nkeep(other).batch(3)", others)

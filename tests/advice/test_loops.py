@@ -155,6 +155,14 @@ FUNCTIONS = {
         for x in xs:
             outer(x)
     """,
+    "factory for each object": """
+        def finaliser(metric):
+            @tf.function
+            def finalise():
+                return metric.result()
+            return finalise
+        finalisers = [finaliser(metric) for metric in metrics]
+    """,
     "one for each callable": """
         fast = [tf.function(f) for f in functions]
         for layer in layers:
@@ -237,6 +245,14 @@ PREDICTIONS = {
             model.predict(chunk, batch_size=512)
         for images in dataset.take(1):
             model.predict(images)
+    """,
+    "evaluation during training": """
+        model = tf.keras.Sequential()
+        def evaluate(step):
+            model.predict(x_test)
+        for step in range(100):
+            model.train_on_batch(x, y)
+            evaluate(step)
     """,
     "the fixes": """
         model = tf.keras.Sequential()

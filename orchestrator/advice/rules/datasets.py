@@ -36,7 +36,8 @@ def map_before_batch(program: Program, rule: str) -> Iterator[Hit]:
 
     for step in pipelines.maps:
         later = pipelines.downstream(step, can_follow_batch)
-        batch = next((other for other in later if other.name == "batch"), None)
+        batches = (other for other in later if other.name == "batch")
+        batch = next((other for other in batches if pipelines.surely_fed_by(step, other)), None)
         if batch is None or _is_one(batch.argument(0, "batch_size")):
             continue
         mapped = inspect_map(program, step)
@@ -74,6 +75,7 @@ def missing_cache(program: Program, rule: str) -> Iterator[Hit]:
         with_function = [other for other in earlier if other.name in ("map", "flat_map")]
         if not all(_repeats_exactly(program, other) for other in with_function):
             continue
+        later = [other for other in later if pipelines.surely_fed_by(step, other)]
         reasons = [_link(s, "repeated here") for s in (*later, *earlier) if _repeats(program, s)]
         reasons += [epochs[other] for other in (step, *later) if other in epochs]
         if reasons:

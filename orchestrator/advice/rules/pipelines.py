@@ -64,6 +64,15 @@ class Pipelines:
         """Later steps, nearest first. One that fails `through` is included, and ends its branch."""
         return _walk(self._after, step, through)
 
+    def surely_fed_by(self, step: Call, later: Call) -> bool:
+        """A helper that many files' pipelines pass through seems to join each to all the others."""
+        if later.function.module is step.function.module:
+            return True
+        return all(
+            len({earlier.function.module for earlier in self._before.get(each, ())}) < 3
+            for each in (later, *self.upstream(later))
+        )
+
     def sources(self, step: Call) -> Iterator[Value]:
         """What the pipeline starts from."""
         for each in (step, *self.upstream(step)):

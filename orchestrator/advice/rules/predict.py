@@ -17,6 +17,7 @@ _KERAS = frozenset({"tensorflow", "keras", "tf_keras"})
 _OTHER_PREDICTORS = frozenset(
     {"sklearn", "xgboost", "lightgbm", "catboost", "statsmodels", "torch", "stable_baselines3"}
 )
+_EVALUATION = re.compile(r"(\b|_)(test|eval|validat)")
 _MODEL_NAME = re.compile(r"(model|net|network)\w*\.predict", re.IGNORECASE)
 
 
@@ -100,10 +101,16 @@ def _is_whole_evaluation(call: Call, route: Route, new_model: Reach) -> bool:
     trains = any(other.name in ("fit", "fit_generator") for other in loop.calls)
     if trains and new_model.within(loop.calls):
         return True
+    if first is not call and _EVALUATION.search(call.function.name) and _updates_weights(loop):
+        return True
     if isinstance(model, Call) and loop.encloses(model.loop):
         return True
     same_input = not arguments_change(first, loop) and (first is call or bool(first.args))
     return same_input and (trains or _counts_epochs(loop))
+
+
+def _updates_weights(loop: Loop) -> bool:
+    return any(call.name in ("fit", "train_on_batch", "apply_gradients") for call in loop.calls)
 
 
 def _counts_epochs(loop: Loop) -> bool:
