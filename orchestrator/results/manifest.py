@@ -55,6 +55,7 @@ class Workload(Record):
     digest: str
     built_in: bool = False
     files: list[str] = []  # itself and the local modules that it imported, relative to `sources/`
+    file_digests: dict[str, str] = {}  # of those files, so that `--resume` notices a change
 
 
 class Statement(Record):
@@ -102,6 +103,7 @@ class Manifest(Record):
     cases: list[Case] = []
     # Verdicts are corrected for this many comparisons: those of the whole run, not of one shard.
     comparison_count: int = 1
+    job_count: int = 0  # likewise; shards that found different cases must not be merged
     shard: Shard | None = None
     notices: list[Notice] = []
     bisect: BisectResult | None = None

@@ -67,6 +67,9 @@ class RunFolder:
     def write_source(self, relative: str, text: str) -> None:
         write_atomically(_source_path(self.path, relative), text)
 
+    def remove_source(self, relative: str) -> None:
+        _source_path(self.path, relative).unlink(missing_ok=True)
+
     def log(self, name: str, text: str) -> None:
         path = self.path / "logs" / f"{file_name(name)}.log"
         with writing(path):
@@ -86,7 +89,7 @@ def save_run(run: Run, folder: Path) -> None:
 
 
 def load_run(folder: Path) -> Run:
-    manifest = _read_manifest(folder)
+    manifest = read_manifest(folder)
     visits = _read_visits(folder, manifest)
     paths = {path: _source_path(folder, path) for w in manifest.workloads for path in w.files}
     sources = {name: read_text(path) for name, path in paths.items() if path.is_file()}
@@ -141,7 +144,7 @@ def _source_path(folder: Path, relative: str) -> Path:
     return folder / "sources" / path
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(

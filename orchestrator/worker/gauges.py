@@ -60,7 +60,7 @@ def _queued_by_thread() -> Dict[str, int]:
     return {thread: int(fields[1]) for thread, fields in stats if fields}
 
 
-def _has_children() -> bool:
+def has_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except (ChildProcessError, AttributeError):
@@ -91,7 +91,7 @@ class Usage:
         )
         children_cpu = _children_cpu() - self._children_cpu
         # Waiting behind one's own child processes is the case's cost, not a neighbour's.
-        alone = not children_cpu and not _has_children()
+        alone = not children_cpu and not has_children()
         return {
             "cpu": cpu + children_cpu,
             "queued": queued / 1e9 if alone else 0.0,

@@ -21,6 +21,7 @@ class Timing(Record):
     baseline_cpu_seconds: float | None = None
     cpu_seconds: float | None = None
     to_settle: str | None = None  # for `inconclusive`: what would settle it
+    rounds_to_settle: int | None = None  # None if more rounds are not expected to
 
     @property
     def changed(self) -> bool:

@@ -1,0 +1,169 @@
+"""From a stored run to its findings."""
+
+import math
+
+from orchestrator.analysis.causes.explaining import explain
+from orchestrator.analysis.causes.model import Explanation
+from orchestrator.analysis.conditions import case_notices, machine_notices
+from orchestrator.analysis.findings import Comparison, Findings, Remedy, StatementComparison
+from orchestrator.analysis.memory.verdicts import (
+    compare_memory,
+    compare_statement_memory,
+    memory_detail,
+)
+from orchestrator.analysis.native import compare_native
+from orchestrator.analysis.outputs import compare_outputs
+from orchestrator.analysis.timing.cases import NOTABLE_SHARE, Contrast, contrasts, remedy_contrasts
+from orchestrator.analysis.timing.model import Series, Timing
+from orchestrator.results.diagnosis import Diagnosis
+from orchestrator.results.run import Run
+
+MOST_DETAILED = 200  # comparisons; the worst come first
+
+_ORDER = ("slower", "failed", "inconclusive", "faster", "same", "skipped")
+
+
+def analyse(run: Run) -> Findings:
+    found = [
+        (contrast, _compare(run, contrast))
+        for case in run.manifest.cases
+        for contrast in contrasts(run, case)
+    ]
+    found.sort(key=lambda item: _badness(item[1]))
+    measured = [item for item in found if item[0].rounds and not item[0].ending()]
+    measured.sort(key=lambda item: not (item[1].time.changed or _needs_attention(item[1])))
+    for contrast, comparison in measured[:MOST_DETAILED]:
+        _add_detail(run, contrast, comparison)
+    return Findings(
+        comparisons=[comparison for _, comparison in found],
+        remedies=_remedies(run),
+        notices=run.manifest.notices + machine_notices(run),
+        details_left_out=len(measured[MOST_DETAILED:]),
+    )
+
+
+def explanation_of(run: Run, contrast: Contrast, time: Timing) -> Explanation | None:
+    return _explain(contrast, time, *_diagnoses(run, contrast))
+
+
+def _diagnoses(run: Run, contrast: Contrast) -> tuple[Diagnosis, Diagnosis]:
+    baseline, env = (
+        run.diagnoses.get(side) or Diagnosis(case=side[0], env=side[1])
+        for side in (contrast.baseline, contrast.other)
+    )
+    return baseline, env
+
+
+def _explain(
+    contrast: Contrast, time: Timing, baseline: Diagnosis, env: Diagnosis
+) -> Explanation | None:
+    if not (baseline.profile and env.profile):
+        return None
+    if contrast.case.kind == "reported":  # its value has no known unit, and covers only a part
+        time = time.model_copy(update={"baseline_seconds": None, "seconds": None})
+    return explain(baseline.profile, env.profile, time)
+
+
+def _compare(run: Run, contrast: Contrast) -> Comparison:
+    records = {record.name: record for record in run.manifest.environments}
+    case, ours, theirs = contrast.case, records[contrast.baseline[1]], records[contrast.other[1]]
+    comparison = Comparison(
+        case=case,
+        env=theirs.name,
+        time=contrast.time(),
+        different_interpreter=ours.python_id != theirs.python_id
+        and not (ours.failure or theirs.failure),
+    )
+    if ending := contrast.ending():
+        where = "" if ending.env == theirs.name else f"In the baseline, {ending.env}: "
+        comparison.reason, comparison.detail = f"{where}{ending.reason}", ending.detail
+        comparison.machine = ending.machine
+        return comparison
+    if case.kind == "peakmem":
+        comparison.reason = "It measures memory, not time."
+    if not contrast.rounds:
+        return comparison
+    baseline, env = zip(*contrast.rounds, strict=True)
+    comparison.machine = env[-1].machine
+    comparison.first_call = contrast.first_call()
+    comparison.sliced = any(sample.sliced for sample in env)
+    comparison.notices = case_notices(contrast)
+    comparison.output = compare_outputs(baseline, env)
+    comparison.baseline_extras, comparison.extras = baseline[-1].extras, env[-1].extras
+    _add_memory_and_statements(contrast, comparison, None)
+    return comparison
+
+
+def _add_memory_and_statements(
+    contrast: Contrast, comparison: Comparison, diagnoses: tuple[Diagnosis, Diagnosis] | None
+) -> None:
+    baseline, env = zip(*contrast.rounds, strict=True)
+    growth = (diagnoses[0].growth, diagnoses[1].growth) if diagnoses else (None, None)
+    comparison.memory = compare_memory(contrast.case, baseline, env, *growth)
+    if contrast.case.kind == "script":
+        comparison.imports = contrast.imports()
+        comparison.statements = [
+            StatementComparison(
+                statement=contrast.case.statements[each.index],
+                time=each.time,
+                memory=compare_statement_memory(each.index, baseline, env, *growth),
+                body_share=each.body_share,
+                headlined=each.time.verdict == "slower" and (each.body_share or 0) >= NOTABLE_SHARE,
+            )
+            for each in contrast.statements()
+        ]
+
+
+def _add_detail(run: Run, contrast: Contrast, comparison: Comparison) -> None:
+    baseline, env = zip(*contrast.rounds, strict=True)
+    ours, theirs = diagnoses = _diagnoses(run, contrast)
+    if ours.growth or theirs.growth:
+        _add_memory_and_statements(contrast, comparison, diagnoses)
+    comparison.series = Series(
+        baseline=[
+            [p.baseline] if p.baseline_batches is None else p.baseline_batches.tolist()
+            for p in contrast.pairs
+        ],
+        env=[[p.env] if p.env_batches is None else p.env_batches.tolist() for p in contrast.pairs],
+    )
+    time = comparison.time
+    if comparison.worst_statement and time.verdict != "slower":
+        time = time.model_copy(update={"verdict": "slower"}) if (time.ratio or 0) > 1 else time
+    comparison.explanation = _explain(contrast, time, ours, theirs)
+    comparison.memory_detail = memory_detail(
+        contrast.case, baseline, env, ours.growth, theirs.growth
+    )
+    if ours.ops and theirs.ops:
+        comparison.ops = compare_native(ours.ops, theirs.ops)
+    if ours.symbols and theirs.symbols:
+        comparison.symbols = compare_native(ours.symbols, theirs.symbols)
+
+
+def _needs_attention(comparison: Comparison) -> bool:
+    return (
+        comparison.is_slowdown
+        or comparison.memory.verdict == "more"
+        or comparison.output.verdict == "differs"
+    )
+
+
+def _badness(comparison: Comparison) -> tuple[float, float, str, str]:
+    rank: float = 0 if comparison.is_slowdown else _ORDER.index(comparison.time.verdict)
+    if _needs_attention(comparison):
+        rank = min(rank, 0.5)
+    return rank, -math.log(comparison.time.ratio or 1.0), comparison.case.name, comparison.env
+
+
+def _remedies(run: Run) -> list[Remedy]:
+    cases = {case.name: case for case in run.manifest.cases}
+    remedies = []
+    for case in run.manifest.cases:
+        for contrast in remedy_contrasts(run, case) if case.reference in cases else []:
+            reference = cases[contrast.baseline[0]]
+            remedy = Remedy(
+                case=case, reference=reference, env=contrast.other[1], time=contrast.time()
+            )
+            if contrast.rounds:
+                remedy.output = compare_outputs(*zip(*contrast.rounds, strict=True))
+            remedies.append(remedy)
+    return remedies

@@ -1,0 +1,87 @@
+"""From pairs to a verdict, and the interval on which it rests."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS, Estimate, estimate
+from orchestrator.analysis.timing.model import Timing, Verdict
+from orchestrator.analysis.timing.pairs import Pair
+
+# No two processes agree better than this, whatever a few rounds suggest.
+_LEAST_SPREAD = 0.002
+_WIDEST = math.log(1e6)
+
+
+def judge(pairs: Sequence[Pair], threshold: float, comparisons: int, exact: bool = False) -> Timing:
+    """`comparisons` is how many verdicts share the error rate. `exact` values may have no noise."""
+    if not pairs:
+        return Timing(
+            verdict="inconclusive",
+            threshold=threshold,
+            to_settle="No round has measured it on both sides.",
+        )
+    found = estimate(pairs, 0.0 if exact else _LEAST_SPREAD)
+    timing = Timing(
+        verdict="inconclusive",
+        ratio=math.exp(found.centre),
+        threshold=threshold,
+        rounds=len(pairs),
+        baseline_seconds=_mean([pair.baseline for pair in pairs]),
+        seconds=_mean([pair.env for pair in pairs]),
+        baseline_cpu_seconds=_mean([pair.baseline_cpu for pair in pairs]),
+        cpu_seconds=_mean([pair.env_cpu for pair in pairs]),
+    )
+    if len(pairs) < MIN_ROUNDS:
+        timing.to_settle = (
+            f"A verdict needs {MIN_ROUNDS} rounds and there {'is' if len(pairs) == 1 else 'are'} "
+            f"{len(pairs)}. Raise --budget."
+        )
+        return timing
+    timing.verdict, half_width = _decide(found, threshold, comparisons, len(pairs))
+    timing.low = math.exp(found.centre - min(half_width, _WIDEST))
+    timing.high = math.exp(found.centre + min(half_width, _WIDEST))
+    if timing.verdict == "inconclusive":
+        timing.rounds_to_settle = _rounds_to_settle(found, threshold, comparisons)
+        timing.to_settle = _advice(timing, found)
+    return timing
+
+
+def _decide(
+    found: Estimate, threshold: float, comparisons: int, rounds: int
+) -> tuple[Verdict, float]:
+    """A claim of change answers for all cases of the run, so its interval is the wider one."""
+    limit, change = math.log1p(threshold), abs(found.centre)
+    if change > limit:
+        half_width = found.half_width(comparisons, rounds)
+        if change > half_width:
+            return ("slower" if found.centre > 0 else "faster"), half_width
+        return "inconclusive", half_width
+    half_width = found.half_width(1, rounds)
+    return ("same" if change + half_width < limit else "inconclusive"), half_width
+
+
+def _rounds_to_settle(found: Estimate, threshold: float, comparisons: int) -> int | None:
+    later = range(found.rounds + 1, MAX_ROUNDS + 1)
+    settling = (n for n in later if _decide(found, threshold, comparisons, n)[0] != "inconclusive")
+    return next(settling, None)
+
+
+def _advice(timing: Timing, found: Estimate) -> str:
+    if timing.rounds_to_settle:
+        return (
+            f"About {timing.rounds_to_settle} rounds would settle it; it has had {found.rounds}. "
+            "Raise --budget, or measure it alone with -k."
+        )
+    reach = math.ceil(100 * math.expm1(min(abs(found.centre) + found.half_width(), _WIDEST)))
+    if found.half_width(rounds=MAX_ROUNDS) < math.log1p(timing.threshold):
+        return f"It lies too near the threshold to tell. With --threshold {reach} it would be same."
+    return (
+        f"Its rounds differ by about {math.expm1(min(found.spread, _WIDEST)):.0%}. "
+        "Use a quieter machine, fewer CPUs (--cpus 1), or a larger --threshold."
+    )
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

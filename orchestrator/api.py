@@ -1,0 +1,113 @@
+"""The Python API. These names keep working in later releases; the other modules are internal."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+from pydantic import ValidationError
+
+from orchestrator.analysis.compare import analyse
+from orchestrator.environments.model import EnvironmentOptions
+from orchestrator.errors import BuildError, InputError, VerdiffError
+from orchestrator.progress import Progress
+from orchestrator.report.advice import workload_advice
+from orchestrator.report.summary_json import render_json
+from orchestrator.report.tables import comparisons_frame, samples_frame
+from orchestrator.results.manifest import Settings
+from orchestrator.results.store import load_run
+from orchestrator.runs import comparing
+from orchestrator.runs.request import Request
+from orchestrator.runs.result import Result
+
+__all__ = ["BuildError", "InputError", "RunResult", "VerdiffError", "compare", "load"]
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    _result: Result
+
+    @property
+    def folder(self) -> Path:
+        return self._result.folder
+
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        run, findings = self._result.run, self._result.findings
+        return dict(json.loads(render_json(run, findings, workload_advice(run))))
+
+    def comparisons(self) -> pd.DataFrame:
+        """A row for each case and environment, worst first."""
+        return comparisons_frame(self._result.findings)
+
+    def samples(self) -> pd.DataFrame:
+        """A row for each batch, statement or reported value."""
+        return samples_frame(self._result.run)
+
+    def exit_code(self, fail_on: Iterable[str] = ()) -> int:
+        """What the command would exit with."""
+        return self._result.exit_code(fail_on)
+
+
+def compare(
+    workloads: StrPath | Sequence[StrPath] = (),
+    environments: Sequence[StrPath] = (),
+    *,
+    out: StrPath | None = None,
+    filter: str | None = None,
+    quick: bool = False,
+    threshold: float = 5,
+    budget: float | None = None,
+    timeout: float | None = None,
+    cpus: int | None = None,
+    device: Literal["cpu", "gpu"] = "cpu",
+    compat_v1: bool = False,
+    script_args: Sequence[str] = (),
+    python: str | None = None,
+    as_of: str | None = None,
+    with_packages: Sequence[str] = (),
+    resume: bool = False,
+) -> RunResult:
+    """What `verdiff compare` does with the options of the same names. Prints nothing."""
+    try:
+        settings = Settings(
+            filter=filter,
+            quick=quick,
+            threshold=threshold / 100,
+            budget=budget,
+            timeout=timeout,
+            cpus=cpus,
+            device=device,
+            compat_v1=compat_v1,
+            script_args=list(script_args),
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{first['loc'][0]}: {first['msg']}.") from error
+    request = Request(
+        tuple(map(Path, _listed(workloads))),
+        _listed(environments),
+        settings,
+        EnvironmentOptions(python, as_of, _listed(with_packages)),
+        Path(out) if out else None,
+        resume,
+    )
+    result = comparing.compare(request, Progress())
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return RunResult(result)
+
+
+def load(folder: StrPath) -> RunResult:
+    """Open a run's folder. Nothing is run or written."""
+    run = load_run(Path(folder))
+    return RunResult(Result(run, analyse(run), Path(folder)))
+
+
+def _listed(given: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
+    return tuple(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))

@@ -1,0 +1,78 @@
+"""The `verdiff` command: parse, call, print. Heavy modules load only when a command runs."""
+
+import importlib
+import signal
+import sys
+from typing import Any
+
+import click
+
+from orchestrator.errors import VerdiffError
+from orchestrator.version import __version__
+
+_COMMANDS = ("compare", "report", "rerun", "bisect", "blame", "advise", "merge", "envs")
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from orchestrator.errors import did_you_mean
+
+            hint = did_you_mean(args[0], _COMMANDS) or f"The commands are {', '.join(_COMMANDS)}."
+            ctx.fail(f"There is no command {args[0]!r}. {hint}")
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except VerdiffError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            raise  # click knows what to do
+        except OSError as error:
+            place = f" ({error.filename})" if error.filename else ""
+            click.echo(f"Error: {error.strerror or error}{place}.", err=True)
+            click.echo("Check the disk's free space and the permissions, and try again.", err=True)
+            ctx.exit(VerdiffError.exit_code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="verdiff", message="%(prog)s %(version)s")
+def verdiff() -> None:
+    """Find out whether an upgrade made your code slower, where, why and since when.
+
+    \b
+    Examples:
+      verdiff compare                      the built-in suite, TensorFlow 1.15 against 2.x
+      verdiff compare train.py -e old-venv -e new-venv
+      verdiff compare train.py -e tensorflow-cpu==2.12.1 -e tensorflow-cpu==2.13.0
+      verdiff bisect train.py --good tensorflow-cpu==2.8 --bad tensorflow-cpu==2.15
+    """
+
+
+def main() -> None:
+    # Being asked to stop is treated like Ctrl-C, so that the partial report is still written.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
+            signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    verdiff(prog_name="verdiff")

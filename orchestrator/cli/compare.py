@@ -1,0 +1,100 @@
+"""`verdiff compare`."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from orchestrator.cli import options
+
+
+def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", value.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise click.BadParameter(f"{value!r} is not I/N with I from 1 to N, such as 2/4.")
+    return int(found[1]), int(found[2])
+
+
+@click.command(
+    "compare",
+    cls=options.MeasuringCommand,
+    short_help="Measure workloads in two environments or more.",
+)
+@click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1, type=click.Path(path_type=Path))
+@click.option(
+    "-e",
+    "--env",
+    "environments",
+    metavar="ENV",
+    multiple=True,
+    shell_complete=options.complete_environment,
+    help="A path, a name such as tf1.15, or requirements. The first is the baseline.",
+)
+@options.measuring_options
+@options.fail_on_option
+@click.option("--shard", metavar="I/N", callback=_shard, help="Measure the I-th of N parts.")
+@click.option("--named-environments", is_flag=True, hidden=True)
+@click.pass_context
+def command(
+    ctx: click.Context, /, workloads: tuple[Path, ...], environments: tuple[str, ...], **given: Any
+) -> None:
+    """Measure scripts, notebooks or benchmarks in each environment, and write the report.
+
+    No WORKLOAD means the built-in suite, and no -e means tf1.15, tf2.3 and tf2.22. A script's own
+    arguments follow --.
+
+    \b
+    Examples:
+      verdiff compare --quick -k RunLoop
+      verdiff compare train.py -e old-venv -e new-venv -- --epochs 1
+      verdiff compare train.py -e tensorflow-cpu==2.12.1 -e tensorflow-cpu==2.13.0
+      verdiff compare old_tf1.py -e tf1.15 -e tf2.22 --compat-v1
+      verdiff compare benchmarks/ -e requirements.txt -e next.txt --fail-on slower
+
+    \b
+    Exit codes: 0 done; 1 a --fail-on condition held; 2 bad usage or input;
+    3 an environment or a case failed; 130 interrupted.
+    """
+    typed = {ctx.get_parameter_source(name) for name in ("workloads", "environments", "filter")}
+    if given["resume"] and ParameterSource.COMMANDLINE not in typed and _restate(ctx, given):
+        workloads, environments = given.pop("workloads"), given.pop("environments")
+    request = options.request_from(workloads, environments, given)
+    if given["named_environments"]:  # for the noxfile, which has a session for each
+        from orchestrator.runs.named import named_environments
+
+        click.echo("\n".join(named_environments(request)))
+        return
+    from orchestrator.cli.terminal import show_result, shown_progress
+    from orchestrator.results.manifest import Shard
+    from orchestrator.runs.comparing import compare
+
+    if given["shard"]:
+        request = replace(request, shard=Shard(index=given["shard"][0], count=given["shard"][1]))
+    with shown_progress() as progress:
+        result = compare(request, progress)
+    ctx.exit(show_result(result, given["fail_on"]))
+
+
+def _restate(ctx: click.Context, given: dict[str, Any]) -> bool:
+    """A bare `--resume` means the stored command, with whatever is typed now on top."""
+    options.require_posix()
+    from orchestrator.results.store import MANIFEST, read_manifest
+    from orchestrator.runs.folders import latest_run
+
+    folder = given["out"] or latest_run()
+    if not (folder / MANIFEST).exists():
+        return False
+    manifest = read_manifest(folder)
+    if manifest.command[1:2] != ["compare"]:
+        raise click.UsageError(f"{folder} was not made by compare. Resume it with its own command.")
+    stored = command.make_context("compare", manifest.command[2:], parent=ctx.parent).params
+    stored["shard"] = manifest.shard and (manifest.shard.index, manifest.shard.count)
+    for name, value in stored.items():
+        if ctx.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
+            given[name] = value
+    return True

@@ -1,0 +1,75 @@
+"""Defaults from `[tool.verdiff]` in the nearest pyproject.toml."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError, did_you_mean
+from orchestrator.sources.text import read_text
+
+_LISTS = ("workloads", "environments", "with", "fail-on")
+_SWITCHES = ("quick", "compat-v1", "fork", "slice", "profile", "source", "allow-open-port")
+_VALUES = (
+    *("filter", "kind", "cpus", "python", "as-of", "backend", "device"),
+    *("threshold", "timeout", "budget", "memory-limit"),
+)
+_KEYS = (*_LISTS, *_SWITCHES, *_VALUES)
+
+
+def configured_defaults(start: Path) -> dict[str, Any]:
+    """By the options' parameter names. Paths in the file are relative to the file."""
+    candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
+    path = next(filter(os.path.isfile, candidates), None)
+    if path is None:
+        return {}
+    defaults = {}
+    for written, value in _table(path).items():
+        key = written.lower().replace("_", "-")
+        if key not in _KEYS:
+            raise InputError(
+                f"{path}: [tool.verdiff] has no key {written!r}.",
+                did_you_mean(key, _KEYS) or f"Its keys are {', '.join(sorted(_KEYS))}.",
+            )
+        name = "with_packages" if key == "with" else key.replace("-", "_")
+        defaults[name] = _value(path, key, value)
+    return defaults
+
+
+def _table(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    if "verdiff" not in text.lower():
+        return {}
+    try:
+        # As text, or `python = 3.10` would become 3.1.
+        tools = tomllib.loads(text, parse_float=str).get("tool", {})
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.", "Fix that line.") from error
+    named = tools.items() if isinstance(tools, dict) else []
+    table = next((table for name, table in named if name.lower() == "verdiff"), {})
+    if not isinstance(table, dict):
+        raise InputError(f"{path}: tool.verdiff is not a table.", "Write it as [tool.verdiff].")
+    return table
+
+
+def _value(path: Path, key: str, value: object) -> object:
+    if key in _LISTS:
+        items = [value] if isinstance(value, str) else value
+        if isinstance(items, list) and all(isinstance(item, str) for item in items):
+            return [_located(path.parent, key, item) for item in items]
+        expected = "a list of strings"
+    elif key in _SWITCHES:
+        if isinstance(value, bool):
+            return value
+        expected = "true or false"
+    elif isinstance(value, bool | list | dict):
+        expected = "a single number or string"
+    else:
+        return str(value)
+    raise InputError(f"{path}: [tool.verdiff] {key} is {value!r}.", f"Make it {expected}.")
+
+
+def _located(folder: Path, key: str, item: str) -> str:
+    path = os.path.join(folder, os.path.expanduser(item))
+    is_path = key == "workloads" or (key == "environments" and os.path.exists(path))
+    return os.path.relpath(path) if is_path else item

@@ -1,0 +1,135 @@
+"""Progress while a run goes on, and its outcome at the end."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.analysis.findings import Comparison
+from orchestrator.progress import Progress
+from orchestrator.report import formatting
+from orchestrator.report.headline import headline
+from orchestrator.report.publishing import published_sources
+from orchestrator.report.templating import printable
+from orchestrator.runs.result import Result
+
+_SECONDS_BETWEEN_LINES = 20
+_MOST_ROWS = 40
+_STYLES = {"slower": "bold red", "failed": "red", "faster": "green", "inconclusive": "yellow"}
+
+
+def _time_left(seconds: float | None) -> str:
+    return f"about {formatting.format_duration(seconds)} left" if seconds and seconds >= 1 else ""
+
+
+class _Lines(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._label = ""
+        self._printed = 0.0
+
+    def say(self, text: str) -> None:
+        with suppress(OSError):  # a closed terminal must not cost the report
+            self._console.print(Text(printable(text)), soft_wrap=True)
+
+    def step(self, label: str, done: int = 0, total: int = 0, left: float | None = None) -> None:
+        if label != self._label or time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._label, self._printed = label, time.monotonic()
+            count = f"{done + 1} of {total}" if total > 1 else ""
+            details = ", ".join(filter(None, [count, _time_left(left)]))
+            self.say(f"{label} ({details})" if details else label)
+
+
+class _Bar(_Lines):
+    def __init__(self, console: Console, display: bars.Progress) -> None:
+        super().__init__(console)
+        self._display = display
+        self._task = display.add_task("Planning", total=None, left="")
+
+    def step(self, label: str, done: int = 0, total: int = 0, left: float | None = None) -> None:
+        self._display.update(
+            self._task,
+            description=printable(label),
+            completed=done,
+            total=total or 1,
+            left=_time_left(left),
+        )
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    console = Console(stderr=True, highlight=False)
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield _Lines(console)
+        return
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[left]}"),
+    )
+    # Drawing takes CPU from the measurement, so it is rare.
+    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=1) as display:
+        yield _Bar(console, display)
+
+
+def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
+    """Print the table, worst first, and where the report is. Gives the exit code."""
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 400
+    lines = _Lines(console)
+    comparisons = result.findings.comparisons
+    if comparisons:
+        console.print(_table(comparisons[:_MOST_ROWS]))
+    if len(comparisons) > _MOST_ROWS:
+        lines.say(f"... and {len(comparisons) - _MOST_ROWS:,} more in the report.")
+    for comparison in [c for c in comparisons if c.time.verdict in ("failed", "skipped")][:10]:
+        verdict = comparison.time.verdict
+        lines.say(f"{comparison.case.name} on {comparison.env} {verdict}: {comparison.reason}")
+    for notice in result.findings.notices[len(result.run.manifest.notices) :]:
+        lines.say(f"Warning: {notice}")
+    lines.say(f"\n{headline(result.run, result.findings)}")
+    worst = next((c for c in comparisons if c.is_slowdown), None)
+    if worst and worst.explanation:
+        lines.say(worst.explanation.sentence)
+    if held := result.conditions_held(fail_on):
+        lines.say(f"--fail-on holds: {', '.join(held)}.")
+    if sources := published_sources(result.run):
+        lines.say(f"Source files included (--no-source leaves them out): {', '.join(sources)}")
+    lines.say(f"Report: {(result.folder / 'report.html').absolute()}")
+    return result.exit_code(fail_on)
+
+
+def _table(comparisons: list[Comparison]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Case", "Environment", "Verdict", "Ratio (interval)", "Time", "Also"):
+        table.add_column(heading, overflow="fold")
+    for comparison in comparisons:
+        timing, case = comparison.time, comparison.case
+        values = (
+            formatting.format_value(v, case) for v in (timing.baseline_seconds, timing.seconds)
+        )
+        table.add_row(
+            Text(printable(case.name)),
+            Text(printable(comparison.env)),
+            Text(timing.verdict, _STYLES.get(timing.verdict, "")),
+            Text(formatting.format_estimate(timing)),
+            Text(printable(" → ".join(values)) if timing.seconds is not None else ""),
+            Text(", ".join(_remarks(comparison))),
+        )
+    return table
+
+
+def _remarks(comparison: Comparison) -> Iterator[str]:
+    if worst := comparison.worst_statement:
+        yield f"{formatting.format_place(worst.statement)} {formatting.format_ratio(worst.time)}"
+    if comparison.memory.verdict in ("more", "less"):
+        yield "leaks" if comparison.memory.leak else f"{comparison.memory.verdict} memory"
+    if comparison.output.verdict == "differs":
+        yield "output differs"
+    if comparison.different_interpreter and comparison.time.ratio is not None:
+        yield "other Python"

@@ -1,0 +1,184 @@
+"""An asv case, or all spellings of one: warm children that take turns in short batches."""
+
+import itertools
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.analysis.timing.cases import Side
+from orchestrator.measure import batch_plan, machine
+from orchestrator.measure.batch_plan import BatchPlan
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.rig import Crew, Rig, is_contended
+from orchestrator.measure.wire import Message
+from orchestrator.measure.workloads import WorkloadFile
+from orchestrator.results.files import file_name
+from orchestrator.results.manifest import Case
+from orchestrator.results.samples import MemorySample, Sample, Visit
+
+STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
+
+_FIRST_ROUND_STRETCH = 1.5  # it has the best chance to see a long warm-up or a rare cost
+_PROBE_SECONDS = {"profile": 0.06, "growth": 2.0}
+
+
+@dataclass
+class AsvJob(Job):
+    name: str
+    cases: list[Case]
+    key: ParentKey
+    ruled_out: dict[Side, CaseEnded]
+    file: WorkloadFile
+    found: dict[str, Message]  # by case: what discovery said of it
+
+    def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        samples = {side: rig.sample(side, round_number) for side in sides}
+        with rig.crew(self.key, self._tasks(rig, sides), self._timeout()) as crew:
+            crew.replies()
+            visit = Visit(samples=[])
+            if self.cases[0].kind != "timeraw":
+                self._first_calls(crew, samples)
+            if self.cases[0].kind in ("time", "timeraw"):
+                meter = machine.LoadMeter(machine.cpu_sets(self.key.cpus)[0])
+                alone = _Batches(self, rig, crew, samples).take(seconds)
+                used = sum(sum(sample.batches.cpu) for sample in samples.values())
+                visit.foreign_load = meter.foreign_load(used) if alone else None
+                visit.throttled = meter.throttled()
+            for side, reply in crew.together({"do": "finish"}).items():
+                self._finish(rig, samples[side], reply)
+                samples[side].contended = is_contended(self.key.cpus, visit.foreign_load)
+            rig.log_output(crew, round_number)
+        samples |= {side: rig.sample(side, round_number, end) for side, end in crew.ended.items()}
+        visit.samples = list(samples.values())
+        return visit
+
+    def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
+        seconds = _PROBE_SECONDS.get(name, 0.2) / (2 if rig.settings.quick else 1)
+        tasks = {side: task | {"probe": name} for side, task in self._tasks(rig, sides).items()}
+        with rig.crew(self.key, tasks, 4 * self._timeout()) as crew:
+            crew.replies()
+            crew.together({"do": "first"})
+            schedules = {
+                case: self._probe_schedule(rig, case, [env for _, env in group], seconds)
+                for case, group in itertools.groupby(sorted(sides), key=lambda side: side[0])
+            }
+            for position in range(max(map(len, schedules.values()))):
+                for side in crew.working:
+                    for request in schedules[side[0]][position : position + 1]:
+                        crew.turn(side, request)
+            replies = crew.together({"do": "finish"})
+        return {side: reply["probe"] for side, reply in replies.items()} | crew.ended
+
+    def _probe_schedule(
+        self, rig: Rig, case: str, envs: list[str], seconds: float
+    ) -> list[Message]:
+        speed = self.plan(rig, case, envs, seconds)
+        if speed is None:
+            return []
+        warm_up = speed.sizes()[: -max(1, int(seconds / speed.calls / speed.seconds_per_call))][:2]
+        total = max(1, round(seconds / speed.seconds_per_call))
+        count = min(10, total)
+        batch = {"do": "batch", "calls": self.rounded(case, total // count), "watched": True}
+        return [{"do": "batch", "calls": self.rounded(case, n)} for n in warm_up] + [batch] * count
+
+    def plan(self, rig: Rig, case: str, envs: Sequence[str], seconds: float) -> BatchPlan | None:
+        earlier = [[s for s in rig.run.samples(case, env) if s.batches.calls] for env in envs]
+        return batch_plan.plan_from_rounds(earlier, seconds)
+
+    def rounded(self, case: str, calls: int) -> int:
+        """To whole multiples of the case's own `number`."""
+        number = int(self.found[case].get("number", 1))
+        return max(1, round(calls / number)) * number
+
+    def _timeout(self) -> float:
+        return float(self.found[self.cases[0].name].get("timeout", STEP_SECONDS))
+
+    def _tasks(self, rig: Rig, sides: Sequence[Side]) -> dict[Side, Message]:
+        passed_on = ("owner", "function", "kind", "labels", "listens", "number")
+        return {
+            (case, env): module_task(self.file)
+            | {key: self.found[case].get(key) for key in passed_on}
+            | {
+                "task": "asv",
+                "shared": str(rig.scratch / "setup-cache" / file_name(env)),
+                "inventory": not rig.run.samples(case, env),
+            }
+            for case, env in sides
+        }
+
+    def _first_calls(self, crew: Crew[str], samples: dict[Side, Sample]) -> None:
+        for side in crew.working:
+            if reply := crew.turn(side, {"do": "first"}):
+                sample = samples[side]
+                sample.result, sample.value = reply["result"], reply.get("value")
+                sample.first_call = reply["wall"] if self.cases[0].kind == "time" else None
+
+    def _finish(self, rig: Rig, sample: Sample, reply: Message) -> None:
+        if reply["memory"] and self.cases[0].kind != "timeraw":
+            sample.memory = MemorySample.model_validate(reply["memory"])
+            if self.cases[0].kind == "peakmem":
+                sample.value = sample.memory.peak * 2**20
+        if "imported" in reply:
+            rig.recorder.imported(sample.env, reply["imported"])
+            rig.recorder.sources(self.file, map(Path, reply["local_files"]))
+
+
+def module_task(file: WorkloadFile) -> Message:
+    return {
+        "path": str(file.path),
+        "source": file.source,
+        "package": str(file.package),
+        "roots": [str(file.package), str(file.home)],
+    }
+
+
+class _Batches:
+    """The timed part of one visit."""
+
+    def __init__(self, job: AsvJob, rig: Rig, crew: Crew[str], samples: dict[Side, Sample]) -> None:
+        self._job, self._rig, self._crew, self._samples = job, rig, crew, samples
+        self._alone = True
+
+    def take(self, seconds: float) -> bool:
+        """Whether the case ran without processes of its own."""
+        # Rounds of one length would all end on the same side of a periodic cost.
+        stretch = random.uniform(0.75, 1.25)
+        sizes: dict[str, list[int]] = {}
+        for case in {case for case, _ in self._crew.working}:
+            envs = [env for name, env in self._samples if name == case]
+            plan = self._job.plan(self._rig, case, envs, seconds)
+            sizes[case] = plan.sizes(stretch) if plan else self._calibrate(case, seconds)
+        for position in range(max(map(len, sizes.values()), default=0)):
+            self._turns({case: n for case in sizes for n in sizes[case][position : position + 1]})
+        return self._alone
+
+    def _calibrate(self, case: str, seconds: float) -> list[int]:
+        """Grow the batch until it is long enough, and give the sizes still to run."""
+        calls = 1
+        while speeds := self._turns({case: calls}):
+            calls = self._job.rounded(case, calls)
+            plan = batch_plan.plan_from_speed(speeds, seconds * _FIRST_ROUND_STRETCH)
+            if plan.calls <= 1.5 * calls:
+                return [calls] * (plan.batches - 1)
+            calls = min(plan.calls, 30 * calls)
+        return []
+
+    def _turns(self, sizes: dict[str, int]) -> list[float]:
+        """One batch for each side of these cases. Gives their seconds per call."""
+        speeds = []
+        for side in [side for side in self._crew.working if side[0] in sizes]:
+            calls = self._job.rounded(side[0], sizes[side[0]])
+            if reply := self._crew.turn(side, {"do": "batch", "calls": calls}):
+                batches = self._samples[side].batches
+                batches.calls.append(calls)
+                batches.wall.append(round(reply["wall"], 9))
+                batches.cpu.append(round(reply["cpu"], 9))
+                batches.queued.append(round(reply["queued"], 7))
+                batches.slept.append(reply["slept"])
+                batches.memory.append(reply["memory"] and round(reply["memory"], 3))
+                self._alone &= reply["alone"]
+                speeds.append(reply["wall"] / calls)
+        return speeds

@@ -1,0 +1,205 @@
+"""One forked child: its turns, and the ways in which it can go wrong."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from orchestrator.measure.parents import Parent
+from orchestrator.measure.scratch import remove_tree
+from orchestrator.measure.wire import Message, Wire
+from orchestrator.worker.gauges import resident_mb
+
+MAX_OUTPUT_BYTES = 256 * 2**20
+KEPT_OUTPUT_BYTES = 64 * 2**10
+
+_CHECK_SECONDS = 0.1
+_LEAST_FREE_MEMORY = 0.03
+
+
+@dataclass
+class CaseEnded(Exception):  # noqa: N818 (a skip is no error)
+    status: Literal["skipped", "failed"]
+    reason: str
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory_mb: float
+
+
+class Child:
+    def __init__(self, parent: Parent, task: Message, folder: Path, limits: Limits) -> None:
+        self.limits = limits
+        self.pid = 0
+        self._parent = parent
+        self._folder = folder
+        self._stdout, self._stderr = folder / "stdout", folder / "stderr"
+        self._status: int | None = None
+        self._checked = time.monotonic()
+        self._wire = Wire()
+        for name in ("cwd", "tmp"):
+            (folder / name).mkdir(parents=True)
+        places = {name: str(folder / name) for name in ("cwd", "tmp", "stdout", "stderr")}
+        with suppress(OSError):  # the first reply that is awaited reports it
+            self.pid = parent.fork(self._wire)
+        self.send(places | task)
+
+    def send(self, message: Message) -> None:
+        with suppress(OSError):
+            self._wire.send(message)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def stop(self) -> None:
+        """Idle threads spin and background ones work ahead, so a waiting child is frozen."""
+        self._signal(signal.SIGSTOP)
+
+    def reply(self, patience: float = 1.0) -> Message:
+        """Wait for the next message, for `patience` times the limit."""
+        deadline = time.monotonic() + self.limits.seconds * patience
+        while (message := self.poll(_CHECK_SECONDS)) is None:
+            if time.monotonic() > deadline:
+                raise self.timed_out()
+        return message
+
+    def poll(self, seconds: float) -> Message | None:
+        try:
+            if not self.pid:
+                raise ConnectionError
+            message = self._wire.receive(seconds)
+            if message is None and not self._healthy():
+                message = self._wire.receive(0)  # it may have replied and left just now
+                if message is None:
+                    raise ConnectionError
+        except ConnectionError:
+            raise self._death() from None
+        if message and "status" in message:
+            self._check_output()
+            raise CaseEnded(message["status"], message["reason"], message.get("detail"))
+        return message
+
+    def timed_out(self) -> CaseEnded:
+        self.resume()
+        with suppress(OSError):
+            os.kill(self.pid, signal.SIGUSR2)  # makes it print its stacks
+        time.sleep(0.2)
+        return self._killed(
+            f"It timed out after {self.limits.seconds:g} s. If it needs longer, raise --timeout."
+        )
+
+    def _healthy(self) -> bool:
+        """False if it is dead, although a process that it started keeps the channel open."""
+        if time.monotonic() - self._checked < _CHECK_SECONDS:
+            return True
+        self._checked = time.monotonic()
+        self._check_output()
+        try:
+            process = psutil.Process(self.pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+            used = resident_mb(str(self.pid)) or process.memory_info().rss / 2**20
+        except psutil.Error:
+            return False
+        if used > self.limits.memory_mb or (used > self.limits.memory_mb / 8 and _memory_is_out()):
+            raise self._killed(
+                f"It ran out of memory: it was ended at {used:,.0f} MB. "
+                "Give it less data, or raise --memory-limit if the machine has more."
+            )
+        return True
+
+    def _check_output(self) -> None:
+        if _size(self._stdout) + _size(self._stderr) > MAX_OUTPUT_BYTES:
+            raise self._killed(
+                f"It flooded its output with more than {MAX_OUTPUT_BYTES // 2**20} MB. Print less."
+            )
+
+    def _killed(self, reason: str) -> CaseEnded:
+        self.end()
+        return CaseEnded("failed", reason, self.errors() or None)
+
+    def _death(self) -> CaseEnded:
+        # Closing descriptors is the start of an exit; a kill now would hide the real status.
+        with suppress(psutil.Error):
+            deadline = time.monotonic() + 1
+            while self.pid and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline:
+                    return self._killed("It closed the descriptor on which it reports its times.")
+                time.sleep(0.01)
+        self.end()
+        return self._killed(_explain(self._status))
+
+    def end(self) -> None:
+        """Kill it and all that it started. Its output stays readable."""
+        if self.pid:
+            try:
+                self._status = self._parent.reap(self.pid)
+            except (OSError, ValueError):  # the parent has gone
+                self._signal(signal.SIGKILL)
+            self.pid = 0
+        self._wire.close()
+
+    def close(self) -> None:
+        self.end()
+        remove_tree(self._folder)
+
+    def printed(self) -> str:
+        return self._text(self._stdout)
+
+    def errors(self) -> str:
+        return self._text(self._stderr)[-8000:]
+
+    def _text(self, path: Path) -> str:
+        return read_ends(path).replace(str(self._folder), "<scratch>")
+
+    def _signal(self, number: int) -> None:
+        if self.pid:
+            with suppress(OSError):
+                os.killpg(self.pid, number)
+
+
+def read_ends(path: Path) -> str:
+    """The start and the end of an output file, as text whatever its bytes."""
+    half, size = KEPT_OUTPUT_BYTES // 2, _size(path)
+    if not size:
+        return ""
+    with path.open("rb") as file:
+        data = file.read(half)
+        if size > KEPT_OUTPUT_BYTES:
+            data = data.rpartition(b"\n")[0] + b"\n[...]\n"
+            file.seek(-half, os.SEEK_END)
+            file.readline(half // 2)
+        data += file.read(half)
+    return data.decode(errors="replace").replace("\0", "\ufffd")
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
+def _memory_is_out() -> bool:
+    memory = psutil.virtual_memory()
+    return memory.available < _LEAST_FREE_MEMORY * memory.total
+
+
+def _explain(status: int | None) -> str:
+    if status is None:
+        return "The interpreter that started it died. See the environment's log."
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"Its process exited with code {code} before it finished, as os._exit makes it."
+    if -code == signal.SIGKILL:
+        return "It was killed by SIGKILL, which is how the system ends one that is out of memory."
+    names = {number.value: number.name for number in signal.Signals}
+    return f"It crashed with {names.get(-code, f'signal {-code}')} ({signal.strsignal(-code)})."

@@ -1,0 +1,119 @@
+"""After the timing: the profile of every case, and costlier probes where they would tell more."""
+
+import math
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from orchestrator.analysis.compare import explanation_of
+from orchestrator.analysis.memory.verdicts import needs_growth_probe
+from orchestrator.analysis.timing.cases import Contrast, Side, contrasts
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.jobs import Job
+from orchestrator.measure.rig import Rig
+from orchestrator.records import Notice
+from orchestrator.results.diagnosis import Diagnosis
+
+_MOST_UNCHANGED_PROFILES = 200  # jobs; a report leaves out such detail for larger runs anyway
+_MOST_GROWTH_PROBES = 5
+_MOST_NATIVE_PROBES = 3
+_LONGEST_NATIVE_PROBE = 60.0  # seconds for a visit
+_NATIVE_SHARE = 0.5
+
+
+def diagnose(rig: Rig, jobs: Sequence[Job]) -> None:
+    measured = {job.name: _measured(rig, job) for job in jobs}
+    # Worst first, in case the budget runs out.
+    ranked = sorted(
+        (job for job in jobs if measured[job.name]),
+        key=lambda job: -max(map(_slowdown, measured[job.name])),
+    )
+    profiled = [
+        job
+        for position, job in enumerate(ranked)
+        if position < _MOST_UNCHANGED_PROFILES or any(c.time().changed for c in measured[job.name])
+    ]
+    if not rig.settings.budget:
+        profiled.sort(key=lambda job: job.key)
+    _run_probe(rig, "profile", "Profiling", [(job, measured[job.name]) for job in profiled])
+    growing = [(job, list(filter(_grows, measured[job.name]))) for job in ranked]
+    _run_probe(rig, "growth", "Watching memory", _first(growing, _MOST_GROWTH_PROBES))
+    if not rig.settings.quick:
+        native = [(job, [c for c in measured[job.name] if _is_native(rig, c)]) for job in ranked]
+        native = [item for item in native if _visit_seconds(rig, item[1]) < _LONGEST_NATIVE_PROBE]
+        for name, label in (("ops", "Timing ops"), ("symbols", "Sampling native code")):
+            _run_probe(rig, name, label, _first(native, _MOST_NATIVE_PROBES))
+
+
+Work = list[tuple[Job, list[Contrast]]]
+
+
+def _first(work: Work, count: int) -> Work:
+    return [item for item in work if item[1]][:count]
+
+
+def _measured(rig: Rig, job: Job) -> list[Contrast]:
+    return [
+        contrast
+        for case in job.cases
+        if case.kind in ("time", "script", "reported")
+        for contrast in contrasts(rig.run, case)
+        if contrast.rounds and not contrast.ending()
+    ]
+
+
+def _slowdown(contrast: Contrast) -> float:
+    return math.log(contrast.time().ratio or 1.0)
+
+
+def _grows(contrast: Contrast) -> bool:
+    baseline, env = zip(*contrast.rounds, strict=True)
+    return contrast.case.kind != "reported" and needs_growth_probe(contrast.case, baseline, env)
+
+
+def _is_native(rig: Rig, contrast: Contrast) -> bool:
+    time = contrast.time()
+    if time.verdict != "slower" or contrast.case.kind == "reported":
+        return False
+    explanation = explanation_of(rig.run, contrast, time)
+    change = (time.seconds or 0.0) - (time.baseline_seconds or 0.0)
+    return explanation is not None and (explanation.native_change or 0.0) > _NATIVE_SHARE * change
+
+
+def _visit_seconds(rig: Rig, found: Sequence[Contrast]) -> float:
+    samples = [rig.run.samples(*side)[-1] for side in _sides(found)]
+    return sum(sum(s.batches.wall) + sum(each.wall for each in s.statements) for s in samples)
+
+
+def _sides(found: Sequence[Contrast]) -> list[Side]:
+    return list(dict.fromkeys(side for each in found for side in (each.baseline, each.other)))
+
+
+def _run_probe(rig: Rig, name: str, label: str, work: Work) -> None:
+    costs = [_visit_seconds(rig, found) * job.diagnosis_cost for job, found in work]
+    budget = rig.settings.budget or math.inf
+    for done, (job, found) in enumerate(work):
+        rig.progress.step(label, done, len(work), sum(costs[done:]))
+        stored = {
+            side: rig.run.diagnoses.get(side) or Diagnosis(case=side[0], env=side[1])
+            for side in _sides(found)
+        }
+        if all(getattr(each, name) or name in each.problems for each in stored.values()):
+            continue  # before an interruption
+        if rig.recorder.seconds + costs[done] > budget:
+            message = "The budget left no time to look into the causes of every case."
+            rig.recorder.notice(Notice(message=message, remedy="Raise --budget."))
+            continue
+        for side, result in job.probe(rig, name, list(stored)).items():
+            rig.recorder.diagnosis(_with_result(stored[side], name, result))
+
+
+def _with_result(diagnosis: Diagnosis, name: str, result: object) -> Diagnosis:
+    if isinstance(result, CaseEnded):
+        diagnosis.problems[name] = result.reason
+        return diagnosis
+    try:
+        return Diagnosis.model_validate({**dict(diagnosis), name: result})
+    except ValidationError as error:
+        diagnosis.problems[name] = f"The probe's result cannot be used: {error.errors()[0]['msg']}."
+        return diagnosis

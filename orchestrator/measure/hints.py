@@ -1,0 +1,32 @@
+"""Remedies for the failures that an upgrade commonly brings."""
+
+import re
+
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "tensorflow": "tensorflow-cpu",
+    "yaml": "pyyaml",
+}
+_TENSORFLOW_1 = re.compile(
+    r"AttributeError: module '(tensorflow|tensorflow[\w.]*\.v2[\w.]*)' has no attribute"
+    r"|not (compatible with|supported when) eager execution|The Session graph is empty"
+)
+
+
+def with_hint(reason: str, compat_v1: bool) -> str:
+    if "'contrib'" in reason or "tensorflow.contrib" in reason:
+        hint = "tf.contrib does not exist in TensorFlow 2, not even in compat.v1: port that line."
+    elif _TENSORFLOW_1.search(reason) and not compat_v1:
+        hint = "If this is TensorFlow 1 code, pass --compat-v1."
+    elif missing := re.match(r"ModuleNotFoundError: No module named '(\w+)'", reason):
+        package = _DISTRIBUTIONS.get(missing[1], missing[1].replace("_", "-"))
+        hint = f"If it is a package, add it to every side with --with {package}."
+    elif reason.startswith("EOFError: EOF when reading a line"):
+        hint = "It reads standard input, which is empty here: take the value as an argument."
+    else:
+        return reason
+    return f"{reason.rstrip('.')}. {hint}"

@@ -1,0 +1,44 @@
+"""The unit of planning: cases that are measured side by side."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from pydantic import JsonValue
+
+from orchestrator.analysis.timing.cases import Side
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.rig import Rig
+from orchestrator.results.manifest import Case
+from orchestrator.results.samples import Visit
+
+Probed = dict[Side, JsonValue | CaseEnded]
+
+
+class Job(ABC):
+    name: str
+    cases: list[Case]
+    key: ParentKey
+    # Sides that discovery already found to be skipped or broken.
+    ruled_out: dict[Side, CaseEnded]
+    diagnosis_cost = 1.0  # of a probe, in visits
+
+    def enrol(self, rig: Rig) -> None:
+        """Enter its cases in the run, once it is certain that this run measures them."""
+        self.cases = [rig.recorder.case(case) for case in self.cases]
+        samples = [
+            rig.sample(side, 0, ending)
+            for side, ending in self.ruled_out.items()
+            if not rig.run.samples(*side)
+        ]
+        if samples:
+            rig.recorder.save()
+            rig.recorder.visit(Visit(samples=samples))
+
+    @abstractmethod
+    def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        """One round. `seconds` is how long to measure each side, where the job has the choice."""
+
+    @abstractmethod
+    def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
+        """Run the sides under the probe of that name."""

@@ -1,0 +1,61 @@
+"""Measuring a run from start to end, in environments that are already built."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.environments.model import Environment
+from orchestrator.measure import machine
+from orchestrator.measure.children import read_ends
+from orchestrator.measure.diagnosing import diagnose
+from orchestrator.measure.discovery import find_jobs
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.rig import Rig
+from orchestrator.measure.rounds import Rounds
+from orchestrator.measure.scratch import scratch_folder
+from orchestrator.measure.stopping import Satisfied
+from orchestrator.measure.workloads import WorkloadFile
+from orchestrator.progress import Progress
+from orchestrator.results.redaction import Redactor
+from orchestrator.results.run import Run
+
+
+def measure(
+    run: Run,
+    folder: Path,
+    files: Sequence[WorkloadFile],
+    environments: Sequence[Environment],
+    progress: Progress,
+    satisfied: Satisfied | None = None,
+) -> None:
+    """Add to `run`, which may already hold rounds, and keep `folder` up to date throughout.
+
+    `satisfied` replaces the usual rule for when a comparison has had enough rounds.
+    """
+    with machine.exclusive_use(progress), scratch_folder() as scratch:
+        redactor = redactor_for(files, environments, scratch)
+        recorder = Recorder(run, folder, redactor, progress)
+        rig = Rig(environments, recorder, scratch, progress)
+        try:
+            run.manifest.complete = False
+            recorder.save()
+            jobs = find_jobs(rig, files)
+            recorder.save()
+            Rounds(rig, jobs, satisfied).run()
+            if run.manifest.settings.diagnose:
+                diagnose(rig, jobs)
+            run.manifest.complete = True
+        finally:
+            rig.parents.close()
+            for environment in environments:
+                chatter = read_ends(rig.parents.log_of(environment))
+                recorder.log(environment.name, "importing libraries", chatter)
+            recorder.save()
+
+
+def redactor_for(
+    files: Sequence[WorkloadFile], environments: Sequence[Environment], scratch: Path | None = None
+) -> Redactor:
+    folders = {file.home: "." for file in files if len(file.home.parts) > 2}
+    prefixes = {environment.executable.parent.parent for environment in environments}
+    folders |= {prefix: "<environment>" for prefix in prefixes if len(prefix.parts) > 2}
+    return Redactor(folders | ({scratch: "<scratch>"} if scratch else {}))

@@ -1,0 +1,160 @@
+"""The interpreters of a round. Each imports the libraries once, and forks a child per case."""
+
+import random
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.environments.model import Environment
+from orchestrator.environments.variables import clean_variables
+from orchestrator.locations import WORKER
+from orchestrator.measure import machine
+from orchestrator.measure.wire import Message, Wire
+
+_IMPORT_SECONDS = 300.0
+_REPLY_SECONDS = 60.0
+_MOST_KEPT = 8  # each may hold several hundred megabytes
+
+_DEVICE_VARIABLES = {
+    "cpu": {"CUDA_VISIBLE_DEVICES": "-1"},
+    # TensorFlow otherwise takes all of a GPU's memory for whichever side starts first.
+    "gpu": {"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
+}
+
+
+@dataclass(frozen=True, order=True)
+class ParentKey:
+    """Thread pools are sized at import, so each number of CPUs needs its own parents."""
+
+    cpus: int
+    preload: tuple[str, ...] = ()
+
+
+def worker_variables(environment: Environment, device: str) -> dict[str, str]:
+    return clean_variables(environment) | _DEVICE_VARIABLES[device] | environment.record.variables
+
+
+class Parent:
+    def __init__(
+        self, environment: Environment, variables: dict[str, str], start: Message, log: Path
+    ) -> None:
+        self._wire = Wire()
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [environment.executable, WORKER / "launch.py", str(self._wire.far_end.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=log.parent,
+                env=variables,
+                pass_fds=[self._wire.far_end.fileno()],
+                start_new_session=True,  # Ctrl-C is ours to handle
+            )
+        self._wire.far_end.close()
+        self._imported = False
+        with suppress(ConnectionError):
+            self._wire.send(start)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def wait_for_imports(self) -> bool:
+        """Whether it survived them, in a state from which forking is safe."""
+        try:
+            reply = self._wire.receive(_IMPORT_SECONDS)
+        except ConnectionError:
+            return False
+        self._imported = reply is not None
+        return bool(reply and reply["can_fork"])
+
+    def fork(self, wire: Wire) -> int:
+        self._ask({"do": "fork"})
+        self._wire.send_descriptor(wire.far_end.fileno())
+        wire.far_end.close()
+        return int(self._reply()["pid"])
+
+    def reap(self, pid: int) -> int:
+        return int(self._ask({"do": "reap", "pid": pid})["status"])
+
+    def _ask(self, request: Message) -> Message:
+        self._wire.send(request)
+        return self._reply()
+
+    def _reply(self) -> Message:
+        try:
+            reply = self._wire.receive(_REPLY_SECONDS)
+        except KeyboardInterrupt:
+            self._wire.close()  # a late reply would answer the wrong request
+            raise
+        if reply is None:
+            raise ConnectionError
+        return reply
+
+    def close(self) -> None:
+        """The end of the channel tells it to end its children and leave."""
+        self._wire.close()
+        try:
+            self._process.wait(10 if self._imported else 0)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+class Parents:
+    """Starts parents when they are first needed, side by side, and replaces them every round."""
+
+    def __init__(self, device: str, logs: Path) -> None:
+        self._device = device
+        self._logs = logs
+        self._alive: dict[tuple[ParentKey, str], Parent] = {}
+        self._cannot_fork: set[tuple[ParentKey, str]] = set()
+        self._hash_seed = 0
+        self.begin_round()
+
+    @property
+    def unforkable(self) -> set[str]:
+        """Environments whose cases import their libraries themselves."""
+        return {name for _, name in self._cannot_fork}
+
+    def begin_round(self) -> None:
+        self.close()
+        # Shared by the sides of a round, the seed is paired like the machine's drift.
+        self._hash_seed = random.SystemRandom().randrange(1, 2**32)
+
+    def get(self, key: ParentKey, environments: Sequence[Environment]) -> dict[str, Parent]:
+        for slot in [slot for slot, parent in self._alive.items() if not parent.alive]:
+            self._alive.pop(slot).close()
+        missing = [env for env in environments if (key, env.name) not in self._alive]
+        if missing and len(self._alive) + len(missing) > _MOST_KEPT:
+            for slot in [slot for slot in self._alive if slot[0] != key]:
+                self._alive.pop(slot).close()
+        sets = machine.cpu_sets(key.cpus)
+        random.shuffle(missing)  # where memory was first touched must not favour one side
+        for position, environment in enumerate(missing):
+            self._start(key, environment, sets[position % len(sets)])
+        for environment in missing:
+            slot = key, environment.name
+            if not self._alive[slot].wait_for_imports() and slot not in self._cannot_fork:
+                self._cannot_fork.add(slot)
+                self._alive.pop(slot).close()
+                self._start(key, environment, sets[0]).wait_for_imports()
+        return {env.name: self._alive[key, env.name] for env in environments}
+
+    def log_of(self, environment: Environment) -> Path:
+        return self._logs / f"parent-{abs(hash(environment.name))}.log"
+
+    def _start(self, key: ParentKey, environment: Environment, cpus: machine.CpuSet) -> Parent:
+        variables = {"PYTHONHASHSEED": str(self._hash_seed), "MPLBACKEND": "agg"}
+        variables |= worker_variables(environment, self._device)
+        preload = () if (key, environment.name) in self._cannot_fork else key.preload
+        start = {"cpus": cpus, "preload": preload}
+        parent = Parent(environment, variables, start, self.log_of(environment))
+        self._alive[key, environment.name] = parent
+        return parent
+
+    def close(self) -> None:
+        while self._alive:
+            self._alive.popitem()[1].close()

@@ -1,0 +1,72 @@
+"""Which libraries a parent may import on an asv module's behalf."""
+
+import ast
+import sys
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.measure.kinds import parse
+from orchestrator.measure.workloads import WorkloadFile
+from orchestrator.sources.text import read_text
+
+
+def leading_imports(file: WorkloadFile) -> list[str]:
+    """Libraries imported, here or through sibling modules, before anything else is done.
+
+    What comes after `os.environ[...] = ...`, say, must be imported after it, in the child.
+    """
+    walk = _Walk(file.package)
+    _ = walk.follow(file.package / "__init__.py") and walk.follow(file.path)
+    return list(dict.fromkeys(walk.libraries))
+
+
+class _Walk:
+    def __init__(self, package: Path) -> None:
+        self.libraries: list[str] = []
+        self._package = package
+        self._seen: set[Path] = set()
+
+    def follow(self, path: Path) -> bool:
+        """Whether what is imported after this module may still be preloaded."""
+        if path in self._seen or not path.is_file():
+            return True
+        self._seen.add(path)
+        try:
+            tree = parse(read_text(path))
+        except InputError:
+            return False
+        return tree is not None and all(self._statement(node, path.parent) for node in tree.body)
+
+    def _statement(self, node: ast.stmt, folder: Path) -> bool:
+        match node:
+            case ast.Import(names=names):
+                return all(self._absolute(alias.name) for alias in names)
+            case ast.ImportFrom(level=0, module=str(module)):
+                return self._absolute(module)
+            case ast.ImportFrom(level=level, module=module, names=names):
+                base = [folder, *folder.parents][min(level - 1, len(folder.parents))]
+                modules = [module] if module else [alias.name for alias in names]
+                return all(self._local(base, name) for name in modules)
+            case ast.Try(body=body):
+                return all(self._statement(inner, folder) for inner in body)
+            case ast.FunctionDef() | ast.ClassDef() | ast.Expr(value=ast.Constant()):
+                return True
+            case ast.Assign(targets=[ast.Name()], value=value):
+                return not any(isinstance(part, ast.Call) for part in ast.walk(value))
+        return False
+
+    def _absolute(self, module: str) -> bool:
+        top = module.partition(".")[0]
+        if top in sys.stdlib_module_names or top == "asv_runner":
+            return True
+        is_package = (self._package / "__init__.py").is_file()
+        if is_package and top == self._package.name:
+            return self._local(self._package.parent, module)
+        if not is_package and any((self._package / name).exists() for name in (top, f"{top}.py")):
+            return self._local(self._package, module)
+        self.libraries.append(module)
+        return True
+
+    def _local(self, base: Path, module: str) -> bool:
+        path = base.joinpath(*module.split("."))
+        return self.follow(path / "__init__.py") and self.follow(path.with_suffix(".py"))

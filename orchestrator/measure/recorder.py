@@ -1,0 +1,100 @@
+"""Keeps a run in memory and on disk in step, with what is private taken out on the way."""
+
+import re
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.measure.workloads import WorkloadFile, digest
+from orchestrator.progress import Progress
+from orchestrator.records import Notice
+from orchestrator.results.diagnosis import Diagnosis
+from orchestrator.results.manifest import Case
+from orchestrator.results.redaction import Redactor
+from orchestrator.results.run import Run
+from orchestrator.results.samples import Visit
+from orchestrator.results.store import RunFolder, StoredDiagnoses
+from orchestrator.sources.text import read_text
+
+MAX_LOG_CHARACTERS = 2 * 2**20  # for each environment
+
+_ENCODING_DECLARATION = re.compile(r"\A((?:.*\n)?[ \t]*#.*?coding[:=][ \t]*)[-\w.]+")
+
+
+class Recorder:
+    def __init__(self, run: Run, folder: Path, redactor: Redactor, progress: Progress) -> None:
+        self.run = run
+        self.redactor = redactor
+        self._folder = RunFolder(folder)
+        self._progress = progress
+        self._sources = run.sources = dict(run.sources)
+        self._cases = {case.name: case for case in run.manifest.cases}
+        self._logged: dict[str, int] = {}
+        self._began = time.monotonic()
+        self._seconds_before = run.manifest.seconds
+        run.diagnoses = StoredDiagnoses(folder, run.manifest)
+        self._folder.write_visits(run.visits)  # drops a line that an interruption cut short
+
+    @property
+    def seconds(self) -> float:
+        """Since measuring began, or was resumed."""
+        return time.monotonic() - self._began
+
+    def save(self) -> None:
+        self.run.manifest.seconds = round(self._seconds_before + self.seconds, 2)
+        self.run.manifest.visit_count = len(self.run.visits)
+        self._folder.write_manifest(self.run.manifest)
+
+    def visit(self, visit: Visit) -> None:
+        visit = self.redactor.record(visit)
+        self._folder.append(visit)
+        self.run.add(visit)
+
+    def diagnosis(self, diagnosis: Diagnosis) -> None:
+        self._folder.write_diagnosis(self.redactor.record(diagnosis))
+
+    def case(self, case: Case) -> Case:
+        """The run's record of it, which is added if it is new."""
+        case = self.redactor.record(case)
+        if case.name not in self._cases:
+            self._cases[case.name] = case
+            self.run.manifest.cases.append(case)
+        return self._cases[case.name]
+
+    def notice(self, notice: Notice) -> None:
+        notice = self.redactor.record(notice)
+        if notice not in self.run.manifest.notices:
+            self.run.manifest.notices.append(notice)
+            self._progress.say(str(notice))
+
+    def log(self, env: str, title: str, text: str) -> None:
+        if text.strip() and self._logged.get(env, 0) < MAX_LOG_CHARACTERS:
+            self._logged[env] = self._logged.get(env, 0) + len(text)
+            self._folder.log(env, self.redactor.text(f"--- {title}\n{text.rstrip()}\n"))
+
+    def imported(self, env: str, versions: dict[str, str]) -> None:
+        record = next(record for record in self.run.manifest.environments if record.name == env)
+        record.imported = dict(sorted((record.imported | versions).items()))
+
+    def sources(self, file: WorkloadFile, paths: Iterable[Path]) -> None:
+        """Store the workload and the local modules that it imported."""
+        workload = next(w for w in self.run.manifest.workloads if w.name == file.name)
+        for path in [file.path, *paths]:
+            stored = file.stored_as(path)
+            if stored is None or stored in workload.files:
+                continue
+            try:
+                text = file.source if path == file.path else read_text(path)
+            except InputError:  # a module that the workload wrote itself
+                continue
+            workload.files.append(stored)
+            workload.file_digests[stored] = digest(text)
+            text = _ENCODING_DECLARATION.sub(r"\1utf-8", self.redactor.source(text))
+            self._sources[stored] = text
+            self._folder.write_source(stored, text)
+
+    def forget_sources(self, paths: Iterable[str]) -> None:
+        for stored in paths:
+            del self._sources[stored]
+            self._folder.remove_source(stored)

@@ -1,0 +1,113 @@
+"""The outer loop: rounds of fresh interpreters, until every case is settled or time is up."""
+
+import random
+import time
+from collections.abc import Sequence
+
+from orchestrator.analysis.timing.cases import Side
+from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
+from orchestrator.measure import stopping
+from orchestrator.measure.jobs import Job
+from orchestrator.measure.rig import Rig
+from orchestrator.records import Notice
+
+# Without --budget: (seconds, rounds that are run however long they take, most rounds).
+_USUAL_EFFORT = (400.0, 6, MAX_ROUNDS)
+_QUICK_EFFORT = (60.0, MIN_ROUNDS, 6)
+_NARROWING_SECONDS = 30.0  # a run shorter than this goes on to narrow its settled intervals
+_LEAST_SECONDS = 0.1  # for each side of a case in a round
+_SECONDS_FOR_ALL = 0.3  # imports cost a second a round, so a few cases may as well run longer
+
+
+class Rounds:
+    def __init__(self, rig: Rig, jobs: Sequence[Job], satisfied: stopping.Satisfied | None) -> None:
+        self._rig = rig
+        self._jobs = jobs
+        self._satisfied = satisfied
+        effort = _QUICK_EFFORT if rig.settings.quick else _USUAL_EFFORT
+        self._usual_seconds, self._assured_rounds, self._most_rounds = effort
+        self._costs: dict[str, float] = {}  # seconds for each side of a job's latest visit
+        self._diagnosis_seconds = 0.0
+
+    def run(self) -> None:
+        rig = self._rig
+        first = 1 + max(
+            (s.round for v in rig.run.visits if v.seconds for s in v.samples), default=-1
+        )
+        for number in range(first, first + 2 * MAX_ROUNDS):
+            work = self._work()
+            if not any(self._affordable(job, sides) for job, sides in work):
+                break
+            if number > first:
+                rig.parents.begin_round()
+            self._round(number, work)
+            rig.recorder.save()
+        if self._work(narrowing=False) and rig.settings.budget:
+            rig.recorder.notice(
+                Notice(
+                    message=f"The budget of {rig.settings.budget:g} s ran out with cases still open.",
+                    remedy="Raise --budget, or add --resume to go on from here.",
+                )
+            )
+
+    def _work(self, narrowing: bool = True) -> list[tuple[Job, list[Side]]]:
+        rig = self._rig
+        narrowing &= rig.recorder.seconds < _NARROWING_SECONDS and not rig.settings.quick
+        usual = stopping.is_settled_and_narrow if narrowing else stopping.is_settled
+        work = [
+            (
+                job,
+                stopping.sides_wanted(
+                    rig.run, job.cases, self._satisfied or usual, self._most_rounds
+                ),
+            )
+            for job in self._jobs
+        ]
+        random.shuffle(work)
+        # Jobs that share parents stay together, so that those are started once.
+        return sorted(((job, sides) for job, sides in work if sides), key=lambda item: item[0].key)
+
+    def _round(self, number: int, work: list[tuple[Job, list[Side]]]) -> None:
+        rig = self._rig
+        seconds = max(_LEAST_SECONDS, _SECONDS_FOR_ALL / len(work)) / (
+            2.5 if rig.settings.quick else 1
+        )
+        left = sum(self._cost(job, sides) for job, sides in work)
+        round_seconds = left
+        for done, (job, sides) in enumerate(work):
+            rig.progress.step(
+                f"Round {number + 1}", done, len(work), self._left(number, left, round_seconds)
+            )
+            left -= self._cost(job, sides)
+            if not self._affordable(job, sides):
+                continue
+            rig.parents.get(job.key, [rig.environments[env] for env in {env for _, env in sides}])
+            began = time.monotonic()
+            visit = job.visit(rig, number, sides, seconds)
+            visit.seconds = round(time.monotonic() - began, 4)
+            rig.recorder.visit(visit)
+            if job.name not in self._costs and rig.settings.diagnose:
+                self._diagnosis_seconds += visit.seconds * job.diagnosis_cost
+            self._costs[job.name] = visit.seconds / len(sides)
+
+    def _cost(self, job: Job, sides: Sequence[Side]) -> float:
+        return self._costs.get(job.name, 0.0) * len(sides)
+
+    def _affordable(self, job: Job, sides: Sequence[Side]) -> bool:
+        """Every case gets one round, whatever the budget."""
+        rig = self._rig
+        had = min(len(rig.run.samples(*side)) for side in sides)
+        if had < (1 if rig.settings.budget else self._assured_rounds):
+            return True
+        budget = rig.settings.budget or self._usual_seconds
+        # A verdict comes before its explanation.
+        reserve = min(self._diagnosis_seconds, budget / 3) if had >= MIN_ROUNDS else 0.0
+        return rig.recorder.seconds + self._cost(job, sides) + reserve <= budget
+
+    def _left(self, number: int, in_round: float, round_seconds: float) -> float | None:
+        if not round_seconds:
+            return None
+        further = max(0, min(self._assured_rounds, self._most_rounds) - number - 1)
+        expected = in_round + further * round_seconds + self._diagnosis_seconds
+        budget = self._rig.settings.budget
+        return min(expected, max(0.0, budget - self._rig.recorder.seconds)) if budget else expected

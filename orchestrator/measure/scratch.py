@@ -1,0 +1,46 @@
+"""The temporary folder of a run."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from orchestrator.results.files import writing
+
+PREFIX = "verdiff-run-"
+_IN_USE = "in-use.lock"
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a file, a link or a folder, even where a workload took permissions away."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        with suppress(OSError):
+            path.chmod(0o700)
+            for child in path.iterdir():
+                remove_tree(child)
+            path.rmdir()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    base = Path(tempfile.gettempdir()).resolve()
+    for marker in base.glob(f"{PREFIX}*/{_IN_USE}"):
+        # A killed run cannot clear up after itself.
+        with suppress(Timeout, OSError), FileLock(marker, blocking=False):
+            if marker.stat().st_uid == os.getuid():
+                remove_tree(marker.parent)
+    with writing(base):
+        folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=base))
+    try:
+        with FileLock(folder / _IN_USE):
+            yield folder
+    finally:
+        remove_tree(folder)

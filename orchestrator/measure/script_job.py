@@ -1,0 +1,237 @@
+"""A script or a notebook: a fresh process for every execution, timed statement by statement."""
+
+import re
+import shutil
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.analysis.timing.cases import Side
+from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
+from orchestrator.locations import cache_folder
+from orchestrator.measure import machine, slicing
+from orchestrator.measure.executions import Execution, run_in_turns, run_whole
+from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.mirror import Mirror, survey
+from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.rig import Crew, Rig, is_contended
+from orchestrator.measure.script_outline import outline_of
+from orchestrator.measure.wire import Message
+from orchestrator.measure.workloads import WorkloadFile
+from orchestrator.progress import Progress
+from orchestrator.records import Notice
+from orchestrator.results.files import file_name
+from orchestrator.results.manifest import Case
+from orchestrator.results.samples import Sample, Visit
+
+SCRIPT_SECONDS = 3600.0  # the default limit for one execution
+
+_STRINGS = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"")
+_LONG_EXECUTION = 10.0
+
+
+class Mirrors:
+    """Each side's copy of the folders in which a file expects to run."""
+
+    def __init__(self, file: WorkloadFile) -> None:
+        self._file = file
+        self._by_env: dict[str, Mirror] = {}
+
+    def task(self, rig: Rig, env: str) -> Message:
+        """Puts the side's folder back as it was, and says where things are in it."""
+        if not self._by_env:
+            self._create(rig)
+        mirror, file = self._by_env[env], self._file
+        mirror.reset()
+        return {
+            "path": str(mirror.place_of(file.path)),
+            "source": file.source,
+            "cwd": str(mirror.place_of(self._working_folder)),
+            "roots": [str(mirror.place_of(folder)) for folder in (file.package, file.home)],
+            "args": file.args,
+        }
+
+    @property
+    def _working_folder(self) -> Path:
+        """Jupyter runs a notebook in its own folder."""
+        return self._file.package if self._file.kind == "notebook" else Path.cwd().resolve()
+
+    def _create(self, rig: Rig) -> None:
+        named = " ".join(_STRINGS.findall(self._file.source) + self._file.args)
+        room = shutil.disk_usage(rig.scratch).free // (2 * len(rig.environments))
+        roots = [self._file.package, self._working_folder]
+        layout = survey(roots, named, room, [cache_folder(), rig.scratch])
+        for number, env in enumerate(rig.environments, start=100):
+            self._by_env[env] = Mirror(
+                layout, rig.scratch / f"{file_name(self._file.name)}-{number}"
+            )
+        if layout.too_large:
+            examples = ", ".join(path.name for path in layout.too_large[:3])
+            rig.progress.say(
+                f"{len(layout.too_large):,} large files and folders are linked, not copied "
+                f"({examples}): what {self._file.path.name} writes into those reaches the originals."
+            )
+
+    def as_real(self, env: str, text: str) -> str:
+        return text.replace(str(self._by_env[env].base), "")
+
+    def take_inventory(self, rig: Rig, env: str, reply: Message) -> None:
+        rig.recorder.imported(env, reply["imported"])
+        paths = (Path(self.as_real(env, path)).resolve() for path in reply["local_files"])
+        rig.recorder.sources(self._file, paths)
+
+
+class ScriptJob(Job):
+    diagnosis_cost = 1.5
+
+    def __init__(self, rig: Rig, file: WorkloadFile) -> None:
+        self.name = file.name
+        self.key = ParentKey(rig.cpus)
+        self.ruled_out = {}
+        self._file = file
+        self._outline = outline_of(rig, file)
+        self._mirrors = Mirrors(file)
+        self._may_slice = rig.settings.slicing and rig.settings.device == "cpu"
+        statements = self._outline.statements
+        case = Case(name=file.name, workload=file.name, kind="script", statements=statements)
+        self.cases = [case.model_copy(update={"source": file.source, "cpus": rig.cpus})]
+
+    def enrol(self, rig: Rig) -> None:
+        super().enrol(rig)
+        rig.recorder.sources(self._file, [])
+        for notice in self._file.notices:
+            rig.recorder.notice(notice)
+        rig.progress.say(
+            f"{self._file.path.name} is taken as a {self._file.kind}. It will run about "
+            f"{MIN_ROUNDS + 1} to 8 times in each environment ({MAX_ROUNDS} rounds at most, if the "
+            "verdict stays open), each time in a scratch copy of its folder. Writes elsewhere "
+            "and network requests will repeat."
+        )
+
+    def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        earlier = [rig.run.samples(*side) for side in sides]
+        statements = self._outline.statements
+        if self._may_slice and slicing.is_cpu_bound(earlier, statements):
+            visit = self._execute(rig, round_number, sides, sliced=True)
+            failed = any(sample.status != "ok" for sample in visit.samples)
+            if not failed and not slicing.changed_the_script(visit.samples, earlier, statements):
+                return visit
+            self._may_slice = False
+            rig.recorder.notice(
+                Notice(
+                    message=f"{self.name} behaved differently when its sides took turns (a deadline, "
+                    "a port or a lock does that), so it runs whole, which is noisier."
+                )
+            )
+        return self._execute(rig, round_number, sides, sliced=False)
+
+    def _execute(self, rig: Rig, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
+        cpus = machine.cpu_sets(self.key.cpus)[0]
+        tasks = {side: self._task(rig, side) | {"cpus": cpus} for side in sides}
+        with rig.crew(self.key, tasks, SCRIPT_SECONDS) as crew:
+            executions = self._start(crew)
+            meter = machine.LoadMeter(cpus)
+            if sliced:
+                earlier = [rig.run.samples(*side) for side in sides]
+                expected = {side: _mean_seconds(rig.run.samples(*side)) for side in sides}
+                run_in_turns(crew, executions, expected, slicing.waiting_statements(earlier))
+            else:
+                forecast = _Forecast(self.name, executions, rig.progress, round_number == 0)
+                run_whole(crew, executions, forecast.after_side)
+            visit = Visit(samples=[], throttled=meter.throttled())
+            if not crew.ended and all(execution.alone for execution in executions.values()):
+                used = sum(s.cpu for each in executions.values() for s in each.statements.values())
+                visit.foreign_load = meter.foreign_load(used)
+            for side in sides:
+                sample = self._sample(
+                    rig, rig.sample(side, round_number, crew.ended.get(side)), crew
+                )
+                if side not in crew.ended:
+                    self._fill(rig, sample, executions[side], sliced)
+                    sample.contended = is_contended(len(cpus), visit.foreign_load)
+                visit.samples.append(sample)
+            rig.log_output(crew, round_number)
+        return visit
+
+    def _task(self, rig: Rig, side: Side) -> Message:
+        statements = self._outline.statements
+        return self._mirrors.task(rig, side[1]) | {
+            "task": "script",
+            "indexes": self._outline.indexes,
+            "imports": [index for index, each in enumerate(statements) if each.is_import],
+            "statement_lines": [statement.line for statement in statements],
+            "exit_index": len(statements) - 1,
+        }
+
+    def _start(self, crew: Crew[str]) -> dict[Side, Execution]:
+        executions = {}
+        for side, reply in crew.replies().items():
+            executions[side] = Execution(crew.children[side], self._outline.statements)
+            executions[side].accept(reply)
+        return executions
+
+    def _sample(self, rig: Rig, sample: Sample, crew: Crew[str]) -> Sample:
+        child = crew.children[sample.case, sample.env]
+        if sample.status == "ok":
+            sample.printed = self._mirrors.as_real(sample.env, child.printed())
+        else:
+            if (sample.reason or "").startswith("It called sys.exit"):
+                sample.detail = f"{child.errors()}{sample.detail}"  # argparse's complaint, say
+            sample.reason = self._mirrors.as_real(sample.env, sample.reason or "")
+            sample.detail = sample.detail and self._mirrors.as_real(sample.env, sample.detail)
+        return sample
+
+    def _fill(self, rig: Rig, sample: Sample, execution: Execution, sliced: bool) -> None:
+        sample.statements = sorted(execution.statements.values(), key=lambda each: each.index)
+        sample.memory = execution.memory()
+        sample.sliced = sliced
+        if sliced:  # its own timers counted the pauses; this only shows which lines vary
+            sample.result, sample.printed = sample.printed, None
+        if execution.final and not rig.run.samples(sample.case, sample.env):
+            self._mirrors.take_inventory(rig, sample.env, execution.final)
+
+    def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
+        """Single-threaded sides run at once, as many as there are CPUs: shares, not times, count."""
+        parts = [each for side in sides for each in rig.run.samples(*side)[-1].statements]
+        single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
+        at_once = self.key.cpus if single and rig.run.samples(*sides[0])[-1].sliced else 1
+        seconds = 60 + 20 * max(sum(_mean_seconds(rig.run.samples(*s)).values()) for s in sides)
+        probed: Probed = {}
+        for start in range(0, len(sides), at_once):
+            group = sides[start : start + at_once]
+            tasks = {side: self._task(rig, side) | {"probe": name} for side in group}
+            with rig.crew(self.key, tasks, seconds) as crew:
+                replies = crew.replies()
+                probed |= {side: reply["probe"] for side, reply in replies.items()}
+            probed |= crew.ended
+        return probed
+
+
+def _mean_seconds(samples: Sequence[Sample]) -> dict[int, float]:
+    walls: dict[int, list[float]] = {}
+    for sample in samples:
+        for statement in sample.statements:
+            walls.setdefault(statement.index, []).append(statement.wall)
+    return {index: statistics.fmean(seconds) for index, seconds in walls.items()}
+
+
+class _Forecast:
+    """Says what a long script will cost as soon as one side has run it."""
+
+    def __init__(
+        self, name: str, executions: dict[Side, Execution], progress: Progress, wanted: bool
+    ) -> None:
+        self._name, self._executions, self._progress = name, executions, progress
+        self._wanted = wanted
+
+    def after_side(self) -> None:
+        seconds = sum(
+            s.wall for each in self._executions.values() for s in each.statements.values()
+        )
+        if self._wanted and seconds > _LONG_EXECUTION:
+            minutes = seconds * len(self._executions) * (MIN_ROUNDS + 2) / 60
+            self._progress.say(
+                f"{self._name} took {seconds:.0f} s. Expect {minutes:.0f} minutes or more in all; "
+                "--budget SECONDS bounds that."
+            )
+        self._wanted = False

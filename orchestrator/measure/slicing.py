@@ -1,0 +1,70 @@
+"""Whether a script may take turns by stop and continue. Pure functions of its earlier runs.
+
+Sleeps, I/O, child processes and deadlines all go on while a process is stopped, so slicing would
+hide them.
+"""
+
+import statistics
+from collections.abc import Sequence
+
+from orchestrator.analysis.timing.steady import own_time
+from orchestrator.results.manifest import Statement
+from orchestrator.results.samples import Sample, StatementSample
+
+_MOST_IDLE = 0.04  # of the body
+_WAITING_STATEMENT = 0.1
+_LEAST_WORK = 0.65
+_MOST_BUSIER = 1.25
+
+
+def _body(sample: Sample, statements: Sequence[Statement]) -> list[StatementSample]:
+    return [each for each in sample.statements if not statements[each.index].is_import]
+
+
+def _idle_share(parts: Sequence[StatementSample]) -> float:
+    return sum(part.idle for part in parts) / max(1e-3, sum(part.wall for part in parts))
+
+
+def _whole(samples: Sequence[Sample]) -> list[Sample]:
+    return [sample for sample in samples if sample.status == "ok" and not sample.sliced]
+
+
+def is_cpu_bound(sides: Sequence[Sequence[Sample]], statements: Sequence[Statement]) -> bool:
+    """On every side, judging by its calmest whole run: a cold disk cache passes."""
+    return all(
+        min((_idle_share(_body(sample, statements)) for sample in _whole(samples)), default=1.0)
+        <= _MOST_IDLE
+        for samples in sides
+    )
+
+
+def waiting_statements(sides: Sequence[Sequence[Sample]]) -> frozenset[int]:
+    """The few statements of a CPU-bound script that are not."""
+    waiting: set[int] = set()
+    for samples in sides:
+        by_run = [
+            {each.index for each in sample.statements if _idle_share([each]) > _WAITING_STATEMENT}
+            for sample in _whole(samples)
+        ]
+        waiting |= set.intersection(*by_run) if by_run else set()
+    return frozenset(waiting)
+
+
+def changed_the_script(
+    sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], statements: Sequence[Statement]
+) -> bool:
+    """A script that works until a deadline does less when sliced; one that waits seems busier."""
+    work, busyness = [], []
+    for sample, earlier in zip(sliced, sides, strict=True):
+        wholes = [_totals(_body(each, statements)) for each in _whole(earlier)]
+        wall, cpu = _totals(_body(sample, statements))
+        work.append(cpu / min(whole_cpu for _, whole_cpu in wholes))
+        # Above one CPU, busyness depends on the neighbours; only what was idle can be hidden.
+        busyness.append(min(1.0, cpu / wall) / min(1.0, max(c / w for w, c in wholes)))
+    return statistics.geometric_mean(work) < _LEAST_WORK or max(busyness) > _MOST_BUSIER
+
+
+def _totals(parts: Sequence[StatementSample]) -> tuple[float, float]:
+    """Wall and CPU seconds, padded so that a tiny script shows no change."""
+    wall = sum(own_time(part.wall, part.cpu, part.queued, part.slept, True) for part in parts)
+    return 0.02 + wall, 0.02 + sum(part.cpu for part in parts)

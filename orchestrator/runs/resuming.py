@@ -1,0 +1,86 @@
+"""Samples may be added to a run only if they measure the same thing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.environments.model import EnvironmentRecord
+from orchestrator.errors import InputError
+from orchestrator.measure.workloads import WorkloadFile, digest
+from orchestrator.results.manifest import Manifest, Workload
+from orchestrator.sources.text import read_text
+
+# Settings that change what is measured, and the options that set them.
+MEASURING_SETTINGS = {
+    "cpus": "--cpus",
+    "device": "--device",
+    "compat_v1": "--compat-v1",
+    "filter": "-k",
+    "kind": "--kind",
+    "script_args": "the script's arguments",
+    "fresh_processes": "--no-fork",
+}
+
+
+def _refuse(what: str) -> InputError:
+    return InputError(
+        f"This run cannot be resumed: {what}.",
+        "Put that back, or start a new run without --resume.",
+    )
+
+
+def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[WorkloadFile]) -> None:
+    """Check the request against the stored run, and take over its other settings."""
+    for field, option in MEASURING_SETTINGS.items():
+        if getattr(stored.settings, field) != getattr(wanted.settings, field):
+            raise _refuse(f"{option} is not as it was")
+    if stored.shard != wanted.shard:
+        raise _refuse("--shard is not as it was")
+    names = [environment.name for environment in stored.environments]
+    if names != [environment.name for environment in wanted.environments]:
+        raise _refuse(f"its environments were {', '.join(names)}")
+    _check_workloads(stored, files)
+    before, now = stored.machines[-1], wanted.machines[0]
+    if (before.cpu, before.cores) != (now.cpu, now.cores):
+        raise _refuse(f"it was measured on another machine ({before.cpu}, {before.cores} CPUs)")
+    if now.id not in [machine.id for machine in stored.machines]:
+        stored.machines.append(now)
+    stored.settings, stored.command = wanted.settings, wanted.command
+    known = {workload.name for workload in stored.workloads}
+    stored.workloads += [workload for workload in wanted.workloads if workload.name not in known]
+    stored.notices = [notice for notice in stored.notices if "budget" not in notice.message]
+
+
+def _check_workloads(stored: Manifest, files: Sequence[WorkloadFile]) -> None:
+    by_name = {file.name: file for file in files}
+    for workload in stored.workloads:
+        if workload.name not in by_name:
+            raise _refuse(f"it measured {workload.path}, which is not among the workloads")
+        if changed := _changed_file(workload, by_name[workload.name]):
+            raise _refuse(f"{changed} has changed")
+    added = by_name.keys() - {workload.name for workload in stored.workloads}
+    if added and stored.settings.filter is None:
+        raise _refuse(f"it did not measure {min(added)}")
+
+
+def _changed_file(workload: Workload, file: WorkloadFile) -> str | None:
+    if workload.digest != digest(file.source):
+        return workload.path
+    for stored, expected in workload.file_digests.items():
+        path = file.home / Path(stored).relative_to(file.prefix)
+        if stored != workload.path and not (path.is_file() and digest(read_text(path)) == expected):
+            return stored
+    return None
+
+
+def same_environment(stored: EnvironmentRecord, built: EnvironmentRecord) -> EnvironmentRecord:
+    """The record to keep. One that was never built has no samples to contradict."""
+    if not stored.python:
+        return built
+    if built.failure:
+        raise _refuse(f"{stored.name} cannot be built now. {built.failure.rstrip('.')}")
+    differing = sorted(dict(stored.packages.items() ^ built.packages.items()))
+    differing += ["Python"] * (stored.python_id != built.python_id)
+    differing += ["its variables"] * (stored.variables != built.variables)
+    if differing:
+        raise _refuse(f"{stored.name} has changed ({', '.join(differing[:5])})")
+    return stored

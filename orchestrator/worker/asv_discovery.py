@@ -1,0 +1,97 @@
+"""Lists the cases of one asv module."""
+
+import contextlib
+import inspect
+import itertools
+import sys
+import textwrap
+from typing import Any, Dict, Iterator, List, Optional
+
+from . import asv_format, failures, inventory
+from .channel import Channel, Message
+from .probes import Probe
+
+
+def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+    module = asv_format.load(task)
+    found = (
+        case for owner, name in asv_format.targets(module) for case in _cases(module, owner, name)
+    )
+    cases = list(itertools.islice(found, task["max_cases"] + 1))
+    return dict(inventory.take(task["roots"]), cases=cases)
+
+
+def _cases(module: Any, owner: Optional[str], name: str) -> Iterator[Message]:
+    identity = {"owner": owner, "function": name, "kind": asv_format.kind_of(name)}
+    try:
+        target = asv_format.Target(module, owner, name)
+        shared = dict(identity, **_attributes(target, getattr(module, owner) if owner else None))
+        listens = target.attribute("verdiff_listens", False)
+        for labels, values in target.combinations():
+            yield dict(
+                shared,
+                labels=labels,
+                listens=bool(listens(*values) if callable(listens) else listens),
+                skip=_why_skipped(target, values),
+            )
+    except Exception as error:
+        yield dict(identity, labels=[], problem=failures.describe(error))
+
+
+def _attributes(target: asv_format.Target, owner: Any) -> Message:
+    description = inspect.getdoc(target.function) or (owner and owner.__doc__) or ""
+    source = ""
+    with contextlib.suppress(Exception):
+        source = textwrap.dedent(inspect.getsource(target.function))
+    requires = target.attribute("verdiff_requires", [])
+    numbers = {
+        key: target.attribute(name)
+        for key, name in (
+            ("cpus", "verdiff_cpus"),
+            ("threshold", "verdiff_threshold"),
+            ("timeout", "timeout"),
+            ("number", "number"),
+        )
+    }
+    for key in ("cpus", "threshold"):
+        if numbers[key] is not None and not _is_positive(numbers[key]):
+            raise ValueError("verdiff_%s must be a positive number, not %r" % (key, numbers[key]))
+    return dict(
+        {key: value for key, value in numbers.items() if _is_positive(value)},
+        description=description.strip().split("\n")[0],
+        source=source,
+        unit=str(target.attribute("unit", "unit")),
+        requires=[requires] if isinstance(requires, str) else list(map(str, requires)),
+        reference=_reference(target),
+    )
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, (int, float)) and 0 < value < sys.maxsize
+
+
+def _reference(target: asv_format.Target) -> Optional[List[Any]]:
+    """[position of the parameter whose values are spellings, the reference's label]."""
+    declared: Dict[str, Any] = target.attribute("verdiff_reference")
+    if not declared:
+        return None
+    names = list(target.attribute("param_names", []))
+    if not isinstance(declared, dict) or len(declared) != 1 or next(iter(declared)) not in names:
+        raise ValueError(
+            "verdiff_reference must map one of param_names %r to a value, not %r"
+            % (names, declared)
+        )
+    ((name, value),) = declared.items()
+    axis = target.axes()[names.index(name)]
+    if value not in axis:
+        raise ValueError("verdiff_reference names %r, which is not among %r" % (value, axis))
+    return [names.index(name), asv_format.labels(axis)[axis.index(value)]]
+
+
+def _why_skipped(target: asv_format.Target, values: Any) -> Optional[str]:
+    if target.attribute("skip_benchmark") is True:
+        return "It is marked with asv's skip_benchmark."
+    with contextlib.suppress(ValueError):  # arrays have no truth value
+        if values in target.attribute("skip_params", []):
+            return "These parameters are marked as skipped."
+    return None

@@ -1,0 +1,37 @@
+"""Turning what a workload raised into a reply."""
+
+import os
+import traceback
+
+from .channel import Message
+
+_OUR_FILES = (os.path.dirname(os.path.abspath(__file__)), "<verdiff>", "<frozen importlib")
+_MAX_REASON = 400
+_MAX_DETAIL = 20000
+
+
+class Skip(BaseException):
+    """The case cannot run here, and that is no fault."""
+
+
+def describe(error: BaseException) -> Message:
+    if isinstance(error, Skip) or type(error).__name__ == "SkipNotImplemented":
+        return {"status": "skipped", "reason": str(error)[:_MAX_REASON] or "The case skips itself."}
+    account = traceback.TracebackException.from_exception(error)
+    account.stack[:] = [
+        frame for frame in account.stack if not frame.filename.startswith(_OUR_FILES)
+    ]
+    if isinstance(error, SystemExit):
+        reason = "It called sys.exit(%r)." % (error.code,)
+    else:
+        lines = str(error).strip().splitlines()
+        reason = ": ".join([type(error).__name__, *lines[:1]])
+    return {
+        "status": "failed",
+        "reason": _printable(reason[:_MAX_REASON]),
+        "detail": _printable("".join(account.format())[-_MAX_DETAIL:]),
+    }
+
+
+def _printable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()

@@ -1,0 +1,81 @@
+"""Where a script is cut into statements. The orchestrator uses the same cuts to name them."""
+
+import ast
+from typing import Any, Callable, Dict, List, Optional, Sequence
+
+MARK = "__verdiff_mark__"
+
+
+def _is_main_guard(node: ast.stmt) -> bool:
+    if not (isinstance(node, ast.If) and isinstance(node.test, ast.Compare)):
+        return False
+    test = node.test
+    names = [side.id for side in (test.left, *test.comparators) if isinstance(side, ast.Name)]
+    return (
+        names == ["__name__"] and isinstance(test.ops[0], ast.Eq) and "__main__" in ast.dump(test)
+    )
+
+
+def _is_import(node: ast.stmt) -> bool:
+    """An import, or one wrapped in `try` or `if` with nothing but cheap fallbacks."""
+    if not isinstance(node, (ast.Try, ast.If)):
+        return isinstance(node, (ast.Import, ast.ImportFrom))
+    return any(map(_is_import, node.body)) and all(
+        _is_import(inner) or not any(isinstance(part, ast.Call) for part in ast.walk(inner))
+        for inner in node.body + node.orelse + getattr(node, "finalbody", [])
+    )
+
+
+def _preamble_length(tree: ast.Module) -> int:
+    """The docstring and `__future__` imports, before which nothing may be put."""
+    length = int(ast.get_docstring(tree) is not None)
+    while length < len(tree.body) and getattr(tree.body[length], "module", "") == "__future__":
+        length += 1
+    return length
+
+
+def _cut(body: List[ast.stmt], visit: Callable[[ast.stmt], List[ast.stmt]]) -> List[ast.stmt]:
+    """Put `visit(statement)` before each statement, and again before a `with` block's exit."""
+    rewritten: List[ast.stmt] = []
+    for node in body:
+        if isinstance(node, ast.If) and _is_main_guard(node):
+            node.body = _cut(node.body, visit)
+        else:
+            marks = visit(node)
+            rewritten += marks
+            if isinstance(node, ast.With):
+                node.body = _cut(node.body, visit) + marks
+        rewritten.append(node)
+    return rewritten
+
+
+def outline(source: str) -> List[Dict[str, Any]]:
+    """Each cut in order: its lines, and whether it is an import."""
+    tree = ast.parse(source)
+    cuts: List[Dict[str, Any]] = []
+
+    def note(node: ast.stmt) -> List[ast.stmt]:
+        line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+        last = node.items[-1].context_expr if isinstance(node, ast.With) else node
+        end_line: Optional[int] = getattr(last, "end_lineno", None)
+        cuts.append({"line": line, "end_line": end_line or line, "is_import": _is_import(node)})
+        return []
+
+    _cut(tree.body[_preamble_length(tree) :], note)
+    return cuts
+
+
+def with_marks(source: str, filename: str, indexes: Sequence[int]) -> ast.Module:
+    """The script with a call of MARK before each cut, given the statement that it belongs to."""
+    tree = ast.parse(source, filename)
+    remaining = iter(indexes)
+
+    def mark(node: ast.stmt) -> List[ast.stmt]:
+        call = ast.parse("%s(%d)" % (MARK, next(remaining))).body[0]
+        for part in ast.walk(call):
+            ast.copy_location(part, node)
+        return [call]
+
+    start = _preamble_length(tree)
+    tree.body[start:] = _cut(tree.body[start:], mark)
+    return tree

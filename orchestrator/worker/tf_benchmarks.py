@@ -1,0 +1,120 @@
+"""Runs one method of a `tf.test.Benchmark` file and collects what it reports.
+
+The file runs as `__main__` up to its `tf.test.main()`, because files switch eager mode there. The
+methods are then called from here: TensorFlow's own filter flag changes name between versions.
+"""
+
+import importlib
+import inspect
+import sys
+from typing import Any, Callable, Dict, List, Optional
+
+from . import inventory, scripts
+from .channel import Channel, Message
+from .failures import Skip
+from .probes import Probe
+
+
+class _ReachedMain(BaseException):
+    pass
+
+
+def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+    """With no `method`, lists the methods."""
+    entries: List[Message] = []
+    methods = _load(task, entries)
+    if not task.get("method"):
+        return dict(inventory.take(task["roots"]), methods=sorted(methods))
+    if task["method"] not in methods:
+        raise Skip("The file does not define it in this environment.")
+    run = methods[task["method"]]()
+    channel.send({})
+    channel.receive()
+    if probe:
+        probe.resume()
+    run()
+    if probe:
+        probe.pause(1)
+    return {"entries": entries, "probe": probe.result(1) if probe else None}
+
+
+def _load(task: Message, entries: List[Message]) -> Dict[str, Callable[[], Any]]:
+    module = scripts.become_main(task)
+    watcher = _MainWatcher(entries)
+    sys.settrace(watcher.trace)
+    try:
+        exec(compile(task["source"], task["path"], "exec", dont_inherit=True), vars(module))
+    except _ReachedMain:
+        pass
+    finally:
+        sys.settrace(None)
+    benchmark = watcher.intercept()
+    flags = importlib.import_module("absl.flags").FLAGS
+    if not flags.is_parsed():
+        flags(sys.argv, known_only=True)
+    return {
+        "%s.%s" % (owner.__name__, name): _bound_later(owner, name)
+        for owner in list(benchmark.GLOBAL_BENCHMARK_REGISTRY)
+        if owner.__module__ == "__main__"
+        for name in dir(owner)
+        if name.startswith("benchmark") and callable(getattr(owner, name))
+    }
+
+
+def _bound_later(owner: Any, name: str) -> Callable[[], Any]:
+    return lambda: getattr(owner(), name)
+
+
+class _MainWatcher:
+    """Steps in once the file itself has imported TensorFlow, after any variables that it sets."""
+
+    _MODULE = "tensorflow.python.platform.benchmark"
+
+    def __init__(self, entries: List[Message]) -> None:
+        self._entries = entries
+        self._benchmark: Any = None
+
+    def trace(self, frame: Any, event: str, argument: Any) -> Any:
+        if frame.f_globals.get("__name__") != "__main__":
+            return None
+        if "tensorflow" in sys.modules:
+            sys.settrace(None)
+            self.intercept()
+        return self.trace
+
+    def intercept(self) -> Any:
+        if self._benchmark is None:
+            self._benchmark = importlib.import_module(self._MODULE)
+            self._benchmark.benchmarks_main = _stop_at_main
+            signature = inspect.signature(self._benchmark.Benchmark.report_benchmark)
+
+            def report_benchmark(*args: Any, **keywords: Any) -> None:
+                self._entries.append(_entry(signature.bind(*args, **keywords).arguments))
+
+            self._benchmark.Benchmark.report_benchmark = report_benchmark
+        return self._benchmark
+
+
+def _stop_at_main(*_: Any, **__: Any) -> None:
+    raise _ReachedMain
+
+
+def _entry(given: Dict[str, Any]) -> Message:
+    extras = dict(given.get("extras") or {})
+    extras.update({key: given.get(key) for key in ("iters", "cpu_time", "throughput")})
+    extras.update({metric["name"]: metric["value"] for metric in given.get("metrics") or []})
+    wall_time = given.get("wall_time")
+    return {
+        "name": str(given.get("name") or ""),
+        "value": None if wall_time is None else float(wall_time),
+        "extras": {str(key): _plain(value) for key, value in extras.items() if value is not None},
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, int):
+        return value
+    if hasattr(value, "__float__") and not getattr(value, "shape", ()):
+        number = float(value)
+        return number if abs(number) < float("inf") else str(number)
+    return str(value)[:500]

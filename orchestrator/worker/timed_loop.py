@@ -1,0 +1,63 @@
+"""The loop around the timed code."""
+
+import subprocess
+import sys
+import textwrap
+from itertools import repeat
+from time import perf_counter
+from typing import Any, Callable, Dict, Sequence
+
+Loop = Callable[[int], float]
+
+# Ten calls to a turn, with the arguments spelt out, leave the loop a nanosecond or two a call.
+_TEMPLATE = """
+def make(case, repeat, clock, {arguments}):
+    def loop(calls):
+        tens, ones = repeat(None, calls // 10), repeat(None, calls % 10)
+        began = clock()
+        for _ in tens:
+            {ten_calls}
+        for _ in ones:
+            {call}
+        return clock() - began
+    return loop
+"""
+
+_RAW_TEMPLATE = """
+import sys, time
+scope = {{"__name__": "__main__"}}
+exec(compile({setup!r}, "<setup>", "exec"), scope)
+code = compile({code!r}, "<timeraw>", "exec")
+began = time.perf_counter()
+exec(code, scope)
+seconds = time.perf_counter() - began
+with open(sys.argv[1], "w") as file:
+    file.write(repr(seconds))
+"""
+
+
+def in_process(function: Callable[..., Any], arguments: Sequence[Any]) -> Loop:
+    """A function that makes so many calls and gives the seconds that they took."""
+    names = ", ".join("argument%d" % position for position in range(len(arguments)))
+    call = "case(%s)" % names
+    source = _TEMPLATE.format(arguments=names, call=call, ten_calls="; ".join([call] * 10))
+    scope: Dict[str, Any] = {}
+    exec(compile(source, "<verdiff>", "exec"), scope)
+    loop: Loop = scope["make"](function, repeat, perf_counter, *arguments)
+    return loop
+
+
+def in_new_interpreters(returned: Any, result_path: str) -> Loop:
+    """The same for `timeraw_*`, which returns code, or code and its setup."""
+    code, setup = (returned, "") if isinstance(returned, str) else returned
+    program = _RAW_TEMPLATE.format(code=textwrap.dedent(code), setup=textwrap.dedent(setup))
+
+    def once() -> float:
+        done = subprocess.run([sys.executable, "-c", program, result_path], stderr=subprocess.PIPE)
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").strip().splitlines()
+            raise RuntimeError("\n".join(lines[-1:] + lines[-40:]) or "exit %d" % done.returncode)
+        with open(result_path) as file:
+            return float(file.read())
+
+    return lambda calls: sum(once() for _ in range(calls))

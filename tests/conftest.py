@@ -1,0 +1,31 @@
+import functools
+import os
+
+import pytest
+
+from orchestrator.environments.building import build
+from orchestrator.environments.model import EnvironmentOptions
+from orchestrator.environments.planning import plan
+from tests.driving import Verdiff
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_machine_lock(tmp_path_factory):
+    """Tests assert nothing about speed, so they need not wait for each other or for a real run."""
+    os.environ["VERDIFF_MACHINE_LOCK"] = str(tmp_path_factory.mktemp("machine") / "lock")
+
+
+@pytest.fixture(scope="session")
+def named_environment():
+    """Builds any ENV, such as "tf2.3", in the user's cache."""
+    return functools.cache(lambda text: build(plan([text], EnvironmentOptions()).specs[0]))
+
+
+@pytest.fixture
+def verdiff(tmp_path):
+    """The real command, run in an empty folder."""
+    folder = tmp_path / "work"
+    folder.mkdir()
+    driver = Verdiff(folder)
+    yield driver
+    driver.end_processes()
