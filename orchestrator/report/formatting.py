@@ -9,6 +9,7 @@ from orchestrator.results.manifest import Case, Statement
 MISSING = "–"
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _MOST_DECIMALS = 8
+_WIDE = 4  # an interval's upper end over its lower, past which they share no decimals
 
 
 class Estimate(Protocol):
@@ -103,6 +104,9 @@ def format_interval(estimate: Estimate) -> str:
     low, high = finite(estimate.low), finite(estimate.high)
     if low is None or high is None:
         return ""
+    if high > _WIDE * low:
+        limits = (1.0, *_bounds(estimate))
+        return f"{_rough(low, limits)}–{_rough(high, limits)}"
     decimals = _decimals(estimate)
     return f"{low:,.{decimals}f}–{high:,.{decimals}f}"
 
@@ -131,6 +135,21 @@ def _sign(value: float, always: bool) -> str:
     return "−" if value < 0 else "+" if always else ""
 
 
+def _bounds(estimate: Estimate) -> tuple[float, float]:
+    threshold: float = abs(getattr(estimate, "threshold", 0.05))
+    return 1 + threshold, 1 / (1 + threshold)
+
+
+def _rough(end: float, limits: tuple[float, ...]) -> str:
+    """An end of a wide interval."""
+    if not 0.001 <= end <= 10_000:
+        return "0" if end < 1 else "∞"
+    decimals = max(0, 1 - math.floor(math.log10(end)))
+    while decimals < _MOST_DECIMALS and _crosses(end, decimals, limits):
+        decimals += 1
+    return f"{end:,.{decimals}f}"
+
+
 def _decimals(estimate: Estimate) -> int:
     """As many as the interval supports, and then as many as keep the verdict readable.
 
@@ -143,13 +162,15 @@ def _decimals(estimate: Estimate) -> int:
         decimals = 1 - math.floor(math.log10(size))
     elif size >= 2 and (low is None or high is None or high - low > 20 * 10.0**-decimals):
         decimals = max(0, decimals - 1)
-    threshold: float = getattr(estimate, "threshold", 0.05)
-    bounds = (1 + threshold, 1 / (1 + threshold))
+    bounds = _bounds(estimate)
     # Each number is held only to the limits that decide a verdict.
-    deciding: list[tuple[float | None, tuple[float, ...]]] = [(low, (0.0, 1.0)), (high, (1.0,))]
+    deciding: list[tuple[float | None, tuple[float, ...]]] = [(low, (1.0,)), (high, (1.0,))]
     if low is not None and high is not None and bounds[1] <= low and high <= bounds[0]:
         deciding = []  # inside the threshold, where touching 1 misleads nobody
-    deciding += [(ratio, bounds), (low, bounds[1:]), (high, bounds[:1])]
+    deciding += [(low, bounds[1:]), (high, bounds[:1])]
+    if low is not None and high is not None and high > _WIDE * low:
+        deciding = []  # the ends find their own digits
+    deciding.append((ratio, bounds))
     while decimals < _MOST_DECIMALS and any(_crosses(v, decimals, at) for v, at in deciding):
         decimals += 1
     return decimals

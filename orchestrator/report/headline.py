@@ -130,9 +130,12 @@ def _no_slowdown(timed: list[Comparison], baseline: str) -> str:
         for verdict in ("faster", "same", "inconclusive")
         if verdict in verdicts
     ]
-    opening = "No slowdown is established" if "inconclusive" in verdicts else "Nothing is slower"
-    against = "against" if "inconclusive" in verdicts else "than on"
-    return f"{opening} {against} {baseline}: of {len(timed):,} comparisons, {join_words(counts)}."
+    opening = "Nothing is slower than on"
+    if "inconclusive" in verdicts:
+        opening = "No slowdown is established against"
+    if len(counts) == 1:
+        return f"{opening} {baseline}: all {len(timed):,} comparisons came out {verdicts[0]}."
+    return f"{opening} {baseline}: of {len(timed):,} comparisons, {join_words(counts)}."
 
 
 def _memory(comparisons: list[Comparison]) -> str:
