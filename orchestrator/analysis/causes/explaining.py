@@ -11,7 +11,7 @@ from orchestrator.analysis.causes.graphs import build_graph
 from orchestrator.analysis.causes.model import Cause, Explanation
 from orchestrator.analysis.causes.native_split import native_change
 from orchestrator.analysis.causes.pairing import BASELINE, ENV, PairedGraph, pair_graphs
-from orchestrator.analysis.causes.paths import Paths
+from orchestrator.analysis.causes.paths import Paths, enclosing
 from orchestrator.analysis.causes.ranking import Suspect, rank_suspects
 from orchestrator.analysis.causes.sentences import Wording
 from orchestrator.analysis.causes.source_diffs import diff_sources
@@ -62,6 +62,8 @@ def explain(
     wording = Wording(slower, script)
     causes = _causes(suspects, graph, ledger, wording)
     sentences = wording.leading(causes) if causes else []
+    if (not causes or (causes[0].share or 0) < 0.5) and (region := enclosing(graph.root, ledger)):
+        sentences.append(wording.region(region))
     sentences += _counter_sentences(baseline, env, graph, ledger, wording)
     sentences += wording.native(native / change)
     sentences += wording.background(ledger.background / ledger.change, baseline.python, env.python)
@@ -98,7 +100,10 @@ def _causes(
     for suspect in suspects:
         node, evidence = suspect.node, suspect.main
         above = evidence.other if evidence.kind in ("calls", "native", "part") else None
-        path = paths.to(node, above)
+        if above and above.function.is_forwarder and not above.mentions(node):
+            path = [*paths.to(above)[:-1], node]
+        else:
+            path = paths.to(node, above)
         named = [step for step in path[:-1] if not step.function.is_generic]
         caller = named[-1] if above and named else None
         shown = [caller, node] if caller and not suspect.within else [node]

@@ -109,7 +109,9 @@ class _Matcher:
             distinctive = old.name == new.name and "_" in old.name.strip("_")
             return self._callers(old, new) + distinctive
         same_file_name = _file_name(old.path) == _file_name(new.path)
-        return self._likeness(old, new) + same_file_name / 2 - 1.4
+        # Two functions seldom share a name of several words by chance.
+        extra_words = min(len(_words(old.plain_name)) - 1, 2)
+        return self._likeness(old, new) + (same_file_name + extra_words) / 2 - 1.4
 
     def renamed(self, old: Function, new: Function) -> float:
         if _kind(old) != _kind(new) or "<" in old.plain_name + new.plain_name:

@@ -7,6 +7,8 @@ from orchestrator.analysis.causes.blame import Ledger
 from orchestrator.analysis.causes.pairing import Node
 from orchestrator.results.profiles import THREADS
 
+_MOST = 0.6  # of the change
+
 
 class Paths:
     """Of all the paths to a function, takes the one whose weakest link grew the most."""
@@ -41,3 +43,18 @@ class Paths:
             or (step is caller and not step.function.is_generic)
         ]
         return [*between, node]
+
+
+def enclosing(root: Node, ledger: Ledger) -> Node | None:
+    """The deepest library function under which most of a scattered change lies."""
+    node, deepest, seen = root, None, {root}
+    while links := [link for link in node.callees if link.callee not in seen]:
+        link = max(links, key=ledger.growth)
+        # A function that was replaced has all its time as growth, but saves its forerunner's.
+        if min(ledger.growth(link), ledger.growth(link.callee)) < _MOST * ledger.change:
+            break
+        node = link.callee
+        seen.add(node)
+        if node.presence == "both" and node.function.origin == "library" and not node.is_passage:
+            deepest = node
+    return deepest

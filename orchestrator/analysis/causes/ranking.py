@@ -30,6 +30,7 @@ class Evidence:
     seconds: float
     other: Node | None = None
     link: Link | None = None  # the calls whose number changed
+    displaced: Node | None = None  # what the caller no longer calls, now that it calls this
 
 
 @dataclass
@@ -56,8 +57,9 @@ def rank_suspects(ledger: Ledger) -> list[Suspect]:
         if not node.function.is_generic:
             ranker.settle(node, blame)
     ranked = sorted(ranker.suspects.values(), key=lambda suspect: -suspect.seconds)
-    kept = [s for s in ranked if s.seconds >= _SMALLEST_SHARE * ledger.change][:_MOST_SUSPECTS]
-    major = [s for s in kept if s is kept[0] or s.seconds >= _MAJOR_SHARE * ledger.change]
+    whole = max(ledger.change, sum(suspect.seconds for suspect in ranked[:_MOST_SUSPECTS]))
+    kept = [s for s in ranked if s.seconds >= _SMALLEST_SHARE * whole][:_MOST_SUSPECTS]
+    major = [s for s in kept if s is kept[0] or s.seconds >= _MAJOR_SHARE * whole]
     named = {suspect.node for suspect in kept}
     parts = {
         part.node: part
@@ -127,8 +129,12 @@ class _Ranker:
                 named.append((target, link, seconds))
         whole = sum(seconds for _, _, seconds in named)
         taken = min(whole, blame.seconds)
+        dropped = [link for link in blame.calls if not link.costs[self.ledger.side].calls]
+        rival = min(dropped, key=lambda link: blame.calls[link], default=None)
+        replaced = rival and len(named) == 1 and -blame.calls[rival] > _STANDS_OUT * whole
+        displaced = rival.callee if rival and replaced and not rival.callee.is_passage else None
         for target, link, seconds in named:
-            self.accuse(target, Evidence("calls", taken * seconds / whole, node, link))
+            self.accuse(target, Evidence("calls", taken * seconds / whole, node, link, displaced))
             del blame.calls[link]
         blame.own += whole - taken  # the dropped calls that offset them are now accounted for
         return taken

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from orchestrator.analysis.causes.model import Cause, Counter
 from orchestrator.analysis.causes.native_split import native_growth
 from orchestrator.analysis.causes.pairing import BASELINE, ENV, Costs, Node
-from orchestrator.analysis.causes.ranking import Suspect
+from orchestrator.analysis.causes.ranking import Evidence, Suspect
 from orchestrator.results.profiles import COLLECTOR, STATEMENT
 
 _COUNTER_CHANGE = 1.5  # a smaller ratio is not worth a sentence
@@ -39,12 +39,9 @@ class Wording:
                 f"Much of what {evidence.other.function.title} {verb} is in {_named(node)}, {how}."
             )
         if evidence.kind == "calls":
-            direct = evidence.link and evidence.link.callee is node and evidence.other is caller
-            costs = evidence.link.costs if evidence.link and direct else node.costs
-            if caller is None or not (direct or len(node.callers) == 1):
-                where = f", chiefly under {_named(caller)}" if caller else ""
-                return f"{_named(node)} is {self._called(costs)}{where}."
-            return f"{_named(caller)} {self._calls(_named(node, caller), costs)}."
+            return self._changed_calls(node, evidence, caller)
+        if node.presence != "both":
+            return f"{_named(node)} is {self._called(node.costs)}."
         if evidence.kind == "work" and evidence.link:
             callee = evidence.link.callee.function.title
             same = " Its source is unchanged, so look at its input." if node.edited is False else ""
@@ -57,6 +54,18 @@ class Wording:
             where = f", called from {_named(caller)}," if caller else ""
             return f"{kind}{node.function.title}{where} {_takes(node, 'total')}."
         return _own_work(node)
+
+    def _changed_calls(self, node: Node, evidence: Evidence, caller: Node | None) -> str:
+        direct = evidence.link and evidence.link.callee is node and evidence.other is caller
+        costs = evidence.link.costs if evidence.link and direct else node.costs
+        if caller is None or not (direct or len(node.callers) == 1):
+            where = f", chiefly under {_named(caller)}" if caller else ""
+            return f"{_named(node)} is {self._called(costs)}{where}."
+        sentence = f"{_named(caller)} {self._calls(_named(node, caller), costs)}"
+        if evidence.displaced and evidence.displaced.function.title != node.function.title:
+            instead = "and no longer" if self.slower else "but now calls"
+            return f"{sentence}, {instead} {evidence.displaced.function.title}."
+        return f"{sentence}."
 
     def _calls(self, callee: str, costs: Costs) -> str:
         old, new = costs[BASELINE].calls, costs[ENV].calls
@@ -99,6 +108,11 @@ class Wording:
         if self.slower and any("traces" in counter.name for counter in moved):
             return [f"There is more tracing (retracing){where}: {counts}."]
         return [f"TensorFlow builds {'more' if self.slower else 'less'}{where}: {counts}."]
+
+    def region(self, node: Node) -> str:
+        return (
+            f"Most of the {self.change} lies under {_named(node)}, which {_takes(node, 'total')}."
+        )
 
     def background(self, share: float, old_python: str, new_python: str) -> list[str]:
         if share < _MOSTLY:
