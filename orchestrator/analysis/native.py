@@ -16,13 +16,17 @@ STANDARD_ERRORS = 2.0
 _SYMBOL_NOISE = re.compile(
     r"""
     \[abi:\w+\] | \ ?\[clone[^\]]*\] | @.*$
-    | \.(?:isra|part|constprop|cold|llvm|lto_priv|localalias)\b[.\d]*
+    | \.(?:isra|part|constprop|cold|llvm|lto_priv|localalias)\b(?:\.\d+)*
     | (?<=::)(?:__cxx11|__1|__u|lts_\w+)::        # inline namespaces
     | \(anonymous\ namespace\)::
     """,
     re.VERBOSE,
 )
-_TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
+_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)(?:<[^<>]*>|\([^()]*\)(?: const)?)")
+_STD_FUNCTION = re.compile(r"std::_Function_handler<(.*)>::_M_invoke")
+# Every element-wise kernel is the same loop, which only its template arguments tell apart.
+_EIGEN_LOOP = re.compile(r"Eigen::internal::(?:EvalRange|TensorExecutor)<")
+_EIGEN_PART = re.compile(r"\b(?:scalar_\w+_op|\w+Reducer|Tensor(?!Assign|Cwise)\w+Op)\b")
 _OUTER_NAMESPACE = re.compile(r"^\w+::(?=\w+::)")
 # oneDNN's and the graph optimiser's stand-ins for an op, and an op's later revisions.
 _OP_VARIANT = re.compile(r"^_(?:MklNative|MklEager|Mkl|OneDnn)|(?<=[a-zD])V\d$")
@@ -57,9 +61,15 @@ def _grouped(times: NativeTimes) -> dict[str, dict[str, float]]:
 
 
 def _readable(name: str) -> str:
-    name, replaced = _SYMBOL_NOISE.sub("", name), 1
+    if _EIGEN_LOOP.search(name) and (parts := _EIGEN_PART.findall(name)):
+        return f"Eigen expression ({', '.join(list(dict.fromkeys(parts))[:4])})"
+    name = _SYMBOL_NOISE.sub("", name)
+    wrapped = _STD_FUNCTION.fullmatch(name)
+    name, replaced = wrapped[1] if wrapped else name, 1
     while replaced:
-        name, replaced = _TEMPLATE_ARGUMENTS.subn("", name)
+        name, replaced = _ARGUMENTS.subn("", name)
+    if wrapped:  # the signature, and then what is called
+        name = name.rpartition(", ")[2]
     # perf cuts a very long name short, inside its template arguments.
     return name if "operator" in name else name.partition("<")[0] or name
 

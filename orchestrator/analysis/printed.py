@@ -22,10 +22,10 @@ TOLERANCE = 2e-6
 _NUMBER = r"(?:[-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|-?\b(?:nan|inf)\b)"
 _TOKEN = re.compile(rf"0x[0-9a-f]{{6,}}|({_NUMBER})|\w+|\S")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
-_CLOCK = re.compile(
-    r"\b(?:elapsed|took|time|duration|seconds)\b|\d ?(?:[mnuµ]?s|secs?)\b|/s(?:ec)?\b|\d:\d\d",
-    re.IGNORECASE,
+_CLOCK_LABEL = re.compile(
+    r"(?:(?:elapsed|took|time|duration|seconds)(?:_s| \(\w+\))?\W{0,3}|\d:)$", re.IGNORECASE
 )
+_CLOCK_UNIT = re.compile(r" ?(?:[mnuµ]?s|sec(?:ond)?s?|\w*/s(?:ec)?)\b|:\d\d")
 _CLOCK_DIGITS = 4  # a timer does not repeat to this many digits by chance
 
 
@@ -127,16 +127,8 @@ def _may_be_a_timing(old: Line, new: Line, index: int, repeated: bool) -> bool:
     digits = max(len(re.sub(r"\D", "", line.numbers[index]).lstrip("0")) for line in (old, new))
     if repeated and digits >= _CLOCK_DIGITS:
         return False
-    spans = [match.span() for match in _TOKEN.finditer(old.text) if match.group(1)]
-    start, end = spans[index]
-    label = old.text[spans[index - 1][1] if index else 0 : start]
-    unit = re.match(r"(?::\d\d)| ?[\w/µ]*", old.text[end:])
-    # A unit just after the number before belongs to that one.
-    label = re.sub(r"^ ?[\w/µ]+", "", label) if index else label
-    clock_face = old.text[max(start - 2, 0) : start]
-    return bool(
-        _CLOCK.search(label + " " + clock_face + old.text[start:end] + (unit[0] if unit else ""))
-    )
+    start, end = [token.span() for token in _TOKEN.finditer(old.text) if token[1]][index]
+    return bool(_CLOCK_LABEL.search(old.text[:start]) or _CLOCK_UNIT.match(old.text[end:]))
 
 
 def _changed_numbers(old: Line, new: Line) -> set[int]:

@@ -32,6 +32,10 @@ class Difference:
 
 
 def compare_returned(baseline: Returned, env: Returned) -> Output:
+    if len(baseline.leaves) != len(env.leaves) or baseline.leaves[0].path != env.leaves[0].path:
+        unpacked = _as_lists(baseline), _as_lists(env)
+        if len(unpacked[0].leaves) == len(unpacked[1].leaves):
+            baseline, env = unpacked
     differences = list(_differences(baseline, env))
     if serious := [found for found in differences if not found.tolerated]:
         return Output(verdict="differs", sentence=max(serious, key=lambda d: d.size).sentence)
@@ -46,6 +50,19 @@ def compare_returned(baseline: Returned, env: Returned) -> Output:
     if opaque or env.cut_short or (env.rest and env.rest.opaque):
         sentence += " Some parts of them could not be compared."
     return Output(verdict="equal", sentence=sentence)
+
+
+def _as_lists(returned: Returned) -> Returned:
+    """Small arrays number by number, as a short list of the same values is described."""
+    leaves = []
+    for leaf in returned.leaves:
+        if leaf.positions is not None or not leaf.values:
+            leaves.append(leaf)
+            continue
+        for position, value in enumerate(leaf.values):
+            path = leaf.path + _index(position, leaf.shape).replace(", ", "][")
+            leaves.append(leaf.model_copy(update={"path": path, "shape": [], "values": [value]}))
+    return returned.model_copy(update={"leaves": leaves})
 
 
 def _differences(baseline: Returned, env: Returned) -> Iterator[Difference]:

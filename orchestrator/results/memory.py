@@ -6,7 +6,7 @@ from orchestrator.records import Record
 
 
 class Checkpoint(NamedTuple):
-    """Memory just after garbage collection, over the state when the probe began to watch."""
+    """Memory just after garbage collection. Only differences within a span mean anything."""
 
     position: float  # calls so far, or seconds into the statement
     resident: float  # without the probe's own

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from orchestrator.records import Record
 
 # A weighted sum and the Euclidean norm of a stretch of numbers; see `worker/checksums.py`.
@@ -32,6 +34,6 @@ class Pool(Record):
 
 
 class Returned(Record):
-    leaves: list[Leaf]
+    leaves: list[Leaf] = Field(min_length=1)
     rest: Pool | None = None
     cut_short: bool = False

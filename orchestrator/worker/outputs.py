@@ -93,8 +93,8 @@ def _plain(value: Any) -> Any:
         value = value.numpy()
     numpy = sys.modules.get("numpy")
     if numpy is not None and isinstance(value, (numpy.ndarray, numpy.generic)):
-        if isinstance(value, numpy.ma.MaskedArray if type(value).__name__ == "MaskedArray" else ()):
-            value = value.filled()
+        if type(value).__name__ == "MaskedArray":
+            value = value.filled(0)  # what lies under the mask is arbitrary
         return _from_numpy(numpy.asarray(value))
     if isinstance(value, (int, float)):
         return Numbers.of_list([value], shape=[])

@@ -12,7 +12,7 @@ Curve = Sequence[tuple[float, float]]  # (position, megabytes), in order
 # Growth in the second half below these is ignored. A statement's first steps fill caches that an
 # asv case has filled in its warm-up.
 SMALLEST_LEAK_OF_CALLS_MB = 0.25
-SMALLEST_LEAK_OF_STATEMENT_MB = 1.5
+SMALLEST_LEAK_OF_STATEMENT_MB = 2.5
 # A list that is built on purpose grows on both sides, twice as fast if a dtype became wider.
 TIMES_THE_BASELINE = 3.0
 # Of the second half's growth: the least in each of the last two sixths, the most in one step.
@@ -37,10 +37,8 @@ def smallest_leak(statement: int | None) -> float:
     return SMALLEST_LEAK_OF_CALLS_MB if statement is None else SMALLEST_LEAK_OF_STATEMENT_MB
 
 
-def new_leaks(baseline: Growth | None, env: Growth | None) -> list[Trend]:
+def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
     """The spans that leak in `env` and not, or far more slowly, in `baseline`; worst first."""
-    if baseline is None or env is None:
-        return []
     before = {span.statement: trend(span) for span in baseline.spans}
     kept_in_the_end = _final(env) - _final(baseline)
     leaks = []
@@ -55,11 +53,11 @@ def new_leaks(baseline: Growth | None, env: Growth | None) -> list[Trend]:
     return sorted(leaks, key=lambda leak: -leak.kept)
 
 
-def steady_statements(growth: Growth, only: int | None = None) -> set[int | None]:
+def steady_spans(growth: Growth, only: int | None = None) -> dict[int | None, Trend]:
     """The spans that grew to their end and kept it, whatever the other side did."""
     trends = (trend(span) for span in growth.spans if only in (None, span.statement))
     return {
-        found.statement
+        found.statement: found
         for found in trends
         if found.steady and min(found.late, found.kept) >= smallest_leak(found.statement)
     }
@@ -69,15 +67,16 @@ def trend(span: Span) -> Trend:
     if len(span.checkpoints) < 2:
         return Trend(span.statement, 0.0, 0.0, 0.0, steady=False)
     length = span.checkpoints[-1].position
+    smallest = smallest_leak(span.statement)
     trends = []
     for curve in _curves(span.checkpoints):
         views = [curve]
-        if span.statement is not None:
-            views.append([point for point in curve if point[0] <= BEFORE_TEARDOWN * length])
+        working = [point for point in curve if point[0] <= BEFORE_TEARDOWN * length]
+        if span.statement is not None and working and working[-1][1] > curve[-1][1] + smallest:
+            views.append(working)
         for view in views:
             late, steady = late_growth(view)
             trends.append(Trend(span.statement, length, late, curve[-1][1], steady))
-    smallest = smallest_leak(span.statement)
     return max(trends, key=lambda t: (t.steady and t.late >= smallest, t.late))
 
 
@@ -99,6 +98,20 @@ def late_growth(curve: Curve) -> tuple[float, bool]:
         and largest_step <= MOST_IN_ONE_STEP * late
     )
     return late, steady
+
+
+def levelled_off(curve: Curve, leak: Trend) -> bool:
+    """Whether a timing round took the same memory and then stood still.
+
+    Tracing slows a first call, which fills pools and caches, more than the later ones. In the
+    probe it can take up most of a statement, and pass for steady growth.
+    """
+    ending = [mb for position, mb in curve if position >= 0.75 * curve[-1][0]]
+    return (
+        len(ending) >= 4
+        and curve[-1][1] - curve[0][1] >= leak.kept / 2
+        and max(ending) - min(ending) < LEAST_IN_A_SIXTH * leak.late / 2
+    )
 
 
 def typical_late_growth(curves: Sequence[Curve]) -> float:

@@ -33,12 +33,11 @@ def compare_memory(
     levels = _case_levels(case, baseline, env)
     if levels is None:
         return Memory(sentence="Memory was not measured.")
-    if found := leaks.new_leaks(baseline_growth, env_growth):
-        return _leaking(levels, found[0], _place(case, found[0].statement))
     if baseline_growth is None or env_growth is None:
         return _without_leak(levels, None)
-    steady = leaks.steady_statements(baseline_growth), leaks.steady_statements(env_growth)
-    return _without_leak(levels, grows_on_both_sides=bool(steady[0] & steady[1]))
+    if found := _new_leaks(env, baseline_growth, env_growth):
+        return _leaking(levels, found[0], _place(case, found[0].statement))
+    return _without_leak(levels, _grows_on_both_sides(levels, baseline_growth, env_growth))
 
 
 def compare_statement_memory(
@@ -54,12 +53,12 @@ def compare_statement_memory(
         return Memory(sentence="Memory was not measured.")
     if baseline_growth is None or env_growth is None:
         return _without_leak(levels, None)
-    if index not in leaks.steady_statements(env_growth, only=index):
+    if not leaks.steady_spans(env_growth, only=index):
         return _without_leak(levels, grows_on_both_sides=False)
-    for leak in leaks.new_leaks(baseline_growth, env_growth):
+    for leak in _new_leaks(env, baseline_growth, env_growth):
         if leak.statement == index:
             return _leaking(levels, leak)
-    return _without_leak(levels, index in leaks.steady_statements(baseline_growth, only=index))
+    return _without_leak(levels, bool(leaks.steady_spans(baseline_growth, only=index)))
 
 
 def memory_detail(
@@ -112,6 +111,23 @@ def needs_growth_probe(case: Case, baseline: Sequence[Sample], env: Sequence[Sam
         for index, statement in enumerate(case.statements)
         if not statement.is_import
     )
+
+
+def _new_leaks(env: Sequence[Sample], baseline_growth: Growth, env_growth: Growth) -> list[Trend]:
+    """Those that the probe found and the timing rounds do not contradict."""
+    confirmed = []
+    for leak in leaks.new_leaks(baseline_growth, env_growth):
+        rounds = [] if leak.statement is None else _statement_curves(leak.statement, env)
+        if 2 * sum(leaks.levelled_off(curve, leak) for curve in rounds) <= len(rounds):
+            confirmed.append(leak)
+    return confirmed
+
+
+def _grows_on_both_sides(levels: Levels, baseline_growth: Growth, env_growth: Growth) -> bool:
+    """Whether steady growth that both share accounts for most of what is retained."""
+    before, after = leaks.steady_spans(baseline_growth), leaks.steady_spans(env_growth)
+    shared = sum(after[span].kept for span in before.keys() & after.keys())
+    return shared > 0 and (levels.retained is None or shared >= levels.retained.env / 2)
 
 
 def _grows_faster(baseline: Sequence[Curve], env: Sequence[Curve], smallest: float) -> bool:

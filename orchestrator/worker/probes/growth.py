@@ -21,9 +21,13 @@ MB = 2**20
 FRAMES = 3
 MOST_SITES = 200
 SMALLEST_SITE_BYTES = 8 * 2**10
+NOTHING_TO_LOSE_BYTES = 100 * 2**10
+# Code that makes many small objects runs tens of times slower while it is traced.
+LONGEST_TRACING_SECONDS = 15.0
 # Checkpoints are this share of the way so far apart, since nobody knows where the end will be.
 SPACING = 1 / 14
 SHORTEST_WAIT = 0.001
+WAIT_PER_COST = 0.1  # collecting a large heap takes a while, so it gets fewer checkpoints
 # What tracemalloc spends on each live block beyond what it reports: malloc's headers and, from
 # Python 3.9, a record of its own.
 HIDDEN_BYTES_PER_BLOCK = 48 if sys.version_info >= (3, 9) else 8
@@ -45,27 +49,35 @@ class Heap:
     def __init__(self, roots: List[str]) -> None:
         self._namer = Namer(roots)
         self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-        self._origin: Optional[Tuple[float, float]] = None
+        self._untraced_blocks = 0
+        self._offsets = (0.0, 0.0)
+
+    def start_tracing(self) -> None:
+        if tracemalloc.is_tracing():
+            return
         gc.collect()
         if hasattr(gc, "freeze"):
             gc.freeze()  # or every collection would walk all of TensorFlow's modules
         self._untraced_blocks = sys.getallocatedblocks()
         tracemalloc.start(FRAMES)
 
+    def stop_tracing_if_idle(self) -> None:
+        """Tracing makes an import many times slower, but stopping it forgets what it has seen."""
+        if tracemalloc.get_traced_memory()[0] < NOTHING_TO_LOSE_BYTES:
+            tracemalloc.stop()
+
     def checkpoint(self, position: float) -> List[float]:
         gc.collect()
         if self._trim:
             self._trim(0)  # free pages that stay resident would hide a leak, or pass for one
-        resident = (gauges.resident_mb() or 0.0) - self._tracing_mb()
-        python = tracemalloc.get_traced_memory()[0] / MB
-        if self._origin is None:
-            self._origin = resident, python
-        return [
-            round(position, 6),
-            round(resident - self._origin[0], 4),
-            round(python - self._origin[1], 4),
-            len(sys.modules),
-        ]
+        resident = (gauges.resident_mb() or 0.0) - self._tracing_mb() + self._offsets[0]
+        python = tracemalloc.get_traced_memory()[0] / MB + self._offsets[1]
+        return [round(position, 6), round(resident, 4), round(python, 4), len(sys.modules)]
+
+    def carry_on_from(self, last: List[float]) -> None:
+        """Hides the step that the end of tracing would make in the readings."""
+        now = self.checkpoint(0)
+        self._offsets = (last[1] - now[1], last[2] - now[2])
 
     def sites(self) -> List[Dict[str, Any]]:
         """Ends the tracing."""
@@ -100,6 +112,8 @@ class Heap:
         return innermost_first[0]
 
     def _tracing_mb(self) -> float:
+        if not tracemalloc.is_tracing():
+            return 0.0
         blocks = max(0, sys.getallocatedblocks() - self._untraced_blocks)
         return (tracemalloc.get_tracemalloc_memory() + blocks * HIDDEN_BYTES_PER_BLOCK) / MB
 
@@ -109,6 +123,7 @@ class CallGrowth(Probe):
 
     def __init__(self, roots: List[str]) -> None:
         self._heap = Heap(roots)
+        self._heap.start_tracing()  # what `setup` and the warm-up keep has allocation sites too
         self._checkpoints: List[List[float]] = []
 
     def resume(self) -> None:
@@ -130,37 +145,41 @@ class ScriptGrowth(Probe):
     """A script: checkpoints all through each statement, on a clock that stops for them."""
 
     def __init__(self, roots: List[str]) -> None:
-        self._roots = roots
-        self._heap: Optional[Heap] = None
-        self._ticker = Ticker(self._tick)
+        self._heap = Heap(roots)
+        self._ticker = Ticker(lambda: self._tick(monotonic() - self._began))
         self._spans: List[Dict[str, Any]] = []
         self._checkpoints: List[List[float]] = []
         self._began = 0.0
+        self._watched_seconds = 0.0
+        self._sites: Optional[List[Dict[str, Any]]] = None
 
     def resume(self) -> None:
+        if self._sites is None:
+            self._heap.start_tracing()
         self._checkpoints = []
-        self._record(0.0)
-        self._ticker.arm(SHORTEST_WAIT)
+        self._tick(0.0)
 
     def pause(self, position: int) -> None:
         self._ticker.disarm()
-        self._record(monotonic() - self._began)
+        self._checkpoints.append(self._heap.checkpoint(monotonic() - self._began))
         self._spans.append({"statement": position, "checkpoints": self._checkpoints})
+        self._watched_seconds += self._checkpoints[-1][0]
+        self._heap.stop_tracing_if_idle()
 
     def result(self, calls: int) -> Any:
         self._ticker.close()
-        return {"spans": self._spans, "sites": self._heap.sites() if self._heap else []}
+        sites = self._heap.sites() if self._sites is None else self._sites
+        return {"spans": self._spans, "sites": sites}
 
-    def _tick(self) -> None:
-        elapsed = monotonic() - self._began
-        self._record(elapsed)
-        self._ticker.arm(max(SHORTEST_WAIT, elapsed * SPACING))
-
-    def _record(self, elapsed: float) -> None:
-        if self._heap is None:  # only now, so that the script's first imports are not traced
-            self._heap = Heap(self._roots)
+    def _tick(self, elapsed: float) -> None:
+        before = monotonic()
         self._checkpoints.append(self._heap.checkpoint(elapsed))
+        after = monotonic()
+        if self._sites is None and self._watched_seconds + elapsed > LONGEST_TRACING_SECONDS:
+            self._sites = self._heap.sites()
+            self._heap.carry_on_from(self._checkpoints[-1])
         self._began = monotonic() - elapsed
+        self._ticker.arm(max(SHORTEST_WAIT, elapsed * SPACING, (after - before) * WAIT_PER_COST))
 
 
 def _digest(line: str) -> str:

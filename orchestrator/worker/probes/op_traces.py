@@ -107,6 +107,8 @@ def _read_trace(data: bytes) -> Iterable[List[Event]]:
     threads = defaultdict(list)
     for event in messages.Trace.FromString(data).trace_events:
         name = event.args.get("long name", event.name)
+        if ":" not in name and "device=" in event.args.get("label", ""):
+            name = "kernel:" + name  # 2.0 keeps only the op type
         threads[event.device_id, event.resource_id].append(
             (event.timestamp_ps / 1e12, event.duration_ps / 1e12, name)
         )

@@ -1,0 +1,209 @@
+import random
+
+import pytest
+
+from orchestrator.analysis.memory.verdicts import (
+    compare_memory,
+    compare_statement_memory,
+    memory_detail,
+    needs_growth_probe,
+)
+from orchestrator.results.manifest import Case, Statement
+from orchestrator.results.memory import Growth, Site, Span
+from orchestrator.results.samples import Batches, MemorySample, Sample, StatementSample
+
+CALLS = Case(name="c", workload="w", kind="time")
+SCRIPT = Case(name="s", workload="w", kind="script", statements=[Statement(line=7, end_line=8)])
+
+
+def levels(*peaks, retained=0.0):
+    return [
+        Sample(case="c", env="e", round=n, memory=MemorySample(peak=peak, retained=retained))
+        for n, peak in enumerate(peaks)
+    ]
+
+
+def flat(progress):
+    return 0.0
+
+
+def ramp(mb, until=1.0):
+    return lambda progress: mb * min(progress / until, 1.0)
+
+
+def watched(shape, steps=40):
+    """Three rounds in which memory followed `shape`, both as batches and as one statement."""
+    points = [(n / steps, shape(n / steps)) for n in range(steps + 1)]
+    memory = [mb for _, mb in points]
+    zeros = [0.0] * len(points)
+    sample = Sample(
+        case="c",
+        env="e",
+        round=0,
+        memory=MemorySample(peak=max(memory), retained=memory[-1]),
+        batches=Batches(
+            calls=[25] * len(zeros), wall=zeros, cpu=zeros, queued=zeros, slept=zeros, memory=memory
+        ),
+        statements=[
+            StatementSample(
+                index=0,
+                wall=1,
+                cpu=1,
+                memory_before=memory[0],
+                memory_after=memory[-1],
+                memory_peak=max(memory),
+                trace=points,
+            )
+        ],
+    )
+    return [sample] * 3
+
+
+def growth(shape, statement=0, modules=flat):
+    length = 1000 if statement is None else 1
+    points = [(length * n / 40, shape(n / 40), 0.0, int(modules(n / 40))) for n in range(41)]
+    return Growth(spans=[Span(statement=statement, checkpoints=points)])
+
+
+def judge(old, new):
+    return compare_memory(SCRIPT, watched(old), watched(new), growth(old), growth(new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ((63,), (776,), "more"),
+        ((776, 770), (63, 64), "less"),
+        ((0.1, 0.1), (11, 11), "more"),
+        ((0.1,) * 3, (2,) * 3, "same"),
+        ((1000,) * 5, (1050,) * 5, "same"),
+        ((100,), (125,), "inconclusive"),
+        ((100,) * 4, (125,) * 4, "more"),
+        ((100, 180, 110), (170, 100, 175), "inconclusive"),
+        ((10, 10, 10, 10, 90), (50,) * 5, "more"),
+        ((), (), "unchecked"),
+    ],
+)
+def test_levels(old, new, verdict):
+    memory = compare_memory(CALLS, levels(*old), levels(*new), None, None)
+    assert (memory.verdict, memory.leak) == (verdict, False)
+
+
+def test_a_lower_peak_does_not_excuse_keeping_more():
+    memory = compare_memory(CALLS, levels(200, 200), levels(90, 90, retained=90), None, None)
+    assert (memory.verdict, memory.peak_delta_mb, memory.retained_delta_mb) == ("more", -110, 90)
+
+
+def test_peakmem_is_in_bytes():
+    case = Case(name="c", workload="w", kind="peakmem")
+    old, new = ([Sample(case="c", env="e", round=0, value=mb * 2**20)] for mb in (100, 300))
+    memory = compare_memory(case, old, new, None, None)
+    assert (memory.verdict, memory.peak_delta_mb, memory.retained_delta_mb) == ("more", 200, None)
+    assert not needs_growth_probe(case, old, new)
+
+
+@pytest.mark.parametrize("rounds", [1, 2, 3, 5, 10])
+def test_allocator_noise_is_never_flagged(rounds):
+    chance = random.Random(rounds)
+    for _ in range(400):
+        level = chance.choice([0, 5, 50, 2000])
+        old, new = (
+            levels(*(level * chance.gauss(1, 0.03) + chance.choice([0, 2]) for _ in range(rounds)))
+            for _ in range(2)
+        )
+        assert compare_memory(CALLS, old, new, None, None).verdict in ("same", "inconclusive")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        ramp(11),
+        lambda t: 50 * t**0.5,  # a loop that slows down
+        lambda t: 10 * int(t * 10),  # a few large steps
+        lambda t: 300 * (t > 0.1) + 20 * t,  # on top of a plateau
+        lambda t: 20 * t + 100 * (int(t * 40) % 2),  # under working memory
+        lambda t: 20 * t + 100 * (0 < t < 1),  # in a function that frees the rest as it returns
+        lambda t: 100 * max(0, t - 0.6),  # after a long preparation
+    ],
+)
+def test_leaks(shape):
+    memory = judge(flat, shape)
+    assert (memory.verdict, memory.leak) == ("more", True)
+    assert "line 7" in memory.sentence
+    sides = watched(flat), watched(shape)
+    assert needs_growth_probe(SCRIPT, *sides)
+    assert compare_statement_memory(0, *sides, growth(flat), growth(shape)).leak
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (flat, ramp(100, until=0.3)),
+        (flat, ramp(100, until=0.8)),
+        (flat, lambda t: 100.0 * (t > 0.9)),
+        (flat, lambda t: 100 * t * (t < 1)),
+        (ramp(50), ramp(100)),  # the same list, of wider items
+    ],
+)
+def test_more_without_a_leak(old, new):
+    memory = judge(old, new)
+    assert (memory.verdict, memory.leak) == ("more", False)
+
+
+def test_growth_in_both_environments_is_mentioned_and_not_flagged():
+    memory = judge(ramp(100), ramp(101))
+    assert (memory.verdict, memory.leak) == ("same", False)
+    assert "both environments" in memory.sentence
+    assert not needs_growth_probe(SCRIPT, watched(ramp(100)), watched(ramp(101)))
+
+
+def test_a_lazy_import_is_no_leak():
+    importing = growth(ramp(60), modules=ramp(900))
+    assert not compare_memory(
+        SCRIPT, watched(flat), watched(ramp(60)), growth(flat), importing
+    ).leak
+
+
+def test_a_first_call_that_tracing_drew_out_is_no_leak():
+    timed = watched(ramp(700, until=0.5))
+    assert not compare_memory(SCRIPT, watched(flat), timed, growth(flat), growth(ramp(700))).leak
+
+
+def test_without_the_probe_nothing_is_called_a_leak():
+    memory = compare_memory(SCRIPT, watched(flat), watched(ramp(50)), None, None)
+    assert (memory.verdict, memory.leak) == ("more", False)
+    assert "not checked" in memory.sentence
+
+
+def test_a_small_leak_per_call_is_more_below_the_noise_floor():
+    old, new = watched(flat), watched(ramp(0.2))
+    assert needs_growth_probe(CALLS, old, new)
+    memory = compare_memory(CALLS, old, new, growth(flat, None), growth(ramp(2), None))
+    assert (memory.verdict, memory.leak) == ("more", True)
+    assert "2.0 kB a call" in memory.sentence
+
+
+def test_a_statement_is_not_blamed_for_those_before_it():
+    memory = compare_statement_memory(0, watched(flat), watched(lambda t: 500.0), None, None)
+    assert (memory.verdict, memory.peak_delta_mb) == ("same", 0)
+
+
+@pytest.mark.parametrize(("case", "axis"), [(CALLS, "calls"), (SCRIPT, "seconds")])
+def test_a_long_curve_is_thinned_and_keeps_its_spike(case, axis):
+    spiky = watched(lambda t: 99.0 * (t == 0.337), steps=1000)
+    detail = memory_detail(case, watched(flat), spiky, None, None)
+    assert detail.axis == axis
+    assert len(detail.env) <= 100
+    assert max(mb for _, mb in detail.env) == 99
+
+
+def test_a_site_that_only_moved_did_not_grow():
+    old = Growth(sites=[Site(path="lib_core/a.py", line=3, code="table", mb=50)])
+    new = Growth(
+        sites=[
+            Site(path="lib/a.py", line=9, code="table", mb=50),
+            Site(path="lib/a.py", line=3, code="log", mb=5),
+        ]
+    )
+    sites = memory_detail(SCRIPT, watched(flat), watched(flat), old, new).sites
+    assert [(site.site, site.baseline_mb, site.mb) for site in sites] == [("lib/a.py:3", 0, 5)]
