@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from orchestrator.environments import cache, interpreters, packages, pruning, store
 from orchestrator.environments.bytecode import compile_bytecode
 from orchestrator.environments.commands import INSIDE, run
+from orchestrator.environments.credentials import MASK
 from orchestrator.environments.existing import Existing, bytecode_notices, inspect, layer_on
 from orchestrator.environments.failures import InstallError, explain_import, explain_os_error
 from orchestrator.environments.index_settings import index_settings
@@ -19,6 +20,7 @@ from orchestrator.environments.installing import Job, executable_in, install
 from orchestrator.environments.locking import local_stamps, lock_for, with_additions
 from orchestrator.environments.locks import Pin, pins_of, write_lock
 from orchestrator.environments.model import Backend, Environment, EnvironmentRecord
+from orchestrator.environments.requirements import package_of
 from orchestrator.environments.resolving import Resolution
 from orchestrator.environments.spec import Spec
 from orchestrator.environments.variables import clean_variables
@@ -176,7 +178,13 @@ class _Build:
 
     def _to_install(self, resolution: Resolution) -> list[Pin]:
         present = self.existing.versions if self.existing else {}
-        return [pin for pin in resolution.pins if pin.name not in present]
+        asked = map(Requirement, (*self.spec.requirements, *self.spec.additions))
+        urls = {package_of(each): each.url for each in asked if each.url}
+        return [
+            replace(pin, url=urls.get(pin.name, pin.url)) if MASK in pin.url else pin
+            for pin in resolution.pins
+            if pin.name not in present
+        ]
 
     def _check_imports(self, environment: Environment) -> None:
         spec, provided = self.spec, environment.record.modules

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from orchestrator.environments.commands import INSIDE, run_together
+from orchestrator.environments.commands import INSIDE, Command, run_together
 from orchestrator.environments.failures import explain
 from orchestrator.environments.installing import executable_in
 from orchestrator.environments.packages import site_folders
@@ -22,7 +22,7 @@ def compile_bytecode(prefix: Path, log: Path) -> None:
     listings = [prefix / f"compile-{share}.json" for share in range(count)]
     for share, listing in enumerate(listings):
         listing.write_text(json.dumps(sources[share::count]))
-    program = [executable_in(prefix), "-I", "-S", "-B", INSIDE / "compile_share.py"]
+    program: Command = [executable_in(prefix), "-I", "-S", "-B", INSIDE / "compile_share.py"]
     outcome = run_together([[*program, each] for each in listings], neutral_variables(), log)
     for listing in listings:
         listing.unlink()

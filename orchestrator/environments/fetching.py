@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.environments import cache
-from orchestrator.environments.commands import run
+from orchestrator.environments.commands import Command, run
 from orchestrator.environments.failures import explain
 from orchestrator.environments.index_settings import index_settings
 from orchestrator.environments.interpreters import describe, fetched_folder
@@ -27,8 +27,13 @@ def fetch(request: str, log: Path, on_progress: Callable[[str], None]) -> Path:
         variables |= {"UV_HTTP_RETRIES": "0", "UV_PYTHON_DOWNLOADS": "manual"}
         by_uv = uv_command("python", "install", "--no-bin", "--no-registry", "--install-dir")
         channel = os.environ.get("VERDIFF_CONDA_CHANNEL") or "conda-forge"
-        by_rattler = [sys.executable, "-P", Path(__file__).with_name("conda_forge.py"), channel]
-        attempts = [
+        by_rattler: Command = [
+            sys.executable,
+            "-P",
+            Path(__file__).with_name("conda_forge.py"),
+            channel,
+        ]
+        attempts: list[Command] = [
             [*by_uv, folder, version],
             [*by_rattler, version, folder / "conda-forge", downloads_folder() / "conda"],
         ]
@@ -37,7 +42,7 @@ def fetch(request: str, log: Path, on_progress: Callable[[str], None]) -> Path:
             outcome = run(command, variables, log)
             homes = [home for home in folder.glob("*") if not home.is_symlink()]
             for home in filter(interpreter_at, homes if outcome.succeeded else []):
-                (folder / "ready").write_text(str(home), encoding="utf-8")
+                (folder / "ready").write_text(home.name)
                 if executable := _finished(folder):
                     return executable
         cache.delete(folder)
@@ -51,7 +56,7 @@ def fetch(request: str, log: Path, on_progress: Callable[[str], None]) -> Path:
 
 def _finished(folder: Path) -> Path | None:
     try:
-        executable = interpreter_at(Path((folder / "ready").read_text(encoding="utf-8")))
+        executable = interpreter_at(folder / (folder / "ready").read_text())
         return describe(executable).executable if executable else None
     except (OSError, ValueError, InputError):
         return None

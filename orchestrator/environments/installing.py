@@ -1,8 +1,10 @@
 """The two back ends: uv, and virtualenv with pip."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -12,7 +14,7 @@ from packaging.version import Version
 from orchestrator.environments import cache
 from orchestrator.environments.commands import Command, run
 from orchestrator.environments.failures import InstallError, explain
-from orchestrator.environments.index_settings import IndexSettings
+from orchestrator.environments.index_settings import IndexSettings, index_settings
 from orchestrator.environments.interpreters import Interpreter
 from orchestrator.environments.locks import Pin, write_lock
 from orchestrator.environments.model import Backend
@@ -65,7 +67,8 @@ def install(
     if not all(pin.hashes for pin in pins):  # pip takes hashes for all or for none
         pins = [replace(pin, hashes=()) for pin in pins]
     if pins:
-        pip_install(job, prefix, "--no-deps", "--force-reinstall", "-r", _listing(prefix, pins))
+        with _listing(pins) as listing:
+            pip_install(job, prefix, "--no-deps", "--force-reinstall", "-r", listing)
 
 
 def pip_install(job: Job, prefix: Path, *arguments: str | Path) -> None:
@@ -76,14 +79,11 @@ def pip_install(job: Job, prefix: Path, *arguments: str | Path) -> None:
 def create_with_virtualenv(job: Job, prefix: Path) -> None:
     cache.delete(prefix)
     tool = _virtualenv_for(job)
-    arguments = ["--no-setuptools", "--no-periodic-update", "--app-data", tool / "data", prefix]
+    program: Command = [sys.executable, "-S", "-P", "-m", "virtualenv", "--app-data", tool / "data"]
+    options = ["--no-setuptools", "--no-periodic-update"]
     if Version(job.interpreter.minor) < Version("3.12"):
-        arguments.insert(0, "--no-wheel")
-    job.run(
-        [sys.executable, "-S", "-P", "-m", "virtualenv", "-p", job.interpreter.executable]
-        + arguments,
-        PYTHONPATH=str(tool),
-    )
+        options.append("--no-wheel")
+    job.run([*program, *options, "-p", job.interpreter.executable, prefix], PYTHONPATH=str(tool))
 
 
 def _install_with_uv(job: Job, prefix: Path, pins: Sequence[Pin], as_of: date | None) -> None:
@@ -91,26 +91,31 @@ def _install_with_uv(job: Job, prefix: Path, pins: Sequence[Pin], as_of: date | 
     job.run(uv_command("venv", "--no-project", "--python", job.interpreter.executable, prefix))
     if not pins:
         return
-    arguments: list[str | Path] = ["--no-deps", "-r", _listing(prefix, pins)]
-    # uv notices a change in a local project only if it is to its metadata.
-    arguments += [f"--reinstall-package={pin.name}" for pin in pins if pin.url.startswith("file:")]
-    try:
-        job.uv_pip("install", executable_in(prefix), *arguments)
-    except InstallError as error:
-        if error.kind != "source" or not as_of:
-            raise
-        # An old source package may need the build tools of its day.
+    with _listing(pins) as listing:
+        arguments: list[str | Path] = ["--no-deps", "-r", listing]
+        # uv notices a change in a local project only if it is to its metadata.
+        arguments += [
+            f"--reinstall-package={pin.name}" for pin in pins if pin.url.startswith("file:")
+        ]
         try:
-            job.uv_pip("install", executable_in(prefix), *arguments, *cutoff(as_of))
-        except InstallError:
-            raise error from None
+            job.uv_pip("install", executable_in(prefix), *arguments)
+        except InstallError as error:
+            if error.kind != "source" or not as_of:
+                raise
+            # An old source package may need the build tools of its day.
+            try:
+                job.uv_pip("install", executable_in(prefix), *arguments, *cutoff(as_of))
+            except InstallError:
+                raise error from None
 
 
-def _listing(prefix: Path, pins: Sequence[Pin]) -> Path:
-    """uv splits some path arguments at spaces, but not that of `-r`."""
-    path = prefix / "installing.txt"
-    path.write_text(write_lock(pins), encoding="utf-8")
-    return path
+@contextlib.contextmanager
+def _listing(pins: Sequence[Pin]) -> Iterator[Path]:
+    """Private and short-lived, since a requirement's URL may hold a password."""
+    with tempfile.TemporaryDirectory(prefix="verdiff-") as folder:
+        path = Path(folder, "requirements.txt")
+        path.write_text(write_lock(pins), encoding="utf-8")
+        yield path
 
 
 def _virtualenv_for(job: Job) -> Path:
@@ -124,7 +129,8 @@ def _virtualenv_for(job: Job) -> Path:
     with cache.exclusively(folder):
         if not all((folder / name).exists() for name in ("ready", "virtualenv/__main__.py")):
             cache.delete(folder)
-            job.uv_pip(
+            # A requirements file's own index need not have it.
+            replace(job, settings=index_settings()).uv_pip(
                 "install", Path(sys.executable), "--target", folder, f"virtualenv=={version}"
             )
             (folder / "ready").touch()

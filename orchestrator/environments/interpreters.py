@@ -87,7 +87,8 @@ def describe(executable: Path) -> Facts:
     for line in reversed(outcome.output.splitlines()):
         if outcome.succeeded and line.startswith('{"'):
             return Facts.model_validate(json.loads(line))
-    said = outcome.output.strip().splitlines()[-1:]
+    lines = [line.strip() for line in outcome.output.strip().splitlines()]
+    said = [line for line in lines if "Error" in line][-1:] or lines[:1]
     raise InputError(
         f"{executable} does not run as Python 3.6 or later{': ' if said else '.'}{''.join(said)}",
         "Name a working interpreter or environment. One that was moved, or whose Python was "
@@ -165,11 +166,14 @@ def _candidates(minor: str) -> Iterator[Path]:
     homes = [
         *_newest_first(_pyenv_versions(), f"{minor}*"),
         *_newest_first(uv_folder, f"cpython-{minor}.*"),
-        *(link.read_text(encoding="utf-8") for link in fetched_folder().glob("*/ready")),
+        *(
+            ready.parent / os.fsdecode(ready.read_bytes())
+            for ready in fetched_folder().glob("*/ready")
+        ),
     ]
     for home in homes:
         names = [f"bin/python{minor}", "python.exe"]
-        yield from filter(os.path.isfile, (Path(home, name) for name in names))
+        yield from filter(os.path.isfile, (home / name for name in names))
     if minor == f"{sys.version_info.major}.{sys.version_info.minor}":
         yield Path(sys.executable)
 

@@ -1,7 +1,9 @@
 """The exact versions for a spec: its own lock, or a resolution that is kept for next time."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -13,8 +15,10 @@ from orchestrator.environments.failures import InstallError
 from orchestrator.environments.index_settings import local_path
 from orchestrator.environments.installing import Job
 from orchestrator.environments.locks import Pin, read_lock, write_lock
+from orchestrator.environments.packages import is_tensorflow
+from orchestrator.environments.pinning import releases_for
 from orchestrator.environments.resolving import Problem, Resolution, resolve
-from orchestrator.environments.spec import Spec, this_platform, today
+from orchestrator.environments.spec import IndexOptions, Spec, this_platform, today
 from orchestrator.errors import InputError
 from orchestrator.locations import cache_folder
 from orchestrator.records import Notice
@@ -31,6 +35,8 @@ def lock_for(spec: Spec, job: Job) -> Resolution:
             None,
             this_platform(),
         ):
+            if spec.frozen:
+                return _installable_part(read_lock(lock.text), job.interpreter.minor)
             return Resolution(lock=lock.text, as_of=spec.as_of)
         # Dependencies vary with platform and Python; those that remain keep their versions.
         problem = replace(problem, preferences=read_lock(lock.text))
@@ -69,6 +75,30 @@ def local_stamps(requirements: Sequence[str]) -> list[object]:
     """Changes whenever a local wheel or project does."""
     urls = (Requirement(line).url or "" for line in requirements if "file:" in line)
     return [_stamp(local_path(url)) for url in urls if url.startswith("file:")]
+
+
+def _installable_part(pins: list[Pin], python: str) -> Resolution:
+    """Someone's own environment also holds their project, conda's tools and the like."""
+    path = cache_folder() / "locks" / f"{cache.key_of(pins, python, this_platform())}.json"
+    if stored := _load(path):
+        return stored
+
+    def is_missing(pin: Pin) -> bool:
+        wanted = Requirement(str(pin))
+        return not is_tensorflow(pin.name) and not any(
+            python in (*release.wheels, *release.source_pythons)
+            for release in releases_for(wanted, IndexOptions())
+            if wanted.specifier.contains(release.version, prereleases=True)
+        )
+
+    with ThreadPoolExecutor(8) as pool:
+        missing = list(itertools.compress(pins, pool.map(is_missing, pins)))
+    resolution = Resolution(lock=write_lock(pin for pin in pins if pin not in missing))
+    if missing:
+        message = f"Left out, since the index lacks them: {', '.join(map(str, missing))}."
+        resolution.notices.append(Notice(message=message))
+    cache.remember(path, resolution)
+    return resolution
 
 
 def _ways_to_add(spec: Spec, own: list[Pin], prefer: bool) -> Iterator[Problem]:

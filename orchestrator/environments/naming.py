@@ -1,6 +1,7 @@
 """Names for the sides: short, unique, and safe to publish."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from orchestrator.environments.packages import is_tensorflow
 from orchestrator.environments.pythons import CONDA_FORGE, is_path
 from orchestrator.environments.sides import Side
 from orchestrator.environments.spec import today
+from orchestrator.environments.variables import is_environment
 
 _MAX_LENGTH = 60
+_PLAIN_VALUE = re.compile(r"\d{0,4}|true|false|on|off|cpp|upb|python|jax|torch|tensorflow", re.I)
 _SAYS_NOTHING = ("venv", "env", "virtualenv", "usr", "local", "")
 
 
@@ -40,13 +43,19 @@ def names_for(sides: Sequence[Side]) -> list[str]:
 
 def safe_name(text: str) -> str:
     """Fit for a file's name and a table's cell."""
+    text = unicodedata.normalize("NFC", text)
     return re.sub(r"[^\w.+=#-]+", "-", text).strip("-.")[:_MAX_LENGTH] or "environment"
 
 
 def in_version_order(sides: Sequence[Side]) -> list[Side]:
     """The baseline stays first. Without a version for each of the rest, they stay as given."""
+    asked = dict.fromkeys(each.name for side in sides for each in side.request.requirements)
+    shared = [name for name in asked if all(name in side.versions for side in sides)]
     try:
-        versions = [Version(side.versions.get(_subject(side, sides), "")) for side in sides[1:]]
+        versions = [
+            [Version(side.versions.get(name, "")) for name in (_subject(side, sides), *shared)]
+            for side in sides[1:]
+        ]
     except InvalidVersion:
         return list(sides)
     order = sorted(range(len(versions)), key=versions.__getitem__)
@@ -72,9 +81,9 @@ def _subject(side: Side, sides: Sequence[Side]) -> str:
 def _first_name(side: Side, sides: Sequence[Side]) -> str:
     request = side.request
     if request.existing and request.path and request.name == request.path.name:
-        if request.name.lstrip(".").lower() in _SAYS_NOTHING and _is_virtualenv(request.path):
+        if request.name.lstrip(".").lower() in _SAYS_NOTHING and is_environment(request.path):
             return _public(request.path.parent) or request.name
-        return _public(request.path) if _is_virtualenv(request.path) else f"python{side.minor}"
+        return _public(request.path) if is_environment(request.path) else f"python{side.minor}"
     if request.name:
         return request.name
     subject = _subject(side, sides)
@@ -82,10 +91,6 @@ def _first_name(side: Side, sides: Sequence[Side]) -> str:
     if is_tensorflow(subject):
         return f"tf{version}"
     return f"{subject}-{version}"
-
-
-def _is_virtualenv(prefix: Path) -> bool:
-    return any((prefix / name).exists() for name in ("pyvenv.cfg", "conda-meta", "bin/activate"))
 
 
 def _public(folder: Path) -> str:
@@ -127,11 +132,7 @@ def _packages(side: Side, group: list[Side]) -> str:
 def _variables(side: Side, group: list[Side]) -> str:
     """A longer value might be a path or a secret."""
     return "+".join(
-        f"{name}={value}"
-        if re.fullmatch(
-            r"\d{0,4}|true|false|on|off|cpp|upb|python|jax|torch|tensorflow", value, re.I
-        )
-        else name
+        f"{name}={value}" if _PLAIN_VALUE.fullmatch(value) else name
         for name, value in side.request.variables.items()
         if any(other.request.variables.get(name) != value for other in group)
     )

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.environments import interpreters, named
 from orchestrator.environments.locks import Pin, is_plain, pins_of, read_lock, write_lock
 from orchestrator.environments.model import EnvironmentOptions, EnvironmentRecord
 from orchestrator.environments.naming import in_version_order, names_for
+from orchestrator.environments.pinning import applies
 from orchestrator.environments.pythons import CONDA_FORGE, minor_of, read_python
 from orchestrator.environments.reading import read_request
 from orchestrator.environments.sharing import share_addition, share_python
@@ -78,6 +80,7 @@ def spec_from_record(record: EnvironmentRecord) -> Spec:
         as_of=record.as_of,
         variables=checked_variables(record.variables, record.name),
         lock=Lock(write_lock(pins), requirements, record.as_of),
+        frozen=record.origin == "existing",
     )
 
 
@@ -102,21 +105,33 @@ def spec_from_versions(
 def _spec(side: Side, name: str, preferred: list[str]) -> Spec:
     request = side.request
     added = {each.name for each in request.additions}
+    requirements = _for_this_machine(request.requirements, side.minor)
+    lock = request.lock
+    if lock and lock.requirements == tuple(map(str, request.requirements)):
+        lock = replace(lock, requirements=requirements)
     return Spec(
         name=name,
         origin=request.origin,
-        requirements=tuple(dict.fromkeys(map(str, request.requirements))),
+        requirements=requirements,
         python=side.python,
         as_of=side.as_of,
         variables=request.variables,
         constraints=tuple(request.constraints),
-        additions=tuple(map(str, request.additions)),
+        additions=_for_this_machine(request.additions, side.minor),
         preferred=tuple(pin for pin in preferred if pin.partition("==")[0] in added),
-        lock=request.lock,
+        lock=lock,
         frozen=request.frozen,
         index_options=request.index_options,
         existing=request.existing,
     )
+
+
+def _for_this_machine(requirements: Sequence[Requirement], python: str) -> tuple[str, ...]:
+    """Those whose marker holds, without it."""
+    kept = [Requirement(str(each)) for each in requirements if applies(each, python)]
+    for requirement in kept:
+        requirement.marker = None
+    return tuple(dict.fromkeys(map(str, kept)))
 
 
 def _fallback_notices() -> list[Notice]:
@@ -141,7 +156,7 @@ def _date_notices(sides: Sequence[Side], names: Sequence[str]) -> list[Notice]:
         return []
     return [
         Notice(
-            message=f"Dependencies resolve as of {', and '.join(dates)}.",
+            message=f"Dependencies resolve as of {'; '.join(dates)}.",
             remedy="The date can change a verdict; --as-of DATE or --as-of today sets it.",
         )
     ]

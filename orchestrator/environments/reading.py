@@ -20,7 +20,7 @@ from orchestrator.environments.requirements import (
 from orchestrator.environments.requirements_file import read_requirements_file
 from orchestrator.environments.spec import this_platform
 from orchestrator.environments.toml_file import read_toml_file
-from orchestrator.environments.variables import checked_variables, prefix_of
+from orchestrator.environments.variables import checked_variables, is_environment, prefix_of
 from orchestrator.environments.words import is_setting, split_words, unquote
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.records import Notice
@@ -94,7 +94,7 @@ def _at_path(text: str) -> Request | None:
 
 def _in_folder(text: str, path: Path) -> Request | None:
     """A folder that merely shares a package's name, such as `numpy`, does not hide it."""
-    if (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists():
+    if is_environment(path):
         raise InputError(
             f"The environment {text} has no working Python.",
             "Its interpreter was moved or removed; make the environment again.",

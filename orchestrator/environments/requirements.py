@@ -24,7 +24,8 @@ _TYPOGRAPHY = str.maketrans(
 
 
 def plain(text: str) -> str:
-    return text.translate(_TYPOGRAPHY)
+    """Without what pasting from a ticket or a document adds."""
+    return re.sub(r"(?m)^```\w*[ \t]*$", "", text.translate(_TYPOGRAPHY))
 
 
 def read_requirement(text: str, folder: Path) -> Requirement:

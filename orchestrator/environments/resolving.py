@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.environments import index, packages
+from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.installing import Job, create_with_virtualenv, cutoff, pip_install
 from orchestrator.environments.locks import Pin, pins_of, read_lock, write_lock
@@ -28,8 +29,8 @@ class Problem:
     constraints: Sequence[str] = ()
     overrides: Sequence[str] = ()
     preferences: Sequence[Pin] = ()
-    options: IndexOptions = IndexOptions()
-    uv_arguments: Sequence[str] = ()
+    options: IndexOptions = field(default_factory=IndexOptions)
+    newest_build_tools: bool = False  # those of the date may be too old for uv or this Python
 
     @property
     def limit(self) -> date | None:
@@ -70,6 +71,8 @@ def _resolve_with_uv(job: Job, problem: Problem, folder: Path) -> Resolution:
                 raise
             if more := _undated_in(error.output, problem) - undated:
                 undated |= more
+            elif error.kind == "source" and problem.limit and not problem.newest_build_tools:
+                problem = replace(problem, newest_build_tools=True)
             elif "--prerelease" in error.output and not problem.options.prereleases:
                 problem = replace(problem, options=replace(problem.options, prereleases=True))
             else:
@@ -91,6 +94,7 @@ def _resolve_with_uv(job: Job, problem: Problem, folder: Path) -> Resolution:
 
 
 def _compile(job: Job, problem: Problem, folder: Path, undated: set[str]) -> str:
+    exempt = undated | ({"setuptools", "wheel"} if problem.newest_build_tools else set())
     result = _write(folder / "lock.txt", [str(pin) for pin in problem.preferences])
     job.uv_pip(
         "compile",
@@ -106,11 +110,14 @@ def _compile(job: Job, problem: Problem, folder: Path, undated: set[str]) -> str
         "--no-sources",
         "--quiet",
         *cutoff(problem.limit),
-        *(f"--exclude-newer-package={package}=false" for package in sorted(undated)),
+        *(f"--exclude-newer-package={package}=false" for package in sorted(exempt)),
         *(["--prerelease=allow"] if problem.options.prereleases else []),
-        *problem.uv_arguments,
     )
-    return write_lock(read_lock(result.read_text(encoding="utf-8"), allow_urls=True))
+    return _storable(read_lock(result.read_text(encoding="utf-8"), allow_urls=True))
+
+
+def _storable(pins: list[Pin]) -> str:
+    return write_lock(replace(pin, url=without_credentials(pin.url)) for pin in pins)
 
 
 def _undated_in(output: str, problem: Problem) -> set[str]:
@@ -129,34 +136,34 @@ def _undated_in(output: str, problem: Problem) -> set[str]:
 
 
 def _resolve_with_pip(job: Job, problem: Problem, folder: Path) -> Resolution:
-    """pip knows no dates, so whatever it takes that is too new gets a ceiling, and it runs again."""
+    """pip knows no dates, so what it takes that is too new is ruled out, and it runs again."""
     wanted = [Requirement(line) for line in problem.requirements]
-    urls = {canonicalize_name(each.name): each.url for each in wanted if each.url}
+    urls = {str(canonicalize_name(each.name)): each.url for each in wanted if each.url}
     prefix = folder / "environment"
-    ceilings: list[str] = []
+    ruled_out: list[str] = []
     for _ in range(_MAX_ATTEMPTS):
         create_with_virtualenv(job, prefix)
         pip_install(
             job,
             prefix,
             *("-r", _write(folder / "requirements.in", problem.requirements)),
-            *("-c", _write(folder / "constraints.txt", [*problem.constraints, *ceilings])),
+            *("-c", _write(folder / "constraints.txt", [*problem.constraints, *ruled_out])),
             *(["--pre"] if problem.options.prereleases else []),
             *(["--no-deps"] if problem.overrides else []),
         )
         versions = packages.versions(packages.installed(packages.site_folders(prefix)))
         versions.pop("pip", None)
         pins = [replace(pin, url=urls.get(pin.name, "")) for pin in pins_of(versions)]
-        more = [line for pin in pins if not pin.url and (line := _ceiling(pin, problem))]
+        more = [line for pin in pins if not pin.url and (line := _too_new(pin, problem))]
         if not more:
-            return Resolution(lock=write_lock(pins), as_of=problem.as_of, needs_pip=True)
-        ceilings += more
+            return Resolution(lock=_storable(pins), as_of=problem.as_of, needs_pip=True)
+        ruled_out += more
     raise InstallError(
         f"pip finds no set of versions as of {problem.as_of}.", "Try another date with --as-of."
     )
 
 
-def _ceiling(pin: Pin, problem: Problem) -> str | None:
+def _too_new(pin: Pin, problem: Problem) -> str | None:
     if not problem.limit:
         return None
     known = index.releases(pin.name, problem.options)

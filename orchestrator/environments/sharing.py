@@ -16,6 +16,9 @@ from orchestrator.records import Notice
 
 def share_python(sides: Sequence[Side]) -> None:
     """Gives each side that has none yet the Python that the most sides can use."""
+    existing = {side.minor: side.python for side in reversed(sides) if side.request.existing}
+    for side in sides:
+        side.python = existing.get(side.python, side.python)
     waiting = [(side, side.suitable_pythons()) for side in sides if not side.python]
     while waiting:
         minor = _best_python(sides, waiting)
@@ -59,12 +62,16 @@ def share_addition(addition: Requirement, sides: Sequence[Side]) -> str | Notice
     releases = releases_for(addition, sides[0].request.index_options)
     if not releases:
         raise unknown_package(name)
+    source_only = not any(release.wheels for release in releases)
     common = [
         release
         for release in releases
         if addition.specifier.contains(release.version)
         and not (release.yanked or release.prerelease)
-        and all(side.minor in (release.wheels or release.source_pythons) for side in sides)
+        and all(
+            side.minor in (release.source_pythons if source_only else release.wheels)
+            for side in sides
+        )
     ]
     if len(sides) == 1:
         return None

@@ -58,7 +58,7 @@ class Side:
             if not self._installable(each, minor):
                 raise InputError(
                     f"{shown} has no wheel for Python {minor}.",
-                    f"It has for {', '.join(self._pythons(each))}. Without --python, one is chosen.",
+                    f"Choose one of {', '.join(self._pythons(each))}, or leave the choice open.",
                 )
             if not each.pinned:
                 continue
@@ -75,7 +75,7 @@ class Side:
             if came and self.as_of and came > self.as_of and not self.request.as_of:
                 self.as_of, self.date_reason = came, f"when {shown} got its Python {minor} wheel"
 
-    def _available(self, wanted: Wanted) -> list[Release]:
+    def available(self, wanted: Wanted) -> list[Release]:
         limit = self.as_of or date.max
         in_time = [each for each in wanted.releases if (each.uploaded or date.min) <= limit]
         return in_time or wanted.releases
@@ -86,12 +86,12 @@ class Side:
     def _installable(self, wanted: Wanted, python: str) -> bool:
         return not wanted.releases or any(
             python in each.wheels or python in each.source_pythons
-            for each in self._available(wanted)
+            for each in self.available(wanted)
         )
 
     def _fit(self, wanted: Wanted, python: str) -> bool:
         """Whether the release that it would get has a wheel."""
-        return any(python in each.wheels for each in self._available(wanted)[-1:])
+        return any(python in each.wheels for each in self.available(wanted)[-1:])
 
 
 def side_for(request: Request) -> Side:
@@ -119,7 +119,7 @@ def side_for(request: Request) -> Side:
             side.versions[requirement.name] = version
     for each in side.wanted:
         if each.releases:
-            side.versions[each.requirement.name] = side._available(each)[-1].version
+            side.versions[each.requirement.name] = side.available(each)[-1].version
     if python:
         side.settle_on(python, minor)
     return side

@@ -57,6 +57,6 @@ class Spec:
     additions: tuple[str, ...] = ()  # `--with`: resolved afterwards, so they change nothing else
     preferred: tuple[str, ...] = ()  # versions of the additions that every side tries first
     lock: Lock | None = None
-    frozen: bool = False  # a `pip freeze`: its pins win over what the packages declare
+    frozen: bool = False  # copied from a real environment, which may hold conflicts and oddities
     index_options: IndexOptions = IndexOptions()
     existing: Path | None = None  # the interpreter of an existing environment

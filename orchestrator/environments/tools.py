@@ -35,6 +35,7 @@ def installer_variables(settings: IndexSettings) -> dict[str, str]:
     }
     indexes = settings.indexes
     ours = {
+        "PATH": os.environ.get("PATH"),  # git, keyring or a compiler may be in the active one
         "PYTHONDONTWRITEBYTECODE": "1",
         "SSL_CERT_FILE": settings.certificates if _is_file(settings.certificates) else None,
         "SSL_CLIENT_CERT": settings.client_certificate,

@@ -47,7 +47,7 @@ def neutral_variables() -> dict[str, str]:
     activated = {
         folder
         for name in _ACTIVATED
-        if os.environ.get(name)
+        if os.environ.get(name) and is_environment(Path(os.environ[name]))
         for folder in _program_folders(Path(os.environ[name]))
     }
     entries = variables.get("PATH", os.defpath).split(os.pathsep)
@@ -63,6 +63,13 @@ def checked_variables(variables: Mapping[str, str], where: str) -> dict[str, str
                 "A name holds letters, digits and underscores, as in TF_ENABLE_ONEDNN_OPTS=0.",
             )
     return dict(variables)
+
+
+def is_environment(prefix: Path) -> bool:
+    """A virtualenv or a conda environment, as opposed to a Python that the system shares."""
+    return any(
+        os.path.exists(prefix / name) for name in ("pyvenv.cfg", "conda-meta", "bin/activate")
+    )
 
 
 def prefix_of(executable: Path) -> Path:

@@ -6,6 +6,7 @@ import sys
 
 
 def main() -> None:
+    del sys.path[0]  # this folder
     for group in sys.argv[1:]:
         first, *others = group.split(",")
         try:

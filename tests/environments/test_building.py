@@ -1,0 +1,253 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+import psutil
+import pytest
+
+from orchestrator.environments import store
+from orchestrator.environments.building import build, conflicts, remove
+from orchestrator.environments.model import EnvironmentOptions, EnvironmentRecord
+from orchestrator.environments.planning import plan, spec_from_record, spec_from_versions
+from orchestrator.environments.variables import clean_variables
+from orchestrator.errors import BuildError
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def evaluate(environment, code):
+    command = [environment.executable, "-c", code]
+    return subprocess.check_output(command, env=clean_variables(environment), text=True).strip()
+
+
+def snapshot(folder):
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def own_environment(index, make):
+    """A user's virtualenv with lib 1.0.0 and no bytecode."""
+    folder = Path("project/.venv").absolute()
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    for wheel in ("lib-1.0.0", "dep-1.0"):
+        shutil.unpack_archive(index.folder / f"{wheel}-py3-none-any.whl", site, "zip")
+    return folder
+
+
+def test_builds_as_of_the_date_and_is_reused_offline(index, make, python):
+    built = make("lib==1.0.0")
+    record = built.record
+    assert record.packages == {"dep": "1.5", "lib": "1.0.0"}
+    assert record.modules == {"dep": ["dep"], "lib": ["lib"]}
+    assert record.as_of == date(2023, 1, 31)
+    assert record.python.startswith(python)
+    assert record.lock.count("--hash=sha256:") == 2
+    assert list(built.folder.glob("lib/*/site-packages/lib/__pycache__/lazy.*.pyc"))
+    index.stop()
+    again = make("lib==1.0.0 env:FAST=1")
+    assert (built.cached, again.cached, again.folder) == (False, True, built.folder)
+    assert evaluate(again, "import os; print(os.environ['FAST'])") == "1"
+
+
+def test_todays_versions_serve_offline_on_a_later_day(index, make, cache):
+    built = make("lib==1.0.0", as_of="today")
+    assert built.record.packages["dep"] == "2.0"
+    (stored,) = cache.glob("locks/*/*.json")
+    stored.rename(stored.with_stem("2024-06-01"))
+    index.stop()
+    again = make("lib==1.0.0", as_of="today")
+    assert again.folder == built.folder
+    assert "2024-06-01" in again.notices[0].message
+
+
+def test_nothing_of_the_users_python_leaks_in(index, make, monkeypatch, tmp_path):
+    (tmp_path / "lib.py").write_text("raise SystemExit('shadowed')")
+    (tmp_path / "pyvenv.cfg").touch()
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "VIRTUAL_ENV", "PIP_TARGET"):
+        monkeypatch.setenv(name, str(tmp_path))
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONHASHSEED", "PYTHONOPTIMIZE"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("UV_RESOLUTION", "lowest")
+    built = make("lib==1.0.0")
+    code = (
+        "import dep, lib, sys; print(dep.__version__, sys.flags.optimize, sys.dont_write_bytecode)"
+    )
+    assert evaluate(built, code) == "1.5 0 False"
+    path = clean_variables(built)["PATH"].split(os.pathsep)
+    assert path[0] == str(built.executable.parent)
+    assert f"{tmp_path}/bin" not in path
+
+
+def test_a_failed_import_gives_cause_remedy_and_log(index, make):
+    index.add("broken", "1.0", "2023-01-01", code="raise TypeError('dep is too new')")
+    with pytest.raises(BuildError) as raised:
+        make("broken==1.0")
+    assert raised.value.cause.endswith("`import broken` fails: TypeError: dep is too new.")
+    assert "--as-of" in raised.value.remedy
+    assert "Traceback" in Path(raised.value.remedy.partition("Log: ")[2]).read_text()
+    assert not store.entries()
+
+
+def test_a_conflict_is_refused_unless_it_is_a_freeze(index, make):
+    with pytest.raises(BuildError, match=r"lib==1\.1\.1 depends on dep<2"):
+        make("lib==1.1.1 dep==2.0")
+    index.add("winonly", "1.0", "2023-01-01", tag="py3-none-win32")
+    Path("freeze.txt").write_text("lib==1.1.1\ndep==2.0\nwinonly==1.0\n")
+    built = make("freeze.txt")
+    assert built.record.packages == {"dep": "2.0", "lib": "1.1.1"}
+    assert "conflict" in built.notices[0].message
+
+
+def test_a_local_wheel_is_published_as_a_version_and_rebuilt_when_it_changes(index, make):
+    for answer in ("first", "second"):
+        wheel = shutil.copy(index.add("mine", "0.1", code=f"ANSWER = {answer!r}"), Path.cwd())
+        built = make(f"./{Path(wheel).name}")
+        assert evaluate(built, "import mine; print(mine.ANSWER)") == answer
+    assert built.record.requirements == ["mine==0.1"]
+    assert "file:" not in built.record.model_dump_json()
+
+
+def test_with_gives_one_version_and_changes_nothing_else(index, python):
+    index.add("extra", "1.0", "2022-01-01", ["dep"])
+    index.add("extra", "2.0", "2024-01-01", ["dep"])
+    index.add("recent", "1.0", "2024-06-01", ["dep"])
+    options = EnvironmentOptions(python, with_packages=("extra", "recent"))
+    old, new = (build(spec).record for spec in plan(["lib==1.0.0", "lib==2.0.0"], options).specs)
+    assert old.packages == {"dep": "1.5", "extra": "1.0", "lib": "1.0.0", "recent": "1.0"}
+    assert new.packages == {"dep": "2.0", "extra": "1.0", "lib": "2.0.0", "recent": "1.0"}
+
+
+def test_with_gives_way_where_one_version_cannot_work(index, python):
+    index.add("extra", "1.0", "2022-01-01", code="import dep; assert dep.__version__ < '2'")
+    index.add("extra", "2.0", "2024-01-01")
+    options = EnvironmentOptions(python, with_packages=("extra",))
+    new = build(plan(["lib==1.0.0", "lib==2.0.0"], options).specs[1])
+    assert new.record.packages["extra"] == "2.0"
+    assert "cannot use extra==1.0" in new.notices[0].message
+
+
+def test_an_existing_environment_is_never_written_to(index, make, own_environment):
+    index.add("extra", "1.0", "2022-01-01", ["dep"], code="import dep")
+    before = snapshot(own_environment)
+    in_place = make("project/.venv")
+    layered = make("project/.venv/bin/python", with_packages=("extra",))
+    assert (in_place.name, in_place.record.lock) == ("project", "dep==1.0\nlib==1.0.0\n")
+    assert in_place.executable == own_environment / "bin" / "python"
+    assert layered.record.packages == {"dep": "1.0", "extra": "1.0", "lib": "1.0.0"}
+    assert evaluate(in_place, "import lib.lazy; print(lib.__version__)") == "1.0.0"
+    assert evaluate(layered, "import extra, lib; print(extra.dep.__version__)") == "1.0"
+    remove(in_place)
+    remove(layered)
+    assert snapshot(own_environment) == before
+
+
+def test_other_sides_get_an_existing_environments_interpreter(own_environment):
+    specs = plan([str(own_environment), "lib==2.0.0"], EnvironmentOptions()).specs
+    assert len({build(spec).record.python_id for spec in specs}) == 1
+
+
+def test_a_record_builds_the_same_again_elsewhere(index, make, monkeypatch, tmp_path):
+    record = make("lib==1.0.0 env:FAST=1").record
+    monkeypatch.setenv("VERDIFF_CACHE_DIR", str(tmp_path / "elsewhere"))
+    stored = EnvironmentRecord.model_validate_json(record.model_dump_json())
+    assert build(spec_from_record(stored)).record == record
+    stored.lock = f"lib==1.0.0 --hash=sha256:{'0' * 64}\n"
+    with pytest.raises(BuildError, match="Hash mismatch"):
+        build(spec_from_record(stored))
+
+
+def test_a_copy_of_an_existing_environment_leaves_out_what_no_index_has(make, own_environment):
+    record = make(str(own_environment)).record
+    record.lock += "their-project==0.1\n"
+    copy = build(spec_from_record(record))
+    assert copy.record.packages == record.packages
+    assert "their-project==0.1" in copy.notices[0].message
+
+
+def test_a_hybrid_is_installed_as_given_and_its_conflicts_show(index, python):
+    spec = spec_from_versions("hybrid", python, {"lib": "2.0.0", "dep": "1.0"}, {})
+    assert conflicts(build(spec)) == [("lib", "dep")]
+    resolved = build(replace(spec, requirements=("lib==2.0.0",)))
+    assert (resolved.record.packages["dep"], conflicts(resolved)) == ("2.0", [])
+
+
+def test_two_builders_make_one_environment(index, make):
+    with ThreadPoolExecutor(3) as pool:
+        built = list(pool.map(make, ["lib==1.0.0"] * 3))
+    assert sorted(each.cached for each in built) == [False, True, True]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_build_leaves_no_process_and_is_made_again(index, python, number):
+    arguments = ["hybrid", python, {"dep": "1.0"}, {}]
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "from orchestrator.environments import building, planning\n"
+        f"building.build(planning.spec_from_versions(*{json.dumps(arguments)}))"
+    )
+    index.may_download.clear()
+    with subprocess.Popen([sys.executable, "-c", code], cwd=CHECKOUT) as builder:
+        assert index.downloading.wait(120)
+        children = psutil.Process(builder.pid).children(recursive=True)
+        builder.send_signal(number)
+    assert children
+    for _ in range(300):
+        if not (running := [child for child in children if _is_running(child)]):
+            break
+        psutil.wait_procs(running, timeout=0.1)
+    assert not running
+    index.may_download.set()
+    assert evaluate(build(spec_from_versions(*arguments)), "import dep; print(1)") == "1"
+
+
+def _is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_damage_is_repaired(index, make, cache):
+    built = make("lib==1.0.0")
+    (module,) = built.folder.glob("lib/*/site-packages/lib/lazy.py")
+    module.write_text("")  # and so the download that it is linked to
+    assert evaluate(make("lib==1.0.0"), "from lib.lazy import VALUE; print(VALUE)") == "1"
+    for path in cache.rglob("*.json"):
+        path.write_text("{")
+    assert make("lib==1.0.0").record == built.record
+
+
+def test_a_cache_that_cannot_be_written(index, make, cache):
+    cache.write_text("a file in its place")
+    with pytest.raises(BuildError, match="VERDIFF_CACHE_DIR"):
+        make("lib==1.0.0")
+
+
+def test_the_virtualenv_back_end_and_pip_for_metadata_that_uv_rejects(unconfigured_index, make):
+    """Downloads virtualenv from the machine's own index."""
+    index = unconfigured_index
+    index.add("legacy", "1.0", "2023-01-01", ["dep (>=0.5-beta-one)"])
+    for name in ("legacy==1.0", "lib==1.0.0"):
+        Path(f"{name}.txt").write_text(f"--index-url {index.url}\n{name}\n")
+    by_pip = make("legacy==1.0.txt")
+    assert (by_pip.record.packages["legacy"], by_pip.record.packages["dep"]) == ("1.0", "1.5")
+    chosen = make("lib==1.0.0.txt", backend="virtualenv")
+    assert "virtualenv" in (chosen.folder / "pyvenv.cfg").read_text()
+    assert evaluate(chosen, "import dep; print(dep.__version__)") == "1.5"
+
+
+@pytest.mark.tensorflow
+def test_the_two_old_tensorflows_share_one_interpreter(named_environment):
+    old, new = named_environment("tf1.15").record, named_environment("tf2.3").record
+    assert (old.packages["tensorflow-cpu"], new.packages["tensorflow-cpu"]) == ("1.15.0", "2.3.0")
+    assert old.python_id == new.python_id
+    assert "tensorflow_core" in old.modules["tensorflow-cpu"]
