@@ -56,5 +56,6 @@ def _cpus(manifest: Manifest) -> str:
     if not counts:
         return ""
     if len(counts) == 1:
-        return f"Every side ran on the same {plural(counts[0], 'CPU')}."
+        cpus = "single CPU" if counts == [1] else f"{counts[0]} CPUs"
+        return f"Every side ran on the same {cpus}."
     return f"Cases ran on {' or '.join(map(str, counts))} CPUs, the same for every side."

@@ -49,9 +49,10 @@ def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
         if any(module in environment.imported for module in modules)
     }
 
-    def rank(name: str) -> tuple[bool, bool, bool, str]:
+    def rank(name: str) -> tuple[int, bool, bool, str]:
         everywhere = all(name in environment.packages for environment in built)
-        return name not in _USUAL_SUSPECTS, name not in imported, not everywhere, name
+        suspicion = (*_USUAL_SUSPECTS, name).index(name)
+        return suspicion, name not in imported, not everywhere, name
 
     def row(name: str) -> Property:
         return Property(name, [environment.packages.get(name, ABSENT) for environment in built])

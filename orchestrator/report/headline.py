@@ -14,6 +14,7 @@ from orchestrator.report.formatting import (
     join_words,
     plural,
 )
+from orchestrator.report.overview import memory_growth
 from orchestrator.results.manifest import Manifest
 from orchestrator.results.run import Run
 
@@ -130,26 +131,26 @@ def _no_slowdown(timed: list[Comparison], baseline: str) -> str:
         for verdict in ("faster", "same", "inconclusive")
         if verdict in verdicts
     ]
-    opening = "Nothing is slower than on"
-    if "inconclusive" in verdicts:
-        opening = "No slowdown is established against"
+    tally = f"of {len(timed):,} comparisons, {join_words(counts)}"
     if len(counts) == 1:
-        return f"{opening} {baseline}: all {len(timed):,} comparisons came out {verdicts[0]}."
-    return f"{opening} {baseline}: of {len(timed):,} comparisons, {join_words(counts)}."
+        every = "both" if len(timed) == 2 else f"all {len(timed):,}"
+        tally = f"{every} comparisons came out {verdicts[0]}"
+    unsettled = [c for c in timed if c.time.verdict == "inconclusive"]
+    if not unsettled:
+        return f"Nothing is slower than on {baseline}: {tally}."
+    top = max(unsettled, key=lambda c: c.time.ratio or 0.0)
+    return (
+        f"No slowdown is established against {baseline}: {tally}. So far {top.case.name} "
+        f"{_measure(top)} on {top.env}."
+    )
 
 
 def _memory(comparisons: list[Comparison]) -> str:
     grown = [comparison for comparison in comparisons if comparison.memory.verdict == "more"]
     if not grown:
         return ""
-
-    def growth(comparison: Comparison) -> tuple[float, str]:
-        memory = comparison.memory
-        retained = (memory.retained_delta_mb or 0.0, "retained")
-        return retained if memory.leak else max((memory.peak_delta_mb or 0.0, "at peak"), retained)
-
-    worst = max(grown, key=lambda c: (c.memory.leak, growth(c)))
-    megabytes, when = growth(worst)
+    worst = max(grown, key=lambda c: (c.memory.leak, memory_growth(c.memory)))
+    megabytes, when = memory_growth(worst.memory)
     what = "leaks memory" if worst.memory.leak else "uses more memory"
     others = _cases(grown, lambda c: c.case.name != worst.case.name)
     also = f", and memory grew in {plural(others, 'other case')}" if others else ""

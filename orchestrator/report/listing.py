@@ -75,6 +75,11 @@ def with_code(sentence: str) -> Markup:
     )
 
 
+def with_backticks(text: str) -> Markup:
+    """A docstring or a warning, with what it quotes in backticks set as code."""
+    return Markup(re.sub(r"`([^`\n]{1,80})`", r"<code>\1</code>", escape(text)))
+
+
 def diff_lines(diff: str) -> list[tuple[str, str]]:
     """Each line of a unified diff with its kind."""
     kinds = {"+": "added", "-": "removed", "@": "hunk"}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from orchestrator.analysis.findings import Comparison, Findings, Remedy
+from orchestrator.analysis.memory.model import Memory
 from orchestrator.results.manifest import Case, Manifest
 
 
@@ -33,10 +34,22 @@ def is_notable(comparison: Comparison) -> bool:
     )
 
 
+def memory_growth(memory: Memory) -> tuple[float, str]:
+    """The figure that carries a memory verdict, and which one it is."""
+    peak = (memory.peak_delta_mb or 0.0, "at peak")
+    retained = (memory.retained_delta_mb or 0.0, "retained")
+    if memory.leak:
+        return retained
+    return min(peak, retained) if memory.verdict == "less" else max(peak, retained)
+
+
 def worst_regressions(findings: Findings, most: int) -> list[Comparison]:
     """Each case once, in the environment where it is worst."""
     by_case: dict[str, Comparison] = {}
-    for comparison in filter(is_regression, findings.comparisons):
+    slowdowns = [c for c in findings.comparisons if c.is_slowdown]
+    others = [c for c in findings.comparisons if is_regression(c) and not c.is_slowdown]
+    others.sort(key=lambda c: (c.memory.leak, memory_growth(c.memory)), reverse=True)
+    for comparison in slowdowns + others:
         by_case.setdefault(comparison.case.name, comparison)
     return list(by_case.values())[:most]
 

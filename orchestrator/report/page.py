@@ -28,9 +28,11 @@ _STYLES = ("theme.css", "page.css", "charts.css", "code.css", "media.css")
 _SCRIPTS = ("table.js", "flame.js", "links.js")
 
 LARGE_RUN = 200  # comparisons; past it, unchanged cases get a row and no section
-_MOST_SECTION_CHARACTERS = 12_000_000
-_FLAME_FRAMES = 4000  # in the whole page, shared among the flame graphs
-_FEWEST_FRAMES, _MOST_FRAMES = 30, 400
+# Characters of all sections together, which keep a page under 3 MB, and a large run's under 20.
+_ROOM, _LARGE_ROOM = 2_300_000, 12_000_000
+_BRIEF_SECTION = 9_500  # characters, about
+_FLAME_FRAMES = 2500  # in the whole page, shared among the flame graphs
+_FEWEST_FRAMES, _MOST_FRAMES = 50, 300
 _MOST_SWEEPS = 120
 _OPEN_SECTIONS = 3
 
@@ -91,10 +93,12 @@ def _sections(run: Run, findings: Findings) -> _Sections:
     template = _templates().get_template("case.html.j2")
     html: list[Markup] = []
     anchors, size = set(), 0
-    for index, comparison in enumerate(notable if large else notable + unchanged):
-        if size > _MOST_SECTION_CHARACTERS:
+    shown, room = (notable, _LARGE_ROOM) if large else (notable + unchanged, _ROOM)
+    for index, comparison in enumerate(shown):
+        if size > room:
             break
-        in_full = few or index < len(notable)
+        reserved = min((len(shown) - index) * _BRIEF_SECTION, room * 3 // 4)
+        in_full = few or (index < len(notable) and size + reserved < room)
         section = template.render(
             c=comparison,
             manifest=run.manifest,
@@ -120,8 +124,14 @@ def _pins(lock: str) -> str:
 @cache
 def _templates() -> jinja2.Environment:
     environment = template_environment(autoescape=True)
-    environment.filters |= {"anchor": anchor, "pins": _pins, "with_code": listing.with_code}
+    environment.filters |= {
+        "anchor": anchor,
+        "pins": _pins,
+        "with_code": listing.with_code,
+        "with_backticks": listing.with_backticks,
+    }
     environment.globals |= {
+        "memory_growth": overview.memory_growth,
         "samples_plot": plots.samples_plot,
         "memory_plot": plots.memory_plot,
         "versions_plot": plots.versions_plot,

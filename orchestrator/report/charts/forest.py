@@ -14,6 +14,10 @@ _MARKERS = {
     "same": '<circle r="3.5"/>',
     "inconclusive": '<path class="open" d="M0-5 5 0 0 5-5 0Z" fill="none" stroke="currentColor"/>',
 }
+_ARROWS = {
+    0: '<path d="M-2 14l6-4v8z"/>',
+    100: '<svg x="100%" overflow="visible"><path d="M2 14l-6-4v8z"/></svg>',
+}
 _LEAST_REACH = 1.25
 
 
@@ -21,9 +25,11 @@ class Forest:
     def __init__(self, timings: Iterable[Timing]) -> None:
         values = [1 / _LEAST_REACH, _LEAST_REACH]
         for timing in timings:
-            # An unsettled interval can be vast; it runs off the edge and does not set the scale.
-            ends = [timing.low, timing.high] if timing.changed else []
-            values += [value for value in (timing.ratio, *ends) if value is not None]
+            if timing.ratio is None:
+                continue
+            # A vast interval runs off the edge, with an arrow, and does not set the scale.
+            ends = (end for end in (timing.low, timing.high) if end is not None)
+            values += [timing.ratio, *(e for e in ends if timing.ratio / 2 < e < timing.ratio * 2)]
         self._scale = fit(values, log=True)
         self._ticks = self._scale.ticks(most=6)
 
@@ -51,6 +57,8 @@ class Forest:
                 shapes.append(
                     f'<rect x="{low}%" y="13" width="{abs(high - low):.1f}%" height="2"/>'
                 )
+                ends = ((0, timing.low < self._scale.low), (100, timing.high > self._scale.high))
+                shapes += [_ARROWS[end] for end, runs_off in ends if runs_off]
             marker = _MARKERS.get(timing.verdict, _MARKERS["inconclusive"])
             shapes.append(f'<svg x="{at(timing.ratio)}%" y="14" overflow="visible">{marker}</svg>')
         return Markup(

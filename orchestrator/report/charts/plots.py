@@ -14,7 +14,6 @@ from orchestrator.report.formatting import format_seconds, format_value
 Point = tuple[float, float]
 
 _HEIGHT = 150
-_MOST_DOTS = 120  # of one side
 _MOST_LINE_POINTS = 150
 # Round marks and a dashed line for the baseline, square and solid for the environment.
 _BASELINE = 'class="baseline" stroke="gray" stroke-linecap="round"'
@@ -34,13 +33,13 @@ class Level:
     verdict: str = "same"
 
 
-def samples_plot(comparison: Comparison) -> Markup:
+def samples_plot(comparison: Comparison, most_dots: int) -> Markup:
     """Each steady batch as a dot, round by round, and each side's mean as a line."""
     series, time = comparison.series, comparison.time
     if series is None:
         return Markup()
     rounds = max(len(series.baseline), len(series.env))
-    sides = [_dots(series.baseline, 0.1), _dots(series.env, 0.52)]
+    sides = [_dots(series.baseline, 0.1, most_dots), _dots(series.env, 0.52, most_dots)]
     means = [time.baseline_seconds, time.seconds]
     values = [value for side in sides for _, value in side]
     if not values:
@@ -105,9 +104,9 @@ def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup
     return Markup(f'<table class="versions">{"".join(rows)}</table>')
 
 
-def _dots(rounds: list[list[float]], offset: float) -> list[Point]:
+def _dots(rounds: list[list[float]], offset: float, most: int) -> list[Point]:
     """A round's batches lie in order across this side's half of the round."""
-    each = max(1, _MOST_DOTS // max(1, len(rounds)))
+    each = max(1, most // max(1, len(rounds)))
     dots = []
     for index, batches in enumerate(rounds):
         shown = _thin([value for value in batches if drawable(value)], each)
