@@ -3,34 +3,27 @@
 import contextlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.environments import cache, interpreters, packages, pruning, store
-from orchestrator.environments.bytecode import compile_bytecode
-from orchestrator.environments.commands import INSIDE, run
-from orchestrator.environments.credentials import MASK
-from orchestrator.environments.existing import Existing, bytecode_notices, inspect, layer_on
-from orchestrator.environments.failures import InstallError, explain_import, explain_os_error
+from orchestrator.environments.assembly import Assembly
+from orchestrator.environments.existing import bytecode_notices, inspect
+from orchestrator.environments.failures import InstallError, explain_os_error
 from orchestrator.environments.index_settings import index_settings
-from orchestrator.environments.installing import Job, executable_in, install
-from orchestrator.environments.locking import local_stamps, lock_for, with_additions
+from orchestrator.environments.installing import Job
+from orchestrator.environments.locking import lock_for, with_additions
 from orchestrator.environments.locks import Pin, pins_of, write_lock
-from orchestrator.environments.model import Backend, Environment, EnvironmentRecord
-from orchestrator.environments.requirements import package_of
+from orchestrator.environments.model import Backend, Environment
 from orchestrator.environments.resolving import Resolution
-from orchestrator.environments.spec import Spec
-from orchestrator.environments.variables import clean_variables
+from orchestrator.environments.spec import GRACE, Spec, today
 from orchestrator.errors import BuildError, InputError
 from orchestrator.locations import cache_folder
 from orchestrator.records import Notice
-
-_IMPORT_SECONDS = 600
-# Of a longer list, such as a `pip freeze`, the workload needs few, and the rest may be broken.
-_MAX_CHECKED_REQUIREMENTS = 5
 
 
 def build(
@@ -47,7 +40,7 @@ def build(
                 else interpreters.obtain(spec.python, log, on_progress)
             )
             job = Job(interpreter, index_settings(spec.index_options), log, on_progress)
-            return _Build(spec, backend, job, existing).carry_out()
+            return _on_a_date_that_works(Assembly(spec, backend, job, existing))
     except (BuildError, InputError, OSError) as error:
         failure = explain_os_error(error) if isinstance(error, OSError) else error
         where = f"\nLog: {log}" if log.exists() else ""
@@ -65,191 +58,13 @@ def remove(environment: Environment) -> None:
         store.release(folder)
         with contextlib.suppress(OSError):
             if store.discard(folder):
-                pruning.forget_downloads(environment.record.packages)
+                pruning.forget_unused_downloads()
 
 
 def conflicts(environment: Environment) -> list[tuple[str, str]]:
     """Pairs of a package and a dependency that is missing, or in a version that it rules out."""
     folders = interpreters.describe(environment.executable).path
     return packages.unmet_requirements(packages.installed(folders), environment.record.python)
-
-
-@dataclass(frozen=True)
-class _Build:
-    spec: Spec
-    backend: Backend
-    job: Job
-    existing: Existing | None
-
-    def carry_out(self) -> Environment:
-        spec, job = self.spec, self.job
-        if self.existing:
-            base = Resolution(
-                lock=write_lock(pins_of(self.existing.versions)),
-                notices=bytecode_notices(spec.name, self.existing),
-            )
-        else:
-            base = lock_for(spec, job)
-        if all(_satisfied(line, base.pins) for line in spec.additions):
-            return self._provide(base)
-        if spec.preferred:
-            # Remembered, or every run would try and fail again.
-            unfit = cache_folder() / "locks" / f"unfit-{self._key(base, spec.preferred)}.json"
-            notice = cache.load(unfit, Notice)
-            try:
-                if not notice:
-                    return self._provide(with_additions(spec, base, job, prefer=True))
-            except InstallError as error:
-                if error.is_the_machines:
-                    raise
-                notice = Notice(
-                    message=f"{spec.name} cannot use {' '.join(spec.preferred)}, which was "
-                    "chosen for all sides, so it has a version of its own."
-                )
-                cache.remember(unfit, notice)
-            base.notices.append(notice)
-        return self._provide(with_additions(spec, base, job, prefer=False))
-
-    def _key(self, resolution: Resolution, *more: object) -> str:
-        return cache.key_of(
-            resolution.lock,
-            local_stamps([str(pin) for pin in resolution.pins if pin.url]),
-            self.job.interpreter.executable,
-            self.job.interpreter.id,
-            self.backend,
-            self.existing.sites if self.existing else None,
-            *more,
-        )
-
-    def _provide(self, resolution: Resolution) -> Environment:
-        existing = self.existing
-        if existing and not self._to_install(resolution):
-            return self._describe(resolution, None, existing.versions, existing.modules)
-        folder = store.environments_folder() / self._key(resolution)
-        with contextlib.ExitStack() as stack:
-            try:
-                waiting = "waiting for another process that is building it"
-                stack.enter_context(
-                    cache.exclusively(folder, lambda: self.job.on_progress(waiting))
-                )
-            except OSError:
-                if not store.intact(folder):  # a read-only cache still serves what it has
-                    raise
-            if receipt := store.intact(folder):
-                environment = self._describe(resolution, folder, receipt.packages, receipt.modules)
-            else:
-                environment = self._make(resolution, folder)
-            store.lease(folder)
-        return environment
-
-    def _make(self, resolution: Resolution, folder: Path) -> Environment:
-        job, pins = self.job, self._to_install(resolution)
-        if store.was_sealed(folder):
-            job.on_progress("the cached copy is damaged")
-            # Its files are hard links to the downloads, which share the damage.
-            pruning.forget_downloads({pin.name: pin.version for pin in pins}, damaged=True)
-        try:
-            job.on_progress(f"installing {len(pins)} package{'s' * (len(pins) != 1)}")
-            backend: Backend = "virtualenv" if resolution.needs_pip else self.backend
-            install(job, folder, pins, backend, resolution.as_of)
-            job.on_progress("compiling bytecode")
-            compile_bytecode(folder, job.log)
-            sites: list[Path | str] = [*packages.site_folders(folder)]
-            if self.existing:
-                layer_on(self.existing, folder)
-                sites += self.existing.facts.path
-            found = packages.installed(sites)
-            receipt = store.Receipt(
-                name=self.spec.name,
-                python=job.interpreter.version,
-                interpreter=job.interpreter.executable,
-                location=folder,
-                packages=packages.versions(found),
-                modules=packages.modules(found),
-            )
-            environment = self._describe(resolution, folder, receipt.packages, receipt.modules)
-            self._check_imports(environment)
-            store.seal(folder, receipt)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                cache.delete(folder)
-            raise
-        return replace(environment, cached=False)
-
-    def _to_install(self, resolution: Resolution) -> list[Pin]:
-        present = self.existing.versions if self.existing else {}
-        asked = map(Requirement, (*self.spec.requirements, *self.spec.additions))
-        urls = {package_of(each): each.url for each in asked if each.url}
-        return [
-            replace(pin, url=urls.get(pin.name, pin.url)) if MASK in pin.url else pin
-            for pin in resolution.pins
-            if pin.name not in present
-        ]
-
-    def _check_imports(self, environment: Environment) -> None:
-        spec, provided = self.spec, environment.record.modules
-        named = spec.requirements if len(spec.requirements) <= _MAX_CHECKED_REQUIREMENTS else ()
-        wanted = [canonicalize_name(Requirement(line).name) for line in (*named, *spec.additions)]
-        checked = [
-            name
-            for name in provided
-            if name in wanted or (packages.is_tensorflow(name) and not self.existing)
-        ]
-        groups = (",".join(packages.modules_to_check(name, provided[name])) for name in checked)
-        self.job.on_progress("checking that it imports")
-        outcome = run(
-            [environment.executable, INSIDE / "check_imports.py", *filter(None, groups)],
-            clean_variables(environment) | {"CUDA_VISIBLE_DEVICES": "-1"},
-            self.job.log,
-            _IMPORT_SECONDS,
-            environment.folder,
-        )
-        if not outcome.succeeded:
-            raise explain_import(outcome.output)
-
-    def _describe(
-        self,
-        resolution: Resolution,
-        folder: Path | None,
-        versions: dict[str, str],
-        modules: dict[str, list[str]],
-    ) -> Environment:
-        spec, interpreter = self.spec, self.job.interpreter
-        hashes = {pin.name: pin.hashes for pin in resolution.pins}
-        pins = [pin for pin in pins_of(versions) if pin.name in hashes]
-        record = EnvironmentRecord(
-            name=spec.name,
-            origin=spec.origin,
-            requirements=[
-                _publishable(line, versions) for line in (*spec.requirements, *spec.additions)
-            ],
-            as_of=resolution.as_of,
-            variables=dict(spec.variables),
-            python=interpreter.version,
-            python_build=interpreter.build,
-            python_id=interpreter.id,
-            packages=versions,
-            modules=modules,
-            lock=write_lock(replace(pin, hashes=hashes[pin.name]) for pin in pins),
-        )
-        in_place = self.existing.facts.executable if self.existing else interpreter.executable
-        return Environment(
-            record,
-            executable_in(folder) if folder else in_place,
-            log=self.job.log if folder and self.job.log.exists() else None,
-            folder=folder,
-            cached=True,
-            borrowed=self._borrowed(),
-            notices=tuple(resolution.notices),
-        )
-
-    def _borrowed(self) -> Path | None:
-        """A conda environment's standard library is part of it, even when only that is used."""
-        if self.existing:
-            return self.existing.facts.prefix
-        prefix = self.job.interpreter.prefix
-        ours = prefix.resolve().is_relative_to(cache_folder().resolve())
-        return prefix if (prefix / "conda-meta").is_dir() and not ours else None
 
 
 def log_for(spec: Spec) -> Path:
@@ -261,6 +76,71 @@ def log_for(spec: Spec) -> Path:
     return log
 
 
+def _on_a_date_that_works(assembly: Assembly) -> Environment:
+    """Within its 30 days, a release is sometimes broken by a dependency's next one."""
+    spec = assembly.spec
+    if not (spec.date_is_default and spec.as_of and spec.as_of < today()):
+        return _with_additions(assembly)
+    day_after = spec.as_of - GRACE + timedelta(days=1)
+    earlier = replace(assembly, spec=replace(spec, as_of=day_after))
+    return _or_else(
+        lambda: _with_additions(assembly),
+        lambda: _with_additions(earlier),
+        cache.key_of(spec.requirements, spec.additions, spec.as_of, assembly.job.interpreter.id),
+        f"{spec.name} resolves as of {day_after}, the day after its release, because it does not "
+        f"work as of {spec.as_of}:",
+    )
+
+
+def _with_additions(assembly: Assembly) -> Environment:
+    spec, job, existing = assembly.spec, assembly.job, assembly.existing
+    if existing:
+        base = Resolution(
+            lock=write_lock(pins_of(existing.versions)),
+            notices=bytecode_notices(spec.name, existing),
+        )
+    else:
+        base = lock_for(spec, job)
+    if all(_satisfied(line, base.pins) for line in spec.additions):
+        return assembly.provide(base)
+
+    def add(prefer: bool) -> Environment:
+        return assembly.provide(with_additions(spec, base, job, prefer))
+
+    if not spec.preferred:
+        return add(prefer=False)
+    return _or_else(
+        lambda: add(prefer=True),
+        lambda: add(prefer=False),
+        assembly.key(base, spec.preferred),
+        f"{spec.name} cannot use {' '.join(spec.preferred)}, which was chosen for all sides, "
+        "and gets its own version:",
+    )
+
+
+def _or_else(
+    first: Callable[[], Environment], second: Callable[[], Environment], key: str, message: str
+) -> Environment:
+    """A second choice that worked is remembered, or every run would fail at the first again."""
+    path = cache_folder() / "locks" / f"second-choice-{key}.json"
+    if reason := cache.load(path, Notice):
+        environment = second()
+    else:
+        try:
+            return first()
+        except InstallError as error:
+            if error.is_the_machines:
+                raise
+            try:
+                environment = second()
+            except InstallError:
+                raise error from None
+            reason = Notice(message=error.cause)
+            cache.remember(path, reason)
+    notice = Notice(message=f"{message} {reason.message}")
+    return replace(environment, notices=(*environment.notices, notice))
+
+
 def _satisfied(line: str, pins: list[Pin]) -> bool:
     wanted = Requirement(line)
     return not (wanted.extras or wanted.url) and any(
@@ -268,12 +148,3 @@ def _satisfied(line: str, pins: list[Pin]) -> bool:
         and (not wanted.specifier or wanted.specifier.contains(pin.version or "0", True))
         for pin in pins
     )
-
-
-def _publishable(line: str, versions: dict[str, str]) -> str:
-    """A path or a URL gives way to the version that it held."""
-    requirement = Requirement(line)
-    name = canonicalize_name(requirement.name)
-    if not requirement.url:
-        return line
-    return f"{name}=={versions[name]}" if name in versions else name

@@ -24,7 +24,11 @@ _FREE_DISK = "Free some space (`verdiff envs prune`), or set VERDIFF_CACHE_DIR t
 _MOVE_CACHE = "Set VERDIFF_CACHE_DIR to a folder that you can write to."
 _KINDS: tuple[tuple[Kind, str, str], ...] = (
     ("disk", r"No space left|Disk quota exceeded|not enough space|File too large", _FREE_DISK),
-    ("permission", r"Read-only file system|Permission denied", _MOVE_CACHE),
+    (
+        "permission",
+        r"Read-only file system|Permission denied(?! \(publickey)|failed to create directory",
+        _MOVE_CACHE,
+    ),
     (
         "credentials",
         r"401 Unauthorized|403 Forbidden|HTTP error 40[13]|401 Error",

@@ -115,6 +115,7 @@ def _spec(side: Side, name: str, preferred: list[str]) -> Spec:
         requirements=requirements,
         python=side.python,
         as_of=side.as_of,
+        date_is_default=side.date_is_default,
         variables=request.variables,
         constraints=tuple(request.constraints),
         additions=_for_this_machine(request.additions, side.minor),

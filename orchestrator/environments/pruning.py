@@ -1,7 +1,6 @@
 """Frees the disk: environments, and the downloads and interpreters that only they needed."""
 
 import contextlib
-import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -63,20 +62,27 @@ def cache_size() -> int:
     )
 
 
-def forget_downloads(packages: Mapping[str, str], damaged: bool = False) -> None:
-    """Drops these releases' unpacked wheels, unless another environment shares their files.
-
-    `uv cache clean` would drop every version of a package, and wait for other builds.
-    """
+def forget_unused_downloads() -> None:
+    """Drops the wheels of releases that no environment has, unless a build is under way."""
     with cache.exclusively(downloads_folder()):
-        if not damaged and store.in_use(downloads_folder()):
+        if store.in_use(downloads_folder()):
             return
-        for metadata in list(downloads_folder().glob("uv/archive-v*/*/*.dist-info/METADATA")):
-            name, _, version = metadata.parent.stem.rpartition("-")
-            if packages.get(canonicalize_name(name)) == version and (
-                damaged or os.stat(metadata).st_nlink == 1
-            ):
-                cache.delete(metadata.parents[1])
+        receipts = [entry.receipt for entry in store.entries() if entry.receipt]
+        needed = {release for receipt in receipts for release in receipt.packages.items()}
+        _forget_wheels(lambda release: release not in needed)
+
+
+def forget_downloads(packages: Mapping[str, str]) -> None:
+    with cache.exclusively(downloads_folder()):
+        _forget_wheels(lambda release: release in packages.items())
+
+
+def _forget_wheels(chosen: Callable[[tuple[str, str]], bool]) -> None:
+    """By hand: `uv cache clean` drops every version of a package, and waits for other builds."""
+    for info in list(downloads_folder().glob("uv/archive-v*/*/*.dist-info")):
+        name, _, version = info.stem.rpartition("-")
+        if chosen((canonicalize_name(name), version)):
+            cache.delete(info.parent)
 
 
 def _delete_the_rest() -> None:

@@ -1,5 +1,6 @@
 """From requirements and a date to exact versions: by uv, or by pip where uv rejects metadata."""
 
+import contextlib
 import re
 import tempfile
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.installing import Job, create_with_virtualenv, cutoff, pip_install
 from orchestrator.environments.locks import Pin, pins_of, read_lock, write_lock
+from orchestrator.environments.requirements import archive_at
 from orchestrator.environments.spec import IndexOptions, today
 from orchestrator.records import Notice, Record
 
@@ -52,7 +54,12 @@ def resolve(job: Job, problem: Problem) -> Resolution:
     with tempfile.TemporaryDirectory(prefix="verdiff-") as name:
         folder = Path(name)
         try:
-            return _resolve_with_uv(job, problem, folder)
+            resolution = _resolve_with_uv(job, problem, folder)
+            if ruled_out := _past_the_date_by_a_link(job, problem, resolution):
+                stricter = replace(problem, constraints=[*problem.constraints, *ruled_out])
+                with contextlib.suppress(InstallError):  # then it is needed
+                    resolution = _resolve_with_uv(job, stricter, folder)
+            return resolution
         except InstallError as error:
             if error.kind != "metadata":
                 raise
@@ -133,6 +140,24 @@ def _undated_in(output: str, problem: Problem) -> set[str]:
         if any(not release.uploaded for release in index.releases(package, problem.options)):
             found.add(str(package))
     return found
+
+
+def _past_the_date_by_a_link(job: Job, problem: Problem, resolution: Resolution) -> list[str]:
+    """uv does not apply the date to find-links, so a wheelhouse would bring in new versions."""
+    if not (problem.limit and job.settings.find_links and job.settings.indexes):
+        return []
+
+    from orchestrator.environments.listings import list_files  # httpx is slow to import
+
+    files = list_files("", replace(job.settings, indexes=()), patience=30)
+    linked = {archive[0] for file in files if (archive := archive_at(file.name))}
+    ruled_out = []
+    for name in sorted(linked & {pin.name for pin in resolution.pins}):
+        known = index.releases(name, problem.options)
+        late = [each.version for each in known if (each.uploaded or date.max) > problem.limit]
+        if 0 < len(late) < len(known):
+            ruled_out.append(name + ",".join(f"!={version}" for version in late))
+    return ruled_out
 
 
 def _resolve_with_pip(job: Job, problem: Problem, folder: Path) -> Resolution:

@@ -1,7 +1,7 @@
 """One side while it is being planned: the Pythons that suit it, and its date."""
 
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date
 from pathlib import Path
 
 from orchestrator.environments.existing import inspect
@@ -12,12 +12,9 @@ from orchestrator.environments.pinning import Wanted, applies, look_up
 from orchestrator.environments.pythons import is_path, known_pythons, minor_of
 from orchestrator.environments.request import Request
 from orchestrator.environments.requirements import exact_version
-from orchestrator.environments.spec import today
+from orchestrator.environments.spec import GRACE, today
 from orchestrator.errors import InputError
 from orchestrator.records import Notice
-
-# Long enough for the companion packages of a release to appear, too short for the next one's.
-GRACE = timedelta(days=30)
 
 
 @dataclass
@@ -27,6 +24,7 @@ class Side:
     minor: str = ""
     as_of: date | None = None
     date_reason: str = ""
+    date_is_default: bool = False
     wanted: list[Wanted] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)  # as far as they are known yet
 
@@ -74,6 +72,7 @@ class Side:
             came = release.wheels.get(minor)
             if came and self.as_of and came > self.as_of and not self.request.as_of:
                 self.as_of, self.date_reason = came, f"when {shown} got its Python {minor} wheel"
+                self.date_is_default = False
 
     def available(self, wanted: Wanted) -> list[Release]:
         limit = self.as_of or date.max
@@ -151,6 +150,7 @@ def _choose_date(side: Side) -> None:
         dated += [(release, each) for release in sorted(known, key=_uploaded)[:1]]
     release, newest = max(dated, key=lambda pair: _uploaded(pair[0]))
     side.as_of = min(_uploaded(release) + GRACE, today())
+    side.date_is_default = side.as_of < today()
     side.date_reason = (
         "today"
         if side.as_of == today()

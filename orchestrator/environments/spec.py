@@ -4,11 +4,13 @@ import platform
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
 Origin = Literal["named", "requirements", "existing"]
+# Long enough for the companion packages of a release to appear, too short for the next one's.
+GRACE = timedelta(days=30)
 
 
 def today() -> date:
@@ -53,6 +55,7 @@ class Spec:
     python: str = ""  # "3.7", "3.7.16", "conda-forge:3.7" or an interpreter's path
     as_of: date | None = None  # None when the index has no dates
     variables: Mapping[str, str] = field(default_factory=dict)
+    date_is_default: bool = False  # GRACE after the newest pin, and open to change if that fails
     constraints: tuple[str, ...] = ()
     additions: tuple[str, ...] = ()  # `--with`: resolved afterwards, so they change nothing else
     preferred: tuple[str, ...] = ()  # versions of the additions that every side tries first

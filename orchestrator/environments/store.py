@@ -41,7 +41,7 @@ _leases_guard = threading.Lock()
 
 
 def environments_folder() -> Path:
-    return cache_folder() / "environments"
+    return cache_folder().resolve() / "environments"
 
 
 def entries() -> list[Entry]:
@@ -78,6 +78,8 @@ def lease(folder: Path) -> None:
     with _leases_guard, contextlib.suppress(OSError):
         os.utime(folder)
         if folder not in _leases or not os.path.exists(_leases[folder].lock_file):
+            if not in_use(folder):
+                cache.delete(_users(folder))  # the marks of processes that have ended
             _users(folder).mkdir(exist_ok=True)
             lock = FileLock(_users(folder) / uuid.uuid4().hex, thread_local=False)
             lock.acquire()

@@ -32,7 +32,7 @@ def snapshot(folder):
 
 
 @pytest.fixture
-def own_environment(index, make):
+def own_environment(index):
     """A user's virtualenv with lib 1.0.0 and no bytecode."""
     folder = Path("project/.venv").absolute()
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
@@ -97,8 +97,19 @@ def test_a_failed_import_gives_cause_remedy_and_log(index, make):
     assert not store.entries()
 
 
+def test_a_release_broken_within_its_30_days_resolves_as_of_the_day_after(index, make):
+    code = "import dep; assert dep.__version__ == '1.0', 'dep is too new'"
+    index.add("fragile", "1.0", "2023-01-01", ["dep"], code=code)
+    for cached in (False, True):
+        built = make("fragile==1.0")
+        assert (built.record.as_of, built.cached) == (date(2023, 1, 2), cached)
+        assert "dep is too new" in built.notices[0].message
+    with pytest.raises(BuildError, match="dep is too new"):
+        make("fragile==1.0 as-of=2023-01-31")
+
+
 def test_a_conflict_is_refused_unless_it_is_a_freeze(index, make):
-    with pytest.raises(BuildError, match=r"lib==1\.1\.1 depends on dep<2"):
+    with pytest.raises(BuildError, match=r"1\.1\.1 depends on dep<2"):
         make("lib==1.1.1 dep==2.0")
     index.add("winonly", "1.0", "2023-01-01", tag="py3-none-win32")
     Path("freeze.txt").write_text("lib==1.1.1\ndep==2.0\nwinonly==1.0\n")
@@ -240,6 +251,7 @@ def test_the_virtualenv_back_end_and_pip_for_metadata_that_uv_rejects(unconfigur
         Path(f"{name}.txt").write_text(f"--index-url {index.url}\n{name}\n")
     by_pip = make("legacy==1.0.txt")
     assert (by_pip.record.packages["legacy"], by_pip.record.packages["dep"]) == ("1.0", "1.5")
+    assert "virtualenv" in (by_pip.folder / "pyvenv.cfg").read_text()
     chosen = make("lib==1.0.0.txt", backend="virtualenv")
     assert "virtualenv" in (chosen.folder / "pyvenv.cfg").read_text()
     assert evaluate(chosen, "import dep; print(dep.__version__)") == "1.5"

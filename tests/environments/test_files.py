@@ -67,7 +67,7 @@ def test_includes_constraints_and_index_options(monkeypatch):
     [
         'python = "3.10"\nrequirements = ["lib==1.0"]\nas_of = 2024-04-05\nvariables.A = "0"',
         'Python = 3.10\nRequirements = "lib==1.0"\nas-of = "2024/4/5"\n[Variables]\nA = 0',
-        "python = “3.10”\nrequirements = [“lib==1.0”]\nas_of = 2024-04-05T10:00:00\nvariables.A = false",
+        "python = “3.10”\nrequirements = [“lib==1.0”]\nas_of = 2024-04-05\nvariables.A = false",
     ],
 )
 def test_a_toml_file_however_it_was_typed(content):
@@ -106,14 +106,14 @@ def test_a_bad_file_names_cause_and_remedy(name, content, hint):
 
 
 def test_words():
-    text = r"""a >= 1, < 2 b[x, y]==1, c; os_name == 'nt' env:F="-a -b" env:E= python=C:\py\python.exe"""
+    text = r"""a >= 1, < 2 b[x, y]==1, c; os_name == 'nt' env:F="-a -b" env:E= python=C:\py\3"""
     assert split_words(text) == [
         "a >= 1, < 2",
         "b[x, y]==1",
         "c; os_name == 'nt'",
         'env:F="-a -b"',
         "env:E=",
-        r"python=C:\py\python.exe",
+        r"python=C:\py\3",
     ]
 
 
