@@ -54,7 +54,9 @@ class Mirrors:
     @property
     def _working_folder(self) -> Path:
         """Jupyter runs a notebook in its own folder."""
-        return self._file.package if self._file.kind == "notebook" else Path.cwd().resolve()
+        if self._file.kind == "notebook":
+            return self._file.package
+        return self._file.working_folder or Path.cwd().resolve()
 
     def _create(self, rig: Rig) -> None:
         named = " ".join(_STRINGS.findall(self._file.source) + self._file.args)
@@ -69,7 +71,7 @@ class Mirrors:
             examples = ", ".join(path.name for path in layout.too_large[:3])
             rig.progress.say(
                 f"{len(layout.too_large):,} large files and folders are linked, not copied "
-                f"({examples}): what {self._file.path.name} writes into those reaches the originals."
+                f"({examples}): what the script writes into those reaches the originals."
             )
 
     def as_real(self, env: str, text: str) -> str:
@@ -119,8 +121,8 @@ class ScriptJob(Job):
             self._may_slice = False
             rig.recorder.notice(
                 Notice(
-                    message=f"{self.name} behaved differently when its sides took turns (a deadline, "
-                    "a port or a lock does that), so it runs whole, which is noisier."
+                    message=f"{self.name} behaved differently when its sides took turns "
+                    "(a deadline, a port or a lock does that), so it runs whole, which is noisier."
                 )
             )
         return self._execute(rig, round_number, sides, sliced=False)
@@ -191,7 +193,7 @@ class ScriptJob(Job):
             self._mirrors.take_inventory(rig, sample.env, execution.final)
 
     def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
-        """Single-threaded sides run at once, as many as there are CPUs: shares, not times, count."""
+        """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times."""
         parts = [each for side in sides for each in rig.run.samples(*side)[-1].statements]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
         at_once = self.key.cpus if single and rig.run.samples(*sides[0])[-1].sliced else 1

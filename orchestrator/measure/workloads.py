@@ -31,6 +31,7 @@ class WorkloadFile:
     args: list[str] = field(default_factory=list)
     cells: list[Cell] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    working_folder: Path | None = None  # a script's, if not the current folder
 
     def stored_as(self, path: Path) -> str | None:
         """Where a file goes under `sources/`; None if it is not the user's."""
@@ -47,6 +48,7 @@ class WorkloadFile:
             path=self.stored_as(self.path) or self.path.name,
             digest=digest(self.source),
             built_in=self.package == BUILT_IN_SUITE,
+            package_depth=len(self.path.parent.parts) - len(self.package.parts),
         )
 
 
@@ -113,7 +115,7 @@ def _suite(folder: Path) -> list[WorkloadFile]:
             files.append(WorkloadFile(path, kind, source, path.parent, _home(folder)))
     if not files:
         raise InputError(
-            f"{folder} holds no asv benchmarks (such as time_* functions) and no tf.test.Benchmark.",
+            f"{folder} holds no asv cases (such as time_* functions) and no tf.test.Benchmark.",
             "To compare scripts or notebooks, name the files.",
         )
     return files

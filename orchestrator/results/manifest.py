@@ -1,9 +1,10 @@
 """`run.json`: what a run set out to measure, and where."""
 
+import re
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from orchestrator.environments.model import EnvironmentRecord
 from orchestrator.records import Notice, Record
@@ -20,10 +21,10 @@ class Settings(Record):
 
     threshold: float = Field(default=0.05, gt=0)  # a fraction
     quick: bool = False
-    budget: float | None = None  # seconds
-    timeout: float | None = None  # seconds
+    budget: PositiveFloat | None = None  # seconds
+    timeout: PositiveFloat | None = None  # seconds
     memory_limit_mb: int | None = None
-    cpus: int | None = None
+    cpus: PositiveInt | None = None
     device: Literal["cpu", "gpu"] = "cpu"
     compat_v1: bool = False
     filter: str | None = None
@@ -34,6 +35,15 @@ class Settings(Record):
     slicing: bool = True
     diagnose: bool = True
     include_source: bool = True
+
+    @field_validator("filter")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression ({error})") from error
+        return pattern
 
 
 class Machine(Record):
@@ -54,6 +64,7 @@ class Workload(Record):
     path: str  # POSIX, relative to the run's `sources/`; a file or an asv folder
     digest: str
     built_in: bool = False
+    package_depth: int = 0  # how many folders it lies below the one that it imports siblings from
     files: list[str] = []  # itself and the local modules that it imported, relative to `sources/`
     file_digests: dict[str, str] = {}  # of those files, so that `--resume` notices a change
 
