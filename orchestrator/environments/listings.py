@@ -17,6 +17,16 @@ from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.index_settings import IndexSettings, local_path
 from orchestrator.errors import BuildError
 
+# A SOCKS proxy raises ImportError; the last three come from a page that is not an index's.
+_UNREACHABLE = (
+    httpx.HTTPError,
+    httpx.InvalidURL,
+    OSError,
+    ImportError,
+    ValueError,
+    KeyError,
+    TypeError,
+)
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 
 
@@ -70,7 +80,7 @@ def _read(url: str, settings: IndexSettings, patience: float) -> list[File]:
         if "json" in response.headers.get("content-type", ""):
             return _from_json(response.text)
         return _from_html(response.text)
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError, TypeError) as error:
+    except _UNREACHABLE as error:
         raise BuildError(
             f"Cannot reach the package index at {shown}: {without_credentials(str(error))}.",
             "Check the network, and pip's or uv's index, proxy and certificate settings. "

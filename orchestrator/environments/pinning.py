@@ -21,6 +21,8 @@ from orchestrator.environments.spec import IndexOptions, this_platform
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.records import Notice
 
+# A list this long was saved, not typed: a name that no index has is the user's own, not a slip.
+_WHOLE_FREEZE = 10
 _TWINS = {"tensorflow-cpu": "tensorflow", "tf-nightly-cpu": "tf-nightly"}
 # An index cannot be searched, so a mistyped name is compared with these.
 _COMMON = (
@@ -53,18 +55,20 @@ def look_up(request: Request, python: str | None) -> list[Wanted]:
             pool.map(lambda each: releases_for(each, request.index_options), requirements)
         )
     found = []
+    whole_freeze = request.frozen and len(requirements) >= _WHOLE_FREEZE
     for requirement, releases in zip(requirements, answers, strict=True):
         if requirement.url:
             found.append(Wanted(requirement, releases))
+            continue
+        if not releases and whole_freeze and not is_tensorflow(requirement.name):
+            _leave_out(request, requirement, "is not in the package index")
             continue
         matching = _matching(requirement, releases, request)
         usable = [each for each in matching if each.wheels or each.source_pythons]
         if usable:
             found.append(_narrow(requirement, usable, request, python))
         elif request.frozen and (_is_stub(requirement) or not is_tensorflow(requirement.name)):
-            request.requirements.remove(requirement)
-            message = f"{request.name}: {requirement} is for another platform and is left out."
-            request.notices.append(Notice(message=message))
+            _leave_out(request, requirement, "is for another platform")
         else:
             raise InputError(
                 f"{requirement} has no wheel for {this_platform()} and Python 3.6 or later.",
@@ -171,6 +175,12 @@ def _narrow(
     elif exact_version(requirement) and releases[-1].yanked:
         request.notices.append(Notice(message=f"{requirement} was yanked by its authors."))
     return Wanted(requirement, releases)
+
+
+def _leave_out(request: Request, requirement: Requirement, reason: str) -> None:
+    request.requirements.remove(requirement)
+    message = f"{request.name}: {requirement} {reason}, and is left out."
+    request.notices.append(Notice(message=message))
 
 
 def _is_stub(requirement: Requirement) -> bool:

@@ -110,6 +110,19 @@ def test_files_of_one_name_gain_their_folder():
     assert [spec.name for spec in specs] == ["requirements+old", "requirements+new"]
 
 
+def test_only_a_whole_freeze_may_name_what_no_index_has(index):
+    pins = [f"part{number}==1.0" for number in range(9)]
+    for number in range(9):
+        index.add(f"part{number}", "1.0", "2023-01-01")
+    Path("saved.txt").write_text("\n".join(["our-project==0.1", *pins]))
+    result = planned("saved.txt")
+    assert result.specs[0].requirements == tuple(pins)
+    assert "our-project==0.1 is not in the package index" in said(result)
+    Path("typed.txt").write_text("\n".join(["nunpy==1.17.0", *pins[:3]]))
+    with pytest.raises(InputError, match="Did you mean numpy"):
+        planned("typed.txt")
+
+
 def test_a_folder_does_not_hide_a_package_of_its_name():
     Path("lib").mkdir()
     assert planned("lib").specs[0].requirements == ("lib",)
