@@ -5,6 +5,7 @@ import pytest
 from orchestrator.analysis.memory.verdicts import (
     compare_memory,
     compare_statement_memory,
+    leak_suspicion,
     memory_detail,
     needs_growth_probe,
 )
@@ -173,6 +174,12 @@ def test_without_the_probe_nothing_is_called_a_leak():
     memory = compare_memory(SCRIPT, watched(flat), watched(ramp(50)), None, None)
     assert (memory.verdict, memory.leak) == ("more", False)
     assert "not checked" in memory.sentence
+
+
+@pytest.mark.parametrize("case", [CALLS, SCRIPT])
+def test_a_small_leak_is_more_suspect_than_a_large_plateau(case):
+    assert leak_suspicion(case, watched(flat), watched(ramp(6))) == pytest.approx(3)
+    assert leak_suspicion(case, watched(flat), watched(ramp(500, until=0.2))) == 0
 
 
 def test_a_small_leak_per_call_is_more_below_the_noise_floor():

@@ -116,7 +116,7 @@ def test_the_largest_difference_is_named():
 def test_one_changed_element_in_a_million_is_noticed_wherever_it_is():
     old = noise(10**6)
     for index in np.random.default_rng(1).integers(10**6, size=12):
-        new = changed(old, index, old[index] + 0.5)
+        new = changed(old, index, old[index] + 0.2)
         assert compare_outputs(rounds("a", [old]) * 2, rounds("b", [new]) * 2).verdict == "differs"
 
 

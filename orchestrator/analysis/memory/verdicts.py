@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from orchestrator.analysis.memory import curves, leaks
 from orchestrator.analysis.memory.leaks import Curve, Trend
 from orchestrator.analysis.memory.levels import (
+    SMALLEST_CHANGE_MB,
     Levels,
     case_readings,
     compare_levels,
@@ -34,7 +35,13 @@ def compare_memory(
     if levels is None:
         return Memory(sentence="Memory was not measured.")
     if baseline_growth is None or env_growth is None:
-        return _without_leak(levels, None)
+        memory = _without_leak(levels, None)
+        if (
+            memory.verdict == "more"
+            and leak_suspicion(case, baseline, env) >= SMALLEST_CHANGE_MB / 2
+        ):
+            memory.sentence += " It was still growing in the second half of its rounds."
+        return memory
     if found := _new_leaks(env, baseline_growth, env_growth):
         return _leaking(levels, found[0], _place(case, found[0].statement))
     return _without_leak(levels, _grows_on_both_sides(levels, baseline_growth, env_growth))
@@ -97,19 +104,21 @@ def needs_growth_probe(case: Case, baseline: Sequence[Sample], env: Sequence[Sam
         return False
     if levels.retained.direction == "more":
         return True
-    if case.kind == "time":
-        before, after = ([curves.over_calls(s) for s in side] for side in (baseline, env))
-        return _grows_faster(before, after, SUSPECT_GROWTH_OF_CALLS_MB)
-    if levels.retained.delta < SUSPECT_GROWTH_OF_STATEMENT_MB:
-        return False
-    return any(
-        _grows_faster(
-            _statement_curves(index, baseline),
-            _statement_curves(index, env),
-            SUSPECT_GROWTH_OF_STATEMENT_MB,
-        )
-        for index, statement in enumerate(case.statements)
-        if not statement.is_import
+    smallest = SUSPECT_GROWTH_OF_CALLS_MB if case.kind == "time" else SUSPECT_GROWTH_OF_STATEMENT_MB
+    return levels.retained.delta >= smallest and leak_suspicion(case, baseline, env) >= smallest
+
+
+def leak_suspicion(case: Case, baseline: Sequence[Sample], env: Sequence[Sample]) -> float:
+    """Megabytes of new growth late in the rounds. Where not all can be probed, take the highest."""
+    if case.kind != "script":
+        return _new_late_growth(*([curves.over_calls(s) for s in side] for side in (baseline, env)))
+    return max(
+        (
+            _new_late_growth(_statement_curves(index, baseline), _statement_curves(index, env))
+            for index, statement in enumerate(case.statements)
+            if not statement.is_import
+        ),
+        default=0.0,
     )
 
 
@@ -130,12 +139,9 @@ def _grows_on_both_sides(levels: Levels, baseline_growth: Growth, env_growth: Gr
     return shared > 0 and (levels.retained is None or shared >= levels.retained.env / 2)
 
 
-def _grows_faster(baseline: Sequence[Curve], env: Sequence[Curve], smallest: float) -> bool:
-    after = leaks.typical_late_growth(env)
-    if after < smallest:
-        return False
-    before = leaks.typical_late_growth(baseline)
-    return after - before >= smallest and after >= 2 * before
+def _new_late_growth(baseline: Sequence[Curve], env: Sequence[Curve]) -> float:
+    before, after = leaks.typical_late_growth(baseline), leaks.typical_late_growth(env)
+    return after - before if after >= 2 * before else 0.0
 
 
 def _statement_curves(index: int, samples: Sequence[Sample]) -> list[Curve]:
