@@ -1,5 +1,6 @@
 """`verdiff compare`."""
 
+import importlib.util
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from orchestrator.cli import options
+from orchestrator.errors import InputError
 
 
 def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> tuple[int, int] | None:
@@ -38,6 +40,13 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> tup
 @options.measuring_options
 @options.fail_on_option
 @click.option("--shard", metavar="I/N", callback=_shard, help="Measure the I-th of N parts.")
+@click.option("--scheduler", metavar="ADDRESS", help="Measure on a Dask cluster, and merge.")
+@click.option(
+    "--shards",
+    metavar="N",
+    type=click.IntRange(1, 10_000),
+    help="Into how many parts --scheduler splits the run (default: one for each host).",
+)
 @click.option("--named-environments", is_flag=True, hidden=True)
 @click.pass_context
 def command(
@@ -60,6 +69,7 @@ def command(
     Exit codes: 0 done; 1 a --fail-on condition held; 2 bad usage or input;
     3 an environment or a case failed; 130 interrupted.
     """
+    _check_scheduler(given)
     typed = {ctx.get_parameter_source(name) for name in ("workloads", "environments", "filter")}
     if given["resume"] and ParameterSource.COMMANDLINE not in typed and _restate(ctx, given):
         workloads, environments = given.pop("workloads"), given.pop("environments")
@@ -76,8 +86,31 @@ def command(
     if given["shard"]:
         request = replace(request, shard=Shard(index=given["shard"][0], count=given["shard"][1]))
     with shown_progress() as progress:
-        result = compare(request, progress)
+        if given["scheduler"] is None:
+            result = compare(request, progress)
+        else:
+            from orchestrator.runs.distributing import distribute
+
+            result = distribute(request, given["scheduler"], given["shards"], progress)
     ctx.exit(show_result(result, given["fail_on"]))
+
+
+def _check_scheduler(given: dict[str, Any]) -> None:
+    if given["scheduler"] is None:
+        if given["shards"]:
+            raise click.UsageError("--shards needs --scheduler. To measure one part, use --shard.")
+        return
+    if given["shard"]:
+        raise click.UsageError("--scheduler makes its own shards. Give their number as --shards N.")
+    if given["resume"]:
+        raise click.UsageError("--resume measures on this machine, so leave --scheduler out.")
+    if importlib.util.find_spec("distributed") is None:
+        from orchestrator.installation import install_command
+
+        raise InputError(
+            "--scheduler needs Dask distributed, which is not installed.",
+            f"Install it with: {install_command('dask')}",
+        )
 
 
 def _restate(ctx: click.Context, given: dict[str, Any]) -> bool:

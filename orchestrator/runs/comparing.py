@@ -32,6 +32,15 @@ _LOG_TAIL = 64 * 2**10
 
 def compare(request: Request, progress: Progress) -> Result:
     """An interruption gives a partial result, with its report."""
+    files, planned = planned_comparison(request)
+    with occupied(request.out, request.resume) as folder:
+        run = open_run(folder, new_manifest(request, files, planned), files)
+        for notice in planned.notices:
+            progress.say(str(notice))
+        return complete(run, folder, files, planned.specs, request.options.backend, progress)
+
+
+def planned_comparison(request: Request) -> tuple[list[WorkloadFile], Plan]:
     files = workload_files(request)
     if len(request.environments) == 1 or len(request.environments) > MAX_ENVIRONMENTS:
         raise InputError(
@@ -39,12 +48,7 @@ def compare(request: Request, progress: Progress) -> Result:
             f"not {len(request.environments)}.",
             "Give -e for each. The same one twice shows the machine's noise.",
         )
-    planned = plan(request.environments, request.options)
-    with occupied(request.out, request.resume) as folder:
-        run = open_run(folder, new_manifest(request, files, planned), files)
-        for notice in planned.notices:
-            progress.say(str(notice))
-        return complete(run, folder, files, planned.specs, request.options.backend, progress)
+    return files, plan(request.environments, request.options)
 
 
 def workload_files(request: Request) -> list[WorkloadFile]:

@@ -110,8 +110,7 @@ def _visits(shard: StoredShard, merged: Manifest) -> Iterator[Visit]:
                 round=0,
                 machine=shard.manifest.machines[-1].id,
                 status="failed",
-                reason=own.failure.partition("\n")[0],
-                detail=own.failure,
+                reason=f"The environment was not built. {own.failure}",
             )
             cases = shard.manifest.cases
             yield Visit(samples=[failed.model_copy(update={"case": c.name}) for c in cases])

@@ -173,19 +173,12 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
             c.name.partition("[")[0] if c.kind == "reported" else c.name for c in manifest.cases
         )
         settings.filter = f"^({'|'.join(map(re.escape, dict.fromkeys(names)))})$"
-    try:
-        re.compile(settings.filter or "")
-    except re.error as error:
-        raise InputError(
-            f"The bundle's -k is not a regular expression ({error}).",
-            "Ask for the bundle.zip that verdiff wrote, unchanged.",
-        ) from error
     if script_args:
         settings.script_args = list(script_args)
         notices.append(Notice(message="The script's arguments were given anew for this rerun."))
     elif any(map(is_hidden, settings.script_args)):
         raise InputError(
-            f"The bundle withholds part of the script's arguments: {' '.join(settings.script_args)}",
+            f"The bundle withholds part of the arguments: {' '.join(settings.script_args)}",
             "Give them all after --, as in: verdiff rerun bundle.zip -- ARGS",
         )
     return settings

@@ -66,7 +66,7 @@ def check_shards(shards: Sequence[StoredShard]) -> None:
                 )
         if (twin := by_index.setdefault(shard.index, shard)) is not shard:
             raise InputError(
-                f"Shard {shard.index} of {shard.count} is repeated: {twin.label} and {shard.label}.",
+                f"Shard {shard.index} of {shard.count} is repeated: {twin.label}, {shard.label}.",
                 "Give each shard once.",
             )
 
