@@ -14,6 +14,7 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
+KEY = "[0-9a-f]{16}"  # what `key_of` gives
 Stored = TypeVar("Stored", bound=BaseModel)
 
 

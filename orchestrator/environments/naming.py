@@ -63,7 +63,7 @@ def in_version_order(sides: Sequence[Side]) -> list[Side]:
 
 
 def _subject(side: Side, sides: Sequence[Side]) -> str:
-    """The package under comparison: TensorFlow if it varies, else the first that does."""
+    """The package under comparison: TensorFlow if it is there, else the first that varies."""
     asked = [each.name for other in (side, *sides) for each in other.request.requirements]
     mine = [
         name for name in dict.fromkeys([*asked, "numpy", *side.versions]) if name in side.versions
@@ -95,11 +95,8 @@ def _first_name(side: Side, sides: Sequence[Side]) -> str:
 
 def _public(folder: Path) -> str:
     """A home folder's name is its user's."""
-    return (
-        ""
-        if folder.name == Path.home().name or folder.parent.name in ("home", "Users")
-        else folder.name
-    )
+    is_home = folder.name == Path.home().name or folder.parent.name in ("home", "Users")
+    return "" if is_home else folder.name
 
 
 def _folder(side: Side, group: list[Side]) -> str:
@@ -130,12 +127,18 @@ def _packages(side: Side, group: list[Side]) -> str:
 
 
 def _variables(side: Side, group: list[Side]) -> str:
-    """A longer value might be a path or a secret."""
-    return "+".join(
-        f"{name}={value}" if _PLAIN_VALUE.fullmatch(value) else name
-        for name, value in side.request.variables.items()
-        if any(other.request.variables.get(name) != value for other in group)
-    )
+    """A longer value might be a path or a secret, so such values are only numbered."""
+    parts = []
+    for name, value in side.request.variables.items():
+        values = list(dict.fromkeys(other.request.variables.get(name) for other in group))
+        if len(values) == 1:
+            continue
+        if _PLAIN_VALUE.fullmatch(value):
+            parts.append(f"{name}={value}")
+        else:
+            only_one = len(set(values) - {None}) == 1
+            parts.append(name if only_one else f"{name}.{values.index(value) + 1}")
+    return "+".join(parts)
 
 
 def _python(side: Side, group: list[Side]) -> str:

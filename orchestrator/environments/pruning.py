@@ -1,6 +1,7 @@
 """Frees the disk: environments, and the downloads and interpreters that only they needed."""
 
 import contextlib
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from orchestrator.environments.interpreters import fetched_folder
 from orchestrator.environments.tools import downloads_folder
 from orchestrator.environments.variables import bytecode_folder
 from orchestrator.locations import cache_folder
+
+_SMALL_FILES = rf"{cache.KEY}|(.*-)?{cache.KEY}\.json|chosen-.*\.json|.*\.build\.log"
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ def prune(chosen: Callable[[store.Entry], bool], everything: bool = False) -> Pr
     with cache.exclusively(downloads_folder()):
         if not store.in_use(downloads_folder()):
             # What the remaining environments need, they hold through hard links.
-            cache.delete(downloads_folder())
+            for folder in _matching(downloads_folder(), r"uv|pip|conda|virtualenv-[\d.]+-\w+-\d+"):
+                cache.delete(folder)
             if everything:
                 _delete_the_rest()
     return Pruned(removed, in_use, max(0, before - cache_size()))
@@ -86,14 +90,17 @@ def _forget_wheels(chosen: Callable[[tuple[str, str]], bool]) -> None:
 
 
 def _delete_the_rest() -> None:
-    """Only folders that we made, since VERDIFF_CACHE_DIR may name one that holds other things."""
     remaining = [entry.receipt.interpreter for entry in store.entries() if entry.receipt]
-    for folder in filter(Path.is_dir, fetched_folder().glob("*")):
+    for folder in _matching(fetched_folder(), r"(conda-forge-)?3(\.\d+)+"):
         if not any(path.is_relative_to(folder.resolve()) for path in remaining):
             cache.delete(folder)
-    cache.delete(bytecode_folder())
     if not remaining:
+        cache.delete(bytecode_folder())
         for name in ("index", "locks", "logs", "pythons"):
-            for ours in ("*.json", "*/*.json", "*.build.log"):
-                for path in (cache_folder() / name).glob(ours):
-                    path.unlink(missing_ok=True)
+            for path in _matching(cache_folder() / name, _SMALL_FILES):
+                cache.delete(path)
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """Only what we made: VERDIFF_CACHE_DIR may name a folder with a `downloads` of its own."""
+    return [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]

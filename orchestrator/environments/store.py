@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import threading
 import uuid
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ def entries() -> list[Entry]:
     found = []
     for folder in environments_folder().glob("*"):
         with contextlib.suppress(FileNotFoundError):
-            if folder.is_dir() and not folder.suffix:
+            if re.fullmatch(cache.KEY, folder.name) and folder.is_dir():
                 used = datetime.fromtimestamp(folder.stat().st_mtime, UTC)
                 found.append(Entry(folder, cache.load(folder / "receipt.json", Receipt), used))
     return sorted(found, key=lambda entry: entry.last_used, reverse=True)

@@ -78,7 +78,7 @@ def prefix_of(executable: Path) -> Path:
 
 
 def bytecode_folder() -> Path:
-    return cache_folder() / "bytecode"
+    return cache_folder() / "bytecode-of-existing-environments"
 
 
 def _program_folders(prefix: Path) -> list[Path]:

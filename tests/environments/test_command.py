@@ -28,7 +28,11 @@ def test_build_goes_on_after_a_failure_and_list_gives_sizes(python):
 
 def test_prune_goes_by_age_and_spares_what_is_in_use(make, cache):
     old, recent, used = (make(f"dep=={version}") for version in ("1.0", "1.5", "2.0"))
-    (cache / "notes.txt").write_text("not ours")
+    names = ("downloads", "environments", "interpreters", "index")
+    not_ours = [cache / name / "mine" / "notes.json" for name in names]
+    for path in not_ours:
+        path.parent.mkdir(parents=True)
+        path.touch()
     store.release(old.folder)
     store.release(recent.folder)
     os.utime(old.folder, (0, 0))
@@ -41,7 +45,7 @@ def test_prune_goes_by_age_and_spares_what_is_in_use(make, cache):
     store.release(used.folder)
     envs("prune", "--all")
     assert pruning.cache_size() == 0
-    assert (cache / "notes.txt").exists()
+    assert all(path.exists() for path in not_ours)
 
 
 def test_remove_frees_the_download_too(make, cache):
