@@ -15,6 +15,7 @@ from .profile_names import Name, Namer
 from .profile_overhead import measure_overhead
 from .profile_recorders import create_recorder
 from .profile_sources import checksum, function_source
+from .profile_stalls import Stalls
 
 _SOURCE_BUDGET = 80_000  # characters
 _SOURCE_BUDGET_PER_FUNCTION = 150
@@ -35,6 +36,7 @@ class ProfileProbe(Probe):
         self._main: List[Tuple[Optional[int], List[Any], Pauses]] = []
         self._others: List[Tuple[Optional[int], List[Any]]] = []
         self._pauses: Pauses = []
+        self._stalls = Stalls()
         self._collection_began = 0.0
         gc.callbacks.append(self._time_collection)
 
@@ -45,7 +47,9 @@ class ProfileProbe(Probe):
         self._recorder.stop()
         line = self._line_of(position) if self._options.get("script") else None
         self._others.append((line, self._recorder.take_others()))
-        if line is not None:
+        if line is None:
+            self._stalls.note(self._recorder.main.getstats())
+        else:
             self._take_main(line)
 
     def result(self, calls: int) -> Dict[str, Any]:
@@ -102,7 +106,12 @@ class ProfileProbe(Probe):
         for line, entries, pauses in self._main:
             graph = graphs.setdefault((line, False), Graph(self._functions))
             graph.add_main(entries, self._root(line), runs_code=line is not None)
-            graph.move_to_collector(pauses, self._root(line))
+            # Among many batches, a rare collection is one more stall.
+            if pauses and 2 * len(pauses) >= self._stalls.batches:
+                graph.move_to_collector(pauses, self._root(line))
+            else:
+                stalls = ((self._functions.of(code), lost) for code, lost in self._stalls.found())
+                graph.discount({index: lost for index, lost in stalls if index is not None})
         for line, entries in self._others:
             if entries:
                 root = self._functions.add(Name("", "generated", 0, "<other threads>"))

@@ -82,13 +82,27 @@ class Graph:
             victim = self._victim(self.functions.of(code), seconds * _CLOCK_SLACK)
             if victim is None:
                 continue
-            edge = max((e for e in self.edges if e[1] == victim), key=lambda e: self.edges[e][2])
-            taken = min(seconds, self.edges[edge][2])
-            _add(self.edges, edge, [0, 0, taken, taken], -1)
-            _add(self.tallies, victim, [0, 0, taken, taken], -1)
+            taken = self.discount({victim: seconds})
             collector = self.functions.add(COLLECTOR)
             _add(self.edges, (root, collector), [1, 1, taken, taken])
             _add(self.tallies, collector, [1, 1, taken, taken])
+
+    def discount(self, seconds: Dict[int, float]) -> float:
+        """Takes time off functions, and gives how much they had to give."""
+        arriving: Dict[int, List[Row]] = {}
+        for (_, callee), row in self.edges.items():
+            if callee in seconds:
+                arriving.setdefault(callee, []).append(row)
+        taken = 0.0
+        for index, rows in arriving.items():
+            own = sum(row[2] for row in rows)
+            part = min(seconds[index], own)
+            for row in rows if part > 0 else ():
+                cut = part * row[2] / own
+                row[2:] = row[2] - cut, row[3] - cut
+            _add(self.tallies, index, [0, 0, part, part], -1)
+            taken += part
+        return taken
 
     def absorb(self, other: "Graph") -> None:
         self.roots |= other.roots

@@ -24,10 +24,10 @@ def watch_case(path, tree, calls, probe):
     exec(compile(tree, path, "exec"), scope)
     exec(compile("def loop(n):\n for _ in range(n): case()", "<verdiff>", "exec"), scope)
     scope["loop"](2)
-    for done in (calls // 2, calls):
+    for batch in range(10):
         probe.resume()
-        scope["loop"](calls // 2)
-        probe.pause(done)
+        scope["loop"](calls // 10)
+        probe.pause((batch + 1) * calls // 10)
 
 
 def watch_script(path, tree, probe):

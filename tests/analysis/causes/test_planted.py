@@ -228,7 +228,7 @@ def test_a_slower_generator(diff):
 @pytest.mark.parametrize(
     ("before", "after", "helper"),
     [
-        ("time.sleep(0)", "time.sleep(0.005)", "time.sleep"),
+        ("time.sleep(0.0001)", "time.sleep(0.02)", "time.sleep"),
         ("copy.copy(DATA)", "copy.deepcopy(DATA)", "copy.deepcopy"),
         ("copy.deepcopy(DATA[0])", "copy.deepcopy(DATA)", "copy.deepcopy"),
         ("zlib.compress(b'')", "zlib.compress(bytes(1_000_000))", "zlib.compress"),
@@ -304,3 +304,17 @@ def test_a_helper_that_is_slower_for_one_caller_only(diff):
     first, second, *_ = diff(old, new).causes
     assert first.function == "lib.py:parse"
     assert (second.function, second.within) == ("lib.py:spin", "lib.py:parse")
+
+
+def test_one_stall_is_not_a_cause(diff):
+    stalling = """
+    import itertools
+    turn = itertools.count()
+    def store():
+        for _ in range({} if next(turn) == 50 else 1000):
+            pass
+    """
+    new = package(stalling.format(30_000_000), "def parse():\n    BURN(90)\n")
+    explanation = diff(package(stalling.format(0)), new)
+    assert explanation.causes[0].function == "lib.py:parse"
+    assert explanation.causes[0].share > 0.7
