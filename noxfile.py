@@ -1,4 +1,4 @@
-"""`nox -s compare` runs the comparison, and `nox -s tests` the tests. Both install what they need."""
+"""`nox -s compare` runs the comparison and `nox -s tests` the tests, with nothing set up."""
 
 import hashlib
 import os

@@ -110,4 +110,5 @@ def load(folder: StrPath) -> RunResult:
 
 
 def _listed(given: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
-    return tuple(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    return tuple(os.fspath(each) for each in several)

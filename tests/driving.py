@@ -47,6 +47,8 @@ class Outcome:
 
 
 class Verdiff:
+    root = ROOT
+
     def __init__(self, folder):
         self.folder = folder
         self.variables = {}

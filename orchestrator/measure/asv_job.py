@@ -180,5 +180,6 @@ class _Batches:
                 batches.slept.append(reply["slept"])
                 batches.memory.append(reply["memory"] and round(reply["memory"], 3))
                 self._alone &= reply["alone"]
-                speeds.append(reply["wall"] / calls)
+                self._samples[side].setup_per_call = reply["setup_per_call"]
+                speeds.append(reply["wall"] / calls + reply["setup_per_call"])
         return speeds

@@ -66,7 +66,8 @@ def plan_from_rounds(sides: Sequence[Sequence[Sample]], seconds: float) -> Batch
 
 def _late_seconds_per_call(sample: Sample) -> float:
     middle = len(sample.batches.calls) // 2
-    return float(batch_seconds(sample)[middle:].sum()) / sum(sample.batches.calls[middle:])
+    timed = float(batch_seconds(sample)[middle:].sum()) / sum(sample.batches.calls[middle:])
+    return timed + sample.setup_per_call
 
 
 def _batches_for_scatter(baseline: Sequence[Sample], env: Sequence[Sample]) -> int:

@@ -45,7 +45,7 @@ class Rounds:
         if self._work(narrowing=False) and rig.settings.budget:
             rig.recorder.notice(
                 Notice(
-                    message=f"The budget of {rig.settings.budget:g} s ran out with cases still open.",
+                    message=f"The {rig.settings.budget:g} s budget ran out with cases open.",
                     remedy="Raise --budget, or add --resume to go on from here.",
                 )
             )

@@ -38,7 +38,7 @@ def outline_of(rig: Rig, file: WorkloadFile) -> Outline:
     if all(statement.is_import for statement in statements):
         raise InputError(
             f"{file.path} has nothing to time: it holds no statement but imports.",
-            "To time an import, write an asv case: def timeraw_import(): return 'import tensorflow'",
+            "To time an import, write `def timeraw_import(): return 'import tensorflow'`.",
         )
     if len(statements) > MAX_STATEMENTS:
         raise InputError(

@@ -61,6 +61,7 @@ class Sample(Record):
     reason: str | None = None  # one line
     detail: str | None = None  # a traceback, or the end of the log
     first_call: float | None = None
+    setup_per_call: float = 0.0  # untimed, for a case that is set up again every `number` calls
     batches: Batches = Batches()
     statements: list[StatementSample] = []
     contended: bool = False  # whether time spent queued was lost to other programs

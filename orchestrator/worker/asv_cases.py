@@ -63,7 +63,7 @@ class _Case:
         setup_cache = self._target.attribute("setup_cache")
         if setup_cache is None:
             return []
-        key = "%s:%s" % (setup_cache.__module__, setup_cache.__qualname__)
+        key = f"{setup_cache.__module__}:{setup_cache.__qualname__}"
         folder = os.path.join(self._task["shared"], hashlib.sha256(key.encode()).hexdigest()[:16])
         os.makedirs(folder, exist_ok=True)
         os.chdir(folder)
@@ -107,11 +107,14 @@ class _Case:
     def batch(self, calls: int, watched: bool) -> Message:
         """A case that fixes its `number` gets a fresh setup for every so many calls, as in asv."""
         number = self._task.get("number")
+        began = perf_counter()
         parts = [self._timed(number or calls, watched) for _ in range(calls // (number or calls))]
+        untimed = perf_counter() - began - sum(part["wall"] for part in parts)
         return dict(
             {key: sum(part[key] for part in parts) for key in ("wall", "cpu", "queued")},
             slept=any(part["slept"] for part in parts),
             alone=all(part["alone"] for part in parts),
+            setup_per_call=untimed / calls if number else 0.0,
             memory=self._memory(),
         )
 

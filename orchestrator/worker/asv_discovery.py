@@ -55,7 +55,7 @@ def _attributes(target: asv_format.Target, owner: Any) -> Message:
     }
     for key in ("cpus", "threshold"):
         if numbers[key] is not None and not _is_positive(numbers[key]):
-            raise ValueError("verdiff_%s must be a positive number, not %r" % (key, numbers[key]))
+            raise ValueError(f"verdiff_{key} must be a positive number, not {numbers[key]!r}")
     return dict(
         {key: value for key, value in numbers.items() if _is_positive(value)},
         description=description.strip().split("\n")[0],
@@ -78,13 +78,12 @@ def _reference(target: asv_format.Target) -> Optional[List[Any]]:
     names = list(target.attribute("param_names", []))
     if not isinstance(declared, dict) or len(declared) != 1 or next(iter(declared)) not in names:
         raise ValueError(
-            "verdiff_reference must map one of param_names %r to a value, not %r"
-            % (names, declared)
+            f"verdiff_reference must map one of param_names {names!r} to a value, not {declared!r}"
         )
     ((name, value),) = declared.items()
     axis = target.axes()[names.index(name)]
     if value not in axis:
-        raise ValueError("verdiff_reference names %r, which is not among %r" % (value, axis))
+        raise ValueError(f"verdiff_reference names {value!r}, which is not among {axis!r}")
     return [names.index(name), asv_format.labels(axis)[axis.index(value)]]
 
 

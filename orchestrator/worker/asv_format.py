@@ -26,7 +26,7 @@ _MAX_LABEL = 60
 
 def kind_of(name: str) -> Optional[str]:
     for kind, camel_case in _KINDS.items():
-        if re.match("%s_.|%s[A-Z_]." % (kind, camel_case), name):
+        if re.match(f"{kind}_.|{camel_case}[A-Z_].", name):
             return kind
     return None
 
@@ -41,7 +41,7 @@ def load(task: Message) -> types.ModuleType:
     if parts[-1] == "__init__":
         return importlib.import_module(".".join([package, *parts[:-1]]))
     owner = importlib.import_module(".".join([package, *parts[:-1]])).__name__
-    name = "%s.%s" % (owner, parts[-1].replace(".", "_"))
+    name = "{}.{}".format(owner, parts[-1].replace(".", "_"))
     if name not in sys.modules:
         # From the orchestrator's text: Python cannot decode every file as people save it.
         module = sys.modules[name] = types.ModuleType(name)
@@ -135,19 +135,19 @@ def labels(axis: List[Any]) -> List[str]:
     unique = []
     for label in map(_label, axis):
         seen[label] = seen.get(label, 0) + 1
-        unique.append(label if seen[label] == 1 else "%s#%d" % (label, seen[label]))
+        unique.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
     return unique
 
 
 def _label(value: Any) -> str:
     if isinstance(value, (tuple, list)):
-        text = "(%s)" % ", ".join(map(_label, value))
+        text = "({})".format(", ".join(map(_label, value)))
     elif isinstance(value, (set, frozenset)):
-        text = "{%s}" % ", ".join(sorted(map(_label, value)))
+        text = "{{{}}}".format(", ".join(sorted(map(_label, value))))
     elif callable(value) and hasattr(value, "__name__"):
         text = value.__name__
     elif not isinstance(value, type) and getattr(value, "ndim", 0):
-        text = "array%s" % _label(tuple(value.shape))
+        text = f"array{_label(tuple(value.shape))}"
     elif " at 0x" in str(value) and not isinstance(value, str):
         text = type(value).__name__
     else:

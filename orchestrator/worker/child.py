@@ -64,7 +64,7 @@ def _keep_off_the_network(allow_open_port: bool) -> None:
         if not allow_open_port:
             raise failures.Skip(
                 "Its server listens on every interface, and no private network namespace can be "
-                "made here (%s). Pass --allow-open-port to run it anyway." % error
+                f"made here ({error}). Pass --allow-open-port to run it anyway."
             ) from error
 
 

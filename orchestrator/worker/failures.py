@@ -22,7 +22,7 @@ def describe(error: BaseException) -> Message:
         frame for frame in account.stack if not frame.filename.startswith(_OUR_FILES)
     ]
     if isinstance(error, SystemExit):
-        reason = "It called sys.exit(%r)." % (error.code,)
+        reason = f"It called sys.exit({error.code!r})."
     else:
         lines = str(error).strip().splitlines()
         reason = ": ".join([type(error).__name__, *lines[:1]])

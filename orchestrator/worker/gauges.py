@@ -24,7 +24,7 @@ def _read(path: str) -> bytes:
 
 def resident_mb(process: str = "self") -> Optional[float]:
     """Anonymous resident memory. Mapped files are left out: a fork faults them in again."""
-    fields = _read("/proc/%s/statm" % process).split()
+    fields = _read(f"/proc/{process}/statm").split()
     return (int(fields[1]) - int(fields[2])) * _PAGE_MB if fields else None
 
 
@@ -56,7 +56,7 @@ def _queued_by_thread() -> Dict[str, int]:
         threads = os.listdir("/proc/self/task")
     except OSError:
         return {}
-    stats = ((thread, _read("/proc/self/task/%s/schedstat" % thread).split()) for thread in threads)
+    stats = ((thread, _read(f"/proc/self/task/{thread}/schedstat").split()) for thread in threads)
     return {thread: int(fields[1]) for thread, fields in stats if fields}
 
 

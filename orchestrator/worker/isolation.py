@@ -46,7 +46,7 @@ def _write(path: str, text: str) -> None:
 
 def _threads(pid: int) -> List[int]:
     try:
-        return [int(name) for name in os.listdir("/proc/%d/task" % pid)]
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
     except OSError:
         return []
 
@@ -56,7 +56,7 @@ def descendants() -> List[int]:
         return []
     children: Dict[int, List[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open("/proc/%s/stat" % name, "rb") as file:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             parent = int(file.read().rpartition(b")")[2].split()[1])
             children.setdefault(parent, []).append(int(name))
     found = [os.getpid()]
@@ -91,8 +91,8 @@ def enter_private_network() -> None:
         if libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNET) != 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         _write("/proc/self/setgroups", "deny")
-        _write("/proc/self/uid_map", "%d %d 1" % (user, user))
-        _write("/proc/self/gid_map", "%d %d 1" % (group, group))
+        _write("/proc/self/uid_map", f"{user} {user} 1")
+        _write("/proc/self/gid_map", f"{group} {group} 1")
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     # A proxy cannot be reached from here, and gRPC would send even localhost through one.

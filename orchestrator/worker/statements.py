@@ -71,7 +71,7 @@ def with_marks(source: str, filename: str, indexes: Sequence[int]) -> ast.Module
     remaining = iter(indexes)
 
     def mark(node: ast.stmt) -> List[ast.stmt]:
-        call = ast.parse("%s(%d)" % (MARK, next(remaining))).body[0]
+        call = ast.parse(f"{MARK}({next(remaining)})").body[0]
         for part in ast.walk(call):
             ast.copy_location(part, node)
         return [call]

@@ -53,7 +53,7 @@ def _load(task: Message, entries: List[Message]) -> Dict[str, Callable[[], Any]]
     if not flags.is_parsed():
         flags(sys.argv, known_only=True)
     return {
-        "%s.%s" % (owner.__name__, name): _bound_later(owner, name)
+        f"{owner.__name__}.{name}": _bound_later(owner, name)
         for owner in list(benchmark.GLOBAL_BENCHMARK_REGISTRY)
         if owner.__module__ == "__main__"
         for name in dir(owner)

@@ -38,8 +38,8 @@ with open(sys.argv[1], "w") as file:
 
 def in_process(function: Callable[..., Any], arguments: Sequence[Any]) -> Loop:
     """A function that makes so many calls and gives the seconds that they took."""
-    names = ", ".join("argument%d" % position for position in range(len(arguments)))
-    call = "case(%s)" % names
+    names = ", ".join(f"argument{position}" for position in range(len(arguments)))
+    call = f"case({names})"
     source = _TEMPLATE.format(arguments=names, call=call, ten_calls="; ".join([call] * 10))
     scope: Dict[str, Any] = {}
     exec(compile(source, "<verdiff>", "exec"), scope)
@@ -53,10 +53,12 @@ def in_new_interpreters(returned: Any, result_path: str) -> Loop:
     program = _RAW_TEMPLATE.format(code=textwrap.dedent(code), setup=textwrap.dedent(setup))
 
     def once() -> float:
-        done = subprocess.run([sys.executable, "-c", program, result_path], stderr=subprocess.PIPE)
+        done = subprocess.run(
+            [sys.executable, "-c", program, result_path], stderr=subprocess.PIPE, check=False
+        )
         if done.returncode:
             lines = done.stderr.decode(errors="replace").strip().splitlines()
-            raise RuntimeError("\n".join(lines[-1:] + lines[-40:]) or "exit %d" % done.returncode)
+            raise RuntimeError("\n".join(lines[-1:] + lines[-40:]) or f"exit {done.returncode}")
         with open(result_path) as file:
             return float(file.read())
 

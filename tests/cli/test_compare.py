@@ -1,0 +1,86 @@
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.cli.configuration import configured_defaults
+from orchestrator.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["comapre"], "Did you mean compare?"),
+        (["compare", "--fail-on", "slowr"], "Did you mean slower?"),
+        (["compare", "--threshold", "nan"], "not a positive number"),
+        (["compare", "-k", "["], "not a regular expression"),
+        (["compare", "--shard", "3/2"], "I from 1 to N"),
+        (["compare", "-e", "tf2.3"], "Give -e for each"),
+        (["compare", "--cpus", "9999"], "CPUs available"),
+        (["compare", "--", "--epochs", "1"], "exactly one script"),
+        (["compare", "--resume"], "no run under reports/"),
+    ],
+)
+def test_bad_usage(verdiff, arguments, said):
+    outcome = verdiff.run(*arguments)
+    assert outcome.code == 2
+    assert said in outcome.stderr
+    assert not list(verdiff.folder.iterdir())
+
+
+def test_a_filter_that_matches_nothing_gets_the_nearest_name(verdiff):
+    verdiff.write("bench.py", "def time_matmul(): pass")
+    assert (
+        "Did you mean time_matmul?"
+        in verdiff.compare("bench.py", "-k", "time_matmol", expect=2).stderr
+    )
+
+
+def test_help_loads_nothing_heavy():
+    code = (
+        "import sys; from orchestrator.cli import verdiff\n"
+        "for words in ([], ['compare']):\n"
+        "    verdiff([*words, '--help'], standalone_mode=False)\n"
+        "assert not {'numpy', 'pydantic', 'pandas', 'jinja2', 'rich', 'httpx'} & set(sys.modules)"
+    )
+    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert shown.stdout.count("Examples:") == 2
+
+
+def test_pyproject_gives_defaults_that_flags_override(verdiff):
+    verdiff.write("bench/b.py", "def time_a(): pass")
+    verdiff.write(
+        "pyproject.toml",
+        f"""
+        [tool.verdiff]
+        workloads = ["bench"]
+        environments = ["{sys.executable}", "{sys.executable}"]
+        threshold = 20
+        budget = 0.1
+        fail-on = ["inconclusive"]
+        """,
+    )
+    below = verdiff.folder / "bench"
+    outcome = verdiff.run(
+        "compare", "--threshold", "30", "--out", verdiff.folder / "out", cwd=below
+    )
+    assert outcome.code == 1
+    assert (outcome.only["case"], outcome.only["time"]["threshold"]) == ("b.time_a", 0.3)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_configuration_as_people_save_it(tmp_path, encoding):
+    text = "[tool.Verdiff]\r\nPython = 3.10\r\nas_of = 2024-04-05\r\nwith = 'scipy'\r\n"
+    (tmp_path / "pyproject.toml").write_bytes(text.encode(encoding))
+    expected = {"python": "3.10", "as_of": "2024-04-05", "with_packages": ["scipy"]}
+    assert configured_defaults(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [("treshold = 3", "Did you mean threshold"), ("quick = 'yes'", "true or false")],
+)
+def test_bad_configuration(tmp_path, line, said):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.verdiff]\n{line}\n")
+    with pytest.raises(InputError, match=said):
+        configured_defaults(tmp_path)
