@@ -5,7 +5,7 @@ Times are nanoseconds as cProfile saw them, overhead included, summed over all `
 
 from typing import Literal, NamedTuple, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from orchestrator.records import Record
 
@@ -70,6 +70,7 @@ class Overhead(Record):
     python_caller: float = 0.0
     native_callee: float = 0.0
     native_caller: float = 0.0
+    bytecode: float = Field(default=1.0, gt=0)  # the factor by which it slows code between calls
 
 
 class Source(Record):
@@ -85,6 +86,8 @@ class Profile(Record):
     functions: list[ProfiledFunction] = []
     sections: list[Section] = []
     overhead: Overhead = Overhead()
+    # Functions with the relative standard error of their own time, from batch to batch.
+    errors: list[tuple[int, float]] = []
     sources: list[Source] = []  # of the costliest functions
 
     @model_validator(mode="after")

@@ -203,3 +203,9 @@ def test_tensorflows_threads_and_counters(named_environment, tmp_path, name):
     assert counters[22]["graph nodes added"] > 0
     assert counters[23]["Sessions created"] == 1
     assert not [f.path for f in profile.files if re.search("^/|tmp|generated_file", f.path)]
+
+
+def test_a_module_of_the_users_called_profile_is_still_theirs(tmp_path):
+    workload = "import profile\ndef case():\n    profile.mine()\n"
+    profile = record(tmp_path, workload, {"../mine/profile.py": "def mine(): pass\n"})
+    assert calls_by_name(profile)["mine"] == 100

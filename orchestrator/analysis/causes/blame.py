@@ -3,6 +3,7 @@
 Seconds here count towards the change: for a speed-up, they are seconds saved.
 """
 
+import math
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from orchestrator.analysis.causes.volumes import Volumes, trace_volumes
 _WITNESSES = 8  # unchanged functions that it takes to tell how everything else moved
 _WITNESS_SHARE = 0.002  # of the case's time; cheaper functions are mostly profiler overhead
 _HEAVIEST_WITNESSES = 40
+_ERRORS = 2.5  # standard errors that a difference must exceed; many functions get a chance to
 
 
 @dataclass
@@ -54,11 +56,18 @@ def assign_blame(graph: PairedGraph, side: int, change: float) -> Ledger:
         expected = (there - dropped.own.get(node, 0.0)) * (drift - 1)
         excused = sorted((0.0, expected, rate))[1]
         background += excused
-        blames[node].own = rate - excused
+        blames[node].own = _beyond_noise(node, rate - excused)
     for volumes, sign in ((added, 1), (dropped, -1)):
         for link, seconds in volumes.chosen.items():
             blames[link.caller].calls[link] += sign * seconds
     return Ledger(side, change, blames, added, background)
+
+
+def _beyond_noise(node: Node, seconds: float) -> float:
+    """Shrinks a difference in time to nothing as it nears its own error (James and Stein)."""
+    sides = zip((node.old, node.new), node.costs, strict=True)
+    noise = _ERRORS * math.hypot(*(side.error * cost.own for side, cost in sides if side))
+    return seconds * (1 - (noise / seconds) ** 2) if abs(seconds) > noise else 0.0
 
 
 def _common_drift(graph: PairedGraph, side: int) -> float:

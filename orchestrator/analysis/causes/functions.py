@@ -9,6 +9,8 @@ from orchestrator.results.profiles import COLLECTOR, ROOTS, STATEMENT, Origin
 
 _FORWARDING = re.compile(r"(?<!def )\b\w+\((?:[\w.]+,\s*)*\*\w+,\s*\*\*\w+\)(?!\s*(?::|->))")
 _LONGEST_FORWARDER = 45  # lines
+_LOOP = re.compile(r"\b(?:for|while)\b[^\n]*(?::\s*$|\bin\b)|\bwhile\b", re.MULTILINE)
+_SLOWEST_LINE = 2e-6  # seconds; bytecode alone takes less on any machine
 # C functions of these modules are the interpreter at work, not a library's native code.
 _INTERPRETER = frozenset(
     {
@@ -27,6 +29,7 @@ class Function:
     parts: tuple[tuple[int, str], ...] = ()  # its source, if that was stored
     checksum: int = 0  # of its bytecode
     python: str = ""  # the version of that bytecode
+    error: float = 0.0  # the relative standard error of its own time, where known
 
     @cached_property
     def plain_name(self) -> str:
@@ -88,6 +91,14 @@ class Function:
     @property
     def is_native(self) -> bool:
         return self.origin == "native" and self.path not in _INTERPRETER
+
+    def beyond_bytecode(self, calls: float, own: float) -> float:
+        """cProfile books operators, ufuncs and Cython to their Python caller.
+
+        A function without a loop cannot spend long in bytecode, so the rest of its time is theirs.
+        """
+        seconds = own - calls * self.source.count("\n") * _SLOWEST_LINE
+        return seconds if seconds > 0 and self.source and not _LOOP.search(self.source) else 0.0
 
     def mentions(self, other: "Function") -> bool:
         """Whether its source names the other function, or the class of a special method."""

@@ -82,10 +82,14 @@ def build_graph(profile: Profile, line: int | None = None) -> CallGraph:
 def list_functions(profile: Profile) -> list[Function]:
     parts = {source.function: tuple(source.parts) for source in profile.sources}
     python = profile.python.rpartition(".")[0]
+    errors = dict(profile.errors)
     functions = []
     for index, (file_index, line, name, checksum) in enumerate(profile.functions):
         file, source = profile.files[file_index], parts.get(index, ())
-        functions.append(Function(file.path, file.origin, line, name, source, checksum, python))
+        error = errors.get(index, 0.0)
+        functions.append(
+            Function(file.path, file.origin, line, name, source, checksum, python, error)
+        )
     return functions
 
 
@@ -102,7 +106,12 @@ def _own_times(section: Section, functions: list[Function], profile: Profile) ->
     for tally in section.tallies:
         # The overhead is itself an estimate, and no call is free.
         own[tally.function] = max(own[tally.function], tally.own / 10)
-        if section.other_threads and _is_wait(functions[tally.function]):
+        function = functions[tally.function]
+        # The user's loops are left alone: their time is as likely to be in operators.
+        if function.origin in ("library", "stdlib"):
+            unseen = 1e9 * function.beyond_bytecode(tally.calls, own[tally.function] / 1e9)
+            own[tally.function] = unseen + (own[tally.function] - unseen) / overhead.bytecode
+        if section.other_threads and _is_wait(function):
             own[tally.function] = 0.0
     return {index: max(time, 0.0) for index, time in own.items()}
 

@@ -61,7 +61,8 @@ def _slowing(link: Link, side: int) -> float:
 
 
 def _spares_others(slowed: Link, usual: list[Link], side: int) -> bool:
-    limit = _ratio(slowed, side) ** 0.5
+    ratio = _ratio(slowed, side)
+    limit = max(ratio**0.5, ratio / 3)
     return all(_ratio(link, side) < limit for link in usual if link is not slowed)
 
 

@@ -1,13 +1,8 @@
 """How much of the change is in native code."""
 
-import re
-
 from orchestrator.analysis.causes.functions import Function
 from orchestrator.analysis.causes.graphs import Cost
 from orchestrator.analysis.causes.pairing import Node, PairedGraph
-
-_LOOP = re.compile(r"\b(?:for|while)\b[^\n]*(?::\s*$|\bin\b)|\bwhile\b", re.MULTILINE)
-_SLOWEST_LINE = 2e-6  # seconds; bytecode alone takes less on any machine
 
 
 def native_change(graph: PairedGraph) -> float:
@@ -30,15 +25,6 @@ def _runs_the_same_bytecode(node: Node) -> bool:
 
 
 def _native_seconds(function: Function | None, cost: Cost) -> float:
-    """cProfile books operators, ufuncs and Cython to their Python caller.
-
-    A function without a loop cannot spend long in bytecode, so the rest of its time is theirs.
-    """
     if function is None:
         return 0.0
-    if function.is_native:
-        return cost.own
-    beyond_bytecode = cost.own - cost.calls * function.source.count("\n") * _SLOWEST_LINE
-    if beyond_bytecode <= 0 or not function.source or _LOOP.search(function.source):
-        return 0.0
-    return beyond_bytecode
+    return cost.own if function.is_native else function.beyond_bytecode(cost.calls, cost.own)

@@ -16,6 +16,7 @@ _MAJOR_SHARE = 0.2
 _TRACE_SHARE = 0.002  # below this, blame is not worth following
 _STANDS_OUT = 0.2  # of what the caller answers for
 _DOMINATES = 0.4
+_CALL_SECONDS = 3e-7
 _DEEPEST = 12  # generic functions and wrappers to look through
 
 # calls: `other` calls it more. work: its own code takes longer, or it calls `other` more.
@@ -114,12 +115,12 @@ class _Ranker:
 
     def _accuse_callees(self, node: Node, blame: Blame) -> float:
         """Names the callees whose extra calls stand out, and gives the seconds that they take."""
+        net = blame.seconds
         gross = max(blame.own, 0) + sum(s for s in blame.calls.values() if s > 0)
+        enough = min(_STANDS_OUT * gross, _MAJOR_SHARE / 2 * self.ledger.change)
         named: list[tuple[Node, Link, float]] = []
         for link, seconds in blame.calls.items():
-            if seconds <= self.trace or seconds < min(
-                _STANDS_OUT * gross, _MAJOR_SHARE / 2 * self.ledger.change
-            ):
+            if seconds <= self.trace or seconds < enough:
                 continue
             # Unchanged code that makes more of its usual calls is a loop that runs longer.
             usual = link.costs[1 - self.ledger.side].calls > 0
@@ -127,8 +128,11 @@ class _Ranker:
             looping = usual and not node.edited and not node.is_passage
             if target and target is not node and not (looping and target.presence == "both"):
                 named.append((target, link, seconds))
+        named = [
+            (target, link, s + self._cost_of_calling(link, blame)) for target, link, s in named
+        ]
         whole = sum(seconds for _, _, seconds in named)
-        taken = min(whole, blame.seconds)
+        taken = min(whole, net)
         dropped = [link for link in blame.calls if not link.costs[self.ledger.side].calls]
         rival = min(dropped, key=lambda link: blame.calls[link], default=None)
         replaced = rival and len(named) == 1 and -blame.calls[rival] > _STANDS_OUT * whole
@@ -138,6 +142,13 @@ class _Ranker:
             del blame.calls[link]
         blame.own += whole - taken  # the dropped calls that offset them are now accounted for
         return taken
+
+    def _cost_of_calling(self, link: Link, blame: Blame) -> float:
+        """Takes from the caller's own blame what its loop and the calls themselves could cost."""
+        extra = link.costs[self.ledger.side].calls - link.costs[1 - self.ledger.side].calls
+        seconds = max(0.0, min(blame.own, extra * _CALL_SECONDS))
+        blame.own -= seconds
+        return seconds
 
     def _target(self, link: Link) -> Node | None:
         """The function that these calls are meant for, behind any wrappers."""

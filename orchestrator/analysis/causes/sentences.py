@@ -1,7 +1,9 @@
 """The words for a cause, and the paragraph that opens a case."""
 
+import re
 from dataclasses import dataclass
 
+from orchestrator.analysis.causes.functions import Function
 from orchestrator.analysis.causes.model import Cause, Counter
 from orchestrator.analysis.causes.native_split import native_growth
 from orchestrator.analysis.causes.pairing import BASELINE, ENV, Costs, Node
@@ -65,6 +67,8 @@ class Wording:
         if evidence.displaced and evidence.displaced.function.title != node.function.title:
             instead = "and no longer" if self.slower else "but now calls"
             return f"{sentence}, {instead} {evidence.displaced.function.title}."
+        if direct and not costs[BASELINE].calls and _has_call(caller.old, node):
+            return f"{sentence}; the old source has that call too, but did not reach it."
         return f"{sentence}."
 
     def _calls(self, callee: str, costs: Costs) -> str:
@@ -128,6 +132,12 @@ class Wording:
         if share < _MOSTLY:
             return []
         return [f"Most of the {self.change} is in native code, which cProfile cannot see into."]
+
+
+def _has_call(caller: Function | None, callee: Node) -> bool:
+    """Only of a plain function: a method of that name may be another class's."""
+    call = rf"(?<![\w.])(?<!def ){re.escape(callee.function.name)}\("
+    return caller is not None and re.search(call, caller.source) is not None
 
 
 def _own_work(node: Node) -> str:

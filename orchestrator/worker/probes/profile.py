@@ -37,6 +37,7 @@ class ProfileProbe(Probe):
         self._others: List[Tuple[Optional[int], List[Any]]] = []
         self._pauses: Pauses = []
         self._stalls = Stalls()
+        self._errors: Dict[int, float] = {}
         self._collection_began = 0.0
         gc.callbacks.append(self._time_collection)
 
@@ -74,6 +75,7 @@ class ProfileProbe(Probe):
             ],
             "sections": [self._section(key, graph, numbers) for key, graph in graphs.items()],
             "overhead": overhead,
+            "errors": [[numbers[i], error] for i, error in self._errors.items() if i in numbers],
             "sources": self._sources(list(graphs.values()), numbers),
         }
 
@@ -110,8 +112,7 @@ class ProfileProbe(Probe):
             if pauses and 2 * len(pauses) >= self._stalls.batches:
                 graph.move_to_collector(pauses, self._root(line))
             else:
-                stalls = ((self._functions.of(code), lost) for code, lost in self._stalls.found())
-                graph.discount({index: lost for index, lost in stalls if index is not None})
+                self._discount_stalls(graph)
         for line, entries in self._others:
             if entries:
                 root = self._functions.add(Name("", "generated", 0, "<other threads>"))
@@ -123,6 +124,14 @@ class ProfileProbe(Probe):
         for key in [key for key in graphs if key[0] in cheap]:
             graphs.setdefault((None, key[1]), Graph(self._functions)).absorb(graphs.pop(key))
         return graphs
+
+    def _discount_stalls(self, graph: Graph) -> None:
+        stalls = {}
+        for code, lost, error in self._stalls.found():
+            index = self._functions.of(code)
+            if index is not None:
+                stalls[index], self._errors[index] = lost, round(error, 3)
+        graph.discount(stalls)
 
     def _section(
         self, key: Tuple[Optional[int], bool], graph: Graph, numbers: Dict[int, int]

@@ -7,6 +7,8 @@ from .profile_recorders import Recorder
 
 _CALLS = 400
 _TRIALS = 5
+_WARM_UP = 8  # calls, after which the interpreter specialises a function
+_SLOWEST_BYTECODE = 2.0
 
 
 def _nothing(value: object) -> object:
@@ -23,9 +25,27 @@ def _call_native() -> None:
         callable(_)
 
 
+def _call_nothing() -> float:
+    began = time.perf_counter()
+    total = 0
+    for number in range(_CALLS * 4):
+        total += number & 3
+    return time.perf_counter() - began
+
+
+def _bytecode_factor(recorder: Recorder) -> float:
+    """Python 3.11 above all runs its bytecode more slowly while a profiler is installed."""
+    plain = min(_call_nothing() for _ in range(_WARM_UP + _TRIALS))
+    recorder.start()
+    profiled = min(_call_nothing() for _ in range(_TRIALS))
+    recorder.stop()
+    recorder.take_main()
+    return round(min(max(profiled / plain, 1.0), _SLOWEST_BYTECODE), 2) if plain else 1.0
+
+
 def measure_overhead(recorder: Recorder) -> Dict[str, float]:
     """Nanoseconds a call, by who is charged for them."""
-    overhead = {}
+    overhead = {"bytecode": _bytecode_factor(recorder)}
     for kind, loop in (("python", _call_python), ("native", _call_native)):
         trials = [_trial(recorder, loop) for _ in range(_TRIALS)]
         overhead[kind + "_callee"] = _per_call([callee for callee, _ in trials])

@@ -1,10 +1,11 @@
 """Runs one cProfile profiler for each thread. Sharing one would tangle their stacks."""
 
 import contextlib
-import cProfile
+import functools
 import operator
 import sys
 import threading
+from _lsprof import Profiler  # importing cProfile would shadow a user's own profile.py
 from typing import Any, Callable, Dict, List
 
 # Frames that are running when recording starts each pop one level of the profiler's stack as they
@@ -25,7 +26,7 @@ class Recorder:
     """Up to Python 3.11, where a profiler is installed by the thread that it watches."""
 
     def __init__(self) -> None:
-        self.main: Any = cProfile.Profile()
+        self.main: Any = Profiler()
         self.others: Dict[int, Any] = {}
         self.recording = False
         self.follow_threads()
@@ -51,7 +52,7 @@ class Recorder:
 
     def take_main(self) -> List[Any]:
         entries: List[Any] = self.main.getstats()
-        self.main = cProfile.Profile()
+        self.main = Profiler()
         return entries
 
     def take_others(self) -> List[Any]:
@@ -82,9 +83,17 @@ class Recorder:
             call: Callable[..., Any] = original.__get__(instance)
             if not self.recording or sys.getprofile() is not None:
                 return call
-            return lambda *args: self._this_thread().runcall(call, *args)
+            return functools.partial(self._run_recorded, call)
 
         registry.__call__ = property(choose)
+
+    def _run_recorded(self, call: Callable[..., Any], *args: Any) -> Any:
+        profiler = self._this_thread()
+        profiler.enable()
+        try:
+            return call(*args)
+        finally:
+            profiler.disable()
 
     def _adopt_thread(self, *_: Any) -> None:
         sys.settrace(None)
@@ -93,7 +102,7 @@ class Recorder:
     def _this_thread(self) -> Any:
         ident = threading.get_ident()
         if ident not in self.others:
-            self.others[ident] = cProfile.Profile()
+            self.others[ident] = Profiler()
         return self.others[ident]
 
     def _forget_other_threads(self) -> None:
@@ -160,4 +169,4 @@ class MonitoringRecorder(Recorder):
 
 
 def create_recorder() -> Recorder:
-    return MonitoringRecorder() if hasattr(cProfile.Profile, "_pystart_callback") else Recorder()
+    return MonitoringRecorder() if hasattr(Profiler, "_pystart_callback") else Recorder()

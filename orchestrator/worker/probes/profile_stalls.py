@@ -3,10 +3,11 @@
 A profile of an asv case is short, and a single stall can outweigh the change being explained.
 """
 
+import math
 from typing import Any, Dict, Iterator, List, Tuple
 
 _FEWEST_BATCHES = 4
-_OUTLIER = 2.0  # times the function's median, call for call
+_OUTLIER = 2.0  # times the function's lower quartile, call for call
 
 
 class Stalls:
@@ -22,13 +23,17 @@ class Stalls:
             _, sums = self._history.setdefault(id(entry.code), (entry.code, [(0, 0.0)]))
             sums.append((entry.callcount, entry.inlinetime))
 
-    def found(self) -> Iterator[Tuple[Any, float]]:
-        """Functions' code, with the seconds by which their odd batches exceed the usual."""
+    def found(self) -> Iterator[Tuple[Any, float, float]]:
+        """Functions' code, the seconds lost to stalls, and the relative error of what is left."""
         for code, sums in self._history.values():
             batches = [(b[0] - a[0], b[1] - a[1]) for a, b in zip(sums, sums[1:]) if b[0] > a[0]]
             if len(batches) < _FEWEST_BATCHES:
                 continue
-            usual = sorted(own / calls for calls, own in batches)[len(batches) // 2]
-            lost = sum(own - usual * n for n, own in batches if own > _OUTLIER * usual * n)
-            if lost:
-                yield code, lost
+            rates = [own / calls for calls, own in batches]
+            usual = sorted(rates)[len(rates) // 4]
+            kept = [rate if rate <= _OUTLIER * usual else usual for rate in rates]
+            lost = sum((a - b) * calls for a, b, (calls, _) in zip(rates, kept, batches))
+            sound = [rate for rate in rates if rate <= _OUTLIER * usual]
+            mean = sum(sound) / len(sound)
+            variance = sum((rate - mean) ** 2 for rate in sound) / max(len(sound) - 1, 1)
+            yield code, lost, math.sqrt(variance / len(sound)) / mean if mean else 0.0

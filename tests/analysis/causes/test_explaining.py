@@ -101,6 +101,15 @@ def test_a_change_that_the_profiles_do_not_show_is_weak_evidence():
     assert "under the profiler the ratio was 1.00×" in explanation.sentence
 
 
+def test_a_difference_within_a_functions_own_noise_is_not_a_cause():
+    old = profile(run(jittery=(1, 200 * MS), step=(1, MS)))
+    new = profile(run(jittery=(1, 240 * MS), step=(16, 16 * MS)))
+    assert explain(old, new, slower(0.202, 0.257)).causes[0].function == "a.py:jittery"
+    errors = [([function.name for function in old.functions].index("jittery"), 0.08)]
+    old, new = (side.model_copy(update={"errors": errors}) for side in (old, new))
+    assert shares(explain(old, new, slower(0.202, 0.257))) == {"a.py:step": 0.27}
+
+
 def test_a_renamed_extension_module_is_one_row():
     old = profile({"core/s.py:run": (1, MS, {"_internal:TF_Run_wrapper": (1, 9 * MS, {})})})
     new = profile({"tf/s.py:run": (1, 5 * MS, {"tf._session:TF_Run_wrapper": (1, 9 * MS, {})})})
