@@ -70,14 +70,14 @@ def format_megabytes(megabytes: float | None, *, signed: bool = False) -> str:
 
 def format_value(value: float | None, case: Case) -> str:
     """A case's own measure: seconds, unless it reports a value itself."""
-    if case.kind in ("track", "reported") and finite(value) is not None:
-        return f"{format_number(value)} {case.unit or ''}".strip()
+    if case.kind in ("track", "reported") and value is not None:
+        return f"{format_calls(value)} {case.unit or ''}".strip()
     return format_seconds(value)
 
 
 def format_calls(calls: float) -> str:
     """Calls per call of the case: whole numbers stay whole."""
-    if math.isfinite(calls) and calls == round(calls):
+    if abs(calls) < 1e12 and calls == round(calls):
         return f"{calls:,.0f}"
     return format_number(calls)
 

@@ -1,5 +1,6 @@
 """Code that shows the worst finding with nothing of ours installed."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -56,25 +57,32 @@ def reproducer(run: Run, findings: Findings) -> Reproducer | None:
 def _asv(case: Case, files: dict[str, str]) -> Reproducer | None:
     """The case's module and the local ones that it names, with a driver that times it."""
     dotted = case.name.partition("[")[0].replace("/", ".")
-    modules = {path: path.removesuffix(".py").replace("/", ".") for path in files}
     for length in (1, 2):  # a function, or a class and its method
         module, *attributes = dotted.rsplit(".", length)
-        path = next((p for p, m in modules.items() if f".{m}".endswith(f".{module}")), None)
+        path = next((p for p in files if f".{_module(p)}".endswith(f".{module}")), None)
         if path is not None and case.kind == "time":
             break
     else:
         return None
-    needed = {
-        other: text
-        for other, text in files.items()
-        if other == path or _imports(files[path], PurePosixPath(other).stem)
-    }
+    needed = [path]
+    for importer in needed:  # grows as it is read
+        needed += [p for p in files if p not in needed and _imports(files[importer], p)]
+    # A plain module finds its siblings by name, so it goes at the top with them.
+    in_package = re.search(r"^\s*from \.", files[path], re.MULTILINE)
+    top = "" if in_package else path.removesuffix(PurePosixPath(path).name)
+    shown = {p.removeprefix(top): files[p] for p in needed}
     driver = (TEMPLATES / "time_case.py.txt").read_text(encoding="utf-8")
     pinned = ["taskset", "-c", "0"] if case.cpus == 1 else []
-    command = shlex.join([*pinned, "python", "time_case.py", modules[path], *attributes])
-    return Reproducer(case.name, {**needed, "time_case.py": driver}, command)
+    command = shlex.join(
+        [*pinned, "python", "time_case.py", _module(path.removeprefix(top)), *attributes]
+    )
+    return Reproducer(case.name, {**shown, "time_case.py": driver}, command)
 
 
-def _imports(source: str, module: str) -> bool:
-    statements = (line for line in source.split("\n") if line.startswith(("import ", "from ")))
-    return any(module in line.replace(".", " ").replace(",", " ").split() for line in statements)
+def _module(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def _imports(source: str, path: str) -> bool:
+    statements = re.findall(r"^[ \t]*(?:import|from) .*", source, re.MULTILINE)
+    return _module(path).rpartition(".")[2] in re.findall(r"\w+", " ".join(statements))

@@ -26,7 +26,7 @@ def republish(
         run = load_run(stored)
         if leave_source_out:
             run.manifest.settings.include_source = False
-        findings = analyse(run)
+        findings = _analyse_stored(run, source)
         if out is None:
             out = stored if source.is_dir() or source.name == MANIFEST else _new_folder(run)
         if out.resolve() != stored.resolve():
@@ -46,6 +46,17 @@ def _run_folder(source: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="verdiff-") as scratch:
         extract_bundle(source, Path(scratch))
         yield Path(scratch)
+
+
+def _analyse_stored(run: Run, source: Path) -> Findings:
+    """Well-formed data can still be impossible, such as a negative time or a lost statement."""
+    try:
+        return analyse(run)
+    except (ArithmeticError, LookupError, ValueError) as error:
+        raise InputError(
+            f"The data in {source} cannot be analysed ({type(error).__name__}: {error}).",
+            "If it was edited, ask for the original. If not, this is a fault in verdiff.",
+        ) from error
 
 
 def _refuse_links(folder: Path) -> None:

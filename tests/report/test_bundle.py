@@ -138,3 +138,11 @@ def test_report_follows_no_link_out_of_a_run(example, tmp_path):
     (tmp_path / "run/sources/train.py").symlink_to(tmp_path / "private.txt")
     with pytest.raises(InputError, match="is a link"):
         report(tmp_path / "run")
+
+
+def test_impossible_data_gets_a_clear_error(example, tmp_path):
+    example[0].manifest.comparison_count = 0
+    example[0].manifest.cases[4].threshold = -2.0
+    save_run(example[0], tmp_path / "run")
+    with pytest.raises(InputError):
+        report(tmp_path / "run")

@@ -194,10 +194,11 @@ def test_the_source_can_be_left_out_of_every_file(published, example, tmp_path, 
     assert published_sources(run) == (["train.py"] if included else [])
 
 
-def test_the_reproducer_of_an_asv_case_runs_alone(example, tmp_path):
+@pytest.mark.parametrize(("dot", "top"), [(".", "bench/"), ("", "")])
+def test_the_reproducer_of_an_asv_case_runs_alone(example, tmp_path, dot, top):
     run, findings = example
     run.sources["bench/suite.py"] = (
-        "from ._sizes import SIZES\n"
+        f"from {dot}_sizes import SIZES\n"
         "class Sort:\n"
         "    params = SIZES\n"
         "    def setup(self, n): self.items = list(range(n))\n"
@@ -208,7 +209,7 @@ def test_the_reproducer_of_an_asv_case_runs_alone(example, tmp_path):
     findings.comparisons = findings.comparisons[4:]
     findings.comparisons[0].case.name = "suite.Sort.time_sort[7]"
     standalone = reproducer(run, findings)
-    assert set(standalone.files) == {"bench/suite.py", "bench/_sizes.py", "time_case.py"}
+    assert set(standalone.files) == {f"{top}suite.py", f"{top}_sizes.py", "time_case.py"}
     (tmp_path / "bench").mkdir()
     for path, text in standalone.files.items():
         (tmp_path / path).write_text(text)
