@@ -168,7 +168,7 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
     settings.cpus = _cpus(manifest, notices)
     if (settings.memory_limit_mb or 0) > machine.usable_memory_mb():
         settings.memory_limit_mb = None
-    if manifest.shard:  # its cases, whatever else the workloads define
+    if manifest.cases and (manifest.shard or manifest.bisect or manifest.blame):  # those alone
         names = (
             c.name.partition("[")[0] if c.kind == "reported" else c.name for c in manifest.cases
         )
