@@ -107,7 +107,10 @@ def test_a_difference_within_a_functions_own_noise_is_not_a_cause():
     assert explain(old, new, slower(0.202, 0.257)).causes[0].function == "a.py:jittery"
     errors = [([function.name for function in old.functions].index("jittery"), 0.08)]
     old, new = (side.model_copy(update={"errors": errors}) for side in (old, new))
-    assert shares(explain(old, new, slower(0.202, 0.257))) == {"a.py:step": 0.27}
+    explanation = explain(old, new, slower(0.202, 0.257))
+    assert "now calls step 16 times" in explanation.causes[0].sentence
+    assert "a.py:jittery" not in shares(explanation)
+    assert explanation.unexplained == pytest.approx(40 / 55)
 
 
 def test_a_renamed_extension_module_is_one_row():
