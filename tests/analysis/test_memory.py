@@ -141,6 +141,7 @@ def test_leaks(shape):
     [
         (flat, ramp(100, until=0.3)),
         (flat, ramp(100, until=0.8)),
+        (flat, ramp(700, until=0.92)),
         (flat, lambda t: 100.0 * (t > 0.9)),
         (flat, lambda t: 100 * t * (t < 1)),
         (ramp(50), ramp(100)),  # the same list, of wider items

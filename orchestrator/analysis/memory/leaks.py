@@ -18,6 +18,9 @@ TIMES_THE_BASELINE = 3.0
 # Of the second half's growth: the least in each of the last two sixths, the most in one step.
 LEAST_IN_A_SIXTH = 0.12
 MOST_IN_ONE_STEP = 0.6
+# A stretch is at rest below a twentieth of the second half's pace, and counts from this share up.
+AT_REST = 0.1
+SHORTEST_REST = 0.05
 # A function frees its working memory as it returns, which hides how it grew until then.
 BEFORE_TEARDOWN = 0.92
 
@@ -96,15 +99,31 @@ def late_growth(curve: Curve) -> tuple[float, bool]:
         late > 0
         and min(five_sixths - two_thirds, lowest[-1] - five_sixths) >= LEAST_IN_A_SIXTH * late
         and largest_step <= MOST_IN_ONE_STEP * late
+        and not _came_to_rest(floor, late)
     )
     return late, steady
+
+
+def _came_to_rest(floor: Curve, late: float) -> bool:
+    """Whether it ends on a level stretch that is far longer than any between its steps.
+
+    Touching new pages is slow, so a first call that fills a pool can take up most of a statement.
+    """
+    start, end = floor[0][0], floor[-1][0]
+    rests = [0.0]
+    for (left, low), (right, high) in pairwise(floor):
+        if right > (start + end) / 2:
+            if high - low < AT_REST * late * (right - left) / (end - start):
+                rests[-1] += right - left
+            else:
+                rests.append(0.0)
+    return rests[-1] > max(SHORTEST_REST * (end - start), 3 * max(rests[:-1], default=0.0))
 
 
 def levelled_off(curve: Curve, leak: Trend) -> bool:
     """Whether a timing round took the same memory and then stood still.
 
-    Tracing slows a first call, which fills pools and caches, more than the later ones. In the
-    probe it can take up most of a statement, and pass for steady growth.
+    Tracing can draw out a first call, which fills pools and caches, until it passes for a leak.
     """
     ending = [mb for position, mb in curve if position >= 0.75 * curve[-1][0]]
     return (

@@ -25,7 +25,7 @@ NOTHING_TO_LOSE_BYTES = 100 * 2**10
 # Code that makes many small objects runs tens of times slower while it is traced.
 LONGEST_TRACING_SECONDS = 15.0
 # Checkpoints are this share of the way so far apart, since nobody knows where the end will be.
-SPACING = 1 / 14
+SPACING = 1 / 20
 SHORTEST_WAIT = 0.001
 WAIT_PER_COST = 0.1  # collecting a large heap takes a while, so it gets fewer checkpoints
 # What tracemalloc spends on each live block beyond what it reports: malloc's headers and, from
