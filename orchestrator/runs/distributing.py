@@ -35,6 +35,7 @@ from orchestrator.runs.shard_task import SECONDS_TO_STOP, measure_shard
 from orchestrator.runs.shards import StoredShard, check_shards, load_shard
 from orchestrator.version import __version__
 
+_RETRIES = 2
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_LOOKS = 0.25
 
@@ -100,6 +101,7 @@ def _measure(client: Any, workers: list[str], parcel: Parcel, arrivals: "_Arriva
             key=[f"{stop.name}-{index}" for index in indexes],
             workers=workers,
             allow_other_workers=True,
+            retries=_RETRIES,
             count=arrivals.count,
             parcel=pickle.dumps(parcel),
             version=__version__,

@@ -16,6 +16,7 @@ from orchestrator.results.manifest import Manifest
 from orchestrator.sources.text import read_text
 
 MAX_PARCEL_BYTES = 256 * 2**20
+INTERRUPTED = 130  # the exit code of a shard's process that was told to stop
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from orchestrator.measure import machine
 from orchestrator.progress import Progress
 from orchestrator.results.manifest import Shard
 from orchestrator.runs.comparing import build_and_measure, open_run
-from orchestrator.runs.parcels import Parcel, unpack
+from orchestrator.runs.parcels import INTERRUPTED, Parcel, unpack
 
 
 def _interrupt_at_end_of_input() -> None:
@@ -45,7 +45,7 @@ def main() -> int:
         print(error, file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
-        pass  # the run says that it is partial
+        return INTERRUPTED
     return 0
 
 

@@ -14,6 +14,7 @@ from orchestrator.measure import machine
 from orchestrator.measure.scratch import scratch_folder
 from orchestrator.progress import Progress
 from orchestrator.results.store import MANIFEST
+from orchestrator.runs.parcels import INTERRUPTED
 from orchestrator.version import __version__
 
 # The exit code, the end of what was printed, and the run's folder as a zip file.
@@ -45,6 +46,10 @@ def measure_shard(index: int, *, count: int, parcel: bytes, version: str, stop: 
             return 0, "", b""
         (scratch / "parcel").write_bytes(parcel)
         code = _run_process(scratch, index, count, is_wanted)
+        if code < 0 or code == INTERRUPTED:
+            if is_wanted():  # a pre-empted node signals every process; Dask retries on an error
+                raise ChildProcessError("its process was ended by a signal")
+            code = 0  # the run says that it is partial
         printed = (scratch / "printed").read_text(errors="replace")[-_MOST_CHARACTERS:]
         if not (scratch / "run" / MANIFEST).exists():
             return code, printed, b""

@@ -1,0 +1,1 @@
+"""Measures verdiff against its targets. Run it on an otherwise idle machine."""

@@ -1,0 +1,44 @@
+"""`nox -s benchmark -- [NAME...]`: prints each measure's rows as Markdown as it ends."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import accuracy, scripts, speed
+from benchmarks.running import Bench
+
+MEASURES = {
+    "null": accuracy.against_itself,
+    "planted": accuracy.known_slowdown,
+    "fork": accuracy.forked_against_fresh,
+    "overhead": accuracy.harness_overhead,
+    "peers": speed.against_peers,
+    "scripts": scripts.slicing,
+    "cases": scripts.real_regressions,
+    "suite": speed.default_suite,
+    "scale": speed.scaling,
+}
+DEFAULT = ("peers", "null", "planted", "fork", "overhead")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="nox -s benchmark --", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MEASURES))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs in this new folder")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - MEASURES.keys():
+        parser.error(f"there is no measure {min(unknown)!r}; choose from {', '.join(MEASURES)}")
+    missed = False
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench((arguments.keep or Path(scratch)).absolute())
+        print("| What | Measured | Target | Met |\n|---|---|---|---|")
+        for name in arguments.names or DEFAULT:
+            for row in MEASURES[name](bench):
+                met = {True: "yes", False: "**no**", None: ""}[row.met]
+                print(f"| {row.what} | {row.measured} | {row.target} | {met} |", flush=True)
+                missed |= row.met is False
+    sys.exit(missed)
+
+
+main()

@@ -1,0 +1,93 @@
+"""Runs the real command, and reads what it wrote."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+SUBJECTS = ROOT / "benchmarks" / "subjects"
+SESSION_SUITE = ROOT / "workloads" / "session.py"
+OLD, NEW = "tf1.15", "tf2.3"
+
+Comparison = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    measured: str
+    target: str = ""
+    met: bool | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float  # of the whole command
+    folder: Path
+    comparisons: list[Comparison]
+
+    @property
+    def timing(self) -> dict[str, Any]:
+        (comparison,) = self.comparisons
+        return dict(comparison["time"])
+
+
+class Bench:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._working = folder / "empty"
+        self._working.mkdir(parents=True, exist_ok=True)
+
+    def build(self, env: str, *options: str, cache: Path | None = None) -> Path:
+        """Its interpreter."""
+        variables = os.environ | ({"VERDIFF_CACHE_DIR": str(cache)} if cache else {})
+        command = [sys.executable, "-m", "orchestrator", "envs", "build", env, *options]
+        printed = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
+        return Path(printed.stdout.strip().split(", ", 2)[2])
+
+    def compare(self, name: str, sides: Sequence[str | Path], *arguments: str | Path) -> Outcome:
+        """Environments are built first, off the clock, as they are for the peers."""
+        out = self.folder / name
+        command = [sys.executable, "-m", "orchestrator"]
+        subprocess.run([*command, "envs", "build", *sides], capture_output=True, check=True)
+        chosen = [word for side in sides for word in ("-e", side)]
+        began = time.monotonic()
+        done = subprocess.run(
+            [*command, "compare", *chosen, "--out", out, *arguments],
+            cwd=self._working,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        seconds = time.monotonic() - began
+        if not (out / "summary.json").exists():
+            raise SystemExit(f"{name} gave no report:\n{done.stderr}")
+        return Outcome(seconds, out, json.loads((out / "summary.json").read_text())["comparisons"])
+
+
+def count(comparisons: Sequence[Comparison], *verdicts: str) -> int:
+    return sum(comparison["time"]["verdict"] in verdicts for comparison in comparisons)
+
+
+def settled(comparisons: Sequence[Comparison]) -> int:
+    return count(comparisons, "slower", "faster", "same")
+
+
+def estimate(timing: dict[str, Any]) -> str:
+    if timing["low"] is None:
+        return str(timing["verdict"])
+    return f"{timing['ratio']:.3f}× ({timing['low']:.3f}–{timing['high']:.3f})"
+
+
+def half_width(timing: dict[str, Any]) -> float:
+    return float(timing["high"] / timing["ratio"] - 1)
+
+
+def agree(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return bool(one["low"] <= other["high"] and other["low"] <= one["high"])

@@ -1,0 +1,1 @@
+"""What the benchmarks give to verdiff and its peers."""
