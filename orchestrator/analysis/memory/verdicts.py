@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from orchestrator.analysis.memory import curves, leaks
 from orchestrator.analysis.memory.leaks import Curve, Trend
 from orchestrator.analysis.memory.levels import (
-    SMALLEST_CHANGE_MB,
     Levels,
     case_readings,
     compare_levels,
@@ -35,13 +34,7 @@ def compare_memory(
     if levels is None:
         return Memory(sentence="Memory was not measured.")
     if baseline_growth is None or env_growth is None:
-        memory = _without_leak(levels, None)
-        if (
-            memory.verdict == "more"
-            and leak_suspicion(case, baseline, env) >= SMALLEST_CHANGE_MB / 2
-        ):
-            memory.sentence += " It was still growing in the second half of its rounds."
-        return memory
+        return _without_leak(levels, None)
     if found := _new_leaks(env, baseline_growth, env_growth):
         return _leaking(levels, found[0], _place(case, found[0].statement))
     return _without_leak(levels, _grows_on_both_sides(levels, baseline_growth, env_growth))
