@@ -42,14 +42,14 @@ def published_sources(run: Run) -> list[str]:
 
 
 def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
-    """Worst case first. A large run exports only the profiles of what changed."""
+    """Worst case first. A large run exports only the profiles of the changes that it explains."""
 
     large = len(findings.comparisons) > LARGE_RUN
     baseline = run.manifest.environments[0].name
     sides = dict.fromkeys(
         (comparison.case.name, env)
         for comparison in findings.comparisons
-        if not large or is_notable(comparison)
+        if not large or (is_notable(comparison) and comparison.explanation)
         for env in (baseline, comparison.env)
     )
     written = []
