@@ -17,6 +17,7 @@ class BisectStep(Record):
     high: float | None = None
     level: float | None = None  # against the good end: a ratio, or megabytes for memory
     reason: str | None = None
+    delta_mb: float | None = None  # for memory, in place of the ratio
 
 
 class BisectChange(Record):
@@ -28,6 +29,11 @@ class BisectChange(Record):
     low: float | None = None
     high: float | None = None
     skipped: list[str] = []  # releases between the two that could not be measured
+    delta_mb: float | None = None
+    # "python" and "setup" are steps within one release; "gradual" is spread over several.
+    kind: Literal["release", "python", "setup", "gradual"] = "release"
+    confirmed: bool = True  # head to head
+    lasting: bool = True  # False for an improvement, and for a step that a later one undid
 
 
 class BisectResult(Record):
@@ -40,6 +46,9 @@ class BisectResult(Record):
     changes: list[BisectChange] = []
     latest: BisectStep | None = None
     sentence: str = ""
+    subject: str = ""  # the case or statement that was followed
+    # A search for a fix runs back in time, so `last_good` is the release that fixed it.
+    fixed: bool = False
 
 
 class BlameShare(Record):
@@ -52,6 +61,7 @@ class BlameShare(Record):
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
+    delta_mb: float | None = None
 
 
 class BlameResult(Record):
@@ -60,3 +70,6 @@ class BlameResult(Record):
     cleared: list[str] = []
     never_imported: list[str] = []
     sentence: str = ""
+    subject: str = ""
+    metric: Literal["time", "memory"] = "time"
+    companions: list[str] = []  # what the culprits need in order to run, and is harmless alone
