@@ -31,12 +31,12 @@ def against_itself(bench: Bench) -> Iterator[Row]:
         (SUBJECTS / "varied.py", [numpy, str(bench.build(numpy, cache=second_cache))]),
     ]
     found: dict[str, list[Comparison]] = {"quiet": [], "hog": []}
-    for weather, comparisons in found.items():
+    for weather in found:
         with bursty_hog() if weather == "hog" else nullcontext():
             budget = ["--budget", HOG_BUDGET] if weather == "hog" else []
             for number, (workload, sides) in enumerate(plans):
                 name = f"null-{weather}-{number}"
-                comparisons += bench.compare(
+                found[weather] += bench.compare(
                     name, sides, workload, "--no-profile", *budget
                 ).comparisons
     quiet, beside_hog = found.values()

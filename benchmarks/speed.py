@@ -39,8 +39,8 @@ def against_peers(bench: Bench) -> Iterator[Row]:
         width, share = half_width(loop.timing), loop.seconds / pyperf[0].seconds
         yield Row(
             f"… verdiff with profiles and report, attempt {attempt + 1}",
-            f"{estimate(loop.timing)}, ±{width:.1%}, {loop.seconds:.1f} s: 1/{1 / share:.1f} of pyperf",
-            "±3%, 1/4",
+            f"{estimate(loop.timing)}, ±{width:.1%}, {loop.seconds:.1f} s: 1/{1 / share:.1f}",
+            "±3%, 1/4 of pyperf's time",
             width <= 0.03 and share <= 1 / 4,
         )
     suite = bench.compare("session", sides, SESSION_SUITE)
@@ -48,7 +48,8 @@ def against_peers(bench: Bench) -> Iterator[Row]:
     scaled = total * statistics.fmean(each.seconds for each in pyperf)
     yield Row(
         f"The {total} Session cases (pyperf timed on {len(pyperf)}, scaled: {scaled:.0f} s)",
-        f"{settled(suite.comparisons)} settled, {suite.seconds:.0f} s: 1/{scaled / suite.seconds:.1f}",
+        f"{settled(suite.comparisons)} settled, "
+        f"{suite.seconds:.0f} s: 1/{scaled / suite.seconds:.1f}",
         "85%, 1/15",
         settled(suite.comparisons) >= 0.85 * total and suite.seconds <= scaled / 15,
     )
