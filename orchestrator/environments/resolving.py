@@ -132,7 +132,7 @@ def _undated_in(output: str, problem: Problem) -> set[str]:
     if not problem.limit:
         return set()
     missed = re.findall(
-        r"(?:no versions? of|only) `?([\w.-]+)|([\w.-]+)==\S+ (?:has no publish|was published)",
+        r"(?:versions? of |only (?=\S+[<>=]))([\w.-]+)|([\w.-]+)==\S+ (?:has no publish|was pub)",
         output,
     )
     found = set()
