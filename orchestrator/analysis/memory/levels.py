@@ -14,6 +14,8 @@ BYTES_PER_MB = 2**20
 SMALLEST_CHANGE_MB = 4.0
 SMALLEST_SHARE = 0.10
 SHARE_WITH_FEW_ROUNDS = {1: 0.40, 2: 0.25, 3: 0.15}
+# What the imports freed is used first, and one process was seen to have 13 MB more of it.
+MB_WITH_FEW_ROUNDS = {1: 16.0, 2: 8.0}
 # A statement can reuse what earlier ones freed, so its noise follows the size of the whole heap.
 SHARE_OF_HEAP = 0.03
 
@@ -97,9 +99,10 @@ def _compare(baseline: list[float], env: list[float], scale: float, smallest: fl
     matters = max(smallest, SMALLEST_SHARE * scale)
     floor = max(
         matters,
+        MB_WITH_FEW_ROUNDS.get(rounds, 0.0),
         SHARE_WITH_FEW_ROUNDS.get(rounds, 0.0) * scale,
         # The ranges of two or three rounds understate the noise.
-        (_spread(baseline) + _spread(env)) * (2.0 if rounds < 4 else 1.0),
+        _noise(baseline, env) * (2.0 if rounds < 4 else 1.0),
     )
     before, after = median(baseline), median(env)
     direction: Direction
@@ -108,6 +111,15 @@ def _compare(baseline: list[float], env: list[float], scale: float, smallest: fl
     else:
         direction = "same" if abs(after - before) <= matters else "inconclusive"
     return Change(before, after, floor, direction)
+
+
+def _noise(baseline: list[float], env: list[float]) -> float:
+    """What moves both sides of a round alike, as a cold first round does, is not noise."""
+    apart = _spread(baseline) + _spread(env)
+    if len(baseline) != len(env):
+        return apart
+    differences = [after - before for before, after in zip(baseline, env, strict=True)]
+    return min(apart, 1.5 * _spread(differences))  # for independent noise, the two are alike
 
 
 def _spread(values: list[float]) -> float:
