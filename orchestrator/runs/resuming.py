@@ -48,6 +48,9 @@ def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[WorkloadFi
     known = {workload.name for workload in stored.workloads}
     stored.workloads += [workload for workload in wanted.workloads if workload.name not in known]
     stored.notices = [notice for notice in stored.notices if "budget" not in notice.message]
+    # What a merge found missing is measured now.
+    gaps = ("Shard ", "Shards ", "No shard ")
+    stored.notices = [notice for notice in stored.notices if not notice.message.startswith(gaps)]
 
 
 def _check_workloads(stored: Manifest, files: Sequence[WorkloadFile]) -> None:
