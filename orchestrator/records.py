@@ -14,6 +14,7 @@ class Notice(Record):
 
     message: str
     remedy: str = ""
+    warns: bool = True  # else it is only said, because the report has a place of its own for it
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}".strip()

@@ -159,6 +159,7 @@ def _date_notices(sides: Sequence[Side], names: Sequence[str]) -> list[Notice]:
         Notice(
             message=f"Dependencies resolve as of {'; '.join(dates)}.",
             remedy="The date can change a verdict; --as-of DATE or --as-of today sets it.",
+            warns=False,
         )
     ]
 

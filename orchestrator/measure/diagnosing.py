@@ -18,6 +18,7 @@ _MOST_UNCHANGED_PROFILES = 200  # jobs; a report leaves out such detail for larg
 _MOST_GROWTH_PROBES = 5
 _MOST_NATIVE_PROBES = 3
 _LONGEST_NATIVE_PROBE = 60.0  # seconds for a visit
+_LEAST_PATIENCE = 5.0
 _NATIVE_SHARE = 0.5
 
 
@@ -104,6 +105,7 @@ def _run_probe(rig: Rig, name: str, label: str, work: Work) -> None:
             message = "The budget left no time to look into the causes of every case."
             rig.recorder.notice(Notice(message=message, remedy="Raise --budget."))
             continue
+        rig.patience = max(_LEAST_PATIENCE, (budget - rig.recorder.seconds) / len(stored))
         for side, result in job.probe(rig, name, list(stored)).items():
             rig.recorder.diagnosis(_with_result(stored[side], name, result))
 

@@ -15,7 +15,7 @@ from orchestrator.measure.scratch import scratch_folder
 from orchestrator.measure.stopping import Satisfied
 from orchestrator.measure.workloads import WorkloadFile
 from orchestrator.progress import Progress
-from orchestrator.results.redaction import Redactor
+from orchestrator.results.redaction import Redactor, is_hidden
 from orchestrator.results.run import Run
 
 
@@ -58,4 +58,10 @@ def redactor_for(
     folders = {file.home: "." for file in files if len(file.home.parts) > 2}
     prefixes = {environment.executable.parent.parent for environment in environments}
     folders |= {prefix: "<environment>" for prefix in prefixes if len(prefix.parts) > 2}
-    return Redactor(folders | ({scratch: "<scratch>"} if scratch else {}))
+    folders |= {scratch: "<scratch>"} if scratch else {}
+    variables = [item for each in environments for item in each.record.variables.items()]
+    public = Redactor()
+    return Redactor(
+        folders,
+        secrets=[v for name, v in variables if is_hidden(public.variables({name: v})[name])],
+    )

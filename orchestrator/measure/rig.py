@@ -1,6 +1,7 @@
 """What every kind of case needs in order to be measured."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -40,6 +41,7 @@ class Rig:
         self.cpus = machine.cpu_count(self.settings.cpus)
         self.parents = Parents(self.settings.device, scratch)
         self.progress = progress
+        self.patience = math.inf  # seconds; optional work is given only what is left of the budget
         self.baseline = self.run.manifest.environments[0].name
         self._machine_id = machine.identity()
         self._memory_mb = self.settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
@@ -59,7 +61,7 @@ class Rig:
         self, key: ParentKey, tasks: Mapping[tuple[K, str], Message], seconds: float
     ) -> Iterator["Crew[K]"]:
         """A child for each (anything, environment). They start at once, spread over the CPUs."""
-        limits = Limits(self.settings.timeout or seconds, self._memory_mb)
+        limits = Limits(min(self.settings.timeout or seconds, self.patience), self._memory_mb)
         parents = self.parents.get(key, [self.environments[e] for e in {env for _, env in tasks}])
         sets = machine.cpu_sets(key.cpus)
         common = {

@@ -76,7 +76,7 @@ def new_manifest(request: Request, files: Sequence[WorkloadFile], planned: Plan)
         environments=[EnvironmentRecord(name=spec.name) for spec in planned.specs],
         workloads=[file.record() for file in files],
         shard=request.shard,
-        notices=planned.notices,
+        notices=[notice for notice in planned.notices if notice.warns],
     )
     return redactor_for([], []).record(manifest)
 

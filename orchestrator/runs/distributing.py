@@ -6,6 +6,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -69,7 +70,8 @@ def _connected(address: str) -> Iterator[Any]:
             "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786.",
         ) from error
     # Its tracebacks about lost connections say nothing that the run's notices do not.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         yield client
     finally:
@@ -128,12 +130,21 @@ def _collect(pending: dict[int, Any], arrivals: "_Arrivals", deadline: float) ->
             except Exception as error:  # anything that the worker raised, or Dask's own errors
                 if isinstance(error, TimeoutError) and future.status in ("lost", "pending"):
                     continue  # its worker died just now, and Dask runs it again
-                arrivals.fail(index, f"{type(error).__name__}: {error}")
+                arrivals.fail(index, _explained(error))
             else:
                 arrivals.take(index, reply)
             del pending[index]
             future.release()
         time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _explained(error: Exception) -> str:
+    """Dask's own messages hold the workers' addresses, and a report goes public."""
+    if isinstance(error, distributed.KilledWorker):
+        return "every worker that ran it was lost"
+    if isinstance(error, CancelledError):
+        return "the scheduler was lost, or cancelled it"
+    return f"{type(error).__name__}: {error}. Check that every host has the same verdiff"
 
 
 class _Arrivals:

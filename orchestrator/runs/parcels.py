@@ -12,6 +12,7 @@ from orchestrator.locations import BUILT_IN_SUITE, cache_folder
 from orchestrator.measure.mirror import survey
 from orchestrator.measure.workloads import WorkloadFile, digest
 from orchestrator.progress import Progress
+from orchestrator.report.formatting import plural
 from orchestrator.results.manifest import Manifest
 from orchestrator.sources.text import read_text
 
@@ -64,7 +65,7 @@ def pack(
                 left.append(link)
     if contents:
         megabytes = (MAX_PARCEL_BYTES - room) / 2**20
-        progress.say(f"Each shard is sent {len(contents):,} files ({megabytes:.1f} MB).")
+        progress.say(f"Each shard is sent {plural(len(contents), 'file')} ({megabytes:.1f} MB).")
     if left:
         progress.say(
             f"{len(left):,} links and large files are not sent "

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.analysis.compare import analyse
+from orchestrator.analysis.findings import Findings
 from orchestrator.environments.model import EnvironmentRecord
 from orchestrator.environments.planning import Plan, spec_from_record
 from orchestrator.environments.spec import Spec
@@ -20,11 +20,11 @@ from orchestrator.measure.scratch import scratch_folder
 from orchestrator.progress import Progress
 from orchestrator.records import Notice
 from orchestrator.report.formatting import join_words, plural
+from orchestrator.report.republishing import _analyse_stored as analyse_stored
 from orchestrator.report.republishing import _run_folder as run_folder
 from orchestrator.report.templating import printable
 from orchestrator.results.manifest import Manifest, ReportedResult, Settings
 from orchestrator.results.redaction import Redactor, is_hidden
-from orchestrator.results.run import Run
 from orchestrator.results.store import load_run
 from orchestrator.runs.bundled_workloads import BundledWorkloads, choose_workloads
 from orchestrator.runs.comparing import MAX_ENVIRONMENTS, complete, new_manifest, open_run
@@ -57,7 +57,8 @@ def plan_rerun(bundle: Path, variables: Variables = (), script_args: Sequence[st
             specs = [spec_from_record(record) for record in records]
             notices += _environment_notices(records, specs)
             settings = _settings(run.manifest, script_args, notices)
-            return Rerun(specs, workloads, settings, _reported(run), notices)
+            reported = _reported(analyse_stored(run, bundle))
+            return Rerun(specs, workloads, settings, reported, notices)
     except InputError as error:  # it may quote the bundle
         raise InputError(printable(error.cause), printable(error.remedy)) from error
 
@@ -75,9 +76,9 @@ def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) 
     return result
 
 
-def _reported(run: Run) -> dict[str, dict[str, ReportedResult]]:
+def _reported(findings: Findings) -> dict[str, dict[str, ReportedResult]]:
     reported: dict[str, dict[str, ReportedResult]] = {}
-    for comparison in analyse(run).comparisons:
+    for comparison in findings.comparisons:
         result = ReportedResult.model_validate(comparison.time.model_dump())
         reported.setdefault(comparison.case.name, {})[comparison.env] = result
     return reported

@@ -13,6 +13,7 @@ import distributed
 from orchestrator.measure import machine
 from orchestrator.measure.scratch import scratch_folder
 from orchestrator.progress import Progress
+from orchestrator.results.redaction import Redactor
 from orchestrator.results.store import MANIFEST
 from orchestrator.runs.parcels import INTERRUPTED
 from orchestrator.version import __version__
@@ -51,6 +52,7 @@ def measure_shard(index: int, *, count: int, parcel: bytes, version: str, stop: 
                 raise ChildProcessError("its process was ended by a signal")
             code = 0  # the run says that it is partial
         printed = (scratch / "printed").read_text(errors="replace")[-_MOST_CHARACTERS:]
+        printed = Redactor({scratch / "files": ""}).text(printed)  # only this host knows its names
         if not (scratch / "run" / MANIFEST).exists():
             return code, printed, b""
         packed = shutil.make_archive(str(scratch / "reply"), "zip", scratch / "run")

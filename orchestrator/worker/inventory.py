@@ -12,6 +12,8 @@ def take(roots: Sequence[str]) -> Message:
     versions: Dict[str, str] = {}
     local_files: List[str] = []
     prefixes = tuple(os.path.join(root, "") for root in roots)
+    # The worker, or a whole Python, may lie inside the user's folder.
+    not_theirs = (os.path.dirname(os.path.abspath(__file__)), os.path.dirname(os.__file__))
     for name, module in list(sys.modules.items()):
         # Attribute access would wake lazy modules, so read their dictionaries.
         try:
@@ -25,6 +27,6 @@ def take(roots: Sequence[str]) -> Message:
             versions.setdefault(name.partition(".")[0], "")
             if "." not in name and isinstance(attributes.get("__version__"), str):
                 versions[name] = attributes["__version__"]
-        elif path.startswith(prefixes) and path.endswith(".py"):
+        elif path.startswith(prefixes) and path.endswith(".py") and not path.startswith(not_theirs):
             local_files.append(path)
     return {"imported": versions, "local_files": local_files}

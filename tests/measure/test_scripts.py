@@ -23,7 +23,7 @@ def test_a_real_regression_points_at_its_loop_and_cause(verdiff):
     source = (CASES / "np_clip.py").read_text().replace("200000", "30000")
     verdiff.write("np_clip.py", source)
     found = verdiff.compare("np_clip.py", sides=sides).only
-    assert found["time"]["verdict"] == statements(found)[8]["verdict"] == "slower"
+    assert found["time"]["verdict"] == statements(found)[9]["verdict"] == "slower"
     assert any("_clip" in cause["function"] for cause in found["causes"][:3])
 
 

@@ -120,7 +120,7 @@ def test_resume_refuses_what_has_changed(verdiff):
     kept = lines(verdiff)
     assert "already holds a run" in verdiff.compare(*once, expect=2).stderr
     other = [side(TF_TEST_SIDE="old"), side(TF_TEST_SIDE="newer")]
-    assert "environments" in verdiff.compare(*once, "--resume", sides=other, expect=2).stderr
+    assert "its variables" in verdiff.compare(*once, "--resume", sides=other, expect=2).stderr
     assert "--cpus" in verdiff.compare(*once, "--resume", "--cpus", "1", expect=2).stderr
     verdiff.write("helper.py", "N = 2000")
     assert "helper.py has changed" in verdiff.compare(*once, "--resume", expect=2).stderr
