@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from orchestrator.analysis.compare import explanation_of
-from orchestrator.analysis.memory.verdicts import needs_growth_probe
+from orchestrator.analysis.memory.verdicts import leak_suspicion, needs_growth_probe
 from orchestrator.analysis.timing.cases import Contrast, Side, contrasts
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.jobs import Job
@@ -15,7 +15,7 @@ from orchestrator.records import Notice
 from orchestrator.results.diagnosis import Diagnosis
 
 _MOST_UNCHANGED_PROFILES = 200  # jobs; a report leaves out such detail for larger runs anyway
-_MOST_GROWTH_PROBES = 5
+_MOST_GROWTH_PROBES = 8
 _MOST_NATIVE_PROBES = 3
 _LONGEST_NATIVE_PROBE = 60.0  # seconds for a visit
 _LEAST_PATIENCE = 5.0
@@ -36,9 +36,12 @@ def diagnose(rig: Rig, jobs: Sequence[Job]) -> None:
     ]
     if not rig.settings.budget:
         profiled.sort(key=lambda job: job.key)
-    _run_probe(rig, "profile", "Profiling", [(job, measured[job.name]) for job in profiled])
     growing = [(job, list(filter(_grows, measured[job.name]))) for job in ranked]
-    _run_probe(rig, "growth", "Watching memory", _first(growing, _MOST_GROWTH_PROBES))
+    growing.sort(key=lambda item: -max(map(_leak_suspicion, item[1]), default=0.0))
+    suspects = _first(growing, _MOST_GROWTH_PROBES // (4 if rig.settings.quick else 1))
+    # A verdict hangs on this probe, and only an explanation on the others.
+    _run_probe(rig, "growth", "Watching memory", suspects)
+    _run_probe(rig, "profile", "Profiling", [(job, measured[job.name]) for job in profiled])
     if not rig.settings.quick:
         native = [(job, [c for c in measured[job.name] if _is_native(rig, c)]) for job in ranked]
         native = [item for item in native if _visit_seconds(rig, item[1]) < _LONGEST_NATIVE_PROBE]
@@ -70,6 +73,11 @@ def _slowdown(contrast: Contrast) -> float:
 def _grows(contrast: Contrast) -> bool:
     baseline, env = zip(*contrast.rounds, strict=True)
     return contrast.case.kind != "reported" and needs_growth_probe(contrast.case, baseline, env)
+
+
+def _leak_suspicion(contrast: Contrast) -> float:
+    baseline, env = zip(*contrast.rounds, strict=True)
+    return leak_suspicion(contrast.case, baseline, env)
 
 
 def _is_native(rig: Rig, contrast: Contrast) -> bool:

@@ -40,6 +40,7 @@ class _Case:
         module = asv_format.load(task)
         self._target = asv_format.Target(module, task["owner"], task["function"])
         self._arguments = [*self._cached(), *self._parameters()]
+        gauges.release_free_heap()
         self._after_imports = gauges.resident_mb()
         self._peak_gauge = gauges.PeakGauge()
         self._peak = 0.0

@@ -1,6 +1,7 @@
 """Readings of this process, taken outside the timed code. A reading that /proc must give is None,
 or zero, where there is no /proc."""
 
+import ctypes
 import os
 import resource
 from time import process_time
@@ -26,6 +27,14 @@ def resident_mb(process: str = "self") -> Optional[float]:
     """Anonymous resident memory. Mapped files are left out: a fork faults them in again."""
     fields = _read(f"/proc/{process}/statm").split()
     return (int(fields[1]) - int(fields[2])) * _PAGE_MB if fields else None
+
+
+def release_free_heap() -> None:
+    """Imports leave megabytes of freed heap, more in one process than in the next, and growth
+    into those would go unseen."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim:
+        trim(0)
 
 
 class PeakGauge:

@@ -73,8 +73,11 @@ class _Stopwatch:
             return None
         if self._probe and index not in self._imports:
             self._probe.pause(index)
+        usage = self._usage.stop()
+        if index in self._imports:
+            gauges.release_free_heap()
         return dict(
-            self._usage.stop(),
+            usage,
             index=index,
             began=self._began,
             ended=ended,
