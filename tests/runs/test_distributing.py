@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
@@ -45,7 +46,9 @@ class Cluster:
         self._folder = folder
         self._file = folder / "scheduler.json"
         self._processes = []
-        self._start("scheduler", "--port", "0", "--dashboard-address", "127.0.0.1:0")
+        self.scheduler = self._start(
+            "scheduler", "--port", "0", "--dashboard-address", "127.0.0.1:0"
+        )
         wait_for(lambda: self._file.exists() and self._file.read_text().strip().endswith("}"))
         self.address = json.loads(self._file.read_text())["address"]
 
@@ -185,6 +188,21 @@ def test_bad_input_that_a_worker_finds_is_reported_as_such(verdiff, cluster, jou
     assert outcome.code == 2
     assert "-k nothing matches none of the 2 cases" in outcome.stderr
     assert not outcome.folder.exists()
+
+
+def test_a_lost_scheduler_gives_a_partial_report(verdiff, journal, tmp_path):
+    hold(journal, "A")
+    with closing(Cluster(tmp_path)) as cluster:
+        cluster.workers = [cluster.add_worker()]
+        process = start(verdiff, cluster, "bench.py", "-k", "A")
+        wait_for(lambda: entries(journal))
+        (running,) = measuring(cluster).values()
+        cluster.scheduler.kill()
+        outcome = verdiff.finish(process)
+        wait_for(lambda: not any(map(is_alive, running)), 60)
+    assert outcome.code == 3
+    assert not outcome.summary["complete"]
+    assert "Shard 1 of 1 failed: the scheduler was lost" in outcome.stderr
 
 
 def test_a_scheduler_that_is_not_there_is_named(verdiff, journal):

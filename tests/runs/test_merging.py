@@ -77,6 +77,17 @@ def test_a_missing_and_a_partial_shard_give_a_partial_report(verdiff, shards):
         assert "Shard 3 of 4 is partial" in text
 
 
+def test_resume_measures_what_a_merge_lacked(verdiff, shards, measured):
+    shutil.copytree(
+        measured, verdiff.folder, ignore=shutil.ignore_patterns("s?"), dirs_exist_ok=True
+    )
+    assert merge([shards[0], shards[2]], verdiff.folder / "all", Progress()).exit_code() == 3
+    resumed = verdiff.run("compare", "--resume", "--no-profile", "--out", "all")
+    assert resumed.code == 0, resumed.stderr
+    assert len(resumed.cases) == 3
+    assert not any("missing" in warning for warning in resumed.summary["warnings"])
+
+
 def test_shards_from_two_hosts_keep_their_machines(verdiff, shards):
     ours = json.loads((shards[1] / "run.json").read_text())["machines"][0]["id"]
 
