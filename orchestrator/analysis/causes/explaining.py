@@ -54,6 +54,8 @@ def explain(
     slower = timing.verdict == "slower"
     if not timing.changed or change * (1 if slower else -1) <= 0:
         sentences = ["No change in time was established, so no cause is claimed."]
+        # Counts are exact, however unsure the times are.
+        sentences += _counter_sentences(baseline, env, graph, ENV, Wording(True, script))
         sentences += _added_calls(graph, script)
         return explanation.model_copy(update={"sentence": " ".join(sentences)})
 
@@ -64,7 +66,7 @@ def explain(
     sentences = wording.leading(causes) if causes else []
     if (not causes or (causes[0].share or 0) < 0.5) and (region := enclosing(graph.root, ledger)):
         sentences.append(wording.region(region))
-    sentences += _counter_sentences(baseline, env, graph, ledger, wording)
+    sentences += _counter_sentences(baseline, env, graph, ledger.side, wording)
     sentences += wording.native(native / change)
     sentences += wording.background(ledger.background / ledger.change, baseline.python, env.python)
     sentences += [] if slower else _added_calls(graph, script)
@@ -134,16 +136,18 @@ def _added_calls(graph: PairedGraph, script: bool) -> list[str]:
 
 
 def _counter_sentences(
-    baseline: Profile, env: Profile, graph: PairedGraph, ledger: Ledger, wording: Wording
+    baseline: Profile, env: Profile, graph: PairedGraph, side: int, wording: Wording
 ) -> list[str]:
     """For a script, of the statements that changed most: its set-up would hide a loop's traces."""
-    statements = [node for node in graph.nodes if node.function.name == STATEMENT]
-    for statement in sorted(statements, key=ledger.growth, reverse=True):
-        line = statement.function.line
-        if ledger.growth(statement) > ledger.change / 5 and line in _lines_kept_apart(
-            baseline, env
-        ):
+    growth: dict[int | None, float] = {
+        node.function.line: node.costs[side].total - node.costs[1 - side].total
+        for node in graph.nodes
+        if node.function.name == STATEMENT
+    }
+    kept_apart = _lines_kept_apart(baseline, env)
+    for line in sorted(growth, key=lambda line: -growth[line]):
+        if line in kept_apart and growth[line] > max(growth.values()) / 4:
             sentences = wording.counters(compare_counters(baseline, env, line), line)
             if sentences:
                 return sentences
-    return [] if len(statements) == 1 else wording.counters(compare_counters(baseline, env), None)
+    return [] if len(growth) == 1 else wording.counters(compare_counters(baseline, env), None)

@@ -140,6 +140,7 @@ def test_retracing_is_named():
     explanation = explain(old, new, slower(0.002, 0.010))
     assert "(retracing) per call of the case: tf.function traces 0 → 3." in explanation.sentence
     assert len(explanation.counters) == 2
+    assert "retracing" in explain(old, new, Timing(verdict="inconclusive")).sentence
 
 
 def test_empty_profiles_explain_nothing():
