@@ -10,6 +10,7 @@ from orchestrator.analysis.memory.verdicts import (
     compare_memory,
     compare_statement_memory,
     memory_detail,
+    needs_growth_probe,
 )
 from orchestrator.analysis.native import compare_native
 from orchestrator.analysis.outputs import compare_outputs
@@ -90,7 +91,8 @@ def _compare(run: Run, contrast: Contrast) -> Comparison:
     comparison.notices = case_notices(contrast)
     comparison.output = compare_outputs(baseline, env)
     comparison.baseline_extras, comparison.extras = baseline[-1].extras, env[-1].extras
-    _add_memory_and_statements(contrast, comparison, None)
+    probed = needs_growth_probe(case, baseline, env)
+    _add_memory_and_statements(contrast, comparison, _diagnoses(run, contrast) if probed else None)
     return comparison
 
 
@@ -116,9 +118,7 @@ def _add_memory_and_statements(
 
 def _add_detail(run: Run, contrast: Contrast, comparison: Comparison) -> None:
     baseline, env = zip(*contrast.rounds, strict=True)
-    ours, theirs = diagnoses = _diagnoses(run, contrast)
-    if ours.growth or theirs.growth:
-        _add_memory_and_statements(contrast, comparison, diagnoses)
+    ours, theirs = _diagnoses(run, contrast)
     comparison.series = Series(
         baseline=[
             [p.baseline] if p.baseline_batches is None else p.baseline_batches.tolist()

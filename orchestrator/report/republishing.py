@@ -22,11 +22,11 @@ def republish(
     source: Path, out: Path | None, *, leave_source_out: bool = False
 ) -> tuple[Run, Findings, Path]:
     """Returns the folder that was written. With `out`, it is a whole run of its own."""
-    with _run_folder(source) as stored:
+    with stored_run_folder(source) as stored:
         run = load_run(stored)
         if leave_source_out:
             run.manifest.settings.include_source = False
-        findings = _analyse_stored(run, source)
+        findings = analyse_stored(run, source)
         if out is None:
             out = stored if source.is_dir() or source.name == MANIFEST else _new_folder(run)
         if out.resolve() != stored.resolve():
@@ -37,7 +37,7 @@ def republish(
 
 
 @contextmanager
-def _run_folder(source: Path) -> Iterator[Path]:
+def stored_run_folder(source: Path) -> Iterator[Path]:
     if source.is_dir() or source.name == MANIFEST:
         folder = source if source.is_dir() else source.parent
         _refuse_links(folder)
@@ -48,7 +48,7 @@ def _run_folder(source: Path) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def _analyse_stored(run: Run, source: Path) -> Findings:
+def analyse_stored(run: Run, source: Path) -> Findings:
     """Well-formed data can still be impossible, such as a negative time or a lost statement."""
     try:
         return analyse(run)

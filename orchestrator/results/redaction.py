@@ -33,6 +33,8 @@ _SECRET_VARIABLE = re.compile(
     r"TOKEN(?!IZ)|SECRET|PASSW|CREDENTIAL|(^|_)(API)?(KEY|AUTH|PASS)($|_)|^TF_CONFIG$|^TF_VAR_",
     re.IGNORECASE,
 )
+# A value like this says nothing about anyone, and a rerun needs it.
+_SWITCH = re.compile(r"(?i)\d{0,3}|true|false|yes|no|on|off")
 _SHORTEST_SECRET = 8  # a shorter value, such as "1" or "true", is all over ordinary text
 
 _HIDDEN_VALUE = re.compile(r"<hidden(-[0-9a-f]{4})?>")
@@ -156,7 +158,7 @@ class Redactor:
     def _value(self, name: str, value: str) -> str:
         if _HIDDEN_VALUE.fullmatch(value):
             return value
-        if _allowed(name):
+        if _allowed(name) or (_SWITCH.fullmatch(value) and not _SECRET_VARIABLE.search(name)):
             return self.name(value)
         # Two sides may differ in this value alone; 16 bits keep them apart and reveal no secret.
         digest = hashlib.sha256(f"{name}={value}".encode(errors="replace")).hexdigest()

@@ -14,7 +14,7 @@ from orchestrator.progress import Progress
 from orchestrator.records import Notice
 from orchestrator.report.bundle import stored_logs
 from orchestrator.report.formatting import join_words
-from orchestrator.report.republishing import _run_folder as run_folder
+from orchestrator.report.republishing import stored_run_folder as run_folder
 from orchestrator.results.manifest import Manifest, Workload
 from orchestrator.results.run import Run
 from orchestrator.results.samples import Sample, Visit

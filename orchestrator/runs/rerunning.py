@@ -20,8 +20,8 @@ from orchestrator.measure.scratch import scratch_folder
 from orchestrator.progress import Progress
 from orchestrator.records import Notice
 from orchestrator.report.formatting import join_words, plural
-from orchestrator.report.republishing import _analyse_stored as analyse_stored
-from orchestrator.report.republishing import _run_folder as run_folder
+from orchestrator.report.republishing import analyse_stored as analyse_stored
+from orchestrator.report.republishing import stored_run_folder as run_folder
 from orchestrator.report.templating import printable
 from orchestrator.results.manifest import Manifest, ReportedResult, Settings
 from orchestrator.results.redaction import Redactor, is_hidden
