@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.report.formatting import format_share, join_words, plural
+from orchestrator.results.manifest import Manifest
 from orchestrator.results.search import BisectChange, BisectResult, BisectStep
+from orchestrator.search.differences import imported
 from orchestrator.search.halving import Halving, Stretch, Trial
 from orchestrator.search.line import Line
 from orchestrator.search.points import Point, gap_between
 from orchestrator.search.readings import Reading
+from orchestrator.search.releases import line_name
 from orchestrator.search.wording import amount, figures, trouble
 
 Outcome = Literal["good", "bad", "between", "skipped", "unclear"]
@@ -31,6 +34,20 @@ def without_difference(line: Line, whole: Reading, sentence: str) -> BisectResul
     )
 
 
+def about_dependencies(package: str, manifest: Manifest) -> str:
+    """Each release has the dependencies of its day, so the step may be theirs."""
+    good, bad = manifest.environments
+    others = [
+        name
+        for name in sorted(imported([good, bad]))
+        if line_name(name) != package and good.packages.get(name) != bad.packages.get(name)
+    ]
+    if not others:
+        return ""
+    which = join_words(others) if len(others) <= 3 else f"{len(others)} other imported packages"
+    return f" The two also differ in {which}; `verdiff blame` tells those from {package} itself."
+
+
 def _level(change: float | None, whole: Reading) -> float | None:
     return math.exp(change) if change is not None and whole.logarithmic else change
 
@@ -50,12 +67,13 @@ class Account:
 
     def result(self, latest: BisectStep | None) -> BisectResult:
         halving, lasting = self.halving, self.halving.lasting()
+        changes = sorted(halving.found + halving.unconfirmed, key=lambda each: each.start)
         result = BisectResult(
             status="range",
             package=self.package,
             fixed=self.fixed,
             steps=[self._step(trial) for trial in halving.trials],
-            changes=[self._change(stretch, stretch in lasting) for stretch in halving.found],
+            changes=[self._change(stretch, stretch in lasting) for stretch in changes],
             latest=latest,
             sentence=" ".join(filter(None, [self.sentence(), self._about_latest(latest)])),
         )
@@ -83,11 +101,17 @@ class Account:
         if halving.pending:
             known = f"{self._about(main)} " if main else ""
             return f"{known}The search stopped between {self._ends(halving.pending[0], 'and')}."
+        doubts = [
+            f"A step {self._ends(each, '→')} is suspected, but head to head it was not proved."
+            for each in halving.unconfirmed
+        ]
         if main is None:
-            return (
-                f"No one release of {self.package} carries the {trouble(halving.whole)} of "
-                f"{amount(halving.whole)} from {self.points[0].label} to {self.points[-1].label}."
+            whole = Stretch(0, halving.last, halving.whole)
+            opening = (
+                f"No one release of {self.package} was shown to carry the {trouble(whole.reading)} "
+                f"from {self._ends(whole, 'to')}, which is {amount(whole.reading)}."
             )
+            return " ".join([opening, *doubts])
         steps = halving.lasting()
         sentences = [self._about(main)]
         if len(steps) > 1:
@@ -99,7 +123,7 @@ class Account:
                 f"That is {format_share(share)} of the {amount(halving.whole)} between the ends; "
                 "the rest was not traced to a step."
             )
-        return " ".join(sentences)
+        return " ".join(sentences + doubts)
 
     def tells_of_latest(self, reading: Reading) -> bool:
         return self.halving.trend(reading) is not None
@@ -138,8 +162,6 @@ class Account:
         opening = f"The {'fix' if self.fixed else what} came {where}"
         if step.gradual:
             return f"{opening}, a little at a time: {measured}."
-        if not step.measured:
-            return f"{opening}, going by other probes; head to head the two were not told apart."
         skipped = self._skipped(step)
         return f"{opening}: {measured}." + (
             f" {join_words(skipped)} could not be judged." if skipped else ""
@@ -161,7 +183,7 @@ class Account:
     def _is_exact(self, step: Stretch) -> bool:
         good, bad = self.points[step.start], self.points[step.end]
         alone = step.end - step.start == 1
-        return alone and step.measured and not step.gradual and good.interpreter == bad.interpreter
+        return alone and not step.gradual and good.interpreter == bad.interpreter
 
     def _span(self, main: Stretch | None) -> tuple[int, int]:
         if main:
@@ -192,7 +214,7 @@ class Account:
             first_bad=self.points[step.end].label,
             skipped=self._skipped(step),
             kind=self._kind(step),
-            confirmed=step.measured,
+            confirmed=step not in self.halving.unconfirmed,
             lasting=lasting,
             **figures(step.reading),
         )

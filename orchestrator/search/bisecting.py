@@ -72,7 +72,7 @@ class _Bisection:
         return reading
 
     def shown(self) -> Pair:
-        if self._account and (main := self._account.main()) and main.measured:
+        if self._account and (main := self._account.main()):
             good, bad = (self._account.points[each].spec for each in (main.start, main.end))
             if good and bad:
                 return good, bad
@@ -89,5 +89,7 @@ class _Bisection:
             result = bisect_results.without_difference(self._line, self._whole, sentence)
         else:
             return
+        if result.status == "found":
+            result.sentence += bisect_results.about_dependencies(result.package, manifest)
         result.subject, result.metric = subject, self._prober.request.metric
         manifest.bisect = result

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.environments import store
-from orchestrator.environments.building import remove
-from orchestrator.environments.model import Environment, EnvironmentRecord
+from orchestrator.environments import pruning, store
+from orchestrator.environments.model import Environment
 from orchestrator.results.files import write_atomically
 
 
 class Built:
     """The list is kept in a file, so that a resumed search still clears up after itself."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, with_downloads: bool) -> None:
         self._path = path
+        self._with_downloads = with_downloads
         self._names: set[str] = set()
         with suppress(OSError, UnicodeError):
             self._names = set(path.read_text(encoding="utf-8").split())
@@ -29,9 +29,13 @@ class Built:
         if not unwanted:
             return
         for entry in store.entries():
-            if entry.folder.name in unwanted and entry.receipt:
-                record = EnvironmentRecord(name=entry.receipt.name, packages=entry.receipt.packages)
-                remove(Environment(record, entry.receipt.interpreter, folder=entry.folder))
+            if entry.folder.name in unwanted:
+                store.release(entry.folder)
+                with suppress(OSError):
+                    store.discard(entry.folder)
+        if self._with_downloads:
+            with suppress(OSError):
+                pruning.forget_unused_downloads()
         self._names -= unwanted
         self._save()
 

@@ -63,6 +63,7 @@ def conduct(
             else:
                 search.pursue(whole)
             prober.keep_only([])
+            prober.clear_up()
         except KeyboardInterrupt:
             progress.say("Interrupted. Writing a partial report; --resume finishes the search.")
             return _publish(search, prober, opening, folder, finished=False)

@@ -51,6 +51,7 @@ class Halving:
         self.pending = [Stretch(0, self.last, whole)]
         self.trials = [Trial(0, self.last, whole, whole.change)]
         self.found: list[Stretch] = []  # rises and falls that cannot be narrowed
+        self.unconfirmed: list[Stretch] = []  # suspected rises that head to head did not prove
         self.levels = {0: 0.0, self.last: whole.change}
         self.unusable: dict[int, Reading] = {}
         self._positions = [0.0, *itertools.accumulate(weights)]
@@ -114,7 +115,7 @@ class Halving:
             again = self._measure(middle, stretch.end, lambda found: bool(self.trend(found)))
             second = second if again.reading.failure else again
         halves = [half for half in (first, second) if self._is_open(half)]
-        if not halves and stretch.reading.low > self.margin:
+        if not halves and stretch.reading.low > max(self.margin, stretch.reading.half_width):
             self.found.append(replace(stretch, gradual=True))
         return halves
 
@@ -127,16 +128,18 @@ class Halving:
 
         def enough(reading: Reading) -> bool:
             trend = self.trend(reading)
-            return trend is not None and (trend != "rise" or is_precise(reading))
+            if trend == "rise":
+                return reading.convincing and is_precise(reading)
+            return trend is not None
 
         direct = stretch
         if not (stretch.measured and enough(stretch.reading)):
             direct = self._measure(stretch.start, stretch.end, enough)
         trend = self.trend(direct.reading)
-        if trend in ("rise", "fall"):
+        if trend == "fall" or (trend == "rise" and direct.reading.convincing):
             self.found.append(direct)
-        elif trend is None and self.trend(stretch.reading) == "rise":
-            self.found.append(replace(stretch, measured=False))
+        elif trend != "level" and "rise" in (trend, self.trend(stretch.reading)):
+            self.unconfirmed.append(direct)
         return []
 
     def _measure(self, start: int, end: int, enough: Enough) -> Stretch:

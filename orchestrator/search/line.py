@@ -165,6 +165,7 @@ class Line:
             requirements=requirements,
             python=side.python,
             as_of=side.as_of,
+            date_is_default=side.date_is_default,
             variables=good.variables,
             constraints=tuple(
                 line

@@ -139,9 +139,10 @@ class Narrowing:
                 parts.append(part)
             elif notable is None:
                 unseparated |= group
-        self.level = self._probe(GOOD, kept, lambda found: found.low > 0 and is_precise(found))
-        self.smallest = kept
-        self.parts = self._joined(parts, unseparated) if self.matters(self.level) else []
+        level = self._probe(GOOD, kept, lambda found: found.convincing and is_precise(found))
+        self.smallest, self.level = kept, level
+        if self.matters(level) and level.convincing:
+            self.parts = self._joined(parts, unseparated)
 
     def _joined(self, parts: list[Part], unseparated: Hybrid) -> list[Part]:
         carried = self.share(self.level)
@@ -176,7 +177,8 @@ class Narrowing:
         def notable(reading: Reading) -> bool | None:
             if reading.failure:
                 return None
-            return _is_notable(share(reading, reading.low), share(reading, reading.high))
+            found = _is_notable(share(reading, reading.low), share(reading, reading.high))
+            return None if found and not reading.convincing else found
 
         def enough(reading: Reading) -> bool:
             return notable(reading) is False or bool(notable(reading) and is_precise(reading))

@@ -12,6 +12,7 @@ from orchestrator.analysis.timing.cases import Contrast, contrasts
 from orchestrator.environments import cache
 from orchestrator.environments.building import build
 from orchestrator.environments.failures import InstallError
+from orchestrator.environments.index_settings import index_settings
 from orchestrator.environments.model import Environment
 from orchestrator.environments.planning import Plan
 from orchestrator.environments.spec import Spec
@@ -66,7 +67,7 @@ class Prober:
         self.subject: Subject | None = None
         self._notices = planned.notices
         self._folder = folder / PROBES
-        self._built = Built(self._folder / "built.txt")
+        self._built = Built(self._folder / "built.txt", not any(map(_is_local, self.ends)))
         self._environments: dict[str, Environment] = {}
         self._failures: dict[str, str] = {}
 
@@ -96,9 +97,12 @@ class Prober:
         return good, bad
 
     def keep_only(self, specs: Iterable[Spec]) -> None:
-        """Frees what the search built and no longer needs. The two ends always stay."""
+        """The rest go before the next measurement. The two ends always stay."""
         keys = {_key(spec) for spec in (*self.ends, *specs)}
         self._environments = {k: built for k, built in self._environments.items() if k in keys}
+
+    def clear_up(self) -> None:
+        """Frees what the search built and no longer needs."""
         if not self.request.keep:
             self._built.remove_all_but(self._environments.values())
 
@@ -191,6 +195,7 @@ class Prober:
                 run.manifest.complete = True
                 RunFolder(folder).write_manifest(run.manifest)
                 return
+        self.clear_up()
         self.progress.label = f"{pair[1].name} against {pair[0].name}"
         backend = self.request.comparison.options.backend
         build_and_measure(run, folder, self.files, pair, backend, self.progress, satisfied)
@@ -198,6 +203,13 @@ class Prober:
 
 def _key(spec: Spec) -> str:
     return cache.key_of(repr(spec))
+
+
+def _is_local(spec: Spec) -> bool:
+    """uv does not unpack a local wheel again once it has, so its unpacked copy must stay."""
+    settings = index_settings(spec.index_options)
+    sources = (*settings.indexes, *spec.requirements, *spec.additions)
+    return bool(settings.find_links) or any("file:" in each for each in sources)
 
 
 def _unbuilt(run: Run) -> str | None:

@@ -9,7 +9,9 @@ from typing import Literal
 PATIENT_ROUNDS = 8
 
 _LEAST_SHARE = 0.2  # of the whole change, for a step to be told from ordinary variation
-_ALWAYS_NOTABLE = math.log(1.5)
+_ALWAYS_NOTABLE = math.log(2)
+_STRICTNESS = 1.6
+_CONVINCING_ROUNDS = 4  # three timings agree by chance too often
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,12 @@ class Reading:
         if self.logarithmic:
             share = min(share, _ALWAYS_NOTABLE)
         return min(max(share, self.threshold), self.change / 2)
+
+    @property
+    def convincing(self) -> bool:
+        """A search makes many probes, so a culprit needs more than an interval that clears zero."""
+        lucky = self.logarithmic and self.rounds < _CONVINCING_ROUNDS
+        return not lucky and abs(self.change) > _STRICTNESS * self.half_width
 
     def less(self, part: "Reading") -> "Reading":
         """What remains. The two were measured apart, so their errors are independent."""
