@@ -66,7 +66,7 @@ class _Saved:
 
 
 class Build(_Saved):
-    params = [["small"]]
+    params = [list(SHAPES)]
 
     def time_no_restore(self, size: str) -> Any:
         """Build a module of ten children and restore nothing."""
@@ -87,7 +87,7 @@ class Restore(_Saved):
 
 
 class LazyRestore(_Saved):
-    params = [["small"]]
+    params = [list(SHAPES)]
 
     def time_on_create(self, size: str) -> Any:
         """Restore five children, and five more as the module's first call makes them."""
@@ -99,7 +99,7 @@ class LazyRestore(_Saved):
 
 
 class RawRestore(_Saved):
-    params = [["realistic"]]
+    params = [list(SHAPES)]
 
     def setup(self, size: str) -> None:
         super().setup(size)

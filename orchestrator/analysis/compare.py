@@ -126,10 +126,13 @@ def _add_detail(run: Run, contrast: Contrast, comparison: Comparison) -> None:
         ],
         env=[[p.env] if p.env_batches is None else p.env_batches.tolist() for p in contrast.pairs],
     )
-    time = comparison.time
-    if comparison.worst_statement and time.verdict != "slower":
-        time = time.model_copy(update={"verdict": "slower"}) if (time.ratio or 0) > 1 else time
-    comparison.explanation = _explain(contrast, time, ours, theirs)
+    worst = comparison.worst_statement
+    if worst and comparison.time.verdict != "slower" and ours.profile and theirs.profile:
+        comparison.explanation = explain(
+            ours.profile, theirs.profile, worst.time, worst.statement.line
+        )
+    else:
+        comparison.explanation = _explain(contrast, comparison.time, ours, theirs)
     comparison.memory_detail = memory_detail(
         contrast.case, baseline, env, ours.growth, theirs.growth
     )

@@ -22,7 +22,9 @@ from orchestrator.results.samples import MemorySample, Sample, Visit
 STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
 _FIRST_ROUND_STRETCH = 1.5  # it has the best chance to see a long warm-up or a rare cost
-_PROBE_SECONDS = {"profile": 0.06, "growth": 2.0}
+_PROBE_SECONDS = 0.2
+_GROWTH_SECONDS = 2.0
+_SECONDS_FOR_ALL_PROFILES = 4.0
 
 
 @dataclass
@@ -56,7 +58,7 @@ class AsvJob(Job):
         return visit
 
     def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
-        seconds = _PROBE_SECONDS.get(name, 0.2) / (2 if rig.settings.quick else 1)
+        seconds = _probe_seconds(rig, name)
         tasks = {side: task | {"probe": name} for side, task in self._tasks(rig, sides).items()}
         with rig.crew(self.key, tasks, 4 * self._timeout()) as crew:
             crew.replies()
@@ -124,6 +126,15 @@ class AsvJob(Job):
         if "imported" in reply:
             rig.recorder.imported(sample.env, reply["imported"])
             rig.recorder.sources(self.file, map(Path, reply["local_files"]))
+
+
+def _probe_seconds(rig: Rig, name: str) -> float:
+    """Of unwatched calls. Every case is profiled, so in a large suite each gets less."""
+    seconds = _GROWTH_SECONDS if name == "growth" else _PROBE_SECONDS
+    if name == "profile":
+        share = _SECONDS_FOR_ALL_PROFILES / rig.run.manifest.job_count
+        seconds = min(seconds, max(seconds / 3, share))
+    return seconds / (2 if rig.settings.quick else 1)
 
 
 def module_task(file: WorkloadFile) -> Message:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.analysis.timing import pairs
+from orchestrator.analysis.timing.intervals import estimate
 from orchestrator.analysis.timing.steady import batch_seconds, warm_up_calls
 from orchestrator.results.samples import Sample
 
@@ -17,6 +18,7 @@ BATCH_SECONDS = 0.01
 
 _LONGEST_BATCH = 0.08  # for the slowest side, when the sides are far apart
 _ROUND_ERROR = 0.02  # of the ratio, from the scatter of batches
+_ERROR_PER_CHANGE = 0.08  # a large change is settled by rougher rounds
 _MOST_LENGTHENING = 4
 _LONGEST_WARM_UP = 2.0
 
@@ -71,9 +73,9 @@ def _late_seconds_per_call(sample: Sample) -> float:
 
 
 def _batches_for_scatter(baseline: Sequence[Sample], env: Sequence[Sample]) -> int:
-    per_batch = [
-        pair.variance * len(pair.env_batches)
-        for pair in pairs.of_batches(pairs.by_round(baseline, env))
-        if pair.env_batches is not None
-    ]
-    return math.ceil(statistics.fmean(per_batch) / _ROUND_ERROR**2) if per_batch else 0
+    paired = pairs.of_batches(pairs.by_round(baseline, env))
+    if not paired:
+        return 0
+    per_batch = [p.variance * len(p.env_batches) for p in paired if p.env_batches is not None]
+    error = max(_ROUND_ERROR, _ERROR_PER_CHANGE * abs(estimate(paired).centre))
+    return math.ceil(statistics.fmean(per_batch) / error**2)

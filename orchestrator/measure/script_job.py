@@ -93,7 +93,8 @@ class ScriptJob(Job):
         self._file = file
         self._outline = outline_of(rig, file)
         self._mirrors = Mirrors(file)
-        self._may_slice = rig.settings.slicing and rig.settings.device == "cpu"
+        # One odd round may be the fault of the whole run that it is held against.
+        self._chances = 2 if rig.settings.slicing and rig.settings.device == "cpu" else 0
         statements = self._outline.statements
         case = Case(name=file.name, workload=file.name, kind="script", statements=statements)
         self.cases = [case.model_copy(update={"source": file.source, "cpus": rig.cpus})]
@@ -113,18 +114,18 @@ class ScriptJob(Job):
     def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         earlier = [rig.run.samples(*side) for side in sides]
         statements = self._outline.statements
-        if self._may_slice and slicing.is_cpu_bound(earlier, statements):
+        if self._chances and slicing.is_cpu_bound(earlier, statements):
             visit = self._execute(rig, round_number, sides, sliced=True)
             failed = any(sample.status != "ok" for sample in visit.samples)
             if not failed and not slicing.changed_the_script(visit.samples, earlier, statements):
                 return visit
-            self._may_slice = False
-            rig.recorder.notice(
-                Notice(
-                    message=f"{self.name} behaved differently when its sides took turns "
-                    "(a deadline, a port or a lock does that), so it runs whole, which is noisier."
+            self._chances = 0 if failed else self._chances - 1
+            if not self._chances:
+                message = (
+                    f"{self.name} behaved differently when its sides took turns (a deadline, a "
+                    "port or a lock does that), so it runs whole, which is noisier."
                 )
-            )
+                rig.recorder.notice(Notice(message=message))
         return self._execute(rig, round_number, sides, sliced=False)
 
     def _execute(self, rig: Rig, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:

@@ -13,6 +13,7 @@ from orchestrator.results.samples import Sample, StatementSample
 
 _MOST_IDLE = 0.04  # of the body
 _WAITING_STATEMENT = 0.1
+_LARGE_STATEMENT = 0.1  # of the body
 _LEAST_WORK = 0.65
 _MOST_BUSIER = 1.25
 
@@ -53,18 +54,29 @@ def waiting_statements(sides: Sequence[Sequence[Sample]]) -> frozenset[int]:
 def changed_the_script(
     sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], statements: Sequence[Statement]
 ) -> bool:
-    """A script that works until a deadline does less when sliced; one that waits seems busier."""
+    """In the body as a whole, or in any large statement."""
+    body = _body(sliced[0], statements)
+    large = _LARGE_STATEMENT * sum(each.wall for each in body)
+    groups = [{each.index for each in body}, *({each.index} for each in body if each.wall > large)]
+    return any(_changed(sliced, sides, indexes) for indexes in groups)
+
+
+def _changed(
+    sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], indexes: set[int]
+) -> bool:
+    """Code that works until a deadline does less when sliced; code that waits seems busier."""
     work, busyness = [], []
     for sample, earlier in zip(sliced, sides, strict=True):
-        wholes = [_totals(_body(each, statements)) for each in _whole(earlier)]
-        wall, cpu = _totals(_body(sample, statements))
+        wholes = [_totals(each, indexes) for each in _whole(earlier)]
+        wall, cpu = _totals(sample, indexes)
         work.append(cpu / min(whole_cpu for _, whole_cpu in wholes))
         # Above one CPU, busyness depends on the neighbours; only what was idle can be hidden.
         busyness.append(min(1.0, cpu / wall) / min(1.0, max(c / w for w, c in wholes)))
     return statistics.geometric_mean(work) < _LEAST_WORK or max(busyness) > _MOST_BUSIER
 
 
-def _totals(parts: Sequence[StatementSample]) -> tuple[float, float]:
+def _totals(sample: Sample, indexes: set[int]) -> tuple[float, float]:
     """Wall and CPU seconds, padded so that a tiny script shows no change."""
+    parts = [each for each in sample.statements if each.index in indexes]
     wall = sum(own_time(part.wall, part.cpu, part.queued, part.slept, True) for part in parts)
     return 0.02 + wall, 0.02 + sum(part.cpu for part in parts)
