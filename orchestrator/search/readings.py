@@ -46,9 +46,9 @@ class Reading:
         return not lucky and abs(self.change) > _STRICTNESS * self.half_width
 
     def less(self, part: "Reading") -> "Reading":
-        """What remains. The two were measured apart, so their errors are independent."""
+        """What remains. It only steers a search and is never quoted, so its interval is bolder."""
         change = self.change - part.change
-        half_width = math.hypot(self.half_width, part.half_width)
+        half_width = math.hypot(self.half_width, part.half_width) / _STRICTNESS
         return replace(
             self,
             change=change,
