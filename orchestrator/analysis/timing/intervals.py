@@ -21,24 +21,40 @@ _LOOK_SHARE = 0.11
 _FULL_SHARE_UNTIL = 8
 
 
+# Far in its tails, Student's t for a few rounds guards against a true spread hundreds of times the
+# one seen: among 100 cases, three rounds could not confirm a thirtyfold slowdown. So the correction
+# for the number of cases may instead assume a generous spread, and count it as a few more rounds.
+# That holds the run's error rate while the true spread is up to twice the generous one; past it,
+# each case still keeps its own.
+_GENEROUS_SPREAD = 0.05
+_GENEROUS_SCATTER = 1.5  # times what the batches imply, if that is more
+_ROUNDS_OF_TRUST = 4
+
+
 @dataclass(frozen=True)
 class Estimate:
     """In logarithms, where a ratio's error is symmetric."""
 
     centre: float
     spread: float  # of one round
+    scatter: float  # the part of it that a round's own batches show
     rounds: int
 
     def half_width(self, comparisons: int = 1, rounds: int | None = None) -> float:
         """For one of so many comparisons (Bonferroni), now or after so many rounds."""
         rounds = rounds or self.rounds
-        return critical_value(rounds, comparisons) * self.spread / math.sqrt(rounds)
+        generous = max(self.spread, _GENEROUS_SPREAD, _GENEROUS_SCATTER * self.scatter)
+        among_all = min(
+            critical_value(rounds, comparisons) * self.spread,
+            critical_value(rounds, comparisons, _ROUNDS_OF_TRUST) * generous,
+        )
+        return max(critical_value(rounds, 1) * self.spread, among_all) / math.sqrt(rounds)
 
 
 @functools.cache
-def critical_value(rounds: int, comparisons: int) -> float:
+def critical_value(rounds: int, comparisons: int, extra_freedom: int = 0) -> float:
     share = _LOOK_SHARE * min(1.0, _FULL_SHARE_UNTIL / rounds) / (2 if rounds <= MIN_ROUNDS else 1)
-    return -float(stdtrit(rounds - 1, ERROR_RATE * share / comparisons / 2))
+    return -float(stdtrit(rounds - 1 + extra_freedom, ERROR_RATE * share / comparisons / 2))
 
 
 def estimate(pairs: Sequence[Pair], least_spread: float = 0.0) -> Estimate:
@@ -47,10 +63,10 @@ def estimate(pairs: Sequence[Pair], least_spread: float = 0.0) -> Estimate:
     env = np.array([pair.env for pair in pairs])
     centre = math.log(env.sum() / baseline.sum())
     if len(pairs) < 2:
-        return Estimate(centre, math.inf, len(pairs))
+        return Estimate(centre, math.inf, 0.0, len(pairs))
     others = 1 - np.eye(len(pairs))
     between = (len(pairs) - 1) * float(np.log((others @ env) / (others @ baseline)).std(ddof=1))
     # A few rounds can agree by luck, or because a rare cost falls on the same call in each. Their
     # batches say how well they can really be expected to agree.
     within = math.sqrt(sum(pair.variance for pair in pairs) / len(pairs))
-    return Estimate(centre, max(between, within, least_spread), len(pairs))
+    return Estimate(centre, max(between, within, least_spread), within, len(pairs))

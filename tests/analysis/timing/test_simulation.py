@@ -137,6 +137,23 @@ def test_looking_after_every_round_stays_within_the_error_rate(comparisons, tria
     assert 0.5 < misled.mean() * comparisons / ERROR_RATE <= 1
 
 
+@pytest.mark.parametrize("spread", [0.03, 0.1])
+def test_a_run_of_many_equal_cases_rarely_raises_an_alarm(spread):
+    rng, cases, runs = np.random.default_rng(8), 50, 300
+    alarms = 0
+    for draws in rng.normal(0, spread, (runs * cases, 10)):
+        # Only a case that is far out can raise one, and judging all would take a minute.
+        scores = np.abs(np.cumsum(draws)) / np.sqrt(np.arange(1, 11)) / spread
+        looks = [n for n in range(MIN_ROUNDS, 11) if scores[n - 1] > 1.5]
+        pairs = [Pair(1, math.exp(draw)) for draw in draws] if looks else []
+        alarms += any(judge(pairs[:n], 0.05, cases).changed for n in looks)
+    assert alarms / runs <= ERROR_RATE
+
+
+def test_three_rounds_confirm_a_large_change_among_many_cases():
+    assert judge([Pair(1, 2.0), Pair(1, 2.05), Pair(1, 1.96)], 0.05, 150).verdict == "slower"
+
+
 def test_the_interval_never_contradicts_the_verdict():
     rng = np.random.default_rng(7)
     seen = set()
