@@ -94,6 +94,8 @@ class Account:
         between = self._between(stretch)
         left = [n for n in between if n not in self.halving.unusable]
         where = f"between {self._ends(stretch, 'and')}"
+        if not left:
+            return f"Checking the step {where}."
         return f"Looking {where}, with {plural(len(left), 'release')} in between."
 
     def sentence(self) -> str:
