@@ -139,13 +139,14 @@ def test_looking_after_every_round_stays_within_the_error_rate(comparisons, tria
 
 @pytest.mark.parametrize("spread", [0.03, 0.1])
 def test_a_run_of_many_equal_cases_rarely_raises_an_alarm(spread):
-    rng, cases, runs = np.random.default_rng(8), 50, 300
+    rng, cases, runs = np.random.default_rng(8), 50, 2000
     alarms = 0
-    for draws in rng.normal(0, spread, (runs * cases, 10)):
-        # Only a case that is far out can raise one, and judging all would take a minute.
-        scores = np.abs(np.cumsum(draws)) / np.sqrt(np.arange(1, 11)) / spread
-        looks = [n for n in range(MIN_ROUNDS, 11) if scores[n - 1] > 1.5]
-        pairs = [Pair(1, math.exp(draw)) for draw in draws] if looks else []
+    draws = rng.normal(0, spread, (runs * cases, 10))
+    # Only a case that is far out can raise one, and judging all would take a minute.
+    far_out = np.abs(np.cumsum(draws, axis=1)) / np.sqrt(np.arange(1, 11)) > 1.8 * spread
+    for case in np.flatnonzero(far_out.any(axis=1)):
+        looks = np.flatnonzero(far_out[case]) + 1
+        pairs = [Pair(1, math.exp(draw)) for draw in draws[case]]
         alarms += any(judge(pairs[:n], 0.05, cases).changed for n in looks)
     assert alarms / runs <= ERROR_RATE
 
