@@ -45,9 +45,8 @@ class AsvJob(Job):
                 self._first_calls(crew, samples)
             if self.cases[0].kind in ("time", "timeraw"):
                 meter = machine.LoadMeter(machine.cpu_sets(self.key.cpus)[0])
-                alone = _Batches(self, rig, crew, samples).take(seconds)
-                used = sum(sum(sample.batches.cpu) for sample in samples.values())
-                visit.foreign_load = meter.foreign_load(used) if alone else None
+                used = _Batches(self, rig, crew, samples).take(seconds)
+                visit.foreign_load = None if used is None else meter.foreign_load(used)
                 visit.throttled = meter.throttled()
             for side, reply in crew.together({"do": "finish"}).items():
                 self._finish(rig, samples[side], reply)
@@ -152,9 +151,10 @@ class _Batches:
     def __init__(self, job: AsvJob, rig: Rig, crew: Crew[str], samples: dict[Side, Sample]) -> None:
         self._job, self._rig, self._crew, self._samples = job, rig, crew, samples
         self._alone = True
+        self._cpu_clocks: dict[Side, tuple[float, float]] = {}  # at the start, and latest
 
-    def take(self, seconds: float) -> bool:
-        """Whether the case ran without processes of its own."""
+    def take(self, seconds: float) -> float | None:
+        """The CPU seconds that the children used; None if they have processes of their own."""
         # Rounds of one length would all end on the same side of a periodic cost.
         stretch = random.uniform(0.75, 1.25)
         sizes: dict[str, list[int]] = {}
@@ -164,7 +164,9 @@ class _Batches:
             sizes[case] = plan.sizes(stretch) if plan else self._calibrate(case, seconds)
         for position in range(max(map(len, sizes.values()), default=0)):
             self._turns({case: n for case in sizes for n in sizes[case][position : position + 1]})
-        return self._alone
+        return (
+            sum(last - first for first, last in self._cpu_clocks.values()) if self._alone else None
+        )
 
     def _calibrate(self, case: str, seconds: float) -> list[int]:
         """Grow the batch until it is long enough, and give the sizes still to run."""
@@ -190,6 +192,8 @@ class _Batches:
                 batches.queued.append(round(reply["queued"], 7))
                 batches.slept.append(reply["slept"])
                 batches.memory.append(reply["memory"] and round(reply["memory"], 3))
+                first, _ = self._cpu_clocks.get(side, (reply["process_cpu"] - reply["cpu"], 0.0))
+                self._cpu_clocks[side] = first, reply["process_cpu"]
                 self._alone &= reply["alone"]
                 self._samples[side].setup_per_call = reply["setup_per_call"]
                 speeds.append(reply["wall"] / calls + reply["setup_per_call"])

@@ -93,9 +93,12 @@ class Parent:
             raise ConnectionError
         return reply
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
         """The end of the channel tells it to end its children and leave."""
         self._wire.close()
+
+    def close(self) -> None:
+        self.dismiss()
         try:
             self._process.wait(10 if self._imported else 0)
         except subprocess.TimeoutExpired:
@@ -156,5 +159,7 @@ class Parents:
         return parent
 
     def close(self) -> None:
+        for parent in self._alive.values():
+            parent.dismiss()
         while self._alive:
             self._alive.popitem()[1].close()

@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from orchestrator.analysis.timing.cases import Side
 from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
@@ -11,9 +12,22 @@ from orchestrator.measure.jobs import Job
 from orchestrator.measure.rig import Rig
 from orchestrator.records import Notice
 
-# Without --budget: (seconds, rounds that are run however long they take, most rounds).
-_USUAL_EFFORT = (400.0, 6, MAX_ROUNDS)
-_QUICK_EFFORT = (60.0, MIN_ROUNDS, 6)
+
+@dataclass(frozen=True)
+class Effort:
+    """What a run spends without --budget."""
+
+    assured_rounds: int  # for an open case, however long they take
+    most_rounds: int
+    least_seconds: float
+    most_seconds: float
+
+    def seconds(self, first_round: float) -> float:
+        return min(self.most_seconds, max(self.least_seconds, 10 * first_round))
+
+
+_USUAL_EFFORT = Effort(6, MAX_ROUNDS, 100.0, 440.0)
+_QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 100.0)
 _NARROWING_SECONDS = 30.0  # a run shorter than this goes on to narrow its settled intervals
 _LEAST_SECONDS = 0.1  # for each side of a case in a round
 _SECONDS_FOR_ALL = 0.3  # imports cost a second a round, so a few cases may as well run longer
@@ -24,8 +38,8 @@ class Rounds:
         self._rig = rig
         self._jobs = jobs
         self._satisfied = satisfied
-        effort = _QUICK_EFFORT if rig.settings.quick else _USUAL_EFFORT
-        self._usual_seconds, self._assured_rounds, self._most_rounds = effort
+        self._effort = _QUICK_EFFORT if rig.settings.quick else _USUAL_EFFORT
+        self._first_round_seconds = 0.0
         self._costs: dict[str, float] = {}  # seconds for each side of a job's latest visit
         self._diagnosis_seconds = 0.0
 
@@ -58,7 +72,7 @@ class Rounds:
             (
                 job,
                 stopping.sides_wanted(
-                    rig.run, job.cases, self._satisfied or usual, self._most_rounds
+                    rig.run, job.cases, self._satisfied or usual, self._effort.most_rounds
                 ),
             )
             for job in self._jobs
@@ -86,8 +100,11 @@ class Rounds:
             visit = job.visit(rig, number, sides, seconds)
             visit.seconds = round(time.monotonic() - began, 4)
             rig.recorder.visit(visit)
-            if job.name not in self._costs and rig.settings.diagnose:
-                self._diagnosis_seconds += visit.seconds * job.diagnosis_cost
+            if job.name not in self._costs:
+                self._first_round_seconds += visit.seconds
+                self._diagnosis_seconds += (
+                    visit.seconds * job.diagnosis_cost * rig.settings.diagnose
+                )
             self._costs[job.name] = visit.seconds / len(sides)
 
     def _cost(self, job: Job, sides: Sequence[Side]) -> float:
@@ -97,9 +114,9 @@ class Rounds:
         """Every case gets one round, whatever the budget."""
         rig = self._rig
         had = min(len(rig.run.samples(*side)) for side in sides)
-        if had < (1 if rig.settings.budget else self._assured_rounds):
+        if had < (1 if rig.settings.budget else self._effort.assured_rounds):
             return True
-        budget = rig.settings.budget or self._usual_seconds
+        budget = rig.settings.budget or self._effort.seconds(self._first_round_seconds)
         # A verdict comes before its explanation.
         reserve = min(self._diagnosis_seconds, budget / 3) if had >= MIN_ROUNDS else 0.0
         return rig.recorder.seconds + self._cost(job, sides) + reserve <= budget
@@ -107,7 +124,7 @@ class Rounds:
     def _left(self, number: int, in_round: float, round_seconds: float) -> float | None:
         if not round_seconds:
             return None
-        further = max(0, min(self._assured_rounds, self._most_rounds) - number - 1)
+        further = max(0, self._effort.assured_rounds - number - 1)
         expected = in_round + further * round_seconds + self._diagnosis_seconds
         budget = self._rig.settings.budget
         return min(expected, max(0.0, budget - self._rig.recorder.seconds)) if budget else expected

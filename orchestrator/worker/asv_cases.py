@@ -5,7 +5,7 @@ import gc
 import hashlib
 import os
 import pickle
-from time import perf_counter
+from time import perf_counter, process_time, sleep
 from typing import Any, List, Optional
 
 from . import asv_format, gauges, inventory, isolation, outputs, timed_loop
@@ -15,6 +15,8 @@ from .probes import Probe
 
 # A full collection takes 0.1 s once TensorFlow is imported, so only growth is worth one.
 _GROWTH_WORTH_COLLECTING_MB = 1.0
+_FEW_THREADS = 16
+_SECONDS_TO_WAKE = 1e-5
 
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
@@ -30,6 +32,13 @@ def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
         else:
             isolation.pin(task["cpus"])
             return case.finish()
+
+
+def _let_threads_settle() -> None:
+    """Being continued wakes every thread. With a gRPC server's, that is 3% of a batch."""
+    threads = gauges.thread_count()
+    if threads > _FEW_THREADS:
+        sleep(min(threads * _SECONDS_TO_WAKE, 1e-3))
 
 
 class _Case:
@@ -107,6 +116,7 @@ class _Case:
 
     def batch(self, calls: int, watched: bool) -> Message:
         """A case that fixes its `number` gets a fresh setup for every so many calls, as in asv."""
+        _let_threads_settle()
         number = self._task.get("number")
         began = perf_counter()
         parts = [self._timed(number or calls, watched) for _ in range(calls // (number or calls))]
@@ -116,6 +126,7 @@ class _Case:
             slept=any(part["slept"] for part in parts),
             alone=all(part["alone"] for part in parts),
             setup_per_call=untimed / calls if number else 0.0,
+            process_cpu=process_time(),
             memory=self._memory(),
         )
 

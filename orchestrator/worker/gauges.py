@@ -5,7 +5,7 @@ import ctypes
 import os
 import resource
 from time import process_time
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, Optional
 
 _PAGE_MB = resource.getpagesize() / 2**20
 
@@ -60,12 +60,21 @@ class PeakGauge:
         return anonymous / 1024
 
 
-def _queued_by_thread() -> Dict[str, int]:
+def _threads() -> List[str]:
     try:
-        threads = os.listdir("/proc/self/task")
+        return os.listdir("/proc/self/task")
     except OSError:
-        return {}
-    stats = ((thread, _read(f"/proc/self/task/{thread}/schedstat").split()) for thread in threads)
+        return []
+
+
+def thread_count() -> int:
+    return len(_threads())
+
+
+def _queued_by_thread() -> Dict[str, int]:
+    stats = (
+        (thread, _read(f"/proc/self/task/{thread}/schedstat").split()) for thread in _threads()
+    )
     return {thread: int(fields[1]) for thread, fields in stats if fields}
 
 

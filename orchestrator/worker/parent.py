@@ -51,12 +51,14 @@ def _leave(*_: Any) -> None:
 
 
 def _preload(modules: List[str]) -> Message:
+    gc.disable()  # imports make many objects and little garbage
     for name in modules:
         # The child meets the same error again, and reports it with the user's line.
         with contextlib.suppress(Exception):
             __import__(name)
     # Otherwise each child inherits, by chance, a full collection that is nearly due.
     gc.collect()
+    gc.enable()
     sys.stdout.flush()
     sys.stderr.flush()
     threading = sys.modules.get("threading")

@@ -29,6 +29,7 @@ _FULL_SHARE_UNTIL = 8
 _GENEROUS_SPREAD = 0.05
 _GENEROUS_SCATTER = 1.5  # times what the batches imply, if that is more
 _ROUNDS_OF_TRUST = 4
+_SCATTER_FREEDOM = 4  # degrees of freedom for each round
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Estimate:
 
     centre: float
     spread: float  # of one round
-    scatter: float  # the part of it that a round's own batches show
+    scatter: float  # what a round's own batches imply of it
     rounds: int
 
     def half_width(self, comparisons: int = 1, rounds: int | None = None) -> float:
@@ -48,7 +49,10 @@ class Estimate:
             critical_value(rounds, comparisons) * self.spread,
             critical_value(rounds, comparisons, _ROUNDS_OF_TRUST) * generous,
         )
-        return max(critical_value(rounds, 1) * self.spread, among_all) / math.sqrt(rounds)
+        # A few rounds can agree by luck, or because a rare cost falls on the same call in each.
+        # Their batches, which are many, say how well they can really be expected to agree.
+        at_least = critical_value(rounds, comparisons, _SCATTER_FREEDOM * rounds) * self.scatter
+        return max(critical_value(rounds, 1) * self.spread, among_all, at_least) / math.sqrt(rounds)
 
 
 @functools.cache
@@ -66,7 +70,5 @@ def estimate(pairs: Sequence[Pair], least_spread: float = 0.0) -> Estimate:
         return Estimate(centre, math.inf, 0.0, len(pairs))
     others = 1 - np.eye(len(pairs))
     between = (len(pairs) - 1) * float(np.log((others @ env) / (others @ baseline)).std(ddof=1))
-    # A few rounds can agree by luck, or because a rare cost falls on the same call in each. Their
-    # batches say how well they can really be expected to agree.
     within = math.sqrt(sum(pair.variance for pair in pairs) / len(pairs))
-    return Estimate(centre, max(between, within, least_spread), within, len(pairs))
+    return Estimate(centre, max(between, least_spread), within, len(pairs))

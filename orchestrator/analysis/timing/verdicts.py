@@ -77,7 +77,7 @@ def _advice(timing: Timing, found: Estimate) -> str:
     if found.half_width(rounds=MAX_ROUNDS) < math.log1p(timing.threshold):
         return f"It lies too near the threshold to tell. With --threshold {reach} it would be same."
     return (
-        f"Its rounds differ by about {math.expm1(min(found.spread, _WIDEST)):.0%}. "
+        f"Its rounds differ by about {math.expm1(min(max(found.spread, found.scatter), _WIDEST)):.0%}. "
         "Use a quieter machine, fewer CPUs (--cpus 1), or a larger --threshold."
     )
 
