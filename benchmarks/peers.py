@@ -47,7 +47,8 @@ def with_asv(bench: Bench, sides: list[str], pattern: str, attempt: int) -> Peer
     (folder / "benchmarks").mkdir(parents=True)
     (folder / "benchmarks" / "__init__.py").touch()
     shutil.copy(SESSION_SUITE, folder / "benchmarks")
-    (folder / "asv.conf.json").write_text(json.dumps({"version": 1, "repo": "."}))
+    settings = {"version": 1, "repo": ".", "environment_type": "virtualenv"}
+    (folder / "asv.conf.json").write_text(json.dumps(settings))
     asv = bench.build("asv==0.6.6 as-of=today").with_name("asv")
     home = ["env", f"HOME={folder}"]  # asv keeps its machine file there
     _run([*home, asv, "machine", "--yes"], folder)

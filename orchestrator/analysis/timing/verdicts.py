@@ -76,8 +76,9 @@ def _advice(timing: Timing, found: Estimate) -> str:
     reach = math.ceil(100 * math.expm1(min(abs(found.centre) + found.half_width(), _WIDEST)))
     if found.half_width(rounds=MAX_ROUNDS) < math.log1p(timing.threshold):
         return f"It lies too near the threshold to tell. With --threshold {reach} it would be same."
+    noise = math.expm1(min(max(found.spread, found.scatter), _WIDEST))
     return (
-        f"Its rounds differ by about {math.expm1(min(max(found.spread, found.scatter), _WIDEST)):.0%}. "
+        f"Its rounds differ by about {noise:.0%}. "
         "Use a quieter machine, fewer CPUs (--cpus 1), or a larger --threshold."
     )
 
