@@ -8,8 +8,8 @@ runner = pyperf.Runner(add_cmdline_args=lambda command, arguments: command.exten
 runner.argparser.add_argument("case", nargs="+")
 arguments = runner.parse_args()
 module, owner, method, *parameters = arguments.case
-function = None
-if arguments.worker:  # the process that only starts workers need not pay for the import
+function = print  # never called in the process that only starts workers
+if arguments.worker:  # so that one need not pay for the import
     instance = runpy.run_path(module)[owner]()
     instance.setup(*parameters)
     function = getattr(instance, method)

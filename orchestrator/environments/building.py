@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -49,16 +49,13 @@ def build(
         ) from error
 
 
-def remove(environment: Environment) -> None:
-    """Frees its disk space, unless it is an existing one or another process is using it.
-
-    Environments that differ only in name or variables are one folder, and go together.
-    """
-    if folder := environment.folder:
-        store.release(folder)
-        with contextlib.suppress(OSError):
-            if store.discard(folder):
-                pruning.forget_unused_downloads()
+def remove(folders: Iterable[Path]) -> None:
+    """Frees the disk space of built environments, except those that another process is using."""
+    with contextlib.suppress(OSError):
+        for folder in folders:
+            store.release(folder)
+            store.discard(folder)
+        pruning.forget_unused_downloads()
 
 
 def conflicts(environment: Environment) -> list[tuple[str, str]]:

@@ -87,6 +87,11 @@ def _forget_wheels(chosen: Callable[[tuple[str, str]], bool]) -> None:
         name, _, version = info.stem.rpartition("-")
         if chosen((canonicalize_name(name), version)):
             cache.delete(info.parent)
+    # uv trusts its note that a local wheel is unpacked, and fails when the copy has gone.
+    for link in list(downloads_folder().glob("uv/wheels-v*/**/*")):
+        if link.is_symlink() and not link.exists():
+            for suffix in ("", ".rev", ".http"):
+                link.with_name(link.name + suffix).unlink(missing_ok=True)
 
 
 def _delete_the_rest() -> None:

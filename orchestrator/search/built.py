@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.environments import pruning, store
+from orchestrator.environments import store
+from orchestrator.environments.building import remove
 from orchestrator.environments.model import Environment
 from orchestrator.results.files import write_atomically
 
@@ -12,9 +13,8 @@ from orchestrator.results.files import write_atomically
 class Built:
     """The list is kept in a file, so that a resumed search still clears up after itself."""
 
-    def __init__(self, path: Path, with_downloads: bool) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
-        self._with_downloads = with_downloads
         self._names: set[str] = set()
         with suppress(OSError, UnicodeError):
             self._names = set(path.read_text(encoding="utf-8").split())
@@ -28,14 +28,7 @@ class Built:
         unwanted = self._names - {each.folder.name for each in needed if each.folder}
         if not unwanted:
             return
-        for entry in store.entries():
-            if entry.folder.name in unwanted:
-                store.release(entry.folder)
-                with suppress(OSError):
-                    store.discard(entry.folder)
-        if self._with_downloads:
-            with suppress(OSError):
-                pruning.forget_unused_downloads()
+        remove(entry.folder for entry in store.entries() if entry.folder.name in unwanted)
         self._names -= unwanted
         self._save()
 

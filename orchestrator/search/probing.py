@@ -12,7 +12,6 @@ from orchestrator.analysis.timing.cases import Contrast, contrasts
 from orchestrator.environments import cache
 from orchestrator.environments.building import build
 from orchestrator.environments.failures import InstallError
-from orchestrator.environments.index_settings import index_settings
 from orchestrator.environments.model import Environment
 from orchestrator.environments.planning import Plan
 from orchestrator.environments.spec import Spec
@@ -67,7 +66,7 @@ class Prober:
         self.subject: Subject | None = None
         self._notices = planned.notices
         self._folder = folder / PROBES
-        self._built = Built(self._folder / "built.txt", not any(map(_is_local, self.ends)))
+        self._built = Built(self._folder / "built.txt")
         self._environments: dict[str, Environment] = {}
         self._failures: dict[str, str] = {}
 
@@ -203,13 +202,6 @@ class Prober:
 
 def _key(spec: Spec) -> str:
     return cache.key_of(repr(spec))
-
-
-def _is_local(spec: Spec) -> bool:
-    """uv does not unpack a local wheel again once it has, so its unpacked copy must stay."""
-    settings = index_settings(spec.index_options)
-    sources = (*settings.indexes, *spec.requirements, *spec.additions)
-    return bool(settings.find_links) or any("file:" in each for each in sources)
 
 
 def _unbuilt(run: Run) -> str | None:

@@ -127,6 +127,13 @@ def test_a_local_wheel_is_published_as_a_version_and_rebuilt_when_it_changes(ind
     assert "file:" not in built.record.model_dump_json()
 
 
+def test_a_local_wheel_is_installed_by_uv_again_after_its_removal(index, make):
+    wheel = shutil.copy(index.add("mine", "0.1"), Path.cwd())
+    remove([make(f"./{Path(wheel).name}").folder])
+    (installer,) = make(f"./{Path(wheel).name}").folder.rglob("mine-0.1.dist-info/INSTALLER")
+    assert installer.read_text().strip() == "uv"
+
+
 def test_with_gives_one_version_and_changes_nothing_else(index, python):
     index.add("extra", "1.0", "2022-01-01", ["dep"])
     index.add("extra", "2.0", "2024-01-01", ["dep"])
@@ -156,8 +163,8 @@ def test_an_existing_environment_is_never_written_to(index, make, own_environmen
     assert layered.record.packages == {"dep": "1.0", "extra": "1.0", "lib": "1.0.0"}
     assert evaluate(in_place, "import lib.lazy; print(lib.__version__)") == "1.0.0"
     assert evaluate(layered, "import extra, lib; print(extra.dep.__version__)") == "1.0"
-    remove(in_place)
-    remove(layered)
+    assert in_place.folder is None
+    remove([layered.folder])
     assert snapshot(own_environment) == before
 
 

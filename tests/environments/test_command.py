@@ -49,7 +49,7 @@ def test_prune_goes_by_age_and_spares_what_is_in_use(make, cache):
 
 
 def test_remove_frees_the_download_too(make, cache):
-    remove(make("lib==1.0.0"))
+    remove([make("lib==1.0.0").folder])
     assert not list(cache.rglob("lazy.py"))
     assert make("lib==1.0.0").record.packages["lib"] == "1.0.0"
 
