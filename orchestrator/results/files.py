@@ -1,4 +1,4 @@
-"""Writing files so that an interruption or a full disk leaves the old one or the new, never half."""
+"""Writing files so that an interruption or a full disk leaves the old or the new, never half."""
 
 import hashlib
 import re

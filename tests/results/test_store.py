@@ -71,7 +71,7 @@ def test_a_real_run_of_format_1_opens_whole(verdiff, stored):
         assert (now["case"], now["time"]["verdict"]) == (then["case"], then["time"]["verdict"])
         assert now["time"]["ratio"] == pytest.approx(then["time"]["ratio"], rel=0.02)
         assert (len(now["statements"]), now["output"]) == (len(then["statements"]), then["output"])
-        assert now["causes"][:1] and now["causes"][0]["function"] == then["causes"][0]["function"]
+        assert now["causes"][0]["function"] == then["causes"][0]["function"]
 
 
 @pytest.mark.parametrize("kept", [0.0, 0.5, 0.99])
