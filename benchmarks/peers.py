@@ -56,7 +56,7 @@ def with_asv(bench: Bench, sides: list[str], pattern: str, attempt: int) -> Peer
     for side in sides:
         python = bench.build(side, "--with", "asv-runner")
         log = folder / "printed.txt"
-        command = [asv, "run", "-E", f"existing:{python}", "-b", pattern]
+        command: list[str | Path] = [asv, "run", "-E", f"existing:{python}", "-b", pattern]
         seconds += _run([*home, "sh", "-c", f'"$@" > {log.name}', "sh", *command], folder)
         medians.append(_asv_seconds(log.read_text()))
     return PeerResult(seconds, medians[1] / medians[0])

@@ -46,7 +46,7 @@ def _table(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.", "Fix that line.") from error
     named = tools.items() if isinstance(tools, dict) else []
-    table = next((table for name, table in named if name.lower() == "verdiff"), {})
+    table: object = next((table for name, table in named if name.lower() == "verdiff"), {})
     if not isinstance(table, dict):
         raise InputError(f"{path}: tool.verdiff is not a table.", "Write it as [tool.verdiff].")
     return table

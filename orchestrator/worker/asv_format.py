@@ -146,7 +146,7 @@ def _label(value: Any) -> str:
         text = "{{{}}}".format(", ".join(sorted(map(_label, value))))
     elif callable(value) and hasattr(value, "__name__"):
         text = value.__name__
-    elif not isinstance(value, type) and getattr(value, "ndim", 0):
+    elif not isinstance(value, type) and getattr(value, "ndim", None):
         text = f"array{_label(tuple(value.shape))}"
     elif " at 0x" in str(value) and not isinstance(value, str):
         text = type(value).__name__
