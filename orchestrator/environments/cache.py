@@ -73,6 +73,7 @@ def delete(path: Path) -> None:
         return
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():
+        path.chmod(stat.S_IRWXU)
         for folder, folders, files in os.walk(path):
             for entry in (Path(folder, name) for name in (*folders, *files)):
                 if not entry.is_symlink():

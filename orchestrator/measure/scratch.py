@@ -1,7 +1,6 @@
 """The temporary folder of a run."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from orchestrator.environments.cache import delete
 from orchestrator.results.files import writing
 
 PREFIX = "verdiff-run-"
@@ -16,17 +16,9 @@ _IN_USE = "in-use.lock"
 
 
 def remove_tree(path: Path) -> None:
-    """Remove a file, a link or a folder, even where a workload took permissions away."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        with suppress(OSError):
-            path.chmod(0o700)
-            for child in path.iterdir():
-                remove_tree(child)
-            path.rmdir()
+    """What a workload left and cannot be deleted is no reason to lose its measurement."""
+    with suppress(OSError):
+        delete(path)
 
 
 @contextmanager

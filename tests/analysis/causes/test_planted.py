@@ -193,7 +193,7 @@ def test_a_lost_cache_in_recursion(diff):
     old, new = (package(fibonacci.format(store=text)) for text in ("value = known[n]", "value"))
     explanation = diff(old, new, calls=20)
     assert explanation.causes[0].function == "lib.py:fibonacci"
-    assert "8,361" in explanation.sentence
+    assert (explanation.causes[0].baseline_calls, explanation.causes[0].calls) == (35, 8361)
 
 
 def test_mutual_recursion_called_more_is_blamed_on_its_caller(diff):
