@@ -23,7 +23,7 @@ STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
 _FIRST_ROUND_STRETCH = 1.5  # it has the best chance to see a long warm-up or a rare cost
 _PROBE_SECONDS = 0.2
-_GROWTH_SECONDS = 2.0
+_GROWTH_SECONDS = 1.5
 _SECONDS_FOR_ALL_PROFILES = 4.0
 
 
@@ -87,7 +87,8 @@ class AsvJob(Job):
 
     def plan(self, rig: Rig, case: str, envs: Sequence[str], seconds: float) -> BatchPlan | None:
         earlier = [[s for s in rig.run.samples(case, env) if s.batches.calls] for env in envs]
-        return batch_plan.plan_from_rounds(earlier, seconds)
+        threshold = self.cases[0].threshold or rig.settings.threshold
+        return batch_plan.plan_from_rounds(earlier, seconds, threshold)
 
     def rounded(self, case: str, calls: int) -> int:
         """To whole multiples of the case's own `number`."""

@@ -17,8 +17,11 @@ from orchestrator.results.samples import Sample
 BATCH_SECONDS = 0.01
 
 _LONGEST_BATCH = 0.08  # for the slowest side, when the sides are far apart
-_ROUND_ERROR = 0.02  # of the ratio, from the scatter of batches
-_ERROR_PER_CHANGE = 0.08  # a large change is settled by rougher rounds
+_LEAST_ERROR = 0.01  # of one round's ratio; below it, processes differ more than batches do
+_ERROR_PER_MARGIN = 0.45  # lets about six rounds put the interval inside the threshold
+_ERROR_PER_CHANGE = 0.12  # and about five confirm a change among many cases
+_EARLY_ROUNDS = 5
+_EARLY_ERROR = 0.05
 _MOST_LENGTHENING = 4
 _LONGEST_WARM_UP = 2.0
 
@@ -49,7 +52,9 @@ def plan_from_speed(seconds_per_call: Sequence[float], seconds: float) -> BatchP
     return BatchPlan(calls, max(least, round(seconds / (calls * typical))), typical)
 
 
-def plan_from_rounds(sides: Sequence[Sequence[Sample]], seconds: float) -> BatchPlan | None:
+def plan_from_rounds(
+    sides: Sequence[Sequence[Sample]], seconds: float, threshold: float
+) -> BatchPlan | None:
     """None until every side has been measured."""
     if not all(sides):
         return None
@@ -57,7 +62,9 @@ def plan_from_rounds(sides: Sequence[Sequence[Sample]], seconds: float) -> Batch
     plan = plan_from_speed(speeds, seconds)
     warm_up = min(max(map(warm_up_calls, sides)), _LONGEST_WARM_UP / plan.seconds_per_call)
     warm_batches = math.ceil(warm_up / plan.calls - 1 / 3)
-    wanted = max((_batches_for_scatter(sides[0], other) for other in sides[1:]), default=0)
+    wanted = max(
+        (_batches_for_scatter(sides[0], other, threshold) for other in sides[1:]), default=0
+    )
     most = max(
         plan.batches, round(_MOST_LENGTHENING * seconds / plan.calls / plan.seconds_per_call)
     )
@@ -72,10 +79,17 @@ def _late_seconds_per_call(sample: Sample) -> float:
     return timed + sample.setup_per_call
 
 
-def _batches_for_scatter(baseline: Sequence[Sample], env: Sequence[Sample]) -> int:
+def _batches_for_scatter(
+    baseline: Sequence[Sample], env: Sequence[Sample], threshold: float
+) -> int:
+    """The nearer the ratio lies to the threshold, the more precise a round has to be."""
     paired = pairs.of_batches(pairs.by_round(baseline, env))
     if not paired:
         return 0
     per_batch = [p.variance * len(p.env_batches) for p in paired if p.env_batches is not None]
-    error = max(_ROUND_ERROR, _ERROR_PER_CHANGE * abs(estimate(paired).centre))
+    change = abs(estimate(paired).centre)
+    margin = math.log1p(threshold) - change
+    error = max(_LEAST_ERROR, _ERROR_PER_MARGIN * margin, _ERROR_PER_CHANGE * change)
+    # The first rounds buy degrees of freedom, which short ones do as well, unless they are lumpy.
+    error = max(error, _EARLY_ERROR) if len(paired) < _EARLY_ROUNDS else error
     return math.ceil(statistics.fmean(per_batch) / error**2)

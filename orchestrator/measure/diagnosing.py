@@ -16,7 +16,8 @@ from orchestrator.results.diagnosis import Diagnosis
 
 _MOST_UNCHANGED_PROFILES = 200  # jobs; a report leaves out such detail for larger runs anyway
 _MOST_GROWTH_PROBES = 8
-_MOST_NATIVE_PROBES = 3
+_SUSPECT_MB = 0.1
+_MOST_NATIVE_PROBES = 2
 _LONGEST_NATIVE_PROBE = 60.0  # seconds for a visit
 _LEAST_PATIENCE = 5.0
 _NATIVE_SHARE = 0.5
@@ -38,7 +39,11 @@ def diagnose(rig: Rig, jobs: Sequence[Job]) -> None:
         profiled.sort(key=lambda job: job.key)
     growing = [(job, list(filter(_grows, measured[job.name]))) for job in ranked]
     growing.sort(key=lambda item: -max(map(_leak_suspicion, item[1]), default=0.0))
-    suspects = _first(growing, _MOST_GROWTH_PROBES // (4 if rig.settings.quick else 1))
+    leaking = sum(max(map(_leak_suspicion, found), default=0) > _SUSPECT_MB for _, found in growing)
+    # Beyond the suspects, one plateau is probed for its allocation sites.
+    suspects = _first(
+        growing, min(max(1, leaking), 2 if rig.settings.quick else _MOST_GROWTH_PROBES)
+    )
     # A verdict hangs on this probe, and only an explanation on the others.
     _run_probe(rig, "growth", "Watching memory", suspects)
     _run_probe(rig, "profile", "Profiling", [(job, measured[job.name]) for job in profiled])

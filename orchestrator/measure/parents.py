@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -115,6 +116,7 @@ class Parents:
         self._alive: dict[tuple[ParentKey, str], Parent] = {}
         self._cannot_fork: set[tuple[ParentKey, str]] = set()
         self._hash_seed = 0
+        self.import_seconds = 0.0  # of the latest start
         self.begin_round()
 
     @property
@@ -134,7 +136,7 @@ class Parents:
         if missing and len(self._alive) + len(missing) > _MOST_KEPT:
             for slot in [slot for slot in self._alive if slot[0] != key]:
                 self._alive.pop(slot).close()
-        sets = machine.cpu_sets(key.cpus)
+        sets, began = machine.cpu_sets(key.cpus), time.monotonic()
         random.shuffle(missing)  # where memory was first touched must not favour one side
         for position, environment in enumerate(missing):
             self._start(key, environment, sets[position % len(sets)])
@@ -144,6 +146,8 @@ class Parents:
                 self._cannot_fork.add(slot)
                 self._alive.pop(slot).close()
                 self._start(key, environment, sets[0]).wait_for_imports()
+        if missing:
+            self.import_seconds = time.monotonic() - began
         return {env.name: self._alive[key, env.name] for env in environments}
 
     def log_of(self, environment: Environment) -> Path:

@@ -125,7 +125,8 @@ class Crew(Generic[K]):
             reply = self.attempt(side, lambda child: child.reply(patience))
             if reply is not None:
                 found[side] = reply
-                self.children[side].stop()
+                if not reply.get("done"):  # else it is already leaving
+                    self.children[side].stop()
         return found
 
     def together(self, request: Message) -> dict[tuple[K, str], Message]:

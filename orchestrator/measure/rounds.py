@@ -26,11 +26,14 @@ class Effort:
         return min(self.most_seconds, max(self.least_seconds, 10 * first_round))
 
 
-_USUAL_EFFORT = Effort(6, MAX_ROUNDS, 100.0, 440.0)
+_USUAL_EFFORT = Effort(5, MAX_ROUNDS, 100.0, 420.0)
 _QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 100.0)
 _NARROWING_SECONDS = 30.0  # a run shorter than this goes on to narrow its settled intervals
 _LEAST_SECONDS = 0.1  # for each side of a case in a round
-_SECONDS_FOR_ALL = 0.3  # imports cost a second a round, so a few cases may as well run longer
+_SECONDS_FOR_ALL = (0.3, 0.7)  # a round of few cases may as well run as long as its imports
+
+
+Work = list[tuple[Job, list[Side]]]
 
 
 class Rounds:
@@ -49,14 +52,14 @@ class Rounds:
             (s.round for v in rig.run.visits if v.seconds for s in v.samples), default=-1
         )
         for number in range(first, first + 2 * MAX_ROUNDS):
-            work = self._work()
+            work = self._next_work()
             if not any(self._affordable(job, sides) for job, sides in work):
                 break
             if number > first:
                 rig.parents.begin_round()
             self._round(number, work)
             rig.recorder.save()
-        if self._work(narrowing=False) and rig.settings.budget:
+        if self._work(self._satisfied or stopping.is_settled) and rig.settings.budget:
             rig.recorder.notice(
                 Notice(
                     message=f"The {rig.settings.budget:g} s budget ran out with cases open.",
@@ -64,28 +67,35 @@ class Rounds:
                 )
             )
 
-    def _work(self, narrowing: bool = True) -> list[tuple[Job, list[Side]]]:
+    def _next_work(self) -> Work:
         rig = self._rig
-        narrowing &= rig.recorder.seconds < _NARROWING_SECONDS and not rig.settings.quick
-        usual = stopping.is_settled_and_narrow if narrowing else stopping.is_settled
+        if self._satisfied:
+            return self._work(self._satisfied)
+        if rig.recorder.seconds < _NARROWING_SECONDS and not rig.settings.quick:
+            return self._work(stopping.is_settled_and_narrow)
+        work = self._work(stopping.is_settled)
+        cost = sum(self._cost(job, sides) for job, sides in work)
+        # Rounds get cheaper as cases settle, so about twice as many fit as this one suggests.
+        fitting = 2 * self._seconds_left(reserving=True) / cost if cost else MAX_ROUNDS
+        return self._work(stopping.is_settled_or_further_than(fitting)) or work
+
+    def _work(self, satisfied: stopping.Satisfied) -> Work:
+        most = self._effort.most_rounds
         work = [
-            (
-                job,
-                stopping.sides_wanted(
-                    rig.run, job.cases, self._satisfied or usual, self._effort.most_rounds
-                ),
-            )
+            (job, stopping.sides_wanted(self._rig.run, job.cases, satisfied, most))
             for job in self._jobs
         ]
         random.shuffle(work)
         # Jobs that share parents stay together, so that those are started once.
         return sorted(((job, sides) for job, sides in work if sides), key=lambda item: item[0].key)
 
-    def _round(self, number: int, work: list[tuple[Job, list[Side]]]) -> None:
+    def _round(self, number: int, work: Work) -> None:
         rig = self._rig
-        seconds = max(_LEAST_SECONDS, _SECONDS_FOR_ALL / len(work)) / (
-            2.5 if rig.settings.quick else 1
+        least, most = _SECONDS_FOR_ALL
+        seconds = max(
+            _LEAST_SECONDS, min(most, max(least, rig.parents.import_seconds / 2)) / len(work)
         )
+        seconds /= 2.5 if rig.settings.quick else 1
         left = sum(self._cost(job, sides) for job, sides in work)
         round_seconds = left
         for done, (job, sides) in enumerate(work):
@@ -116,10 +126,13 @@ class Rounds:
         had = min(len(rig.run.samples(*side)) for side in sides)
         if had < (1 if rig.settings.budget else self._effort.assured_rounds):
             return True
-        budget = rig.settings.budget or self._effort.seconds(self._first_round_seconds)
         # A verdict comes before its explanation.
-        reserve = min(self._diagnosis_seconds, budget / 3) if had >= MIN_ROUNDS else 0.0
-        return rig.recorder.seconds + self._cost(job, sides) + reserve <= budget
+        return self._cost(job, sides) <= self._seconds_left(reserving=had >= MIN_ROUNDS)
+
+    def _seconds_left(self, reserving: bool) -> float:
+        budget = self._rig.settings.budget or self._effort.seconds(self._first_round_seconds)
+        reserve = min(self._diagnosis_seconds, budget / 3) if reserving else 0.0
+        return budget - reserve - self._rig.recorder.seconds
 
     def _left(self, number: int, in_round: float, round_seconds: float) -> float | None:
         if not round_seconds:

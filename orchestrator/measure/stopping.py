@@ -21,6 +21,7 @@ NARROW = 0.03  # the half-width that is sought while the run is still short
 Satisfied = Callable[[Contrast], bool]
 
 _PATIENT_ROUNDS = 12  # before a case that is not expected to settle is given up
+_ROUNDS_TO_FORECAST = 6
 _STATEMENT_ROUNDS = 8  # for a statement that is only just past the threshold
 _CLEAR_SLOWDOWN = 1.25
 
@@ -46,6 +47,18 @@ def is_settled(contrast: Contrast) -> bool:
     return _is_firm(contrast.time()) and not any(
         _is_suspect(each.time) for each in statements if (each.body_share or 0) >= NOTABLE_SHARE
     )
+
+
+def is_settled_or_further_than(rounds: float) -> Satisfied:
+    """For when time is short: what would need more than so many further rounds has to wait."""
+
+    def satisfied(contrast: Contrast) -> bool:
+        time = contrast.time()
+        needed = (time.rounds_to_settle or MAX_ROUNDS + 1) - time.rounds
+        out_of_reach = time.verdict == "inconclusive" and needed > rounds
+        return (out_of_reach and time.rounds >= _ROUNDS_TO_FORECAST) or is_settled(contrast)
+
+    return satisfied
 
 
 def is_settled_and_narrow(contrast: Contrast) -> bool:
