@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from orchestrator.analysis.compare import explanation_of
-from orchestrator.analysis.memory.verdicts import leak_suspicion, needs_growth_probe
+from orchestrator.analysis.memory.verdicts import (
+    SUSPECT_GROWTH_OF_CALLS_MB,
+    leak_suspicion,
+    needs_growth_probe,
+)
 from orchestrator.analysis.timing.cases import Contrast, Side, contrasts
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.jobs import Job
@@ -16,7 +20,6 @@ from orchestrator.results.diagnosis import Diagnosis
 
 _MOST_UNCHANGED_PROFILES = 200  # jobs; a report leaves out such detail for larger runs anyway
 _MOST_GROWTH_PROBES = 8
-_SUSPECT_MB = 0.1
 _MOST_NATIVE_PROBES = 2
 _LONGEST_NATIVE_PROBE = 60.0  # seconds for a visit
 _LEAST_PATIENCE = 5.0
@@ -39,7 +42,10 @@ def diagnose(rig: Rig, jobs: Sequence[Job]) -> None:
         profiled.sort(key=lambda job: job.key)
     growing = [(job, list(filter(_grows, measured[job.name]))) for job in ranked]
     growing.sort(key=lambda item: -max(map(_leak_suspicion, item[1]), default=0.0))
-    leaking = sum(max(map(_leak_suspicion, found), default=0) > _SUSPECT_MB for _, found in growing)
+    leaking = sum(
+        max(map(_leak_suspicion, found), default=0) > SUSPECT_GROWTH_OF_CALLS_MB
+        for _, found in growing
+    )
     # Beyond the suspects, one plateau is probed for its allocation sites.
     suspects = _first(
         growing, min(max(1, leaking), 2 if rig.settings.quick else _MOST_GROWTH_PROBES)
