@@ -40,3 +40,14 @@ def test_a_reported_value_is_not_called_time(example):
     findings.comparisons = findings.comparisons[4:]
     findings.comparisons[0].case.kind = "reported"
     assert "reports 0.50× the value" in headline(run, findings)
+
+
+def test_the_count_of_slowdowns_admits_those_that_are_not_settled(example):
+    run, findings = example
+    for comparison, verdict in zip(
+        findings.comparisons[2:4], ("inconclusive", "slower"), strict=True
+    ):
+        comparison.time = Timing(verdict=verdict, ratio=1.3, threshold=0.05)
+    assert headline(run, findings).startswith(
+        "2 of 4 cases are slower than on old, and 1 more may be."
+    )
