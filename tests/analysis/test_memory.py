@@ -77,6 +77,7 @@ def judge(old, new):
         ((776, 770), (63, 64), "less"),
         ((0.1, 0.1), (11, 11), "more"),
         ((11.3,), (15.9,), "inconclusive"),
+        ((33.2,), (9.3,), "inconclusive"),
         ((1.7, 4.1, 4.1), (11.3, 15.7, 15.9), "more"),
         ((0.1,) * 3, (2,) * 3, "same"),
         ((1000,) * 5, (1050,) * 5, "same"),
@@ -191,6 +192,13 @@ def test_a_small_leak_per_call_is_more_below_the_noise_floor():
     memory = compare_memory(CALLS, old, new, growth(flat, None), growth(ramp(2), None))
     assert (memory.verdict, memory.leak) == ("more", True)
     assert "2.0 kB a call" in memory.sentence
+
+
+@pytest.mark.parametrize(("mb", "leak"), [(1.2, False), (8, True)])
+def test_where_both_sides_creep_only_a_large_excess_is_a_leak(mb, leak):
+    old, new = ramp(0.2), ramp(mb)
+    memory = compare_memory(CALLS, watched(old), watched(new), growth(old, None), growth(new, None))
+    assert memory.leak == leak
 
 
 def test_a_statement_is_not_blamed_for_those_before_it():

@@ -51,9 +51,18 @@ def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
             continue
         excess = after.late - other.late
         survives = min(after.kept - other.kept, kept_in_the_end) >= excess / 2
-        if survives and excess >= smallest_leak(after.statement):
+        if survives and excess >= _smallest_excess(other):
             leaks.append(after)
     return sorted(leaks, key=lambda leak: -leak.kept)
+
+
+def _smallest_excess(baseline: Trend) -> float:
+    """Where both sides creep, a bounded cache is probably filling on both.
+
+    TensorFlow's gRPC server, for one, remembers its last 100,000 requests.
+    """
+    creeps = baseline.steady and baseline.late >= SMALLEST_LEAK_OF_CALLS_MB / 10
+    return SMALLEST_LEAK_OF_STATEMENT_MB if creeps else smallest_leak(baseline.statement)
 
 
 def steady_spans(growth: Growth, only: int | None = None) -> dict[int | None, Trend]:

@@ -14,8 +14,8 @@ BYTES_PER_MB = 2**20
 SMALLEST_CHANGE_MB = 4.0
 SMALLEST_SHARE = 0.10
 SHARE_WITH_FEW_ROUNDS = {1: 0.40, 2: 0.25, 3: 0.15}
-# What the imports freed is used first, and one process was seen to have 13 MB more of it.
-MB_WITH_FEW_ROUNDS = {1: 16.0, 2: 8.0}
+# Two processes of one environment that copy 4 MB arrays were seen to keep 9 MB and 33 MB.
+MB_WITH_FEW_ROUNDS = {1: 32.0, 2: 8.0}
 # A statement can reuse what earlier ones freed, so its noise follows the size of the whole heap.
 SHARE_OF_HEAP = 0.03
 

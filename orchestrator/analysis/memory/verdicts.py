@@ -183,7 +183,7 @@ def _without_leak(levels: Levels, grows_on_both_sides: bool | None) -> Memory:
     elif keeps_more and grows_on_both_sides is None:
         memory.sentence += " Whether it is a leak was not checked."
     elif keeps_more:
-        memory.sentence += " No leak was found: it levels off, or is freed later."
+        memory.sentence += " No leak was found."
     return memory
 
 
