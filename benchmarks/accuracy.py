@@ -47,6 +47,8 @@ def against_itself(bench: Bench) -> Iterator[Row]:
         "at most 1 of 200 or more",
         alarms <= 1 and len(quiet + beside_hog) >= 200,
     )
+    flagged = sum(c["memory"]["verdict"] in ("more", "less") for c in quiet + beside_hog)
+    yield Row("… memory `more` or `less`", f"{flagged} of {len(quiet + beside_hog)}")
     same = count(quiet, "same")
     yield Row("… `same`, quiet", f"{same} of {len(quiet)}", "90%", same >= 0.9 * len(quiet))
     yield Row("… `same`, beside the hog", f"{count(beside_hog, 'same')} of {len(beside_hog)}")

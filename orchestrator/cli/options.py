@@ -98,7 +98,7 @@ _MEASURING_OPTIONS = [
                  help="Only the cases whose name matches."),
     out_option,
     click.option("--resume", is_flag=True, help="Finish the run in --out, or the latest one."),
-    click.option("--quick/--no-quick", help="Fewer, shorter rounds: wider intervals, as valid."),
+    click.option("--quick/--no-quick", help="Fewer, shorter rounds, spent on what looks slowest."),
     click.option("--budget", metavar="SECONDS", type=_Positive(),
                  help="Time for measuring. Every case gets at least one round."),
     click.option("--threshold", metavar="PERCENT", type=_Positive(), default=5.0,

@@ -3,12 +3,12 @@
 import itertools
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.analysis.timing.cases import Side
 from orchestrator.measure import batch_plan, machine
-from orchestrator.measure.batch_plan import BatchPlan
+from orchestrator.measure.batch_plan import BatchPlan, Turn
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import ParentKey
@@ -23,6 +23,7 @@ STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
 _FIRST_ROUND_STRETCH = 1.5  # it has the best chance to see a long warm-up or a rare cost
 _PROBE_SECONDS = 0.2
+_PROBE_WARM_UP_SECONDS = 0.015
 _GROWTH_SECONDS = 1.5
 _SECONDS_FOR_ALL_PROFILES = 4.0
 
@@ -58,7 +59,9 @@ class AsvJob(Job):
 
     def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
         seconds = _probe_seconds(rig, name)
-        tasks = {side: task | {"probe": name} for side, task in self._tasks(rig, sides).items()}
+        untimed = name == "growth"
+        extra = {"probe": name, "untimed": untimed}
+        tasks = {side: task | extra for side, task in self._tasks(rig, sides).items()}
         with rig.crew(self.key, tasks, 4 * self._timeout()) as crew:
             crew.replies()
             crew.together({"do": "first"})
@@ -67,8 +70,15 @@ class AsvJob(Job):
                 for case, group in itertools.groupby(sorted(sides), key=lambda side: side[0])
             }
             for position in range(max(map(len, schedules.values()))):
-                for side in crew.working:
-                    for request in schedules[side[0]][position : position + 1]:
+                requests = {
+                    side: request
+                    for side in crew.working
+                    for request in schedules[side[0]][position : position + 1]
+                }
+                if untimed:
+                    crew.at_once(requests)
+                else:
+                    for side, request in requests.items():
                         crew.turn(side, request)
             replies = crew.together({"do": "finish"})
         return {side: reply["probe"] for side, reply in replies.items()} | crew.ended
@@ -79,16 +89,21 @@ class AsvJob(Job):
         speed = self.plan(rig, case, envs, seconds)
         if speed is None:
             return []
-        warm_up = speed.sizes()[: -max(1, int(seconds / speed.calls / speed.seconds_per_call))][:2]
+        warm_up = max(1, round(_PROBE_WARM_UP_SECONDS / speed.seconds_per_call))
         total = max(1, round(seconds / speed.seconds_per_call))
         count = min(10, total)
         batch = {"do": "batch", "calls": self.rounded(case, total // count), "watched": True}
-        return [{"do": "batch", "calls": self.rounded(case, n)} for n in warm_up] + [batch] * count
+        unwatched = {"do": "batch", "calls": self.rounded(case, warm_up)}
+        return [unwatched] * (speed.seconds_per_call < seconds) + [batch] * count
 
     def plan(self, rig: Rig, case: str, envs: Sequence[str], seconds: float) -> BatchPlan | None:
         earlier = [[s for s in rig.run.samples(case, env) if s.batches.calls] for env in envs]
         threshold = self.cases[0].threshold or rig.settings.threshold
-        return batch_plan.plan_from_rounds(earlier, seconds, threshold)
+        return batch_plan.plan_from_rounds(earlier, seconds, threshold, self.can_lead_in(case))
+
+    def can_lead_in(self, case: str) -> bool:
+        """A case that fixes its `number` allows no call beyond it."""
+        return not self.found[case].get("number")
 
     def rounded(self, case: str, calls: int) -> int:
         """To whole multiples of the case's own `number`."""
@@ -158,36 +173,40 @@ class _Batches:
         """The CPU seconds that the children used; None if they have processes of their own."""
         # Rounds of one length would all end on the same side of a periodic cost.
         stretch = random.uniform(0.75, 1.25)
-        sizes: dict[str, list[int]] = {}
+        turns: dict[str, list[Turn]] = {}
         for case in {case for case, _ in self._crew.working}:
             envs = [env for name, env in self._samples if name == case]
             plan = self._job.plan(self._rig, case, envs, seconds)
-            sizes[case] = plan.sizes(stretch) if plan else self._calibrate(case, seconds)
-        for position in range(max(map(len, sizes.values()), default=0)):
-            self._turns({case: n for case in sizes for n in sizes[case][position : position + 1]})
+            turns[case] = plan.turns(stretch) if plan else self._calibrate(case, seconds)
+        for position in range(max(map(len, turns.values()), default=0)):
+            for case in random.sample(list(turns), len(turns)):
+                for turn in turns[case][position : position + 1]:
+                    self._turn(case, turn)
         return (
             sum(last - first for first, last in self._cpu_clocks.values()) if self._alone else None
         )
 
-    def _calibrate(self, case: str, seconds: float) -> list[int]:
-        """Grow the batch until it is long enough, and give the sizes still to run."""
-        calls = 1
-        while speeds := self._turns({case: calls}):
-            calls = self._job.rounded(case, calls)
-            plan = batch_plan.plan_from_speed(speeds, seconds * _FIRST_ROUND_STRETCH)
-            if plan.calls <= 1.5 * calls:
-                return [calls] * (plan.batches - 1)
-            calls = min(plan.calls, 30 * calls)
+    def _calibrate(self, case: str, seconds: float) -> list[Turn]:
+        """Grow the batch until it is long enough, and give the turns still to take."""
+        turn, can_lead_in = Turn(1), self._job.can_lead_in(case)
+        while speeds := self._turn(case, turn):
+            calls = self._job.rounded(case, turn.calls)
+            plan = batch_plan.plan_from_speed(speeds, seconds * _FIRST_ROUND_STRETCH, can_lead_in)
+            if plan.calls <= 1.5 * calls and bool(plan.lead_in) <= bool(turn.lead_in):
+                settled = replace(plan, calls=calls, lead_in=plan.lead_in * bool(turn.lead_in))
+                return [settled.turn() for _ in range(plan.batches - 1)]
+            turn = plan.turn() if plan.calls <= 30 * calls else Turn(30 * calls)
         return []
 
-    def _turns(self, sizes: dict[str, int]) -> list[float]:
-        """One batch for each side of these cases. Gives their seconds per call."""
-        speeds = []
-        for side in [side for side in self._crew.working if side[0] in sizes]:
-            calls = self._job.rounded(side[0], sizes[side[0]])
-            if reply := self._crew.turn(side, {"do": "batch", "calls": calls}):
+    def _turn(self, case: str, turn: Turn) -> list[float]:
+        """One batch for each side of the case. Gives their seconds per call."""
+        speeds, calls = [], self._job.rounded(case, turn.calls)
+        request = {"do": "batch", "calls": calls, "lead_in": turn.lead_in}
+        for side in [side for side in self._crew.working if side[0] == case]:
+            if reply := self._crew.turn(side, request):
                 batches = self._samples[side].batches
                 batches.calls.append(calls)
+                batches.lead_in.append(turn.lead_in)
                 batches.wall.append(round(reply["wall"], 9))
                 batches.cpu.append(round(reply["cpu"], 9))
                 batches.queued.append(round(reply["queued"], 7))

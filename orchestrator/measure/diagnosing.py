@@ -1,13 +1,14 @@
 """After the timing: the profile of every case, and costlier probes where they would tell more."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pydantic import ValidationError
 
 from orchestrator.analysis.compare import explanation_of
 from orchestrator.analysis.memory.verdicts import (
     SUSPECT_GROWTH_OF_CALLS_MB,
+    compare_memory,
     leak_suspicion,
     needs_growth_probe,
 )
@@ -17,13 +18,23 @@ from orchestrator.measure.jobs import Job
 from orchestrator.measure.rig import Rig
 from orchestrator.records import Notice
 from orchestrator.results.diagnosis import Diagnosis
+from orchestrator.results.manifest import Settings
 
 _MOST_UNCHANGED_PROFILES = 200  # jobs; a report leaves out such detail for larger runs anyway
+_MOST_QUICK_PROFILES = 8
 _MOST_GROWTH_PROBES = 8
-_MOST_NATIVE_PROBES = 2
+_MOST_FALSE_SUSPECTS = 3
+_MOST_OP_PROBES = 3
+_MOST_SYMBOL_PROBES = 1  # perf takes ten seconds or more to read TensorFlow's symbols
 _LONGEST_NATIVE_PROBE = 60.0  # seconds for a visit
 _LEAST_PATIENCE = 5.0
 _NATIVE_SHARE = 0.5
+
+
+def profiled_share(settings: Settings, jobs: int) -> float:
+    """Of the jobs, roughly, before anything is known of them."""
+    most = 2 * _MOST_QUICK_PROFILES if settings.quick else jobs
+    return min(1.0, most / jobs) if settings.diagnose else 0.0
 
 
 def diagnose(rig: Rig, jobs: Sequence[Job]) -> None:
@@ -33,10 +44,11 @@ def diagnose(rig: Rig, jobs: Sequence[Job]) -> None:
         (job for job in jobs if measured[job.name]),
         key=lambda job: -max(map(_slowdown, measured[job.name])),
     )
+    most = _MOST_QUICK_PROFILES if rig.settings.quick else _MOST_UNCHANGED_PROFILES
     profiled = [
         job
         for position, job in enumerate(ranked)
-        if position < _MOST_UNCHANGED_PROFILES or any(c.time().changed for c in measured[job.name])
+        if position < most or any(c.time().changed for c in measured[job.name])
     ]
     if not rig.settings.budget:
         profiled.sort(key=lambda job: job.key)
@@ -51,13 +63,13 @@ def diagnose(rig: Rig, jobs: Sequence[Job]) -> None:
         growing, min(max(1, leaking), 2 if rig.settings.quick else _MOST_GROWTH_PROBES)
     )
     # A verdict hangs on this probe, and only an explanation on the others.
-    _run_probe(rig, "growth", "Watching memory", suspects)
+    _run_probe(rig, "growth", "Watching memory", suspects, _enough_are_cleared)
     _run_probe(rig, "profile", "Profiling", [(job, measured[job.name]) for job in profiled])
     if not rig.settings.quick:
         native = [(job, [c for c in measured[job.name] if _is_native(rig, c)]) for job in ranked]
         native = [item for item in native if _visit_seconds(rig, item[1]) < _LONGEST_NATIVE_PROBE]
-        for name, label in (("ops", "Timing ops"), ("symbols", "Sampling native code")):
-            _run_probe(rig, name, label, _first(native, _MOST_NATIVE_PROBES))
+        _run_probe(rig, "ops", "Timing ops", _first(native, _MOST_OP_PROBES))
+        _run_probe(rig, "symbols", "Sampling native code", _first(native, _MOST_SYMBOL_PROBES))
 
 
 Work = list[tuple[Job, list[Contrast]]]
@@ -91,6 +103,19 @@ def _leak_suspicion(contrast: Contrast) -> float:
     return leak_suspicion(contrast.case, baseline, env)
 
 
+def _enough_are_cleared(rig: Rig, probed: Work) -> bool:
+    """The likeliest leaks come first, so after a few that are none, the rest hardly will be."""
+    cleared = sum(not any(_leaks(rig, each) for each in found) for _, found in probed)
+    return cleared >= (1 if rig.settings.quick else _MOST_FALSE_SUSPECTS)
+
+
+def _leaks(rig: Rig, contrast: Contrast) -> bool:
+    baseline, env = zip(*contrast.rounds, strict=True)
+    stored = (rig.run.diagnoses.get(side) for side in (contrast.baseline, contrast.other))
+    before, after = (each.growth if each else None for each in stored)
+    return compare_memory(contrast.case, baseline, env, before, after).leak
+
+
 def _is_native(rig: Rig, contrast: Contrast) -> bool:
     time = contrast.time()
     if time.verdict != "slower" or contrast.case.kind == "reported":
@@ -109,10 +134,14 @@ def _sides(found: Sequence[Contrast]) -> list[Side]:
     return list(dict.fromkeys(side for each in found for side in (each.baseline, each.other)))
 
 
-def _run_probe(rig: Rig, name: str, label: str, work: Work) -> None:
+def _run_probe(
+    rig: Rig, name: str, label: str, work: Work, enough: Callable[[Rig, Work], bool] | None = None
+) -> None:
     costs = [_visit_seconds(rig, found) * job.diagnosis_cost for job, found in work]
     budget = rig.settings.budget or math.inf
     for done, (job, found) in enumerate(work):
+        if enough and enough(rig, work[:done]):
+            break
         rig.progress.step(label, done, len(work), sum(costs[done:]))
         stored = {
             side: rig.run.diagnoses.get(side) or Diagnosis(case=side[0], env=side[1])

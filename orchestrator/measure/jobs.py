@@ -21,7 +21,7 @@ class Job(ABC):
     key: ParentKey
     # Sides that discovery already found to be skipped or broken.
     ruled_out: dict[Side, CaseEnded]
-    diagnosis_cost = 0.7  # of a probe, in visits
+    diagnosis_cost = 1.0  # of a probe, in visits
 
     def enrol(self, rig: Rig) -> None:
         """Enter its cases in the run, once it is certain that this run measures them."""

@@ -117,11 +117,12 @@ class Crew(Generic[K]):
             self.children[side].end()
             return None
 
-    def replies(self) -> dict[tuple[K, str], Message]:
-        """Wait for every child's next message, and freeze it there."""
-        patience = len(self.working)  # they share the CPUs meanwhile
+    def replies(self, sides: Sequence[tuple[K, str]] | None = None) -> dict[tuple[K, str], Message]:
+        """Wait for the next message of these children, or of all, and freeze each there."""
+        sides = self.working if sides is None else sides
+        patience = len(sides)  # they share the CPUs meanwhile
         found = {}
-        for side in self.working:
+        for side in sides:
             reply = self.attempt(side, lambda child: child.reply(patience))
             if reply is not None:
                 found[side] = reply
@@ -131,10 +132,13 @@ class Crew(Generic[K]):
 
     def together(self, request: Message) -> dict[tuple[K, str], Message]:
         """Untimed work, which all do at once."""
-        for side in self.working:
+        return self.at_once(dict.fromkeys(self.working, request))
+
+    def at_once(self, requests: Mapping[tuple[K, str], Message]) -> dict[tuple[K, str], Message]:
+        for side, request in requests.items():
             self.children[side].send(request)
             self.children[side].resume()
-        return self.replies()
+        return self.replies(list(requests))
 
     def turn(self, side: tuple[K, str], request: Message) -> Message | None:
         """Timed work: this child alone runs."""

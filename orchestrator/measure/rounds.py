@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.timing.cases import Side
+from orchestrator.analysis.timing.cases import Side, contrasts
 from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
-from orchestrator.measure import stopping
+from orchestrator.measure import stopping, triage
+from orchestrator.measure.diagnosing import profiled_share
 from orchestrator.measure.jobs import Job
 from orchestrator.measure.rig import Rig
 from orchestrator.records import Notice
@@ -21,13 +22,14 @@ class Effort:
     most_rounds: int
     least_seconds: float
     most_seconds: float
+    assured_jobs: int | None = None  # how many have their assured rounds; None for all
 
     def seconds(self, first_round: float) -> float:
         return min(self.most_seconds, max(self.least_seconds, 10 * first_round))
 
 
 _USUAL_EFFORT = Effort(5, MAX_ROUNDS, 100.0, 420.0)
-_QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 100.0)
+_QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 105.0, assured_jobs=5)
 _NARROWING_SECONDS = 30.0  # a run shorter than this goes on to narrow its settled intervals
 _LEAST_SECONDS = 0.1  # for each side of a case in a round
 _SECONDS_FOR_ALL = (0.3, 0.7)  # a round of few cases may as well run as long as its imports
@@ -52,7 +54,7 @@ class Rounds:
             (s.round for v in rig.run.visits if v.seconds for s in v.samples), default=-1
         )
         for number in range(first, first + 2 * MAX_ROUNDS):
-            work = self._next_work()
+            work = self._triaged(self._next_work())
             if not any(self._affordable(job, sides) for job, sides in work):
                 break
             if number > first:
@@ -78,6 +80,34 @@ class Rounds:
         # Rounds get cheaper as cases settle, so about twice as many fit as this one suggests.
         fitting = 2 * self._seconds_left(reserving=True) / cost if cost else MAX_ROUNDS
         return self._work(stopping.is_settled_or_further_than(fitting)) or work
+
+    def _triaged(self, work: Work) -> Work:
+        rig = self._rig
+        assured = 0 if rig.settings.budget else self._effort.assured_jobs
+        rounds = [self._rounds_had(sides) for _, sides in work]
+        if assured is None or not 0 < min(rounds, default=0) < MIN_ROUNDS:
+            return work
+        candidates = [
+            triage.Candidate(job.name, job.key, had, self._cost(job, sides), self._ratios(job))
+            for (job, sides), had in zip(work, rounds, strict=True)
+        ]
+        seconds = self._seconds_left(reserving=not rig.settings.budget)
+        owed = assured - sum(map(self._has_enough_rounds, self._jobs))
+        chosen = triage.choose(candidates, seconds, rig.parents.import_seconds, owed)
+        kept = [item for item in work if item[0].name in chosen]
+        # A budget too small for any verdict still improves the ratios.
+        return kept or (work if rig.settings.budget else [])
+
+    def _has_enough_rounds(self, job: Job) -> bool:
+        baseline = self._rig.baseline
+        return any(self._rounds_had([(case.name, baseline)]) >= MIN_ROUNDS for case in job.cases)
+
+    def _ratios(self, job: Job) -> list[float]:
+        found = (each for case in job.cases for each in contrasts(self._rig.run, case))
+        return [ratio for each in found if (ratio := each.time().ratio)]
+
+    def _rounds_had(self, sides: Sequence[Side]) -> int:
+        return min(len(self._rig.run.samples(*side)) for side in sides)
 
     def _work(self, satisfied: stopping.Satisfied) -> Work:
         most = self._effort.most_rounds
@@ -112,9 +142,8 @@ class Rounds:
             rig.recorder.visit(visit)
             if job.name not in self._costs:
                 self._first_round_seconds += visit.seconds
-                self._diagnosis_seconds += (
-                    visit.seconds * job.diagnosis_cost * rig.settings.diagnose
-                )
+                share = profiled_share(rig.settings, len(self._jobs))
+                self._diagnosis_seconds += visit.seconds * job.diagnosis_cost * share
             self._costs[job.name] = visit.seconds / len(sides)
 
     def _cost(self, job: Job, sides: Sequence[Side]) -> float:
@@ -123,7 +152,7 @@ class Rounds:
     def _affordable(self, job: Job, sides: Sequence[Side]) -> bool:
         """Every case gets one round, whatever the budget."""
         rig = self._rig
-        had = min(len(rig.run.samples(*side)) for side in sides)
+        had = self._rounds_had(sides)
         if had < (1 if rig.settings.budget else self._effort.assured_rounds):
             return True
         # A verdict comes before its explanation.

@@ -21,9 +21,11 @@ NARROW = 0.03  # the half-width that is sought while the run is still short
 Satisfied = Callable[[Contrast], bool]
 
 _PATIENT_ROUNDS = 12  # before a case that is not expected to settle is given up
-_ROUNDS_TO_FORECAST = 6
+_ROUNDS_TO_FORECAST = 4
+_ROUNDS_TO_NARROW = 6
 _STATEMENT_ROUNDS = 8  # for a statement that is only just past the threshold
 _CLEAR_SLOWDOWN = 1.25
+_WIDEST_USEFUL = 1.5  # times the ratio
 
 
 def sides_wanted(run: Run, cases: Sequence[Case], satisfied: Satisfied, most: int) -> list[Side]:
@@ -44,7 +46,10 @@ def _is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
 
 def is_settled(contrast: Contrast) -> bool:
     statements = contrast.statements() if contrast.case.kind == "script" else []
-    return _is_firm(contrast.time()) and not any(
+    time = contrast.time()
+    if contrast.case.kind == "time" and _is_vague(time):
+        return False
+    return _is_firm(time) and not any(
         _is_suspect(each.time) for each in statements if (each.body_share or 0) >= NOTABLE_SHARE
     )
 
@@ -82,6 +87,12 @@ def _is_firm(time: Timing) -> bool:
         nearest = max(time.low, 1 / time.high)
         return nearest >= 1 + time.threshold / 2 or time.rounds >= _PATIENT_ROUNDS
     return True
+
+
+def _is_vague(time: Timing) -> bool:
+    """Three rounds can prove a slowdown and leave its size open by a factor of ten."""
+    wide = (time.high or 1.0) > _WIDEST_USEFUL * (time.ratio or 1.0)
+    return time.verdict == "slower" and wide and time.rounds < _ROUNDS_TO_NARROW
 
 
 def _is_suspect(time: Timing) -> bool:

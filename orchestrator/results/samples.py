@@ -4,6 +4,7 @@ Memory is anonymous resident memory over the state after imports. Pages of share
 left out: they differ by tens of megabytes between versions and cost the user nothing.
 """
 
+from itertools import zip_longest
 from typing import Literal, Self
 
 from pydantic import JsonValue, model_validator
@@ -23,13 +24,18 @@ class Batches(Record):
     queued: list[float] = []  # ready to run but given no CPU, summed over threads
     slept: list[bool] = []  # whether any thread gave up the CPU of its own accord
     memory: list[float | None] = []  # after the batch
+    lead_in: list[int] = []  # untimed calls just before the batch; empty if there were none
 
     @model_validator(mode="after")
     def _columns_agree(self) -> Self:
         columns = (self.calls, self.wall, self.cpu, self.queued, self.slept, self.memory)
-        if len({len(column) for column in columns}) > 1:
+        if len({len(column) for column in (*columns, self.lead_in or self.calls)}) > 1:
             raise ValueError("the columns of a sample's batches differ in length")
         return self
+
+    def calls_made(self) -> list[int]:
+        """In each turn, timed or not."""
+        return [sum(both) for both in zip_longest(self.calls, self.lead_in, fillvalue=0)]
 
 
 class MemorySample(Record):

@@ -21,13 +21,14 @@ _SECONDS_TO_WAKE = 1e-5
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     case = _Case(task, probe)
-    isolation.pin(task["timed_cpus"])
+    isolation.pin(task["cpus" if task.get("untimed") else "timed_cpus"])
     channel.send({})
     while True:
         request = channel.receive()
         if request["do"] == "first":
             channel.send(case.first_call())
         elif request["do"] == "batch":
+            case.lead_in(request.get("lead_in", 0))
             channel.send(case.batch(request["calls"], request.get("watched", False)))
         else:
             isolation.pin(task["cpus"])
@@ -52,6 +53,7 @@ class _Case:
         gauges.release_free_heap()
         self._after_imports = gauges.resident_mb()
         self._peak_gauge = gauges.PeakGauge()
+        self._queue_gauge = gauges.QueueGauge()
         self._peak = 0.0
         self._set_up()
         self._used = False
@@ -114,9 +116,15 @@ class _Case:
         self._after_first_call = self._memory()
         return reply
 
+    def lead_in(self, calls: int) -> None:
+        """Untimed calls, which bring the case back into the CPU's caches."""
+        if calls:
+            self._loop(calls)
+        else:
+            _let_threads_settle()
+
     def batch(self, calls: int, watched: bool) -> Message:
         """A case that fixes its `number` gets a fresh setup for every so many calls, as in asv."""
-        _let_threads_settle()
         number = self._task.get("number")
         began = perf_counter()
         parts = [self._timed(number or calls, watched) for _ in range(calls // (number or calls))]
@@ -141,7 +149,7 @@ class _Case:
             self._watched_calls += calls
             self._probe.pause(self._watched_calls)
             return {"wall": 0.0, "cpu": 0.0, "queued": 0.0, "slept": True, "alone": True}
-        usage = gauges.Usage()
+        usage = gauges.Usage(self._queue_gauge.read)
         wall = self._loop(calls)
         return dict(usage.stop(), wall=wall)
 

@@ -5,9 +5,10 @@ import ctypes
 import os
 import resource
 from time import process_time
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 _PAGE_MB = resource.getpagesize() / 2**20
+_MOST_KEPT_OPEN = 128  # descriptors, of the 1,024 that a workload is often allowed
 
 
 def _read(path: str) -> bytes:
@@ -71,11 +72,37 @@ def thread_count() -> int:
     return len(_threads())
 
 
+def _schedstat(thread: str) -> str:
+    return f"/proc/self/task/{thread}/schedstat"
+
+
 def _queued_by_thread() -> Dict[str, int]:
-    stats = (
-        (thread, _read(f"/proc/self/task/{thread}/schedstat").split()) for thread in _threads()
-    )
+    stats = ((thread, _read(_schedstat(thread)).split()) for thread in _threads())
     return {thread: int(fields[1]) for thread, fields in stats if fields}
+
+
+class QueueGauge:
+    """`_queued_by_thread` from files that stay open: for a gRPC server's hundred threads, opening
+    them takes as long as a batch."""
+
+    def __init__(self) -> None:
+        self._descriptors: Dict[str, int] = {}
+
+    def read(self) -> Dict[str, int]:
+        threads = _threads()
+        if len(threads) > _MOST_KEPT_OPEN:
+            return _queued_by_thread()
+        for ended in self._descriptors.keys() - threads:
+            os.close(self._descriptors.pop(ended))
+        queued = {}
+        for thread in threads:
+            try:
+                if thread not in self._descriptors:
+                    self._descriptors[thread] = os.open(_schedstat(thread), os.O_RDONLY)
+                queued[thread] = int(os.pread(self._descriptors[thread], 128, 0).split()[1])
+            except (OSError, IndexError):  # it ended just now
+                continue
+        return queued
 
 
 def has_children() -> bool:
@@ -94,9 +121,10 @@ def _children_cpu() -> float:
 class Usage:
     """How the scheduler treated this process from now until `stop`."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_queued: Callable[[], Dict[str, int]] = _queued_by_thread) -> None:
+        self._read_queued = read_queued
         self._children_cpu = _children_cpu()
-        self._queued = _queued_by_thread()
+        self._queued = read_queued()
         self._switches = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
         self._cpu = process_time()
 
@@ -105,7 +133,7 @@ class Usage:
         slept = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw > self._switches
         queued = sum(
             max(0, nanoseconds - self._queued.get(thread, 0))
-            for thread, nanoseconds in _queued_by_thread().items()
+            for thread, nanoseconds in self._read_queued().items()
         )
         children_cpu = _children_cpu() - self._children_cpu
         # Waiting behind one's own child processes is the case's cost, not a neighbour's.

@@ -33,6 +33,9 @@ exec(code, scope)
 seconds = time.perf_counter() - began
 with open(sys.argv[1], "w") as file:
     file.write(repr(seconds))
+import os
+sys.stdout.flush()
+os._exit(0)  # unloading TensorFlow takes a third as long as importing it
 """
 
 

@@ -38,8 +38,47 @@ def test_a_slowdown_is_found_with_equal_calls_on_both_sides(verdiff):
     assert "report.html" in outcome.stdout.splitlines()[-1]
     calls = {}
     for sample in samples(outcome):
-        calls.setdefault((sample["case"], sample["round"]), []).append(sample["batches"]["calls"])
+        turns = sample["batches"]["calls"], sample["batches"]["lead_in"]
+        calls.setdefault((sample["case"], sample["round"]), []).append(turns)
     assert all(old == new for old, new in calls.values())
+
+
+def test_a_cost_of_resuming_is_not_the_cases(verdiff):
+    verdiff.write(
+        "bench.py",
+        """
+        import os, signal, time
+        resumed = []
+        if os.environ["TF_TEST_SIDE"] == "new":
+            signal.signal(signal.SIGCONT, lambda *_: resumed.append(True))
+
+        def time_work():
+            if resumed:
+                resumed.clear()
+                time.sleep(0.03)
+            return sum(range(1000))
+        """,
+    )
+    assert verdiff.compare("bench.py", *FAST).only["time"]["ratio"] < 2
+
+
+def test_a_short_budget_goes_to_the_case_that_looks_slowest(verdiff):
+    verdiff.write(
+        "bench.py",
+        """
+        import os, time
+
+        def time_wait(case):
+            time.sleep(0.02 if (case, os.environ["TF_TEST_SIDE"]) == (7, "new") else 0.002)
+
+        time_wait.params = list(range(12))
+        time_wait.setup = lambda case: time.sleep(0.5)
+        """,
+    )
+    outcome = verdiff.compare("bench.py", *FAST, "--budget", "20")
+    rounds = {name: each["time"]["rounds"] for name, each in outcome.cases.items()}
+    assert rounds["bench.time_wait[7]"] >= 3
+    assert min(rounds.values()) < 3
 
 
 def test_the_format(verdiff):

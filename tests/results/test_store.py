@@ -16,9 +16,8 @@ from orchestrator.results.store import load_run, save_run
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1.zip"
 
 numbers = st.floats(allow_nan=False, allow_infinity=False)
-rows = st.tuples(
-    st.integers(1, 10**9), numbers, numbers, numbers, st.booleans(), st.none() | numbers
-)
+counts = st.integers(1, 10**9)
+rows = st.tuples(counts, numbers, numbers, numbers, st.booleans(), st.none() | numbers, counts)
 batches = st.lists(rows, max_size=4).map(
     lambda found: Batches(**dict(zip(Batches.model_fields, zip(*found, strict=True), strict=False)))
 )

@@ -10,7 +10,7 @@ MOST_POINTS = 100
 
 def over_calls(sample: Sample) -> Curve:
     batches = sample.batches
-    points = zip(accumulate(batches.calls), batches.memory, strict=True)
+    points = zip(accumulate(batches.calls_made()), batches.memory, strict=True)
     return [(calls, mb) for calls, mb in points if mb is not None]
 
 

@@ -27,7 +27,7 @@ _FULL_SHARE_UNTIL = 8
 # That holds the run's error rate while the true spread is up to twice the generous one; past it,
 # each case still keeps its own.
 _GENEROUS_SPREAD = 0.05
-_GENEROUS_SCATTER = 1.5  # times what the batches imply, if that is more
+_GENEROUS_BETWEEN_PROCESSES = 0.03  # where batches show the rest of the noise
 _ROUNDS_OF_TRUST = 4
 _SCATTER_FREEDOM = 4  # degrees of freedom for each round
 
@@ -44,7 +44,8 @@ class Estimate:
     def half_width(self, comparisons: int = 1, rounds: int | None = None) -> float:
         """For one of so many comparisons (Bonferroni), now or after so many rounds."""
         rounds = rounds or self.rounds
-        generous = max(self.spread, _GENEROUS_SPREAD, _GENEROUS_SCATTER * self.scatter)
+        expected = math.hypot(self.scatter, _GENEROUS_BETWEEN_PROCESSES)
+        generous = max(self.spread, expected if self.scatter else _GENEROUS_SPREAD)
         among_all = min(
             critical_value(rounds, comparisons) * self.spread,
             critical_value(rounds, comparisons, _ROUNDS_OF_TRUST) * generous,

@@ -52,17 +52,17 @@ def _cold_calls(sample: Sample) -> int:
     cold = per_call[:early] > _COLD_MARGIN * late[9 * (len(late) - 1) // 10]
     mostly_cold_so_far = np.cumsum(cold) >= 0.8 * np.arange(1, early + 1)
     ends = np.flatnonzero(cold & mostly_cold_so_far)
-    return int(calls[: ends[-1] + 1].sum()) if len(ends) else 0
+    return sum(sample.batches.calls_made()[: ends[-1] + 1]) if len(ends) else 0
 
 
 def first_steady_batch(sample: Sample, warm_up: int) -> int:
     """The batches before it are warm-up, or the short ones that lead up to the full size."""
-    done = 0
-    for position, calls in enumerate(sample.batches.calls):
-        if done >= warm_up and calls == sample.batches.calls[-1]:
+    batches, done = sample.batches, 0
+    for position, made in enumerate(batches.calls_made()):
+        if done >= warm_up and batches.calls[position] == batches.calls[-1]:
             return position
-        done += calls
-    return len(sample.batches.calls)
+        done += made
+    return len(batches.calls)
 
 
 def drift(rounds: Sequence[Floats]) -> float | None:
