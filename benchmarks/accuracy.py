@@ -18,7 +18,7 @@ from benchmarks.running import (
 )
 
 LOOP = (SESSION_SUITE, "-k", "RunLoop.time_sin")
-HOG_BUDGET = "60"
+HOG_BUDGET = "100"
 
 
 def against_itself(bench: Bench) -> Iterator[Row]:

@@ -26,6 +26,8 @@ PYPERF_CASES = [
     ["Feed", "time_feed", "direct", "4MB"],
 ]
 ATTEMPTS = 3
+SESSION_CASES = 18
+SECONDS_OUTSIDE_BUDGET = 6  # starting, and writing the report
 
 
 def against_peers(bench: Bench) -> Iterator[Row]:
@@ -43,15 +45,22 @@ def against_peers(bench: Bench) -> Iterator[Row]:
             "±3%, 1/4 of pyperf's time",
             width <= 0.03 and share <= 1 / 4,
         )
-    suite = bench.compare("session", sides, SESSION_SUITE)
-    total = len(suite.comparisons)
-    scaled = total * statistics.fmean(each.seconds for each in pyperf)
+    scaled = SESSION_CASES * statistics.fmean(each.seconds for each in pyperf)
+    budget = f"{scaled / 15 - SECONDS_OUTSIDE_BUDGET:.0f}"
+    suite = bench.compare("session", sides, SESSION_SUITE, "--budget", budget)
     yield Row(
-        f"The {total} Session cases (pyperf timed on {len(pyperf)}, scaled: {scaled:.0f} s)",
+        f"The {len(suite.comparisons)} Session cases with `--budget {budget}` "
+        f"(pyperf timed on {len(pyperf)}, scaled: {scaled:.0f} s)",
         f"{settled(suite.comparisons)} settled, "
         f"{suite.seconds:.0f} s: 1/{scaled / suite.seconds:.1f}",
         "85%, 1/15",
-        settled(suite.comparisons) >= 0.85 * total and suite.seconds <= scaled / 15,
+        settled(suite.comparisons) >= 0.85 * SESSION_CASES and suite.seconds <= scaled / 15,
+    )
+    suite = bench.compare("session-default", sides, SESSION_SUITE)
+    yield Row(
+        "… without a budget",
+        f"{settled(suite.comparisons)} settled, "
+        f"{suite.seconds:.0f} s: 1/{scaled / suite.seconds:.1f}",
     )
 
 

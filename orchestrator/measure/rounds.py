@@ -25,10 +25,10 @@ class Effort:
     assured_jobs: int | None = None  # how many have their assured rounds; None for all
 
     def seconds(self, first_round: float) -> float:
-        return min(self.most_seconds, max(self.least_seconds, 10 * first_round))
+        return min(self.most_seconds, max(self.least_seconds, 20 * first_round))
 
 
-_USUAL_EFFORT = Effort(5, MAX_ROUNDS, 100.0, 420.0)
+_USUAL_EFFORT = Effort(5, MAX_ROUNDS, 150.0, 420.0)
 _QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 105.0, assured_jobs=5)
 _NARROWING_SECONDS = 30.0  # a run shorter than this goes on to narrow its settled intervals
 _LEAST_SECONDS = 0.1  # for each side of a case in a round
@@ -79,7 +79,10 @@ class Rounds:
         cost = sum(self._cost(job, sides) for job, sides in work)
         # Rounds get cheaper as cases settle, so about twice as many fit as this one suggests.
         fitting = 2 * self._seconds_left(reserving=True) / cost if cost else MAX_ROUNDS
-        return self._work(stopping.is_settled_or_further_than(fitting)) or work
+        in_reach = self._work(stopping.is_settled_or_further_than(fitting))
+        # Unasked, only the first half of the time may go to what is not expected to settle.
+        has_time = rig.settings.budget or rig.recorder.seconds < self._seconds_left(reserving=True)
+        return in_reach or (work if has_time else [])
 
     def _triaged(self, work: Work) -> Work:
         rig = self._rig

@@ -21,7 +21,7 @@ NARROW = 0.03  # the half-width that is sought while the run is still short
 Satisfied = Callable[[Contrast], bool]
 
 _PATIENT_ROUNDS = 12  # before a case that is not expected to settle is given up
-_ROUNDS_TO_FORECAST = 4
+_ROUNDS_TO_FORECAST = (4, 8)
 _ROUNDS_TO_NARROW = 6
 _STATEMENT_ROUNDS = 8  # for a statement that is only just past the threshold
 _CLEAR_SLOWDOWN = 1.25
@@ -56,12 +56,15 @@ def is_settled(contrast: Contrast) -> bool:
 
 def is_settled_or_further_than(rounds: float) -> Satisfied:
     """For when time is short: what would need more than so many further rounds has to wait."""
+    # An early forecast is rough, so the more time there is, the later it is believed.
+    fewest, most = _ROUNDS_TO_FORECAST
+    trusted_from = min(most, max(fewest, rounds / 2))
 
     def satisfied(contrast: Contrast) -> bool:
         time = contrast.time()
         needed = (time.rounds_to_settle or MAX_ROUNDS + 1) - time.rounds
         out_of_reach = time.verdict == "inconclusive" and needed > rounds
-        return (out_of_reach and time.rounds >= _ROUNDS_TO_FORECAST) or is_settled(contrast)
+        return (out_of_reach and time.rounds >= trusted_from) or is_settled(contrast)
 
     return satisfied
 
