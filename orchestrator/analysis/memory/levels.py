@@ -18,6 +18,7 @@ SHARE_WITH_FEW_ROUNDS = {1: 0.40, 2: 0.25, 3: 0.15}
 MB_WITH_FEW_ROUNDS = {1: 32.0, 2: 8.0}
 # A statement can reuse what earlier ones freed, so its noise follows the size of the whole heap.
 SHARE_OF_HEAP = 0.03
+SHARE_OF_A_STRAY = 0.4
 
 Direction = Literal["more", "less", "same", "inconclusive"]
 
@@ -102,7 +103,9 @@ def _compare(baseline: list[float], env: list[float], scale: float, smallest: fl
         MB_WITH_FEW_ROUNDS.get(rounds, 0.0),
         SHARE_WITH_FEW_ROUNDS.get(rounds, 0.0) * scale,
         # The ranges of two or three rounds understate the noise.
-        _noise(baseline, env) * (2.0 if rounds < 4 else 1.0),
+        _noise(baseline, env, strays=rounds // 5) * (2.0 if rounds < 4 else 1.0),
+        # A stray round shows how far the allocator can move a process, and so a median.
+        _noise(baseline, env, strays=0) * SHARE_OF_A_STRAY,
     )
     before, after = median(baseline), median(env)
     direction: Direction
@@ -113,17 +116,16 @@ def _compare(baseline: list[float], env: list[float], scale: float, smallest: fl
     return Change(before, after, floor, direction)
 
 
-def _noise(baseline: list[float], env: list[float]) -> float:
+def _noise(baseline: list[float], env: list[float], strays: int) -> float:
     """What moves both sides of a round alike, as a cold first round does, is not noise."""
-    apart = _spread(baseline) + _spread(env)
+    apart = _spread(baseline, strays) + _spread(env, strays)
     if len(baseline) != len(env):
         return apart
     differences = [after - before for before, after in zip(baseline, env, strict=True)]
-    return min(apart, 1.5 * _spread(differences))  # for independent noise, the two are alike
+    return min(apart, 1.5 * _spread(differences, strays))  # alike, for independent noise
 
 
-def _spread(values: list[float]) -> float:
-    """The range, less the stray rounds at each end where there are enough to tell."""
+def _spread(values: list[float], strays: int) -> float:
+    """The range, less so many rounds at each end."""
     ordered = sorted(values)
-    strays = len(ordered) // 5
     return ordered[-1 - strays] - ordered[strays]
