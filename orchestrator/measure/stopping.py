@@ -23,6 +23,7 @@ Satisfied = Callable[[Contrast], bool]
 _PATIENT_ROUNDS = 12  # before a case that is not expected to settle is given up
 _ROUNDS_TO_FORECAST = (4, 8)
 _ROUNDS_TO_NARROW = 6
+_LONGEST_TO_NARROW = 10.0  # seconds; a longer script runs only as often as its verdict needs
 _STATEMENT_ROUNDS = 8  # for a statement that is only just past the threshold
 _CLEAR_SLOWDOWN = 1.25
 _WIDEST_USEFUL = 1.5  # times the ratio
@@ -47,7 +48,7 @@ def _is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
 def is_settled(contrast: Contrast) -> bool:
     statements = contrast.statements() if contrast.case.kind == "script" else []
     time = contrast.time()
-    if contrast.case.kind == "time" and _is_vague(time):
+    if contrast.case.kind in ("time", "script") and _is_vague(time):
         return False
     return _is_firm(time) and not any(
         _is_suspect(each.time) for each in statements if (each.body_share or 0) >= NOTABLE_SHARE
@@ -95,7 +96,8 @@ def _is_firm(time: Timing) -> bool:
 def _is_vague(time: Timing) -> bool:
     """Three rounds can prove a slowdown and leave its size open by a factor of ten."""
     wide = (time.high or 1.0) > _WIDEST_USEFUL * (time.ratio or 1.0)
-    return time.verdict == "slower" and wide and time.rounds < _ROUNDS_TO_NARROW
+    cheap = (time.seconds or 0.0) < _LONGEST_TO_NARROW and time.rounds < _ROUNDS_TO_NARROW
+    return time.verdict == "slower" and wide and cheap
 
 
 def _is_suspect(time: Timing) -> bool:
