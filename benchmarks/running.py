@@ -29,6 +29,7 @@ class Row:
 @dataclass(frozen=True)
 class Outcome:
     seconds: float  # of the whole command
+    peak_mb: float  # of its largest process
     folder: Path
     comparisons: list[Comparison]
 
@@ -58,17 +59,20 @@ class Bench:
         subprocess.run([*command, "envs", "build", *sides], capture_output=True, check=True)
         chosen = [word for side in sides for word in ("-e", side)]
         began = time.monotonic()
-        done = subprocess.run(
-            [*command, "compare", *chosen, "--out", out, *arguments],
-            cwd=self._working,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        log = self.folder / f"{name}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [*command, "compare", *chosen, "--out", out, *arguments],
+                cwd=self._working,
+                stdout=output,
+                stderr=output,
+            )
+        _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - began
         if not (out / "summary.json").exists():
-            raise SystemExit(f"{name} gave no report:\n{done.stderr}")
-        return Outcome(seconds, out, json.loads((out / "summary.json").read_text())["comparisons"])
+            raise SystemExit(f"{name} gave no report:\n{log.read_text()}")
+        comparisons = json.loads((out / "summary.json").read_text())["comparisons"]
+        return Outcome(seconds, usage.ru_maxrss / 1024, out, comparisons)
 
 
 def count(comparisons: Sequence[Comparison], *verdicts: str) -> int:

@@ -6,6 +6,7 @@ from benchmarks.running import ROOT, SUBJECTS, Bench, Comparison, Row, agree, es
 
 CASES = ROOT / "tests" / "cases"
 NUMPY = "numpy==1.26.4"
+BUSY_SECONDS = 3
 NP_CLIP = ["numpy==1.16.4", "numpy==1.17.0"]
 REGRESSIONS = {
     "np_clip": NP_CLIP,
@@ -18,7 +19,9 @@ REGRESSIONS = {
 
 
 def slicing(bench: Bench) -> Iterator[Row]:
-    run = bench.compare("script-null", [NUMPY, NUMPY], SUBJECTS / "busy_script.py")
+    busy = ([NUMPY, NUMPY], SUBJECTS / "busy_script.py")
+    unscaled = bench.compare("script-size", *busy, "--budget", "1", "--", "1").timing["seconds"]
+    run = bench.compare("script-null", *busy, "--", f"{BUSY_SECONDS / unscaled:.2f}")
     verdicts = {each["time"]["verdict"] for each in run.comparisons[0]["statements"]}
     flagged = verdicts & {"slower", "faster"}
     yield Row(

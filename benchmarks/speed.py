@@ -1,6 +1,5 @@
 """How long a verdict takes. Targets are ratios to pyperf's time in the same run."""
 
-import resource
 import statistics
 import sys
 from collections.abc import Iterator
@@ -90,7 +89,8 @@ def scaling(bench: Bench) -> Iterator[Row]:
             f"scale-{cases}", sides, SUBJECTS / "many.py", "--quick", "--budget", "1"
         )
         seconds.append(run.seconds)
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-        yield Row(f"{cases} cases, 3 environments, 1 round", f"{run.seconds:.0f} s, {peak:.0f} MB")
+        yield Row(
+            f"{cases} cases, 3 environments, 1 round", f"{run.seconds:.0f} s, {run.peak_mb:.0f} MB"
+        )
     growth = seconds[1] / seconds[0]
     yield Row("… ten times the cases", f"{growth:.1f}× the time", "linear", growth <= 11)
