@@ -125,7 +125,7 @@ _MEASURING_OPTIONS = [
     click.option("--fork/--no-fork", default=True,
                  help="Whether cases share a round's imports (default: they do)."),
     click.option("--slice/--no-slice", default=True,
-                 help="Whether CPU-bound scripts take 20 ms turns (default: they do)."),
+                 help="Whether CPU-bound scripts take 10 ms turns (default: they do)."),
     click.option("--profile/--no-profile", default=True, help="Whether to look for causes."),
     click.option("--source/--no-source", default=True,
                  help="Whether your source goes into the report and the bundle."),

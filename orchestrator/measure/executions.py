@@ -1,4 +1,4 @@
-"""Running a script once on each side: whole, one after the other, or in turns of 20 ms."""
+"""Running a script once on each side: whole, one after the other, or in turns of 10 ms."""
 
 import random
 import sys
@@ -17,8 +17,9 @@ from orchestrator.results.manifest import Statement
 from orchestrator.results.samples import MemorySample, StatementSample
 from orchestrator.worker.gauges import resident_mb
 
-TURN_SECONDS = 0.02
+TURN_SECONDS = 0.01
 
+_WATCH_SECONDS = 0.02
 _IDLE_WINDOW = 0.25  # a window with less CPU than this was spent waiting
 _TRACE_POINTS = 60
 
@@ -58,7 +59,7 @@ class Execution:
         cpu = self._cpu()
         began = window = time.monotonic()
         self._child.resume()
-        while (message := self._child.poll(seconds or TURN_SECONDS)) is None and seconds is None:
+        while (message := self._child.poll(seconds or _WATCH_SECONDS)) is None and seconds is None:
             now, cpu_before, cpu = time.monotonic(), cpu, self._cpu()
             if cpu - cpu_before < _IDLE_WINDOW * (now - window) and not self._wants_a_cpu():
                 self._idle += now - window - (cpu - cpu_before)

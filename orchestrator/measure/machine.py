@@ -56,6 +56,20 @@ def cpu_sets(count: int) -> list[CpuSet]:
     return [cpus[end - count : end] for end in range(len(cpus), count - 1, -count)]
 
 
+@contextmanager
+def staying_on_one_cpu() -> Iterator[None]:
+    """The kernel then wakes children that take turns on one other CPU, under the same weather."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cpus = available_cpus()
+    os.sched_setaffinity(0, cpus[:1])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cpus)
+
+
 def identity() -> str:
     """Tells hosts apart. It is too short, and mixed with too much, to give the name away."""
     private = f"{platform.node()} {_read(Path('/etc/machine-id'))}"

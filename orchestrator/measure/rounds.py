@@ -30,7 +30,9 @@ class Effort:
 
 _USUAL_EFFORT = Effort(5, MAX_ROUNDS, 150.0, 420.0)
 _QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 105.0, assured_jobs=5)
-_NARROWING_SECONDS = 30.0  # a run shorter than this goes on to narrow its settled intervals
+# A run shorter than this goes on to narrow its settled intervals.
+_NARROWING_SECONDS = 30.0
+_NARROWING_SECONDS_OF_ONE_JOB = 50.0
 _LEAST_SECONDS = 0.1  # for each side of a case in a round
 _SECONDS_FOR_ALL = (0.3, 0.7)  # a round of few cases may as well run as long as its imports
 
@@ -73,7 +75,8 @@ class Rounds:
         rig = self._rig
         if self._satisfied:
             return self._work(self._satisfied)
-        if rig.recorder.seconds < _NARROWING_SECONDS and not rig.settings.quick:
+        short = _NARROWING_SECONDS if len(self._jobs) > 1 else _NARROWING_SECONDS_OF_ONE_JOB
+        if rig.recorder.seconds < short and not rig.settings.quick:
             return self._work(stopping.is_settled_and_narrow)
         work = self._work(stopping.is_settled)
         cost = sum(self._cost(job, sides) for job, sides in work)

@@ -137,7 +137,8 @@ class ScriptJob(Job):
             if sliced:
                 earlier = [rig.run.samples(*side) for side in sides]
                 expected = {side: _mean_seconds(rig.run.samples(*side)) for side in sides}
-                run_in_turns(crew, executions, expected, slicing.waiting_statements(earlier))
+                with machine.staying_on_one_cpu():
+                    run_in_turns(crew, executions, expected, slicing.waiting_statements(earlier))
             else:
                 forecast = _Forecast(self.name, executions, rig.progress, round_number == 0)
                 run_whole(crew, executions, forecast.after_side)
