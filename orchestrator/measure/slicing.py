@@ -69,7 +69,8 @@ def _changed(
     for sample, earlier in zip(sliced, sides, strict=True):
         wholes = [_totals(each, indexes) for each in _whole(earlier)]
         wall, cpu = _totals(sample, indexes)
-        work.append(cpu / min(whole_cpu for _, whole_cpu in wholes))
+        # Sliced runs that passed count too, or a machine that has sped up would fail the next.
+        work.append(cpu / min(_totals(each, indexes)[1] for each in earlier if each.status == "ok"))
         # Above one CPU, busyness depends on the neighbours; only what was idle can be hidden.
         busyness.append(min(1.0, cpu / wall) / min(1.0, max(c / w for w, c in wholes)))
     return statistics.geometric_mean(work) < _LEAST_WORK or max(busyness) > _MOST_BUSIER
