@@ -84,7 +84,7 @@ def _compare(run: Run, contrast: Contrast) -> Comparison:
         comparison.reason = "It measures memory, not time."
     if not contrast.rounds:
         return comparison
-    baseline, env = zip(*contrast.rounds, strict=True)
+    baseline, env = contrast.paired_samples()
     comparison.machine = env[-1].machine
     comparison.first_call = contrast.first_call()
     comparison.sliced = any(sample.sliced for sample in env)
@@ -99,7 +99,7 @@ def _compare(run: Run, contrast: Contrast) -> Comparison:
 def _add_memory_and_statements(
     contrast: Contrast, comparison: Comparison, diagnoses: tuple[Diagnosis, Diagnosis] | None
 ) -> None:
-    baseline, env = zip(*contrast.rounds, strict=True)
+    baseline, env = contrast.paired_samples()
     growth = (diagnoses[0].growth, diagnoses[1].growth) if diagnoses else (None, None)
     comparison.memory = compare_memory(contrast.case, baseline, env, *growth)
     if contrast.case.kind == "script":
@@ -117,7 +117,7 @@ def _add_memory_and_statements(
 
 
 def _add_detail(run: Run, contrast: Contrast, comparison: Comparison) -> None:
-    baseline, env = zip(*contrast.rounds, strict=True)
+    baseline, env = contrast.paired_samples()
     ours, theirs = _diagnoses(run, contrast)
     comparison.series = Series(
         baseline=[
@@ -167,6 +167,6 @@ def _remedies(run: Run) -> list[Remedy]:
                 case=case, reference=reference, env=contrast.other[1], time=contrast.time()
             )
             if contrast.rounds:
-                remedy.output = compare_outputs(*zip(*contrast.rounds, strict=True))
+                remedy.output = compare_outputs(*contrast.paired_samples())
             remedies.append(remedy)
     return remedies

@@ -94,12 +94,12 @@ def _slowdown(contrast: Contrast) -> float:
 
 
 def _grows(contrast: Contrast) -> bool:
-    baseline, env = zip(*contrast.rounds, strict=True)
+    baseline, env = contrast.paired_samples()
     return contrast.case.kind != "reported" and needs_growth_probe(contrast.case, baseline, env)
 
 
 def _leak_suspicion(contrast: Contrast) -> float:
-    baseline, env = zip(*contrast.rounds, strict=True)
+    baseline, env = contrast.paired_samples()
     return leak_suspicion(contrast.case, baseline, env)
 
 
@@ -110,7 +110,7 @@ def _enough_are_cleared(rig: Rig, probed: Work) -> bool:
 
 
 def _leaks(rig: Rig, contrast: Contrast) -> bool:
-    baseline, env = zip(*contrast.rounds, strict=True)
+    baseline, env = contrast.paired_samples()
     stored = (rig.run.diagnoses.get(side) for side in (contrast.baseline, contrast.other))
     before, after = (each.growth if each else None for each in stored)
     return compare_memory(contrast.case, baseline, env, before, after).leak

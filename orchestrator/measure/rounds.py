@@ -105,8 +105,8 @@ class Rounds:
         return kept or (work if rig.settings.budget else [])
 
     def _has_enough_rounds(self, job: Job) -> bool:
-        baseline = self._rig.baseline
-        return any(self._rounds_had([(case.name, baseline)]) >= MIN_ROUNDS for case in job.cases)
+        run, baseline = self._rig.run, self._rig.baseline
+        return any(len(run.samples(case.name, baseline)) >= MIN_ROUNDS for case in job.cases)
 
     def _ratios(self, job: Job) -> list[float]:
         found = (each for case in job.cases for each in contrasts(self._rig.run, case))

@@ -101,7 +101,7 @@ def _is_vague(time: Timing) -> bool:
 
 
 def _is_suspect(time: Timing) -> bool:
-    if time.verdict != "inconclusive" or (time.ratio or 1.0) <= 1 + time.threshold:
+    if not time.looks_slower:
         return False
     clear = (time.ratio or 1.0) > _CLEAR_SLOWDOWN
     return time.rounds < (_PATIENT_ROUNDS * 2 if clear else _STATEMENT_ROUNDS)

@@ -81,16 +81,12 @@ def _time(manifest: Manifest, comparisons: list[Comparison]) -> str:
             f"{worst.case.name}, alone of {total:,} cases, is slower on {worst.env} than on "
             f"{baseline}: {_how(worst)}."
         )
-    suspect = _cases(timed, lambda c: c.is_slowdown or _looks_slower(c.time)) - slower
+    suspect = _cases(timed, lambda c: c.is_slowdown or c.time.looks_slower) - slower
     unsettled = f", and {suspect:,} more may be" if suspect else ""
     return (
         f"{slower:,} of {total:,} cases are slower than on {baseline}{unsettled}. "
         f"The worst is {which}: {_how(worst)}."
     )
-
-
-def _looks_slower(time: Timing) -> bool:
-    return time.verdict == "inconclusive" and (time.ratio or 1.0) > 1 + time.threshold
 
 
 def _none(comparisons: list[Comparison]) -> str:

@@ -36,6 +36,10 @@ class Contrast:
         self.rounds = pairs.by_round(run.samples(*baseline), run.samples(*other))
         self.pairs = self._pairs()
 
+    def paired_samples(self) -> tuple[list[Sample], list[Sample]]:
+        """The baseline's and the other side's, from the rounds that they share."""
+        return [pair[0] for pair in self.rounds], [pair[1] for pair in self.rounds]
+
     def ending(self) -> Sample | None:
         """The sample that failed or, failing that, skipped on either side."""
         for record in self._run.manifest.environments:

@@ -24,6 +24,11 @@ class Timing(Record):
     rounds_to_settle: int | None = None  # None if more rounds are not expected to
 
     @property
+    def looks_slower(self) -> bool:
+        """Past the threshold, but not settled."""
+        return self.verdict == "inconclusive" and (self.ratio or 1.0) > 1 + self.threshold
+
+    @property
     def changed(self) -> bool:
         return self.verdict in ("slower", "faster")
 
