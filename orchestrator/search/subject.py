@@ -73,7 +73,7 @@ class Subject:
             levels.case_readings(side, self.case.kind == "peakmem")
             if self.statement is None
             else levels.statement_readings(self.statement, side)
-            for side in zip(*contrast.rounds, strict=True)
+            for side in contrast.paired_samples()
         )
         compared = levels.compare_levels(before, after)
         change = compared and getattr(compared, self.figure)
