@@ -1,5 +1,6 @@
 """What one `Session.run` costs when the graph has almost nothing to compute."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ TARGETS = ["direct", "grpc"]
 FLOATS_IN = {"4B": 1, "4MB": 1 << 20}
 
 TENSOR_ALIGNMENT = 64
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def _unaligned(floats: int) -> Any:
@@ -19,6 +21,15 @@ def _unaligned(floats: int) -> Any:
     spare = np.ones(floats + TENSOR_ALIGNMENT, np.float32)
     start = (16 - spare.ctypes.data) % TENSOR_ALIGNMENT // spare.itemsize
     return spare[start : start + floats]
+
+
+def _keep_freed_memory() -> None:
+    """By the chance of its heap's layout, glibc gives a 4 MB buffer back to the system after each
+    call in one process and keeps it in the next. Paging it in again would double the time."""
+    set_option = getattr(ctypes.CDLL(None), "mallopt", None)
+    if set_option:
+        set_option(M_TRIM_THRESHOLD, 1 << 30)
+        set_option(M_MMAP_THRESHOLD, 1 << 25)
 
 
 class _SinLoop:
@@ -54,6 +65,7 @@ class _Dispatch:
     verdiff_listens = staticmethod(lambda target, *rest: target == "grpc")
 
     def connect(self, target: str) -> None:
+        _keep_freed_memory()
         tf.compat.v1.disable_eager_execution()
         address = ""
         if target == "grpc":

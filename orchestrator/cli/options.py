@@ -105,6 +105,9 @@ _MEASURING_OPTIONS = [
                  help="The smallest change that matters (default: 5)."),
     click.option("--cpus", metavar="N", type=click.IntRange(min=1),
                  help="CPUs for every side (default: all)."),
+    click.option("--lanes", metavar="N", type=click.IntRange(min=1),
+                 help="asv cases to measure at once, each on CPUs of its own "
+                      "(default: up to 4 of those that set verdiff_cpus)."),
     click.option("--device", type=_choice("cpu", "gpu"), default="cpu",
                  help="GPUs are hidden unless this is gpu."),
     click.option("--compat-v1/--no-compat-v1",
@@ -159,6 +162,7 @@ def request_from(
     same_name = ("quick", "budget", "timeout", "cpus", "device", "compat_v1", "filter", "kind")
     settings = Settings(
         **{name: given[name] for name in same_name},
+        lanes=given["lanes"],
         threshold=given["threshold"] / 100,
         memory_limit_mb=given["memory_limit"],
         script_args=click.get_current_context().meta[_SCRIPT_ARGS],

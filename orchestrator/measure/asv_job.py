@@ -26,6 +26,7 @@ _PROBE_SECONDS = 0.2
 _PROBE_WARM_UP_SECONDS = 0.015
 _GROWTH_SECONDS = 1.5
 _SECONDS_FOR_ALL_PROFILES = 4.0
+_GARBAGE_THAT_MATTERS_MB = 0.25
 
 
 @dataclass
@@ -36,6 +37,11 @@ class AsvJob(Job):
     ruled_out: dict[Side, CaseEnded]
     file: WorkloadFile
     found: dict[str, Message]  # by case: what discovery said of it
+
+    def shares_machine(self, rig: Rig) -> bool:
+        """asv runs one case at a time, and a suite written for it may count on that."""
+        asked = rig.settings.lanes or "cpus" in self.found[self.cases[0].name]
+        return bool(asked) and rig.settings.device == "cpu"
 
     def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         samples = {side: rig.sample(side, round_number) for side in sides}
@@ -122,6 +128,7 @@ class AsvJob(Job):
                 "task": "asv",
                 "shared": str(rig.scratch / "setup-cache" / file_name(env)),
                 "inventory": not rig.run.samples(case, env),
+                "collect": _may_leave_garbage(rig.run.samples(case, env)),
             }
             for case, env in sides
         }
@@ -141,6 +148,12 @@ class AsvJob(Job):
         if "imported" in reply:
             rig.recorder.imported(sample.env, reply["imported"])
             rig.recorder.sources(self.file, map(Path, reply["local_files"]))
+
+
+def _may_leave_garbage(samples: Sequence[Sample]) -> bool:
+    """A full collection takes as long as a round's batches, so it stops once it proves useless."""
+    freed = [s.memory.collected for s in samples if s.memory and s.memory.collected is not None]
+    return len(freed) < 2 or max(freed) > _GARBAGE_THAT_MATTERS_MB
 
 
 def _probe_seconds(rig: Rig, name: str) -> float:

@@ -26,11 +26,13 @@ _COLD_BATCH_SECONDS = 0.01  # for calls too slow to spare one
 
 _LONGEST_BATCH = 0.08  # for the slowest side, when the sides are far apart
 _LEAST_ERROR = 0.01  # of one round's ratio; below it, processes differ more than batches do
-_ERROR_PER_MARGIN = 0.45  # lets about six rounds put the interval inside the threshold
-_ERROR_PER_CHANGE = 0.12  # and about five confirm a change among many cases
-_EARLY_ROUNDS = 6
-_EARLY_ERROR = 0.05
+_ERROR_PER_MARGIN = 0.4  # lets about six rounds put the interval inside the threshold
+_ERROR_PER_CHANGE = 0.25  # and about seven confirm a change among many cases
+_LUMPY_ERROR = 0.05
 _MOST_LENGTHENING = 4
+# Until there are so many rounds, another one tells more than a longer one.
+_EARLY_ROUNDS = 8
+_EARLY_LENGTHENING = 2
 _LONGEST_WARM_UP = 2.0
 
 
@@ -95,12 +97,10 @@ def plan_from_rounds(
     plan = plan_from_speed(speeds, seconds, can_lead_in)
     warm_up = min(max(map(warm_up_calls, sides)) * plan.seconds_per_call, _LONGEST_WARM_UP)
     warm_batches = max(0, math.ceil(warm_up / plan.turn_seconds - (plan.calls > 1)))
-    wanted = max(
-        (_batches_for_scatter(sides[0], other, threshold) for other in sides[1:]), default=0
-    )
-    most = max(plan.batches, round(_MOST_LENGTHENING * seconds / plan.turn_seconds))
+    usual = seconds / plan.turn_seconds
+    wanted = (_batches_for_scatter(sides[0], other, threshold, usual) for other in sides[1:])
     # The steady part must outlast the warm-up, or the next look could not tell them apart.
-    steady = max(plan.batches, min(wanted, most), warm_batches)
+    steady = max(plan.batches, warm_batches, *wanted)
     return replace(plan, batches=warm_batches + steady)
 
 
@@ -111,7 +111,7 @@ def _late_seconds_per_call(sample: Sample) -> float:
 
 
 def _batches_for_scatter(
-    baseline: Sequence[Sample], env: Sequence[Sample], threshold: float
+    baseline: Sequence[Sample], env: Sequence[Sample], threshold: float, usual: float
 ) -> int:
     """The nearer the ratio lies to the threshold, the more precise a round has to be."""
     paired = pairs.of_batches(pairs.by_round(baseline, env))
@@ -121,6 +121,8 @@ def _batches_for_scatter(
     change = abs(estimate(paired).centre)
     margin = math.log1p(threshold) - change
     error = max(_LEAST_ERROR, _ERROR_PER_MARGIN * margin, _ERROR_PER_CHANGE * change)
-    # The first rounds buy degrees of freedom, which short ones do as well, unless they are lumpy.
-    error = max(error, _EARLY_ERROR) if len(paired) < _EARLY_ROUNDS else error
-    return math.ceil(statistics.fmean(per_batch) / error**2)
+    variance = statistics.fmean(per_batch)
+    wanted = variance / error**2
+    if len(paired) < _EARLY_ROUNDS:
+        wanted = min(wanted, _EARLY_LENGTHENING * usual)
+    return round(min(max(wanted, variance / _LUMPY_ERROR**2), _MOST_LENGTHENING * usual))

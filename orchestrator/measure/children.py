@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ class CaseEnded(Exception):  # noqa: N818 (a skip is no error)
 class Limits:
     seconds: float
     memory_mb: float
+    abandoned: threading.Event  # Ctrl-C reaches the main thread only
 
 
 class Child:
@@ -72,6 +74,8 @@ class Child:
         return message
 
     def poll(self, seconds: float) -> Message | None:
+        if self.limits.abandoned.is_set():
+            raise KeyboardInterrupt
         try:
             if not self.pid:
                 raise ConnectionError

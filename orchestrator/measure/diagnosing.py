@@ -12,9 +12,10 @@ from orchestrator.analysis.memory.verdicts import (
     leak_suspicion,
     needs_growth_probe,
 )
-from orchestrator.analysis.timing.cases import Contrast, Side, contrasts
+from orchestrator.analysis.timing.cases import Contrast, Side, contrasts, sides_of
 from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.jobs import Job
+from orchestrator.measure.dispatch import Dispatch
+from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.rig import Rig
 from orchestrator.records import Notice
 from orchestrator.results.diagnosis import Diagnosis
@@ -126,36 +127,46 @@ def _is_native(rig: Rig, contrast: Contrast) -> bool:
 
 
 def _visit_seconds(rig: Rig, found: Sequence[Contrast]) -> float:
-    samples = [rig.run.samples(*side)[-1] for side in _sides(found)]
+    samples = [rig.run.samples(*side)[-1] for side in sides_of(found)]
     return sum(sum(s.batches.wall) + sum(each.wall for each in s.statements) for s in samples)
-
-
-def _sides(found: Sequence[Contrast]) -> list[Side]:
-    return list(dict.fromkeys(side for each in found for side in (each.baseline, each.other)))
 
 
 def _run_probe(
     rig: Rig, name: str, label: str, work: Work, enough: Callable[[Rig, Work], bool] | None = None
 ) -> None:
-    costs = [_visit_seconds(rig, found) * job.diagnosis_cost for job, found in work]
+    waiting = {job.name: _visit_seconds(rig, found) * job.diagnosis_cost for job, found in work}
     budget = rig.settings.budget or math.inf
-    for done, (job, found) in enumerate(work):
-        if enough and enough(rig, work[:done]):
-            break
-        rig.progress.step(label, done, len(work), sum(costs[done:]))
-        stored = {
-            side: rig.run.diagnoses.get(side) or Diagnosis(case=side[0], env=side[1])
-            for side in _sides(found)
-        }
-        if all(getattr(each, name) or name in each.problems for each in stored.values()):
-            continue  # before an interruption
-        if rig.recorder.seconds + costs[done] > budget:
+    done: set[str] = set()
+
+    def stored(side: Side) -> Diagnosis:
+        return rig.run.diagnoses.get(side) or Diagnosis(case=side[0], env=side[1])
+
+    def wanted(job: Job, sides: Sequence[Side]) -> bool:
+        if enough and enough(rig, [item for item in work if item[0].name in done]):
+            return False
+        rig.progress.step(label, len(work) - len(waiting), len(work), sum(waiting.values()))
+        cost = waiting.pop(job.name)
+        if all(getattr(each, name) or name in each.problems for each in map(stored, sides)):
+            done.add(job.name)  # before an interruption
+            return False
+        if rig.recorder.seconds + cost > budget:
             message = "The budget left no time to look into the causes of every case."
             rig.recorder.notice(Notice(message=message, remedy="Raise --budget."))
-            continue
-        rig.patience = max(_LEAST_PATIENCE, (budget - rig.recorder.seconds) / len(stored))
-        for side, result in job.probe(rig, name, list(stored)).items():
-            rig.recorder.diagnosis(_with_result(stored[side], name, result))
+            return False
+        rig.patience = max(_LEAST_PATIENCE, (budget - rig.recorder.seconds) / len(sides))
+        return True
+
+    def keep(job: Job, probed: Probed, lanes: int) -> None:
+        done.add(job.name)
+        for side, result in probed.items():
+            rig.recorder.diagnosis(_with_result(stored(side), name, result))
+
+    dispatch = Dispatch(rig, wanted, lambda job, sides: job.probe(rig, name, sides), _failed, keep)
+    dispatch.run([(job, sides_of(found)) for job, found in work])
+
+
+def _failed(probed: Probed) -> bool:
+    return any(isinstance(each, CaseEnded) and each.status == "failed" for each in probed.values())
 
 
 def _with_result(diagnosis: Diagnosis, name: str, result: object) -> Diagnosis:

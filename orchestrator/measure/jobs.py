@@ -23,6 +23,10 @@ class Job(ABC):
     ruled_out: dict[Side, CaseEnded]
     diagnosis_cost = 1.0  # of a probe, in visits
 
+    def shares_machine(self, rig: Rig) -> bool:
+        """Whether other jobs may be measured meanwhile, on other CPUs."""
+        return False
+
     def enrol(self, rig: Rig) -> None:
         """Enter its cases in the run, once it is certain that this run measures them."""
         self.cases = [rig.recorder.case(case) for case in self.cases]

@@ -1,6 +1,7 @@
 """The host: its description, its CPUs, and who else is using them."""
 
 import hashlib
+import math
 import os
 import platform
 import re
@@ -20,6 +21,7 @@ from orchestrator.results.manifest import Machine
 CpuSet = tuple[int, ...]
 
 FORK_IS_SAFE = sys.platform == "linux"
+CAN_PIN = hasattr(os, "sched_setaffinity")
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -32,7 +34,8 @@ def _read(path: Path) -> str:
 
 
 def available_cpus() -> CpuSet:
-    if hasattr(os, "sched_getaffinity"):
+    """To the calling thread."""
+    if CAN_PIN:
         return tuple(sorted(os.sched_getaffinity(0)))
     return tuple(range(os.cpu_count() or 1))
 
@@ -56,10 +59,30 @@ def cpu_sets(count: int) -> list[CpuSet]:
     return [cpus[end - count : end] for end in range(len(cpus), count - 1, -count)]
 
 
+def core_of(cpu: int) -> str:
+    """The same for the hyperthreads of one core."""
+    topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+    return _read(topology / "thread_siblings_list") or str(cpu)
+
+
+def cpu_quota() -> float:
+    """How many CPUs a container may keep busy."""
+    old_style = (_read(_CGROUP / f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period"))
+    found = re.match(r"(\d+)\s+(\d+)", _read(_CGROUP / "cpu.max") or " ".join(old_style))
+    return int(found[1]) / int(found[2]) if found else math.inf
+
+
+def bring_here(pid: int) -> None:
+    """Onto the calling thread's CPUs, so that its work for one lane does not disturb another."""
+    if CAN_PIN:
+        with suppress(OSError):
+            os.sched_setaffinity(pid, available_cpus())
+
+
 @contextmanager
 def staying_on_one_cpu() -> Iterator[None]:
     """The kernel then wakes children that take turns on one other CPU, under the same weather."""
-    if not hasattr(os, "sched_setaffinity"):
+    if not CAN_PIN:
         yield
         return
     cpus = available_cpus()
@@ -110,7 +133,7 @@ class LoadMeter:
         self._cpus = cpus
         self._throttled = _throttled_seconds()
         self._idle = self._idle_seconds()
-        self._own = time.process_time()
+        self._own = time.thread_time()
         self._began = time.monotonic()
 
     def _idle_seconds(self) -> float | None:
@@ -124,7 +147,7 @@ class LoadMeter:
         elapsed, idle = time.monotonic() - self._began, self._idle_seconds()
         if idle is None or self._idle is None:
             return None
-        ours = workers_cpu + time.process_time() - self._own
+        ours = workers_cpu + time.thread_time() - self._own
         return max(0.0, len(self._cpus) - (idle - self._idle + ours) / elapsed)
 
     def throttled(self) -> float:

@@ -2,9 +2,10 @@
 
 import random
 import subprocess
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,7 +55,9 @@ class Parent:
                 start_new_session=True,  # Ctrl-C is ours to handle
             )
         self._wire.far_end.close()
+        self.cpu_seconds = 0.0  # of its imports
         self._imported = False
+        self._lock = threading.Lock()
         with suppress(ConnectionError):
             self._wire.send(start)
 
@@ -69,16 +72,26 @@ class Parent:
         except ConnectionError:
             return False
         self._imported = reply is not None
+        self.cpu_seconds = reply["cpu"] if reply else 0.0
         return bool(reply and reply["can_fork"])
 
     def fork(self, wire: Wire) -> int:
-        self._ask({"do": "fork"})
-        self._wire.send_descriptor(wire.far_end.fileno())
-        wire.far_end.close()
-        return int(self._reply()["pid"])
+        with self._serving_this_lane():
+            self._ask({"do": "fork"})
+            self._wire.send_descriptor(wire.far_end.fileno())
+            wire.far_end.close()
+            return int(self._reply()["pid"])
 
     def reap(self, pid: int) -> int:
-        return int(self._ask({"do": "reap", "pid": pid})["status"])
+        with self._serving_this_lane():
+            return int(self._ask({"do": "reap", "pid": pid})["status"])
+
+    @contextmanager
+    def _serving_this_lane(self) -> Iterator[None]:
+        with self._lock:
+            if self.alive:
+                machine.bring_here(self._process.pid)
+            yield
 
     def _ask(self, request: Message) -> Message:
         self._wire.send(request)
@@ -115,7 +128,9 @@ class Parents:
         self._logs = logs
         self._alive: dict[tuple[ParentKey, str], Parent] = {}
         self._cannot_fork: set[tuple[ParentKey, str]] = set()
+        self._cpu_seconds: dict[tuple[ParentKey, str], float] = {}
         self._hash_seed = 0
+        self._lock = threading.Lock()
         self.import_seconds = 0.0  # of the latest start
         self.begin_round()
 
@@ -130,6 +145,11 @@ class Parents:
         self._hash_seed = random.SystemRandom().randrange(1, 2**32)
 
     def get(self, key: ParentKey, environments: Sequence[Environment]) -> dict[str, Parent]:
+        with self._lock:
+            self._start_missing(key, environments)
+            return {env.name: self._alive[key, env.name] for env in environments}
+
+    def _start_missing(self, key: ParentKey, environments: Sequence[Environment]) -> None:
         for slot in [slot for slot, parent in self._alive.items() if not parent.alive]:
             self._alive.pop(slot).close()
         missing = [env for env in environments if (key, env.name) not in self._alive]
@@ -137,18 +157,25 @@ class Parents:
             for slot in [slot for slot in self._alive if slot[0] != key]:
                 self._alive.pop(slot).close()
         sets, began = machine.cpu_sets(key.cpus), time.monotonic()
-        random.shuffle(missing)  # where memory was first touched must not favour one side
-        for position, environment in enumerate(missing):
-            self._start(key, environment, sets[position % len(sets)])
+        # Where memory was first touched must not favour one side.
+        loads = dict.fromkeys(random.sample(sets, len(sets)), 0.0)
+        random.shuffle(missing)
+        for environment in sorted(missing, key=lambda each: -self._seconds_for(key, each)):
+            freest = min(loads, key=loads.__getitem__)
+            loads[freest] += self._seconds_for(key, environment)
+            self._start(key, environment, freest)
         for environment in missing:
             slot = key, environment.name
             if not self._alive[slot].wait_for_imports() and slot not in self._cannot_fork:
                 self._cannot_fork.add(slot)
                 self._alive.pop(slot).close()
                 self._start(key, environment, sets[0]).wait_for_imports()
+            self._cpu_seconds[slot] = self._alive[slot].cpu_seconds
         if missing:
             self.import_seconds = time.monotonic() - began
-        return {env.name: self._alive[key, env.name] for env in environments}
+
+    def _seconds_for(self, key: ParentKey, environment: Environment) -> float:
+        return self._cpu_seconds.get((key, environment.name)) or 1.0
 
     def log_of(self, environment: Environment) -> Path:
         return self._logs / f"parent-{abs(hash(environment.name))}.log"

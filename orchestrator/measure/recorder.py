@@ -1,6 +1,7 @@
 """Keeps a run in memory and on disk in step, with what is private taken out on the way."""
 
 import re
+import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,6 +32,7 @@ class Recorder:
         self._sources = run.sources = dict(run.sources)
         self._cases = {case.name: case for case in run.manifest.cases}
         self._logged: dict[str, int] = {}
+        self._lock = threading.Lock()  # for what the lanes record themselves
         self._began = time.monotonic()
         self._seconds_before = run.manifest.seconds
         run.diagnoses = StoredDiagnoses(folder, run.manifest)
@@ -70,15 +72,21 @@ class Recorder:
 
     def log(self, env: str, title: str, text: str) -> None:
         if text.strip() and self._logged.get(env, 0) < MAX_LOG_CHARACTERS:
-            self._logged[env] = self._logged.get(env, 0) + len(text)
-            self._folder.log(env, self.redactor.text(f"--- {title}\n{text.rstrip()}\n"))
+            with self._lock:
+                self._logged[env] = self._logged.get(env, 0) + len(text)
+                self._folder.log(env, self.redactor.text(f"--- {title}\n{text.rstrip()}\n"))
 
     def imported(self, env: str, versions: dict[str, str]) -> None:
         record = next(record for record in self.run.manifest.environments if record.name == env)
-        record.imported = dict(sorted((record.imported | versions).items()))
+        with self._lock:
+            record.imported = dict(sorted((record.imported | versions).items()))
 
     def sources(self, file: WorkloadFile, paths: Iterable[Path]) -> None:
         """Store the workload and the local modules that it imported."""
+        with self._lock:
+            self._store_sources(file, paths)
+
+    def _store_sources(self, file: WorkloadFile, paths: Iterable[Path]) -> None:
         workload = next(w for w in self.run.manifest.workloads if w.name == file.name)
         for path in [file.path, *paths]:
             stored = file.stored_as(path)

@@ -3,7 +3,8 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -13,7 +14,7 @@ from orchestrator.environments.model import Environment
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded, Child, Limits
 from orchestrator.measure.hints import with_hint
-from orchestrator.measure.parents import ParentKey, Parents
+from orchestrator.measure.parents import Parent, ParentKey, Parents
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.wire import Message
 from orchestrator.progress import Progress
@@ -42,6 +43,7 @@ class Rig:
         self.parents = Parents(self.settings.device, scratch)
         self.progress = progress
         self.patience = math.inf  # seconds; optional work is given only what is left of the budget
+        self.abandoned = threading.Event()
         self.baseline = self.run.manifest.environments[0].name
         self._machine_id = machine.identity()
         self._memory_mb = self.settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
@@ -56,13 +58,17 @@ class Rig:
             and self.settings.device == "cpu"
         )
 
+    def parents_for(self, key: ParentKey, envs: Iterable[str]) -> dict[str, Parent]:
+        return self.parents.get(key, [self.environments[env] for env in set(envs)])
+
     @contextmanager
     def crew(
         self, key: ParentKey, tasks: Mapping[tuple[K, str], Message], seconds: float
     ) -> Iterator["Crew[K]"]:
         """A child for each (anything, environment). They start at once, spread over the CPUs."""
-        limits = Limits(min(self.settings.timeout or seconds, self.patience), self._memory_mb)
-        parents = self.parents.get(key, [self.environments[e] for e in {env for _, env in tasks}])
+        seconds = min(self.settings.timeout or seconds, self.patience)
+        limits = Limits(seconds, self._memory_mb, self.abandoned)
+        parents = self.parents_for(key, (env for _, env in tasks))
         sets = machine.cpu_sets(key.cpus)
         common = {
             "timed_cpus": sets[0],

@@ -3,41 +3,24 @@
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from orchestrator.analysis.timing.cases import Side, contrasts
+from orchestrator.analysis.timing.cases import Contrast, Side, contrasts, sides_of
 from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
-from orchestrator.measure import stopping, triage
-from orchestrator.measure.diagnosing import profiled_share
+from orchestrator.measure import allotting, stopping, triage
+from orchestrator.measure.dispatch import Dispatch, Work
 from orchestrator.measure.jobs import Job
+from orchestrator.measure.purse import Purse
 from orchestrator.measure.rig import Rig
 from orchestrator.records import Notice
+from orchestrator.results.samples import Visit
 
-
-@dataclass(frozen=True)
-class Effort:
-    """What a run spends without --budget."""
-
-    assured_rounds: int  # for an open case, however long they take
-    most_rounds: int
-    least_seconds: float
-    most_seconds: float
-    assured_jobs: int | None = None  # how many have their assured rounds; None for all
-
-    def seconds(self, first_round: float) -> float:
-        return min(self.most_seconds, max(self.least_seconds, 20 * first_round))
-
-
-_USUAL_EFFORT = Effort(5, MAX_ROUNDS, 150.0, 420.0)
-_QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 105.0, assured_jobs=5)
 # A run shorter than this goes on to narrow its settled intervals.
 _NARROWING_SECONDS = 30.0
 _NARROWING_SECONDS_OF_ONE_JOB = 50.0
 _LEAST_SECONDS = 0.1  # for each side of a case in a round
 _SECONDS_FOR_ALL = (0.3, 0.7)  # a round of few cases may as well run as long as its imports
 
-
-Work = list[tuple[Job, list[Side]]]
+Open = list[tuple[Job, Contrast]]
 
 
 class Rounds:
@@ -45,10 +28,7 @@ class Rounds:
         self._rig = rig
         self._jobs = jobs
         self._satisfied = satisfied
-        self._effort = _QUICK_EFFORT if rig.settings.quick else _USUAL_EFFORT
-        self._first_round_seconds = 0.0
-        self._costs: dict[str, float] = {}  # seconds for each side of a job's latest visit
-        self._diagnosis_seconds = 0.0
+        self._purse = Purse(rig, len(jobs))
 
     def run(self) -> None:
         rig = self._rig
@@ -56,14 +36,14 @@ class Rounds:
             (s.round for v in rig.run.visits if v.seconds for s in v.samples), default=-1
         )
         for number in range(first, first + 2 * MAX_ROUNDS):
-            work = self._triaged(self._next_work())
+            work = self._triaged(self._ordered(self._next()))
             if not any(self._affordable(job, sides) for job, sides in work):
                 break
             if number > first:
                 rig.parents.begin_round()
             self._round(number, work)
             rig.recorder.save()
-        if self._work(self._satisfied or stopping.is_settled) and rig.settings.budget:
+        if rig.settings.budget and self._open(self._satisfied or stopping.is_settled):
             rig.recorder.notice(
                 Notice(
                     message=f"The {rig.settings.budget:g} s budget ran out with cases open.",
@@ -71,33 +51,69 @@ class Rounds:
                 )
             )
 
-    def _next_work(self) -> Work:
+    def _next(self) -> Open:
         rig = self._rig
         if self._satisfied:
-            return self._work(self._satisfied)
+            return self._open(self._satisfied)
         short = _NARROWING_SECONDS if len(self._jobs) > 1 else _NARROWING_SECONDS_OF_ONE_JOB
         if rig.recorder.seconds < short and not rig.settings.quick:
-            return self._work(stopping.is_settled_and_narrow)
-        work = self._work(stopping.is_settled)
-        cost = sum(self._cost(job, sides) for job, sides in work)
-        # Rounds get cheaper as cases settle, so about twice as many fit as this one suggests.
-        fitting = 2 * self._seconds_left(reserving=True) / cost if cost else MAX_ROUNDS
-        in_reach = self._work(stopping.is_settled_or_further_than(fitting))
-        # Unasked, only the first half of the time may go to what is not expected to settle.
-        has_time = rig.settings.budget or rig.recorder.seconds < self._seconds_left(reserving=True)
-        return in_reach or (work if has_time else [])
+            return self._open(stopping.is_settled_and_narrow)
+        found = self._open(stopping.is_settled)
+        early = [item for item in found if self._is_early(item[1])]
+        later = [item for item in found if item not in early]
+        owed = sum(self._purse.cost(job, sides) for job, sides in self._ordered(early))
+        bids = [self._bid(job, contrast) for job, contrast in later]
+        won = allotting.winners(bids, self._purse.left(reserving=True) - owed)
+        chosen = early + [later[position] for position in won]
+        # A budget is there to be spent, even on long odds.
+        return chosen or (found if rig.settings.budget else [])
+
+    def _open(self, satisfied: stopping.Satisfied) -> Open:
+        most = self._purse.effort.most_rounds
+        return [
+            (job, contrast)
+            for job in self._jobs
+            for contrast in stopping.open_contrasts(self._rig.run, job.cases, satisfied, most)
+        ]
+
+    def _is_early(self, contrast: Contrast) -> bool:
+        """Too early for a forecast, or to give up on what looks slower."""
+        if len(contrast.rounds) <= MIN_ROUNDS:
+            return True
+        time = contrast.time()
+        hopeful = time.verdict != "inconclusive" or time.looks_slower
+        return hopeful and len(contrast.rounds) < self._purse.effort.assured_rounds
+
+    def _bid(self, job: Job, contrast: Contrast) -> allotting.Bid:
+        sides = (contrast.baseline, contrast.other)
+        return allotting.bid(
+            contrast,
+            {side: self._purse.cost(job, [side]) for side in sides},
+            {job.key: self._rig.parents.import_seconds},
+        )
+
+    def _ordered(self, chosen: Open) -> Work:
+        by_job: dict[str, tuple[Job, list[Contrast]]] = {}
+        for job, contrast in chosen:
+            by_job.setdefault(job.name, (job, []))[1].append(contrast)
+        work = [(job, sides_of(found)) for job, found in by_job.values()]
+        random.shuffle(work)
+        # Long visits tend to go first, so that the lanes end together.
+        work.sort(key=lambda item: -self._purse.cost(*item) * random.uniform(1, 3))
+        # Jobs that share parents stay together, so that those are started once.
+        return sorted(work, key=lambda item: (item[0].key, item[0].shares_machine(self._rig)))
 
     def _triaged(self, work: Work) -> Work:
-        rig = self._rig
-        assured = 0 if rig.settings.budget else self._effort.assured_jobs
+        rig, purse = self._rig, self._purse
+        assured = 0 if rig.settings.budget else purse.effort.assured_jobs
         rounds = [self._rounds_had(sides) for _, sides in work]
         if assured is None or not 0 < min(rounds, default=0) < MIN_ROUNDS:
             return work
         candidates = [
-            triage.Candidate(job.name, job.key, had, self._cost(job, sides), self._ratios(job))
+            triage.Candidate(job.name, job.key, had, purse.cost(job, sides), self._ratios(job))
             for (job, sides), had in zip(work, rounds, strict=True)
         ]
-        seconds = self._seconds_left(reserving=not rig.settings.budget)
+        seconds = purse.left(reserving=not rig.settings.budget)
         owed = assured - sum(map(self._has_enough_rounds, self._jobs))
         chosen = triage.choose(candidates, seconds, rig.parents.import_seconds, owed)
         kept = [item for item in work if item[0].name in chosen]
@@ -115,16 +131,6 @@ class Rounds:
     def _rounds_had(self, sides: Sequence[Side]) -> int:
         return min(len(self._rig.run.samples(*side)) for side in sides)
 
-    def _work(self, satisfied: stopping.Satisfied) -> Work:
-        most = self._effort.most_rounds
-        work = [
-            (job, stopping.sides_wanted(self._rig.run, job.cases, satisfied, most))
-            for job in self._jobs
-        ]
-        random.shuffle(work)
-        # Jobs that share parents stay together, so that those are started once.
-        return sorted(((job, sides) for job, sides in work if sides), key=lambda item: item[0].key)
-
     def _round(self, number: int, work: Work) -> None:
         rig = self._rig
         least, most = _SECONDS_FOR_ALL
@@ -132,47 +138,36 @@ class Rounds:
             _LEAST_SECONDS, min(most, max(least, rig.parents.import_seconds / 2)) / len(work)
         )
         seconds /= 2.5 if rig.settings.quick else 1
-        left = sum(self._cost(job, sides) for job, sides in work)
-        round_seconds = left
-        for done, (job, sides) in enumerate(work):
-            rig.progress.step(
-                f"Round {number + 1}", done, len(work), self._left(number, left, round_seconds)
-            )
-            left -= self._cost(job, sides)
-            if not self._affordable(job, sides):
-                continue
-            rig.parents.get(job.key, [rig.environments[env] for env in {env for _, env in sides}])
+        waiting = {job.name: self._purse.cost(job, sides) for job, sides in work}
+        whole = sum(waiting.values())
+
+        def wanted(job: Job, sides: Sequence[Side]) -> bool:
+            left = self._purse.forecast(number, sum(waiting.values()), whole)
+            rig.progress.step(f"Round {number + 1}", len(work) - len(waiting), len(work), left)
+            del waiting[job.name]
+            return self._affordable(job, sides)
+
+        def visit(job: Job, sides: Sequence[Side]) -> Visit:
             began = time.monotonic()
             visit = job.visit(rig, number, sides, seconds)
             visit.seconds = round(time.monotonic() - began, 4)
-            rig.recorder.visit(visit)
-            if job.name not in self._costs:
-                self._first_round_seconds += visit.seconds
-                share = profiled_share(rig.settings, len(self._jobs))
-                self._diagnosis_seconds += visit.seconds * job.diagnosis_cost * share
-            self._costs[job.name] = visit.seconds / len(sides)
+            return visit
 
-    def _cost(self, job: Job, sides: Sequence[Side]) -> float:
-        return self._costs.get(job.name, 0.0) * len(sides)
+        def keep(job: Job, visit: Visit, lanes: int) -> None:
+            visit.lanes = lanes
+            rig.recorder.visit(visit)
+            self._purse.note(job, visit)
+
+        Dispatch(rig, wanted, visit, _has_failed, keep).run(work)
 
     def _affordable(self, job: Job, sides: Sequence[Side]) -> bool:
         """Every case gets one round, whatever the budget."""
-        rig = self._rig
         had = self._rounds_had(sides)
-        if had < (1 if rig.settings.budget else self._effort.assured_rounds):
+        if had < (1 if self._rig.settings.budget else self._purse.effort.assured_rounds):
             return True
         # A verdict comes before its explanation.
-        return self._cost(job, sides) <= self._seconds_left(reserving=had >= MIN_ROUNDS)
+        return self._purse.cost(job, sides) <= self._purse.left(reserving=had >= MIN_ROUNDS)
 
-    def _seconds_left(self, reserving: bool) -> float:
-        budget = self._rig.settings.budget or self._effort.seconds(self._first_round_seconds)
-        reserve = min(self._diagnosis_seconds, budget / 3) if reserving else 0.0
-        return budget - reserve - self._rig.recorder.seconds
 
-    def _left(self, number: int, in_round: float, round_seconds: float) -> float | None:
-        if not round_seconds:
-            return None
-        further = max(0, self._effort.assured_rounds - number - 1)
-        expected = in_round + further * round_seconds + self._diagnosis_seconds
-        budget = self._rig.settings.budget
-        return min(expected, max(0.0, budget - self._rig.recorder.seconds)) if budget else expected
+def _has_failed(visit: Visit) -> bool:
+    return any(sample.status == "failed" for sample in visit.samples)

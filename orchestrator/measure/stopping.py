@@ -1,15 +1,9 @@
-"""Which sides need another round. The one place where measuring looks at verdicts."""
+"""Which comparisons need another round."""
 
 import math
 from collections.abc import Callable, Sequence
 
-from orchestrator.analysis.timing.cases import (
-    NOTABLE_SHARE,
-    Contrast,
-    Side,
-    contrasts,
-    remedy_contrasts,
-)
+from orchestrator.analysis.timing.cases import NOTABLE_SHARE, Contrast, all_contrasts
 from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
 from orchestrator.analysis.timing.model import Timing
 from orchestrator.results.manifest import Case
@@ -21,7 +15,6 @@ NARROW = 0.03  # the half-width that is sought while the run is still short
 Satisfied = Callable[[Contrast], bool]
 
 _PATIENT_ROUNDS = 12  # before a case that is not expected to settle is given up
-_ROUNDS_TO_FORECAST = (4, 8)
 _ROUNDS_TO_NARROW = 6
 _LONGEST_TO_NARROW = 10.0  # seconds; a longer script runs only as often as its verdict needs
 _STATEMENT_ROUNDS = 8  # for a statement that is only just past the threshold
@@ -29,13 +22,10 @@ _CLEAR_SLOWDOWN = 1.25
 _WIDEST_USEFUL = 1.5  # times the ratio
 
 
-def sides_wanted(run: Run, cases: Sequence[Case], satisfied: Satisfied, most: int) -> list[Side]:
-    wanted: dict[Side, None] = {}
-    for case in cases:
-        for contrast in contrasts(run, case) + remedy_contrasts(run, case):
-            if _is_open(contrast, satisfied, most):
-                wanted |= dict.fromkeys([contrast.baseline, contrast.other])
-    return list(wanted)
+def open_contrasts(
+    run: Run, cases: Sequence[Case], satisfied: Satisfied, most: int
+) -> list[Contrast]:
+    return [each for each in all_contrasts(run, cases) if _is_open(each, satisfied, most)]
 
 
 def _is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
@@ -53,21 +43,6 @@ def is_settled(contrast: Contrast) -> bool:
     return _is_firm(time) and not any(
         _is_suspect(each.time) for each in statements if (each.body_share or 0) >= NOTABLE_SHARE
     )
-
-
-def is_settled_or_further_than(rounds: float) -> Satisfied:
-    """For when time is short: what would need more than so many further rounds has to wait."""
-    # An early forecast is rough, so the more time there is, the later it is believed.
-    fewest, most = _ROUNDS_TO_FORECAST
-    trusted_from = min(most, max(fewest, rounds / 2))
-
-    def satisfied(contrast: Contrast) -> bool:
-        time = contrast.time()
-        needed = (time.rounds_to_settle or MAX_ROUNDS + 1) - time.rounds
-        out_of_reach = time.verdict == "inconclusive" and needed > rounds
-        return (out_of_reach and time.rounds >= trusted_from) or is_settled(contrast)
-
-    return satisfied
 
 
 def is_settled_and_narrow(contrast: Contrast) -> bool:

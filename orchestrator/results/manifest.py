@@ -25,6 +25,7 @@ class Settings(Record):
     timeout: PositiveFloat | None = None  # seconds
     memory_limit_mb: int | None = None
     cpus: PositiveInt | None = None
+    lanes: PositiveInt | None = None
     device: Literal["cpu", "gpu"] = "cpu"
     compat_v1: bool = False
     filter: str | None = None

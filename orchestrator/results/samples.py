@@ -41,6 +41,7 @@ class Batches(Record):
 class MemorySample(Record):
     peak: float
     retained: float  # at the end; for an asv case that grew, after garbage collection
+    collected: float | None = None  # what that collection freed, if there was one
 
 
 class StatementSample(Record):
@@ -84,5 +85,6 @@ class Visit(Record):
 
     samples: list[Sample]
     seconds: float = 0.0
+    lanes: int = 1  # how many visits could go on at once, this one included
     foreign_load: float | None = None  # CPUs that other programs kept busy meanwhile
     throttled: float = 0.0  # seconds for which a CPU quota held the machine back

@@ -28,6 +28,7 @@ class Request:
             "-k": settings.filter,
             "--kind": settings.kind,
             "--cpus": settings.cpus,
+            "--lanes": settings.lanes,
             "--python": options.python,
             "--as-of": options.as_of,
             "--backend": options.backend if options.backend != "uv" else None,

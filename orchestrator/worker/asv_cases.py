@@ -54,6 +54,7 @@ class _Case:
         self._after_imports = gauges.resident_mb()
         self._peak_gauge = gauges.PeakGauge()
         self._queue_gauge = gauges.QueueGauge()
+        self._steal_gauge = gauges.StealGauge()
         self._peak = 0.0
         self._set_up()
         self._used = False
@@ -149,9 +150,11 @@ class _Case:
             self._watched_calls += calls
             self._probe.pause(self._watched_calls)
             return {"wall": 0.0, "cpu": 0.0, "queued": 0.0, "slept": True, "alone": True}
+        self._steal_gauge.start()
         usage = gauges.Usage(self._queue_gauge.read)
         wall = self._loop(calls)
-        return dict(usage.stop(), wall=wall)
+        used = usage.stop()
+        return dict(used, wall=wall, queued=used["queued"] + self._steal_gauge.stop())
 
     def finish(self) -> Message:
         if self._probe:
@@ -167,7 +170,10 @@ class _Case:
         retained, peak = self._memory(), self._peak_gauge.read()
         if retained is None or peak is None or self._after_imports is None:
             return None
-        if retained - (self._after_first_call or 0.0) > _GROWTH_WORTH_COLLECTING_MB:
+        memory: Message = {"retained": retained}
+        grew = retained - (self._after_first_call or 0.0) > _GROWTH_WORTH_COLLECTING_MB
+        if grew and self._task["collect"]:
             gc.collect()
-            retained = self._memory()
-        return {"peak": max(self._peak, peak - self._after_imports), "retained": retained}
+            memory["retained"] = self._memory()
+            memory["collected"] = retained - memory["retained"]
+        return dict(memory, peak=max(self._peak, peak - self._after_imports))

@@ -4,11 +4,12 @@ or zero, where there is no /proc."""
 import ctypes
 import os
 import resource
-from time import process_time
-from typing import Any, Callable, Dict, List, Optional
+from time import monotonic, process_time
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 _PAGE_MB = resource.getpagesize() / 2**20
 _MOST_KEPT_OPEN = 128  # descriptors, of the 1,024 that a workload is often allowed
+_UNINTERRUPTED_SECONDS = 5e-4
 
 
 def _read(path: str) -> bytes:
@@ -103,6 +104,38 @@ class QueueGauge:
             except (OSError, IndexError):  # it ended just now
                 continue
         return queued
+
+
+class StealGauge:
+    """Time for which a virtual machine's host kept this process's one CPU from it.
+
+    /proc/stat has that in ticks of 10 ms. But the scheduler's clock stands still meanwhile, and
+    /proc shows that one to the nanosecond.
+    """
+
+    def __init__(self) -> None:
+        totals = _read("/proc/stat").split(None, 9)
+        # A kernel that keeps account of interrupts stops the clock for those too.
+        self._usable = len(totals) > 8 and totals[8] != b"0" and totals[6] == b"0"
+        self._start: Optional[Tuple[int, float]] = None
+
+    def start(self) -> None:
+        self._start = self._lag()
+
+    def stop(self) -> float:
+        before, now = self._start, self._lag()
+        return max(0.0, now[1] - before[1]) if before and now and before[0] == now[0] else 0.0
+
+    def _lag(self) -> Optional[Tuple[int, float]]:
+        """The CPU, and how far its clock is behind."""
+        if not self._usable or len(os.sched_getaffinity(0)) > 1:
+            return None
+        began = monotonic()
+        process_time()  # brings the scheduler's reading up to date
+        clock = _read("/proc/self/sched").partition(b"se.exec_start")[2].split(None, 2)
+        if not clock or monotonic() - began > _UNINTERRUPTED_SECONDS:
+            return None
+        return min(os.sched_getaffinity(0)), began - float(clock[1]) / 1e3
 
 
 def has_children() -> bool:

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import traceback
+from time import process_time
 from typing import Any, List, Set
 
 from . import child, isolation
@@ -62,7 +63,7 @@ def _preload(modules: List[str]) -> Message:
     sys.stdout.flush()
     sys.stderr.flush()
     threading = sys.modules.get("threading")
-    return {"can_fork": threading is None or threading.active_count() == 1}
+    return {"can_fork": threading is None or threading.active_count() == 1, "cpu": process_time()}
 
 
 def _fork(connection: socket.socket) -> int:

@@ -64,12 +64,13 @@ def critical_value(rounds: int, comparisons: int, extra_freedom: int = 0) -> flo
 
 def estimate(pairs: Sequence[Pair], least_spread: float = 0.0) -> Estimate:
     """The ratio of mean times, with the jackknife's error over rounds."""
-    baseline = np.array([pair.baseline for pair in pairs])
-    env = np.array([pair.env for pair in pairs])
+    weights = np.array([pair.weight for pair in pairs])
+    baseline = weights * [pair.baseline for pair in pairs]
+    env = weights * [pair.env for pair in pairs]
     centre = math.log(env.sum() / baseline.sum())
     if len(pairs) < 2:
         return Estimate(centre, math.inf, 0.0, len(pairs))
     others = 1 - np.eye(len(pairs))
     between = (len(pairs) - 1) * float(np.log((others @ env) / (others @ baseline)).std(ddof=1))
-    within = math.sqrt(sum(pair.variance for pair in pairs) / len(pairs))
+    within = math.sqrt(np.mean((weights / weights.mean()) ** 2 * [p.variance for p in pairs]))
     return Estimate(centre, max(between, least_spread), within, len(pairs))

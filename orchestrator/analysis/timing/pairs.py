@@ -1,5 +1,6 @@
 """From the samples of two sides to one pair of numbers per round."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -30,6 +31,16 @@ class Pair:
     variance: float = 0.0  # of the log ratio, judging by this round's batches alone
     baseline_batches: Floats | None = None  # seconds per call
     env_batches: Floats | None = None
+
+    @property
+    def weight(self) -> float:
+        """A round with four times the batches has half the error, and so counts twice.
+
+        Counting it four times would trust that processes do not differ among themselves.
+        """
+        if self.baseline_batches is None or self.env_batches is None:
+            return 1.0
+        return math.sqrt(min(len(self.baseline_batches), len(self.env_batches)))
 
 
 def by_round(baseline: Sequence[Sample], env: Sequence[Sample]) -> SamplePairs:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS, Estimate, estimate
 from orchestrator.analysis.timing.model import Timing, Verdict
@@ -27,10 +27,10 @@ def judge(pairs: Sequence[Pair], threshold: float, comparisons: int, exact: bool
         ratio=math.exp(found.centre),
         threshold=threshold,
         rounds=len(pairs),
-        baseline_seconds=_mean([pair.baseline for pair in pairs]),
-        seconds=_mean([pair.env for pair in pairs]),
-        baseline_cpu_seconds=_mean([pair.baseline_cpu for pair in pairs]),
-        cpu_seconds=_mean([pair.env_cpu for pair in pairs]),
+        baseline_seconds=_mean(pairs, lambda pair: pair.baseline),
+        seconds=_mean(pairs, lambda pair: pair.env),
+        baseline_cpu_seconds=_mean(pairs, lambda pair: pair.baseline_cpu),
+        cpu_seconds=_mean(pairs, lambda pair: pair.env_cpu),
     )
     if len(pairs) < MIN_ROUNDS:
         timing.to_settle = (
@@ -83,6 +83,6 @@ def _advice(timing: Timing, found: Estimate) -> str:
     )
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.fmean(known) if known else None
+def _mean(pairs: Sequence[Pair], value: Callable[[Pair], float | None]) -> float | None:
+    known = [(found, pair.weight) for pair in pairs if (found := value(pair)) is not None]
+    return statistics.fmean(*zip(*known, strict=True)) if known else None

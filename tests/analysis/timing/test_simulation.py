@@ -74,7 +74,7 @@ def simulate_round(rng, number, costs, weather, batches=12):
 def measure(rng, costs, weather="calm", batches=12):
     """With the product's own rule for stopping."""
     run = new_run()
-    while stopping.sides_wanted(run, [CASE], stopping.is_settled, MAX_ROUNDS):
+    while stopping.open_contrasts(run, [CASE], stopping.is_settled, MAX_ROUNDS):
         run.add(simulate_round(rng, len(run.visits), costs, weather, batches))
     return contrasts(run, CASE)[0]
 
