@@ -55,14 +55,13 @@ def diagnose(rig: Rig, jobs: Sequence[Job]) -> None:
         profiled.sort(key=lambda job: job.key)
     growing = [(job, list(filter(_grows, measured[job.name]))) for job in ranked]
     growing.sort(key=lambda item: -max(map(_leak_suspicion, item[1]), default=0.0))
-    leaking = sum(
-        max(map(_leak_suspicion, found), default=0) > SUSPECT_GROWTH_OF_CALLS_MB
-        for _, found in growing
-    )
-    # Beyond the suspects, one plateau is probed for its allocation sites.
-    suspects = _first(
-        growing, min(max(1, leaking), 2 if rig.settings.quick else _MOST_GROWTH_PROBES)
-    )
+    leaking = [
+        (job, [each for each in found if _leak_suspicion(each) > SUSPECT_GROWTH_OF_CALLS_MB])
+        for job, found in growing
+    ]
+    # Without a suspect, one plateau is probed for its allocation sites.
+    most = 2 if rig.settings.quick else _MOST_GROWTH_PROBES
+    suspects = _first(leaking, most) or _first(growing, 1)
     # A verdict hangs on this probe, and only an explanation on the others.
     _run_probe(rig, "growth", "Watching memory", suspects, _enough_are_cleared)
     _run_probe(rig, "profile", "Profiling", [(job, measured[job.name]) for job in profiled])

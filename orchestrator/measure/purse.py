@@ -25,8 +25,9 @@ class Effort:
         return min(self.most_seconds, max(self.least_seconds, 20 * first_round))
 
 
-_USUAL_EFFORT = Effort(5, MAX_ROUNDS, 150.0, 440.0)
+_USUAL_EFFORT = Effort(5, MAX_ROUNDS, 150.0, 430.0)
 _QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 105.0, assured_jobs=5)
+_LIKELY_FURTHER_ROUNDS = 5  # as long as this one; they get shorter as cases settle
 
 
 class Purse:
@@ -39,11 +40,11 @@ class Purse:
         self._costs: dict[str, float] = {}  # seconds for each side of a job's latest visit
 
     def note(self, job: Job, visit: Visit) -> None:
-        seconds = visit.seconds / visit.lanes
         if job.name not in self._costs:
             self._first_round_seconds += visit.seconds
-            self._diagnosis_seconds += seconds * job.diagnosis_cost * self._profiled_share
-        self._costs[job.name] = seconds / max(1, len(visit.samples))
+            # Lanes speed up the profiles, and the other probes take about what that saves.
+            self._diagnosis_seconds += visit.seconds * job.diagnosis_cost * self._profiled_share
+        self._costs[job.name] = visit.seconds / visit.lanes / max(1, len(visit.samples))
 
     def cost(self, job: Job, sides: Sequence[Side]) -> float:
         """Of one more visit. Nothing, until there has been one."""
@@ -59,7 +60,8 @@ class Purse:
         """The seconds still to go, with `in_round` of this round's left."""
         if not round_seconds:
             return None
-        further = max(0, self.effort.assured_rounds - number - 1)
-        expected = in_round + further * round_seconds + self._diagnosis_seconds
+        assured = max(0, self.effort.assured_rounds - number - 1) * round_seconds
+        likely = min(_LIKELY_FURTHER_ROUNDS * round_seconds, self.left(reserving=True) - in_round)
+        expected = in_round + max(assured, likely) + self._diagnosis_seconds
         budget = self._rig.settings.budget
         return min(expected, max(0.0, budget - self._rig.recorder.seconds)) if budget else expected

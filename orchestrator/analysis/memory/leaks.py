@@ -18,6 +18,9 @@ TIMES_THE_BASELINE = 3.0
 # Of the second half's growth: the least in each of the last two sixths, the most in one step.
 LEAST_IN_A_SIXTH = 0.12
 MOST_IN_ONE_STEP = 0.6
+# New threads' stacks and arenas add this much in a few jumps, so less must come in every tenth.
+FAINT_MB = 1.0
+LEAST_IN_A_TENTH = 0.07
 # A stretch is at rest below a twentieth of the second half's pace, and counts from this share up.
 AT_REST = 0.1
 SHORTEST_REST = 0.05
@@ -109,8 +112,15 @@ def late_growth(curve: Curve) -> tuple[float, bool]:
         and min(five_sixths - two_thirds, lowest[-1] - five_sixths) >= LEAST_IN_A_SIXTH * late
         and largest_step <= MOST_IN_ONE_STEP * late
         and not _came_to_rest(floor, late)
+        and (late >= FAINT_MB or _is_even(floor, late))
     )
     return late, steady
+
+
+def _is_even(floor: Curve, late: float) -> bool:
+    start, length = floor[0][0], floor[-1][0] - floor[0][0]
+    levels = [_at(floor, start + length * tenth / 10) for tenth in range(5, 11)]
+    return min(after - before for before, after in pairwise(levels)) >= LEAST_IN_A_TENTH * late
 
 
 def _came_to_rest(floor: Curve, late: float) -> bool:
