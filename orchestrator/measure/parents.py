@@ -4,7 +4,7 @@ import random
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -146,33 +146,46 @@ class Parents:
 
     def get(self, key: ParentKey, environments: Sequence[Environment]) -> dict[str, Parent]:
         with self._lock:
-            self._start_missing(key, environments)
+            self.start({key: environments})
             return {env.name: self._alive[key, env.name] for env in environments}
 
-    def _start_missing(self, key: ParentKey, environments: Sequence[Environment]) -> None:
+    def start(self, wanted: Mapping[ParentKey, Sequence[Environment]]) -> None:
+        """Those of the first key, and of further keys as far as there is room."""
         for slot in [slot for slot, parent in self._alive.items() if not parent.alive]:
             self._alive.pop(slot).close()
-        missing = [env for env in environments if (key, env.name) not in self._alive]
-        if missing and len(self._alive) + len(missing) > _MOST_KEPT:
-            for slot in [slot for slot in self._alive if slot[0] != key]:
-                self._alive.pop(slot).close()
-        sets, began = machine.cpu_sets(key.cpus), time.monotonic()
+        began, first = time.monotonic(), next(iter(wanted))
+        started: list[tuple[ParentKey, Environment]] = []
+        for key, environments in wanted.items():
+            missing = [env for env in environments if (key, env.name) not in self._alive]
+            if missing and len(self._alive) + len(missing) > _MOST_KEPT:
+                if key != first:
+                    break
+                for slot in [slot for slot in self._alive if slot[0] != key]:
+                    self._alive.pop(slot).close()
+            self._spread_out(key, missing)
+            started += [(key, environment) for environment in missing]
+        for key, environment in started:
+            self._await_imports(key, environment)
+        if started:
+            self.import_seconds = (time.monotonic() - began) / len({key for key, _ in started})
+
+    def _spread_out(self, key: ParentKey, environments: list[Environment]) -> None:
         # Where memory was first touched must not favour one side.
+        sets = machine.cpu_sets(key.cpus)
         loads = dict.fromkeys(random.sample(sets, len(sets)), 0.0)
-        random.shuffle(missing)
-        for environment in sorted(missing, key=lambda each: -self._seconds_for(key, each)):
+        random.shuffle(environments)
+        for environment in sorted(environments, key=lambda each: -self._seconds_for(key, each)):
             freest = min(loads, key=loads.__getitem__)
             loads[freest] += self._seconds_for(key, environment)
-            self._start(key, environment, freest)
-        for environment in missing:
-            slot = key, environment.name
-            if not self._alive[slot].wait_for_imports() and slot not in self._cannot_fork:
-                self._cannot_fork.add(slot)
-                self._alive.pop(slot).close()
-                self._start(key, environment, sets[0]).wait_for_imports()
-            self._cpu_seconds[slot] = self._alive[slot].cpu_seconds
-        if missing:
-            self.import_seconds = time.monotonic() - began
+            self._launch(key, environment, freest)
+
+    def _await_imports(self, key: ParentKey, environment: Environment) -> None:
+        slot = key, environment.name
+        if not self._alive[slot].wait_for_imports() and slot not in self._cannot_fork:
+            self._cannot_fork.add(slot)
+            self._alive.pop(slot).close()
+            self._launch(key, environment, machine.cpu_sets(key.cpus)[0]).wait_for_imports()
+        self._cpu_seconds[slot] = self._alive[slot].cpu_seconds
 
     def _seconds_for(self, key: ParentKey, environment: Environment) -> float:
         return self._cpu_seconds.get((key, environment.name)) or 1.0
@@ -180,7 +193,7 @@ class Parents:
     def log_of(self, environment: Environment) -> Path:
         return self._logs / f"parent-{abs(hash(environment.name))}.log"
 
-    def _start(self, key: ParentKey, environment: Environment, cpus: machine.CpuSet) -> Parent:
+    def _launch(self, key: ParentKey, environment: Environment, cpus: machine.CpuSet) -> Parent:
         variables = {"PYTHONHASHSEED": str(self._hash_seed), "MPLBACKEND": "agg"}
         variables |= worker_variables(environment, self._device)
         preload = () if (key, environment.name) in self._cannot_fork else key.preload

@@ -9,6 +9,7 @@ from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
 from orchestrator.measure import allotting, stopping, triage
 from orchestrator.measure.dispatch import Dispatch, Work
 from orchestrator.measure.jobs import Job
+from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.purse import Purse
 from orchestrator.measure.rig import Rig
 from orchestrator.records import Notice
@@ -41,6 +42,7 @@ class Rounds:
                 break
             if number > first:
                 rig.parents.begin_round()
+                self._import_for(work)
             self._round(number, work)
             rig.recorder.save()
         if rig.settings.budget and self._open(self._satisfied or stopping.is_settled):
@@ -130,6 +132,14 @@ class Rounds:
 
     def _rounds_had(self, sides: Sequence[Side]) -> int:
         return min(len(self._rig.run.samples(*side)) for side in sides)
+
+    def _import_for(self, work: Work) -> None:
+        """All at once, so that no CPU waits for the slowest import of one key."""
+        rig = self._rig
+        envs: dict[ParentKey, set[str]] = {}
+        for job, sides in work:
+            envs.setdefault(job.key, set()).update(env for _, env in sides)
+        rig.parents.start({key: [rig.environments[e] for e in each] for key, each in envs.items()})
 
     def _round(self, number: int, work: Work) -> None:
         rig = self._rig

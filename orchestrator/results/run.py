@@ -19,13 +19,11 @@ class Run:
 
     def __post_init__(self) -> None:
         self._by_side: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-        self.derived: dict[str, int] = {}  # what an analysis keeps until the next visit
         for visit in self.visits:
             self._index(visit)
 
     def add(self, visit: Visit) -> None:
         self.visits.append(visit)
-        self.derived.clear()
         self._index(visit)
 
     def samples(self, case: str, env: str) -> list[Sample]:

@@ -1,7 +1,7 @@
 """`merge`: one run from the shards of a comparison.
 
 Samples are only put side by side. Each shard was corrected for the whole run's number of
-comparisons. A change that one shard shows may help to confirm another's, as in a run that is whole.
+comparisons, so no verdict changes.
 """
 
 import itertools

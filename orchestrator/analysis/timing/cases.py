@@ -54,10 +54,6 @@ class Contrast:
         return min(ended, key=lambda sample: sample.status != "failed", default=None)
 
     def time(self) -> Timing:
-        return self.time_among(_not_shown_to_differ(self._run))
-
-    def time_among(self, comparisons: int) -> Timing:
-        """As one of so many that share the error rate."""
         if ending := self.ending():
             verdict = "failed" if ending.status == "failed" else "skipped"
             return Timing.model_validate({"verdict": verdict, "threshold": self._threshold})
@@ -65,13 +61,11 @@ class Contrast:
             return Timing(verdict="skipped", threshold=self._threshold)
         if self.case.kind in ("track", "reported") and len(self.pairs) < len(self.rounds):
             return self._without_ratio()
-        comparisons *= self.case.siblings
-        return judge(self.pairs, self._threshold, comparisons, self.case.kind == "track")
+        return judge(self.pairs, self._threshold, self._comparisons, self.case.kind == "track")
 
     def chances(self) -> list[float]:
         """Of a verdict after each further round."""
-        comparisons = _not_shown_to_differ(self._run) * self.case.siblings
-        return prospects.chances(estimate(self.pairs), self._threshold, comparisons)
+        return prospects.chances(estimate(self.pairs), self._threshold, self._comparisons)
 
     def first_call(self) -> Timing | None:
         return self._aside(pairs.of_values(self.rounds, lambda sample: sample.first_call))
@@ -156,18 +150,3 @@ def remedy_contrasts(run: Run, case: Case) -> list[Contrast]:
 def all_contrasts(run: Run, cases: Iterable[Case]) -> Iterator[Contrast]:
     for case in cases:
         yield from contrasts(run, case) + remedy_contrasts(run, case)
-
-
-def _not_shown_to_differ(run: Run) -> int:
-    """How many comparisons share the error rate. One that did change can raise no false alarm, so
-    it gives its share to the others (Holm, 1979)."""
-    count = run.manifest.comparison_count
-    if count > 1 and "not shown to differ" not in run.derived:
-        whole = (case for case in run.manifest.cases if case.siblings == 1)
-        # The correction only widens an interval, so nothing else can come out as changed.
-        hopeful = [each for each in all_contrasts(run, whole) if each.time_among(1).changed]
-        while shown := {each for each in hopeful if each.time_among(count).changed}:
-            hopeful = [each for each in hopeful if each not in shown]
-            count = max(1, count - len(shown))
-        run.derived["not shown to differ"] = count
-    return run.derived.get("not shown to differ", count)
