@@ -11,6 +11,7 @@ FLOATS_IN = {"4B": 1, "4MB": 1 << 20}
 
 TENSOR_ALIGNMENT = 64
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+COPIES_SEEN_AT_ONCE = 20
 
 
 def _unaligned(floats: int) -> Any:
@@ -23,13 +24,18 @@ def _unaligned(floats: int) -> Any:
     return spare[start : start + floats]
 
 
-def _keep_freed_memory() -> None:
-    """By the chance of its heap's layout, glibc gives a 4 MB buffer back to the system after each
-    call in one process and keeps it in the next. Paging it in again would double the time."""
+def _keep_heap_paged_in(floats: int) -> None:
+    """Makes room for copies of so many floats, and has glibc keep it.
+
+    By the chance of the heap's layout, each copy otherwise lands on fresh pages in one process and
+    on used ones in the next, where it takes half as long.
+    """
     set_option = getattr(ctypes.CDLL(None), "mallopt", None)
     if set_option:
         set_option(M_TRIM_THRESHOLD, 1 << 30)
         set_option(M_MMAP_THRESHOLD, 1 << 25)
+        room = [np.ones(floats, np.float32) for _ in range(COPIES_SEEN_AT_ONCE)]
+        room.clear()
 
 
 class _SinLoop:
@@ -65,7 +71,6 @@ class _Dispatch:
     verdiff_listens = staticmethod(lambda target, *rest: target == "grpc")
 
     def connect(self, target: str) -> None:
-        _keep_freed_memory()
         tf.compat.v1.disable_eager_execution()
         address = ""
         if target == "grpc":
@@ -87,6 +92,7 @@ class Feed(_Dispatch):
         self.placeholder = tf.compat.v1.placeholder(tf.float32, shape=self.value.shape)
         # Running the op rather than its tensor leaves nothing to copy back.
         self.op = tf.identity(self.placeholder).op
+        _keep_heap_paged_in(FLOATS_IN[size])
 
     def time_feed(self, target: str, size: str) -> None:
         """Feed a tensor to `sess.run` and fetch nothing."""

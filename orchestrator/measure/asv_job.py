@@ -1,7 +1,9 @@
 """An asv case, or all spellings of one: warm children that take turns in short batches."""
 
 import itertools
+import math
 import random
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +24,7 @@ from orchestrator.results.samples import MemorySample, Sample, Visit
 STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
 _FIRST_ROUND_STRETCH = 1.5  # it has the best chance to see a long warm-up or a rare cost
+_TURNS_OF_TRIAL = 4
 _PROBE_SECONDS = 0.2
 _PROBE_WARM_UP_SECONDS = 0.015
 _GROWTH_SECONDS = 1.5
@@ -207,9 +210,17 @@ class _Batches:
             plan = batch_plan.plan_from_speed(speeds, seconds * _FIRST_ROUND_STRETCH, can_lead_in)
             if plan.calls <= 1.5 * calls and bool(plan.lead_in) <= bool(turn.lead_in):
                 settled = replace(plan, calls=calls, lead_in=plan.lead_in * bool(turn.lead_in))
-                return [settled.turn() for _ in range(plan.batches - 1)]
+                return self._rest_of_first_round(case, settled)
             turn = plan.turn() if plan.calls <= 30 * calls else Turn(30 * calls)
         return []
+
+    def _rest_of_first_round(self, case: str, plan: BatchPlan) -> list[Turn]:
+        """The first calls may be several times slower than the rest, and leave it too short."""
+        trial = min(plan.batches - 1, _TURNS_OF_TRIAL)
+        speeds = [self._turn(case, plan.turn()) for _ in range(trial)]
+        fastest = min(map(statistics.fmean, filter(None, speeds)), default=math.inf)
+        batches = round(plan.batches * max(1.0, plan.seconds_per_call / max(fastest, 1e-9)))
+        return [plan.turn() for _ in range(min(batches, 5 * plan.batches) - 1 - trial)]
 
     def _turn(self, case: str, turn: Turn) -> list[float]:
         """One batch for each side of the case. Gives their seconds per call."""
