@@ -34,7 +34,7 @@ def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "comparisons": findings.comparisons,
         "sentences": headline_sentences(run, findings),
         "warnings": warnings(manifest, findings),
-        "conditions": conditions(manifest),
+        "conditions": conditions(run),
         "worst": overview.worst_regressions(findings, most=5),
         "sides": side_by_side(manifest.environments),
         "remedies": overview.remedy_rows(findings),
@@ -77,6 +77,8 @@ def _word(word: str) -> str:
         return word
     match = _WORD.fullmatch(word)
     before, core, after = match.groups() if match else ("", word, "")
+    if core.endswith(")") and core.count(")") > core.count("("):
+        core, after = core[:-1], f"){after}"
     return f"{before}{code(core)}{after}"
 
 

@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from orchestrator.analysis.timing.model import Timing
+from orchestrator.report.markdown import prose
 from orchestrator.report.publishing import published_sources
 from orchestrator.report.reproducer import reproducer
 from orchestrator.report.tables import samples_frame
@@ -216,3 +217,7 @@ def test_the_reproducer_of_an_asv_case_runs_alone(example, tmp_path, dot, top):
     command = [sys.executable, *standalone.command.split()[1:]]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert re.fullmatch(r"\(7,\) \S+ seconds per call\n", printed)
+
+
+def test_a_closing_bracket_stays_outside_the_code_that_it_follows():
+    assert prose("in (a_b/c.py:7), then f_g(x).") == "in (`a_b/c.py:7`), then `f_g(x)`."
