@@ -13,6 +13,7 @@ MEASURES = {
     "planted": accuracy.known_slowdown,
     "fork": accuracy.forked_against_fresh,
     "overhead": accuracy.harness_overhead,
+    "gpu": accuracy.on_a_gpu,
     "peers": speed.against_peers,
     "scripts": scripts.slicing,
     "cases": scripts.real_regressions,

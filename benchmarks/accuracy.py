@@ -1,5 +1,6 @@
 """Are the verdicts true? Every comparison that is started is counted."""
 
+import os
 from collections.abc import Iterator
 from contextlib import nullcontext
 
@@ -64,6 +65,22 @@ def known_slowdown(bench: Bench) -> Iterator[Row]:
     yield Row(
         "… interval covers 1.10", f"{covered} of {len(found)}", "90%", covered >= 0.9 * len(found)
     )
+
+
+def on_a_gpu(bench: Bench) -> Iterator[Row]:
+    """GPU_ENV names an environment with CuPy."""
+    env = os.environ.get("GPU_ENV", "cupy-cuda12x")
+    for repeats, verdict in ((10, "same"), (11, "slower")):
+        sides = [f"{env} env:TF_REPEATS={each}" for each in (10, repeats)]
+        run = bench.compare(f"gpu-{repeats}", sides, SUBJECTS / "on_gpu.py", "--device", "gpu")
+        found = count(run.comparisons, verdict)
+        measured = "; ".join(estimate(each["time"]) for each in run.comparisons)
+        yield Row(
+            f"On a GPU, {repeats} products against 10: `{verdict}`",
+            f"{found} of {len(run.comparisons)}: {measured}",
+            "all",
+            found == len(run.comparisons),
+        )
 
 
 def forked_against_fresh(bench: Bench) -> Iterator[Row]:

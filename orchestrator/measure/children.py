@@ -11,7 +11,7 @@ from typing import Literal
 
 import psutil
 
-from orchestrator.measure.parents import Parent
+from orchestrator.measure.parent import Parent
 from orchestrator.measure.scratch import remove_tree
 from orchestrator.measure.wire import Message, Wire
 from orchestrator.worker.gauges import resident_mb

@@ -2,6 +2,8 @@
 
 import re
 
+from orchestrator.results.manifest import Settings
+
 _DISTRIBUTIONS = {
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
@@ -15,13 +17,16 @@ _TENSORFLOW_1 = re.compile(
     r"AttributeError: module '(tensorflow|tensorflow[\w.]*\.v2[\w.]*)' has no attribute"
     r"|not (compatible with|supported when) eager execution|The Session graph is empty"
 )
+_NO_GPU = re.compile(r"(?i)no CUDA(-capable device| GPUs)|explicitly assigned to /device:GPU")
 
 
-def with_hint(reason: str, compat_v1: bool) -> str:
+def with_hint(reason: str, settings: Settings) -> str:
     if "'contrib'" in reason or "tensorflow.contrib" in reason:
         hint = "tf.contrib does not exist in TensorFlow 2, not even in compat.v1: port that line."
-    elif _TENSORFLOW_1.search(reason) and not compat_v1:
+    elif _TENSORFLOW_1.search(reason) and not settings.compat_v1:
         hint = "If this is TensorFlow 1 code, pass --compat-v1."
+    elif _NO_GPU.search(reason) and settings.device == "cpu":
+        hint = "GPUs are hidden unless you pass --device gpu."
     elif missing := re.match(r"ModuleNotFoundError: No module named '(\w+)'", reason):
         package = _DISTRIBUTIONS.get(missing[1], missing[1].replace("_", "-"))
         hint = f"If it is a package, add it to every side with --with {package}."

@@ -24,6 +24,7 @@ FORK_IS_SAFE = sys.platform == "linux"
 CAN_PIN = hasattr(os, "sched_setaffinity")
 
 _CGROUP = Path("/sys/fs/cgroup")
+_SHORTEST_METERED = 0.03  # idle time is counted in hundredths of a second
 
 
 def _read(path: Path) -> str:
@@ -70,13 +71,6 @@ def cpu_quota() -> float:
     old_style = (_read(_CGROUP / f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period"))
     found = re.match(r"(\d+)\s+(\d+)", _read(_CGROUP / "cpu.max") or " ".join(old_style))
     return int(found[1]) / int(found[2]) if found else math.inf
-
-
-def bring_here(pid: int) -> None:
-    """Onto the calling thread's CPUs, so that its work for one lane does not disturb another."""
-    if CAN_PIN:
-        with suppress(OSError):
-            os.sched_setaffinity(pid, available_cpus())
 
 
 @contextmanager
@@ -145,7 +139,7 @@ class LoadMeter:
     def foreign_load(self, workers_cpu: float) -> float | None:
         """How many of the CPUs other programs kept busy, on average."""
         elapsed, idle = time.monotonic() - self._began, self._idle_seconds()
-        if idle is None or self._idle is None:
+        if idle is None or self._idle is None or elapsed < _SHORTEST_METERED:
             return None
         ours = workers_cpu + time.thread_time() - self._own
         return max(0.0, len(self._cpus) - (idle - self._idle + ours) / elapsed)

@@ -1,22 +1,18 @@
-"""The interpreters of a round. Each imports the libraries once, and forks a child per case."""
+"""The interpreters of a round. They start together, and are replaced together."""
 
+import itertools
 import random
-import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.environments.model import Environment
 from orchestrator.environments.variables import clean_variables
-from orchestrator.locations import WORKER
 from orchestrator.measure import machine
-from orchestrator.measure.wire import Message, Wire
+from orchestrator.measure.parent import Parent
 
-_IMPORT_SECONDS = 300.0
-_REPLY_SECONDS = 60.0
 _MOST_KEPT = 8  # each may hold several hundred megabytes
 
 _DEVICE_VARIABLES = {
@@ -38,88 +34,6 @@ def worker_variables(environment: Environment, device: str) -> dict[str, str]:
     return clean_variables(environment) | _DEVICE_VARIABLES[device] | environment.record.variables
 
 
-class Parent:
-    def __init__(
-        self, environment: Environment, variables: dict[str, str], start: Message, log: Path
-    ) -> None:
-        self._wire = Wire()
-        with log.open("ab") as output:
-            self._process = subprocess.Popen(
-                [environment.executable, WORKER / "launch.py", str(self._wire.far_end.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=log.parent,
-                env=variables,
-                pass_fds=[self._wire.far_end.fileno()],
-                start_new_session=True,  # Ctrl-C is ours to handle
-            )
-        self._wire.far_end.close()
-        self.cpu_seconds = 0.0  # of its imports
-        self._imported = False
-        self._lock = threading.Lock()
-        with suppress(ConnectionError):
-            self._wire.send(start)
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
-    def wait_for_imports(self) -> bool:
-        """Whether it survived them, in a state from which forking is safe."""
-        try:
-            reply = self._wire.receive(_IMPORT_SECONDS)
-        except ConnectionError:
-            return False
-        self._imported = reply is not None
-        self.cpu_seconds = reply["cpu"] if reply else 0.0
-        return bool(reply and reply["can_fork"])
-
-    def fork(self, wire: Wire) -> int:
-        with self._serving_this_lane():
-            self._ask({"do": "fork"})
-            self._wire.send_descriptor(wire.far_end.fileno())
-            wire.far_end.close()
-            return int(self._reply()["pid"])
-
-    def reap(self, pid: int) -> int:
-        with self._serving_this_lane():
-            return int(self._ask({"do": "reap", "pid": pid})["status"])
-
-    @contextmanager
-    def _serving_this_lane(self) -> Iterator[None]:
-        with self._lock:
-            if self.alive:
-                machine.bring_here(self._process.pid)
-            yield
-
-    def _ask(self, request: Message) -> Message:
-        self._wire.send(request)
-        return self._reply()
-
-    def _reply(self) -> Message:
-        try:
-            reply = self._wire.receive(_REPLY_SECONDS)
-        except KeyboardInterrupt:
-            self._wire.close()  # a late reply would answer the wrong request
-            raise
-        if reply is None:
-            raise ConnectionError
-        return reply
-
-    def dismiss(self) -> None:
-        """The end of the channel tells it to end its children and leave."""
-        self._wire.close()
-
-    def close(self) -> None:
-        self.dismiss()
-        try:
-            self._process.wait(10 if self._imported else 0)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-
-
 class Parents:
     """Starts parents when they are first needed, side by side, and replaces them every round."""
 
@@ -129,10 +43,11 @@ class Parents:
         self._alive: dict[tuple[ParentKey, str], Parent] = {}
         self._cannot_fork: set[tuple[ParentKey, str]] = set()
         self._cpu_seconds: dict[tuple[ParentKey, str], float] = {}
-        self._hash_seed = 0
+        # Shared by the sides of a round, the seed is paired like the machine's drift.
+        self._hash_seed, self._next_hash_seed = _new_seed(), _new_seed()
+        self._early: dict[tuple[int, ParentKey, str], Parent] = {}  # by their round's seed
         self._lock = threading.Lock()
-        self.import_seconds = 0.0  # of the latest start
-        self.begin_round()
+        self.import_seconds = 0.0  # waited for each key, at the latest start
 
     @property
     def unforkable(self) -> set[str]:
@@ -140,9 +55,18 @@ class Parents:
         return {name for _, name in self._cannot_fork}
 
     def begin_round(self) -> None:
-        self.close()
-        # Shared by the sides of a round, the seed is paired like the machine's drift.
-        self._hash_seed = random.SystemRandom().randrange(1, 2**32)
+        self._hash_seed, self._next_hash_seed = self._next_hash_seed, _new_seed()
+        self.close(but_for_seed=self._hash_seed)
+
+    def start_early(
+        self, key: ParentKey, environments: Sequence[Environment], spare: Sequence[machine.CpuSet]
+    ) -> None:
+        """The next round's, on CPUs that this round leaves idle."""
+        seed = self._next_hash_seed
+        shuffled = random.sample(environments, len(environments))
+        for environment, cpus in zip(shuffled, itertools.cycle(spare)):
+            if len(self._alive) + len(self._early) < _MOST_KEPT:
+                self._early[seed, key, environment.name] = self._new(seed, key, environment, cpus)
 
     def get(self, key: ParentKey, environments: Sequence[Environment]) -> dict[str, Parent]:
         with self._lock:
@@ -194,16 +118,32 @@ class Parents:
         return self._logs / f"parent-{abs(hash(environment.name))}.log"
 
     def _launch(self, key: ParentKey, environment: Environment, cpus: machine.CpuSet) -> Parent:
-        variables = {"PYTHONHASHSEED": str(self._hash_seed), "MPLBACKEND": "agg"}
-        variables |= worker_variables(environment, self._device)
-        preload = () if (key, environment.name) in self._cannot_fork else key.preload
-        start = {"cpus": cpus, "preload": preload}
-        parent = Parent(environment, variables, start, self.log_of(environment))
+        parent = self._early.pop((self._hash_seed, key, environment.name), None)
+        if parent:
+            parent.move_to(cpus)
+        else:
+            parent = self._new(self._hash_seed, key, environment, cpus)
         self._alive[key, environment.name] = parent
         return parent
 
-    def close(self) -> None:
+    def _new(
+        self, hash_seed: int, key: ParentKey, environment: Environment, cpus: machine.CpuSet
+    ) -> Parent:
+        variables = {"PYTHONHASHSEED": str(hash_seed), "MPLBACKEND": "agg"}
+        variables |= worker_variables(environment, self._device)
+        preload = () if (key, environment.name) in self._cannot_fork else key.preload
+        start = {"cpus": cpus, "preload": preload}
+        return Parent(environment, variables, start, self.log_of(environment))
+
+    def close(self, but_for_seed: int | None = None) -> None:
+        unused = [self._early.pop(slot) for slot in list(self._early) if slot[0] != but_for_seed]
         for parent in self._alive.values():
             parent.dismiss()
         while self._alive:
             self._alive.popitem()[1].close()
+        for parent in unused:
+            parent.close()
+
+
+def _new_seed() -> int:
+    return random.SystemRandom().randrange(1, 2**32)

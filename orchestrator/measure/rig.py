@@ -14,7 +14,8 @@ from orchestrator.environments.model import Environment
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded, Child, Limits
 from orchestrator.measure.hints import with_hint
-from orchestrator.measure.parents import Parent, ParentKey, Parents
+from orchestrator.measure.parent import Parent
+from orchestrator.measure.parents import ParentKey, Parents
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.wire import Message
 from orchestrator.progress import Progress
@@ -89,7 +90,7 @@ class Rig:
         sample = Sample(case=side[0], env=side[1], round=round_number, machine=self._machine_id)
         if ending:
             sample.status, sample.detail = ending.status, ending.detail
-            sample.reason = with_hint(ending.reason, self.settings.compat_v1)
+            sample.reason = with_hint(ending.reason, self.settings)
         return sample
 
     def log_output(self, crew: "Crew[str]", round_number: int) -> None:

@@ -9,6 +9,7 @@ from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
 from orchestrator.measure import allotting, stopping, triage
 from orchestrator.measure.dispatch import Dispatch, Work
 from orchestrator.measure.jobs import Job
+from orchestrator.measure.lanes import lanes_for
 from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.purse import Purse
 from orchestrator.measure.rig import Rig
@@ -43,6 +44,7 @@ class Rounds:
             if number > first:
                 rig.parents.begin_round()
                 self._import_for(work)
+            self._import_ahead(work)
             self._round(number, work)
             rig.recorder.save()
         if rig.settings.budget and self._open(self._satisfied or stopping.is_settled):
@@ -140,6 +142,14 @@ class Rounds:
         for job, sides in work:
             envs.setdefault(job.key, set()).update(env for _, env in sides)
         rig.parents.start({key: [rig.environments[e] for e in each] for key, each in envs.items()})
+
+    def _import_ahead(self, work: Work) -> None:
+        """A lone job leaves the other lanes free for the next round's imports."""
+        rig, (job, sides) = self._rig, work[0]
+        spare = lanes_for(job.key.cpus, rig.settings.lanes)[1:]
+        if len(work) == 1 and job.shares_machine(rig) and spare:
+            envs = [rig.environments[env] for env in {env for _, env in sides}]
+            rig.parents.start_early(job.key, envs, spare)
 
     def _round(self, number: int, work: Work) -> None:
         rig = self._rig

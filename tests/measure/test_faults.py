@@ -2,6 +2,8 @@
 
 import psutil
 
+from tests.driving import side
+
 FAULTS = """
 import ctypes, os, subprocess, sys, time
 
@@ -74,3 +76,19 @@ def test_a_script_that_hangs_shows_where(verdiff):
     outcome = verdiff.compare("script.py", "--timeout", "1", expect=3)
     assert "--timeout" in outcome.only["reason"]
     assert "line 3" in (outcome.folder / "samples.jsonl").read_text()
+
+
+def test_a_case_that_needs_the_hidden_gpu_is_told_so_and_nothing_else(verdiff):
+    verdiff.write(
+        "bench.py", "def time_it(): raise RuntimeError('no CUDA-capable device is detected')"
+    )
+    outcome = verdiff.compare("bench.py", expect=3)
+    assert "--device gpu" in outcome.only["reason"]
+    assert outcome.summary["warnings"] == []
+
+
+def test_device_gpu_asks_the_driver_where_there_is_no_tensorflow(verdiff):
+    verdiff.write("bench.py", "def time_it(): pass")
+    sides = [side(CUDA_VISIBLE_DEVICES=-1)] * 2
+    outcome = verdiff.compare("bench.py", "--device", "gpu", sides=sides, expect=3)
+    assert "NVIDIA's driver sees no GPU" in outcome.stderr
