@@ -3,6 +3,7 @@
 from orchestrator.analysis.findings import Findings
 from orchestrator.report.formatting import format_threshold, join_words, plural
 from orchestrator.results.manifest import Machine, Manifest
+from orchestrator.results.run import Run
 
 
 def warnings(manifest: Manifest, findings: Findings) -> list[str]:
@@ -21,10 +22,12 @@ def warnings(manifest: Manifest, findings: Findings) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def conditions(manifest: Manifest) -> list[str]:
+def conditions(run: Run) -> list[str]:
     """Settings that can change the answer, a sentence each."""
-    settings = manifest.settings
+    manifest, settings = run.manifest, run.manifest.settings
     sentences = [_cpus(manifest), f"The threshold is {format_threshold(settings.threshold)}."]
+    if (lanes := max((visit.lanes for visit in run.visits), default=1)) > 1:
+        sentences.insert(1, f"Up to {lanes} cases were measured at once, on separate CPUs.")
     if settings.device == "gpu":
         sentences.append("GPUs were visible to every side.")
     if settings.compat_v1:

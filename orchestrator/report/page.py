@@ -57,7 +57,7 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
             comparisons=comparisons,
             sentences=headline_sentences(run, findings),
             warnings=warnings(manifest, findings),
-            conditions=conditions(manifest),
+            conditions=conditions(run),
             tally=Counter(comparison.time.verdict for comparison in comparisons),
             worst=overview.worst_regressions(findings, most=4),
             sides=side_by_side(manifest.environments),

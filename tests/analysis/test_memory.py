@@ -195,6 +195,20 @@ def test_a_small_leak_per_call_is_more_below_the_noise_floor():
     assert "2.0 kB a call" in memory.sentence
 
 
+@pytest.mark.parametrize(
+    ("resident", "leak"),
+    [
+        # A tf.data pipeline on TensorFlow 2.22, which went on to gain 0.5 MB in 900 calls.
+        ([0, 0.493, 0.718, 0.764, 0.798, 0.810, 0.927, 0.939, 1.088, 1.085, 1.129], False),
+        ([0, 0.493, 0.550, 0.625, 0.680, 0.750, 0.800, 0.880, 0.935, 1.010, 1.070], True),
+    ],
+)
+def test_faint_growth_is_a_leak_only_if_it_is_even(resident, leak):
+    points = [(3 * n, mb, 0.0, 0) for n, mb in enumerate(resident)]
+    new = Growth(spans=[Span(statement=None, checkpoints=points)])
+    assert compare_memory(CALLS, watched(flat), watched(flat), growth(flat, None), new).leak == leak
+
+
 @pytest.mark.parametrize(("mb", "leak"), [(1.2, False), (8, True)])
 def test_where_both_sides_creep_only_a_large_excess_is_a_leak(mb, leak):
     old, new = ramp(0.2), ramp(mb)

@@ -231,3 +231,40 @@ def test_a_library_that_starts_threads_is_imported_by_each_case(verdiff, tmp_pat
     )
     outcome = verdiff.compare("bench.py", *FAST, sides=[side(PYTHONPATH=tmp_path)] * 2)
     assert any("Forking after imports is not safe" in w for w in outcome.summary["warnings"])
+
+
+def test_slow_first_calls_do_not_cut_the_first_round_short(verdiff):
+    verdiff.write(
+        "bench.py",
+        """
+        import itertools, time
+        calls = itertools.count()
+
+        def time_it():
+            time.sleep(0.05 if next(calls) < 3 else 0.01)
+        """,
+    )
+    outcome = verdiff.compare("bench.py", "--budget", "0.1", "--no-profile")
+    # Judged by the slow calls, nine would fill the round.
+    assert all(len(sample["batches"]["calls"]) > 12 for sample in samples(outcome))
+
+
+@pytest.mark.parametrize(("kept_as", "collections"), [("kept.append(cycle)", 2), ("pass", 3)])
+def test_collecting_garbage_goes_on_only_where_it_frees_some(verdiff, kept_as, collections):
+    verdiff.write(
+        "bench.py",
+        f"""
+        import gc, mmap, time
+        gc.disable()
+        kept = []
+
+        def time_it():
+            cycle = [mmap.mmap(-1, 2**20, flags=mmap.MAP_PRIVATE)]
+            cycle[0].write(bytes(2**20))
+            cycle.append(cycle)
+            {kept_as}
+            time.sleep(0.02)
+        """,
+    )
+    early = [s for s in samples(verdiff.compare("bench.py", *FAST)) if s["round"] < 3]
+    assert sum(s["memory"].get("collected") is not None for s in early) == 2 * collections

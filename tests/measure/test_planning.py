@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from orchestrator.measure.allotting import Bid, winners
 from orchestrator.measure.batch_plan import plan_from_speed
 from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.triage import Candidate, choose
@@ -45,3 +46,27 @@ def test_triage_takes_the_worst_that_fit_with_their_imports(seconds, owed, chose
 
 def test_triage_owes_nothing_to_a_case_that_has_its_rounds():
     assert choose(candidates(3, a=9.0) + candidates(1, b=1.1), 0, 2.0, 1) == {"b"}
+
+
+def bid(name, chances, worth=1.0, seconds=1.0, key="one"):
+    sides = {(name, "old"): seconds / 2, (name, "new"): seconds / 2}
+    return Bid(chances, worth, sides, {key: 2.0})
+
+
+@pytest.mark.parametrize(
+    ("seconds", "chosen"), [(100, [1, 0, 2]), (9.5, [1, 0]), (6, [1]), (3, [1]), (2.9, [])]
+)
+def test_time_goes_to_the_likeliest_verdicts_per_second(seconds, chosen):
+    bids = [
+        bid("soon", [0.0, 0.9]),
+        bid("next", [0.8], worth=2),
+        bid("dear", [0.9], seconds=5.0),
+        bid("hopeless", [0.01] * 30),
+    ]
+    assert winners(bids, seconds) == chosen
+
+
+def test_a_shared_side_or_import_is_paid_for_once():
+    alike = [bid("a", [1.0]), bid("a", [0.9]), bid("b", [0.8]), bid("c", [0.7], key="other")]
+    assert winners(alike, 6.9) == [0, 1, 2]
+    assert winners(alike, 7) == [0, 1, 2, 3]

@@ -13,8 +13,10 @@ from orchestrator.analysis.timing.intervals import (
     MAX_ROUNDS,
     MIN_ROUNDS,
     critical_value,
+    estimate,
 )
 from orchestrator.analysis.timing.pairs import Pair
+from orchestrator.analysis.timing.prospects import chances
 from orchestrator.analysis.timing.verdicts import judge
 from orchestrator.environments.model import EnvironmentRecord
 from orchestrator.measure import stopping
@@ -149,6 +151,43 @@ def test_a_run_of_many_equal_cases_rarely_raises_an_alarm(spread):
         pairs = [Pair(1, math.exp(draw)) for draw in draws[case]]
         alarms += any(judge(pairs[:n], 0.05, cases).changed for n in looks)
     assert alarms / runs <= ERROR_RATE
+
+
+def unequal_rounds(rng, lengths, between_processes, ratio=1.0):
+    """Batches scatter by 12%, as they do on a shared machine."""
+    errors = rng.normal(0, np.hypot(between_processes, 0.12 / np.sqrt(lengths)))
+    return [
+        Pair(1, ratio * math.exp(error), None, None, 0.12**2 / n, np.ones(n), np.ones(n))
+        for n, error in zip(lengths, errors, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("between_processes", [0.0, 0.02, 0.15])
+def test_rounds_of_unequal_length_keep_their_coverage_at_every_look(between_processes):
+    rng, missed = np.random.default_rng(9), 0
+    for _ in range(600):
+        pairs = unequal_rounds(rng, [10, 30, 60, 60, 15, 60, 120, 120, 120, 120], between_processes)
+        looks = (estimate(pairs[:rounds]) for rounds in range(MIN_ROUNDS, len(pairs) + 1))
+        missed += any(abs(found.centre) > found.half_width() for found in looks)
+    assert missed / 600 <= ERROR_RATE
+
+
+def test_a_short_round_counts_for_less():
+    short, long = (Pair(1, r, None, None, 0, np.ones(n), np.ones(n)) for r, n in ((2, 4), (1, 64)))
+    timing = judge([short, long], 0.05, 1)
+    assert timing.ratio == pytest.approx(1.2)
+    assert timing.seconds / timing.baseline_seconds == pytest.approx(timing.ratio)
+
+
+def test_forecasts_of_a_verdict_come_true_about_as_often_as_they_say():
+    rng, outcomes = np.random.default_rng(10), []
+    for _ in range(600):
+        pairs = unequal_rounds(rng, [40] * 12, 0.015, ratio=math.exp(rng.uniform(-0.15, 0.15)))
+        chance = chances(estimate(pairs[:5]), 0.05, 100)[6]
+        outcomes.append((chance, judge(pairs, 0.05, 100).verdict != "inconclusive"))
+    for low, high in ((0, 0.3), (0.3, 0.7), (0.7, 1)):
+        said, came = np.mean([each for each in outcomes if low <= each[0] <= high], axis=0)
+        assert came == pytest.approx(said, abs=0.15)
 
 
 def test_three_rounds_confirm_a_large_change_among_many_cases():
