@@ -27,10 +27,10 @@ _COLD_BATCH_SECONDS = 0.01  # for calls too slow to spare one
 _LONGEST_BATCH = 0.08  # for the slowest side, when the sides are far apart
 _LEAST_ERROR = 0.01  # of one round's ratio; below it, processes differ more than batches do
 _ERROR_PER_MARGIN = 0.4  # lets about six rounds put the interval inside the threshold
-_ERROR_PER_CHANGE = 0.25  # and about seven confirm a change among many cases
+_ERROR_PER_CHANGE = 0.3  # and about seven confirm a change among many cases
 _LUMPY_ERROR = 0.05
 _MOST_LENGTHENING = 4
-# Until there are so many rounds, another one tells more than a longer one.
+# Until there are so many rounds, another one tells more than a longer one, unless they are lumpy.
 _EARLY_ROUNDS = 8
 _EARLY_LENGTHENING = 2
 _LONGEST_WARM_UP = 2.0
@@ -124,5 +124,5 @@ def _batches_for_scatter(
     variance = statistics.fmean(per_batch)
     wanted = variance / error**2
     if len(paired) < _EARLY_ROUNDS:
-        wanted = min(wanted, _EARLY_LENGTHENING * usual)
-    return round(min(max(wanted, variance / _LUMPY_ERROR**2), _MOST_LENGTHENING * usual))
+        wanted = min(wanted, max(_EARLY_LENGTHENING * usual, variance / _LUMPY_ERROR**2))
+    return round(min(wanted, _MOST_LENGTHENING * usual))

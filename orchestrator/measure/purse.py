@@ -26,7 +26,7 @@ class Effort:
 
 
 _USUAL_EFFORT = Effort(5, MAX_ROUNDS, 150.0, 430.0)
-_QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 105.0, assured_jobs=5)
+_QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 100.0, assured_jobs=5)
 _LIKELY_FURTHER_ROUNDS = 5  # as long as this one; they get shorter as cases settle
 
 
