@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from itertools import count
 
 from orchestrator.analysis.timing.cases import Contrast
+from orchestrator.measure.stopping import has_suspect_statement
 
 _LEAST_CHANCE = 0.15
+_CHANCE_OF_A_STATEMENT = 0.3  # a guess, which only ranks it among other cases
 _WORTH_OF_A_SLOWDOWN = 2.0  # it is what the user came for
 _WORTH_OF_A_REMEDY = 0.3
 _WORTH_OF_FIRMING_UP = 0.05  # a verdict that is there already
@@ -39,6 +41,8 @@ class Bid:
 def bid(
     contrast: Contrast, sides: Mapping[Hashable, float], imports: Mapping[Hashable, float]
 ) -> Bid:
+    if has_suspect_statement(contrast):
+        return Bid([_CHANCE_OF_A_STATEMENT], _WORTH_OF_A_SLOWDOWN, sides, imports)
     time = contrast.time()
     if time.verdict != "inconclusive" or len(contrast.pairs) < 2:
         return Bid([1.0], _WORTH_OF_FIRMING_UP, sides, imports)

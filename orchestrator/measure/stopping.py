@@ -36,11 +36,15 @@ def _is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
 
 
 def is_settled(contrast: Contrast) -> bool:
-    statements = contrast.statements() if contrast.case.kind == "script" else []
     time = contrast.time()
     if contrast.case.kind in ("time", "script") and _is_vague(time):
         return False
-    return _is_firm(time) and not any(
+    return _is_firm(time) and not has_suspect_statement(contrast)
+
+
+def has_suspect_statement(contrast: Contrast) -> bool:
+    statements = contrast.statements() if contrast.case.kind == "script" else []
+    return any(
         _is_suspect(each.time) for each in statements if (each.body_share or 0) >= NOTABLE_SHARE
     )
 
