@@ -10,7 +10,7 @@ from itertools import count
 from orchestrator.analysis.timing.cases import Contrast
 from orchestrator.measure.stopping import has_suspect_statement
 
-_LEAST_CHANCE = 0.15
+_LEAST_CHANCE = 0.05
 _CHANCE_OF_A_STATEMENT = 0.3  # a guess, which only ranks it among other cases
 _WORTH_OF_A_SLOWDOWN = 2.0  # it is what the user came for
 _WORTH_OF_A_REMEDY = 0.3

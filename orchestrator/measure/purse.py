@@ -25,7 +25,7 @@ class Effort:
         return min(self.most_seconds, max(self.least_seconds, 20 * first_round))
 
 
-_USUAL_EFFORT = Effort(5, MAX_ROUNDS, 150.0, 430.0)
+_USUAL_EFFORT = Effort(5, MAX_ROUNDS, 150.0, 435.0)
 _QUICK_EFFORT = Effort(MIN_ROUNDS, 6, 60.0, 100.0, assured_jobs=5)
 _LIKELY_FURTHER_ROUNDS = 5  # as long as this one; they get shorter as cases settle
 
