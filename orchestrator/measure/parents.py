@@ -132,7 +132,7 @@ class Parents:
         variables = {"PYTHONHASHSEED": str(hash_seed), "MPLBACKEND": "agg"}
         variables |= worker_variables(environment, self._device)
         preload = () if (key, environment.name) in self._cannot_fork else key.preload
-        start = {"cpus": cpus, "preload": preload}
+        start = {"cpus": cpus, "preload": preload, "seed": hash_seed}
         return Parent(environment, variables, start, self.log_of(environment))
 
     def close(self, but_for_seed: int | None = None) -> None:

@@ -11,7 +11,7 @@ import traceback
 from time import process_time
 from typing import Any, List, Set
 
-from . import child, isolation
+from . import child, heap, isolation
 from .channel import Channel, Message
 
 
@@ -20,7 +20,7 @@ def serve(descriptor: int) -> None:
     channel = Channel(descriptor)
     start = channel.receive()
     isolation.pin(start["cpus"])
-    channel.send(_preload(start["preload"]))
+    channel.send(_preload(start["preload"], start["seed"]))
     # From here on there are children to clear up, and the channel's end tells us when.
     isolation.signal_when_orphaned(0)
     isolation.adopt_orphans()
@@ -51,7 +51,8 @@ def _leave(*_: Any) -> None:
     raise EOFError
 
 
-def _preload(modules: List[str]) -> Message:
+def _preload(modules: List[str], seed: int) -> Message:
+    heap.scatter(seed)  # moves all that the imports allocate, and the gaps that they leave
     gc.disable()  # imports make many objects and little garbage
     for name in modules:
         # The child meets the same error again, and reports it with the user's line.
@@ -60,6 +61,7 @@ def _preload(modules: List[str]) -> Message:
     # Otherwise each child inherits, by chance, a full collection that is nearly due.
     gc.collect()
     gc.enable()
+    heap.scatter(seed + 1)  # changes which gaps a case fills
     sys.stdout.flush()
     sys.stderr.flush()
     threading = sys.modules.get("threading")

@@ -43,6 +43,22 @@ def test_a_slowdown_is_found_with_equal_calls_on_both_sides(verdiff):
     assert all(old == new for old, new in calls.values())
 
 
+def test_each_round_puts_allocations_elsewhere_in_their_pages(verdiff):
+    verdiff.write(
+        "bench.py",
+        """
+        blocks = [bytes(size) for size in (1000, 3000, 10_000, 30_000, 60_000)]
+
+        def track_offsets():
+            return 1 + sum(id(block) % 4096 // 16 * 256**n for n, block in enumerate(blocks))
+        """,
+    )
+    outcome = verdiff.compare("bench.py", *FAST)
+    by_round = {sample["round"]: sample["value"] for sample in samples(outcome)}
+    assert len(by_round) >= 3
+    assert len(set(by_round.values())) == len(by_round)
+
+
 def test_a_cost_of_resuming_is_not_the_cases(verdiff):
     verdiff.write(
         "bench.py",
