@@ -1,6 +1,7 @@
 """Are the verdicts true? Every comparison that is started is counted."""
 
 import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import nullcontext
 
@@ -20,6 +21,9 @@ from benchmarks.running import (
 
 LOOP = (SESSION_SUITE, "-k", "RunLoop.time_sin")
 HOG_BUDGET = "100"
+_EMPTY_CALLS_UNDER_TIMEIT = (
+    "import timeit; print(timeit.timeit('f()', 'def f(): pass', number=10**7) / 10**7)"
+)
 
 
 def against_itself(bench: Bench) -> Iterator[Row]:
@@ -97,3 +101,5 @@ def harness_overhead(bench: Bench) -> Iterator[Row]:
     timing = bench.compare("overhead", [OLD, NEW], SUBJECTS / "empty.py", "--quick").timing
     nanoseconds = 1e9 * max(timing["seconds"], timing["baseline_seconds"])
     yield Row("An empty case, per call", f"{nanoseconds:.0f} ns", "100 ns", nanoseconds <= 100)
+    bare = subprocess.check_output([bench.build(OLD), "-c", _EMPTY_CALLS_UNDER_TIMEIT])
+    yield Row("… the same function under `timeit`", f"{1e9 * float(bare):.0f} ns")
