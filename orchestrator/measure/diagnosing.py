@@ -26,7 +26,8 @@ _MOST_QUICK_PROFILES = 8
 _MOST_GROWTH_PROBES = 8
 _MOST_FALSE_SUSPECTS = 3
 _MOST_OP_PROBES = 3
-_MOST_SYMBOL_PROBES = 1  # perf takes ten seconds or more to read TensorFlow's symbols
+_MOST_SYMBOL_PROBES = 1
+_FIXED_SECONDS = {"symbols": 10.0}  # perf takes that or more to read TensorFlow's symbols
 _LONGEST_NATIVE_PROBE = 60.0  # seconds for a visit
 _LEAST_PATIENCE = 5.0
 _NATIVE_SHARE = 0.5
@@ -133,7 +134,10 @@ def _visit_seconds(rig: Rig, found: Sequence[Contrast]) -> float:
 def _run_probe(
     rig: Rig, name: str, label: str, work: Work, enough: Callable[[Rig, Work], bool] | None = None
 ) -> None:
-    waiting = {job.name: _visit_seconds(rig, found) * job.diagnosis_cost for job, found in work}
+    waiting = {
+        job.name: _FIXED_SECONDS.get(name, 0.0) + _visit_seconds(rig, found) * job.diagnosis_cost
+        for job, found in work
+    }
     budget = rig.settings.budget or math.inf
     done: set[str] = set()
 

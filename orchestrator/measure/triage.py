@@ -1,6 +1,7 @@
 """When time cannot bring every case to a verdict, those that look most changed get one."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from orchestrator.measure.parents import ParentKey
 
 _ROUNDS_FOR_A_VERDICT = MIN_ROUNDS + 1  # the least number confirms only a very large change
 _WEIGHT_OF_A_SPEED_UP = 0.25
+_DEAREST_OWED = 4  # times the median round
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,19 @@ def choose(
 ) -> set[str]:
     """The names of those to go on with. `owed` more get the least rounds, whatever those take.
 
-    Each key costs its imports in every round.
+    Of those, only the worst may be far dearer than the rest. Each key costs its imports in every
+    round.
     """
     chosen: set[str] = set()
     rounds_of_imports: dict[ParentKey, int] = {}
+    dearest = _DEAREST_OWED * statistics.median(each.seconds for each in candidates)
     for candidate in sorted(candidates, key=lambda each: -each.urgency):
         rounds = max(1, _ROUNDS_FOR_A_VERDICT - candidate.rounds)
         imports = max(0, rounds - rounds_of_imports.get(candidate.key, 0))
         cost = rounds * candidate.seconds + imports * import_seconds
         lacks_rounds = candidate.rounds < MIN_ROUNDS
-        if cost <= seconds or (lacks_rounds and owed > 0):
+        is_owed = lacks_rounds and owed > 0 and (candidate.seconds <= dearest or not chosen)
+        if cost <= seconds or is_owed:
             owed -= lacks_rounds
             chosen.add(candidate.name)
             rounds_of_imports[candidate.key] = rounds_of_imports.get(candidate.key, 0) + imports

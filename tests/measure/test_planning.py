@@ -1,6 +1,7 @@
 """What a round is given, as pure functions of what is known."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -46,6 +47,13 @@ def test_triage_takes_the_worst_that_fit_with_their_imports(seconds, owed, chose
 
 def test_triage_owes_nothing_to_a_case_that_has_its_rounds():
     assert choose(candidates(3, a=9.0) + candidates(1, b=1.1), 0, 2.0, 1) == {"b"}
+
+
+@pytest.mark.parametrize(("dear", "chosen"), [("a", "ab"), ("b", "ac")])
+def test_triage_overruns_for_a_dear_case_only_if_it_is_the_worst(dear, chosen):
+    found = candidates(a=9.0, b=3.0, c=2.0, d=1.1)
+    found = [replace(each, seconds=50.0) if each.name == dear else each for each in found]
+    assert choose(found, 0, 2.0, 2) == set(chosen)
 
 
 def bid(name, chances, worth=1.0, seconds=1.0, key="one"):
