@@ -38,7 +38,9 @@ def choose(
     chosen: set[str] = set()
     rounds_of_imports: dict[ParentKey, int] = {}
     dearest = _DEAREST_OWED * statistics.median(each.seconds for each in candidates)
-    for candidate in sorted(candidates, key=lambda each: -each.urgency):
+    # A late starter would prolong the run by its own rounds, each with its imports.
+    ranked = sorted(candidates, key=lambda each: (owed > 0 and each.rounds == 1, -each.urgency))
+    for candidate in ranked:
         rounds = max(1, _ROUNDS_FOR_A_VERDICT - candidate.rounds)
         imports = max(0, rounds - rounds_of_imports.get(candidate.key, 0))
         cost = rounds * candidate.seconds + imports * import_seconds

@@ -56,6 +56,10 @@ def test_triage_overruns_for_a_dear_case_only_if_it_is_the_worst(dear, chosen):
     assert choose(found, 0, 2.0, 2) == set(chosen)
 
 
+def test_triage_finishes_the_owed_cases_that_it_began():
+    assert choose(candidates(1, a=1.6) + candidates(2, b=9.0, c=1.5), 0, 2.0, 2) == {"b", "c"}
+
+
 def bid(name, chances, worth=1.0, seconds=1.0, key="one"):
     sides = {(name, "old"): seconds / 2, (name, "new"): seconds / 2}
     return Bid(chances, worth, sides, {key: 2.0})
