@@ -9,17 +9,18 @@ from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.rig import Rig
-from orchestrator.measure.script_job import SCRIPT_SECONDS, Mirrors
+from orchestrator.measure.script_job import SCRIPT_SECONDS
 from orchestrator.measure.wire import Message
+from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workloads import WorkloadFile
 from orchestrator.results.manifest import Case
 from orchestrator.results.samples import Sample, Visit
 
 
 def discover(rig: Rig, file: WorkloadFile) -> Iterator["ReportedJob"]:
-    mirrors = Mirrors(file)
+    folders = WorkingFolders(file)
     tasks = {
-        (file.name, env): mirrors.task(rig, env) | {"task": "tf-benchmark"}
+        (file.name, env): folders.task(rig, env) | {"task": "tf-benchmark"}
         for env in rig.environments
     }
     with rig.crew(ParentKey(rig.cpus), tasks, SCRIPT_SECONDS) as crew:
@@ -27,10 +28,10 @@ def discover(rig: Rig, file: WorkloadFile) -> Iterator["ReportedJob"]:
         rig.log_output(crew, 0)
     rig.recorder.sources(file, [])
     for (_, env), reply in replies.items():
-        mirrors.take_inventory(rig, env, reply)
+        folders.take_inventory(rig, env, reply)
     methods = sorted({method for reply in replies.values() for method in reply["methods"]})
     for method in methods or [""] * bool(crew.ended):
-        job = ReportedJob(rig, file, mirrors, method)
+        job = ReportedJob(rig, file, folders, method)
         job.ruled_out = {(job.name, env): ending for (_, env), ending in crew.ended.items()}
         yield job
 
@@ -38,10 +39,10 @@ def discover(rig: Rig, file: WorkloadFile) -> Iterator["ReportedJob"]:
 class ReportedJob(Job):
     """Its cases are known only once it has run: one for each entry that it reports."""
 
-    def __init__(self, rig: Rig, file: WorkloadFile, mirrors: Mirrors, method: str) -> None:
+    def __init__(self, rig: Rig, file: WorkloadFile, folders: WorkingFolders, method: str) -> None:
         self.name = f"{file.name}.{method}".rstrip(".")
         self.key = ParentKey(rig.cpus)
-        self._mirrors = mirrors
+        self._folders = folders
         self._method = method
         self._template = Case(name=self.name, workload=file.name, kind="reported", cpus=rig.cpus)
         known = [c for c in rig.run.manifest.cases if c.name.partition("[")[0] == self.name]
@@ -87,7 +88,7 @@ class ReportedJob(Job):
         extra = {"task": "tf-benchmark", "method": self._method, "probe": probe}
         extra_cpus = {"cpus": machine.cpu_sets(self.key.cpus)[0]}
         tasks = {
-            (self.name, env): self._mirrors.task(rig, env) | extra | extra_cpus for env in envs
+            (self.name, env): self._folders.task(rig, env) | extra | extra_cpus for env in envs
         }
         with rig.crew(self.key, tasks, SCRIPT_SECONDS) as crew:
             crew.replies()

@@ -1,86 +1,27 @@
 """A script or a notebook: a fresh process for every execution, timed statement by statement."""
 
-import re
-import shutil
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 
 from orchestrator.analysis.timing.cases import Side
 from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
-from orchestrator.locations import cache_folder
 from orchestrator.measure import machine, slicing
 from orchestrator.measure.executions import Execution, run_in_turns, run_whole
 from orchestrator.measure.jobs import Job, Probed
-from orchestrator.measure.mirror import Mirror, survey
 from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.rig import Crew, Rig, is_contended
 from orchestrator.measure.script_outline import outline_of
 from orchestrator.measure.wire import Message
+from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workloads import WorkloadFile
 from orchestrator.progress import Progress
 from orchestrator.records import Notice
-from orchestrator.results.files import file_name
 from orchestrator.results.manifest import Case
 from orchestrator.results.samples import Sample, Visit
 
 SCRIPT_SECONDS = 3600.0  # the default limit for one execution
 
-_STRINGS = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"")
 _LONG_EXECUTION = 10.0
-
-
-class Mirrors:
-    """Each side's copy of the folders in which a file expects to run."""
-
-    def __init__(self, file: WorkloadFile) -> None:
-        self._file = file
-        self._by_env: dict[str, Mirror] = {}
-
-    def task(self, rig: Rig, env: str) -> Message:
-        """Puts the side's folder back as it was, and says where things are in it."""
-        if not self._by_env:
-            self._create(rig)
-        mirror, file = self._by_env[env], self._file
-        mirror.reset()
-        return {
-            "path": str(mirror.place_of(file.path)),
-            "source": file.source,
-            "cwd": str(mirror.place_of(self._working_folder)),
-            "roots": [str(mirror.place_of(folder)) for folder in (file.package, file.home)],
-            "args": file.args,
-        }
-
-    @property
-    def _working_folder(self) -> Path:
-        """Jupyter runs a notebook in its own folder."""
-        if self._file.kind == "notebook":
-            return self._file.package
-        return self._file.working_folder or Path.cwd().resolve()
-
-    def _create(self, rig: Rig) -> None:
-        named = " ".join(_STRINGS.findall(self._file.source) + self._file.args)
-        room = shutil.disk_usage(rig.scratch).free // (2 * len(rig.environments))
-        roots = [self._file.package, self._working_folder]
-        layout = survey(roots, named, room, [cache_folder(), rig.scratch])
-        for number, env in enumerate(rig.environments, start=100):
-            self._by_env[env] = Mirror(
-                layout, rig.scratch / f"{file_name(self._file.name)}-{number}"
-            )
-        if layout.too_large:
-            examples = ", ".join(path.name for path in layout.too_large[:3])
-            rig.progress.say(
-                f"{len(layout.too_large):,} large files and folders are linked, not copied "
-                f"({examples}): what the script writes into those reaches the originals."
-            )
-
-    def as_real(self, env: str, text: str) -> str:
-        return text.replace(str(self._by_env[env].base), "")
-
-    def take_inventory(self, rig: Rig, env: str, reply: Message) -> None:
-        rig.recorder.imported(env, reply["imported"])
-        paths = (Path(self.as_real(env, path)).resolve() for path in reply["local_files"])
-        rig.recorder.sources(self._file, paths)
 
 
 class ScriptJob(Job):
@@ -92,7 +33,7 @@ class ScriptJob(Job):
         self.ruled_out = {}
         self._file = file
         self._outline = outline_of(rig, file)
-        self._mirrors = Mirrors(file)
+        self._folders = WorkingFolders(file)
         # One odd round may be the fault of the whole run that it is held against.
         self._chances = 2 if rig.settings.slicing and rig.settings.device == "cpu" else 0
         statements = self._outline.statements
@@ -107,8 +48,7 @@ class ScriptJob(Job):
         rig.progress.say(
             f"{self._file.path.name} is taken as a {self._file.kind}. It will run about "
             f"{MIN_ROUNDS + 1} to 8 times in each environment ({MAX_ROUNDS} rounds at most, if the "
-            "verdict stays open), each time in a scratch copy of its folder. Writes elsewhere "
-            "and network requests will repeat."
+            f"verdict stays open). {self._folders.describe(rig)}"
         )
 
     def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
@@ -159,7 +99,7 @@ class ScriptJob(Job):
 
     def _task(self, rig: Rig, side: Side) -> Message:
         statements = self._outline.statements
-        return self._mirrors.task(rig, side[1]) | {
+        return self._folders.task(rig, side[1]) | {
             "task": "script",
             "indexes": self._outline.indexes,
             "imports": [index for index, each in enumerate(statements) if each.is_import],
@@ -177,12 +117,12 @@ class ScriptJob(Job):
     def _sample(self, rig: Rig, sample: Sample, crew: Crew[str]) -> Sample:
         child = crew.children[sample.case, sample.env]
         if sample.status == "ok":
-            sample.printed = self._mirrors.as_real(sample.env, child.printed())
+            sample.printed = self._folders.as_real(sample.env, child.printed())
         else:
             if (sample.reason or "").startswith("It called sys.exit"):
                 sample.detail = f"{child.errors()}{sample.detail}"  # argparse's complaint, say
-            sample.reason = self._mirrors.as_real(sample.env, sample.reason or "")
-            sample.detail = sample.detail and self._mirrors.as_real(sample.env, sample.detail)
+            sample.reason = self._folders.as_real(sample.env, sample.reason or "")
+            sample.detail = sample.detail and self._folders.as_real(sample.env, sample.detail)
         return sample
 
     def _fill(self, rig: Rig, sample: Sample, execution: Execution, sliced: bool) -> None:
@@ -192,7 +132,7 @@ class ScriptJob(Job):
         if sliced:  # its own timers counted the pauses; this only shows which lines vary
             sample.result, sample.printed = sample.printed, None
         if execution.final and not rig.run.samples(sample.case, sample.env):
-            self._mirrors.take_inventory(rig, sample.env, execution.final)
+            self._folders.take_inventory(rig, sample.env, execution.final)
 
     def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
         """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times."""
