@@ -72,6 +72,10 @@ class Comparison(Record):
     def is_slowdown(self) -> bool:
         return self.time.verdict == "slower" or self.worst_statement is not None
 
+    @property
+    def has_slower_imports(self) -> bool:
+        return self.imports is not None and self.imports.verdict == "slower"
+
 
 class Remedy(Record):
     """Another spelling of a case's work against the reference spelling, within one environment."""

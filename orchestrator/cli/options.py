@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_CONDITIONS = ("slower", "memory", "output", "inconclusive")
+_CONDITIONS = ("slower", "imports", "memory", "output", "inconclusive")
 _SCRIPT_ARGS = "verdiff.script_args"
 
 

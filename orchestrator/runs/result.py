@@ -11,6 +11,7 @@ from orchestrator.results.run import Run
 
 CONDITIONS: dict[str, Callable[[Comparison], bool]] = {
     "slower": lambda comparison: comparison.is_slowdown,
+    "imports": lambda comparison: comparison.has_slower_imports,
     "memory": lambda comparison: comparison.memory.verdict == "more",
     "output": lambda comparison: comparison.output.verdict == "differs",
     "inconclusive": lambda comparison: comparison.time.verdict == "inconclusive",
