@@ -71,6 +71,7 @@ class Sample(Record):
     setup_per_call: float = 0.0  # untimed, for a case that is set up again every `number` calls
     batches: Batches = Batches()
     statements: list[StatementSample] = []
+    exit_line: int | None = None  # where in its own file a script called exit, if it did
     contended: bool = False  # whether time spent queued was lost to other programs
     sliced: bool = False  # a script that took turns by stop and continue
     value: float | None = None  # of `track` and `reported` cases; bytes for `peakmem`
