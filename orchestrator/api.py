@@ -73,6 +73,7 @@ def compare(
     as_of: str | None = None,
     with_packages: Sequence[str] = (),
     resume: bool = False,
+    allow_writes: bool = False,
 ) -> RunResult:
     """What `verdiff compare` does with the options of the same names. Prints nothing."""
     try:
@@ -87,6 +88,7 @@ def compare(
             device=device,
             compat_v1=compat_v1,
             script_args=list(script_args),
+            allow_writes=allow_writes,
         )
     except ValidationError as error:
         first = error.errors()[0]

@@ -9,7 +9,10 @@ from orchestrator.errors import InputError, did_you_mean
 from orchestrator.sources.text import read_text
 
 _LISTS = ("workloads", "environments", "with", "fail-on")
-_SWITCHES = ("quick", "compat-v1", "fork", "slice", "profile", "source", "allow-open-port")
+_SWITCHES = (
+    *("quick", "compat-v1", "fork", "slice", "profile", "source"),
+    *("allow-open-port", "allow-writes"),
+)
 _VALUES = (
     *("filter", "kind", "cpus", "python", "as-of", "backend", "device"),
     *("threshold", "timeout", "budget", "memory-limit"),

@@ -135,6 +135,9 @@ _MEASURING_OPTIONS = [
     click.option("--allow-open-port", is_flag=True,
                  help="Run cases whose server listens on every interface, even if no private "
                       "network can be made."),
+    click.option("--allow-writes", is_flag=True,
+                 help="Let writes outside a script's own folder reach the real files "
+                      "(default: they are thrown away or refused)."),
 ]
 # fmt: on
 
@@ -171,6 +174,7 @@ def request_from(
         diagnose=given["profile"],
         include_source=given["source"],
         allow_open_port=given["allow_open_port"],
+        allow_writes=given["allow_writes"],
     )
     options = EnvironmentOptions(
         given["python"], given["as_of"], given["with_packages"], given["backend"]

@@ -33,6 +33,7 @@ class Settings(Record):
     script_args: list[str] = []
     fresh_processes: bool = False
     allow_open_port: bool = False
+    allow_writes: bool = False
     slicing: bool = True
     diagnose: bool = True
     include_source: bool = True

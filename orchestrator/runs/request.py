@@ -48,6 +48,7 @@ class Request:
             "--no-profile": not settings.diagnose,
             "--no-source": not settings.include_source,
             "--allow-open-port": settings.allow_open_port,
+            "--allow-writes": settings.allow_writes,
         }
         words = [flag for flag, given in flags.items() if given]
         for flag, value in [*valued.items(), *(("--with", each) for each in options.with_packages)]:
