@@ -177,7 +177,10 @@ def _with_result(diagnosis: Diagnosis, name: str, result: object) -> Diagnosis:
         diagnosis.problems[name] = result.reason
         return diagnosis
     try:
-        return Diagnosis.model_validate({**dict(diagnosis), name: result})
+        extended = Diagnosis.model_validate({**dict(diagnosis), name: result})
     except ValidationError as error:
         diagnosis.problems[name] = f"The probe's result cannot be used: {error.errors()[0]['msg']}."
         return diagnosis
+    if extended.profile and (problem := extended.profile.problem()):
+        extended.profile, extended.problems["profile"] = None, problem
+    return extended

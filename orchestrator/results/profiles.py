@@ -19,6 +19,10 @@ ROOTS = (CASE, STATEMENT, THREADS)
 # Pauses of the collector, taken out of whichever functions they interrupted.
 COLLECTOR = "<garbage collection>"
 
+# Own times add up but for rounding and the two clocks' readings, which this is ample for.
+_TOLERATED_SHARE = 0.01
+_TOLERATED_NANOSECONDS = 1_000_000
+
 
 class ProfiledFile(Record):
     # Relative to site-packages, the standard library or the user's folder. For C functions, the
@@ -58,6 +62,9 @@ class Section(Record):
 
     line: int | None = None  # None for an asv case, and for a script's cheap statements together
     other_threads: bool = False
+    # By the wall clock. None for other threads, and in profiles that predate the field.
+    watched: int | None = None
+    left_out: int = 0  # of `watched`, on purpose: the worker's own time, and stalls
     tallies: list[Tally] = []
     edges: list[Edge] = []
     counters: dict[str, int] = {}  # traces, Sessions created and the like
@@ -101,6 +108,22 @@ class Profile(Record):
         if not {function.file for function in self.functions}.issubset(range(len(self.files))):
             raise ValueError("the profile refers to a file that it does not list")
         return self
+
+    def problem(self) -> str | None:
+        """Why it cannot be trusted, if its own times do not add up to the time watched."""
+        sums = [
+            (section.watched, section.left_out + sum(tally.own for tally in section.tallies))
+            for section in self.sections
+            if section.watched is not None
+        ]
+        watched, counted = (sum(pair[position] for pair in sums) for position in (0, 1))
+        error = sum(abs(a - b) for a, b in sums)
+        if error <= _TOLERATED_SHARE * watched + _TOLERATED_NANOSECONDS:
+            return None
+        return (
+            f"The profile accounts for {counted / 1e9:.3g} s of the {watched / 1e9:.3g} s watched, "
+            "so it names no cause. If the workload runs a profiler of its own, turn that off."
+        )
 
     def without_user_source(self) -> Self:
         """Generated code goes too, since AutoGraph writes it from the user's."""

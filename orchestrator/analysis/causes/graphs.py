@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from orchestrator.analysis.causes.double_count import corrected_sections
 from orchestrator.analysis.causes.functions import Function
 from orchestrator.results.profiles import CASE, ROOTS, STATEMENT, THREADS, Profile, Section
 
@@ -65,7 +66,7 @@ def build_graph(profile: Profile, line: int | None = None) -> CallGraph:
     functions = list_functions(profile)
     root = next((f for f in functions if f.name == CASE), Function("", "generated", 0, CASE))
     graph = CallGraph(root)
-    sections = [section for section in profile.sections if line in (None, section.line)]
+    sections = [section for section in corrected_sections(profile) if line in (None, section.line)]
     owns = [_own_times(section, functions, profile) for section in sections]
     for section, own in zip(sections, owns, strict=True):
         for main, main_own in zip(sections, owns, strict=True):

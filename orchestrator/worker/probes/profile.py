@@ -13,7 +13,7 @@ from .profile_counters import count
 from .profile_graph import Functions, Graph, Row
 from .profile_names import Name, Namer
 from .profile_overhead import measure_overhead
-from .profile_recorders import create_recorder
+from .profile_recorders import Recording, create_recorder
 from .profile_sources import checksum, function_source
 from .profile_stalls import Stalls
 
@@ -29,12 +29,15 @@ Pauses = List[Tuple[CodeType, float]]
 class ProfileProbe(Probe):
     def __init__(self, options: Dict[str, Any]) -> None:
         self._options = options
+        self._script = bool(options.get("script"))
         self._functions = Functions(Namer(options.get("roots", [])))
         self._recorder = create_recorder()
         self._thread = threading.get_ident()
         # What cProfile recorded, by statement. It is digested at the end, so that pauses are short.
-        self._main: List[Tuple[Optional[int], List[Any], Pauses]] = []
+        self._main: List[Tuple[Optional[int], Recording, Pauses]] = []
         self._others: List[Tuple[Optional[int], List[Any]]] = []
+        # For each thread, the seconds and line of the longest statement that it has run through.
+        self._longest: Dict[int, Tuple[float, Optional[int]]] = {}
         self._pauses: Pauses = []
         self._stalls = Stalls()
         self._errors: Dict[int, float] = {}
@@ -45,19 +48,21 @@ class ProfileProbe(Probe):
         self._recorder.start()
 
     def pause(self, position: int) -> None:
-        self._recorder.stop()
-        line = self._line_of(position) if self._options.get("script") else None
-        self._others.append((line, self._recorder.take_others()))
-        if line is None:
-            self._stalls.note(self._recorder.main.getstats())
+        self._recorder.stop(keep_busy_threads=self._script)
+        if self._script:
+            line = self._line_of(position)
+            self._take_threads(self._take_main(line).seconds, line)
         else:
-            self._take_main(line)
+            self._take_threads(0.0, None)
+            self._stalls.note(self._recorder.main.getstats())
 
     def result(self, calls: int) -> Dict[str, Any]:
         if self._recorder.recording:
             self.pause(-1)
         gc.callbacks.remove(self._time_collection)
-        if not self._options.get("script"):
+        self._recorder.keep_threads(set())
+        self._take_idle_threads()
+        if not self._script:
             self._take_main(None)
         overhead = measure_overhead(self._recorder)
         graphs = self._graphs()
@@ -87,9 +92,24 @@ class ProfileProbe(Probe):
             if seconds > _LONG_PAUSE:
                 self._pauses.append((sys._getframe(1).f_code, seconds))
 
-    def _take_main(self, line: Optional[int]) -> None:
-        self._main.append((line, self._recorder.take_main(), self._pauses))
+    def _take_main(self, line: Optional[int]) -> Recording:
+        recording = self._recorder.take_main()
+        self._main.append((line, recording, self._pauses))
         self._pauses = []
+        return recording
+
+    def _take_threads(self, seconds: float, line: Optional[int]) -> None:
+        for ident in list(self._recorder.others):
+            if ident not in self._longest or seconds > self._longest[ident][0]:
+                self._longest[ident] = seconds, line
+        self._take_idle_threads()
+
+    def _take_idle_threads(self) -> None:
+        by_line: Dict[Optional[int], List[Any]] = {}
+        for ident in set(self._longest) - self._recorder.busy:
+            _, line = self._longest.pop(ident)
+            by_line.setdefault(line, []).extend(self._recorder.take_thread(ident))
+        self._others.extend(by_line.items())
 
     def _line_of(self, position: int) -> int:
         lines = self._options.get("statement_lines", [])
@@ -105,9 +125,9 @@ class ProfileProbe(Probe):
     def _graphs(self) -> Dict[Tuple[Optional[int], bool], Graph]:
         """By line and by whether they ran on other threads."""
         graphs: Dict[Tuple[Optional[int], bool], Graph] = {}
-        for line, entries, pauses in self._main:
+        for line, recording, pauses in self._main:
             graph = graphs.setdefault((line, False), Graph(self._functions))
-            graph.add_main(entries, self._root(line), runs_code=line is not None)
+            graph.add_main(recording, self._root(line), runs_code=line is not None)
             # Among many batches, a rare collection is one more stall.
             if pauses and 2 * len(pauses) >= self._stalls.batches:
                 graph.move_to_collector(pauses, self._root(line))
@@ -131,7 +151,7 @@ class ProfileProbe(Probe):
             index = self._functions.of(code)
             if index is not None:
                 stalls[index], self._errors[index] = lost, round(error, 3)
-        graph.discount(stalls)
+        graph.left_out += graph.discount(stalls)
 
     def _section(
         self, key: Tuple[Optional[int], bool], graph: Graph, numbers: Dict[int, int]
@@ -140,6 +160,8 @@ class ProfileProbe(Probe):
         return {
             "line": key[0],
             "other_threads": key[1],
+            "watched": None if key[1] else round(graph.watched * 1e9),
+            "left_out": 0 if key[1] else round(graph.left_out * 1e9),
             "tallies": [[numbers[index], *_whole(row)] for index, row in graph.tallies.items()],
             "edges": [
                 [numbers[caller], numbers[callee], *_whole(row)]

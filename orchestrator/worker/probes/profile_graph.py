@@ -5,7 +5,7 @@ from types import CodeType
 from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
 
 from .profile_names import Name, Namer
-from .profile_recorders import anchor
+from .profile_recorders import Recording, anchor
 
 COLLECTOR = Name("gc", "native", 0, "<garbage collection>")
 
@@ -53,15 +53,27 @@ class Graph:
         self.roots: Set[int] = set()
         self.tallies: Dict[int, Row] = {}
         self.edges: Dict[Tuple[int, int], Row] = {}
+        # Seconds. On the main thread, the own times and what is left out add up to those watched.
+        self.watched = 0.0
+        self.left_out = 0.0
 
     @property
     def seconds(self) -> float:
         return sum(row[2] for row in self.tallies.values())
 
-    def add_main(self, entries: List[Any], root: int, runs_code: bool) -> None:
+    def add_main(self, recording: Recording, root: int, runs_code: bool) -> None:
         """`runs_code`: the root is a statement, whose own time is part of the case."""
-        self._add_entries(entries, root)
-        own = sum(entry.inlinetime for entry in entries if entry.code is anchor.__code__)
+        self.watched += recording.seconds
+        own = 0.0
+        if recording.entries is not None:
+            between_calls = max(0.0, recording.seconds - _outermost_seconds(recording.entries))
+            own = between_calls + self._add_entries(recording.entries, root)
+            self.left_out += sum(
+                entry.inlinetime
+                for entry in recording.entries
+                if entry.code is not anchor.__code__ and self.functions.of(entry.code) is None
+            )
+        self.left_out += 0.0 if runs_code else own
         self._close(root, own if runs_code else 0.0)
 
     def add_threads(self, entries: List[Any], root: int) -> None:
@@ -106,13 +118,15 @@ class Graph:
 
     def absorb(self, other: "Graph") -> None:
         self.roots |= other.roots
+        self.watched += other.watched
+        self.left_out += other.left_out
         for index, row in other.tallies.items():
             _add(self.tallies, index, row)
         for edge, row in other.edges.items():
             _add(self.edges, edge, row)
 
     def prune(self) -> None:
-        """Drops what only the worker called."""
+        """Drops what no root leads to."""
         callees: Dict[int, List[int]] = {}
         for caller, callee in self.edges:
             callees.setdefault(caller, []).append(callee)
@@ -125,7 +139,13 @@ class Graph:
             _add(self.tallies, edge[1], self.edges.pop(edge), -1)
         self.tallies = {index: row for index, row in self.tallies.items() if index in reached}
 
-    def _add_entries(self, entries: List[Any], root: int) -> None:
+    def _add_entries(self, entries: List[Any], root: int) -> float:
+        """Returns the seconds in C functions that the worker called, which are not listed.
+
+        One that leads back to Python is listed: that is how the worker runs exit handlers.
+        """
+        unlisted = 0.0
+        leaves = {id(e.code) for e in entries if isinstance(e.code, str) and not e.calls}
         for entry in entries:
             caller = self.functions.of(entry.code)
             if caller is not None:
@@ -136,14 +156,12 @@ class Graph:
                     continue
                 if caller is not None:
                     _add(self.edges, (caller, callee), _row(call))
-                elif entry.code is anchor.__code__ or self._is_watched(callee):
+                elif entry.code is anchor.__code__ or id(call.code) not in leaves:
                     _add(self.edges, (root, callee), _row(call))
                 else:
                     _add(self.tallies, callee, _row(call), -1)
-
-    def _is_watched(self, index: int) -> bool:
-        """For its own ends, the worker calls nothing but the standard library."""
-        return self.functions.names[index].origin not in ("stdlib", "native")
+                    unlisted += call.inlinetime
+        return unlisted
 
     def _close(self, root: int, own: float) -> None:
         self.roots.add(root)
@@ -161,6 +179,12 @@ class Graph:
             if caller == running and callee not in self.functions.codes and row[2] >= seconds
         ]
         return next((i for i in suspects if self.tallies.get(i, [0] * 4)[2] >= seconds), None)
+
+
+def _outermost_seconds(entries: List[Any]) -> float:
+    """In the calls made by frames that were already running."""
+    calls = [call for e in entries if e.code is anchor.__code__ for call in e.calls or ()]
+    return float(sum(call.totaltime for call in calls if call.code is not anchor.__code__))
 
 
 def _row(entry: Any) -> Row:

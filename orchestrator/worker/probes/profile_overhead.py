@@ -60,7 +60,8 @@ def _trial(recorder: Recorder, loop: Callable[[], None]) -> Tuple[float, float]:
     recorder.start()
     loop()
     recorder.stop()
-    entry = next(entry for entry in recorder.take_main() if entry.code is loop.__code__)
+    entries = recorder.take_main().entries or []
+    entry = next(entry for entry in entries if entry.code is loop.__code__)
     # The real cost of the call is taken to fall half on each side of the profiler's clock reading.
     return entry.totaltime - entry.inlinetime - plain / 2, entry.inlinetime - plain / 2
 

@@ -3,23 +3,51 @@
 import contextlib
 import functools
 import operator
+import os
 import sys
 import threading
+import time
 from _lsprof import Profiler  # importing cProfile would shadow a user's own profile.py
-from typing import Any, Callable, Dict, List
+from types import FrameType
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set
 
-# Frames that are running when recording starts each pop one level of the profiler's stack as they
-# return. This many levels of `anchor` outlast them.
-_ANCHOR_DEPTH = 12
 _TRAMPOLINE_MODULE = "tensorflow.python.ops.script_ops"
+# A thread whose innermost frame is in one of these is waiting for work.
+_IDLE_FILES = {
+    os.path.join(os.path.dirname(threading.__file__), *name.split("/")) + ".py"
+    for name in (
+        *("threading", "queue", "selectors", "concurrent/futures/thread"),
+        *("multiprocessing/pool", "multiprocessing/connection"),
+    )
+}
+
+
+class Recording(NamedTuple):
+    """Of the main thread."""
+
+    entries: Optional[List[Any]]  # cProfile's; None if another profiler displaced it
+    seconds: float  # by the wall clock
 
 
 def anchor(depth: int) -> None:
-    """Stays on the profiler's stack, as the caller of whatever an already running frame calls."""
+    """Stays on the profiler's stack, as the caller of whatever an already running frame calls.
+
+    Its own time is meaningless. When such a frame returns, cProfile drops one level of the anchor
+    and books all that ran under it to the level below, a second time.
+    """
     if depth:
         anchor(depth - 1)
     else:
         sys.setprofile(None)
+
+
+def _anchor_depth() -> int:
+    """Each running frame, and a C function that it is calling, may return and drop a level."""
+    frames = 0
+    frame: Optional[FrameType] = sys._getframe()
+    while frame:
+        frames, frame = frames + 1, frame.f_back
+    return 2 * frames
 
 
 class Recorder:
@@ -29,6 +57,9 @@ class Recorder:
         self.main: Any = Profiler()
         self.others: Dict[int, Any] = {}
         self.recording = False
+        self.busy: Set[int] = set()  # threads that are recorded on through a pause
+        self._began = self._seconds = 0.0
+        self._displaced = False
         self.follow_threads()
 
     def follow_threads(self) -> None:
@@ -39,27 +70,30 @@ class Recorder:
         sys.meta_path.insert(0, self)
 
     def start(self) -> None:
-        self.find_spec()
-        self._forget_other_threads()
+        for ident, profiler in list(self.others.items()):
+            if ident not in self.busy:
+                profiler.clear()
         self.recording = True
-        self.main.enable(builtins=False)
-        anchor(_ANCHOR_DEPTH)
-        self.main.enable(builtins=True)
+        self._enable(_anchor_depth())
 
-    def stop(self) -> None:
-        self._close_calls(self.main)
+    def stop(self, keep_busy_threads: bool = False) -> None:
+        """cProfile cannot take up a call that is under way, so a busy thread is best left alone."""
+        self._disable()
+        self._seconds += time.perf_counter() - self._began
         self.recording = False
+        self.keep_threads(self._busy_threads() if keep_busy_threads else set())
 
-    def take_main(self) -> List[Any]:
-        entries: List[Any] = self.main.getstats()
-        self.main = Profiler()
-        return entries
+    def keep_threads(self, busy: Set[int]) -> None:
+        self.busy = busy
 
-    def take_others(self) -> List[Any]:
-        entries = []
-        for profiler in list(self.others.values()):
-            self._close_calls(profiler)
-            entries.extend(profiler.getstats())
+    def take_main(self) -> Recording:
+        recording = Recording(None if self._displaced else self.main.getstats(), self._seconds)
+        self.main, self._seconds, self._displaced = Profiler(), 0.0, False
+        return recording
+
+    def take_thread(self, ident: int) -> List[Any]:
+        self._close_calls(self.others[ident])
+        entries: List[Any] = self.others[ident].getstats()
         return entries
 
     def find_spec(self, *_: Any) -> None:
@@ -70,6 +104,24 @@ class Recorder:
         if registry is not None:
             self._hooked = True
             self._follow_native_threads(registry)
+
+    def _enable(self, depth: int) -> None:
+        self.find_spec()
+        self._began = time.perf_counter()
+        self.main.enable(builtins=False)
+        anchor(depth)
+        self.main.enable(builtins=True)
+
+    def _disable(self) -> None:
+        self._displaced |= sys.getprofile() is not self.main
+        self._close_calls(self.main)
+
+    def _busy_threads(self) -> Set[int]:
+        return {
+            ident
+            for ident, frame in sys._current_frames().items()
+            if ident in self.others and frame.f_code.co_filename not in _IDLE_FILES
+        }
 
     def _close_calls(self, profiler: Any) -> None:
         """Books the calls that are under way. Another thread's profiler stays installed."""
@@ -105,15 +157,12 @@ class Recorder:
             self.others[ident] = Profiler()
         return self.others[ident]
 
-    def _forget_other_threads(self) -> None:
-        for profiler in list(self.others.values()):
-            profiler.clear()
-
 
 class _PerThread(threading.local):
     """Forwards a call to the calling thread's own target, without running any Python."""
 
     def __init__(self, profiler: Callable[[], Any], method: str) -> None:
+        self.method = method
         self.target = getattr(profiler(), method)
 
     __call__ = property(operator.attrgetter("target"))
@@ -140,32 +189,48 @@ class MonitoringRecorder(Recorder):
         self._main_thread = threading.get_ident()
         if self._monitoring.get_tool(self._TOOL) is None:
             self._monitoring.use_tool_id(self._TOOL, "verdiff")
-
-    def start(self) -> None:
-        self._forget_other_threads()
-        events = 0
+        self._unread = Profiler()  # hears the main thread during a pause
+        self._callbacks: List[_PerThread] = []
+        self._events = 0
         for name, method in self._EVENTS:
             if name == "PY_THROW" and hasattr(self.main, "_pythrow_callback"):
                 method = "_pythrow_callback"  # noqa: PLW2901
             event = getattr(self._monitoring.events, name)
-            self._monitoring.register_callback(self._TOOL, event, _PerThread(self._mine, method))
-            events |= event
-        for _ in range(_ANCHOR_DEPTH):
-            self.main._pystart_callback(anchor.__code__, 0)
-        self.recording = True
-        self._monitoring.set_events(self._TOOL, events)
+            self._callbacks.append(_PerThread(self._mine, method))
+            self._monitoring.register_callback(self._TOOL, event, self._callbacks[-1])
+            self._events |= event
 
-    def stop(self) -> None:
-        self._monitoring.set_events(self._TOOL, 0)
-        super().stop()
+    def keep_threads(self, busy: Set[int]) -> None:
+        super().keep_threads(busy)
+        if not busy:
+            self._monitoring.set_events(self._TOOL, 0)
+
+    def _enable(self, depth: int) -> None:
+        self._monitoring.set_events(self._TOOL, self._events)
+        self._began = time.perf_counter()
+        for _ in range(depth):
+            self.main._pystart_callback(anchor.__code__, 0)
+        # cProfile lists a function only once it has returned, and `_close_calls` may not work.
+        self.main._pyreturn_callback(anchor.__code__, 0, None)
+        self._send_main_thread_to(self.main)
+
+    def _disable(self) -> None:
+        self._send_main_thread_to(self._unread)
+        self._close_calls(self.main)
+
+    def _send_main_thread_to(self, profiler: Any) -> None:
+        targets = [(callback, getattr(profiler, callback.method)) for callback in self._callbacks]
+        # A call in this loop would be heard by one profiler, and its return by the other.
+        for callback, target in targets:
+            callback.target = target
 
     def _close_calls(self, profiler: Any) -> None:
         with contextlib.suppress(ValueError):  # the watched code is running cProfile itself
-            profiler.enable()  # `disable` does nothing otherwise
-            profiler.disable()
+            # `disable` alone does nothing. With no bytecode between them, no other thread is heard.
+            list(map(operator.call, (profiler.enable, profiler.disable)))
 
     def _mine(self) -> Any:
-        return self.main if threading.get_ident() == self._main_thread else self._this_thread()
+        return self._unread if threading.get_ident() == self._main_thread else self._this_thread()
 
 
 def create_recorder() -> Recorder:
