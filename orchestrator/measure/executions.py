@@ -138,7 +138,9 @@ class Execution:
             return None
         last = max(seen, key=lambda sample: sample.index)
         peak = max(sample.memory_peak or 0.0 for sample in seen)
-        return MemorySample(peak=peak, retained=last.memory_after or 0.0)
+        # The last is the exit, in which threads may still add and handlers may clear up.
+        retained = max(last.memory_before or 0.0, last.memory_after or 0.0)
+        return MemorySample(peak=peak, retained=retained)
 
 
 def _run(crew: Crew[str], side: Side, execution: Execution, seconds: float | None) -> None:

@@ -129,6 +129,7 @@ class ScriptJob(Job):
         sample.statements = sorted(execution.statements.values(), key=lambda each: each.index)
         sample.memory = execution.memory()
         sample.sliced = sliced
+        sample.exit_line = (execution.final or {}).get("exit_line")
         if sliced:  # its own timers counted the pauses; this only shows which lines vary
             sample.result, sample.printed = sample.printed, None
         if execution.final and not rig.run.samples(sample.case, sample.env):

@@ -14,10 +14,12 @@ from orchestrator.worker.statements import outline
 
 MAX_STATEMENTS = 5000
 
+_EXIT = "# at exit: threads, exit handlers and child processes"
+
 
 @dataclass(frozen=True)
 class Outline:
-    statements: list[Statement]  # the last stands for the wait for threads at exit
+    statements: list[Statement]  # the last stands for the exit: threads, handlers, child processes
     indexes: list[int]  # for each of the worker's cuts, the statement that it belongs to
 
 
@@ -48,7 +50,7 @@ def outline_of(rig: Rig, file: WorkloadFile) -> Outline:
     for statement in statements:
         statement.source = "\n".join(lines[statement.line - 1 : statement.end_line])
     end = len(file.source.rstrip("\n").split("\n")) + 1
-    statements.append(Statement(line=end, end_line=end, source="# waiting for threads to finish"))
+    statements.append(Statement(line=end, end_line=end, source=_EXIT))
     return Outline(statements, indexes)
 
 

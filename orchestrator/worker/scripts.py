@@ -1,14 +1,17 @@
 """Runs a script as `python script.py` would, waiting for the word before each statement."""
 
+import ast
 import atexit
 import builtins
+import contextlib
 import linecache
 import os
 import sys
+import traceback
 import types
 from importlib.machinery import SourceFileLoader
 from time import monotonic
-from typing import Any, Optional
+from typing import Any, Dict, Optional
 
 from . import gauges, inventory, statements
 from .channel import Channel, Message
@@ -46,6 +49,7 @@ class _Stopwatch:
         self._channel = channel
         self._probe = probe
         self._imports = set(task["imports"])
+        self._exit_index = task["exit_index"]
         self._pid = os.getpid()
         self._index: Optional[int] = None
         self._peak = gauges.PeakGauge()
@@ -59,6 +63,8 @@ class _Stopwatch:
         if not self._probe:  # a watched run is not timed, and waits for nobody
             self._channel.send({"ended": ended, "next": index})
             self._channel.receive()
+        elif index == self._exit_index:
+            _cache_sources()
         self._index = index
         self._memory_before = gauges.resident_mb()
         self._usage = gauges.Usage()
@@ -93,26 +99,53 @@ def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     module = become_main(task)
     stopwatch = _Stopwatch(channel, task, probe)
     setattr(builtins, statements.MARK, stopwatch.mark)
+    exit_line = None
     try:
         exec(code, vars(module))
     except SystemExit as request:
         if request.code not in (None, 0):
             raise
-    _wait_for_threads(stopwatch, task["exit_index"])
-    reply = {"ended": stopwatch.stop()}
-    # What the probe reads may be a file that an exit handler deletes.
-    watched = probe.result(1) if probe else None
-    atexit._run_exitfuncs()
-    return dict(reply, probe=watched, **inventory.take(task["roots"]))
+        exit_line = _line_of(request, tree, task["path"])
+    stopwatch.mark(task["exit_index"])
+    _shut_down()
+    reply = {"ended": stopwatch.stop(), "exit_line": exit_line}
+    reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
+    _finalize(vars(module))
+    return reply
 
 
-def _wait_for_threads(stopwatch: _Stopwatch, exit_index: int) -> None:
-    """Python waits for non-daemon threads before it exits, and so does the user."""
+def _line_of(request: SystemExit, tree: ast.Module, path: str) -> Optional[int]:
+    """The first line of the script's innermost statement that was running. Before Python 3.8 a
+    traceback names the last line of a call instead."""
+    frames = traceback.walk_tb(request.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == path]
+    starts = (node.lineno for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    return max((start for start in starts if lines and start <= lines[-1]), default=None)
+
+
+def _cache_sources() -> None:
+    """A probe quotes source after the exit handlers, and one may delete a generated module."""
+    for path in inventory.take([os.sep])["local_files"]:
+        linecache.getlines(path)
+
+
+def _shut_down() -> None:
+    """What Python does after the last statement, in its order: it joins threads, and then calls
+    the exit handlers, one of which joins processes. Their errors do not fail a script."""
     threading: Any = sys.modules.get("threading")
-    if threading and sum(not thread.daemon for thread in threading.enumerate()) > 1:
-        stopwatch.mark(exit_index)
-        if sys.version_info < (3, 9):
-            for name in ("concurrent.futures.thread", "concurrent.futures.process"):
-                if name in sys.modules:
-                    sys.modules[name]._python_exit()
-        threading._shutdown()
+    if threading:
+        try:
+            threading._shutdown()
+        except Exception:
+            traceback.print_exc()
+    # Before Python 3.10 this raises a handler's error, after printing it.
+    with contextlib.suppress(Exception, SystemExit):
+        atexit._run_exitfuncs()
+
+
+def _finalize(namespace: Dict[str, Any]) -> None:
+    """Lets go of open files and lock files, as Python does last. A lock file that stayed would
+    block the next execution."""
+    for name in reversed(list(namespace)):
+        if hasattr(type(namespace.get(name)), "__del__"):
+            del namespace[name]
