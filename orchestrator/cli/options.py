@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _CONDITIONS = ("slower", "imports", "memory", "output", "inconclusive")
-_SCRIPT_ARGS = "verdiff.script_args"
+SCRIPT_ARGS = "verdiff.script_args"
 
 
 class MeasuringCommand(click.Command):
@@ -25,7 +25,7 @@ class MeasuringCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
-        ctx.meta[_SCRIPT_ARGS] = args[cut + 1 :]
+        ctx.meta[SCRIPT_ARGS] = args[cut + 1 :]
         if not ctx.resilient_parsing and not {"-h", "--help"} & set(args[:cut]):
             from orchestrator.cli.configuration import configured_defaults
 
@@ -168,7 +168,7 @@ def request_from(
         lanes=given["lanes"],
         threshold=given["threshold"] / 100,
         memory_limit_mb=given["memory_limit"],
-        script_args=click.get_current_context().meta[_SCRIPT_ARGS],
+        script_args=click.get_current_context().meta[SCRIPT_ARGS],
         fresh_processes=not given["fork"],
         slicing=given["slice"],
         diagnose=given["profile"],

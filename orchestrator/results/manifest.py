@@ -58,6 +58,7 @@ class Machine(Record):
     cores: int  # those that the run was allowed to use
     memory_gb: float
     gpus: list[str] = []
+    variables: dict[str, str] = {}  # the tuning variables that every side inherited
 
 
 class Workload(Record):
@@ -105,6 +106,7 @@ class Manifest(Record):
     format: int = FORMAT
     verdiff: str
     created: datetime
+    id: str = ""  # random; names the private record from which `--resume` repeats the command
     complete: bool = False
     seconds: float = 0.0  # spent so far, builds apart
     visit_count: int = 0  # lines of samples.jsonl when this was written, to notice lost ones
