@@ -1,7 +1,6 @@
 """The host: its description, its CPUs, and who else is using them."""
 
 import hashlib
-import math
 import os
 import platform
 import re
@@ -15,6 +14,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import InputError
+from orchestrator.measure.cgroups import Cgroups
 from orchestrator.progress import Progress
 from orchestrator.results.manifest import Machine
 
@@ -23,7 +23,7 @@ CpuSet = tuple[int, ...]
 FORK_IS_SAFE = sys.platform == "linux"
 CAN_PIN = hasattr(os, "sched_setaffinity")
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUPS = Cgroups.of()
 _SHORTEST_METERED = 0.03  # idle time is counted in hundredths of a second
 
 
@@ -67,10 +67,8 @@ def core_of(cpu: int) -> str:
 
 
 def cpu_quota() -> float:
-    """How many CPUs a container may keep busy."""
-    old_style = (_read(_CGROUP / f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period"))
-    found = re.match(r"(\d+)\s+(\d+)", _read(_CGROUP / "cpu.max") or " ".join(old_style))
-    return int(found[1]) / int(found[2]) if found else math.inf
+    """How many CPUs a container or a job may keep busy."""
+    return _CGROUPS.cpu_quota()
 
 
 @contextmanager
@@ -109,15 +107,7 @@ def describe(cpus: int) -> Machine:
 
 
 def usable_memory_mb() -> float:
-    limits = (_read(_CGROUP / "memory.max"), _read(_CGROUP / "memory/memory.limit_in_bytes"))
-    sizes = [int(limit) for limit in limits if limit.strip().isdigit()]
-    return min([psutil.virtual_memory().available, *sizes]) / 2**20
-
-
-def _throttled_seconds() -> float:
-    stat = _read(_CGROUP / "cpu.stat") + _read(_CGROUP / "cpu/cpu.stat")
-    found = re.search(r"throttled_(usec|time) (\d+)", stat)
-    return int(found[2]) / (1e6 if found[1] == "usec" else 1e9) if found else 0.0
+    return min(psutil.virtual_memory().available, _CGROUPS.memory_limit()) / 2**20
 
 
 class LoadMeter:
@@ -125,7 +115,7 @@ class LoadMeter:
 
     def __init__(self, cpus: Sequence[int]) -> None:
         self._cpus = cpus
-        self._throttled = _throttled_seconds()
+        self._throttled = _CGROUPS.throttled_seconds()
         self._idle = self._idle_seconds()
         self._own = time.thread_time()
         self._began = time.monotonic()
@@ -145,7 +135,7 @@ class LoadMeter:
         return max(0.0, len(self._cpus) - (idle - self._idle + ours) / elapsed)
 
     def throttled(self) -> float:
-        return _throttled_seconds() - self._throttled
+        return _CGROUPS.throttled_seconds() - self._throttled
 
 
 @contextmanager

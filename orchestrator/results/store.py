@@ -170,12 +170,18 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{path} is damaged ({where}: {first['msg']}).", remedy) from error
 
 
+def _lines(path: Path) -> Iterator[bytes]:
+    """As bytes, so that a cut inside a character costs only its own line."""
+    if path.exists():
+        with path.open("rb") as file:
+            yield from file
+
+
 def _read_visits(folder: Path, manifest: Manifest) -> list[Visit]:
     """Whole lines are kept. A run that has lost any is marked partial."""
     path = folder / SAMPLES
-    lines = read_text(path, MAX_STORED_FILE_BYTES).split("\n") if path.exists() else []
     visits, damaged = [], 0
-    for line in filter(str.strip, lines):
+    for line in filter(bytes.strip, _lines(path)):
         try:
             visits.append(Visit.model_validate_json(line))
         except ValidationError:

@@ -105,3 +105,12 @@ def test_a_damaged_diagnosis_costs_only_its_causes(verdiff, stored):
     assert {(c["time"]["verdict"], len(c["causes"])) for c in outcome.cases.values()} == {
         ("slower", 0)
     }
+
+
+def test_samples_cut_inside_a_character_lose_only_that_line(stored):
+    visits = [Visit(samples=[Sample(case="größe Á", env="a", round=number)]) for number in (0, 1)]
+    save_run(Run(load_run(stored).manifest, visits), stored)
+    data = (stored / "samples.jsonl").read_bytes()
+    (stored / "samples.jsonl").write_bytes(data[: data.rindex("ö".encode()) + 1])
+    run = load_run(stored)
+    assert (run.visits, run.manifest.complete) == (visits[:1], False)
