@@ -56,8 +56,11 @@ def releases(
 
     `suffices` says whether a stored answer will do, whatever its age.
     """
-    package, settings = canonicalize_name(package), index_settings(options)
-    key = cache.key_of(settings.indexes, settings.find_links, this_platform(), known_pythons())
+    package = canonicalize_name(package)
+    settings = index_settings(options).for_package(package)
+    places = [settings.indexes, settings.find_links]
+    places += [] if settings.is_pooled else [(settings.strategy,)]
+    key = cache.key_of(*places, this_platform(), known_pythons())
     path = cache_folder() / "index" / f"{package}-{key}.json"
     stored = cache.load(path, _Answer)
     if stored:

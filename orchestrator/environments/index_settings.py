@@ -5,25 +5,31 @@ import os
 import re
 import sys
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import platformdirs
+from packaging.markers import InvalidMarker, Marker
+from packaging.utils import canonicalize_name
 
 from orchestrator.environments.spec import IndexOptions
 from orchestrator.errors import InputError
 from orchestrator.sources.text import read_text
 
 PYPI = "https://pypi.org/simple"
+POOLED = "unsafe-best-match"  # uv's name for what pip does
+FIRST_INDEX = "first-index"
 
 
 @dataclass(frozen=True)
 class IndexSettings:
     indexes: tuple[str, ...] = field(repr=False)  # in order of priority
     find_links: tuple[str, ...] = field(default=(), repr=False)
-    first_index_only: bool = False  # uv's rule; pip pools all its indexes
+    strategy: str = POOLED  # uv's `index-strategy`
+    sources: Mapping[str, str] = field(default_factory=dict, repr=False)  # package -> its index
     trusted_hosts: tuple[str, ...] = ()
     certificates: str | None = None
     client_certificate: str | None = None
@@ -32,21 +38,42 @@ class IndexSettings:
     system_certificates: bool = False
     offline: bool = False
 
+    @property
+    def first_index_only(self) -> bool:
+        return self.strategy == FIRST_INDEX
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether any package may come from any of the indexes, which is all that pip can do."""
+        return not self.sources and (self.strategy == POOLED or len(self.indexes) < 2)
+
+    def for_package(self, package: str) -> "IndexSettings":
+        if package not in self.sources:
+            return self
+        return replace(self, indexes=(self.sources[package],), find_links=())
+
 
 def index_settings(options: IndexOptions | None = None) -> IndexSettings:
     """A requirements file's options win over uv's settings, and those over pip's."""
     options = options or IndexOptions()
     pip, uv = _pip_configuration(), _uv_configuration()
     uv_extras, uv_main = _uv_indexes(uv)
-    main = options.index or uv_main or pip.get("index-url") or PYPI
+    main = options.index or (pip.get("index-url") or PYPI if uv_main is None else uv_main)
+    stated = uv.get("index-strategy")
+    strategy = stated or (FIRST_INDEX if uv_extras else POOLED)
     extras = [*options.extra_indexes, *pip.get("extra-index-url", "").split()]
     no_index = options.no_index or _true(pip.get("no-index")) or _true(uv.get("no-index"))
     links = [*options.find_links, *uv.get("find-links", []), *pip.get("find-links", "").split()]
-    indexes = [] if no_index else [_as_url(index) for index in (*uv_extras, main, *extras)]
+    # Asked for a first match, uv tries every extra index before the main one.
+    rest = [*extras, main] if stated and strategy != POOLED else [main, *extras]
+    indexes = [] if no_index else [_as_url(index) for index in (*uv_extras, *rest) if index]
+    if strategy != POOLED:
+        indexes.sort(key=lambda index: index == PYPI and index not in map(_as_url, uv_extras))
     return IndexSettings(
         indexes=tuple(dict.fromkeys(filter(None, indexes))),
         find_links=tuple(dict.fromkeys(filter(None, map(_as_url, links)))),
-        first_index_only=bool(uv_extras) and "unsafe" not in uv.get("index-strategy", ""),
+        strategy=strategy,
+        sources={} if no_index or _true(uv.get("no-sources")) else _uv_sources(uv),
         trusted_hosts=(
             *options.trusted_hosts,
             *uv.get("allow-insecure-host", []),
@@ -110,7 +137,8 @@ def _uv_configuration() -> dict[str, Any]:
         table |= table.get("pip", {})
         indexes = [*table.get("index", []), *settings.get("index", [])]
         settings |= table | {"index": indexes}
-    for key in ("index-strategy", "keyring-provider", "native-tls", "system-certs", "offline"):
+    switches = ("native-tls", "system-certs", "offline", "no-sources")
+    for key in ("index-strategy", "keyring-provider", *switches):
         if value := _variable("UV_" + key.upper().replace("-", "_")):
             settings[key] = value
     if links := _variable("UV_FIND_LINKS"):
@@ -144,7 +172,7 @@ def _uv_table(path: Path) -> dict[str, Any]:
 
 
 def _uv_indexes(settings: dict[str, Any]) -> tuple[list[str], str | None]:
-    """The indexes that come first, and the one that stands in for PyPI."""
+    """The indexes that come first, and the one that stands in for PyPI: "" if none may."""
     tables = [
         table for table in settings.get("index", []) if "url" in table and not table.get("explicit")
     ]
@@ -159,7 +187,41 @@ def _uv_indexes(settings: dict[str, Any]) -> tuple[list[str], str | None]:
         *(_signed_in(t["url"], t.get("name", "")) for t in tables if t.get("default")),
         settings.get("index-url"),
     ]
-    return extras, next(filter(None, defaults), None)
+    withdrawn = any(t.get("default") and t.get("explicit") for t in settings.get("index", []))
+    return extras, next(filter(None, defaults), "" if withdrawn else None)
+
+
+def _uv_sources(settings: dict[str, Any]) -> dict[str, str]:
+    """`[tool.uv.sources]` of the project and of the workspace around it. The nearest wins."""
+    urls = {table.get("name"): table.get("url") for table in reversed(settings.get("index", []))}
+    sources = {}
+    for folder in (*reversed(Path.cwd().parents), Path.cwd()):
+        project = _uv_table(folder / "pyproject.toml")
+        for table in project.get("index", []):
+            url = table.get("url", "")
+            urls[table.get("name")] = url if "://" in url else (folder / url).as_uri()
+        for package, entries in project.get("sources", {}).items():
+            if name := _source_index(entries, folder / "pyproject.toml"):
+                if not (url := urls.get(name)):
+                    raise InputError(
+                        f"{folder / 'pyproject.toml'} takes {package} from the index {name!r}, "
+                        "which it does not define.",
+                        "Add a [[tool.uv.index]] with that name.",
+                    )
+                sources[str(canonicalize_name(package))] = _signed_in(url, name).rstrip("/")
+    return sources
+
+
+def _source_index(entries: Any, path: Path) -> str | None:
+    for entry in entries if isinstance(entries, list) else [entries]:
+        try:
+            if "marker" not in entry or Marker(entry["marker"]).evaluate():
+                return entry.get("index") or None
+        except (InvalidMarker, AttributeError, TypeError):
+            raise InputError(
+                f"[tool.uv.sources] in {path} cannot be read.", "`uv lock` shows the fault."
+            ) from None
+    return None
 
 
 def _named_index(text: str) -> str:

@@ -1,10 +1,11 @@
 """The two back ends: uv, and virtualenv with pip."""
 
 import contextlib
+import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -14,7 +15,7 @@ from packaging.version import Version
 from orchestrator.environments import cache
 from orchestrator.environments.commands import Command, run
 from orchestrator.environments.failures import InstallError, explain
-from orchestrator.environments.index_settings import IndexSettings, index_settings
+from orchestrator.environments.index_settings import POOLED, IndexSettings, index_settings
 from orchestrator.environments.interpreters import Interpreter
 from orchestrator.environments.locks import Pin, write_lock
 from orchestrator.environments.model import Backend
@@ -38,7 +39,29 @@ class Job:
 
     def uv_pip(self, verb: str, python: Path, *arguments: str | Path) -> str:
         no_index = [] if self.settings.indexes else ["--no-index"]
+        if no_index and self.settings.sources:  # that option would shut their indexes out too
+            empty = downloads_folder() / "empty-index"
+            empty.mkdir(parents=True, exist_ok=True)
+            no_index = [f"--default-index={empty.as_uri()}"]
         return self.run(uv_command("pip", verb, "--python", python, *no_index, *arguments))
+
+    def project_with_sources(self, packages: Iterable[str], folder: Path) -> list[Path]:
+        """A further input for uv, if any of the packages is tied to an index."""
+        sources = self.settings.sources
+        tied = sorted(sources.keys() & packages)
+        lines = [f"dependencies = {json.dumps(tied)}"]
+        for name in tied:
+            url = json.dumps(sources[name], ensure_ascii=False)
+            lines += [f"[tool.uv.sources.{name}]", f'index = "{name}"']
+            lines += ["[[tool.uv.index]]", f'name = "{name}"', f"url = {url}", "explicit = true"]
+        return [write_project(folder / "sources", "verdiff-sources", lines)] if tied else []
+
+
+def write_project(folder: Path, name: str, lines: Sequence[str] = ()) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "pyproject.toml"
+    path.write_text("\n".join(["[project]", f'name = "{name}"', 'version = "0"', *lines]), "utf-8")
+    return path
 
 
 def executable_in(prefix: Path) -> Path:
@@ -66,9 +89,30 @@ def install(
     create_with_virtualenv(job, prefix)
     if not all(pin.hashes for pin in pins):  # pip takes hashes for all or for none
         pins = [replace(pin, hashes=()) for pin in pins]
-    if pins:
-        with _listing(pins) as listing:
-            pip_install(job, prefix, "--no-deps", "--force-reinstall", "-r", listing)
+    groups: dict[tuple[str, ...], list[Pin]] = {}
+    for pin in pins:
+        groups.setdefault(_indexes_for_pip(pin, job.settings), []).append(pin)
+    for indexes, group in groups.items():
+        narrowed = replace(job, settings=replace(job.settings, indexes=indexes))
+        with _listing(group) as listing:
+            pip_install(narrowed, prefix, "--no-deps", "--force-reinstall", "-r", listing)
+
+
+def _indexes_for_pip(pin: Pin, settings: IndexSettings) -> tuple[str, ...]:
+    """pip pools its indexes, so it is given only the one that uv would take the package from."""
+    if settings.is_pooled or pin.url:
+        return settings.indexes
+    own = settings.for_package(pin.name)
+    if pin.hashes:  # they admit no other file, and a source package needs its build tools
+        return tuple(dict.fromkeys([*own.indexes, *settings.indexes]))
+    if own.strategy != POOLED:
+        from orchestrator.environments.listings import list_files  # httpx is slow to import
+
+        for index in own.indexes[:-1]:
+            files = list_files(pin.name, replace(own, indexes=(index,), find_links=()), patience=30)
+            if any(own.first_index_only or f"-{pin.version}" in file.name for file in files):
+                return (index,)
+    return own.indexes
 
 
 def pip_install(job: Job, prefix: Path, *arguments: str | Path) -> None:
@@ -93,6 +137,9 @@ def _install_with_uv(job: Job, prefix: Path, pins: Sequence[Pin], as_of: date | 
         return
     with _listing(pins) as listing:
         arguments: list[str | Path] = ["--no-deps", "-r", listing]
+        from_indexes = [pin.name for pin in pins if not pin.url]
+        for project in job.project_with_sources(from_indexes, listing.parent):
+            arguments += ["-r", project]
         # uv notices a change in a local project only if it is to its metadata.
         arguments += [
             f"--reinstall-package={pin.name}" for pin in pins if pin.url.startswith("file:")

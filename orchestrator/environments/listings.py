@@ -41,6 +41,13 @@ class File:
 class _RefusedError(BuildError):
     """Some indexes answer so for a package that they lack, so it counts only if none has it."""
 
+    def __init__(self, url: str, status: int) -> None:
+        super().__init__(
+            f"The package index refused {url} (HTTP {status}).",
+            "Check the credentials in the index's URL or in ~/.netrc.",
+        )
+        self.status = status
+
 
 def list_files(package: str, settings: IndexSettings, patience: float) -> list[File]:
     """May include other packages' files, since find-links are flat."""
@@ -50,6 +57,8 @@ def list_files(package: str, settings: IndexSettings, patience: float) -> list[F
         try:
             files += _read(f"{index}/{package}/", settings, patience)
         except _RefusedError as error:
+            if settings.first_index_only and error.status == 401:
+                raise  # it may have the package, which the next index must then not supply
             refusal = error
         if files and settings.first_index_only:
             break
@@ -71,10 +80,7 @@ def _read(url: str, settings: IndexSettings, patience: float) -> list[File]:
         if response.status_code in (404, 410):
             return []
         if response.status_code in (401, 403):
-            raise _RefusedError(
-                f"The package index refused {shown} (HTTP {response.status_code}).",
-                "Check the credentials in the index's URL or in ~/.netrc.",
-            )
+            raise _RefusedError(shown, response.status_code)
         if response.is_error:
             raise OSError(f"HTTP {response.status_code}")
         if "json" in response.headers.get("content-type", ""):

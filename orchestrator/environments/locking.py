@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.environments import cache
+from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.index_settings import local_path
 from orchestrator.environments.installing import Job
@@ -120,6 +121,7 @@ def _remembered(job: Job, problem: Problem, frozen: bool) -> Resolution:
         frozen,
         job.interpreter.minor,
         this_platform(),
+        *_index_rules(job),
     )
     folder = cache_folder() / "locks" / key
     path = folder / f"{problem.as_of or today()}.json"
@@ -137,6 +139,15 @@ def _remembered(job: Job, problem: Problem, frozen: bool) -> Resolution:
         raise
     cache.remember(path, resolution)
     return resolution
+
+
+def _index_rules(job: Job) -> list[object]:
+    """A resolution from pooled indexes may hold the very package that a rule keeps out."""
+    settings = job.settings
+    if settings.is_pooled:
+        return []
+    urls = [without_credentials(url) for url in (*settings.indexes, *settings.sources.values())]
+    return [settings.strategy, list(settings.sources), urls]
 
 
 def _resolve_frozen(job: Job, problem: Problem) -> Resolution:

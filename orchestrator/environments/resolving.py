@@ -15,7 +15,13 @@ from packaging.version import Version
 from orchestrator.environments import index, packages
 from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.failures import InstallError
-from orchestrator.environments.installing import Job, create_with_virtualenv, cutoff, pip_install
+from orchestrator.environments.installing import (
+    Job,
+    create_with_virtualenv,
+    cutoff,
+    pip_install,
+    write_project,
+)
 from orchestrator.environments.locks import Pin, pins_of, read_lock, write_lock
 from orchestrator.environments.requirements import archive_at
 from orchestrator.environments.spec import IndexOptions, today
@@ -63,6 +69,12 @@ def resolve(job: Job, problem: Problem) -> Resolution:
         except InstallError as error:
             if error.kind != "metadata":
                 raise
+            if not job.settings.is_pooled:
+                raise InstallError(
+                    f"{error.cause} pip might accept it, but cannot keep to uv's rules on indexes.",
+                    "Try another version of that package, or compare existing environments.",
+                    error.kind,
+                ) from error
         job.on_progress("uv rejects a package's metadata; resolving with pip")
         return _resolve_with_pip(job, problem, folder)
 
@@ -71,7 +83,7 @@ def _resolve_with_uv(job: Job, problem: Problem, folder: Path) -> Resolution:
     undated: set[str] = set()
     for _ in range(_MAX_ATTEMPTS):
         try:
-            lock = _compile(job, problem, folder, undated)
+            lock = _compile_with_sources(job, problem, folder, undated)
             break
         except InstallError as error:
             if error.is_the_machines:
@@ -100,13 +112,46 @@ def _resolve_with_uv(job: Job, problem: Problem, folder: Path) -> Resolution:
     return Resolution(lock=lock, as_of=problem.as_of, notices=notices)
 
 
-def _compile(job: Job, problem: Problem, folder: Path, undated: set[str]) -> str:
+def _compile_with_sources(job: Job, problem: Problem, folder: Path, undated: set[str]) -> str:
+    """uv ties only a direct requirement to its index, so one that is needed indirectly is made so.
+
+    Until then an empty project stands in for it, and no other index is asked for its name.
+    """
+    tied = job.settings.sources.keys()
+    wanted = [Requirement(line) for line in problem.requirements]
+    by_url = {canonicalize_name(each.name) for each in wanted if each.url}
+    direct = tied & {canonicalize_name(each.name) for each in wanted} - by_url
+    while True:
+        absent = tied - direct - by_url
+        stand_ins = [
+            f"{name} @ {write_project(folder / 'stand-ins' / name, name).parent.as_uri()}"
+            for name in absent
+        ]
+        attempt = replace(
+            problem,
+            constraints=_without(problem.constraints, absent),
+            overrides=[*_without(problem.overrides, direct | absent), *stand_ins],
+        )
+        pins = _compile(job, attempt, folder, undated, job.project_with_sources(direct, folder))
+        if not (needed := absent & {pin.name for pin in pins}):
+            return _storable(pins)
+        direct |= needed
+
+
+def _without(lines: Sequence[str], packages: set[str]) -> list[str]:
+    return [line for line in lines if canonicalize_name(Requirement(line).name) not in packages]
+
+
+def _compile(
+    job: Job, problem: Problem, folder: Path, undated: set[str], sources: Sequence[str | Path]
+) -> list[Pin]:
     exempt = undated | ({"setuptools", "wheel"} if problem.newest_build_tools else set())
     result = _write(folder / "lock.txt", [str(pin) for pin in problem.preferences])
     job.uv_pip(
         "compile",
         job.interpreter.executable,
         _write(folder / "requirements.in", problem.requirements),
+        *(sources or ["--no-sources"]),
         # As URLs, because uv splits these two at spaces.
         f"--constraints={_write(folder / 'constraints.txt', problem.constraints).as_uri()}",
         f"--overrides={_write(folder / 'overrides.txt', problem.overrides).as_uri()}",
@@ -114,13 +159,12 @@ def _compile(job: Job, problem: Problem, folder: Path, undated: set[str]) -> str
         "--generate-hashes",
         "--no-header",
         "--no-annotate",
-        "--no-sources",
         "--quiet",
         *cutoff(problem.limit),
         *(f"--exclude-newer-package={package}=false" for package in sorted(exempt)),
         *(["--prerelease=allow"] if problem.options.prereleases else []),
     )
-    return _storable(read_lock(result.read_text(encoding="utf-8"), allow_urls=True))
+    return read_lock(result.read_text(encoding="utf-8"), allow_urls=True)
 
 
 def _storable(pins: list[Pin]) -> str:

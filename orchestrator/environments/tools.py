@@ -46,7 +46,7 @@ def installer_variables(settings: IndexSettings) -> dict[str, str]:
         "UV_NO_WRAP": "1",
         "UV_INDEX": " ".join(indexes[:-1]),
         "UV_DEFAULT_INDEX": "".join(indexes[-1:]),
-        "UV_INDEX_STRATEGY": "first-index" if settings.first_index_only else "unsafe-best-match",
+        "UV_INDEX_STRATEGY": settings.strategy,
         "UV_FIND_LINKS": ",".join(settings.find_links),
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
         "UV_KEYRING_PROVIDER": "subprocess" if settings.keyring else None,
