@@ -54,9 +54,9 @@ def _folders(process: Path, controller: str) -> tuple[Path, ...]:
     mounts = re.findall(
         rf"(?m)^\S+ \S+ \S+ (\S+) (\S+) .* - {system} \S+ (\S+)$", _read(process / "mountinfo")
     )
-    for root, mount_point, options in mounts:
+    for escaped_root, mount_point, options in mounts:
         # A container is often given only its own part of the hierarchy.
-        root = _unescaped(root)
+        root = _unescaped(escaped_root)
         if (not name or name in options.split(",")) and group.is_relative_to(root):
             below = group.relative_to(root)
             return tuple(Path(_unescaped(mount_point), each) for each in (below, *below.parents))

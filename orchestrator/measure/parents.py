@@ -4,7 +4,7 @@ import itertools
 import random
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from orchestrator.environments.model import Environment
 from orchestrator.environments.variables import clean_variables
 from orchestrator.measure import machine
 from orchestrator.measure.parent import Parent
+from orchestrator.measure.wire import Message
 
 _MOST_KEPT = 8  # each may hold several hundred megabytes
 
@@ -37,9 +38,12 @@ def worker_variables(environment: Environment, device: str) -> dict[str, str]:
 class Parents:
     """Starts parents when they are first needed, side by side, and replaces them every round."""
 
-    def __init__(self, device: str, logs: Path) -> None:
+    def __init__(
+        self, device: str, logs: Path, confinement: Callable[[str], Message] = lambda env: {}
+    ) -> None:
         self._device = device
         self._logs = logs
+        self._confinement = confinement
         self._alive: dict[tuple[ParentKey, str], Parent] = {}
         self._cannot_fork: set[tuple[ParentKey, str]] = set()
         self._cpu_seconds: dict[tuple[ParentKey, str], float] = {}
@@ -133,6 +137,7 @@ class Parents:
         variables |= worker_variables(environment, self._device)
         preload = () if (key, environment.name) in self._cannot_fork else key.preload
         start = {"cpus": cpus, "preload": preload, "seed": hash_seed}
+        start["confinement"] = self._confinement(environment.name)
         return Parent(environment, variables, start, self.log_of(environment))
 
     def close(self, but_for_seed: int | None = None) -> None:

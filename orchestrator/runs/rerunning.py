@@ -95,6 +95,8 @@ def _origin_notices(manifest: Manifest) -> Iterator[Notice]:
             message="The reporter passed --allow-open-port, which a rerun never does. A case "
             "that needs it is skipped where no private network can be made."
         )
+    if manifest.settings.allow_writes:
+        yield Notice(message="The reporter passed --allow-writes, which a rerun never does.")
 
 
 def _built(manifest: Manifest, notices: list[Notice]) -> list[EnvironmentRecord]:
@@ -165,7 +167,9 @@ def _environment_notices(
 
 
 def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Notice]) -> Settings:
-    settings = manifest.settings.model_copy(update={"allow_open_port": False})
+    settings = manifest.settings.model_copy(
+        update={"allow_open_port": False, "allow_writes": False}
+    )
     settings.cpus = _cpus(manifest, notices)
     if (settings.memory_limit_mb or 0) > machine.usable_memory_mb():
         settings.memory_limit_mb = None
