@@ -1,6 +1,11 @@
 """The base of everything that is stored, and the warning that travels inside a result."""
 
+import re
+
 from pydantic import BaseModel, ConfigDict
+
+# Python holds a byte that is not UTF-8 as half of a surrogate pair, which JSON and files cannot.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Record(BaseModel):
@@ -18,3 +23,8 @@ class Notice(Record):
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}".strip()
+
+
+def storable(text: str) -> str:
+    """Returns `text` with each byte that is not UTF-8 spelt out, as in `caf<0xE9>.txt`."""
+    return _SURROGATE.sub(lambda match: f"<0x{ord(match[0]) & 0xFF:02X}>", text)

@@ -1,11 +1,15 @@
-"""Cuts a function's text out of its file, without parsing the file."""
+"""A function's text, cut out of its file without parsing it, and whether that text is public."""
 
+import csv
 import dis
+import functools
+import glob
 import linecache
+import os
 import re
 import zlib
 from types import CodeType
-from typing import List, Optional, Tuple
+from typing import List, Optional, Set, Tuple
 
 from .profile_names import source_file
 
@@ -13,6 +17,7 @@ _MAX_LINES = 300
 _DOCSTRING = re.compile(r"\s*[rRuU]?(\"\"\"|''')")
 _DEFINITION = re.compile(r"\s*(?:async\s+)?(?:def|class)\s")
 _SIGNATURE_END = re.compile(r":\s*(?:#.*)?$")
+_IN_SITE = re.compile(r"(.*/(?:site|dist)-packages)/(.+)")
 
 
 def function_source(code: CodeType) -> List[Tuple[int, str]]:
@@ -25,6 +30,44 @@ def function_source(code: CodeType) -> List[Tuple[int, str]]:
     gap_start, gap_end = _docstring(lines, first, end)
     spans = [(first, gap_start), (gap_end, min(end, gap_end + _MAX_LINES))]
     return [(start + 1, "".join(lines[start:stop])) for start, stop in spans if start < stop]
+
+
+def is_public(code: CodeType) -> bool:
+    """Whether its file is the standard library's, or was installed from an index or by conda.
+
+    Anything else may be the user's: an editable install, a folder on `sys.path`, a local build.
+    """
+    path = source_file(code.co_filename)
+    in_site = _IN_SITE.fullmatch(os.path.abspath(path))
+    if in_site is None:
+        standard = os.path.join(os.path.dirname(os.path.realpath(os.__file__)), "")
+        return os.path.realpath(path).startswith(standard)
+    site, relative = in_site.groups()
+    names = {relative, re.split(r"[/.]", relative)[0].lower()}
+    public, local = _installed(site)
+    return bool(names & public) and not names & local
+
+
+@functools.lru_cache(maxsize=None)
+def _installed(site: str) -> Tuple[Set[str], Set[str]]:
+    """The files of public distributions, and of the others. One that lists none gives its name."""
+    public: Set[str] = set()
+    local: Set[str] = set()
+    for folder in glob.glob(os.path.join(glob.escape(site), "*.dist-info")):
+        files = {row[0] for row in csv.reader(_lines(folder, "RECORD")) if row}
+        # PEP 610 marks what came from a folder, a file or a URL. conda's builds keep their mark.
+        direct = os.path.exists(os.path.join(folder, "direct_url.json"))
+        owner = local if direct and _lines(folder, "INSTALLER") != ["conda"] else public
+        owner.update(files or [os.path.basename(folder).partition("-")[0].lower()])
+    return public, local
+
+
+def _lines(folder: str, name: str) -> List[str]:
+    try:
+        with open(os.path.join(folder, name), encoding="utf-8", errors="replace") as file:
+            return file.read().splitlines()
+    except OSError:
+        return []
 
 
 def checksum(code: Optional[CodeType]) -> int:
