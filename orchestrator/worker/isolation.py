@@ -2,22 +2,41 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import signal
 import socket
 import struct
 import sys
-from typing import Dict, List, Sequence
+from typing import Any, Dict, List, Sequence
 
 from .gauges import has_children
 
+CLONE_NEWNS = 0x20000
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION = 0x20080522
+_ALL_USERS = ["0", "0", "4294967295"]
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 1
+
+
+def call(function: str, *arguments: Any) -> int:
+    """A function of the C library. Raises OSError if it fails."""
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def system_call(*arguments: Any) -> int:
+    """For those that an older C library has no function for."""
+    return call("syscall", *(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
 
 
 def _prctl(option: int, value: int) -> None:
@@ -27,6 +46,10 @@ def _prctl(option: int, value: int) -> None:
 
 def signal_when_orphaned(number: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def gain_no_privileges() -> None:
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
 
 
 def adopt_orphans() -> None:
@@ -81,20 +104,56 @@ def pin(cpus: Sequence[int]) -> None:
                 os.sched_setaffinity(thread, cpus)
 
 
-def enter_private_network() -> None:
-    """Leave this process with loopback only. Raises OSError where that is not allowed."""
-    if sys.platform != "linux":
-        raise OSError("network namespaces exist only on Linux")
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.unshare(_CLONE_NEWNET) != 0:
+def unshare(namespace: int) -> None:
+    """Without the right to make it, from a new user namespace, which needs a single thread."""
+    try:
+        call("unshare", namespace)
+    except PermissionError:
         user, group = os.geteuid(), os.getegid()
-        if libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNET) != 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        call("unshare", _CLONE_NEWUSER | namespace)
         _write("/proc/self/setgroups", "deny")
         _write("/proc/self/uid_map", f"{user} {user} 1")
         _write("/proc/self/gid_map", f"{group} {group} 1")
+
+
+def in_user_namespace() -> bool:
+    with contextlib.suppress(OSError), open("/proc/self/uid_map") as file:
+        return file.read().split() != _ALL_USERS
+    return False
+
+
+def drop_capabilities() -> None:
+    """A user namespace grants them all, and with them writes to the user's read-only files."""
+    if sys.platform == "linux" and os.geteuid() != 0 and in_user_namespace():
+        call("capset", struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24))
+
+
+def _unshare_network() -> None:
+    unshare(_CLONE_NEWNET)
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+def enter_private_network() -> None:
+    """Leave this process with loopback only, or raise OSError and leave it as it was."""
+    if sys.platform != "linux":
+        raise OSError("network namespaces exist only on Linux")
+    # Ubuntu 24.04 grants the namespace and denies its loopback, and there is no way back out.
+    pid = os.fork()
+    if pid == 0:
+        code = errno.EPERM
+        try:
+            _unshare_network()
+            code = 0
+        except OSError as error:
+            code = error.errno or code
+        finally:
+            os._exit(code)
+    status = os.waitpid(pid, 0)[1]
+    if status:
+        code = os.WEXITSTATUS(status) or errno.EPERM
+        raise OSError(code, os.strerror(code))
+    _unshare_network()
     # A proxy cannot be reached from here, and gRPC would send even localhost through one.
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]

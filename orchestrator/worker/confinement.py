@@ -1,0 +1,56 @@
+"""Keeps this process's writes from the user's files, in the way that the orchestrator chose."""
+
+import os
+import sys
+from json import dumps, loads
+from typing import List
+
+from . import isolation, view, write_guard
+from .channel import Message
+
+
+def before_imports(start: Message) -> bool:
+    """For a parent. Returns whether it is safe to import libraries."""
+    orders = start.get("confinement", {})
+    if "home" in orders:
+        os.environ["HOME"] = orders["home"]
+    if "writable" in orders:  # its children inherit this
+        write_guard.install([*orders["writable"], *_standard_library()])
+    elif "view" in orders and start["preload"]:
+        try:
+            _enter_view(orders)
+        except OSError:
+            return False
+    return True
+
+
+def before_task(orders: Message) -> None:
+    """For a child."""
+    if "view" in orders:
+        layered = _enter_view(orders)
+        view.allow_renames()
+        # A disk that is mounted later on, as an automounter does, is not read-only.
+        if orders["view"]["automounts"] and write_guard.landlock_version():
+            shared = [*orders["view"]["shared"], *_standard_library()]
+            write_guard.restrict([*layered, *shared, "/dev", "/proc"])
+
+
+def _enter_view(orders: Message) -> List[str]:
+    shared = [*orders["view"]["shared"], *_standard_library()]
+    return view.enter(dict(orders["view"], shared=shared), orders["layers"])
+
+
+def _standard_library() -> List[str]:
+    """Some Pythons come without its bytecode, and write that on first use."""
+    writes_there = not sys.dont_write_bytecode and not getattr(sys, "pycache_prefix", None)
+    return [os.path.realpath(os.path.dirname(os.__file__))] if writes_there else []
+
+
+def trial() -> None:
+    """A program that prints what the system allows of the orders on its standard input."""
+    orders = loads(sys.stdin.read())
+    try:
+        layered = _enter_view(orders)
+    except OSError:
+        layered = []
+    print(dumps({"layered": layered, "user_namespace": isolation.in_user_namespace()}))

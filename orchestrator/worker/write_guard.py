@@ -1,0 +1,117 @@
+"""Refusing writes outside some folders, where there is no private view."""
+
+import builtins
+import contextlib
+import errno
+import fcntl
+import io
+import os
+import struct
+import sys
+from typing import Any, Callable, Optional, Sequence
+
+from . import isolation
+from .wrapping import wrap
+
+_SYS_LANDLOCK_CREATE_RULESET = 444
+_SYS_LANDLOCK_ADD_RULE = 445
+_SYS_LANDLOCK_RESTRICT_SELF = 446
+_ASK_VERSION = 1
+_RULE_PATH_BENEATH = 1
+# Writing, removing and making files; version 2 adds moving them, and version 3 truncating.
+_WRITING_RIGHTS = {1: 0x1FF2, 2: 0x3FF2, 3: 0x7FF2}
+
+_F_GETPATH = 50  # macOS
+_WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+def landlock_version() -> int:
+    """0 where there is no Landlock."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return isolation.system_call(_SYS_LANDLOCK_CREATE_RULESET, 0, 0, _ASK_VERSION)
+    return 0
+
+
+def install(writable: Sequence[str]) -> None:
+    """Landlock holds native code and other programs too. What it misses is checked in Python."""
+    checks = _Checks(writable)
+    for name in ("chmod", "chown", "truncate", "utime"):
+        wrap(os, name, checks.change)
+    if landlock_version():
+        restrict(writable)
+        return
+    for name in ("mkdir", "remove", "rmdir", "unlink"):
+        wrap(os, name, checks.entry)
+    for name in ("rename", "replace"):
+        wrap(os, name, checks.rename)
+    wrap(os, "open", checks.open_descriptor)
+    for module in (builtins, io):
+        wrap(module, "open", checks.open_file)
+
+
+def restrict(writable: Sequence[str]) -> None:
+    rights = _WRITING_RIGHTS[min(landlock_version(), max(_WRITING_RIGHTS))]
+    handled = struct.pack("Q", rights)
+    rules = isolation.system_call(_SYS_LANDLOCK_CREATE_RULESET, handled, len(handled), 0)
+    for folder in filter(os.path.isdir, writable):
+        descriptor = os.open(folder, os.O_PATH)
+        rule = struct.pack("=Qi", rights, descriptor)
+        isolation.system_call(_SYS_LANDLOCK_ADD_RULE, rules, _RULE_PATH_BENEATH, rule, 0)
+        os.close(descriptor)
+    isolation.gain_no_privileges()
+    isolation.system_call(_SYS_LANDLOCK_RESTRICT_SELF, rules, 0)
+    os.close(rules)
+
+
+def _folder_of(descriptor: Optional[int]) -> str:
+    if descriptor is None:
+        return ""
+    if sys.platform == "darwin":
+        return os.fsdecode(fcntl.fcntl(descriptor, _F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return f"/proc/self/fd/{descriptor}"
+
+
+class _Checks:
+    """Wrappers, since an audit hook needs Python 3.8 and slows every call of `id`."""
+
+    def __init__(self, writable: Sequence[str]) -> None:
+        self._writable = tuple(os.path.join(os.path.realpath(path), "") for path in writable)
+
+    def _check(self, path: Any, follows_link: bool, dir_fd: Optional[int] = None) -> None:
+        if isinstance(path, int):
+            return
+        folder, name = os.path.split(os.path.join(_folder_of(dir_fd), os.fsdecode(path)))
+        real = os.path.join(os.path.realpath(folder), name)
+        real = os.path.realpath(real) if follows_link else real
+        if not os.path.join(real, "").startswith(self._writable):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
+
+    def change(self, call: Callable[..., Any], path: Any, *args: Any, **options: Any) -> Any:
+        self._check(path, options.get("follow_symlinks", True), options.get("dir_fd"))
+        return call(path, *args, **options)
+
+    def entry(self, call: Callable[..., Any], path: Any, *args: Any, **options: Any) -> Any:
+        exists_already = call.__name__ == "mkdir" and os.path.lexists(path)
+        if not exists_already:
+            self._check(path, False, options.get("dir_fd"))
+        return call(path, *args, **options)
+
+    def rename(self, call: Callable[..., Any], src: Any, dst: Any, **options: Any) -> Any:
+        self._check(src, False, options.get("src_dir_fd"))
+        self._check(dst, False, options.get("dst_dir_fd"))
+        return call(src, dst, **options)
+
+    def open_descriptor(
+        self, call: Callable[..., Any], path: Any, flags: int, *args: Any, **options: Any
+    ) -> Any:
+        if flags & _WRITING_FLAGS:
+            self._check(path, True, options.get("dir_fd"))
+        return call(path, flags, *args, **options)
+
+    def open_file(
+        self, call: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **options: Any
+    ) -> Any:
+        if mode.strip("rbtU"):
+            self._check(file, True)
+        return call(file, mode, *args, **options)
