@@ -15,7 +15,8 @@ from orchestrator.measure.scratch import scratch_folder
 from orchestrator.measure.stopping import Satisfied
 from orchestrator.measure.workloads import WorkloadFile
 from orchestrator.progress import Progress
-from orchestrator.results.redaction import Redactor, is_hidden
+from orchestrator.results import secrets
+from orchestrator.results.redaction import Redactor, side_secrets
 from orchestrator.results.run import Run
 
 
@@ -60,8 +61,8 @@ def redactor_for(
     folders |= {prefix: "<environment>" for prefix in prefixes if len(prefix.parts) > 2}
     folders |= {scratch: "<scratch>"} if scratch else {}
     variables = [item for each in environments for item in each.record.variables.items()]
-    public = Redactor()
-    return Redactor(
-        folders,
-        secrets=[v for name, v in variables if is_hidden(public.variables({name: v})[name])],
-    )
+    known = list(side_secrets(variables))
+    for file in files:
+        known += [*secrets.in_arguments(file.args), *secrets.in_source(file.source)]
+    near = {folder for f in files for folder in (f.path.parent, f.working_folder) if folder}
+    return Redactor(folders, known=known, near=near)

@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.errors import InputError
 from orchestrator.measure.workloads import WorkloadFile, digest
 from orchestrator.progress import Progress
-from orchestrator.records import Notice
+from orchestrator.records import Notice, storable
 from orchestrator.results.diagnosis import Diagnosis
 from orchestrator.results.manifest import Case
 from orchestrator.results.redaction import Redactor
@@ -78,6 +78,7 @@ class Recorder:
 
     def imported(self, env: str, versions: dict[str, str]) -> None:
         record = next(record for record in self.run.manifest.environments if record.name == env)
+        versions = {storable(name): self.redactor.name(each) for name, each in versions.items()}
         with self._lock:
             record.imported = dict(sorted((record.imported | versions).items()))
 
@@ -87,7 +88,8 @@ class Recorder:
             self._store_sources(file, paths)
 
     def _store_sources(self, file: WorkloadFile, paths: Iterable[Path]) -> None:
-        workload = next(w for w in self.run.manifest.workloads if w.name == file.name)
+        name = self.redactor.name(file.name)
+        workload = next(w for w in self.run.manifest.workloads if w.name in (file.name, name))
         for path in [file.path, *paths]:
             stored = file.stored_as(path)
             if stored is None or stored in workload.files:

@@ -4,24 +4,25 @@ It is applied on the way in, so rendering stays a pure function of the stored da
 is deterministic and idempotent: a name that is redacted in two files still matches.
 """
 
+import copy
 import getpass
 import hashlib
 import os
 import re
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal, TypeVar, cast
+from typing import Literal, TypeVar, cast, get_origin
 
 from orchestrator.locations import cache_folder
-from orchestrator.records import Record
+from orchestrator.records import Record, storable
+from orchestrator.results import secrets
+from orchestrator.results.masking import HIDDEN, MASK, Masker, masked
+from orchestrator.results.secrets import LONG_SECRET, Secret
 
 R = TypeVar("R", bound=Record)
-_Kind = Literal["prose", "name", "source"]
+_Kind = Literal["prose", "output", "name", "source"]
 
-HIDDEN = "<hidden>"
-
-# Variables that tune performance, and so belong in a report.
 _ALLOWED_VARIABLE = re.compile(
     r"(TF|XLA|OMP|GOMP|KMP|MKL|MKLDNN|ONEDNN|DNNL|OPENBLAS|NUMEXPR|NPY|MALLOC)_\w+"
     r"|CUDA_VISIBLE_DEVICES|KERAS_BACKEND|PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
@@ -35,10 +36,9 @@ _SECRET_VARIABLE = re.compile(
 )
 # A value like this says nothing about anyone, and a rerun needs it.
 _SWITCH = re.compile(r"(?i)\d{0,3}|true|false|yes|no|on|off")
-_SHORTEST_SECRET = 8  # a shorter value, such as "1" or "true", is all over ordinary text
+_NUMBER = re.compile(r"[\d.,e+-]+")
 
-_HIDDEN_VALUE = re.compile(r"<hidden(-[0-9a-f]{4})?>")
-_URL_CREDENTIAL = re.compile(r"(?<=://)[^\s/'\"<>]{1,2048}@")
+_URL_CREDENTIAL = re.compile(rf"(?<=://)(?:[^\s/'\"<>]|{MASK.pattern}){{1,2048}}@")
 _URL_SECRET = re.compile(
     r"(?i)([?&][\w-]{0,40}(?:token|key|secret|password|signature|credential|sig|auth)=)"
     r"[^\s&'\"<>{}%][^\s&'\"<>]*"
@@ -49,7 +49,6 @@ _TOKEN = re.compile(
     r"|eyJ[\w-]{10,2048}\.[\w-]{10,}\.[\w-]{10,})|(?<=Bearer )[\w.~+/=-]{16,}"
     r"|(?<=Authorization: Basic )[\w+/=]{8,}"
 )
-_SECRET_OPTION = re.compile(r"(?i)--?[\w-]*(?:token|password|passwd|secret|api[-_]?key)")
 _SETTING = re.compile(r"\benv:(\w+)=('[^']*'|\"[^\"]*\"|\S*?)(?=(?:#\d+)?(?:\s|$))")
 _STRING_OR_COMMENT = re.compile(
     r"#[^\n]*|\"\"\".*?\"\"\"|'''.*?'''|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])*'", re.DOTALL
@@ -67,13 +66,15 @@ _ORDINARY = re.compile(
 _NAME_FIELDS = frozenset(
     {"case", "env", "name", "workload", "reference", "spelling", "path", "file", "files", "id"}
     | {"machine", "digest", "lock", "requirements", "packages", "modules", "imported", "status"}
-    | {"kind", "origin", "command", "filter", "reported"}
+    | {"kind", "origin", "command", "filter", "reported", "functions"}
 )
+_KINDS: dict[str, _Kind] = dict.fromkeys(_NAME_FIELDS, "name")
+_KINDS |= {"source": "source", "parts": "source", "printed": "output", "result": "output"}
 
 
 def is_hidden(value: str) -> bool:
-    """Whether a stored value was withheld, and so cannot be used to repeat the run."""
-    return _HIDDEN_VALUE.search(value) is not None
+    """Whether a stored value was withheld or respelt, and so cannot repeat the run."""
+    return bool(MASK.search(value) or re.search(r"<0x[0-9A-F]{2}>", value))
 
 
 class Redactor:
@@ -83,18 +84,22 @@ class Redactor:
         self,
         folders: Mapping[Path, str] | None = None,
         *,
-        secrets: Iterable[str] = (),
+        known: Iterable[Secret] = (),
+        near: Iterable[Path] = (),
         user: str | None = None,
         host: str | None = None,
         environ: Mapping[str, str] | None = None,
     ) -> None:
-        """`folders` gives further folders to hide, each with the label that replaces it."""
+        """`folders` gives further folders to hide, each with the label that replaces it.
+
+        `near` gives the folders, besides the current one, from which a `.env` file may be loaded.
+        """
         environ = os.environ if environ is None else environ
+        dotenv = secrets.dotenv_variables([Path.cwd(), *near])
         self._folders = _folder_rules(folders or {})
-        self._variables = {name: value for name, value in environ.items() if not _allowed(name)}
-        self._secrets: list[str] = []
-        self._add_secrets(secrets)
-        self._add_secrets(v for name, v in environ.items() if _SECRET_VARIABLE.search(name))
+        self._variables = [item for item in (*environ.items(), *dotenv) if not is_tuning(item[0])]
+        self._known = [*known, *secrets.in_dotenv(dotenv), *_inherited_secrets(environ)]
+        self._masker = Masker(self._known)
         user = _user_name() if user is None else user
         host = socket.gethostname() if host is None else host
         self._in_context = _context_rules(user, host)
@@ -105,76 +110,152 @@ class Redactor:
         ]
 
     def text(self, text: str) -> str:
-        """For logs, tracebacks and printed output."""
-        for name, value in self._variables.items():
-            if value and name in text and value in text:
-                assignment = rf"(\b{re.escape(name)}['\"]?(?:=|: ?)['\"]?){re.escape(value)}(?!\w)"
-                text = re.sub(assignment, rf"\1{HIDDEN}", text)
-        return self._without_words(self.name(text))
+        """For logs and tracebacks."""
+        return self._prose(self._masker.in_prose(self._settings(text)))
+
+    def output(self, text: str) -> str:
+        """For what is compared between the sides: different secrets stay different."""
+        text = self._masker.in_prose(self._settings(text), labelled=True)
+        return self._prose(_TOKEN.sub(lambda token: _fingerprint(token[0]), text))
 
     def name(self, text: str) -> str:
         """For names and commands: paths and credentials go, bare words stay."""
-        if "env:" in text:
-            text = _SETTING.sub(lambda m: f"env:{m[1]}={self._value(m[1], m[2])}", text)
-        for secret in self._secrets:
-            text = text.replace(secret, HIDDEN)
-        if "://" in text:
-            text = _URL_SECRET.sub(rf"\1{HIDDEN}", _URL_CREDENTIAL.sub(f"{HIDDEN}@", text))
-        for pattern, label in (*self._folders, *self._in_context):
-            text = pattern.sub(label, text)
-        return _TOKEN.sub(HIDDEN, text)
+        return self._by_pattern(self._masker.in_name(self._settings(text)))
 
     def source(self, text: str) -> str:
-        """For Python source: an identifier that happens to be the user's name is left alone."""
-        return _STRING_OR_COMMENT.sub(lambda m: self._without_words(m[0]), self.name(text))
+        """For Python source: an identifier that happens to be a private word is left alone."""
+        return _STRING_OR_COMMENT.sub(
+            lambda m: self._without_words(self._masker.in_prose(m[0])),
+            self._by_pattern(self._masker.in_code(self._settings(text))),
+        )
 
     def variables(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Variables outside the allow-list keep their name and lose their value."""
         return {name: self._value(name, value) for name, value in variables.items()}
 
     def record(self, record: R) -> R:
-        """A copy with every string redacted, however deep."""
-        return cast(R, self._walk(record, "prose"))
+        """A copy with every string redacted, however deep, of the secrets in its command too."""
+        redactor = self
+        if own := list(_secrets_of(record)):
+            redactor = copy.copy(self)
+            redactor._masker = Masker([*self._known, *own])
+        return cast(R, redactor._walk(record, "prose"))
 
     def _walk(self, value: object, kind: _Kind) -> object:
         if isinstance(value, str):
-            return {"prose": self.text, "name": self.name, "source": self.source}[kind](value)
+            return self.text(value) if kind == "prose" else getattr(self, kind)(value)
         if isinstance(value, Record):
-            return value.model_copy(update={key: self._field(key, item) for key, item in value})
+            fields = type(value).model_fields
+            free = (item for item in value if get_origin(fields[item[0]].annotation) is not Literal)
+            return value.model_copy(update={key: self._field(key, item) for key, item in free})
         if isinstance(value, dict):
-            return {self._walk(key, "name"): self._walk(item, kind) for key, item in value.items()}
+            walked = {self._walk(key, "name"): self._walk(v, kind) for key, v in value.items()}
+            # The whole digest of a returned secret would let anyone test guesses at it.
+            if kind == "output" and "digest" in walked and MASK.search(str(walked.get("text"))):
+                walked["digest"] = str(walked["digest"])[:4]
+            return walked
         if isinstance(value, list):
             return [v if isinstance(v, int | float) else self._walk(v, kind) for v in value]
+        if isinstance(value, tuple) and str in map(type, value):
+            return getattr(value, "_make", tuple)(self._walk(item, kind) for item in value)
         return value
 
     def _field(self, key: str, value: object) -> object:
         if key == "variables" and isinstance(value, dict):
             return self.variables(value)
-        if key in ("command", "script_args") and isinstance(value, list):
-            value = _without_secret_options(value)
-        kind: _Kind = "source" if key == "source" else "name" if key in _NAME_FIELDS else "prose"
-        return self._walk(value, kind)
+        if key == "script_args" and isinstance(value, list):
+            return self._arguments(value)
+        if key == "command" and isinstance(value, list):
+            ours, theirs = _split_command(value)
+            return [*map(self.name, ours), *self._arguments(theirs)]
+        return self._walk(value, _KINDS.get(key, "prose"))
+
+    def _arguments(self, arguments: list[str]) -> list[str]:
+        """A secret is taken from its own place however short it is."""
+        return [
+            self.text(masked(word, [(start, end, HIDDEN) for _, start, end in places]))
+            for word, places in secrets.places_in(arguments)
+        ]
+
+    def _settings(self, text: str) -> str:
+        if "env:" not in text:
+            return text
+        return _SETTING.sub(lambda m: f"env:{m[1]}={self._value(m[1], m[2])}", text)
 
     def _value(self, name: str, value: str) -> str:
-        if _HIDDEN_VALUE.fullmatch(value):
+        if MASK.fullmatch(value):
             return value
-        if _allowed(name) or (_SWITCH.fullmatch(value) and not _SECRET_VARIABLE.search(name)):
-            return self.name(value)
-        # Two sides may differ in this value alone; 16 bits keep them apart and reveal no secret.
-        digest = hashlib.sha256(f"{name}={value}".encode(errors="replace")).hexdigest()
-        return f"<hidden-{digest[:4]}>"
+        return self.name(value) if _is_shown(name, value) else _fingerprint(f"{name}={value}")
+
+    def _prose(self, text: str) -> str:
+        for name, value in self._variables:
+            if value and name in text and value in text:
+                assignment = rf"(\b{re.escape(name)}['\"]?(?:=|: ?)['\"]?){re.escape(value)}(?!\w)"
+                text = re.sub(assignment, rf"\1{HIDDEN}", text)
+        return self._without_words(self._by_pattern(text))
+
+    def _by_pattern(self, text: str) -> str:
+        if "://" in text:
+            text = _URL_CREDENTIAL.sub(lambda m: f"{(MASK.findall(m[0]) or [HIDDEN])[-1]}@", text)
+            text = _URL_SECRET.sub(rf"\1{HIDDEN}", text)
+        for pattern, label in (*self._folders, *self._in_context):
+            text = pattern.sub(label, text)
+        return storable(_TOKEN.sub(HIDDEN, text))
 
     def _without_words(self, text: str) -> str:
         for pattern, label in self._words:
             text = pattern.sub(label, text)
         return text
 
-    def _add_secrets(self, values: Iterable[str]) -> None:
-        long_enough = {value for value in values if len(value) >= _SHORTEST_SECRET}
-        self._secrets = sorted({*self._secrets, *long_enough}, key=lambda s: (-len(s), s))
+
+def side_secrets(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
+    """Of the variables that a side sets. A value that is withheld there is withheld everywhere."""
+    for name, value in variables:
+        yield from secrets.in_variables([(name, value)])
+        if len(value) >= LONG_SECRET and not (
+            _is_shown(name, value) or _NUMBER.fullmatch(value) or MASK.search(value)
+        ):
+            yield Secret(name, value)
 
 
-def _allowed(variable: str) -> bool:
+def _inherited_secrets(environ: Mapping[str, str]) -> Iterator[Secret]:
+    variables = sorted(environ.items())
+    yield from secrets.in_variables(variables)
+    yield from side_secrets(item for item in variables if _SECRET_VARIABLE.search(item[0]))
+
+
+def _secrets_of(record: Record) -> Iterator[Secret]:
+    """Those that a manifest, its settings or an environment's record brings with it."""
+    yield from secrets.in_arguments(getattr(getattr(record, "settings", record), "script_args", []))
+    yield from side_secrets(getattr(record, "variables", {}).items())
+    ours, theirs = _split_command(getattr(record, "command", []))
+    yield from secrets.in_arguments(theirs)
+    settings = (match for word in ours for match in _SETTING.finditer(word))
+    yield from side_secrets((match[1], match[2].strip("'\"")) for match in settings)
+    if workloads := [Path(word) for word in ours if os.path.exists(word)]:
+        yield from secrets.in_dotenv(secrets.dotenv_variables(workloads))
+
+
+def _split_command(command: list[str]) -> tuple[list[str], list[str]]:
+    """Returns our own words, and the script's."""
+    end = command.index("--") + 1 if "--" in command else len(command)
+    return command[:end], command[end:]
+
+
+def _fingerprint(secret: str) -> str:
+    """Two sides may differ in this value alone. 16 bits keep them apart."""
+    digest = hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    return f"<hidden-{digest[:4]}>"
+
+
+def _is_shown(name: str, value: str) -> bool:
+    if secrets.is_secret(name, value):
+        return False
+    return is_tuning(name) or bool(_SWITCH.fullmatch(value) and not _SECRET_VARIABLE.search(name))
+
+
+def is_tuning(variable: str) -> bool:
+    """Whether it tunes performance, so that its value belongs in a report."""
     return bool(_ALLOWED_VARIABLE.fullmatch(variable)) and not _SECRET_VARIABLE.search(variable)
 
 
@@ -221,17 +302,3 @@ def _context_rules(user: str, host: str) -> list[tuple[re.Pattern[str], str]]:
             (rf"(?i)(\bhost(?:name)?(?:=|: )){host_name}(?![\w.(\[-])(?=\s|$)", r"\1<host>")
         )
     return [(re.compile(pattern), label) for pattern, label in rules]
-
-
-def _without_secret_options(words: list[str]) -> list[str]:
-    """`--token abc` and `--token=abc` among a script's arguments."""
-    kept = []
-    for before, word in zip(["", *words], words, strict=False):
-        option, equals, _ = word.partition("=")
-        if _SECRET_OPTION.fullmatch(before) and not word.startswith("-"):
-            kept.append(HIDDEN)
-        else:
-            kept.append(
-                f"{option}={HIDDEN}" if equals and _SECRET_OPTION.fullmatch(option) else word
-            )
-    return kept

@@ -59,6 +59,20 @@ def plain_cell(text: str) -> PlainCell:
     return cell
 
 
+def shell_lines(source: str) -> list[str]:
+    """The commands that `plain_cell` left in `source` as comments, without their `!` or `%`."""
+    commands, in_cell_magic = [], False
+    for line in re.sub(r"\\[ \t]*\n# ", " ", source).split("\n"):
+        code, _, comment = line.partition("# ")
+        in_cell_magic &= bool(line) and not code
+        if escape := _ESCAPE.fullmatch(comment):
+            in_cell_magic |= escape["sign"] == "%%" and escape["name"] not in ("", *_WRAPPERS)
+            commands.append(comment[escape.end("sign") :])
+        elif in_cell_magic or _WITHOUT_SIGN.fullmatch(comment):
+            commands.append(re.sub(r"^get_ipython\(\)\.\w+\(.(.*).\)\s*$", r"\1", comment))
+    return commands
+
+
 def _dedented(lines: list[str]) -> list[str]:
     """IPython removes the first line's indentation from the whole cell."""
     first = next((line for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
