@@ -84,6 +84,8 @@ class Source(Record):
     function: int
     # Runs of lines, each with the number of its first. The gap between two is a docstring.
     parts: list[tuple[int, str]]
+    # Whether it is known to be from an index or the standard library. None in older runs.
+    public: bool | None = None
 
 
 class Profile(Record):

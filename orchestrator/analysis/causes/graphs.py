@@ -12,9 +12,9 @@ from orchestrator.results.profiles import CASE, ROOTS, STATEMENT, THREADS, Profi
 T = TypeVar("T", bound=Hashable)
 
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
-_WAITS = frozenset({"acquire", "__enter__", "get", "select", "poll", "_accept", "waitpid"})
+_WAITS = frozenset({"acquire", "__enter__", "get", "select", "poll", "_accept", "waitpid", "sleep"})
 _WAITING_MODULES = frozenset(
-    {"_thread", "_queue", "_multiprocessing", "select", "_socket", "posix"}
+    {"_thread", "_queue", "_multiprocessing", "select", "_socket", "posix", "time"}
 )
 _LONG_CALL = 10_000  # nanoseconds; a shorter C call cannot be waiting for another thread
 _SWEEPS = 4  # over cycles; a graph without any needs one
@@ -129,14 +129,22 @@ def _replace_waiting(
     functions: list[Function],
 ) -> None:
     """Other threads' time stands in for the main thread's waiting, or it would count twice."""
-    busy = float(sum(tally.own for tally in threads.tallies if thread_own[tally.function]))
     blocking = [
         tally.function
         for tally in main.tallies
         if functions[tally.function].is_native and tally.own > tally.calls * _LONG_CALL
     ]
+    blocked = sum(main_own[index] for index in blocking)
+    spent = {t.function: float(t.own) for t in threads.tallies if thread_own[t.function]}
+    # A native call on another thread, such as a read, delays nothing while the main one runs on.
+    native = {index: time for index, time in spent.items() if functions[index].is_native}
+    delaying = min(1.0, blocked / max(sum(native.values()), 1))
+    for index in native:
+        thread_own[index] *= delaying
+        spent[index] *= delaying
+    busy = sum(spent.values())
     # Threads that queue for the interpreter's lock add up to more than the clock allows.
-    room = max(sum(main_own[index] for index in blocking), sum(main_own.values()) / 2)
+    room = max(blocked, sum(main_own.values()) / 2)
     if busy > room:
         for index in thread_own:
             thread_own[index] *= room / busy

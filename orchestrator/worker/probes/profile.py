@@ -14,7 +14,7 @@ from .profile_graph import Functions, Graph, Row
 from .profile_names import Name, Namer
 from .profile_overhead import measure_overhead
 from .profile_recorders import Recording, create_recorder
-from .profile_sources import checksum, function_source
+from .profile_sources import checksum, function_source, is_public
 from .profile_stalls import Stalls
 
 _SOURCE_BUDGET = 80_000  # characters
@@ -186,7 +186,9 @@ class ProfileProbe(Probe):
             if room < 0:
                 break
             if parts:
-                sources.append({"function": numbers[index], "parts": parts})
+                sources.append(
+                    {"function": numbers[index], "parts": parts, "public": is_public(code)}
+                )
         return sources
 
 

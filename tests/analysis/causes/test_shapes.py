@@ -1,0 +1,116 @@
+"""One regression in a library, under programs of many shapes: the answer is the same for all."""
+
+import json
+import random
+import textwrap
+
+import pytest
+
+from orchestrator.environments.pythons import known_pythons
+from orchestrator.results.store import load_run
+from tests.driving import Verdiff
+
+SEED = 1
+
+LIBRARY = """
+def spin(n):
+    total = 0
+    for i in range(n):
+        total += i * i
+    return total
+
+def validate(n):
+    return spin({factor} * n)
+
+def each(callback, items):
+    for item in items:
+        callback(item)
+
+def work(n):
+    {planted}
+    return spin(n)
+"""
+
+JOB = """
+import atexit, concurrent.futures, contextlib, os, sys, threading, time
+import lib
+
+SIZES = {sizes}
+
+def job():
+    for size in SIZES:
+        lib.work(size)
+"""
+
+SCRIPTS = {
+    "flat": "for size in SIZES:\n    lib.work(size)",
+    "followed": "job()\nprint('done')",
+    "main": "if __name__ == '__main__':\n    job()",
+    "exit_main": "if __name__ == '__main__':\n    sys.exit(job())",
+    "with_block": "with contextlib.suppress(OSError):\n    sys.exit(job())",
+    "late_import": "def main():\n    import fractions\n    exec('job()')\nmain()",
+    "method": "class App:\n    def run(self):\n        job()\nApp().run()",
+    "callback": "lib.each(lambda size: lib.work(size), SIZES)",
+    "generator": "def rows():\n    for size in SIZES:\n        yield lib.work(size)\nsum(rows())",
+    "thread": "thread = threading.Thread(target=job)\nthread.start()\nthread.join()",
+    "unjoined_thread": "threading.Thread(target=job).start()",
+    "exit_handler": "atexit.register(job)",
+    "pool": """
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            list(pool.map(lib.work, SIZES))
+    """,
+    "heartbeat": """
+        def beat():
+            while True:
+                time.sleep(0.005)
+        threading.Thread(target=beat, daemon=True).start()
+        job()
+    """,
+    "listener": """
+        source, sink = os.pipe()
+        threading.Thread(target=lambda: os.read(source, 1), daemon=True).start()
+        job()
+    """,
+}
+NOTEBOOK = "notebook"
+
+
+def write_programs(verdiff, sizes):
+    head = JOB.format(sizes=sizes)
+    paths = [
+        verdiff.write(f"{shape}.py", head + textwrap.dedent(text) + "\n")
+        for shape, text in SCRIPTS.items()
+    ]
+    cells = [{"cell_type": "code", "source": text} for text in (head, "count = 1\njob()")]
+    return [*paths, verdiff.write(f"{NOTEBOOK}.ipynb", json.dumps({"nbformat": 4, "cells": cells}))]
+
+
+@pytest.fixture(scope="module", params=[known_pythons()[0], known_pythons()[-1]])
+def outcome(request, named_environment, tmp_path_factory):
+    python = named_environment(f"six python={request.param}").executable
+    rng = random.Random(SEED)
+    factor, sizes = rng.randint(5, 7), [rng.randint(60_000, 120_000) for _ in range(2)]
+    sides = []
+    for name, planted in (("old", "pass"), ("new", "validate(n)")):
+        packages = tmp_path_factory.mktemp(name) / "site-packages"
+        packages.mkdir()
+        (packages / "lib.py").write_text(LIBRARY.format(factor=factor, planted=planted))
+        sides.append(f"{python} name={name} env:PYTHONPATH={packages}")
+    verdiff = Verdiff(tmp_path_factory.mktemp("work"))
+    yield verdiff.compare(*write_programs(verdiff, sizes), "--quick", sides=sides)
+    verdiff.end_processes()
+
+
+@pytest.mark.parametrize("shape", [*SCRIPTS, NOTEBOOK])
+def test_verdict_and_first_cause_do_not_depend_on_the_shape(outcome, shape):
+    comparison = outcome.cases[shape]
+    assert comparison["time"]["verdict"] == "slower"
+    first = comparison["causes"][0]
+    assert (first["function"], first["caller"]) == ("lib.py:validate", "lib.py:work")
+    assert (first["baseline_calls"], first["calls"]) == (0, 2)
+    assert first["share"] > 0.7
+
+
+def test_no_probe_fails(outcome):
+    diagnoses = load_run(outcome.folder).diagnoses.values()
+    assert [diagnosis.problems for diagnosis in diagnoses] == [{}] * 2 * (len(SCRIPTS) + 1)
