@@ -1,9 +1,10 @@
-"""Running a script once on each side: whole, one after the other, or in turns of 10 ms."""
+"""Running a script once on each side: whole, in turns of 10 ms, or all at once."""
 
+import math
 import random
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import psutil
 from orchestrator.analysis.timing.cases import Side
 from orchestrator.measure.children import Child
 from orchestrator.measure.rig import Crew
+from orchestrator.measure.slicing import Pace
 from orchestrator.measure.wire import Message
 from orchestrator.results.manifest import Statement
 from orchestrator.results.samples import MemorySample, StatementSample
@@ -24,10 +26,17 @@ _IDLE_WINDOW = 0.25  # a window with less CPU than this was spent waiting
 _TRACE_POINTS = 60
 
 
-class Execution:
-    """One side's progress through the script. The child waits before each statement."""
+class BlockedError(Exception):
+    """A side waits for something that a stopped side seems to hold."""
 
-    def __init__(self, child: Child, statements: list[Statement]) -> None:
+
+class Execution:
+    """One side's progress through the script. The child waits before each statement.
+
+    Only one that takes turns has a `pace`.
+    """
+
+    def __init__(self, child: Child, statements: list[Statement], pace: Pace | None) -> None:
         self.statements: dict[int, StatementSample] = {}
         self.upcoming: int | None = None
         self.final: Message | None = None
@@ -35,14 +44,21 @@ class Execution:
         self.elapsed = 0.0  # in the present statement
         self.alone = True
         self._child = child
+        self._pace = pace
         self._is_import = [statement.is_import for statement in statements]
         self._total = 0.0
         self._memory_origin: float | None = None
         self._turns: list[tuple[float, float]] = []
         self._trace: list[tuple[float, float]] = []
         self._idle = 0.0
+        self._asleep = 0.0  # in the present statement
+        self._overslept = 0.0  # in earlier ones, beyond what their whole runs explain
+        # Ours less the child's, whose clock starts with its process on macOS before Python 3.10.
+        self._clock_offset = math.inf
 
-    def accept(self, message: Message) -> None:
+    def accept(self, message: Message, received: float) -> None:
+        # No message arrives before it was sent, so the quickest gives the best estimate.
+        self._clock_offset = min(self._clock_offset, received - message["clock"])
         if message["ended"]:
             self._record(message["ended"])
         self.in_statement = False
@@ -52,19 +68,23 @@ class Execution:
     def begin_statement(self) -> None:
         self._child.send({})
         self.in_statement = True
-        self.elapsed, self._idle, self._turns, self._trace = 0.0, 0.0, [], []
+        self.elapsed = self._idle = self._asleep = 0.0
+        self._turns, self._trace = [], []
 
     def run(self, seconds: float | None) -> None:
         """Let it work for so long, or until the statement ends."""
         cpu = self._cpu()
         began = window = time.monotonic()
         self._child.resume()
-        while (message := self._child.poll(seconds or _WATCH_SECONDS)) is None and seconds is None:
+        while (message := self._child.poll(seconds or _WATCH_SECONDS)) is None:
             now, cpu_before, cpu = time.monotonic(), cpu, self._cpu()
-            if cpu - cpu_before < _IDLE_WINDOW * (now - window) and not self._wants_a_cpu():
-                self._idle += now - window - (cpu - cpu_before)
+            if cpu - cpu_before < _IDLE_WINDOW * (now - window):
+                self._note_wait(now - window - (cpu - cpu_before))
             window = now
+            if seconds is not None or self._is_blocked(now - began):
+                break
             self._watch(now - began)
+        received = time.monotonic()
         self._child.stop()
         ended = time.monotonic()
         self._turns.append((began, ended))
@@ -73,7 +93,34 @@ class Execution:
         self.elapsed += ended - began
         self._total += ended - began
         if message is not None:
-            self.accept(message)
+            self._overslept += self._oversleep()
+            self.accept(message, received)
+        elif self._is_blocked(0.0):
+            raise BlockedError
+
+    def _note_wait(self, seconds: float) -> None:
+        """On a busy machine, getting little CPU need not mean asking for little."""
+        states = set()
+        with suppress(OSError):
+            for stat in Path(f"/proc/{self._child.pid}/task").glob("*/stat"):
+                states.add(stat.read_bytes().rpartition(b") ")[2][:1])
+        if b"R" not in states:
+            self._idle += seconds
+            if b"D" not in states:  # a wait for the disk is no wait for a lock
+                self._asleep += seconds
+
+    def _oversleep(self) -> float:
+        return self._pace.oversleep(self.upcoming or 0, self._asleep) if self._pace else 0.0
+
+    def _is_blocked(self, in_turn: float) -> bool:
+        return self._pace is not None and self._pace.is_blocked(
+            self.upcoming or 0, self.elapsed + in_turn, self._overslept + self._oversleep()
+        )
+
+    def progress(self) -> float:
+        """How far through its statement the middle of its next turn is expected to be."""
+        expected = self._pace.seconds.get(self.upcoming or 0, 0.0) if self._pace else 0.0
+        return (self.elapsed + TURN_SECONDS / 2) / max(TURN_SECONDS, expected)
 
     def _watch(self, in_turn: float) -> None:
         if self._total + in_turn > self._child.limits.seconds:
@@ -88,20 +135,12 @@ class Execution:
             return sum(psutil.Process(self._child.pid).cpu_times()[:2])
         return 0.0
 
-    def _wants_a_cpu(self) -> bool:
-        """On a busy machine, getting little CPU need not mean asking for little."""
-        with suppress(OSError):
-            stats = Path(f"/proc/{self._child.pid}/task").glob("*/stat")
-            return any(stat.read_bytes().rpartition(b") ")[2].startswith(b"R") for stat in stats)
-        return False
-
     def _record(self, ended: Message) -> None:
-        """Both processes read the same monotonic clock, so the pauses can be cut out exactly."""
         if len(self._turns) == 1:
             wall = ended["ended"] - ended["began"]
         else:
-            overlaps = (min(b, ended["ended"]) - max(a, ended["began"]) for a, b in self._turns)
-            wall = sum(max(0.0, overlap) for overlap in overlaps)
+            first, last = (ended[edge] + self._clock_offset for edge in ("began", "ended"))
+            wall = sum(max(0.0, min(b, last) - max(a, first)) for a, b in self._turns)
         index = ended["index"]
         sample = self.statements.setdefault(
             index, StatementSample(index=index, wall=0.0, cpu=0.0, slept=False)
@@ -112,7 +151,9 @@ class Execution:
         sample.queued += ended["queued"]
         sample.slept |= ended["slept"]
         if ended["slept"]:
-            sample.idle += min(wall, max(self._idle, wall - ended["cpu"] - ended["queued"]))
+            # A child process may go on while this one is stopped, so its work counts as a wait.
+            busy = ended["cpu"] - ended["children_cpu"] + ended["queued"]
+            sample.idle += min(wall, max(self._idle, wall - busy))
         self.alone &= ended["alone"]
 
     def _record_memory(self, sample: StatementSample, ended: Message) -> None:
@@ -147,6 +188,8 @@ def _run(crew: Crew[str], side: Side, execution: Execution, seconds: float | Non
     crew.attempt(side, lambda _: execution.run(seconds))
     if side in crew.ended:
         execution.in_statement, execution.upcoming = False, None
+    if execution.upcoming is None:
+        crew.children[side].end()  # its ports and locks are free for the other sides
 
 
 def run_whole(
@@ -157,32 +200,22 @@ def run_whole(
         while executions[side].upcoming is not None:
             executions[side].begin_statement()
             _run(crew, side, executions[side], None)
-        crew.children[side].end()  # its ports and files are free for the next side
         done()
 
 
 def run_in_turns(
-    crew: Crew[str],
-    executions: Mapping[Side, Execution],
-    expected: Mapping[Side, Mapping[int, float]],
-    waiting: frozenset[int],
+    crew: Crew[str], executions: Mapping[Side, Execution], waiting: frozenset[int]
 ) -> None:
     """The sides go through each statement together. Those in `waiting` are not interrupted.
 
-    The side that is least far along, by its `expected` seconds, goes next: a side that is twice
-    as slow gets twice the turns, and both meet the same weather from start to end.
+    The side that is least far along goes next: a side that is twice as slow gets twice the turns,
+    and both see the same machine load from start to end. Raises BlockedError.
     """
-
-    def progress(side: Side) -> float:
-        execution = executions[side]
-        whole = max(TURN_SECONDS, expected[side].get(execution.upcoming or 0, 0.0))
-        return (execution.elapsed + TURN_SECONDS / 2) / whole
-
     while active := [side for side in crew.working if executions[side].upcoming is not None]:
         for side in active:
             executions[side].begin_statement()
         while active := [side for side in active if executions[side].in_statement]:
-            side = min(active, key=progress)
+            side = min(active, key=lambda side: executions[side].progress())
             # Turns of one length could fall into step with a periodic neighbour.
             seconds = TURN_SECONDS * random.uniform(0.8, 1.2)
             _run(
@@ -191,3 +224,36 @@ def run_in_turns(
                 executions[side],
                 None if executions[side].upcoming in waiting else seconds,
             )
+
+
+def release(crew: Crew[str], executions: Mapping[Side, Execution], seconds: float) -> None:
+    """Lets sides that took turns finish untimed. Killed, they would leave their lock files."""
+    unfinished = [side for side in crew.working if executions[side].upcoming is not None]
+    for side in unfinished:
+        if not executions[side].in_statement:
+            executions[side].begin_statement()
+        crew.children[side].resume()
+    run_at_once(crew, unfinished, seconds)
+
+
+def run_at_once(crew: Crew[str], sides: Sequence[Side], seconds: float) -> dict[Side, Message]:
+    """Returns the last message of each. A side is ended as soon as it has sent that, since another
+    may be waiting for its lock."""
+    deadline = time.monotonic() + seconds
+
+    def poll(child: Child) -> Message | None:
+        message = child.poll(TURN_SECONDS)
+        if message is None and time.monotonic() > deadline:
+            raise child.timed_out()
+        return message
+
+    finals: dict[Side, Message] = {}
+    while running := [side for side in sides if side not in finals and side not in crew.ended]:
+        for side in running:
+            message = crew.attempt(side, poll)
+            if message and message.get("done"):
+                finals[side] = message
+                crew.children[side].end()
+            elif message:
+                crew.children[side].send({})
+    return finals

@@ -1,12 +1,19 @@
 """A script or a notebook: a fresh process for every execution, timed statement by statement."""
 
-import statistics
+import time
 from collections.abc import Sequence
 
 from orchestrator.analysis.timing.cases import Side
 from orchestrator.analysis.timing.intervals import MAX_ROUNDS, MIN_ROUNDS
 from orchestrator.measure import machine, slicing
-from orchestrator.measure.executions import Execution, run_in_turns, run_whole
+from orchestrator.measure.executions import (
+    BlockedError,
+    Execution,
+    release,
+    run_at_once,
+    run_in_turns,
+    run_whole,
+)
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.rig import Crew, Rig, is_contended
@@ -22,6 +29,7 @@ from orchestrator.results.samples import Sample, Visit
 SCRIPT_SECONDS = 3600.0  # the default limit for one execution
 
 _LONG_EXECUTION = 10.0
+_MOST_IDLE_AT_ONCE = 0.15  # of a probed script that was CPU-bound when it was timed
 
 
 class ScriptJob(Job):
@@ -36,6 +44,7 @@ class ScriptJob(Job):
         self._folders = WorkingFolders(file)
         # One odd round may be the fault of the whole run that it is held against.
         self._chances = 2 if rig.settings.slicing and rig.settings.device == "cpu" else 0
+        self._probes_at_once = True
         statements = self._outline.statements
         case = Case(name=file.name, workload=file.name, kind="script", statements=statements)
         self.cases = [case.model_copy(update={"source": file.source, "cpus": rig.cpus})]
@@ -55,8 +64,11 @@ class ScriptJob(Job):
         earlier = [rig.run.samples(*side) for side in sides]
         statements = self._outline.statements
         if self._chances and slicing.is_cpu_bound(earlier, statements):
-            visit = self._execute(rig, round_number, sides, sliced=True)
-            failed = any(sample.status != "ok" for sample in visit.samples)
+            try:
+                visit = self._execute(rig, round_number, sides, sliced=True)
+                failed = any(sample.status != "ok" for sample in visit.samples)
+            except BlockedError:
+                failed = True
             if not failed and not slicing.changed_the_script(visit.samples, earlier, statements):
                 return visit
             self._chances = 0 if failed else self._chances - 1
@@ -72,13 +84,16 @@ class ScriptJob(Job):
         cpus = machine.cpu_sets(self.key.cpus)[0]
         tasks = {side: self._task(rig, side) | {"cpus": cpus} for side in sides}
         with rig.crew(self.key, tasks, SCRIPT_SECONDS) as crew:
-            executions = self._start(crew)
+            executions = self._start(rig, crew, sliced)
             meter = machine.LoadMeter(cpus)
             if sliced:
                 earlier = [rig.run.samples(*side) for side in sides]
-                expected = {side: _mean_seconds(rig.run.samples(*side)) for side in sides}
-                with machine.staying_on_one_cpu():
-                    run_in_turns(crew, executions, expected, slicing.waiting_statements(earlier))
+                try:
+                    with machine.staying_on_one_cpu():
+                        run_in_turns(crew, executions, slicing.waiting_statements(earlier))
+                except BlockedError:
+                    release(crew, executions, 10 + 3 * len(sides) * self._seconds(rig, sides))
+                    raise
             else:
                 forecast = _Forecast(self.name, executions, rig.progress, round_number == 0)
                 run_whole(crew, executions, forecast.after_side)
@@ -105,13 +120,15 @@ class ScriptJob(Job):
             "imports": [index for index, each in enumerate(statements) if each.is_import],
             "statement_lines": [statement.line for statement in statements],
             "exit_index": len(statements) - 1,
+            "notebook": self._file.kind == "notebook",
         }
 
-    def _start(self, crew: Crew[str]) -> dict[Side, Execution]:
+    def _start(self, rig: Rig, crew: Crew[str], sliced: bool) -> dict[Side, Execution]:
         executions = {}
         for side, reply in crew.replies().items():
-            executions[side] = Execution(crew.children[side], self._outline.statements)
-            executions[side].accept(reply)
+            pace = self._pace(rig, side) if sliced else None
+            executions[side] = Execution(crew.children[side], self._outline.statements, pace)
+            executions[side].accept(reply, time.monotonic())
         return executions
 
     def _sample(self, rig: Rig, sample: Sample, crew: Crew[str]) -> Sample:
@@ -139,25 +156,35 @@ class ScriptJob(Job):
         """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times."""
         parts = [each for side in sides for each in rig.run.samples(*side)[-1].statements]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
-        at_once = self.key.cpus if single and rig.run.samples(*sides[0])[-1].sliced else 1
-        seconds = 60 + 20 * max(sum(_mean_seconds(rig.run.samples(*s)).values()) for s in sides)
+        sliced = rig.run.samples(*sides[0])[-1].sliced
+        at_once = self.key.cpus if single and sliced and self._probes_at_once else 1
         probed: Probed = {}
         for start in range(0, len(sides), at_once):
             group = sides[start : start + at_once]
-            tasks = {side: self._task(rig, side) | {"probe": name} for side in group}
-            with rig.crew(self.key, tasks, seconds) as crew:
-                replies = crew.replies()
-                probed |= {side: reply["probe"] for side, reply in replies.items()}
-            probed |= crew.ended
+            found, clashed = self._watch(rig, name, group)
+            if len(group) > 1 and clashed:
+                self._probes_at_once = False
+                for side in group:
+                    found |= self._watch(rig, name, [side])[0]
+            probed |= found
         return probed
 
+    def _watch(self, rig: Rig, name: str, sides: Sequence[Side]) -> tuple[Probed, bool]:
+        """Returns the probe's results, and whether a side may have held another's lock or port."""
+        tasks = {side: self._task(rig, side) | {"probe": name} for side in sides}
+        with rig.crew(self.key, tasks, 60 + 20 * self._seconds(rig, sides)) as crew:
+            limit = crew.children[sides[0]].limits.seconds
+            replies = run_at_once(crew, sides, limit * len(sides))
+        waited = any(reply["idle_share"] > _MOST_IDLE_AT_ONCE for reply in replies.values())
+        found: Probed = {side: reply["probe"] for side, reply in replies.items()}
+        return found | crew.ended, waited or bool(replies and crew.ended)
 
-def _mean_seconds(samples: Sequence[Sample]) -> dict[int, float]:
-    walls: dict[int, list[float]] = {}
-    for sample in samples:
-        for statement in sample.statements:
-            walls.setdefault(statement.index, []).append(statement.wall)
-    return {index: statistics.fmean(seconds) for index, seconds in walls.items()}
+    def _pace(self, rig: Rig, side: Side) -> slicing.Pace:
+        return slicing.Pace(rig.run.samples(*side), self._outline.statements)
+
+    def _seconds(self, rig: Rig, sides: Sequence[Side]) -> float:
+        """Of one execution of the slowest side."""
+        return max(sum(self._pace(rig, side).seconds.values()) for side in sides)
 
 
 class _Forecast:

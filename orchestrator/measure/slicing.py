@@ -1,7 +1,7 @@
 """Whether a script may take turns by stop and continue. Pure functions of its earlier runs.
 
 Sleeps, I/O, child processes and deadlines all go on while a process is stopped, so slicing would
-hide them.
+hide them. And a stopped side keeps its locks, so slicing would add waits.
 """
 
 import statistics
@@ -16,6 +16,33 @@ _WAITING_STATEMENT = 0.1
 _LARGE_STATEMENT = 0.1  # of the body
 _LEAST_WORK = 0.65
 _MOST_BUSIER = 1.25
+_LEAST_OVERSLEEP = 0.025  # seconds; more than two turns
+_MOST_OVERRUN = 10  # times a statement's usual time; no load explains as much
+_LEAST_OVERRUN = 5.0  # seconds
+
+
+class Pace:
+    """What one side's statements took in earlier rounds."""
+
+    def __init__(self, samples: Sequence[Sample], statements: Sequence[Statement]) -> None:
+        walls: dict[int, list[float]] = {}
+        for part in (part for sample in samples for part in sample.statements):
+            walls.setdefault(part.index, []).append(part.wall)
+        self.seconds = {index: statistics.fmean(each) for index, each in walls.items()}
+        self._idle = dict.fromkeys(range(len(statements)), 0.0)
+        for part in (part for sample in _whole(samples) for part in sample.statements):
+            self._idle[part.index] = max(self._idle[part.index], part.idle)
+        body = sum(each for index, each in self.seconds.items() if not statements[index].is_import)
+        self._most_oversleep = max(_LEAST_OVERSLEEP, _MOST_IDLE * body)
+
+    def oversleep(self, index: int, asleep: float) -> float:
+        """The part of a statement's sleep that is far beyond any of its whole runs."""
+        return max(0.0, asleep - 2 * self._idle[index])
+
+    def is_blocked(self, index: int, elapsed: float, overslept: float) -> bool:
+        """A side that waits for a lock sleeps, or else spins without end."""
+        overrun = elapsed > _LEAST_OVERRUN + _MOST_OVERRUN * self.seconds.get(index, 0.0)
+        return overrun or overslept > self._most_oversleep
 
 
 def _body(sample: Sample, statements: Sequence[Statement]) -> list[StatementSample]:

@@ -173,6 +173,7 @@ class Usage:
         alone = not children_cpu and not has_children()
         return {
             "cpu": cpu + children_cpu,
+            "children_cpu": children_cpu,
             "queued": queued / 1e9 if alone else 0.0,
             # Without scheduler statistics, the count of switches is not to be trusted either.
             "slept": slept or not alone or not self._queued,

@@ -4,6 +4,7 @@ import ast
 import atexit
 import builtins
 import contextlib
+import functools
 import linecache
 import os
 import sys
@@ -11,9 +12,9 @@ import traceback
 import types
 from importlib.machinery import SourceFileLoader
 from time import monotonic
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Tuple
 
-from . import gauges, inventory, statements
+from . import gauges, inventory, notebooks, statements
 from .channel import Channel, Message
 from .probes import Probe
 
@@ -55,13 +56,17 @@ class _Stopwatch:
         self._peak = gauges.PeakGauge()
         self._usage = gauges.Usage()
         self._began = monotonic()
+        self._wall = self._idle = 0.0
+
+    def idle_share(self) -> float:
+        return self._idle / max(self._wall, 1e-3)
 
     def mark(self, index: int) -> None:
         if index == self._index or os.getpid() != self._pid:
             return
         ended = self.stop()
         if not self._probe:  # a watched run is not timed, and waits for nobody
-            self._channel.send({"ended": ended, "next": index})
+            self._channel.send({"ended": ended, "next": index, "clock": monotonic()})
             self._channel.receive()
         elif index == self._exit_index:
             _cache_sources()
@@ -80,7 +85,10 @@ class _Stopwatch:
         if self._probe and index not in self._imports:
             self._probe.pause(index)
         usage = self._usage.stop()
-        if index in self._imports:
+        if index not in self._imports:
+            self._wall += ended - self._began
+            self._idle += max(0.0, ended - self._began - usage["cpu"] - usage["queued"])
+        else:
             gauges.release_free_heap()
         return dict(
             usage,
@@ -94,14 +102,13 @@ class _Stopwatch:
 
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
-    tree = statements.with_marks(task["source"], task["path"], task["indexes"])
-    code = compile(tree, task["path"], "exec", dont_inherit=True)
     module = become_main(task)
+    tree, run = notebooks.load(channel, task) if task["notebook"] else _load(task)
     stopwatch = _Stopwatch(channel, task, probe)
     setattr(builtins, statements.MARK, stopwatch.mark)
     exit_line = None
     try:
-        exec(code, vars(module))
+        run(vars(module))
     except SystemExit as request:
         if request.code not in (None, 0):
             raise
@@ -111,7 +118,12 @@ def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     reply = {"ended": stopwatch.stop(), "exit_line": exit_line}
     reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
     _finalize(vars(module))
-    return reply
+    return dict(reply, idle_share=stopwatch.idle_share(), clock=monotonic())
+
+
+def _load(task: Message) -> Tuple[ast.Module, notebooks.Runner]:
+    tree = statements.with_marks(task["source"], task["path"], task["indexes"])
+    return tree, functools.partial(exec, compile(tree, task["path"], "exec", dont_inherit=True))
 
 
 def _line_of(request: SystemExit, tree: ast.Module, path: str) -> Optional[int]:

@@ -16,12 +16,12 @@ def _is_main_guard(node: ast.stmt) -> bool:
     )
 
 
-def _is_import(node: ast.stmt) -> bool:
+def is_import(node: ast.stmt) -> bool:
     """An import, or one wrapped in `try` or `if` with nothing but cheap fallbacks."""
     if not isinstance(node, (ast.Try, ast.If)):
         return isinstance(node, (ast.Import, ast.ImportFrom))
-    return any(map(_is_import, node.body)) and all(
-        _is_import(inner) or not any(isinstance(part, ast.Call) for part in ast.walk(inner))
+    return any(map(is_import, node.body)) and all(
+        is_import(inner) or not any(isinstance(part, ast.Call) for part in ast.walk(inner))
         for inner in node.body + node.orelse + getattr(node, "finalbody", [])
     )
 
@@ -58,7 +58,7 @@ def outline(source: str) -> List[Dict[str, Any]]:
         line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
         last = node.items[-1].context_expr if isinstance(node, ast.With) else node
         end_line: Optional[int] = getattr(last, "end_lineno", None)
-        cuts.append({"line": line, "end_line": end_line or line, "is_import": _is_import(node)})
+        cuts.append({"line": line, "end_line": end_line or line, "is_import": is_import(node)})
         return []
 
     _cut(tree.body[_preamble_length(tree) :], note)
