@@ -91,8 +91,8 @@ class Recorder:
         name = self.redactor.name(file.name)
         workload = next(w for w in self.run.manifest.workloads if w.name in (file.name, name))
         for path in [file.path, *paths]:
-            stored = file.stored_as(path)
-            if stored is None or stored in workload.files:
+            stored = self.redactor.name(file.stored_as(path) or "")
+            if not stored or stored in workload.files:
                 continue
             try:
                 text = file.source if path == file.path else read_text(path)

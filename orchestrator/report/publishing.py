@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from orchestrator.analysis.compare import analyse
 from orchestrator.analysis.findings import Findings
 from orchestrator.report.advice import workload_advice
 from orchestrator.report.bundle import write_bundle
@@ -19,7 +20,8 @@ from orchestrator.results.run import Run
 def publish(run: Run, findings: Findings, folder: Path) -> None:
     """Each file is replaced whole or not at all, and the same run gives the same bytes."""
     if not run.manifest.settings.include_source:
-        run, findings = without_source(run, findings)
+        run = without_source(run)
+        findings = analyse(run)  # those of the whole run quote its source
     advice = workload_advice(run)
     rendered = {
         "summary.json": render_json(run, findings, advice),

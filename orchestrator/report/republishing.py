@@ -31,7 +31,7 @@ def republish(
             out = stored if source.is_dir() or source.name == MANIFEST else _new_folder(run)
         if out.resolve() != stored.resolve():
             claim_folder(out)
-            _copy(run, findings, stored, out)
+            _copy(run, stored, out)
         publish(run, findings, out)
     return run, findings, out
 
@@ -79,10 +79,10 @@ def _new_folder(run: Run) -> Path:
     return next(folder for name in names if not (folder := Path("reports", name)).exists())
 
 
-def _copy(run: Run, findings: Findings, stored: Path, out: Path) -> None:
+def _copy(run: Run, stored: Path, out: Path) -> None:
     """The data alone: what a stranger rendered is never passed on."""
     if not run.manifest.settings.include_source:
-        save_run(without_source(run, findings)[0], out)
+        save_run(without_source(run), out)
         return
     save_run(run, out)
     for log in stored_logs(stored):

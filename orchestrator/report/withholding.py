@@ -1,27 +1,86 @@
-"""A run and its findings with the user's source left out. Names and line numbers stay."""
+"""A run without the user's source, built from the fields that may be published.
 
+A field that can hold text is left at its default unless it is listed here. Numbers, switches and
+fixed words are no source, and verdicts rest on them, so they always stay.
+"""
+
+import functools
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from datetime import date, datetime
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from orchestrator.analysis.causes.model import Cause
-from orchestrator.analysis.findings import Comparison, Findings
-from orchestrator.records import Notice
+from orchestrator.environments.model import EnvironmentRecord
+from orchestrator.records import Notice, Record
+from orchestrator.results import manifest, memory, native, profiles, samples, search
 from orchestrator.results.diagnosis import Diagnosis
-from orchestrator.results.manifest import Case, Statement
 from orchestrator.results.run import Run
-from orchestrator.results.samples import Sample
 
-_LEFT_OUT = "[source left out]"
-# The lines that a traceback quotes are indented further than the frame above them.
+R = TypeVar("R", bound=Record)
+
+_PUBLIC_TEXT: dict[type[Record], str] = {
+    manifest.Manifest: "verdiff command reported",
+    manifest.Settings: "filter script_args",
+    manifest.Machine: "id os architecture cpu gpus variables",
+    manifest.Workload: "name path digest files file_digests",
+    manifest.Case: "name workload unit reference spelling",
+    manifest.ReportedResult: "verdict",
+    EnvironmentRecord: "name requirements variables python python_build python_id packages "
+    "modules imported lock failure",
+    Notice: "message remedy",
+    samples.Sample: "case env machine reason detail extras result printed",
+    Diagnosis: "case env problems",
+    profiles.Profile: "python functions",
+    profiles.ProfiledFile: "path",
+    profiles.Section: "counters",
+    profiles.Source: "parts",
+    memory.Site: "path code",
+    native.NativeTimes: "seconds",
+    search.BisectStep: "version against python reason",
+    search.BisectChange: "last_good first_bad skipped",
+    search.BisectResult: "package last_good first_bad sentence subject",
+    search.BlameShare: "names good bad",
+    search.BlameResult: "culprits cleared never_imported sentence subject companions",
+}
+_WITHOUT_TEXT = (int, float, bool, date, datetime, NoneType, Ellipsis)
+
+_FRAME = r'[ |]*File "[^\n]*", line \d+[^\n]*'
+# A traceback or a warning indents the code that it quotes below the place that it names.
 _QUOTED_CODE = re.compile(
-    r'^(( *)File "[^\n]*", line \d+[^\n]*)(?:\n\2 +(?!File ")\S[^\n]*)+', re.M
+    rf"^(?P<place>(?=(?P<indent>[ |]*))(?:{_FRAME}|\S+:\d+: \w*Warning: [^\n]*))"
+    rf"(?P<code>(?:\n(?!{_FRAME})(?P=indent) +\S[^\n]*)+)",
+    re.MULTILINE,
 )
+_NOTEBOOK_LINES = re.compile(r"(, cell \d+: left out )`.*", re.DOTALL)
 _SHORTEST_LINE = 12  # a shorter one, such as `else:`, could be anybody's
 
 
-def without_source(run: Run, findings: Findings) -> tuple[Run, Findings]:
-    withholder = _Withholder(run)
-    return withholder.run(), withholder.findings(findings)
+def without_source(run: Run) -> Run:
+    """Its analysis gives the same verdicts, and has no source to quote."""
+    return _Withholder(run).run()
+
+
+@functools.cache
+def public_fields(model: type[Record]) -> frozenset[str]:
+    listed = _PUBLIC_TEXT.get(model, "").split()
+    fields = model.model_fields.items()
+    return frozenset(name for name, field in fields if name in listed or _is_safe(field.annotation))
+
+
+def _is_safe(annotation: Any) -> bool:
+    """Whether it holds no text but in records, which can be built from their public fields."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is not None:
+        inner = arguments[:1] if origin is Annotated else arguments
+        return origin is Literal or all(map(_is_safe, inner))
+    if isinstance(annotation, type) and issubclass(annotation, Record):
+        required = {name for name, field in annotation.model_fields.items() if field.is_required()}
+        return required <= public_fields(annotation)
+    if hasattr(annotation, "_fields"):  # a named tuple
+        return all(map(_is_safe, annotation.__annotations__.values()))
+    return annotation in _WITHOUT_TEXT
 
 
 class _Withholder:
@@ -29,8 +88,8 @@ class _Withholder:
         self._run = run
         workloads = run.manifest.workloads
         self._built_in = {workload.name for workload in workloads if workload.built_in}
-        self._files = {path for w in workloads if not w.built_in for path in (w.path, *w.files)}
-        self._public = {path for w in workloads if w.built_in for path in w.files} - self._files
+        own = {path for w in workloads if not w.built_in for path in (w.path, *w.files)}
+        self._public = {path for w in workloads if w.built_in for path in w.files} - own
         self._lines = {
             line.strip()
             for path, text in run.sources.items()
@@ -41,97 +100,76 @@ class _Withholder:
 
     def run(self) -> Run:
         run = self._run
-        manifest = run.manifest.model_copy(
-            update={
-                "cases": [self._case(case) for case in run.manifest.cases],
-                "notices": self._notices(run.manifest.notices),
-            }
-        )
-        visits = [
-            visit.model_copy(update={"samples": [self._sample(s) for s in visit.samples]})
-            for visit in run.visits
-        ]
+        public = self._reduced(run.manifest)
+        for case, whole in zip(public.cases, run.manifest.cases, strict=True):
+            if case.workload in self._built_in:
+                case.source, case.description = whole.source, whole.description
         sources = {path: text for path, text in run.sources.items() if path in self._public}
-        return Run(manifest, visits, _PublicDiagnoses(run.diagnoses), sources)
+        visits = [self._reduced(visit) for visit in run.visits]
+        return Run(public, visits, _PublicDiagnoses(run.diagnoses, self), sources)
 
-    def findings(self, findings: Findings) -> Findings:
-        remedies = [
-            r.model_copy(update={"case": self._case(r.case), "reference": self._case(r.reference)})
-            for r in findings.remedies
-        ]
-        return findings.model_copy(
-            update={
-                "comparisons": [self._comparison(c) for c in findings.comparisons],
-                "remedies": remedies,
-                "notices": self._notices(findings.notices),
-            }
-        )
+    def diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
+        public = self._reduced(diagnosis)
+        public.problems = {probe: self._text(why) for probe, why in public.problems.items()}
+        if public.profile:
+            profile = public.profile = public.profile.without_user_source()
+            profile.sources = [
+                s for s in profile.sources if self._is_public(s, profile, public.env)
+            ]
+        return public
 
-    def _comparison(self, comparison: Comparison) -> Comparison:
-        explanation = comparison.explanation
-        if explanation:
-            causes = [self._cause(cause, comparison) for cause in explanation.causes]
-            explanation = explanation.model_copy(update={"causes": causes})
-        statements = [
-            compared.model_copy(update={"statement": _bare(compared.statement)})
-            for compared in comparison.statements
-        ]
-        return comparison.model_copy(
-            update={
-                "case": self._case(comparison.case),
-                "statements": statements,
-                "explanation": explanation,
-                "reason": self._text(comparison.reason),
-                "detail": self._text(comparison.detail),
-            }
-        )
+    def _is_public(self, source: profiles.Source, profile: profiles.Profile, env: str) -> bool:
+        if source.public is not None:
+            return source.public
+        # An older run only says which modules came from site-packages.
+        file = profile.files[profile.functions[source.function].file]
+        module = re.split(r"[/.]", file.path)[0]
+        records = (record for record in self._run.manifest.environments if record.name == env)
+        return file.origin == "stdlib" or any(module in record.imported for record in records)
 
-    def _cause(self, cause: Cause, comparison: Comparison) -> Cause:
-        """A diff stays only where the profile shows that the file is a library's."""
-        if cause.source_diff is None:
-            return cause
-        diagnosis = self._run.diagnoses.get((comparison.case.name, comparison.env))
-        files = diagnosis.profile.files if diagnosis and diagnosis.profile else []
-        libraries = {file.path for file in files if file.origin in ("library", "stdlib")}
-        libraries -= self._files | {file.path for file in files if file.origin == "user"}
-        shown = (name.rpartition(":")[0] for name in (cause.function, cause.caller) if name)
-        public = libraries.issuperset(shown)
-        return cause if public else cause.model_copy(update={"source_diff": None})
+    def _reduced(self, record: R) -> R:
+        names = public_fields(type(record))
+        reduced = record.model_construct(**{k: self._value(v) for k, v in record if k in names})
+        if isinstance(reduced, Notice):
+            message = _NOTEBOOK_LINES.sub(r"\1its shell and magic lines.", reduced.message)
+            reduced.message = self._text(message)
+        elif isinstance(reduced, samples.Sample):
+            self._remove_quotes(reduced)
+        return reduced
 
-    def _case(self, case: Case) -> Case:
-        if case.workload in self._built_in:
-            return case
-        statements = [_bare(statement) for statement in case.statements]
-        return case.model_copy(update={"source": "", "description": "", "statements": statements})
+    def _value(self, value: object) -> object:
+        if isinstance(value, Record):
+            return self._reduced(value)
+        if isinstance(value, dict):
+            return {key: self._value(item) for key, item in value.items()}
+        if isinstance(value, list) and value and isinstance(value[0], Record | list | dict):
+            return [self._value(item) for item in value]
+        return value
 
-    def _sample(self, sample: Sample) -> Sample:
-        texts = {"reason": self._text(sample.reason), "detail": self._text(sample.detail)}
-        return sample.model_copy(update=texts)
+    def _remove_quotes(self, sample: samples.Sample) -> None:
+        sample.reason = sample.reason and self._text(sample.reason)
+        sample.detail = sample.detail and self._text(_frames_and_messages(sample.detail))
+        sample.printed = sample.printed and self._text(sample.printed)
+        if isinstance(sample.result, str):  # what a script printed while it took turns
+            sample.result = self._text(sample.result)
 
-    def _notices(self, notices: list[Notice]) -> list[Notice]:
-        return [n.model_copy(update={"message": self._text(n.message)}) for n in notices]
-
-    def _text(self, text: str | None) -> str | None:
+    def _text(self, text: str) -> str:
         """Warnings and TensorFlow's own messages quote lines too, outside any traceback."""
-        if not text:
-            return text
+        text = _QUOTED_CODE.sub(lambda m: f"{m['place']}\n{_stand_in(m['code'])}", text)
         return "\n".join(
-            _LEFT_OUT if line.strip().removesuffix("*").strip() in self._lines else line
-            for line in _QUOTED_CODE.sub(r"\1", text).split("\n")
+            _stand_in(line) if line.strip().removesuffix("*").strip() in self._lines else line
+            for line in text.split("\n")
         )
 
 
 class _PublicDiagnoses(Mapping[tuple[str, str], Diagnosis]):
-    def __init__(self, diagnoses: Mapping[tuple[str, str], Diagnosis]) -> None:
-        self._diagnoses = diagnoses
+    def __init__(
+        self, diagnoses: Mapping[tuple[str, str], Diagnosis], withholder: _Withholder
+    ) -> None:
+        self._diagnoses, self._withholder = diagnoses, withholder
 
     def __getitem__(self, key: tuple[str, str]) -> Diagnosis:
-        diagnosis = self._diagnoses[key]
-        profile = diagnosis.profile.without_user_source() if diagnosis.profile else None
-        problems = {
-            probe: _QUOTED_CODE.sub(r"\1", problem) for probe, problem in diagnosis.problems.items()
-        }
-        return diagnosis.model_copy(update={"profile": profile, "problems": problems})
+        return self._withholder.diagnosis(self._diagnoses[key])
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         return iter(self._diagnoses)
@@ -140,5 +178,12 @@ class _PublicDiagnoses(Mapping[tuple[str, str], Diagnosis]):
         return len(self._diagnoses)
 
 
-def _bare(statement: Statement) -> Statement:
-    return statement.model_copy(update={"source": ""})
+def _frames_and_messages(detail: str) -> str:
+    """Quoted code is indented, and a cut may have taken the frame above it."""
+    lines = detail.split("\n")
+    return "\n".join(line for line in lines if not line[:1].isspace() or re.match(_FRAME, line))
+
+
+def _stand_in(code: str) -> str:
+    """Output is compared, so different lines must stay different."""
+    return f"[source left out: line_{hashlib.sha256(code.encode()).hexdigest()[:4]}]"

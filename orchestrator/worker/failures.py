@@ -28,10 +28,6 @@ def describe(error: BaseException) -> Message:
         reason = ": ".join([type(error).__name__, *lines[:1]])
     return {
         "status": "failed",
-        "reason": _printable(reason[:_MAX_REASON]),
-        "detail": _printable("".join(account.format())[-_MAX_DETAIL:]),
+        "reason": reason[:_MAX_REASON],
+        "detail": "".join(account.format())[-_MAX_DETAIL:],
     }
-
-
-def _printable(text: str) -> str:
-    return text.encode("utf-8", "backslashreplace").decode()

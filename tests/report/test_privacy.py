@@ -1,0 +1,202 @@
+"""What real runs publish. Every secret here is invented."""
+
+import json
+import os
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from orchestrator.analysis.compare import analyse
+from orchestrator.errors import InputError
+from orchestrator.records import Record
+from orchestrator.report.republishing import stored_run_folder
+from orchestrator.report.withholding import public_fields, without_source
+from orchestrator.results.manifest import Case
+from orchestrator.results.store import load_run
+from orchestrator.runs.rerunning import plan_rerun
+from tests.driving import ROOT, side
+
+
+def holding(folder, word):
+    """The files of a run and of its bundle in which `word` stands."""
+    files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    with zipfile.ZipFile(folder / "bundle.zip") as bundle:
+        files |= {f"bundle/{name}": bundle.read(name) for name in bundle.namelist()}
+    return {name for name, data in files.items() if word.encode() in data or word in name}
+
+
+def test_a_script_gets_its_arguments_whole_and_none_of_its_secrets_is_published(verdiff):
+    verdiff.write("project/.env", "DB_URL=db://me:Invented%2F1@db.invalid/a")
+    verdiff.write(
+        "project/jobs/train.py",
+        """
+        import os, sys, urllib.parse
+        def work():
+            return sum(range(3_000_000)), "InventedKey2"
+        work()
+        assert sys.argv[2] == "InventedKey2" and os.fsencode(sys.argv[-1]) == b"caf\\xe9.txt"
+        assert os.environb[b"PLACE"] == b"caf\\xe9"
+        url = open(os.path.join(os.path.dirname(__file__), "../.env")).read()
+        for stream in (sys.stdout, sys.stderr):
+            print(sys.argv[1:], urllib.parse.unquote(url), file=stream)
+            print(os.environ["SHELL_TOKEN"], os.environ["SIDE_AUTH"], file=stream)
+        """,
+    )
+    verdiff.variables = {"SHELL_TOKEN": "InventedShell3"}
+    latin1 = os.fsdecode(b"caf\xe9")
+    arguments = ["--secret-key", "InventedKey2", "db.password=Invented'4\\", "--max-tokens", "512"]
+    outcome = verdiff.compare(
+        *("project/jobs/train.py", "--quick", "--", *arguments, f"{latin1}.txt"),
+        sides=[side(SIDE_AUTH=f"InventedSide{n}", PLACE=latin1) for n in (5, 6)],
+    )
+    assert not holding(outcome.folder, "Invented")
+    assert holding(outcome.folder, "--max-tokens") >= {"summary.md", "bundle/samples.jsonl"}
+    assert outcome.summary["command"][-1] == "caf<0xE9>.txt"
+    assert outcome.only["output"] == "differs"  # each side printed its own secret
+    with pytest.raises(InputError, match="withholds"):
+        plan_rerun(outcome.folder / "bundle.zip")
+
+
+def test_no_secret_or_stray_byte_in_a_case_name_result_or_exception(verdiff):
+    path = verdiff.write(
+        os.fsdecode(b"d\xe9j\xe0/caf\xe9.py"),
+        """
+        import os
+        KEYS = [os.environ["A_TOKEN"], os.environ["B_TOKEN"]]
+        def track_length(key):
+            return len(key)
+        track_length.params = KEYS
+        track_length.unit = "\\udce9"
+        def time_returns():
+            return {KEYS[0]: "." * 48 + KEYS[1], "\\udce9": "\\udce9"}
+        def time_raises():
+            raise ValueError("\\udce9" + "." * 370 + KEYS[0])
+        class SkipNotImplemented(NotImplementedError):
+            pass
+        def time_skips():
+            raise SkipNotImplemented("\\udce9")
+        """,
+    )
+    verdiff.variables = {"A_TOKEN": "InventedFirstToken1", "B_TOKEN": "InventedSecondToken2"}
+    outcome = verdiff.compare(path, "--quick", "--no-profile", expect=3)
+    assert not holding(outcome.folder, "Invented")
+    cases = {name.removeprefix("caf<0xE9>."): case for name, case in outcome.cases.items()}
+    assert {"track_length[<hidden:A_TOKEN>]", "track_length[<hidden:B_TOKEN>]"} <= cases.keys()
+    assert cases["time_returns"]["output"] == "equal"
+    assert cases["time_raises"]["reason"].startswith("ValueError: <0xE9>...")
+    assert cases["time_skips"]["reason"] == "<0xE9>"
+
+
+def module(name, factor):
+    return (
+        "import warnings\n"
+        "def work():\n"
+        f"    warnings.warn('old'); recipe = '{name.upper()}_RECIPE'\n"
+        f"    for _ in range({factor} * 300_000):\n"
+        "        recipe = str(recipe)\n"
+    )
+
+
+def environment(folder, factor):
+    """A virtualenv with a module from an index, and the user's in each way of installing one."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/python*/site-packages")
+    checkout = folder.with_name(f"{folder.name}-checkout")
+    checkout.mkdir()
+    (checkout / "editable.py").write_text(module("editable", factor))
+    (site / "__editable__.editable.pth").write_text(f"{checkout}\n")
+    for name in ("indexed", "built", "copied"):
+        (site / f"{name}.py").write_text(module(name, factor))
+    for name in ("indexed", "built"):
+        about = site / f"{name}-1.dist-info"
+        about.mkdir()
+        (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+        (about / "RECORD").write_text(f"{name}.py,,\n")
+    (about / "direct_url.json").write_text('{"url": "file:///src/built", "dir_info": {}}')
+    return str(folder)
+
+
+def verdicts(summary):
+    return [
+        (c["case"], c["time"], c["memory"], c["output"], [s["time"] for s in c["statements"]])
+        for c in summary["comparisons"]
+    ]
+
+
+def test_without_source_only_a_public_library_is_quoted(verdiff, tmp_path):
+    names = ["indexed", "built", "copied", "editable", "appended"]
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/appended.py").write_text(module("appended", 1))
+    cells = [
+        "!curl -u someone:InventedCurl7 -O https://example.invalid/SHELL_LINE.csv",
+        f"import sys, warnings\nsys.path.append({str(tmp_path / 'elsewhere')!r})",
+        f"import {', '.join(names)}",
+        "warnings.showwarning = lambda *a: print(warnings.formatwarning(*a[:4]))",
+        "; ".join(f"{name}.work()" for name in names) + "  # CELL_RECIPE",
+    ]
+    notebook = {"cells": [{"cell_type": "code", "source": cell} for cell in cells]}
+    verdiff.write("n.ipynb", json.dumps(notebook))
+    sides = [environment(tmp_path / name, factor) for name, factor in (("old", 1), ("new", 5))]
+    whole = verdiff.compare("n.ipynb", "--quick", sides=sides)
+    public = verdiff.run("report", "out", "--no-source", "--out", "public")
+
+    assert not holding(whole.folder, "InventedCurl7")
+    assert "report.html" in holding(whole.folder, "EDITABLE_RECIPE")  # the diff of a checkout
+    for word in ["SHELL_LINE", *(f"{name.upper()}_RECIPE" for name in [*names[1:], "cell"])]:
+        assert holding(whole.folder, word), word
+        assert not holding(public.folder, word), word
+    assert "report.html" in holding(public.folder, "INDEXED_RECIPE")
+    assert verdicts(public.summary) == verdicts(whole.summary)
+
+    # The release called whatever lay outside the workload's folder a library.
+    for path in (whole.folder / "diagnoses").iterdir():
+        diagnosis = json.loads(path.read_text())
+        for source in diagnosis["profile"]["sources"]:
+            del source["public"]
+        path.write_text(json.dumps(diagnosis))
+    older = verdiff.run("report", "out", "--no-source", "--out", "older").folder
+    assert not holding(older, "EDITABLE_RECIPE") | holding(older, "APPENDED_RECIPE")
+    assert "report.html" in holding(older, "INDEXED_RECIPE")
+
+
+def test_a_released_run_has_the_same_verdicts_without_its_source():
+    with stored_run_folder(ROOT / "tests/fixtures/format-1.zip") as folder:
+        run = load_run(folder)
+        whole, public = (
+            [(c.case.name, c.time, c.memory.verdict, c.output.verdict) for c in found.comparisons]
+            for found in (analyse(run), analyse(without_source(run)))
+        )
+    assert whole
+    assert public == whole
+
+
+def test_a_new_field_that_can_hold_text_is_withheld():
+    class Excerpt(Record):
+        text: str
+
+    class Later(Record):
+        count: int = 0
+        quotes: dict[int, list[str]] = {}
+        excerpt: Excerpt | None = None
+        case: Case | None = None
+
+    assert public_fields(Later) == {"count", "case"}
+
+
+def test_every_stored_field_is_public_or_withheld_on_purpose():
+    stored = [
+        model
+        for name, module in sys.modules.items()
+        if name.startswith("orchestrator.results.") and Path(module.__file__).stem != "returned"
+        for model in vars(module).values()
+        if isinstance(model, type) and issubclass(model, Record)
+    ]
+    withheld = {
+        f"{model.__name__}.{name}"
+        for model in stored
+        for name in model.model_fields.keys() - public_fields(model)
+    }
+    assert withheld == {"Case.source", "Case.description", "Statement.source", "Manifest.id"}
