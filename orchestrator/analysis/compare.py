@@ -5,7 +5,13 @@ import math
 from orchestrator.analysis.causes.explaining import explain
 from orchestrator.analysis.causes.model import Explanation
 from orchestrator.analysis.conditions import case_notices, machine_notices
-from orchestrator.analysis.findings import Comparison, Findings, Remedy, StatementComparison
+from orchestrator.analysis.findings import (
+    Comparison,
+    FailedProbe,
+    Findings,
+    Remedy,
+    StatementComparison,
+)
 from orchestrator.analysis.memory.verdicts import (
     compare_memory,
     compare_statement_memory,
@@ -31,7 +37,7 @@ def analyse(run: Run) -> Findings:
         for contrast in contrasts(run, case)
     ]
     found.sort(key=lambda item: _badness(item[1]))
-    measured = [item for item in found if item[0].rounds and not item[0].ending()]
+    measured = [item for item in found if item[0].comparable]
     measured.sort(key=lambda item: not (item[1].time.changed or _needs_attention(item[1])))
     for contrast, comparison in measured[:MOST_DETAILED]:
         _add_detail(run, contrast, comparison)
@@ -91,6 +97,7 @@ def _compare(run: Run, contrast: Contrast) -> Comparison:
     comparison.notices = case_notices(contrast)
     comparison.output = compare_outputs(baseline, env)
     comparison.baseline_extras, comparison.extras = baseline[-1].extras, env[-1].extras
+    comparison.parting = contrast.parting
     probed = needs_growth_probe(case, baseline, env)
     _add_memory_and_statements(contrast, comparison, _diagnoses(run, contrast) if probed else None)
     return comparison
@@ -101,9 +108,12 @@ def _add_memory_and_statements(
 ) -> None:
     baseline, env = contrast.paired_samples()
     growth = (diagnoses[0].growth, diagnoses[1].growth) if diagnoses else (None, None)
-    comparison.memory = compare_memory(contrast.case, baseline, env, *growth)
+    if not contrast.parting:
+        comparison.memory = compare_memory(contrast.case, baseline, env, *growth)
     if contrast.case.kind == "script":
         comparison.imports = contrast.imports()
+        notable = contrast.notable_imports()
+        comparison.has_slower_imports = notable is not None and notable.verdict == "slower"
         comparison.statements = [
             StatementComparison(
                 statement=contrast.case.statements[each.index],
@@ -126,6 +136,11 @@ def _add_detail(run: Run, contrast: Contrast, comparison: Comparison) -> None:
         ],
         env=[[p.env] if p.env_batches is None else p.env_batches.tolist() for p in contrast.pairs],
     )
+    comparison.failed_probes = [
+        FailedProbe(probe=probe, env=diagnosis.env, reason=reason)
+        for diagnosis in (ours, theirs)
+        for probe, reason in diagnosis.problems.items()
+    ]
     worst = comparison.worst_statement
     if worst and comparison.time.verdict != "slower" and ours.profile and theirs.profile:
         comparison.explanation = explain(
@@ -145,6 +160,8 @@ def _add_detail(run: Run, contrast: Contrast, comparison: Comparison) -> None:
 def _needs_attention(comparison: Comparison) -> bool:
     return (
         comparison.is_slowdown
+        or comparison.has_slower_imports
+        or comparison.parting is not None
         or comparison.memory.verdict == "more"
         or comparison.output.verdict == "differs"
     )

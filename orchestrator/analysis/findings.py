@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from orchestrator.analysis.causes.model import Explanation
 from orchestrator.analysis.memory.model import Memory, MemoryDetail
-from orchestrator.analysis.timing.model import Series, Timing
+from orchestrator.analysis.timing.model import Parting, Series, Timing
 from orchestrator.records import Notice, Record
 from orchestrator.results.manifest import Case, Statement
 
@@ -23,6 +23,12 @@ class NativeChange(Record):
     name: str
     baseline_seconds: float
     seconds: float
+
+
+class FailedProbe(Record):
+    probe: str
+    env: str
+    reason: str
 
 
 class StatementComparison(Record):
@@ -44,6 +50,9 @@ class Comparison(Record):
     time: Timing
     first_call: Timing | None = None
     imports: Timing | None = None  # of a script
+    has_slower_imports: bool = False  # and by enough to notice
+    parting: Parting | None = None
+    failed_probes: list[FailedProbe] = []
     sliced: bool = False
     different_interpreter: bool = False
     notices: list[Notice] = []  # drift, a disturbed machine
@@ -64,7 +73,7 @@ class Comparison(Record):
         """The headlined statement that added the most time."""
         return max(
             (statement for statement in self.statements if statement.headlined),
-            key=lambda s: (s.time.seconds or 0.0) - (s.time.baseline_seconds or 0.0),
+            key=lambda each: each.time.lost,
             default=None,
         )
 
@@ -73,8 +82,9 @@ class Comparison(Record):
         return self.time.verdict == "slower" or self.worst_statement is not None
 
     @property
-    def has_slower_imports(self) -> bool:
-        return self.imports is not None and self.imports.verdict == "slower"
+    def worst_import(self) -> StatementComparison | None:
+        imports = [each for each in self.statements if each.statement.is_import]
+        return max(imports, key=lambda each: each.time.lost, default=None)
 
 
 class Remedy(Record):

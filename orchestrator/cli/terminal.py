@@ -12,6 +12,7 @@ from rich.text import Text
 from orchestrator.analysis.findings import Comparison
 from orchestrator.progress import Progress
 from orchestrator.report import formatting
+from orchestrator.report.conditions import probe_warnings
 from orchestrator.report.headline import headline
 from orchestrator.report.publishing import published_sources
 from orchestrator.report.templating import printable
@@ -96,6 +97,8 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
     worst = next((c for c in comparisons if c.is_slowdown), None)
     if worst and worst.explanation:
         lines.say(worst.explanation.sentence)
+    for warning in probe_warnings(worst) if worst else ():
+        lines.say(f"Warning: {warning}")
     if held := result.conditions_held(fail_on):
         lines.say(f"--fail-on holds: {', '.join(held)}.")
     if sources := published_sources(result.run):
@@ -127,6 +130,10 @@ def _table(comparisons: list[Comparison]) -> Table:
 def _remarks(comparison: Comparison) -> Iterator[str]:
     if worst := comparison.worst_statement:
         yield f"{formatting.format_place(worst.statement)} {formatting.format_ratio(worst.time)}"
+    if comparison.has_slower_imports and comparison.imports:
+        yield f"imports {formatting.format_ratio(comparison.imports)}"
+    if comparison.parting:
+        yield "ran other statements"
     if comparison.memory.verdict in ("more", "less"):
         yield "leaks" if comparison.memory.leak else f"{comparison.memory.verdict} memory"
     if comparison.output.verdict == "differs":

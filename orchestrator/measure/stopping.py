@@ -44,9 +44,8 @@ def is_settled(contrast: Contrast) -> bool:
 
 def has_suspect_statement(contrast: Contrast) -> bool:
     statements = contrast.statements() if contrast.case.kind == "script" else []
-    return any(
-        _is_suspect(each.time) for each in statements if (each.body_share or 0) >= NOTABLE_SHARE
-    )
+    notable = [each.time for each in statements if (each.body_share or 0) >= NOTABLE_SHARE]
+    return any(time and _is_suspect(time) for time in (*notable, contrast.notable_imports()))
 
 
 def is_settled_and_narrow(contrast: Contrast) -> bool:

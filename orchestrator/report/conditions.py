@@ -1,9 +1,16 @@
 """What a reader must know in order to weigh the ratios: warnings, and how the run was set up."""
 
-from orchestrator.analysis.findings import Findings
-from orchestrator.report.formatting import format_threshold, join_words, plural
+from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.report.formatting import format_place, format_threshold, join_words, plural
 from orchestrator.results.manifest import Machine, Manifest
 from orchestrator.results.run import Run
+
+_PROBES = {
+    "profile": "The profile",
+    "growth": "The search for a leak",
+    "ops": "Timing TensorFlow's ops",
+    "symbols": "Sampling native code",
+}
 
 
 def warnings(manifest: Manifest, findings: Findings) -> list[str]:
@@ -20,6 +27,43 @@ def warnings(manifest: Manifest, findings: Findings) -> list[str]:
         if environment.failure and not any(environment.failure in text for text in texts)
     ]
     return list(dict.fromkeys(texts))
+
+
+def case_warnings(comparison: Comparison) -> list[str]:
+    return [*map(str, comparison.notices), *probe_warnings(comparison)]
+
+
+def probe_warnings(comparison: Comparison) -> list[str]:
+    """One for each probe and reason, however many sides it concerns."""
+    envs: dict[tuple[str, str], list[str]] = {}
+    for failed in comparison.failed_probes:
+        envs.setdefault((failed.probe, failed.reason), []).append(failed.env)
+    return [
+        f"{_PROBES.get(probe, probe)} gave nothing on {join_words(names)}. {reason}".strip()
+        for (probe, reason), names in envs.items()
+    ]
+
+
+def describe_parting(comparison: Comparison) -> str:
+    """Nothing, if the sides ran the same statements."""
+    parting, statements = comparison.parting, comparison.case.statements
+    if parting is None:
+        return ""
+    last = statements[parting.statement]
+    what = f"{parting.stopped} stopped short in {format_place(last)}"
+    if parting.exit_line:
+        exited = format_place(last) if last.cell else f"line {parting.exit_line}"
+        what = f"{parting.stopped} exited at {exited}"
+    if parting.missed is not None:
+        what += f", and never ran {format_place(statements[parting.missed])}"
+    else:
+        what += ", where the other went on"
+    return f"The sides did not run the same statements: {what}."
+
+
+def reason_of(comparison: Comparison) -> str | None:
+    """Why it has no verdict on time."""
+    return comparison.reason or describe_parting(comparison) or None
 
 
 def conditions(run: Run) -> list[str]:

@@ -71,7 +71,8 @@ def format_megabytes(megabytes: float | None, *, signed: bool = False) -> str:
 def format_value(value: float | None, case: Case) -> str:
     """A case's own measure: seconds, unless it reports a value itself."""
     if case.kind in ("track", "reported") and value is not None:
-        return f"{format_calls(value)} {case.unit or ''}".strip()
+        number = format_calls(value) if math.isfinite(value) else str(value)
+        return f"{number} {case.unit or ''}".strip()
     return format_seconds(value)
 
 

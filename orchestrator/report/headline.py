@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.analysis.timing.model import Timing
+from orchestrator.report.conditions import describe_parting
 from orchestrator.report.formatting import (
     format_estimate,
     format_interval,
     format_megabytes,
     format_place,
     format_ratio,
+    format_seconds,
     format_threshold,
+    format_value,
     join_words,
     plural,
 )
@@ -29,11 +32,13 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
     """The main finding, then whatever a reader must not miss beside it."""
     manifest, comparisons = run.manifest, findings.comparisons
     time, memory, output = _time(manifest, comparisons), _memory(comparisons), _output(comparisons)
+    imports, parted = _imports(manifest, comparisons), _parted(comparisons)
     slowed = any(comparison.is_slowdown for comparison in comparisons)
     sentences = [
         manifest.bisect.sentence if manifest.bisect else "",
         manifest.blame.sentence if manifest.blame else "",
-        *([time, memory, output] if slowed else [memory, output, time]),
+        *([time, imports, parted, memory, output] if slowed else []),
+        *([] if slowed else [parted, imports, memory, output, time]),
         _failures(manifest, comparisons),
         _interpreters(manifest, comparisons),
     ]
@@ -47,8 +52,12 @@ def _cases(comparisons: list[Comparison], test: Callable[[Comparison], bool]) ->
 
 def _measure(comparison: Comparison) -> str:
     """What the ratio says, as the end of a sentence about the case."""
-    if comparison.case.kind in ("track", "reported"):
-        return f"reports {_times(comparison.time, 'the value')}"
+    case, time = comparison.case, comparison.time
+    if time.ratio is None:
+        before, after = (format_value(v, case) for v in (time.baseline_seconds, time.seconds))
+        return f"reports {after} in place of {before}"
+    if case.kind in ("track", "reported"):
+        return f"reports {_times(time, 'the value')}"
     return f"takes {_times(comparison.time, 'as long')}"
 
 
@@ -58,7 +67,7 @@ def _times(timing: Timing, what: str) -> str:
 
 
 def _time(manifest: Manifest, comparisons: list[Comparison]) -> str:
-    timed = [c for c in comparisons if c.time.ratio is not None or c.is_slowdown]
+    timed = [c for c in comparisons if c.time.ratio is not None or c.is_slowdown or c.time.changed]
     if not timed:
         compared = any(c.memory.verdict != "unchecked" for c in comparisons)
         grew = any(c.memory.verdict == "more" for c in comparisons)
@@ -112,6 +121,8 @@ def _how(comparison: Comparison) -> str:
 
 def _one_case(comparison: Comparison, baseline: str) -> str:
     name, env, time = comparison.case.name, comparison.env, comparison.time
+    rest = comparison.has_slower_imports
+    name, inner_name = (f"The rest of {name}", f"the rest of {name}") if rest else (name, name)
     if time.verdict == "faster":
         return f"{name} is faster on {env} than on {baseline}: it {_measure(comparison)}."
     if time.verdict == "same":
@@ -121,7 +132,7 @@ def _one_case(comparison: Comparison, baseline: str) -> str:
             f"it {_measure(comparison)}."
         )
     return (
-        f"It is not settled whether {name} differs between {baseline} and {env}: "
+        f"It is not settled whether {inner_name} differs between {baseline} and {env}: "
         f"so far it {_measure(comparison)}."
     )
 
@@ -139,12 +150,39 @@ def _no_slowdown(timed: list[Comparison], baseline: str) -> str:
         tally = f"{every} comparisons came out {verdicts[0]}"
     unsettled = [c for c in timed if c.time.verdict == "inconclusive"]
     if not unsettled:
-        return f"Nothing is slower than on {baseline}: {tally}."
+        nothing = "Nothing else" if any(c.has_slower_imports for c in timed) else "Nothing"
+        return f"{nothing} is slower than on {baseline}: {tally}."
     top = max(unsettled, key=lambda c: c.time.ratio or 0.0)
     return (
         f"No slowdown is established against {baseline}: {tally}. So far {top.case.name} "
         f"{_measure(top)} on {top.env}."
     )
+
+
+def _imports(manifest: Manifest, comparisons: list[Comparison]) -> str:
+    slower = [(c, c.imports) for c in comparisons if c.has_slower_imports and c.imports]
+    if not slower:
+        return ""
+    worst, time = max(slower, key=lambda item: item[1].lost)
+    several = sum(each.statement.is_import for each in worst.statements) > 1
+    line = worst.worst_import if several else None
+    where = f", with the largest loss in {format_place(line.statement)}" if line else ""
+    others = _cases(comparisons, lambda c: c.has_slower_imports) - 1
+    also = f" Those of {plural(others, 'other case')} are slower too." if others else ""
+    return (
+        f"The imports of {worst.case.name} are slower on {worst.env} than on "
+        f"{manifest.environments[0].name}: they take {_times(time, 'as long')}, "
+        f"{format_seconds(time.lost)} more{where}.{also}"
+    )
+
+
+def _parted(comparisons: list[Comparison]) -> str:
+    parted = [comparison for comparison in comparisons if comparison.parting]
+    if not parted:
+        return ""
+    others = _cases(parted, lambda _: True) - 1
+    also = f" The same holds for {plural(others, 'other case')}." if others else ""
+    return f"{parted[0].case.name} has no verdict on time. {describe_parting(parted[0])}{also}"
 
 
 def _memory(comparisons: list[Comparison]) -> str:

@@ -21,6 +21,7 @@ class RemedyRow:
 def is_regression(comparison: Comparison) -> bool:
     return (
         comparison.is_slowdown
+        or comparison.has_slower_imports
         or comparison.memory.verdict == "more"
         or comparison.output.verdict == "differs"
     )
@@ -29,6 +30,7 @@ def is_regression(comparison: Comparison) -> bool:
 def is_notable(comparison: Comparison) -> bool:
     return (
         is_regression(comparison)
+        or comparison.parting is not None
         or comparison.time.verdict in ("faster", "failed")
         or comparison.memory.verdict == "less"
     )

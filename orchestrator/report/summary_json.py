@@ -5,7 +5,7 @@ from pydantic import JsonValue, TypeAdapter
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Comparison, Findings, Remedy, StatementComparison
 from orchestrator.records import Record
-from orchestrator.report.conditions import warnings
+from orchestrator.report.conditions import case_warnings, reason_of, warnings
 from orchestrator.report.headline import headline
 from orchestrator.results.manifest import FORMAT, Manifest
 from orchestrator.results.run import Run
@@ -47,10 +47,12 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "kind": case.kind,
         "unit": case.unit if case.kind in ("track", "reported", "peakmem") else "seconds",
         "self_reported": case.kind == "reported",
-        "reason": comparison.reason,
+        "reason": reason_of(comparison),
         "time": comparison.time.model_dump(),
         "first_call": _dump(comparison.first_call),
         "imports": _dump(comparison.imports),
+        "imports_headlined": comparison.has_slower_imports,
+        "parted": _parting(comparison),
         "memory": comparison.memory.model_dump(),
         "output": comparison.output.verdict,
         "output_detail": comparison.output.sentence or None,
@@ -65,11 +67,18 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "cpus": case.cpus,
         "sliced": comparison.sliced,
         "different_interpreter": comparison.different_interpreter,
-        "warnings": [str(notice) for notice in comparison.notices],
+        "warnings": [*case_warnings(comparison)],
         "baseline_extras": comparison.baseline_extras,
         "extras": comparison.extras,
         "reported": _dump(manifest.reported.get(case.name, {}).get(comparison.env)),
     }
+
+
+def _parting(comparison: Comparison) -> JsonValue:
+    if (parting := comparison.parting) is None:
+        return None
+    last = comparison.case.statements[parting.statement]
+    return {"env": parting.stopped, "line": parting.exit_line or last.line, "cell": last.cell}
 
 
 def _statement(compared: StatementComparison) -> JsonValue:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.report.conditions import reason_of
 from orchestrator.results.run import Run
 from orchestrator.results.samples import Sample
 
@@ -63,7 +64,7 @@ def _comparison_row(comparison: Comparison) -> tuple[object, ...]:
         *(time.threshold, time.rounds, time.baseline_seconds, time.seconds),
         *(memory.verdict, memory.peak_delta_mb, memory.retained_delta_mb, memory.leak),
         *(comparison.output.verdict, causes[0].function if causes else None),
-        *(comparison.different_interpreter, case.cpus, comparison.machine, comparison.reason),
+        *(comparison.different_interpreter, case.cpus, comparison.machine, reason_of(comparison)),
     )
 
 

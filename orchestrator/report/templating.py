@@ -6,7 +6,12 @@ from pathlib import Path
 import jinja2
 
 from orchestrator.report import formatting
-from orchestrator.report.conditions import describe_machine
+from orchestrator.report.conditions import (
+    case_warnings,
+    describe_machine,
+    probe_warnings,
+    reason_of,
+)
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -33,6 +38,11 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         if name.startswith("format_")
     }
     environment.filters |= {"plural": formatting.plural, "machine": describe_machine}
+    environment.filters |= {
+        "reason": reason_of,
+        "case_warnings": case_warnings,
+        "probe_warnings": probe_warnings,
+    }
     return environment
 
 

@@ -1,11 +1,13 @@
 """The timing of each kind of case. The stopping rule and the report both read it from here."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from orchestrator.analysis.timing import pairs, prospects
 from orchestrator.analysis.timing.intervals import MIN_ROUNDS, estimate
-from orchestrator.analysis.timing.model import Timing
+from orchestrator.analysis.timing.model import Timing, Verdict
+from orchestrator.analysis.timing.parting import find_parting
 from orchestrator.analysis.timing.verdicts import judge
 from orchestrator.results.manifest import Case
 from orchestrator.results.run import Run
@@ -15,6 +17,8 @@ Side = tuple[str, str]  # (case, environment)
 
 NOTABLE_SHARE = 0.01  # of a script's body
 _SHORTEST_STATEMENT = 1e-3  # below this, waking the process up is most of what is seen
+_SHORTEST_IMPORTS = 0.02  # seconds lost; finding a module among more packages costs some
+_OWN_FIGURES = {"baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,13 @@ class Contrast:
         self._threshold = case.threshold or run.manifest.settings.threshold
         self._comparisons = run.manifest.comparison_count * case.siblings
         self.rounds = pairs.by_round(run.samples(*baseline), run.samples(*other))
-        self.pairs = self._pairs()
+        self.parting = find_parting(case.statements, self.rounds)
+        self.pairs = [] if self.parting else self._pairs()
+
+    @property
+    def comparable(self) -> bool:
+        """Both sides ran, and did the same work."""
+        return bool(self.rounds) and not self.parting and not self.ending()
 
     def paired_samples(self) -> tuple[list[Sample], list[Sample]]:
         """The baseline's and the other side's, from the rounds that they share."""
@@ -57,6 +67,13 @@ class Contrast:
         if ending := self.ending():
             verdict = "failed" if ending.status == "failed" else "skipped"
             return Timing.model_validate({"verdict": verdict, "threshold": self._threshold})
+        if self.parting:
+            return Timing(
+                verdict="inconclusive",
+                threshold=self._threshold,
+                rounds=len(self.rounds),
+                to_settle="Make both sides do the same work.",
+            )
         if self.case.kind == "peakmem":
             return Timing(verdict="skipped", threshold=self._threshold)
         if self.case.kind in ("track", "reported") and len(self.pairs) < len(self.rounds):
@@ -73,11 +90,17 @@ class Contrast:
     def imports(self) -> Timing | None:
         return self._aside(pairs.of_statements(self.rounds, self._statements(imports=True)))
 
+    def notable_imports(self) -> Timing | None:
+        """The imports, if they lost enough time for the script's user to notice."""
+        time = self.imports()
+        body = sum(pair.baseline for pair in self.pairs) / max(1, len(self.pairs))
+        return time if time and time.lost > max(_SHORTEST_IMPORTS, NOTABLE_SHARE * body) else None
+
     def statements(self) -> list[StatementTiming]:
-        """Each statement that ran on both sides."""
+        """Each statement that both sides ran to its end."""
         found = {
             index: paired
-            for index in range(len(self.case.statements))
+            for index in self._finished_by_both()
             if (paired := pairs.of_statements(self.rounds, frozenset([index])))
         }
         body = sum(pair.env for pair in self.pairs) / max(1, len(self.pairs))
@@ -92,35 +115,75 @@ class Contrast:
             time = judge(paired, self._threshold, self._comparisons * max(1, len(timed)))
             if index not in timed:
                 time = _too_short(time)
+            elif self._is_whole_body(index, time):
+                # Judged as one of several, it would get a wider interval for the same figures.
+                time = self.time().model_copy(update=time.model_dump(include=_OWN_FIGURES))
             in_body = body > 0 and not self.case.statements[index].is_import
             share = min(1.0, (time.seconds or 0.0) / body) if in_body else None
-            timings.append(StatementTiming(index, time, share))
+            is_exit = index == len(self.case.statements) - 1
+            if not is_exit or (index in timed and self._is_notable(time)):
+                timings.append(StatementTiming(index, time, share))
         return timings
+
+    def _is_notable(self, time: Timing) -> bool:
+        body = self.time()
+        sides = ((body.baseline_seconds, time.baseline_seconds), (body.seconds, time.seconds))
+        return any(whole and own and own >= NOTABLE_SHARE * whole for whole, own in sides)
+
+    def _is_whole_body(self, index: int, time: Timing) -> bool:
+        body = self.time()
+        sides = ((body.baseline_seconds, time.baseline_seconds), (body.seconds, time.seconds))
+        return not self.case.statements[index].is_import and all(
+            whole and own and whole - own <= max(NOTABLE_SHARE * whole, _SHORTEST_STATEMENT)
+            for whole, own in sides
+        )
+
+    def _finished_by_both(self) -> range:
+        return range(self.parting.statement if self.parting else len(self.case.statements))
 
     def _pairs(self) -> list[pairs.Pair]:
         if self.case.kind == "script":
             return pairs.of_statements(self.rounds, self._statements(imports=False))
         if self.case.kind in ("time", "timeraw"):
             return pairs.of_batches(self.rounds, self.baseline[0] == self.other[0])
-        return pairs.of_values(self.rounds, lambda sample: sample.value)
+        return pairs.of_values(self.rounds, _finite_value)
 
     def _statements(self, imports: bool) -> frozenset[int]:
-        return frozenset(i for i, s in enumerate(self.case.statements) if s.is_import == imports)
+        statements = self.case.statements
+        return frozenset(i for i in self._finished_by_both() if statements[i].is_import == imports)
 
     def _aside(self, paired: list[pairs.Pair]) -> Timing | None:
         return judge(paired, self._threshold, self._comparisons) if paired else None
 
     def _without_ratio(self) -> Timing:
+        verdicts = {_by_order(ours.value, theirs.value) for ours, theirs in self.rounds}
         values = {sample.value for pair in self.rounds for sample in pair}
-        steady = len(values) == 1 and None not in values and len(self.rounds) >= MIN_ROUNDS
+        agreed = len(verdicts) == 1 and (verdicts != {"same"} or len(values) == 1)
+        verdict = verdicts.pop() if agreed and len(self.rounds) >= MIN_ROUNDS else "inconclusive"
+        advice = "Only finite, positive values have a ratio. Report one."
         return Timing(
-            verdict="same" if steady else "inconclusive",
+            verdict=verdict,
             threshold=self._threshold,
             rounds=len(self.rounds),
             baseline_seconds=self.rounds[-1][0].value,
             seconds=self.rounds[-1][1].value,
-            to_settle=None if steady else "Only positive values have a ratio. Report one.",
+            to_settle=advice if verdict == "inconclusive" else None,
         )
+
+
+def _finite_value(sample: Sample) -> float | None:
+    return sample.value if math.isfinite(sample.value or 0.0) else None
+
+
+def _by_order(baseline: float | None, env: float | None) -> Verdict:
+    """Of two values that have no ratio. Infinity is past any threshold."""
+    if baseline is None or env is None or math.isnan(baseline) or math.isnan(env):
+        return "inconclusive"
+    if baseline == env:
+        return "same"
+    if math.isinf(baseline) or math.isinf(env):
+        return "slower" if env > baseline else "faster"
+    return "inconclusive"
 
 
 def _too_short(time: Timing) -> Timing:

@@ -29,8 +29,22 @@ class Timing(Record):
         return self.verdict == "inconclusive" and (self.ratio or 1.0) > 1 + self.threshold
 
     @property
+    def lost(self) -> float:
+        """Seconds; negative for a gain."""
+        return (self.seconds or 0.0) - (self.baseline_seconds or 0.0)
+
+    @property
     def changed(self) -> bool:
         return self.verdict in ("slower", "faster")
+
+
+class Parting(Record):
+    """Where the sides of a script stopped running the same statements."""
+
+    statement: int  # the index of the last one that both began
+    stopped: str  # the environment that did not go on as the other did
+    exit_line: int | None = None  # where it called sys.exit, if it did
+    missed: int | None = None  # the index of the first statement that only the other ran
 
 
 class Series(Record):
