@@ -11,7 +11,7 @@ import traceback
 from time import process_time
 from typing import Any, List, Set
 
-from . import child, heap, isolation
+from . import child, confinement, heap, isolation
 from .channel import Channel, Message
 
 
@@ -20,6 +20,9 @@ def serve(descriptor: int) -> None:
     channel = Channel(descriptor)
     start = channel.receive()
     isolation.pin(start["cpus"])
+    if not confinement.before_imports(start):
+        channel.send({"can_fork": False, "cpu": 0.0})  # it is started again, without the imports
+        return
     channel.send(_preload(start["preload"], start["seed"]))
     # From here on there are children to clear up, and the channel's end tells us when.
     isolation.signal_when_orphaned(0)

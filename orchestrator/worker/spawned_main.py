@@ -45,7 +45,8 @@ def start(notebook: Notebook) -> None:
     done: Set[int] = set()
 
     def define(name: str) -> None:
-        wanted, needed = ["*", name], set()  # a star import may bind any name
+        wanted = ["*", name]  # a star import may bind any name
+        needed: Set[int] = set()
         for each in wanted:
             numbers = notebook["names"].get(each, [])
             if numbers is None:
