@@ -1,4 +1,4 @@
-"""Where the shipped data and the cache are."""
+"""Where the shipped data, the cache and the user's private state are."""
 
 import os
 from pathlib import Path
@@ -23,4 +23,11 @@ def cache_folder() -> Path:
     chosen = os.environ.get("VERDIFF_CACHE_DIR")
     return (
         Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("verdiff")
+    )
+
+
+def state_folder() -> Path:
+    chosen = os.environ.get("VERDIFF_STATE_DIR")
+    return (
+        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_state_path("verdiff")
     )

@@ -15,6 +15,11 @@ def _own_machine_lock(tmp_path_factory):
     os.environ["VERDIFF_MACHINE_LOCK"] = str(tmp_path_factory.mktemp("machine") / "lock")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    os.environ["VERDIFF_STATE_DIR"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def named_environment():
     """Builds any ENV, such as "tf2.3", in the user's cache."""

@@ -71,7 +71,10 @@ def command(
     """
     _check_scheduler(given)
     typed = {ctx.get_parameter_source(name) for name in ("workloads", "environments", "filter")}
-    if given["resume"] and ParameterSource.COMMANDLINE not in typed and _restate(ctx, given):
+    bare = given["resume"] and ParameterSource.COMMANDLINE not in typed
+    # A job array starts each shard, and finishes it, with one command.
+    if bare and not (given["shard"] and given["out"] and not _holds_a_run(given["out"])):
+        _restate(ctx, given)
         workloads, environments = given.pop("workloads"), given.pop("environments")
     request = options.request_from(workloads, environments, given)
     if given["named_environments"]:  # for the noxfile, which has a session for each
@@ -113,21 +116,15 @@ def _check_scheduler(given: dict[str, Any]) -> None:
         )
 
 
-def _restate(ctx: click.Context, given: dict[str, Any]) -> bool:
-    """A bare `--resume` means the stored command, with whatever is typed now on top."""
-    options.require_posix()
-    from orchestrator.results.store import MANIFEST, read_manifest
-    from orchestrator.runs.folders import latest_run
+def _holds_a_run(folder: Path) -> bool:
+    from orchestrator.results.store import MANIFEST
 
-    folder = given["out"] or latest_run()
-    if not (folder / MANIFEST).exists():
-        return False
-    manifest = read_manifest(folder)
-    if manifest.command[1:2] != ["compare"]:
-        raise click.UsageError(f"{folder} was not made by compare. Resume it with its own command.")
-    stored = command.make_context("compare", manifest.command[2:], parent=ctx.parent).params
-    stored["shard"] = manifest.shard and (manifest.shard.index, manifest.shard.count)
-    for name, value in stored.items():
-        if ctx.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
-            given[name] = value
-    return True
+    return (folder / MANIFEST).exists()
+
+
+def _restate(ctx: click.Context, given: dict[str, Any]) -> None:
+    options.require_posix()
+    from orchestrator.cli.resuming import restate
+
+    shard = restate(ctx, given).shard
+    given["shard"] = given["shard"] or (shard and (shard.index, shard.count))

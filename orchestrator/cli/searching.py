@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from orchestrator.cli import options
 from orchestrator.cli.options import F
@@ -43,7 +42,9 @@ def request_from(ctx: click.Context, given: dict[str, Any]) -> "SearchRequest":
     options.require_posix()
     needed = {"WORKLOAD": "workload", "--good": "good", "--bad": "bad"}
     if given["resume"] and all(given[name] is None for name in needed.values()):
-        _restate(ctx, given)
+        from orchestrator.cli.resuming import restate
+
+        restate(ctx, given)
     if missing := [shown for shown, name in needed.items() if given[name] is None]:
         ctx.fail(f"Missing {' and '.join(missing)}.")
     if given["line"] and given["cell"]:
@@ -52,18 +53,3 @@ def request_from(ctx: click.Context, given: dict[str, Any]) -> "SearchRequest":
 
     comparison = options.request_from((given["workload"],), (given["good"], given["bad"]), given)
     return SearchRequest(comparison, given["metric"], given["line"], given["cell"], given["keep"])
-
-
-def _restate(ctx: click.Context, given: dict[str, Any]) -> None:
-    """The stored command, with whatever is typed now on top."""
-    from orchestrator.results.store import read_manifest
-    from orchestrator.runs.folders import latest_run
-
-    folder = given["out"] or latest_run()
-    words = read_manifest(folder).command
-    if words[1:2] != [ctx.command.name]:
-        ctx.fail(f"{folder} was not made by {ctx.command.name}. Resume it with its own command.")
-    stored = ctx.command.make_context(words[1], words[2:], parent=ctx.parent).params
-    for name, value in stored.items():
-        if ctx.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
-            given[name] = value

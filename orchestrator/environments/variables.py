@@ -8,6 +8,7 @@ from pathlib import Path
 from orchestrator.environments.model import Environment
 from orchestrator.errors import InputError
 from orchestrator.locations import cache_folder
+from orchestrator.results.redaction import is_tuning
 
 _ACTIVATED = ("VIRTUAL_ENV", "CONDA_PREFIX")
 _LEAKS = re.compile(
@@ -53,6 +54,15 @@ def neutral_variables() -> dict[str, str]:
     entries = variables.get("PATH", os.defpath).split(os.pathsep)
     variables["PATH"] = os.pathsep.join(entry for entry in entries if Path(entry) not in activated)
     return variables | {"PYTHONNOUSERSITE": "1"}
+
+
+def tuning_variables() -> dict[str, str]:
+    """Those of this process that every side inherits, and that can change its speed."""
+    return {
+        name: value
+        for name, value in sorted(neutral_variables().items())
+        if is_tuning(name) and name != "CUDA_VISIBLE_DEVICES"  # a scheduler sets it for each job
+    }
 
 
 def checked_variables(variables: Mapping[str, str], where: str) -> dict[str, str]:

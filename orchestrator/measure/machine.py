@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
 from orchestrator.measure.cgroups import Cgroups
 from orchestrator.progress import Progress
@@ -103,6 +104,7 @@ def describe(cpus: int) -> Machine:
         cpu=model[1].strip() if model else platform.processor() or "unknown",
         cores=cpus,
         memory_gb=round(psutil.virtual_memory().total / 2**30, 1),
+        variables=tuning_variables(),
     )
 
 

@@ -1,6 +1,7 @@
 """`compare`: plan, build, measure, analyse, publish."""
 
 import os
+import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,7 +21,8 @@ from orchestrator.results.manifest import Manifest
 from orchestrator.results.run import Run
 from orchestrator.results.store import MANIFEST, RunFolder, load_run
 from orchestrator.runs import resuming
-from orchestrator.runs.folders import occupied
+from orchestrator.runs.folders import occupied, run_to_resume
+from orchestrator.runs.invocations import Invocation, remembered
 from orchestrator.runs.request import Request
 from orchestrator.runs.result import Result, conclude
 from orchestrator.version import __version__
@@ -32,9 +34,17 @@ _LOG_TAIL = 64 * 2**10
 
 def compare(request: Request, progress: Progress) -> Result:
     """An interruption gives a partial result, with its report."""
+    named = request.workloads or request.environments or request.settings.filter or request.shard
+    if request.resume and not named:
+        run_to_resume(request.out)  # or a mistyped folder would start the whole built-in suite
     files, planned = planned_comparison(request)
-    with occupied(request.out, request.resume) as folder:
-        run = open_run(folder, new_manifest(request, files, planned), files)
+    wanted = new_manifest(request, files, planned)
+    invocation = Invocation.of(request.command(), request.settings.script_args, planned.specs)
+    with (
+        occupied(request.out, request.resume) as folder,
+        remembered(invocation, wanted, folder, progress),
+    ):
+        run = open_run(folder, wanted, files)
         for notice in planned.notices:
             progress.say(str(notice))
         return complete(run, folder, files, planned.specs, request.options.backend, progress)
@@ -70,6 +80,7 @@ def new_manifest(request: Request, files: Sequence[WorkloadFile], planned: Plan)
     manifest = Manifest(
         verdiff=__version__,
         created=datetime.now(UTC).replace(microsecond=0),
+        id=uuid.uuid4().hex,
         command=request.command(),
         settings=request.settings,
         machines=[machine.describe(len(machine.available_cpus()))],

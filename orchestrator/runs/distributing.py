@@ -28,6 +28,7 @@ from orchestrator.results.redaction import Redactor
 from orchestrator.results.store import RunFolder, load_run
 from orchestrator.runs.comparing import new_manifest, planned_comparison
 from orchestrator.runs.folders import occupied
+from orchestrator.runs.invocations import Invocation, remembered
 from orchestrator.runs.merging import write_merged
 from orchestrator.runs.parcels import Parcel, pack
 from orchestrator.runs.request import Request
@@ -45,8 +46,13 @@ def distribute(request: Request, address: str, count: int | None, progress: Prog
     """No `count` means a shard for each host. An interruption gives a partial result."""
     anywhere = request.settings.model_copy(update={"cpus": None})  # it counts the workers' CPUs
     files, planned = planned_comparison(replace(request, settings=anywhere))
-    with _connected(address) as client, occupied(request.out, resume=False) as folder:
-        manifest = new_manifest(request, files, planned)
+    manifest = new_manifest(request, files, planned)
+    invocation = Invocation.of(request.command(), request.settings.script_args, planned.specs)
+    with (
+        _connected(address) as client,
+        occupied(request.out, resume=False) as folder,
+        remembered(invocation, manifest, folder, progress),
+    ):
         for notice in planned.notices:
             progress.say(str(notice))
         parcel = pack(manifest, planned.specs, request.options.backend, files, folder, progress)

@@ -22,6 +22,15 @@ def latest_run() -> Path:
     return manifests[-1].parent
 
 
+def run_to_resume(out: Path | None) -> Path:
+    if out and not (out / MANIFEST).exists():
+        raise InputError(
+            f"There is no run in {out} to resume.",
+            "Check --out. To start a run there, name its workload or environments.",
+        )
+    return out or latest_run()
+
+
 def _dated_folder() -> Path:
     stamp = f"{datetime.now().astimezone():%Y-%m-%d-%H%M%S}"
     for number in itertools.count(1):

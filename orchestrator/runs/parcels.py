@@ -7,8 +7,9 @@ from pathlib import Path
 
 from orchestrator.environments.model import Backend
 from orchestrator.environments.spec import Spec
+from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
-from orchestrator.locations import BUILT_IN_SUITE, cache_folder
+from orchestrator.locations import BUILT_IN_SUITE, cache_folder, state_folder
 from orchestrator.measure.mirror import survey
 from orchestrator.measure.workloads import WorkloadFile, digest
 from orchestrator.progress import Progress
@@ -31,6 +32,7 @@ class Parcel:
     contents: dict[Path, bytes]
     current: Path
     suite: Path
+    variables: dict[str, str]  # the user's tuning variables
 
 
 def pack(
@@ -47,7 +49,7 @@ def pack(
     roots = [file.package for file in own]
     roots += [current] * any(file.kind in ("script", "tf-benchmark") for file in own)
     named = " ".join(word for file in own for word in (file.path.name, file.source, *file.args))
-    layout = survey(roots, named, MAX_PARCEL_BYTES, [cache_folder(), out.resolve()])
+    layout = survey(roots, named, MAX_PARCEL_BYTES, [cache_folder(), state_folder(), out.resolve()])
     contents = {
         path: path.read_bytes()
         for path in layout.copies
@@ -72,7 +74,9 @@ def pack(
             f"({', '.join(path.name for path in left[:3])}). If the workload needs them, put them "
             "on every host and use their absolute path."
         )
-    return Parcel(manifest, specs, backend, files, contents, current, BUILT_IN_SUITE)
+    return Parcel(
+        manifest, specs, backend, files, contents, current, BUILT_IN_SUITE, tuning_variables()
+    )
 
 
 def _is_hidden(path: Path, roots: Sequence[Path]) -> bool:

@@ -29,8 +29,10 @@ from orchestrator.results.store import load_run
 from orchestrator.runs.bundled_workloads import BundledWorkloads, choose_workloads
 from orchestrator.runs.comparing import MAX_ENVIRONMENTS, complete, new_manifest, open_run
 from orchestrator.runs.folders import occupied
+from orchestrator.runs.invocations import Invocation, remembered
 from orchestrator.runs.request import Request
 from orchestrator.runs.result import Result
+from orchestrator.runs.resuming import has_placeholder
 
 Variables = Sequence[tuple[str, str]]
 
@@ -69,8 +71,10 @@ def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) 
         planned = Plan(rerun.specs, rerun.notices)
         wanted = new_manifest(Request(settings=rerun.settings), files, planned)
         wanted.command, wanted.reported = ["verdiff", "rerun", "bundle.zip"], rerun.reported
-        run = open_run(folder, wanted, files)
-        result = complete(run, folder, files, rerun.specs, "uv", progress)
+        invocation = Invocation.of(wanted.command, rerun.settings.script_args, rerun.specs)
+        with remembered(invocation, wanted, folder, progress):
+            run = open_run(folder, wanted, files)
+            result = complete(run, folder, files, rerun.specs, "uv", progress)
     if any("FileNotFoundError" in f"{c.reason}" for c in result.findings.comparisons):
         progress.say("A bundle holds no data files. Put them in the current folder, and rerun.")
     return result
@@ -119,11 +123,16 @@ def _with_variables(
 ) -> list[EnvironmentRecord]:
     """A withheld value is stored as a short hash, which tells whose a given value is."""
     redactor = Redactor()
-    hidden = {item for record in records for item in record.variables.items() if is_hidden(item[1])}
+    hidden = {
+        item for record in records for item in record.variables.items() if has_placeholder(item[1])
+    }
     inherited = [(name, os.environ[name]) for name, _ in hidden if name in os.environ]
     known = {(n, redactor.variables({n: value})[n]): value for n, value in [*inherited, *given]}
+    known |= {
+        item: item[1] for item in hidden.intersection(given) if not is_hidden(item[1])
+    }  # a `~` that was meant
     for name, value in given:
-        if (name, redactor.variables({name: value})[name]) not in hidden:
+        if hidden.isdisjoint([(name, value), (name, redactor.variables({name: value})[name])]):
             raise InputError(
                 f"--variable {name}={value} is not a value that the bundle withholds.",
                 f"It withholds values of: {', '.join(sorted(dict(hidden))) or 'no variable'}.",
@@ -181,7 +190,7 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
     if script_args:
         settings.script_args = list(script_args)
         notices.append(Notice(message="The script's arguments were given anew for this rerun."))
-    elif any(map(is_hidden, settings.script_args)):
+    elif any(map(has_placeholder, settings.script_args)):
         raise InputError(
             f"The bundle withholds part of the arguments: {' '.join(settings.script_args)}",
             "Give them all after --, as in: verdiff rerun bundle.zip -- ARGS",

@@ -14,6 +14,7 @@ from orchestrator.errors import VerdiffError
 from orchestrator.measure import machine
 from orchestrator.progress import Progress
 from orchestrator.results.manifest import Shard
+from orchestrator.results.redaction import Redactor
 from orchestrator.runs.comparing import build_and_measure, open_run
 from orchestrator.runs.parcels import INTERRUPTED, Parcel, unpack
 
@@ -25,9 +26,10 @@ def _interrupt_at_end_of_input() -> None:
 
 def _measure(scratch: Path, shard: Shard) -> None:
     parcel: Parcel = pickle.loads((scratch / "parcel").read_bytes())  # our own worker wrote it
+    os.environ.update(parcel.variables)
     files = unpack(parcel, scratch / "files")
     machine.cpu_count(parcel.manifest.settings.cpus)
-    host = machine.describe(len(machine.available_cpus()))
+    host = Redactor().record(machine.describe(len(machine.available_cpus())))
     wanted = parcel.manifest.model_copy(update={"shard": shard, "machines": [host]})
     folder = scratch / "run"
     run = open_run(folder, wanted, files)

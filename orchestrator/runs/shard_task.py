@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import dask.config
 import distributed
 
 from orchestrator.measure import machine
@@ -59,6 +60,12 @@ def measure_shard(index: int, *, count: int, parcel: bytes, version: str, stop: 
         return code, printed, Path(packed).read_bytes()
 
 
+def _without_the_nannys() -> dict[str, str]:
+    """A nanny tunes its worker, as with OMP_NUM_THREADS=1. The parcel brings the user's values."""
+    tuned = dask.config.get("distributed.nanny.pre-spawn-environ", {})
+    return {name: value for name, value in os.environ.items() if name not in tuned}
+
+
 def _run_process(scratch: Path, index: int, count: int, is_wanted: Callable[[], bool]) -> int:
     module = "orchestrator.runs.shard_process"
     with (scratch / "printed").open("wb") as printed:
@@ -67,7 +74,7 @@ def _run_process(scratch: Path, index: int, count: int, is_wanted: Callable[[], 
             stdin=subprocess.PIPE,
             stdout=printed,
             stderr=printed,
-            env=os.environ | {"VERDIFF_MACHINE_LOCK": str(scratch / "machine.lock")},
+            env=_without_the_nannys() | {"VERDIFF_MACHINE_LOCK": str(scratch / "machine.lock")},
             start_new_session=True,
         )
     try:

@@ -14,6 +14,7 @@ from orchestrator.results.manifest import Manifest
 from orchestrator.results.store import MANIFEST, RunFolder, load_run, read_manifest, save_run
 from orchestrator.runs.comparing import new_manifest, workload_files
 from orchestrator.runs.folders import occupied
+from orchestrator.runs.invocations import Invocation, remembered
 from orchestrator.runs.result import Result, conclude
 from orchestrator.search.probing import Pair, Prober
 from orchestrator.search.readings import Reading
@@ -48,7 +49,11 @@ def conduct(
     planned = plan(comparison.environments, comparison.options)
     opening = new_manifest(comparison, files, planned)
     opening = redactor_for([], []).record(opening.model_copy(update={"command": command}))
-    with occupied(comparison.out, comparison.resume) as folder:
+    invocation = Invocation.of(command, comparison.settings.script_args, planned.specs)
+    with (
+        occupied(comparison.out, comparison.resume) as folder,
+        remembered(invocation, opening, folder, progress),
+    ):
         _open(folder, opening)
         for notice in planned.notices:
             progress.say(str(notice))
@@ -105,7 +110,7 @@ def _publish(
     run = load_run(source if probed else folder)
     manifest = run.manifest
     manifest.created, manifest.command = opening.created, opening.command
-    manifest.settings = opening.settings
+    manifest.id, manifest.settings = opening.id, opening.settings
     manifest.complete = manifest.complete and finished
     search.record(manifest)
     run.manifest = redactor_for([], []).record(manifest)

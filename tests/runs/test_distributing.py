@@ -52,8 +52,8 @@ class Cluster:
         wait_for(lambda: self._file.exists() and self._file.read_text().strip().endswith("}"))
         self.address = json.loads(self._file.read_text())["address"]
 
-    def add_worker(self):
-        options = ["--no-nanny", "--nthreads", "2", "--dashboard-address", "127.0.0.1:0"]
+    def add_worker(self, nanny="--no-nanny"):
+        options = [nanny, "--nthreads", "2", "--dashboard-address", "127.0.0.1:0"]
         return self._start("worker", *options)
 
     def _start(self, role, *options):
@@ -213,3 +213,29 @@ def test_a_scheduler_that_is_not_there_is_named(verdiff, journal):
     assert outcome.code == 2
     assert f"Cannot reach a Dask scheduler at '{address}'" in outcome.stderr
     assert not outcome.folder.exists()
+
+
+def test_the_sides_get_the_users_variables_and_not_the_nannys(verdiff, tmp_path, monkeypatch):
+    names = ["MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"]
+    for name in [*names, "OMP_NUM_THREADS"]:
+        monkeypatch.delenv(name, raising=False)
+    verdiff.write(
+        "script.py",
+        f"""
+        import os
+        assert not os.environ.keys() & {names}
+        assert os.environ["OMP_NUM_THREADS"] == "3"
+        assert os.environ["PYTHONHASHSEED"] != "6640"  # the nanny's
+        """,
+    )
+    verdiff.variables["OMP_NUM_THREADS"] = "3"
+    with closing(Cluster(tmp_path)) as cluster:
+        nanny = psutil.Process(cluster.add_worker("--nanny").pid)
+        outcome = verdiff.finish(start(verdiff, cluster, "script.py", "--budget", "0.1"))
+        workers = nanny.children()
+        assert "1" in [worker.environ().get("MKL_NUM_THREADS") for worker in workers]
+    wait_for(lambda: not any(map(is_alive, workers)), 30)
+    assert outcome.code == 0, outcome.stdout + outcome.stderr
+    (machine,) = json.loads((outcome.folder / "run.json").read_text())["machines"]
+    assert machine["variables"]["OMP_NUM_THREADS"] == "3"
+    assert machine["variables"].keys().isdisjoint(names)

@@ -161,6 +161,18 @@ def test_withheld_arguments_must_be_given_again(altered):
     assert plan_rerun(bundle, WITHHELD, ["--token", "t"]).settings.script_args == ["--token", "t"]
 
 
+@pytest.mark.parametrize("path", ["~/data.csv", "/scratch/<user>/data.csv"])
+def test_a_redacted_path_is_never_passed_on(altered, path):
+    def in_a_variable(manifest):
+        manifest["environments"][1]["variables"]["XLA_FLAGS"] = f"--xla_dump_to={path}"
+
+    bundle = altered(lambda manifest: manifest["settings"].update(script_args=[path]))
+    with pytest.raises(InputError, match="after --"):
+        plan_rerun(bundle, WITHHELD)
+    with pytest.raises(InputError, match="--variable XLA_FLAGS=VALUE"):
+        plan_rerun(altered(in_a_variable), WITHHELD)
+
+
 def test_settings_are_kept_except_those_that_this_machine_must_decide(altered):
     theirs = {"allow_open_port": True, "cpus": 4096, "threshold": 0.2}
     rerun = plan_rerun(altered(lambda manifest: manifest["settings"].update(theirs)), WITHHELD)

@@ -1,0 +1,63 @@
+"""A bare `--resume`: the command that began the run, with whatever is typed now on top."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from orchestrator.cli.options import SCRIPT_ARGS
+from orchestrator.environments.variables import tuning_variables
+from orchestrator.errors import InputError
+from orchestrator.report.templating import printable
+from orchestrator.results.manifest import Manifest
+from orchestrator.results.store import read_manifest
+from orchestrator.runs import invocations
+from orchestrator.runs.folders import run_to_resume
+from orchestrator.runs.resuming import may_be_redacted
+
+
+def restate(ctx: click.Context, given: dict[str, Any]) -> Manifest:
+    """Fills `given` in, and returns to the folder and the variables of the run's beginning."""
+    folder = given["out"] = run_to_resume(given["out"])
+    manifest = read_manifest(folder)
+    if manifest.command[1:2] != [ctx.command.name]:
+        ctx.fail(f"{folder} was not made by {ctx.command.name}. Resume it with its own command.")
+    invocation = invocations.load(manifest.id)
+    if not invocation and any(map(may_be_redacted, manifest.command)):
+        raise InputError(
+            f"The exact command of {folder} is not kept on this machine, and the run has it only "
+            f"with private parts taken out: {printable(shlex.join(manifest.command))}",
+            f"Give the full command again, with --resume --out {shlex.quote(str(folder))}.",
+        )
+    words = (invocation or manifest).command[2:]
+    cut = words.index("--") if "--" in words else len(words)
+    ctx.meta[SCRIPT_ARGS] = ctx.meta[SCRIPT_ARGS] or words[cut + 1 :]
+    # As a plain command: the words already hold what [tool.verdiff] gave at the time.
+    stored = click.Context(ctx.command, parent=ctx.parent)
+    click.Command.parse_args(ctx.command, stored, words[:cut])
+    for name, value in stored.params.items():
+        typed = ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
+        if not typed and name not in ("out", "fail_on"):
+            given[name] = value
+    if invocation:
+        for name in tuning_variables():
+            del os.environ[name]
+        os.environ.update(invocation.shell)
+        if invocation.folder != str(Path.cwd()):
+            given["out"] = folder.absolute()
+            _return_to(invocation.folder)
+    return manifest
+
+
+def _return_to(folder: str) -> None:
+    try:
+        os.chdir(folder)
+    except OSError as error:  # the project has moved; its files are checked all the same
+        message = f"The run was begun in {folder} ({error.strerror}). Resuming from here."
+    else:
+        os.environ["PWD"] = folder
+        message = f"Resuming from {folder}, where the run was begun."
+    click.echo(message, err=True)
