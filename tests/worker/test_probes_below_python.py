@@ -163,6 +163,22 @@ def test_ops_of_eager_code_functions_and_sessions(watch, named_environment, name
 
 
 @pytest.mark.tensorflow
+def test_ops_late_in_a_long_statement_are_seen(watch, named_environment):
+    setup = """
+import time, worker.probes.ops as ops
+ops.FIRST_TRACE_SECONDS = ops.GAP_SECONDS = ops.LATER_TRACE_SECONDS = 0.1
+def main():
+    time.sleep(1)
+    end = time.monotonic() + 2
+    while time.monotonic() < end:
+        tf.sin(x); session.run(cosine, {fed: 0.0})
+"""
+    python = named_environment("tf2.22").executable
+    seconds = watch("ops", TENSORFLOW + setup, ["main()"], python=python)["seconds"]
+    assert {"Sin", "Cos"} <= seconds.keys()
+
+
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("name", ["tf1.15", "tf2.22"])
 def test_tensors_are_described_as_their_values(watch, named_environment, name):
     check = """

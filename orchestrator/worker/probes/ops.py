@@ -6,12 +6,15 @@ import sys
 import threading
 from collections import defaultdict
 from time import monotonic
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, NamedTuple, Optional
 
 from . import Probe, op_traces
 
-# A trace takes about 100 bytes an event, so a long statement is judged from its start.
-LONGEST_TRACE_SECONDS = 5.0
+# A trace takes about 100 bytes an event, so a long statement is sampled after its start. Its start
+# alone would not do: `main()` prepares its data first, and trains later.
+FIRST_TRACE_SECONDS = 5.0
+GAP_SECONDS = 3.0
+LATER_TRACE_SECONDS = 1.0
 MOST_TRACED_BATCHES = 20
 
 _STEP_LABEL = re.compile(r"= (\w+)\(")  # "dense/MatMul = MatMul(x, kernel)"
@@ -70,45 +73,69 @@ def _add_steps(step_stats: Any, seconds: Dict[str, float]) -> None:
                 seconds[label.group(1)] += nanoseconds / 1e9 or microseconds / 1e6
 
 
+class Trace(NamedTuple):
+    began: float
+    ended: float
+    seconds: Dict[str, float]  # by op
+
+
 class Window:
     """One batch or statement being traced."""
 
     def __init__(self, steps: StepStats, folder: str) -> None:
         self._steps = steps
-        self._stepped = steps.seconds = defaultdict(float)
-        self._stop = op_traces.start(folder)
-        self._traced: Dict[str, float] = {}
+        self._folder = folder
+        self._traces: List[Trace] = []
         self._error: Optional[Exception] = None
-        self._cut_at: Optional[float] = None
-        self._timer = threading.Timer(LONGEST_TRACE_SECONDS, self._cut)
-        self._timer.daemon = True
-        self._timer.start()
-        self._began = monotonic()
+        self._closing = threading.Event()
+        self._start_trace()
+        self._sampler = threading.Thread(target=self._sample, daemon=True)
+        self._sampler.start()
 
     def close(self) -> Dict[str, float]:
+        """Each trace stands for the gap before it too, and the last for the gap after it."""
         ended = monotonic()
-        self._timer.cancel()
-        self._timer.join()
-        scale = 1.0
-        if self._cut_at is None:
-            self._cut()
-        else:
-            scale = max(1.0, (ended - self._began) / (self._cut_at - self._began))
+        self._closing.set()
+        self._sampler.join()
         if self._error:
             raise self._error
-        # The profiler sees a Session's costlier ops as well, so the two are not added.
-        return {
-            op: scale * max(self._stepped.get(op, 0.0), self._traced.get(op, 0.0))
-            for op in {*self._stepped, *self._traced}
-        }
+        if self._steps.seconds is not None:
+            self._stop_trace()
+            # Cut short, it is too small a sample to stand for a gap.
+            if len(self._traces) > 1 and ended - self._began < LATER_TRACE_SECONDS / 2:
+                self._traces.pop()
+        edges = [self._traces[0].began, *(trace.ended for trace in self._traces[:-1]), ended]
+        seconds: Dict[str, float] = defaultdict(float)
+        for trace, start, end in zip(self._traces, edges, edges[1:]):
+            scale = max(1.0, (end - start) / (trace.ended - trace.began))
+            for op, traced in trace.seconds.items():
+                seconds[op] += scale * traced
+        return seconds
 
-    def _cut(self) -> None:
-        self._cut_at = monotonic()
-        self._steps.seconds = None
+    def _sample(self) -> None:
+        length = FIRST_TRACE_SECONDS
         try:
-            self._traced = self._stop() if self._stop else {}
-        except Exception as error:  # raised by `close`, as this may be the timer's thread
+            while not self._closing.wait(length):
+                self._stop_trace()
+                if self._closing.wait(GAP_SECONDS):
+                    return
+                self._start_trace()
+                length = LATER_TRACE_SECONDS
+        except Exception as error:  # raised by `close`
             self._error = error
+
+    def _start_trace(self) -> None:
+        self._stop = op_traces.start(self._folder)
+        self._steps.seconds = defaultdict(float)
+        self._began = monotonic()
+
+    def _stop_trace(self) -> None:
+        ended = monotonic()
+        stepped, self._steps.seconds = self._steps.seconds or {}, None
+        traced = self._stop() if self._stop else {}
+        # The profiler sees a Session's costlier ops as well, so the two are not added.
+        seconds = {op: max(stepped.get(op, 0.0), traced.get(op, 0.0)) for op in {*stepped, *traced}}
+        self._traces.append(Trace(self._began, ended, seconds))
 
 
 class Ops(Probe):
