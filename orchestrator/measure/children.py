@@ -42,7 +42,7 @@ class Child:
         self.limits = limits
         self.pid = 0
         self._parent = parent
-        self._folder = folder
+        self.folder = folder
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         self._status: int | None = None
         self._checked = time.monotonic()
@@ -153,7 +153,7 @@ class Child:
 
     def close(self) -> None:
         self.end()
-        remove_tree(self._folder)
+        remove_tree(self.folder)
 
     def printed(self) -> str:
         return self._text(self._stdout)
@@ -162,7 +162,7 @@ class Child:
         return self._text(self._stderr)[-8000:]
 
     def _text(self, path: Path) -> str:
-        return read_ends(path).replace(str(self._folder), "<scratch>")
+        return read_ends(path).replace(str(self.folder), "<scratch>")
 
     def _signal(self, number: int) -> None:
         if self.pid:

@@ -18,6 +18,10 @@ _TENSORFLOW_1 = re.compile(
     r"|not (compatible with|supported when) eager execution|The Session graph is empty"
 )
 _NO_GPU = re.compile(r"(?i)no CUDA(-capable device| GPUs)|explicitly assigned to /device:GPU")
+_REFUSED_WRITE = re.compile(
+    r"(?i)read-only file system|readonly database|unable to open database file"
+    r"|permission denied|value too large for defined data type|invalid cross-device link"
+)
 
 
 def with_hint(reason: str, settings: Settings) -> str:
@@ -32,6 +36,11 @@ def with_hint(reason: str, settings: Settings) -> str:
         hint = f"If it is a package, add it to every side with --with {package}."
     elif reason.startswith("EOFError: EOF when reading a line"):
         hint = "It reads standard input, which is empty here: take the value as an argument."
+    elif _REFUSED_WRITE.search(reason) and not settings.allow_writes:
+        hint = (
+            "verdiff refuses a write that it cannot keep from your files. Write below the "
+            "current folder or TMPDIR, or pass --allow-writes to let it through."
+        )
     else:
         return reason
     return f"{reason.rstrip('.')}. {hint}"

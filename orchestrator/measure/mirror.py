@@ -19,6 +19,9 @@ from orchestrator.results.store import MANIFEST, SAMPLES
 MAX_ENTRIES = 20_000
 MAX_COPIED_BYTES = 256 * 2**20  # files that the script names are copied besides
 
+_MAX_HOME_ENTRIES = 2000
+_MAX_HOME_DEPTH = 3
+_STRINGS = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"")
 _TOOL_FOLDERS = frozenset({".git", ".hg", ".nox", ".tox", "node_modules"})
 _TOOL_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
@@ -33,42 +36,70 @@ class Layout:
     too_large: list[Path] = field(default_factory=list)  # linked although they may be inputs
 
 
+def strings_in(source: str) -> list[str]:
+    return [quoted[1:-1] for quoted in _STRINGS.findall(source)]
+
+
 def survey(roots: Sequence[Path], named_in: str, room: int, left_out: Sequence[Path]) -> Layout:
     """`named_in` is the script's strings and arguments; `room` is the disk space for one mirror."""
     layout = Layout()
     for root in roots:
         layout.folders |= dict.fromkeys([*reversed(root.parents), root])
+    words = set(re.findall(r"[\w.-]+", named_in)) | set(re.findall(r"[\w-]+", named_in))
     sizes: dict[Path, int] = {}
     queue = deque(dict.fromkeys(roots))
     seen = set(queue)
     while queue:
         folder = queue.popleft()
-        entries = _entries(folder, MAX_ENTRIES)
+        entries = entries_of(folder, MAX_ENTRIES)
         used = len(sizes) + len(layout.links) + len(seen)
+        if folder.name in words:  # other folders must not crowd out one that the script names
+            used = 0
         if folder not in layout.folders and used + len(entries) > MAX_ENTRIES:
             layout.links.add(folder)
             layout.too_large.append(folder)
             continue
         layout.folders[folder] = None
-        for entry in entries if folder not in roots else _entries(folder):
+        for entry in entries if folder not in roots else entries_of(folder):
             path = Path(entry.path)
             if path in seen or path in left_out or entry.name.startswith((PREFIX, "__pycache__")):
                 continue
             if entry.is_file(follow_symlinks=False) and os.access(path, os.R_OK):
                 sizes[path] = entry.stat().st_size
-            elif entry.is_dir(follow_symlinks=False) and not _holds_no_inputs(path):
+            elif entry.is_dir(follow_symlinks=False) and not holds_no_inputs(path):
                 seen.add(path)
                 queue.append(path)
             else:
                 layout.links.add(path)
-    _choose_copies(layout, sizes, named_in, room)
+    _choose_copies(layout, sizes, words, room)
     for folder in [folder for folder in layout.folders if folder not in seen]:
-        layout.links.update(Path(entry.path) for entry in _entries(folder, 1000))
+        layout.links.update(Path(entry.path) for entry in entries_of(folder))
     layout.links -= layout.folders.keys()
     return layout
 
 
-def _entries(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
+def survey_home(home: Path) -> Layout:
+    """Links to all that is there, in folders of its own where programs keep their caches."""
+    layout = Layout(folders=dict.fromkeys([*reversed(home.parents), home]))
+    queue = deque([home])
+    while queue:
+        folder = queue.popleft()
+        entries = entries_of(folder, None if folder == home else _MAX_HOME_ENTRIES)
+        if folder != home and len(layout.links) + len(entries) > _MAX_HOME_ENTRIES:
+            continue
+        layout.folders[folder] = None
+        for entry in entries:
+            path = Path(entry.path)
+            layout.links.add(path)
+            parts = path.relative_to(home).parts
+            near = parts[0].startswith(".") and len(parts) <= _MAX_HOME_DEPTH
+            if near and os.path.isdir(path) and not os.path.exists(path / "pyvenv.cfg"):
+                queue.append(path)
+    layout.links -= layout.folders.keys()
+    return layout
+
+
+def entries_of(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
     entries: list[os.DirEntry[str]] = []
     try:
         with os.scandir(folder) as scan:
@@ -81,7 +112,7 @@ def _entries(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
     return entries
 
 
-def _holds_no_inputs(folder: Path) -> bool:
+def holds_no_inputs(folder: Path) -> bool:
     def has(name: str) -> bool:
         return os.path.exists(folder / name)
 
@@ -89,9 +120,8 @@ def _holds_no_inputs(folder: Path) -> bool:
     return folder.name in _TOOL_FOLDERS or is_run or any(map(has, _TOOL_MARKERS))
 
 
-def _choose_copies(layout: Layout, sizes: dict[Path, int], named_in: str, room: int) -> None:
-    """A link would let a write through, so copy first what the script is likely to write to."""
-    words = set(re.findall(r"[\w.-]+", named_in)) | set(re.findall(r"[\w-]+", named_in))
+def _choose_copies(layout: Layout, sizes: dict[Path, int], words: set[str], room: int) -> None:
+    """A link cannot take a write, so copy first what the script is likely to write to."""
     named = {path for path in sizes if path.stem in words or path.parent.name in words}
     allowance = MAX_COPIED_BYTES
     for path in sorted(sizes, key=lambda path: (path not in named, sizes[path])):
@@ -130,7 +160,7 @@ class Mirror:
             remove_tree(place)
             place.mkdir(parents=True)
         place.chmod(0o700)
-        for entry in _entries(place):
+        for entry in entries_of(place):
             real = folder / entry.name
             if real not in self._layout.folders and self._made.get(real) != _signature(entry.path):
                 remove_tree(Path(entry.path))

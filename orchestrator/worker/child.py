@@ -6,9 +6,19 @@ import importlib
 import os
 import signal
 import sys
-from typing import Any, Callable, Dict, Optional
+from importlib.machinery import SourceFileLoader
+from typing import Any, Callable, Dict, List, Optional
 
-from . import asv_cases, asv_discovery, compat_v1, failures, isolation, scripts, tf_benchmarks
+from . import (
+    asv_cases,
+    asv_discovery,
+    compat_v1,
+    confinement,
+    failures,
+    isolation,
+    scripts,
+    tf_benchmarks,
+)
 from .channel import Channel, Message
 from .probes import Probe
 
@@ -44,6 +54,7 @@ def _settle_in(task: Message) -> None:
     faulthandler.enable(2)
     # The orchestrator sends this to a child that hangs, to learn where.
     faulthandler.register(signal.SIGUSR2, 2)
+    confinement.before_task(task["confinement"])
     os.chdir(task["cwd"])
     os.environ["TMPDIR"] = task["tmp"]
     tempfile: Any = sys.modules.get("tempfile")
@@ -53,8 +64,26 @@ def _settle_in(task: Message) -> None:
     isolation.pin(task["cpus"])
     if task.get("listens"):
         _keep_off_the_network(task["allow_open_port"])
+    isolation.drop_capabilities()
+    if task.get("starts_cold"):
+        _ignore_bytecode(task["roots"])
     if task.get("compat_v1"):
         compat_v1.install(task["roots"])
+
+
+def _ignore_bytecode(roots: List[str]) -> None:
+    """The user's `__pycache__` suits one side's Python at most, so every side compiles."""
+    theirs = tuple(os.path.join(root, "") for root in roots)
+    standard_library = os.path.dirname(os.__file__)
+    path_stats = SourceFileLoader.path_stats
+
+    def unless_theirs(loader: SourceFileLoader, path: str) -> Any:
+        installed = "-packages" + os.sep in path or path.startswith(standard_library)
+        if path.startswith(theirs) and not installed:
+            raise OSError  # the loader then neither reads nor writes bytecode
+        return path_stats(loader, path)
+
+    SourceFileLoader.path_stats = unless_theirs  # type: ignore[method-assign, assignment]
 
 
 def _keep_off_the_network(allow_open_port: bool) -> None:

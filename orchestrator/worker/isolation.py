@@ -125,7 +125,11 @@ def in_user_namespace() -> bool:
 def drop_capabilities() -> None:
     """A user namespace grants them all, and with them writes to the user's read-only files."""
     if sys.platform == "linux" and os.geteuid() != 0 and in_user_namespace():
-        call("capset", struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24))
+        header, sets = struct.pack("Ii", _CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+        call("capget", header, sets)
+        # Only the effective ones: a thread may not pin another that is permitted more.
+        sets[0] = sets[3] = 0
+        call("capset", header, sets)
 
 
 def _unshare_network() -> None:

@@ -26,7 +26,7 @@ def time_wait(case):
 
 time_wait.params = [0, 1, 2, 3]
 """
-ONE_ROUND = ["--budget", "0.1", "--no-profile"]
+ONE_ROUND = ["--budget", "0.1", "--no-profile", "--allow-writes"]
 
 
 def overlaps(verdiff, suite, *options):
@@ -100,7 +100,7 @@ def test_ctrl_c_ends_every_lane(verdiff):
         time_hang.params = [0, 1]
         """,
     )
-    process = verdiff.start(*verdiff.comparing("bench.py"))
+    process = verdiff.start(*verdiff.comparing("bench.py", "--allow-writes"))
     wait_for(lambda: len(list(verdiff.folder.glob("*.pid"))) == 2)
     process.send_signal(signal.SIGINT)
     process.wait(60)
@@ -159,7 +159,8 @@ def test_parents_that_start_early_still_share_a_seed_that_is_new_each_round(verd
         def time_it(): pass
         """,
     )
-    rounds = verdiff.compare("bench.py", "--quick", "--no-profile").only["time"]["rounds"]
+    outcome = verdiff.compare("bench.py", "--quick", "--no-profile", "--allow-writes")
+    rounds = outcome.only["time"]["rounds"]
     seen = [line.split() for line in seeds.read_text().splitlines()]
     assert len({parent for _, parent in seen}) == 2 * rounds
     assert set(Counter(seed for seed, _ in seen).values()) == {2}

@@ -52,3 +52,14 @@ def test_past_the_limit_only_files_that_the_script_names_are_copied(project, tmp
     assert not (place / "weights.bin").is_symlink()
     assert (place / "data" / "input.txt").is_symlink()
     assert layout.too_large == [project / "data" / "input.txt"]
+
+
+def test_a_crowd_of_files_does_not_push_out_a_folder_that_the_script_names(
+    project, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(mirror, "MAX_ENTRIES", 5)
+    for number in range(6):
+        (project / f"{number}.jpg").touch()
+    _, _, place = mirrored(project, tmp_path, named="data/input.txt")
+    (place / "data" / "input.txt").write_text("overwritten")
+    assert (project / "data" / "input.txt").read_text() == "input"

@@ -97,7 +97,7 @@ def entries(journal):
 
 
 def start(verdiff, cluster, *arguments):
-    options = ["--quick", "--no-profile", "--scheduler", cluster.address]
+    options = ["--quick", "--no-profile", "--allow-writes", "--scheduler", cluster.address]
     return verdiff.start(*verdiff.comparing(*arguments, *options))
 
 

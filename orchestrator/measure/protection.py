@@ -1,0 +1,181 @@
+"""How a run keeps its workloads' writes from the user's files, and from the other sides.
+
+Where the system allows, each child gets a private view. Elsewhere a script works in a copy, each
+environment has a home folder of its own, and a write to anything else is refused.
+"""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.environments.model import Environment
+from orchestrator.environments.variables import bytecode_folder
+from orchestrator.locations import WORKER, cache_folder
+from orchestrator.measure import view_plan
+from orchestrator.measure.mirror import Mirror, entries_of, strings_in, survey_home
+from orchestrator.measure.wire import Message
+from orchestrator.records import Notice
+from orchestrator.results.manifest import Settings
+from orchestrator.worker.write_guard import landlock_version
+
+_TRIAL = "import sys; sys.path.append(sys.argv[1]); import worker.confinement as c; c.trial()"
+
+
+class Protection:
+    def __init__(
+        self, settings: Settings, environments: Sequence[Environment], scratch: Path
+    ) -> None:
+        self._wanted = not settings.allow_writes
+        self._environments = {environment.name: environment for environment in environments}
+        self._scratch = scratch
+        self._home = Path.home().resolve()
+        self._homes: dict[str, Mirror] = {}
+        self._plans: dict[tuple[str, ...], Message] = {}
+        self._numbers = itertools.count(100_000)
+        self._lock = threading.Lock()
+
+    @property
+    def has_view(self) -> bool:
+        return self._wanted and sys.platform == "linux" and bool(self._usual_trial["layered"])
+
+    def notice(self) -> Notice | None:
+        """What can still reach the user's files."""
+        if not self._wanted:
+            return Notice(
+                message="With --allow-writes, what a workload writes outside a script's own "
+                "folder stays. A cache that one side fills can make the other look faster."
+            )
+        if self.has_view or landlock_version():
+            return None
+        return Notice(
+            message="This system has neither a private view of the files nor Landlock. Python's "
+            "own writes to your files are refused, but not those of native code or other programs.",
+            remedy="Work on a copy of any data that those could change.",
+        )
+
+    def for_parent(self, env: str) -> Message:
+        if not self._wanted:
+            return {}
+        if self.has_view:
+            orders: Message = {"view": self._usual_plan, "layers": str(self._new_folder())}
+        else:
+            orders = {"writable": [*map(str, self._shared), "/dev", "/proc"]}
+        home = self.home_of(env)
+        if home and "HOME" not in self._environments[env].record.variables:
+            orders["home"] = str(home.place_of(self._home))
+        return orders
+
+    def for_child(self, task: Message, folder: Path) -> Message:
+        if not self.has_view:
+            return {}
+        return {"view": self._plan_for(task), "layers": str(folder / "layers")}
+
+    def can_work_in_place(self, task: Message) -> bool:
+        """Whether a view would take every write to the task's own folders."""
+        if not self.has_view:
+            return False
+        roots = [Path(task["cwd"]), *map(Path, task["roots"])]
+        return self._takes_writes(self._try(self._plan_for(task)), roots, view_plan.contents(roots))
+
+    def home_of(self, env: str) -> Mirror | None:
+        """The environment's stand-in for the home folder, if no view covers the real one."""
+        with self._lock:
+            if self._needs_homes and env not in self._homes:
+                self._homes[env] = Mirror(survey_home(self._home), self._new_folder())
+                self._homes[env].reset()
+            return self._homes.get(env)
+
+    def written_at_home(self, folder: Path, task: Message, env: str) -> list[Path]:
+        """The files below home, but outside the project, that the child in `folder` has written."""
+        places = [home.place_of(self._home)] if (home := self.home_of(env)) else []
+        for number, overlay in enumerate(self._plan_for(task)["overlays"] if self.has_view else []):
+            if self._home.is_relative_to(overlay["folder"]):
+                layer = folder / "layers" / str(number) / "upper"
+                places.append(layer / self._home.relative_to(overlay["folder"]))
+        return sorted(
+            Path(parent, name).relative_to(place)
+            for place in places
+            for parent, _, names in os.walk(place)
+            for name in names
+            if "__pycache__" not in parent
+            and not os.path.islink(Path(parent, name))
+            and not (self._home / Path(parent).relative_to(place)).is_relative_to(task["cwd"])
+        )
+
+    @cached_property
+    def _needs_homes(self) -> bool:
+        if not self.has_view:
+            return self._wanted
+        folders = [entry for entry in entries_of(self._home) if entry.is_dir(follow_symlinks=False)]
+        return not self._takes_writes(self._usual_trial, [self._home], folders)
+
+    def _takes_writes(
+        self, trial: Message, folders: Sequence[Path], entries: Iterable[os.DirEntry[str]]
+    ) -> bool:
+        for folder in folders:
+            is_shared = any(map(folder.is_relative_to, self._shared))
+            if is_shared or not any(map(folder.is_relative_to, trial["layered"])):
+                return False
+        return not trial["user_namespace"] or not any(
+            view_plan.is_foreign(entry) and not entry.is_symlink() and os.access(entry, os.W_OK)
+            for entry in entries
+        )
+
+    @cached_property
+    def _shared(self) -> list[Path]:
+        """Our own folders. Without the cache, every import could have to compile its module."""
+        cache = cache_folder().resolve()
+        if any(folder.is_relative_to(cache) for folder in (self._home, Path.cwd().resolve())):
+            cache = bytecode_folder().resolve()
+        with suppress(OSError):
+            cache.mkdir(parents=True, exist_ok=True)
+        return [self._scratch, cache]
+
+    @cached_property
+    def _usual_places(self) -> list[Path]:
+        values = [v for each in self._environments.values() for v in each.record.variables.values()]
+        return view_plan.usual_places() + view_plan.named_places(values, Path.cwd())
+
+    @cached_property
+    def _usual_plan(self) -> Message:
+        return view_plan.plan_view(self._usual_places, self._shared, [])
+
+    @cached_property
+    def _usual_trial(self) -> Message:
+        return self._try(self._usual_plan)
+
+    def _plan_for(self, task: Message) -> Message:
+        key = (task.get("path", ""), task.get("cwd", ""))
+        with self._lock:
+            if key not in self._plans:
+                own = [Path(task["cwd"])] if "cwd" in task else []
+                roots = [*own, *map(Path, task.get("roots", []))]
+                words = [*strings_in(task.get("source", "")), *task.get("args", [])]
+                words += [entry.path for entry in view_plan.contents(roots) if entry.is_symlink()]
+                named = view_plan.named_places(words, own[0] if own else self._scratch)
+                places = [*self._usual_places, *roots, *named]
+                self._plans[key] = view_plan.plan_view(places, self._shared, own)
+            return self._plans[key]
+
+    def _try(self, plan: Message) -> Message:
+        """In a process of its own, since a namespace that was entered cannot be left."""
+        orders = {"view": plan, "layers": str(self._new_folder())}
+        done = subprocess.run(
+            [sys.executable, "-I", "-S", "-B", "-c", _TRIAL, WORKER.parent],
+            input=json.dumps(orders).encode(),
+            capture_output=True,
+            cwd=self._scratch,
+            check=False,
+        )
+        # A sandbox may kill the process that asks.
+        return dict(json.loads(done.stdout)) if done.returncode == 0 else {"layered": []}
+
+    def _new_folder(self) -> Path:
+        return self._scratch / f"private-{next(self._numbers)}"

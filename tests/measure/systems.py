@@ -1,0 +1,78 @@
+"""Makes a process that a test starts find the system that other users have. For `preexec_fn`."""
+
+import ctypes
+import errno
+import os
+import platform
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from orchestrator.worker import isolation
+
+_CALLS = {
+    "x86_64": {"unshare": 272, "mount": 165, "ioctl": 16, "landlock": 444},
+    "aarch64": {"unshare": 97, "mount": 40, "ioctl": 29, "landlock": 444},
+}
+_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_ALLOW, _FAIL = 0x7FFF0000, 0x50000
+_SIOCSIFFLAGS = 0x8914
+_NEW_USERS = 0x10000000
+
+
+def _deny(call, second_argument=None):
+    """A seccomp filter, as a container's."""
+    number = _CALLS[platform.machine()][call]
+    also = [(_LOAD, 0, 0, 24), (_JUMP_IF_EQUAL, 0, 1, second_argument)] if second_argument else []
+    steps = [(_LOAD, 0, 0, 0), (_JUMP_IF_EQUAL, 0, 1 + len(also), number), *also]
+    steps += [(_RETURN, 0, 0, _FAIL | errno.EPERM), (_RETURN, 0, 0, _ALLOW)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    isolation.gain_no_privileges()
+    description = struct.pack("HP", len(steps), ctypes.addressof(program))
+    isolation.call("prctl", 22, ctypes.c_ulong(2), description, 0, 0)
+
+
+def as_it_is():
+    pass
+
+
+def unprivileged():
+    """Root becomes a user who owns root's files and has no other right."""
+    if os.geteuid() == 0:
+        isolation.call("unshare", _NEW_USERS)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text("1000 0 1")
+        Path("/proc/self/gid_map").write_text("1000 0 1")
+
+
+def container():
+    _deny("unshare")
+
+
+def ubuntu_24_04():
+    """Namespaces are granted, and nothing may be done in them."""
+    _deny("mount")
+    _deny("ioctl", _SIOCSIFFLAGS)
+
+
+def without_landlock():
+    container()
+    _deny("landlock")
+
+
+def require_namespaces():
+    command = [
+        "unshare",
+        "--user",
+        "--map-root-user",
+        "--mount",
+        "mount",
+        "-t",
+        "tmpfs",
+        "x",
+        "/tmp",
+    ]
+    if subprocess.run(command, capture_output=True, check=False).returncode:
+        pytest.skip("this system allows no user and mount namespace")
