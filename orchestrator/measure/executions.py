@@ -146,8 +146,8 @@ class Execution:
             index, StatementSample(index=index, wall=0.0, cpu=0.0, slept=False)
         )
         self._record_memory(sample, ended)
-        sample.wall += wall
-        sample.cpu += ended["cpu"]
+        sample.wall += wall + ended["between"]
+        sample.cpu += ended["cpu"] + ended["between"]
         sample.queued += ended["queued"]
         sample.slept |= ended["slept"]
         if ended["slept"]:

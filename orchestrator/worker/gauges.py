@@ -4,6 +4,7 @@ or zero, where there is no /proc."""
 import ctypes
 import os
 import resource
+import time
 from time import monotonic, process_time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
@@ -144,6 +145,12 @@ def has_children() -> bool:
     except (ChildProcessError, AttributeError):
         return False
     return True
+
+
+def other_threads_cpu() -> float:
+    """Zero where a thread's own clock is missing, as in older builds for macOS."""
+    clock = getattr(time, "CLOCK_THREAD_CPUTIME_ID", None)
+    return 0.0 if clock is None else process_time() - time.clock_gettime(clock)
 
 
 def _children_cpu() -> float:

@@ -1,5 +1,6 @@
 """Runs a script as `python script.py` would, waiting for the word before each statement."""
 
+import _thread
 import ast
 import atexit
 import builtins
@@ -17,6 +18,8 @@ from typing import Any, Dict, Optional, Tuple
 from . import gauges, inventory, notebooks, statements
 from .channel import Channel, Message
 from .probes import Probe
+
+_SWITCH_SECONDS = 5e-5
 
 
 def serve_outline(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
@@ -57,6 +60,7 @@ class _Stopwatch:
         self._usage = gauges.Usage()
         self._began = monotonic()
         self._wall = self._idle = 0.0
+        self._between = 0.0  # what the script's threads did since the last statement
 
     def idle_share(self) -> float:
         return self._idle / max(self._wall, 1e-3)
@@ -64,6 +68,11 @@ class _Stopwatch:
     def mark(self, index: int) -> None:
         if index == self._index or os.getpid() != self._pid:
             return
+        # Each reading would give a busy thread 5 ms, and what it still gets must be counted.
+        threaded, interval = _thread._count() > 0, sys.getswitchinterval()
+        if threaded:
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        worked = gauges.other_threads_cpu()
         ended = self.stop()
         if not self._probe:  # a watched run is not timed, and waits for nobody
             self._channel.send({"ended": ended, "next": index, "clock": monotonic()})
@@ -75,6 +84,10 @@ class _Stopwatch:
         self._usage = gauges.Usage()
         if self._probe and index not in self._imports:
             self._probe.resume()
+        self._between = 0.0
+        if threaded:
+            self._between = max(0.0, gauges.other_threads_cpu() - worked)
+            sys.setswitchinterval(interval)
         self._began = monotonic()
 
     def stop(self) -> Optional[Message]:
@@ -95,6 +108,7 @@ class _Stopwatch:
             index=index,
             began=self._began,
             ended=ended,
+            between=self._between,
             memory_before=self._memory_before,
             memory_after=gauges.resident_mb(),
             memory_peak=self._peak.read(),

@@ -92,6 +92,23 @@ main()
     assert how == "handler" or not any(sample.get("sliced") for sample in stored(outcome))
 
 
+def test_what_a_thread_does_between_statements_is_counted(verdiff):
+    verdiff.write(
+        "script.py",
+        """
+        import threading, time
+        def work():
+            while time.thread_time() < 0.2:
+                sum(range(1_000_000))
+        threading.Thread(target=work).start()
+        a = 1
+        b = 2
+        """,
+    )
+    for sample in stored(verdiff.compare("script.py", *ONCE, "--cpus", "1")):
+        assert sum(each["wall"] for each in sample["statements"][1:]) > 0.19
+
+
 def test_a_probe_watches_the_exit_and_quotes_a_file_that_it_deletes(verdiff):
     verdiff.write(
         "script.py",
