@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime
 from types import NoneType
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 from orchestrator.environments.model import EnvironmentRecord
 from orchestrator.records import Notice, Record
@@ -129,7 +129,8 @@ class _Withholder:
 
     def _reduced(self, record: R) -> R:
         names = public_fields(type(record))
-        reduced = record.model_construct(**{k: self._value(v) for k, v in record if k in names})
+        kept: dict[str, Any] = {key: self._value(value) for key, value in record if key in names}
+        reduced = cast(R, record.model_construct(**kept))
         if isinstance(reduced, Notice):
             message = _NOTEBOOK_LINES.sub(r"\1its shell and magic lines.", reduced.message)
             reduced.message = self._text(message)

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, TypeVar, cast, get_origin
 
+from orchestrator.environments.model import EnvironmentRecord
 from orchestrator.locations import cache_folder
 from orchestrator.records import Record, storable
 from orchestrator.results import secrets
@@ -97,7 +98,9 @@ class Redactor:
         environ = os.environ if environ is None else environ
         dotenv = secrets.dotenv_variables([Path.cwd(), *near])
         self._folders = _folder_rules(folders or {})
-        self._variables = [item for item in (*environ.items(), *dotenv) if not is_tuning(item[0])]
+        # Masking a number on one side would defeat the tolerance within which output is equal.
+        variables = [*environ.items(), *(item for item in dotenv if not _NUMBER.fullmatch(item[1]))]
+        self._variables = [item for item in variables if not is_tuning(item[0])]
         self._known = [*known, *secrets.in_dotenv(dotenv), *_inherited_secrets(environ)]
         self._masker = Masker(self._known)
         user = _user_name() if user is None else user
@@ -124,6 +127,7 @@ class Redactor:
 
     def source(self, text: str) -> str:
         """For Python source: an identifier that happens to be a private word is left alone."""
+        text = Masker(secrets.in_source(text)).in_code(text)  # as in a local `config.py`
         return _STRING_OR_COMMENT.sub(
             lambda m: self._without_words(self._masker.in_prose(m[0])),
             self._by_pattern(self._masker.in_code(self._settings(text))),
@@ -147,7 +151,7 @@ class Redactor:
         if isinstance(value, Record):
             fields = type(value).model_fields
             free = (item for item in value if get_origin(fields[item[0]].annotation) is not Literal)
-            return value.model_copy(update={key: self._field(key, item) for key, item in free})
+            return value.model_copy(update={key: self._field(value, key, v) for key, v in free})
         if isinstance(value, dict):
             walked = {self._walk(key, "name"): self._walk(v, kind) for key, v in value.items()}
             # The whole digest of a returned secret would let anyone test guesses at it.
@@ -160,7 +164,10 @@ class Redactor:
             return getattr(value, "_make", tuple)(self._walk(item, kind) for item in value)
         return value
 
-    def _field(self, key: str, value: object) -> object:
+    def _field(self, record: Record, key: str, value: object) -> object:
+        # A side's name is chosen to be published, and every record must agree on it.
+        if key == ("name" if isinstance(record, EnvironmentRecord) else "env"):
+            return self._by_pattern(self._settings(str(value)))
         if key == "variables" and isinstance(value, dict):
             return self.variables(value)
         if key == "script_args" and isinstance(value, list):

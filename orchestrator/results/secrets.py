@@ -63,7 +63,7 @@ _GENERATED = re.compile(r"(?<![^\W_])(?=(?:[A-Za-z]*\d){2})(?=\d*[A-Za-z])[A-Za-
 
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 _ASSIGNMENT = re.compile(r"[+~]*([\w.@/-]+)=(?!=)(.+)", re.DOTALL)
-_QUOTED = r"\"(?P<double>(?:\\.|[^\"\\])*)\"|'(?P<single>(?:\\.|[^'\\])*)'"
+_QUOTED = r"\"(?P<double>(?:\\.|[^\"\\\n])*)\"|'(?P<single>(?:\\.|[^'\\\n])*)'"
 _NAMED = r"(?<![\w.-])(?P<name>[\w.-]{1,100})['\"]?\]?\s*[=:](?!=)\s*"
 # Within JSON, a header, a query or a connection string. It looks ahead, since pairs nest.
 _PAIR = re.compile(

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.analysis.outputs import compare_outputs
+from orchestrator.environments.model import EnvironmentRecord
 from orchestrator.results import secrets
 from orchestrator.results.diagnosis import Diagnosis
 from orchestrator.results.manifest import Case, Settings
@@ -179,6 +180,17 @@ def test_redaction_changes_no_verdict_on_output(field, old, new, verdict):
         assert field == "printed" or output["leaves"][0]["digest"] not in sample.model_dump_json()
         sides.append([sample, sample])
     assert compare_outputs(*sides).verdict == verdict
+
+
+def test_a_side_keeps_its_name_where_a_withheld_value_is_the_same():
+    record = EnvironmentRecord(name="branch_a1", variables={"RUN": "branch_a1"})
+    redactor = knowing(*side_secrets(record.variables.items()))
+    sample = redactor.record(Sample(case="a", env=record.name, round=0))
+    assert redactor.record(record).name == sample.env == "branch_a1"
+
+
+def test_a_module_loses_the_secret_that_it_spells_out():
+    assert knowing().source(f"API_KEY = '{VALUE}'") == "API_KEY = '<hidden>'"
 
 
 def test_the_source_in_a_profile_is_redacted():
