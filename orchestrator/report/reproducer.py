@@ -1,7 +1,10 @@
 """Code that shows the worst finding with nothing of ours installed."""
 
+import ast
+import inspect
 import re
 import shlex
+import warnings
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -45,6 +48,8 @@ def reproducer(run: Run, findings: Findings) -> Reproducer | None:
     settings = run.manifest.settings
     script = workload.path
     if workload.kind == "notebook" and script in files:
+        if _needs_ipython(files[script]):
+            return None
         script = str(PurePosixPath(script).with_suffix(".py"))
         files = {script if path == workload.path else path: text for path, text in files.items()}
     words = ["python", *(["-c", _COMPAT_V1] if settings.compat_v1 else []), script]
@@ -77,6 +82,16 @@ def _asv(case: Case, files: dict[str, str]) -> Reproducer | None:
         [*pinned, "python", "time_case.py", _module(path.removeprefix(top)), *attributes]
     )
     return Reproducer(case.name, {**shown, "time_case.py": driver}, command)
+
+
+def _needs_ipython(source: str) -> bool:
+    """Whether it awaits at the top level, which `python` refuses."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            code = compile(source, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    except (SyntaxError, ValueError, RecursionError):  # its own Python may be newer than ours
+        return False
+    return bool(code.co_flags & inspect.CO_COROUTINE)
 
 
 def _module(path: str) -> str:

@@ -10,12 +10,13 @@ import hashlib
 import os
 import re
 import socket
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, TypeVar, cast, get_origin
 
 from orchestrator.environments.model import EnvironmentRecord
-from orchestrator.locations import cache_folder
+from orchestrator.locations import WORKER, cache_folder
 from orchestrator.records import Record, storable
 from orchestrator.results import secrets
 from orchestrator.results.masking import HIDDEN, MASK, Masker, masked
@@ -97,7 +98,10 @@ class Redactor:
         """
         environ = os.environ if environ is None else environ
         dotenv = secrets.dotenv_variables([Path.cwd(), *near])
-        self._folders = _folder_rules(folders or {})
+        self._folders = _folder_rules(_usual_folders() | dict(folders or {}))
+        # In prose only: a command that names this Python as a side must stay usable.
+        ours = [WORKER.parent, *([Path(sys.prefix)] if sys.prefix != sys.base_prefix else [])]
+        self._installation = _folder_rules(dict.fromkeys(ours, "<verdiff>"))
         # Masking a number on one side would defeat the tolerance within which output is equal.
         variables = [*environ.items(), *(item for item in dotenv if not _NUMBER.fullmatch(item[1]))]
         self._variables = [item for item in variables if not is_tuning(item[0])]
@@ -199,7 +203,10 @@ class Redactor:
             if value and name in text and value in text:
                 assignment = rf"(\b{re.escape(name)}['\"]?(?:=|: ?)['\"]?){re.escape(value)}(?!\w)"
                 text = re.sub(assignment, rf"\1{HIDDEN}", text)
-        return self._without_words(self._by_pattern(text))
+        text = self._by_pattern(text)
+        for pattern, label in self._installation:
+            text = pattern.sub(label, text)
+        return self._without_words(text)
 
     def _by_pattern(self, text: str) -> str:
         if "://" in text:
@@ -273,11 +280,14 @@ def _user_name() -> str:
         return ""
 
 
-def _folder_rules(extra: Mapping[Path, str]) -> list[tuple[re.Pattern[str], str]]:
+def _usual_folders() -> dict[Path, str]:
     folders = {cache_folder(): "<cache>"}
     if len(Path.cwd().parts) > 2:  # "/tmp" or "/content" says nothing about anyone
         folders[Path.cwd()] = "."
-    folders |= {Path(os.path.expanduser("~")): "~", **extra}
+    return folders | {Path(os.path.expanduser("~")): "~"}
+
+
+def _folder_rules(folders: Mapping[Path, str]) -> list[tuple[re.Pattern[str], str]]:
     labels = {
         str(spelling): label
         for folder, label in folders.items()

@@ -219,5 +219,13 @@ def test_the_reproducer_of_an_asv_case_runs_alone(example, tmp_path, dot, top):
     assert re.fullmatch(r"\(7,\) \S+ seconds per call\n", printed)
 
 
+def test_a_notebook_that_python_would_refuse_has_no_reproducer(example):
+    run, findings = example
+    run.manifest.workloads[0].kind = "notebook"
+    assert reproducer(run, findings).command == "python train.py"
+    run.sources["train.py"] += "await session.close()\n"
+    assert reproducer(run, findings) is None
+
+
 def test_a_closing_bracket_stays_outside_the_code_that_it_follows():
     assert prose("in (a_b/c.py:7), then f_g(x).") == "in (`a_b/c.py:7`), then `f_g(x)`."

@@ -51,6 +51,12 @@ def test_the_working_folder_goes(tmp_path, monkeypatch):
     assert Redactor().text(f"open('{tmp_path}/data.csv')") == "open('./data.csv')"
 
 
+def test_our_own_installation_goes_from_logs_but_not_from_the_command(monkeypatch):
+    monkeypatch.setattr("sys.prefix", "/opt/acme/tools")
+    assert Redactor().text("$ /opt/acme/tools/bin/uv venv") == "$ <verdiff>/bin/uv venv"
+    assert Redactor().name("/opt/acme/tools/bin/python") == "/opt/acme/tools/bin/python"
+
+
 @pytest.mark.parametrize("user", ["root", "test", "tf"])
 def test_ordinary_names_do_not_mangle_ordinary_words(user):
     redactor = Redactor(user=user, host="ubuntu", environ={})
