@@ -63,7 +63,9 @@ class Execution:
             self._record(message["ended"])
         self.in_statement = False
         self.upcoming = message.get("next")
-        self.final = message if message.get("done") else None
+        if message.get("done"):
+            self.final = message
+            self._child.end()  # its ports and locks are free for the other sides
 
     def begin_statement(self) -> None:
         self._child.send({})
@@ -116,11 +118,6 @@ class Execution:
         return self._pace is not None and self._pace.is_blocked(
             self.upcoming or 0, self.elapsed + in_turn, self._overslept + self._oversleep()
         )
-
-    def progress(self) -> float:
-        """How far through its statement the middle of its next turn is expected to be."""
-        expected = self._pace.seconds.get(self.upcoming or 0, 0.0) if self._pace else 0.0
-        return (self.elapsed + TURN_SECONDS / 2) / max(TURN_SECONDS, expected)
 
     def _watch(self, in_turn: float) -> None:
         if self._total + in_turn > self._child.limits.seconds:
@@ -188,8 +185,6 @@ def _run(crew: Crew[str], side: Side, execution: Execution, seconds: float | Non
     crew.attempt(side, lambda _: execution.run(seconds))
     if side in crew.ended:
         execution.in_statement, execution.upcoming = False, None
-    if execution.upcoming is None:
-        crew.children[side].end()  # its ports and locks are free for the other sides
 
 
 def run_whole(
@@ -204,18 +199,27 @@ def run_whole(
 
 
 def run_in_turns(
-    crew: Crew[str], executions: Mapping[Side, Execution], waiting: frozenset[int]
+    crew: Crew[str],
+    executions: Mapping[Side, Execution],
+    expected: Mapping[Side, Mapping[int, float]],
+    waiting: frozenset[int],
 ) -> None:
     """The sides go through each statement together. Those in `waiting` are not interrupted.
 
-    The side that is least far along goes next: a side that is twice as slow gets twice the turns,
-    and both see the same machine load from start to end. Raises BlockedError.
+    The side that is least far along, by its `expected` seconds, goes next: a side that is twice
+    as slow gets twice the turns, and both see the same machine load. Raises BlockedError.
     """
+
+    def progress(side: Side) -> float:
+        execution = executions[side]
+        whole = max(TURN_SECONDS, expected[side].get(execution.upcoming or 0, 0.0))
+        return (execution.elapsed + TURN_SECONDS / 2) / whole
+
     while active := [side for side in crew.working if executions[side].upcoming is not None]:
         for side in active:
             executions[side].begin_statement()
         while active := [side for side in active if executions[side].in_statement]:
-            side = min(active, key=lambda side: executions[side].progress())
+            side = min(active, key=progress)
             # Turns of one length could fall into step with a periodic neighbour.
             seconds = TURN_SECONDS * random.uniform(0.8, 1.2)
             _run(

@@ -87,10 +87,11 @@ class ScriptJob(Job):
             executions = self._start(rig, crew, sliced)
             meter = machine.LoadMeter(cpus)
             if sliced:
-                earlier = [rig.run.samples(*side) for side in sides]
+                waiting = slicing.waiting_statements([rig.run.samples(*side) for side in sides])
+                expected = {side: self._pace(rig, side).seconds for side in sides}
                 try:
                     with machine.staying_on_one_cpu():
-                        run_in_turns(crew, executions, slicing.waiting_statements(earlier))
+                        run_in_turns(crew, executions, expected, waiting)
                 except BlockedError:
                     release(crew, executions, 10 + 3 * len(sides) * self._seconds(rig, sides))
                     raise
