@@ -115,7 +115,7 @@ class Contrast:
             time = judge(paired, self._threshold, self._comparisons * max(1, len(timed)))
             if index not in timed:
                 time = _too_short(time)
-            elif self._is_whole_body(index, time):
+            elif self._is_whole_body(index, time) and time.verdict != self.time().verdict:
                 # Judged as one of several, it would get a wider interval for the same figures.
                 time = self.time().model_copy(update=time.model_dump(include=_OWN_FIGURES))
             in_body = body > 0 and not self.case.statements[index].is_import
