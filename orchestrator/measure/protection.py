@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -36,8 +36,9 @@ class Protection:
         self._environments = {environment.name: environment for environment in environments}
         self._scratch = scratch
         self._home = Path.home().resolve()
-        self._homes: dict[str, Mirror] = {}
+        self._homes: dict[tuple[str, bool], Mirror] = {}
         self._plans: dict[tuple[str, ...], Message] = {}
+        self._uneven: set[str] = set()
         self._numbers = itertools.count(100_000)
         self._lock = threading.Lock()
 
@@ -67,15 +68,18 @@ class Protection:
             orders: Message = {"view": self._usual_plan, "layers": str(self._new_folder())}
         else:
             orders = {"writable": [*map(str, self._shared), "/dev", "/proc"]}
-        home = self.home_of(env)
-        if home and "HOME" not in self._environments[env].record.variables:
-            orders["home"] = str(home.place_of(self._home))
+        return orders | self._home_orders(env, starts_cold=False)
+
+    def for_child(self, task: Message, env: str, folder: Path) -> Message:
+        orders = self._home_orders(env, bool(task.get("starts_cold")))
+        if self.has_view:
+            orders |= {"view": self._plan_for(task), "layers": str(folder / "layers")}
         return orders
 
-    def for_child(self, task: Message, folder: Path) -> Message:
-        if not self.has_view:
-            return {}
-        return {"view": self._plan_for(task), "layers": str(folder / "layers")}
+    def _home_orders(self, env: str, starts_cold: bool) -> Message:
+        home = self.home_of(env, starts_cold)
+        is_set = "HOME" in self._environments[env].record.variables
+        return {"home": str(home.place_of(self._home))} if home and not is_set else {}
 
     def can_work_in_place(self, task: Message) -> bool:
         """Whether a view would take every write to the task's own folders."""
@@ -84,16 +88,41 @@ class Protection:
         roots = [Path(task["cwd"]), *map(Path, task["roots"])]
         return self._takes_writes(self._try(self._plan_for(task)), roots, view_plan.contents(roots))
 
-    def home_of(self, env: str) -> Mirror | None:
-        """The environment's stand-in for the home folder, if no view covers the real one."""
-        with self._lock:
-            if self._needs_homes and env not in self._homes:
-                self._homes[env] = Mirror(survey_home(self._home), self._new_folder())
-                self._homes[env].reset()
-            return self._homes.get(env)
+    def home_of(self, env: str, starts_cold: bool = True) -> Mirror | None:
+        """The environment's stand-in for the home folder, if no view covers the real one.
 
-    def written_at_home(self, folder: Path, task: Message, env: str) -> list[Path]:
-        """The files below home, but outside the project, that the child in `folder` has written."""
+        Scripts have theirs put back before each execution. Suites keep theirs, for `setup_cache`.
+        """
+        key = env, starts_cold
+        with self._lock:
+            if self._needs_homes and key not in self._homes:
+                self._homes[key] = Mirror(survey_home(self._home), self._new_folder())
+                self._homes[key].reset()
+            return self._homes.get(key)
+
+    def uneven_caches(self, finished: Mapping[str, tuple[Message, Path]]) -> Iterator[Notice]:
+        """A cache that the user's own runs have filled may suit one side only.
+
+        `finished` holds each environment's task, and the folder of the child that did it.
+        """
+        written = {
+            env: self._written_at_home(env, task, folder)
+            for env, (task, folder) in finished.items()
+            if self._wanted and task.get("starts_cold") and not task.get("probe")
+        }
+        for env, other in itertools.permutations(written, 2):
+            programs = set(map(_program_of, written[other]))
+            alone = [path for path in written[env] if _program_of(path) not in programs]
+            if alone and env not in self._uneven:
+                self._uneven.add(env)
+                yield Notice(
+                    message=f"{env} wrote ~/{alone[0]}, and {other} wrote nothing there. If that "
+                    f"is a cache, only {env} pays for filling it, in every execution.",
+                    remedy=f"Run the workload once in {env} yourself, or delete the cache.",
+                )
+
+    def _written_at_home(self, env: str, task: Message, folder: Path) -> list[Path]:
+        """Relative to home, and outside the working folder."""
         places = [home.place_of(self._home)] if (home := self.home_of(env)) else []
         for number, overlay in enumerate(self._plan_for(task)["overlays"] if self.has_view else []):
             if self._home.is_relative_to(overlay["folder"]):
@@ -179,3 +208,8 @@ class Protection:
 
     def _new_folder(self) -> Path:
         return self._scratch / f"private-{next(self._numbers)}"
+
+
+def _program_of(path: Path) -> tuple[str, ...]:
+    """The folder under home that one program keeps. Names below it may hold a time or a number."""
+    return path.parent.parts[: 2 if path.parts[0] in (".cache", ".config") else 1]

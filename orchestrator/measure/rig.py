@@ -20,7 +20,6 @@ from orchestrator.measure.protection import Protection
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.wire import Message
 from orchestrator.progress import Progress
-from orchestrator.records import Notice
 from orchestrator.results.files import writing
 from orchestrator.results.samples import Sample
 
@@ -52,7 +51,6 @@ class Rig:
         self._machine_id = machine.identity()
         self._memory_mb = self.settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
         self._numbers = itertools.count(100_000)  # of equal length, like every path of a child
-        self._uneven: set[str] = set()
         if notice := self.protection.notice():
             recorder.notice(notice)
 
@@ -87,35 +85,16 @@ class Rig:
             for position, side in enumerate(random.sample(list(tasks), len(tasks))):
                 task = common | {"cpus": sets[position % len(sets)]} | tasks[side]
                 folder = self.scratch / str(next(self._numbers))
-                task["confinement"] = self.protection.for_child(task, folder)
+                task["confinement"] = self.protection.for_child(task, side[1], folder)
                 with writing(folder):
                     children[side] = Child(parents[side[1]], task, folder, limits)
                 stack.callback(children[side].close)
             crew = Crew(children)
             yield crew
             if not crew.ended:
-                self._notice_uneven_caches(crew, tasks)
-
-    def _notice_uneven_caches(
-        self, crew: "Crew[K]", tasks: Mapping[tuple[K, str], Message]
-    ) -> None:
-        """A cache that the user's own runs have filled may suit one side only."""
-        written = {
-            side[1]: self.protection.written_at_home(child.folder, tasks[side], side[1])
-            for side, child in crew.children.items()
-            if tasks[side].get("starts_cold") and not tasks[side].get("probe")
-        }
-        for env, other in itertools.permutations(written, 2):
-            folders = {path.parent for path in written[other]}
-            alone = [path for path in written[env] if path.parent not in folders]
-            if alone and env not in self._uneven:
-                self._uneven.add(env)
-                notice = Notice(
-                    message=f"{env} wrote ~/{alone[0]}, and {other} wrote nothing there. If that "
-                    f"is a cache, only {env} pays for filling it, in every execution.",
-                    remedy=f"Run the workload once in {env} yourself, or delete the cache.",
-                )
-                self.recorder.notice(notice)
+                finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
+                for notice in self.protection.uneven_caches(finished):
+                    self.recorder.notice(notice)
 
     def sample(self, side: Side, round_number: int, ending: CaseEnded | None = None) -> Sample:
         sample = Sample(case=side[0], env=side[1], round=round_number, machine=self._machine_id)

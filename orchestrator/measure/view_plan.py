@@ -26,6 +26,7 @@ def usual_places() -> list[Path]:
     places += [Path(entry.path) for entry in entries_of(home) if entry.is_symlink()]
     disks = [each.mountpoint for each in psutil.disk_partitions() if each.mountpoint != "/"]
     tops = [entry.path for entry in entries_of(Path("/")) if entry.is_dir(follow_symlinks=False)]
+    tops = [top for top in tops if entries_of(Path(top), 1)]
     others = named_places([*disks, *tops, *os.environ.values()], Path("/"))
     return places + [place for place in others if not _SYSTEM_FOLDERS.match(str(place))]
 
@@ -97,7 +98,8 @@ def plan_view(places: Iterable[Path], shared: Sequence[Path], durable: Sequence[
     automounted = [mount.mountpoint for mount in mounts if mount.fstype == "autofs"]
     return {
         "overlays": overlays,
-        "shared": [str(path) for path in [*shared, *sockets]],
+        "shared": list(map(str, shared)),
+        "sockets": list(map(str, sockets)),
         "automounts": any(not _SYSTEM_FOLDERS.match(point) for point in automounted),
     }
 
@@ -107,5 +109,5 @@ def _sockets() -> set[Path]:
     with suppress(OSError):
         table = os.fsdecode(Path("/proc/net/unix").read_bytes())
         paths = set(re.findall(r"(?m)^(?:\S+ +){7}(/.*)$", table))
-        return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}
+        return {Path(os.path.realpath(path)) for path in paths if os.access(path, os.W_OK)}
     return set()

@@ -15,6 +15,7 @@ def before_imports(start: Message) -> bool:
     if "home" in orders:
         os.environ["HOME"] = orders["home"]
     if "writable" in orders:  # its children inherit this
+        os.environ["TMPDIR"] = os.getcwd()
         write_guard.install([*orders["writable"], *_standard_library()])
     elif "view" in orders and start["preload"]:
         try:
@@ -26,8 +27,16 @@ def before_imports(start: Message) -> bool:
 
 def before_task(orders: Message) -> None:
     """For a child."""
+    if "home" in orders:
+        os.environ["HOME"] = orders["home"]
     if "view" in orders:
-        layered = _enter_view(orders)
+        try:
+            layered = _enter_view(orders)
+        except OSError as error:
+            raise RuntimeError(
+                f"No private view of the files could be made ({error}). "
+                "Pass --allow-writes to run without one."
+            ) from error
         view.allow_renames()
         # A disk that is mounted later on, as an automounter does, is not read-only.
         if orders["view"]["automounts"] and write_guard.landlock_version():

@@ -9,6 +9,7 @@ import errno
 import os
 import stat
 import struct
+import sys
 from typing import Any, Callable, Dict, Iterator, List
 
 from . import isolation
@@ -43,20 +44,36 @@ def enter(plan: Message, folder: str) -> List[str]:
             stack.callback(os.close, descriptor)
             return f"/proc/self/fd/{descriptor}"
 
+        libraries = {path: held(path) for path in _libraries(plan["shared"])}
         shared = {path: held(path) for path in plan["shared"] if os.path.exists(path)}
+        sockets = {}
+        for path in plan["sockets"]:
+            with contextlib.suppress(OSError):  # servers come and go
+                sockets[path] = held(path)
         store = held(folder)
         for number, overlay in enumerate(plan["overlays"]):
             with contextlib.suppress(OSError):  # it is left read-only
                 _overlay(overlay, held(overlay["folder"]), f"{store}/{number}")
                 _layers[overlay["folder"]] = f"{folder}/{number}/upper"
-        for path, original in shared.items():
+        for path, original in [*libraries.items(), *shared.items()]:
             _mount(original, path, "", _MS_BIND | _MS_REC)
+        for path, original in sockets.items():
+            with contextlib.suppress(OSError):
+                _mount(original, path, "", _MS_BIND)
     _set_read_only("/", True, _AT_RECURSIVE)
     for path in ["/proc", *_layers, *shared]:
         with contextlib.suppress(OSError):  # it was read-only from the start
             _set_read_only(path, False)
     os.chdir(working_folder)
     return list(_layers)
+
+
+def _libraries(shared: List[str]) -> List[str]:
+    """They are left read-only, since an import through a layer is slower."""
+    folders = [os.path.dirname(os.__file__), *(p for p in sys.path if p.endswith("-packages"))]
+    real = {os.path.realpath(folder) for folder in folders if os.path.isdir(folder)}
+    inside = tuple(os.path.join(path, "") for path in shared)
+    return sorted(path for path in real if not os.path.join(path, "").startswith(inside))
 
 
 def _overlay(overlay: Message, lower: str, layer: str) -> None:

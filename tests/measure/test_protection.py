@@ -98,8 +98,8 @@ def test_in_a_view_every_write_works_and_is_thrown_away(verdiff, user, system, n
             assert open(path).read() == "original"
             append(path)
             assert open(path).read() == "original changed"
-        for path in ["~/.features", "~/.cache/new/file", "/tmp/" + sys.argv[2], "/dev/shm/" + sys.argv[2]]:
-            fill(path)
+        for folder in ["~", "~/.cache/new", "/tmp", "/dev/shm"]:
+            fill(os.path.join(folder, sys.argv[2]))
         pathlib.Path("model").rename("model.old")
         os.replace(tempfile.mkstemp()[1], "model.old/weights")
         assert not os.path.exists("model") and not open("model.old/weights").read()

@@ -1,0 +1,75 @@
+"""What the private view costs: python -m benchmarks.view [ENV [MODULE]]."""
+
+import json
+import statistics
+import subprocess
+import sys
+
+from orchestrator.environments.building import build
+from orchestrator.environments.model import EnvironmentOptions
+from orchestrator.environments.planning import plan
+from orchestrator.locations import WORKER
+from orchestrator.measure.scratch import remove_tree, scratch_folder
+from orchestrator.measure.view_plan import plan_view, usual_places
+
+_PAIRS = 7
+_CHILDREN = 40
+_PROGRAM = """
+import glob, json, os, sys, time
+orders = json.load(sys.stdin)
+sys.path.append(orders["package"])
+from worker import view
+if orders["view"]:
+    view.enter(orders["view"], orders["layers"])
+def timed(action):
+    began = time.process_time()
+    action()
+    return time.process_time() - began
+def read():
+    for path in glob.glob(orders["files"] + "/*"):
+        with open(path, "rb") as file:
+            file.read()
+def fork():
+    for number in range(orders["children"]):
+        if os.fork() == 0:
+            if orders["view"]:
+                view.enter(orders["view"], orders["layers"] + str(number))
+            os._exit(0)
+        assert os.wait()[1] == 0
+began = time.monotonic()
+fork()
+seconds = {"a child, wall": (time.monotonic() - began) / orders["children"]}
+seconds["a child, CPU"] = sum(os.times()[2:4]) / orders["children"]
+seconds["import, CPU"] = timed(lambda: __import__(orders["module"]))
+seconds["5,000 files of 4 kB, first read, CPU"] = timed(read)
+seconds["the same again, CPU"] = timed(read)
+print(json.dumps(seconds))
+"""
+
+
+def main(name: str = "tf2.15", module: str = "tensorflow") -> None:
+    python = build(plan([name], EnvironmentOptions()).specs[0]).executable
+    with scratch_folder() as scratch:
+        files, layers = scratch / "files", scratch / "layers"
+        files.mkdir()
+        for number in range(5000):
+            (files / str(number)).write_bytes(bytes(4096))
+        view = plan_view([*usual_places(), python], [layers], [])
+        orders = {"package": str(WORKER.parent), "files": str(files), "module": module}
+        found: dict[bool, list[dict[str, float]]] = {False: [], True: []}
+        for viewed in [False, True] * _PAIRS:
+            layers.mkdir()
+            more = {"view": viewed and view, "layers": str(layers / "n"), "children": _CHILDREN}
+            text = json.dumps(orders | more).encode()
+            command = [str(python), "-B", "-c", _PROGRAM]
+            printed = subprocess.run(command, input=text, capture_output=True, check=True).stdout
+            found[viewed].append(json.loads(printed))
+            remove_tree(layers)
+    print(f"{len(view['overlays'])} layers; medians of {_PAIRS}")
+    for label in found[False][0]:
+        plain, through = (statistics.median(each[label] for each in found[v]) for v in found)
+        print(f"{label}: {plain * 1000:.1f} ms plain, {through * 1000:.1f} ms in a view")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
