@@ -126,9 +126,11 @@ def drop_capabilities() -> None:
     """A user namespace grants them all, and with them writes to the user's read-only files."""
     if sys.platform == "linux" and os.geteuid() != 0 and in_user_namespace():
         header, sets = struct.pack("Ii", _CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
-        call("capget", header, sets)
-        # Only the effective ones: a thread may not pin another that is permitted more.
-        sets[0] = sets[3] = 0
+        # perf may not watch a thread that is permitted more than it is, and nor may we pin one.
+        # So where a library's threads still hold them, only the effective ones can go.
+        if len(_threads(os.getpid())) > 1:
+            call("capget", header, sets)
+            sets[0] = sets[3] = 0
         call("capset", header, sets)
 
 

@@ -107,6 +107,8 @@ def test_in_a_view_every_write_works_and_is_thrown_away(verdiff, user, system, n
         with Pool(1) as pool:
             pool.starmap(os.rename, [("model.old", "model")])
         socket.socket(socket.AF_UNIX).connect(sys.argv[3])
+        # This takes the same right as perf does.
+        subprocess.check_call(["readlink", f"/proc/{os.getpid()}/exe"])
         assert os.geteuid() == 0 or not os.access("locked", os.W_OK)
         assert os.statvfs(os.sep + "etc").f_flag & os.ST_RDONLY
         assert os.getcwd() == os.path.dirname(__file__) == os.path.expanduser("~/project")
