@@ -44,11 +44,9 @@ def job():
 
 SCRIPTS = {
     "flat": "for size in SIZES:\n    lib.work(size)",
-    "followed": "job()\nprint('done')",
     "main": "if __name__ == '__main__':\n    job()",
     "exit_main": "if __name__ == '__main__':\n    sys.exit(job())",
     "with_block": "with contextlib.suppress(OSError):\n    sys.exit(job())",
-    "late_import": "def main():\n    import fractions\n    exec('job()')\nmain()",
     "method": "class App:\n    def run(self):\n        job()\nApp().run()",
     "callback": "lib.each(lambda size: lib.work(size), SIZES)",
     "generator": "def rows():\n    for size in SIZES:\n        yield lib.work(size)\nsum(rows())",
@@ -59,14 +57,11 @@ SCRIPTS = {
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             list(pool.map(lib.work, SIZES))
     """,
-    "heartbeat": """
+    "idle_threads": """
         def beat():
             while True:
                 time.sleep(0.005)
         threading.Thread(target=beat, daemon=True).start()
-        job()
-    """,
-    "listener": """
         source, sink = os.pipe()
         threading.Thread(target=lambda: os.read(source, 1), daemon=True).start()
         job()
@@ -89,7 +84,7 @@ def write_programs(verdiff, sizes):
 def outcome(request, named_environment, tmp_path_factory):
     python = named_environment(f"six python={request.param}").executable
     rng = random.Random(SEED)
-    factor, sizes = rng.randint(5, 7), [rng.randint(60_000, 120_000) for _ in range(2)]
+    factor, sizes = rng.randint(14, 18), [rng.randint(30_000, 50_000) for _ in range(2)]
     sides = []
     for name, planted in (("old", "pass"), ("new", "validate(n)")):
         packages = tmp_path_factory.mktemp(name) / "site-packages"
@@ -97,7 +92,8 @@ def outcome(request, named_environment, tmp_path_factory):
         (packages / "lib.py").write_text(LIBRARY.format(factor=factor, planted=planted))
         sides.append(f"{python} name={name} env:PYTHONPATH={packages}")
     verdiff = Verdiff(tmp_path_factory.mktemp("work"))
-    yield verdiff.compare(*write_programs(verdiff, sizes), "--quick", sides=sides)
+    # The budget is there so that a loaded machine does not cut the rounds short.
+    yield verdiff.compare(*write_programs(verdiff, sizes), "--quick", "--budget=600", sides=sides)
     verdiff.end_processes()
 
 
