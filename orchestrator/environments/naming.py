@@ -13,6 +13,7 @@ from orchestrator.environments.pythons import CONDA_FORGE, is_path
 from orchestrator.environments.sides import Side
 from orchestrator.environments.spec import today
 from orchestrator.environments.variables import is_environment
+from orchestrator.results.secrets import is_secret
 
 _MAX_LENGTH = 60
 _PLAIN_VALUE = re.compile(r"\d{0,4}|true|false|on|off|cpp|upb|python|jax|torch|tensorflow", re.I)
@@ -133,7 +134,7 @@ def _variables(side: Side, group: list[Side]) -> str:
         values = list(dict.fromkeys(other.request.variables.get(name) for other in group))
         if len(values) == 1:
             continue
-        if _PLAIN_VALUE.fullmatch(value):
+        if _PLAIN_VALUE.fullmatch(value) and not is_secret(name, value):
             parts.append(f"{name}={value}")
         else:
             only_one = len(set(values) - {None}) == 1

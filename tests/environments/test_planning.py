@@ -93,6 +93,7 @@ def test_an_interpreter_can_be_named_by_path():
         (["lib==1.0.0 dep==1.0", "lib==1.0.0 dep==1.5"], ["dep-1.0", "dep-1.5"]),
         (["lib", "lib env:FAST=0"], ["lib-2.0.0", "lib-2.0.0+FAST=0"]),
         (["lib", "lib env:TOKEN=hunter2"], ["lib-2.0.0", "lib-2.0.0+TOKEN"]),
+        (["lib", "lib env:DB_PASSWORD=4711"], ["lib-2.0.0", "lib-2.0.0+DB_PASSWORD"]),
         (["lib env:F=--a", "lib env:F=--b"], ["lib-2.0.0+F.1", "lib-2.0.0+F.2"]),
         (["lib python=3.9", "lib python=3.10"], ["lib-2.0.0+py3.9", "lib-2.0.0+py3.10"]),
         (["lib", "lib as-of=2024-05-05"], ["lib-2.0.0+today", "lib-2.0.0+2024-05-05"]),

@@ -46,6 +46,11 @@ def samples(folder):
     return [sample for line in lines for sample in json.loads(line)["samples"]]
 
 
+def lose_samples(folder):
+    """Resuming must then run the workload, however small the budget."""
+    (folder / "samples.jsonl").unlink()
+
+
 def as_released(folder):
     manifest = manifest_of(folder)
     del manifest["id"]
@@ -76,10 +81,10 @@ def test_a_moved_run_resumes_from_anywhere_as_it_began(verdiff, state, tmp_path)
 
     elsewhere = verdiff.write(tmp_path / "other" / "pyproject.toml", "[tool.verdiff]\ncpus = 1")
     moved = begun.rename(elsewhere.parent / "moved")
+    lose_samples(moved)
     verdiff.variables = home | {"MKL_NUM_THREADS": "1"}
     resumed = verdiff.run("compare", "--resume", "--out", "moved", cwd=moved.parent)
     assert resumed.code == 0, resumed.stdout + resumed.stderr
-    assert len(samples(moved)) > len(before)
     assert {sample.get("status", "ok") for sample in samples(moved)} == {"ok"}
     for path in filter(Path.is_file, moved.rglob("*")):
         assert SECRET.encode() not in path.read_bytes(), path
@@ -95,6 +100,7 @@ def test_a_run_whose_command_is_not_kept_asks_for_it_if_any_is_lost(verdiff, sta
     wrong = [SIDES[0], side(MODE="other")]
     verdiff.compare("script.py", *ONCE, "--resume", sides=wrong, expect=2)
     verdiff.compare("script.py", *ONCE, "--resume", sides=SIDES)
+    lose_samples(folder)
     assert verdiff.run(*bare).code == 0
 
 
@@ -103,11 +109,11 @@ def test_a_command_that_lost_nothing_needs_no_record(verdiff, state):
     (verdiff.folder / "venv").symlink_to(Path(side()).parents[1])
     words = ["script.py", *ONCE, "--resume", "--", "--epochs", "3"]
     folder = verdiff.compare(*words, sides=["venv", "venv"]).folder  # as a batch script starts it
-    before = len(samples(folder))
+    lose_samples(folder)
     shutil.rmtree(state)
     resumed = verdiff.run("compare", "--resume", "--out", "out")
     assert resumed.code == 0, resumed.stderr
-    assert len(samples(folder)) > before
+    assert len(samples(folder)) >= 2
     assert verdiff.run("compare", "--resume", "--out", "out", "--", "--epochs", "4").code == 2
 
 
@@ -127,6 +133,7 @@ def test_a_run_of_the_api_is_resumed_by_the_command(verdiff, state, monkeypatch)
     api.compare("script.py", SIDES, script_args=["--token", SECRET], **options)
     with pytest.raises(InputError, match="arguments"):
         api.compare("script.py", SIDES, script_args=["--token", "another"], resume=True, **options)
+    lose_samples(verdiff.folder / "out")
     assert verdiff.run("compare", "--resume", "--no-profile", "--out", "out").code == 0
 
 
