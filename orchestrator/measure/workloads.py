@@ -1,5 +1,6 @@
 """The user's files: what kind each is, and what its cases will be called."""
 
+import ast
 import hashlib
 import os
 from collections.abc import Sequence
@@ -8,8 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.locations import BUILT_IN_SUITE
-from orchestrator.measure.kinds import defines_cases, guess_kind
-from orchestrator.records import Notice
+from orchestrator.measure.kinds import defines_cases, derives_classes, guess_kind, relative_import
+from orchestrator.records import Notice, storable
 from orchestrator.results.manifest import Workload, WorkloadKind
 from orchestrator.sources.notebook import Cell, read_notebook
 from orchestrator.sources.text import read_text
@@ -32,12 +33,13 @@ class WorkloadFile:
     cells: list[Cell] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     working_folder: Path | None = None  # a script's, if not the current folder
+    setup_once: bool = False  # the default of an asv module's `verdiff_setup_once`
 
     def stored_as(self, path: Path) -> str | None:
         """Where a file goes under `sources/`; None if it is not the user's."""
         if not path.is_relative_to(self.home):
             return None
-        stored = str(PurePosixPath(self.prefix, *path.relative_to(self.home).parts))
+        stored = storable(str(PurePosixPath(self.prefix, *path.relative_to(self.home).parts)))
         # What is stored of a notebook is its code.
         return f"{stored}.py" if path == self.path and self.kind == "notebook" else stored
 
@@ -87,10 +89,36 @@ def _single(path: Path, kind: WorkloadKind | None) -> WorkloadFile:
         file.cells, file.notices = notebook.cells, notebook.notices
         return file
     source = read_text(path)
-    kind = kind or guess_kind(source)
+    kind = kind or _kind_of(path, source)
     if kind == "asv":
         return _module(path, source, path.parent)
     return WorkloadFile(path, kind, source, path.parent, _home(path.parent))
+
+
+def _kind_of(path: Path, source: str) -> WorkloadKind:
+    """Refuses a file whose time as a script would say nothing of the code in it."""
+    kind = guess_kind(source, path)
+    anyway = "To time the file as it is, pass --kind script."
+    if kind == "tests":
+        raise InputError(
+            f"{path.name} only defines tests: run as a script, it would run none of them.",
+            "Write a script that calls pytest.main or unittest.main, or asv cases such as time_* "
+            f"functions. {anyway}",
+        )
+    if kind == "definitions":
+        inherited = " If its classes inherit asv cases, pass --kind asv." * derives_classes(source)
+        raise InputError(
+            f"{path.name} only defines things: run as a script, it would call none of them.",
+            f"Compare a script that calls them, or add time_* functions.{inherited} {anyway}",
+        )
+    if kind == "script" and (found := relative_import(source)):
+        raise InputError(
+            f"{path.name} is a script, but line {found.lineno} (`{ast.unparse(found)}`) is a "
+            "relative import, which Python does not allow in one.",
+            "Import by the full name, or compare a script that imports this module. "
+            "If it holds asv cases, pass --kind asv.",
+        )
+    return kind
 
 
 def _module(path: Path, source: str, folder: Path) -> WorkloadFile:
@@ -104,12 +132,16 @@ def _module(path: Path, source: str, folder: Path) -> WorkloadFile:
 
 def _suite(folder: Path) -> list[WorkloadFile]:
     files = []
-    for path in _python_files(folder):
-        source = read_text(path)
-        kind = guess_kind(source)
+    sources = {path: read_text(path) for path in _python_files(folder)}
+    kinds = {path: guess_kind(source, path) for path, source in sources.items()}
+    suites = {path.parent for path, kind in kinds.items() if kind == "asv"}
+    for path, source in sources.items():
+        kind = kinds[path]
         # Only what looks like a benchmark is loaded: importing a script would run it.
         in_package = (path.parent / "__init__.py").is_file()
-        if kind == "asv" or (kind == "script" and in_package and defines_cases(source)):
+        may_inherit = kind == "definitions" and path.parent in suites and derives_classes(source)
+        might_be = in_package and (may_inherit or defines_cases(source))
+        if kind == "asv" or (might_be and kind != "tf-benchmark"):
             files.append(_module(path, source, folder))
         elif kind == "tf-benchmark":
             files.append(WorkloadFile(path, kind, source, path.parent, _home(folder)))
@@ -157,7 +189,7 @@ def _name(files: list[WorkloadFile]) -> None:
         rivals = [names for path, names in spellings.items() if path != file.path]
         same_stem = [names for names in rivals if names[0] == spellings[file.path][0]]
         unique = (n for n in spellings[file.path] if not any(n in names for names in same_stem))
-        file.name = next(unique, file.path.name)
+        file.name = storable(next(unique, file.path.name))
     homes = list(dict.fromkeys(file.home for file in files))
     if len(homes) > 1:
         distinct = len({home.name for home in homes}) == len(homes)

@@ -1,0 +1,134 @@
+"""What a file does when it is run, judged by reading its top level."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+# Calls with which a module configures itself or a library, by the last part of their name.
+_CONFIGURES = re.compile(
+    r"_.*|(set|add|register|install|configure|enable|disable|DEFINE|mark|filter|check)(_.*|[A-Z].*)?"
+    r"|.*(seed|warnings|filter|Config)|setattr|setdefault|warn|use|importorskip|skip|print"
+    r"|append|insert|extend|update|remove|pop|sort"
+)
+_NAME_OF_A_DECLARATION = re.compile(r"[A-Z_].*|log|logger|pytestmark")
+
+
+class TopLevel:
+    def __init__(self, tree: ast.Module) -> None:
+        self.statements = list(_flattened(tree.body))
+        self.definitions = [node for node in self.statements if isinstance(node, Definition)]
+        self.code = [node for node in self.statements if not isinstance(node, Definition)]
+        self.bases = names_read(b for node in self.definitions for b in getattr(node, "bases", []))
+
+    @cached_property
+    def read_by_definitions(self) -> set[str]:
+        return names_read(self.definitions)
+
+    def unreached(self) -> set[str]:
+        """The public definitions to which no top-level code leads."""
+        left, names = self.definitions, names_read(self.code)
+        while reached := [node for node in left if node.name in names]:
+            left, names = [node for node in left if node not in reached], names_read(reached)
+        return {node.name for node in left if not node.name.startswith("_")}
+
+    @cached_property
+    def results(self) -> set[str]:
+        """Variables that calls compute for the top level alone."""
+        assigned = {
+            part.id
+            for node in self.code
+            if isinstance(node, ast.Assign | ast.AnnAssign) and calls(node)
+            for part in ast.walk(node)
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+        }
+        unread = assigned - self.read_by_definitions
+        return {name for name in unread if not _NAME_OF_A_DECLARATION.fullmatch(name)}
+
+    def only_defines(self, in_package: bool) -> bool:
+        """Whether it defines things for others to use, and does no more than prepare them."""
+        if not self.definitions or any(map(self._works, self.code)):
+            return False
+        functions = {node.name for node in self.definitions if not isinstance(node, ast.ClassDef)}
+        if not self.unreached() and any(functions.intersection(calls(n)) for n in self.code):
+            return False
+        # In a package, a variable that nothing reads is for other modules.
+        if in_package and self.unreached():
+            return True
+        # A value that only goes into a constant is a step on the way to it.
+        assignments = [node for node in self.code if isinstance(node, ast.Assign | ast.AnnAssign)]
+        return not self.results - names_read(assignments)
+
+    def reports(self, node: ast.stmt) -> bool:
+        """Whether it prints what the file has worked out, and not just that it is loading."""
+        prints = [call for call in _calls_in(node) if _called(call) == "print"]
+        own = {definition.name for definition in self.definitions}
+        return any(
+            isinstance(node, ast.For | ast.With)
+            or own.intersection(calls(call))
+            or self.results & names_read([call])
+            for call in prints
+        )
+
+    def _works(self, node: ast.stmt) -> bool:
+        if is_main_guard(node) or isinstance(node, ast.While) or self.reports(node):
+            return True
+        if isinstance(node, ast.For | ast.With):
+            return bool(calls(node)) and not _defines_by_name(node)
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            return not _CONFIGURES.fullmatch(_called(node.value))
+        return False
+
+
+def _flattened(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
+    """Conditions and handlers around imports and definitions change nothing of their kind."""
+    for node in body:
+        if isinstance(node, ast.If) and not is_main_guard(node):
+            yield from _flattened(node.body + node.orelse)
+        elif isinstance(node, ast.Try):
+            handlers = [inner for handler in node.handlers for inner in handler.body]
+            yield from _flattened(node.body + handlers + node.orelse + node.finalbody)
+        else:
+            yield node
+
+
+def _defines_by_name(node: ast.stmt) -> bool:
+    return bool(
+        {"setattr", "globals", "locals", "__all__", "catch_warnings", "suppress"}
+        & names_read([node])
+    )
+
+
+def is_main_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
+
+
+def names_read(nodes: Iterable[ast.AST]) -> set[str]:
+    """Variables and attributes. Setting `time_x.params` is no use of `time_x`."""
+    parts = [part for node in nodes for part in ast.walk(node)]
+    configured = {
+        id(part.value)
+        for part in parts
+        if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store)
+    }
+    return {
+        part.id if isinstance(part, ast.Name) else part.attr
+        for part in parts
+        if isinstance(part, ast.Name | ast.Attribute)
+        and not isinstance(part.ctx, ast.Store)
+        and id(part) not in configured
+    }
+
+
+def calls(node: ast.AST) -> list[str]:
+    return [_called(call) for call in _calls_in(node)]
+
+
+def _calls_in(node: ast.AST) -> list[ast.Call]:
+    return [part for part in ast.walk(node) if isinstance(part, ast.Call)]
+
+
+def _called(call: ast.Call) -> str:
+    return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
