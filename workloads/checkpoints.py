@@ -11,6 +11,8 @@ from typing import Any, List
 import numpy as np
 import tensorflow as tf
 
+verdiff_setup_once = True
+
 CHILDREN = 5
 SHAPES = {"small": (2, 2), "realistic": (256, 256)}
 

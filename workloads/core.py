@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from ._arrays import seeded
 
+verdiff_setup_once = True
+
 
 def _layers(x: Any, weights: Any) -> Any:
     for _ in range(4):

@@ -14,6 +14,8 @@ import tensorflow as tf
 
 from ._arrays import seeded
 
+verdiff_setup_once = True
+
 EPOCHS = 5
 OPEN_SECONDS = 0.002
 RECORD_SECONDS = 0.0005

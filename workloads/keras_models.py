@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from ._arrays import seeded
 
+verdiff_setup_once = True
+
 FEATURES = 6
 OUTPUTS = 3
 BATCH = 16

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+verdiff_setup_once = True
+
 TARGETS = ["direct", "grpc"]
 FLOATS_IN = {"4B": 1, "4MB": 1 << 20}
 

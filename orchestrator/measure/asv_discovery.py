@@ -25,6 +25,7 @@ def discover(rig: Rig, files: Sequence[WorkloadFile]) -> Iterator[AsvJob]:
     preloads = _shared_preloads(files) if rig.forks_after_import else {}
     # The first round reuses these parents if it wants the same CPUs.
     cpus = 1 if any("verdiff_cpus = 1" in file.source for file in files) else rig.cpus
+    taken: set[str] = set()  # a `benchmark_name` is the same in every module that imports it
     for file in sorted(files, key=lambda file: preloads.get(file.path, ())):
         preload = preloads.get(file.path, ())
         task = module_task(file) | {"task": "discover-asv", "max_cases": MAX_CASES}
@@ -42,6 +43,8 @@ def discover(rig: Rig, files: Sequence[WorkloadFile]) -> Iterator[AsvJob]:
         broken = {env: ending for (_, env), ending in crew.ended.items()}
         if broken and not listed:  # the module itself stands in for the cases that nobody saw
             listed[file.name] = {}
+        listed = {name: by_env for name, by_env in listed.items() if name not in taken}
+        taken.update(listed)
         yield from _jobs(rig, file, preload, listed, broken)
 
 
@@ -56,7 +59,7 @@ def _shared_preloads(files: Sequence[WorkloadFile]) -> dict[Path, tuple[str, ...
 
 
 def _name(rig: Rig, file: WorkloadFile, found: Message, labels: list[str]) -> str:
-    name = ".".join(filter(None, [file.name, found["owner"], found["function"]]))
+    name = found["name"] or ".".join(filter(None, [file.name, found["owner"], found["function"]]))
     return rig.recorder.redactor.name(f"{name}[{', '.join(labels)}]" if labels else name)
 
 
@@ -77,6 +80,11 @@ def _jobs(
         job.cases.append(case)
         job.found[name] = found
         job.ruled_out |= _ruled_out(rig, name, by_env, broken)
+    # Whichever case comes first fills the cache, so each allows it the longest of their limits.
+    cached = [each for job in jobs.values() for each in job.found.values() if each.get("has_cache")]
+    longest = max((each.get("timeout", STEP_SECONDS) for each in cached), default=STEP_SECONDS)
+    for each in cached:
+        each.setdefault("cache_timeout", longest)
     yield from jobs.values()
 
 

@@ -5,7 +5,7 @@ import math
 import random
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.analysis.timing.cases import Side
@@ -17,6 +17,7 @@ from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.rig import Crew, Rig, is_contended
 from orchestrator.measure.wire import Message
 from orchestrator.measure.workloads import WorkloadFile
+from orchestrator.records import Notice
 from orchestrator.results.files import file_name
 from orchestrator.results.manifest import Case
 from orchestrator.results.samples import MemorySample, Sample, Visit
@@ -40,6 +41,7 @@ class AsvJob(Job):
     ruled_out: dict[Side, CaseEnded]
     file: WorkloadFile
     found: dict[str, Message]  # by case: what discovery said of it
+    _cached: set[str] = field(default_factory=set)  # environments whose `setup_cache` has run
 
     def shares_machine(self, rig: Rig) -> bool:
         """asv runs one case at a time, and a suite written for it may count on that."""
@@ -47,35 +49,81 @@ class AsvJob(Job):
         return bool(asked) and rig.settings.device == "cpu"
 
     def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        ended = self._fill_caches(rig, sides, round_number)
+        ready = [side for side in sides if side not in ended]
+        visit, why = self._visit(rig, round_number, ready, seconds, self._is_fresh(rig))
+        if why:
+            visit, _ = self._visit(rig, round_number, ready, seconds, True)
+            if all(sample.status == "ok" for sample in visit.samples):
+                rig.recorder.notice(_set_up_for_each_call(self.name, why))
+        visit.samples += [rig.sample(side, round_number, end) for side, end in ended.items()]
+        return visit
+
+    def _visit(
+        self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float, fresh: bool
+    ) -> tuple[Visit, str | None]:
+        """With `fresh`, a setup comes before each call. Also returns why one should have."""
         samples = {side: rig.sample(side, round_number) for side in sides}
+        visit, finish = Visit(samples=[]), dict[str, object](do="finish")
         with rig.crew(self.key, self._tasks(rig, sides), self._timeout()) as crew:
-            crew.replies()
-            visit = Visit(samples=[])
+            needs = {side: reply["setup"] for side, reply in crew.replies().items()}
+            fresh = fresh or "each" in needs.values()
             if self.cases[0].kind != "timeraw":
                 self._first_calls(crew, samples)
+            reusing = [side for side in crew.working if needs[side] == "unknown" and not fresh]
             if self.cases[0].kind in ("time", "timeraw"):
                 meter = machine.LoadMeter(machine.cpu_sets(self.key.cpus)[0])
-                used = _Batches(self, rig, crew, samples).take(seconds)
+                used = _Batches(self, rig, crew, samples, fresh).take(seconds)
                 visit.foreign_load = None if used is None else meter.foreign_load(used)
                 visit.throttled = meter.throttled()
-            for side, reply in crew.together({"do": "finish"}).items():
+            if not all(_has_had_trial(rig.run.samples(*side)) for side in reusing):
+                finish["tolerance"] = self._threshold(rig)
+            replies = crew.together(finish)
+            if any(side in crew.ended for side in reusing):
+                return visit, "fails when called repeatedly after one setup"
+            if any(reply.get("needs_fresh") for reply in replies.values()):
+                return visit, "takes a different time just after setup than in later calls"
+            for side, reply in replies.items():
                 self._finish(rig, samples[side], reply)
                 samples[side].contended = is_contended(self.key.cpus, visit.foreign_load)
+                samples[side].setup_each_call = fresh if fresh or side in reusing else None
             rig.log_output(crew, round_number)
         samples |= {side: rig.sample(side, round_number, end) for side, end in crew.ended.items()}
         visit.samples = list(samples.values())
-        return visit
+        return visit, None
+
+    def _is_fresh(self, rig: Rig) -> bool:
+        """All sides are measured alike, so what one of them needed holds for all."""
+        sides = itertools.product((case.name for case in self.cases), rig.environments)
+        return any(sample.setup_each_call for side in sides for sample in rig.run.samples(*side))
+
+    def _fill_caches(
+        self, rig: Rig, sides: Sequence[Side], round_number: int
+    ) -> dict[Side, CaseEnded]:
+        """Runs `setup_cache` where it has not run. Returns the sides for which that failed."""
+        found = self.found[self.cases[0].name]
+        waiting = {env: (case, env) for case, env in sides if env not in self._cached}
+        if not (found.get("has_cache") and waiting):
+            return {}
+        tasks = self._tasks(rig, list(waiting.values()), fills_cache=True)
+        with rig.crew(self.key, tasks, found["cache_timeout"]) as crew:
+            self._cached.update(env for _, env in crew.replies())
+            rig.log_output(crew, round_number)
+        endings = {env: ending for (_, env), ending in crew.ended.items()}
+        return {side: endings[side[1]] for side in sides if side[1] in endings}
 
     def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
+        if ended := self._fill_caches(rig, sides, 0):
+            return dict(ended)
         seconds = _probe_seconds(rig, name)
         untimed = name == "growth"
-        extra = {"probe": name, "untimed": untimed}
-        tasks = {side: task | extra for side, task in self._tasks(rig, sides).items()}
+        tasks = self._tasks(rig, sides, probe=name, untimed=untimed)
         with rig.crew(self.key, tasks, 4 * self._timeout()) as crew:
-            crew.replies()
+            needs = [reply["setup"] for reply in crew.replies().values()]
+            fresh = self._is_fresh(rig) or "each" in needs
             crew.together({"do": "first"})
             schedules = {
-                case: self._probe_schedule(rig, case, [env for _, env in group], seconds)
+                case: self._probe_schedule(rig, case, [env for _, env in group], seconds, fresh)
                 for case, group in itertools.groupby(sorted(sides), key=lambda side: side[0])
             }
             for position in range(max(map(len, schedules.values()))):
@@ -93,42 +141,46 @@ class AsvJob(Job):
         return {side: reply["probe"] for side, reply in replies.items()} | crew.ended
 
     def _probe_schedule(
-        self, rig: Rig, case: str, envs: list[str], seconds: float
+        self, rig: Rig, case: str, envs: list[str], seconds: float, fresh: bool
     ) -> list[Message]:
-        speed = self.plan(rig, case, envs, seconds)
+        speed = self.plan(rig, case, envs, seconds, fresh)
         if speed is None:
             return []
         warm_up = max(1, round(_PROBE_WARM_UP_SECONDS / speed.seconds_per_call))
         total = max(1, round(seconds / speed.seconds_per_call))
         count = min(10, total)
-        batch = {"do": "batch", "calls": self.rounded(case, total // count), "watched": True}
-        unwatched = {"do": "batch", "calls": self.rounded(case, warm_up)}
+        unwatched = {"do": "batch", "calls": warm_up, "fresh": fresh}
+        batch = unwatched | {"calls": total // count, "watched": True}
         return [unwatched] * (speed.seconds_per_call < seconds) + [batch] * count
 
-    def plan(self, rig: Rig, case: str, envs: Sequence[str], seconds: float) -> BatchPlan | None:
-        earlier = [[s for s in rig.run.samples(case, env) if s.batches.calls] for env in envs]
-        threshold = self.cases[0].threshold or rig.settings.threshold
-        return batch_plan.plan_from_rounds(earlier, seconds, threshold, self.can_lead_in(case))
+    def plan(
+        self, rig: Rig, case: str, envs: Sequence[str], seconds: float, fresh: bool
+    ) -> BatchPlan | None:
+        earlier = [
+            [
+                sample
+                for sample in rig.run.samples(case, env)
+                if sample.batches.calls and bool(sample.setup_each_call) == fresh
+            ]
+            for env in envs
+        ]
+        return batch_plan.plan_from_rounds(earlier, seconds, self._threshold(rig), not fresh)
 
-    def can_lead_in(self, case: str) -> bool:
-        """A case that fixes its `number` allows no call beyond it."""
-        return not self.found[case].get("number")
-
-    def rounded(self, case: str, calls: int) -> int:
-        """To whole multiples of the case's own `number`."""
-        number = int(self.found[case].get("number", 1))
-        return max(1, round(calls / number)) * number
+    def _threshold(self, rig: Rig) -> float:
+        return self.cases[0].threshold or rig.settings.threshold
 
     def _timeout(self) -> float:
         return float(self.found[self.cases[0].name].get("timeout", STEP_SECONDS))
 
-    def _tasks(self, rig: Rig, sides: Sequence[Side]) -> dict[Side, Message]:
-        passed_on = ("owner", "function", "kind", "labels", "listens", "number")
+    def _tasks(self, rig: Rig, sides: Sequence[Side], **extra: object) -> dict[Side, Message]:
+        passed_on = ("owner", "function", "kind", "labels", "listens")
         return {
             (case, env): module_task(self.file)
             | {key: self.found[case].get(key) for key in passed_on}
             | {
+                **extra,
                 "task": "asv",
+                "setup_once": self.file.setup_once,
                 "shared": str(rig.scratch / "setup-cache" / file_name(env)),
                 "inventory": not rig.run.samples(case, env),
                 "collect": _may_leave_garbage(rig.run.samples(case, env)),
@@ -148,9 +200,30 @@ class AsvJob(Job):
             sample.memory = MemorySample.model_validate(reply["memory"])
             if self.cases[0].kind == "peakmem":
                 sample.value = sample.memory.peak * 2**20
+        if "unrepeatable" in reply:
+            rig.recorder.notice(_set_up_once(sample.case, reply["unrepeatable"]))
         if "imported" in reply:
             rig.recorder.imported(sample.env, reply["imported"])
             rig.recorder.sources(self.file, map(Path, reply["local_files"]))
+
+
+def _has_had_trial(samples: Sequence[Sample]) -> bool:
+    return any(sample.setup_each_call is not None for sample in samples)
+
+
+def _set_up_for_each_call(name: str, why: str) -> Notice:
+    return Notice(
+        message=f"{name} {why}, so it is set up before each call, as under asv.",
+        remedy="To time repeated calls instead, set verdiff_setup_once = True on it.",
+    )
+
+
+def _set_up_once(name: str, error: str) -> Notice:
+    return Notice(
+        message=f"{name} cannot be set up twice in a process, as asv would ({error}). "
+        "Its time is that of repeated calls after one setup.",
+        remedy="Set verdiff_setup_once = True on it if that is meant.",
+    )
 
 
 def _may_leave_garbage(samples: Sequence[Sample]) -> bool:
@@ -180,8 +253,11 @@ def module_task(file: WorkloadFile) -> Message:
 class _Batches:
     """The timed part of one visit."""
 
-    def __init__(self, job: AsvJob, rig: Rig, crew: Crew[str], samples: dict[Side, Sample]) -> None:
+    def __init__(
+        self, job: AsvJob, rig: Rig, crew: Crew[str], samples: dict[Side, Sample], fresh: bool
+    ) -> None:
         self._job, self._rig, self._crew, self._samples = job, rig, crew, samples
+        self._fresh = fresh
         self._alone = True
         self._cpu_clocks: dict[Side, tuple[float, float]] = {}  # at the start, and latest
 
@@ -192,7 +268,7 @@ class _Batches:
         turns: dict[str, list[Turn]] = {}
         for case in {case for case, _ in self._crew.working}:
             envs = [env for name, env in self._samples if name == case]
-            plan = self._job.plan(self._rig, case, envs, seconds)
+            plan = self._job.plan(self._rig, case, envs, seconds, self._fresh)
             turns[case] = plan.turns(stretch) if plan else self._calibrate(case, seconds)
         for position in range(max(map(len, turns.values()), default=0)):
             for case in random.sample(list(turns), len(turns)):
@@ -204,9 +280,9 @@ class _Batches:
 
     def _calibrate(self, case: str, seconds: float) -> list[Turn]:
         """Grow the batch until it is long enough, and give the turns still to take."""
-        turn, can_lead_in = Turn(1), self._job.can_lead_in(case)
+        turn, can_lead_in = Turn(1), not self._fresh
         while speeds := self._turn(case, turn):
-            calls = self._job.rounded(case, turn.calls)
+            calls = turn.calls
             plan = batch_plan.plan_from_speed(speeds, seconds * _FIRST_ROUND_STRETCH, can_lead_in)
             if plan.calls <= 1.5 * calls and bool(plan.lead_in) <= bool(turn.lead_in):
                 settled = replace(plan, calls=calls, lead_in=plan.lead_in * bool(turn.lead_in))
@@ -224,8 +300,8 @@ class _Batches:
 
     def _turn(self, case: str, turn: Turn) -> list[float]:
         """One batch for each side of the case. Gives their seconds per call."""
-        speeds, calls = [], self._job.rounded(case, turn.calls)
-        request = {"do": "batch", "calls": calls, "lead_in": turn.lead_in}
+        speeds, calls = [], turn.calls
+        request = {"do": "batch", "calls": calls, "lead_in": turn.lead_in, "fresh": self._fresh}
         for side in [side for side in self._crew.working if side[0] == case]:
             if reply := self._crew.turn(side, request):
                 batches = self._samples[side].batches

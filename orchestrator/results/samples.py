@@ -68,7 +68,8 @@ class Sample(Record):
     reason: str | None = None  # one line
     detail: str | None = None  # a traceback, or the end of the log
     first_call: float | None = None
-    setup_per_call: float = 0.0  # untimed, for a case that is set up again every `number` calls
+    setup_per_call: float = 0.0  # untimed: setups between the calls, or what a `timer` leaves out
+    setup_each_call: bool | None = None  # False if a trial showed that one setup is enough
     batches: Batches = Batches()
     statements: list[StatementSample] = []
     exit_line: int | None = None  # where in its own file a script called exit, if it did

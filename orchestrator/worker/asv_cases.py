@@ -1,16 +1,16 @@
 """Runs one asv case, a step at a time, as the orchestrator gives it its turns."""
 
-import fcntl
+import contextlib
 import gc
-import hashlib
 import os
-import pickle
+import statistics
 from time import perf_counter, process_time, sleep
 from typing import Any, List, Optional
 
-from . import asv_format, gauges, inventory, isolation, outputs, timed_loop
+from . import asv_cache, asv_format, gauges, inventory, isolation, outputs, timed_loop
+from .asv_setup_trial import cost_of, one_setup_is_enough
 from .channel import Channel, Message
-from .failures import Skip
+from .failures import Skip, describe
 from .probes import Probe
 
 # A full collection takes 0.1 s once TensorFlow is imported, so only growth is worth one.
@@ -20,19 +20,43 @@ _SECONDS_TO_WAKE = 1e-5
 
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+    if task.get("fills_cache"):
+        return asv_cache.serve(task)
     case = _Case(task, probe)
+    try:
+        case.prepare()
+        return _take_turns(channel, task, case)
+    except BaseException:
+        with contextlib.suppress(Exception):  # the first error is the one to report
+            case.tear_down()
+        raise
+
+
+def _take_turns(channel: Channel, task: Message, case: "_Case") -> Message:
     isolation.pin(task["cpus" if task.get("untimed") else "timed_cpus"])
-    channel.send({})
+    channel.send({"setup": case.setup_needed()})
     while True:
         request = channel.receive()
         if request["do"] == "first":
             channel.send(case.first_call())
         elif request["do"] == "batch":
             case.lead_in(request.get("lead_in", 0))
-            channel.send(case.batch(request["calls"], request.get("watched", False)))
+            channel.send(case.batch(request["calls"], request["fresh"], "watched" in request))
         else:
             isolation.pin(task["cpus"])
-            return case.finish()
+            return case.finish(request.get("tolerance"))
+
+
+def _tracked_value(returned: Any) -> float:
+    """A number, or the median of samples given as asv's timing benchmarks give theirs."""
+    is_samples = isinstance(returned, dict) and {"samples", "number"} <= returned.keys()
+    try:
+        return statistics.median(map(float, returned["samples"] if is_samples else [returned]))
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"a track_* case must return a number or {{'samples': [...], 'number': n}}, "
+            f"not {returned!r:.80}"
+        ) from None
 
 
 def _let_threads_settle() -> None:
@@ -49,21 +73,41 @@ class _Case:
         self._watched_calls = 0
         module = asv_format.load(task)
         self._target = asv_format.Target(module, task["owner"], task["function"])
-        self._arguments = [*self._cached(), *self._parameters()]
+        self._arguments = [*asv_cache.arguments(self._target, task), *self._parameters()]
         gauges.release_free_heap()
         self._after_imports = gauges.resident_mb()
         self._peak_gauge = gauges.PeakGauge()
         self._queue_gauge = gauges.QueueGauge()
         self._steal_gauge = gauges.StealGauge()
         self._peak = 0.0
-        self._set_up()
-        self._used = False
-        if task["kind"] == "timeraw":
-            code = self._target.function(*self._arguments)
-            self._loop = timed_loop.in_new_interpreters(code, os.path.join(task["tmp"], "seconds"))
+        self._is_set_up = False
+        self._first_call = 0.0
+
+    def prepare(self) -> None:
+        self._setup_cost = cost_of(self._set_up)
+        # As in asv, these are read after `setup`, which may set them.
+        target = self._target
+        self._number = int(target.attribute("number", 0))
+        self._timer = target.attribute("timer", perf_counter)
+        if self._task["kind"] == "timeraw":
+            self._timer = perf_counter
+            self._loop = timed_loop.in_new_interpreters(
+                lambda: target.function(*self._arguments),
+                max(1, self._number),
+                target.attribute("env", {}),
+                os.path.join(self._task["tmp"], "seconds"),
+            )
         else:
-            self._loop = timed_loop.in_process(self._target.function, self._arguments)
+            self._loop = timed_loop.in_process(target.function, self._arguments, self._timer)
         self._after_first_call = self._memory()
+
+    def setup_needed(self) -> str:
+        """How often: "once", for "each" call, or "unknown" until there has been a trial."""
+        target = self._target
+        repeats = self._task["kind"] == "time" and (target.setups or target.teardowns)
+        if not repeats or target.attribute("verdiff_setup_once", self._task["setup_once"]):
+            return "once"
+        return "each" if self._number else "unknown"
 
     def _parameters(self) -> List[Any]:
         for labels, values in self._target.combinations():
@@ -71,33 +115,24 @@ class _Case:
                 return list(values)
         raise Skip("These parameters are not defined in this environment.")
 
-    def _cached(self) -> List[Any]:
-        """`setup_cache` runs once per environment, in a folder that its cases then share."""
-        setup_cache = self._target.attribute("setup_cache")
-        if setup_cache is None:
-            return []
-        key = f"{setup_cache.__module__}:{setup_cache.__qualname__}"
-        folder = os.path.join(self._task["shared"], hashlib.sha256(key.encode()).hexdigest()[:16])
-        os.makedirs(folder, exist_ok=True)
-        os.chdir(folder)
-        with open(folder + ".pickle", "a+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if not file.seek(0, os.SEEK_END):
-                file.write(pickle.dumps(setup_cache()))
-            file.seek(0)
-            value = pickle.load(file)
-        return [] if value is None else [value]
-
     def _set_up(self) -> None:
         try:
-            for setup in reversed(self._target.hooks("setup")):
+            for setup in self._target.setups:
                 setup(*self._arguments)
         except NotImplementedError as error:
+            self._is_set_up = True  # asv tears a skipped case down too
             raise Skip(str(error) or "Its setup raised NotImplementedError.") from error
+        self._is_set_up = True
 
-    def _tear_down(self) -> None:
-        for teardown in self._target.hooks("teardown"):
-            teardown(*self._arguments)
+    def tear_down(self) -> None:
+        if self._is_set_up:
+            self._is_set_up = False
+            for teardown in self._target.teardowns:
+                teardown(*self._arguments)
+
+    def _set_up_again(self) -> None:
+        self.tear_down()
+        self._set_up()
 
     def _memory(self) -> Optional[float]:
         now = gauges.resident_mb()
@@ -107,13 +142,14 @@ class _Case:
         return now - self._after_imports
 
     def first_call(self) -> Message:
-        began = perf_counter()
+        began = self._timer()
         returned = self._target.function(*self._arguments)
-        seconds = perf_counter() - began
-        self._used = True
-        reply = {"wall": seconds, "result": outputs.describe(returned)}
+        self._first_call = self._timer() - began
+        reply = {"wall": self._first_call}
         if self._task["kind"] == "track":
-            reply["value"] = float(returned)
+            reply["value"] = _tracked_value(returned)
+            returned = reply["value"] if isinstance(returned, dict) else returned
+        reply["result"] = outputs.describe(returned)
         self._after_first_call = self._memory()
         return reply
 
@@ -124,26 +160,26 @@ class _Case:
         else:
             _let_threads_settle()
 
-    def batch(self, calls: int, watched: bool) -> Message:
-        """A case that fixes its `number` gets a fresh setup for every so many calls, as in asv."""
-        number = self._task.get("number")
-        began = perf_counter()
-        parts = [self._timed(number or calls, watched) for _ in range(calls // (number or calls))]
+    def batch(self, calls: int, fresh: bool, watched: bool) -> Message:
+        fresh = fresh and self.setup_needed() != "once"
+        # With only a teardown, asv runs it after every `number` calls.
+        step = calls if not fresh else 1 if self._target.setups else self._number or 1
+        began, parts = perf_counter(), []
+        for done in range(0, calls, step):
+            if fresh:
+                self._set_up_again()
+            parts.append(self._timed(min(step, calls - done), watched))
         untimed = perf_counter() - began - sum(part["wall"] for part in parts)
         return dict(
             {key: sum(part[key] for part in parts) for key in ("wall", "cpu", "queued")},
             slept=any(part["slept"] for part in parts),
             alone=all(part["alone"] for part in parts),
-            setup_per_call=untimed / calls if number else 0.0,
+            setup_per_call=untimed / calls if fresh or self._timer is not perf_counter else 0.0,
             process_cpu=process_time(),
             memory=self._memory(),
         )
 
     def _timed(self, calls: int, watched: bool) -> Message:
-        if self._task.get("number") and self._used:
-            self._tear_down()
-            self._set_up()
-        self._used = True
         if watched and self._probe:
             self._probe.resume()
             self._loop(calls)
@@ -154,17 +190,37 @@ class _Case:
         usage = gauges.Usage(self._queue_gauge.read)
         wall = self._loop(calls)
         used = usage.stop()
+        if self._timer is not perf_counter:  # nothing is known to take off another clock's time
+            return dict(used, wall=wall, queued=0.0, slept=True)
         return dict(used, wall=wall, queued=used["queued"] + self._steal_gauge.stop())
 
-    def finish(self) -> Message:
+    def finish(self, tolerance: Optional[float]) -> Message:
+        """A tolerance asks for the trial of its setup."""
         if self._probe:
             watched = self._probe.result(self._watched_calls)
-            self._tear_down()
+            self.tear_down()
             return {"probe": watched}
         reply = inventory.take(self._task["roots"]) if self._task["inventory"] else {}
         reply["memory"] = self._peak_and_retained()
-        self._tear_down()
+        if tolerance is not None and self.setup_needed() == "unknown":
+            reply.update(self._try_setup(tolerance))
+        self.tear_down()
         return reply
+
+    def _try_setup(self, tolerance: float) -> Message:
+        def time_call() -> float:
+            took = self._timed(1, False)
+            return float(took["wall"] - min(took["queued"], max(0.0, took["wall"] - took["cpu"])))
+
+        try:
+            enough = one_setup_is_enough(
+                time_call, self._set_up_again, self._setup_cost, self._first_call, tolerance
+            )
+        except Exception as error:
+            if self._is_set_up:  # a call failed
+                raise
+            return {"unrepeatable": describe(error)["reason"]}
+        return {"needs_fresh": not enough}
 
     def _peak_and_retained(self) -> Optional[Message]:
         retained, peak = self._memory(), self._peak_gauge.read()

@@ -14,15 +14,13 @@ from .probes import Probe
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     module = asv_format.load(task)
-    found = (
-        case for owner, name in asv_format.targets(module) for case in _cases(module, owner, name)
-    )
+    found = (case for each in asv_format.targets(module) for case in _cases(module, each))
     cases = list(itertools.islice(found, task["max_cases"] + 1))
     return dict(inventory.take(task["roots"]), cases=cases)
 
 
-def _cases(module: Any, owner: Optional[str], name: str) -> Iterator[Message]:
-    identity = {"owner": owner, "function": name, "kind": asv_format.kind_of(name)}
+def _cases(module: Any, identity: Message) -> Iterator[Message]:
+    owner, name = identity["owner"], identity["function"]
     try:
         target = asv_format.Target(module, owner, name)
         shared = dict(identity, **_attributes(target, getattr(module, owner) if owner else None))
@@ -44,14 +42,12 @@ def _attributes(target: asv_format.Target, owner: Any) -> Message:
     with contextlib.suppress(Exception):
         source = textwrap.dedent(inspect.getsource(target.function))
     requires = target.attribute("verdiff_requires", [])
+    setup_cache = target.attribute("setup_cache")
     numbers = {
-        key: target.attribute(name)
-        for key, name in (
-            ("cpus", "verdiff_cpus"),
-            ("threshold", "verdiff_threshold"),
-            ("timeout", "timeout"),
-            ("number", "number"),
-        )
+        "cpus": target.attribute("verdiff_cpus"),
+        "threshold": target.attribute("verdiff_threshold"),
+        "timeout": target.attribute("timeout"),
+        "cache_timeout": getattr(setup_cache, "timeout", None),
     }
     for key in ("cpus", "threshold"):
         if numbers[key] is not None and not _is_positive(numbers[key]):
@@ -60,6 +56,7 @@ def _attributes(target: asv_format.Target, owner: Any) -> Message:
         {key: value for key, value in numbers.items() if _is_positive(value)},
         description=description.strip().split("\n")[0],
         source=source,
+        has_cache=setup_cache is not None,
         unit=str(target.attribute("unit", "unit")),
         requires=[requires] if isinstance(requires, str) else list(map(str, requires)),
         reference=_reference(target),
@@ -88,7 +85,9 @@ def _reference(target: asv_format.Target) -> Optional[List[Any]]:
 
 
 def _why_skipped(target: asv_format.Target, values: Any) -> Optional[str]:
-    if target.attribute("skip_benchmark") is True:
+    # A module's `skip_benchmark` may be the decorator itself.
+    marked = target.attribute("skip_benchmark")
+    if marked and not callable(marked):
         return "It is marked with asv's skip_benchmark."
     with contextlib.suppress(ValueError):  # arrays have no truth value
         if values in target.attribute("skip_params", []):

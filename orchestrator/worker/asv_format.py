@@ -74,24 +74,24 @@ def _is_installed(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
 
 
-def targets(module: types.ModuleType) -> Iterator[Tuple[Optional[str], str]]:
-    """(class or None, function) for everything named like a case."""
+def targets(module: types.ModuleType) -> Iterator[Message]:
+    """Everything that is named like a case. As in asv, what the module imports counts too."""
     for name, member in list(vars(module).items()):
         if name.startswith("_"):
             continue
-        if inspect.isfunction(member) and kind_of(name) and _is_local(member, module):
-            yield None, name
-        elif (
-            inspect.isclass(member) and _is_local(member, module) and not inspect.isabstract(member)
-        ):
-            for method in dir(member):
-                if kind_of(method) and inspect.isroutine(getattr(member, method, None)):
-                    yield name, method
+        if inspect.isfunction(member):
+            yield from _as_case(None, name, member)
+        elif inspect.isclass(member) and not inspect.isabstract(member):
+            for attribute in dir(member):
+                method = getattr(member, attribute, None)
+                if inspect.isfunction(method) or inspect.ismethod(method):
+                    yield from _as_case(name, attribute, method)
 
 
-def _is_local(member: Any, module: types.ModuleType) -> bool:
-    """What is imported from a sibling is measured there; what comes from a library is no case."""
-    return bool(member.__module__ == module.__name__)
+def _as_case(owner: Optional[str], name: str, function: Any) -> List[Message]:
+    renamed = getattr(function, "benchmark_name", None)
+    kind = kind_of(renamed.rpartition(".")[2] if renamed else name)
+    return [{"owner": owner, "function": name, "kind": kind, "name": renamed}] if kind else []
 
 
 class Target:
@@ -101,12 +101,14 @@ class Target:
         holders = [getattr(module, owner)(), module] if owner else [module]
         self.function = getattr(holders[0], name)
         self._sources = [self.function, *holders]
+        self.setups = self._hooks("setup")[::-1]
+        self.teardowns = self._hooks("teardown")
 
     def attribute(self, name: str, default: Any = None) -> Any:
         values = (getattr(source, name, None) for source in self._sources)
         return next((value for value in values if value is not None), default)
 
-    def hooks(self, name: str) -> List[Any]:
+    def _hooks(self, name: str) -> List[Any]:
         """`setup` or `teardown` from each place, in any letter case."""
         found = (
             getattr(source, spelling)

@@ -1,6 +1,8 @@
 """Stands in for `asv_runner.benchmarks.mark`, which suites import and environments lack."""
 
+import functools
 import importlib.util
+import inspect
 import sys
 import types
 from typing import Any, Callable, Dict, Sequence
@@ -12,8 +14,18 @@ class SkipNotImplemented(NotImplementedError):  # noqa: N818 (asv's name)
     pass
 
 
+def _copy(function: types.FunctionType) -> Any:
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return functools.update_wrapper(copy, function)
+
+
 def benchmark(**attributes: Any) -> Decorator:
     def decorate(target: Any) -> Any:
+        if inspect.isfunction(target):
+            target = _copy(target)  # a subclass may mark a method that it shares with its base
         for name, value in attributes.items():
             setattr(target, name, value)
         return target

@@ -1,10 +1,10 @@
 """The loop around the timed code."""
 
+import os
 import subprocess
 import sys
 import textwrap
 from itertools import repeat
-from time import perf_counter
 from typing import Any, Callable, Dict, Sequence
 
 Loop = Callable[[int], float]
@@ -29,8 +29,9 @@ scope = {{"__name__": "__main__"}}
 exec(compile({setup!r}, "<setup>", "exec"), scope)
 code = compile({code!r}, "<timeraw>", "exec")
 began = time.perf_counter()
-exec(code, scope)
-seconds = time.perf_counter() - began
+for _ in range({number}):
+    exec(code, scope)
+seconds = (time.perf_counter() - began) / {number}
 with open(sys.argv[1], "w") as file:
     file.write(repr(seconds))
 import os
@@ -39,25 +40,38 @@ os._exit(0)  # unloading TensorFlow takes a third as long as importing it
 """
 
 
-def in_process(function: Callable[..., Any], arguments: Sequence[Any]) -> Loop:
+def in_process(
+    function: Callable[..., Any], arguments: Sequence[Any], clock: Callable[[], float]
+) -> Loop:
     """A function that makes so many calls and gives the seconds that they took."""
     names = ", ".join(f"argument{position}" for position in range(len(arguments)))
     call = f"case({names})"
     source = _TEMPLATE.format(arguments=names, call=call, ten_calls="; ".join([call] * 10))
     scope: Dict[str, Any] = {}
     exec(compile(source, "<verdiff>", "exec"), scope)
-    loop: Loop = scope["make"](function, repeat, perf_counter, *arguments)
+    loop: Loop = scope["make"](function, repeat, clock, *arguments)
     return loop
 
 
-def in_new_interpreters(returned: Any, result_path: str) -> Loop:
-    """The same for `timeraw_*`, which returns code, or code and its setup."""
-    code, setup = (returned, "") if isinstance(returned, str) else returned
-    program = _RAW_TEMPLATE.format(code=textwrap.dedent(code), setup=textwrap.dedent(setup))
+def in_new_interpreters(
+    function: Callable[[], Any], number: int, variables: Dict[Any, Any], result_path: str
+) -> Loop:
+    """The same for `timeraw_*`, which returns code, or code and its setup.
+
+    Each interpreter runs the code `number` times, and that counts as one call of their mean time.
+    """
 
     def once() -> float:
+        returned = function()
+        code, setup = map(
+            textwrap.dedent, (returned, "") if isinstance(returned, str) else returned
+        )
+        program = _RAW_TEMPLATE.format(code=code, setup=setup, number=number)
         done = subprocess.run(
-            [sys.executable, "-c", program, result_path], stderr=subprocess.PIPE, check=False
+            [sys.executable, "-c", program, result_path],
+            env={**os.environ, **{str(name): str(value) for name, value in variables.items()}},
+            stderr=subprocess.PIPE,
+            check=False,
         )
         if done.returncode:
             lines = done.stderr.decode(errors="replace").strip().splitlines()

@@ -151,6 +151,7 @@ def test_parents_that_start_early_still_share_a_seed_that_is_new_each_round(verd
         f"""
         import os
         verdiff_cpus = 1
+        verdiff_setup_once = True  # so that the log has a line for each process
 
         def setup():
             with open({str(seeds)!r}, "a") as log:

@@ -55,6 +55,8 @@ def by_round(baseline: Sequence[Sample], env: Sequence[Sample]) -> SamplePairs:
 
 def of_batches(rounds: SamplePairs, same_case: bool = True) -> list[Pair]:
     """Both sides of one case lose the same calls to warm-up, so they are compared at equal age."""
+    # Once a case has proved to need a setup before each call, only such rounds count.
+    rounds = [pair for pair in rounds if pair[0].setup_each_call] or rounds
     warm_ups = [warm_up_calls([pair[side] for pair in rounds]) for side in (0, 1)]
     if same_case:
         warm_ups = [max(warm_ups)] * 2

@@ -1,0 +1,63 @@
+"""`setup_cache`: run once per environment, in a process and a folder of its own."""
+
+import fcntl
+import hashlib
+import inspect
+import os
+import pickle
+import tempfile
+from typing import Any, List, Optional
+
+from . import asv_format, view
+from .channel import Message
+
+
+def serve(task: Message) -> Message:
+    target = asv_format.Target(asv_format.load(task), task["owner"], task["function"])
+    folder = _enter_folder(target, task)
+    if folder is None:
+        return {}
+    # The temporary files that it makes must outlast this process.
+    os.makedirs(folder + ".tmp", exist_ok=True)
+    os.environ["TMPDIR"] = tempfile.tempdir = folder + ".tmp"
+    with open(folder + ".pickle", "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if not file.seek(0, os.SEEK_END):
+            for setup in filter(_needs_no_arguments, target.setups):
+                setup()
+            value = pickle.dumps(target.attribute("setup_cache")())
+            view.keep(folder + ".files")  # what it wrote outside its folder
+            file.write(value)
+    return {}
+
+
+def arguments(target: asv_format.Target, task: Message) -> List[Any]:
+    """What goes before the case's parameters. The case then runs among the cache's files."""
+    folder = _enter_folder(target, task)
+    if folder is None:
+        return []
+    view.restore(folder + ".files")
+    with open(folder + ".pickle", "rb") as file:
+        value = pickle.load(file)
+    return [] if value is None else [value]
+
+
+def _enter_folder(target: asv_format.Target, task: Message) -> Optional[str]:
+    setup_cache = target.attribute("setup_cache")
+    if setup_cache is None:
+        return None
+    code = inspect.unwrap(setup_cache).__code__
+    place = os.fsencode(f"{code.co_filename}:{code.co_firstlineno}")
+    folder: str = os.path.join(task["shared"], hashlib.sha256(place).hexdigest()[:16])
+    os.makedirs(folder, exist_ok=True)
+    os.chdir(folder)
+    return folder
+
+
+def _needs_no_arguments(setup: Any) -> bool:
+    """asv runs such a setup before `setup_cache` too, unless it is a method."""
+    try:
+        inspect.signature(setup).bind()
+    except TypeError:
+        return False
+    return not inspect.ismethod(setup)
