@@ -86,7 +86,7 @@ def _measured(rig: Rig, job: Job) -> list[Contrast]:
         for case in job.cases
         if case.kind in ("time", "script", "reported")
         for contrast in contrasts(rig.run, case)
-        if contrast.rounds and not contrast.ending()
+        if contrast.comparable
     ]
 
 

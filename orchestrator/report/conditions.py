@@ -92,10 +92,11 @@ def conditions(run: Run) -> list[str]:
 
 def describe_machine(machine: Machine) -> str:
     gpus = f"GPU: {join_words(machine.gpus)}" if machine.gpus else "no GPU used"
+    inherited = " ".join(f"{name}={value}" for name, value in machine.variables.items())
     return (
         f"{machine.os}, {machine.architecture}; {machine.cpu}, {plural(machine.cores, 'core')}, "
         f"{machine.memory_gb:.0f} GB; {gpus}"
-    )
+    ) + (f"; every side inherited {inherited}" if inherited else "")
 
 
 def _cpus(manifest: Manifest) -> str:

@@ -49,6 +49,8 @@ class Subject:
         unread = Reading(logarithmic=self.figure == "time", rounds=len(contrast.rounds))
         if ending := contrast.ending():
             return replace(unread, failure=f"{ending.env}: {ending.reason}")
+        if contrast.parting:
+            return replace(unread, failure="The two sides did not run the same statements.")
         if not contrast.rounds:
             return unread
         found = self._time(contrast) if self.figure == "time" else self._memory(contrast)
