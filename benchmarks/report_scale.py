@@ -14,14 +14,22 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.analysis.compare import analyse
-from orchestrator.environments.model import EnvironmentRecord
+from orchestrator.model.case import Case
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.profile import (
+    CASE,
+    Edge,
+    Profile,
+    ProfiledFile,
+    ProfiledFunction,
+    Section,
+    Tally,
+)
+from orchestrator.model.run import Machine, Manifest, Run, Settings, WorkloadRecord
+from orchestrator.model.sample import Batches, MemorySample, Sample, Visit
 from orchestrator.report.publishing import publish
-from orchestrator.results import profiles
-from orchestrator.results.diagnosis import Diagnosis
-from orchestrator.results.manifest import Case, Machine, Manifest, Settings, Workload
-from orchestrator.results.run import Run
-from orchestrator.results.samples import Batches, MemorySample, Sample, Visit
-from orchestrator.results.store import load_run, save_run
+from orchestrator.store.folder import load_run, save_run
 
 ENVIRONMENTS = ("v1", "v2", "v3")
 ROUNDS, BATCHES, CALLS, FUNCTIONS = 5, 15, 100, 60
@@ -41,7 +49,7 @@ def synthetic_run(count: int, changed: float) -> Run:
         settings=Settings(),
         machines=[Machine(id="m", os="-", architecture="-", cpu="-", cores=2, memory_gb=8)],
         environments=[EnvironmentRecord(name=name, python="3.11.0") for name in ENVIRONMENTS],
-        workloads=[Workload(name="suite", kind="asv", path="suite.py", digest="")],
+        workloads=[WorkloadRecord(name="suite", kind="asv", path="suite.py", digest="")],
         cases=cases,
         comparison_count=2 * count,
     )
@@ -74,21 +82,21 @@ def _sample(case: Case, env: str, index: int, ratio: float, chance: random.Rando
     )
 
 
-def _profile(ratio: float) -> profiles.Profile:
+def _profile(ratio: float) -> Profile:
     """A binary tree of calls, whose last leaf carries the whole slowdown."""
     own = [int(CALLS * SECONDS * 1e9 / FUNCTIONS)] * FUNCTIONS
     own[-1] += int(sum(own) * (ratio - 1))
     total = own.copy()
     for index in range(FUNCTIONS - 1, 0, -1):
         total[(index - 1) // 2] += total[index]
-    tallies = [profiles.Tally(i, CALLS, CALLS, own[i], total[i]) for i in range(FUNCTIONS)]
-    edges = [profiles.Edge((tally.function - 1) // 2, *tally) for tally in tallies[1:]]
-    names = [profiles.CASE, *(f"function_{index}" for index in range(1, FUNCTIONS))]
-    return profiles.Profile(
+    tallies = [Tally(i, CALLS, CALLS, own[i], total[i]) for i in range(FUNCTIONS)]
+    edges = [Edge((tally.function - 1) // 2, *tally) for tally in tallies[1:]]
+    names = [CASE, *(f"function_{index}" for index in range(1, FUNCTIONS))]
+    return Profile(
         calls=CALLS,
-        files=[profiles.ProfiledFile(path="library/framework/operations.py", origin="library")],
-        functions=[profiles.ProfiledFunction(0, 10 * i, name) for i, name in enumerate(names)],
-        sections=[profiles.Section(tallies=tallies, edges=edges)],
+        files=[ProfiledFile(path="library/framework/operations.py", origin="library")],
+        functions=[ProfiledFunction(0, 10 * i, name) for i, name in enumerate(names)],
+        sections=[Section(tallies=tallies, edges=edges)],
     )
 
 

@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 from orchestrator.environments.building import build
-from orchestrator.environments.model import EnvironmentOptions
 from orchestrator.environments.planning import plan
 from orchestrator.locations import WORKER
 from orchestrator.measure.scratch import remove_tree, scratch_folder
 from orchestrator.measure.view_plan import plan_view, usual_places
+from orchestrator.model.environment import EnvironmentOptions
 
 _PAIRS = 7
 _CHILDREN = 40

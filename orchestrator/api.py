@@ -11,17 +11,17 @@ import pandas as pd
 from pydantic import ValidationError
 
 from orchestrator.analysis.compare import analyse
-from orchestrator.environments.model import EnvironmentOptions
 from orchestrator.errors import BuildError, InputError, VerdiffError
+from orchestrator.experiments.compare import compare as run_comparison
+from orchestrator.experiments.request import Request
+from orchestrator.experiments.result import Result
+from orchestrator.model.environment import EnvironmentOptions
+from orchestrator.model.run import Settings
 from orchestrator.progress import Progress
 from orchestrator.report.advice import workload_advice
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, samples_frame
-from orchestrator.results.manifest import Settings
-from orchestrator.results.store import load_run
-from orchestrator.runs import comparing
-from orchestrator.runs.request import Request
-from orchestrator.runs.result import Result
+from orchestrator.store.folder import load_run
 
 __all__ = ["BuildError", "InputError", "RunResult", "VerdiffError", "compare", "load"]
 
@@ -101,7 +101,7 @@ def compare(
         Path(out) if out else None,
         resume,
     )
-    result = comparing.compare(request, Progress())
+    result = run_comparison(request, Progress())
     if result.interrupted:
         raise KeyboardInterrupt
     return RunResult(result)

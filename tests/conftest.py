@@ -4,8 +4,8 @@ import os
 import pytest
 
 from orchestrator.environments.building import build
-from orchestrator.environments.model import EnvironmentOptions
 from orchestrator.environments.planning import plan
+from orchestrator.model.environment import EnvironmentOptions
 from tests.driving import Verdiff
 
 

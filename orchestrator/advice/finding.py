@@ -1,6 +1,6 @@
 """What `advise` reports."""
 
-from orchestrator.records import Record
+from orchestrator.model.records import Record
 
 
 class Place(Record):

@@ -5,6 +5,7 @@ import math
 from orchestrator.analysis.causes.explaining import explain
 from orchestrator.analysis.causes.model import Explanation
 from orchestrator.analysis.conditions import case_notices, machine_notices
+from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast, contrasts, remedy_contrasts
 from orchestrator.analysis.findings import (
     Comparison,
     FailedProbe,
@@ -12,7 +13,7 @@ from orchestrator.analysis.findings import (
     Remedy,
     StatementComparison,
 )
-from orchestrator.analysis.memory.verdicts import (
+from orchestrator.analysis.memory import (
     compare_memory,
     compare_statement_memory,
     memory_detail,
@@ -20,10 +21,9 @@ from orchestrator.analysis.memory.verdicts import (
 )
 from orchestrator.analysis.native import compare_native
 from orchestrator.analysis.outputs import compare_outputs
-from orchestrator.analysis.timing.cases import NOTABLE_SHARE, Contrast, contrasts, remedy_contrasts
-from orchestrator.analysis.timing.model import Series, Timing
-from orchestrator.results.diagnosis import Diagnosis
-from orchestrator.results.run import Run
+from orchestrator.analysis.verdicts import Series, Timing
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.run import Run
 
 MOST_DETAILED = 200  # comparisons; the worst come first
 
@@ -114,15 +114,15 @@ def _add_memory_and_statements(
         comparison.imports = contrast.imports()
         notable = contrast.notable_imports()
         comparison.has_slower_imports = notable is not None and notable.verdict == "slower"
-        comparison.statements = [
+        comparison.regions = [
             StatementComparison(
-                statement=contrast.case.statements[each.index],
+                statement=contrast.case.regions[each.index],
                 time=each.time,
                 memory=compare_statement_memory(each.index, baseline, env, *growth),
                 body_share=each.body_share,
                 headlined=each.time.verdict == "slower" and (each.body_share or 0) >= NOTABLE_SHARE,
             )
-            for each in contrast.statements()
+            for each in contrast.regions()
         ]
 
 

@@ -1,9 +1,9 @@
 """Warnings about the conditions under which the samples were taken."""
 
-from orchestrator.analysis.timing.cases import Contrast
-from orchestrator.analysis.timing.steady import drift
-from orchestrator.records import Notice
-from orchestrator.results.run import Run
+from orchestrator.analysis.contrasts import Contrast
+from orchestrator.analysis.pairs import drift
+from orchestrator.model.records import Notice
+from orchestrator.model.run import Run
 
 _BUSY_LOAD = 0.15  # CPUs
 _THROTTLED_SHARE = 0.01

@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import JsonValue
 
 from orchestrator.analysis.causes.model import Explanation
-from orchestrator.analysis.memory.model import Memory, MemoryDetail
-from orchestrator.analysis.timing.model import Parting, Series, Timing
-from orchestrator.records import Notice, Record
-from orchestrator.results.manifest import Case, Statement
+from orchestrator.analysis.memory import Memory, MemoryDetail
+from orchestrator.analysis.verdicts import Parting, Series, Timing
+from orchestrator.model.case import Case, Region
+from orchestrator.model.records import Notice, Record
 
 
 class Output(Record):
@@ -32,7 +32,7 @@ class FailedProbe(Record):
 
 
 class StatementComparison(Record):
-    statement: Statement
+    statement: Region
     time: Timing
     memory: Memory = Memory()
     body_share: float | None = None  # of the body's time in the environment; None for imports
@@ -58,7 +58,7 @@ class Comparison(Record):
     notices: list[Notice] = []  # drift, a disturbed machine
     memory: Memory = Memory()
     output: Output = Output()
-    statements: list[StatementComparison] = []
+    regions: list[StatementComparison] = []
     baseline_extras: dict[str, JsonValue] = {}
     extras: dict[str, JsonValue] = {}
     # Detail, which a very large run leaves out for its unchanged cases.
@@ -72,7 +72,7 @@ class Comparison(Record):
     def worst_statement(self) -> StatementComparison | None:
         """The headlined statement that added the most time."""
         return max(
-            (statement for statement in self.statements if statement.headlined),
+            (statement for statement in self.regions if statement.headlined),
             key=lambda each: each.time.lost,
             default=None,
         )
@@ -83,7 +83,7 @@ class Comparison(Record):
 
     @property
     def worst_import(self) -> StatementComparison | None:
-        imports = [each for each in self.statements if each.statement.is_import]
+        imports = [each for each in self.regions if each.statement.is_import]
         return max(imports, key=lambda each: each.time.lost, default=None)
 
 

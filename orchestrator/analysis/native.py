@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from orchestrator.analysis.findings import NativeChange
-from orchestrator.results.native import NativeTimes
+from orchestrator.model.diagnosis import NativeTimes
 
 MOST_CHANGES = 15
 SMALLEST_SHARE = 0.005  # of the slower side's total

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from orchestrator.analysis.findings import Output
 from orchestrator.analysis.printed import compare_printed
 from orchestrator.analysis.returned import compare_returned
-from orchestrator.results.returned import Returned
-from orchestrator.results.samples import Sample
+from orchestrator.model.returned import Returned
+from orchestrator.model.sample import Sample
 
 
 def compare_outputs(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median_low
 
 from orchestrator.analysis.findings import Output
-from orchestrator.results.returned import Block, Leaf, Pool, Returned
+from orchestrator.model.returned import Block, Leaf, Pool, Returned
 
 # Relative. Versions sum in different orders and fuse different ops, so these are far wider than
 # one rounding, and far narrower than a wrong formula.

@@ -35,7 +35,7 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     """
     request = searching.request_from(ctx, given)
     from orchestrator.cli.terminal import show_result, shown_progress
-    from orchestrator.search.blaming import blame
+    from orchestrator.experiments.blame import blame
 
     with shown_progress() as progress:
         result = blame(request, progress)

@@ -78,13 +78,13 @@ def command(
         workloads, environments = given.pop("workloads"), given.pop("environments")
     request = options.request_from(workloads, environments, given)
     if given["named_environments"]:  # for the noxfile, which has a session for each
-        from orchestrator.runs.named import named_environments
+        from orchestrator.experiments.compare import named_environments
 
         click.echo("\n".join(named_environments(request)))
         return
     from orchestrator.cli.terminal import show_result, shown_progress
-    from orchestrator.results.manifest import Shard
-    from orchestrator.runs.comparing import compare
+    from orchestrator.experiments.compare import compare
+    from orchestrator.model.run import Shard
 
     if given["shard"]:
         request = replace(request, shard=Shard(index=given["shard"][0], count=given["shard"][1]))
@@ -92,7 +92,7 @@ def command(
         if given["scheduler"] is None:
             result = compare(request, progress)
         else:
-            from orchestrator.runs.distributing import distribute
+            from orchestrator.distributed.client import distribute
 
             result = distribute(request, given["scheduler"], given["shards"], progress)
     ctx.exit(show_result(result, given["fail_on"]))
@@ -117,7 +117,7 @@ def _check_scheduler(given: dict[str, Any]) -> None:
 
 
 def _holds_a_run(folder: Path) -> bool:
-    from orchestrator.results.store import MANIFEST
+    from orchestrator.store.folder import MANIFEST
 
     return (folder / MANIFEST).exists()
 

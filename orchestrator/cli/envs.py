@@ -9,8 +9,8 @@ import click
 from orchestrator.errors import BuildError, InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from orchestrator.environments.model import Backend
     from orchestrator.environments.store import Entry
+    from orchestrator.model.environment import Backend
 
 _DEFAULT_AGE_DAYS = 30
 
@@ -86,8 +86,8 @@ def build_environments(
       verdiff envs build numpy==1.16.4 numpy==1.17.0 --with scipy
     """
     from orchestrator.environments.building import build
-    from orchestrator.environments.model import EnvironmentOptions
     from orchestrator.environments.planning import plan
+    from orchestrator.model.environment import EnvironmentOptions
 
     planned = plan(texts, EnvironmentOptions(python, as_of, additions, backend))
     for notice in planned.notices:

@@ -12,7 +12,7 @@ import click
 from orchestrator.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from orchestrator.runs.request import Request
+    from orchestrator.experiments.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -158,9 +158,9 @@ def request_from(
 ) -> "Request":
     """`given` holds the values of `measuring_options`."""
     require_posix()
-    from orchestrator.environments.model import EnvironmentOptions
-    from orchestrator.results.manifest import Settings
-    from orchestrator.runs.request import Request
+    from orchestrator.experiments.request import Request
+    from orchestrator.model.environment import EnvironmentOptions
+    from orchestrator.model.run import Settings
 
     same_name = ("quick", "budget", "timeout", "cpus", "device", "compat_v1", "filter", "kind")
     settings = Settings(

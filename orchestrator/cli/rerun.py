@@ -13,8 +13,8 @@ from orchestrator.cli import options
 from orchestrator.errors import InputError
 
 if TYPE_CHECKING:
-    from orchestrator.runs.rerunning import Rerun
-    from orchestrator.runs.result import Result
+    from orchestrator.experiments.rerun import Rerun
+    from orchestrator.experiments.result import Result
 
 _SECONDS_FOR_A_PIPED_ANSWER = 3
 _MOST_ROWS = 40
@@ -60,7 +60,7 @@ def command(ctx: click.Context, /, bundle: Path, yes: bool, **given: Any) -> Non
     """
     options.require_posix()
     from orchestrator.cli.terminal import show_result, shown_progress
-    from orchestrator.runs.rerunning import carry_out, plan_rerun
+    from orchestrator.experiments.rerun import carry_out, plan_rerun
 
     rerun = plan_rerun(bundle, given["variables"], given["script_args"])
     for line in _preview(rerun):
@@ -81,8 +81,8 @@ def _inert(line: str) -> str:
 
 def _preview(rerun: "Rerun") -> Iterator[str]:
     from orchestrator.environments.locks import read_lock
+    from orchestrator.experiments.request import Request
     from orchestrator.report.formatting import plural
-    from orchestrator.runs.request import Request
 
     yield "This will install:"
     for spec in rerun.specs:

@@ -11,12 +11,11 @@ from click.core import ParameterSource
 from orchestrator.cli.options import SCRIPT_ARGS
 from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
+from orchestrator.experiments.resume import may_be_redacted
+from orchestrator.model.run import Manifest
 from orchestrator.report.templating import printable
-from orchestrator.results.manifest import Manifest
-from orchestrator.results.store import read_manifest
-from orchestrator.runs import invocations
-from orchestrator.runs.folders import run_to_resume
-from orchestrator.runs.resuming import may_be_redacted
+from orchestrator.store import invocations
+from orchestrator.store.folder import read_manifest, run_to_resume
 
 
 def restate(ctx: click.Context, given: dict[str, Any]) -> Manifest:

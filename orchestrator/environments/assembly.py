@@ -16,12 +16,12 @@ from orchestrator.environments.failures import explain_import
 from orchestrator.environments.installing import Job, executable_in, install
 from orchestrator.environments.locking import local_stamps
 from orchestrator.environments.locks import Pin, pins_of, write_lock
-from orchestrator.environments.model import Backend, Environment, EnvironmentRecord
 from orchestrator.environments.requirements import package_of
 from orchestrator.environments.resolving import Resolution
 from orchestrator.environments.spec import Spec
 from orchestrator.environments.variables import clean_variables
 from orchestrator.locations import cache_folder
+from orchestrator.model.environment import Backend, Environment, EnvironmentRecord
 
 _IMPORT_SECONDS = 600
 # Of a longer list, such as a `pip freeze`, the workload needs few, and the rest may be broken.

@@ -18,12 +18,12 @@ from orchestrator.environments.index_settings import index_settings
 from orchestrator.environments.installing import Job
 from orchestrator.environments.locking import lock_for, with_additions
 from orchestrator.environments.locks import Pin, pins_of, write_lock
-from orchestrator.environments.model import Backend, Environment
 from orchestrator.environments.resolving import Resolution
 from orchestrator.environments.spec import GRACE, Spec, today
 from orchestrator.errors import BuildError, InputError
 from orchestrator.locations import cache_folder
-from orchestrator.records import Notice
+from orchestrator.model.environment import Backend, Environment
+from orchestrator.model.records import Notice
 
 
 def build(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.environments import packages
 from orchestrator.environments.interpreters import Facts, Interpreter, describe, interpreter_of
-from orchestrator.records import Notice
+from orchestrator.model.records import Notice
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from orchestrator.environments.pythons import known_pythons
 from orchestrator.environments.spec import IndexOptions, this_platform
 from orchestrator.errors import BuildError
 from orchestrator.locations import cache_folder
-from orchestrator.records import Record
+from orchestrator.model.records import Record
 
 if TYPE_CHECKING:
     from orchestrator.environments.listings import File

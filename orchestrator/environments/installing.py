@@ -18,8 +18,8 @@ from orchestrator.environments.failures import InstallError, explain
 from orchestrator.environments.index_settings import POOLED, IndexSettings, index_settings
 from orchestrator.environments.interpreters import Interpreter
 from orchestrator.environments.locks import Pin, write_lock
-from orchestrator.environments.model import Backend
 from orchestrator.environments.tools import downloads_folder, installer_variables, uv_command
+from orchestrator.model.environment import Backend
 
 
 @dataclass(frozen=True)

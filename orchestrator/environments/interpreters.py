@@ -14,7 +14,7 @@ from orchestrator.environments.pythons import CONDA_FORGE, is_path, minor_of
 from orchestrator.environments.variables import neutral_variables
 from orchestrator.errors import InputError
 from orchestrator.locations import cache_folder
-from orchestrator.records import Record
+from orchestrator.model.records import Record
 
 
 class Facts(Record):

@@ -22,7 +22,7 @@ from orchestrator.environments.resolving import Problem, Resolution, resolve
 from orchestrator.environments.spec import IndexOptions, Spec, this_platform, today
 from orchestrator.errors import InputError
 from orchestrator.locations import cache_folder
-from orchestrator.records import Notice
+from orchestrator.model.records import Notice
 
 _BUILD_PRODUCTS = ("build", "dist", "__pycache__", "reports")
 

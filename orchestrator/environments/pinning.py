@@ -19,7 +19,7 @@ from orchestrator.environments.request import Request
 from orchestrator.environments.requirements import exact_version, file_name, package_of
 from orchestrator.environments.spec import IndexOptions, this_platform
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.records import Notice
+from orchestrator.model.records import Notice
 
 # A list this long was saved, not typed: a name that no index has is the user's own, not a slip.
 _WHOLE_FREEZE = 10

@@ -10,7 +10,6 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.environments import interpreters, named
 from orchestrator.environments.locks import Pin, is_plain, pins_of, read_lock, write_lock
-from orchestrator.environments.model import EnvironmentOptions, EnvironmentRecord
 from orchestrator.environments.naming import in_version_order, names_for
 from orchestrator.environments.pinning import applies
 from orchestrator.environments.pythons import CONDA_FORGE, minor_of, read_python
@@ -20,7 +19,8 @@ from orchestrator.environments.sides import Side, side_for
 from orchestrator.environments.spec import Lock, Spec, this_platform
 from orchestrator.environments.variables import checked_variables
 from orchestrator.errors import InputError
-from orchestrator.records import Notice
+from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
+from orchestrator.model.records import Notice
 
 
 @dataclass(frozen=True)

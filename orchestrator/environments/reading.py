@@ -6,7 +6,6 @@ from pathlib import Path
 
 from orchestrator.environments import named
 from orchestrator.environments.credentials import without_credentials
-from orchestrator.environments.model import EnvironmentOptions
 from orchestrator.environments.pythons import interpreter_at, read_python
 from orchestrator.environments.request import Request, read_date
 from orchestrator.environments.requirements import (
@@ -23,7 +22,8 @@ from orchestrator.environments.toml_file import read_toml_file
 from orchestrator.environments.variables import checked_variables, is_environment, prefix_of
 from orchestrator.environments.words import is_setting, split_words, unquote
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.records import Notice
+from orchestrator.model.environment import EnvironmentOptions
+from orchestrator.model.records import Notice
 
 _FILE_SUFFIXES = (".txt", ".toml", ".in", ".lock", ".yml", ".yaml")
 _SETTINGS = ("python", "as-of", "name")

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 from orchestrator.environments.spec import IndexOptions, Lock, Origin, today
 from orchestrator.errors import InputError
-from orchestrator.records import Notice
+from orchestrator.model.records import Notice
 
 
 @dataclass

@@ -18,7 +18,7 @@ from orchestrator.environments.requirements import (
     read_requirement,
 )
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.records import Notice
+from orchestrator.model.records import Notice
 from orchestrator.sources.text import read_text
 
 _SHORT = {

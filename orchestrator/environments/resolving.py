@@ -25,7 +25,7 @@ from orchestrator.environments.installing import (
 from orchestrator.environments.locks import Pin, pins_of, read_lock, write_lock
 from orchestrator.environments.requirements import archive_at
 from orchestrator.environments.spec import IndexOptions, today
-from orchestrator.records import Notice, Record
+from orchestrator.model.records import Notice, Record
 
 _MAX_ATTEMPTS = 8
 

@@ -11,7 +11,7 @@ from orchestrator.environments.pinning import applies, releases_for, unknown_pac
 from orchestrator.environments.pythons import is_settled
 from orchestrator.environments.sides import Side
 from orchestrator.environments.spec import today
-from orchestrator.records import Notice
+from orchestrator.model.records import Notice
 
 
 def share_python(sides: Sequence[Side]) -> None:

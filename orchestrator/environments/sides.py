@@ -14,7 +14,7 @@ from orchestrator.environments.request import Request
 from orchestrator.environments.requirements import exact_version
 from orchestrator.environments.spec import GRACE, today
 from orchestrator.errors import InputError
-from orchestrator.records import Notice
+from orchestrator.model.records import Notice
 
 
 @dataclass

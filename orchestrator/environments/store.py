@@ -15,7 +15,7 @@ from orchestrator.environments import cache
 from orchestrator.environments.installing import executable_in
 from orchestrator.environments.packages import site_folders
 from orchestrator.locations import cache_folder
-from orchestrator.records import Record
+from orchestrator.model.records import Record
 
 
 class Receipt(Record):

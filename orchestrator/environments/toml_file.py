@@ -14,7 +14,7 @@ from orchestrator.environments.spec import Lock, this_platform
 from orchestrator.environments.variables import checked_variables
 from orchestrator.environments.words import split_words
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.records import Notice
+from orchestrator.model.records import Notice
 from orchestrator.sources.text import read_text
 
 KEYS = ("name", "python", "requirements", "as_of", "variables")

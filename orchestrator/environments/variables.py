@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.environments.model import Environment
 from orchestrator.errors import InputError
 from orchestrator.locations import cache_folder
-from orchestrator.results.redaction import is_tuning
+from orchestrator.model.environment import Environment
+from orchestrator.store.redaction import is_tuning
 
 _ACTIVATED = ("VIRTUAL_ENV", "CONDA_PREFIX")
 _LEAKS = re.compile(

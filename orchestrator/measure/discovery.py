@@ -4,22 +4,22 @@ import re
 from collections.abc import Sequence
 
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.measure import asv_discovery, reported_job
-from orchestrator.measure.asv_discovery import MAX_CASES
+from orchestrator.measure.executor import Rig
 from orchestrator.measure.jobs import Job
-from orchestrator.measure.rig import Rig
-from orchestrator.measure.script_job import ScriptJob
-from orchestrator.measure.workloads import WorkloadFile
-from orchestrator.records import Notice
+from orchestrator.measure.workload import WorkloadFile
+from orchestrator.model.records import Notice
+from orchestrator.workloads import asv, tf_benchmark
+from orchestrator.workloads.asv import MAX_CASES
+from orchestrator.workloads.script import ScriptJob
 
 
 def find_jobs(rig: Rig, files: Sequence[WorkloadFile]) -> list[Job]:
     rig.progress.step("Finding cases")
     jobs: list[Job] = [ScriptJob(rig, f) for f in files if f.kind in ("script", "notebook")]
-    jobs += asv_discovery.discover(rig, [file for file in files if file.kind == "asv"])
+    jobs += asv.discover(rig, [file for file in files if file.kind == "asv"])
     for file in files:
         if file.kind == "tf-benchmark":
-            jobs += reported_job.discover(rig, file)
+            jobs += tf_benchmark.discover(rig, file)
     if not jobs:
         raise InputError(
             f"{', '.join(str(file.path) for file in files[:3])}: no cases found.",

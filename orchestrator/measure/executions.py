@@ -10,13 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.analysis.timing.cases import Side
 from orchestrator.measure.children import Child
-from orchestrator.measure.rig import Crew
+from orchestrator.measure.executor import Crew
+from orchestrator.measure.parents import Message
 from orchestrator.measure.slicing import Pace
-from orchestrator.measure.wire import Message
-from orchestrator.results.manifest import Statement
-from orchestrator.results.samples import MemorySample, StatementSample
+from orchestrator.model.case import Region, Side
+from orchestrator.model.sample import MemorySample, RegionSample
 from orchestrator.worker.gauges import resident_mb
 
 TURN_SECONDS = 0.01
@@ -36,8 +35,8 @@ class Execution:
     Only one that takes turns has a `pace`.
     """
 
-    def __init__(self, child: Child, statements: list[Statement], pace: Pace | None) -> None:
-        self.statements: dict[int, StatementSample] = {}
+    def __init__(self, child: Child, statements: list[Region], pace: Pace | None) -> None:
+        self.regions: dict[int, RegionSample] = {}
         self.upcoming: int | None = None
         self.final: Message | None = None
         self.in_statement = False
@@ -139,8 +138,8 @@ class Execution:
             first, last = (ended[edge] + self._clock_offset for edge in ("began", "ended"))
             wall = sum(max(0.0, min(b, last) - max(a, first)) for a, b in self._turns)
         index = ended["index"]
-        sample = self.statements.setdefault(
-            index, StatementSample(index=index, wall=0.0, cpu=0.0, slept=False)
+        sample = self.regions.setdefault(
+            index, RegionSample(index=index, wall=0.0, cpu=0.0, slept=False)
         )
         self._record_memory(sample, ended)
         sample.wall += wall + ended["between"]
@@ -153,7 +152,7 @@ class Execution:
             sample.idle += min(wall, max(self._idle, wall - busy))
         self.alone &= ended["alone"]
 
-    def _record_memory(self, sample: StatementSample, ended: Message) -> None:
+    def _record_memory(self, sample: RegionSample, ended: Message) -> None:
         before, after = ended["memory_before"], ended["memory_after"]
         if before is None or after is None:
             return
@@ -171,7 +170,7 @@ class Execution:
         sample.trace += [(round(sample.wall + at, 4), round(mb - origin, 3)) for at, mb in kept]
 
     def memory(self) -> MemorySample | None:
-        seen = [s for s in self.statements.values() if s.memory_peak is not None]
+        seen = [s for s in self.regions.values() if s.memory_peak is not None]
         if not seen:
             return None
         last = max(seen, key=lambda sample: sample.index)

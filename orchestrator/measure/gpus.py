@@ -6,10 +6,10 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
-from orchestrator.environments.model import Environment
 from orchestrator.environments.packages import is_tensorflow
 from orchestrator.errors import BuildError
 from orchestrator.measure.parents import worker_variables
+from orchestrator.model.environment import Environment
 
 _ASK_TENSORFLOW = """
 import json, re, sys

@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.results.manifest import Settings
+from orchestrator.model.run import Settings
 
 _DISTRIBUTIONS = {
     "PIL": "pillow",

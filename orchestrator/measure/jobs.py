@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from pydantic import JsonValue
 
-from orchestrator.analysis.timing.cases import Side
 from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.executor import Rig
 from orchestrator.measure.parents import ParentKey
-from orchestrator.measure.rig import Rig
-from orchestrator.results.manifest import Case
-from orchestrator.results.samples import Visit
+from orchestrator.model.case import Case, Side
+from orchestrator.model.sample import Visit
 
 Probed = dict[Side, JsonValue | CaseEnded]
 

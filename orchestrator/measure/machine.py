@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
 from orchestrator.measure.cgroups import Cgroups
+from orchestrator.model.run import Machine
 from orchestrator.progress import Progress
-from orchestrator.results.manifest import Machine
 
 CpuSet = tuple[int, ...]
 

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.environments.model import Environment
 from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
-from orchestrator.measure.diagnosing import diagnose
 from orchestrator.measure.discovery import find_jobs
+from orchestrator.measure.executor import Rig
+from orchestrator.measure.probing import diagnose
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.rig import Rig
 from orchestrator.measure.rounds import Rounds
+from orchestrator.measure.scheduler import Satisfied
 from orchestrator.measure.scratch import scratch_folder
-from orchestrator.measure.stopping import Satisfied
-from orchestrator.measure.workloads import WorkloadFile
+from orchestrator.measure.workload import WorkloadFile
+from orchestrator.model.environment import Environment
+from orchestrator.model.run import Run
 from orchestrator.progress import Progress
-from orchestrator.results import secrets
-from orchestrator.results.redaction import Redactor, side_secrets
-from orchestrator.results.run import Run
+from orchestrator.store import secrets
+from orchestrator.store.redaction import Redactor, side_secrets
 
 
 def measure(

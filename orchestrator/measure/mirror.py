@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.measure.scratch import PREFIX, remove_tree
-from orchestrator.results.files import writing
-from orchestrator.results.store import MANIFEST, SAMPLES
+from orchestrator.store.files import writing
+from orchestrator.store.folder import MANIFEST, SAMPLES
 
 MAX_ENTRIES = 20_000
 MAX_COPIED_BYTES = 256 * 2**20  # files that the script names are copied besides

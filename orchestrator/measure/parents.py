@@ -1,18 +1,162 @@
-"""The interpreters of a round. They start together, and are replaced together."""
+"""The orchestrator's end of a worker's channel."""
 
 import itertools
+import json
+import os
 import random
+import selectors
+import socket
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from orchestrator.environments.model import Environment
 from orchestrator.environments.variables import clean_variables
+from orchestrator.locations import WORKER
 from orchestrator.measure import machine
-from orchestrator.measure.parent import Parent
-from orchestrator.measure.wire import Message
+from orchestrator.model.environment import Environment
+
+# The orchestrator's end of a worker's channel.
+
+Message = dict[str, Any]
+
+
+class Wire:
+    def __init__(self) -> None:
+        self._socket, self.far_end = socket.socketpair()
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._socket, selectors.EVENT_READ)
+        self._pending = bytearray()
+
+    def send(self, message: Message) -> None:
+        """Raises ConnectionError if the worker has gone."""
+        self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def send_descriptor(self, descriptor: int) -> None:
+        socket.send_fds(self._socket, [b"x"], [descriptor])
+
+    def receive(self, seconds: float) -> Message | None:
+        """None if nothing came in time. Raises ConnectionError if the worker has gone."""
+        deadline = time.monotonic() + seconds
+        searched = 0
+        while (end := self._pending.find(b"\n", searched)) < 0:
+            searched = len(self._pending)
+            if not self._selector.select(max(0.0, deadline - time.monotonic())):
+                return None
+            if not (chunk := self._socket.recv(1 << 20)):
+                raise ConnectionError
+            self._pending += chunk
+        line = self._pending[:end]
+        del self._pending[: end + 1]
+        try:
+            return dict(json.loads(line))
+        except (ValueError, TypeError) as error:  # the workload wrote to our descriptor
+            raise ConnectionError from error
+
+    def close(self) -> None:
+        self._selector.close()
+        self._socket.close()
+        self.far_end.close()
+
+
+# One interpreter that imports the libraries once, and forks a child per case.
+
+_IMPORT_SECONDS = 300.0
+_REPLY_SECONDS = 60.0
+
+
+class Parent:
+    def __init__(
+        self, environment: Environment, variables: dict[str, str], start: Message, log: Path
+    ) -> None:
+        self._wire = Wire()
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [environment.executable, WORKER / "launch.py", str(self._wire.far_end.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=log.parent,
+                env=variables,
+                pass_fds=[self._wire.far_end.fileno()],
+                start_new_session=True,  # Ctrl-C is ours to handle
+            )
+        self._wire.far_end.close()
+        self.cpu_seconds = 0.0  # of its imports
+        self._imported = False
+        self._lock = threading.Lock()
+        with suppress(ConnectionError):
+            self._wire.send(start)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def wait_for_imports(self) -> bool:
+        """Whether it survived them, in a state from which forking is safe."""
+        try:
+            reply = self._wire.receive(_IMPORT_SECONDS)
+        except ConnectionError:
+            return False
+        self._imported = reply is not None
+        self.cpu_seconds = reply["cpu"] if reply else 0.0
+        return bool(reply and reply["can_fork"])
+
+    def fork(self, wire: Wire) -> int:
+        with self._serving_this_lane():
+            self._ask({"do": "fork"})
+            self._wire.send_descriptor(wire.far_end.fileno())
+            wire.far_end.close()
+            return int(self._reply()["pid"])
+
+    def reap(self, pid: int) -> int:
+        with self._serving_this_lane():
+            return int(self._ask({"do": "reap", "pid": pid})["status"])
+
+    def move_to(self, cpus: machine.CpuSet) -> None:
+        if machine.CAN_PIN and self.alive:
+            with suppress(OSError):
+                os.sched_setaffinity(self._process.pid, cpus)
+
+    @contextmanager
+    def _serving_this_lane(self) -> Iterator[None]:
+        """On the lane's own CPUs, where forking disturbs no other."""
+        with self._lock:
+            self.move_to(machine.available_cpus())
+            yield
+
+    def _ask(self, request: Message) -> Message:
+        self._wire.send(request)
+        return self._reply()
+
+    def _reply(self) -> Message:
+        try:
+            reply = self._wire.receive(_REPLY_SECONDS)
+        except KeyboardInterrupt:
+            self._wire.close()  # a late reply would answer the wrong request
+            raise
+        if reply is None:
+            raise ConnectionError
+        return reply
+
+    def dismiss(self) -> None:
+        """The end of the channel tells it to end its children and leave."""
+        self._wire.close()
+
+    def close(self) -> None:
+        self.dismiss()
+        try:
+            self._process.wait(10 if self._imported else 0)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+# The interpreters of a round. They start together, and are replaced together.
 
 _MOST_KEPT = 8  # each may hold several hundred megabytes
 

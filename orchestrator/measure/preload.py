@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.measure.kinds import parse
-from orchestrator.measure.workloads import WorkloadFile
+from orchestrator.measure.detection import parse
+from orchestrator.measure.workload import WorkloadFile
 from orchestrator.sources.text import read_text
 
 

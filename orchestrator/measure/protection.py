@@ -15,14 +15,14 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.environments.model import Environment
 from orchestrator.environments.variables import bytecode_folder
 from orchestrator.locations import WORKER, cache_folder
 from orchestrator.measure import view_plan
 from orchestrator.measure.mirror import Mirror, entries_of, strings_in, survey_home
-from orchestrator.measure.wire import Message
-from orchestrator.records import Notice
-from orchestrator.results.manifest import Settings
+from orchestrator.measure.parents import Message
+from orchestrator.model.environment import Environment
+from orchestrator.model.records import Notice
+from orchestrator.model.run import Settings
 from orchestrator.worker.write_guard import landlock_version
 
 _TRIAL = "import sys; sys.path.append(sys.argv[1]); import worker.confinement as c; c.trial()"

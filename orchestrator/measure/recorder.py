@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.measure.workloads import WorkloadFile, digest
+from orchestrator.measure.workload import WorkloadFile, digest
+from orchestrator.model.case import Case
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.records import Notice, storable
+from orchestrator.model.run import Run
+from orchestrator.model.sample import Visit
 from orchestrator.progress import Progress
-from orchestrator.records import Notice, storable
-from orchestrator.results.diagnosis import Diagnosis
-from orchestrator.results.manifest import Case
-from orchestrator.results.redaction import Redactor
-from orchestrator.results.run import Run
-from orchestrator.results.samples import Visit
-from orchestrator.results.store import RunFolder, StoredDiagnoses
 from orchestrator.sources.text import read_text
+from orchestrator.store.folder import RunFolder, StoredDiagnoses
+from orchestrator.store.redaction import Redactor
 
 MAX_LOG_CHARACTERS = 2 * 2**20  # for each environment
 

@@ -3,25 +3,22 @@
 import time
 from collections.abc import Sequence
 
-from orchestrator.analysis.timing.cases import Side
-from orchestrator.analysis.timing.intervals import MAX_ROUNDS
-from orchestrator.measure import stopping
-from orchestrator.measure.agenda import Agenda
-from orchestrator.measure.dispatch import Dispatch, Work
+from orchestrator.analysis.intervals import MAX_ROUNDS
+from orchestrator.measure.executor import Rig
 from orchestrator.measure.jobs import Job
-from orchestrator.measure.lanes import lanes_for
+from orchestrator.measure.lanes import Dispatch, Work, lanes_for
 from orchestrator.measure.parents import ParentKey
-from orchestrator.measure.purse import Purse
-from orchestrator.measure.rig import Rig
-from orchestrator.records import Notice
-from orchestrator.results.samples import Visit
+from orchestrator.measure.scheduler import Agenda, Purse, Satisfied
+from orchestrator.model.case import Side
+from orchestrator.model.records import Notice
+from orchestrator.model.sample import Visit
 
 _LEAST_SECONDS = 0.1  # for each side of a case in a round
 _SECONDS_FOR_ALL = (0.3, 0.7)  # a round of few cases may as well run as long as its imports
 
 
 class Rounds:
-    def __init__(self, rig: Rig, jobs: Sequence[Job], satisfied: stopping.Satisfied | None) -> None:
+    def __init__(self, rig: Rig, jobs: Sequence[Job], satisfied: Satisfied | None) -> None:
         self._rig = rig
         self._purse = Purse(rig, len(jobs))
         self._agenda = Agenda(rig, jobs, self._purse, satisfied)

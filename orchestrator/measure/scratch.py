@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from orchestrator.environments.cache import delete
-from orchestrator.results.files import writing
+from orchestrator.store.files import writing
 
 PREFIX = "verdiff-run-"
 _IN_USE = "in-use.lock"

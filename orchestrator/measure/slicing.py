@@ -7,9 +7,9 @@ hide them. And a stopped side keeps its locks, so slicing would add waits.
 import statistics
 from collections.abc import Sequence
 
-from orchestrator.analysis.timing.steady import own_time
-from orchestrator.results.manifest import Statement
-from orchestrator.results.samples import Sample, StatementSample
+from orchestrator.analysis.pairs import own_time
+from orchestrator.model.case import Region
+from orchestrator.model.sample import RegionSample, Sample
 
 _MOST_IDLE = 0.04  # of the body
 _WAITING_STATEMENT = 0.1
@@ -24,13 +24,13 @@ _LEAST_OVERRUN = 5.0  # seconds
 class Pace:
     """What one side's statements took in earlier rounds."""
 
-    def __init__(self, samples: Sequence[Sample], statements: Sequence[Statement]) -> None:
+    def __init__(self, samples: Sequence[Sample], statements: Sequence[Region]) -> None:
         walls: dict[int, list[float]] = {}
-        for part in (part for sample in samples for part in sample.statements):
+        for part in (part for sample in samples for part in sample.regions):
             walls.setdefault(part.index, []).append(part.wall)
         self.seconds = {index: statistics.fmean(each) for index, each in walls.items()}
         self._idle = dict.fromkeys(range(len(statements)), 0.0)
-        for part in (part for sample in _whole(samples) for part in sample.statements):
+        for part in (part for sample in _whole(samples) for part in sample.regions):
             self._idle[part.index] = max(self._idle[part.index], part.idle)
         body = sum(each for index, each in self.seconds.items() if not statements[index].is_import)
         self._most_oversleep = max(_LEAST_OVERSLEEP, _MOST_IDLE * body)
@@ -45,11 +45,11 @@ class Pace:
         return overrun or overslept > self._most_oversleep
 
 
-def _body(sample: Sample, statements: Sequence[Statement]) -> list[StatementSample]:
-    return [each for each in sample.statements if not statements[each.index].is_import]
+def _body(sample: Sample, statements: Sequence[Region]) -> list[RegionSample]:
+    return [each for each in sample.regions if not statements[each.index].is_import]
 
 
-def _idle_share(parts: Sequence[StatementSample]) -> float:
+def _idle_share(parts: Sequence[RegionSample]) -> float:
     return sum(part.idle for part in parts) / max(1e-3, sum(part.wall for part in parts))
 
 
@@ -57,7 +57,7 @@ def _whole(samples: Sequence[Sample]) -> list[Sample]:
     return [sample for sample in samples if sample.status == "ok" and not sample.sliced]
 
 
-def is_cpu_bound(sides: Sequence[Sequence[Sample]], statements: Sequence[Statement]) -> bool:
+def is_cpu_bound(sides: Sequence[Sequence[Sample]], statements: Sequence[Region]) -> bool:
     """On every side, judging by its calmest whole run: a cold disk cache passes."""
     return all(
         min((_idle_share(_body(sample, statements)) for sample in _whole(samples)), default=1.0)
@@ -71,7 +71,7 @@ def waiting_statements(sides: Sequence[Sequence[Sample]]) -> frozenset[int]:
     waiting: set[int] = set()
     for samples in sides:
         by_run = [
-            {each.index for each in sample.statements if _idle_share([each]) > _WAITING_STATEMENT}
+            {each.index for each in sample.regions if _idle_share([each]) > _WAITING_STATEMENT}
             for sample in _whole(samples)
         ]
         waiting |= set.intersection(*by_run) if by_run else set()
@@ -79,7 +79,7 @@ def waiting_statements(sides: Sequence[Sequence[Sample]]) -> frozenset[int]:
 
 
 def changed_the_script(
-    sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], statements: Sequence[Statement]
+    sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], statements: Sequence[Region]
 ) -> bool:
     """In the body as a whole, or in any large statement."""
     body = _body(sliced[0], statements)
@@ -105,6 +105,6 @@ def _changed(
 
 def _totals(sample: Sample, indexes: set[int]) -> tuple[float, float]:
     """Wall and CPU seconds, padded so that a tiny script shows no change."""
-    parts = [each for each in sample.statements if each.index in indexes]
+    parts = [each for each in sample.regions if each.index in indexes]
     wall = sum(own_time(part.wall, part.cpu, part.queued, part.slept, True) for part in parts)
     return 0.02 + wall, 0.02 + sum(part.cpu for part in parts)

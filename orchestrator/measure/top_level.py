@@ -18,9 +18,9 @@ _NAME_OF_A_DECLARATION = re.compile(r"[A-Z_].*|log|logger|pytestmark")
 
 class TopLevel:
     def __init__(self, tree: ast.Module) -> None:
-        self.statements = list(_flattened(tree.body))
-        self.definitions = [node for node in self.statements if isinstance(node, Definition)]
-        self.code = [node for node in self.statements if not isinstance(node, Definition)]
+        self.regions = list(_flattened(tree.body))
+        self.definitions = [node for node in self.regions if isinstance(node, Definition)]
+        self.code = [node for node in self.regions if not isinstance(node, Definition)]
         self.bases = names_read(b for node in self.definitions for b in getattr(node, "bases", []))
 
     @cached_property

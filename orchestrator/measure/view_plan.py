@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from orchestrator.measure.mirror import MAX_ENTRIES, entries_of, holds_no_inputs
-from orchestrator.measure.wire import Message
+from orchestrator.measure.parents import Message
 
 _SYSTEM_FOLDERS = re.compile(r"/(s?bin|boot|dev|etc|lib\w*|proc|run|snap|sys|usr|var/lib)(/|$)")
 _SHARED_MEMORY = Path("/dev/shm")

@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 from orchestrator.locations import cache_folder
+from orchestrator.measure.executor import Rig
 from orchestrator.measure.mirror import Mirror, strings_in, survey
-from orchestrator.measure.rig import Rig
-from orchestrator.measure.wire import Message
-from orchestrator.measure.workloads import WorkloadFile
-from orchestrator.results.files import file_name
+from orchestrator.measure.parents import Message
+from orchestrator.measure.workload import WorkloadFile
+from orchestrator.store.files import file_name
 
 
 class WorkingFolders:

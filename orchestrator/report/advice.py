@@ -2,7 +2,7 @@
 
 from orchestrator.advice.advising import advise_sources
 from orchestrator.advice.finding import Finding
-from orchestrator.results.run import Run
+from orchestrator.model.run import Run
 
 
 def workload_advice(run: Run) -> list[Finding]:
@@ -10,7 +10,7 @@ def workload_advice(run: Run) -> list[Finding]:
     own = [workload for workload in manifest.workloads if not workload.built_in]
     sources = {path: run.sources[path] for w in own for path in w.files if path in run.sources}
     notebooks = {workload.name: workload.path for workload in own if workload.kind == "notebook"}
-    cells = {notebooks[c.workload]: c.statements for c in manifest.cases if c.workload in notebooks}
+    cells = {notebooks[c.workload]: c.regions for c in manifest.cases if c.workload in notebooks}
     findings = advise_sources(sources)
     for place in (place for finding in findings for place in (finding, *finding.chain)):
         for cell in cells.get(place.path, []):

@@ -1,9 +1,8 @@
 """What a reader must know in order to weigh the ratios: warnings, and how the run was set up."""
 
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.model.run import Machine, Manifest, Run
 from orchestrator.report.formatting import format_place, format_threshold, join_words, plural
-from orchestrator.results.manifest import Machine, Manifest
-from orchestrator.results.run import Run
 
 _PROBES = {
     "profile": "The profile",
@@ -46,7 +45,7 @@ def probe_warnings(comparison: Comparison) -> list[str]:
 
 def describe_parting(comparison: Comparison) -> str:
     """Nothing, if the sides ran the same statements."""
-    parting, statements = comparison.parting, comparison.case.statements
+    parting, statements = comparison.parting, comparison.case.regions
     if parting is None:
         return ""
     last = statements[parting.statement]

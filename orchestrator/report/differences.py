@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.environments.model import EnvironmentRecord
+from orchestrator.model.environment import EnvironmentRecord
 
 ABSENT = "–"
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Protocol
 
-from orchestrator.results.manifest import Case, Statement
+from orchestrator.model.case import Case, Region
 
 MISSING = "–"
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
@@ -118,7 +118,7 @@ def format_estimate(estimate: Estimate) -> str:
     return f"{format_ratio(estimate)} ({interval})" if interval else format_ratio(estimate)
 
 
-def format_place(statement: Statement) -> str:
+def format_place(statement: Region) -> str:
     return f"line {statement.line}" if statement.cell is None else f"cell {statement.cell}"
 
 

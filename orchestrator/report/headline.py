@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from orchestrator.analysis.findings import Comparison, Findings
-from orchestrator.analysis.timing.model import Timing
+from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.run import Manifest, Run
 from orchestrator.report.conditions import describe_parting
 from orchestrator.report.formatting import (
     format_estimate,
@@ -18,8 +19,6 @@ from orchestrator.report.formatting import (
     plural,
 )
 from orchestrator.report.overview import memory_growth
-from orchestrator.results.manifest import Manifest
-from orchestrator.results.run import Run
 
 _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
 
@@ -164,7 +163,7 @@ def _imports(manifest: Manifest, comparisons: list[Comparison]) -> str:
     if not slower:
         return ""
     worst, time = max(slower, key=lambda item: item[1].lost)
-    several = sum(each.statement.is_import for each in worst.statements) > 1
+    several = sum(each.statement.is_import for each in worst.regions) > 1
     line = worst.worst_import if several else None
     where = f", with the largest loss in {format_place(line.statement)}" if line else ""
     others = _cases(comparisons, lambda c: c.has_slower_imports) - 1

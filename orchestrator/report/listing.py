@@ -49,7 +49,7 @@ def statement_rows(comparison: Comparison) -> list[StatementRow]:
     source = comparison.case.source
     lines = highlighted_lines(source) if source else []
     rows, shown_to = [], 0
-    for compared in sorted(comparison.statements, key=lambda s: s.statement.line):
+    for compared in sorted(comparison.regions, key=lambda s: s.statement.line):
         statement = compared.statement
         last = min(statement.end_line, len(lines))
         first = max(1, min(shown_to + 1, statement.line), statement.line - 4)

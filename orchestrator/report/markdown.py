@@ -7,13 +7,13 @@ import jinja2
 
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Findings
+from orchestrator.model.run import Run
 from orchestrator.report import overview
 from orchestrator.report.conditions import conditions, warnings
 from orchestrator.report.differences import side_by_side
 from orchestrator.report.headline import headline_sentences
 from orchestrator.report.reproducer import reproducer
 from orchestrator.report.templating import printable, template_environment
-from orchestrator.results.run import Run
 
 MOST_CHARACTERS = 65_535  # GitHub refuses a longer comment
 # Rows of each table and characters of the reproducer, tried in turn until the text fits.

@@ -5,8 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from orchestrator.analysis.findings import Comparison, Findings, Remedy
-from orchestrator.analysis.memory.model import Memory
-from orchestrator.results.manifest import Case, Manifest
+from orchestrator.analysis.memory import Memory
+from orchestrator.model.case import Case
+from orchestrator.model.run import Manifest
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.model.run import Run
 from orchestrator.report import listing, overview
 from orchestrator.report.charts import flame, plots
 from orchestrator.report.charts.forest import Forest
@@ -20,8 +21,7 @@ from orchestrator.report.differences import side_by_side
 from orchestrator.report.headline import headline_sentences
 from orchestrator.report.sweeps import bisect_levels, sweep_levels
 from orchestrator.report.templating import printable, template_environment
-from orchestrator.results.files import file_name
-from orchestrator.results.run import Run
+from orchestrator.store.files import file_name
 
 _STATIC = Path(__file__).parent / "static"
 _STYLES = ("theme.css", "page.css", "charts.css", "code.css", "media.css")

@@ -4,7 +4,7 @@ import marshal
 from collections import defaultdict
 from pathlib import Path
 
-from orchestrator.results.profiles import Profile
+from orchestrator.model.profile import Profile
 
 Key = tuple[str, int, str]  # file, line, name
 Row = list[int]  # calls, outermost calls, own and total nanoseconds

@@ -4,17 +4,17 @@ from pathlib import Path
 
 from orchestrator.analysis.compare import analyse
 from orchestrator.analysis.findings import Findings
+from orchestrator.model.run import Run
 from orchestrator.report.advice import workload_advice
-from orchestrator.report.bundle import write_bundle
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.overview import is_notable
 from orchestrator.report.page import LARGE_RUN, render_page
 from orchestrator.report.profile_exports import write_callgrind, write_pstats
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, render_csv, samples_frame
-from orchestrator.report.withholding import without_source
-from orchestrator.results.files import file_name, write_atomically, writing
-from orchestrator.results.run import Run
+from orchestrator.store.bundle import write_bundle
+from orchestrator.store.files import file_name, write_atomically, writing
+from orchestrator.store.without_source import without_source
 
 
 def publish(run: Run, findings: Findings, folder: Path) -> None:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from orchestrator.analysis.findings import Findings
+from orchestrator.model.case import Case
+from orchestrator.model.run import Run
 from orchestrator.report.overview import worst_regressions
 from orchestrator.report.templating import TEMPLATES
-from orchestrator.results.manifest import Case
-from orchestrator.results.run import Run
 
 _COMPAT_V1 = (
     "import runpy, sys, tensorflow.compat.v1 as tf; tf.disable_v2_behavior(); "

@@ -10,12 +10,12 @@ from pathlib import Path
 from orchestrator.analysis.compare import analyse
 from orchestrator.analysis.findings import Findings
 from orchestrator.errors import InputError
-from orchestrator.report.bundle import extract_bundle, stored_logs
+from orchestrator.model.run import Run
 from orchestrator.report.publishing import publish
-from orchestrator.report.withholding import without_source
-from orchestrator.results.files import writing
-from orchestrator.results.run import Run
-from orchestrator.results.store import MANIFEST, claim_folder, load_run, save_run
+from orchestrator.store.bundle import extract_bundle, stored_logs
+from orchestrator.store.files import writing
+from orchestrator.store.folder import MANIFEST, claim_folder, load_run, save_run
+from orchestrator.store.without_source import without_source
 
 
 def republish(

@@ -4,17 +4,18 @@ from pydantic import JsonValue, TypeAdapter
 
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Comparison, Findings, Remedy, StatementComparison
-from orchestrator.records import Record
+from orchestrator.model.records import Record
+from orchestrator.model.run import Manifest, Run
 from orchestrator.report.conditions import case_warnings, reason_of, warnings
 from orchestrator.report.headline import headline
-from orchestrator.results.manifest import FORMAT, Manifest
-from orchestrator.results.run import Run
+
+SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
 
 
 def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
     manifest = run.manifest
     summary: dict[str, JsonValue] = {
-        "format": FORMAT,
+        "format": SUMMARY_FORMAT,
         "verdiff": manifest.verdiff,
         "created": manifest.created.isoformat(),
         "complete": manifest.complete,
@@ -22,7 +23,7 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "warnings": [*warnings(manifest, findings)],
         "baseline": manifest.environments[0].name,
         "environments": [
-            environment.model_dump(mode="json", exclude={"lock", "modules"})
+            environment.model_dump(mode="json", exclude={"lock", "modules", "interventions"})
             for environment in manifest.environments
         ],
         "machines": [machine.model_dump() for machine in manifest.machines],
@@ -62,7 +63,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
             for cause in (explanation.causes if explanation else [])
         ],
         "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],
-        "statements": [_statement(statement) for statement in comparison.statements],
+        "statements": [_statement(statement) for statement in comparison.regions],
         "machine": comparison.machine or None,
         "cpus": case.cpus,
         "sliced": comparison.sliced,
@@ -77,7 +78,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
 def _parting(comparison: Comparison) -> JsonValue:
     if (parting := comparison.parting) is None:
         return None
-    last = comparison.case.statements[parting.statement]
+    last = comparison.case.regions[parting.statement]
     return {"env": parting.stopped, "line": parting.exit_line or last.line, "cell": last.cell}
 
 

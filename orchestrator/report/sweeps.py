@@ -5,6 +5,8 @@ from collections import defaultdict
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.model.run import Manifest
+from orchestrator.model.search import BisectResult
 from orchestrator.report.charts.plots import Level
 from orchestrator.report.formatting import (
     format_megabytes,
@@ -12,8 +14,6 @@ from orchestrator.report.formatting import (
     format_ratio,
     format_value,
 )
-from orchestrator.results.manifest import Manifest
-from orchestrator.results.search import BisectResult
 
 _BISECT_VERDICTS = {"bad": "slower", "between": "slower", "unclear": "inconclusive"}
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.model.run import Run
+from orchestrator.model.sample import Sample
 from orchestrator.report.conditions import reason_of
-from orchestrator.results.run import Run
-from orchestrator.results.samples import Sample
 
 _COMPARISON_COLUMNS = [
     *("case", "env", "kind", "verdict", "ratio", "low", "high", "threshold", "rounds"),
@@ -75,7 +75,7 @@ def _parts(sample: Sample) -> Iterator[tuple[object, ...]]:
     columns = (batches.calls, batches.wall, batches.cpu, batches.queued, batches.memory)
     for index, batch in enumerate(zip(*columns, strict=True)):
         yield "batch", index, *batch, None
-    for s in sample.statements:
+    for s in sample.regions:
         yield "statement", s.index, 1, s.wall, s.cpu, s.queued, s.memory_after, None
     if sample.value is not None:
         yield "value", None, None, None, None, None, None, sample.value

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
-from orchestrator.records import Notice, Record
+from orchestrator.model.records import Notice, Record
 from orchestrator.sources.magics import PlainCell, plain_cell
 from orchestrator.sources.text import read_text
 

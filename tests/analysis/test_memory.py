@@ -2,19 +2,19 @@ import random
 
 import pytest
 
-from orchestrator.analysis.memory.verdicts import (
+from orchestrator.analysis.memory import (
     compare_memory,
     compare_statement_memory,
     leak_suspicion,
     memory_detail,
     needs_growth_probe,
 )
-from orchestrator.results.manifest import Case, Statement
-from orchestrator.results.memory import Growth, Site, Span
-from orchestrator.results.samples import Batches, MemorySample, Sample, StatementSample
+from orchestrator.model.case import Case, Region
+from orchestrator.model.diagnosis import Growth, Site, Span
+from orchestrator.model.sample import Batches, MemorySample, RegionSample, Sample
 
 CALLS = Case(name="c", workload="w", kind="time")
-SCRIPT = Case(name="s", workload="w", kind="script", statements=[Statement(line=7, end_line=8)])
+SCRIPT = Case(name="s", workload="w", kind="script", regions=[Region(line=7, end_line=8)])
 
 
 def levels(*peaks, retained=0.0):
@@ -45,8 +45,8 @@ def watched(shape, steps=40):
         batches=Batches(
             calls=[25] * len(zeros), wall=zeros, cpu=zeros, queued=zeros, slept=zeros, memory=memory
         ),
-        statements=[
-            StatementSample(
+        regions=[
+            RegionSample(
                 index=0,
                 wall=1,
                 cpu=1,

@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.analysis.native import compare_native
-from orchestrator.results.native import NativeTimes
+from orchestrator.model.diagnosis import NativeTimes
 
 SIN = "Eigen::TensorAssignOp<A, Eigen::TensorCwiseUnaryOp<Eigen::internal::scalar_sin_op<float> > >"
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.analysis.outputs import compare_outputs
-from orchestrator.results.samples import Sample
+from orchestrator.model.sample import Sample
 from orchestrator.worker.outputs import describe
 
 Pair = collections.namedtuple("Pair", "loss accuracy")

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from orchestrator.analysis.outputs import compare_outputs
-from orchestrator.results.samples import Sample
+from orchestrator.model.sample import Sample
 
 
 def runs(plain, *sliced):

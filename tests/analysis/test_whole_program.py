@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 import pytest
 
 from orchestrator.analysis.compare import analyse
-from orchestrator.environments.model import EnvironmentRecord
+from orchestrator.model.case import Case, Region
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.run import Machine, Manifest, Run, Settings
+from orchestrator.model.sample import RegionSample, Sample, Visit
 from orchestrator.report.headline import headline
-from orchestrator.results.manifest import Case, Machine, Manifest, Settings, Statement
-from orchestrator.results.run import Run
-from orchestrator.results.samples import Sample, StatementSample, Visit
 
 WORK = """
 import os
@@ -46,13 +46,13 @@ def run_of(case, rounds):
 
 def script(imports, others):
     lines = range(1, imports + others + 2)
-    statements = [Statement(line=n, end_line=n, is_import=n <= imports) for n in lines]
-    return Case(name="s", workload="s", kind="script", statements=statements)
+    statements = [Region(line=n, end_line=n, is_import=n <= imports) for n in lines]
+    return Case(name="s", workload="s", kind="script", regions=statements)
 
 
 def took(*seconds, **fields):
-    timed = [StatementSample(index=i, wall=s, cpu=s) for i, s in enumerate(seconds)]
-    return {"statements": timed, **fields}
+    timed = [RegionSample(index=i, wall=s, cpu=s) for i, s in enumerate(seconds)]
+    return {"regions": timed, **fields}
 
 
 @pytest.mark.parametrize("noise", [0.002 * n for n in range(1, 40)])
@@ -60,8 +60,8 @@ def test_a_statement_that_is_the_whole_body_has_the_bodys_verdict(noise):
     ratios = [1.2 * (1 + noise * step) for step in (-1, 0, 1, 0.5)]
     rounds = [(took(*[0.1] * 6, 1e-5, 1.0), took(*[0.1] * 6, 1e-5, r)) for r in ratios]
     (found,) = analyse(run_of(script(6, 2), rounds)).comparisons
-    assert found.statements[-1].time.verdict == found.time.verdict
-    assert found.statements[-1].time.seconds == pytest.approx(sum(ratios) / 4)
+    assert found.regions[-1].time.verdict == found.time.verdict
+    assert found.regions[-1].time.seconds == pytest.approx(sum(ratios) / 4)
 
 
 def test_imports_that_lose_next_to_nothing_are_not_headlined():

@@ -153,8 +153,8 @@ def index(unconfigured_index, monkeypatch):
 def make(python):
     """Plans and builds one ENV."""
     from orchestrator.environments.building import build
-    from orchestrator.environments.model import EnvironmentOptions
     from orchestrator.environments.planning import plan
+    from orchestrator.model.environment import EnvironmentOptions
 
     def make(text, backend="uv", **options):
         (spec,) = plan([text], EnvironmentOptions(python=python, **options)).specs

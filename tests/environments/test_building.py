@@ -14,10 +14,10 @@ import pytest
 
 from orchestrator.environments import store
 from orchestrator.environments.building import build, conflicts, remove
-from orchestrator.environments.model import EnvironmentOptions, EnvironmentRecord
 from orchestrator.environments.planning import plan, spec_from_record, spec_from_versions
 from orchestrator.environments.variables import clean_variables
 from orchestrator.errors import BuildError
+from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.environments.locks import Pin, read_lock, write_lock
-from orchestrator.environments.model import EnvironmentOptions
 from orchestrator.environments.reading import read_request
 from orchestrator.environments.words import split_words
 from orchestrator.errors import InputError
+from orchestrator.model.environment import EnvironmentOptions
 
 pytestmark = pytest.mark.usefixtures("cache")
 seeded = settings(

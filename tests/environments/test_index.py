@@ -7,9 +7,9 @@ import pytest
 
 from orchestrator.environments.index import releases
 from orchestrator.environments.index_settings import index_settings
-from orchestrator.environments.model import EnvironmentOptions
 from orchestrator.environments.planning import plan
 from orchestrator.errors import BuildError
+from orchestrator.model.environment import EnvironmentOptions
 
 
 def test_releases_are_in_version_order_with_what_fits_this_platform(index):

@@ -7,10 +7,10 @@ import pytest
 
 from orchestrator.environments import named
 from orchestrator.environments.locks import read_lock
-from orchestrator.environments.model import EnvironmentOptions, EnvironmentRecord
 from orchestrator.environments.planning import plan, spec_from_record, spec_from_versions
 from orchestrator.environments.spec import today
 from orchestrator.errors import BuildError, InputError
+from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
 
 pytestmark = pytest.mark.usefixtures("index")
 

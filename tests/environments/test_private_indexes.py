@@ -9,10 +9,10 @@ import pytest
 
 from orchestrator.environments.building import build
 from orchestrator.environments.index import releases
-from orchestrator.environments.model import EnvironmentOptions
 from orchestrator.environments.planning import plan
 from orchestrator.environments.spec import Lock, Spec
 from orchestrator.errors import BuildError, InputError
+from orchestrator.model.environment import EnvironmentOptions
 from tests.environments.conftest import Index
 
 TIED = '[tool.uv.sources]\nCore = {index = "team"}\nunused = {index = "team"}\n'

@@ -9,10 +9,11 @@ from collections import Counter
 import psutil
 import pytest
 
-from orchestrator.measure import lanes, machine
+from orchestrator.measure import machine
+from orchestrator.measure.lanes import lanes_for, side_by_side
 from tests.driving import wait_for
 
-needs_two_lanes = pytest.mark.skipif(len(lanes.lanes_for(1, 2)) < 2, reason="needs two cores")
+needs_two_lanes = pytest.mark.skipif(len(lanes_for(1, 2)) < 2, reason="needs two cores")
 
 # Each call notes its case, its CPU and when it ran.
 NOTING = """
@@ -118,8 +119,8 @@ def test_a_task_is_drawn_only_after_the_result_that_freed_its_lane():
             known_when_drawn.append(len(results))
             yield lambda: tuple(os.sched_getaffinity(0))
 
-    two, before = lanes.lanes_for(1, 2), os.sched_getaffinity(0)
-    for result in lanes.side_by_side(tasks(), two, threading.Event()):
+    two, before = lanes_for(1, 2), os.sched_getaffinity(0)
+    for result in side_by_side(tasks(), two, threading.Event()):
         results += [result]
     assert all(known >= drawn - 1 for drawn, known in enumerate(known_when_drawn))
     assert set(results) == set(two)
@@ -140,7 +141,7 @@ def test_lanes_share_no_core_and_keep_to_the_quota(monkeypatch, cpus, wanted, qu
     monkeypatch.setattr(machine, "available_cpus", lambda: tuple(range(12)))
     monkeypatch.setattr(machine, "core_of", lambda cpu: str(cpu % 6))
     monkeypatch.setattr(machine, "cpu_quota", lambda: quota)
-    assert lanes.lanes_for(cpus, wanted) == expected
+    assert lanes_for(cpus, wanted) == expected
 
 
 @needs_two_lanes

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.measure.allotting import Bid, winners
-from orchestrator.measure.batch_plan import plan_from_speed
+from orchestrator.measure.batches import plan_from_speed
 from orchestrator.measure.parents import ParentKey
-from orchestrator.measure.triage import Candidate, choose
+from orchestrator.measure.scheduler import Bid, Candidate, choose, winners
 
 
 @pytest.mark.parametrize("seconds_per_call", [1e-4, 4e-4, 8e-4, 2e-3])

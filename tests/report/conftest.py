@@ -14,14 +14,14 @@ from orchestrator.analysis.findings import (
     Remedy,
     StatementComparison,
 )
-from orchestrator.analysis.memory.model import AllocationSite, Memory, MemoryDetail
-from orchestrator.analysis.timing.model import Series, Timing
-from orchestrator.environments.model import EnvironmentRecord
-from orchestrator.records import Notice
+from orchestrator.analysis.memory import AllocationSite, Memory, MemoryDetail
+from orchestrator.analysis.verdicts import Series, Timing
+from orchestrator.model.case import Case, Region
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.records import Notice
+from orchestrator.model.run import Machine, Manifest, Run, Settings, WorkloadRecord
+from orchestrator.model.sample import Batches, Sample, Visit
 from orchestrator.report.publishing import publish
-from orchestrator.results.manifest import Case, Machine, Manifest, Settings, Statement, Workload
-from orchestrator.results.run import Run
-from orchestrator.results.samples import Batches, Sample, Visit
 
 SCRIPT = """import tensorflow as tf
 
@@ -105,13 +105,13 @@ def build_example(text=""):
         )
     ]
     statements = [
-        Statement(line=1, end_line=1, is_import=True, source="import tensorflow as tf"),
-        Statement(line=3, end_line=3, source="secret_recipe = tf.constant(1.0)"),
-        Statement(line=4, end_line=6, source=SCRIPT.split("\n", 3)[3]),
+        Region(line=1, end_line=1, is_import=True, source="import tensorflow as tf"),
+        Region(line=3, end_line=3, source="secret_recipe = tf.constant(1.0)"),
+        Region(line=4, end_line=6, source=SCRIPT.split("\n", 3)[3]),
     ]
     source = f"{SCRIPT}{text!r}\n"
     script = Case(
-        name=f"{text}train", workload="train", kind="script", source=source, statements=statements
+        name=f"{text}train", workload="train", kind="script", source=source, regions=statements
     )
     script.cpus = 2
     quick, steady, noisy, broken = (
@@ -127,7 +127,7 @@ def build_example(text=""):
             env=new,
             time=timing("slower", 2.0, 1.0),
             series=series(2.0, 1.0),
-            statements=[
+            regions=[
                 StatementComparison(statement=statements[0], time=timing("same", 1.0, 2.0)),
                 StatementComparison(
                     statement=statements[1], time=timing("same", 1.0, 0.9), body_share=0.45
@@ -177,8 +177,10 @@ def build_example(text=""):
         ],
         environments=environments,
         workloads=[
-            Workload(name="train", kind="script", path="train.py", digest="0", files=["train.py"]),
-            Workload(name="suite", kind="asv", path="suite.py", digest="0"),
+            WorkloadRecord(
+                name="train", kind="script", path="train.py", digest="0", files=["train.py"]
+            ),
+            WorkloadRecord(name="suite", kind="asv", path="suite.py", digest="0"),
         ],
         cases=[comparison.case for comparison in comparisons],
     )

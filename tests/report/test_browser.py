@@ -126,7 +126,7 @@ def test_everything_shows_with_scripts_blocked(visit, example):
         ".forest.slower",
         ".plot",
         ".flame",
-        ".statements .hot",
+        ".regions .hot",
         ".diff",
         ".traceback",
     ):

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from orchestrator.cli.report import command
 from orchestrator.errors import InputError
-from orchestrator.report import bundle
-from orchestrator.results.store import load_run, save_run
+from orchestrator.store import bundle
+from orchestrator.store.folder import load_run, save_run
 
 
 def zip_of(path, entries, method=zipfile.ZIP_DEFLATED):

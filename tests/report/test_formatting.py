@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.analysis.timing.model import Timing
+from orchestrator.analysis.verdicts import Timing
 from orchestrator.report.formatting import (
     format_estimate,
     format_interval,

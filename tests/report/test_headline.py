@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.analysis.timing.model import Timing
+from orchestrator.analysis.verdicts import Timing
 from orchestrator.report.headline import headline
 
 
@@ -31,7 +31,7 @@ def test_a_slow_statement_is_not_hidden_behind_the_whole(example):
 def test_a_leak_leads_when_nothing_is_slower(example):
     run, findings = example
     findings.comparisons[0].time = findings.comparisons[3].time
-    findings.comparisons[0].statements = []
+    findings.comparisons[0].regions = []
     assert headline(run, findings).startswith("train leaks memory on new (+11.0 MB retained).")
 
 

@@ -11,12 +11,12 @@ import pytest
 
 from orchestrator.analysis.compare import analyse
 from orchestrator.errors import InputError
-from orchestrator.records import Record
+from orchestrator.experiments.rerun import plan_rerun
+from orchestrator.model.case import Case
+from orchestrator.model.records import Record
 from orchestrator.report.republishing import stored_run_folder
-from orchestrator.report.withholding import public_fields, without_source
-from orchestrator.results.manifest import Case
-from orchestrator.results.store import load_run
-from orchestrator.runs.rerunning import plan_rerun
+from orchestrator.store.folder import load_run
+from orchestrator.store.without_source import public_fields, without_source
 from tests.driving import ROOT, side
 
 
@@ -199,4 +199,4 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
         for model in stored
         for name in model.model_fields.keys() - public_fields(model)
     }
-    assert withheld == {"Case.source", "Case.description", "Statement.source", "Manifest.id"}
+    assert withheld == {"Case.source", "Case.description", "Region.source", "Manifest.id"}

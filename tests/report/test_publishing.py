@@ -9,13 +9,13 @@ import zipfile
 import pytest
 from markdown_it import MarkdownIt
 
-from orchestrator.analysis.timing.model import Timing
+from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.search import BisectResult, BisectStep, BlameResult, BlameShare
 from orchestrator.report.markdown import prose
 from orchestrator.report.publishing import published_sources
 from orchestrator.report.reproducer import reproducer
 from orchestrator.report.tables import samples_frame
-from orchestrator.results.manifest import ReportedResult
-from orchestrator.results.search import BisectResult, BisectStep, BlameResult, BlameShare
 
 
 def read(folder, name):
@@ -86,7 +86,7 @@ def test_what_can_change_the_answer_is_stated(published, example):
     run, findings = example
     run.manifest.settings.compat_v1 = True
     run.manifest.environments[1].python = "3.11.9"
-    run.manifest.reported = {"train": {"new": ReportedResult(verdict="slower", ratio=1.77)}}
+    run.manifest.reported = {"train": {"new": Estimate(verdict="slower", ratio=1.77)}}
     run.manifest.machines.append(run.manifest.machines[0].model_copy(update={"id": "m2"}))
     findings.comparisons[0].different_interpreter = True
     findings.comparisons[0].machine = "m2"
@@ -130,7 +130,7 @@ def test_three_environments_plot_time_against_version(published, example):
 def test_advice_names_a_notebooks_cell_and_skips_built_in_workloads(published, example):
     run, findings = example
     run.manifest.workloads[0].kind = "notebook"
-    for cell, statement in enumerate(run.manifest.cases[0].statements, start=1):
+    for cell, statement in enumerate(run.manifest.cases[0].regions, start=1):
         statement.cell = cell
     folder = published(run, findings)
     assert "train.py:cell 3:2" in read(folder, "report.html")

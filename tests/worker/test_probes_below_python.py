@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 
 import orchestrator
-from orchestrator.analysis.memory.leaks import new_leaks
-from orchestrator.analysis.memory.sites import grown_sites
-from orchestrator.results.memory import Growth
-from orchestrator.results.native import NativeTimes
+from orchestrator.analysis.leaks import new_leaks
+from orchestrator.analysis.memory import grown_sites
+from orchestrator.model.diagnosis import Growth, NativeTimes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they read /proc and use perf")
 

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from orchestrator.analysis.causes.explaining import explain
-from orchestrator.analysis.timing.model import Timing
+from orchestrator.analysis.verdicts import Timing
 from orchestrator.environments.pythons import known_pythons
-from orchestrator.results.profiles import STATEMENT
-from orchestrator.results.store import load_run
+from orchestrator.model.profile import STATEMENT
+from orchestrator.store.folder import load_run
 from tests.analysis.causes.recording import calls_by_name, record
 
 LIBRARY = """

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from orchestrator.analysis.causes.model import Counter
-from orchestrator.results.profiles import Profile
+from orchestrator.model.profile import Profile
 
 
 def compare_counters(baseline: Profile, env: Profile, line: int | None = None) -> list[Counter]:

@@ -4,7 +4,7 @@ All that the statement called was added to its own time. The wait for threads at
 statement after the last, has the same fault.
 """
 
-from orchestrator.results.profiles import STATEMENT, Profile, Section, Tally
+from orchestrator.model.profile import STATEMENT, Profile, Section, Tally
 
 
 def corrected_sections(profile: Profile) -> list[Section]:

@@ -15,8 +15,8 @@ from orchestrator.analysis.causes.paths import Paths, enclosing
 from orchestrator.analysis.causes.ranking import Suspect, rank_suspects
 from orchestrator.analysis.causes.sentences import Wording
 from orchestrator.analysis.causes.source_diffs import diff_sources
-from orchestrator.analysis.timing.model import Timing
-from orchestrator.results.profiles import STATEMENT, Profile
+from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.profile import STATEMENT, Profile
 
 _WORTH_A_MENTION = 0.04  # of the case's time
 

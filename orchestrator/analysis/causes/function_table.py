@@ -2,7 +2,7 @@
 
 from orchestrator.analysis.causes.model import FunctionChange
 from orchestrator.analysis.causes.pairing import ENV, Node, PairedGraph
-from orchestrator.results.profiles import CASE, THREADS
+from orchestrator.model.profile import CASE, THREADS
 
 _MOST_CHANGED = 35
 _COSTLIEST = 5  # listed even if they did not change, since that is news too

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from orchestrator.results.profiles import COLLECTOR, ROOTS, STATEMENT, Origin
+from orchestrator.model.profile import COLLECTOR, ROOTS, STATEMENT, Origin
 
 _FORWARDING = re.compile(r"(?<!def )\b\w+\((?:[\w.]+,\s*)*\*\w+,\s*\*\*\w+\)(?!\s*(?::|->))")
 _LONGEST_FORWARDER = 45  # lines

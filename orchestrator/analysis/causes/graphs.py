@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from orchestrator.analysis.causes.double_count import corrected_sections
 from orchestrator.analysis.causes.functions import Function
-from orchestrator.results.profiles import CASE, ROOTS, STATEMENT, THREADS, Profile, Section
+from orchestrator.model.profile import CASE, ROOTS, STATEMENT, THREADS, Profile, Section
 
 T = TypeVar("T", bound=Hashable)
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from orchestrator.analysis.causes.functions import Function
 from orchestrator.analysis.causes.graphs import CallGraph
-from orchestrator.results.profiles import STATEMENT
+from orchestrator.model.profile import STATEMENT
 
 _MOST_CANDIDATES = 2500  # pairs under one key; beyond that, the key says nothing
 

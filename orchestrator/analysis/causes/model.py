@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from orchestrator.records import Record
+from orchestrator.model.records import Record
 
 Presence = Literal["both", "new", "vanished"]
 

@@ -5,7 +5,7 @@ import itertools
 
 from orchestrator.analysis.causes.blame import Ledger
 from orchestrator.analysis.causes.pairing import Node
-from orchestrator.results.profiles import THREADS
+from orchestrator.model.profile import THREADS
 
 _MOST = 0.6  # of the change
 

@@ -8,7 +8,7 @@ from typing import Literal
 from orchestrator.analysis.causes.blame import Blame, Ledger
 from orchestrator.analysis.causes.inputs import find_providers
 from orchestrator.analysis.causes.pairing import Link, Node
-from orchestrator.results.profiles import STATEMENT
+from orchestrator.model.profile import STATEMENT
 
 _MOST_SUSPECTS = 8
 _SMALLEST_SHARE = 0.03  # of the change

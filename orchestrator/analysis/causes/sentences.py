@@ -8,7 +8,7 @@ from orchestrator.analysis.causes.model import Cause, Counter
 from orchestrator.analysis.causes.native_split import native_growth
 from orchestrator.analysis.causes.pairing import BASELINE, ENV, Costs, Node
 from orchestrator.analysis.causes.ranking import Evidence, Suspect
-from orchestrator.results.profiles import COLLECTOR, STATEMENT
+from orchestrator.model.profile import COLLECTOR, STATEMENT
 
 _COUNTER_CHANGE = 1.5  # a smaller ratio is not worth a sentence
 _MOSTLY = 0.6

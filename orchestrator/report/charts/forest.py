@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from markupsafe import Markup
 
-from orchestrator.analysis.timing.model import Timing
+from orchestrator.analysis.verdicts import Timing
 from orchestrator.report.charts.scales import drawable, fit
 
 # A shape for each verdict, so that colour is never the only sign.

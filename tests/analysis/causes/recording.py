@@ -6,7 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from orchestrator.results.profiles import Profile
+from orchestrator.model.profile import Profile
 
 CASE = "import lib\n\ndef case():\n    lib.run()\n"
 

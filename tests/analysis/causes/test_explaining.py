@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from orchestrator.analysis.causes.explaining import explain
-from orchestrator.analysis.timing.model import Timing
-from orchestrator.results.profiles import Overhead, Profile
+from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.profile import Overhead, Profile
 
 MS = 1_000_000
 

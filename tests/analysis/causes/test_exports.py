@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from orchestrator.model.profile import Profile
 from orchestrator.report.profile_exports import write_callgrind, write_pstats
-from orchestrator.results.profiles import Profile
 from tests.analysis.causes.recording import record
 
 SCRIPT = """

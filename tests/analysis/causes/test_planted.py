@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 from orchestrator.analysis.causes.explaining import explain
-from orchestrator.analysis.timing.model import Timing
+from orchestrator.analysis.verdicts import Timing
 from tests.analysis.causes.recording import CASE, record
 
 BASE = """

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from orchestrator.environments.pythons import known_pythons
-from orchestrator.results.store import load_run
+from orchestrator.store.folder import load_run
 from tests.driving import Verdiff
 
 SEED = 1

@@ -7,22 +7,21 @@ import numpy as np
 import pytest
 
 from orchestrator.analysis.conditions import case_notices
-from orchestrator.analysis.timing.cases import contrasts
-from orchestrator.analysis.timing.intervals import (
+from orchestrator.analysis.contrasts import contrasts
+from orchestrator.analysis.intervals import (
     ERROR_RATE,
     MAX_ROUNDS,
     MIN_ROUNDS,
     critical_value,
     estimate,
 )
-from orchestrator.analysis.timing.pairs import Pair
-from orchestrator.analysis.timing.prospects import chances
-from orchestrator.analysis.timing.verdicts import judge
-from orchestrator.environments.model import EnvironmentRecord
-from orchestrator.measure import stopping
-from orchestrator.results.manifest import Case, Machine, Manifest, Settings
-from orchestrator.results.run import Run
-from orchestrator.results.samples import Batches, Sample, Visit
+from orchestrator.analysis.pairs import Pair
+from orchestrator.analysis.verdicts import judge
+from orchestrator.measure.scheduler import chances, is_settled, open_contrasts
+from orchestrator.model.case import Case
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.run import Machine, Manifest, Run, Settings
+from orchestrator.model.sample import Batches, Sample, Visit
 
 CASE = Case(name="case", workload="w", kind="time")
 CALLS = 100
@@ -76,7 +75,7 @@ def simulate_round(rng, number, costs, weather, batches=12):
 def measure(rng, costs, weather="calm", batches=12):
     """With the product's own rule for stopping."""
     run = new_run()
-    while stopping.open_contrasts(run, [CASE], stopping.is_settled, MAX_ROUNDS):
+    while open_contrasts(run, [CASE], is_settled, MAX_ROUNDS):
         run.add(simulate_round(rng, len(run.visits), costs, weather, batches))
     return contrasts(run, CASE)[0]
 

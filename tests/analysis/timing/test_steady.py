@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.analysis.timing.steady import own_time
+from orchestrator.analysis.pairs import own_time
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-"""Is it slower? Rounds are the unit of evidence, and "inconclusive" is an answer."""

@@ -1,0 +1,1 @@
+"""Measuring shards on a Dask cluster."""

@@ -1,0 +1,213 @@
+"""`compare --scheduler`: Dask places the shards and repeats lost ones; we send, check and merge."""
+
+import logging
+import pickle
+import time
+import uuid
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import distributed
+from distributed.comm.addressing import get_address_host
+
+from orchestrator.distributed.task import SECONDS_TO_STOP, measure_shard
+from orchestrator.distributed.upload import Parcel, pack
+from orchestrator.errors import InputError, VerdiffError
+from orchestrator.experiments.compare import new_manifest, planned_comparison
+from orchestrator.experiments.request import Request
+from orchestrator.experiments.result import Result, conclude
+from orchestrator.measure.scratch import remove_tree
+from orchestrator.model.records import Notice
+from orchestrator.model.run import Manifest
+from orchestrator.progress import Progress
+from orchestrator.report.formatting import plural
+from orchestrator.report.templating import printable
+from orchestrator.store.bundle import extract_bundle
+from orchestrator.store.files import write_atomically
+from orchestrator.store.folder import RunFolder, load_run, occupied
+from orchestrator.store.invocations import Invocation, remembered
+from orchestrator.store.merge import StoredShard, check_shards, load_shard, write_merged
+from orchestrator.store.redaction import Redactor
+from orchestrator.version import __version__
+
+_RETRIES = 2
+_SECONDS_TO_CONNECT = 10
+_SECONDS_BETWEEN_LOOKS = 0.25
+
+
+def distribute(request: Request, address: str, count: int | None, progress: Progress) -> Result:
+    """No `count` means a shard for each host. An interruption gives a partial result."""
+    anywhere = request.settings.model_copy(update={"cpus": None})  # it counts the workers' CPUs
+    files, planned = planned_comparison(replace(request, settings=anywhere))
+    manifest = new_manifest(request, files, planned)
+    invocation = Invocation.of(request.command(), request.settings.script_args, planned.specs)
+    with (
+        _connected(address) as client,
+        occupied(request.out, resume=False) as folder,
+        remembered(invocation, manifest, folder, progress),
+    ):
+        for notice in planned.notices:
+            progress.say(str(notice))
+        parcel = pack(manifest, planned.specs, request.options.backend, files, folder, progress)
+        workers = _one_worker_per_host(client, progress)
+        arrivals = _Arrivals(folder / "shards", count or len(workers), progress)
+        interrupted = _measure(client, workers, parcel, arrivals)
+        progress.step("Writing the report")
+        arrivals.store(manifest, folder)
+        return conclude(load_run(folder), folder, interrupted)
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    try:
+        if not address.strip():  # Dask would start a cluster here
+            raise ValueError("the address is empty")
+        client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address!r}: {error}.",
+            "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786.",
+        ) from error
+    # Its tracebacks about lost connections say nothing that the run's notices do not.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        yield client
+    finally:
+        with suppress(OSError):
+            client.close(timeout=_SECONDS_TO_CONNECT)
+
+
+def _one_worker_per_host(client: Any, progress: Progress) -> list[str]:
+    if not client.nthreads():
+        progress.say("The scheduler has no worker yet. Waiting for one.")
+    while not (workers := client.nthreads()):
+        time.sleep(1)
+    return list({get_address_host(worker): worker for worker in sorted(workers)}.values())
+
+
+def _measure(client: Any, workers: list[str], parcel: Parcel, arrivals: "_Arrivals") -> bool:
+    """Whether it was interrupted."""
+    stop = distributed.Event(f"verdiff-{uuid.uuid4().hex}", client)
+    indexes = range(1, arrivals.count + 1)
+    arrivals.progress.say(
+        f"Sending {plural(len(indexes), 'shard')} to {plural(len(workers), 'host')}."
+    )
+    with warnings.catch_warnings():
+        # Scattered data would die with its worker; the scheduler keeps a task's arguments.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        futures = client.map(
+            measure_shard,
+            indexes,
+            key=[f"{stop.name}-{index}" for index in indexes],
+            workers=workers,
+            allow_other_workers=True,
+            retries=_RETRIES,
+            count=arrivals.count,
+            parcel=pickle.dumps(parcel),
+            version=__version__,
+            stop=stop.name,
+        )
+    pending = dict(zip(indexes, futures, strict=True))
+    try:
+        _collect(pending, arrivals, float("inf"))
+    except KeyboardInterrupt:
+        arrivals.progress.say("Interrupted. Fetching what the workers have, for a partial report.")
+        with suppress(KeyboardInterrupt, OSError):
+            stop.set()
+            _collect(pending, arrivals, time.monotonic() + SECONDS_TO_STOP + 5)
+        return True
+    return False
+
+
+def _collect(pending: dict[int, Any], arrivals: "_Arrivals", deadline: float) -> None:
+    while pending and time.monotonic() < deadline:
+        arrivals.progress.step("Measuring shards", arrivals.count - len(pending), arrivals.count)
+        for index, future in [item for item in pending.items() if item[1].done()]:
+            try:
+                reply = future.result(timeout=60)
+            except Exception as error:  # anything that the worker raised, or Dask's own errors
+                if isinstance(error, TimeoutError) and future.status in ("lost", "pending"):
+                    continue  # its worker died just now, and Dask runs it again
+                arrivals.fail(index, _explained(error))
+            else:
+                arrivals.take(index, reply)
+            del pending[index]
+            future.release()
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _explained(error: Exception) -> str:
+    """Dask's own messages hold the workers' addresses, and a report goes public."""
+    if isinstance(error, distributed.KilledWorker):
+        return "every worker that ran it was lost"
+    if isinstance(error, CancelledError):
+        return "the scheduler was lost, or cancelled it"
+    return f"{type(error).__name__}: {error}. Check that every host has the same verdiff"
+
+
+class _Arrivals:
+    """Shards go to disk as they come, so `verdiff merge` can join them if this process dies."""
+
+    def __init__(self, folder: Path, count: int, progress: Progress) -> None:
+        self.count = count
+        self.progress = progress
+        self._folder = folder
+        self._shards: dict[int, StoredShard] = {}
+        self._notices: list[Notice] = []
+
+    def take(self, index: int, reply: object) -> None:
+        match reply:
+            case (InputError.exit_code, str(printed), bytes()) if not self._shards:
+                raise InputError(printable(printed.strip()))
+            case (int(code), str(printed), bytes(packed)):
+                if code:
+                    last = printed.strip().split("\n")[-2:]
+                    self.fail(index, f"{' '.join(last)} (exit code {code})".strip())
+                if packed:
+                    self._unpack(index, packed)
+            case _:
+                self.fail(index, "the worker's reply is not a shard")
+
+    def fail(self, index: int, why: str) -> None:
+        notice = Notice(message=f"Shard {index} of {self.count} failed: {why.rstrip('.')}.")
+        self.progress.say(str(notice))
+        self._notices.append(Redactor().record(notice))
+
+    def _unpack(self, index: int, packed: bytes) -> None:
+        """As strictly as a stranger's bundle."""
+        archive, folder = self._folder / f".{index}.zip", self._folder / str(index)
+        write_atomically(archive, packed)
+        try:
+            remove_tree(folder)  # an interruption may have left half of it
+            extract_bundle(archive, folder)
+            shard = load_shard(str(index), folder)
+            if (shard.index, shard.count) != (index, self.count):
+                raise InputError("The worker sent another shard.")
+        except InputError as error:
+            self.fail(index, error.cause)
+            return
+        finally:
+            archive.unlink()
+        self._shards[index] = shard
+        try:
+            check_shards(list(self._shards.values()))
+        except InputError as error:
+            raise VerdiffError(
+                error.cause,
+                "Give every host the same Python and packages; python=conda-forge:X.Y.Z in an ENV "
+                f"fixes the interpreter. The shards that arrived are in {self._folder}.",
+            ) from error
+
+    def store(self, planned: Manifest, folder: Path) -> None:
+        if self._shards:
+            write_merged(list(self._shards.values()), folder, self.progress, self._notices)
+        else:
+            planned.notices += [*self._notices, Notice(message="No shard came back.")]
+            RunFolder(folder).write_manifest(planned)
+        remove_tree(self._folder)

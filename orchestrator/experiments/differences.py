@@ -1,0 +1,215 @@
+"""How two environments differ, and which differences cannot be taken without which."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.environments import index, interpreters, packages
+from orchestrator.environments.locks import Pin, pins_of, write_lock
+from orchestrator.environments.pythons import minor_of
+from orchestrator.environments.requirements import package_of
+from orchestrator.environments.spec import Lock, Spec
+from orchestrator.experiments.narrowing import Hybrid
+from orchestrator.model.environment import Environment, EnvironmentRecord
+
+# How two environments differ, and which differences cannot be taken without which.
+
+PYTHON = "python"
+VARIABLE = "env:"  # before a variable's name, as in an ENV
+
+
+@dataclass(frozen=True)
+class End:
+    spec: Spec
+    record: EnvironmentRecord
+    pins: Mapping[str, Pin]
+    requires: Mapping[str, list[Requirement]]  # those that apply on its Python
+
+    def value(self, name: str) -> str | None:
+        if name == PYTHON:
+            return f"{self.record.python} ({self.record.python_build})"
+        if name.startswith(VARIABLE):
+            return self.record.variables.get(name.removeprefix(VARIABLE))
+        version = self.record.packages.get(name)
+        return f"{version} (from a file)" if name in self.pins and self.pins[name].url else version
+
+    def meets(self, requirement: Requirement) -> bool:
+        version = self.record.packages.get(canonicalize_name(requirement.name))
+        try:
+            return version is not None and requirement.specifier.contains(Version(version), True)
+        except InvalidVersion:
+            return True
+
+
+def end_of(spec: Spec, environment: Environment) -> End:
+    record = environment.record
+    pins = {pin.name: pin for pin in pins_of(record.packages)}
+    for asked in map(Requirement, (*spec.requirements, *spec.additions)):
+        if asked.url:
+            pins[package_of(asked)] = Pin(package_of(asked), url=asked.url)
+    found = packages.installed(interpreters.describe(environment.executable).path)
+    requires = {name: _applying(each.requires or (), record.python) for name, each in found.items()}
+    return End(spec, record, pins, requires)
+
+
+def _applying(lines: Iterable[str], python: str) -> list[Requirement]:
+    markers = {"extra": "", "python_version": minor_of(python), "python_full_version": python}
+    kept = []
+    for line in lines:
+        with suppress(InvalidRequirement, InvalidVersion):
+            requirement = Requirement(line)
+            if not requirement.marker or requirement.marker.evaluate(markers):
+                kept.append(requirement)
+    return kept
+
+
+def differences(good: End, bad: End) -> list[str]:
+    variables = good.record.variables.keys() | bad.record.variables.keys()
+    names = [VARIABLE + name for name in sorted(variables)]
+    names = [name for name in names if good.value(name) != bad.value(name)]
+    names += [PYTHON] * (good.record.python_id != bad.record.python_id)
+    every = sorted((good.pins.keys() | bad.pins.keys()) - {PYTHON})
+    return names + [name for name in every if good.pins.get(name) != bad.pins.get(name)]
+
+
+def needs(good: End, bad: End, names: Iterable[str]) -> dict[str, set[str]]:
+    """For each of these differences, those that must come with it from the bad side."""
+    names = set(names)
+    found: dict[str, set[str]] = defaultdict(set)
+    for name in names:
+        for dependency in _unmet_across(bad, good, name) & names:
+            found[name].add(dependency)
+        for dependency in _unmet_across(good, bad, name) & names:
+            found[dependency].add(name)
+    # Two distributions that hold the same files can only replace each other.
+    for gone in names & (good.pins.keys() - bad.pins.keys()):
+        modules = set(good.record.modules.get(gone, ()))
+        for come in names & (bad.pins.keys() - good.pins.keys()):
+            if modules & set(bad.record.modules.get(come, ())):
+                found[gone].add(come)
+                found[come].add(gone)
+    if PYTHON in names and minor_of(good.record.python) != minor_of(bad.record.python):
+        found[PYTHON] |= _without_wheel(good, names, minor_of(bad.record.python))
+        for name in _without_wheel(bad, names, minor_of(good.record.python)):
+            found[name].add(PYTHON)
+    return found
+
+
+def _unmet_across(own: End, other: End, name: str) -> set[str]:
+    """The dependencies of a package that its own side meets and the other does not."""
+    required = own.requires.get(name, ())
+    return {canonicalize_name(r.name) for r in required if own.meets(r) and not other.meets(r)}
+
+
+def _without_wheel(end: End, names: set[str], python: str) -> set[str]:
+    def lacks(name: str) -> bool:
+        release = next(
+            (
+                each
+                for each in index.releases(name, end.spec.index_options)
+                if each.version == end.record.packages[name]
+            ),
+            None,
+        )
+        return bool(release and python not in (release.pythons or release.source_pythons))
+
+    held = sorted(names & end.pins.keys())
+    with ThreadPoolExecutor(8) as pool:
+        return {name for name, lacking in zip(held, pool.map(lacks, held), strict=True) if lacking}
+
+
+def imported(records: Iterable[EnvironmentRecord]) -> set[str]:
+    """The packages that the workload used on either side. One without modules may be a library."""
+    return {
+        name
+        for record in records
+        for name, modules in record.modules.items()
+        if not modules or not record.imported.keys().isdisjoint(modules)
+    }
+
+
+# The good environment with some differences taken from the bad one.
+
+_MOST_NAMED = 2  # differences in a hybrid's name
+
+
+class Hybrids:
+    def __init__(self, good: End, bad: End, suspects: list[str], used: set[str]) -> None:
+        """`used` are the packages that the workload imports."""
+        self._good, self._bad = good, bad
+        self._suspects = suspects
+        self._all = differences(good, bad)
+        self._used = used
+        self._only_variables = all(name.startswith(VARIABLE) for name in self._all)
+        # What an existing environment holds need not be what the index has under that version, so
+        # hybrids are judged against a copy of it that is made in the same way as they are.
+        self._copied = bool(good.spec.existing or bad.spec.existing) and not self._only_variables
+
+    def spec(self, hybrid: Hybrid) -> Spec:
+        good, bad = self._good, self._bad
+        if not self._copied and hybrid in (frozenset(), frozenset(self._all)):
+            return (bad if hybrid else good).spec
+        keys = sorted(good.record.variables.keys() | bad.record.variables.keys())
+        values = {key: self._side(VARIABLE + key, hybrid).value(VARIABLE + key) for key in keys}
+        variables = {key: value for key, value in values.items() if value is not None}
+        if not self._copied and all(name.startswith(VARIABLE) for name in hybrid):
+            return replace(good.spec, name=self._name(hybrid), variables=variables)
+        pins = self._pins(hybrid)
+        requirements = tuple(sorted(map(str, pins)))
+        # Only the build tools of old source packages depend on it.
+        as_of = max(filter(None, (good.spec.as_of, bad.spec.as_of)), default=None)
+        ours, theirs = good.spec.index_options, bad.spec.index_options
+        links = tuple(dict.fromkeys(ours.find_links + theirs.find_links))
+        return Spec(
+            name=self._name(hybrid),
+            requirements=requirements,
+            python=self._side(PYTHON, hybrid).spec.python,
+            as_of=as_of,
+            variables=variables,
+            lock=Lock(write_lock(pins), requirements, as_of),
+            frozen=self._copied and not links and not any(pin.url for pin in pins),
+            index_options=replace(ours, find_links=links),
+        )
+
+    def _side(self, name: str, hybrid: Hybrid) -> End:
+        return self._bad if name in hybrid else self._good
+
+    def _pins(self, hybrid: Hybrid) -> list[Pin]:
+        # Packages that are not under suspicion stay with the interpreter that they suit.
+        idle = set(self._all) - set(self._suspects) if PYTHON in hybrid else set()
+        names = self._good.pins.keys() | self._bad.pins.keys()
+        sides = {name: self._side(name, hybrid | idle) for name in names}
+        pins = {name: side.pins[name] for name, side in sides.items() if name in side.pins}
+        if not self._copied:
+            return list(pins.values())
+        # Someone's own environment holds much that the workload has no use for.
+        kept: dict[str, Pin] = {}
+        waiting = list(self._used | hybrid)
+        while waiting:
+            if (name := waiting.pop()) in pins and name not in kept:
+                kept[name] = pins[name]
+                waiting += [canonicalize_name(r.name) for r in sides[name].requires.get(name, ())]
+        return list(kept.values())
+
+    def _name(self, hybrid: Hybrid) -> str:
+        words = [self._word(name) for name in self.in_order(hybrid)]
+        rest = [f"{len(words) - _MOST_NAMED}-more"] * (len(words) > _MOST_NAMED)
+        name = "+".join([self._good.spec.name, *(words[:_MOST_NAMED] or ["copy"]), *rest])
+        return f"{name}+hybrid" if name == self._bad.spec.name else name
+
+    def _word(self, name: str) -> str:
+        if name == PYTHON or name.startswith(VARIABLE):
+            return "other-python" if name == PYTHON else name.removeprefix(VARIABLE)
+        version = self._bad.record.packages.get(name)
+        return f"{name}-{version}" if version else f"no-{name}"
+
+    def in_order(self, names: Iterable[str]) -> list[str]:
+        """The likeliest first."""
+        chosen = set(names)
+        return [name for name in dict.fromkeys(self._suspects + self._all) if name in chosen]

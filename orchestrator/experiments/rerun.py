@@ -1,0 +1,348 @@
+"""The workloads of a bundle, made into files that can be measured under the same names."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from orchestrator.analysis.findings import Findings
+from orchestrator.environments.planning import Plan, spec_from_record
+from orchestrator.environments.spec import Spec
+from orchestrator.errors import InputError
+from orchestrator.experiments.compare import MAX_ENVIRONMENTS, complete, new_manifest, open_run
+from orchestrator.experiments.request import Request
+from orchestrator.experiments.result import Result
+from orchestrator.experiments.resume import has_placeholder
+from orchestrator.locations import BUILT_IN_SUITE, cache_folder
+from orchestrator.measure import machine
+from orchestrator.measure.mirror import MAX_COPIED_BYTES, Layout, Mirror, survey
+from orchestrator.measure.scratch import scratch_folder
+from orchestrator.measure.workload import WorkloadFile, digest, find_workloads
+from orchestrator.model.case import Case
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.records import Notice
+from orchestrator.model.run import Manifest, Run, Settings, WorkloadRecord
+from orchestrator.progress import Progress
+from orchestrator.report.formatting import join_words, plural
+from orchestrator.report.republishing import analyse_stored as analyse_stored
+from orchestrator.report.republishing import stored_run_folder as run_folder
+from orchestrator.report.templating import printable
+from orchestrator.sources.notebook import Cell
+from orchestrator.sources.text import read_text
+from orchestrator.store.files import write_atomically
+from orchestrator.store.folder import load_run, occupied
+from orchestrator.store.invocations import Invocation, remembered
+from orchestrator.store.redaction import Redactor, is_hidden
+
+# The workloads of a bundle, made into files that can be measured under the same names.
+
+_CODE_SUFFIXES = (".py", ".pyc", ".so")
+
+
+@dataclass
+class BundledWorkloads:
+    cases: Sequence[Case]
+    installed: list[WorkloadFile] = field(default_factory=list)  # of our own built-in suite
+    bundled: list[WorkloadRecord] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)  # all of the stranger's code
+    notices: list[Notice] = field(default_factory=list)
+
+    def files(self, scratch: Path, args: list[str], out: Path) -> list[WorkloadFile]:
+        """Writes the sources into a copy of the current folder, which supplies the data files."""
+        if not self.bundled:
+            return self.installed
+        current = Path.cwd().resolve()
+        named = " ".join([*self.sources.values(), *args])
+        layout = survey(
+            [current], named, MAX_COPIED_BYTES, [cache_folder(), scratch, out.resolve()]
+        )
+        _make_room(layout, current, [current / path for path in self.sources])
+        mirror = Mirror(layout, scratch / "bundle")
+        mirror.reset()
+        home = mirror.place_of(current)
+        for path, text in self.sources.items():
+            write_atomically(home / path, text)
+        return [*self.installed, *(self._file(each, home, args) for each in self.bundled)]
+
+    def _file(self, workload: WorkloadRecord, home: Path, args: list[str]) -> WorkloadFile:
+        is_notebook = workload.kind == "notebook"
+        stored = PurePosixPath(workload.path)
+        depth = min(max(0, workload.package_depth), len(stored.parents) - 1)
+        return WorkloadFile(
+            home / (stored.with_suffix("") if is_notebook else stored),
+            workload.kind,
+            self.sources[workload.path],
+            package=home / stored.parents[depth],
+            home=home,
+            name=workload.name,
+            args=[] if workload.kind == "asv" else args,
+            cells=_cells(case for case in self.cases if case.workload == workload.name),
+            working_folder=home,
+        )
+
+
+def choose_workloads(run: Run) -> BundledWorkloads:
+    """Reads only; nothing is written or imported."""
+    manifest = run.manifest
+    chosen = BundledWorkloads(manifest.cases)
+    measured = {case.workload for case in manifest.cases}
+    workloads = [w for w in manifest.workloads if w.name in measured or not manifest.shard]
+    suite = find_workloads([]) if any(workload.built_in for workload in workloads) else []
+    absent = []
+    for workload in workloads:
+        sources = {path: run.sources[path] for path in workload.files if path in run.sources}
+        if workload.built_in and (ours := _installed(workload, sources, suite)):
+            chosen.installed.append(ours)
+        elif workload.path in sources:
+            chosen.bundled.append(workload)
+            chosen.sources |= sources
+        else:
+            absent.append(workload.path)
+    why = "before it was measured" if manifest.settings.include_source else "with --no-source"
+    lack = (
+        f"The bundle has no source for {join_words(absent[:5]) or 'any case'}: it was made {why}."
+    )
+    if not (chosen.installed or chosen.bundled):
+        raise InputError(
+            f"{lack} It cannot be rerun.",
+            "Ask for a bundle with the source, or for the files and then use `verdiff compare`.",
+        )
+    if absent:
+        chosen.notices.append(Notice(message=f"{lack} That is left out."))
+    digests = {path: each for w in chosen.bundled for path, each in w.file_digests.items()}
+    if altered := [
+        path for path, text in chosen.sources.items() if digest(text) != digests.get(path)
+    ]:
+        chosen.notices.append(
+            Notice(
+                message=f"The bundle's copy of {join_words(altered[:5])} is not exactly what the "
+                "reporter ran. Private paths and credentials are taken out of a bundle's source."
+            )
+        )
+    return chosen
+
+
+def _installed(
+    workload: WorkloadRecord, sources: Mapping[str, str], suite: Sequence[WorkloadFile]
+) -> WorkloadFile | None:
+    """Our own copy, unless the bundle brings another: `built_in` is only the stranger's word."""
+    for path, text in sources.items():
+        ours = BUILT_IN_SUITE / PurePosixPath(path).name
+        if not (ours.is_file() and read_text(ours) == text):
+            return None
+    stored = PurePosixPath(workload.path)
+    prefix = "/".join(stored.parts[:-2]) if sources else ""
+    found = (file for file in suite if file.path.name == stored.name)
+    return next((replace(file, name=workload.name, prefix=prefix) for file in found), None)
+
+
+def _make_room(layout: Layout, current: Path, sources: Sequence[Path]) -> None:
+    """Leaves no link for a source to be written through, and no module of ours to be imported."""
+    taken = set(sources)
+    folders = dict.fromkeys(folder for path in sources for folder in reversed(path.parents))
+
+    def stays(path: Path) -> bool:
+        return taken.isdisjoint([path, *path.parents])
+
+    def is_data(path: Path) -> bool:
+        is_code = path.suffix in _CODE_SUFFIXES or os.path.exists(path / "__init__.py")
+        return path not in folders and stays(path) and not (is_code and current in path.parents)
+
+    layout.folders = dict.fromkeys(filter(stays, layout.folders | folders))
+    layout.copies = set(filter(is_data, layout.copies))
+    layout.links = set(filter(is_data, layout.links))
+
+
+def _cells(cases: Iterable[Case]) -> list[Cell]:
+    """A bundle has a notebook's code only; its statements say which cell each line was in."""
+    cells: dict[int, Cell] = {}
+    for statement in (statement for case in cases for statement in case.regions):
+        if (number := statement.cell) is not None:
+            cell = cells.setdefault(number, Cell(number=number, line=statement.line, end_line=0))
+            cell.end_line = max(cell.end_line, statement.end_line)
+    return list(cells.values())
+
+
+# `rerun`: a bundle's comparison on this machine.
+#
+# The bundle is a stranger's. Planning only reads it, so that the user can be asked before anything
+# is installed or run.
+
+Variables = Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """Everything that will be installed and run."""
+
+    specs: list[Spec]
+    workloads: BundledWorkloads
+    settings: Settings
+    reported: dict[str, dict[str, Estimate]]
+    notices: list[Notice]  # how it differs from the reporter's run
+
+
+def plan_rerun(bundle: Path, variables: Variables = (), script_args: Sequence[str] = ()) -> Rerun:
+    """`variables` and `script_args` supply what redaction took out of the bundle."""
+    try:
+        with run_folder(bundle) as folder:
+            run = load_run(folder)
+            workloads = choose_workloads(run)
+            notices = [*workloads.notices, *_origin_notices(run.manifest)]
+            records = _with_variables(_built(run.manifest, notices), variables, notices)
+            specs = [spec_from_record(record) for record in records]
+            notices += _environment_notices(records, specs)
+            settings = _settings(run.manifest, script_args, notices)
+            reported = _reported(analyse_stored(run, bundle))
+            return Rerun(specs, workloads, settings, reported, notices)
+    except InputError as error:  # it may quote the bundle
+        raise InputError(printable(error.cause), printable(error.remedy)) from error
+
+
+def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) -> Result:
+    with occupied(out, resume) as folder, scratch_folder() as scratch:
+        files = rerun.workloads.files(scratch, rerun.settings.script_args, folder)
+        planned = Plan(rerun.specs, rerun.notices)
+        wanted = new_manifest(Request(settings=rerun.settings), files, planned)
+        wanted.command, wanted.reported = ["verdiff", "rerun", "bundle.zip"], rerun.reported
+        invocation = Invocation.of(wanted.command, rerun.settings.script_args, rerun.specs)
+        with remembered(invocation, wanted, folder, progress):
+            run = open_run(folder, wanted, files)
+            result = complete(run, folder, files, rerun.specs, "uv", progress)
+    if any("FileNotFoundError" in f"{c.reason}" for c in result.findings.comparisons):
+        progress.say("A bundle holds no data files. Put them in the current folder, and rerun.")
+    return result
+
+
+def _reported(findings: Findings) -> dict[str, dict[str, Estimate]]:
+    reported: dict[str, dict[str, Estimate]] = {}
+    for comparison in findings.comparisons:
+        result = Estimate.model_validate(comparison.time.model_dump())
+        reported.setdefault(comparison.case.name, {})[comparison.env] = result
+    return reported
+
+
+def _origin_notices(manifest: Manifest) -> Iterator[Notice]:
+    if search := "bisect" if manifest.bisect else "blame" if manifest.blame else "":
+        yield Notice(
+            message=f"The bundle is from `verdiff {search}`. Its environments are compared again; "
+            "the search is not repeated."
+        )
+    if manifest.settings.allow_open_port:
+        yield Notice(
+            message="The reporter passed --allow-open-port, which a rerun never does. A case "
+            "that needs it is skipped where no private network can be made."
+        )
+    if manifest.settings.allow_writes:
+        yield Notice(message="The reporter passed --allow-writes, which a rerun never does.")
+
+
+def _built(manifest: Manifest, notices: list[Notice]) -> list[EnvironmentRecord]:
+    """The environments that the reporter could build: only those have a lock."""
+    baseline, *others = records = manifest.environments
+    if not 2 <= len({record.name for record in records}) == len(records) <= MAX_ENVIRONMENTS:
+        raise InputError(
+            f"The bundle does not hold 2 to {MAX_ENVIRONMENTS} differently named environments.",
+            "Ask for the bundle of a finished comparison.",
+        )
+    built = [record for record in others if record.python]
+    if built and (unbuilt := [record.name for record in others if not record.python]):
+        message = f"The reporter could not build {join_words(unbuilt)}, which is left out."
+        notices.append(Notice(message=message))
+    return [baseline, *(built or others)]  # with none built, the first one's error says why
+
+
+def _with_variables(
+    records: list[EnvironmentRecord], given: Variables, notices: list[Notice]
+) -> list[EnvironmentRecord]:
+    """A withheld value is stored as a short hash, which tells whose a given value is."""
+    redactor = Redactor()
+    hidden = {
+        item for record in records for item in record.variables.items() if has_placeholder(item[1])
+    }
+    inherited = [(name, os.environ[name]) for name, _ in hidden if name in os.environ]
+    known = {(n, redactor.variables({n: value})[n]): value for n, value in [*inherited, *given]}
+    known |= {
+        item: item[1] for item in hidden.intersection(given) if not is_hidden(item[1])
+    }  # a `~` that was meant
+    for name, value in given:
+        if hidden.isdisjoint([(name, value), (name, redactor.variables({name: value})[name])]):
+            raise InputError(
+                f"--variable {name}={value} is not a value that the bundle withholds.",
+                f"It withholds values of: {', '.join(sorted(dict(hidden))) or 'no variable'}.",
+            )
+    unknown = sorted({name for name, _ in hidden - known.keys()})
+    for name in unknown:
+        # Without it the sides might be alike, and "same" would wrongly contradict the reporter.
+        if len({record.variables.get(name) for record in records}) > 1:
+            raise InputError(
+                f"The sides differ in the variable {name}, whose values the bundle withholds.",
+                f"Ask the reporter for them, and give each as --variable {name}=VALUE.",
+            )
+        notices.append(
+            Notice(
+                message=f"The bundle withholds the value of {name}, which every side had.",
+                remedy=f"If the workload needs it, set {name} in your shell.",
+            )
+        )
+    restored = []
+    for record in records:
+        items = (item for item in record.variables.items() if item[0] not in unknown)
+        variables = {name: known.get((name, value), value) for name, value in items}
+        restored.append(record.model_copy(update={"variables": variables}))
+    return restored
+
+
+def _environment_notices(
+    records: Sequence[EnvironmentRecord], specs: Sequence[Spec]
+) -> Iterator[Notice]:
+    if existing := [record.name for record in records if record.origin == "existing"]:
+        yield Notice(
+            message=f"The reporter's own environments ({', '.join(existing)}) are rebuilt from "
+            "their package versions. Local changes and packages from conda are not reproduced."
+        )
+    pairs = zip(records, specs, strict=True)
+    for version in sorted({r.python for r, spec in pairs if not spec.python.endswith(r.python)}):
+        yield Notice(
+            message=f"The reporter's Python {version} is not on this machine, so the patch "
+            "release may differ."
+        )
+
+
+def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Notice]) -> Settings:
+    settings = manifest.settings.model_copy(
+        update={"allow_open_port": False, "allow_writes": False}
+    )
+    settings.cpus = _cpus(manifest, notices)
+    if (settings.memory_limit_mb or 0) > machine.usable_memory_mb():
+        settings.memory_limit_mb = None
+    if manifest.cases and (manifest.shard or manifest.bisect or manifest.blame):  # those alone
+        names = (
+            c.name.partition("[")[0] if c.kind == "reported" else c.name for c in manifest.cases
+        )
+        settings.filter = f"^({'|'.join(map(re.escape, dict.fromkeys(names)))})$"
+    if script_args:
+        settings.script_args = list(script_args)
+        notices.append(Notice(message="The script's arguments were given anew for this rerun."))
+    elif any(map(has_placeholder, settings.script_args)):
+        raise InputError(
+            f"The bundle withholds part of the arguments: {' '.join(settings.script_args)}",
+            "Give them all after --, as in: verdiff rerun bundle.zip -- ARGS",
+        )
+    return settings
+
+
+def _cpus(manifest: Manifest, notices: list[Notice]) -> int | None:
+    """As many as the reporter had, since their number changes the answer."""
+    theirs = max(1, manifest.settings.cpus or max(host.cores for host in manifest.machines))
+    available = len(machine.available_cpus())
+    if theirs > available:
+        notices.append(
+            Notice(
+                message=f"The reporter measured on {theirs} CPUs and this machine has "
+                f"{plural(available, 'CPU')}, which can change a ratio."
+            )
+        )
+    return min(theirs, available) if manifest.settings.cpus or theirs < available else None

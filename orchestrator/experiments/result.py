@@ -1,0 +1,54 @@
+"""A finished run, and what it means for a CI gate."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.analysis.compare import analyse
+from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.model.run import Run
+from orchestrator.report.publishing import publish
+
+CONDITIONS: dict[str, Callable[[Comparison], bool]] = {
+    "slower": lambda comparison: comparison.is_slowdown,
+    "imports": lambda comparison: comparison.has_slower_imports,
+    "memory": lambda comparison: comparison.memory.verdict == "more",
+    "output": lambda comparison: comparison.output.verdict == "differs",
+    "inconclusive": lambda comparison: comparison.time.verdict == "inconclusive",
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Run
+    findings: Findings
+    folder: Path
+    interrupted: bool = False
+
+    @property
+    def broken(self) -> bool:
+        """An environment or a case failed, or nothing was measured."""
+        manifest, comparisons = self.run.manifest, self.findings.comparisons
+        measured = any(c.time.rounds or c.memory.verdict != "unchecked" for c in comparisons)
+        spare_shard = manifest.shard is not None and manifest.shard.index > manifest.job_count > 0
+        return (
+            any(environment.failure for environment in manifest.environments)
+            or any(comparison.time.verdict == "failed" for comparison in comparisons)
+            or not (measured or spare_shard)
+            or not manifest.complete
+        )
+
+    def conditions_held(self, fail_on: Iterable[str]) -> list[str]:
+        return [name for name in fail_on if any(map(CONDITIONS[name], self.findings.comparisons))]
+
+    def exit_code(self, fail_on: Iterable[str] = ()) -> int:
+        if self.interrupted:
+            return 130
+        return 3 if self.broken else 1 if self.conditions_held(fail_on) else 0
+
+
+def conclude(run: Run, folder: Path, interrupted: bool = False) -> Result:
+    """Analyse the run and write its report."""
+    findings = analyse(run)
+    publish(run, findings, folder)
+    return Result(run, findings, folder, interrupted)

@@ -1,0 +1,1 @@
+"""The core types. Nothing here imports the rest of verdiff."""

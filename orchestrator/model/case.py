@@ -1,0 +1,42 @@
+"""One thing measured, and the parts of its source that get figures of their own."""
+
+from typing import Literal
+
+from orchestrator.model.records import Record
+
+Metric = Literal["time", "memory", "value"]
+Side = tuple[str, str]  # (case, environment)
+
+
+class Region(Record):
+    """Lines of the user's source: a statement or a cell. Its time leaves out its children's."""
+
+    file: str = ""  # under the run's `sources/`; empty for the workload's own file
+    line: int
+    end_line: int
+    cell: int | None = None
+    parent: int | None = None  # the index of the region that encloses it
+    source: str = ""
+    is_import: bool = False
+    is_exit: bool = False  # what Python does after the last line
+
+
+class Case(Record):
+    """It says how it is to be judged, so that nothing needs to know its kind."""
+
+    name: str
+    workload: str  # a WorkloadRecord's name
+    kind: str  # a label for `summary.json` and the CSV files
+    metric: Metric = "time"
+    unit: str | None = "seconds"  # None where it is not known
+    self_timed: bool = False  # its value is its own timing of a part of its run, and so is noisy
+    probeable: bool = True  # its work happens in the worker's process, call after call
+    selector: str | None = None  # the name that -k knows, for one that is named only as it runs
+    description: str = ""
+    source: str = ""  # the timed function, or the whole script
+    cpus: int | None = None  # how many it ran on
+    threshold: float | None = None  # a fraction; overrides the run's
+    siblings: int = 1  # how many cases its job turned out to report
+    regions: list[Region] = []  # of a case that is timed region by region, and not in batches
+    reference: str | None = None  # the case of which this one is another spelling (a remedy)
+    spelling: str | None = None  # the parameter value that names this spelling

@@ -1,0 +1,57 @@
+"""What the rest of the program knows about an environment."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.model.records import Notice, Record
+from orchestrator.model.variant import Intervention
+
+Backend = Literal["uv", "virtualenv"]
+
+
+@dataclass(frozen=True)
+class EnvironmentOptions:
+    """Settings that apply to every side."""
+
+    python: str | None = None
+    as_of: str | None = None  # an ISO date, or "today"
+    with_packages: tuple[str, ...] = ()
+    backend: Backend = "uv"
+
+
+class EnvironmentRecord(Record):
+    """An environment as a run stores it: enough to describe it and to build it again."""
+
+    name: str
+    origin: Literal["named", "requirements", "existing"] = "requirements"
+    requirements: list[str] = []
+    as_of: date | None = None
+    variables: dict[str, str] = {}
+    interventions: list[Intervention] = []  # of its variant, besides the variables
+    python: str = ""  # "3.7.16"
+    python_build: str = ""  # who built it and how, such as "conda-forge, GCC 9.4.0, optimised"
+    python_id: str = ""  # equal only for the very same interpreter binary
+    packages: dict[str, str] = {}  # canonical distribution name -> version
+    modules: dict[str, list[str]] = {}  # distribution -> the top-level modules that it provides
+    imported: dict[str, str] = {}  # module -> `__version__`, as the workers really imported it
+    lock: str = ""  # requirements format: names, versions and hashes, never a URL
+    failure: str | None = None  # why it could not be built
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A built environment on this machine."""
+
+    record: EnvironmentRecord
+    executable: Path
+    log: Path | None = None  # of the build
+    folder: Path | None = None  # in the cache; None for an existing environment used in place
+    cached: bool = False  # it was there before this call to `build`
+    borrowed: Path | None = None  # a user's environment that it runs from, never to be written to
+    notices: tuple[Notice, ...] = ()  # what came to light only while building
+
+    @property
+    def name(self) -> str:
+        return self.record.name

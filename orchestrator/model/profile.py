@@ -1,0 +1,137 @@
+"""A cProfile pass, as JSON. Rows are arrays, because a script has thousands of them.
+
+Times are nanoseconds as cProfile saw them, overhead included, summed over all `Profile.calls`.
+"""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from orchestrator.model.records import Record
+
+Origin = Literal["user", "library", "stdlib", "generated", "native"]
+
+# The pseudo-functions at which call paths start.
+CASE = "<case>"
+STATEMENT = "<statement>"
+THREADS = "<other threads>"
+ROOTS = (CASE, STATEMENT, THREADS)
+# Pauses of the collector, taken out of whichever functions they interrupted.
+COLLECTOR = "<garbage collection>"
+
+# Own times add up but for rounding and the two clocks' readings, which this is ample for.
+_TOLERATED_SHARE = 0.01
+_TOLERATED_NANOSECONDS = 1_000_000
+
+
+class ProfiledFile(Record):
+    # Relative to site-packages, the standard library or the user's folder. For C functions, the
+    # name of their module or type.
+    path: str
+    origin: Origin
+
+
+class ProfiledFunction(NamedTuple):
+    file: int  # an index into the files
+    line: int
+    name: str  # qualified: "Tensor.__hash__"
+    checksum: int = 0  # of its bytecode, so only comparable within one Python version
+
+
+class Tally(NamedTuple):
+    function: int  # an index into the functions
+    calls: int
+    outermost: int  # the calls that were not recursive
+    own: int
+    total: int
+
+
+class Edge(NamedTuple):
+    """The part of the callee's tally that is due to one caller."""
+
+    caller: int
+    callee: int
+    calls: int
+    outermost: int
+    own: int
+    total: int
+
+
+class Section(Record):
+    """What ran under one statement, or under the whole case, on the main thread or off it."""
+
+    line: int | None = None  # None for an asv case, and for a script's cheap statements together
+    other_threads: bool = False
+    # By the wall clock. None for other threads, and in profiles that predate the field.
+    watched: int | None = None
+    left_out: int = 0  # of `watched`, on purpose: the worker's own time, and stalls
+    tallies: list[Tally] = []
+    edges: list[Edge] = []
+    counters: dict[str, int] = {}  # traces, Sessions created and the like
+
+
+class Overhead(Record):
+    """Nanoseconds that cProfile adds for each call, to the callee's own time and the caller's."""
+
+    python_callee: float = 0.0
+    python_caller: float = 0.0
+    native_callee: float = 0.0
+    native_caller: float = 0.0
+    bytecode: float = Field(default=1.0, gt=0)  # the factor by which it slows code between calls
+
+
+class Source(Record):
+    function: int
+    # Runs of lines, each with the number of its first. The gap between two is a docstring.
+    parts: list[tuple[int, str]]
+    # Whether it is known to be from an index or the standard library. None in older runs.
+    public: bool | None = None
+
+
+class Profile(Record):
+    calls: int  # of the case; 1 for a script
+    python: str = ""  # "3.7.16"
+    files: list[ProfiledFile] = []
+    functions: list[ProfiledFunction] = []
+    sections: list[Section] = []
+    overhead: Overhead = Overhead()
+    # Functions with the relative standard error of their own time, from batch to batch.
+    errors: list[tuple[int, float]] = []
+    sources: list[Source] = []  # of the costliest functions
+
+    @model_validator(mode="after")
+    def _check_indices(self) -> Self:
+        used = {source.function for source in self.sources}
+        for section in self.sections:
+            used.update(tally.function for tally in section.tallies)
+            used.update(index for edge in section.edges for index in edge[:2])
+        if not used.issubset(range(len(self.functions))):
+            raise ValueError("the profile refers to a function that it does not list")
+        if not {function.file for function in self.functions}.issubset(range(len(self.files))):
+            raise ValueError("the profile refers to a file that it does not list")
+        return self
+
+    def problem(self) -> str | None:
+        """Why it cannot be trusted, if its own times do not add up to the time watched."""
+        sums = [
+            (section.watched, section.left_out + sum(tally.own for tally in section.tallies))
+            for section in self.sections
+            if section.watched is not None
+        ]
+        watched, counted = (sum(pair[position] for pair in sums) for position in (0, 1))
+        error = sum(abs(a - b) for a, b in sums)
+        if error <= _TOLERATED_SHARE * watched + _TOLERATED_NANOSECONDS:
+            return None
+        return (
+            f"The profile accounts for {counted / 1e9:.3g} s of the {watched / 1e9:.3g} s watched, "
+            "so it names no cause. If the workload runs a profiler of its own, turn that off."
+        )
+
+    def without_user_source(self) -> Self:
+        """Generated code goes too, since AutoGraph writes it from the user's."""
+        public = [
+            source
+            for source in self.sources
+            if self.files[self.functions[source.function].file].origin in ("library", "stdlib")
+        ]
+        return self.model_copy(update={"sources": public})

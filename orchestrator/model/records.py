@@ -1,0 +1,31 @@
+"""The base of everything that is stored, and the warning that travels inside a result."""
+
+import re
+
+from pydantic import BaseModel, ConfigDict
+
+# Python holds a byte that is not UTF-8 as half of a surrogate pair, which JSON and files cannot.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Record(BaseModel):
+    """Plain JSON data. Unknown keys are ignored, so a field can be added without a new format."""
+
+    model_config = ConfigDict(extra="ignore", ser_json_inf_nan="strings")
+
+
+class Notice(Record):
+    """Something the reader should know, and what would cure it."""
+
+    message: str
+    remedy: str = ""
+    until_resumed: bool = False  # it tells of work left undone, which resuming takes up
+    warns: bool = True  # else it is only said, because the report has a place of its own for it
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.remedy}".strip()
+
+
+def storable(text: str) -> str:
+    """Returns `text` with each byte that is not UTF-8 spelt out, as in `caf<0xE9>.txt`."""
+    return _SURROGATE.sub(lambda match: f"<0x{ord(match[0]) & 0xFF:02X}>", text)

@@ -1,0 +1,39 @@
+"""What a case returned, as `worker/outputs.py` describes it in `Sample.result`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.model.records import Record
+
+# A weighted sum and the Euclidean norm of a stretch of numbers; see `worker/checksums.py`.
+Block = tuple[float, float]
+
+
+class Leaf(Record):
+    path: str  # "[0]['loss']"
+    kind: Literal["numbers", "exact", "opaque"]
+    text: str = ""  # the start of an exact value, or the type of an opaque one
+    digest: str | None = None  # of text, or of integers
+    dtype: str = ""  # "int", or a width of float
+    shape: list[int] = []
+    values: list[int | float | str] = []  # what JSON has no number for is a string, such as "nan"
+    positions: list[int] | None = None  # of the values in the flattened array, unless all are there
+    blocks: list[Block] = []
+    non_finite: tuple[int, int, int] = (0, 0, 0)  # NaN, +inf and -inf, which the blocks leave out
+
+
+class Pool(Record):
+    """The leaves that were too many to list."""
+
+    count: int
+    opaque: int = 0
+    digest: str  # of their paths, shapes, text and integers
+    dtype: str
+    blocks: list[Block]
+
+
+class Returned(Record):
+    leaves: list[Leaf] = Field(min_length=1)
+    rest: Pool | None = None
+    cut_short: bool = False

@@ -1,0 +1,139 @@
+"""A run in memory: the input of every analysis and every rendering."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+
+from orchestrator.model.case import Case
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.records import Notice, Record
+from orchestrator.model.sample import Sample, Visit
+from orchestrator.model.search import BisectResult, BlameResult
+
+# `run.json`: what a run set out to measure, and where.
+
+FORMAT = 2
+
+WorkloadKind = Literal["asv", "script", "notebook", "tf-benchmark"]
+
+
+class Settings(Record):
+    """The options that shape a measurement."""
+
+    threshold: float = Field(default=0.05, gt=0)  # a fraction
+    quick: bool = False
+    budget: PositiveFloat | None = None  # seconds
+    timeout: PositiveFloat | None = None  # seconds
+    memory_limit_mb: int | None = None
+    cpus: PositiveInt | None = None
+    lanes: PositiveInt | None = None
+    device: Literal["cpu", "gpu"] = "cpu"
+    compat_v1: bool = False
+    filter: str | None = None
+    kind: WorkloadKind | None = None
+    script_args: list[str] = []
+    fresh_processes: bool = False
+    allow_open_port: bool = False
+    allow_writes: bool = False
+    slicing: bool = True
+    diagnose: bool = True
+    include_source: bool = True
+
+    @field_validator("filter")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression ({error})") from error
+        return pattern
+
+
+class Machine(Record):
+    """A host, described without its name."""
+
+    id: str
+    os: str
+    architecture: str
+    cpu: str
+    cores: int  # those that the run was allowed to use
+    memory_gb: float
+    gpus: list[str] = []
+    variables: dict[str, str] = {}  # the tuning variables that every side inherited
+
+
+class WorkloadRecord(Record):
+    name: str
+    kind: WorkloadKind
+    path: str  # POSIX, relative to the run's `sources/`; a file or an asv folder
+    digest: str
+    built_in: bool = False
+    package_depth: int = 0  # how many folders it lies below the one that it imports siblings from
+    files: list[str] = []  # itself and the local modules that it imported, relative to `sources/`
+    file_digests: dict[str, str] = {}  # of those files, so that `--resume` notices a change
+
+
+class Shard(Record):
+    index: int  # from 1
+    count: int
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    verdiff: str
+    created: datetime
+    id: str = ""  # random; names the private record from which `--resume` repeats the command
+    complete: bool = False
+    seconds: float = 0.0  # spent so far, builds apart
+    visit_count: int = 0  # lines of samples.jsonl when this was written, to notice lost ones
+    command: list[str] = []  # the words that repeat the run, starting with "verdiff"
+    settings: Settings
+    machines: list[Machine] = Field(min_length=1)
+    environments: list[EnvironmentRecord] = Field(min_length=1)  # the first is the baseline
+    workloads: list[WorkloadRecord]
+    cases: list[Case] = []
+    # Verdicts are corrected for this many comparisons: those of the whole run, not of one shard.
+    comparison_count: int = 1
+    job_count: int = 0  # likewise; shards that found different cases must not be merged
+    shard: Shard | None = None
+    notices: list[Notice] = []
+    bisect: BisectResult | None = None
+    blame: BlameResult | None = None
+    # After `rerun`: the reporter's results, by case and then by environment.
+    reported: dict[str, dict[str, Estimate]] = {}
+
+
+# A run in memory: the input of every analysis and every rendering.
+
+
+@dataclass
+class Run:
+    manifest: Manifest
+    visits: list[Visit] = field(default_factory=list)
+    # By (case, environment). A stored run reads each one from disk when it is asked for.
+    diagnoses: Mapping[tuple[str, str], Diagnosis] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)  # by path under `sources/`
+
+    def __post_init__(self) -> None:
+        self._by_side: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+        for visit in self.visits:
+            self._index(visit)
+
+    def add(self, visit: Visit) -> None:
+        self.visits.append(visit)
+        self._index(visit)
+
+    def samples(self, case: str, env: str) -> list[Sample]:
+        """In order of rounds, whatever their status."""
+        return self._by_side.get((case, env), [])
+
+    def _index(self, visit: Visit) -> None:
+        for sample in visit.samples:
+            self._by_side[sample.case, sample.env].append(sample)

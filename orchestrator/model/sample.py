@@ -1,0 +1,95 @@
+"""`samples.jsonl`: raw measurements. Times are seconds and memory is megabytes (2**20 bytes).
+
+Memory is anonymous resident memory over the state after imports. Pages of shared libraries are
+left out: they differ by tens of megabytes between versions and cost the user nothing.
+"""
+
+from itertools import zip_longest
+from typing import Literal, Self
+
+from pydantic import AliasChoices, Field, JsonValue, model_validator
+
+from orchestrator.model.records import Record
+
+
+class Batches(Record):
+    """One process's batches, as columns, from the call after the first, warm-up included.
+
+    Entry `i` was taken next to entry `i` of every other side, with the same number of calls.
+    """
+
+    calls: list[int] = []
+    wall: list[float] = []
+    cpu: list[float] = []
+    queued: list[float] = []  # ready to run but given no CPU, summed over threads
+    slept: list[bool] = []  # whether any thread gave up the CPU of its own accord
+    memory: list[float | None] = []  # after the batch
+    lead_in: list[int] = []  # untimed calls just before the batch; empty if there were none
+
+    @model_validator(mode="after")
+    def _columns_agree(self) -> Self:
+        columns = (self.calls, self.wall, self.cpu, self.queued, self.slept, self.memory)
+        if len({len(column) for column in (*columns, self.lead_in or self.calls)}) > 1:
+            raise ValueError("the columns of a sample's batches differ in length")
+        return self
+
+    def calls_made(self) -> list[int]:
+        """In each turn, timed or not."""
+        return [sum(both) for both in zip_longest(self.calls, self.lead_in, fillvalue=0)]
+
+
+class MemorySample(Record):
+    peak: float
+    retained: float  # at the end; for an asv case that grew, after garbage collection
+    collected: float | None = None  # what that collection freed, if there was one
+
+
+class RegionSample(Record):
+    index: int  # into the case's regions
+    wall: float  # without the time for which it was stopped
+    cpu: float
+    queued: float = 0.0
+    slept: bool = True
+    idle: float = 0.0  # seconds in which no thread worked; known only when not sliced
+    memory_before: float | None = None
+    memory_after: float | None = None
+    memory_peak: float | None = None
+    trace: list[tuple[float, float]] = []  # (seconds into the statement, memory)
+
+
+class Sample(Record):
+    """One case, in one environment, in one round."""
+
+    case: str
+    env: str
+    round: int  # from 0
+    machine: str = ""
+    status: Literal["ok", "skipped", "failed"] = "ok"
+    reason: str | None = None  # one line
+    detail: str | None = None  # a traceback, or the end of the log
+    first_call: float | None = None
+    setup_per_call: float = 0.0  # untimed: setups between the calls, or what a `timer` leaves out
+    setup_each_call: bool | None = None  # False if a trial showed that one setup is enough
+    batches: Batches = Batches()
+    regions: list[RegionSample] = Field(
+        default=[],
+        validation_alias=AliasChoices("regions", "statements"),  # format 1's name
+    )
+    exit_line: int | None = None  # where in its own file a script called exit, if it did
+    contended: bool = False  # whether time spent queued was lost to other programs
+    sliced: bool = False  # a script that took turns by stop and continue
+    value: float | None = None  # of `track` and `reported` cases; bytes for `peakmem`
+    extras: dict[str, JsonValue] = {}  # of a `report_benchmark` entry
+    memory: MemorySample | None = None
+    result: JsonValue = None  # what the first call returned, as `worker/outputs.py` describes it
+    printed: str | None = None  # a script's standard output, from runs that were not sliced
+
+
+class Visit(Record):
+    """One line of the file: the samples that were taken side by side."""
+
+    samples: list[Sample]
+    seconds: float = 0.0
+    lanes: int = 1  # how many visits could go on at once, this one included
+    foreign_load: float | None = None  # CPUs that other programs kept busy meanwhile
+    throttled: float = 0.0  # seconds for which a CPU quota held the machine back

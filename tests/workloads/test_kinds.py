@@ -1,0 +1,94 @@
+import pytest
+
+from orchestrator.errors import InputError
+from orchestrator.measure.detection import guess_kind
+from orchestrator.measure.workload import find_workloads
+
+SUITE = "class Suite:\n    def time_a(self):\n        pass\n"
+UNITTEST = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        ("x = 1\nprint(x)\n", "script"),
+        (SUITE, "asv"),
+        ("import numpy as np\nnp.random.seed(0)\n" + SUITE, "asv"),
+        ("def time_a(n):\n    pass\ntime_a.params = [1, 2]\n", "asv"),
+        ("def track_size():\n    return 1\n", "asv"),
+        (SUITE + "if __name__ == '__main__':\n    Suite().time_a()\n", "asv"),
+        ("from .common import Base\nclass Mine(Base):\n    pass\n", "asv"),
+        ("def time_it():\n    pass\ntime_it()\n", "script"),
+        ("def time_it():\n    pass\nif __name__ == '__main__':\n    time_it()\n", "script"),
+        ("def time_step(state):\n    pass\nresult = sum(range(10))\n", "script"),
+        ("def track_progress():\n    pass\nfor i in range(3):\n    print(i)\n", "script"),
+        (
+            "import tensorflow as tf\nclass B(tf.test.Benchmark):\n"
+            "    def benchmarkAdd(self):\n        pass\n",
+            "tf-benchmark",
+        ),
+        ("print 'old'\n", "script"),
+        ("import numpy\nprint('numpy', numpy.__version__)\n" + SUITE, "asv"),
+        (SUITE + "if __name__ == '__main__':\n    print('Run this with asv.')\n", "asv"),
+        ("try:\n    import a\nexcept ImportError:\n    pass\nelse:\n    def time_a(): pass", "asv"),
+        ("def time_it():\n    pass\ntotal = sum(range(9))\nprint(total)\n", "script"),
+        ("from .tools import work\nwork()\n", "script"),
+        ("import tensorflow\n", "script"),
+        ("def work():\n    pass\nRESULT = work()\n", "script"),
+        ("def unused():\n    pass\nmodel = build()\nmodel.fit()\n", "script"),
+        ("def test_model():\n    pass\nfor epoch in range(9):\n    train()\n", "script"),
+        (UNITTEST + "if __name__ == '__main__':\n    unittest.main()\n", "script"),
+        (UNITTEST + "unittest.main()\n", "script"),
+        (UNITTEST, "tests"),
+        (
+            "import pytest\npytestmark = pytest.mark.slow()\ndf = load()\ndef test_a(): pass",
+            "tests",
+        ),
+        ("def test_a():\n    assert True\n", "definitions"),
+        ("log = getLogger()\nSIZE = int('3')\n@cache\ndef work():\n    pass\n", "definitions"),
+        ("print('loading')\nnp.random.seed(0)\nx = load()\ndef work(): return x", "definitions"),
+        ("class Clock:\n    @property\n    def time_left(self): pass\n", "definitions"),
+    ],
+)
+def test_guess(source, kind):
+    assert guess_kind(source) == kind
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (UNITTEST, "only defines tests"),
+        ("def work():\n    pass\n", "only defines things"),
+        (
+            "from .tools import work\nwork()\n",
+            r"line 1 \(`from .tools import work`\) is a relative",
+        ),
+    ],
+)
+def test_what_cannot_be_timed_is_refused_unless_the_kind_is_given(tmp_path, source, cause):
+    path = tmp_path / "given.py"
+    path.write_text(source)
+    with pytest.raises(InputError, match=cause):
+        find_workloads([path])
+    assert [file.kind for file in find_workloads([path], "script")] == ["script"]
+
+
+def test_a_test_file_exits_with_2_and_the_remedy(verdiff):
+    verdiff.write("test_a.py", "def test_a():\n    pass\n")
+    assert "--kind script" in " ".join(verdiff.compare("test_a.py", expect=2).stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        ("from middle import Middle\nclass Mine(Middle): pass", "asv"),
+        ("import base\nclass Mine(base.Suite): pass", "asv"),
+        ("from base import *\nclass Mine(Suite): pass", "asv"),
+        ("from .base import Plain\nclass Mine(Plain): pass", "definitions"),
+        ("from base import Suite\nSuite().time_a()", "script"),
+    ],
+)
+def test_cases_are_followed_into_local_modules(tmp_path, source, kind):
+    (tmp_path / "base.py").write_text(SUITE + "class Plain: pass")
+    (tmp_path / "middle.py").write_text("from base import Suite\nclass Middle(Suite): pass")
+    assert guess_kind(source, tmp_path / "mine.py") == kind
