@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, scripts, speed
+from benchmarks import accuracy, scripts, speed, view
 from benchmarks.running import Bench
 
 MEASURES = {
@@ -15,6 +15,8 @@ MEASURES = {
     "overhead": accuracy.harness_overhead,
     "gpu": accuracy.on_a_gpu,
     "peers": speed.against_peers,
+    "release": speed.against_release,
+    "view": view.cost_of_the_view,
     "scripts": scripts.slicing,
     "cases": scripts.real_regressions,
     "suite": speed.default_suite,

@@ -36,12 +36,12 @@ def against_itself(bench: Bench) -> Iterator[Row]:
         (SUBJECTS / "varied.py", [numpy, str(bench.build(numpy, cache=second_cache))]),
     ]
     found: dict[str, list[Comparison]] = {"quiet": [], "hog": []}
-    for weather in found:
-        with bursty_hog() if weather == "hog" else nullcontext():
-            budget = ["--budget", HOG_BUDGET] if weather == "hog" else []
+    for load in found:
+        with bursty_hog() if load == "hog" else nullcontext():
+            budget = ["--budget", HOG_BUDGET] if load == "hog" else []
             for number, (workload, sides) in enumerate(plans):
-                name = f"null-{weather}-{number}"
-                found[weather] += bench.compare(
+                name = f"null-{load}-{number}"
+                found[load] += bench.compare(
                     name, sides, workload, "--no-profile", *budget
                 ).comparisons
     quiet, beside_hog = found.values()

@@ -40,8 +40,10 @@ class Outcome:
 
 
 class Bench:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, source: Path = ROOT) -> None:
+        """`source` is the checkout whose verdiff is run."""
         self.folder = folder
+        self._variables = os.environ | {"PYTHONPATH": str(source)}
         self._working = folder / "empty"
         self._working.mkdir(parents=True, exist_ok=True)
 
@@ -64,6 +66,7 @@ class Bench:
             process = subprocess.Popen(
                 [*command, "compare", *chosen, "--out", out, *arguments],
                 cwd=self._working,
+                env=self._variables,
                 stdout=output,
                 stderr=output,
             )

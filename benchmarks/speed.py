@@ -1,6 +1,7 @@
 """How long a verdict takes. Targets are ratios to pyperf's time in the same run."""
 
 import statistics
+import subprocess
 import sys
 from collections.abc import Iterator
 
@@ -9,9 +10,11 @@ from benchmarks.peers import with_asv, with_pyperf
 from benchmarks.running import (
     NEW,
     OLD,
+    ROOT,
     SESSION_SUITE,
     SUBJECTS,
     Bench,
+    Outcome,
     Row,
     count,
     estimate,
@@ -25,6 +28,8 @@ PYPERF_CASES = [
     ["Feed", "time_feed", "direct", "4MB"],
 ]
 ATTEMPTS = 3
+RELEASE = "81dbdd4"
+ATTEMPTS_BESIDE_RELEASE = 7
 SESSION_CASES = 18
 SECONDS_OUTSIDE_BUDGET = 6  # starting, and writing the report
 
@@ -61,6 +66,24 @@ def against_peers(bench: Bench) -> Iterator[Row]:
         f"{settled(suite.comparisons)} settled, "
         f"{suite.seconds:.0f} s: 1/{scaled / suite.seconds:.1f}",
     )
+
+
+def against_release(bench: Bench) -> Iterator[Row]:
+    """In alternation. A comparison stops at a round that chance decides, so medians are taken."""
+    source = bench.folder / RELEASE
+    source.mkdir()
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
+    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    benches = {RELEASE: Bench(bench.folder, source), "now": bench}
+    runs: dict[str, list[Outcome]] = {name: [] for name in benches}
+    for attempt in range(ATTEMPTS_BESIDE_RELEASE):
+        for name in list(benches)[:: (-1) ** attempt]:
+            runs[name].append(benches[name].compare(f"{name}-{attempt}", [OLD, NEW], *LOOP))
+    then, now = (statistics.median(each.seconds for each in runs[name]) for name in benches)
+    for name, found in runs.items():
+        each = ", ".join(f"{run.seconds:.1f} s ({run.timing['rounds']})" for run in found)
+        yield Row(f"The `sess.run` loop with its report (and rounds), {name}", each)
+    yield Row(f"… against {RELEASE}", f"{now / then:.2f}× the time", "no slower", now <= then)
 
 
 def default_suite(bench: Bench) -> Iterator[Row]:

@@ -1,16 +1,14 @@
-"""What the private view costs: python -m benchmarks.view [ENV [MODULE]]."""
+"""What the private view costs."""
 
 import json
 import statistics
 import subprocess
-import sys
+from collections.abc import Iterator
 
-from orchestrator.environments.building import build
-from orchestrator.environments.planning import plan
+from benchmarks.running import OLD, Bench, Row
 from orchestrator.locations import WORKER
 from orchestrator.measure.scratch import remove_tree, scratch_folder
 from orchestrator.measure.view_plan import plan_view, usual_places
-from orchestrator.model.environment import EnvironmentOptions
 
 _PAIRS = 7
 _CHILDREN = 40
@@ -47,15 +45,15 @@ print(json.dumps(seconds))
 """
 
 
-def main(name: str = "tf2.15", module: str = "tensorflow") -> None:
-    python = build(plan([name], EnvironmentOptions()).specs[0]).executable
+def cost_of_the_view(bench: Bench) -> Iterator[Row]:
+    python = bench.build(OLD)
     with scratch_folder() as scratch:
         files, layers = scratch / "files", scratch / "layers"
         files.mkdir()
         for number in range(5000):
             (files / str(number)).write_bytes(bytes(4096))
         view = plan_view([*usual_places(), python], [layers], [])
-        orders = {"package": str(WORKER.parent), "files": str(files), "module": module}
+        orders = {"package": str(WORKER.parent), "files": str(files), "module": "tensorflow"}
         found: dict[bool, list[dict[str, float]]] = {False: [], True: []}
         for viewed in [False, True] * _PAIRS:
             layers.mkdir()
@@ -65,11 +63,6 @@ def main(name: str = "tf2.15", module: str = "tensorflow") -> None:
             printed = subprocess.run(command, input=text, capture_output=True, check=True).stdout
             found[viewed].append(json.loads(printed))
             remove_tree(layers)
-    print(f"{len(view['overlays'])} layers; medians of {_PAIRS}")
     for label in found[False][0]:
         plain, through = (statistics.median(each[label] for each in found[v]) for v in found)
-        print(f"{label}: {plain * 1000:.1f} ms plain, {through * 1000:.1f} ms in a view")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        yield Row(label, f"{plain * 1000:.1f} ms plain, {through * 1000:.1f} ms in a view")

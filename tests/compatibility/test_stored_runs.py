@@ -9,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from orchestrator import api
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RUNS = [FIXTURES / "format-1.zip", *sorted((FIXTURES / "format-1").glob("*.zip"))]
 
@@ -61,8 +63,7 @@ def test_it_opens_whole(verdiff, run):
         kept = [c for c in then.columns if not (c == "cause" and run.stem in COUNTED_TWICE)]
         pd.testing.assert_frame_equal(now[kept], then[kept])
     # What it is stored as now must say the same.
-    again = verdiff.run("report", outcome.folder / "bundle.zip", "--out", "and-again")
-    assert again.summary == outcome.summary
+    assert api.load(outcome.folder).summary() == outcome.summary
 
 
 def test_shards_still_merge(verdiff):
