@@ -17,6 +17,7 @@ from orchestrator.report.conditions import probe_warnings
 from orchestrator.report.headline import headline
 from orchestrator.report.publishing import published_sources
 from orchestrator.report.templating import printable
+from orchestrator.report.wording import sentence
 
 _SECONDS_BETWEEN_LINES = 20
 _MOST_ROWS = 40
@@ -90,13 +91,13 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
         lines.say(f"... and {len(comparisons) - _MOST_ROWS:,} more in the report.")
     for comparison in [c for c in comparisons if c.time.verdict in ("failed", "skipped")][:10]:
         verdict = comparison.time.verdict
-        lines.say(f"{comparison.case.name} on {comparison.env} {verdict}: {comparison.reason}")
+        lines.say(f"{comparison.case.name} on {comparison.env} {verdict}: {sentence(comparison)}")
     for notice in result.findings.notices[len(result.run.manifest.notices) :]:
-        lines.say(f"Warning: {notice}")
+        lines.say(f"Warning: {sentence(notice)}")
     lines.say(f"\n{headline(result.run, result.findings)}")
     worst = next((c for c in comparisons if c.is_slowdown), None)
     if worst and worst.explanation:
-        lines.say(worst.explanation.sentence)
+        lines.say(sentence(worst.explanation))
     for warning in probe_warnings(worst) if worst else ():
         lines.say(f"Warning: {warning}")
     if held := result.conditions_held(fail_on):

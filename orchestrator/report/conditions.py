@@ -3,6 +3,7 @@
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.model.run import Machine, Manifest, Run
 from orchestrator.report.formatting import format_place, format_threshold, join_words, plural
+from orchestrator.report.wording import sentence
 
 _PROBES = {
     "profile": "The profile",
@@ -13,7 +14,7 @@ _PROBES = {
 
 
 def warnings(manifest: Manifest, findings: Findings) -> list[str]:
-    texts = [str(notice) for notice in findings.notices]
+    texts = [sentence(notice) for notice in findings.notices]
     if not manifest.complete:
         texts.insert(
             0,
@@ -29,7 +30,7 @@ def warnings(manifest: Manifest, findings: Findings) -> list[str]:
 
 
 def case_warnings(comparison: Comparison) -> list[str]:
-    return [*map(str, comparison.notices), *probe_warnings(comparison)]
+    return [*map(sentence, comparison.notices), *probe_warnings(comparison)]
 
 
 def probe_warnings(comparison: Comparison) -> list[str]:
@@ -62,7 +63,7 @@ def describe_parting(comparison: Comparison) -> str:
 
 def reason_of(comparison: Comparison) -> str | None:
     """Why it has no verdict on time."""
-    return comparison.reason or describe_parting(comparison) or None
+    return sentence(comparison) or describe_parting(comparison) or None
 
 
 def conditions(run: Run) -> list[str]:
@@ -86,7 +87,7 @@ def conditions(run: Run) -> list[str]:
         sentences.append("Self-reported cases give their own figure, whose unit is unknown.")
     if not settings.include_source:
         sentences.append("The workload's source was left out on request.")
-    return [sentence for sentence in sentences if sentence]
+    return [text for text in sentences if text]
 
 
 def describe_machine(machine: Machine) -> str:

@@ -12,7 +12,7 @@ _MOST_DECIMALS = 8
 _WIDE = 4  # an interval's upper end over its lower, past which they share no decimals
 
 
-class Estimate(Protocol):
+class Ratio(Protocol):
     """A ratio with its interval: a timing, a bisect step, a reporter's result."""
 
     @property
@@ -93,14 +93,14 @@ def format_threshold(threshold: float) -> str:
     return f"{threshold * 100:g}%"
 
 
-def format_ratio(estimate: Estimate) -> str:
+def format_ratio(estimate: Ratio) -> str:
     """Such as `1.31×`."""
     if (ratio := finite(estimate.ratio)) is None:
         return MISSING
     return f"{ratio:,.{_decimals(estimate)}f}×"
 
 
-def format_interval(estimate: Estimate) -> str:
+def format_interval(estimate: Ratio) -> str:
     """Such as `1.28–1.34`, or nothing where there is no interval."""
     low, high = finite(estimate.low), finite(estimate.high)
     if low is None or high is None:
@@ -112,7 +112,7 @@ def format_interval(estimate: Estimate) -> str:
     return f"{low:,.{decimals}f}–{high:,.{decimals}f}"
 
 
-def format_estimate(estimate: Estimate) -> str:
+def format_estimate(estimate: Ratio) -> str:
     """Such as `1.31× (1.28–1.34)`."""
     interval = format_interval(estimate)
     return f"{format_ratio(estimate)} ({interval})" if interval else format_ratio(estimate)
@@ -136,7 +136,7 @@ def _sign(value: float, always: bool) -> str:
     return "−" if value < 0 else "+" if always else ""
 
 
-def _bounds(estimate: Estimate) -> tuple[float, float]:
+def _bounds(estimate: Ratio) -> tuple[float, float]:
     threshold: float = abs(getattr(estimate, "threshold", 0.05))
     return 1 + threshold, 1 / (1 + threshold)
 
@@ -151,7 +151,7 @@ def _rough(end: float, limits: tuple[float, ...]) -> str:
     return f"{end:,.{decimals}f}"
 
 
-def _decimals(estimate: Estimate) -> int:
+def _decimals(estimate: Ratio) -> int:
     """As many as the interval supports, and then as many as keep the verdict readable.
 
     A lower end of 1.003 must not be shown as 1.00 beside the word "slower".

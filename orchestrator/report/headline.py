@@ -19,6 +19,7 @@ from orchestrator.report.formatting import (
     plural,
 )
 from orchestrator.report.overview import memory_growth
+from orchestrator.report.wording import sentence
 
 _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
 
@@ -34,14 +35,13 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
     imports, parted = _imports(manifest, comparisons), _parted(comparisons)
     slowed = any(comparison.is_slowdown for comparison in comparisons)
     sentences = [
-        manifest.bisect.sentence if manifest.bisect else "",
-        manifest.blame.sentence if manifest.blame else "",
+        *(sentence(search) for search in (manifest.bisect, manifest.blame) if search),
         *([time, imports, parted, memory, output] if slowed else []),
         *([] if slowed else [parted, imports, memory, output, time]),
         _failures(manifest, comparisons),
         _interpreters(manifest, comparisons),
     ]
-    first, *rest = [sentence for sentence in sentences if sentence] or ["Nothing was measured."]
+    first, *rest = [text for text in sentences if text] or ["Nothing was measured."]
     return [first if manifest.complete else f"Partial run: {first}", *rest]
 
 

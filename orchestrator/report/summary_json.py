@@ -4,12 +4,25 @@ from pydantic import JsonValue, TypeAdapter
 
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Comparison, Findings, Remedy, StatementComparison
-from orchestrator.model.records import Record
+from orchestrator.analysis.memory import Memory
+from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.conditions import case_warnings, reason_of, warnings
 from orchestrator.report.headline import headline
+from orchestrator.report.wording import as_json, sentence
 
 SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
+
+# Keys are listed, so that a field that a type gains or loses cannot change the contract.
+_ESTIMATE = ("verdict", "ratio", "low", "high")
+_TIME = (
+    *_ESTIMATE,
+    *("threshold", "rounds", "baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"),
+)
+_MEMORY = (
+    *("verdict", "peak_delta_mb", "retained_delta_mb", "leak", "baseline_peak_mb", "peak_mb"),
+    *("baseline_retained_mb", "retained_mb", "noise_floor_mb"),
+)
 
 
 def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
@@ -35,13 +48,14 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "advice": [finding.model_dump() for finding in advice],
     }
     optional = {"shard": manifest.shard, "bisect": manifest.bisect, "blame": manifest.blame}
-    summary |= {key: record.model_dump() for key, record in optional.items() if record}
+    summary |= {key: as_json(record) for key, record in optional.items() if record}
     # JSON has no NaN or infinity; pydantic writes null, as for any number that was not measured.
     return TypeAdapter(object).dump_json(summary, indent=1).decode() + "\n"
 
 
 def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
     case, explanation = comparison.case, comparison.explanation
+    reported = manifest.reported.get(case.name, {}).get(comparison.env)
     return {
         "case": case.name,
         "env": comparison.env,
@@ -49,15 +63,15 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "unit": case.unit if case.kind in ("track", "reported", "peakmem") else "seconds",
         "self_reported": case.kind == "reported",
         "reason": reason_of(comparison),
-        "time": comparison.time.model_dump(),
-        "first_call": _dump(comparison.first_call),
-        "imports": _dump(comparison.imports),
+        "time": _time(comparison.time),
+        "first_call": _time(comparison.first_call),
+        "imports": _time(comparison.imports),
         "imports_headlined": comparison.has_slower_imports,
         "parted": _parting(comparison),
-        "memory": comparison.memory.model_dump(),
+        "memory": _memory(comparison.memory),
         "output": comparison.output.verdict,
-        "output_detail": comparison.output.sentence or None,
-        "explanation": explanation.sentence if explanation else None,
+        "output_detail": sentence(comparison.output) or None,
+        "explanation": sentence(explanation) if explanation else None,
         "causes": [
             cause.model_dump(exclude={"source_diff"})
             for cause in (explanation.causes if explanation else [])
@@ -71,7 +85,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "warnings": [*case_warnings(comparison)],
         "baseline_extras": comparison.baseline_extras,
         "extras": comparison.extras,
-        "reported": _dump(manifest.reported.get(case.name, {}).get(comparison.env)),
+        "reported": _fields(reported, _ESTIMATE) if reported else None,
     }
 
 
@@ -90,8 +104,8 @@ def _statement(compared: StatementComparison) -> JsonValue:
         "end_line": statement.end_line,
         **cell,
         "is_import": statement.is_import,
-        "time": compared.time.model_dump(),
-        "memory": compared.memory.model_dump(),
+        "time": _time(compared.time),
+        "memory": _memory(compared.memory),
         "body_share": compared.body_share,
         "headlined": compared.headlined,
     }
@@ -103,10 +117,21 @@ def _remedy(remedy: Remedy) -> JsonValue:
         "spelling": remedy.case.spelling,
         "reference": remedy.reference.name,
         "env": remedy.env,
-        "time": remedy.time.model_dump(),
+        "time": _time(remedy.time),
         "output": remedy.output.verdict,
     }
 
 
-def _dump(record: Record | None) -> JsonValue:
-    return record.model_dump() if record else None
+def _time(timing: Timing | None) -> JsonValue:
+    if timing is None:
+        return None
+    settling = {"to_settle": sentence(timing) or None, "rounds_to_settle": timing.rounds_to_settle}
+    return {**_fields(timing, _TIME), **settling}
+
+
+def _memory(memory: Memory) -> JsonValue:
+    return {**_fields(memory, _MEMORY), "sentence": sentence(memory)}
+
+
+def _fields(finding: object, keys: tuple[str, ...]) -> dict[str, JsonValue]:
+    return {key: getattr(finding, key) for key in keys}

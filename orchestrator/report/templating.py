@@ -12,6 +12,7 @@ from orchestrator.report.conditions import (
     probe_warnings,
     reason_of,
 )
+from orchestrator.report.wording import sentence
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -39,6 +40,7 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
     }
     environment.filters |= {"plural": formatting.plural, "machine": describe_machine}
     environment.filters |= {
+        "sentence": sentence,
         "reason": reason_of,
         "case_warnings": case_warnings,
         "probe_warnings": probe_warnings,
