@@ -1,6 +1,6 @@
 """Everything that a report says about a run."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import JsonValue
 
@@ -67,6 +67,7 @@ class Comparison(Record):
     memory_detail: MemoryDetail | None = None
     ops: list[NativeChange] = []
     symbols: list[NativeChange] = []
+    probes: dict[str, Any] = {}  # what each probe found, by its name
 
     @property
     def worst_statement(self) -> StatementComparison | None:
@@ -80,6 +81,15 @@ class Comparison(Record):
     @property
     def is_slowdown(self) -> bool:
         return self.time.verdict == "slower" or self.worst_statement is not None
+
+    @property
+    def is_regression(self) -> bool:
+        return (
+            self.is_slowdown
+            or self.has_slower_imports
+            or self.memory.verdict == "more"
+            or self.output.verdict == "differs"
+        )
 
     @property
     def worst_import(self) -> StatementComparison | None:

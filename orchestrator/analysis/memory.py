@@ -1,17 +1,21 @@
 """What is said about memory, in megabytes over the state after imports."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import PurePosixPath
-from statistics import median
+from statistics import median, stdev
 from typing import Literal, NamedTuple
 
 from orchestrator.analysis import leaks
+from orchestrator.analysis.contrasts import Contrast
+from orchestrator.analysis.intervals import MIN_ROUNDS, critical_value
 from orchestrator.analysis.leaks import Curve, Trend
 from orchestrator.model.case import Case
 from orchestrator.model.diagnosis import Growth, Site
+from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Record
 from orchestrator.model.sample import RegionSample, Sample
 
@@ -134,6 +138,33 @@ def compare_levels(baseline: Sequence[Reading], env: Sequence[Reading]) -> Level
         peak=_compare(*peaks, scale, smallest),
         retained=_compare(*kept, scale, smallest) if all(kept) else None,
     )
+
+
+def estimate_memory(
+    contrast: Contrast, figure: Literal["peak", "retained"], region: int | None = None
+) -> Estimate | None:
+    """Of the case, or of the region at that index. Returns None if it was not measured."""
+    before, after = (
+        case_readings(side, contrast.case.metric == "memory")
+        if region is None
+        else statement_readings(region, side)
+        for side in contrast.paired_samples()
+    )
+    levels = compare_levels(before, after)
+    if not (change := levels and getattr(levels, figure)):
+        return None
+    deltas = [getattr(b, figure) - getattr(a, figure) for a, b in zip(before, after, strict=False)]
+    found = Estimate(
+        verdict=change.direction,
+        delta_mb=change.delta,
+        threshold=SMALLEST_CHANGE_MB,
+        rounds=len(deltas),
+    )
+    if found.rounds >= MIN_ROUNDS:
+        error = stdev(deltas) / math.sqrt(found.rounds)
+        half_width = max(1.0, critical_value(found.rounds, 1) * error)
+        found.low, found.high = change.delta - half_width, change.delta + half_width
+    return found
 
 
 def _compare(baseline: list[float], env: list[float], scale: float, smallest: float) -> Change:

@@ -1,6 +1,8 @@
 """`diagnoses/`: what the probes saw of one case in one environment, apart from the timing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic import model_validator
 
 from orchestrator.model.profile import Profile
 from orchestrator.model.records import Record
@@ -48,7 +50,12 @@ class NativeTimes(Record):
     resolution: float = 0.0  # the seconds per call that one sample stands for, where sampled
 
 
-# `diagnoses/`: what the probes saw of one case in one environment, apart from the timing.
+RECORD_TYPES: dict[str, type[Record]] = {
+    "profile": Profile,
+    "growth": Growth,
+    "ops": NativeTimes,
+    "symbols": NativeTimes,
+}
 
 
 class Diagnosis(Record):
@@ -61,3 +68,12 @@ class Diagnosis(Record):
     ops: NativeTimes | None = None
     symbols: NativeTimes | None = None
     problems: dict[str, str] = {}  # probe -> why it gave nothing
+
+    @property
+    def records(self) -> dict[str, Any]:
+        return {name: found for name in RECORD_TYPES if (found := getattr(self, name))}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spread(cls, data: Any) -> Any:
+        return data | data.get("records", {}) if isinstance(data, dict) else data

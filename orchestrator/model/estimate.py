@@ -1,5 +1,6 @@
 """How one side compares with the baseline, in time or in memory."""
 
+import math
 from typing import Literal
 
 from orchestrator.model.records import Record
@@ -17,6 +18,7 @@ class Estimate(Record):
     high: float | None = None
     threshold: float = 0.05  # the smallest change that matters: a fraction, or megabytes
     rounds: int = 0
+    reason: str | None = None  # why one of the sides could not be built or run
 
     @property
     def worse(self) -> bool:
@@ -29,3 +31,21 @@ class Estimate(Record):
     @property
     def changed(self) -> bool:
         return self.worse or self.better
+
+    @property
+    def change(self) -> float:
+        """On a scale on which changes add up: the logarithm of the ratio, or megabytes."""
+        return math.log(self.ratio) if self.ratio else self.delta_mb or 0.0
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The interval on the scale of `change`. An end that is not known is infinite."""
+        low, high = self.low, self.high
+        if self.delta_mb is None:
+            low, high = (math.log(end) if end else None for end in (low, high))
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    @property
+    def half_width(self) -> float:
+        low, high = self.bounds
+        return (high - low) / 2
