@@ -39,6 +39,7 @@ def find_jobs(rig: Rig, files: Sequence[WorkloadFile]) -> list[Job]:
     if manifest.shard:
         jobs = jobs[manifest.shard.index - 1 :: manifest.shard.count]
     for job in jobs:
+        job._rig = rig
         job.enrol(rig)
     if rig.settings.filter is not None:
         _forget_unused_workloads(rig, {case.workload for case in cases})

@@ -1,4 +1,4 @@
-"""What every kind of case needs in order to be measured."""
+"""Starts workers for the variants of a run, and lets them work together or in turns."""
 
 import itertools
 import math
@@ -7,50 +7,43 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any
 
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded, Child, Limits
-from orchestrator.measure.hints import with_hint
-from orchestrator.measure.parents import Message, Parent, ParentKey, Parents
+from orchestrator.measure.parents import Message, ParentKey, Parents
 from orchestrator.measure.protection import Protection
-from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Side
 from orchestrator.model.environment import Environment
-from orchestrator.model.sample import Sample
-from orchestrator.progress import Progress
+from orchestrator.model.records import Notice
+from orchestrator.model.run import Settings
+from orchestrator.model.variant import Variant
 from orchestrator.store.files import writing
-
-K = TypeVar("K")
 
 _CONTENDED_LOAD = 0.08  # CPUs; the system's account of idle time is too coarse to show less
 
 
-class Rig:
+class Executor:
     def __init__(
         self,
-        environments: Sequence[Environment],
-        recorder: Recorder,
+        variants: Sequence[Variant[Environment]],
+        settings: Settings,
         scratch: Path,
-        progress: Progress,
+        notify: Callable[[Notice], None],
     ) -> None:
-        self.environments = {environment.name: environment for environment in environments}
-        self.recorder = recorder
-        self.run = recorder.run
-        self.settings = recorder.run.manifest.settings
+        self.variants = {variant.name: variant for variant in variants}
+        self.settings = settings
         self.scratch = scratch
-        self.cpus = machine.cpu_count(self.settings.cpus)
-        self.protection = Protection(self.settings, environments, scratch)
-        self.parents = Parents(self.settings.device, scratch, self.protection.for_parent)
-        self.progress = progress
+        self.cpus = machine.cpu_count(settings.cpus)
+        self.protection = Protection(settings, self.variants, scratch)
+        self.parents = Parents(self.variants, settings.device, scratch, self.protection.for_parent)
         self.patience = math.inf  # seconds; optional work is given only what is left of the budget
         self.abandoned = threading.Event()
-        self.baseline = self.run.manifest.environments[0].name
-        self._machine_id = machine.identity()
-        self._memory_mb = self.settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
+        self._notify = notify
+        self._memory_mb = settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
         self._numbers = itertools.count(100_000)  # of equal length, like every path of a child
         if notice := self.protection.notice():
-            recorder.notice(notice)
+            notify(notice)
 
     @property
     def forks_after_import(self) -> bool:
@@ -61,70 +54,56 @@ class Rig:
             and self.settings.device == "cpu"
         )
 
-    def parents_for(self, key: ParentKey, envs: Iterable[str]) -> dict[str, Parent]:
-        return self.parents.get(key, [self.environments[env] for env in set(envs)])
-
     @contextmanager
-    def crew(
-        self, key: ParentKey, tasks: Mapping[tuple[K, str], Message], seconds: float
-    ) -> Iterator["Crew[K]"]:
-        """A child for each (anything, environment). They start at once, spread over the CPUs."""
+    def workers(
+        self, key: ParentKey, tasks: Mapping[Side, Message], seconds: float
+    ) -> Iterator["Workers"]:
+        """Starts a child for each task at once, spread over the CPUs.
+
+        `seconds` is the limit for each of a child's steps, unless the user gave one.
+        """
         seconds = min(self.settings.timeout or seconds, self.patience)
         limits = Limits(seconds, self._memory_mb, self.abandoned)
-        parents = self.parents_for(key, (env for _, env in tasks))
+        parents = self.parents.get(key, {env for _, env in tasks})
         sets = machine.cpu_sets(key.cpus)
-        common = {
-            "timed_cpus": sets[0],
-            "compat_v1": self.settings.compat_v1,
-            "allow_open_port": self.settings.allow_open_port,
-        }
         with ExitStack() as stack:
             children = {}
             for position, side in enumerate(random.sample(list(tasks), len(tasks))):
-                task = common | {"cpus": sets[position % len(sets)]} | tasks[side]
+                variant = self.variants[side[1]]
+                task = {
+                    "cpus": sets[position % len(sets)],
+                    "timed_cpus": sets[0],
+                    "allow_open_port": self.settings.allow_open_port,
+                    "interventions": [each.model_dump() for each in variant.worker_interventions],
+                    "compat_v1": self.settings.compat_v1,
+                } | tasks[side]
                 folder = self.scratch / str(next(self._numbers))
-                task["confinement"] = self.protection.for_child(task, side[1], folder)
+                task["confinement"] = self.protection.for_child(task, variant.name, folder)
                 with writing(folder):
-                    children[side] = Child(parents[side[1]], task, folder, limits)
+                    children[side] = Child(parents[variant.name], task, folder, limits)
                 stack.callback(children[side].close)
-            crew = Crew(children)
-            yield crew
-            if not crew.ended:
+            workers = Workers(children)
+            yield workers
+            if not workers.ended:
                 finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
                 for notice in self.protection.uneven_caches(finished):
-                    self.recorder.notice(notice)
-
-    def sample(self, side: Side, round_number: int, ending: CaseEnded | None = None) -> Sample:
-        sample = Sample(case=side[0], env=side[1], round=round_number, machine=self._machine_id)
-        if ending:
-            sample.status, sample.detail = ending.status, ending.detail
-            sample.reason = with_hint(ending.reason, self.settings)
-        return sample
-
-    def log_output(self, crew: "Crew[str]", round_number: int) -> None:
-        """Later rounds say the same again, unless they fail."""
-        for side, child in crew.children.items():
-            if round_number == 0 or side in crew.ended:
-                title = f"{side[0]}, round {round_number + 1}"
-                self.recorder.log(side[1], title, child.printed()[-4000:] + child.errors())
+                    self._notify(notice)
 
 
-class Crew(Generic[K]):
+class Workers:
     """Children that work side by side. One that ends drops out, and the others go on."""
 
-    def __init__(self, children: dict[tuple[K, str], Child]) -> None:
+    def __init__(self, children: dict[Side, Child]) -> None:
         self.children = children
-        self.ended: dict[tuple[K, str], CaseEnded] = {}
+        self.ended: dict[Side, CaseEnded] = {}
 
     @property
-    def working(self) -> list[tuple[K, str]]:
+    def working(self) -> list[Side]:
         """In a new order each time, so that no side always follows another."""
         sides = [side for side in self.children if side not in self.ended]
         return random.sample(sides, len(sides))
 
-    def attempt(
-        self, side: tuple[K, str], action: Callable[[Child], Message | None]
-    ) -> Message | None:
+    def attempt(self, side: Side, action: Callable[[Child], Message | None]) -> Message | None:
         try:
             return action(self.children[side])
         except CaseEnded as ending:
@@ -132,7 +111,7 @@ class Crew(Generic[K]):
             self.children[side].end()
             return None
 
-    def replies(self, sides: Sequence[tuple[K, str]] | None = None) -> dict[tuple[K, str], Message]:
+    def replies(self, sides: Sequence[Side] | None = None) -> dict[Side, Message]:
         """Wait for the next message of these children, or of all, and freeze each there."""
         sides = self.working if sides is None else sides
         patience = len(sides)  # they share the CPUs meanwhile
@@ -145,17 +124,17 @@ class Crew(Generic[K]):
                     self.children[side].stop()
         return found
 
-    def together(self, request: Message) -> dict[tuple[K, str], Message]:
+    def together(self, request: Message) -> dict[Side, Message]:
         """Untimed work, which all do at once."""
         return self.at_once(dict.fromkeys(self.working, request))
 
-    def at_once(self, requests: Mapping[tuple[K, str], Message]) -> dict[tuple[K, str], Message]:
+    def at_once(self, requests: Mapping[Side, Message]) -> dict[Side, Message]:
         for side, request in requests.items():
             self.children[side].send(request)
             self.children[side].resume()
         return self.replies(list(requests))
 
-    def turn(self, side: tuple[K, str], request: Message) -> Message | None:
+    def turn(self, side: Side, request: Message) -> Message | None:
         """Timed work: this child alone runs."""
         child = self.children[side]
         child.resume()
@@ -171,3 +150,27 @@ def is_contended(cpus: int, foreign_load: float | None) -> bool:
     On several CPUs a thread also waits for an idle one to wake, which is the case's own cost.
     """
     return cpus == 1 or (foreign_load or 0.0) >= _CONTENDED_LOAD
+
+
+class Crew(Workers):
+    """The old name of `Workers`."""
+
+    def __class_getitem__(cls, _: object) -> type[Workers]:
+        return Workers
+
+
+class Rig:
+    """The old face of `Executor` and `Recorder`."""
+
+    def __init__(self, executor: Executor, recorder: Any) -> None:
+        self.__dict__.update(executor=executor, recorder=recorder, crew=executor.workers)
+        self.__dict__.update(environments={name: name for name in executor.variants})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.executor if hasattr(self.executor, name) else self.recorder, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.executor, name, value)
+
+    def parents_for(self, key: ParentKey, envs: Iterable[str]) -> Any:
+        return self.parents.get(key, envs)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -21,8 +22,18 @@ class Job(ABC):
     # Sides that discovery already found to be skipped or broken.
     ruled_out: dict[Side, CaseEnded]
     diagnosis_cost = 1.0  # of a probe, in visits
+    _rig: Rig
 
-    def shares_machine(self, rig: Rig) -> bool:
+    def __init_subclass__(cls) -> None:
+        """Accepts the old calls, which passed a rig."""
+
+        def without_rig(method: Any) -> Any:
+            return lambda *args: method(*(each for each in args if not isinstance(each, Rig)))
+
+        for name in ("shares_machine", "visit", "probe"):
+            setattr(cls, name, without_rig(getattr(cls, name)))
+
+    def shares_machine(self) -> bool:
         """Whether other jobs may be measured meanwhile, on other CPUs."""
         return False
 
@@ -39,9 +50,9 @@ class Job(ABC):
             rig.recorder.visit(Visit(samples=samples))
 
     @abstractmethod
-    def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+    def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         """One round. `seconds` is how long to measure each side, where the job has the choice."""
 
     @abstractmethod
-    def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
+    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         """Run the sides under the probe of that name."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
 from orchestrator.measure.discovery import find_jobs
-from orchestrator.measure.executor import Rig
+from orchestrator.measure.executor import Executor, Rig
 from orchestrator.measure.probing import diagnose
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.rounds import Rounds
@@ -15,6 +15,7 @@ from orchestrator.measure.scratch import scratch_folder
 from orchestrator.measure.workload import WorkloadFile
 from orchestrator.model.environment import Environment
 from orchestrator.model.run import Run
+from orchestrator.model.variant import Intervention, Variant
 from orchestrator.progress import Progress
 from orchestrator.store import secrets
 from orchestrator.store.redaction import Redactor, side_secrets
@@ -23,8 +24,8 @@ from orchestrator.store.redaction import Redactor, side_secrets
 def measure(
     run: Run,
     folder: Path,
-    files: Sequence[WorkloadFile],
-    environments: Sequence[Environment],
+    workloads: Sequence[WorkloadFile],
+    variants: Sequence[Variant[Environment] | Environment],
     progress: Progress,
     satisfied: Satisfied | None = None,
 ) -> None:
@@ -33,36 +34,54 @@ def measure(
     `satisfied` replaces the usual rule for when a comparison has had enough rounds.
     """
     with machine.exclusive_use(progress), scratch_folder() as scratch:
-        redactor = redactor_for(files, environments, scratch)
-        recorder = Recorder(run, folder, redactor, progress)
-        rig = Rig(environments, recorder, scratch, progress)
+        recorder = Recorder(run, folder, redactor_for(workloads, variants, scratch), progress)
+        executor = Executor(_variants(variants), run.manifest.settings, scratch, recorder.notice)
+        rig = Rig(executor, recorder)
         try:
             run.manifest.complete = False
             recorder.save()
-            jobs = find_jobs(rig, files)
+            jobs = find_jobs(rig, workloads)
             recorder.save()
+
             Rounds(rig, jobs, satisfied).run()
+
             if run.manifest.settings.diagnose:
                 diagnose(rig, jobs)
             run.manifest.complete = True
         finally:
-            rig.parents.close()
-            for environment in environments:
-                chatter = read_ends(rig.parents.log_of(environment))
-                recorder.log(environment.name, "importing libraries", chatter)
+            executor.parents.close()
+            for env in executor.variants:
+                recorder.log(env, "importing libraries", read_ends(executor.parents.log_of(env)))
             recorder.save()
 
 
 def redactor_for(
-    files: Sequence[WorkloadFile], environments: Sequence[Environment], scratch: Path | None = None
+    workloads: Sequence[WorkloadFile],
+    variants: Sequence[Variant[Environment] | Environment],
+    scratch: Path | None = None,
 ) -> Redactor:
-    folders = {file.home: "." for file in files if len(file.home.parts) > 2}
-    prefixes = {environment.executable.parent.parent for environment in environments}
+    sides = _variants(variants)
+    homes = [*(each.home for each in workloads), *(each.tree for each in sides if each.tree)]
+    folders = {home: "." for home in homes if len(home.parts) > 2}
+    prefixes = {variant.environment.executable.parent.parent for variant in sides}
     folders |= {prefix: "<environment>" for prefix in prefixes if len(prefix.parts) > 2}
     folders |= {scratch: "<scratch>"} if scratch else {}
-    variables = [item for each in environments for item in each.record.variables.items()]
-    known = list(side_secrets(variables))
-    for file in files:
-        known += [*secrets.in_arguments(file.args), *secrets.in_source(file.source)]
-    near = {folder for f in files for folder in (f.path.parent, f.working_folder) if folder}
+    known = list(side_secrets([item for each in sides for item in each.variables.items()]))
+    for workload in workloads:
+        known += [*secrets.in_arguments(workload.args), *secrets.in_source(workload.source)]
+    near = {folder for w in workloads for folder in (w.path.parent, w.working_folder) if folder}
     return Redactor(folders, known=known, near=near)
+
+
+def _variants(given: Sequence[Variant[Environment] | Environment]) -> list[Variant[Environment]]:
+    """Accepts the old form."""
+    return [
+        each
+        if isinstance(each, Variant)
+        else Variant(
+            each.name,
+            each,
+            interventions=tuple(Intervention.variable(*i) for i in each.record.variables.items()),
+        )
+        for each in given
+    ]

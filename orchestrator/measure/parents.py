@@ -1,4 +1,4 @@
-"""The orchestrator's end of a worker's channel."""
+"""The interpreters of a round: each imports the libraries once, and forks a child per case."""
 
 import itertools
 import json
@@ -9,7 +9,7 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +19,24 @@ from orchestrator.environments.variables import clean_variables
 from orchestrator.locations import WORKER
 from orchestrator.measure import machine
 from orchestrator.model.environment import Environment
-
-# The orchestrator's end of a worker's channel.
+from orchestrator.model.variant import Variant
 
 Message = dict[str, Any]
 
+_IMPORT_SECONDS = 300.0
+_REPLY_SECONDS = 60.0
+_MOST_KEPT = 8  # each may hold several hundred megabytes
+
+_DEVICE_VARIABLES = {
+    "cpu": {"CUDA_VISIBLE_DEVICES": "-1"},
+    # TensorFlow otherwise takes all of a GPU's memory for whichever side starts first.
+    "gpu": {"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
+}
+
 
 class Wire:
+    """The orchestrator's end of a worker's channel."""
+
     def __init__(self) -> None:
         self._socket, self.far_end = socket.socketpair()
         self._selector = selectors.PollSelector()
@@ -61,12 +72,6 @@ class Wire:
         self._selector.close()
         self._socket.close()
         self.far_end.close()
-
-
-# One interpreter that imports the libraries once, and forks a child per case.
-
-_IMPORT_SECONDS = 300.0
-_REPLY_SECONDS = 60.0
 
 
 class Parent:
@@ -156,17 +161,6 @@ class Parent:
             self._process.wait()
 
 
-# The interpreters of a round. They start together, and are replaced together.
-
-_MOST_KEPT = 8  # each may hold several hundred megabytes
-
-_DEVICE_VARIABLES = {
-    "cpu": {"CUDA_VISIBLE_DEVICES": "-1"},
-    # TensorFlow otherwise takes all of a GPU's memory for whichever side starts first.
-    "gpu": {"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
-}
-
-
 @dataclass(frozen=True, order=True)
 class ParentKey:
     """Thread pools are sized at import, so each number of CPUs needs its own parents."""
@@ -175,16 +169,23 @@ class ParentKey:
     preload: tuple[str, ...] = ()
 
 
-def worker_variables(environment: Environment, device: str) -> dict[str, str]:
-    return clean_variables(environment) | _DEVICE_VARIABLES[device] | environment.record.variables
+def worker_variables(variant: Variant[Environment], device: str) -> dict[str, str]:
+    if isinstance(variant, Environment):  # the old form
+        return clean_variables(variant) | _DEVICE_VARIABLES[device] | variant.record.variables
+    return clean_variables(variant.environment) | _DEVICE_VARIABLES[device] | variant.variables
 
 
 class Parents:
     """Starts parents when they are first needed, side by side, and replaces them every round."""
 
     def __init__(
-        self, device: str, logs: Path, confinement: Callable[[str], Message] = lambda env: {}
+        self,
+        variants: Mapping[str, Variant[Environment]],
+        device: str,
+        logs: Path,
+        confinement: Callable[[str], Message],
     ) -> None:
+        self._variants = variants
         self._device = device
         self._logs = logs
         self._confinement = confinement
@@ -207,82 +208,80 @@ class Parents:
         self.close(but_for_seed=self._hash_seed)
 
     def start_early(
-        self, key: ParentKey, environments: Sequence[Environment], spare: Sequence[machine.CpuSet]
+        self, key: ParentKey, envs: Collection[str], spare: Sequence[machine.CpuSet]
     ) -> None:
         """The next round's, on CPUs that this round leaves idle."""
         seed = self._next_hash_seed
-        shuffled = random.sample(environments, len(environments))
-        for environment, cpus in zip(shuffled, itertools.cycle(spare)):
+        shuffled = random.sample(list(envs), len(envs))
+        for env, cpus in zip(shuffled, itertools.cycle(spare)):
             if len(self._alive) + len(self._early) < _MOST_KEPT:
-                self._early[seed, key, environment.name] = self._new(seed, key, environment, cpus)
+                self._early[seed, key, env] = self._new(seed, key, env, cpus)
 
-    def get(self, key: ParentKey, environments: Sequence[Environment]) -> dict[str, Parent]:
+    def get(self, key: ParentKey, envs: Collection[str]) -> dict[str, Parent]:
         with self._lock:
-            self.start({key: environments})
-            return {env.name: self._alive[key, env.name] for env in environments}
+            self.start({key: envs})
+            return {env: self._alive[key, env] for env in envs}
 
-    def start(self, wanted: Mapping[ParentKey, Sequence[Environment]]) -> None:
+    def start(self, wanted: Mapping[ParentKey, Collection[str]]) -> None:
         """Those of the first key, and of further keys as far as there is room."""
         for slot in [slot for slot, parent in self._alive.items() if not parent.alive]:
             self._alive.pop(slot).close()
         began, first = time.monotonic(), next(iter(wanted))
-        started: list[tuple[ParentKey, Environment]] = []
-        for key, environments in wanted.items():
-            missing = [env for env in environments if (key, env.name) not in self._alive]
+        started: list[tuple[ParentKey, str]] = []
+        for key, envs in wanted.items():
+            missing = [env for env in envs if (key, env) not in self._alive]
             if missing and len(self._alive) + len(missing) > _MOST_KEPT:
                 if key != first:
                     break
                 for slot in [slot for slot in self._alive if slot[0] != key]:
                     self._alive.pop(slot).close()
             self._spread_out(key, missing)
-            started += [(key, environment) for environment in missing]
-        for key, environment in started:
-            self._await_imports(key, environment)
+            started += [(key, env) for env in missing]
+        for key, env in started:
+            self._await_imports(key, env)
         if started:
             self.import_seconds = (time.monotonic() - began) / len({key for key, _ in started})
 
-    def _spread_out(self, key: ParentKey, environments: list[Environment]) -> None:
+    def _spread_out(self, key: ParentKey, envs: list[str]) -> None:
         # Where memory was first touched must not favour one side.
         sets = machine.cpu_sets(key.cpus)
         loads = dict.fromkeys(random.sample(sets, len(sets)), 0.0)
-        random.shuffle(environments)
-        for environment in sorted(environments, key=lambda each: -self._seconds_for(key, each)):
+        random.shuffle(envs)
+        for env in sorted(envs, key=lambda each: -self._seconds_for(key, each)):
             freest = min(loads, key=loads.__getitem__)
-            loads[freest] += self._seconds_for(key, environment)
-            self._launch(key, environment, freest)
+            loads[freest] += self._seconds_for(key, env)
+            self._launch(key, env, freest)
 
-    def _await_imports(self, key: ParentKey, environment: Environment) -> None:
-        slot = key, environment.name
+    def _await_imports(self, key: ParentKey, env: str) -> None:
+        slot = key, env
         if not self._alive[slot].wait_for_imports() and slot not in self._cannot_fork:
             self._cannot_fork.add(slot)
             self._alive.pop(slot).close()
-            self._launch(key, environment, machine.cpu_sets(key.cpus)[0]).wait_for_imports()
+            self._launch(key, env, machine.cpu_sets(key.cpus)[0]).wait_for_imports()
         self._cpu_seconds[slot] = self._alive[slot].cpu_seconds
 
-    def _seconds_for(self, key: ParentKey, environment: Environment) -> float:
-        return self._cpu_seconds.get((key, environment.name)) or 1.0
+    def _seconds_for(self, key: ParentKey, env: str) -> float:
+        return self._cpu_seconds.get((key, env)) or 1.0
 
-    def log_of(self, environment: Environment) -> Path:
-        return self._logs / f"parent-{abs(hash(environment.name))}.log"
+    def log_of(self, env: str) -> Path:
+        return self._logs / f"parent-{abs(hash(env))}.log"
 
-    def _launch(self, key: ParentKey, environment: Environment, cpus: machine.CpuSet) -> Parent:
-        parent = self._early.pop((self._hash_seed, key, environment.name), None)
+    def _launch(self, key: ParentKey, env: str, cpus: machine.CpuSet) -> Parent:
+        parent = self._early.pop((self._hash_seed, key, env), None)
         if parent:
             parent.move_to(cpus)
         else:
-            parent = self._new(self._hash_seed, key, environment, cpus)
-        self._alive[key, environment.name] = parent
+            parent = self._new(self._hash_seed, key, env, cpus)
+        self._alive[key, env] = parent
         return parent
 
-    def _new(
-        self, hash_seed: int, key: ParentKey, environment: Environment, cpus: machine.CpuSet
-    ) -> Parent:
+    def _new(self, hash_seed: int, key: ParentKey, env: str, cpus: machine.CpuSet) -> Parent:
         variables = {"PYTHONHASHSEED": str(hash_seed), "MPLBACKEND": "agg"}
-        variables |= worker_variables(environment, self._device)
-        preload = () if (key, environment.name) in self._cannot_fork else key.preload
+        variables |= worker_variables(self._variants[env], self._device)
+        preload = () if (key, env) in self._cannot_fork else key.preload
         start = {"cpus": cpus, "preload": preload, "seed": hash_seed}
-        start["confinement"] = self._confinement(environment.name)
-        return Parent(environment, variables, start, self.log_of(environment))
+        start["confinement"] = self._confinement(env)
+        return Parent(self._variants[env].environment, variables, start, self.log_of(env))
 
     def close(self, but_for_seed: int | None = None) -> None:
         unused = [self._early.pop(slot) for slot in list(self._early) if slot[0] != but_for_seed]

@@ -23,6 +23,7 @@ from orchestrator.measure.parents import Message
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Settings
+from orchestrator.model.variant import Variant
 from orchestrator.worker.write_guard import landlock_version
 
 _TRIAL = "import sys; sys.path.append(sys.argv[1]); import worker.confinement as c; c.trial()"
@@ -30,10 +31,10 @@ _TRIAL = "import sys; sys.path.append(sys.argv[1]); import worker.confinement as
 
 class Protection:
     def __init__(
-        self, settings: Settings, environments: Sequence[Environment], scratch: Path
+        self, settings: Settings, variants: Mapping[str, Variant[Environment]], scratch: Path
     ) -> None:
         self._wanted = not settings.allow_writes
-        self._environments = {environment.name: environment for environment in environments}
+        self._variables = {name: variant.variables for name, variant in variants.items()}
         self._scratch = scratch
         self._home = Path.home().resolve()
         self._homes: dict[tuple[str, bool], Mirror] = {}
@@ -78,7 +79,7 @@ class Protection:
 
     def _home_orders(self, env: str, starts_cold: bool) -> Message:
         home = self.home_of(env, starts_cold)
-        is_set = "HOME" in self._environments[env].record.variables
+        is_set = "HOME" in self._variables[env]
         return {"home": str(home.place_of(self._home))} if home and not is_set else {}
 
     def can_work_in_place(self, task: Message) -> bool:
@@ -169,7 +170,7 @@ class Protection:
 
     @cached_property
     def _usual_places(self) -> list[Path]:
-        values = [v for each in self._environments.values() for v in each.record.variables.values()]
+        values = [value for each in self._variables.values() for value in each.values()]
         return view_plan.usual_places() + view_plan.named_places(values, Path.cwd())
 
     @cached_property

@@ -7,12 +7,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.measure import machine
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.executor import Workers
+from orchestrator.measure.hints import with_hint
 from orchestrator.measure.workload import WorkloadFile, digest
-from orchestrator.model.case import Case
+from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Notice, storable
 from orchestrator.model.run import Run
-from orchestrator.model.sample import Visit
+from orchestrator.model.sample import Sample, Visit
 from orchestrator.progress import Progress
 from orchestrator.sources.text import read_text
 from orchestrator.store.folder import RunFolder, StoredDiagnoses
@@ -27,8 +31,10 @@ class Recorder:
     def __init__(self, run: Run, folder: Path, redactor: Redactor, progress: Progress) -> None:
         self.run = run
         self.redactor = redactor
+        self.baseline = run.manifest.environments[0].name
         self._folder = RunFolder(folder)
-        self._progress = progress
+        self._machine_id = machine.identity()
+        self.progress = progress
         self._sources = run.sources = dict(run.sources)
         self._cases = {case.name: case for case in run.manifest.cases}
         self._logged: dict[str, int] = {}
@@ -47,6 +53,14 @@ class Recorder:
         self.run.manifest.seconds = round(self._seconds_before + self.seconds, 2)
         self.run.manifest.visit_count = len(self.run.visits)
         self._folder.write_manifest(self.run.manifest)
+
+    def sample(self, side: Side, round_number: int, ending: CaseEnded | None = None) -> Sample:
+        """Returns a new one, which is stored with its visit."""
+        sample = Sample(case=side[0], env=side[1], round=round_number, machine=self._machine_id)
+        if ending:
+            sample.status, sample.detail = ending.status, ending.detail
+            sample.reason = with_hint(ending.reason, self.run.manifest.settings)
+        return sample
 
     def visit(self, visit: Visit) -> None:
         visit = self.redactor.record(visit)
@@ -68,13 +82,20 @@ class Recorder:
         notice = self.redactor.record(notice)
         if notice not in self.run.manifest.notices:
             self.run.manifest.notices.append(notice)
-            self._progress.say(str(notice))
+            self.progress.say(str(notice))
 
     def log(self, env: str, title: str, text: str) -> None:
         if text.strip() and self._logged.get(env, 0) < MAX_LOG_CHARACTERS:
             with self._lock:
                 self._logged[env] = self._logged.get(env, 0) + len(text)
                 self._folder.log(env, self.redactor.text(f"--- {title}\n{text.rstrip()}\n"))
+
+    def log_output(self, workers: Workers, round_number: int) -> None:
+        """Later rounds say the same again, unless they fail."""
+        for side, child in workers.children.items():
+            if round_number == 0 or side in workers.ended:
+                title = f"{side[0]}, round {round_number + 1}"
+                self.log(side[1], title, child.printed()[-4000:] + child.errors())
 
     def imported(self, env: str, versions: dict[str, str]) -> None:
         record = next(record for record in self.run.manifest.environments if record.name == env)

@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.measure import machine
 from orchestrator.measure.batches import BatchPlan, Turn, plan_from_rounds, plan_from_speed
 from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Crew, Rig, is_contended
+from orchestrator.measure.executor import Rig, Workers, is_contended
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
 from orchestrator.measure.preload import leading_imports
@@ -49,12 +49,14 @@ class AsvJob(Job):
     found: dict[str, Message]  # by case: what discovery said of it
     _cached: set[str] = field(default_factory=set)  # environments whose `setup_cache` has run
 
-    def shares_machine(self, rig: Rig) -> bool:
+    def shares_machine(self) -> bool:
         """asv runs one case at a time, and a suite written for it may count on that."""
+        rig = self._rig
         asked = rig.settings.lanes or "cpus" in self.found[self.cases[0].name]
         return bool(asked) and rig.settings.device == "cpu"
 
-    def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+    def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        rig = self._rig
         ended = self._fill_caches(rig, sides, round_number)
         ready = [side for side in sides if side not in ended]
         visit, why = self._visit(rig, round_number, ready, seconds, self._is_fresh(rig))
@@ -118,7 +120,8 @@ class AsvJob(Job):
         endings = {env: ending for (_, env), ending in crew.ended.items()}
         return {side: endings[side[1]] for side in sides if side[1] in endings}
 
-    def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
+    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+        rig = self._rig
         if ended := self._fill_caches(rig, sides, 0):
             return dict(ended)
         seconds = _probe_seconds(rig, name)
@@ -194,7 +197,7 @@ class AsvJob(Job):
             for case, env in sides
         }
 
-    def _first_calls(self, crew: Crew[str], samples: dict[Side, Sample]) -> None:
+    def _first_calls(self, crew: Workers, samples: dict[Side, Sample]) -> None:
         for side in crew.working:
             if reply := crew.turn(side, {"do": "first"}):
                 sample = samples[side]
@@ -260,7 +263,7 @@ class _Batches:
     """The timed part of one visit."""
 
     def __init__(
-        self, job: AsvJob, rig: Rig, crew: Crew[str], samples: dict[Side, Sample], fresh: bool
+        self, job: AsvJob, rig: Rig, crew: Workers, samples: dict[Side, Sample], fresh: bool
     ) -> None:
         self._job, self._rig, self._crew, self._samples = job, rig, crew, samples
         self._fresh = fresh
@@ -426,8 +429,8 @@ def _ruled_out(
     rig: Rig, name: str, by_env: dict[str, Message], broken: dict[str, CaseEnded]
 ) -> dict[Side, CaseEnded]:
     endings = {
-        (name, env): broken.get(env) or _why_not(by_env.get(env), environment.record)
-        for env, environment in rig.environments.items()
+        (name, env): broken.get(env) or _why_not(by_env.get(env), variant.environment.record)
+        for env, variant in rig.variants.items()
     }
     return {side: ending for side, ending in endings.items() if ending}
 

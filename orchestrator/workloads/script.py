@@ -17,7 +17,7 @@ from orchestrator.measure.executions import (
     run_in_turns,
     run_whole,
 )
-from orchestrator.measure.executor import Crew, Rig, is_contended
+from orchestrator.measure.executor import Rig, Workers, is_contended
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
 from orchestrator.measure.working_folder import WorkingFolders
@@ -132,7 +132,8 @@ class ScriptJob(Job):
             f"verdict stays open). {self._folders.describe(rig)}"
         )
 
-    def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+    def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        rig = self._rig
         earlier = [rig.run.samples(*side) for side in sides]
         statements = self._outline.regions
         if self._chances and slicing.is_cpu_bound(earlier, statements):
@@ -196,7 +197,7 @@ class ScriptJob(Job):
             "notebook": self._file.kind == "notebook",
         }
 
-    def _start(self, rig: Rig, crew: Crew[str], sliced: bool) -> dict[Side, Execution]:
+    def _start(self, rig: Rig, crew: Workers, sliced: bool) -> dict[Side, Execution]:
         executions = {}
         for side, reply in crew.replies().items():
             pace = self._pace(rig, side) if sliced else None
@@ -204,7 +205,7 @@ class ScriptJob(Job):
             executions[side].accept(reply, time.monotonic())
         return executions
 
-    def _sample(self, rig: Rig, sample: Sample, crew: Crew[str]) -> Sample:
+    def _sample(self, rig: Rig, sample: Sample, crew: Workers) -> Sample:
         child = crew.children[sample.case, sample.env]
         if sample.status == "ok":
             sample.printed = self._folders.as_real(sample.env, child.printed())
@@ -225,8 +226,9 @@ class ScriptJob(Job):
         if execution.final and not rig.run.samples(sample.case, sample.env):
             self._folders.take_inventory(rig, sample.env, execution.final)
 
-    def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
+    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times."""
+        rig = self._rig
         parts = [each for side in sides for each in rig.run.samples(*side)[-1].regions]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
         sliced = rig.run.samples(*sides[0])[-1].sliced

@@ -62,7 +62,8 @@ class ReportedJob(Job):
         ):
             super().enrol(rig)
 
-    def visit(self, rig: Rig, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+    def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        rig = self._rig
         broken = {env: ending for (_, env), ending in self.ruled_out.items()}
         envs = list(dict.fromkeys(env for _, env in sides))
         replies, ended = self._run(rig, [env for env in envs if env not in broken], round_number)
@@ -84,7 +85,8 @@ class ReportedJob(Job):
             ]
         )
 
-    def probe(self, rig: Rig, name: str, sides: Sequence[Side]) -> Probed:
+    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+        rig = self._rig
         envs = list(dict.fromkeys(env for _, env in sides))
         replies, ended = self._run(rig, envs, 1, name)
         return {side: ended.get(side[1]) or replies[side[1]]["probe"] for side in sides}

@@ -1,0 +1,26 @@
+"""Makes a side's variant from its plan, and the record that a run keeps of it."""
+
+from pathlib import Path
+
+from orchestrator.environments.spec import Spec
+from orchestrator.model.environment import Environment, EnvironmentRecord
+from orchestrator.model.run import Settings
+from orchestrator.model.variant import Intervention, Variant
+
+
+def planned_variant(spec: Spec, settings: Settings, tree: Path | None = None) -> Variant[Spec]:
+    interventions = [Intervention.variable(*item) for item in spec.variables.items()]
+    if settings.compat_v1:
+        interventions.append(Intervention(kind="compat-v1"))
+    return Variant(spec.name, spec, tree, tuple(interventions))
+
+
+def record_of(variant: Variant[Environment]) -> EnvironmentRecord:
+    record = variant.environment.record
+    return record.model_copy(
+        update={
+            "name": variant.name,
+            "variables": record.variables | variant.variables,
+            "interventions": variant.worker_interventions,
+        }
+    )
