@@ -8,15 +8,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
-from pydantic import ValidationError
 
 from orchestrator.analysis.compare import analyse
 from orchestrator.errors import BuildError, InputError, VerdiffError
 from orchestrator.experiments.compare import compare as run_comparison
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result
-from orchestrator.model.environment import EnvironmentOptions
-from orchestrator.model.run import Settings
 from orchestrator.progress import Progress
 from orchestrator.report.advice import workload_advice
 from orchestrator.report.summary_json import render_json
@@ -76,31 +73,12 @@ def compare(
     allow_writes: bool = False,
 ) -> RunResult:
     """What `verdiff compare` does with the options of the same names. Prints nothing."""
-    try:
-        settings = Settings(
-            filter=filter,
-            quick=quick,
-            threshold=threshold / 100,
-            budget=budget,
-            timeout=timeout,
-            cpus=cpus,
-            lanes=lanes,
-            device=device,
-            compat_v1=compat_v1,
-            script_args=list(script_args),
-            allow_writes=allow_writes,
-        )
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{first['loc'][0]}: {first['msg']}.") from error
-    request = Request(
-        tuple(map(Path, _listed(workloads))),
-        _listed(environments),
-        settings,
-        EnvironmentOptions(python, as_of, _listed(with_packages)),
-        Path(out) if out else None,
-        resume,
-    )
+    given = locals() | {
+        "out": Path(out) if out else None,
+        "script_args": list(script_args),
+        "with_packages": _listed(with_packages),
+    }
+    request = Request.of(tuple(map(Path, _listed(workloads))), _listed(environments), given)
     result = run_comparison(request, Progress())
     if result.interrupted:
         raise KeyboardInterrupt

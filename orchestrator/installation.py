@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib import metadata, util
 from pathlib import Path
 
-from orchestrator.environments.credentials import without_credentials
+from orchestrator.redaction.credentials import without_credentials
 
 
 def install_command(extra: str) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.errors import InputError
+from orchestrator.phrases import plural
 
 if TYPE_CHECKING:
     from orchestrator.advice.finding import Finding
@@ -59,8 +60,8 @@ def command(
         )
     if output_format == "text":
         passed_over = f"; {len(advice.unparsed)} not checked" if advice.unparsed else ""
-        found = _count(len(advice.findings), "finding")
-        click.echo(f"{found} in {_count(advice.files, 'file')}{passed_over}.")
+        found = plural(len(advice.findings), "finding")
+        click.echo(f"{found} in {plural(advice.files, 'file')}{passed_over}.")
     if advice.findings:
         raise SystemExit(1)
 
@@ -70,7 +71,3 @@ def _text(finding: "Finding") -> str:
     lines += [f"    {link.where}: {link.text}" for link in finding.chain]
     lines += [f"  Fix: {finding.fix}", f"  Measure it: verdiff compare -k {finding.case}", ""]
     return "\n".join(lines)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

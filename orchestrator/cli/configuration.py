@@ -6,18 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, did_you_mean
+from orchestrator.options import OPTIONS
 from orchestrator.sources.text import read_text
 
-_LISTS = ("workloads", "environments", "with", "fail-on")
-_SWITCHES = (
-    *("quick", "compat-v1", "fork", "slice", "profile", "source"),
-    *("allow-open-port", "allow-writes"),
-)
-_VALUES = (
-    *("filter", "kind", "cpus", "python", "as-of", "backend", "device"),
-    *("threshold", "timeout", "budget", "memory-limit"),
-)
-_KEYS = (*_LISTS, *_SWITCHES, *_VALUES)
+_OPTIONS = {option.key: option for option in OPTIONS}
+_OTHER_LISTS = ("workloads", "environments", "fail-on")
+_KEYS = (*_OTHER_LISTS, *_OPTIONS)
 
 
 def configured_defaults(start: Path) -> dict[str, Any]:
@@ -34,7 +28,7 @@ def configured_defaults(start: Path) -> dict[str, Any]:
                 f"{path}: [tool.verdiff] has no key {written!r}.",
                 did_you_mean(key, _KEYS) or f"Its keys are {', '.join(sorted(_KEYS))}.",
             )
-        name = "with_packages" if key == "with" else key.replace("-", "_")
+        name = _OPTIONS[key].field if key in _OPTIONS else key.replace("-", "_")
         defaults[name] = _value(path, key, value)
     return defaults
 
@@ -56,12 +50,12 @@ def _table(path: Path) -> dict[str, Any]:
 
 
 def _value(path: Path, key: str, value: object) -> object:
-    if key in _LISTS:
+    if key in _OTHER_LISTS or _OPTIONS[key].multiple:
         items = [value] if isinstance(value, str) else value
         if isinstance(items, list) and all(isinstance(item, str) for item in items):
             return [_located(path.parent, key, item) for item in items]
         expected = "a list of strings"
-    elif key in _SWITCHES:
+    elif _OPTIONS[key].is_switch:
         if isinstance(value, bool):
             return value
         expected = "true or false"

@@ -36,7 +36,7 @@ def command(
     """
     options.require_posix()
     from orchestrator.cli.terminal import show_result, shown_progress
-    from orchestrator.store.merge import merge
+    from orchestrator.experiments.merge import merge
 
     with shown_progress() as progress:
         result = merge(shards, out, progress)

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from orchestrator.errors import InputError, did_you_mean
+from orchestrator.experiments.fail_on import CONDITIONS
+from orchestrator.options import OPTIONS, Option
 
 if TYPE_CHECKING:
     from orchestrator.experiments.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_CONDITIONS = ("slower", "imports", "memory", "output", "inconclusive")
 SCRIPT_ARGS = "verdiff.script_args"
 
 
@@ -60,8 +61,8 @@ def _pattern(ctx: click.Context, param: click.Parameter, value: str | None) -> s
 def _conditions(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
     names = [name.strip().lower() for value in values for name in value.split(",") if name.strip()]
     for name in names:
-        if name not in _CONDITIONS:
-            hint = did_you_mean(name, _CONDITIONS) or f"Choose from {', '.join(_CONDITIONS)}."
+        if name not in CONDITIONS:
+            hint = did_you_mean(name, CONDITIONS) or f"Choose from {', '.join(CONDITIONS)}."
             raise click.BadParameter(f"{name!r} is not a condition. {hint}")
     return names
 
@@ -72,10 +73,6 @@ def complete_environment(ctx: click.Context, param: click.Parameter, start: str)
     from orchestrator.environments.named import names
 
     return [name for name in names() if name.startswith(start)] + glob(escape(start) + "*")
-
-
-def _choice(*names: str) -> click.Choice[str]:
-    return click.Choice(names, case_sensitive=False)
 
 
 out_option = click.option(
@@ -89,61 +86,42 @@ fail_on_option = click.option(
     metavar="CONDITION,...",
     multiple=True,
     callback=_conditions,
-    help=f"Exit with 1 on any of: {', '.join(_CONDITIONS)}.",
+    help=f"Exit with 1 on any of: {', '.join(CONDITIONS)}.",
 )
 
-# fmt: off
-_MEASURING_OPTIONS = [
-    click.option("-k", "filter", metavar="REGEX", callback=_pattern,
-                 help="Only the cases whose name matches."),
-    out_option,
-    click.option("--resume", is_flag=True, help="Finish the run in --out, or the latest one."),
-    click.option("--quick/--no-quick", help="Fewer, shorter rounds, spent on what looks slowest."),
-    click.option("--budget", metavar="SECONDS", type=_Positive(),
-                 help="Time for measuring. Every case gets at least one round."),
-    click.option("--threshold", metavar="PERCENT", type=_Positive(), default=5.0,
-                 help="The smallest change that matters (default: 5)."),
-    click.option("--cpus", metavar="N", type=click.IntRange(min=1),
-                 help="CPUs for every side (default: all)."),
-    click.option("--lanes", metavar="N", type=click.IntRange(min=1),
-                 help="asv cases to measure at once, each on CPUs of its own "
-                      "(default: up to 4 of those that set verdiff_cpus)."),
-    click.option("--device", type=_choice("cpu", "gpu"), default="cpu",
-                 help="GPUs are hidden unless this is gpu."),
-    click.option("--compat-v1/--no-compat-v1",
-                 help="Run TensorFlow 1 code on 2.x, through tensorflow.compat.v1."),
-    click.option("--kind", type=_choice("script", "notebook", "asv", "tf-benchmark"),
-                 help="What the files are, if the guess is wrong."),
-    click.option("--python", metavar="X.Y", help="The Python for every side: a version or a path."),
-    click.option("--as-of", metavar="DATE|today",
-                 help="Resolve dependencies as of this date (default: 30 days after the release)."),
-    click.option("--with", "with_packages", metavar="PACKAGE", multiple=True,
-                 help="Add a package to every side."),
-    click.option("--backend", type=_choice("uv", "virtualenv"), default="uv",
-                 help="What builds the environments."),
-    click.option("--timeout", metavar="SECONDS", type=_Positive(),
-                 help="Fail a case whose setup, batch or script takes longer."),
-    click.option("--memory-limit", metavar="MB", type=click.IntRange(min=1),
-                 help="Fail a case that uses more (default: 80% of what is free)."),
-    click.option("--fork/--no-fork", default=True,
-                 help="Whether cases share a round's imports (default: they do)."),
-    click.option("--slice/--no-slice", default=True,
-                 help="Whether CPU-bound scripts take 10 ms turns (default: they do)."),
-    click.option("--profile/--no-profile", default=True, help="Whether to look for causes."),
-    click.option("--source/--no-source", default=True,
-                 help="Whether your source goes into the report and the bundle."),
-    click.option("--allow-open-port", is_flag=True,
-                 help="Run cases whose server listens on every interface, even if no private "
-                      "network can be made."),
-    click.option("--allow-writes", is_flag=True,
-                 help="Let writes outside a script's own folder reach the real files "
-                      "(default: they are thrown away or refused)."),
-]
-# fmt: on
+_resume_option = click.option(
+    "--resume", is_flag=True, help="Finish the run in --out, or the latest one."
+)
+_CHECKS: dict[str | None, dict[str, Any]] = {
+    "N": {"type": click.IntRange(min=1)},
+    "MB": {"type": click.IntRange(min=1)},
+    "SECONDS": {"type": _Positive()},
+    "PERCENT": {"type": _Positive()},
+    "REGEX": {"callback": _pattern},
+}
+
+
+def _declared(option: Option) -> Callable[[F], F]:
+    """One that is not given is None, so that its field keeps its default."""
+    flags, details = option.flag, _CHECKS.get(option.metavar, {})
+    if option.choices:
+        details = {"type": click.Choice(option.choices, case_sensitive=False)}
+    elif option.is_switch:
+        flags = f"--{option.key}/--no-{option.key}" if option.negatable else option.flag
+        details = {"is_flag": True, "default": None}
+    return click.option(
+        flags,
+        option.field,
+        metavar=option.metavar,
+        multiple=option.multiple,
+        help=option.help,
+        **details,
+    )
 
 
 def measuring_options(function: F) -> F:
-    for option in reversed(_MEASURING_OPTIONS):
+    first, *others = map(_declared, OPTIONS)
+    for option in reversed([first, out_option, _resume_option, *others]):
         function = option(function)
     return function
 
@@ -159,24 +137,12 @@ def request_from(
     """`given` holds the values of `measuring_options`."""
     require_posix()
     from orchestrator.experiments.request import Request
-    from orchestrator.model.environment import EnvironmentOptions
-    from orchestrator.model.run import Settings
 
-    same_name = ("quick", "budget", "timeout", "cpus", "device", "compat_v1", "filter", "kind")
-    settings = Settings(
-        **{name: given[name] for name in same_name},
-        lanes=given["lanes"],
-        threshold=given["threshold"] / 100,
-        memory_limit_mb=given["memory_limit"],
-        script_args=click.get_current_context().meta[SCRIPT_ARGS],
-        fresh_processes=not given["fork"],
-        slicing=given["slice"],
-        diagnose=given["profile"],
-        include_source=given["source"],
-        allow_open_port=given["allow_open_port"],
-        allow_writes=given["allow_writes"],
-    )
-    options = EnvironmentOptions(
-        given["python"], given["as_of"], given["with_packages"], given["backend"]
-    )
-    return Request(workloads, environments, settings, options, given["out"], given["resume"])
+    values = given | {"script_args": click.get_current_context().meta[SCRIPT_ARGS]}
+    defaults = Request().values()
+    for option in OPTIONS:
+        if option.is_switch and (is_on := given[option.field]) is not None:
+            # Not simply `is_on`: --no-fork sets `fresh_processes`.
+            is_reversed = is_on != option.flag.startswith("--no-")
+            values[option.field] = defaults[option.field] != is_reversed
+    return Request.of(workloads, environments, values)

@@ -25,10 +25,10 @@ def command(source: Path, out: Path | None, no_source: bool) -> None:
       verdiff report bundle.zip --out from-ticket
       verdiff report reports/my-run --no-source --out public
     """
+    from orchestrator.phrases import printable
     from orchestrator.report.headline import headline
     from orchestrator.report.publishing import published_sources
     from orchestrator.report.republishing import republish
-    from orchestrator.report.templating import printable
 
     run, findings, folder = republish(source, out, leave_source_out=no_source)
     lines = [headline(run, findings)]

@@ -82,7 +82,7 @@ def _inert(line: str) -> str:
 def _preview(rerun: "Rerun") -> Iterator[str]:
     from orchestrator.environments.locks import read_lock
     from orchestrator.experiments.request import Request
-    from orchestrator.report.formatting import plural
+    from orchestrator.phrases import plural
 
     yield "This will install:"
     for spec in rerun.specs:

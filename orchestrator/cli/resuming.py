@@ -11,10 +11,10 @@ from click.core import ParameterSource
 from orchestrator.cli.options import SCRIPT_ARGS
 from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
+from orchestrator.experiments import invocations
 from orchestrator.experiments.resume import may_be_redacted
 from orchestrator.model.run import Manifest
-from orchestrator.report.templating import printable
-from orchestrator.store import invocations
+from orchestrator.phrases import printable
 from orchestrator.store.folder import read_manifest, run_to_resume
 
 

@@ -19,20 +19,18 @@ from orchestrator.distributed.task import SECONDS_TO_STOP, measure_shard
 from orchestrator.distributed.upload import Parcel, pack
 from orchestrator.errors import InputError, VerdiffError
 from orchestrator.experiments.compare import new_manifest, planned_comparison
+from orchestrator.experiments.invocations import Invocation, remembered
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
-from orchestrator.measure.scratch import remove_tree
+from orchestrator.files import remove_tree, write_atomically
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Manifest
+from orchestrator.phrases import plural, printable
 from orchestrator.progress import Progress
-from orchestrator.report.formatting import plural
-from orchestrator.report.templating import printable
+from orchestrator.redaction.redactor import Redactor
 from orchestrator.store.bundle import extract_bundle
-from orchestrator.store.files import write_atomically
 from orchestrator.store.folder import RunFolder, load_run, occupied
-from orchestrator.store.invocations import Invocation, remembered
 from orchestrator.store.merge import StoredShard, check_shards, load_shard, write_merged
-from orchestrator.store.redaction import Redactor
 from orchestrator.version import __version__
 
 _RETRIES = 2
@@ -175,7 +173,9 @@ class _Arrivals:
                 self.fail(index, "the worker's reply is not a shard")
 
     def fail(self, index: int, why: str) -> None:
-        notice = Notice(message=f"Shard {index} of {self.count} failed: {why.rstrip('.')}.")
+        notice = Notice(
+            message=f"Shard {index} of {self.count} failed: {why.rstrip('.')}.", until_resumed=True
+        )
         self.progress.say(str(notice))
         self._notices.append(Redactor().record(notice))
 
@@ -208,6 +208,9 @@ class _Arrivals:
         if self._shards:
             write_merged(list(self._shards.values()), folder, self.progress, self._notices)
         else:
-            planned.notices += [*self._notices, Notice(message="No shard came back.")]
+            planned.notices += [
+                *self._notices,
+                Notice(message="No shard came back.", until_resumed=True),
+            ]
             RunFolder(folder).write_manifest(planned)
         remove_tree(self._folder)

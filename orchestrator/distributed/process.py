@@ -16,7 +16,7 @@ from orchestrator.experiments.compare import build_and_measure, open_run
 from orchestrator.measure import machine
 from orchestrator.model.run import Shard
 from orchestrator.progress import Progress
-from orchestrator.store.redaction import Redactor
+from orchestrator.redaction.redactor import Redactor
 
 
 def _interrupt_at_end_of_input() -> None:

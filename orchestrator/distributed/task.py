@@ -15,8 +15,8 @@ from orchestrator.distributed.upload import INTERRUPTED
 from orchestrator.measure import machine
 from orchestrator.measure.scratch import scratch_folder
 from orchestrator.progress import Progress
+from orchestrator.redaction.redactor import Redactor
 from orchestrator.store.folder import MANIFEST
-from orchestrator.store.redaction import Redactor
 from orchestrator.version import __version__
 
 # The exit code, the end of what was printed, and the run's folder as a zip file.

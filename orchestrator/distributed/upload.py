@@ -13,8 +13,8 @@ from orchestrator.measure.mirror import survey
 from orchestrator.measure.workload import WorkloadFile, digest
 from orchestrator.model.environment import Backend
 from orchestrator.model.run import Manifest
+from orchestrator.phrases import plural
 from orchestrator.progress import Progress
-from orchestrator.report.formatting import plural
 from orchestrator.sources.text import read_text
 
 MAX_PARCEL_BYTES = 256 * 2**20

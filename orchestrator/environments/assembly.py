@@ -10,7 +10,6 @@ from packaging.utils import canonicalize_name
 from orchestrator.environments import cache, packages, pruning, store
 from orchestrator.environments.bytecode import compile_bytecode
 from orchestrator.environments.commands import INSIDE, run
-from orchestrator.environments.credentials import MASK
 from orchestrator.environments.existing import Existing, layer_on
 from orchestrator.environments.failures import explain_import
 from orchestrator.environments.installing import Job, executable_in, install
@@ -20,8 +19,10 @@ from orchestrator.environments.requirements import package_of
 from orchestrator.environments.resolving import Resolution
 from orchestrator.environments.spec import Spec
 from orchestrator.environments.variables import clean_variables
+from orchestrator.files import delete
 from orchestrator.locations import cache_folder
 from orchestrator.model.environment import Backend, Environment, EnvironmentRecord
+from orchestrator.redaction.credentials import MASK
 
 _IMPORT_SECONDS = 600
 # Of a longer list, such as a `pip freeze`, the workload needs few, and the rest may be broken.
@@ -97,7 +98,7 @@ class Assembly:
             store.seal(folder, receipt)
         except BaseException:
             with contextlib.suppress(OSError):
-                cache.delete(folder)
+                delete(folder)
             raise
         return replace(environment, cached=False)
 

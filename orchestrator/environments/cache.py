@@ -4,15 +4,15 @@ import contextlib
 import hashlib
 import json
 import os
-import shutil
-import stat
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
+
+from orchestrator.files import delete as delete
+from orchestrator.files import replacing
 
 KEY = "[0-9a-f]{16}"  # what `key_of` gives
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -31,13 +31,8 @@ def load(path: Path, model: type[Stored]) -> Stored | None:
 
 def save(path: Path, value: BaseModel) -> None:
     """Readers see all of it or none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    try:
+    with replacing(path) as draft:
         draft.write_text(value.model_dump_json(), encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def remember(path: Path, value: BaseModel) -> None:
@@ -64,21 +59,6 @@ def exclusively(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Ite
 def lock_of(folder: Path) -> FileLock:
     folder.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(folder.with_name(f"{folder.name}.lock"))
-
-
-def delete(path: Path) -> None:
-    """Whatever is there: a folder, a stray file or a link."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        path.chmod(stat.S_IRWXU)
-        for folder, folders, files in os.walk(path):
-            for entry in (Path(folder, name) for name in (*folders, *files)):
-                if not entry.is_symlink():
-                    entry.chmod(stat.S_IRWXU)
-        shutil.rmtree(path)
 
 
 def size_of(*folders: Path) -> int:

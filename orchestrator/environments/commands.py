@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from orchestrator.environments.credentials import without_credentials
+from orchestrator.redaction.credentials import without_credentials
 
 INSIDE = Path(__file__).with_name("inside")
 Command = Sequence[str | Path]

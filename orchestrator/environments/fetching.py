@@ -13,6 +13,7 @@ from orchestrator.environments.interpreters import describe, fetched_folder
 from orchestrator.environments.pythons import CONDA_FORGE, interpreter_at
 from orchestrator.environments.tools import downloads_folder, installer_variables, uv_command
 from orchestrator.errors import BuildError, InputError
+from orchestrator.files import delete
 
 
 def fetch(request: str, log: Path, on_progress: Callable[[str], None]) -> Path:
@@ -38,14 +39,14 @@ def fetch(request: str, log: Path, on_progress: Callable[[str], None]) -> Path:
             [*by_rattler, version, folder / "conda-forge", downloads_folder() / "conda"],
         ]
         for command in attempts if request == version else attempts[1:]:
-            cache.delete(folder)
+            delete(folder)
             outcome = run(command, variables, log)
             homes = [home for home in folder.glob("*") if not home.is_symlink()]
             for home in filter(interpreter_at, homes if outcome.succeeded else []):
                 (folder / "ready").write_text(home.name)
                 if executable := _finished(folder):
                     return executable
-        cache.delete(folder)
+        delete(folder)
     raise BuildError(
         f"Python {version} is not on this machine, and fetching it failed: "
         + explain(outcome.output).cause,

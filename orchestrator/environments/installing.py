@@ -19,6 +19,7 @@ from orchestrator.environments.index_settings import POOLED, IndexSettings, inde
 from orchestrator.environments.interpreters import Interpreter
 from orchestrator.environments.locks import Pin, write_lock
 from orchestrator.environments.tools import downloads_folder, installer_variables, uv_command
+from orchestrator.files import delete
 from orchestrator.model.environment import Backend
 
 
@@ -121,7 +122,7 @@ def pip_install(job: Job, prefix: Path, *arguments: str | Path) -> None:
 
 
 def create_with_virtualenv(job: Job, prefix: Path) -> None:
-    cache.delete(prefix)
+    delete(prefix)
     tool = _virtualenv_for(job)
     program: Command = [sys.executable, "-S", "-P", "-m", "virtualenv", "--app-data", tool / "data"]
     options = ["--no-setuptools", "--no-periodic-update"]
@@ -131,7 +132,7 @@ def create_with_virtualenv(job: Job, prefix: Path) -> None:
 
 
 def _install_with_uv(job: Job, prefix: Path, pins: Sequence[Pin], as_of: date | None) -> None:
-    cache.delete(prefix)
+    delete(prefix)
     job.run(uv_command("venv", "--no-project", "--python", job.interpreter.executable, prefix))
     if not pins:
         return
@@ -175,7 +176,7 @@ def _virtualenv_for(job: Job) -> Path:
     folder = downloads_folder() / f"virtualenv-{version}-{sys.implementation.cache_tag}"
     with cache.exclusively(folder):
         if not all((folder / name).exists() for name in ("ready", "virtualenv/__main__.py")):
-            cache.delete(folder)
+            delete(folder)
             # A requirements file's own index need not have it.
             replace(job, settings=index_settings()).uv_pip(
                 "install", Path(sys.executable), "--target", folder, f"virtualenv=={version}"

@@ -13,9 +13,9 @@ from urllib.parse import unquote, urlsplit
 
 import httpx
 
-from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.index_settings import IndexSettings, local_path
 from orchestrator.errors import BuildError
+from orchestrator.redaction.credentials import without_credentials
 
 # A SOCKS proxy raises ImportError; the last three come from a page that is not an index's.
 _UNREACHABLE = (

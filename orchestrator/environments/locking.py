@@ -11,7 +11,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.environments import cache
-from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.index_settings import local_path
 from orchestrator.environments.installing import Job
@@ -23,6 +22,7 @@ from orchestrator.environments.spec import IndexOptions, Spec, this_platform, to
 from orchestrator.errors import InputError
 from orchestrator.locations import cache_folder
 from orchestrator.model.records import Notice
+from orchestrator.redaction.credentials import without_credentials
 
 _BUILD_PRODUCTS = ("build", "dist", "__pycache__", "reports")
 

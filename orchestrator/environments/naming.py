@@ -13,7 +13,7 @@ from orchestrator.environments.pythons import CONDA_FORGE, is_path
 from orchestrator.environments.sides import Side
 from orchestrator.environments.spec import today
 from orchestrator.environments.variables import is_environment
-from orchestrator.store.secrets import is_secret
+from orchestrator.redaction.secrets import is_secret
 
 _MAX_LENGTH = 60
 _PLAIN_VALUE = re.compile(r"\d{0,4}|true|false|on|off|cpp|upb|python|jax|torch|tensorflow", re.I)

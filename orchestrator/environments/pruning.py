@@ -14,6 +14,7 @@ from orchestrator.environments import cache, store
 from orchestrator.environments.interpreters import fetched_folder
 from orchestrator.environments.tools import downloads_folder
 from orchestrator.environments.variables import bytecode_folder
+from orchestrator.files import delete
 from orchestrator.locations import cache_folder
 
 _SMALL_FILES = rf"{cache.KEY}|(.*-)?{cache.KEY}\.json|chosen-.*\.json|.*\.build\.log"
@@ -54,7 +55,7 @@ def prune(chosen: Callable[[store.Entry], bool], everything: bool = False) -> Pr
         if not store.in_use(downloads_folder()):
             # What the remaining environments need, they hold through hard links.
             for folder in _matching(downloads_folder(), r"uv|pip|conda|virtualenv-[\d.]+-\w+-\d+"):
-                cache.delete(folder)
+                delete(folder)
             if everything:
                 _delete_the_rest()
     return Pruned(removed, in_use, max(0, before - cache_size()))
@@ -86,7 +87,7 @@ def _forget_wheels(chosen: Callable[[tuple[str, str]], bool]) -> None:
     for info in list(downloads_folder().glob("uv/archive-v*/*/*.dist-info")):
         name, _, version = info.stem.rpartition("-")
         if chosen((canonicalize_name(name), version)):
-            cache.delete(info.parent)
+            delete(info.parent)
     # uv trusts its note that a local wheel is unpacked, and fails when the copy has gone.
     for link in list(downloads_folder().glob("uv/wheels-v*/**/*")):
         if link.is_symlink() and not link.exists():
@@ -98,12 +99,12 @@ def _delete_the_rest() -> None:
     remaining = [entry.receipt.interpreter for entry in store.entries() if entry.receipt]
     for folder in _matching(fetched_folder(), r"(conda-forge-)?3(\.\d+)+"):
         if not any(path.is_relative_to(folder.resolve()) for path in remaining):
-            cache.delete(folder)
+            delete(folder)
     if not remaining:
-        cache.delete(bytecode_folder())
+        delete(bytecode_folder())
         for name in ("index", "locks", "logs", "pythons"):
             for path in _matching(cache_folder() / name, _SMALL_FILES):
-                cache.delete(path)
+                delete(path)
 
 
 def _matching(folder: Path, pattern: str) -> list[Path]:

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from orchestrator.environments import named
-from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.pythons import interpreter_at, read_python
 from orchestrator.environments.request import Request, read_date
 from orchestrator.environments.requirements import (
@@ -24,6 +23,7 @@ from orchestrator.environments.words import is_setting, split_words, unquote
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.model.environment import EnvironmentOptions
 from orchestrator.model.records import Notice
+from orchestrator.redaction.credentials import without_credentials
 
 _FILE_SUFFIXES = (".txt", ".toml", ".in", ".lock", ".yml", ".yaml")
 _SETTINGS = ("python", "as-of", "name")

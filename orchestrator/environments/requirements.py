@@ -11,9 +11,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.index_settings import local_path
 from orchestrator.errors import InputError, did_you_mean
+from orchestrator.redaction.credentials import without_credentials
 from orchestrator.sources.text import read_text
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")

@@ -13,7 +13,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.environments import index, packages
-from orchestrator.environments.credentials import without_credentials
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.installing import (
     Job,
@@ -26,6 +25,7 @@ from orchestrator.environments.locks import Pin, pins_of, read_lock, write_lock
 from orchestrator.environments.requirements import archive_at
 from orchestrator.environments.spec import IndexOptions, today
 from orchestrator.model.records import Notice, Record
+from orchestrator.redaction.credentials import without_credentials
 
 _MAX_ATTEMPTS = 8
 

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from orchestrator.environments import cache
 from orchestrator.environments.installing import executable_in
 from orchestrator.environments.packages import site_folders
+from orchestrator.files import delete
 from orchestrator.locations import cache_folder
 from orchestrator.model.records import Record
 
@@ -80,7 +81,7 @@ def lease(folder: Path) -> None:
         os.utime(folder)
         if folder not in _leases or not os.path.exists(_leases[folder].lock_file):
             if not in_use(folder):
-                cache.delete(_users(folder))  # the marks of processes that have ended
+                delete(_users(folder))  # the marks of processes that have ended
             _users(folder).mkdir(exist_ok=True)
             lock = FileLock(_users(folder) / uuid.uuid4().hex, thread_local=False)
             lock.acquire()
@@ -112,8 +113,8 @@ def discard(folder: Path) -> bool:
             if in_use(folder):
                 return False
             (folder / "receipt.json").unlink(missing_ok=True)
-            cache.delete(folder)
-            cache.delete(_users(folder))
+            delete(folder)
+            delete(_users(folder))
     except Timeout:
         return False
     return True

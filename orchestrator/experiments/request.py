@@ -1,10 +1,16 @@
 """What a caller asks for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+from pydantic import ValidationError
+
+from orchestrator.errors import InputError
 from orchestrator.model.environment import EnvironmentOptions
 from orchestrator.model.run import Settings, Shard
+from orchestrator.options import OPTIONS, in_stored_order
 
 
 @dataclass(frozen=True)
@@ -17,41 +23,46 @@ class Request:
     resume: bool = False
     shard: Shard | None = None
 
+    @classmethod
+    def of(
+        cls, workloads: tuple[Path, ...], environments: tuple[str, ...], given: Mapping[str, Any]
+    ) -> "Request":
+        """`given` holds `out`, `resume`, `script_args` and options, by field, as they are typed."""
+        values = {"script_args": given["script_args"]}
+        for option in OPTIONS:
+            if (value := given.get(option.field)) is not None:
+                values[option.field] = value / 100 if option.metavar == "PERCENT" else value
+        shared = {name: values.pop(name) for name in asdict(EnvironmentOptions()) if name in values}
+        try:
+            settings = Settings(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{first['loc'][0]}: {first['msg']}.") from error
+        options = EnvironmentOptions(**shared)
+        return cls(workloads, environments, settings, options, given["out"], given["resume"])
+
+    def values(self) -> dict[str, Any]:
+        """Of every option, by field."""
+        return dict(self.settings) | asdict(self.options)
+
     def command(self) -> list[str]:
         """The words that repeat the whole comparison."""
         sides = [word for text in self.environments for word in ("-e", text)]
         return ["verdiff", "compare", *map(str, self.workloads), *sides, *self.option_words()]
 
     def option_words(self) -> list[str]:
-        settings, options, usual = self.settings, self.options, Settings()
-        valued = {
-            "-k": settings.filter,
-            "--kind": settings.kind,
-            "--cpus": settings.cpus,
-            "--lanes": settings.lanes,
-            "--python": options.python,
-            "--as-of": options.as_of,
-            "--backend": options.backend if options.backend != "uv" else None,
-            "--threshold": settings.threshold * 100
-            if settings.threshold != usual.threshold
-            else None,
-            "--timeout": settings.timeout,
-            "--budget": settings.budget,
-            "--memory-limit": settings.memory_limit_mb,
-            "--device": settings.device if settings.device != usual.device else None,
-        }
-        flags = {
-            "--quick": settings.quick,
-            "--compat-v1": settings.compat_v1,
-            "--no-fork": settings.fresh_processes,
-            "--no-slice": not settings.slicing,
-            "--no-profile": not settings.diagnose,
-            "--no-source": not settings.include_source,
-            "--allow-open-port": settings.allow_open_port,
-            "--allow-writes": settings.allow_writes,
-        }
-        words = [flag for flag, given in flags.items() if given]
-        for flag, value in [*valued.items(), *(("--with", each) for each in options.with_packages)]:
-            if value is not None:
-                words += [flag, f"{value:g}" if isinstance(value, float) else str(value)]
-        return [*words, "--", *settings.script_args] if settings.script_args else words
+        arguments = self.settings.script_args
+        return [*self._changed_options(), *(["--", *arguments] if arguments else [])]
+
+    def _changed_options(self) -> Iterator[str]:
+        values, defaults = self.values(), Request().values()
+        for option in in_stored_order():
+            value = values[option.field]
+            if value == defaults[option.field]:
+                continue
+            if option.is_switch:
+                yield option.flag
+                continue
+            for each in value if option.multiple else [value]:
+                typed = each * 100 if option.metavar == "PERCENT" else each
+                yield from (option.flag, f"{typed:g}" if isinstance(typed, float) else str(typed))

@@ -1,15 +1,16 @@
 """A run in memory: the input of every analysis and every rendering."""
 
 import re
+import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 
-from orchestrator.model.case import Case
+from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
@@ -17,15 +18,13 @@ from orchestrator.model.records import Notice, Record
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.model.search import BisectResult, BlameResult
 
-# `run.json`: what a run set out to measure, and where.
-
 FORMAT = 2
 
 WorkloadKind = Literal["asv", "script", "notebook", "tf-benchmark"]
 
 
 class Settings(Record):
-    """The options that shape a measurement."""
+    """What shapes a measurement. `orchestrator.options` says how each is set."""
 
     threshold: float = Field(default=0.05, gt=0)  # a fraction
     quick: bool = False
@@ -86,6 +85,8 @@ class Shard(Record):
 
 
 class Manifest(Record):
+    """`run.json`: what a run set out to measure, and where."""
+
     format: int = FORMAT
     verdiff: str
     created: datetime
@@ -110,19 +111,50 @@ class Manifest(Record):
     reported: dict[str, dict[str, Estimate]] = {}
 
 
-# A run in memory: the input of every analysis and every rendering.
+class Diagnoses(Mapping[Side, Diagnosis]):
+    """Held as compressed JSON and parsed on demand: parsed, a large run's would fill memory."""
+
+    def __init__(self, diagnoses: Iterable[Diagnosis] = ()) -> None:
+        self._packed: dict[Side, bytes] = {}
+        for diagnosis in diagnoses:
+            self.add(diagnosis)
+
+    def add(self, diagnosis: Diagnosis) -> None:
+        text = diagnosis.model_dump_json(exclude_defaults=True)
+        self.add_json((diagnosis.case, diagnosis.env), text.encode())
+
+    def add_json(self, side: Side, data: bytes) -> None:
+        self._packed[side] = zlib.compress(data, level=1)
+
+    def json(self, side: Side) -> bytes:
+        return zlib.decompress(self._packed[side])
+
+    def __getitem__(self, side: Side) -> Diagnosis:
+        try:
+            return Diagnosis.model_validate_json(self.json(side))
+        except ValidationError:
+            problem = {"profile": "The stored diagnosis is damaged."}
+            return Diagnosis(case=side[0], env=side[1], problems=problem)
+
+    def __contains__(self, side: object) -> bool:
+        return side in self._packed
+
+    def __iter__(self) -> Iterator[Side]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)
 
 
 @dataclass
 class Run:
     manifest: Manifest
     visits: list[Visit] = field(default_factory=list)
-    # By (case, environment). A stored run reads each one from disk when it is asked for.
-    diagnoses: Mapping[tuple[str, str], Diagnosis] = field(default_factory=dict)
+    diagnoses: Diagnoses = field(default_factory=Diagnoses)
     sources: Mapping[str, str] = field(default_factory=dict)  # by path under `sources/`
 
     def __post_init__(self) -> None:
-        self._by_side: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+        self._by_side: dict[Side, list[Sample]] = defaultdict(list)
         for visit in self.visits:
             self._index(visit)
 

@@ -1,1 +1,1 @@
-"""A run on disk: its folder, its bundle, and what is kept out of both."""
+"""A run on disk: its folder, its bundle, older formats, and merging. `redaction` comes first."""

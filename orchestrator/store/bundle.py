@@ -1,6 +1,6 @@
 """`bundle.zip`: writing ours, and unpacking a stranger's."""
 
-import io
+import itertools
 import os
 import shutil
 import stat
@@ -8,13 +8,15 @@ import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import InputError
+from orchestrator.files import encoded, replacing, writing
 from orchestrator.model.run import Run
-from orchestrator.store.files import write_atomically, writing
-from orchestrator.store.folder import MANIFEST, save_run
+from orchestrator.store.folder import MANIFEST, stored_files
+from orchestrator.store.folder import stored_logs as stored_logs
 
 MAX_BUNDLE_BYTES = 512 * 2**20
 MAX_UNPACKED_BYTES = 2048 * 2**20
@@ -29,35 +31,34 @@ _ASK_AGAIN = "Ask for the bundle.zip that verdiff wrote, unchanged."
 
 def write_bundle(run: Run, rendered: Mapping[str, str], exports: list[Path], folder: Path) -> None:
     """Profile exports go in last, while there is room: `verdiff report` makes them again."""
-    packed, with_source = io.BytesIO(), run.manifest.settings.include_source
+    path = folder / "bundle.zip"
     with (
-        writing(folder / "bundle.zip"),
-        tempfile.TemporaryDirectory(prefix="verdiff-") as scratch,
+        writing(path),
+        replacing(path) as draft,
+        draft.open("xb") as packed,
         zipfile.ZipFile(packed, "w") as archive,
     ):
-        for name, text in rendered.items():
-            _add(archive, name, text.encode(errors="backslashreplace"))
-        # Parsing every profile only to write it out again is most of a large run's time.
-        diagnoses = _plain_files(folder / "diagnoses", "*.json") if with_source else []
-        save_run(
-            Run(run.manifest, run.visits, {}, run.sources) if diagnoses else run, Path(scratch)
-        )
-        for path in diagnoses:
-            _add(archive, f"diagnoses/{path.name}", path.read_bytes())
-        for path in sorted(Path(scratch).rglob("*")):
-            if path.is_file():
-                _add(archive, path.relative_to(scratch).as_posix(), path.read_bytes())
+        for name, content in itertools.chain(rendered.items(), stored_files(run)):
+            _add(archive, name, encoded(content))
         # Warnings and tracebacks in a log quote the source.
-        for path in stored_logs(folder) if with_source else []:
-            _add(archive, f"logs/{path.name}", _tail(path))
-        for path in exports:
+        for log in stored_logs(folder) if run.manifest.settings.include_source else []:
+            _add(archive, f"logs/{log.name}", _tail(log))
+        for export in exports:
             if packed.tell() < _ROOM_FOR_EXPORTS:
-                _add(archive, path.relative_to(folder).as_posix(), path.read_bytes())
-    write_atomically(folder / "bundle.zip", packed.getvalue())
+                _add(archive, export.relative_to(folder).as_posix(), export.read_bytes())
 
 
-def stored_logs(folder: Path) -> list[Path]:
-    return _plain_files(folder / "logs", "*.log")
+@contextmanager
+def opened(source: Path) -> Iterator[Path]:
+    """Yields the folder of a run that is named by its folder, its manifest or its bundle."""
+    if source.is_dir() or source.name == MANIFEST:
+        folder = source if source.is_dir() else source.parent
+        _refuse_links(folder)
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="verdiff-") as scratch:
+        extract_bundle(source, Path(scratch))
+        yield Path(scratch)
 
 
 def extract_bundle(bundle: Path, folder: Path) -> None:
@@ -78,10 +79,18 @@ def extract_bundle(bundle: Path, folder: Path) -> None:
         ) from error
 
 
-def _plain_files(folder: Path, pattern: str) -> list[Path]:
-    """Never a link: in a stranger's folder it could point at any file of ours."""
-    paths = [] if folder.is_symlink() else sorted(folder.glob(pattern))
-    return [path for path in paths if path.is_file() and not path.is_symlink()]
+def _refuse_links(folder: Path) -> None:
+    """A stranger's bundle that another tool unpacked could lead to any file of ours."""
+    if not (folder / MANIFEST).exists():
+        return
+    own = (folder / name for name in ("sources", "diagnoses", "profiles"))
+    inside = (path for part in own for path in (part, *part.rglob("*")))
+    for path in itertools.chain(folder.glob(".*.partial"), inside):
+        if path.is_symlink():
+            raise InputError(
+                f"{path} is a link, and verdiff puts none in a run.",
+                "Remove it, or give the run's bundle.zip.",
+            )
 
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:

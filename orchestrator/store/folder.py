@@ -1,10 +1,9 @@
-"""Reading and writing a run's folder."""
+"""A run's folder: choosing it, keeping it to ourselves, writing it and reading it."""
 
-import fcntl
 import itertools
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path, PurePosixPath
@@ -12,37 +11,21 @@ from pathlib import Path, PurePosixPath
 from pydantic import ValidationError
 
 from orchestrator.errors import InputError
-from orchestrator.measure.scratch import remove_tree
+from orchestrator.files import file_name, remove_tree, write_atomically, writing
+from orchestrator.model.case import Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Notice
-from orchestrator.model.run import FORMAT, Manifest, Run
+from orchestrator.model.run import FORMAT, Diagnoses, Manifest, Run
 from orchestrator.model.sample import Visit
 from orchestrator.sources.text import read_text
-from orchestrator.store.files import file_name, write_atomically, writing
 from orchestrator.store.migration import migrate
-
-# Reading and writing a run's folder.
 
 MANIFEST = "run.json"
 SAMPLES = "samples.jsonl"
-MAX_STORED_FILE_BYTES = 1024 * 2**20
+REPORTS = Path("reports")
 
-
-def claim_folder(path: Path) -> None:
-    """Make `path` for a new run. A folder that holds anything is refused."""
-    if (path / MANIFEST).exists():
-        raise InputError(
-            f"{path} already holds a run.", "Choose another --out, or finish it with --resume."
-        )
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        occupied = any(path.iterdir())
-    except OSError as error:
-        raise InputError(
-            f"Cannot use {path} as a folder: {error.strerror}.", "Choose another --out."
-        ) from error
-    if occupied:
-        raise InputError(f"{path} is not empty.", "Give --out a new or empty folder.")
+_MAX_FILE_BYTES = 1024 * 2**20
+_COPY_AGAIN = "Copy the run again, or repeat the comparison."
 
 
 class RunFolder:
@@ -52,11 +35,9 @@ class RunFolder:
         self.path = path
 
     def write_manifest(self, manifest: Manifest) -> None:
-        write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
-        for environment in manifest.environments:
-            lock = self.path / "locks" / f"{file_name(environment.name)}.txt"
-            if environment.lock and not lock.exists():
-                write_atomically(lock, environment.lock)
+        for name, text in _manifest_files(manifest):
+            if name == MANIFEST or not (self.path / name).exists():
+                write_atomically(self.path / name, text)
 
     def append(self, visit: Visit) -> None:
         with (
@@ -69,14 +50,14 @@ class RunFolder:
         write_atomically(self.path / SAMPLES, "".join(map(_line, visits)))
 
     def write_diagnosis(self, diagnosis: Diagnosis) -> None:
-        path = _diagnosis_path(self.path, diagnosis.case, diagnosis.env)
+        path = self.path / _diagnosis_file((diagnosis.case, diagnosis.env))
         write_atomically(path, diagnosis.model_dump_json(exclude_defaults=True))
 
     def write_source(self, relative: str, text: str) -> None:
-        write_atomically(_source_path(self.path, relative), text)
+        write_atomically(self.path / _source_file(relative), text)
 
     def remove_source(self, relative: str) -> None:
-        _source_path(self.path, relative).unlink(missing_ok=True)
+        (self.path / _source_file(relative)).unlink(missing_ok=True)
 
     def log(self, name: str, text: str) -> None:
         path = self.path / "logs" / f"{file_name(name)}.log"
@@ -86,70 +67,92 @@ class RunFolder:
                 file.write(text)
 
 
-def save_run(run: Run, folder: Path) -> None:
-    stored = RunFolder(folder)
-    stored.write_visits(run.visits)
-    for diagnosis in run.diagnoses.values():
-        stored.write_diagnosis(diagnosis)
+def stored_files(run: Run) -> Iterator[tuple[str, str | bytes]]:
+    """Yields each file's path in the folder, and its content. The manifest comes last."""
+    yield SAMPLES, "".join(map(_line, run.visits))
+    for side in run.diagnoses:
+        yield _diagnosis_file(side), run.diagnoses.json(side)
     for relative, text in run.sources.items():
-        stored.write_source(relative, text)
-    stored.write_manifest(run.manifest)
+        yield _source_file(relative), text
+    yield from _manifest_files(run.manifest)
+
+
+def save_run(run: Run, folder: Path) -> None:
+    for name, content in stored_files(run):
+        write_atomically(folder / name, content)
+
+
+def stored_logs(folder: Path) -> list[Path]:
+    """Never a link: in a stranger's folder it could point at any file of ours."""
+    paths = [] if (folder / "logs").is_symlink() else sorted(folder.glob("logs/*.log"))
+    return [path for path in paths if path.is_file() and not path.is_symlink()]
 
 
 def load_run(folder: Path) -> Run:
     manifest = read_manifest(folder)
     visits = _read_visits(folder, manifest)
-    paths = {path: _source_path(folder, path) for w in manifest.workloads for path in w.files}
+    paths = {path: folder / _source_file(path) for w in manifest.workloads for path in w.files}
     sources = {name: read_text(path) for name, path in paths.items() if path.is_file()}
-    return Run(manifest, visits, StoredDiagnoses(folder, manifest), sources)
+    return Run(manifest, visits, _read_diagnoses(folder, manifest), sources)
 
 
-class StoredDiagnoses(Mapping[tuple[str, str], Diagnosis]):
-    """Read one at a time: a large run's profiles need not fit in memory."""
+class StoredDiagnoses(Diagnoses):
+    """Until the recorder adds to `run.diagnoses` itself."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._folder = folder
-        self._manifest = manifest
+        self._folder, self._manifest = folder, manifest
 
-    def __getitem__(self, key: tuple[str, str]) -> Diagnosis:
-        if key not in self:
-            raise KeyError(key)
-        try:
-            text = read_text(_diagnosis_path(self._folder, *key), MAX_STORED_FILE_BYTES)
-            return Diagnosis.model_validate_json(text)
-        except (InputError, ValidationError):
-            problem = {"profile": "The stored diagnosis is damaged."}
-            return Diagnosis(case=key[0], env=key[1], problems=problem)
+    @property
+    def _packed(self) -> dict[Side, bytes]:  # type: ignore[override]
+        return _read_diagnoses(self._folder, self._manifest)._packed
 
-    def __contains__(self, key: object) -> bool:
-        return isinstance(key, tuple) and _diagnosis_path(self._folder, *key).is_file()
 
-    def __iter__(self) -> Iterator[tuple[str, str]]:
-        sides = (
-            (c.name, e.name) for c in self._manifest.cases for e in self._manifest.environments
-        )
-        return (side for side in sides if side in self)
+def _read_diagnoses(folder: Path, manifest: Manifest) -> Diagnoses:
+    diagnoses = Diagnoses()
+    for case, environment in itertools.product(manifest.cases, manifest.environments):
+        side = (case.name, environment.name)
+        if (path := folder / _diagnosis_file(side)).is_file():
+            try:
+                diagnoses.add_json(side, _read(path))
+            except InputError:
+                diagnoses.add_json(side, b"")  # damaged, which costs only its causes
+    return diagnoses
 
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than {_MAX_FILE_BYTES // 2**20} MB.", _COPY_AGAIN)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
+        ) from error
+
+
+def _manifest_files(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    for environment in manifest.environments:
+        if environment.lock:
+            yield f"locks/{file_name(environment.name)}.txt", environment.lock
+    yield MANIFEST, manifest.model_dump_json(indent=1)
 
 
 def _line(visit: Visit) -> str:
     return visit.model_dump_json(exclude_defaults=True) + "\n"
 
 
-def _diagnosis_path(folder: Path, case: str, env: str) -> Path:
-    return folder / "diagnoses" / f"{file_name(case)}--{file_name(env)}.json"
+def _diagnosis_file(side: Side) -> str:
+    return f"diagnoses/{'--'.join(map(file_name, side))}.json"
 
 
-def _source_path(folder: Path, relative: str) -> Path:
+def _source_file(relative: str) -> str:
     path = PurePosixPath(relative)
     if path.is_absolute() or ".." in path.parts or not path.parts or set("\\\0") & set(relative):
         raise InputError(
             f"The run names a source file outside its folder: {relative!r}.",
             "Ask for the run again; this copy was altered.",
         )
-    return folder / "sources" / path
+    return f"sources/{path}"
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -159,11 +162,15 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} is not a run: it has no {MANIFEST}.",
             "Give the folder that `verdiff compare` wrote, or its bundle.zip.",
         )
-    remedy = "Copy the run again, or repeat the comparison."
     try:
-        stored = json.loads(read_text(path, MAX_STORED_FILE_BYTES))
+        stored = json.loads(_read(path))  # given bytes, it takes a BOM and UTF-16 too
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is damaged, or not UTF-8 ({error}).",
+            "Save it as UTF-8, or copy the run again.",
+        ) from error
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is damaged or cut short ({error}).", remedy) from error
+        raise InputError(f"{path} is damaged or cut short ({error}).", _COPY_AGAIN) from error
     version = stored.get("format") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise InputError(
@@ -174,11 +181,11 @@ def read_manifest(folder: Path) -> Manifest:
         migrate(stored)
         return Manifest.model_validate(stored)
     except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error!r}).", remedy) from error
+        raise InputError(f"{path} is damaged ({error!r}).", _COPY_AGAIN) from error
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise InputError(f"{path} is damaged ({where}: {first['msg']}).", remedy) from error
+        raise InputError(f"{path} is damaged ({where}: {first['msg']}).", _COPY_AGAIN) from error
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -210,9 +217,21 @@ def _read_visits(folder: Path, manifest: Manifest) -> list[Visit]:
     return visits
 
 
-# Choosing a run's folder, and keeping it to ourselves.
-
-REPORTS = Path("reports")
+def claim_folder(path: Path) -> None:
+    """Make `path` for a new run. A folder that holds anything is refused."""
+    if (path / MANIFEST).exists():
+        raise InputError(
+            f"{path} already holds a run.", "Choose another --out, or finish it with --resume."
+        )
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        occupied = any(path.iterdir())
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {path} as a folder: {error.strerror}.", "Choose another --out."
+        ) from error
+    if occupied:
+        raise InputError(f"{path} is not empty.", "Give --out a new or empty folder.")
 
 
 def latest_run() -> Path:
@@ -272,6 +291,8 @@ def occupied(out: Path | None, resume: bool) -> Iterator[Path]:
 
 
 def _lock(descriptor: int, folder: Path) -> None:
+    import fcntl  # POSIX only, and a run can be read anywhere
+
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,33 +1,25 @@
-"""Shards may be merged only if they are parts of the same comparison."""
+"""One run from the shards of a comparison, which must be parts of the same one.
+
+Samples are only put side by side. Each shard was corrected for the whole run's number of
+comparisons, so no verdict changes.
+"""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.experiments.result import Result, conclude
-from orchestrator.experiments.resume import MEASURING_SETTINGS
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.records import Notice
-from orchestrator.model.run import Manifest, Run, WorkloadRecord
+from orchestrator.model.run import Diagnoses, Manifest, Run, WorkloadRecord
 from orchestrator.model.sample import Sample, Visit
+from orchestrator.options import must_agree
+from orchestrator.phrases import join_words, printable
 from orchestrator.progress import Progress
-from orchestrator.report.formatting import join_words
-from orchestrator.report.republishing import stored_run_folder as run_folder
-from orchestrator.report.templating import printable
-from orchestrator.store.bundle import stored_logs
-from orchestrator.store.folder import RunFolder, load_run, occupied, save_run
+from orchestrator.store.folder import RunFolder, load_run, save_run, stored_logs
 
-# Shards may be merged only if they are parts of the same comparison.
-
-# Limits such as --budget may differ: one shard may have been resumed with a larger one.
-_SHARED_SETTINGS = MEASURING_SETTINGS | {
-    "threshold": "--threshold",
-    "quick": "--quick",
-    "slicing": "--no-slice",
-}
+_MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -86,10 +78,10 @@ def _facts(shard: StoredShard) -> Iterator[tuple[str, object]]:
     manifest = shard.manifest
     yield "the N of --shard I/N", shard.count
     yield "the version of verdiff", manifest.verdiff
-    for field, option in _SHARED_SETTINGS.items():
+    for field, option in must_agree("merge"):
         yield option, getattr(manifest.settings, field)
     yield "their environments", [environment.name for environment in manifest.environments]
-    for environment in filter(is_built, manifest.environments):
+    for environment in filter(_is_built, manifest.environments):
         yield f"the Python of {environment.name}", environment.python
         yield f"the packages of {environment.name}", environment.packages
         yield f"the variables of {environment.name}", environment.variables
@@ -107,7 +99,7 @@ def _facts(shard: StoredShard) -> Iterator[tuple[str, object]]:
         yield f"which shard has the case {case.name}", shard.index
 
 
-def is_built(environment: EnvironmentRecord) -> bool:
+def _is_built(environment: EnvironmentRecord) -> bool:
     return bool(environment.python) and not environment.failure
 
 
@@ -127,25 +119,6 @@ def _shown(value: object) -> str:
     return "given" if value is True else "none" if value is None or value is False else str(value)
 
 
-# `merge`: one run from the shards of a comparison.
-#
-# Samples are only put side by side. Each shard was corrected for the whole run's number of
-# comparisons, so no verdict changes.
-
-_MOST_LISTED = 20
-
-
-def merge(sources: Sequence[Path], out: Path | None, progress: Progress) -> Result:
-    """Each source is a shard's folder or its bundle. Missing shards give a partial run."""
-    with ExitStack() as stack:
-        shards = [load_shard(str(path), stack.enter_context(run_folder(path))) for path in sources]
-        check_shards(shards)
-        folder = stack.enter_context(occupied(out, resume=False))
-        write_merged(shards, folder, progress)
-        progress.step("Writing the report")
-        return conclude(load_run(folder), folder)
-
-
 def write_merged(
     shards: Sequence[StoredShard], folder: Path, progress: Progress, notices: Sequence[Notice] = ()
 ) -> None:
@@ -158,14 +131,14 @@ def write_merged(
     manifest.notices += notices
     visits = [visit for shard in shards for visit in _visits(shard, manifest)]
     manifest.visit_count = len(visits)
-    stored = RunFolder(folder)
+    stored, diagnoses = RunFolder(folder), Diagnoses()
     for shard in shards:
-        for diagnosis in shard.run.diagnoses.values():
-            stored.write_diagnosis(diagnosis)
+        for side in shard.run.diagnoses:
+            diagnoses.add_json(side, shard.run.diagnoses.json(side))
         for log in stored_logs(shard.folder):
             stored.log(f"shard{shard.index}.{log.stem}", log.read_text("utf-8", "replace"))
     sources = {path: text for shard in shards for path, text in shard.run.sources.items()}
-    save_run(Run(manifest, visits, {}, sources), folder)
+    save_run(Run(manifest, visits, diagnoses, sources), folder)
 
 
 def _manifest(shards: Sequence[StoredShard]) -> Manifest:
@@ -192,7 +165,7 @@ def _environments(manifests: Sequence[Manifest]) -> list[EnvironmentRecord]:
     merged = []
     for records in zip(*(manifest.environments for manifest in ranked), strict=True):
         imported = sorted(item for record in records for item in record.imported.items())
-        chosen = next(filter(is_built, records), records[0])
+        chosen = next(filter(_is_built, records), records[0])
         merged.append(chosen.model_copy(update={"imported": dict(imported)}))
     return merged
 
@@ -235,6 +208,7 @@ def _gaps(shards: Sequence[StoredShard]) -> Iterator[Notice]:
         yield Notice(
             message=f"{which} of {count} {'are' if absent > 1 else 'is'} missing.",
             remedy=f"Measure what is missing (--shard {listed[0]}/{count}), and merge again.",
+            until_resumed=True,
         )
     for shard in shards:
         failures = [each.failure for each in shard.manifest.environments if each.failure]
@@ -242,11 +216,13 @@ def _gaps(shards: Sequence[StoredShard]) -> Iterator[Notice]:
             yield Notice(
                 message=f"Shard {shard.index} of {count} measured nothing. {failures[0]}",
                 remedy="Run it again, and merge again.",
+                until_resumed=True,
             )
         elif not (shard.began and shard.manifest.complete):
             yield Notice(
                 message=f"Shard {shard.index} of {count} is partial.",
                 remedy="Finish it with --resume, and merge again.",
+                until_resumed=True,
             )
 
 
@@ -260,7 +236,7 @@ def _differences(shards: Sequence[StoredShard]) -> Iterator[Notice]:
             remedy=f"--cpus {cores[0]} gives every shard the same number.",
         )
     for records in zip(*(manifest.environments for manifest in manifests), strict=True):
-        builds = sorted({record.python_build for record in records if is_built(record)})
+        builds = sorted({record.python_build for record in records if _is_built(record)})
         if len(builds) > 1:
             yield Notice(
                 message=f"The shards ran {records[0].name} on different builds of one Python "

@@ -7,7 +7,6 @@ fixed words are no source, and verdicts rest on them, so they always stay.
 import functools
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
 from datetime import date, datetime
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
@@ -18,7 +17,7 @@ from orchestrator.model.diagnosis import Diagnosis, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.profile import Profile, ProfiledFile, Section, Source
 from orchestrator.model.records import Notice, Record
-from orchestrator.model.run import Machine, Manifest, Run, Settings, WorkloadRecord
+from orchestrator.model.run import Diagnoses, Machine, Manifest, Run, Settings, WorkloadRecord
 from orchestrator.model.sample import Sample
 from orchestrator.model.variant import Intervention
 
@@ -64,7 +63,7 @@ _SHORTEST_LINE = 12  # a shorter one, such as `else:`, could be anybody's
 
 def without_source(run: Run) -> Run:
     """Its analysis gives the same verdicts, and has no source to quote."""
-    return _Withholder(run).run()
+    return _SourceRemover(run).run()
 
 
 @functools.cache
@@ -88,7 +87,7 @@ def _is_safe(annotation: Any) -> bool:
     return annotation in _WITHOUT_TEXT
 
 
-class _Withholder:
+class _SourceRemover:
     def __init__(self, run: Run) -> None:
         self._run = run
         workloads = run.manifest.workloads
@@ -111,9 +110,9 @@ class _Withholder:
                 case.source, case.description = whole.source, whole.description
         sources = {path: text for path, text in run.sources.items() if path in self._public}
         visits = [self._reduced(visit) for visit in run.visits]
-        return Run(public, visits, _PublicDiagnoses(run.diagnoses, self), sources)
+        return Run(public, visits, Diagnoses(map(self._diagnosis, run.diagnoses.values())), sources)
 
-    def diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
+    def _diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
         public = self._reduced(diagnosis)
         public.problems = {probe: self._text(why) for probe, why in public.problems.items()}
         if public.profile:
@@ -166,22 +165,6 @@ class _Withholder:
             _stand_in(line) if line.strip().removesuffix("*").strip() in self._lines else line
             for line in text.split("\n")
         )
-
-
-class _PublicDiagnoses(Mapping[tuple[str, str], Diagnosis]):
-    def __init__(
-        self, diagnoses: Mapping[tuple[str, str], Diagnosis], withholder: _Withholder
-    ) -> None:
-        self._diagnoses, self._withholder = diagnoses, withholder
-
-    def __getitem__(self, key: tuple[str, str]) -> Diagnosis:
-        return self._withholder.diagnosis(self._diagnoses[key])
-
-    def __iter__(self) -> Iterator[tuple[str, str]]:
-        return iter(self._diagnoses)
-
-    def __len__(self) -> int:
-        return len(self._diagnoses)
 
 
 def _frames_and_messages(detail: str) -> str:

@@ -11,10 +11,10 @@ import pytest
 
 from orchestrator import api
 from orchestrator.errors import InputError
+from orchestrator.experiments import invocations
 from orchestrator.experiments.resume import has_placeholder, may_be_redacted
 from orchestrator.model.run import Manifest
 from orchestrator.progress import Progress
-from orchestrator.store import invocations
 from tests.driving import side
 
 SECRET = "correct-horse-battery"

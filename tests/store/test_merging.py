@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from orchestrator.errors import InputError
+from orchestrator.experiments.merge import merge
 from orchestrator.progress import Progress
-from orchestrator.store.merge import merge
 from tests.driving import Verdiff
 
 SUITE = """

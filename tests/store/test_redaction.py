@@ -5,7 +5,7 @@ import pytest
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Settings
 from orchestrator.model.sample import Sample
-from orchestrator.store.redaction import Redactor, is_hidden
+from orchestrator.redaction.redactor import Redactor, is_hidden
 
 ENVIRON = {"MY_TOKEN": "s3cr3t-value", "PROJECT": "apollo", "OMP_NUM_THREADS": "2"}
 

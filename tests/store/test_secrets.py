@@ -16,10 +16,10 @@ from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.profile import Profile
 from orchestrator.model.run import Settings
 from orchestrator.model.sample import Sample
+from orchestrator.redaction import secrets
+from orchestrator.redaction.redactor import Redactor, is_hidden, side_secrets
+from orchestrator.redaction.secrets import Secret
 from orchestrator.sources.magics import plain_cell
-from orchestrator.store import secrets
-from orchestrator.store.redaction import Redactor, is_hidden, side_secrets
-from orchestrator.store.secrets import Secret
 from orchestrator.worker import failures, outputs
 
 VALUE = "Zq7Invented4Xw9"

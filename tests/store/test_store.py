@@ -7,10 +7,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.errors import InputError
+from orchestrator.files import file_name
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Batches, RegionSample, Sample, Visit
 from orchestrator.store.bundle import extract_bundle
-from orchestrator.store.files import file_name
 from orchestrator.store.folder import load_run, save_run
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1.zip"

@@ -15,12 +15,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
-from orchestrator.store.secrets import LONG_SECRET, Secret
+from orchestrator.redaction.secrets import LONG_SECRET, Secret
 
 HIDDEN = "<hidden>"
 MASK = re.compile(r"<hidden(?:-[0-9a-f]{4}|:\w+)?>")
 
-Span = tuple[int, int, str]  # start, end and what replaces the text between them
+_Replacement = tuple[int, int, str]  # start, end and what replaces the text between them
 
 _SHORTEST_WORD = 4
 _SHORTEST_FRAGMENT = 6
@@ -79,7 +79,7 @@ class Masker:
     def in_code(self, text: str) -> str:
         return masked(text, _unlabelled(self._whole(text, _in_code)))
 
-    def _whole(self, text: str, counts: Callable[[str, str, int], bool]) -> Iterator[Span]:
+    def _whole(self, text: str, counts: Callable[[str, str, int], bool]) -> Iterator[_Replacement]:
         """`counts` says whether a secret that is easily mistaken is one, as a word there."""
         for secret, label in self._labels.items():
             for start in _occurrences(secret, text) if secret in text else ():
@@ -88,7 +88,7 @@ class Masker:
                 if _stands_out(secret, LONG_SECRET) or (is_word and counts(secret, text, start)):
                     yield start, end, label
 
-    def _heads(self, text: str, cut: re.Pattern[str]) -> Iterator[Span]:
+    def _heads(self, text: str, cut: re.Pattern[str]) -> Iterator[_Replacement]:
         """The start of a secret, where a cut follows."""
         for secret, label in self._labels.items() if cut.search(text) else ():
             for start in _occurrences(secret[:_SHORTEST_FRAGMENT], text):
@@ -96,7 +96,7 @@ class Masker:
                 if _stands_out(head, _SHORTEST_FRAGMENT) and cut.match(text, start + len(head)):
                     yield start, start + len(head), label
 
-    def _tails(self, text: str) -> Iterator[Span]:
+    def _tails(self, text: str) -> Iterator[_Replacement]:
         """The end of a secret, where a cut precedes."""
         for secret, label in self._labels.items():
             for last in _occurrences(secret[-_SHORTEST_FRAGMENT:], text):
@@ -108,7 +108,7 @@ class Masker:
                     yield start, end, label
 
 
-def masked(text: str, spans: list[Span]) -> str:
+def masked(text: str, spans: list[_Replacement]) -> str:
     """Overlapping spans become one mask, and a mask that is already there stays."""
     if not spans:
         return text
@@ -141,7 +141,7 @@ def _stands_out(text: str, length: int) -> bool:
     return len(text) >= length and not _PLAIN.fullmatch(text)
 
 
-def _unlabelled(spans: Iterable[Span]) -> list[Span]:
+def _unlabelled(spans: Iterable[_Replacement]) -> list[_Replacement]:
     return [(start, end, HIDDEN) for start, end, _ in spans]
 
 

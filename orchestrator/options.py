@@ -1,0 +1,101 @@
+"""The options that shape a measurement. A new one is its field of `Settings` and a row here.
+
+From its row follow its flag and help, its key in `[tool.verdiff]`, its words in a run's stored
+command, and whether a resumed run and merged shards must agree on it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+Agreement = Literal["resume", "merge"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """One with neither `metavar` nor `choices` is a switch: `flag` reverses the field's default."""
+
+    flag: str
+    field: str  # of `Settings` or of `EnvironmentOptions`, which holds the default
+    help: str
+    metavar: str | None = None  # the command checks N, MB, SECONDS, PERCENT and REGEX
+    choices: tuple[str, ...] = ()
+    multiple: bool = False
+    negatable: bool = True  # a switch has an opposite, to overrule `[tool.verdiff]`
+    # "resume" if it changes what is measured; "merge" if only how well, or how that is judged.
+    # A limit may always differ: one shard may have been resumed with a larger budget.
+    agreed: Agreement | None = None
+
+    @property
+    def is_switch(self) -> bool:
+        return not (self.metavar or self.choices)
+
+    @property
+    def key(self) -> str:
+        """In `[tool.verdiff]`."""
+        is_long = self.flag.startswith("--")
+        return self.flag.removeprefix("--").removeprefix("no-") if is_long else self.field
+
+
+# In the order of `--help`.
+# fmt: off
+OPTIONS = (
+    Option("-k", "filter", "Only the cases whose name matches.", "REGEX", agreed="resume"),
+    Option("--quick", "quick", "Fewer, shorter rounds, spent on what looks slowest.",
+           agreed="merge"),
+    Option("--budget", "budget", "Time for measuring. Every case gets at least one round.",
+           "SECONDS"),
+    Option("--threshold", "threshold", "The smallest change that matters (default: 5).",
+           "PERCENT", agreed="merge"),
+    Option("--cpus", "cpus", "CPUs for every side (default: all).", "N", agreed="resume"),
+    Option("--lanes", "lanes", "asv cases to measure at once, each on CPUs of its own "
+           "(default: up to 4 of those that set verdiff_cpus).", "N"),
+    Option("--device", "device", "GPUs are hidden unless this is gpu.",
+           choices=("cpu", "gpu"), agreed="resume"),
+    Option("--compat-v1", "compat_v1",
+           "Run TensorFlow 1 code on 2.x, through tensorflow.compat.v1.", agreed="resume"),
+    Option("--kind", "kind", "What the files are, if the guess is wrong.",
+           choices=("script", "notebook", "asv", "tf-benchmark"), agreed="resume"),
+    Option("--python", "python", "The Python for every side: a version or a path.", "X.Y"),
+    Option("--as-of", "as_of",
+           "Resolve dependencies as of this date (default: 30 days after the release).",
+           "DATE|today"),
+    Option("--with", "with_packages", "Add a package to every side.", "PACKAGE", multiple=True),
+    Option("--backend", "backend", "What builds the environments.", choices=("uv", "virtualenv")),
+    Option("--timeout", "timeout", "Fail a case whose setup, batch or script takes longer.",
+           "SECONDS"),
+    Option("--memory-limit", "memory_limit_mb",
+           "Fail a case that uses more (default: 80% of what is free).", "MB"),
+    Option("--no-fork", "fresh_processes",
+           "Whether cases share a round's imports (default: they do).", agreed="resume"),
+    Option("--no-slice", "slicing",
+           "Whether CPU-bound scripts take 10 ms turns (default: they do).", agreed="merge"),
+    Option("--no-profile", "diagnose", "Whether to look for causes."),
+    Option("--no-source", "include_source",
+           "Whether your source goes into the report and the bundle."),
+    Option("--allow-open-port", "allow_open_port", "Run cases whose server listens on every "
+           "interface, even if no private network can be made.", negatable=False),
+    Option("--allow-writes", "allow_writes", "Let writes outside a script's own folder reach the "
+           "real files (default: they are thrown away or refused).", negatable=False),
+)
+# fmt: on
+
+# Released, and so fixed. Options that are not named here follow in the table's order.
+_STORED_ORDER = (
+    *("-k", "--kind", "--cpus", "--lanes", "--python", "--as-of", "--backend", "--threshold"),
+    *("--timeout", "--budget", "--memory-limit", "--device", "--with"),
+)
+
+
+def in_stored_order() -> list[Option]:
+    """As a run's stored command has them, the switches first."""
+    rank = {flag: position for position, flag in enumerate(_STORED_ORDER)}
+    return sorted(OPTIONS, key=lambda each: (not each.is_switch, rank.get(each.flag, len(rank))))
+
+
+def must_agree(purpose: Agreement) -> Iterator[tuple[str, str]]:
+    """Yields each field of `Settings` that may not differ, and what the user calls it."""
+    yield "script_args", "the script's arguments"
+    for option in OPTIONS:
+        if option.agreed in ("resume", purpose):
+            yield option.field, option.flag

@@ -1,0 +1,24 @@
+"""The few pieces of wording that errors and notices need at every layer."""
+
+import re
+from collections.abc import Iterable
+
+_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# Control characters, and those that reorder the text around them.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def join_words(words: Iterable[str]) -> str:
+    """Such as `a, b and c`."""
+    *rest, last = [*words] or [""]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", _TERMINAL_ESCAPE.sub("", text))

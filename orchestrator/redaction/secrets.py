@@ -1,0 +1,200 @@
+"""Finds the values that are known to be secret: in arguments, variables, `.env` files and source.
+
+A name decides where it can (`--password`). Where it is ambiguous (`--foo-key`), the value does.
+"""
+
+import io
+import json
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from dotenv.main import resolve_variables
+from dotenv.parser import parse_stream
+
+from orchestrator.errors import InputError
+from orchestrator.sources.magics import shell_lines
+from orchestrator.sources.text import read_text
+
+LONG_SECRET = 8  # characters; a shorter value turns up in ordinary text by chance
+
+
+class Secret(NamedTuple):
+    name: str  # of the option or variable that held it
+    value: str
+
+
+class SecretPlace(NamedTuple):
+    """Where in an argument a secret stands."""
+
+    name: str
+    start: int
+    end: int
+
+
+# These three match a name's words, in lower case and joined by "_".
+_SECRET_NAME = re.compile(
+    r"(?!(no|use|ask|skip|prompt|require|enable|disable)_)\w*?"
+    r"(password|passwd|passphrase|secret|token|authorization|(?<![a-z])(pass|pwd?|auth|cookie)"
+    r"|(api|app|access|account|secret|private|auth|license|master|client|signing|encryption"
+    r"|subscription|service|wandb|comet|openai|kaggle|hf|aws)_?key)"
+)
+_AMBIGUOUS_NAME = re.compile(
+    r"(?<![a-z])(\w*(passw(or)?d|secret|apikey)s?|key|token|auth|pass|credentials?|creds?|pat"
+    r"|bearer|signature|sig|sas|salt|dsn|webhook)(?![a-z])"
+)
+_ORDINARY_NAME = re.compile(
+    r"\w*_(file|path|dir|folder|name|type|mode|dim|size|len|length|count|col|column|env|sock)"
+    r"|(\w*_)?(pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|blank|next|per|max|min|num"
+    r"|sort|group|primary|foreign|partition|join|index|cache|label|feature|input|output|target"
+    r"|text|image|data|metric|signature|public|first|second|last|one|two|single|multi|forward"
+    r"|backward|low|high|compiler)_(token|key|pass)"
+)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SWITCH = re.compile(r"(?i)\d?|true|false|yes|no|on|off|none|null|<hidden.*>|\$\w+|\$?\{\w+\}")
+# A number, a few words or a path.
+_ORDINARY_VALUE = re.compile(r"[\d.e-]{1,15}|([~.]*/)?[a-z]{1,15}([ _./-][a-z]{1,15})*")
+_GENERATED = re.compile(r"(?<![^\W_])(?=(?:[A-Za-z]*\d){2})(?=\d*[A-Za-z])[A-Za-z\d]{12,}")
+
+_OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
+_ASSIGNMENT = re.compile(r"[+~]*([\w.@/-]+)=(?!=)(.+)", re.DOTALL)
+_QUOTED = r"\"(?P<double>(?:\\.|[^\"\\\n])*)\"|'(?P<single>(?:\\.|[^'\\\n])*)'"
+_NAMED = r"(?<![\w.-])(?P<name>[\w.-]{1,100})['\"]?\]?\s*[=:](?!=)\s*"
+# Within JSON, a header, a query or a connection string. It looks ahead, since pairs nest.
+_PAIR = re.compile(
+    rf"(?={_NAMED}(?:{_QUOTED}|(?i:(?:bearer|basic|token) )?(?P<bare>[^\s,;&'\"{{}}\[\]]+)))"
+)
+_LITERAL = re.compile(rf"(?P<variable>environ\[['\"])?{_NAMED}(?:{_QUOTED})")
+_LOGIN = re.compile(r"(?<![\w.%+-])[\w.%+-]*:(?!//)([^\s/'\"]+)@(?!sha256:)[\w\[]")
+_URL_TOKEN = re.compile(rf"://([^\s/:@'\"]{{{2 * LONG_SECRET},}})@")
+_USER_OPTION = re.compile(r"-[A-Za-z]*[uU]|--(proxy-)?user")
+_USER_AND_PASSWORD = re.compile(r"[^\s:]*:(?!//)(.+)")
+# Commands in which `-p` is a password, and words that a bare secret follows.
+_PASSWORD_COMMAND = re.compile(r"login|sshpass|mysql\w*|mariadb|mongo\w*")
+_BEFORE_SECRET = re.compile(r"(?i)login|echo|[\w.-]*(token|password|secret|_key)")
+_BARE_SECRET = re.compile(r"\w[\w+/=-]*")
+_TEMPLATES = (".example", ".sample", ".template", ".dist")
+
+
+def is_secret(name: str, value: str) -> bool:
+    words = _words(name)
+    if _SWITCH.fullmatch(value) or _ORDINARY_NAME.fullmatch(words):
+        return False
+    return bool(_SECRET_NAME.fullmatch(words)) or (
+        bool(_AMBIGUOUS_NAME.search(words)) and _is_unusual(value)
+    )
+
+
+def places_in(arguments: Sequence[str]) -> Iterator[tuple[str, list[SecretPlace]]]:
+    """Yields each argument with the places of its secrets."""
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        places = list(_places_within(word))
+        is_value = _OPTION.fullmatch(before) and not re.fullmatch(r"--.*|-\w", word)
+        option, start = before if is_value else "", 0
+        if not is_secret(option, word) and (assignment := _ASSIGNMENT.fullmatch(word)):
+            option, start = assignment[1], assignment.start(2)
+        if is_secret(option, word[start:]):
+            places.append(SecretPlace(option, start, len(word)))
+        elif _USER_OPTION.fullmatch(option) and (login := _USER_AND_PASSWORD.match(word, start)):
+            places.append(SecretPlace("password", *login.span(1)))
+        yield word, [p for p in places if not _SWITCH.fullmatch(word[p.start : p.end])]
+
+
+def in_arguments(arguments: Sequence[str]) -> Iterator[Secret]:
+    for word, places in places_in(arguments):
+        for name, start, end in places:
+            yield from _with_parts(name, word[start:end])
+
+
+def in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
+    for name, value in variables:
+        if name != "PWD" and is_secret(name, value):
+            yield from _with_parts(name, value)
+        for place in _places_within(value):
+            yield from _with_parts(name, value[place.start : place.end])
+
+
+def in_dotenv(variables: Sequence[tuple[str, str]]) -> Iterator[Secret]:
+    """Such a file is kept for secrets, so a value that looks generated counts under any name."""
+    yield from in_variables(variables)
+    yield from (Secret(name, value) for name, value in variables if _GENERATED.search(value))
+
+
+def in_source(source: str) -> Iterator[Secret]:
+    """Credentials in a notebook's shell lines, and strings assigned to a name like a secret's."""
+    for line in shell_lines(source):
+        yield from _in_shell_line(line)
+    for match in _LITERAL.finditer(source):
+        name, value = match["name"], match["double"] or match["single"] or ""
+        if match["variable"]:
+            yield from in_variables([(name, value)])
+        # Code has many a `key` and `token` that is no secret.
+        elif _SECRET_NAME.fullmatch(_words(name)) and _is_credential(name, value):
+            yield Secret(name, value)
+
+
+def dotenv_variables(folders: Iterable[Path]) -> list[tuple[str, str]]:
+    """Of `.env`, `.env.local` and the like, in these folders and above them."""
+    above = {each for f in map(Path.resolve, folders) for each in (f, *f.parents)}
+    found: list[tuple[str, str | None]] = []
+    for path in sorted(path for folder in above for path in folder.glob(".env*")):
+        with suppress(InputError, OSError):  # then the workload cannot read it either
+            if path.is_file() and path.suffix not in _TEMPLATES:
+                # `dotenv_values` would warn of each line that it cannot parse.
+                lines = parse_stream(io.StringIO(read_text(path)))
+                written = [(line.key, line.value) for line in lines if line.key]
+                found += [*written, *resolve_variables(written, override=True).items()]
+    return [(name, value) for name, value in dict.fromkeys(found) if value]
+
+
+def _words(name: str) -> str:
+    return "_".join(_WORD.findall(name)).lower()
+
+
+def _is_credential(name: str, value: str) -> bool:
+    """As opposed to a prompt, a template or the name of a variable."""
+    has_digit = re.fullmatch(r"[^\s{}]*\d[^\s{}]*", value)
+    return bool(has_digit) and _is_unusual(value) and is_secret(name, value)
+
+
+def _is_unusual(value: str) -> bool:
+    return len(value) >= LONG_SECRET and not _ORDINARY_VALUE.fullmatch(value)
+
+
+def _places_within(text: str) -> Iterator[SecretPlace]:
+    for pair in _PAIR.finditer(text):
+        group = pair.lastgroup or ""
+        if is_secret(pair["name"], pair[group]):
+            yield SecretPlace(pair["name"], *pair.span(group))
+    for pattern in (_LOGIN, _URL_TOKEN) if "@" in text else ():
+        yield from (SecretPlace("password", *match.span(1)) for match in pattern.finditer(text))
+
+
+def _with_parts(name: str, value: str) -> Iterator[Secret]:
+    """The value, and what a program makes of it: unquoted, or split at `user:` or `Bearer `."""
+    values = [value, unquote(value), value.strip().strip("'\"")]
+    with suppress(ValueError):
+        values.append(json.loads(f'"{value}"'))
+    if part := re.fullmatch(r"(?:[\w.@+-]+:(?!//)|(?i:bearer|basic|token) )(.+)", value):
+        values.append(part[1])
+    return (Secret(name, each) for each in values if not _SWITCH.fullmatch(each))
+
+
+def _in_shell_line(line: str) -> Iterator[Secret]:
+    try:
+        words = shlex.split(line)
+    except ValueError:  # an open quote
+        words = line.split()
+    # `curl -uname:password` and `mysql -ppassword`
+    words = [part for word in words for part in re.split(r"(?<=^-[up])(?=.)", word)]
+    if any(map(_PASSWORD_COMMAND.fullmatch, words)):
+        words = ["--password" if word == "-p" else word for word in words]
+    yield from in_arguments(words)
+    for before, word in pairwise(words):
+        if _BEFORE_SECRET.fullmatch(before) and _BARE_SECRET.fullmatch(word) and _is_unusual(word):
+            yield Secret(before, word)
