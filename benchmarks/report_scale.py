@@ -26,7 +26,7 @@ from orchestrator.model.profile import (
     Section,
     Tally,
 )
-from orchestrator.model.run import Machine, Manifest, Run, Settings, WorkloadRecord
+from orchestrator.model.run import Diagnoses, Machine, Manifest, Run, Settings, WorkloadRecord
 from orchestrator.model.sample import Batches, MemorySample, Sample, Visit
 from orchestrator.report.publishing import publish
 from orchestrator.store.folder import load_run, save_run
@@ -53,7 +53,7 @@ def synthetic_run(count: int, changed: float) -> Run:
         cases=cases,
         comparison_count=2 * count,
     )
-    visits, diagnoses = [], {}
+    visits, diagnoses = [], Diagnoses()
     for case in cases:
         ratio = chance.uniform(1.2, 3) if chance.random() < changed else 1.0
         ratios = dict(zip(ENVIRONMENTS, (1.0, ratio, ratio), strict=True))
@@ -62,7 +62,7 @@ def synthetic_run(count: int, changed: float) -> Run:
             visits.append(Visit(samples=samples))
         for env in ENVIRONMENTS:
             profile = _profile(ratios[env])
-            diagnoses[case.name, env] = Diagnosis(case=case.name, env=env, profile=profile)
+            diagnoses.add(Diagnosis(case=case.name, env=env, profile=profile))
     return Run(manifest, visits, diagnoses)
 
 

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from orchestrator.analysis.compare import analyse
 from orchestrator.errors import BuildError, InputError, VerdiffError
 from orchestrator.experiments.compare import compare as run_comparison
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result
+from orchestrator.probes import analyse
 from orchestrator.progress import Progress
 from orchestrator.report.advice import workload_advice
 from orchestrator.report.summary_json import render_json

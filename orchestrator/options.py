@@ -8,7 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator import plugins
+
 Agreement = Literal["resume", "merge"]
+
+# The commonest two lead.
+_KINDS = ("script", "notebook", *(name.replace("_", "-") for name in plugins.names("workloads")))
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ OPTIONS = (
     Option("--compat-v1", "compat_v1",
            "Run TensorFlow 1 code on 2.x, through tensorflow.compat.v1.", agreed="resume"),
     Option("--kind", "kind", "What the files are, if the guess is wrong.",
-           choices=("script", "notebook", "asv", "tf-benchmark"), agreed="resume"),
+           choices=tuple(dict.fromkeys(_KINDS)), agreed="resume"),
     Option("--python", "python", "The Python for every side: a version or a path.", "X.Y"),
     Option("--as-of", "as_of",
            "Resolve dependencies as of this date (default: 30 days after the release).",

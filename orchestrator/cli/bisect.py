@@ -42,7 +42,7 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     request = searching.request_from(ctx, given)
     from orchestrator.cli.terminal import show_result, shown_progress
     from orchestrator.experiments.bisect import bisect
-    from orchestrator.experiments.search_request import BisectOptions
+    from orchestrator.experiments.request import BisectOptions
 
     names = ("package", "fixed", "pre", "yanked", "nightly", "latest")
     with shown_progress() as progress:

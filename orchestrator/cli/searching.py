@@ -10,7 +10,7 @@ from orchestrator.cli import options
 from orchestrator.cli.options import F
 
 if TYPE_CHECKING:
-    from orchestrator.experiments.search_request import SearchRequest
+    from orchestrator.experiments.request import SearchRequest
 
 # fmt: off
 _SEARCH_OPTIONS: list[Callable[[Any], Any]] = [
@@ -49,7 +49,7 @@ def request_from(ctx: click.Context, given: dict[str, Any]) -> "SearchRequest":
         ctx.fail(f"Missing {' and '.join(missing)}.")
     if given["line"] and given["cell"]:
         ctx.fail("Give --line or --cell, not both.")
-    from orchestrator.experiments.search_request import SearchRequest
+    from orchestrator.experiments.request import SearchRequest
 
     comparison = options.request_from((given["workload"],), (given["good"], given["bad"]), given)
     return SearchRequest(comparison, given["metric"], given["line"], given["cell"], given["keep"])

@@ -27,10 +27,10 @@ from orchestrator.model.run import Manifest, Run, Settings, WorkloadRecord
 from orchestrator.progress import Progress
 from orchestrator.report.formatting import join_words, plural
 from orchestrator.report.republishing import analyse_stored as analyse_stored
-from orchestrator.report.republishing import stored_run_folder as run_folder
 from orchestrator.report.templating import printable
 from orchestrator.sources.notebook import Cell
 from orchestrator.sources.text import read_text
+from orchestrator.store.bundle import opened as run_folder
 from orchestrator.store.files import write_atomically
 from orchestrator.store.folder import load_run, occupied
 from orchestrator.store.invocations import Invocation, remembered

@@ -21,6 +21,7 @@ class Notice(Record):
     remedy: str = ""
     until_resumed: bool = False  # it tells of work left undone, which resuming takes up
     warns: bool = True  # else it is only said, because the report has a place of its own for it
+    quotes_source: bool = False  # between backticks: a notebook's shell and magic lines
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}".strip()

@@ -20,7 +20,7 @@ from orchestrator.model.search import BisectResult, BlameResult
 
 FORMAT = 2
 
-WorkloadKind = Literal["asv", "script", "notebook", "tf-benchmark"]
+WorkloadKind = str
 
 
 class Settings(Record):
@@ -36,7 +36,7 @@ class Settings(Record):
     device: Literal["cpu", "gpu"] = "cpu"
     compat_v1: bool = False
     filter: str | None = None
-    kind: WorkloadKind | None = None
+    kind: str | None = None
     script_args: list[str] = []
     fresh_processes: bool = False
     allow_open_port: bool = False
@@ -70,7 +70,7 @@ class Machine(Record):
 
 class WorkloadRecord(Record):
     name: str
-    kind: WorkloadKind
+    kind: str
     path: str  # POSIX, relative to the run's `sources/`; a file or an asv folder
     digest: str
     built_in: bool = False

@@ -2,9 +2,6 @@
 
 import itertools
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.analysis.compare import analyse
@@ -12,9 +9,9 @@ from orchestrator.analysis.findings import Findings
 from orchestrator.errors import InputError
 from orchestrator.model.run import Run
 from orchestrator.report.publishing import publish
-from orchestrator.store.bundle import extract_bundle, stored_logs
+from orchestrator.store.bundle import opened
 from orchestrator.store.files import writing
-from orchestrator.store.folder import MANIFEST, claim_folder, load_run, save_run
+from orchestrator.store.folder import MANIFEST, claim_folder, load_run, save_run, stored_logs
 from orchestrator.store.without_source import without_source
 
 
@@ -22,7 +19,7 @@ def republish(
     source: Path, out: Path | None, *, leave_source_out: bool = False
 ) -> tuple[Run, Findings, Path]:
     """Returns the folder that was written. With `out`, it is a whole run of its own."""
-    with stored_run_folder(source) as stored:
+    with opened(source) as stored:
         run = load_run(stored)
         if leave_source_out:
             run.manifest.settings.include_source = False
@@ -36,18 +33,6 @@ def republish(
     return run, findings, out
 
 
-@contextmanager
-def stored_run_folder(source: Path) -> Iterator[Path]:
-    if source.is_dir() or source.name == MANIFEST:
-        folder = source if source.is_dir() else source.parent
-        _refuse_links(folder)
-        yield folder
-        return
-    with tempfile.TemporaryDirectory(prefix="verdiff-") as scratch:
-        extract_bundle(source, Path(scratch))
-        yield Path(scratch)
-
-
 def analyse_stored(run: Run, source: Path) -> Findings:
     """Well-formed data can still be impossible, such as a negative time or a lost statement."""
     try:
@@ -57,20 +42,6 @@ def analyse_stored(run: Run, source: Path) -> Findings:
             f"The data in {source} cannot be analysed ({type(error).__name__}: {error}).",
             "If it was edited, ask for the original. If not, this is a fault in verdiff.",
         ) from error
-
-
-def _refuse_links(folder: Path) -> None:
-    """A stranger's bundle that another tool unpacked could lead to any file of ours."""
-    if not (folder / MANIFEST).exists():
-        return
-    own = (folder / name for name in ("sources", "diagnoses", "profiles"))
-    inside = (path for part in own for path in (part, *part.rglob("*")))
-    for path in itertools.chain(folder.glob(".*.partial"), inside):
-        if path.is_symlink():
-            raise InputError(
-                f"{path} is a link, and verdiff puts none in a run.",
-                "Remove it, or give the run's bundle.zip.",
-            )
 
 
 def _new_folder(run: Run) -> Path:

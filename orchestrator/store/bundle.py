@@ -15,8 +15,7 @@ from pathlib import Path, PurePosixPath
 from orchestrator.errors import InputError
 from orchestrator.files import encoded, replacing, writing
 from orchestrator.model.run import Run
-from orchestrator.store.folder import MANIFEST, stored_files
-from orchestrator.store.folder import stored_logs as stored_logs
+from orchestrator.store.folder import MANIFEST, stored_files, stored_logs
 
 MAX_BUNDLE_BYTES = 512 * 2**20
 MAX_UNPACKED_BYTES = 2048 * 2**20

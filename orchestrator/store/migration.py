@@ -4,6 +4,8 @@ Only `run.json` needs it. Samples and diagnoses are read as they are, in either 
 that was interrupted while it was being rewritten still opens.
 """
 
+import re
+from itertools import chain
 from typing import Any
 
 _CASE_KINDS: dict[str, dict[str, object]] = {
@@ -14,7 +16,11 @@ _CASE_KINDS: dict[str, dict[str, object]] = {
     "track": {"metric": "value", "probeable": False},
     "reported": {"metric": "value", "self_timed": True},
 }
-_OF_WORK_LEFT_UNDONE = ("Shard ", "Shards ", "No shard ", "The budget left no time")
+_OF_WORK_LEFT_UNDONE = re.compile(
+    r"Shards? |No shard |The budget left no time|The \S+ s budget ran out"
+)
+_QUOTING_SOURCE = re.compile(r", cell \d+: left out `")
+_OF_AN_ESTIMATE = ("ratio", "low", "high", "delta_mb", "reason")
 
 
 def migrate(manifest: dict[str, Any]) -> None:
@@ -32,6 +38,10 @@ def _from_format_1(manifest: dict[str, Any]) -> None:
         if case.get("self_timed"):
             case["selector"] = case["name"].partition("[")[0]
     for notice in manifest.get("notices", []):
-        text = notice["message"]
-        ran_out = text.endswith("budget ran out with cases open.")
-        notice["until_resumed"] = ran_out or text.startswith(_OF_WORK_LEFT_UNDONE)
+        notice["until_resumed"] = bool(_OF_WORK_LEFT_UNDONE.match(notice["message"]))
+        notice["quotes_source"] = bool(_QUOTING_SOURCE.search(notice["message"]))
+    for search in filter(None, map(manifest.get, ("bisect", "blame"))):
+        search["case"] = search.get("subject", "")  # with the place, if a statement was followed
+        lists = (search.get(key, []) for key in ("steps", "changes", "shares"))
+        for part in filter(None, chain(*lists, [search.get("latest")])):
+            part["estimate"] = {key: part.get(key) for key in _OF_AN_ESTIMATE}

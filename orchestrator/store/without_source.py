@@ -13,8 +13,9 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 from orchestrator.model import search
 from orchestrator.model.case import Case, Region
-from orchestrator.model.diagnosis import Diagnosis, NativeTimes, Site
+from orchestrator.model.diagnosis import RECORD_TYPES, Diagnosis, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.estimate import Estimate
 from orchestrator.model.profile import Profile, ProfiledFile, Section, Source
 from orchestrator.model.records import Notice, Record
 from orchestrator.model.run import Diagnoses, Machine, Manifest, Run, Settings, WorkloadRecord
@@ -35,18 +36,20 @@ _PUBLIC_TEXT: dict[type[Record], str] = {
     "modules imported lock failure",
     Notice: "message remedy",
     Sample: "case env machine reason detail extras result printed",
-    Diagnosis: "case env problems",
     Profile: "python functions",
     ProfiledFile: "path",
     Section: "counters",
     Source: "parts",
     Site: "path code",
     NativeTimes: "seconds",
-    search.BisectStep: "version against python reason",
-    search.BisectChange: "last_good first_bad skipped",
-    search.BisectResult: "package last_good first_bad sentence subject",
+    Estimate: "reason",
+    search.BisectStep: "version against python against_python reason",
+    search.BisectChange: "last_good first_bad versions pythons skipped",
+    search.BisectResult: "case ends sentence package last_good first_bad stopped_between "
+    "also_differing subject",
     search.BlameShare: "names good bad",
-    search.BlameResult: "culprits cleared never_imported sentence subject companions",
+    search.BlameResult: "case ends sentence culprits cleared never_imported companions among "
+    "failure subject",
 }
 _WITHOUT_TEXT = (int, float, bool, date, datetime, NoneType, Ellipsis)
 
@@ -57,7 +60,7 @@ _QUOTED_CODE = re.compile(
     rf"(?P<code>(?:\n(?!{_FRAME})(?P=indent) +\S[^\n]*)+)",
     re.MULTILINE,
 )
-_NOTEBOOK_LINES = re.compile(r"(, cell \d+: left out )`.*", re.DOTALL)
+_IN_BACKTICKS = re.compile(r"`.*`", re.DOTALL)
 _SHORTEST_LINE = 12  # a shorter one, such as `else:`, could be anybody's
 
 
@@ -113,14 +116,14 @@ class _SourceRemover:
         return Run(public, visits, Diagnoses(map(self._diagnosis, run.diagnoses.values())), sources)
 
     def _diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
-        public = self._reduced(diagnosis)
-        public.problems = {probe: self._text(why) for probe, why in public.problems.items()}
-        if public.profile:
-            profile = public.profile = public.profile.without_user_source()
-            profile.sources = [
-                s for s in profile.sources if self._is_public(s, profile, public.env)
-            ]
-        return public
+        """The record of a probe that this version does not know may hold anything, so it goes."""
+        case, env = diagnosis.case, diagnosis.env
+        records = {n: self._reduced(r) for n, r in diagnosis.records.items() if n in RECORD_TYPES}
+        if profile := records.get("profile"):
+            profile = records["profile"] = profile.without_user_source()
+            profile.sources = [s for s in profile.sources if self._is_public(s, profile, env)]
+        problems = {probe: self._text(why) for probe, why in diagnosis.problems.items()}
+        return Diagnosis(case=case, env=env, problems=problems, records=records)
 
     def _is_public(self, source: Source, profile: Profile, env: str) -> bool:
         if source.public is not None:
@@ -136,8 +139,9 @@ class _SourceRemover:
         kept: dict[str, Any] = {key: self._value(value) for key, value in record if key in names}
         reduced = cast(R, record.model_construct(**kept))
         if isinstance(reduced, Notice):
-            message = _NOTEBOOK_LINES.sub(r"\1its shell and magic lines.", reduced.message)
-            reduced.message = self._text(message)
+            if reduced.quotes_source or ": left out `" in reduced.message:
+                reduced.message = _IN_BACKTICKS.sub("its shell and magic lines", reduced.message)
+            reduced.message = self._text(reduced.message)
         elif isinstance(reduced, Sample):
             self._remove_quotes(reduced)
         return reduced
