@@ -2,8 +2,8 @@
 
 import math
 
-from orchestrator.analysis.causes.explaining import explain
-from orchestrator.analysis.causes.model import Explanation
+from orchestrator.analysis.causes.explain import explain
+from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.conditions import case_notices, machine_notices
 from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast, contrasts, remedy_contrasts
 from orchestrator.analysis.findings import (

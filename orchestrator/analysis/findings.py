@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue
 
-from orchestrator.analysis.causes.model import Explanation
+from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.memory import Memory, MemoryDetail
 from orchestrator.analysis.verdicts import Parting, Series, Timing
 from orchestrator.model.case import Case, Region

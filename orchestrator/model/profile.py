@@ -127,6 +127,35 @@ class Profile(Record):
             "so it names no cause. If the workload runs a profiler of its own, turn that off."
         )
 
+    def corrected_sections(self) -> list[Section]:
+        """Mends a profile that has no `watched`, in which a script's last statement counts twice.
+
+        All that the statement called was added to its own time. The wait for threads at exit, which
+        is a statement after the last, has the same fault.
+        """
+        if any(section.watched is not None for section in self.sections):
+            return self.sections
+        doubled = self._doubled_statements()
+        return [
+            s.model_copy(
+                update={"tallies": [_once(t) if t.function in doubled else t for t in s.tallies]}
+            )
+            for s in self.sections
+        ]
+
+    def _doubled_statements(self) -> set[int]:
+        functions = self.functions
+        statements = {i for i, function in enumerate(functions) if function.name == STATEMENT}
+        exits = statements & {
+            edge.caller
+            for section in self.sections
+            for edge in section.edges
+            if functions[edge.callee].name == "_shutdown"
+            and self.files[functions[edge.callee].file].path == "threading.py"
+        }
+        in_order = sorted(statements - exits, key=lambda index: functions[index].line)
+        return exits.union(in_order[-1:])
+
     def without_user_source(self) -> Self:
         """Generated code goes too, since AutoGraph writes it from the user's."""
         public = [
@@ -135,3 +164,10 @@ class Profile(Record):
             if self.files[self.functions[source.function].file].origin in ("library", "stdlib")
         ]
         return self.model_copy(update={"sources": public})
+
+
+def _once(statement: Tally) -> Tally:
+    called = statement.total - statement.own
+    if statement.own < called:  # too short to hold its calls, so it was not the last to run
+        return statement
+    return statement._replace(own=statement.own - called, total=statement.own)

@@ -1,4 +1,4 @@
-"""A stored profile in the formats of other tools. Times are as recorded, overhead included."""
+"""A stored profile in the formats of other tools. Times include cProfile's overhead."""
 
 import marshal
 from collections import defaultdict
@@ -76,7 +76,7 @@ def _merged(profile: Profile) -> tuple[dict[Key, Row], dict[tuple[Key, Key], Row
     keys = _keys(profile)
     tallies: dict[Key, Row] = defaultdict(lambda: [0, 0, 0, 0])
     edges: dict[tuple[Key, Key], Row] = defaultdict(lambda: [0, 0, 0, 0])
-    for section in profile.sections:
+    for section in profile.corrected_sections():
         for function, *row in section.tallies:
             _add(tallies[keys[function]], row)
         for caller, callee, *row in section.edges:

@@ -72,10 +72,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "output": comparison.output.verdict,
         "output_detail": sentence(comparison.output) or None,
         "explanation": sentence(explanation) if explanation else None,
-        "causes": [
-            cause.model_dump(exclude={"source_diff"})
-            for cause in (explanation.causes if explanation else [])
-        ],
+        "causes": [as_json(cause) for cause in (explanation.causes if explanation else [])],
         "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],
         "statements": [_statement(statement) for statement in comparison.regions],
         "machine": comparison.machine or None,

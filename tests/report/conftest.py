@@ -5,7 +5,14 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from orchestrator.analysis.causes.model import Cause, Explanation, FlameNode, FunctionChange
+from orchestrator.analysis.causes.findings import (
+    Cause,
+    Evidence,
+    Explanation,
+    FlameNode,
+    FunctionChange,
+    Mention,
+)
 from orchestrator.analysis.findings import (
     Comparison,
     Findings,
@@ -63,12 +70,17 @@ def explanation(text):
 
     function = {"function": f"lib/ops.py:hash_tensor{text}", "baseline_calls": 1, "calls": 3}
     return Explanation(
-        sentence=f"Tensor.__hash__ now asks whether it runs eagerly.{text}",
+        change="slower",
         causes=[
             Cause(
                 **function,
                 share=0.7,
-                sentence=f"hash_tensor is called 3 times.{text}",
+                evidence=Evidence(
+                    kind="called_by",
+                    function=Mention(title=f"hash_tensor{text}", path=f"lib/ops.py{text}", line=3),
+                    other=Mention(title=f"Tensor.__hash__{text}"),
+                    calls=(1, 3),
+                ),
                 path=["train.py:4", f"lib/session.py:run{text}", function["function"]],
                 source_diff=f"@@ -1 +1 @@\n def hash_tensor():\n-    old()\n+    new(){text}\n",
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.analysis.causes.explaining import explain
+from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.verdicts import Timing
 from tests.analysis.causes.recording import calls_by_name, record
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from orchestrator.analysis.causes.explaining import explain
+from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.environments.pythons import known_pythons
 from orchestrator.model.profile import STATEMENT

@@ -8,13 +8,31 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from orchestrator.analysis.causes.pairing import Link, Node, PairedGraph
-from orchestrator.analysis.causes.volumes import Volumes, trace_volumes
+from orchestrator.analysis.causes.matching import Costs, Link, Node, PairedGraph
 
 _WITNESSES = 8  # unchanged functions that it takes to tell how everything else moved
 _WITNESS_SHARE = 0.002  # of the case's time; cheaper functions are mostly profiler overhead
 _HEAVIEST_WITNESSES = 40
 _ERRORS = 2.5  # standard errors that a difference must exceed; many functions get a chance to
+
+_DOWNWARD_SWEEPS = 2
+_UPWARD_SWEEPS = 25
+_NEGLIGIBLE = 1e-4  # of the case's time
+_TRACKED = 0.002  # of the case's time; less is not followed back out of a wrapper
+_AFFINITY = 20.0  # the weight of each sign that ties a way into a wrapper to a way out
+
+
+@dataclass
+class Volumes:
+    """Seconds that one side spends in calls that the other does not make."""
+
+    own: dict[Node, float] = field(default_factory=dict)  # the part of each function's own time
+    # By link: what its caller chose to add, and what it added as it was itself called more.
+    chosen: dict[Link, float] = field(default_factory=lambda: defaultdict(float))
+    inherited: dict[Link, float] = field(default_factory=lambda: defaultdict(float))
+
+    def through(self, link: Link) -> float:
+        return self.chosen.get(link, 0.0) + self.inherited.get(link, 0.0)
 
 
 @dataclass
@@ -45,7 +63,7 @@ class Ledger:
 
 def assign_blame(graph: PairedGraph, side: int, change: float) -> Ledger:
     """`change` is the seconds to be explained, against which blame is large or small."""
-    added, dropped = trace_volumes(graph, side), trace_volumes(graph, 1 - side)
+    added, dropped = _trace_volumes(graph, side), _trace_volumes(graph, 1 - side)
     drift = _common_drift(graph, side)
     blames: dict[Node, Blame] = defaultdict(Blame)
     background = 0.0
@@ -88,3 +106,142 @@ def _common_drift(graph: PairedGraph, side: int) -> float:
 
 def _same_calls(node: Node) -> bool:
     return abs(node.costs[0].calls - node.costs[1].calls) <= 0.02 * node.costs[0].calls
+
+
+def _trace_volumes(graph: PairedGraph, side: int) -> Volumes:
+    """Passes the time of extra calls up to the functions that decided to make them.
+
+    Only own times are moved, so nothing is counted twice however the functions recurse. Total times
+    serve as weights: they tell whose calls to a shared wrapper were the costly ones.
+    """
+    tracer = _Tracer(graph, side)
+    for node in graph.nodes * _DOWNWARD_SWEEPS:
+        tracer.price(node)
+    tracer.carry_up()
+    return tracer.volumes
+
+
+def _clamp(value: float, most: float = 1.0) -> float:
+    return max(0.0, min(value, most))
+
+
+class _Tracer:
+    def __init__(self, graph: PairedGraph, side: int) -> None:
+        self.graph, self.side = graph, side
+        self.volumes = Volumes()
+        # For each link with extra calls: their total time, the part of them that follows from
+        # extra calls to the caller, and the part that is not offset by calls that were dropped.
+        self.time: dict[Link, float] = {}
+        self.follows: dict[Link, float] = {}
+        self.lasting: dict[Link, float] = {}
+        self.shares: dict[tuple[Node, Link | None], list[tuple[Link, float]]] = {}
+        for node in graph.nodes:
+            for link in node.callees:
+                if link.callee is not node and self.extra(link.costs):
+                    self.time[link] = self.at_average_price(link.costs)
+
+    def extra(self, costs: Costs) -> float:
+        """The fraction of this side's calls that the other side does not make."""
+        here, there = costs[self.side].calls, costs[1 - self.side].calls
+        return 1 - there / here if here > there else 0.0
+
+    def growth(self, costs: Costs) -> float:
+        return max(0.0, costs[self.side].total - costs[1 - self.side].total)
+
+    def at_average_price(self, costs: Costs) -> float:
+        return min(self.extra(costs) * costs[self.side].total, self.growth(costs))
+
+    def price(self, node: Node) -> None:
+        """Shares what the function's extra calls cost among its own time and its callees."""
+        arriving = [link for link in node.callers if link in self.time]
+        leaving = [link for link in node.callees if link in self.time]
+        if not (arriving or leaving):
+            return
+        here, there = node.costs[self.side], node.costs[1 - self.side]
+        gained = sum(self.extra(link.costs) * link.costs[self.side].calls for link in arriving)
+        # Calls that merely came by another route are not extra.
+        net = _clamp((here.calls - there.calls) / gained) if gained else 0.0
+        arrived = sum(self.time[link] for link in arriving)
+        budget = net * arrived
+        extra = min(self.extra(node.costs), self._extra_from_outside(node)) if net else 0.0
+        own_growth = max(0.0, here.own - there.own)
+        own = min(extra * here.own, own_growth, budget if there.calls else own_growth)
+        for link in leaving:
+            self.time[link] = self.at_average_price(link.costs)
+            self.follows[link] = _clamp(extra / self.extra(link.costs))
+        budget -= own + sum(self.time[link] * self.follows[link] for link in leaving)
+        # The extra calls may take other branches than the usual ones...
+        others = sum(self.time[link] * (1 - self.follows[link]) for link in leaving)
+        if budget > 0 and others:
+            for link in leaving:
+                self.follows[link] += (1 - self.follows[link]) * _clamp(budget / others)
+        budget -= others
+        # ...and may be dearer than they are.
+        room = own_growth - own + sum(self.growth(k.costs) - self.time[k] for k in leaving)
+        if budget > 0 and room > 0:
+            own += (own_growth - own) * _clamp(budget / room)
+            for link in leaving:
+                self.time[link] += (self.growth(link.costs) - self.time[link]) * _clamp(
+                    budget / room
+                )
+        self.volumes.own[node] = own
+        self._weigh(node, arriving, leaving)
+
+    def _extra_from_outside(self, node: Node) -> float:
+        """Deeper recursion is the function's own doing."""
+        here, there = (
+            sum(link.costs[side].calls for link in node.callers if link.caller is not node)
+            for side in (self.side, 1 - self.side)
+        )
+        return 1 - there / here if here > there else 0.0
+
+    def _weigh(self, node: Node, arriving: list[Link], leaving: list[Link]) -> None:
+        arrived = sum(self.time[link] for link in arriving)
+        left = sum(self.time[link] for link in leaving)
+        above = sum(self.time[k] * self.lasting.get(k, 1) for k in arriving) / (arrived or 1)
+        here = _clamp(self.growth(node.costs) / left) if left else 0.0
+        for link in leaving:
+            self.lasting[link] = self.follows[link] * above + (1 - self.follows[link]) * here
+
+    def carry_up(self) -> None:
+        # Time that enters a wrapper keeps the link by which it came, to find its way out again.
+        carried: dict[Node, dict[Link | None, float]] = defaultdict(lambda: defaultdict(float))
+        for node, seconds in self.volumes.own.items():
+            carried[node][None] = seconds
+        whole = self.graph.root.costs[self.side].total
+        for sweep in range(_UPWARD_SWEEPS):
+            for node in reversed(self.graph.nodes):
+                if sum(carried[node].values()) <= (_NEGLIGIBLE * whole if sweep else 0):
+                    continue
+                for origin, seconds in carried.pop(node).items():
+                    for link, share in self._shares(node, origin):
+                        # What still circles in recursion at the end stays with the recursion.
+                        follows = self.follows[link] if sweep < _UPWARD_SWEEPS - 1 else 0.0
+                        onward = seconds * share * follows
+                        self.volumes.chosen[link] += seconds * share - onward
+                        self.volumes.inherited[link] += onward
+                        tracked = link.caller.is_passage and onward > _TRACKED * whole
+                        entry = origin if node.is_passage else link
+                        carried[link.caller][entry if tracked else None] += onward
+
+    def _shares(self, node: Node, origin: Link | None) -> list[tuple[Link, float]]:
+        """How the time of a function's extra calls divides among its callers."""
+        if (node, origin) not in self.shares:
+            weights = [
+                (link, (self.time[link] + 1e-18) * (self.lasting[link] + 0.01))
+                for link in node.callers
+                if link in self.time
+            ]
+            if origin and len(weights) > 1:
+                weights = [(link, w * self._affinity(link, origin)) for link, w in weights]
+            whole = sum(weight for _, weight in weights)
+            self.shares[node, origin] = [(link, weight / whole) for link, weight in weights]
+        return self.shares[node, origin]
+
+    def _affinity(self, entry: Link, exit_: Link) -> float:
+        """Signs that calls into a wrapper are the ones that leave it by a given link."""
+        if entry.caller is exit_.callee:
+            return 1.0  # it trivially names itself, and its time would go round for ever
+        gained, passed_on = (self.extra(k.costs) * k.costs[self.side].calls for k in (entry, exit_))
+        same_count = math.isclose(gained, passed_on, rel_tol=0.01)
+        return _AFFINITY ** (same_count + entry.caller.mentions(exit_.callee))

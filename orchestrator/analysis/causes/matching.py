@@ -1,4 +1,4 @@
-"""Finds each function of the baseline again in the other environment.
+"""Lays two call graphs over each other, by finding each function of one again in the other.
 
 Each rule sees only what the stricter ones before it left over. A function that stays unmatched
 shows as one that vanished and one that is new.
@@ -7,18 +7,141 @@ shows as one that vanished and one that is new.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
-from orchestrator.analysis.causes.functions import Function
-from orchestrator.analysis.causes.graphs import CallGraph
+from orchestrator.analysis.causes.findings import Presence
+from orchestrator.analysis.causes.graph import CallGraph, Cost, Function, postorder
 from orchestrator.model.profile import STATEMENT
+
+BASELINE, ENV = 0, 1
+
+Costs = tuple[Cost, Cost]  # in the baseline, and in the environment
 
 _MOST_CANDIDATES = 2500  # pairs under one key; beyond that, the key says nothing
 
-Score = Callable[[Function, Function], float]
+_MOVED = 0.9
+_REGROUPED = 1.4
+_NATIVE_RENAMED = 0.55
+_RENAMED_AND_MOVED = 0.8
+_RENAMED = 1.45
+
+_Score = Callable[[Function, Function], float]
 
 
-class _Side:
+@dataclass(eq=False)
+class Node:
+    old: Function | None
+    new: Function | None
+    function: Function  # the newer of the two
+    costs: Costs
+    callees: list["Link"] = field(default_factory=list, repr=False)
+    callers: list["Link"] = field(default_factory=list, repr=False)
+
+    @property
+    def presence(self) -> Presence:
+        return "new" if self.old is None else "vanished" if self.new is None else "both"
+
+    @property
+    def is_passage(self) -> bool:
+        """Calls to it are meant for something behind it."""
+        return self.function.is_generic or self.function.is_forwarder
+
+    def mentions(self, other: "Node") -> bool:
+        return any(side.mentions(other.function) for side in (self.old, self.new) if side)
+
+    @cached_property
+    def edited(self) -> bool | None:
+        """Whether its code differs, if that can be told."""
+        old, new = self.old, self.new
+        if old is None or new is None:
+            return None
+        if old.source and new.source:
+            return _code(old.source) != _code(new.source)
+        if old.checksum and old.python == new.python:
+            return old.checksum != new.checksum
+        return None
+
+    @property
+    def native_growth(self) -> float:
+        """Seconds in native code, environment less baseline."""
+        old, new = self.costs
+        if self._runs_the_same_bytecode():
+            return new.own - old.own
+        return _native_seconds(self.new, new) - _native_seconds(self.old, old)
+
+    def _runs_the_same_bytecode(self) -> bool:
+        """The user's code, on one Python, making the same calls: only its operators can differ."""
+        if not (self.old and self.new and self.new.origin == "user") or self.edited:
+            return False
+        counts = [self.costs, *(link.costs for link in self.callees)]
+        return self.old.python == self.new.python and all(a.calls == b.calls for a, b in counts)
+
+
+@dataclass(eq=False)
+class Link:
+    caller: Node
+    callee: Node
+    costs: Costs
+
+
+@dataclass
+class PairedGraph:
+    root: Node
+    nodes: list[Node]  # callers before callees, cycles apart
+
+
+def pair_graphs(baseline: CallGraph, env: CallGraph) -> PairedGraph:
+    matches = _match_functions(baseline, env)
+    olds = {new: old for old, new in matches.items()}
+    nodes: dict[Function, Node] = {}
+    for function, cost in env.costs.items():
+        old = olds.get(function)
+        nodes[function] = Node(
+            old, function, function, (baseline.costs[old] if old else Cost(), cost)
+        )
+    for function, cost in baseline.costs.items():
+        if function in matches:
+            nodes[function] = nodes[matches[function]]
+        else:
+            nodes[function] = Node(function, None, function, (cost, Cost()))
+    links: dict[tuple[Node, Node], list[Cost]] = {}
+    for side, graph in ((BASELINE, baseline), (ENV, env)):
+        for caller, callees in graph.callees.items():
+            for callee, cost in callees.items():
+                if caller in nodes and callee in nodes:
+                    links.setdefault((nodes[caller], nodes[callee]), [Cost(), Cost()])[side] = cost
+    for (above, below), (old_cost, new_cost) in links.items():
+        link = Link(above, below, (old_cost, new_cost))
+        above.callees.append(link)
+        below.callers.append(link)
+    root = nodes[env.root]
+    reached = postorder(root, lambda node: (link.callee for link in node.callees))
+    return PairedGraph(root, list(dict.fromkeys([*reversed(reached), *nodes.values()])))
+
+
+def _code(source: str) -> str:
+    lines = (line for line in source.splitlines() if not line.lstrip().startswith("#"))
+    return "".join("".join(lines).split())
+
+
+def _native_seconds(function: Function | None, cost: Cost) -> float:
+    if function is None:
+        return 0.0
+    return cost.own if function.is_native else function.beyond_bytecode(cost.calls, cost.own)
+
+
+def _match_functions(baseline: CallGraph, env: CallGraph) -> dict[Function, Function]:
+    """From the baseline's functions to the environment's."""
+    matcher = _Matcher(baseline, env)
+    matcher.apply(_identity, matcher.namesakes)
+    matcher.apply(lambda f: (_kind(f), f.name) if f.origin != "native" else f, matcher.moved)
+    matcher.apply(lambda f: (_kind(f), f.plain_name), matcher.regrouped)
+    matcher.apply_renames()
+    return matcher.matches
+
+
+class _Unmatched:
     def __init__(self, graph: CallGraph) -> None:
         self.graph = graph
         self.left = dict.fromkeys(graph.costs)  # unmatched, in a fixed order
@@ -42,10 +165,10 @@ class _Side:
 
 class _Matcher:
     def __init__(self, baseline: CallGraph, env: CallGraph) -> None:
-        self.old, self.new = _Side(baseline), _Side(env)
+        self.old, self.new = _Unmatched(baseline), _Unmatched(env)
         self.matches: dict[Function, Function] = {}
 
-    def apply(self, key: Callable[[Function], Hashable], score: Score) -> None:
+    def apply(self, key: Callable[[Function], Hashable], score: _Score) -> None:
         """Within each key, pairs the functions that score above zero, best first."""
         new_groups = self.new.grouped(key)
         for value, olds in self.old.grouped(key).items():
@@ -69,7 +192,7 @@ class _Matcher:
             came = self.new.graph.callees.get(self.matches[caller], ())
             yield from ((old, new) for old in went for new in came if new in self.new.left)
 
-    def _pair_best(self, pairs: list[tuple[Function, Function]], score: Score) -> None:
+    def _pair_best(self, pairs: list[tuple[Function, Function]], score: _Score) -> None:
         scored = [(score(old, new), old, new) for old, new in pairs]
         for value, old, new in sorted(scored, key=lambda item: -item[0]):
             if value > 0 and old in self.old.left and new in self.new.left:
@@ -98,7 +221,7 @@ class _Matcher:
         likeness = self._likeness(old, new) + _overlap(_words(old.path), _words(new.path))
         same_file_name = _file_name(old.path) == _file_name(new.path)
         has_class = "." in old.name and "<locals>" not in old.name
-        return likeness + same_file_name + has_class / 2 - 0.9
+        return likeness + same_file_name + has_class / 2 - _MOVED
 
     def regrouped(self, old: Function, new: Function) -> float:
         """The same plain name in another class, or in another extension module."""
@@ -111,7 +234,7 @@ class _Matcher:
         same_file_name = _file_name(old.path) == _file_name(new.path)
         # Two functions seldom share a name of several words by chance.
         extra_words = min(len(_words(old.plain_name)) - 1, 2)
-        return self._likeness(old, new) + (same_file_name + extra_words) / 2 - 1.4
+        return self._likeness(old, new) + (same_file_name + extra_words) / 2 - _REGROUPED
 
     def renamed(self, old: Function, new: Function) -> float:
         if _kind(old) != _kind(new) or "<" in old.plain_name + new.plain_name:
@@ -119,20 +242,10 @@ class _Matcher:
         names = _overlap(_words(old.plain_name), _words(new.plain_name))
         if old.origin == "native":
             same_calls = self.old.graph.costs[old].calls == self.new.graph.costs[new].calls
-            return names - 0.55 if same_calls and old.is_native and new.is_native else 0
+            return names - _NATIVE_RENAMED if same_calls and old.is_native and new.is_native else 0
         if _file_name(old.path) != _file_name(new.path):
-            return _text_likeness(old, new) - 0.8
-        return 2 * _text_likeness(old, new) + self._callees(old, new) + names - 1.45
-
-
-def match_functions(baseline: CallGraph, env: CallGraph) -> dict[Function, Function]:
-    """From the baseline's functions to the environment's."""
-    matcher = _Matcher(baseline, env)
-    matcher.apply(_identity, matcher.namesakes)
-    matcher.apply(lambda f: (_kind(f), f.name) if f.origin != "native" else f, matcher.moved)
-    matcher.apply(lambda f: (_kind(f), f.plain_name), matcher.regrouped)
-    matcher.apply_renames()
-    return matcher.matches
+            return _text_likeness(old, new) - _RENAMED_AND_MOVED
+        return 2 * _text_likeness(old, new) + self._callees(old, new) + names - _RENAMED
 
 
 def _identity(function: Function) -> Hashable:

@@ -1,33 +1,42 @@
-"""Turns blame into a short list of suspects: functions that a maintainer would open."""
+"""Turns blame into a short list of suspects: functions that a maintainer would open, and where."""
 
+import heapq
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from sys import stdlib_module_names
 from typing import Literal
 
 from orchestrator.analysis.causes.blame import Blame, Ledger
-from orchestrator.analysis.causes.inputs import find_providers
-from orchestrator.analysis.causes.pairing import Link, Node
-from orchestrator.model.profile import STATEMENT
+from orchestrator.analysis.causes.graph import Function
+from orchestrator.analysis.causes.matching import Link, Node
+from orchestrator.model.profile import STATEMENT, THREADS
 
 _MOST_SUSPECTS = 8
 _SMALLEST_SHARE = 0.03  # of the change
 _MAJOR_SHARE = 0.2
 _TRACE_SHARE = 0.002  # below this, blame is not worth following
 _STANDS_OUT = 0.2  # of what the caller answers for
-_DOMINATES = 0.4
-_CALL_SECONDS = 3e-7
+_DOMINATES = 0.4  # of a suspect's time, for one callee to be named as its part
+_CALL_SECONDS = 3e-7  # what one more call may add to its caller's own time
 _DEEPEST = 12  # generic functions and wrappers to look through
 
 # calls: `other` calls it more. work: its own code takes longer, or it calls `other` more.
 # helper: the unchanged `other` takes longer for it. native: it takes longer when `other` calls it.
 # part: it is where much of the time of `other`, an earlier suspect, goes.
-Kind = Literal["calls", "work", "helper", "native", "part"]
+_ClueKind = Literal["calls", "work", "helper", "native", "part"]
+
+_LEVELS = 2  # of unchanged callers to look past; further up, an edit is likely a coincidence
+_ENOUGH = 0.7  # of the extra time
+_ALONE = 0.85  # of the extra time, for one caller to answer for it without an edit
+_NEGLIGIBLE = 0.05  # of the extra time
+
+_ENCLOSED = 0.6  # of the change
 
 
 @dataclass
-class Evidence:
-    kind: Kind
+class Clue:
+    kind: _ClueKind
     seconds: float
     other: Node | None = None
     link: Link | None = None  # the calls whose number changed
@@ -37,16 +46,16 @@ class Evidence:
 @dataclass
 class Suspect:
     node: Node
-    evidence: list[Evidence] = field(default_factory=list)
+    clues: list[Clue] = field(default_factory=list)
     within: "Suspect | None" = None
 
     @property
     def seconds(self) -> float:
-        return sum(item.seconds for item in self.evidence)
+        return sum(item.seconds for item in self.clues)
 
     @property
-    def main(self) -> Evidence:
-        return max(self.evidence, key=lambda item: item.seconds)
+    def main(self) -> Clue:
+        return max(self.clues, key=lambda item: item.seconds)
 
 
 def rank_suspects(ledger: Ledger) -> list[Suspect]:
@@ -76,8 +85,8 @@ class _Ranker:
         self.trace = _TRACE_SHARE * ledger.change
         self.suspects: dict[Node, Suspect] = {}
 
-    def accuse(self, node: Node, evidence: Evidence) -> None:
-        self.suspects.setdefault(node, Suspect(node)).evidence.append(evidence)
+    def accuse(self, node: Node, clue: Clue) -> None:
+        self.suspects.setdefault(node, Suspect(node)).clues.append(clue)
 
     def settle_generic(self, node: Node, blame: Blame) -> None:
         """Its blame goes to the function that it now calls, or else to those that it works for."""
@@ -95,26 +104,26 @@ class _Ranker:
         rest -= self._accuse_callees(node, blame)
         for helper, seconds in list(blame.helpers.items()):
             if min(seconds, rest) > self.trace and _answers_for_itself(helper, node):
-                self.accuse(helper, Evidence("native", min(seconds, rest), node))
+                self.accuse(helper, Clue("native", min(seconds, rest), node))
                 rest -= min(seconds, rest)
                 del blame.helpers[helper]
         if rest > self.trace:
             # The largest item stands for the rest.
-            items = [Evidence("work", blame.own)]
-            items += [Evidence("work", s, link.callee, link) for link, s in blame.calls.items()]
-            items += [Evidence("helper", s, helper) for helper, s in blame.helpers.items()]
+            items = [Clue("work", blame.own)]
+            items += [Clue("work", s, link.callee, link) for link, s in blame.calls.items()]
+            items += [Clue("helper", s, helper) for helper, s in blame.helpers.items()]
             main = max(items, key=lambda item: item.seconds)
             busiest = max(items, key=lambda item: item.seconds if item.link else 0.0)
             if busiest.link and busiest.seconds > _STANDS_OUT * rest:
                 main = busiest  # a count is better evidence than a time
-            providers = find_providers(node, self.ledger)
+            providers = _find_providers(node, self.ledger)
             for provider, part in providers.items():
-                self.accuse(provider, Evidence("helper", rest * part, node))
+                self.accuse(provider, Clue("helper", rest * part, node))
             if not providers:
-                self.accuse(node, Evidence(main.kind, rest, main.other, main.link))
+                self.accuse(node, Clue(main.kind, rest, main.other, main.link))
 
     def _accuse_callees(self, node: Node, blame: Blame) -> float:
-        """Names the callees whose extra calls stand out, and gives the seconds that they take."""
+        """Names the callees whose extra calls stand out, and returns the seconds that they take."""
         net = blame.seconds
         gross = max(blame.own, 0) + sum(s for s in blame.calls.values() if s > 0)
         enough = min(_STANDS_OUT * gross, _MAJOR_SHARE / 2 * self.ledger.change)
@@ -138,7 +147,7 @@ class _Ranker:
         replaced = rival and len(named) == 1 and -blame.calls[rival] > _STANDS_OUT * whole
         displaced = rival.callee if rival and replaced and not rival.callee.is_passage else None
         for target, link, seconds in named:
-            self.accuse(target, Evidence("calls", taken * seconds / whole, node, link, displaced))
+            self.accuse(target, Clue("calls", taken * seconds / whole, node, link, displaced))
             del blame.calls[link]
         blame.own += whole - taken  # the dropped calls that offset them are now accounted for
         return taken
@@ -222,7 +231,7 @@ class _Ranker:
         seconds = min(parts[best], 1.0) * suspect.seconds
         if seconds < _MAJOR_SHARE * self.ledger.change:
             return None
-        return Suspect(best, [Evidence("part", seconds, suspect.node)], within=suspect)
+        return Suspect(best, [Clue("part", seconds, suspect.node)], within=suspect)
 
 
 def _answers_for_itself(helper: Node, host: Node) -> bool:
@@ -233,3 +242,127 @@ def _answers_for_itself(helper: Node, host: Node) -> bool:
     if function.origin == "native" and function.path.partition(".")[0] not in stdlib_module_names:
         return True
     return host.function.name == STATEMENT and function.origin in ("native", "stdlib")
+
+
+def _find_providers(node: Node, ledger: Ledger) -> dict[Node, float]:
+    """Unchanged code that works harder was given more to do.
+
+    Returns the callers that changed what it is given, with their parts; none if that is not clear.
+    """
+    if node.edited is not False:
+        return {}
+    providers = _providers(node, ledger, _LEVELS)
+    providers.pop(node, None)
+    found = sum(providers.values())
+    return {caller: part / found for caller, part in providers.items()} if found > _ENOUGH else {}
+
+
+def _providers(node: Node, ledger: Ledger, levels: int) -> dict[Node, float]:
+    usual = [
+        link
+        for link in node.callers
+        if link.caller is not node and link.costs[0].calls and link.costs[1].calls
+    ]
+    slowing = {link: _slowing(link, ledger.side) for link in usual}
+    whole = sum(slowing.values())
+    providers: dict[Node, float] = defaultdict(float)
+    for link, seconds in slowing.items():
+        if seconds <= _NEGLIGIBLE * whole:
+            continue
+        caller, part = link.caller, seconds / whole
+        if _call_was_edited(link):
+            providers[caller] += part
+            continue
+        above = _providers(caller, ledger, levels - 1) if levels > 1 and not caller.edited else {}
+        # Slower for one of its callers and not for the others: the difference is that caller's.
+        alone = part > _ALONE and len(usual) > 1 and _spares_others(link, usual, ledger.side)
+        if not above and alone and not caller.is_passage and caller.function.origin != "user":
+            above = {caller: 1.0}
+        for provider, inner in above.items():
+            providers[provider] += part * inner
+    return providers
+
+
+def _ratio(link: Link, side: int) -> float:
+    here, there = link.costs[side], link.costs[1 - side]
+    return here.total / here.calls / max(there.total / there.calls, 1e-12)
+
+
+def _slowing(link: Link, side: int) -> float:
+    """Seconds by which the calls that both sides make take longer."""
+    there = link.costs[1 - side]
+    common = min(link.costs[side].calls, there.calls)
+    return max(0.0, _ratio(link, side) - 1) * there.total / there.calls * common
+
+
+def _spares_others(slowed: Link, usual: list[Link], side: int) -> bool:
+    ratio = _ratio(slowed, side)
+    limit = max(ratio**0.5, ratio / 3)
+    return all(_ratio(link, side) < limit for link in usual if link is not slowed)
+
+
+def _call_was_edited(link: Link) -> bool:
+    old, new = link.caller.old, link.caller.new
+    if not (old and new and link.caller.edited) or link.caller.is_passage:
+        return False
+    before, after = (_arguments(side, link.callee.function.plain_name) for side in (old, new))
+    return bool(before and after) and before != after
+
+
+def _arguments(caller: Function, name: str) -> set[str]:
+    """What follows each call of `name`, up to the end of the line."""
+    lines = ("".join(line.partition("#")[0].split()) for line in caller.source.splitlines())
+    return {line.partition(f"{name}(")[2] for line in lines if f"{name}(" in line}
+
+
+class Paths:
+    """The likeliest call path to each function. cProfile records pairs of calls, not stacks.
+
+    Of all the paths to a function, it takes the one whose weakest link grew the most.
+    """
+
+    def __init__(self, root: Node, ledger: Ledger) -> None:
+        self._parents: dict[Node, Node | None] = {}
+        ticket = itertools.count()
+        # Among equals the link that grew more wins, and then the one that was found first.
+        heap: list[tuple[float, float, int, Node, Node | None]] = [(-1e300, 0, -1, root, None)]
+        while heap:
+            narrowest, _, _, node, parent = heapq.heappop(heap)
+            if node in self._parents:
+                continue
+            self._parents[node] = parent
+            for link in node.callees:
+                cost = link.costs[ledger.side]
+                if cost.calls and link.callee not in self._parents:
+                    width = max(ledger.growth(link), 0.0) + cost.total / 1000
+                    entry = (max(narrowest, -width), -width, next(ticket), link.callee, node)
+                    heapq.heappush(heap, entry)
+
+    def to(self, node: Node, caller: Node | None = None) -> list[Node]:
+        """From the user's code down to the function, without the wrappers between them."""
+        path = [node, caller] if caller else [node]
+        while (parent := self._parents.get(path[-1])) is not None:
+            path.append(parent)
+        between = [
+            step
+            for step in reversed(path[1:])
+            if step.function.name == THREADS
+            or not step.is_passage
+            or (step is caller and not step.function.is_generic)
+        ]
+        return [*between, node]
+
+
+def enclosing(root: Node, ledger: Ledger) -> Node | None:
+    """The deepest library function under which most of a scattered change lies."""
+    node, deepest, seen = root, None, {root}
+    while links := [link for link in node.callees if link.callee not in seen]:
+        link = max(links, key=ledger.growth)
+        # A function that was replaced has all its time as growth, but saves its forerunner's.
+        if min(ledger.growth(link), ledger.growth(link.callee)) < _ENCLOSED * ledger.change:
+            break
+        node = link.callee
+        seen.add(node)
+        if node.presence == "both" and node.function.origin == "library" and not node.is_passage:
+            deepest = node
+    return deepest

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup, escape
 
-from orchestrator.analysis.causes.model import FlameNode
+from orchestrator.analysis.causes.findings import FlameNode
 from orchestrator.report.charts.scales import drawable
 from orchestrator.report.formatting import format_seconds
 

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from orchestrator.analysis.causes.explaining import explain
+from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.profile import Overhead, Profile
+from orchestrator.report.wording import sentence
 
 MS = 1_000_000
 
@@ -91,14 +92,14 @@ def test_a_slower_interpreter_is_not_blamed_on_the_costliest_function():
     assert explanation.causes == []
     assert explanation.weak
     assert explanation.unexplained == 1
-    assert "Python 3.8.1 → 3.7.4" in explanation.sentence
+    assert "Python 3.8.1 → 3.7.4" in sentence(explanation)
 
 
 def test_a_change_that_the_profiles_do_not_show_is_weak_evidence():
     same = profile(run(leaf=(1, 50 * MS)))
     explanation = explain(same, same, slower(0.05, 0.1))
     assert explanation.weak
-    assert "under the profiler the ratio was 1.00×" in explanation.sentence
+    assert "under the profiler the ratio was 1.00×" in sentence(explanation)
 
 
 def test_a_difference_within_a_functions_own_noise_is_not_a_cause():
@@ -108,7 +109,7 @@ def test_a_difference_within_a_functions_own_noise_is_not_a_cause():
     errors = [([function.name for function in old.functions].index("jittery"), 0.08)]
     old, new = (side.model_copy(update={"errors": errors}) for side in (old, new))
     explanation = explain(old, new, slower(0.202, 0.257))
-    assert "now calls step 16 times" in explanation.causes[0].sentence
+    assert "now calls step 16 times" in sentence(explanation.causes[0])
     assert "a.py:jittery" not in shares(explanation)
     assert explanation.unexplained == pytest.approx(40 / 55)
 
@@ -138,9 +139,9 @@ def test_retracing_is_named():
     old = profile(run(step=(1, MS)), counters={"tf.function traces": 0, "Sessions created": 1})
     new = profile(run(step=(1, 9 * MS)), counters={"tf.function traces": 3, "Sessions created": 1})
     explanation = explain(old, new, slower(0.002, 0.010))
-    assert "(retracing) per call of the case: tf.function traces 0 → 3." in explanation.sentence
+    assert "(retracing) per call of the case: tf.function traces 0 → 3." in sentence(explanation)
     assert len(explanation.counters) == 2
-    assert "retracing" in explain(old, new, Timing(verdict="inconclusive")).sentence
+    assert "retracing" in sentence(explain(old, new, Timing(verdict="inconclusive")))
 
 
 def test_empty_profiles_explain_nothing():
@@ -187,7 +188,7 @@ def test_any_two_profiles_give_a_coherent_explanation(old, new, ratio, verdict):
     timing = Timing(verdict=verdict, baseline_seconds=1.0, seconds=ratio)
     explanation = explain(profile(old, 50), profile(new, 50), timing)
     assert explanation == explain(profile(old, 50), profile(new, 50), timing)
-    assert explanation.sentence
+    assert sentence(explanation)
     assert verdict != "same" or not explanation.causes
     assert all(0 < cause.share <= 1 + 1e-9 for cause in explanation.causes)
     if explanation.unexplained is not None:

@@ -8,8 +8,9 @@ import textwrap
 
 import pytest
 
-from orchestrator.analysis.causes.explaining import explain
+from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.verdicts import Timing
+from orchestrator.report.wording import sentence
 from tests.analysis.causes.recording import CASE, record
 
 BASE = """
@@ -64,7 +65,7 @@ def diff(tmp_path):
             for name, files in (("old", old), ("new", new))
         ]
         explanation = explain(*profiles, Timing(verdict=verdict))
-        print(explanation.sentence, *[(c.function, c.share) for c in explanation.causes], sep="\n")
+        print(sentence(explanation), *[(c.function, c.share) for c in explanation.causes], sep="\n")
         return explanation
 
     return diff
@@ -77,7 +78,7 @@ def test_slower_leaf(diff):
     assert (cause.baseline_calls, cause.calls, cause.presence) == (1, 1, "both")
     assert [step.split()[0] for step in cause.path] == ["case", "run", "load", "parse"]
     assert "-    for _ in range(2 * 1000): pass\n+    for _ in range(90 *" in cause.source_diff
-    assert explanation.sentence.startswith("parse (lib.py:")
+    assert sentence(explanation).startswith("parse (lib.py:")
     assert not explanation.weak
 
 
@@ -85,7 +86,7 @@ def test_more_calls_name_the_function_and_not_its_leaves(diff):
     load = "def load():\n    parse()\n    for _ in range(60):\n        check()\n"
     cause = diff(package(), package(load)).causes[0]
     assert (cause.function, cause.caller) == ("lib.py:check", "lib.py:load")
-    assert "now calls check 60 times per call of the case instead of 1" in cause.sentence
+    assert "now calls check 60 times per call of the case instead of 1" in sentence(cause)
     assert "+    for _ in range(60):" in cause.source_diff
     assert cause.share > 0.8
 
@@ -143,8 +144,8 @@ def test_speed_up_names_the_vanished_path(diff):
     explanation = diff(package(old), package(), "faster")
     cause = explanation.causes[0]
     assert (cause.function, cause.presence) == ("lib.py:audit", "vanished")
-    assert "no longer calls audit" in explanation.sentence
-    assert "speed-up" in explanation.sentence
+    assert "no longer calls audit" in sentence(explanation)
+    assert "speed-up" in sentence(explanation)
 
 
 def test_same_claims_no_cause_but_mentions_added_calls(diff):
@@ -238,7 +239,7 @@ def test_the_standard_library_works_for_its_caller(diff, before, after, helper):
     store = "DATA = [[n] for n in range(500)]\ndef store():\n    {}\n"
     cause = diff(package(store.format(before)), package(store.format(after)), calls=40).causes[0]
     assert cause.function == "lib.py:store"
-    assert helper in cause.sentence
+    assert helper in sentence(cause)
 
 
 @pytest.mark.parametrize("work", ["data.argsort()", "data ** 1.5"])
@@ -246,8 +247,8 @@ def test_a_native_slowdown_is_called_native(diff, work):
     store = "import numpy\ndata = numpy.random.rand({})\ndef store():\n    " + work + "\n"
     explanation = diff(package(store.format(10)), package(store.format(300_000)), calls=20)
     assert explanation.native_change > 4 * abs(explanation.python_change)
-    assert "native code" in explanation.sentence
-    assert "store" in explanation.causes[0].sentence
+    assert "native code" in sentence(explanation)
+    assert "store" in sentence(explanation.causes[0])
 
 
 def test_a_thread_that_setup_started(diff):

@@ -1,0 +1,161 @@
+"""What is shown beside the causes: function table, counters, flame graph and source diffs."""
+
+import difflib
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from orchestrator.analysis.causes.findings import Counter, FlameNode, FunctionChange
+from orchestrator.analysis.causes.graph import Function
+from orchestrator.analysis.causes.matching import BASELINE, ENV, Node, PairedGraph
+from orchestrator.model.profile import CASE, THREADS, Profile
+
+_MOST_CHANGED = 35
+_COSTLIEST = 5  # listed even if they did not change, since that is news too
+_PLUMBING_WEIGHT = 0.15
+_CALL_WORTH = 1e-7  # seconds that one call more or less counts for, besides its time
+
+_MOST_NODES = 300
+_DEEPEST = 60  # readers of nested JSON have recursion limits
+_NARROWEST = 0.004  # of the case's time
+
+_Entry = tuple[float, int, FlameNode, FlameNode, tuple[Node, ...]]
+
+_CONTEXT = 3
+_MOST_LINES = 120  # for one function
+
+_Lines = list[tuple[int, str]]
+
+
+def tabulate_functions(graph: PairedGraph) -> list[FunctionChange]:
+    nodes = [node for node in graph.nodes if node.function.name not in (CASE, THREADS)]
+    changed = sorted(nodes, key=_interest, reverse=True)[:_MOST_CHANGED]
+    costliest = sorted(nodes, key=lambda node: node.costs[ENV].own, reverse=True)[:_COSTLIEST]
+    # Methods of one name in one file go side by side, so that neither is taken for the other.
+    groups: dict[object, list[Node]] = {}
+    for node in dict.fromkeys(changed + costliest):
+        special = node.function.plain_name.startswith(("__", "<"))
+        groups.setdefault(node if special else node.function.identifier, []).append(node)
+    return [function_change(node) for group in groups.values() for node in group]
+
+
+def function_change(node: Node) -> FunctionChange:
+    old, new = node.costs
+    return FunctionChange(
+        function=node.function.identifier,
+        qualified_name=node.function.title,
+        line=node.function.line or None,
+        presence=node.presence,
+        baseline_calls=round(old.calls, 6),
+        calls=round(new.calls, 6),
+        baseline_own=old.own,
+        own=new.own,
+        baseline_total=old.total,
+        total=new.total,
+    )
+
+
+def _interest(node: Node) -> float:
+    old, new = node.costs
+    calls = abs(new.calls - old.calls)
+    # Total time counts as far as the calls changed, or every ancestor of a change would lead.
+    recalled = calls / (max(new.calls, old.calls) or 1) * abs(new.total - old.total)
+    plumbing = node.function.is_generic and not node.function.is_native
+    seconds = max(abs(new.own - old.own), recalled) + calls * _CALL_WORTH
+    return seconds * (_PLUMBING_WEIGHT if plumbing else 1)
+
+
+def compare_counters(baseline: Profile, env: Profile, line: int | None = None) -> list[Counter]:
+    """Per call of the case. `line` keeps one statement of a script."""
+    old, new = _per_call(baseline, line), _per_call(env, line)
+    return [Counter(name=name, baseline=old[name], count=new[name]) for name in {**old, **new}]
+
+
+def _per_call(profile: Profile, line: int | None) -> dict[str, float]:
+    counts: dict[str, float] = defaultdict(float)
+    for section in profile.sections:
+        if line in (None, section.line):
+            for name, count in section.counters.items():
+                counts[name] += count / max(profile.calls, 1)
+    return counts
+
+
+def build_flame(graph: PairedGraph) -> FlameNode:
+    """Grows the tree widest frame first. Callees divide a frame's time in their usual shares."""
+    old, new = graph.root.costs
+    root = FlameNode(name="all", baseline=old.total, seconds=new.total)
+    heap: list[_Entry] = []
+    ticket = itertools.count()
+
+    def offer_children(frame: FlameNode, stack: tuple[Node, ...]) -> None:
+        node = stack[-1]
+        links = [link for link in node.callees if link.callee not in stack]
+        old_share, new_share = (
+            seconds / (max(node.costs[s].total, sum(k.costs[s].total for k in links)) or 1)
+            for s, seconds in ((BASELINE, frame.baseline), (ENV, frame.seconds))
+        )
+        for link in links:
+            baseline = old_share * link.costs[BASELINE].total
+            seconds = new_share * link.costs[ENV].total
+            width = max(baseline, seconds)
+            if width > _NARROWEST * max(old.total, new.total):
+                name = link.callee.function.label
+                child = FlameNode(name=name, baseline=baseline, seconds=seconds)
+                heapq.heappush(heap, (-width, next(ticket), frame, child, (*stack, link.callee)))
+
+    offer_children(root, (graph.root,))
+    for _ in range(_MOST_NODES):
+        if not heap:
+            break
+        _, _, parent, frame, stack = heapq.heappop(heap)
+        parent.children.append(frame)
+        if len(stack) < _DEEPEST:
+            offer_children(frame, stack)
+    return root
+
+
+def diff_sources(nodes: list[Node]) -> str | None:
+    """A unified diff with the files' line numbers. None if nothing changed or was not stored."""
+    diffs = [_diff(node) for node in dict.fromkeys(nodes)]
+    return "".join(diffs) or None
+
+
+def _diff(node: Node) -> str:
+    if node.edited is False or any(side and not side.source for side in (node.old, node.new)):
+        return ""
+    # A function that ran on one side only may exist on both, so it is shown as run, not as added.
+    header = [
+        f"{mark} {prefix}/{side.path}" if side else f"{mark} (not called)"
+        for mark, prefix, side in (("---", "a", node.old), ("+++", "b", node.new))
+    ]
+    lines = list(_hunks(_numbered(node.old), _numbered(node.new), node.function.title))
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"@@ {len(lines) - _MOST_LINES} more lines @@"]
+    return "\n".join(header + lines) + "\n" if lines else ""
+
+
+def _numbered(function: Function | None) -> _Lines:
+    return [
+        (first + offset, line)
+        for first, text in (function.parts if function else ())
+        for offset, line in enumerate(text.removesuffix("\n").split("\n"))
+    ]
+
+
+def _hunks(old: _Lines, new: _Lines, title: str) -> Iterator[str]:
+    # Indentation is ignored, since a move between projects or classes often changes it.
+    old_text, new_text = ([line.strip() for _, line in side] for side in (old, new))
+    matcher = difflib.SequenceMatcher(None, old_text, new_text, autojunk=False)
+    for group in matcher.get_grouped_opcodes(_CONTEXT):
+        before, after = old[group[0][1] : group[-1][2]], new[group[0][3] : group[-1][4]]
+        yield f"@@ -{_span(before)} +{_span(after)} @@ {title}"
+        for tag, old_start, old_end, new_start, new_end in group:
+            if tag != "equal":
+                yield from (f"-{line}" for _, line in old[old_start:old_end])
+            mark = " " if tag == "equal" else "+"
+            yield from (mark + line for _, line in new[new_start:new_end])
+
+
+def _span(lines: _Lines) -> str:
+    return f"{lines[0][0] if lines else 0},{len(lines)}"

@@ -1,0 +1,257 @@
+"""From two profiles and the measured times to an explanation."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from orchestrator.analysis.causes import details
+from orchestrator.analysis.causes.blame import Ledger, assign_blame
+from orchestrator.analysis.causes.findings import (
+    Cause,
+    Counter,
+    Doubt,
+    Evidence,
+    EvidenceKind,
+    Explanation,
+    Mention,
+)
+from orchestrator.analysis.causes.graph import Function, build_graph
+from orchestrator.analysis.causes.matching import (
+    BASELINE,
+    ENV,
+    Link,
+    Node,
+    PairedGraph,
+    pair_graphs,
+)
+from orchestrator.analysis.causes.ranking import Clue, Paths, Suspect, enclosing, rank_suspects
+from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.profile import COLLECTOR, STATEMENT, Profile
+
+_WORTH_A_MENTION = 0.04  # of the case's time
+_MOSTLY = 0.6  # of a change; more than half, since shares are estimates
+_COUNTER_CHANGE = 1.5  # a smaller ratio is not worth a sentence
+
+# Where the evidence counts as weak.
+_REPRODUCED = 0.3  # the least that the profiles must show of the measured change, on a log scale
+_LEADING_SHARE = 0.25  # the least that the first cause must have
+_OFFSET = 2.0  # causes that add up to more than this many changes are cancelled by others
+_CLEAR_RATIO = 1.15  # one profile's times vary by about this much
+
+
+def explain(
+    baseline: Profile, env: Profile, timing: Timing, line: int | None = None
+) -> Explanation:
+    """`line` narrows a script to the statement that starts there; `timing` is then that one's."""
+    if line is not None and line not in _lines_kept_apart(baseline, env):
+        return Explanation(line=line, doubts=["not_apart"])
+    old, new = build_graph(baseline, line), build_graph(env, line)
+    counters = details.compare_counters(baseline, env, line)
+    if not (old.seconds and new.seconds):
+        return Explanation(line=line, doubts=["no_python"], counters=counters)
+    profiled_ratio = new.seconds / old.seconds
+    # The profiles say how the time divides; the paired rounds say how much there is.
+    old_seconds = _positive(timing.baseline_seconds) or old.seconds
+    ratio = _positive(timing.ratio) or profiled_ratio
+    new_seconds = _positive(timing.seconds) or old_seconds * ratio
+    old.scale(1, old_seconds / old.seconds)
+    new.scale(1, new_seconds / new.seconds)
+    graph = pair_graphs(old, new)
+    change, native = new_seconds - old_seconds, sum(node.native_growth for node in graph.nodes)
+    found = Explanation(
+        script=any(function.name == STATEMENT for function in env.functions),
+        line=line,
+        pythons=(baseline.python, env.python),
+        measured_ratio=new_seconds / old_seconds,
+        profiled_ratio=profiled_ratio,
+        python_change=change - native,
+        native_change=native,
+        functions=details.tabulate_functions(graph),
+        counters=counters,
+        flame=details.build_flame(graph),
+    )
+    slower = timing.verdict == "slower"
+    if timing.changed and change * (1 if slower else -1) > 0:
+        found.change = "slower" if slower else "faster"
+        found.mostly_native = native / change >= _MOSTLY
+        _add_causes(found, graph, assign_blame(graph, ENV if slower else BASELINE, abs(change)))
+    # Counts are exact, however unsure the times are.
+    side = BASELINE if found.change == "faster" else ENV
+    found.moved_counters, found.moved_counters_line = _moved_counters(baseline, env, graph, side)
+    if found.change != "slower":
+        found.hidden = _hidden_cause(graph, found.script)
+    return found
+
+
+def _positive(value: float | None) -> float | None:
+    return value if value is not None and 0 < value < math.inf else None
+
+
+def _lines_kept_apart(baseline: Profile, env: Profile) -> set[int | None]:
+    return {section.line for section in baseline.sections} & {s.line for s in env.sections}
+
+
+def _add_causes(found: Explanation, graph: PairedGraph, ledger: Ledger) -> None:
+    suspects = rank_suspects(ledger)
+    found.causes = causes = _causes(suspects, graph, ledger, found.script)
+    explained = sum(cause.share or 0.0 for cause in causes if cause.within is None)
+    found.unexplained = max(0.0, round(1 - explained, 6))
+    found.mostly_drift = ledger.background / ledger.change >= _MOSTLY
+    found.doubts = list(_doubts(found, ledger, suspects))
+    if (not causes or (causes[0].share or 0) < 0.5) and (node := enclosing(graph.root, ledger)):
+        found.enclosing = _evidence("enclosing", node)
+        found.enclosing.slower, found.enclosing.script = ledger.side == ENV, found.script
+
+
+def _hidden_cause(graph: PairedGraph, script: bool) -> Cause | None:
+    """A regression that gains elsewhere hide is still worth a report, if counts prove it."""
+    seconds = graph.root.costs[ENV].total
+    ledger = assign_blame(graph, ENV, seconds * _WORTH_A_MENTION * 5)
+    suspect = next((s for s in rank_suspects(ledger) if s.main.link), None)
+    if suspect is None or suspect.seconds < _WORTH_A_MENTION * seconds:
+        return None
+    (cause,) = _causes([suspect], graph, ledger, script)
+    cause.share = min(suspect.seconds / seconds, 1.0)
+    return cause
+
+
+def _causes(
+    suspects: list[Suspect], graph: PairedGraph, ledger: Ledger, script: bool
+) -> list[Cause]:
+    paths = Paths(graph.root, ledger)
+    # Where other functions moved the opposite way, the causes add up to more than the change.
+    whole = max(ledger.change, sum(s.seconds for s in suspects if s.within is None))
+    causes = []
+    for suspect in suspects:
+        node, clue = suspect.node, suspect.main
+        above = clue.other if clue.kind in ("calls", "native", "part") else None
+        if above and above.function.is_forwarder and not above.mentions(node):
+            path = [*paths.to(above)[:-1], node]
+        else:
+            path = paths.to(node, above)
+        named = [step for step in path[:-1] if not step.function.is_generic]
+        caller = named[-1] if above and named else None
+        shown = [caller, node] if caller and not suspect.within else [node]
+        evidence = _classify(node, clue, caller)
+        evidence.slower, evidence.script = ledger.side == ENV, script
+        causes.append(
+            Cause(
+                **details.function_change(node).model_dump(),
+                share=suspect.seconds / whole,
+                evidence=evidence,
+                path=[step.function.label for step in path],
+                source_diff=details.diff_sources(shown),
+                caller=caller.function.identifier if caller else None,
+                within=suspect.within.node.function.identifier if suspect.within else None,
+            )
+        )
+    return causes
+
+
+def _classify(node: Node, clue: Clue, caller: Node | None) -> Evidence:
+    """`caller` is the nearest function above it that is worth naming."""
+    if node.function.name == COLLECTOR:
+        return _evidence("collector", node)
+    if clue.kind == "part":
+        return _evidence("part", node, clue.other)
+    if clue.kind == "calls":
+        return _changed_calls(node, clue, caller)
+    if node.presence != "both":
+        return _evidence("one_side", node)
+    if clue.kind == "work" and clue.link:
+        return _evidence("calls", node, clue.link.callee, clue.link)
+    if clue.kind == "helper":
+        return _evidence("helper", node, clue.other)
+    if clue.kind == "native":
+        return _evidence("native", node, caller)
+    growth = node.costs[ENV].own - node.costs[BASELINE].own
+    if growth and node.native_growth / growth > _MOSTLY:
+        return _evidence("operators", node)
+    if node.edited is False or node.function.name == STATEMENT:
+        return _evidence("input", node)
+    recurses = any(k.callee is node and k.costs[0].calls != k.costs[1].calls for k in node.callees)
+    return _evidence("recursion" if recurses else "own_code", node)
+
+
+def _changed_calls(node: Node, clue: Clue, caller: Node | None) -> Evidence:
+    direct = clue.link if clue.link and clue.link.callee is node and clue.other is caller else None
+    if caller is None or not (direct or len(node.callers) == 1):
+        return _evidence("called_under", node, caller, direct)
+    evidence = _evidence("called_by", node, caller, direct)
+    if clue.displaced and clue.displaced.function.title != node.function.title:
+        evidence.displaced = _mention(clue.displaced.function)
+    if direct and not direct.costs[BASELINE].calls and caller.old:
+        # Only of a plain function: a method of that name may be another class's.
+        call = rf"(?<![\w.])(?<!def ){re.escape(node.function.name)}\("
+        evidence.unreached = re.search(call, caller.old.source) is not None
+    return evidence
+
+
+def _evidence(
+    kind: EvidenceKind, node: Node, other: Node | None = None, link: Link | None = None
+) -> Evidence:
+    """With the calls along `link`, if it is about those."""
+    own = kind in ("operators", "input", "recursion", "own_code")
+    old, new = (
+        (cost.own if own else cost.total) / (1 if kind == "collector" else cost.calls or 1)
+        for cost in node.costs
+    )
+    counted = (link or node).costs
+    return Evidence(
+        kind=kind,
+        function=_mention(node.function),
+        other=_mention(other.function) if other else None,
+        calls=(counted[BASELINE].calls, counted[ENV].calls),
+        seconds=(old, new),
+        same_source=node.edited is False,
+    )
+
+
+def _mention(function: Function) -> Mention:
+    return Mention(
+        title=function.title,
+        path=function.path if function.place else "",
+        line=function.line,
+        is_native=function.is_native,
+        is_statement=function.name == STATEMENT,
+    )
+
+
+def _moved_counters(
+    baseline: Profile, env: Profile, graph: PairedGraph, side: int
+) -> tuple[list[Counter], int | None]:
+    """For a script, of the statements that changed most: its set-up would hide a loop's traces."""
+
+    def moved(line: int | None) -> list[Counter]:
+        counters = details.compare_counters(baseline, env, line)
+        if side == ENV:
+            return [c for c in counters if c.count > _COUNTER_CHANGE * c.baseline]
+        return [c for c in counters if c.baseline > _COUNTER_CHANGE * c.count]
+
+    growth = {
+        node.function.line: node.costs[side].total - node.costs[1 - side].total
+        for node in graph.nodes
+        if node.function.name == STATEMENT
+    }
+    kept_apart = _lines_kept_apart(baseline, env)
+    for line in sorted(growth, key=lambda line: -growth[line]):
+        if line in kept_apart and growth[line] > max(growth.values()) / 4 and moved(line):
+            return moved(line), line
+    return [] if len(growth) == 1 else moved(None), None
+
+
+def _doubts(found: Explanation, ledger: Ledger, suspects: list[Suspect]) -> Iterator[Doubt]:
+    if math.log(found.profiled_ratio) / math.log(found.measured_ratio) < _REPRODUCED:
+        yield "not_reproduced"
+    if not suspects:
+        yield "no_suspect"
+        return
+    first = suspects[0]
+    if first.seconds < _LEADING_SHARE * ledger.change:
+        yield "scattered"
+    if sum(s.seconds for s in suspects if s.within is None) > _OFFSET * ledger.change:
+        yield "cancelling"
+    faster_total = first.node.costs[1 - ledger.side].total
+    times_alone = first.main.link is None and not first.node.edited
+    if times_alone and first.seconds < (_CLEAR_RATIO - 1) * faster_total:
+        yield "times_alone"

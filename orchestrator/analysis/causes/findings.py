@@ -1,0 +1,126 @@
+"""Why a time changed. Times are estimated seconds per call of the case, without overhead."""
+
+from typing import Literal
+
+from orchestrator.model.records import Record
+
+Presence = Literal["both", "new", "vanished"]
+
+EvidenceKind = Literal[
+    "called_by",  # `other` calls it more, or less
+    "called_under",  # it is called more, or less, from several places; chiefly below `other`
+    "one_side",  # it runs on one side only
+    "calls",  # it calls `other` more, or less
+    "helper",  # the unchanged `other` takes another time for it
+    "native",  # it cannot be seen into, and takes another time when `other` calls it
+    "part",  # much of the change in `other`, an earlier cause, is in it
+    "collector",  # it is the garbage collector
+    "operators",  # its own time changed, in operators or native calls that cProfile does not list
+    "input",  # its own time changed, and its source did not
+    "recursion",  # it calls itself more, or less
+    "own_code",  # its own time changed
+    "enclosing",  # a change that is scattered over many functions lies below it
+]
+Doubt = Literal[
+    "not_apart",  # the statement was too cheap on one side to have a profile of its own
+    "no_python",  # the profile is empty
+    "not_reproduced",  # the profiles show little of the measured change
+    "no_suspect",
+    "scattered",  # even the first cause has a small share
+    "cancelling",  # the causes add up to far more than the change
+    "times_alone",  # the first cause has the same calls and code, and nearly the same time
+]
+
+
+class Mention(Record):
+    """A function that the evidence involves."""
+
+    title: str  # "Tensor.__hash__"
+    path: str = ""  # empty if it has no file to open
+    line: int = 0
+    is_native: bool = False
+    is_statement: bool = False
+
+
+class Evidence(Record):
+    """What the profiles show of one function. Pairs are (baseline, environment)."""
+
+    kind: EvidenceKind
+    function: Mention
+    other: Mention | None = None
+    # Of the function; or between the two, where the kind is that one calls the other.
+    calls: tuple[float, float] = (0.0, 0.0)
+    # For each call of the function: its own time where the kind is about that, else its total.
+    # For the collector, all of its pauses together.
+    seconds: tuple[float, float] = (0.0, 0.0)
+    slower: bool = True
+    script: bool = False  # then the case is called once
+    displaced: Mention | None = None  # what the caller calls on the faster side instead
+    unreached: bool = False  # the caller's old source has this new call too
+    same_source: bool = False
+
+
+class FunctionChange(Record):
+    """One function, matched across the two versions."""
+
+    function: str  # "tensorflow/python/framework/ops.py:get_controller"
+    qualified_name: str = ""  # "_DefaultGraphStack.get_controller"
+    line: int | None = None
+    presence: Presence = "both"
+    baseline_calls: float = 0.0  # per call of the case; exact
+    calls: float = 0.0
+    baseline_own: float = 0.0
+    own: float = 0.0
+    baseline_total: float = 0.0
+    total: float = 0.0
+
+
+class Cause(FunctionChange):
+    share: float | None = None  # of the measured change, 0 to 1; an estimate
+    evidence: Evidence
+    path: list[str] = []  # from the user's line down to the function
+    source_diff: str | None = None  # unified diff of its source in the two versions
+    caller: str | None = None  # "path:name" of the function that calls it more, or less
+    # The `function` of an earlier cause whose share includes this one's.
+    within: str | None = None
+
+
+class FlameNode(Record):
+    name: str
+    baseline: float
+    seconds: float
+    children: list["FlameNode"] = []
+
+
+class Counter(Record):
+    name: str  # "tf.function traces"
+    baseline: float  # per call of the case
+    count: float
+
+
+class Explanation(Record):
+    change: Literal["slower", "faster"] | None = None  # None if none was established
+    script: bool = False
+    line: int | None = None  # the statement that it is narrowed to
+    pythons: tuple[str, str] = ("", "")
+    measured_ratio: float = 1.0
+    profiled_ratio: float = 1.0
+    doubts: list[Doubt] = []
+    causes: list[Cause] = []
+    unexplained: float | None = None  # share of the change that no cause accounts for
+    enclosing: Evidence | None = None  # where no cause has half of the change
+    # Extra calls that gains elsewhere hide. Its share is of the environment's whole time.
+    hidden: Cause | None = None
+    mostly_native: bool = False
+    mostly_drift: bool = False  # functions that did not change all moved alike
+    python_change: float | None = None
+    native_change: float | None = None
+    functions: list[FunctionChange] = []  # those whose time and call count changed most
+    counters: list[Counter] = []
+    moved_counters: list[Counter] = []  # those that moved the way the time did
+    moved_counters_line: int | None = None  # the statement in which they did
+    flame: FlameNode | None = None  # stacks are inferred from cProfile's caller pairs
+
+    @property
+    def weak(self) -> bool:
+        return bool(self.doubts)
