@@ -26,9 +26,9 @@ R = TypeVar("R", bound=Record)
 
 _PUBLIC_TEXT: dict[type[Record], str] = {
     Manifest: "verdiff command reported",
-    Settings: "filter script_args",
+    Settings: "filter kind script_args",
     Machine: "id os architecture cpu gpus variables",
-    WorkloadRecord: "name path digest files file_digests",
+    WorkloadRecord: "name kind path digest files file_digests",
     Case: "name workload kind selector unit reference spelling",
     Region: "file",
     Intervention: "kind",
