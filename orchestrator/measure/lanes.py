@@ -1,4 +1,4 @@
-"""Cases that need few CPUs are measured beside each other, each in a lane of CPUs of its own.
+"""Runs jobs. Those that need few CPUs run beside each other, each in a lane of CPUs of its own.
 
 The sides of a case share one lane and still take turns, so the next lane is to them what any
 neighbour is. A lane is a thread pinned to its CPUs. To that thread they are the whole machine.
@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
@@ -15,18 +16,16 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from orchestrator.measure import machine
-from orchestrator.measure.executor import Rig
+from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job
 from orchestrator.measure.machine import CpuSet
 from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.scheduler import JobInfo, Work
 from orchestrator.model.case import Side
-
-# Cases that need few CPUs are measured beside each other, each in a lane of CPUs of its own.
-#
-# The sides of a case share one lane and still take turns, so the next lane is to them what any
-# neighbour is. A lane is a thread pinned to its CPUs. To that thread they are the whole machine.
+from orchestrator.model.sample import Visit
 
 T = TypeVar("T")
+_Queue = Sequence[tuple[Job, Sequence[Side]]]
 
 _MOST_UNASKED = 4  # lanes share the memory, its bus and the last cache
 
@@ -47,7 +46,7 @@ def lanes_for(cpus: int, wanted: int | None) -> list[CpuSet]:
 def side_by_side(
     tasks: Iterable[Callable[[], T]], lanes: Sequence[CpuSet], abandoned: threading.Event
 ) -> Generator[T, None, None]:
-    """Results as they come. A task is drawn only when a lane is free, so it can depend on them.
+    """Yields results as they come. A task is drawn once a lane is free, so it can depend on them.
 
     If the caller gives up, `abandoned` tells the tasks that are still running.
     """
@@ -77,38 +76,30 @@ def _in_lane(task: Callable[[], T], lane: CpuSet) -> T:
     return task()
 
 
-# Does one thing for each of some jobs, in lanes where the jobs allow it.
-
-
-Work = Sequence[tuple[Job, Sequence[Side]]]
-
-
 @dataclass(frozen=True)
 class Dispatch(Generic[T]):
-    """Only `do` runs in a lane's thread."""
+    """Does one thing for each job, in lanes where the jobs allow it. Only `do` runs in a lane."""
 
-    rig: Rig
+    executor: Executor
     wanted: Callable[[Job, Sequence[Side]], bool]  # asked when its turn has come
     do: Callable[[Job, Sequence[Side]], T]
     failed: Callable[[T], bool]
     keep: Callable[[Job, T, int], None]  # with the number of lanes
 
-    def run(self, work: Work) -> None:
+    def run(self, work: _Queue) -> None:
         """Neighbours in `work` that share their parents share the machine."""
-        for (key, shares), group in itertools.groupby(work, lambda item: self._grouping(item[0])):
+        groups = itertools.groupby(work, lambda item: (item[0].key, item[0].shares_machine()))
+        for (key, shares), group in groups:
             together = list(group)
-            lanes = lanes_for(key.cpus, self.rig.settings.lanes if shares else 1)[: len(together)]
+            lanes = lanes_for(key.cpus, self.executor.settings.lanes if shares else 1)
             # What failed may have lacked the memory, file or port that its neighbour held.
-            for job, sides in self._in_lanes(together, lanes):
+            for job, sides in self._in_lanes(together, lanes[: len(together)]):
                 self.keep(job, self.do(job, sides), 1)
 
-    def _grouping(self, job: Job) -> tuple[ParentKey, bool]:
-        return job.key, job.shares_machine(self.rig)
-
-    def _in_lanes(self, work: Work, lanes: Sequence[CpuSet]) -> Work:
-        """Gives what failed in company."""
+    def _in_lanes(self, work: _Queue, lanes: Sequence[CpuSet]) -> _Queue:
+        """Returns the jobs that failed while another lane was running."""
         again = []
-        with closing(side_by_side(self._tasks(work), lanes, self.rig.abandoned)) as results:
+        with closing(side_by_side(self._tasks(work), lanes, self.executor.abandoned)) as results:
             for job, sides, result in results:
                 if len(lanes) > 1 and self.failed(result):
                     again.append((job, sides))
@@ -116,12 +107,65 @@ class Dispatch(Generic[T]):
                     self.keep(job, result, len(lanes))
         return again
 
-    def _tasks(self, work: Work) -> Iterator[Callable[[], tuple[Job, Sequence[Side], T]]]:
+    def _tasks(self, work: _Queue) -> Iterator[Callable[[], tuple[Job, Sequence[Side], T]]]:
         envs = {env for _, sides in work for _, env in sides}
         for job, sides in work:
             if self.wanted(job, sides):
-                self.rig.parents_for(job.key, envs)  # while all CPUs are free for the imports
+                self.executor.parents.get(job.key, envs)  # while all CPUs are free for the imports
                 yield functools.partial(self._labelled, job, sides)
 
     def _labelled(self, job: Job, sides: Sequence[Side]) -> tuple[Job, Sequence[Side], T]:
         return job, sides, self.do(job, sides)
+
+
+class LaneExecutor:
+    """Executes the scheduler's rounds, each in fresh interpreters."""
+
+    def __init__(self, executor: Executor, jobs: Sequence[Job]) -> None:
+        self.jobs = {
+            job.name: JobInfo(job.cases, job.key, job.shares_machine(), job.diagnosis_cost)
+            for job in jobs
+        }
+        self._executor = executor
+        self._by_name = {job.name: job for job in jobs}
+        self._is_first_round = True  # which uses the interpreters that found the cases
+
+    @property
+    def import_seconds(self) -> float:
+        return self._executor.parents.import_seconds
+
+    def begin_round(self, work: Work) -> None:
+        parents = self._executor.parents
+        envs: dict[ParentKey, set[str]] = {}
+        for name, sides in work.items():
+            envs.setdefault(self.jobs[name].key, set()).update(env for _, env in sides)
+        if not self._is_first_round:
+            parents.begin_round()
+            parents.start(envs)  # all at once, so that no CPU waits for one key's slowest import
+        self._is_first_round = False
+        job, *others = (self.jobs[name] for name in work)
+        spare = lanes_for(job.key.cpus, self._executor.settings.lanes)[1:]
+        if job.shares_machine and spare and not others:
+            parents.start_early(job.key, envs[job.key], spare)  # the next round's imports
+
+    def visit(
+        self,
+        number: int,
+        work: Work,
+        seconds: float,
+        wanted: Callable[[str], bool],
+        keep: Callable[[str, Visit], None],
+    ) -> None:
+        def timed(job: Job, sides: Sequence[Side]) -> Visit:
+            began = time.monotonic()
+            visit = job.visit(number, sides, seconds)
+            visit.seconds = round(time.monotonic() - began, 4)
+            return visit
+
+        Dispatch(
+            self._executor,
+            wanted=lambda job, _: wanted(job.name),
+            do=timed,
+            failed=lambda visit: any(sample.status == "failed" for sample in visit.samples),
+            keep=lambda job, visit, n: keep(job.name, visit.model_copy(update={"lanes": n})),
+        ).run([(self._by_name[name], sides) for name, sides in work.items()])

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from random import Random
 
 from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
 from orchestrator.measure.discovery import find_jobs
 from orchestrator.measure.executor import Executor, Rig
+from orchestrator.measure.lanes import LaneExecutor
 from orchestrator.measure.probing import diagnose
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.rounds import Rounds
+from orchestrator.measure.rounds import run_rounds
 from orchestrator.measure.scheduler import Satisfied
 from orchestrator.measure.scratch import scratch_folder
 from orchestrator.measure.workload import WorkloadFile
@@ -43,7 +45,7 @@ def measure(
             jobs = find_jobs(rig, workloads)
             recorder.save()
 
-            Rounds(rig, jobs, satisfied).run()
+            run_rounds(LaneExecutor(executor, jobs), recorder, progress, Random(), satisfied)
 
             if run.manifest.settings.diagnose:
                 diagnose(rig, jobs)

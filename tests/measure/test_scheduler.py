@@ -1,0 +1,306 @@
+"""Whole runs on a simulated machine, with a fake clock, and the choices that they are made of."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from random import Random
+
+import pytest
+
+from orchestrator.analysis.contrasts import contrasts
+from orchestrator.analysis.intervals import MIN_ROUNDS
+from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.rounds import run_rounds
+from orchestrator.measure.scheduler import (
+    Bid,
+    Budget,
+    Contender,
+    JobInfo,
+    RunState,
+    most_changed,
+    schedule,
+    winners,
+)
+from orchestrator.model.case import Case, Region
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.run import Machine, Manifest, Run, Settings
+from orchestrator.model.sample import Batches, RegionSample, Sample, Visit
+from orchestrator.progress import Progress
+
+REGIONS = [
+    Region(line=1, end_line=1, is_import=True),
+    Region(line=2, end_line=2),
+    Region(line=3, end_line=3),
+    Region(line=4, end_line=4, is_exit=True),
+]
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What a simulated case is really like."""
+
+    ratio: float = 1.0  # of every other side against "old"
+    noise: float = 0.001  # between processes
+    seconds: float = 1.0  # that a visit takes for each side
+    cpus: int = 1
+    fails_in: str | None = None
+    # Makes it a script: the ratios that its imports and its short statement show, round by round.
+    imports: tuple[float, ...] = ()
+    statement: tuple[float, ...] = ()
+
+
+class Simulation:
+    """The executor and the recorder of a run, which only count the time that work would take."""
+
+    def __init__(self, truths, envs=("old", "new"), import_seconds=1.0, **settings):
+        self.truths, self.import_seconds, self.random = truths, import_seconds, Random(0)
+        self.cases = {
+            name: Case(name=name, workload="w", kind="script", regions=REGIONS)
+            if truth.imports
+            else Case(name=name, workload="w", kind="time")
+            for name, truth in truths.items()
+        }
+        self.jobs = {
+            name: JobInfo([case], ParentKey(truths[name].cpus)) for name, case in self.cases.items()
+        }
+        machine = Machine(id="m", os="", architecture="", cpu="", cores=1, memory_gb=1)
+        manifest = Manifest(
+            verdiff="0",
+            created=datetime(2020, 1, 1, tzinfo=UTC),
+            settings=Settings(**{"diagnose": False} | settings),
+            machines=[machine],
+            environments=[EnvironmentRecord(name=env) for env in envs],
+            workloads=[],
+            cases=list(self.cases.values()),
+            comparison_count=len(truths) * (len(envs) - 1),
+        )
+        self.run = Run(manifest)
+        self.seconds = 0.0
+        self.seconds_per_side = []
+
+    def measure(self, satisfied=None):
+        self.seconds = 0.0
+        run_rounds(self, Recording(self), Progress(), Random(1), satisfied)
+        return self
+
+    def begin_round(self, work):
+        self.seconds += self.import_seconds * len({self.jobs[name].key for name in work})
+
+    def visit(self, number, work, seconds, wanted, keep):
+        self.seconds_per_side.append(seconds)
+        for name, sides in work.items():
+            if wanted(name):
+                took = self.truths[name].seconds * len(sides)
+                self.seconds += took
+                samples = [self.sample(name, env, number) for _, env in sides]
+                keep(name, Visit(samples=samples, seconds=took))
+
+    def sample(self, name, env, number):
+        truth, sample = self.truths[name], Sample(case=name, env=env, round=number)
+        cost = self.random.lognormvariate(0, truth.noise) * (1 if env == "old" else truth.ratio)
+        if env == truth.fails_in:
+            sample.status = "failed"
+        elif truth.imports:
+            imports, statement = (
+                1 if env == "old" else ratios[number % len(ratios)]
+                for ratios in (truth.imports, truth.statement)
+            )
+            sample.regions = [
+                RegionSample(index=index, wall=wall, cpu=wall)
+                for index, wall in enumerate([0.5 * imports, cost, 0.02 * statement, 1e-5])
+            ]
+        else:
+            walls = [0.003 * cost * self.random.lognormvariate(0, 0.001) for _ in range(4)]
+            rest = {"calls": [1] * 4, "queued": [0] * 4, "slept": [False] * 4, "memory": [None] * 4}
+            sample.batches = Batches(wall=walls, cpu=walls, **rest)
+        return sample
+
+    def rounds(self, env="old"):
+        return {name: len(self.run.samples(name, env)) for name in self.truths}
+
+    def verdict(self, name):
+        return contrasts(self.run, self.cases[name])[0].time().verdict
+
+
+class Recording:
+    def __init__(self, simulation):
+        self.simulation, self.run = simulation, simulation.run
+        self.visit, self.notice = self.run.add, self.run.manifest.notices.append
+
+    @property
+    def seconds(self):
+        return self.simulation.seconds
+
+    def save(self):
+        pass
+
+
+def alike(count, **truth):
+    return {f"case{number}": Truth(**truth) for number in range(count)}
+
+
+@pytest.mark.parametrize("budget", [0.001, 5])
+def test_every_case_gets_a_round_whatever_the_budget(budget):
+    run = Simulation(alike(6), budget=budget).measure()
+    assert set(run.rounds().values()) == {1}
+    (notice,) = run.run.manifest.notices
+    assert notice.until_resumed
+    assert f"The {budget} s budget ran out" in notice.message
+
+
+@pytest.mark.parametrize("budget", [12, 25, 40, 70])
+def test_a_budget_is_spent_and_kept(budget):
+    run = Simulation(alike(4, ratio=1.05, noise=0.1), budget=budget).measure()
+    assert budget - 2 < run.seconds <= budget  # a visit takes two seconds
+
+
+def test_a_third_of_the_budget_at_most_is_kept_for_the_probes():
+    truths = alike(4, ratio=1.05, noise=0.1)
+    assert 72 - 2 < Simulation(truths, budget=80, diagnose=True).measure().seconds <= 72
+    assert Budget(Settings(budget=30), 4, probe_seconds=99).left(reserving=True) == 20
+
+
+def test_a_verdict_comes_before_the_probes():
+    run = Simulation(alike(1, ratio=2.0), budget=9, diagnose=True).measure()
+    assert (run.verdict("case0"), run.seconds) == ("slower", 9)
+
+
+def test_settled_cases_stop_and_an_open_one_goes_on():
+    run = Simulation({"same": Truth(), "slow": Truth(3.0), "open": Truth(1.05, 0.03)}).measure()
+    rounds = run.rounds()
+    assert (run.verdict("same"), run.verdict("slow")) == ("same", "slower")
+    assert max(rounds["same"], rounds["slow"]) == MIN_ROUNDS
+    assert rounds["open"] > 5
+    assert not run.run.manifest.notices
+
+
+def test_a_short_run_narrows_a_settled_interval():
+    short, long = (Simulation(alike(1, ratio=1.4, noise=0.03, seconds=s)) for s in (0.1, 8))
+    assert short.measure().verdict("case0") == long.measure().verdict("case0") == "slower"
+    assert short.rounds()["case0"] > long.rounds()["case0"]
+
+
+def test_without_a_budget_an_open_case_gets_its_rounds_however_long_they_take():
+    run = Simulation(alike(2, ratio=1.05, noise=0.1, seconds=1000)).measure()
+    assert set(run.rounds().values()) <= {4, 5}
+
+
+def test_the_worst_looking_get_rounds_first_when_time_is_short():
+    truths = alike(8) | {"bad": Truth(1.5), "faster": Truth(0.6), "worst": Truth(3.0)}
+    run = Simulation(truths, budget=23 + 15).measure()
+    assert (run.verdict("worst"), run.verdict("bad")) == ("slower", "slower")
+    second = {visit.samples[0].case for visit in run.run.visits if visit.samples[0].round == 1}
+    assert second == {"worst", "bad"}
+
+
+def test_quick_assures_five_cases_of_a_verdict():
+    truths = {f"case{n}": Truth(1 + n, seconds=10) for n in range(9)}
+    assert list(Simulation(truths, quick=True).measure().rounds().values()) == [1] * 4 + [3] * 5
+
+
+def test_quick_has_fewer_and_shorter_rounds():
+    truths = alike(1, ratio=1.05, noise=0.1)
+    quick, usual = Simulation(truths, quick=True).measure(), Simulation(truths).measure()
+    assert quick.rounds()["case0"] == 6 < usual.rounds()["case0"]
+    assert quick.seconds_per_side[0] < usual.seconds_per_side[0]
+
+
+def test_a_failed_side_stops_and_the_others_go_on():
+    truths = {"one side": Truth(fails_in="new"), "baseline": Truth(fails_in="old")}
+    run = Simulation(truths, envs=("old", "new", "newer")).measure()
+    assert run.rounds("new") == {"one side": 1, "baseline": 1}
+    assert run.rounds("newer") == run.rounds("old") == {"one side": MIN_ROUNDS, "baseline": 1}
+
+
+def test_resuming_goes_on_from_the_last_round_with_a_new_budget():
+    run = Simulation(alike(2, ratio=2.0), budget=5)
+    for rounds in (1, 2, 3):
+        run.measure()
+        numbers = [sample.round for sample in run.run.samples("case0", "new")]
+        assert numbers == list(range(rounds))
+    assert run.verdict("case0") == run.verdict("case1") == "slower"
+    assert run.measure().seconds == 0
+
+
+@pytest.mark.parametrize(
+    ("imports", "statement", "goes_on"),
+    [((1,), (1,), False), ((1,), (1.1, 1.9), True), ((1.1, 1.9), (1,), True)],
+)
+def test_a_suspect_region_or_slower_imports_keep_a_script_going(imports, statement, goes_on):
+    truth = Truth(imports=imports, statement=statement)
+    run = Simulation({"script": truth}, quick=True).measure()
+    assert run.verdict("script") == "same"
+    plain = Simulation({"script": truth}, quick=True)
+    plain.measure(satisfied=lambda contrast: contrast.time().verdict == "same")
+    assert (run.rounds()["script"] > plain.rounds()["script"]) == goes_on
+
+
+def test_a_rule_of_the_callers_replaces_the_usual_one():
+    run = Simulation(alike(1)).measure(satisfied=lambda contrast: len(contrast.rounds) == 7)
+    assert run.rounds() == {"case0": 7}
+
+
+def test_the_same_state_gives_the_same_work():
+    run = Simulation(alike(8), budget=1).measure()
+    state = RunState(run.run, run.jobs, Budget(Settings(), len(run.jobs)))
+    before = run.run.manifest.model_dump(), list(run.run.visits)
+    orders = [list(schedule(state, Random(seed)).items()) for seed in (1, 1, 2)]
+    assert orders[0] == orders[1] != orders[2]
+    assert sorted(orders[0]) == sorted(orders[2])
+    assert (run.run.manifest.model_dump(), run.run.visits) == before
+
+
+def test_jobs_that_share_imports_stay_together_with_the_long_ones_first():
+    truths = {f"case{n}": Truth(cpus=1 + n % 2, seconds=4**n) for n in range(6)}
+    visits = Simulation(truths).measure().run.visits
+    assert [visit.samples[0].case[-1] for visit in visits[6:12]] == list("420531")
+
+
+def contenders(rounds=1, **ratios):
+    return [Contender(name, ParentKey(1), rounds, 1.0, [ratio]) for name, ratio in ratios.items()]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "owed", "chosen"),
+    [(100, 0, "abcd"), (12, 0, "bd"), (11.9, 0, "b"), (15, 0, "bcd"), (1, 0, ""), (1, 2, "bd")],
+)
+def test_triage_takes_the_worst_that_fit_with_their_imports(seconds, owed, chosen):
+    assert most_changed(contenders(a=1.0, b=3.0, c=0.5, d=1.3), seconds, 2.0, owed) == set(chosen)
+
+
+def test_triage_owes_nothing_to_a_case_that_has_its_rounds():
+    assert most_changed(contenders(3, a=9.0) + contenders(1, b=1.1), 0, 2.0, 1) == {"b"}
+
+
+@pytest.mark.parametrize(("dear", "chosen"), [("a", "ab"), ("b", "ac")])
+def test_triage_overruns_for_a_dear_case_only_if_it_is_the_worst(dear, chosen):
+    found = contenders(a=9.0, b=3.0, c=2.0, d=1.1)
+    found = [replace(each, seconds=50.0) if each.name == dear else each for each in found]
+    assert most_changed(found, 0, 2.0, 2) == set(chosen)
+
+
+def test_triage_finishes_the_owed_cases_that_it_began():
+    assert most_changed(contenders(1, a=1.6) + contenders(2, b=9.0, c=1.5), 0, 2.0, 2) == {"b", "c"}
+
+
+def bid(name, chances, worth=1.0, seconds=1.0, key="one"):
+    sides = {(name, "old"): seconds / 2, (name, "new"): seconds / 2}
+    return Bid(chances, worth, sides, {key: 2.0})
+
+
+@pytest.mark.parametrize(
+    ("seconds", "chosen"), [(100, [1, 0, 2]), (9.5, [1, 0]), (6, [1]), (3, [1]), (2.9, [])]
+)
+def test_time_goes_to_the_likeliest_verdicts_per_second(seconds, chosen):
+    bids = [
+        bid("soon", [0.0, 0.9]),
+        bid("next", [0.8], worth=2),
+        bid("dear", [0.9], seconds=5.0),
+        bid("hopeless", [0.01] * 30),
+    ]
+    assert winners(bids, seconds) == chosen
+
+
+def test_a_shared_side_or_import_is_paid_for_once():
+    alike = [bid("a", [1.0]), bid("a", [0.9]), bid("b", [0.8]), bid("c", [0.7], key="other")]
+    assert winners(alike, 6.9) == [0, 1, 2]
+    assert winners(alike, 7) == [0, 1, 2, 3]
