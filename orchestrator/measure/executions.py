@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from orchestrator.measure.children import Child
-from orchestrator.measure.executor import Crew
+from orchestrator.measure.executor import Workers
 from orchestrator.measure.parents import Message
 from orchestrator.measure.slicing import Pace
 from orchestrator.model.case import Region, Side
@@ -180,25 +180,25 @@ class Execution:
         return MemorySample(peak=peak, retained=retained)
 
 
-def _run(crew: Crew[str], side: Side, execution: Execution, seconds: float | None) -> None:
-    crew.attempt(side, lambda _: execution.run(seconds))
-    if side in crew.ended:
+def _run(workers: Workers[str], side: Side, execution: Execution, seconds: float | None) -> None:
+    workers.attempt(side, lambda _: execution.run(seconds))
+    if side in workers.ended:
         execution.in_statement, execution.upcoming = False, None
 
 
 def run_whole(
-    crew: Crew[str], executions: Mapping[Side, Execution], done: Callable[[], None]
+    workers: Workers[str], executions: Mapping[Side, Execution], done: Callable[[], None]
 ) -> None:
     """`done` is called after each side."""
-    for side in crew.working:
+    for side in workers.working:
         while executions[side].upcoming is not None:
             executions[side].begin_statement()
-            _run(crew, side, executions[side], None)
+            _run(workers, side, executions[side], None)
         done()
 
 
 def run_in_turns(
-    crew: Crew[str],
+    workers: Workers[str],
     executions: Mapping[Side, Execution],
     expected: Mapping[Side, Mapping[int, float]],
     waiting: frozenset[int],
@@ -214,7 +214,7 @@ def run_in_turns(
         whole = max(TURN_SECONDS, expected[side].get(execution.upcoming or 0, 0.0))
         return (execution.elapsed + TURN_SECONDS / 2) / whole
 
-    while active := [side for side in crew.working if executions[side].upcoming is not None]:
+    while active := [side for side in workers.working if executions[side].upcoming is not None]:
         for side in active:
             executions[side].begin_statement()
         while active := [side for side in active if executions[side].in_statement]:
@@ -222,24 +222,26 @@ def run_in_turns(
             # Turns of one length could fall into step with a periodic neighbour.
             seconds = TURN_SECONDS * random.uniform(0.8, 1.2)
             _run(
-                crew,
+                workers,
                 side,
                 executions[side],
                 None if executions[side].upcoming in waiting else seconds,
             )
 
 
-def release(crew: Crew[str], executions: Mapping[Side, Execution], seconds: float) -> None:
+def release(workers: Workers[str], executions: Mapping[Side, Execution], seconds: float) -> None:
     """Lets sides that took turns finish untimed. Killed, they would leave their lock files."""
-    unfinished = [side for side in crew.working if executions[side].upcoming is not None]
+    unfinished = [side for side in workers.working if executions[side].upcoming is not None]
     for side in unfinished:
         if not executions[side].in_statement:
             executions[side].begin_statement()
-        crew.children[side].resume()
-    run_at_once(crew, unfinished, seconds)
+        workers.children[side].resume()
+    run_at_once(workers, unfinished, seconds)
 
 
-def run_at_once(crew: Crew[str], sides: Sequence[Side], seconds: float) -> dict[Side, Message]:
+def run_at_once(
+    workers: Workers[str], sides: Sequence[Side], seconds: float
+) -> dict[Side, Message]:
     """Returns the last message of each. A side is ended as soon as it has sent that, since another
     may be waiting for its lock."""
     deadline = time.monotonic() + seconds
@@ -251,12 +253,12 @@ def run_at_once(crew: Crew[str], sides: Sequence[Side], seconds: float) -> dict[
         return message
 
     finals: dict[Side, Message] = {}
-    while running := [side for side in sides if side not in finals and side not in crew.ended]:
+    while running := [side for side in sides if side not in finals and side not in workers.ended]:
         for side in running:
-            message = crew.attempt(side, poll)
+            message = workers.attempt(side, poll)
             if message and message.get("done"):
                 finals[side] = message
-                crew.children[side].end()
+                workers.children[side].end()
             elif message:
-                crew.children[side].send({})
+                workers.children[side].send({})
     return finals

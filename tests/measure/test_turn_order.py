@@ -1,7 +1,7 @@
 """The order of a script's turns, with executions that only count time."""
 
 from orchestrator.measure.executions import run_in_turns
-from orchestrator.measure.executor import Crew
+from orchestrator.measure.executor import Workers
 
 
 class CountingExecution:
@@ -23,7 +23,7 @@ class CountingExecution:
 def turns(expected, waiting=()):
     log = []
     executions = {side: CountingExecution(side[1], each, log) for side, each in expected.items()}
-    run_in_turns(Crew(dict.fromkeys(expected)), executions, expected, frozenset(waiting))
+    run_in_turns(Workers(dict.fromkeys(expected)), executions, expected, frozenset(waiting))
     return log
 
 
