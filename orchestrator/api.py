@@ -15,7 +15,7 @@ from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result
 from orchestrator.probes import analyse
 from orchestrator.progress import Progress
-from orchestrator.report.advice import workload_advice
+from orchestrator.report.publishing import workload_advice
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, samples_frame
 from orchestrator.store.folder import load_run

@@ -1,12 +1,12 @@
-"""Runs the rules over files or over texts."""
+"""Runs the rules over the scripts and notebooks under some paths, or over texts."""
 
 import contextlib
 import gc
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.advice.files import source_files
-from orchestrator.advice.finding import Advice, Finding, Place, Unparsed
+from orchestrator.advice.finding import Advice, Finding, SourceLine, Unparsed
 from orchestrator.advice.program import Program
 from orchestrator.advice.reading import parse, read_module
 from orchestrator.advice.rules import RULES
@@ -15,6 +15,9 @@ from orchestrator.advice.values import Module
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.sources.notebook import Notebook, read_notebook
 from orchestrator.sources.text import read_text
+
+_SUFFIXES = (".py", ".pyw", ".ipynb")
+_NOT_THE_USERS = frozenset({"__pycache__", "__MACOSX", "site-packages", "node_modules"})
 
 
 def choose_rules(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> list[str]:
@@ -29,7 +32,7 @@ def choose_rules(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> list
 def advise(paths: Iterable[Path | str], rules: Iterable[str] = ()) -> Advice:
     """Checks scripts, notebooks and folders as one program; with no `rules`, by all of them."""
     chosen, given = choose_rules(rules), [Path(path) for path in paths]
-    files = source_files(given)
+    files = _source_files(given)
     if not files:
         raise InputError(
             f"No .py or .ipynb file in {', '.join(map(str, given))}.",
@@ -122,7 +125,7 @@ def _reason(error: SyntaxError) -> str:
     return f"line {error.lineno}: {error.msg}" if error.lineno else error.msg
 
 
-def _move_into_cell(place: Place, notebooks: Mapping[str, Notebook]) -> None:
+def _move_into_cell(place: SourceLine, notebooks: Mapping[str, Notebook]) -> None:
     notebook = notebooks.get(place.path)
     if notebook and (cell := notebook.cell_at(place.line)):
         place.cell, place.line = cell.number, place.line - cell.line + 1
@@ -138,3 +141,34 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _source_files(paths: Iterable[Path]) -> list[Path]:
+    """Each file once. A file that is named is read whatever its suffix."""
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            siblings = os.listdir(path.parent) if path.parent.is_dir() else []
+            remedy = did_you_mean(path.name, siblings) or "Give a script, a notebook or a folder."
+            raise InputError(f"{path} does not exist.", remedy)
+        for file in _walk(path) if path.is_dir() else [path]:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if _is_the_users(Path(folder, name)))
+        for name in sorted(names):
+            path = Path(folder, name)
+            if name.lower().endswith(_SUFFIXES) and not name.startswith(".") and path.is_file():
+                yield path
+
+
+def _is_the_users(folder: Path) -> bool:
+    return not (
+        folder.name.startswith(".")
+        or folder.name in _NOT_THE_USERS
+        or os.path.exists(folder / "pyvenv.cfg")
+        or os.path.exists(folder / "conda-meta")
+    )

@@ -15,11 +15,11 @@ from orchestrator.advice.values import (
     Constant,
     Element,
     Free,
-    Function,
     Instance,
     Item,
     Loop,
     Parameter,
+    SourceFunction,
     Value,
     either,
 )
@@ -30,17 +30,17 @@ _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 class ExpressionReader(ABC):
     """`names` holds what each local name, and each attribute of one, has at the current point."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: SourceFunction) -> None:
         self.function = function
         self.names: dict[str, Value] = {}
-        self.outer_names: dict[str, Function] = {}
+        self.outer_names: dict[str, SourceFunction] = {}
         self.loop: Loop | None = None
         self.once = False
         self.unless_given: Parameter | None = None
         self.statement = (0, 0)
 
     @abstractmethod
-    def read_function(self, node: ast.Lambda) -> Function: ...
+    def read_function(self, node: ast.Lambda) -> SourceFunction: ...
 
     def value(self, node: ast.expr) -> Value:
         match node:

@@ -3,7 +3,7 @@
 from orchestrator.model.records import Record
 
 
-class Place(Record):
+class SourceLine(Record):
     """`line` counts from the top of the file, or of the cell where there is one."""
 
     path: str
@@ -16,17 +16,17 @@ class Place(Record):
         return f"{self.path}:{cell}{self.line}"
 
 
-class Link(Place):
+class ChainStep(SourceLine):
     """One step on the way from a loop to the slow line."""
 
     text: str
 
 
-class Finding(Place):
+class Finding(SourceLine):
     rule: str
     message: str
     fix: str = ""
-    chain: list[Link] = []
+    chain: list[ChainStep] = []
     # The built-in case that measures the fix.
     case: str = ""
 

@@ -16,12 +16,12 @@ from orchestrator.advice.values import (
     Element,
     External,
     Free,
-    Function,
     Imported,
     Instance,
     Item,
     Module,
     Parameter,
+    SourceFunction,
     Value,
 )
 
@@ -40,7 +40,7 @@ class Program:
         self.modules = modules
         self.loops = [loop for module in modules for loop in module.loops]
         self.calls = [call for m in modules for function in m.functions for call in function.calls]
-        self.callers: dict[Function, list[Call]] = {}
+        self.callers: dict[SourceFunction, list[Call]] = {}
         self._imports = ImportIndex(modules)
         self._origins: dict[Value, Origins] = {}
         self._subclasses: dict[Class, list[Class]] = {}
@@ -53,7 +53,7 @@ class Program:
         # Parameters are known through callers, and some callees only through parameters.
         for _ in range(2):
             self._origins.clear()
-            callers: dict[Function, list[Call]] = {}
+            callers: dict[SourceFunction, list[Call]] = {}
             for call in self.calls:
                 for function in self.callees(call):
                     callers.setdefault(function, []).append(call)
@@ -78,14 +78,14 @@ class Program:
         """The canonical names of the outside functions that the call may reach."""
         return [o.dotted for o in self.origins(call.callee) if isinstance(o, External)]
 
-    def callees(self, call: Call) -> list[Function]:
+    def callees(self, call: Call) -> list[SourceFunction]:
         return self.functions(call.callee)
 
-    def functions(self, value: Value) -> list[Function]:
+    def functions(self, value: Value) -> list[SourceFunction]:
         """The functions of the given files that run when the value is called."""
         found: list[Value] = []
         for origin in self.origins(value):
-            if isinstance(origin, Function):
+            if isinstance(origin, SourceFunction):
                 found.append(origin)
             elif isinstance(origin, Class):
                 found += self._member(origin, "__init__")
@@ -97,7 +97,7 @@ class Program:
                 and _WRAPPERS.intersection(self.names(origin))
             ):
                 found += self.origins(origin.args[0])
-        return [function for function in found if isinstance(function, Function)]
+        return [function for function in found if isinstance(function, SourceFunction)]
 
     def ancestry(self, made: Class) -> list[Value]:
         """The class and its bases, nearest first, outside ones included."""
@@ -132,7 +132,7 @@ class Program:
 
     def _free(self, free: Free) -> Iterable[Value]:
         # A function's own names were substituted as it was read.
-        scope: Function | None = free.scope.parent or free.scope
+        scope: SourceFunction | None = free.scope.parent or free.scope
         while scope:
             if free.name in scope.names or free.name in scope.rebound:
                 if scope is free.scope and free.name not in scope.rebound:
@@ -148,7 +148,7 @@ class Program:
                     return [external(f"{source.dotted}.{free.name}")]
         return [External("tensorflow")] if free.name == "tf" else ()
 
-    def _global(self, scope: Function, name: str) -> list[Value]:
+    def _global(self, scope: SourceFunction, name: str) -> list[Value]:
         return self._of_all([scope.names.get(name), *scope.rebound.get(name, ())])
 
     def _imported(self, dotted: str, source: Imported) -> list[Value]:
@@ -178,7 +178,7 @@ class Program:
                 return self._member(base, name)
             case Instance():
                 return self._instance_member(base, name)
-            case Call(name="super", function=Function(owner=Class() as owner)):
+            case Call(name="super", function=SourceFunction(owner=Class() as owner)):
                 bases = [base for base in self._of_all(owner.bases) if isinstance(base, Class)]
                 return [member for base in bases for member in self._member(base, name)]
         return ()
@@ -195,7 +195,7 @@ class Program:
             for subclass in self._subclasses.get(instance.of, ()):
                 members += self._of_all(subclass.members.get(name, ()))
         for member in members:
-            if isinstance(member, Function) and member.decorators & _PROPERTIES:
+            if isinstance(member, SourceFunction) and member.decorators & _PROPERTIES:
                 yield from self._of_all(member.returns)
             else:
                 yield member
@@ -204,7 +204,7 @@ class Program:
         for callee in self.origins(call.callee):
             if isinstance(callee, Class):
                 yield Instance(callee, exact=True)
-            elif isinstance(callee, Function):
+            elif isinstance(callee, SourceFunction):
                 yield from self._of_all(callee.returns)
 
     def _passed(self, parameter: Parameter) -> list[Value]:

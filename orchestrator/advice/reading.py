@@ -12,11 +12,11 @@ from orchestrator.advice.values import (
     UNKNOWN,
     Class,
     Computed,
-    Function,
     Imported,
     Instance,
     Module,
     Parameter,
+    SourceFunction,
     Value,
     either,
 )
@@ -39,7 +39,7 @@ def parse(text: str) -> ast.Module:
 
 def read_module(path: str, text: str) -> Module:
     module = Module(path, silenced_lines(text))
-    top = Function("<module>", module)
+    top = SourceFunction("<module>", module)
     module.functions.append(top)
     reader = _Reader(top)
     try:
@@ -194,7 +194,7 @@ class _Reader(ExpressionReader):
         self.names = outside
         self.names[node.name] = made
 
-    def _decorated(self, node: _Def, owner: Class | None) -> Function:
+    def _decorated(self, node: _Def, owner: Class | None) -> SourceFunction:
         """A decorator is recorded as a call, and taken to leave the function callable as it is."""
         function = self.read_function(node, owner)
         for decorator in node.decorator_list:
@@ -203,8 +203,8 @@ class _Reader(ExpressionReader):
             self.record(written, self.value(written), [function], {}, decorator)
         return function
 
-    def read_function(self, node: _Def | ast.Lambda, owner: Class | None = None) -> Function:
-        function = Function("<lambda>", self.function.module, self.function, node, owner)
+    def read_function(self, node: _Def | ast.Lambda, owner: Class | None = None) -> SourceFunction:
+        function = SourceFunction("<lambda>", self.function.module, self.function, node, owner)
         function.module.functions.append(function)
         if not isinstance(node, ast.Lambda):
             function.name = f"{owner.name}.{node.name}" if owner else node.name
@@ -220,7 +220,7 @@ class _Reader(ExpressionReader):
         function.names = reader.names
         return function
 
-    def _parameters(self, function: Function, args: ast.arguments) -> dict[str, Value]:
+    def _parameters(self, function: SourceFunction, args: ast.arguments) -> dict[str, Value]:
         names: dict[str, Value] = {arg.arg: UNKNOWN for arg in (args.vararg, args.kwarg) if arg}
         positional = [*args.posonlyargs, *args.args]
         defaults = dict(zip(reversed(positional), reversed(args.defaults), strict=False))

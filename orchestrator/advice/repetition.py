@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from orchestrator.advice.finding import Link
+from orchestrator.advice.finding import ChainStep
 from orchestrator.advice.program import Program
 from orchestrator.advice.silencing import is_silenced, silences
-from orchestrator.advice.values import Call, Constant, Function, Loop
+from orchestrator.advice.values import Call, Constant, Loop, SourceFunction
 
 # A tf.function runs its Python only while it is traced.
 _MEMOISERS = frozenset(
@@ -31,16 +31,18 @@ class Route:
     loop: Loop
     calls: tuple[Call, ...]
 
-    def chain(self) -> list[Link]:
+    def chain(self) -> list[ChainStep]:
         if len(self.calls) == 1:
             return []
-        links = [Link(path=self.loop.function.module.path, line=self.loop.line, text="the loop")]
+        links = [
+            ChainStep(path=self.loop.function.module.path, line=self.loop.line, text="the loop")
+        ]
         for index, call in enumerate(self.calls):
             caller = call.function.name if index else "its body"
             following = self.calls[index + 1 : index + 2]
             callee = following[0].function.name if following else call.name
             path = call.function.module.path
-            links.append(Link(path=path, line=call.line, text=f"{caller} calls {callee}"))
+            links.append(ChainStep(path=path, line=call.line, text=f"{caller} calls {callee}"))
         return links
 
     def how(self) -> str:
@@ -51,7 +53,7 @@ class Route:
 
 def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
     """Each way in which a loop repeats the call, shortest first. A silenced line ends a way."""
-    seen: set[Function] = set()
+    seen: set[SourceFunction] = set()
     paths: list[tuple[Call, ...]] = [(call,)]
     for calls in paths:
         first = calls[0]
@@ -84,7 +86,7 @@ class Reach:
     ) -> None:
         pending = [call for call in program.calls if is_wanted(call)]
         # For each function, its first step on a shortest way to a wanted call.
-        self._steps: dict[Function, Call] = {}
+        self._steps: dict[SourceFunction, Call] = {}
         self._next: dict[Call, Call | None] = dict.fromkeys(pending)
         for call in pending:
             function = call.function

@@ -40,7 +40,7 @@ class Free(Value):
     """A name from an enclosing scope, looked up once that scope has been read to its end."""
 
     name: str
-    scope: Function
+    scope: SourceFunction
 
 
 @dataclass(eq=False, slots=True)
@@ -88,7 +88,7 @@ class Computed(Value):
 
 @dataclass(eq=False, slots=True)
 class Parameter(Value):
-    function: Function
+    function: SourceFunction
     name: str
     position: int | None
     default: Value | None = None
@@ -118,7 +118,7 @@ class Call(Value):
     node: ast.expr
     line: int
     statement: tuple[int, int]
-    function: Function
+    function: SourceFunction
     loop: Loop | None
     once: bool
     unless_given: Parameter | None
@@ -139,7 +139,7 @@ class Loop:
 
     node: ast.AST
     line: int
-    function: Function
+    function: SourceFunction
     parent: Loop | None
     iterable: Value | None
     calls: list[Call] = field(default_factory=list)
@@ -151,12 +151,12 @@ class Loop:
 
 
 @dataclass(eq=False, slots=True)
-class Function(Value):
+class SourceFunction(Value):
     """A def, a lambda, or the top level of a file."""
 
     name: str
     module: Module
-    parent: Function | None = None
+    parent: SourceFunction | None = None
     node: ast.AST | None = None
     owner: Class | None = None
     decorators: frozenset[str] = frozenset()
@@ -182,7 +182,7 @@ class Module(Value):
 
     path: str
     silenced: dict[int, frozenset[str]]
-    functions: list[Function] = field(default_factory=list)
+    functions: list[SourceFunction] = field(default_factory=list)
     classes: list[Class] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
     imports: set[str] = field(default_factory=set)

@@ -26,9 +26,8 @@ def command(source: Path, out: Path | None, no_source: bool) -> None:
       verdiff report reports/my-run --no-source --out public
     """
     from orchestrator.phrases import printable
-    from orchestrator.report.headline import headline
-    from orchestrator.report.publishing import published_sources
-    from orchestrator.report.republishing import republish
+    from orchestrator.report.publishing import published_sources, republish
+    from orchestrator.report.wording.headline import headline
 
     run, findings, folder = republish(source, out, leave_source_out=no_source)
     lines = [headline(run, findings)]

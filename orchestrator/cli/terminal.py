@@ -11,13 +11,13 @@ from rich.text import Text
 
 from orchestrator.analysis.findings import Comparison
 from orchestrator.experiments.result import Result
+from orchestrator.phrases import printable
 from orchestrator.progress import Progress
 from orchestrator.report import formatting
-from orchestrator.report.conditions import probe_warnings
-from orchestrator.report.headline import headline
 from orchestrator.report.publishing import published_sources
-from orchestrator.report.templating import printable
 from orchestrator.report.wording import sentence
+from orchestrator.report.wording.caveats import probe_warnings
+from orchestrator.report.wording.headline import headline
 
 _SECONDS_BETWEEN_LINES = 20
 _MOST_ROWS = 40

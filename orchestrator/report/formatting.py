@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from orchestrator.model.case import Case, Region
+from orchestrator.phrases import join_words as join_words
+from orchestrator.phrases import plural as plural
 
 MISSING = "–"
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
@@ -70,7 +72,7 @@ def format_megabytes(megabytes: float | None, *, signed: bool = False) -> str:
 
 def format_value(value: float | None, case: Case) -> str:
     """A case's own measure: seconds, unless it reports a value itself."""
-    if case.kind in ("track", "reported") and value is not None:
+    if case.metric == "value" and value is not None:
         number = format_calls(value) if math.isfinite(value) else str(value)
         return f"{number} {case.unit or ''}".strip()
     return format_seconds(value)
@@ -118,18 +120,10 @@ def format_estimate(estimate: Ratio) -> str:
     return f"{format_ratio(estimate)} ({interval})" if interval else format_ratio(estimate)
 
 
-def format_place(statement: Region) -> str:
-    return f"line {statement.line}" if statement.cell is None else f"cell {statement.cell}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def join_words(words: Iterable[str]) -> str:
-    """Such as `a, b and c`."""
-    *rest, last = [*words] or [""]
-    return f"{', '.join(rest)} and {last}" if rest else last
+def format_place(region: Region) -> str:
+    if region.is_exit:
+        return "the exit"
+    return f"line {region.line}" if region.cell is None else f"cell {region.cell}"
 
 
 def _sign(value: float, always: bool) -> str:

@@ -77,7 +77,8 @@ def with_code(sentence: str) -> Markup:
 
 def with_backticks(text: str) -> Markup:
     """A docstring or a warning, with what it quotes in backticks set as code."""
-    return Markup(re.sub(r"`([^`\n]{1,80})`", r"<code>\1</code>", escape(text)))
+    escaped = str(escape(text))  # given a Markup, `re.sub` would escape the tags that it adds
+    return Markup(re.sub(r"`([^`\n]{1,80})`", r"<code>\1</code>", escaped))
 
 
 def diff_lines(diff: str) -> list[tuple[str, str]]:

@@ -8,12 +8,11 @@ import jinja2
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Findings
 from orchestrator.model.run import Run
+from orchestrator.phrases import printable
 from orchestrator.report import overview
-from orchestrator.report.conditions import conditions, warnings
-from orchestrator.report.differences import side_by_side
-from orchestrator.report.headline import headline_sentences
 from orchestrator.report.reproducer import reproducer
-from orchestrator.report.templating import printable, template_environment
+from orchestrator.report.templating import shared_context, template_environment
+from orchestrator.report.wording.headline import headline
 
 MOST_CHARACTERS = 65_535  # GitHub refuses a longer comment
 # Rows of each table and characters of the reproducer, tried in turn until the text fits.
@@ -26,27 +25,15 @@ _WORD = re.compile(r"(\(?)(.*?)([.,;:]*)")
 
 
 def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
-    manifest = run.manifest
     template = _templates().get_template("summary.md.j2")
-    context = {
-        "manifest": manifest,
-        "baseline": manifest.environments[0].name,
-        "comparisons": findings.comparisons,
-        "sentences": headline_sentences(run, findings),
-        "warnings": warnings(manifest, findings),
-        "conditions": conditions(run),
-        "worst": overview.worst_regressions(findings, most=5),
-        "sides": side_by_side(manifest.environments),
-        "remedies": overview.remedy_rows(findings),
-        "advice": advice,
-        "command": overview.repeat_command(manifest),
-        "reproducer": reproducer(run, findings),
-    }
+    context = shared_context(run, findings, advice)
+    context["worst"] = overview.worst_regressions(findings, most=5)
+    context["reproducer"] = reproducer(run, findings)
     for rows, characters in _ALLOWANCES:
         text = printable(template.render(context, most=rows, most_source=characters))
         if len(text) <= MOST_CHARACTERS:
             return text
-    opening = prose(" ".join(headline_sentences(run, findings)))
+    opening = prose(headline(run, findings))
     return printable(f"{opening}\n\nThe rest is too long for a comment: see report.html.\n")
 
 

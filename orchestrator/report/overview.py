@@ -1,13 +1,19 @@
-"""What the page and the Markdown both pick out of the findings."""
+"""What the renderings pick out of the findings."""
 
-import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 
+from pydantic import JsonValue
+from pydantic_core import to_jsonable_python
+
 from orchestrator.analysis.findings import Comparison, Findings, Remedy
-from orchestrator.analysis.memory import Memory
 from orchestrator.model.case import Case
-from orchestrator.model.run import Manifest
+from orchestrator.model.records import Record
+from orchestrator.report.wording import as_json
+from orchestrator.report.wording.headline import memory_growth
+
+# The findings of these have their own keys in `summary.json`, and their own templates.
+_PROBES_WITH_A_PLACE = ("profile", "growth", "ops", "symbols")
 
 
 @dataclass(frozen=True)
@@ -19,38 +25,20 @@ class RemedyRow:
     by_env: dict[str, Remedy]
 
 
-def is_regression(comparison: Comparison) -> bool:
-    return (
-        comparison.is_slowdown
-        or comparison.has_slower_imports
-        or comparison.memory.verdict == "more"
-        or comparison.output.verdict == "differs"
-    )
-
-
 def is_notable(comparison: Comparison) -> bool:
     return (
-        is_regression(comparison)
+        comparison.is_regression
         or comparison.parting is not None
         or comparison.time.verdict in ("faster", "failed")
         or comparison.memory.verdict == "less"
     )
 
 
-def memory_growth(memory: Memory) -> tuple[float, str]:
-    """The figure that carries a memory verdict, and which one it is."""
-    peak = (memory.peak_delta_mb or 0.0, "at peak")
-    retained = (memory.retained_delta_mb or 0.0, "retained")
-    if memory.leak:
-        return retained
-    return min(peak, retained) if memory.verdict == "less" else max(peak, retained)
-
-
 def worst_regressions(findings: Findings, most: int) -> list[Comparison]:
     """Each case once, in the environment where it is worst."""
     by_case: dict[str, Comparison] = {}
     slowdowns = [c for c in findings.comparisons if c.is_slowdown]
-    others = [c for c in findings.comparisons if is_regression(c) and not c.is_slowdown]
+    others = [c for c in findings.comparisons if c.is_regression and not c.is_slowdown]
     others.sort(key=lambda c: (c.memory.leak, memory_growth(c.memory)), reverse=True)
     for comparison in slowdowns + others:
         by_case.setdefault(comparison.case.name, comparison)
@@ -67,5 +55,10 @@ def remedy_rows(findings: Findings) -> list[RemedyRow]:
     ]
 
 
-def repeat_command(manifest: Manifest) -> str:
-    return shlex.join(manifest.command)
+def other_findings(comparison: Comparison) -> dict[str, JsonValue]:
+    """What any further probe found, by its name, as plain data."""
+    return {
+        name: as_json(found) if isinstance(found, Record) else to_jsonable_python(found)
+        for name, found in comparison.probes.items()
+        if name not in _PROBES_WITH_A_PLACE
+    }

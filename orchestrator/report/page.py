@@ -13,14 +13,13 @@ from markupsafe import Markup
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.model.run import Run
+from orchestrator.phrases import printable
 from orchestrator.report import listing, overview
 from orchestrator.report.charts import flame, plots
 from orchestrator.report.charts.forest import Forest
-from orchestrator.report.conditions import conditions, warnings
-from orchestrator.report.differences import side_by_side
-from orchestrator.report.headline import headline_sentences
 from orchestrator.report.sweeps import bisect_levels, sweep_levels
-from orchestrator.report.templating import printable, template_environment
+from orchestrator.report.templating import shared_context, template_environment
+from orchestrator.report.wording.headline import memory_growth
 from orchestrator.store.files import file_name
 
 _STATIC = Path(__file__).parent / "static"
@@ -52,23 +51,14 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
     page = _templates().get_template("page.html.j2")
     return printable(
         page.render(
-            manifest=manifest,
-            baseline=manifest.environments[0].name,
-            comparisons=comparisons,
-            sentences=headline_sentences(run, findings),
-            warnings=warnings(manifest, findings),
-            conditions=conditions(run),
+            shared_context(run, findings, advice),
             tally=Counter(comparison.time.verdict for comparison in comparisons),
             worst=overview.worst_regressions(findings, most=4),
-            sides=side_by_side(manifest.environments),
             forest=Forest(comparison.time for comparison in comparisons),
             sweeps=list(sweeps.items())[:_MOST_SWEEPS],
             sweep_count=len(sweeps),
             bisect_levels=bisect_levels(manifest.bisect) if manifest.bisect else [],
-            remedies=overview.remedy_rows(findings),
-            advice=advice,
             sections=_sections(run, findings),
-            command=overview.repeat_command(manifest),
             style=Markup(_inline(_STYLES)),
             script=Markup(script),
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -131,7 +121,8 @@ def _templates() -> jinja2.Environment:
         "with_backticks": listing.with_backticks,
     }
     environment.globals |= {
-        "memory_growth": overview.memory_growth,
+        "memory_growth": memory_growth,
+        "other_findings": overview.other_findings,
         "samples_plot": plots.samples_plot,
         "memory_plot": plots.memory_plot,
         "versions_plot": plots.versions_plot,

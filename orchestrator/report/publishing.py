@@ -1,19 +1,24 @@
-"""Writes everything that is rendered from a run."""
+"""Writes everything that is rendered from a run, whether just measured or stored."""
 
+import itertools
+import shutil
 from pathlib import Path
 
-from orchestrator.analysis.compare import analyse
+from orchestrator.advice.advising import advise_sources
+from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Findings
+from orchestrator.errors import InputError
 from orchestrator.model.run import Run
-from orchestrator.report.advice import workload_advice
+from orchestrator.probes import analyse
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.overview import is_notable
 from orchestrator.report.page import LARGE_RUN, render_page
 from orchestrator.report.profile_exports import write_callgrind, write_pstats
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, render_csv, samples_frame
-from orchestrator.store.bundle import write_bundle
+from orchestrator.store.bundle import opened, write_bundle
 from orchestrator.store.files import file_name, write_atomically, writing
+from orchestrator.store.folder import MANIFEST, claim_folder, load_run, save_run, stored_logs
 from orchestrator.store.without_source import without_source
 
 
@@ -45,7 +50,6 @@ def published_sources(run: Run) -> list[str]:
 
 def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
     """Worst case first. A large run exports only the profiles of the changes that it explains."""
-
     large = len(findings.comparisons) > LARGE_RUN
     baseline = run.manifest.environments[0].name
     sides = dict.fromkeys(
@@ -57,7 +61,7 @@ def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
     written = []
     for case, env in sides:
         diagnosis = run.diagnoses.get((case, env))
-        if diagnosis is None or diagnosis.profile is None:
+        if diagnosis is None or (profile := diagnosis.records.get("profile")) is None:
             continue
         stem = f"{file_name(case)}--{file_name(env)}"
         # KCachegrind's file dialog lists only names that start this way.
@@ -66,6 +70,68 @@ def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
             partial = folder / f".{name}.partial"
             with writing(folder / name):
                 folder.mkdir(parents=True, exist_ok=True)
-                write(diagnosis.profile, partial)
+                write(profile, partial)
                 written.append(partial.replace(folder / name))
     return written
+
+
+def republish(
+    source: Path, out: Path | None, *, leave_source_out: bool = False
+) -> tuple[Run, Findings, Path]:
+    """Returns the folder that was written. With `out`, it is a whole run of its own."""
+    with opened(source) as stored:
+        run = load_run(stored)
+        if leave_source_out:
+            run.manifest.settings.include_source = False
+        findings = analyse_stored(run, source)
+        if out is None:
+            out = stored if source.is_dir() or source.name == MANIFEST else _new_folder(run)
+        if out.resolve() != stored.resolve():
+            claim_folder(out)
+            _copy(run, stored, out)
+        publish(run, findings, out)
+    return run, findings, out
+
+
+def analyse_stored(run: Run, source: Path) -> Findings:
+    """Well-formed data can still be impossible, such as a negative time or a lost statement."""
+    try:
+        return analyse(run)
+    except (ArithmeticError, LookupError, ValueError) as error:
+        raise InputError(
+            f"The data in {source} cannot be analysed ({type(error).__name__}: {error}).",
+            "If it was edited, ask for the original. If not, this is a fault in verdiff.",
+        ) from error
+
+
+def _new_folder(run: Run) -> Path:
+    stem = f"bundle-{run.manifest.created:%Y-%m-%d-%H%M%S}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(folder for name in names if not (folder := Path("reports", name)).exists())
+
+
+def _copy(run: Run, stored: Path, out: Path) -> None:
+    """The data alone: what a stranger rendered is never passed on."""
+    if not run.manifest.settings.include_source:
+        save_run(without_source(run), out)
+        return
+    save_run(run, out)
+    for log in stored_logs(stored):
+        with writing(out / "logs" / log.name):
+            (out / "logs").mkdir(exist_ok=True)
+            shutil.copyfile(log, out / "logs" / log.name)
+
+
+def workload_advice(run: Run) -> list[Finding]:
+    """Static advice on the user's own workloads, placed by line or by notebook cell."""
+    manifest = run.manifest
+    own = [workload for workload in manifest.workloads if not workload.built_in]
+    sources = {path: run.sources[path] for w in own for path in w.files if path in run.sources}
+    paths = {workload.name: workload.path for workload in own}
+    regions = {paths[c.workload]: c.regions for c in manifest.cases if c.workload in paths}
+    findings = advise_sources(sources)
+    for place in (place for finding in findings for place in (finding, *finding.chain)):
+        for cell in regions.get(place.path, []):
+            if place.cell is None and cell.cell and cell.line <= place.line <= cell.end_line:
+                place.cell, place.line = cell.cell, place.line - cell.line + 1
+    return findings

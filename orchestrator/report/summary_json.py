@@ -7,9 +7,10 @@ from orchestrator.analysis.findings import Comparison, Findings, Remedy, Stateme
 from orchestrator.analysis.memory import Memory
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
-from orchestrator.report.conditions import case_warnings, reason_of, warnings
-from orchestrator.report.headline import headline
+from orchestrator.report.overview import other_findings
 from orchestrator.report.wording import as_json, sentence
+from orchestrator.report.wording.caveats import case_warnings, reason_of, warnings
+from orchestrator.report.wording.headline import headline
 
 SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
 
@@ -60,8 +61,8 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "case": case.name,
         "env": comparison.env,
         "kind": case.kind,
-        "unit": case.unit if case.kind in ("track", "reported", "peakmem") else "seconds",
-        "self_reported": case.kind == "reported",
+        "unit": case.unit,
+        "self_reported": case.self_timed,
         "reason": reason_of(comparison),
         "time": _time(comparison.time),
         "first_call": _time(comparison.first_call),
@@ -74,6 +75,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "explanation": sentence(explanation) if explanation else None,
         "causes": [as_json(cause) for cause in (explanation.causes if explanation else [])],
         "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],
+        "probes": other_findings(comparison),
         "statements": [_statement(statement) for statement in comparison.regions],
         "machine": comparison.machine or None,
         "cpus": case.cpus,

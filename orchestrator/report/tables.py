@@ -7,7 +7,7 @@ import pandas as pd
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample
-from orchestrator.report.conditions import reason_of
+from orchestrator.report.wording.caveats import reason_of
 
 _COMPARISON_COLUMNS = [
     *("case", "env", "kind", "verdict", "ratio", "low", "high", "threshold", "rounds"),

@@ -1,26 +1,21 @@
-"""The Jinja2 set-up that the page and the Markdown share."""
+"""The Jinja2 set-up and the context that the page and the Markdown share."""
 
-import re
+import shlex
 from pathlib import Path
 
 import jinja2
 
+from orchestrator.advice.finding import Finding
+from orchestrator.analysis.findings import Findings
+from orchestrator.model.run import Run
+from orchestrator.phrases import plural
 from orchestrator.report import formatting
-from orchestrator.report.conditions import (
-    case_warnings,
-    describe_machine,
-    probe_warnings,
-    reason_of,
-)
-from orchestrator.report.wording import sentence
+from orchestrator.report.differences import side_by_side
+from orchestrator.report.overview import remedy_rows
+from orchestrator.report.wording import caveats, sentence
+from orchestrator.report.wording.headline import headline_sentences
 
 TEMPLATES = Path(__file__).parent / "templates"
-
-_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-# Control characters, and those that reorder the text around them.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-)
 
 
 def template_environment(*, autoescape: bool) -> jinja2.Environment:
@@ -38,15 +33,28 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         for name, function in vars(formatting).items()
         if name.startswith("format_")
     }
-    environment.filters |= {"plural": formatting.plural, "machine": describe_machine}
     environment.filters |= {
+        "plural": plural,
         "sentence": sentence,
-        "reason": reason_of,
-        "case_warnings": case_warnings,
-        "probe_warnings": probe_warnings,
+        "machine": caveats.describe_machine,
+        "reason": caveats.reason_of,
+        "case_warnings": caveats.case_warnings,
+        "probe_warnings": caveats.probe_warnings,
     }
     return environment
 
 
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", _TERMINAL_ESCAPE.sub("", text))
+def shared_context(run: Run, findings: Findings, advice: list[Finding]) -> dict[str, object]:
+    manifest = run.manifest
+    return {
+        "manifest": manifest,
+        "baseline": manifest.environments[0].name,
+        "comparisons": findings.comparisons,
+        "sentences": headline_sentences(run, findings),
+        "warnings": caveats.warnings(manifest, findings),
+        "conditions": caveats.conditions(run),
+        "sides": side_by_side(manifest.environments),
+        "remedies": remedy_rows(findings),
+        "advice": advice,
+        "command": shlex.join(manifest.command),
+    }

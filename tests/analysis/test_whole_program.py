@@ -10,7 +10,7 @@ from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Machine, Manifest, Run, Settings
 from orchestrator.model.sample import RegionSample, Sample, Visit
-from orchestrator.report.headline import headline
+from orchestrator.report.wording.headline import headline
 
 WORK = """
 import os

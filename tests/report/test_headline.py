@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.analysis.verdicts import Timing
-from orchestrator.report.headline import headline
+from orchestrator.report.wording.headline import headline
 
 
 @pytest.mark.parametrize(

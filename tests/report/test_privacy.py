@@ -14,7 +14,7 @@ from orchestrator.errors import InputError
 from orchestrator.experiments.rerun import plan_rerun
 from orchestrator.model.case import Case
 from orchestrator.model.records import Record
-from orchestrator.report.republishing import stored_run_folder
+from orchestrator.store.bundle import opened
 from orchestrator.store.folder import load_run
 from orchestrator.store.without_source import public_fields, without_source
 from tests.driving import ROOT, side
@@ -163,7 +163,7 @@ def test_without_source_only_a_public_library_is_quoted(verdiff, tmp_path):
 
 
 def test_a_released_run_has_the_same_verdicts_without_its_source():
-    with stored_run_folder(ROOT / "tests/fixtures/format-1.zip") as folder:
+    with opened(ROOT / "tests/fixtures/format-1.zip") as folder:
         run = load_run(folder)
         whole, public = (
             [(c.case.name, c.time, c.memory.verdict, c.output.verdict) for c in found.comparisons]

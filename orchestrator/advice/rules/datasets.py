@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.advice.finding import Link
+from orchestrator.advice.finding import ChainStep
 from orchestrator.advice.program import Program
 from orchestrator.advice.repetition import routes_to
 from orchestrator.advice.rules.hit import Hit
@@ -94,8 +94,8 @@ def _repeats_exactly(program: Program, step: Call) -> bool:
     return mapped.deterministic if step.name == "map" else not mapped.random
 
 
-def _link(call: Call, text: str) -> Link:
-    return Link(path=call.function.module.path, line=call.line, text=text)
+def _link(call: Call, text: str) -> ChainStep:
+    return ChainStep(path=call.function.module.path, line=call.line, text=text)
 
 
 def _is_one(value: Value | None) -> bool:
@@ -107,9 +107,11 @@ def _repeats(program: Program, step: Call) -> bool:
     return step.name == "repeat" and not (count and all(map(_is_one, program.origins(count))))
 
 
-def _consumed_each_epoch(program: Program, pipelines: Pipelines, rule: str) -> dict[Call, Link]:
+def _consumed_each_epoch(
+    program: Program, pipelines: Pipelines, rule: str
+) -> dict[Call, ChainStep]:
     """The last steps of the pipelines that `fit` or a loop reads more than once."""
-    found: dict[Call, Link] = {}
+    found: dict[Call, ChainStep] = {}
     for call in program.calls:
         if call.name == "fit":
             epochs = call.keywords.get("epochs")
@@ -124,7 +126,9 @@ def _consumed_each_epoch(program: Program, pipelines: Pipelines, rule: str) -> d
         outer = loop.parent or _loop_around(program, loop, rule)
         for step in _made_outside(pipelines, iterable, outer) if outer else ():
             path = loop.function.module.path
-            found.setdefault(step, Link(path=path, line=loop.line, text="read every epoch here"))
+            found.setdefault(
+                step, ChainStep(path=path, line=loop.line, text="read every epoch here")
+            )
     return found
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from orchestrator.advice.finding import Link
+from orchestrator.advice.finding import ChainStep
 from orchestrator.advice.values import Call
 
 
@@ -11,4 +11,4 @@ class Hit:
     call: Call
     message: str
     fix: str
-    chain: list[Link] = field(default_factory=list)
+    chain: list[ChainStep] = field(default_factory=list)

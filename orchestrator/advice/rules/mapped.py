@@ -14,9 +14,9 @@ from orchestrator.advice.values import (
     Computed,
     External,
     Free,
-    Function,
     Module,
     Parameter,
+    SourceFunction,
     Value,
 )
 
@@ -93,7 +93,7 @@ class Mapped:
 def inspect_map(program: Program, step: Call) -> Mapped:
     calls: list[str] = []
     unseen: list[str] = []
-    functions: list[Function] = []
+    functions: list[SourceFunction] = []
 
     def visit(value: Value, word: str) -> None:
         found = program.functions(value)
@@ -163,13 +163,13 @@ def _is_known(value: Value, names: list[str], word: str) -> bool:
     )
 
 
-def _body(function: Function) -> list[ast.AST]:
+def _body(function: SourceFunction) -> list[ast.AST]:
     if isinstance(function.node, ast.Lambda):
         return [function.node.body]
     return list(function.node.body) if isinstance(function.node, ast.FunctionDef) else []
 
 
-def _only_selects(function: Function) -> bool:
+def _only_selects(function: SourceFunction) -> bool:
     """As in `lambda image, label: image`, which picks a part and computes nothing."""
     parameters = [value for value in function.names.values() if isinstance(value, Parameter)]
     returned = [
@@ -188,7 +188,7 @@ def _only_selects(function: Function) -> bool:
     return all(isinstance(node, plain) for part in _body(function) for node in ast.walk(part))
 
 
-def _ignores_input(function: Function) -> bool:
+def _ignores_input(function: SourceFunction) -> bool:
     """Then its result would not grow a batch dimension."""
     given = {value.name for value in function.names.values() if isinstance(value, Parameter)}
     used = {
@@ -197,7 +197,7 @@ def _ignores_input(function: Function) -> bool:
     return isinstance(function.node, ast.Lambda) and bool(given) and not given & used
 
 
-def _picks_fields(function: Function) -> bool:
+def _picks_fields(function: SourceFunction) -> bool:
     return any(
         isinstance(node, ast.Subscript)
         and isinstance(node.slice, ast.Constant)
@@ -207,7 +207,7 @@ def _picks_fields(function: Function) -> bool:
     )
 
 
-def _truncates(function: Function) -> bool:
+def _truncates(function: SourceFunction) -> bool:
     """`tokens[:limit]` cuts elements of different lengths to a shape that can be batched."""
     return any(
         isinstance(node, ast.Slice) and isinstance(node.upper, ast.Name | ast.Attribute)

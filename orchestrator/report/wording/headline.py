@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.analysis.memory import Memory
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
-from orchestrator.report.conditions import describe_parting
+from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import (
     format_estimate,
     format_interval,
@@ -15,11 +16,9 @@ from orchestrator.report.formatting import (
     format_seconds,
     format_threshold,
     format_value,
-    join_words,
-    plural,
 )
-from orchestrator.report.overview import memory_growth
 from orchestrator.report.wording import sentence
+from orchestrator.report.wording.caveats import describe_parting
 
 _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
 
@@ -45,7 +44,16 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
     return [first if manifest.complete else f"Partial run: {first}", *rest]
 
 
-def _cases(comparisons: list[Comparison], test: Callable[[Comparison], bool]) -> int:
+def memory_growth(memory: Memory) -> tuple[float, str]:
+    """The figure that carries a memory verdict, and which one it is."""
+    peak = (memory.peak_delta_mb or 0.0, "at peak")
+    retained = (memory.retained_delta_mb or 0.0, "retained")
+    if memory.leak:
+        return retained
+    return min(peak, retained) if memory.verdict == "less" else max(peak, retained)
+
+
+def _cases(comparisons: list[Comparison], test: Callable[[Comparison], bool] = bool) -> int:
     return len({comparison.case.name for comparison in comparisons if test(comparison)})
 
 
@@ -55,7 +63,7 @@ def _measure(comparison: Comparison) -> str:
     if time.ratio is None:
         before, after = (format_value(v, case) for v in (time.baseline_seconds, time.seconds))
         return f"reports {after} in place of {before}"
-    if case.kind in ("track", "reported"):
+    if case.metric == "value":
         return f"reports {_times(time, 'the value')}"
     return f"takes {_times(comparison.time, 'as long')}"
 
@@ -76,7 +84,7 @@ def _time(manifest: Manifest, comparisons: list[Comparison]) -> str:
             "" if any(c.time.verdict == "inconclusive" for c in comparisons) else _none(comparisons)
         )
     baseline = manifest.environments[0].name
-    total = _cases(timed, lambda _: True)
+    total = _cases(timed)
     worst = next((c for c in timed if c.is_slowdown), None)
     if worst is None:
         return _one_case(timed[0], baseline) if len(timed) == 1 else _no_slowdown(timed, baseline)
@@ -179,7 +187,7 @@ def _parted(comparisons: list[Comparison]) -> str:
     parted = [comparison for comparison in comparisons if comparison.parting]
     if not parted:
         return ""
-    others = _cases(parted, lambda _: True) - 1
+    others = _cases(parted) - 1
     also = f" The same holds for {plural(others, 'other case')}." if others else ""
     return f"{parted[0].case.name} has no verdict on time. {describe_parting(parted[0])}{also}"
 
@@ -202,7 +210,7 @@ def _output(comparisons: list[Comparison]) -> str:
     if not differing:
         return ""
     first = differing[0]
-    what = "printed output" if first.case.kind == "script" else "result"
+    what = "printed output" if first.case.regions else "result"
     others = _cases(differing, lambda c: c.case.name != first.case.name)
     also = f", as in {plural(others, 'other case')}" if others else ""
     return f"The {what} of {first.case.name} differs on {first.env}{also}."
@@ -211,7 +219,7 @@ def _output(comparisons: list[Comparison]) -> str:
 def _failures(manifest: Manifest, comparisons: list[Comparison]) -> str:
     unbuilt = [environment.name for environment in manifest.environments if environment.failure]
     failed = [c for c in comparisons if c.time.verdict == "failed" and c.env not in unbuilt]
-    count = _cases(failed, lambda _: True)
+    count = _cases(failed)
     parts = [f"{join_words(unbuilt)} could not be built."] if unbuilt else []
     if count and not manifest.environments[0].failure:
         parts.append(f"{failed[0].case.name if count == 1 else plural(count, 'case')} failed.")

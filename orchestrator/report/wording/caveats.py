@@ -2,7 +2,8 @@
 
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.model.run import Machine, Manifest, Run
-from orchestrator.report.formatting import format_place, format_threshold, join_words, plural
+from orchestrator.phrases import join_words, plural
+from orchestrator.report.formatting import format_place, format_threshold
 from orchestrator.report.wording import sentence
 
 _PROBES = {
@@ -83,7 +84,7 @@ def conditions(run: Run) -> list[str]:
         sentences.append("With --quick, intervals are wider but as valid.")
     if manifest.shard:
         sentences.append(f"This is shard {manifest.shard.index} of {manifest.shard.count}.")
-    if any(case.kind == "reported" for case in manifest.cases):
+    if any(case.self_timed for case in manifest.cases):
         sentences.append("Self-reported cases give their own figure, whose unit is unknown.")
     if not settings.include_source:
         sentences.append("The workload's source was left out on request.")
