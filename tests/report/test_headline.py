@@ -38,7 +38,7 @@ def test_a_leak_leads_when_nothing_is_slower(example):
 def test_a_reported_value_is_not_called_time(example):
     run, findings = example
     findings.comparisons = findings.comparisons[4:]
-    findings.comparisons[0].case.kind = "reported"
+    findings.comparisons[0].case.metric = "value"
     assert "reports 0.50× the value" in headline(run, findings)
 
 

@@ -10,7 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.case import Region
 from orchestrator.model.estimate import Estimate
+from orchestrator.model.records import Record
 from orchestrator.model.search import BisectResult, BisectStep, BlameResult, BlameShare
 from orchestrator.report.markdown import prose
 from orchestrator.report.publishing import published_sources
@@ -90,7 +92,7 @@ def test_what_can_change_the_answer_is_stated(published, example):
     run.manifest.machines.append(run.manifest.machines[0].model_copy(update={"id": "m2"}))
     findings.comparisons[0].different_interpreter = True
     findings.comparisons[0].machine = "m2"
-    findings.comparisons[2].case.kind = "reported"
+    findings.comparisons[2].case.self_timed = True
     folder = published(run, findings)
     for name in ("report.html", "summary.md"):
         text = read(folder, name)
@@ -229,3 +231,38 @@ def test_a_notebook_that_python_would_refuse_has_no_reproducer(example):
 
 def test_a_closing_bracket_stays_outside_the_code_that_it_follows():
     assert prose("in (a_b/c.py:7), then f_g(x).") == "in (`a_b/c.py:7`), then `f_g(x)`."
+
+
+def test_a_probe_without_a_template_is_shown_as_data(published, example):
+    class Faults(Record):
+        counts: dict[str, int]
+        ratio: float
+
+    run, findings = example
+    findings.comparisons[0].probes["faults"] = Faults(counts={"<major>": 7}, ratio=math.nan)
+    findings.comparisons[0].probes["files"] = [f"file-{n}" for n in range(45)]
+    folder = published(run, findings)
+    first, second, *_ = summary(folder)["comparisons"]
+    assert first["probes"].keys() == {"faults", "files"}
+    assert first["probes"]["faults"] == {"counts": {"<major>": 7}, "ratio": None}
+    assert second["probes"] == {}
+    page = read(folder, "report.html")
+    assert re.search(r"<summary>faults</summary>.*&lt;major&gt;</th><td>7</td>", page)
+    assert "<li>file-39</li></ol>\n<small>5 more in summary.json." in page
+
+
+def test_the_exit_is_not_called_a_line(published, example):
+    run, findings = example
+    script = findings.comparisons[0]
+    script.regions[-1].statement = Region(line=8, end_line=8, source="# at exit", is_exit=True)
+    folder = published(run, findings)
+    assert "and the exit takes 11" in summary(folder)["headline"]
+    for name in ("report.html", "summary.md"):
+        assert not re.search("line 8|<i>8</i>", read(folder, name))
+
+
+def test_backticks_become_code_and_the_rest_stays_text(published, example):
+    run, findings = example
+    findings.comparisons[0].case.description = "Calls `a<b` & <i>then</i> `c`."
+    page = read(published(run, findings), "report.html")
+    assert "Calls <code>a&lt;b</code> &amp; &lt;i&gt;then&lt;/i&gt; <code>c</code>." in page

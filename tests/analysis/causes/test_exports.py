@@ -52,3 +52,17 @@ def test_callgrind_annotate_reads_the_export(profile, tmp_path):
     own = sum(tally.own for section in profile.sections for tally in section.tallies)
     assert f"{own:,} (100.0%)  PROGRAM TOTALS" in done.stdout
     assert "workload.py:countdown:2 (4x)" in done.stdout
+
+
+def test_a_last_statement_that_was_stored_twice_is_exported_once(tmp_path):
+    section = {"tallies": [(0, 1, 1, 1100, 2100), (1, 1, 1, 1000, 1000)]}
+    old = Profile(
+        calls=1,
+        files=[{"path": "a.py", "origin": "user"}],
+        functions=[(0, 3, "<statement>"), (0, 1, "main")],
+        sections=[{**section, "edges": [(0, 1, 1, 1, 1000, 1000)]}],
+    )
+    write_pstats(old, tmp_path / "a.prof")
+    write_callgrind(old, tmp_path / "callgrind.out")
+    assert pstats.Stats(str(tmp_path / "a.prof")).total_tt == pytest.approx(1100e-9)
+    assert "summary: 1100\n" in (tmp_path / "callgrind.out").read_text()
