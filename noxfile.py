@@ -87,10 +87,11 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code and strict mypy on the source."""
+    """Run ruff on all code, and strict mypy and the check of layers on the source."""
     programs = installed(session, "lint")
     session.run(programs / "ruff", "check", ".")
     session.run(programs / "ruff", "format", "--check", ".")
+    session.run(programs / "lint-imports", "--no-cache")
     session.run(programs / "mypy")
 
 

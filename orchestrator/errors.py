@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+INTERRUPTED = 130  # the exit code after Ctrl-C
+
 
 class VerdiffError(Exception):
     """Names the cause and the remedy."""

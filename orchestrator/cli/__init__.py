@@ -7,11 +7,10 @@ from typing import Any
 
 import click
 
-from orchestrator.errors import VerdiffError
+from orchestrator.errors import INTERRUPTED, VerdiffError, did_you_mean
 from orchestrator.version import __version__
 
 _COMMANDS = ("compare", "report", "rerun", "bisect", "blame", "advise", "merge", "envs")
-_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -28,8 +27,6 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from orchestrator.errors import did_you_mean
-
             hint = did_you_mean(args[0], _COMMANDS) or f"The commands are {', '.join(_COMMANDS)}."
             ctx.fail(f"There is no command {args[0]!r}. {hint}")
         return super().resolve_command(ctx, args)
@@ -42,7 +39,7 @@ class _Commands(click.Group):
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(INTERRUPTED)
         except BrokenPipeError:
             raise  # click knows what to do
         except OSError as error:

@@ -108,7 +108,7 @@ def _check_scheduler(given: dict[str, Any]) -> None:
     if given["resume"]:
         raise click.UsageError("--resume measures on this machine, so leave --scheduler out.")
     if importlib.util.find_spec("distributed") is None:
-        from orchestrator.installation import install_command
+        from orchestrator.cli.installation import install_command
 
         raise InputError(
             "--scheduler needs Dask distributed, which is not installed.",

@@ -1,1 +1,1 @@
-"""Measuring shards on a Dask cluster."""
+"""Measuring shards on a Dask cluster. Each module runs in a process of its own."""

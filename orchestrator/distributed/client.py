@@ -1,11 +1,12 @@
 """`compare --scheduler`: Dask places the shards and repeats lost ones; we send, check and merge."""
 
 import logging
+import os
 import pickle
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,14 +16,20 @@ from typing import Any
 import distributed
 from distributed.comm.addressing import get_address_host
 
+from orchestrator.distributed.process import Upload
 from orchestrator.distributed.task import SECONDS_TO_STOP, measure_shard
-from orchestrator.distributed.upload import Parcel, pack
+from orchestrator.environments.spec import Spec
+from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError, VerdiffError
 from orchestrator.experiments.compare import new_manifest, planned_comparison
 from orchestrator.experiments.invocations import Invocation, remembered
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.files import remove_tree, write_atomically
+from orchestrator.locations import BUILT_IN_SUITE, cache_folder, state_folder
+from orchestrator.measure.mirror import survey
+from orchestrator.measure.workload import WorkloadFile
+from orchestrator.model.environment import Backend
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Manifest
 from orchestrator.phrases import plural, printable
@@ -33,9 +40,11 @@ from orchestrator.store.folder import RunFolder, load_run, occupied
 from orchestrator.store.merge import StoredShard, check_shards, load_shard, write_merged
 from orchestrator.version import __version__
 
+MAX_UPLOAD_BYTES = 256 * 2**20
+
 _RETRIES = 2
 _SECONDS_TO_CONNECT = 10
-_SECONDS_BETWEEN_LOOKS = 0.25
+_POLL_SECONDS = 0.25
 
 
 def distribute(request: Request, address: str, count: int | None, progress: Progress) -> Result:
@@ -51,13 +60,62 @@ def distribute(request: Request, address: str, count: int | None, progress: Prog
     ):
         for notice in planned.notices:
             progress.say(str(notice))
-        parcel = pack(manifest, planned.specs, request.options.backend, files, folder, progress)
+        upload = _pack(manifest, planned.specs, request.options.backend, files, folder, progress)
         workers = _one_worker_per_host(client, progress)
-        arrivals = _Arrivals(folder / "shards", count or len(workers), progress)
-        interrupted = _measure(client, workers, parcel, arrivals)
+        downloads = _Downloads(folder / "shards", count or len(workers), progress)
+        interrupted = _measure(client, workers, upload, downloads)
         progress.step("Writing the report")
-        arrivals.store(manifest, folder)
+        downloads.store(manifest, folder)
         return conclude(load_run(folder), folder, interrupted)
+
+
+def _pack(
+    manifest: Manifest,
+    specs: Sequence[Spec],
+    backend: Backend,
+    files: Sequence[WorkloadFile],
+    out: Path,
+    progress: Progress,
+) -> Upload:
+    """Takes the folders that a run here would see: each workload's, and a script's current one."""
+    current = Path.cwd().resolve()
+    own = [file for file in files if file.package != BUILT_IN_SUITE]
+    roots = [file.package for file in own]
+    roots += [current] * any(file.kind in ("script", "tf-benchmark") for file in own)
+    named = " ".join(word for file in own for word in (file.path.name, file.source, *file.args))
+    layout = survey(roots, named, MAX_UPLOAD_BYTES, [cache_folder(), state_folder(), out.resolve()])
+    contents = {
+        path: path.read_bytes()
+        for path in layout.copies
+        # Hidden files, such as .env, hold credentials more often than inputs.
+        if not _is_hidden(path, roots) or path.name in named
+    }
+    room = MAX_UPLOAD_BYTES - sum(map(len, contents.values()))
+    left = list(layout.too_large)
+    for link in sorted(layout.links):
+        if link.is_symlink() and any(root in link.parents for root in roots):
+            if os.path.isfile(link) and link.name in named and link.stat().st_size <= room:
+                contents[link] = link.read_bytes()
+                room -= len(contents[link])
+            else:
+                left.append(link)
+    if contents:
+        megabytes = (MAX_UPLOAD_BYTES - room) / 2**20
+        progress.say(f"Each shard is sent {plural(len(contents), 'file')} ({megabytes:.1f} MB).")
+    if left:
+        progress.say(
+            f"{len(left):,} links and large files are not sent "
+            f"({', '.join(path.name for path in left[:3])}). If the workload needs them, put them "
+            "on every host and use their absolute path."
+        )
+    return Upload(
+        manifest, specs, backend, files, contents, current, BUILT_IN_SUITE, tuning_variables()
+    )
+
+
+def _is_hidden(path: Path, roots: Sequence[Path]) -> bool:
+    relatives = (path.relative_to(root) for root in roots if root in path.parents)
+    return all(any(part.startswith(".") for part in each.parts) for each in relatives)
 
 
 @contextmanager
@@ -89,11 +147,11 @@ def _one_worker_per_host(client: Any, progress: Progress) -> list[str]:
     return list({get_address_host(worker): worker for worker in sorted(workers)}.values())
 
 
-def _measure(client: Any, workers: list[str], parcel: Parcel, arrivals: "_Arrivals") -> bool:
-    """Whether it was interrupted."""
+def _measure(client: Any, workers: list[str], upload: Upload, downloads: "_Downloads") -> bool:
+    """Returns whether it was interrupted."""
     stop = distributed.Event(f"verdiff-{uuid.uuid4().hex}", client)
-    indexes = range(1, arrivals.count + 1)
-    arrivals.progress.say(
+    indexes = range(1, downloads.count + 1)
+    downloads.progress.say(
         f"Sending {plural(len(indexes), 'shard')} to {plural(len(workers), 'host')}."
     )
     with warnings.catch_warnings():
@@ -106,38 +164,38 @@ def _measure(client: Any, workers: list[str], parcel: Parcel, arrivals: "_Arriva
             workers=workers,
             allow_other_workers=True,
             retries=_RETRIES,
-            count=arrivals.count,
-            parcel=pickle.dumps(parcel),
+            count=downloads.count,
+            upload=pickle.dumps(upload),
             version=__version__,
             stop=stop.name,
         )
     pending = dict(zip(indexes, futures, strict=True))
     try:
-        _collect(pending, arrivals, float("inf"))
+        _collect(pending, downloads, float("inf"))
     except KeyboardInterrupt:
-        arrivals.progress.say("Interrupted. Fetching what the workers have, for a partial report.")
+        downloads.progress.say("Interrupted. Fetching what the workers have, for a partial report.")
         with suppress(KeyboardInterrupt, OSError):
             stop.set()
-            _collect(pending, arrivals, time.monotonic() + SECONDS_TO_STOP + 5)
+            _collect(pending, downloads, time.monotonic() + SECONDS_TO_STOP + 5)
         return True
     return False
 
 
-def _collect(pending: dict[int, Any], arrivals: "_Arrivals", deadline: float) -> None:
+def _collect(pending: dict[int, Any], downloads: "_Downloads", deadline: float) -> None:
     while pending and time.monotonic() < deadline:
-        arrivals.progress.step("Measuring shards", arrivals.count - len(pending), arrivals.count)
+        downloads.progress.step("Measuring shards", downloads.count - len(pending), downloads.count)
         for index, future in [item for item in pending.items() if item[1].done()]:
             try:
                 reply = future.result(timeout=60)
             except Exception as error:  # anything that the worker raised, or Dask's own errors
                 if isinstance(error, TimeoutError) and future.status in ("lost", "pending"):
                     continue  # its worker died just now, and Dask runs it again
-                arrivals.fail(index, _explained(error))
+                downloads.fail(index, _explained(error))
             else:
-                arrivals.take(index, reply)
+                downloads.take(index, reply)
             del pending[index]
             future.release()
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
 
 
 def _explained(error: Exception) -> str:
@@ -149,7 +207,7 @@ def _explained(error: Exception) -> str:
     return f"{type(error).__name__}: {error}. Check that every host has the same verdiff"
 
 
-class _Arrivals:
+class _Downloads:
     """Shards go to disk as they come, so `verdiff merge` can join them if this process dies."""
 
     def __init__(self, folder: Path, count: int, progress: Progress) -> None:

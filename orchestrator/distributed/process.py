@@ -8,32 +8,35 @@ import pickle
 import signal
 import sys
 import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.distributed.upload import INTERRUPTED, Parcel, unpack
-from orchestrator.errors import VerdiffError
+from orchestrator.environments.spec import Spec
+from orchestrator.errors import INTERRUPTED, InputError, VerdiffError
 from orchestrator.experiments.compare import build_and_measure, open_run
+from orchestrator.locations import BUILT_IN_SUITE
 from orchestrator.measure import machine
-from orchestrator.model.run import Shard
+from orchestrator.measure.workload import WorkloadFile, digest
+from orchestrator.model.environment import Backend
+from orchestrator.model.run import Manifest, Shard
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
+from orchestrator.sources.text import read_text
 
 
-def _interrupt_at_end_of_input() -> None:
-    os.read(0, 1)
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+@dataclass(frozen=True)
+class Upload:
+    """A planned comparison. Its paths are the sender's, and mean nothing until it is unpacked."""
 
-
-def _measure(scratch: Path, shard: Shard) -> None:
-    parcel: Parcel = pickle.loads((scratch / "parcel").read_bytes())  # our own worker wrote it
-    os.environ.update(parcel.variables)
-    files = unpack(parcel, scratch / "files")
-    machine.cpu_count(parcel.manifest.settings.cpus)
-    host = Redactor().record(machine.describe(len(machine.available_cpus())))
-    wanted = parcel.manifest.model_copy(update={"shard": shard, "machines": [host]})
-    folder = scratch / "run"
-    run = open_run(folder, wanted, files)
-    build_and_measure(run, folder, files, parcel.specs, parcel.backend, Progress())
+    manifest: Manifest
+    specs: Sequence[Spec]
+    backend: Backend
+    files: Sequence[WorkloadFile]
+    contents: dict[Path, bytes]
+    current: Path
+    suite: Path
+    variables: dict[str, str]  # the user's tuning variables
 
 
 def main() -> int:
@@ -49,6 +52,57 @@ def main() -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     return 0
+
+
+def _interrupt_at_end_of_input() -> None:
+    os.read(0, 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def _measure(scratch: Path, shard: Shard) -> None:
+    upload: Upload = pickle.loads((scratch / "upload").read_bytes())  # our own worker wrote it
+    os.environ.update(upload.variables)
+    files = _unpack(upload, scratch / "files")
+    machine.cpu_count(upload.manifest.settings.cpus)
+    host = Redactor().record(machine.describe(len(machine.available_cpus())))
+    wanted = upload.manifest.model_copy(update={"shard": shard, "machines": [host]})
+    folder = scratch / "run"
+    run = open_run(folder, wanted, files)
+    build_and_measure(run, folder, files, upload.specs, upload.backend, Progress())
+
+
+def _unpack(upload: Upload, base: Path) -> list[WorkloadFile]:
+    """Each file stands at the sender's path below `base`, so relative paths still resolve."""
+
+    def here(path: Path) -> Path:
+        return base / path.relative_to(path.anchor)
+
+    for path, content in upload.contents.items():
+        here(path).parent.mkdir(parents=True, exist_ok=True)
+        here(path).write_bytes(content)
+    here(upload.current).mkdir(parents=True, exist_ok=True)
+    return [
+        _built_in(file, upload.suite)
+        if file.package == upload.suite
+        else replace(
+            file,
+            path=here(file.path),
+            package=here(file.package),
+            home=here(file.home),
+            working_folder=here(upload.current),
+        )
+        for file in upload.files
+    ]
+
+
+def _built_in(file: WorkloadFile, suite: Path) -> WorkloadFile:
+    path = BUILT_IN_SUITE / file.path.relative_to(suite)
+    if not path.is_file() or digest(read_text(path)) != digest(file.source):
+        raise InputError(
+            f"A worker has another built-in suite ({path.name} differs).",
+            "Install the same verdiff on every host.",
+        )
+    return replace(file, path=path, package=BUILT_IN_SUITE, home=BUILT_IN_SUITE.parent)
 
 
 if __name__ == "__main__":

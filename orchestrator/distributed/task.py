@@ -11,7 +11,7 @@ from pathlib import Path
 import dask.config
 import distributed
 
-from orchestrator.distributed.upload import INTERRUPTED
+from orchestrator.errors import INTERRUPTED
 from orchestrator.measure import machine
 from orchestrator.measure.scratch import scratch_folder
 from orchestrator.progress import Progress
@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_CHECKS = 1  # each takes a little CPU from the measurement
 _MOST_CHARACTERS = 4000
 
 
-def measure_shard(index: int, *, count: int, parcel: bytes, version: str, stop: str) -> Reply:
+def measure_shard(index: int, *, count: int, upload: bytes, version: str, stop: str) -> Reply:
     """Setting the Dask event named `stop` makes it return what it has."""
     if version != __version__:
         return 2, f"A worker has verdiff {__version__}, not {version}. Install the same.", b""
@@ -46,7 +46,7 @@ def measure_shard(index: int, *, count: int, parcel: bytes, version: str, stop: 
     with machine.exclusive_use(Progress()), scratch_folder() as scratch:
         if not is_wanted():
             return 0, "", b""
-        (scratch / "parcel").write_bytes(parcel)
+        (scratch / "upload").write_bytes(upload)
         code = _run_process(scratch, index, count, is_wanted)
         if code < 0 or code == INTERRUPTED:
             if is_wanted():  # a pre-empted node signals every process; Dask retries on an error
@@ -61,7 +61,7 @@ def measure_shard(index: int, *, count: int, parcel: bytes, version: str, stop: 
 
 
 def _without_the_nannys() -> dict[str, str]:
-    """A nanny tunes its worker, as with OMP_NUM_THREADS=1. The parcel brings the user's values."""
+    """A nanny tunes its worker, as with OMP_NUM_THREADS=1. The upload brings the user's values."""
     tuned = dask.config.get("distributed.nanny.pre-spawn-environ", {})
     return {name: value for name, value in os.environ.items() if name not in tuned}
 

@@ -12,7 +12,7 @@ from orchestrator.environments.bytecode import compile_bytecode
 from orchestrator.environments.commands import INSIDE, run
 from orchestrator.environments.existing import Existing, layer_on
 from orchestrator.environments.failures import explain_import
-from orchestrator.environments.installing import Job, executable_in, install
+from orchestrator.environments.installing import Build, executable_in, install
 from orchestrator.environments.locking import local_stamps
 from orchestrator.environments.locks import Pin, pins_of, write_lock
 from orchestrator.environments.requirements import package_of
@@ -33,7 +33,7 @@ _MAX_CHECKED_REQUIREMENTS = 5
 class Assembly:
     spec: Spec
     backend: Backend
-    job: Job
+    job: Build
     existing: Existing | None
 
     def key(self, resolution: Resolution, *more: object) -> str:

@@ -10,12 +10,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.environments import cache, interpreters, packages, pruning, store
+from orchestrator.environments import cache, pruning, store
 from orchestrator.environments.assembly import Assembly
 from orchestrator.environments.existing import bytecode_notices, inspect
 from orchestrator.environments.failures import InstallError, explain_os_error
+from orchestrator.environments.fetching import obtain
 from orchestrator.environments.index_settings import index_settings
-from orchestrator.environments.installing import Job
+from orchestrator.environments.installing import Build
 from orchestrator.environments.locking import lock_for, with_additions
 from orchestrator.environments.locks import Pin, pins_of, write_lock
 from orchestrator.environments.resolving import Resolution
@@ -35,11 +36,9 @@ def build(
         with pruning.downloading():
             existing = inspect(spec.existing) if spec.existing else None
             interpreter = (
-                existing.interpreter
-                if existing
-                else interpreters.obtain(spec.python, log, on_progress)
+                existing.interpreter if existing else obtain(spec.python, log, on_progress)
             )
-            job = Job(interpreter, index_settings(spec.index_options), log, on_progress)
+            job = Build(interpreter, index_settings(spec.index_options), log, on_progress)
             return _on_a_date_that_works(Assembly(spec, backend, job, existing))
     except (BuildError, InputError, OSError) as error:
         failure = explain_os_error(error) if isinstance(error, OSError) else error
@@ -56,12 +55,6 @@ def remove(folders: Iterable[Path]) -> None:
             store.release(folder)
             store.discard(folder)
         pruning.forget_unused_downloads()
-
-
-def conflicts(environment: Environment) -> list[tuple[str, str]]:
-    """Pairs of a package and a dependency that is missing, or in a version that it rules out."""
-    folders = interpreters.describe(environment.executable).path
-    return packages.unmet_requirements(packages.installed(folders), environment.record.python)
 
 
 def log_for(spec: Spec) -> Path:

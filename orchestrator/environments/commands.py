@@ -20,7 +20,7 @@ _MAX_OUTPUT_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     succeeded: bool
     output: str
 
@@ -31,7 +31,7 @@ def run(
     log: Path | None = None,
     timeout: float | None = None,
     folder: Path | None = None,
-) -> Outcome:
+) -> CommandResult:
     return run_together([command], variables, log, timeout, folder)
 
 
@@ -41,7 +41,7 @@ def run_together(
     log: Path | None = None,
     timeout: float | None = None,
     folder: Path | None = None,
-) -> Outcome:
+) -> CommandResult:
     with tempfile.TemporaryFile() as sink:
         try:
             with contextlib.ExitStack() as stack:
@@ -59,7 +59,7 @@ def run_together(
         typed = "".join(f"$ {shlex.join(map(str, command))}\n" for command in commands)
         with contextlib.suppress(OSError), log.open("a", encoding="utf-8") as file:
             file.write(f"{without_credentials(typed)}{output}\n")
-    return Outcome(not any(statuses), output)
+    return CommandResult(not any(statuses), output)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import Literal
 from orchestrator.errors import BuildError
 from orchestrator.locations import cache_folder
 
-Kind = Literal[
+FailureKind = Literal[
     "disk",
     "permission",
     "credentials",
@@ -22,7 +22,7 @@ Kind = Literal[
 
 _FREE_DISK = "Free some space (`verdiff envs prune`), or set VERDIFF_CACHE_DIR to a larger disk."
 _MOVE_CACHE = "Set VERDIFF_CACHE_DIR to a folder that you can write to."
-_KINDS: tuple[tuple[Kind, str, str], ...] = (
+_KINDS: tuple[tuple[FailureKind, str, str], ...] = (
     ("disk", r"No space left|Disk quota exceeded|not enough space|File too large", _FREE_DISK),
     (
         "permission",
@@ -69,7 +69,7 @@ _KINDS: tuple[tuple[Kind, str, str], ...] = (
 class InstallError(BuildError):
     """Knows its kind, so that the builder can tell whether another way is worth trying."""
 
-    def __init__(self, cause: str, remedy: str = "", kind: Kind = "other", output: str = ""):
+    def __init__(self, cause: str, remedy: str = "", kind: FailureKind = "other", output: str = ""):
         super().__init__(cause, remedy)
         self.kind = kind
         self.output = output
@@ -117,7 +117,7 @@ def explain_os_error(error: OSError) -> InstallError:
     )
 
 
-def _cause(kind: Kind, lines: list[str]) -> str:
+def _cause(kind: FailureKind, lines: list[str]) -> str:
     if kind == "conflict" and "No solution found" in lines[0] and len(lines) > 1:
         reasons = [line for line in lines[1:] if not line.startswith("hint")]
         return _shorten(reasons or lines)

@@ -9,14 +9,26 @@ from orchestrator.environments import cache
 from orchestrator.environments.commands import Command, run
 from orchestrator.environments.failures import explain
 from orchestrator.environments.index_settings import index_settings
-from orchestrator.environments.interpreters import describe, fetched_folder
+from orchestrator.environments.interpreters import (
+    Interpreter,
+    choose,
+    describe,
+    fetched_folder,
+    find,
+    interpreter_of,
+)
 from orchestrator.environments.pythons import CONDA_FORGE, interpreter_at
 from orchestrator.environments.tools import downloads_folder, installer_variables, uv_command
 from orchestrator.errors import BuildError, InputError
 from orchestrator.files import delete
 
 
-def fetch(request: str, log: Path, on_progress: Callable[[str], None]) -> Path:
+def obtain(request: str, log: Path, on_progress: Callable[[str], None]) -> Interpreter:
+    """The interpreter asked for, fetched if this machine lacks it."""
+    return find(request) or choose(request, interpreter_of(_fetch(request, log, on_progress)))
+
+
+def _fetch(request: str, log: Path, on_progress: Callable[[str], None]) -> Path:
     version = request.removeprefix(CONDA_FORGE)
     folder = fetched_folder() / request.replace(":", "-")
     with cache.exclusively(folder, lambda: on_progress(f"waiting for Python {version}")):

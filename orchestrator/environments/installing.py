@@ -24,7 +24,7 @@ from orchestrator.model.environment import Backend
 
 
 @dataclass(frozen=True)
-class Job:
+class Build:
     """What every step of one build shares."""
 
     interpreter: Interpreter
@@ -75,7 +75,7 @@ def cutoff(as_of: date | None) -> list[str]:
 
 
 def install(
-    job: Job, prefix: Path, pins: Sequence[Pin], backend: Backend, as_of: date | None
+    job: Build, prefix: Path, pins: Sequence[Pin], backend: Backend, as_of: date | None
 ) -> None:
     """Makes a virtualenv that holds exactly these packages."""
     if backend == "uv":
@@ -116,12 +116,12 @@ def _indexes_for_pip(pin: Pin, settings: IndexSettings) -> tuple[str, ...]:
     return own.indexes
 
 
-def pip_install(job: Job, prefix: Path, *arguments: str | Path) -> None:
+def pip_install(job: Build, prefix: Path, *arguments: str | Path) -> None:
     options = ["--no-compile", "--use-pep517", "--no-warn-script-location", "--progress-bar=off"]
     job.run([executable_in(prefix), "-I", "-B", "-m", "pip", "install", *options, *arguments])
 
 
-def create_with_virtualenv(job: Job, prefix: Path) -> None:
+def create_with_virtualenv(job: Build, prefix: Path) -> None:
     delete(prefix)
     tool = _virtualenv_for(job)
     program: Command = [sys.executable, "-S", "-P", "-m", "virtualenv", "--app-data", tool / "data"]
@@ -131,7 +131,7 @@ def create_with_virtualenv(job: Job, prefix: Path) -> None:
     job.run([*program, *options, "-p", job.interpreter.executable, prefix], PYTHONPATH=str(tool))
 
 
-def _install_with_uv(job: Job, prefix: Path, pins: Sequence[Pin], as_of: date | None) -> None:
+def _install_with_uv(job: Build, prefix: Path, pins: Sequence[Pin], as_of: date | None) -> None:
     delete(prefix)
     job.run(uv_command("venv", "--no-project", "--python", job.interpreter.executable, prefix))
     if not pins:
@@ -166,7 +166,7 @@ def _listing(pins: Sequence[Pin]) -> Iterator[Path]:
         yield path
 
 
-def _virtualenv_for(job: Job) -> Path:
+def _virtualenv_for(job: Build) -> Path:
     """Kept apart from Nox's own virtualenv, which refuses the Pythons that TensorFlow 1 needs.
 
     20.21.1 is the last to make 3.6, and 20.26.2 the last whose pip takes old metadata.

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.environments import cache
@@ -53,16 +53,6 @@ def fetched_folder() -> Path:
     return cache_folder() / "interpreters"
 
 
-def obtain(request: str, log: Path, on_progress: Callable[[str], None]) -> Interpreter:
-    """The interpreter asked for, fetched if this machine lacks it."""
-    if found := find(request):
-        return found
-
-    from orchestrator.environments.fetching import fetch
-
-    return _choose(request, interpreter_of(fetch(request, log, on_progress)))
-
-
 def find(request: str) -> Interpreter | None:
     """The first answer is kept, so a change of PATH does not have everything built again."""
     if is_path(request):
@@ -78,7 +68,7 @@ def find(request: str) -> Interpreter | None:
             continue  # such as a version manager's shim for a version that is not selected
         from_there = version == request or found.build.startswith("conda-forge")
         if found.standard and from_there and f"{found.version}.".startswith(f"{version}."):
-            return _choose(request, found)
+            return choose(request, found)
     return None
 
 
@@ -190,7 +180,7 @@ def _pyenv_versions() -> Path:
     return Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv") / "versions"
 
 
-def _choose(request: str, interpreter: Interpreter) -> Interpreter:
+def choose(request: str, interpreter: Interpreter) -> Interpreter:
     cache.remember(_choice_file(request), interpreter)
     return interpreter
 

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from orchestrator.environments import cache
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.index_settings import local_path
-from orchestrator.environments.installing import Job
+from orchestrator.environments.installing import Build
 from orchestrator.environments.locks import Pin, read_lock, write_lock
 from orchestrator.environments.packages import is_tensorflow
 from orchestrator.environments.pinning import releases_for
@@ -27,7 +27,7 @@ from orchestrator.redaction.credentials import without_credentials
 _BUILD_PRODUCTS = ("build", "dist", "__pycache__", "reports")
 
 
-def lock_for(spec: Spec, job: Job) -> Resolution:
+def lock_for(spec: Spec, job: Build) -> Resolution:
     """The spec's own packages, without its additions."""
     problem = Problem(spec.requirements, spec.as_of, spec.constraints, options=spec.index_options)
     lock = spec.lock
@@ -46,7 +46,7 @@ def lock_for(spec: Spec, job: Job) -> Resolution:
     return _remembered(job, problem, spec.frozen)
 
 
-def with_additions(spec: Spec, base: Resolution, job: Job, prefer: bool) -> Resolution:
+def with_additions(spec: Spec, base: Resolution, job: Build, prefer: bool) -> Resolution:
     """Adds the `--with` packages and keeps every version of `base`."""
     failure = None
     own = {pin.name: pin for pin in base.pins}
@@ -111,7 +111,7 @@ def _ways_to_add(spec: Spec, own: list[Pin], prefer: bool) -> Iterator[Problem]:
         yield Problem(spec.additions, as_of, [*held, *preferred], options=spec.index_options)
 
 
-def _remembered(job: Job, problem: Problem, frozen: bool) -> Resolution:
+def _remembered(job: Build, problem: Problem, frozen: bool) -> Resolution:
     key = cache.key_of(
         sorted(problem.requirements),
         local_stamps(problem.requirements),
@@ -141,7 +141,7 @@ def _remembered(job: Job, problem: Problem, frozen: bool) -> Resolution:
     return resolution
 
 
-def _index_rules(job: Job) -> list[object]:
+def _index_rules(job: Build) -> list[object]:
     """A resolution from pooled indexes may hold the very package that a rule keeps out."""
     settings = job.settings
     if settings.is_pooled:
@@ -150,7 +150,7 @@ def _index_rules(job: Job) -> list[object]:
     return [settings.strategy, list(settings.sources), urls]
 
 
-def _resolve_frozen(job: Job, problem: Problem) -> Resolution:
+def _resolve_frozen(job: Build, problem: Problem) -> Resolution:
     """Real environments often break a declared requirement, and work all the same."""
     try:
         return resolve(job, problem)

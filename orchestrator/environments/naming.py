@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.environments.interpreters import interpreter_of
 from orchestrator.environments.packages import is_tensorflow
 from orchestrator.environments.pythons import CONDA_FORGE, is_path
-from orchestrator.environments.sides import Side
+from orchestrator.environments.sides import PlannedEnvironment
 from orchestrator.environments.spec import today
 from orchestrator.environments.variables import is_environment
 from orchestrator.redaction.secrets import is_secret
@@ -20,10 +20,10 @@ _PLAIN_VALUE = re.compile(r"\d{0,4}|true|false|on|off|cpp|upb|python|jax|torch|t
 _SAYS_NOTHING = ("venv", "env", "virtualenv", "usr", "local", "")
 
 
-def names_for(sides: Sequence[Side]) -> list[str]:
+def names_for(sides: Sequence[PlannedEnvironment]) -> list[str]:
     """Sides that would share a name gain what tells them apart; equal ones gain `#2`."""
     names = [safe_name(_first_name(side, sides)) for side in sides]
-    details: tuple[Callable[[Side, list[Side]], str], ...] = (
+    details: tuple[Callable[[PlannedEnvironment, list[PlannedEnvironment]], str], ...] = (
         _folder,
         _packages,
         _variables,
@@ -48,7 +48,7 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.+=#-]+", "-", text).strip("-.")[:_MAX_LENGTH] or "environment"
 
 
-def in_version_order(sides: Sequence[Side]) -> list[Side]:
+def in_version_order(sides: Sequence[PlannedEnvironment]) -> list[PlannedEnvironment]:
     """The baseline stays first. Without a version for each of the rest, they stay as given."""
     asked = dict.fromkeys(each.name for side in sides for each in side.request.requirements)
     shared = [name for name in asked if all(name in side.versions for side in sides)]
@@ -63,7 +63,7 @@ def in_version_order(sides: Sequence[Side]) -> list[Side]:
     return [sides[0], *(sides[1 + position] for position in order)]
 
 
-def _subject(side: Side, sides: Sequence[Side]) -> str:
+def _subject(side: PlannedEnvironment, sides: Sequence[PlannedEnvironment]) -> str:
     """The package under comparison: TensorFlow if it is there, else the first that varies."""
     asked = [each.name for other in (side, *sides) for each in other.request.requirements]
     mine = [
@@ -79,7 +79,7 @@ def _subject(side: Side, sides: Sequence[Side]) -> str:
     return next(varying, next(iter(mine or asked), ""))
 
 
-def _first_name(side: Side, sides: Sequence[Side]) -> str:
+def _first_name(side: PlannedEnvironment, sides: Sequence[PlannedEnvironment]) -> str:
     request = side.request
     if request.existing and request.path and request.name == request.path.name:
         if request.name.lstrip(".").lower() in _SAYS_NOTHING and is_environment(request.path):
@@ -100,7 +100,7 @@ def _public(folder: Path) -> str:
     return "" if is_home else folder.name
 
 
-def _folder(side: Side, group: list[Side]) -> str:
+def _folder(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
     path = side.request.path
     if not path:
         return ""
@@ -111,8 +111,8 @@ def _folder(side: Side, group: list[Side]) -> str:
     return ""
 
 
-def _packages(side: Side, group: list[Side]) -> str:
-    def asked(each: Side) -> dict[str, str]:
+def _packages(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
+    def asked(each: PlannedEnvironment) -> dict[str, str]:
         request = each.request
         return {
             r.name: "local" if r.url else each.versions.get(r.name, "")
@@ -127,7 +127,7 @@ def _packages(side: Side, group: list[Side]) -> str:
     return "+".join(own[:2])
 
 
-def _variables(side: Side, group: list[Side]) -> str:
+def _variables(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
     """A longer value might be a path or a secret, so such values are only numbered."""
     parts = []
     for name, value in side.request.variables.items():
@@ -142,7 +142,7 @@ def _variables(side: Side, group: list[Side]) -> str:
     return "+".join(parts)
 
 
-def _python(side: Side, group: list[Side]) -> str:
+def _python(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
     if len({each.minor for each in group}) > 1:
         return f"py{side.minor}"
     if is_path(side.python):
@@ -152,5 +152,5 @@ def _python(side: Side, group: list[Side]) -> str:
     return f"py{version}" if version == side.python else f"py{version}-conda-forge"
 
 
-def _date(side: Side, group: list[Side]) -> str:
+def _date(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
     return "today" if side.as_of == today() else str(side.as_of or "")

@@ -6,11 +6,7 @@ from collections.abc import Iterable, Mapping
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
-
-from orchestrator.environments.pythons import minor_of
 
 _TENSORFLOW = re.compile(
     r"(intel-)?tensorflow(-(cpu|gpu|macos|intel|rocm|aarch64|cpu-aws))?|tf-nightly(-(cpu|gpu))?"
@@ -53,25 +49,6 @@ def modules_to_check(package: str, provided: list[str]) -> list[str]:
     return namesakes or [
         name for name in provided if not name.startswith("_") and name not in _NOT_LIBRARIES
     ]
-
-
-def unmet_requirements(found: Mapping[str, Distribution], python: str) -> list[tuple[str, str]]:
-    """Pairs of a package and a dependency that is missing, or in a version that it rules out."""
-    present = versions(found)
-    markers = {"extra": "", "python_version": minor_of(python), "python_full_version": python}
-    unmet = set()
-    for name, distribution in found.items():
-        for line in distribution.requires or ():
-            with contextlib.suppress(InvalidRequirement, InvalidVersion):
-                needed = Requirement(line)
-                if needed.marker and not needed.marker.evaluate(markers):
-                    continue
-                dependency = canonicalize_name(needed.name)
-                if dependency not in present or not needed.specifier.contains(
-                    Version(present[dependency]), prereleases=True
-                ):
-                    unmet.add((name, str(dependency)))
-    return sorted(unmet)
 
 
 def _header(distribution: Distribution, key: str) -> str:

@@ -15,7 +15,7 @@ from orchestrator.environments import index, named
 from orchestrator.environments.index import Release
 from orchestrator.environments.packages import is_tensorflow
 from orchestrator.environments.pythons import known_pythons
-from orchestrator.environments.request import Request
+from orchestrator.environments.request import EnvironmentRequest
 from orchestrator.environments.requirements import exact_version, file_name, package_of
 from orchestrator.environments.spec import IndexOptions, this_platform
 from orchestrator.errors import InputError, did_you_mean
@@ -47,7 +47,7 @@ class Wanted:
         return any(clause.operator in ("<", "<=", "~=") for clause in self.requirement.specifier)
 
 
-def look_up(request: Request, python: str | None) -> list[Wanted]:
+def look_up(request: EnvironmentRequest, python: str | None) -> list[Wanted]:
     """Turns `==2.12.*` into one release. Leaves out, with a notice, what is for another system."""
     requirements = [each for each in request.requirements if applies(each, python)]
     with ThreadPoolExecutor(8) as pool:
@@ -127,7 +127,9 @@ def _of_archive(
     return [release]
 
 
-def _matching(requirement: Requirement, releases: list[Release], request: Request) -> list[Release]:
+def _matching(
+    requirement: Requirement, releases: list[Release], request: EnvironmentRequest
+) -> list[Release]:
     if not releases:
         raise unknown_package(requirement.name)
     version = exact_version(requirement)
@@ -150,7 +152,10 @@ def _matching(requirement: Requirement, releases: list[Release], request: Reques
 
 
 def _narrow(
-    requirement: Requirement, releases: list[Release], request: Request, python: str | None
+    requirement: Requirement,
+    releases: list[Release],
+    request: EnvironmentRequest,
+    python: str | None,
 ) -> Wanted:
     if limit := request.as_of:
         first = min(each.uploaded or date.min for each in releases)
@@ -177,7 +182,7 @@ def _narrow(
     return Wanted(requirement, releases)
 
 
-def _leave_out(request: Request, requirement: Requirement, reason: str) -> None:
+def _leave_out(request: EnvironmentRequest, requirement: Requirement, reason: str) -> None:
     request.requirements.remove(requirement)
     message = f"{request.name}: {requirement} {reason}, and is left out."
     request.notices.append(Notice(message=message))

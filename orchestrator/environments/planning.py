@@ -1,7 +1,7 @@
 """Decides every side's versions, Python, date and name, and says what it decided."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,13 +9,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.environments import interpreters, named
-from orchestrator.environments.locks import Pin, is_plain, pins_of, read_lock, write_lock
+from orchestrator.environments.locks import pins_of, read_lock, write_lock
 from orchestrator.environments.naming import in_version_order, names_for
 from orchestrator.environments.pinning import applies
 from orchestrator.environments.pythons import CONDA_FORGE, minor_of, read_python
 from orchestrator.environments.reading import read_request
 from orchestrator.environments.sharing import share_addition, share_python
-from orchestrator.environments.sides import Side, side_for
+from orchestrator.environments.sides import PlannedEnvironment, side_for
 from orchestrator.environments.spec import Lock, Spec, this_platform
 from orchestrator.environments.variables import checked_variables
 from orchestrator.errors import InputError
@@ -84,25 +84,7 @@ def spec_from_record(record: EnvironmentRecord) -> Spec:
     )
 
 
-def spec_from_versions(
-    name: str, python: str, packages: Mapping[str, str], variables: Mapping[str, str]
-) -> Spec:
-    """Exactly these versions, whatever they require. `python` is a version or a path."""
-    for package, version in packages.items():
-        if not is_plain(package, version):
-            raise InputError(f"{package} {version!r} is not a release that can be installed.")
-    pins = [Pin(canonicalize_name(package), version) for package, version in packages.items()]
-    requirements = tuple(sorted(map(str, pins)))
-    return Spec(
-        name=name,
-        requirements=requirements,
-        python=read_python(str(python), Path.cwd()),
-        variables=checked_variables(variables, name),
-        lock=Lock(write_lock(pins), requirements),
-    )
-
-
-def _spec(side: Side, name: str, preferred: list[str]) -> Spec:
+def _spec(side: PlannedEnvironment, name: str, preferred: list[str]) -> Spec:
     request = side.request
     added = {each.name for each in request.additions}
     requirements = _for_this_machine(request.requirements, side.minor)
@@ -147,7 +129,7 @@ def _fallback_notices() -> list[Notice]:
     ]
 
 
-def _date_notices(sides: Sequence[Side], names: Sequence[str]) -> list[Notice]:
+def _date_notices(sides: Sequence[PlannedEnvironment], names: Sequence[str]) -> list[Notice]:
     dates = [
         f"{side.as_of} for {name}" + (f" ({side.date_reason})" if side.date_reason else "")
         for side, name in zip(sides, names, strict=True)
@@ -164,7 +146,7 @@ def _date_notices(sides: Sequence[Side], names: Sequence[str]) -> list[Notice]:
     ]
 
 
-def _python_notices(sides: Sequence[Side], names: Sequence[str]) -> list[Notice]:
+def _python_notices(sides: Sequence[PlannedEnvironment], names: Sequence[str]) -> list[Notice]:
     if len({side.minor for side in sides}) == 1:
         return []
     each = ", ".join(f"{name} on {side.minor}" for side, name in zip(sides, names, strict=True))

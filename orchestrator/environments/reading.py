@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.environments import named
 from orchestrator.environments.pythons import interpreter_at, read_python
-from orchestrator.environments.request import Request, read_date
+from orchestrator.environments.request import EnvironmentRequest, read_date
 from orchestrator.environments.requirements import (
     ARCHIVES,
     is_location,
@@ -29,7 +29,7 @@ _FILE_SUFFIXES = (".txt", ".toml", ".in", ".lock", ".yml", ".yaml")
 _SETTINGS = ("python", "as-of", "name")
 
 
-def read_request(text: str, options: EnvironmentOptions) -> Request:
+def read_request(text: str, options: EnvironmentOptions) -> EnvironmentRequest:
     """A setting in the ENV wins over an option, and an option over a file."""
     request, words = _head(text.strip())
     if request.existing and (options.python or options.as_of):
@@ -56,7 +56,7 @@ def read_request(text: str, options: EnvironmentOptions) -> Request:
     return request
 
 
-def _head(text: str) -> tuple[Request, list[str]]:
+def _head(text: str) -> tuple[EnvironmentRequest, list[str]]:
     """What the ENV starts with, and the words after it. A path may hold spaces unquoted."""
     for end in [len(text), *(gap.start() for gap in reversed([*re.finditer(r"\s+", text)]))]:
         if request := _at_path(unquote(text[:end])):
@@ -67,20 +67,22 @@ def _head(text: str) -> tuple[Request, list[str]]:
             if request := _at_path(word) or _named(word):
                 return request, words[:position] + words[position + 1 :]
             break
-    return Request(), words
+    return EnvironmentRequest(), words
 
 
-def _at_path(text: str) -> Request | None:
+def _at_path(text: str) -> EnvironmentRequest | None:
     path = Path(os.path.abspath(os.path.expanduser(text)))
     if not text or not os.path.exists(path):
         return None
     if executable := interpreter_at(path):
         prefix = prefix_of(executable)
-        return Request(origin="existing", name=prefix.name, path=prefix, existing=executable)
+        return EnvironmentRequest(
+            origin="existing", name=prefix.name, path=prefix, existing=executable
+        )
     if path.is_dir():
         return _in_folder(text, path)
     if path.name.lower().endswith(ARCHIVES):
-        return Request(requirements=[read_requirement(str(path), Path.cwd())])
+        return EnvironmentRequest(requirements=[read_requirement(str(path), Path.cwd())])
     suffix = path.suffix.lower()
     if suffix in (".yml", ".yaml"):
         raise InputError(
@@ -92,7 +94,7 @@ def _at_path(text: str) -> Request | None:
     return read_toml_file(path) if suffix == ".toml" else read_requirements_file(path)
 
 
-def _in_folder(text: str, path: Path) -> Request | None:
+def _in_folder(text: str, path: Path) -> EnvironmentRequest | None:
     """A folder that merely shares a package's name, such as `numpy`, does not hide it."""
     if is_environment(path):
         raise InputError(
@@ -102,7 +104,7 @@ def _in_folder(text: str, path: Path) -> Request | None:
     if not is_location(text):
         return None
     if is_project(path):
-        return Request(requirements=[read_requirement(str(path), Path.cwd())])
+        return EnvironmentRequest(requirements=[read_requirement(str(path), Path.cwd())])
     inside = [name for name in (".venv", "venv", "env") if interpreter_at(path / name)]
     raise InputError(
         f"The folder {text} is not a Python environment.",
@@ -112,7 +114,7 @@ def _in_folder(text: str, path: Path) -> Request | None:
     )
 
 
-def _named(word: str) -> Request | None:
+def _named(word: str) -> EnvironmentRequest | None:
     known = named.names()
     if path := named.path_of(word):
         if not named.has_wheels(path.stem):
@@ -134,7 +136,7 @@ def _named(word: str) -> Request | None:
     return None
 
 
-def _add_requirement(request: Request, word: str) -> None:
+def _add_requirement(request: EnvironmentRequest, word: str) -> None:
     if re.fullmatch(r"v?\d+(\.[\d*]+)+", word):
         package = request.requirements[-1].name if request.requirements else "tensorflow-cpu"
         raise InputError(f"{word} is a version, not a package.", f"Did you mean {package}=={word}?")
@@ -148,7 +150,7 @@ def _add_requirement(request: Request, word: str) -> None:
     request.requirements.append(requirement)
 
 
-def _apply_setting(request: Request, word: str) -> None:
+def _apply_setting(request: EnvironmentRequest, word: str) -> None:
     typed, equals, value = word.partition("=")
     key = typed.lower().lstrip("-").replace("_", "-")
     if key.startswith("env:"):

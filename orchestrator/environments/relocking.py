@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.environments import interpreters, named, pruning
+from orchestrator.environments import named, pruning
 from orchestrator.environments.building import log_for
+from orchestrator.environments.fetching import obtain
 from orchestrator.environments.index_settings import index_settings, without_local_links
-from orchestrator.environments.installing import Job
+from orchestrator.environments.installing import Build
 from orchestrator.environments.resolving import Problem, resolve
 from orchestrator.environments.sharing import share_python
 from orchestrator.environments.sides import side_for
@@ -34,8 +35,8 @@ def write_lock_file(text: str, on_progress: Callable[[str], None]) -> Path:
     log = log_for(Spec(request.name, requirements=requirements))
     try:
         with pruning.downloading():
-            interpreter = interpreters.obtain(side.python, log, on_progress)
-            job = Job(interpreter, without_local_links(index_settings()), log, on_progress)
+            interpreter = obtain(side.python, log, on_progress)
+            job = Build(interpreter, without_local_links(index_settings()), log, on_progress)
             resolution = resolve(job, Problem(requirements, side.as_of))
         header = lock_header(as_written, side.minor, side.as_of)
         lock_path(toml).write_text(header + resolution.lock, encoding="utf-8")

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from orchestrator.environments.spec import IndexOptions, Lock, Origin, today
+from orchestrator.environments.spec import EnvironmentOrigin, IndexOptions, Lock, today
 from orchestrator.errors import InputError
 from orchestrator.model.records import Notice
 
 
 @dataclass
-class Request:
-    origin: Origin = "requirements"
+class EnvironmentRequest:
+    origin: EnvironmentOrigin = "requirements"
     name: str = ""  # empty when it is to be made from the requirements
     path: Path | None = None  # of the file or the environment, to tell equal names apart
     requirements: list[Requirement] = field(default_factory=list)
@@ -42,3 +42,6 @@ def read_date(text: str) -> date:
     except ValueError:
         pass
     raise InputError(f"{text!r} is not a date.", "Write it as 2024-04-05, or `today`.")
+
+
+Request = EnvironmentRequest

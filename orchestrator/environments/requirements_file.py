@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from orchestrator.environments.index_settings import local_path
 from orchestrator.environments.locks import MAX_PACKAGES
-from orchestrator.environments.request import Request
+from orchestrator.environments.request import EnvironmentRequest
 from orchestrator.environments.requirements import (
     archive_at,
     exact_version,
@@ -39,8 +39,8 @@ _PHANTOM = "pkg-resources==0.0.0"
 _MIN_FREEZE = 3
 
 
-def read_requirements_file(path: Path) -> Request:
-    request = Request(name=path.stem, path=path)
+def read_requirements_file(path: Path) -> EnvironmentRequest:
+    request = EnvironmentRequest(name=path.stem, path=path)
     _read_into(request, path, (), as_constraints=False)
     if not request.requirements:
         raise InputError(f"{path} lists no packages.", "Put one requirement on each line.")
@@ -51,7 +51,9 @@ def read_requirements_file(path: Path) -> Request:
     return request
 
 
-def _read_into(request: Request, path: Path, above: tuple[Path, ...], as_constraints: bool) -> None:
+def _read_into(
+    request: EnvironmentRequest, path: Path, above: tuple[Path, ...], as_constraints: bool
+) -> None:
     if path.resolve() in above:
         raise InputError(
             f"{path} includes itself.", "Remove the -r or -c line that closes the loop."
@@ -89,7 +91,11 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _read_option(
-    request: Request, line: str, path: Path, above: tuple[Path, ...], as_constraints: bool
+    request: EnvironmentRequest,
+    line: str,
+    path: Path,
+    above: tuple[Path, ...],
+    as_constraints: bool,
 ) -> None:
     match = re.fullmatch(r"(--[\w-]+|-.)[=\s]*(.*)", line)
     typed, value = (match[1], match[2]) if match else (line, "")
@@ -118,7 +124,7 @@ def _read_option(
         _read_option(request, more, path, above, as_constraints)
 
 
-def _set_index_option(request: Request, option: str, value: str, folder: Path) -> None:
+def _set_index_option(request: EnvironmentRequest, option: str, value: str, folder: Path) -> None:
     options = request.index_options
     location = value if "://" in value else str(folder / local_path(value))
     request.index_options = {
@@ -131,7 +137,7 @@ def _set_index_option(request: Request, option: str, value: str, folder: Path) -
     }.get(option, options)
 
 
-def _add(request: Request, line: str, path: Path) -> None:
+def _add(request: EnvironmentRequest, line: str, path: Path) -> None:
     built_elsewhere = re.fullmatch(r"([\w.-]+) @ (file://\S+)", line)
     if built_elsewhere and not os.path.exists(local_path(built_elsewhere[2])):
         # So `pip freeze` lists what conda installed: by the folder of the machine that built it.

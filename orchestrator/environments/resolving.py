@@ -15,7 +15,7 @@ from packaging.version import Version
 from orchestrator.environments import index, packages
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.installing import (
-    Job,
+    Build,
     create_with_virtualenv,
     cutoff,
     pip_install,
@@ -56,7 +56,7 @@ class Resolution(Record):
         return read_lock(self.lock, allow_urls=True)
 
 
-def resolve(job: Job, problem: Problem) -> Resolution:
+def resolve(job: Build, problem: Problem) -> Resolution:
     with tempfile.TemporaryDirectory(prefix="verdiff-") as name:
         folder = Path(name)
         try:
@@ -79,7 +79,7 @@ def resolve(job: Job, problem: Problem) -> Resolution:
         return _resolve_with_pip(job, problem, folder)
 
 
-def _resolve_with_uv(job: Job, problem: Problem, folder: Path) -> Resolution:
+def _resolve_with_uv(job: Build, problem: Problem, folder: Path) -> Resolution:
     undated: set[str] = set()
     for _ in range(_MAX_ATTEMPTS):
         try:
@@ -112,7 +112,7 @@ def _resolve_with_uv(job: Job, problem: Problem, folder: Path) -> Resolution:
     return Resolution(lock=lock, as_of=problem.as_of, notices=notices)
 
 
-def _compile_with_sources(job: Job, problem: Problem, folder: Path, undated: set[str]) -> str:
+def _compile_with_sources(job: Build, problem: Problem, folder: Path, undated: set[str]) -> str:
     """uv ties only a direct requirement to its index, so one that is needed indirectly is made so.
 
     Until then an empty project stands in for it, and no other index is asked for its name.
@@ -143,7 +143,7 @@ def _without(lines: Sequence[str], packages: set[str]) -> list[str]:
 
 
 def _compile(
-    job: Job, problem: Problem, folder: Path, undated: set[str], sources: Sequence[str | Path]
+    job: Build, problem: Problem, folder: Path, undated: set[str], sources: Sequence[str | Path]
 ) -> list[Pin]:
     exempt = undated | ({"setuptools", "wheel"} if problem.newest_build_tools else set())
     result = _write(folder / "lock.txt", [str(pin) for pin in problem.preferences])
@@ -186,7 +186,7 @@ def _undated_in(output: str, problem: Problem) -> set[str]:
     return found
 
 
-def _past_the_date_by_a_link(job: Job, problem: Problem, resolution: Resolution) -> list[str]:
+def _past_the_date_by_a_link(job: Build, problem: Problem, resolution: Resolution) -> list[str]:
     """uv does not apply the date to find-links, so a wheelhouse would bring in new versions."""
     if not (problem.limit and job.settings.find_links and job.settings.indexes):
         return []
@@ -204,7 +204,7 @@ def _past_the_date_by_a_link(job: Job, problem: Problem, resolution: Resolution)
     return ruled_out
 
 
-def _resolve_with_pip(job: Job, problem: Problem, folder: Path) -> Resolution:
+def _resolve_with_pip(job: Build, problem: Problem, folder: Path) -> Resolution:
     """pip knows no dates, so what it takes that is too new is ruled out, and it runs again."""
     wanted = [Requirement(line) for line in problem.requirements]
     urls = {str(canonicalize_name(each.name)): each.url for each in wanted if each.url}

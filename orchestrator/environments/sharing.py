@@ -9,12 +9,12 @@ from packaging.version import Version
 from orchestrator.environments import interpreters
 from orchestrator.environments.pinning import applies, releases_for, unknown_package
 from orchestrator.environments.pythons import is_settled
-from orchestrator.environments.sides import Side
+from orchestrator.environments.sides import PlannedEnvironment
 from orchestrator.environments.spec import today
 from orchestrator.model.records import Notice
 
 
-def share_python(sides: Sequence[Side]) -> None:
+def share_python(sides: Sequence[PlannedEnvironment]) -> None:
     """Gives each side that has none yet the Python that the most sides can use."""
     existing = {side.minor: side.python for side in reversed(sides) if side.request.existing}
     for side in sides:
@@ -30,8 +30,10 @@ def share_python(sides: Sequence[Side]) -> None:
         waiting = [(side, suitable) for side, suitable in waiting if not side.python]
 
 
-def _best_python(sides: Sequence[Side], waiting: list[tuple[Side, list[str]]]) -> str:
-    def users(minor: str) -> list[Side]:
+def _best_python(
+    sides: Sequence[PlannedEnvironment], waiting: list[tuple[PlannedEnvironment, list[str]]]
+) -> str:
+    def users(minor: str) -> list[PlannedEnvironment]:
         settled = [side for side in sides if side.minor == minor]
         return settled + [side for side, suitable in waiting if minor in suitable]
 
@@ -51,7 +53,9 @@ def _best_python(sides: Sequence[Side], waiting: list[tuple[Side, list[str]]]) -
     return taken[0] if taken else next(filter(interpreters.find, best), best[0])
 
 
-def share_addition(addition: Requirement, sides: Sequence[Side]) -> str | Notice | None:
+def share_addition(
+    addition: Requirement, sides: Sequence[PlannedEnvironment]
+) -> str | Notice | None:
     """A pin that has wheels for every side, or else a notice. None when there is no choice."""
     name = addition.name
     if addition.url or not all(applies(addition, side.minor) for side in sides):

@@ -10,7 +10,7 @@ from orchestrator.environments.interpreters import interpreter_of
 from orchestrator.environments.locks import read_lock
 from orchestrator.environments.pinning import Wanted, applies, look_up
 from orchestrator.environments.pythons import is_path, known_pythons, minor_of
-from orchestrator.environments.request import Request
+from orchestrator.environments.request import EnvironmentRequest
 from orchestrator.environments.requirements import exact_version
 from orchestrator.environments.spec import GRACE, today
 from orchestrator.errors import InputError
@@ -18,8 +18,8 @@ from orchestrator.model.records import Notice
 
 
 @dataclass
-class Side:
-    request: Request
+class PlannedEnvironment:
+    request: EnvironmentRequest
     python: str = ""  # as in a Spec; empty until it is chosen
     minor: str = ""
     as_of: date | None = None
@@ -93,16 +93,16 @@ class Side:
         return any(python in each.wheels for each in self.available(wanted)[-1:])
 
 
-def side_for(request: Request) -> Side:
+def side_for(request: EnvironmentRequest) -> PlannedEnvironment:
     if request.existing:
         existing = inspect(request.existing)
         interpreter = existing.interpreter
-        return Side(
+        return PlannedEnvironment(
             request, str(interpreter.executable), interpreter.minor, versions=existing.versions
         )
     python = request.python or ""
     minor = interpreter_of(Path(python)).minor if is_path(python) else minor_of(python)
-    side = Side(request, as_of=request.as_of)
+    side = PlannedEnvironment(request, as_of=request.as_of)
     lock = request.lock
     if lock and (lock.requirements, lock.as_of, lock.python) == (
         tuple(map(str, request.requirements)),
@@ -124,7 +124,7 @@ def side_for(request: Request) -> Side:
     return side
 
 
-def _choose_date(side: Side) -> None:
+def _choose_date(side: PlannedEnvironment) -> None:
     from_index = [each for each in side.wanted if not each.requirement.url]
     if from_index and not any(release.uploaded for each in from_index for release in each.releases):
         side.as_of = None

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-Origin = Literal["named", "requirements", "existing"]
+EnvironmentOrigin = Literal["named", "requirements", "existing"]
 # Long enough for the companion packages of a release to appear, too short for the next one's.
 GRACE = timedelta(days=30)
 
@@ -50,7 +50,7 @@ class Spec:
     """Copy it with `dataclasses.replace`: a lock that no longer fits the copy is not used."""
 
     name: str
-    origin: Origin = "requirements"
+    origin: EnvironmentOrigin = "requirements"
     requirements: tuple[str, ...] = ()
     python: str = ""  # "3.7", "3.7.16", "conda-forge:3.7" or an interpreter's path
     as_of: date | None = None  # None when the index has no dates

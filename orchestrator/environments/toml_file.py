@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.environments.cache import key_of
 from orchestrator.environments.locks import read_lock, write_lock
 from orchestrator.environments.pythons import read_python
-from orchestrator.environments.request import Request, read_date
+from orchestrator.environments.request import EnvironmentRequest, read_date
 from orchestrator.environments.requirements import plain, read_requirement
 from orchestrator.environments.spec import Lock, this_platform
 from orchestrator.environments.variables import checked_variables
@@ -21,7 +21,7 @@ KEYS = ("name", "python", "requirements", "as_of", "variables")
 _HEADER = re.compile(r"^# python=(\S+) platform=(\S+) as-of=(\S+) source=(\w+)$", re.MULTILINE)
 
 
-def read_toml_file(path: Path, locked: bool = True) -> Request:
+def read_toml_file(path: Path, locked: bool = True) -> EnvironmentRequest:
     text = read_text(path)
     try:
         request = _request(_table(text), path)
@@ -36,7 +36,7 @@ def lock_path(toml: Path) -> Path:
     return toml.with_suffix(".lock")
 
 
-def lock_header(request: Request, python: str, as_of: date | None) -> str:
+def lock_header(request: EnvironmentRequest, python: str, as_of: date | None) -> str:
     """Says what the lock was made from, so that a stale one is noticed."""
     return (
         "# Written by `verdiff envs lock`.\n"
@@ -44,11 +44,11 @@ def lock_header(request: Request, python: str, as_of: date | None) -> str:
     )
 
 
-def _source(request: Request) -> str:
+def _source(request: EnvironmentRequest) -> str:
     return key_of(sorted(map(str, request.requirements)), request.python)
 
 
-def _attach_lock(request: Request, toml: Path) -> None:
+def _attach_lock(request: EnvironmentRequest, toml: Path) -> None:
     text = read_text(lock_path(toml))
     header = _HEADER.search(text)
     if not header:
@@ -99,7 +99,7 @@ def _table(text: str) -> dict[str, object]:
     return known
 
 
-def _request(table: dict[str, object], path: Path) -> Request:
+def _request(table: dict[str, object], path: Path) -> EnvironmentRequest:
     lines = table.get("requirements")
     if isinstance(lines, str):
         lines = split_words(lines)
@@ -114,7 +114,7 @@ def _request(table: dict[str, object], path: Path) -> Request:
     if misplaced := variables.keys() & KEYS:
         raise InputError(f"`{min(misplaced)}` is under [variables].", "Move it above that line.")
     python, as_of = (_text(key, table.get(key, "")).strip() for key in ("python", "as_of"))
-    return Request(
+    return EnvironmentRequest(
         name=_text("name", table.get("name", "")).strip() or path.stem,
         path=path,
         requirements=[

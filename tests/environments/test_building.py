@@ -1,5 +1,5 @@
-import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -13,8 +13,9 @@ import psutil
 import pytest
 
 from orchestrator.environments import store
-from orchestrator.environments.building import build, conflicts, remove
-from orchestrator.environments.planning import plan, spec_from_record, spec_from_versions
+from orchestrator.environments.building import build, remove
+from orchestrator.environments.planning import plan, spec_from_record
+from orchestrator.environments.spec import Lock, Spec
 from orchestrator.environments.variables import clean_variables
 from orchestrator.errors import BuildError
 from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
@@ -191,11 +192,14 @@ def test_a_copy_of_an_existing_environment_leaves_out_what_no_index_has(make, ow
     assert "their-project==0.1" in copy.notices[0].message
 
 
-def test_a_hybrid_is_installed_as_given_and_its_conflicts_show(index, python):
-    spec = spec_from_versions("hybrid", python, {"lib": "2.0.0", "dep": "1.0"}, {})
-    assert conflicts(build(spec)) == [("lib", "dep")]
-    resolved = build(replace(spec, requirements=("lib==2.0.0",)))
-    assert (resolved.record.packages["dep"], conflicts(resolved)) == ("2.0", [])
+def test_a_lock_is_installed_as_given_though_its_versions_conflict(index, python):
+    spec = _locked(python, "lib==2.0.0", "dep==1.0")
+    assert build(spec).record.packages["dep"] == "1.0"
+    assert build(replace(spec, requirements=("lib==2.0.0",))).record.packages["dep"] == "2.0"
+
+
+def _locked(python, *pins):
+    return Spec(name="hybrid", requirements=pins, python=python, lock=Lock("\n".join(pins), pins))
 
 
 def test_two_builders_make_one_environment(index, make):
@@ -206,11 +210,11 @@ def test_two_builders_make_one_environment(index, make):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_build_leaves_no_process_and_is_made_again(index, python, number):
-    arguments = ["hybrid", python, {"dep": "1.0"}, {}]
+    spec = _locked(python, "dep==1.0")
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from orchestrator.environments import building, planning\n"
-        f"building.build(planning.spec_from_versions(*{json.dumps(arguments)}))"
+        "import pickle; from orchestrator.environments.building import build\n"
+        f"build(pickle.loads({pickle.dumps(spec)!r}))"
     )
     index.may_download.clear()
     with subprocess.Popen([sys.executable, "-c", code], cwd=CHECKOUT) as builder:
@@ -224,7 +228,7 @@ def test_an_interrupted_build_leaves_no_process_and_is_made_again(index, python,
         psutil.wait_procs(running, timeout=0.1)
     assert not running
     index.may_download.set()
-    assert evaluate(build(spec_from_versions(*arguments)), "import dep; print(1)") == "1"
+    assert evaluate(build(spec), "import dep; print(1)") == "1"
 
 
 def _is_running(process):

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from orchestrator.environments.interpreters import find, obtain
+from orchestrator.environments.fetching import obtain
+from orchestrator.environments.interpreters import find
 from orchestrator.errors import BuildError
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.environments import named
 from orchestrator.environments.locks import read_lock
-from orchestrator.environments.planning import plan, spec_from_record, spec_from_versions
+from orchestrator.environments.planning import plan, spec_from_record
 from orchestrator.environments.spec import today
 from orchestrator.errors import BuildError, InputError
 from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
@@ -220,4 +220,4 @@ def test_a_strangers_record_names_no_path_or_url():
     )
     assert spec_from_record(record).requirements == ("lib==1.0",)
     with pytest.raises(InputError):
-        spec_from_versions("hybrid", "3.11", {"lib": "1.0\n--pre"}, {})
+        spec_from_record(EnvironmentRecord(name="x", python="3.11", lock="lib==1.0\n--pre\n"))

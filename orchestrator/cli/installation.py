@@ -18,7 +18,7 @@ def install_command(extra: str) -> str:
 
 
 def _requirement(extra: str) -> str:
-    checkout = Path(__file__).resolve().parents[1]
+    checkout = Path(__file__).resolve().parents[2]
     if (checkout / "pyproject.toml").is_file():
         return f"{checkout}[{extra}]"
     with suppress(metadata.PackageNotFoundError, ValueError, KeyError):
