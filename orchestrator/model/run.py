@@ -87,7 +87,7 @@ class Shard(Record):
 class Manifest(Record):
     """`run.json`: what a run set out to measure, and where."""
 
-    format: int = FORMAT
+    format: int = Field(default=FORMAT, ge=FORMAT, le=FORMAT)  # an earlier one is migrated first
     verdiff: str
     created: datetime
     id: str = ""  # random; names the private record from which `--resume` repeats the command
