@@ -180,14 +180,14 @@ class Execution:
         return MemorySample(peak=peak, retained=retained)
 
 
-def _run(workers: Workers[str], side: Side, execution: Execution, seconds: float | None) -> None:
+def _run(workers: Workers, side: Side, execution: Execution, seconds: float | None) -> None:
     workers.attempt(side, lambda _: execution.run(seconds))
     if side in workers.ended:
         execution.in_statement, execution.upcoming = False, None
 
 
 def run_whole(
-    workers: Workers[str], executions: Mapping[Side, Execution], done: Callable[[], None]
+    workers: Workers, executions: Mapping[Side, Execution], done: Callable[[], None]
 ) -> None:
     """`done` is called after each side."""
     for side in workers.working:
@@ -198,7 +198,7 @@ def run_whole(
 
 
 def run_in_turns(
-    workers: Workers[str],
+    workers: Workers,
     executions: Mapping[Side, Execution],
     expected: Mapping[Side, Mapping[int, float]],
     waiting: frozenset[int],
@@ -229,7 +229,7 @@ def run_in_turns(
             )
 
 
-def release(workers: Workers[str], executions: Mapping[Side, Execution], seconds: float) -> None:
+def release(workers: Workers, executions: Mapping[Side, Execution], seconds: float) -> None:
     """Lets sides that took turns finish untimed. Killed, they would leave their lock files."""
     unfinished = [side for side in workers.working if executions[side].upcoming is not None]
     for side in unfinished:
@@ -239,9 +239,7 @@ def release(workers: Workers[str], executions: Mapping[Side, Execution], seconds
     run_at_once(workers, unfinished, seconds)
 
 
-def run_at_once(
-    workers: Workers[str], sides: Sequence[Side], seconds: float
-) -> dict[Side, Message]:
+def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict[Side, Message]:
     """Returns the last message of each. A side is ended as soon as it has sent that, since another
     may be waiting for its lock."""
     deadline = time.monotonic() + seconds
