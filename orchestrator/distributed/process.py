@@ -17,6 +17,7 @@ from orchestrator.errors import INTERRUPTED, InputError, VerdiffError
 from orchestrator.experiments.compare import build_and_measure, open_run
 from orchestrator.locations import BUILT_IN_SUITE
 from orchestrator.measure import machine
+from orchestrator.measure.variants import planned_variant
 from orchestrator.measure.workload import WorkloadFile, digest
 from orchestrator.model.environment import Backend
 from orchestrator.model.run import Manifest, Shard
@@ -68,7 +69,8 @@ def _measure(scratch: Path, shard: Shard) -> None:
     wanted = upload.manifest.model_copy(update={"shard": shard, "machines": [host]})
     folder = scratch / "run"
     run = open_run(folder, wanted, files)
-    build_and_measure(run, folder, files, upload.specs, upload.backend, Progress())
+    variants = [planned_variant(spec, wanted.settings) for spec in upload.specs]
+    build_and_measure(run, folder, files, variants, upload.backend, Progress())
 
 
 def _unpack(upload: Upload, base: Path) -> list[WorkloadFile]:

@@ -1,1 +1,1 @@
-"""From a request to its report: compare, rerun, and the searches built on trials."""
+"""From a request to its report: compare, rerun, merge, and the searches built on trials."""

@@ -1,241 +1,77 @@
-"""What a bisection knows, finished or not, as records and in words."""
+"""`bisect`: the first bad release."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
 
-from orchestrator.experiments.differences import imported
-from orchestrator.experiments.halving import Halving, Stretch, Trial
-from orchestrator.experiments.points import Line, Point, borders, gap_between, weights
-from orchestrator.experiments.readings import Enough, Reading
-from orchestrator.experiments.releases import line_name
+from orchestrator.experiments.halving import Halving, Stretch
+from orchestrator.experiments.hybrids import imported
+from orchestrator.experiments.precision import Enough
+from orchestrator.experiments.releases import Point, ReleaseLine, borders, line_name, weights
+from orchestrator.experiments.request import BisectOptions, SearchRequest
 from orchestrator.experiments.result import Result
-from orchestrator.experiments.search import conduct
-from orchestrator.experiments.search_request import BisectOptions, SearchRequest
-from orchestrator.experiments.trial import Pair, Prober
+from orchestrator.experiments.search import Search, run_search
+from orchestrator.experiments.subject import failed
+from orchestrator.experiments.trial import Experiment, VariantPair
+from orchestrator.measure.variants import planned_variant
+from orchestrator.model.environment import Environment
+from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Manifest
-from orchestrator.model.search import BisectChange, BisectResult, BisectStep
+from orchestrator.model.search import (
+    BisectChange,
+    BisectResult,
+    BisectStep,
+    ChangeKind,
+    StepOutcome,
+)
 from orchestrator.progress import Progress
-from orchestrator.report.formatting import format_share, join_words, plural
-from orchestrator.report.wording.search import amount, figures, no_difference, trouble
-
-# What a bisection knows, finished or not, as records and in words.
-
-Outcome = Literal["good", "bad", "between", "skipped", "unclear"]
-
-_MOSTLY = 0.7  # of the whole change; if the steps add up to less, that is said
+from orchestrator.report.wording import search as wording
+from orchestrator.report.wording import sentence
 
 
-def without_difference(line: Line, whole: Reading, sentence: str) -> BisectResult:
-    good, bad = map(str, line.versions)
-    outcome: Outcome = "unclear" if whole.verdict == "unclear" else "good"
-    level = _level(whole.change, whole)
-    step = BisectStep(version=bad, against=good, outcome=outcome, level=level, **figures(whole))
-    return BisectResult(
-        status="no_difference",
-        package=line.package,
-        fixed=line.fixed,
-        steps=[step],
-        sentence=sentence,
-    )
-
-
-def about_dependencies(package: str, manifest: Manifest) -> str:
-    """Each release has the dependencies of its day, so the step may be theirs."""
-    good, bad = manifest.environments
-    others = [
-        name
-        for name in sorted(imported([good, bad]))
-        if line_name(name) != package and good.packages.get(name) != bad.packages.get(name)
-    ]
-    if not others:
-        return ""
-    which = join_words(others) if len(others) <= 3 else f"{len(others)} other imported packages"
-    return f" The two also differ in {which}; `verdiff blame` tells those from {package} itself."
-
-
-def _level(change: float | None, whole: Reading) -> float | None:
-    return math.exp(change) if change is not None and whole.logarithmic else change
+def bisect(request: SearchRequest, options: BisectOptions, progress: Progress) -> Result:
+    command = request.command("bisect", options.words())
+    return run_search(request, command, partial(_BisectSearch, options), progress)
 
 
 @dataclass(frozen=True)
-class Account:
+class Bisection:
+    """What the halving of a line of releases has shown so far."""
+
     package: str
     fixed: bool
     points: list[Point]
     halving: Halving
 
-    def main(self) -> Stretch | None:
-        """The first lasting step between two releases, or failing that any other."""
-        steps = self.halving.lasting()
-        ranked = sorted(steps, key=lambda step: self._kind(step) in ("python", "setup"))
-        return ranked[0] if ranked else None
-
-    def result(self, latest: BisectStep | None) -> BisectResult:
-        halving, lasting = self.halving, self.halving.lasting()
+    def result(self) -> BisectResult:
+        halving, pending = self.halving, self.halving.pending
         changes = sorted(halving.found + halving.unconfirmed, key=lambda each: each.start)
         result = BisectResult(
             status="range",
             package=self.package,
             fixed=self.fixed,
-            steps=[self._step(trial) for trial in halving.trials],
-            changes=[self._change(stretch, stretch in lasting) for stretch in changes],
-            latest=latest,
-            sentence=" ".join(filter(None, [self.sentence(), self._about_latest(latest)])),
+            ends=(self.points[0].label, self.points[-1].label),
+            whole=halving.whole,
+            steps=[self.step(*self.ends_of(t), t.estimate, t.level) for t in halving.trials],
+            changes=[self._change(stretch) for stretch in changes],
+            stopped_between=self.labels(pending[0]) if pending else None,
         )
-        main = self.main()
-        if main and self._kind(main) in ("python", "setup"):
-            if not halving.pending:
-                result.status = "no_difference"  # between releases
-                return result
-            main = None
-        start, end = self._span(main)
-        result.last_good, result.first_bad = self.points[start].version, self.points[end].version
-        if main and self._is_exact(main):
-            result.status = "found"
+        main = result.main
+        if main and not main.within_release:
+            result.last_good, result.first_bad = main.versions
+            result.status = "found" if main.names_one_release else "range"
+        elif main and not pending:
+            result.status = "no_difference"  # between releases
+        else:
+            span = (pending[0].start, pending[-1].end) if pending else (0, -1)
+            result.last_good, result.first_bad = (self.points[each].version for each in span)
         return result
 
-    def so_far(self) -> str:
-        stretch = self.halving.pending[0]
-        between = self._between(stretch)
-        left = [n for n in between if n not in self.halving.unusable]
-        where = f"between {self._ends(stretch, 'and')}"
-        if not left:
-            return f"Checking the step {where}."
-        return f"Looking {where}, with {plural(len(left), 'release')} in between."
-
-    def sentence(self) -> str:
-        halving, main = self.halving, self.main()
-        if halving.pending:
-            known = f"{self._about(main)} " if main else ""
-            return f"{known}The search stopped between {self._ends(halving.pending[0], 'and')}."
-        doubts = [
-            f"A step {self._ends(each, '→')} is suspected, but head to head it was not proved."
-            for each in halving.unconfirmed
-        ]
-        if main is None:
-            whole = Stretch(0, halving.last, halving.whole)
-            opening = (
-                f"No one release of {self.package} was shown to carry the {trouble(whole.reading)} "
-                f"from {self._ends(whole, 'to')}, which is {amount(whole.reading)}."
-            )
-            return " ".join([opening, *doubts])
-        steps = halving.lasting()
-        sentences = [self._about(main)]
-        if len(steps) > 1:
-            each = [f"{self._ends(step, '→')} at {amount(step.reading)}" for step in steps]
-            sentences.append(f"It came in {len(steps)} steps: {join_words(each)}.")
-        share = sum(step.reading.change for step in steps) / halving.whole.change
-        if share < _MOSTLY:
-            sentences.append(
-                f"That is {format_share(share)} of the {amount(halving.whole)} between the ends; "
-                "the rest was not traced to a step."
-            )
-        return " ".join(sentences + doubts)
-
-    def tells_of_latest(self, reading: Reading) -> bool:
-        return self.halving.trend(reading) is not None
-
-    def latest_step(self, point: Point, reading: Reading) -> BisectStep:
-        level = reading.change if self.halving.trend(reading) else None
-        step = self._record(self.points[0], point, reading, level)
-        if not reading.failure and point.interpreter != self.points[0].interpreter:
-            step.reason = (
-                f"That includes the step from Python {self.points[0].python} to {point.python}."
-            )
-        return step
-
-    def _about(self, step: Stretch) -> str:
-        good, bad = self.points[step.start], self.points[step.end]
-        size, what, kind = amount(step.reading), trouble(step.reading), self._kind(step)
-        if kind == "python":
-            return (
-                f"The {what} comes with the interpreter, not with a release of {self.package}: "
-                f"{bad.label} against {good.label} is {size}."
-            )
-        if kind == "setup":
-            return (
-                f"The {what} comes with something other than a release of {self.package}: "
-                f"{bad.label} against {good.label} is {size}. `verdiff blame` finds what."
-            )
-        measured = f"{bad.version} against {good.version} is {size}"
-        if good.interpreter != bad.interpreter:
-            measured += f", which includes the step from Python {good.python} to {bad.python}"
-        if self._is_exact(step):
-            if self.fixed:
-                return f"{self.package} {good.version} fixed it: {measured}."
-            return f"{self.package} {bad.version} is the first bad release: {measured}."
-        older, newer = (bad, good) if self.fixed else (good, bad)
-        where = f"after {self.package} {older.version} and by {newer.version}"
-        opening = f"The {'fix' if self.fixed else what} came {where}"
-        if step.gradual:
-            return f"{opening}, a little at a time: {measured}."
-        skipped = self._skipped(step)
-        return f"{opening}: {measured}." + (
-            f" {join_words(skipped)} could not be judged." if skipped else ""
-        )
-
-    def _about_latest(self, latest: BisectStep | None) -> str:
-        if latest is None:
-            return ""
-        state = {
-            "good": "is free of it",
-            "bad": "still has it",
-            "between": "still has part of it",
-            "unclear": "could not be judged",
-            "skipped": "could not be run",
-        }[latest.outcome]
-        caveat = f" {latest.reason}" if latest.reason and latest.outcome != "skipped" else ""
-        return f"The latest release, {latest.version}, {state}.{caveat}"
-
-    def _is_exact(self, step: Stretch) -> bool:
-        good, bad = self.points[step.start], self.points[step.end]
-        alone = step.end - step.start == 1
-        return alone and not step.gradual and good.interpreter == bad.interpreter
-
-    def _span(self, main: Stretch | None) -> tuple[int, int]:
-        if main:
-            return main.start, main.end
-        pending = self.halving.pending
-        return (pending[0].start, pending[-1].end) if pending else (0, self.halving.last)
-
-    def _kind(self, step: Stretch) -> Literal["release", "python", "setup", "gradual"]:
-        gap = gap_between(self.points[step.start], self.points[step.end])
-        return "gradual" if step.gradual and gap == "release" else gap
-
-    def _between(self, step: Stretch) -> list[int]:
-        own = (self.points[step.start].version, self.points[step.end].version)
-        return [n for n in range(step.start, step.end) if self.points[n].version not in own]
-
-    def _skipped(self, step: Stretch) -> list[str]:
-        """With an end's plain release, if that failed: the step may then lie in the setup."""
-        inside = range(step.start + 1, step.end)
-        unjudged = (n for n in inside if not step.gradual or n in self.halving.unusable)
-        return [self.points[n].label for n in unjudged]
-
-    def _ends(self, stretch: Stretch, word: str) -> str:
-        return f"{self.points[stretch.start].label} {word} {self.points[stretch.end].label}"
-
-    def _change(self, step: Stretch, lasting: bool) -> BisectChange:
-        return BisectChange(
-            last_good=self.points[step.start].label,
-            first_bad=self.points[step.end].label,
-            skipped=self._skipped(step),
-            kind=self._kind(step),
-            confirmed=step not in self.halving.unconfirmed,
-            lasting=lasting,
-            **figures(step.reading),
-        )
-
-    def _step(self, trial: Trial) -> BisectStep:
-        known, point = self.points[trial.start], self.points[trial.end]
-        return self._record(known, point, trial.reading, trial.level)
-
-    def _record(
-        self, known: Point, point: Point, reading: Reading, level: float | None
+    def step(
+        self, known: Point, point: Point, estimate: Estimate, level: float | None
     ) -> BisectStep:
         whole, margin = self.halving.whole, self.halving.margin
-        outcome: Outcome = "skipped" if reading.failure else "unclear"
+        outcome: StepOutcome = "skipped" if estimate.reason else "unclear"
         if level is not None:
             is_bad = level >= whole.change - margin
             outcome = "bad" if is_bad else "good" if level < 0.75 * margin else "between"
@@ -244,90 +80,133 @@ class Account:
             against=known.label,
             outcome=outcome,
             python=point.python or None,
-            level=_level(level, whole),
-            reason=reading.failure,
-            **figures(reading),
+            estimate=estimate,
+            level=math.exp(level) if level is not None and whole.ratio else level,
+        )
+
+    def ends_of(self, stretch: Stretch) -> tuple[Point, Point]:
+        return self.points[stretch.start], self.points[stretch.end]
+
+    def labels(self, stretch: Stretch) -> tuple[str, str]:
+        return self.points[stretch.start].label, self.points[stretch.end].label
+
+    def releases_left(self, stretch: Stretch) -> int:
+        own = [point.version for point in self.ends_of(stretch)]
+        inside = set(range(stretch.start, stretch.end)) - self.halving.unusable.keys()
+        return sum(self.points[n].version not in own for n in inside)
+
+    def _change(self, stretch: Stretch) -> BisectChange:
+        good, bad = self.ends_of(stretch)
+        other_python = good.interpreter != bad.interpreter
+        kind: ChangeKind = "gradual" if stretch.gradual else "release"
+        if good.version == bad.version:
+            kind = "python" if other_python else "setup"
+        # With an end's plain release, if that failed: the step may then lie in the setup.
+        inside = range(stretch.start + 1, stretch.end)
+        unjudged = (n for n in inside if not stretch.gradual or n in self.halving.unusable)
+        return BisectChange(
+            last_good=good.label,
+            first_bad=bad.label,
+            versions=(good.version, bad.version),
+            pythons=(good.python, bad.python) if other_python else None,
+            estimate=stretch.estimate,
+            skipped=[self.points[n].label for n in unjudged],
+            kind=kind,
+            confirmed=stretch not in self.halving.unconfirmed,
+            lasting=stretch in self.halving.lasting(),
         )
 
 
-# `bisect`: the first bad release.
+class _BisectSearch(Search):
+    _line: ReleaseLine
 
-
-def bisect(request: SearchRequest, options: BisectOptions, progress: Progress) -> Result:
-    command = request.command("bisect", options.words())
-    return conduct(request, command, lambda prober: _Bisection(prober, options), progress)
-
-
-class _Bisection:
-    _line: Line
-
-    def __init__(self, prober: Prober, options: BisectOptions) -> None:
-        self._prober = prober
+    def __init__(self, options: BisectOptions, experiment: Experiment, ends: VariantPair) -> None:
+        super().__init__(experiment, ends)
         self._options = options
-        self._whole: Reading | None = None
-        self._account: Account | None = None
+        self._bisection: Bisection | None = None
         self._latest: BisectStep | None = None
 
-    def prepare(self) -> None:
-        prober = self._prober
-        good, bad = prober.built_ends()
-        records = (good.record, bad.record)
-        self._line = Line(prober.request.comparison, prober.ends, records, self._options)
+    def prepare(self, good: Environment, bad: Environment) -> None:
+        specs = (self.ends[0].environment, self.ends[1].environment)
+        comparison = self.experiment.request.comparison
+        self._line = ReleaseLine(comparison, specs, (good.record, bad.record), self._options)
 
-    def pursue(self, whole: Reading) -> None:
-        prober, line = self._prober, self._line
-        if whole.verdict != "worse":
-            self._whole = whole
-            return
-        prober.progress.say(f"{prober.subject}: the ends differ, by {amount(whole)}.")
-        line.learn_imports(prober.stored(prober.ends).sources.values())
+    def pursue(self, whole: Estimate) -> None:
+        experiment, line = self.experiment, self._line
+        self.say(wording.differing(str(experiment.subject), "ends", whole))
+        line.learn_imports(experiment.stored(self.ends).sources.values())
         points = line.points()
 
-        def probe(start: int, end: int, enough: Enough) -> Reading:
-            return self._probe(points[start], points[end], enough)
+        def trial(start: int, end: int, enough: Enough) -> Estimate:
+            return self._trial(points[start], points[end], enough)
 
-        halving = Halving(weights(points), whole, probe, borders(points))
-        account = self._account = Account(line.package, line.fixed, points, halving)
+        halving = Halving(weights(points), whole, trial, borders(points))
+        bisection = self._bisection = Bisection(line.package, line.fixed, points, halving)
         while halving.pending:
-            prober.progress.say(account.so_far())
+            stretch = halving.pending[0]
+            self.say(wording.looking(bisection.labels(stretch), bisection.releases_left(stretch)))
             halving.advance()
-            open_ends = [points[n].spec for s in halving.pending for n in (s.start, s.end)]
-            prober.keep_only([*filter(None, open_ends), *self.shown()])
-        prober.progress.say(account.sentence())
-        prober.diagnose(self.shown())
-        prober.keep_only([])
+            needed = [point.spec for each in halving.pending for point in bisection.ends_of(each)]
+            needed += [variant.environment for variant in self.shown()]
+            experiment.keep_only(filter(None, needed))
+        self.say(sentence(self.with_subject(bisection.result())))
+        experiment.diagnose(self.shown())
+        experiment.keep_only([])
         if self._options.latest and (latest := line.latest()):
-            reading = self._probe(points[0], latest, account.tells_of_latest)
-            self._latest = account.latest_step(latest, reading)
+            good = points[0]
+            estimate = self._trial(good, latest, lambda found: bool(halving.trend(found)))
+            level = estimate.change if halving.trend(estimate) else None
+            self._latest = bisection.step(good, latest, estimate, level)
+            if not estimate.reason and latest.interpreter != good.interpreter:
+                self._latest.against_python = good.python
 
-    def _probe(self, known: Point, point: Point, enough: Enough) -> Reading:
+    def shown(self) -> VariantPair:
+        if self._bisection and (main := self._bisection.result().main):
+            points = {point.label: point for point in self._bisection.points}
+            return self._variants(points[main.last_good], points[main.first_bad]) or self.ends
+        return self.ends
+
+    def record(self, manifest: Manifest, whole: Estimate) -> None:
+        if self._bisection:
+            result = self._bisection.result()
+            result.latest = self._latest
+            if result.status == "found":
+                result.also_differing = _other_differences(result.package, manifest)
+            manifest.bisect = self.with_subject(result)
+        elif not whole.worse:
+            manifest.bisect = self.with_subject(self._without_difference(whole))
+
+    def _trial(self, known: Point, point: Point, enough: Enough) -> Estimate:
+        if pair := self._variants(known, point):
+            estimate = self.experiment.trial(*pair, enough)
+        else:
+            estimate = failed(point.problem or known.problem)
+        self.say(wording.release_tried(known.label, point.label, estimate))
+        return estimate
+
+    def _variants(self, known: Point, point: Point) -> VariantPair | None:
+        settings = self.experiment.request.comparison.settings
         if known.spec and point.spec:
-            reading = self._prober.probe((known.spec, point.spec), enough)
-        else:
-            reading = Reading(failure=point.problem or known.problem)
-        found = f"skipped. {reading.failure}" if reading.failure else amount(reading)
-        self._prober.progress.say(f"{point.label} against {known.label}: {found}")
-        return reading
+            return planned_variant(known.spec, settings), planned_variant(point.spec, settings)
+        return None
 
-    def shown(self) -> Pair:
-        if self._account and (main := self._account.main()):
-            good, bad = (self._account.points[each].spec for each in (main.start, main.end))
-            if good and bad:
-                return good, bad
-        return self._prober.ends
+    def _without_difference(self, whole: Estimate) -> BisectResult:
+        good, bad = map(str, self._line.versions)
+        outcome: StepOutcome = "unclear" if whole.verdict == "inconclusive" else "good"
+        level = whole.ratio or whole.delta_mb
+        step = BisectStep(version=bad, against=good, outcome=outcome, estimate=whole, level=level)
+        return BisectResult(
+            status="no_difference",
+            package=self._line.package,
+            fixed=self._line.fixed,
+            ends=(self.ends[0].name, self.ends[1].name),
+            whole=whole,
+            steps=[step],
+        )
 
-    def record(self, manifest: Manifest) -> None:
-        result: BisectResult
-        subject = str(self._prober.subject)
-        if self._account:
-            result = self._account.result(self._latest)
-        elif self._whole:
-            good, bad = (spec.name for spec in self._prober.ends)
-            sentence = no_difference(subject, good, bad, self._whole)
-            result = without_difference(self._line, self._whole, sentence)
-        else:
-            return
-        if result.status == "found":
-            result.sentence += about_dependencies(result.package, manifest)
-        result.subject, result.metric = subject, self._prober.request.metric
-        manifest.bisect = result
+
+def _other_differences(package: str, manifest: Manifest) -> list[str]:
+    """Each release has the dependencies of its day, so the step may be theirs."""
+    good, bad = manifest.environments
+    others = (name for name in imported([good, bad]) if line_name(name) != package)
+    return sorted(name for name in others if good.packages.get(name) != bad.packages.get(name))

@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from orchestrator.environments.building import build
 from orchestrator.environments.planning import Plan, plan
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import BuildError, InputError
+from orchestrator.experiments.invocations import Invocation, remembered
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.resume import continue_with, same_environment
@@ -18,15 +20,15 @@ from orchestrator.measure import machine
 from orchestrator.measure.gpus import visible_gpus
 from orchestrator.measure.measuring import measure, redactor_for
 from orchestrator.measure.scheduler import Satisfied
+from orchestrator.measure.variants import planned_variant, record_of
 from orchestrator.measure.workload import WorkloadFile, find_workloads
 from orchestrator.model.environment import Backend, Environment, EnvironmentRecord
 from orchestrator.model.run import Manifest, Run
+from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
+from orchestrator.redaction.redactor import Redactor
 from orchestrator.store.folder import MANIFEST, RunFolder, load_run, occupied, run_to_resume
-from orchestrator.store.invocations import Invocation, remembered
 from orchestrator.version import __version__
-
-# `compare`: plan, build, measure, analyse, publish.
 
 MAX_ENVIRONMENTS = 64
 
@@ -34,9 +36,9 @@ _LOG_TAIL = 64 * 2**10
 
 
 def compare(request: Request, progress: Progress) -> Result:
-    """An interruption gives a partial result, with its report."""
-    named = request.workloads or request.environments or request.settings.filter or request.shard
-    if request.resume and not named:
+    """An interruption returns a partial result, with its report."""
+    stated = request.workloads or request.environments or request.settings.filter or request.shard
+    if request.resume and not stated:
         run_to_resume(request.out)  # or a mistyped folder would start the whole built-in suite
     files, planned = planned_comparison(request)
     wanted = new_manifest(request, files, planned)
@@ -48,7 +50,8 @@ def compare(request: Request, progress: Progress) -> Result:
         run = open_run(folder, wanted, files)
         for notice in planned.notices:
             progress.say(str(notice))
-        return complete(run, folder, files, planned.specs, request.options.backend, progress)
+        variants = [planned_variant(spec, request.settings) for spec in planned.specs]
+        return complete(run, folder, files, variants, request.options.backend, progress)
 
 
 def planned_comparison(request: Request) -> tuple[list[WorkloadFile], Plan]:
@@ -90,11 +93,11 @@ def new_manifest(request: Request, files: Sequence[WorkloadFile], planned: Plan)
         shard=request.shard,
         notices=[notice for notice in planned.notices if notice.warns],
     )
-    return redactor_for([], []).record(manifest)
+    return Redactor().record(manifest)
 
 
 def open_run(folder: Path, wanted: Manifest, files: Sequence[WorkloadFile]) -> Run:
-    """The run that `folder` holds, if it fits, or else a new one."""
+    """Returns the run that `folder` holds, if it fits, or else a new one."""
     if (folder / MANIFEST).exists():
         run = load_run(folder)
         continue_with(run.manifest, wanted, files)
@@ -108,13 +111,13 @@ def complete(
     run: Run,
     folder: Path,
     files: Sequence[WorkloadFile],
-    specs: Sequence[Spec],
+    variants: Sequence[Variant[Spec]],
     backend: Backend,
     progress: Progress,
 ) -> Result:
-    """Build, measure and publish."""
+    """Builds, measures and publishes."""
     try:
-        build_and_measure(run, folder, files, specs, backend, progress)
+        build_and_measure(run, folder, files, variants, backend, progress)
     except KeyboardInterrupt:
         progress.say("Interrupted. Writing a partial report; --resume finishes the run.")
         # From the disk, where everything is whole: the interruption may have come anywhere.
@@ -127,49 +130,56 @@ def build_and_measure(
     run: Run,
     folder: Path,
     files: Sequence[WorkloadFile],
-    specs: Sequence[Spec],
+    variants: Sequence[Variant[Spec]],
     backend: Backend,
     progress: Progress,
     satisfied: Satisfied | None = None,
-) -> list[Environment]:
-    """Gives the environments that could be built. The others' records say why not."""
-    environments = []
-    for position, spec in enumerate(specs):
-        built = _build(run, folder, position, spec, backend, progress)
-        environments += [built] if built else []
-    if run.manifest.settings.device == "gpu" and environments:
-        run.manifest.machines[-1].gpus = visible_gpus(environments)
-    if environments:
-        measure(run, folder, files, environments, progress, satisfied)
-    else:
+) -> None:
+    """The record of a variant that cannot be built says why."""
+    built = [
+        found
+        for position, variant in enumerate(variants)
+        if (found := _build(run.manifest, RunFolder(folder), position, variant, backend, progress))
+    ]
+    if not built:
         run.manifest.complete = True
         RunFolder(folder).write_manifest(run.manifest)
-    return environments
+        return
+    if run.manifest.settings.device == "gpu":
+        run.manifest.machines[-1].gpus = visible_gpus(built)
+    measure(run, folder, files, built, progress, satisfied)
 
 
 def _build(
-    run: Run, folder: Path, position: int, spec: Spec, backend: Backend, progress: Progress
-) -> Environment | None:
-    manifest, environment = run.manifest, None
+    manifest: Manifest,
+    folder: RunFolder,
+    position: int,
+    variant: Variant[Spec],
+    backend: Backend,
+    progress: Progress,
+) -> Variant[Environment] | None:
+    # The variables are the variant's, which may have dropped some of those that were planned.
+    name, spec = variant.name, replace(variant.environment, variables={})
+    stored = manifest.environments[position]
     try:
-        environment = build(spec, backend, lambda step: progress.step(f"{spec.name}: {step}"))
-        record = environment.record
+        environment = build(spec, backend, lambda step: progress.step(f"{name}: {step}"))
     except BuildError as error:
         progress.say(str(error))
-        record = EnvironmentRecord(
-            name=spec.name, requirements=list(spec.requirements), failure=str(error)
-        )
-    redactor = redactor_for([], [environment] if environment else [])
-    stored = manifest.environments[position]
-    manifest.environments[position] = same_environment(stored, redactor.record(record))
-    for notice in map(redactor.record, environment.notices if environment else ()):
+        record = EnvironmentRecord(name=name, requirements=[*spec.requirements], failure=str(error))
+        manifest.environments[position] = same_environment(stored, Redactor().record(record))
+        folder.write_manifest(manifest)
+        return None
+    built = variant.built(environment)
+    redactor = redactor_for([], [built])
+    manifest.environments[position] = same_environment(stored, redactor.record(record_of(built)))
+    for notice in map(redactor.record, environment.notices):
         if notice not in manifest.notices:
             manifest.notices.append(notice)
             progress.say(str(notice))
-    if environment and environment.log and not environment.cached:
-        RunFolder(folder).log(f"{spec.name}.build", redactor.text(_tail(environment.log)))
-    RunFolder(folder).write_manifest(manifest)
-    return environment
+    if environment.log and not environment.cached:
+        folder.log(f"{name}.build", redactor.text(_tail(environment.log)))
+    folder.write_manifest(manifest)
+    return built
 
 
 def _tail(log: Path) -> str:
@@ -178,10 +188,8 @@ def _tail(log: Path) -> str:
         return file.read().decode(errors="replace")
 
 
-# Which of the shipped environments a request uses just as they are.
-
-
 def named_environments(request: Request) -> list[str]:
+    """Returns the shipped environments that the request uses just as they are."""
     options = request.options
     if options.python or options.as_of or options.with_packages or options.backend != "uv":
         return []

@@ -5,35 +5,33 @@ are found as readily as one.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.experiments.readings import PATIENT_ROUNDS, Enough, Reading, is_precise
+from orchestrator.experiments.precision import (
+    PATIENT_ROUNDS,
+    STRICTNESS,
+    Enough,
+    Trial,
+    is_convincing,
+    is_precise,
+    margin,
+)
+from orchestrator.model.estimate import Estimate
 
-Probe = Callable[[int, int, Enough], Reading]  # the second point against the first
-Trend = Literal["rise", "level", "fall"]
-
-_MOST_UNCLEAR = 3  # in one stretch; further probes would fare no better
+_MOST_UNCLEAR = 3  # in one stretch; further trials would fare no better
 
 
 @dataclass(frozen=True)
 class Stretch:
     start: int
     end: int
-    reading: Reading  # of its end against its start
+    estimate: Estimate  # of its end against its start
     measured: bool = True  # head to head, not by subtraction
     gradual: bool = False  # neither of its halves is a step
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A probe that was made. `level` is its end against the good end."""
-
-    start: int
-    end: int
-    reading: Reading
-    level: float | None
+    level: float | None = None  # of its end against the good end, if its trial was clear
 
 
 class Halving:
@@ -43,47 +41,51 @@ class Halving:
     """
 
     def __init__(
-        self, weights: Sequence[float], whole: Reading, probe: Probe, borders: Collection[int] = ()
+        self,
+        weights: Sequence[float],
+        whole: Estimate,
+        trial: Trial[int],
+        borders: Collection[int] = (),
     ) -> None:
         self.whole = whole
-        self.margin = whole.margin
-        self.last = len(weights)
-        self.pending = [Stretch(0, self.last, whole)]
-        self.trials = [Trial(0, self.last, whole, whole.change)]
+        self.margin = margin(whole)
+        self.pending = [Stretch(0, len(weights), whole, level=whole.change)]
+        self.trials = self.pending.copy()
         self.found: list[Stretch] = []  # rises and falls that cannot be narrowed
         self.unconfirmed: list[Stretch] = []  # suspected rises that head to head did not prove
-        self.levels = {0: 0.0, self.last: whole.change}
-        self.unusable: dict[int, Reading] = {}
+        self.unusable: dict[int, Estimate] = {}
+        self._levels = {0: 0.0, len(weights): whole.change}
         self._positions = [0.0, *itertools.accumulate(weights)]
         self._borders = set(borders)
-        self._probe = probe
+        self._trial = trial
 
     def advance(self) -> None:
-        """Work on the earliest open stretch. An interruption leaves it open."""
+        """Works on the earliest open stretch. An interruption leaves it open."""
         stretch = self.pending[0]
         middle = self._middle(stretch)
         self.pending[:1] = self._close(stretch) if middle is None else self._cut(stretch, middle)
 
     def lasting(self) -> list[Stretch]:
         """The rises, less those after which it is known to have become good again."""
-        good = [point for point, level in self.levels.items() if level < self.margin / 2]
-        return [s for s in self.found if s.reading.change > 0 and s.end > max(good)]
+        good = [point for point, level in self._levels.items() if level < self.margin / 2]
+        return [s for s in self.found if s.estimate.change > 0 and s.end > max(good)]
 
-    def trend(self, reading: Reading) -> Trend | None:
+    def trend(self, estimate: Estimate) -> Literal["rise", "level", "fall"] | None:
         """None while the interval allows both a step and nothing to speak of."""
-        if reading.failure:
+        if estimate.reason:
             return None
-        if reading.high < self.margin:
+        low, high = estimate.bounds
+        if high < self.margin:
             # A passing spike must not take the blame for a rise that it hides.
-            deep = reading.change < -self.whole.change / 2 and reading.high < -self.margin / 2
+            deep = estimate.change < -self.whole.change / 2 and high < -self.margin / 2
             return "fall" if deep else "level"
-        return "rise" if reading.low > self.margin / 2 else None
+        return "rise" if low > self.margin / 2 else None
 
     def _middle(self, stretch: Stretch) -> int | None:
         """The point farthest from everything that was tried."""
         inside = range(stretch.start + 1, stretch.end)
         tried = [point for point in inside if point in self.unusable]
-        if sum(not self.unusable[point].failure for point in tried) >= _MOST_UNCLEAR:
+        if sum(not self.unusable[point].reason for point in tried) >= _MOST_UNCLEAR:
             return None
         if forced := self._forced(stretch):
             return forced[0]
@@ -99,54 +101,67 @@ class Halving:
         return sorted(point for point in sides if stretch.start < point < stretch.end)
 
     def _cut(self, stretch: Stretch, middle: int) -> list[Stretch]:
-        def enough(reading: Reading) -> bool:
-            # One more round here is cheaper than a probe of the other half.
-            both = self.trend(stretch.reading.less(reading)) is not None
-            futile = reading.half_width < stretch.reading.half_width / 2
-            patient = reading.rounds >= PATIENT_ROUNDS
-            return self.trend(reading) is not None and (both or futile or patient)
+        def enough(estimate: Estimate) -> bool:
+            # One more round here is cheaper than a trial of the other half.
+            both = self.trend(_remainder(stretch.estimate, estimate)) is not None
+            futile = estimate.half_width < stretch.estimate.half_width / 2
+            patient = estimate.rounds >= PATIENT_ROUNDS
+            return self.trend(estimate) is not None and (both or futile or patient)
 
         first = self._measure(stretch.start, middle, enough)
-        if self.trend(first.reading) is None:
-            self.unusable[middle] = first.reading
+        if self.trend(first.estimate) is None:
+            self.unusable[middle] = first.estimate
             return [stretch]
-        second = Stretch(middle, stretch.end, stretch.reading.less(first.reading), measured=False)
-        if self.trend(second.reading) is None and not self._forced(second):
+        second = Stretch(
+            middle, stretch.end, _remainder(stretch.estimate, first.estimate), measured=False
+        )
+        if self.trend(second.estimate) is None and not self._forced(second):
             again = self._measure(middle, stretch.end, lambda found: bool(self.trend(found)))
-            second = second if again.reading.failure else again
+            second = second if again.estimate.reason else again
         halves = [half for half in (first, second) if self._is_open(half)]
-        if not halves and stretch.reading.low > max(self.margin, stretch.reading.half_width):
+        low, _ = stretch.estimate.bounds
+        if not halves and low > max(self.margin, stretch.estimate.half_width):
             self.found.append(replace(stretch, gradual=True))
         return halves
 
     def _is_open(self, stretch: Stretch) -> bool:
         border = stretch.start in self._borders and not stretch.measured
-        return border or bool(self._forced(stretch)) or self.trend(stretch.reading) != "level"
+        return border or bool(self._forced(stretch)) or self.trend(stretch.estimate) != "level"
 
     def _close(self, stretch: Stretch) -> list[Stretch]:
         """Nothing between its ends can be tried, so they meet head to head."""
 
-        def enough(reading: Reading) -> bool:
-            trend = self.trend(reading)
+        def enough(estimate: Estimate) -> bool:
+            trend = self.trend(estimate)
             if trend == "rise":
-                return reading.convincing and is_precise(reading)
+                return is_convincing(estimate) and is_precise(estimate)
             return trend is not None
 
         direct = stretch
-        if not (stretch.measured and enough(stretch.reading)):
+        if not (stretch.measured and enough(stretch.estimate)):
             direct = self._measure(stretch.start, stretch.end, enough)
-        trend = self.trend(direct.reading)
-        if trend == "fall" or (trend == "rise" and direct.reading.convincing):
+        trend = self.trend(direct.estimate)
+        if trend == "fall" or (trend == "rise" and is_convincing(direct.estimate)):
             self.found.append(direct)
-        elif trend != "level" and "rise" in (trend, self.trend(stretch.reading)):
+        elif trend != "level" and "rise" in (trend, self.trend(stretch.estimate)):
             self.unconfirmed.append(direct)
         return []
 
     def _measure(self, start: int, end: int, enough: Enough) -> Stretch:
-        reading = self._probe(start, end, enough)
+        estimate = self._trial(start, end, enough)
         level = None
-        if self.trend(reading):
-            level = self.levels.setdefault(end, self.levels[start] + reading.change)
+        if self.trend(estimate):
+            level = self._levels.setdefault(end, self._levels[start] + estimate.change)
         self.trials = [t for t in self.trials if (t.start, t.end) != (start, end)]
-        self.trials.append(Trial(start, end, reading, level))
-        return Stretch(start, end, reading)
+        self.trials.append(Stretch(start, end, estimate, level=level))
+        return self.trials[-1]
+
+
+def _remainder(whole: Estimate, part: Estimate) -> Estimate:
+    """It only steers the search and is never quoted, so its interval is bolder."""
+    change = whole.change - part.change
+    half_width = math.hypot(whole.half_width, part.half_width) / STRICTNESS
+    low, high = change - half_width, change + half_width
+    if whole.delta_mb is None:
+        return Estimate(ratio=math.exp(change), low=math.exp(low), high=math.exp(high))
+    return Estimate(delta_mb=change, low=low, high=high)

@@ -3,13 +3,14 @@
 A hybrid is the good environment with a set of differences taken from the bad one.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.experiments.readings import Enough, Reading, is_precise
+from orchestrator.experiments.precision import Trial, is_convincing, is_precise
+from orchestrator.model.estimate import Estimate
 
 Hybrid = frozenset[str]
-Probe = Callable[[Hybrid, Hybrid, Enough], Reading]  # the second hybrid against the first
 
 GOOD: Hybrid = frozenset()
 
@@ -20,43 +21,39 @@ _EACH_NEEDED = 0.85  # of a set's change: what every part takes away if they onl
 
 
 @dataclass(frozen=True)
-class Part:
+class Culprit:
     """A difference, or some that cannot be separated."""
 
     names: Hybrid
-    reading: Reading  # with it against without it
+    estimate: Estimate  # with it against without it
     share: float
 
 
 class Narrowing:
     """`needs` says which differences cannot be taken without which others."""
 
-    def __init__(self, needs: Mapping[str, Iterable[str]], whole: Reading, probe: Probe) -> None:
+    def __init__(
+        self, needs: Mapping[str, Iterable[str]], whole: Estimate, trial: Trial[Hybrid]
+    ) -> None:
         self.smallest: Hybrid | None = None  # so far, of those that carry the change
-        self.level = whole  # of that one, against the good environment
-        self.parts: list[Part] = []
+        self._level = whole  # of that one, against the good environment
+        self.culprits: list[Culprit] = []
         self.failure: str | None = None  # of the last hybrid that could not be measured
         self._needs = needs
-        self._whole = whole.added(whole.change)
-        self._probe = probe
+        # Shares are of an amount: megabytes, or time in units of the baseline's.
+        self._amount = math.expm1 if whole.delta_mb is None else float
+        self._whole = self._amount(whole.change)
+        self._trial = trial
         self._answers: dict[Hybrid, bool | None] = {GOOD: False}
 
-    def closed(self, names: Iterable[str]) -> Hybrid:
-        """With everything that they need."""
-        found, waiting = set[str](), list(names)
-        while waiting:
-            if (name := waiting.pop()) not in found:
-                found.add(name)
-                waiting += self._needs.get(name, ())
-        return frozenset(found)
+    def without_culprits(self, names: Iterable[str]) -> Hybrid:
+        """Less the culprits, and less whatever needs them."""
+        guilty = GOOD.union(*(culprit.names for culprit in self.culprits))
+        return frozenset(name for name in names if not self._closed([name]) & guilty)
 
-    def without(self, hybrid: Hybrid, names: Hybrid) -> Hybrid:
-        """Less the names, and less whatever needs them."""
-        return frozenset(name for name in hybrid if not self.closed([name]) & names)
-
-    def share(self, reading: Reading) -> float:
-        """Of a hybrid against the good environment."""
-        return reading.added(reading.change) / self._whole
+    def matters(self, estimate: Estimate) -> bool | None:
+        """Whether a hybrid carries a notable share. None while that is not known."""
+        return None if estimate.reason else _is_notable(*map(self._share, estimate.bounds))
 
     def search(self, suspects: Sequence[str]) -> bool:
         """The likeliest suspects come first. False if even all of them do not carry it."""
@@ -71,13 +68,18 @@ class Narrowing:
         self._apportion(suspects)
         return True
 
-    def remainder(self, hybrid: Hybrid) -> Reading:
-        """What other differences do by themselves, to the point of knowing whether it matters."""
-        return self._probe(GOOD, hybrid, lambda found: self.matters(found) is not None)
+    def _closed(self, names: Iterable[str]) -> Hybrid:
+        """With everything that they need."""
+        found, waiting = set[str](), list(names)
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                waiting += self._needs.get(name, ())
+        return frozenset(found)
 
-    def matters(self, reading: Reading) -> bool | None:
-        low, high = (reading.added(each) / self._whole for each in (reading.low, reading.high))
-        return None if reading.failure else _is_notable(low, high)
+    def _share(self, change: float) -> float:
+        """Of a hybrid against the good environment."""
+        return self._amount(change) / self._whole
 
     def _shortest_prefix(self, chosen: list[str], rest: list[str]) -> tuple[int, int] | None:
         """The longest start of `rest` that does not carry it, and the shortest that does."""
@@ -100,32 +102,33 @@ class Narrowing:
         return innocent, guilty
 
     def _carries(self, names: Iterable[str]) -> bool | None:
-        hybrid = self.closed(names)
+        hybrid = self._closed(names)
         if hybrid not in self._answers:
-            reading = self._probe(GOOD, hybrid, lambda found: self._judge(found) is not None)
-            self.failure = reading.failure or self.failure
-            self._answers[hybrid] = self._judge(reading)
+            estimate = self._trial(GOOD, hybrid, lambda found: self._judge(found) is not None)
+            self.failure = estimate.reason or self.failure
+            self._answers[hybrid] = self._judge(estimate)
             if self._answers[hybrid] and len(hybrid) <= len(self.smallest or hybrid):
-                self.smallest, self.level = hybrid, reading
+                self.smallest, self._level = hybrid, estimate
         return self._answers[hybrid]
 
-    def _judge(self, reading: Reading) -> bool | None:
-        if reading.failure:
+    def _judge(self, estimate: Estimate) -> bool | None:
+        if estimate.reason:
             return None
-        if self.share(reading) >= _CARRIES:
-            return reading.added(reading.low) > (_CARRIES - _DOUBT) * self._whole or None
-        return False if reading.added(reading.high) < (_CARRIES + _DOUBT) * self._whole else None
+        low, high = map(self._share, estimate.bounds)
+        if self._share(estimate.change) >= _CARRIES:
+            return low > _CARRIES - _DOUBT or None
+        return False if high < _CARRIES + _DOUBT else None
 
     def _apportion(self, suspects: Sequence[str]) -> None:
         """Takes each group out in turn, head to head. One that makes no difference stays out."""
         kept = self.smallest or GOOD
-        parts: list[Part] = []
+        parts: list[Culprit] = []
         bound: list[Hybrid] = []  # those that the others cannot run without
         for group in self._groups(kept, suspects):
             others = kept - group
             part, notable = None, None
-            if self.closed(others) == others:
-                part, notable = self._contribution(others, group, self.level.change)
+            if self._closed(others) == others:
+                part, notable = self._contribution(others, group, self._level.change)
             if notable is False and others:
                 kept = others
             elif notable and part:
@@ -134,25 +137,25 @@ class Narrowing:
                 bound.append(group)
         unseparated = GOOD
         for group in bound:
-            part, notable = self._contribution(self.closed(group) - group, group, None)
+            part, notable = self._contribution(self._closed(group) - group, group, None)
             if notable:
                 parts.append(part)
             elif notable is None:
                 unseparated |= group
-        level = self._probe(GOOD, kept, lambda found: found.convincing and is_precise(found))
-        self.smallest, self.level = kept, level
-        if self.matters(level) and level.convincing:
-            self.parts = self._joined(parts, unseparated)
+        level = self._trial(GOOD, kept, lambda found: is_convincing(found) and is_precise(found))
+        self.smallest, self._level = kept, level
+        if self.matters(level) and is_convincing(level):
+            self.culprits = self._joined(parts, unseparated)
 
-    def _joined(self, parts: list[Part], unseparated: Hybrid) -> list[Part]:
-        carried = self.share(self.level)
+    def _joined(self, parts: list[Culprit], unseparated: Hybrid) -> list[Culprit]:
+        carried = self._share(self._level.change)
         together = len(parts) > 1 and all(part.share > _EACH_NEEDED * carried for part in parts)
         names = unseparated.union(*(part.names for part in parts))
         explained = sum(part.share for part in parts) > carried - _NOTABLE
         if together or (unseparated and not explained):
-            return [Part(names, self.level, carried)]
+            return [Culprit(names, self._level, carried)]
         if len(parts) == 1 and parts[0].names == self.smallest:
-            return [Part(parts[0].names, self.level, carried)]
+            return [Culprit(parts[0].names, self._level, carried)]
         return sorted(parts, key=lambda part: -part.share)
 
     def _groups(self, hybrid: Hybrid, suspects: Sequence[str]) -> list[Hybrid]:
@@ -160,31 +163,31 @@ class Narrowing:
         rank = {name: position for position, name in enumerate(suspects)}
         groups: dict[Hybrid, Hybrid] = {}
         for name in sorted(hybrid, key=lambda name: (-rank.get(name, len(rank)), name)):
-            reach = self.closed([name])
+            reach = self._closed([name])
             groups[reach] = groups.get(reach, GOOD) | {name}
         return [groups[reach] for reach in sorted(groups, key=len, reverse=True)]
 
     def _contribution(
         self, base: Hybrid, group: Hybrid, top: float | None
-    ) -> tuple[Part, bool | None]:
+    ) -> tuple[Culprit, bool | None]:
         """`top` is the level with the group, if known; if not, `base` is taken to be good."""
 
-        def share(reading: Reading, change: float) -> float:
+        def share(change: float) -> float:
             if top is None or not base:
-                return reading.added(change) / self._whole
-            return (reading.added(top) - reading.added(top - change)) / self._whole
+                return self._share(change)
+            return self._share(top) - self._share(top - change)
 
-        def notable(reading: Reading) -> bool | None:
-            if reading.failure:
+        def notable(estimate: Estimate) -> bool | None:
+            if estimate.reason:
                 return None
-            found = _is_notable(share(reading, reading.low), share(reading, reading.high))
-            return None if found and not reading.convincing else found
+            found = _is_notable(*map(share, estimate.bounds))
+            return None if found and not is_convincing(estimate) else found
 
-        def enough(reading: Reading) -> bool:
-            return notable(reading) is False or bool(notable(reading) and is_precise(reading))
+        def enough(estimate: Estimate) -> bool:
+            return notable(estimate) is False or bool(notable(estimate) and is_precise(estimate))
 
-        reading = self._probe(base, base | group, enough)
-        return Part(group, reading, share(reading, reading.change)), notable(reading)
+        estimate = self._trial(base, base | group, enough)
+        return Culprit(group, estimate, share(estimate.change)), notable(estimate)
 
 
 def _is_notable(low: float, high: float) -> bool | None:

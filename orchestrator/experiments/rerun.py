@@ -11,13 +11,16 @@ from orchestrator.environments.planning import Plan, spec_from_record
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import InputError
 from orchestrator.experiments.compare import MAX_ENVIRONMENTS, complete, new_manifest, open_run
+from orchestrator.experiments.invocations import Invocation, remembered
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.resume import has_placeholder
+from orchestrator.files import write_atomically
 from orchestrator.locations import BUILT_IN_SUITE, cache_folder
 from orchestrator.measure import machine
 from orchestrator.measure.mirror import MAX_COPIED_BYTES, Layout, Mirror, survey
 from orchestrator.measure.scratch import scratch_folder
+from orchestrator.measure.variants import planned_variant
 from orchestrator.measure.workload import WorkloadFile, digest, find_workloads
 from orchestrator.model.case import Case
 from orchestrator.model.environment import EnvironmentRecord
@@ -26,15 +29,13 @@ from orchestrator.model.records import Notice
 from orchestrator.model.run import Manifest, Run, Settings, WorkloadRecord
 from orchestrator.phrases import printable
 from orchestrator.progress import Progress
+from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.report.formatting import join_words, plural
 from orchestrator.report.publishing import analyse_stored as analyse_stored
 from orchestrator.sources.notebook import Cell
 from orchestrator.sources.text import read_text
 from orchestrator.store.bundle import opened as run_folder
-from orchestrator.store.files import write_atomically
 from orchestrator.store.folder import load_run, occupied
-from orchestrator.store.invocations import Invocation, remembered
-from orchestrator.store.redaction import Redactor, is_hidden
 
 # The workloads of a bundle, made into files that can be measured under the same names.
 
@@ -208,9 +209,10 @@ def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) 
         wanted = new_manifest(Request(settings=rerun.settings), files, planned)
         wanted.command, wanted.reported = ["verdiff", "rerun", "bundle.zip"], rerun.reported
         invocation = Invocation.of(wanted.command, rerun.settings.script_args, rerun.specs)
+        variants = [planned_variant(spec, rerun.settings) for spec in rerun.specs]
         with remembered(invocation, wanted, folder, progress):
             run = open_run(folder, wanted, files)
-            result = complete(run, folder, files, rerun.specs, "uv", progress)
+            result = complete(run, folder, files, variants, "uv", progress)
     if any("FileNotFoundError" in f"{c.reason}" for c in result.findings.comparisons):
         progress.say("A bundle holds no data files. Put them in the current folder, and rerun.")
     return result

@@ -1,21 +1,14 @@
 """A finished run, and what it means for a CI gate."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.analysis.compare import analyse
-from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.analysis.findings import Findings
+from orchestrator.experiments.fail_on import CONDITIONS
 from orchestrator.model.run import Run
+from orchestrator.probes import analyse
 from orchestrator.report.publishing import publish
-
-CONDITIONS: dict[str, Callable[[Comparison], bool]] = {
-    "slower": lambda comparison: comparison.is_slowdown,
-    "imports": lambda comparison: comparison.has_slower_imports,
-    "memory": lambda comparison: comparison.memory.verdict == "more",
-    "output": lambda comparison: comparison.output.verdict == "differs",
-    "inconclusive": lambda comparison: comparison.time.verdict == "inconclusive",
-}
 
 
 @dataclass(frozen=True)
@@ -48,7 +41,7 @@ class Result:
 
 
 def conclude(run: Run, folder: Path, interrupted: bool = False) -> Result:
-    """Analyse the run and write its report."""
+    """Analyses the run and writes its report."""
     findings = analyse(run)
     publish(run, findings, folder)
     return Result(run, findings, folder, interrupted)

@@ -8,19 +8,9 @@ from orchestrator.errors import InputError
 from orchestrator.measure.workload import WorkloadFile, digest
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Manifest, WorkloadRecord
+from orchestrator.options import must_agree
+from orchestrator.redaction.redactor import is_hidden
 from orchestrator.sources.text import read_text
-from orchestrator.store.redaction import is_hidden
-
-# Settings that change what is measured, and the options that set them.
-MEASURING_SETTINGS = {
-    "cpus": "--cpus",
-    "device": "--device",
-    "compat_v1": "--compat-v1",
-    "filter": "-k",
-    "kind": "--kind",
-    "script_args": "the script's arguments",
-    "fresh_processes": "--no-fork",
-}
 
 # What redaction leaves for a private name or folder, such as <user>, and for the home folder.
 _PLACEHOLDER = re.compile(r"<\w+>|~(?!\w|=\s*\d)")
@@ -44,13 +34,13 @@ def refusal(what: str) -> InputError:
 
 
 def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[WorkloadFile]) -> None:
-    """Check the request against the stored run, and take over its other settings."""
+    """Checks the request against the stored run, and takes over its other settings."""
     # An earlier release may have stored in the open what is hidden now.
     exact, redacted = next((file.args for file in files), []), wanted.settings.script_args
     if len(exact) == len(redacted) == len(stored.settings.script_args):
         words = zip(stored.settings.script_args, exact, redacted, strict=True)
         stored.settings.script_args = [new if old == typed else old for old, typed, new in words]
-    for field, option in MEASURING_SETTINGS.items():
+    for field, option in must_agree("resume"):
         if getattr(stored.settings, field) != getattr(wanted.settings, field):
             raise refusal(f"{option} is not as it was")
     if stored.shard != wanted.shard:
@@ -68,10 +58,7 @@ def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[WorkloadFi
     stored.id = stored.id or wanted.id
     known = {workload.name for workload in stored.workloads}
     stored.workloads += [workload for workload in wanted.workloads if workload.name not in known]
-    stored.notices = [notice for notice in stored.notices if "budget" not in notice.message]
-    # What a merge found missing is measured now.
-    gaps = ("Shard ", "Shards ", "No shard ")
-    stored.notices = [notice for notice in stored.notices if not notice.message.startswith(gaps)]
+    stored.notices = [notice for notice in stored.notices if not notice.until_resumed]
 
 
 def _check_workloads(stored: Manifest, files: Sequence[WorkloadFile]) -> None:
@@ -97,7 +84,7 @@ def _changed_file(workload: WorkloadRecord, file: WorkloadFile) -> str | None:
 
 
 def same_environment(stored: EnvironmentRecord, built: EnvironmentRecord) -> EnvironmentRecord:
-    """The record to keep. One that was never built has no samples to contradict."""
+    """Returns the record to keep. One that was never built has no samples to contradict."""
     if not stored.python:
         return built
     if built.failure:

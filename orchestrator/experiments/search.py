@@ -1,21 +1,26 @@
-"""What the two searches share: the folder, the ends, interruptions and the report."""
+"""What every search shares: the folder, the two ends, interruptions and the report."""
 
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import TypeVar
 
 from orchestrator.environments.planning import plan
 from orchestrator.errors import InputError, VerdiffError
 from orchestrator.experiments.compare import new_manifest, workload_files
-from orchestrator.experiments.readings import Reading
+from orchestrator.experiments.invocations import Invocation, remembered
+from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.result import Result, conclude
-from orchestrator.experiments.search_request import SearchRequest
-from orchestrator.experiments.trial import Pair, Prober
-from orchestrator.measure.measuring import redactor_for
-from orchestrator.measure.scratch import remove_tree
+from orchestrator.experiments.trial import TRIALS, Experiment, VariantPair
+from orchestrator.files import remove_tree
+from orchestrator.measure.variants import planned_variant
+from orchestrator.model.environment import Environment
+from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Manifest
+from orchestrator.model.search import SearchResult
 from orchestrator.progress import Progress
+from orchestrator.redaction.redactor import Redactor
 from orchestrator.store.folder import (
     MANIFEST,
     RunFolder,
@@ -24,37 +29,72 @@ from orchestrator.store.folder import (
     read_manifest,
     save_run,
 )
-from orchestrator.store.invocations import Invocation, remembered
 
-_OF_THE_SHOWN_PROBE = ("diagnoses", "locks", "logs", "profiles", "sources")
+R = TypeVar("R", bound=SearchResult)
 
-
-class Search(Protocol):
-    def prepare(self) -> None:
-        """Refuse what cannot be searched, once the ends are built and before they are measured."""
-
-    def pursue(self, whole: Reading) -> None:
-        """`whole` is the bad end against the good, which need not be worse."""
-
-    def shown(self) -> Pair:
-        """The probe that the report is about, going by what is known so far."""
-
-    def record(self, manifest: Manifest) -> None:
-        """Add what is known so far."""
+_OF_THE_SHOWN_TRIAL = ("diagnoses", "locks", "logs", "profiles", "sources")
+_TRIALS_IN_FORMAT_1 = "probes"
 
 
-def conduct(
+class Search(ABC):
+    def __init__(self, experiment: Experiment, ends: VariantPair) -> None:
+        self.experiment = experiment
+        self.ends = ends  # good and bad
+        self.say = experiment.progress.say
+        self.whole: Estimate | None = None  # the bad end against the good, once it is measured
+
+    @abstractmethod
+    def prepare(self, good: Environment, bad: Environment) -> None:
+        """Refuses what cannot be searched, once the ends are built and before they are measured."""
+
+    @abstractmethod
+    def pursue(self, whole: Estimate) -> None:
+        """Searches. It is called only if the bad end is worse."""
+
+    @abstractmethod
+    def shown(self) -> VariantPair:
+        """Returns the trial that the report is about, going by what is known so far."""
+
+    @abstractmethod
+    def record(self, manifest: Manifest, whole: Estimate) -> None:
+        """Adds what is known so far."""
+
+    def with_subject(self, result: R) -> R:
+        subject = self.experiment.subject
+        assert subject, "the ends come first"
+        result.case, result.region = subject.case.name, subject.region
+        result.metric = self.experiment.request.metric
+        return result
+
+    def run(self) -> None:
+        experiment = self.experiment
+        good = experiment.environment(self.ends[0].environment)
+        if good and (bad := experiment.environment(self.ends[1].environment)):
+            self.prepare(good, bad)
+        whole = experiment.trial(*self.ends)
+        if whole.reason:
+            self.say(f"There is nothing to search. {whole.reason}")
+        else:
+            self.whole = whole
+        if whole.worse:
+            self.pursue(whole)
+        experiment.keep_only([])
+        experiment.clear_up()
+
+
+def run_search(
     request: SearchRequest,
     command: list[str],
-    search_with: Callable[[Prober], Search],
+    new_search: Callable[[Experiment, VariantPair], Search],
     progress: Progress,
 ) -> Result:
-    """An interruption gives a partial result, with its report."""
+    """An interruption returns a partial result, with its report."""
     comparison = request.comparison
     files = workload_files(comparison)
     planned = plan(comparison.environments, comparison.options)
+    good, bad = (planned_variant(spec, comparison.settings) for spec in planned.specs)
     opening = new_manifest(comparison, files, planned)
-    opening = redactor_for([], []).record(opening.model_copy(update={"command": command}))
+    opening = Redactor().record(opening.model_copy(update={"command": command}))
     invocation = Invocation.of(command, comparison.settings.script_args, planned.specs)
     with (
         occupied(comparison.out, comparison.resume) as folder,
@@ -63,29 +103,21 @@ def conduct(
         _open(folder, opening)
         for notice in planned.notices:
             progress.say(str(notice))
-        prober = Prober(request, files, planned, folder, progress)
-        search = search_with(prober)
+        experiment = Experiment(request, files, folder, progress, planned.notices)
+        search = new_search(experiment, (good, bad))
         try:
-            if all(prober.environment(spec) for spec in prober.ends):
-                search.prepare()
-            whole = prober.confirm_ends()
-            if whole.failure:
-                progress.say(f"There is nothing to search. {whole.failure}")
-            else:
-                search.pursue(whole)
-            prober.keep_only([])
-            prober.clear_up()
+            search.run()
         except KeyboardInterrupt:
             progress.say("Interrupted. Writing a partial report; --resume finishes the search.")
-            return _publish(search, prober, opening, folder, finished=False)
+            return _publish(search, opening, folder, finished=False)
         except VerdiffError as error:
-            if isinstance(error, InputError) and not prober.subject:
+            if isinstance(error, InputError) and not experiment.subject:
                 raise
-            _publish(search, prober, opening, folder, finished=False)
+            _publish(search, opening, folder, finished=False)
             remedy = f"{error.remedy}\nThe partial report is in {folder}; --resume goes on."
             raise VerdiffError(error.cause, remedy.strip()) from error
         progress.step("Writing the report")
-        return _publish(search, prober, opening, folder, finished=True)
+        return _publish(search, opening, folder, finished=True)
 
 
 def _open(folder: Path, opening: Manifest) -> None:
@@ -99,29 +131,30 @@ def _open(folder: Path, opening: Manifest) -> None:
             "Repeat that with --resume, or start a new search without it.",
         )
     opening.created = stored.created
+    if (folder / _TRIALS_IN_FORMAT_1).is_dir() and not (folder / TRIALS).exists():
+        (folder / _TRIALS_IN_FORMAT_1).rename(folder / TRIALS)
 
 
 def _question(command: list[str]) -> list[str]:
-    """The verb and the two ends."""
+    """Returns the verb and the two ends."""
     start = command.index("--good") if "--good" in command else len(command)
     return command[1:2] + command[start : start + 4]
 
 
-def _publish(
-    search: Search, prober: Prober, opening: Manifest, folder: Path, finished: bool
-) -> Result:
-    """The search's folder becomes an ordinary run: a copy of one probe, with the outcome."""
-    source = prober.folder_of(search.shown())
-    probed = (source / MANIFEST).exists()
-    run = load_run(source if probed else folder)
+def _publish(search: Search, opening: Manifest, folder: Path, finished: bool) -> Result:
+    """The search's folder becomes an ordinary run: a copy of one trial, with the outcome."""
+    source = search.experiment.folder_of(search.shown())
+    tried = (source / MANIFEST).exists()
+    run = load_run(source if tried else folder)
     manifest = run.manifest
     manifest.created, manifest.command = opening.created, opening.command
     manifest.id, manifest.settings = opening.id, opening.settings
     manifest.complete = manifest.complete and finished
-    search.record(manifest)
-    run.manifest = redactor_for([], []).record(manifest)
-    if probed:
-        for name in _OF_THE_SHOWN_PROBE:
+    if search.whole:
+        search.record(manifest, search.whole)
+    run.manifest = Redactor().record(manifest)
+    if tried:
+        for name in _OF_THE_SHOWN_TRIAL:
             if (folder / name).exists():
                 remove_tree(folder / name)
         if (source / "logs").is_dir():

@@ -1,7 +1,15 @@
-"""The environments that a search added to the cache, which it removes again."""
+"""A trial: one variant measured against another, until the caller has enough.
+
+    experiment = Experiment(request, workload_files(request.comparison), folder, progress)
+    loss = experiment.trial(good, bad)
+    gain = experiment.trial(bad, replace(bad, name="patched", tree=patched))
+
+Each trial is a run of its own under the folder's `trials/`. A stored trial that answers its
+question is not measured again, which is all that resuming takes.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,96 +22,102 @@ from orchestrator.environments.planning import Plan
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import BuildError
 from orchestrator.experiments.compare import build_and_measure, new_manifest, open_run
-from orchestrator.experiments.readings import Enough, Reading, is_precise
-from orchestrator.experiments.search_request import SearchRequest
-from orchestrator.experiments.subject import Subject, badness, subject_of
-from orchestrator.measure.measuring import redactor_for
+from orchestrator.experiments.precision import Enough, is_precise
+from orchestrator.experiments.request import SearchRequest
+from orchestrator.experiments.subject import Subject, badness, failed, subject_of
+from orchestrator.files import write_atomically
 from orchestrator.measure.scheduler import Satisfied, is_settled
+from orchestrator.measure.variants import planned_variant
 from orchestrator.measure.workload import WorkloadFile
 from orchestrator.model.environment import Environment
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
+from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
-from orchestrator.store.files import write_atomically
+from orchestrator.redaction.redactor import Redactor
+from orchestrator.report.wording.search import following
 from orchestrator.store.folder import RunFolder
 
-# The environments that a search added to the cache, which it removes again.
+TRIALS = "trials"
+
+VariantPair = tuple[Variant[Spec], Variant[Spec]]  # the known side first
 
 
-class Built:
-    """The list is kept in a file, so that a resumed search still clears up after itself."""
+class Experiment:
+    """Trials of one workload that follow one figure, and the environments that they need.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._names: set[str] = set()
-        with suppress(OSError, UnicodeError):
-            self._names = set(path.read_text(encoding="utf-8").split())
+    `notices` come from planning the first trial's environments, and are stored with it.
+    """
 
-    def add(self, environment: Environment) -> None:
-        if environment.folder and not environment.cached:
-            self._names.add(environment.folder.name)
-            self._save()
-
-    def remove_all_but(self, needed: Iterable[Environment]) -> None:
-        unwanted = self._names - {each.folder.name for each in needed if each.folder}
-        if not unwanted:
-            return
-        remove(entry.folder for entry in store.entries() if entry.folder.name in unwanted)
-        self._names -= unwanted
-        self._save()
-
-    def _save(self) -> None:
-        write_atomically(self._path, "".join(f"{name}\n" for name in sorted(self._names)))
-
-
-# Probes: each is a run of two environments, stored under the search's `probes/`.
-#
-# A stored probe that answers its question is not measured again, which is all that resuming takes.
-
-PROBES = "probes"
-
-Pair = tuple[Spec, Spec]  # the known side first
-
-
-class _Labelled(Progress):
-    """Says which probe a step belongs to, and does not repeat for every probe what was said."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.label = ""
-        self._progress = progress
-        self._said: set[str] = set()
-
-    def say(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            self._progress.say(text)
-
-    def step(self, label: str, done: int = 0, total: int = 0, left: float | None = None) -> None:
-        self._progress.step(f"{self.label}: {label}", done, total, left)
-
-
-class Prober:
     def __init__(
         self,
         request: SearchRequest,
-        files: list[WorkloadFile],
-        planned: Plan,
+        files: Sequence[WorkloadFile],
         folder: Path,
         progress: Progress,
+        notices: Sequence[Notice] = (),
     ) -> None:
         self.request = request
-        self.files = files
-        self.ends: Pair = (planned.specs[0], planned.specs[1])
-        self.progress = _Labelled(progress)
+        self.progress = _LabelledProgress(progress)
         self.subject: Subject | None = None
-        self._notices = planned.notices
-        self._folder = folder / PROBES
-        self._built = Built(self._folder / "built.txt")
+        self._files = files
+        self._folder = folder / TRIALS
+        self._notices = list(notices)
+        self._first: list[Variant[Spec]] = []  # the sides of the trial that chose the subject
+        self._built = _BuiltList(self._folder / "built.txt")
         self._environments: dict[str, Environment] = {}
         self._failures: dict[str, str] = {}
 
+    def trial(self, a: Variant[Spec], b: Variant[Spec], enough: Enough = is_precise) -> Estimate:
+        """Returns `b` against `a`. If one cannot be built or run, the estimate has the reason.
+
+        The first trial measures every case, and the one that got worst is the subject of the rest.
+        """
+        subject = self.subject
+        if subject is None:
+            return self._first_trial((a, b), enough)
+
+        def satisfied(contrast: Contrast) -> bool:
+            if contrast.case.name != subject.case.name:
+                return True
+            estimate = subject.estimate(contrast)
+            return bool(estimate.reason) or enough(estimate)
+
+        run = self.stored((a, b))
+        contrast = subject.contrast(run)
+        if not (contrast.ending() or (run.manifest.complete and satisfied(contrast))):
+            self._measure(run, (a, b), satisfied)
+        return _unbuilt(run) or subject.estimate(subject.contrast(run))
+
+    def diagnose(self, pair: VariantPair, briefly: bool = False) -> Run:
+        """Adds profiles to a trial, unless they are not wanted. `briefly` spares native code."""
+        run = self.stored(pair)
+        settings = run.manifest.settings
+        if self.request.comparison.settings.diagnose:
+            update = {"diagnose": True, "quick": settings.quick or briefly}
+            run.manifest.settings = settings.model_copy(update=update)
+            self._measure(run, pair, lambda contrast: True)
+        return run
+
+    def stored(self, pair: VariantPair) -> Run:
+        """Returns the trial's run, which is begun if there is none."""
+        comparison = self.request.comparison
+        update = {"diagnose": False, "filter": self._filter(pair)}
+        request = replace(comparison, settings=comparison.settings.model_copy(update=update))
+        planned = Plan(list(map(_as_spec, pair)), self._notices if self._is_first(pair) else [])
+        wanted = new_manifest(request, self._files, planned)
+        wanted.command = []  # the search's own command repeats it
+        return open_run(self.folder_of(pair), wanted, self._files)
+
+    def folder_of(self, pair: VariantPair) -> Path:
+        names = "--".join(re.sub(r"[^\w.+-]", "_", variant.name)[:40] for variant in pair)
+        cases = None if self._is_first(pair) else self._filter(pair)
+        return self._folder / f"{names}-{cache.key_of(*map(self._identity, pair), cases)[:8]}"
+
     def environment(self, spec: Spec) -> Environment | None:
         """None if it cannot be built. Trouble with the disk or the network is raised."""
-        key = _key(spec)
+        key = repr(spec)
         if key not in self._environments and key not in self._failures:
             self.progress.label = spec.name
             try:
@@ -118,123 +132,120 @@ class Prober:
                 self.progress.say(str(error))
             else:
                 self._environments[key] = built
-                if spec not in self.ends and not self.request.keep:
+                if self.subject and not self.request.keep:
                     self._built.add(built)
         return self._environments.get(key)
 
-    def built_ends(self) -> tuple[Environment, Environment]:
-        good, bad = (self._environments[_key(spec)] for spec in self.ends)
-        return good, bad
-
     def keep_only(self, specs: Iterable[Spec]) -> None:
-        """The rest go before the next measurement. The two ends always stay."""
-        keys = {_key(spec) for spec in (*self.ends, *specs)}
+        """The rest go before the next measurement. Those of the first trial always stay."""
+        keys = set(map(repr, [*specs, *(variant.environment for variant in self._first)]))
         self._environments = {k: built for k, built in self._environments.items() if k in keys}
 
     def clear_up(self) -> None:
-        """Frees what the search built and no longer needs."""
+        """Frees what was built for a trial and is no longer needed."""
         if not self.request.keep:
             self._built.remove_all_but(self._environments.values())
 
-    def confirm_ends(self) -> Reading:
-        """Measures the bad end against the good, and settles on the subject that is worst."""
-        request = self.request
+    def _first_trial(self, pair: VariantPair, enough: Enough) -> Estimate:
+        request, self._first = self.request, list(pair)
 
         def satisfied(contrast: Contrast) -> bool:
-            reading = subject_of(contrast, request).read(contrast)
-            if reading.failure or reading.verdict == "worse":
-                return bool(reading.failure) or is_precise(reading)
+            estimate = subject_of(contrast, request).estimate(contrast)
+            if estimate.reason or estimate.worse:
+                return bool(estimate.reason) or enough(estimate)
             if request.metric == "time" and not (request.line or request.cell):
                 return is_settled(contrast)
-            return reading.verdict != "unclear"
-
-        run = self.stored(self.ends)
-        self._measure(run, self.ends, satisfied)
-        if failure := _unbuilt(run):
-            return Reading(failure=failure)
-        found = [contrasts(run, case)[0] for case in run.manifest.cases]
-        subjects = [subject_of(contrast, request) for contrast in found]
-        readings = [each.read(contrast) for each, contrast in zip(subjects, found, strict=True)]
-        worst = max(range(len(found)), key=lambda index: badness(readings[index]))
-        self.subject = subjects[worst]
-        if len(found) > 1 and readings[worst].verdict == "worse":
-            self.progress.say(
-                f"Following {self.subject}, the worst of {len(found)} cases. -k picks another."
-            )
-        return readings[worst]
-
-    def probe(self, pair: Pair, enough: Enough) -> Reading:
-        subject = self.subject
-        assert subject, "the ends come first"
-
-        def satisfied(contrast: Contrast) -> bool:
-            if contrast.case.name != subject.case.name:
-                return True
-            reading = subject.read(contrast)
-            return bool(reading.failure) or enough(reading)
+            return estimate.verdict != "inconclusive"
 
         run = self.stored(pair)
-        if not _unbuilt(run):
-            contrast = subject.contrast(run)
-            answered = contrast.ending() or (run.manifest.complete and satisfied(contrast))
-            if not answered:
-                self._measure(run, pair, satisfied)
+        self._measure(run, pair, satisfied)
         if failure := _unbuilt(run):
-            return Reading(logarithmic=subject.figure == "time", failure=failure)
-        return subject.read(subject.contrast(run))
+            return failure
+        subjects = [subject_of(contrasts(run, case)[0], request) for case in run.manifest.cases]
+        found = [(each, each.estimate(each.contrast(run))) for each in subjects]
+        self.subject, worst = max(found, key=lambda each: badness(each[1]))
+        if len(found) > 1 and worst.worse:
+            self.progress.say(following(str(self.subject), len(found)))
+        return worst
 
-    def diagnose(self, pair: Pair, briefly: bool = False) -> Run:
-        """Adds profiles to a probe, unless they are not wanted. `briefly` spares native code."""
-        run = self.stored(pair)
-        settings = run.manifest.settings
-        if self.request.comparison.settings.diagnose:
-            update = {"diagnose": True, "quick": settings.quick or briefly}
-            run.manifest.settings = settings.model_copy(update=update)
-            self._measure(run, pair, lambda contrast: True)
-        return run
-
-    def folder_of(self, pair: Pair) -> Path:
-        names = "--".join(re.sub(r"[^\w.+-]", "_", spec.name)[:40] for spec in pair)
-        key = cache.key_of(*map(_key, pair), self._filter(pair) if pair != self.ends else None)
-        return self._folder / f"{names}-{key[:8]}"
-
-    def stored(self, pair: Pair) -> Run:
-        comparison = self.request.comparison
-        update = {"diagnose": False, "filter": self._filter(pair)}
-        request = replace(comparison, settings=comparison.settings.model_copy(update=update))
-        planned = Plan(list(pair), self._notices if pair == self.ends else [])
-        wanted = new_manifest(request, self.files, planned)
-        wanted.command = []  # the search's own command repeats it
-        return open_run(self.folder_of(pair), wanted, self.files)
-
-    def _filter(self, pair: Pair) -> str | None:
-        # A `tf.test.Benchmark` names its cases only as it runs.
-        if (
-            pair == self.ends
-            or not self.subject
-            or self.subject.case.kind in ("script", "reported")
-        ):
-            return self.request.comparison.settings.filter
-        return f"^{re.escape(self.subject.case.name)}$"
-
-    def _measure(self, run: Run, pair: Pair, satisfied: Satisfied) -> None:
+    def _measure(self, run: Run, pair: VariantPair, satisfied: Satisfied) -> None:
         folder = self.folder_of(pair)
-        for spec, record in zip(pair, run.manifest.environments, strict=True):
+        for variant, record in zip(pair, run.manifest.environments, strict=True):
+            spec = variant.environment
             if not self.environment(spec):
-                record.failure = redactor_for([], []).text(self._failures[_key(spec)])
+                record.failure = Redactor().text(self._failures[repr(spec)])
                 run.manifest.complete = True
                 RunFolder(folder).write_manifest(run.manifest)
                 return
         self.clear_up()
         self.progress.label = f"{pair[1].name} against {pair[0].name}"
         backend = self.request.comparison.options.backend
-        build_and_measure(run, folder, self.files, pair, backend, self.progress, satisfied)
+        build_and_measure(run, folder, self._files, pair, backend, self.progress, satisfied)
+
+    def _is_first(self, pair: VariantPair) -> bool:
+        return not self.subject or list(pair) == self._first
+
+    def _filter(self, pair: VariantPair) -> str | None:
+        case = self.subject and self.subject.case
+        # A case with regions is its whole workload, and one with a selector is named as it runs.
+        if not case or self._is_first(pair) or case.regions or case.selector:
+            return self.request.comparison.settings.filter
+        return f"^{re.escape(case.name)}$"
+
+    def _identity(self, variant: Variant[Spec]) -> str:
+        """A variant that a spec can state has that spec's key, as it had in format 1."""
+        spec = _as_spec(variant)
+        plain = planned_variant(spec, self.request.comparison.settings)
+        if (variant.tree, variant.interventions) == (plain.tree, plain.interventions):
+            return cache.key_of(repr(spec))
+        return cache.key_of(repr(variant))
 
 
-def _key(spec: Spec) -> str:
-    return cache.key_of(repr(spec))
+def _as_spec(variant: Variant[Spec]) -> Spec:
+    return replace(variant.environment, name=variant.name, variables=variant.variables)
 
 
-def _unbuilt(run: Run) -> str | None:
-    failures = (record.failure for record in run.manifest.environments if record.failure)
-    return next((failure.partition("\n")[0] for failure in failures), None)
+def _unbuilt(run: Run) -> Estimate | None:
+    failure = next((each.failure for each in run.manifest.environments if each.failure), None)
+    return failed(failure.partition("\n")[0]) if failure else None
+
+
+class _BuiltList:
+    """The environments added to the cache. It is a file, so that a resumed search clears up too."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._names: set[str] = set()
+        with suppress(OSError, UnicodeError):
+            self._names = set(path.read_text(encoding="utf-8").split())
+
+    def add(self, environment: Environment) -> None:
+        if environment.folder and not environment.cached:
+            self._names.add(environment.folder.name)
+            self._save()
+
+    def remove_all_but(self, needed: Iterable[Environment]) -> None:
+        if unwanted := self._names - {each.folder.name for each in needed if each.folder}:
+            remove(entry.folder for entry in store.entries() if entry.folder.name in unwanted)
+            self._names -= unwanted
+            self._save()
+
+    def _save(self) -> None:
+        write_atomically(self._path, "".join(f"{name}\n" for name in sorted(self._names)))
+
+
+class _LabelledProgress(Progress):
+    """Says which trial a step belongs to, and does not repeat for every trial what was said."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.label = ""
+        self._progress = progress
+        self._said: set[str] = set()
+
+    def say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._progress.say(text)
+
+    def step(self, label: str, done: int = 0, total: int = 0, left: float | None = None) -> None:
+        self._progress.step(f"{self.label}: {label}", done, total, left)

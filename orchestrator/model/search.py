@@ -2,53 +2,81 @@
 
 from typing import Literal
 
+from orchestrator.model.case import Region
+from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Record
+
+# A difference between two environments is named by its package, or by one of these.
+PYTHON = "python"
+VARIABLE = "env:"  # before a variable's name, as in an ENV
+
+SearchMetric = Literal["time", "memory"]
+StepOutcome = Literal["good", "bad", "between", "skipped", "unclear"]
+# "python" and "setup" are steps within one release; "gradual" is spread over several.
+ChangeKind = Literal["release", "python", "setup", "gradual"]
+
+
+class SearchResult(Record):
+    case: str = ""  # the one that was followed
+    region: Region | None = None  # of that case, if only so much was followed
+    metric: SearchMetric = "time"
+    ends: tuple[str, str] = ("", "")  # good and bad
+    whole: Estimate | None = None  # the bad end against the good
+    sentence: str = ""  # format 1 stored this in place of `whole` and the other facts behind it
 
 
 class BisectStep(Record):
-    """One probe: a release measured against a side already known."""
+    """One trial: a release measured against a side already known."""
 
     version: str
     against: str
-    outcome: Literal["good", "bad", "between", "skipped", "unclear"]
+    outcome: StepOutcome
     python: str | None = None
-    ratio: float | None = None  # against `against`
-    low: float | None = None
-    high: float | None = None
+    against_python: str | None = None  # for the latest release, if it needed another interpreter
+    estimate: Estimate = Estimate()
     level: float | None = None  # against the good end: a ratio, or megabytes for memory
-    reason: str | None = None
-    delta_mb: float | None = None  # for memory, in place of the ratio
 
 
 class BisectChange(Record):
     """One of the steps in which the difference came."""
 
-    last_good: str
+    last_good: str  # the version, and what tells it from others of that version
     first_bad: str
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
+    versions: tuple[str, str] = ("", "")  # of those two
+    pythons: tuple[str, str] | None = None  # of those two, if their interpreters differ
+    estimate: Estimate = Estimate()
     skipped: list[str] = []  # releases between the two that could not be measured
-    delta_mb: float | None = None
-    # "python" and "setup" are steps within one release; "gradual" is spread over several.
-    kind: Literal["release", "python", "setup", "gradual"] = "release"
+    kind: ChangeKind = "release"
     confirmed: bool = True  # head to head
     lasting: bool = True  # False for an improvement, and for a step that a later one undid
 
+    @property
+    def within_release(self) -> bool:
+        return self.kind in ("python", "setup")
 
-class BisectResult(Record):
+    @property
+    def names_one_release(self) -> bool:
+        return self.kind == "release" and not self.skipped and not self.pythons
+
+
+class BisectResult(SearchResult):
     status: Literal["found", "range", "no_difference"]
     package: str = ""
-    metric: Literal["time", "memory"] = "time"
+    # A search for a fix runs back in time, so `last_good` is the release that fixed it.
+    fixed: bool = False
     last_good: str | None = None
     first_bad: str | None = None
     steps: list[BisectStep] = []
     changes: list[BisectChange] = []
     latest: BisectStep | None = None
-    sentence: str = ""
-    subject: str = ""  # the case or statement that was followed
-    # A search for a fix runs back in time, so `last_good` is the release that fixed it.
-    fixed: bool = False
+    stopped_between: tuple[str, str] | None = None  # if it did not finish
+    also_differing: list[str] = []  # other imported packages, between last good and first bad
+
+    @property
+    def main(self) -> BisectChange | None:
+        """The first lasting step between two releases, or failing that any other."""
+        lasting = (change for change in self.changes if change.lasting)
+        return min(lasting, key=lambda change: change.within_release, default=None)
 
 
 class BlameShare(Record):
@@ -58,18 +86,16 @@ class BlameShare(Record):
     good: list[str | None] = []  # each one's version or value on the good side
     bad: list[str | None] = []
     share: float | None = None  # of the slowdown, 0 to 1
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-    delta_mb: float | None = None
+    estimate: Estimate = Estimate()  # with it against without it
 
 
-class BlameResult(Record):
-    culprits: list[str]
+class BlameResult(SearchResult):
+    culprits: list[str] = []
     shares: list[BlameShare] = []
-    cleared: list[str] = []
-    never_imported: list[str] = []
-    sentence: str = ""
-    subject: str = ""
-    metric: Literal["time", "memory"] = "time"
     companions: list[str] = []  # what the culprits need in order to run, and is harmless alone
+    cleared: list[str] = []
+    rest: Estimate | None = None  # of the other differences, if they matter too
+    never_imported: list[str] = []
+    among: list[str] = []  # the smallest set that was seen to carry the change
+    failure: str | None = None  # of the last hybrid that could not be measured
+    finished: bool = False

@@ -37,7 +37,7 @@ def sweep_levels(manifest: Manifest, findings: Findings) -> dict[str, list[Level
 
 
 def bisect_levels(bisect: BisectResult) -> list[Level]:
-    """Each release once, as its last probe left it, against the good end."""
+    """Each release once, as its last trial left it, against the good end."""
     memory = bisect.metric == "memory"
     levels: dict[str, Level] = {}
     if bisect.steps:

@@ -1,13 +1,12 @@
-"""Probes of made-up truths, with noise, which stop as real ones do."""
+"""Trials of made-up truths, with noise, which stop as real ones do."""
 
 import math
 import random
 import statistics
 
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS, critical_value
-from orchestrator.experiments.readings import Reading, is_precise
-
-THRESHOLD = math.log(1.05)
+from orchestrator.experiments.precision import is_precise
+from orchestrator.model.estimate import Estimate
 
 
 class Bench:
@@ -19,10 +18,10 @@ class Bench:
         self.rounds = {}
         self._random = random.Random(seed)
 
-    def probe(self, known, other, enough=is_precise):
+    def trial(self, known, other, enough=is_precise):
         rounds = self.rounds.setdefault((known, other), [])
         if self.seconds(known) is None or self.seconds(other) is None:
-            return Reading(failure="it does not run")
+            return Estimate(verdict="failed", reason="it does not run")
         truth = math.log(self.seconds(other) / self.seconds(known))
         while len(rounds) < MIN_ROUNDS or (len(rounds) < MAX_ROUNDS and not enough(_read(rounds))):
             rounds.append(self._random.gauss(truth, max(self.noise(known), self.noise(other))))
@@ -32,4 +31,6 @@ class Bench:
 def _read(rounds):
     centre, count = statistics.fmean(rounds), len(rounds)
     half = critical_value(count, 1) * statistics.stdev(rounds) / math.sqrt(count)
-    return Reading(centre, centre - half, centre + half, threshold=THRESHOLD, rounds=count)
+    ratio, low, high = map(math.exp, (centre, centre - half, centre + half))
+    verdict = "slower" if low > 1 else "inconclusive"
+    return Estimate(verdict=verdict, ratio=ratio, low=low, high=high, rounds=count)

@@ -35,10 +35,10 @@ def test_bisect_survives_an_interruption_and_a_kill(verdiff, publish, search, ca
     release(publish, v1_0=1, v1_1=1, v1_2="1 / 0", v1_3=1, v1_4rc1=3, v1_4=3, v1_5=3, v2_0=1)
     verdiff.write("bench.py", TRACKED)
     words = search("bisect", "bench.py", "lib==1.0", "lib==1.5")
-    probes = verdiff.folder / "out" / "probes"
+    trials = verdiff.folder / "out" / "trials"
 
     def begun():
-        return len(list(probes.glob("*/run.json")))
+        return len(list(trials.glob("*/run.json")))
 
     process = verdiff.start(*words)
     wait_for(lambda: begun() >= 2)
@@ -47,7 +47,7 @@ def test_bisect_survives_an_interruption_and_a_kill(verdiff, publish, search, ca
     assert partial.code == 130
     assert not partial.summary["complete"]
     assert partial.summary["bisect"]["status"] == "range"
-    (ends,) = probes.glob("lib-1.0--lib-1.5-*/samples.jsonl")
+    (ends,) = trials.glob("lib-1.0--lib-1.5-*/samples.jsonl")
     measured = ends.read_text()
 
     process = verdiff.start(*words, "--resume")
@@ -105,7 +105,7 @@ def test_bisect_stops_if_the_ends_do_not_differ(verdiff, publish, search):
     verdiff.write("bench.py", TRACKED)
     outcome = succeed(verdiff, search("bisect", "bench.py", "lib==1.0", "lib==1.2"))
     assert outcome.summary["bisect"]["status"] == "no_difference"
-    assert len(list(outcome.folder.glob("probes/*/run.json"))) == 1
+    assert len(list(outcome.folder.glob("trials/*/run.json"))) == 1
 
 
 def test_an_end_that_cannot_be_built_gives_a_report_and_no_verdict(verdiff, publish, search):

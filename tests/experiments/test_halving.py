@@ -3,9 +3,10 @@ import random
 import pytest
 
 from orchestrator.environments.spec import Spec
-from orchestrator.experiments.bisect import Account
+from orchestrator.experiments.bisect import Bisection
 from orchestrator.experiments.halving import Halving
-from orchestrator.experiments.points import Point, borders, weights, with_labels
+from orchestrator.experiments.releases import Point, borders, weights, with_labels
+from orchestrator.report.wording import sentence
 from tests.experiments.simulating import Bench
 
 
@@ -18,16 +19,16 @@ def line_of(versions):
 def begin(seconds, versions=None, fixed=False, **conditions):
     points = line_of(versions or [f"1.{n}" for n in range(len(seconds))])
     bench = Bench(seconds.__getitem__, **conditions)
-    whole = bench.probe(0, len(seconds) - 1)
-    halving = Halving(weights(points), whole, bench.probe, borders(points))
-    return Account("lib", fixed, points, halving), bench
+    whole = bench.trial(0, len(seconds) - 1)
+    halving = Halving(weights(points), whole, bench.trial, borders(points))
+    return Bisection("lib", fixed, points, halving), bench
 
 
 def search(seconds, versions=None, **conditions):
-    account, bench = begin(seconds, versions, **conditions)
-    while account.halving.pending:
-        account.halving.advance()
-    return account.result(None), bench
+    bisection, bench = begin(seconds, versions, **conditions)
+    while bisection.halving.pending:
+        bisection.halving.advance()
+    return bisection.result(), bench
 
 
 def answer(result):
@@ -35,13 +36,13 @@ def answer(result):
 
 
 @pytest.mark.parametrize("culprit", range(1, 33))
-def test_one_step_is_found_in_few_probes_and_confirmed_head_to_head(culprit):
+def test_one_step_is_found_in_few_trials_and_confirmed_head_to_head(culprit):
     result, bench = search([1] * culprit + [3] * (33 - culprit), seed=culprit)
     assert answer(result) == ("found", f"1.{culprit - 1}", f"1.{culprit}")
     assert (culprit - 1, culprit) in bench.rounds
     assert len(bench.rounds) <= 8
-    assert result.changes[0].low < 3.1
-    assert result.changes[0].high > 2.9
+    assert result.changes[0].estimate.low < 3.1
+    assert result.changes[0].estimate.high > 2.9
 
 
 @pytest.mark.parametrize(("size", "noise"), [(1.1, 0.02), (1.3, 0.05), (1.3, 0.2), (8, 0.3)])
@@ -53,12 +54,12 @@ def test_noise_and_skips_never_put_the_blame_elsewhere(size, noise):
         seconds = [1] * culprit + [size] * (20 - culprit)
         for broken in chance.sample(range(1, 19), 2):
             seconds[broken] = None
-        account, _ = begin(seconds, noise=noise, seed=seed)
-        if account.halving.whole.low <= 0:
+        bisection, _ = begin(seconds, noise=noise, seed=seed)
+        if bisection.halving.whole.low <= 1:
             continue  # the ends were not told apart, so there is no search
-        while account.halving.pending:
-            account.halving.advance()
-        result = account.result(None)
+        while bisection.halving.pending:
+            bisection.halving.advance()
+        result = bisection.result()
         assert int(result.last_good[2:]) < culprit <= int(result.first_bad[2:]), seed
         if result.status == "found":
             assert result.first_bad == f"1.{culprit}"
@@ -70,7 +71,7 @@ def test_releases_that_do_not_run_make_the_answer_a_range():
     result, _ = search([1, 1, 1, None, None, 2, 2, 2])
     assert answer(result) == ("range", "1.2", "1.5")
     assert result.changes[0].skipped == ["1.3", "1.4"]
-    assert "1.3 and 1.4 could not be judged" in result.sentence
+    assert "1.3 and 1.4 could not be judged" in sentence(result)
 
 
 def test_a_skip_far_from_the_step_costs_nothing():
@@ -88,8 +89,8 @@ def test_several_steps_are_reported_as_several():
     result, _ = search([1] * 4 + [1.5] * 6 + [3] * 5 + [6] * 3)
     assert answer(result) == ("found", "1.3", "1.4")
     assert [change.first_bad for change in result.changes] == ["1.4", "1.10", "1.15"]
-    assert [change.ratio for change in result.changes] == pytest.approx([1.5, 2, 2], rel=0.05)
-    assert "3 steps" in result.sentence
+    assert [c.estimate.ratio for c in result.changes] == pytest.approx([1.5, 2, 2], rel=0.05)
+    assert "3 steps" in sentence(result)
 
 
 def test_ordinary_variation_between_releases_is_no_step():
@@ -135,22 +136,22 @@ def test_a_faster_python_does_not_hide_a_slower_release():
 def test_a_release_that_comes_with_another_python_is_not_singled_out():
     result, _ = search([1, 1, 2, 2], ["1.0", "1.1", "1.2@3.9", "1.3@3.9"])
     assert answer(result) == ("range", "1.1", "1.2")
-    assert "from Python 3.7 to 3.9" in result.sentence
+    assert "from Python 3.7 to 3.9" in sentence(result)
 
 
 def test_the_setup_of_an_end_is_not_blamed_on_its_release():
     result, _ = search([1, 1, 1, 2], ["1.0", "1.1", "1.2", "1.2"])
     assert result.status == "no_difference"
-    assert "verdiff blame" in result.sentence
+    assert "verdiff blame" in sentence(result)
 
 
 def test_a_fix_is_a_search_back_in_time():
     result, _ = search([1, 1, 4, 4], ["2.0", "1.9", "1.8", "1.7"], fixed=True)
     assert answer(result) == ("found", "1.9", "1.8")
-    assert result.sentence.startswith("lib 1.9 fixed it")
+    assert sentence(result).startswith("lib 1.9 fixed it")
 
 
 def test_an_unfinished_search_says_what_it_knows():
-    account, _ = begin([1] * 7 + [2] * 2)
-    account.halving.advance()
-    assert answer(account.result(None)) == ("range", "1.4", "1.8")
+    bisection, _ = begin([1] * 7 + [2] * 2)
+    bisection.halving.advance()
+    assert answer(bisection.result()) == ("range", "1.4", "1.8")

@@ -10,13 +10,13 @@ NAMES = [f"p{n}" for n in range(24)]
 
 def search(seconds, needs=None, names=NAMES, **conditions):
     bench = Bench(seconds, **conditions)
-    narrowing = Narrowing(needs or {}, bench.probe(GOOD, frozenset(names)), bench.probe)
+    narrowing = Narrowing(needs or {}, bench.trial(GOOD, frozenset(names)), bench.trial)
     narrowing.search(names)
     return narrowing, bench
 
 
 def shares(narrowing):
-    return {" ".join(sorted(part.names)): part.share for part in narrowing.parts}
+    return {" ".join(sorted(part.names)): part.share for part in narrowing.culprits}
 
 
 def about(**expected):
@@ -65,10 +65,10 @@ def test_packages_that_fail_apart_without_saying_so_are_one_group():
 
 
 def test_nothing_is_blamed_if_no_hybrid_shows_the_change():
-    whole = Bench(lambda side: side).probe(1, 2)
-    narrowing = Narrowing({}, whole, Bench(lambda hybrid: 1).probe)
+    whole = Bench(lambda side: side).trial(1, 2)
+    narrowing = Narrowing({}, whole, Bench(lambda hybrid: 1).trial)
     assert not narrowing.search(NAMES)
-    assert narrowing.parts == []
+    assert narrowing.culprits == []
 
 
 @pytest.mark.parametrize(("size", "noise"), [(0.15, 0.02), (0.3, 0.05), (0.3, 0.15), (9, 0.2)])
@@ -82,6 +82,6 @@ def test_noise_and_broken_hybrids_never_single_out_the_innocent(size, noise):
             return None if broken else 1 + size * (culprit in hybrid)
 
         narrowing, _ = search(seconds, noise=noise, seed=seed)
-        assert all(culprit in part.names for part in narrowing.parts), seed
+        assert all(culprit in part.names for part in narrowing.culprits), seed
         exact += list(shares(narrowing)) == [culprit]
     assert exact > (80 if noise < size / 3 else 0)

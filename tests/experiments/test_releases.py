@@ -2,13 +2,13 @@ import pytest
 
 from orchestrator.environments.index import Release
 from orchestrator.errors import InputError
-from orchestrator.experiments.releases import Candidate, choose_package, is_wanted, route
-from orchestrator.experiments.search_request import BisectOptions
+from orchestrator.experiments.releases import PackageRelease, choose_package, is_wanted, route
+from orchestrator.experiments.request import BisectOptions
 
 
 def candidate(version, pythons="3.7", yanked=False):
     wheels = dict.fromkeys(pythons.split())
-    return Candidate("lib", Release(version=version, wheels=wheels, yanked=yanked))
+    return PackageRelease("lib", Release(version=version, wheels=wheels, yanked=yanked))
 
 
 def stops(first, last, *pythons):

@@ -142,7 +142,7 @@ def test_a_search_is_resumed_with_its_hidden_values(verdiff, state):
     verdiff.write("bench.py", f"import os\ndef track_cost():\n    return {cost}")
     ends = ["--good", SIDES[0], "--bad", SIDES[1]]
     assert verdiff.run("blame", "bench.py", *ends, "--no-profile", "--out", "out").code == 0
-    shutil.rmtree(verdiff.folder / "out" / "probes")
+    shutil.rmtree(verdiff.folder / "out" / "trials")
     resumed = verdiff.run("blame", "--resume", "--out", "out")
     assert resumed.code == 0, resumed.stderr
     assert resumed.only["time"]["ratio"] == pytest.approx(3)

@@ -1,52 +1,248 @@
-"""Readings, as the figures and the words of a result."""
+"""What `bisect` and `blame` say: their results, their objects in summary.json, their progress."""
 
-import math
-from typing import TypedDict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from orchestrator.analysis.verdicts import Timing
-from orchestrator.experiments.readings import Reading
-from orchestrator.report.formatting import format_estimate, format_megabytes
+from orchestrator.model.case import Region
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.search import (
+    PYTHON,
+    BisectChange,
+    BisectResult,
+    BisectStep,
+    BlameResult,
+    BlameShare,
+    SearchResult,
+)
+from orchestrator.phrases import join_words, plural
+from orchestrator.report.formatting import (
+    format_estimate,
+    format_megabytes,
+    format_place,
+    format_share,
+)
+from orchestrator.report.wording import as_json, sentence
 
-
-class Figures(TypedDict):
-    ratio: float | None
-    low: float | None
-    high: float | None
-    delta_mb: float | None
-
-
-def figures(reading: Reading) -> Figures:
-    known = reading.rounds > 0 and not reading.failure
-
-    def ratio(change: float) -> float | None:
-        return math.exp(change) if known and reading.logarithmic and math.isfinite(change) else None
-
-    return Figures(
-        ratio=ratio(reading.change),
-        low=ratio(reading.low),
-        high=ratio(reading.high),
-        delta_mb=round(reading.change, 3) if known and not reading.logarithmic else None,
-    )
-
-
-def amount(reading: Reading) -> str:
-    if not reading.logarithmic:
-        return format_megabytes(reading.change, signed=True)
-    return format_estimate(Timing.model_validate({"verdict": "inconclusive", **figures(reading)}))
-
-
-def trouble(reading: Reading) -> str:
-    return "slowdown" if reading.logarithmic else "growth in memory"
+_MOSTLY = 0.7  # of the whole change; if the steps add up to less, that is said
+_MOST_NAMED = 3  # of the other packages that differ; more are only counted
+_TROUBLE = {"time": "slowdown", "memory": "growth in memory"}
+_OF_THE_LATEST = {
+    "good": "is free of it",
+    "bad": "still has it",
+    "between": "still has part of it",
+    "unclear": "could not be judged",
+    "skipped": "could not be run",
+}
 
 
-def no_difference(subject: str, good: str, bad: str, whole: Reading) -> str:
-    worse = "slower" if whole.logarithmic else "heavier on memory"
-    opening = f"{subject} is not {worse} on {bad} than on {good}"
-    if whole.verdict == "better":
-        return f"{opening} but the reverse, {amount(whole)}. Swap --good and --bad to search that."
+def subject(case: str, region: Region | None) -> str:
+    return f"{case}, {format_place(region)}" if region else case
+
+
+@sentence.register
+def _search(result: SearchResult) -> str:
+    whole = result.whole
+    if whole is None:
+        return result.sentence
+    if whole.worse and isinstance(result, BisectResult):
+        return " ".join([*_bisection(result, whole), *_after_bisection(result)])
+    if whole.worse and isinstance(result, BlameResult):
+        return " ".join(_blame(result, whole))
+    what, (good, bad) = subject(result.case, result.region), result.ends
+    worse = "slower" if result.metric == "time" else "heavier on memory"
+    opening, size = f"{what} is not {worse} on {bad} than on {good}", _amount(whole)
+    if whole.better:
+        return f"{opening} but the reverse, {size}. Swap --good and --bad to search that."
     if whole.verdict == "same":
-        return f"{opening}, at {amount(whole)}, so there is nothing to search."
+        return f"{opening}, at {size}, so there is nothing to search."
     return (
-        f"Whether {subject} is {worse} on {bad} than on {good} is not settled, at {amount(whole)}, "
+        f"Whether {what} is {worse} on {bad} than on {good} is not settled, at {size}, "
         "so nothing was searched. --resume with a larger --budget measures further."
     )
+
+
+def _amount(estimate: Estimate) -> str:
+    if estimate.delta_mb is None:
+        return format_estimate(estimate)
+    return format_megabytes(estimate.delta_mb, signed=True)
+
+
+def _bisection(result: BisectResult, whole: Estimate) -> Iterator[str]:
+    if result.main:
+        yield _main_change(result, result.main)
+    if result.stopped_between:
+        yield f"The search stopped between {join_words(result.stopped_between)}."
+        return
+    steps = [change for change in result.changes if change.lasting]
+    share = sum(step.estimate.change for step in steps) / whole.change
+    if len(steps) > 1:
+        each = (f"{s.last_good} → {s.first_bad} at {_amount(s.estimate)}" for s in steps)
+        yield f"It came in {len(steps)} steps: {join_words(each)}."
+    if not steps:
+        yield (
+            f"No one release of {result.package} was shown to carry the {_TROUBLE[result.metric]} "
+            f"from {' to '.join(result.ends)}, which is {_amount(whole)}."
+        )
+    elif share < _MOSTLY:
+        yield (
+            f"That is {format_share(share)} of the {_amount(whole)} between the ends; "
+            "the rest was not traced to a step."
+        )
+    for change in result.changes:
+        if not change.confirmed:
+            ends = f"{change.last_good} → {change.first_bad}"
+            yield f"A step {ends} is suspected, but head to head it was not proved."
+
+
+def _main_change(result: BisectResult, change: BisectChange) -> str:
+    package, trouble, size = result.package, _TROUBLE[result.metric], _amount(change.estimate)
+    if change.within_release:
+        measured = (
+            f"a release of {package}: {change.first_bad} against {change.last_good} is {size}"
+        )
+        if change.kind == "python":
+            return f"The {trouble} comes with the interpreter, not with {measured}."
+        return (
+            f"The {trouble} comes with something other than {measured}. `verdiff blame` finds what."
+        )
+    good, bad = change.versions
+    measured = f"{bad} against {good} is {size}"
+    if change.pythons:
+        measured += f", which includes the step from Python {' to '.join(change.pythons)}"
+    if change.names_one_release:
+        found = f"{good} fixed it" if result.fixed else f"{bad} is the first bad release"
+        return f"{package} {found}: {measured}."
+    what, older, newer = ("fix", bad, good) if result.fixed else (trouble, good, bad)
+    opening = f"The {what} came after {package} {older} and by {newer}"
+    if change.kind == "gradual":
+        return f"{opening}, a little at a time: {measured}."
+    skipped = f" {join_words(change.skipped)} could not be judged." if change.skipped else ""
+    return f"{opening}: {measured}.{skipped}"
+
+
+def _after_bisection(result: BisectResult) -> Iterator[str]:
+    if latest := result.latest:
+        yield f"The latest release, {latest.version}, {_OF_THE_LATEST[latest.outcome]}."
+        if caveat := _other_python(latest):
+            yield caveat
+    if others := result.also_differing:
+        many = len(others) > _MOST_NAMED
+        which = f"{len(others)} other imported packages" if many else join_words(others)
+        remedy = f"`verdiff blame` tells those from {result.package} itself"
+        yield f"The two also differ in {which}; {remedy}."
+
+
+def _other_python(step: BisectStep) -> str:
+    before = step.against_python
+    return f"That includes the step from Python {before} to {step.python}." if before else ""
+
+
+def _blame(result: BlameResult, whole: Estimate) -> Iterator[str]:
+    what = f"the {_TROUBLE[result.metric]} from {' to '.join(result.ends)}"
+    what += f", which is {_amount(whole)}"
+    if result.shares:
+        yield f"{join_words(map(_share, result.shares))} of {what}."
+        if result.companions:
+            yield f"It needs {join_words(result.companions)}, harmless alone."
+        if result.rest:
+            yield f"The other differences also matter, at {_amount(result.rest)}."
+        return
+    if result.finished:
+        yield f"No difference was shown to carry {what}."
+    else:
+        yield f"The search stopped before it found what carries {what}."
+    if result.among:
+        yield f"It lies among {', '.join(result.among)}."
+    elif result.finished and result.failure:
+        yield f"A hybrid failed: {result.failure}"
+    elif result.finished:
+        yield "Hybrids made from the two lists of versions do not clearly show it."
+
+
+def _share(share: BlameShare) -> str:
+    size = format_share(share.share)
+    if len(share.names) > 1:
+        return f"{join_words(share.names)}, which cannot be separated, carry {size}"
+    good, bad = (values[0] or "absent" for values in (share.good, share.bad))
+    if share.names == [PYTHON]:
+        return f"The interpreter, Python {bad} in place of {good}, carries {size}"
+    return f"{share.names[0]} ({good} → {bad}) carries {size}"
+
+
+# summary.json. Its keys are a contract, so each is named here.
+
+
+@as_json.register
+def _summary(result: BisectResult | BlameResult) -> dict[str, Any]:
+    shared = {
+        "metric": result.metric,
+        "subject": subject(result.case, result.region),
+        "sentence": sentence(result),
+    }
+    if isinstance(result, BlameResult):
+        return {
+            **result.model_dump(include={"culprits", "companions", "cleared", "never_imported"}),
+            "shares": [_row(each, "names", "good", "bad", "share") for each in result.shares],
+            **shared,
+        }
+    of_a_change = ("last_good", "first_bad", "skipped", "kind", "confirmed", "lasting")
+    return {
+        **result.model_dump(include={"status", "package", "fixed", "last_good", "first_bad"}),
+        "steps": [_step_row(step) for step in result.steps],
+        "changes": [_row(change, *of_a_change) for change in result.changes],
+        "latest": result.latest and _step_row(result.latest),
+        **shared,
+    }
+
+
+@sentence.register
+def _step(step: BisectStep) -> str:
+    return step.estimate.reason or _other_python(step)
+
+
+def _step_row(step: BisectStep) -> dict[str, Any]:
+    row = _row(step, "version", "against", "outcome", "python", "level")
+    return row | {"reason": sentence(step) or None}
+
+
+def _row(part: BisectStep | BisectChange | BlameShare, *keys: str) -> dict[str, Any]:
+    """`low` and `high` are those of a ratio, so they are null for memory."""
+    estimate, megabytes = part.estimate, part.estimate.delta_mb
+    return {key: getattr(part, key) for key in keys} | {
+        **{key: estimate.ratio and getattr(estimate, key) for key in ("ratio", "low", "high")},
+        "delta_mb": megabytes and round(megabytes, 3),
+    }
+
+
+# Progress.
+
+
+def following(what: str, cases: int) -> str:
+    return f"Following {what}, the worst of {cases} cases. -k picks another."
+
+
+def differing(what: str, sides: str, whole: Estimate) -> str:
+    return f"{what}: the {sides} differ, by {_amount(whole)}."
+
+
+def looking(ends: tuple[str, str], releases: int) -> str:
+    if not releases:
+        return f"Checking the step between {join_words(ends)}."
+    return f"Looking between {join_words(ends)}, with {plural(releases, 'release')} in between."
+
+
+def release_tried(known: str, release: str, estimate: Estimate) -> str:
+    return f"{release} against {known}: {_found(estimate)}"
+
+
+def to_try(suspects: Sequence[str]) -> str:
+    return f"{plural(len(suspects), 'difference')} to try: {', '.join(suspects) or 'none'}."
+
+
+def hybrid_tried(base: Sequence[str], added: Sequence[str], estimate: Estimate) -> str:
+    on_top = f", on top of {', '.join(base)}" if base else ""
+    return f"With the bad side's {', '.join(added)}{on_top}: {_found(estimate)}"
+
+
+def _found(estimate: Estimate) -> str:
+    return f"skipped. {estimate.reason}" if estimate.reason else _amount(estimate)

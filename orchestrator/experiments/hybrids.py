@@ -1,4 +1,4 @@
-"""How two environments differ, and which differences cannot be taken without which."""
+"""How two environments differ, and the hybrids that take some differences from the bad one."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -15,13 +15,14 @@ from orchestrator.environments.locks import Pin, pins_of, write_lock
 from orchestrator.environments.pythons import minor_of
 from orchestrator.environments.requirements import package_of
 from orchestrator.environments.spec import Lock, Spec
-from orchestrator.experiments.narrowing import Hybrid
+from orchestrator.experiments.narrowing import GOOD, Hybrid
+from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment, EnvironmentRecord
+from orchestrator.model.run import Settings
+from orchestrator.model.search import PYTHON, VARIABLE
+from orchestrator.model.variant import Variant
 
-# How two environments differ, and which differences cannot be taken without which.
-
-PYTHON = "python"
-VARIABLE = "env:"  # before a variable's name, as in an ENV
+_MOST_NAMED = 2  # differences in a hybrid's name
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ def _applying(lines: Iterable[str], python: str) -> list[Requirement]:
     return kept
 
 
+def is_package(name: str) -> bool:
+    return name != PYTHON and not name.startswith(VARIABLE)
+
+
 def differences(good: End, bad: End) -> list[str]:
     variables = good.record.variables.keys() | bad.record.variables.keys()
     names = [VARIABLE + name for name in sorted(variables)]
@@ -109,15 +114,9 @@ def _unmet_across(own: End, other: End, name: str) -> set[str]:
 
 def _without_wheel(end: End, names: set[str], python: str) -> set[str]:
     def lacks(name: str) -> bool:
-        release = next(
-            (
-                each
-                for each in index.releases(name, end.spec.index_options)
-                if each.version == end.record.packages[name]
-            ),
-            None,
-        )
-        return bool(release and python not in (release.pythons or release.source_pythons))
+        releases = index.releases(name, end.spec.index_options)
+        own = (each for each in releases if each.version == end.record.packages[name])
+        return any(python not in (each.pythons or each.source_pythons) for each in own)
 
     held = sorted(names & end.pins.keys())
     with ThreadPoolExecutor(8) as pool:
@@ -134,32 +133,41 @@ def imported(records: Iterable[EnvironmentRecord]) -> set[str]:
     }
 
 
-# The good environment with some differences taken from the bad one.
-
-_MOST_NAMED = 2  # differences in a hybrid's name
-
-
 class Hybrids:
-    def __init__(self, good: End, bad: End, suspects: list[str], used: set[str]) -> None:
+    def __init__(
+        self, good: End, bad: End, suspects: list[str], used: set[str], settings: Settings
+    ) -> None:
         """`used` are the packages that the workload imports."""
         self._good, self._bad = good, bad
         self._suspects = suspects
         self._all = differences(good, bad)
         self._used = used
-        self._only_variables = all(name.startswith(VARIABLE) for name in self._all)
+        self._settings = settings
         # What an existing environment holds need not be what the index has under that version, so
         # hybrids are judged against a copy of it that is made in the same way as they are.
-        self._copied = bool(good.spec.existing or bad.spec.existing) and not self._only_variables
+        self._copied = bool(good.spec.existing or bad.spec.existing) and not _only_variables(
+            self._all
+        )
 
-    def spec(self, hybrid: Hybrid) -> Spec:
+    def variant(self, hybrid: Hybrid) -> Variant[Spec]:
+        """Hybrids that take only variables are variants of the good environment itself."""
         good, bad = self._good, self._bad
-        if not self._copied and hybrid in (frozenset(), frozenset(self._all)):
-            return (bad if hybrid else good).spec
+        if not self._copied and hybrid in (GOOD, frozenset(self._all)):
+            return planned_variant((bad if hybrid else good).spec, self._settings)
         keys = sorted(good.record.variables.keys() | bad.record.variables.keys())
         values = {key: self._side(VARIABLE + key, hybrid).value(VARIABLE + key) for key in keys}
         variables = {key: value for key, value in values.items() if value is not None}
-        if not self._copied and all(name.startswith(VARIABLE) for name in hybrid):
-            return replace(good.spec, name=self._name(hybrid), variables=variables)
+        spec = good.spec if _only_variables(hybrid) and not self._copied else self._spec(hybrid)
+        side = replace(spec, name=self._name(hybrid), variables=variables)
+        return replace(planned_variant(side, self._settings), environment=spec)
+
+    def in_order(self, names: Iterable[str]) -> list[str]:
+        """The likeliest first."""
+        chosen = set(names)
+        return [name for name in dict.fromkeys(self._suspects + self._all) if name in chosen]
+
+    def _spec(self, hybrid: Hybrid) -> Spec:
+        good, bad = self._good, self._bad
         pins = self._pins(hybrid)
         requirements = tuple(sorted(map(str, pins)))
         # Only the build tools of old source packages depend on it.
@@ -171,7 +179,6 @@ class Hybrids:
             requirements=requirements,
             python=self._side(PYTHON, hybrid).spec.python,
             as_of=as_of,
-            variables=variables,
             lock=Lock(write_lock(pins), requirements, as_of),
             frozen=self._copied and not links and not any(pin.url for pin in pins),
             index_options=replace(ours, find_links=links),
@@ -204,12 +211,11 @@ class Hybrids:
         return f"{name}+hybrid" if name == self._bad.spec.name else name
 
     def _word(self, name: str) -> str:
-        if name == PYTHON or name.startswith(VARIABLE):
+        if not is_package(name):
             return "other-python" if name == PYTHON else name.removeprefix(VARIABLE)
         version = self._bad.record.packages.get(name)
         return f"{name}-{version}" if version else f"no-{name}"
 
-    def in_order(self, names: Iterable[str]) -> list[str]:
-        """The likeliest first."""
-        chosen = set(names)
-        return [name for name in dict.fromkeys(self._suspects + self._all) if name in chosen]
+
+def _only_variables(names: Iterable[str]) -> bool:
+    return all(name.startswith(VARIABLE) for name in names)

@@ -1,0 +1,42 @@
+"""When an estimate is good enough for a search to go by."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from orchestrator.model.estimate import Estimate
+
+# Rounds after which an estimate that answers its question is not refined any further.
+PATIENT_ROUNDS = 8
+# A search makes many trials, so a culprit's change must be this many half-widths of its interval.
+STRICTNESS = 1.6
+
+_CONVINCING_ROUNDS = 4  # three timings agree by chance too often
+_LEAST_SHARE = 0.2  # of the whole change, for a step to be told from ordinary variation
+_ALWAYS_NOTABLE = math.log(2)  # a doubling, however large the whole change is
+
+T = TypeVar("T")
+
+# Whether a trial may stop. It also stops when its rounds or its budget run out.
+Enough = Callable[[Estimate], bool]
+# Measures the second against the first. A search says what they are: positions, or sets of names.
+Trial = Callable[[T, T, Enough], Estimate]
+
+
+def margin(estimate: Estimate) -> float:
+    """Returns the smallest part of this change that counts as a step of its own."""
+    share, threshold = _LEAST_SHARE * estimate.change, estimate.threshold
+    if estimate.delta_mb is None:
+        share, threshold = min(share, _ALWAYS_NOTABLE), math.log1p(threshold)
+    return min(max(share, threshold), estimate.change / 2)
+
+
+def is_precise(estimate: Estimate) -> bool:
+    """Fit to be quoted, and to have other estimates subtracted from it."""
+    return estimate.half_width <= 0.6 * margin(estimate) or estimate.rounds >= PATIENT_ROUNDS
+
+
+def is_convincing(estimate: Estimate) -> bool:
+    """Fit to name a culprit, which takes more than an interval that clears zero."""
+    lucky = estimate.delta_mb is None and estimate.rounds < _CONVINCING_ROUNDS
+    return not lucky and abs(estimate.change) > STRICTNESS * estimate.half_width
