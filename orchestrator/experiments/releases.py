@@ -16,13 +16,12 @@ from orchestrator.environments.index import Release
 from orchestrator.environments.packages import is_tensorflow
 from orchestrator.environments.pythons import minor_of
 from orchestrator.environments.reading import read_request
-from orchestrator.environments.request import Request
+from orchestrator.environments.request import EnvironmentRequest
 from orchestrator.environments.sharing import share_python
 from orchestrator.environments.sides import side_for
 from orchestrator.environments.spec import IndexOptions, Spec
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.experiments.request import BisectOptions
-from orchestrator.experiments.request import Request as Comparison
+from orchestrator.experiments.request import BisectOptions, Request
 from orchestrator.model.environment import EnvironmentRecord
 
 _TENSORFLOW = "tensorflow"
@@ -73,7 +72,7 @@ class ReleaseLine:
 
     def __init__(
         self,
-        comparison: Comparison,
+        comparison: Request,
         specs: tuple[Spec, Spec],
         records: tuple[EnvironmentRecord, EnvironmentRecord],
         options: BisectOptions,
@@ -186,7 +185,7 @@ class ReleaseLine:
         uploaded = candidate.release.uploaded
         in_time = not (self._as_of and uploaded and uploaded > self._as_of)
         side = side_for(
-            Request(
+            EnvironmentRequest(
                 requirements=[Requirement(line) for line in requirements],
                 python=interpreter or None,
                 as_of=self._as_of if in_time else None,

@@ -17,7 +17,10 @@ WHAT = "the slowdown from old to new, which is 1.50× (1.40–1.60)."
         ({"among": ["a", "b"]}, f"stopped before it found what carries {WHAT} It lies among a, b."),
         ({"finished": True, "failure": "Oops."}, f"shown to carry {WHAT} A hybrid failed: Oops."),
         (
-            {"shares": [BlameShare(names=["a"], good=[None], bad=["2"], share=0.8)], "rest": SLOWER},
+            {
+                "shares": [BlameShare(names=["a"], good=[None], bad=["2"], share=0.8)],
+                "rest": SLOWER,
+            },
             f"a (absent → 2) carries 80% of {WHAT} The other differences also matter, at 1.50×",
         ),
     ],
