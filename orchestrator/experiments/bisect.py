@@ -7,7 +7,7 @@ from functools import partial
 from orchestrator.experiments.halving import Halving, Stretch
 from orchestrator.experiments.hybrids import imported
 from orchestrator.experiments.precision import Enough
-from orchestrator.experiments.releases import Point, ReleaseLine, borders, line_name, weights
+from orchestrator.experiments.releases import ReleaseLine, ReleasePoint, borders, line_name, weights
 from orchestrator.experiments.request import BisectOptions, SearchRequest
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.search import Search, run_search
@@ -40,7 +40,7 @@ class Bisection:
 
     package: str
     fixed: bool
-    points: list[Point]
+    points: list[ReleasePoint]
     halving: Halving
 
     def result(self) -> BisectResult:
@@ -68,7 +68,7 @@ class Bisection:
         return result
 
     def step(
-        self, known: Point, point: Point, estimate: Estimate, level: float | None
+        self, known: ReleasePoint, point: ReleasePoint, estimate: Estimate, level: float | None
     ) -> BisectStep:
         whole, margin = self.halving.whole, self.halving.margin
         outcome: StepOutcome = "skipped" if estimate.reason else "unclear"
@@ -84,7 +84,7 @@ class Bisection:
             level=math.exp(level) if level is not None and whole.ratio else level,
         )
 
-    def ends_of(self, stretch: Stretch) -> tuple[Point, Point]:
+    def ends_of(self, stretch: Stretch) -> tuple[ReleasePoint, ReleasePoint]:
         return self.points[stretch.start], self.points[stretch.end]
 
     def labels(self, stretch: Stretch) -> tuple[str, str]:
@@ -176,7 +176,7 @@ class _BisectSearch(Search):
         elif not whole.worse:
             manifest.bisect = self.with_subject(self._without_difference(whole))
 
-    def _trial(self, known: Point, point: Point, enough: Enough) -> Estimate:
+    def _trial(self, known: ReleasePoint, point: ReleasePoint, enough: Enough) -> Estimate:
         if pair := self._variants(known, point):
             estimate = self.experiment.trial(*pair, enough)
         else:
@@ -184,7 +184,7 @@ class _BisectSearch(Search):
         self.say(wording.release_tried(known.label, point.label, estimate))
         return estimate
 
-    def _variants(self, known: Point, point: Point) -> VariantPair | None:
+    def _variants(self, known: ReleasePoint, point: ReleasePoint) -> VariantPair | None:
         settings = self.experiment.request.comparison.settings
         if known.spec and point.spec:
             return planned_variant(known.spec, settings), planned_variant(point.spec, settings)

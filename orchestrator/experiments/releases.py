@@ -51,7 +51,7 @@ class _Stop(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Point:
+class ReleasePoint:
     """One release on one Python."""
 
     version: str
@@ -100,7 +100,7 @@ class ReleaseLine:
         if not self._candidates:
             raise InputError(
                 f"The package index has no releases of {self.package}.",
-                "Point pip's or uv's index or find-links setting at where they are.",
+                "ReleasePoint pip's or uv's index or find-links setting at where they are.",
             )
         self._pythons = [minor_of(record.python) for record in records]
         self._imported: list[str] = []
@@ -117,7 +117,7 @@ class ReleaseLine:
             }
         )
 
-    def points(self) -> list[Point]:
+    def points(self) -> list[ReleasePoint]:
         low, high = sorted(self.versions)
         chosen = [
             each
@@ -143,7 +143,7 @@ class ReleaseLine:
         ]
         return with_labels([good, *inner, bad])
 
-    def latest(self) -> Point | None:
+    def latest(self) -> ReleasePoint | None:
         """None if one of the ends is the latest. On the good end's Python, if it has a wheel."""
         newer = [
             each
@@ -159,24 +159,24 @@ class ReleaseLine:
         clashes = point.spec and point.spec.name == self._specs[0].name
         return _renamed(point, point.version, "+latest" if clashes else "")
 
-    def _end(self, side: int) -> Point:
+    def _end(self, side: int) -> ReleasePoint:
         spec = self._specs[side]
         same = self._records[0].python_id == self._records[side].python_id
         interpreter = self._specs[0].python if same else spec.python
-        return Point(str(self.versions[side]), self._pythons[side], interpreter, spec)
+        return ReleasePoint(str(self.versions[side]), self._pythons[side], interpreter, spec)
 
-    def _point(self, stop: _Stop) -> Point:
+    def _point(self, stop: _Stop) -> ReleasePoint:
         candidate, version = stop.candidate, str(stop.candidate.version)
         ends = (self._end(0), self._end(1))
         interpreter = next((e.interpreter for e in ends if e.python == stop.python), stop.python)
-        point = Point(version, stop.python, interpreter, None)
+        point = ReleasePoint(version, stop.python, interpreter, None)
         if stop.python and stop.python not in candidate.pythons:
             return replace(point, problem=f"It has no wheel for Python {stop.python} here.")
         try:
             spec = self._spec(candidate, interpreter)
         except InputError as error:
             return replace(point, problem=error.cause)
-        return Point(version, stop.python or minor_of(spec.python), spec.python, spec)
+        return ReleasePoint(version, stop.python or minor_of(spec.python), spec.python, spec)
 
     def _spec(self, candidate: PackageRelease, interpreter: str) -> Spec:
         good, bad = self._specs
@@ -248,18 +248,18 @@ def _imports(source: str) -> set[str]:
     return modules
 
 
-def weights(points: list[Point]) -> list[float]:
+def weights(points: list[ReleasePoint]) -> list[float]:
     series = [Version(point.version).release[:2] for point in points]
     return [1.0 if a == b else _SERIES_WEIGHT for a, b in itertools.pairwise(series)]
 
 
-def borders(points: list[Point]) -> list[int]:
+def borders(points: list[ReleasePoint]) -> list[int]:
     """The gaps at which the interpreter changes."""
     pairs = enumerate(itertools.pairwise(points))
     return [gap for gap, (first, second) in pairs if first.interpreter != second.interpreter]
 
 
-def _is_same(point: Point, end: Point) -> bool:
+def _is_same(point: ReleasePoint, end: ReleasePoint) -> bool:
     def setup(spec: Spec) -> object:
         lists = (spec.requirements, spec.additions, spec.constraints)
         return [{str(Requirement(line)).lower() for line in each} for each in lists], spec.as_of
@@ -274,8 +274,8 @@ def _is_same(point: Point, end: Point) -> bool:
     )
 
 
-def with_labels(points: list[Point]) -> list[Point]:
-    labelled: list[Point] = []
+def with_labels(points: list[ReleasePoint]) -> list[ReleasePoint]:
+    labelled: list[ReleasePoint] = []
     taken = {point.spec.name for point in (points[0], points[-1]) if point.spec}
     for position, point in enumerate(points):
         twins = [other for other in points if other.version == point.version and other is not point]
@@ -290,7 +290,7 @@ def with_labels(points: list[Point]) -> list[Point]:
     return labelled
 
 
-def _renamed(point: Point, label: str, suffix: str) -> Point:
+def _renamed(point: ReleasePoint, label: str, suffix: str) -> ReleasePoint:
     spec = point.spec and replace(point.spec, name=point.spec.name + suffix)
     return replace(point, label=label, spec=spec)
 

@@ -5,7 +5,7 @@ import pytest
 from orchestrator.environments.spec import Spec
 from orchestrator.experiments.bisect import Bisection
 from orchestrator.experiments.halving import Halving
-from orchestrator.experiments.releases import Point, borders, weights, with_labels
+from orchestrator.experiments.releases import ReleasePoint, borders, weights, with_labels
 from orchestrator.report.wording import sentence
 from tests.experiments.simulating import Bench
 
@@ -13,7 +13,7 @@ from tests.experiments.simulating import Bench
 def line_of(versions):
     """`1.2@3.8` is that release on Python 3.8."""
     parts = [(version + "@3.7").split("@")[:2] for version in versions]
-    return with_labels([Point(v, python, python, Spec(f"lib-{v}")) for v, python in parts])
+    return with_labels([ReleasePoint(v, python, python, Spec(f"lib-{v}")) for v, python in parts])
 
 
 def begin(seconds, versions=None, fixed=False, **conditions):
