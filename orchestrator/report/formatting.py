@@ -105,7 +105,7 @@ def format_ratio(estimate: Ratio) -> str:
 def format_interval(estimate: Ratio) -> str:
     """Such as `1.28–1.34`, or nothing where there is no interval."""
     low, high = finite(estimate.low), finite(estimate.high)
-    if low is None or high is None:
+    if low is None or high is None or estimate.ratio is None:  # a difference has no ratio
         return ""
     if high > _WIDE * low:
         limits = (1.0, *_bounds(estimate))

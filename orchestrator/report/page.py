@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.files import file_name
 from orchestrator.model.run import Run
 from orchestrator.phrases import printable
 from orchestrator.report import listing, overview
@@ -20,7 +21,6 @@ from orchestrator.report.charts.forest import Forest
 from orchestrator.report.sweeps import bisect_levels, sweep_levels
 from orchestrator.report.templating import shared_context, template_environment
 from orchestrator.report.wording.headline import memory_growth
-from orchestrator.store.files import file_name
 
 _STATIC = Path(__file__).parent / "static"
 _STYLES = ("theme.css", "page.css", "charts.css", "code.css", "media.css")

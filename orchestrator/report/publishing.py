@@ -8,6 +8,7 @@ from orchestrator.advice.advising import advise_sources
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Findings
 from orchestrator.errors import InputError
+from orchestrator.files import file_name, replacing, write_atomically, writing
 from orchestrator.model.run import Run
 from orchestrator.probes import analyse
 from orchestrator.report.markdown import render_markdown
@@ -17,7 +18,6 @@ from orchestrator.report.profile_exports import write_callgrind, write_pstats
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, render_csv, samples_frame
 from orchestrator.store.bundle import opened, write_bundle
-from orchestrator.store.files import file_name, write_atomically, writing
 from orchestrator.store.folder import MANIFEST, claim_folder, load_run, save_run, stored_logs
 from orchestrator.store.without_source import without_source
 
@@ -67,11 +67,9 @@ def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
         # KCachegrind's file dialog lists only names that start this way.
         exports = {f"{stem}.prof": write_pstats, f"callgrind.out.{stem}": write_callgrind}
         for name, write in exports.items():
-            partial = folder / f".{name}.partial"
-            with writing(folder / name):
-                folder.mkdir(parents=True, exist_ok=True)
-                write(profile, partial)
-                written.append(partial.replace(folder / name))
+            with writing(folder / name), replacing(folder / name) as draft:
+                write(profile, draft)
+            written.append(folder / name)
     return written
 
 

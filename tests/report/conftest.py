@@ -206,7 +206,8 @@ def build_example(text=""):
         remedies=[Remedy(case=quick, reference=steady, env=new, time=timing("faster", 0.25))],
         notices=[Notice(message=f"The machine was busy.{text}")],
     )
-    return Run(manifest, [*visits, Visit(samples=[failure])], {}, {"train.py": source}), findings
+    visits.append(Visit(samples=[failure]))
+    return Run(manifest, visits, sources={"train.py": source}), findings
 
 
 def sample(case, env, index, milliseconds):

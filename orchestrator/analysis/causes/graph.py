@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import TypeVar
 
 from orchestrator.model.profile import (
@@ -74,7 +73,7 @@ class Function:
         if self.name in (*ROOTS, COLLECTOR):
             return name
         if self.origin == "stdlib":
-            return f"{PurePosixPath(self.path).parts[0].removesuffix('.py')}.{name}"
+            return f"{self.path.partition('/')[0].removesuffix('.py')}.{name}"
         if self.origin == "native" and "." not in name and self.path != "builtins":
             return name if "." in self.path or "_" in self.path else f"{self.path}.{name}"
         return name
@@ -88,7 +87,7 @@ class Function:
     @property
     def label(self) -> str:
         """Its title and a short place, for paths and flame graphs."""
-        return f"{self.title} ({PurePosixPath(self.place).name})" if self.place else self.title
+        return f"{self.title} ({self.place.rpartition('/')[2]})" if self.place else self.title
 
     @cached_property
     def is_generic(self) -> bool:

@@ -20,11 +20,25 @@ Costs = tuple[Cost, Cost]  # in the baseline, and in the environment
 
 _MOST_CANDIDATES = 2500  # pairs under one key; beyond that, the key says nothing
 
+# What a pair must score under each looser rule. A sign of likeness, such as having the same
+# callers, is worth up to 1. All five are judgements, not fits, and lean to leaving a pair apart:
+# a false match compares unrelated functions, while a missed one still shows both. The scores
+# quoted are from the TensorFlow, numpy and pandas profiles in tests/fixtures.
+#
+# One whole sign is enough beside the qualified name; being a method is not. Every candidate
+# scored 1.8 or more, so those profiles do not test it.
 _MOVED = 0.9
+# A plain name is weaker: it takes a sign and a half. Unrelated `__init__`s scored up to 0.5 and
+# matches from 1.5. It misses DeviceSpec's methods becoming DeviceSpecV2's, at 0.8 to 1.2.
 _REGROUPED = 1.4
-_NATIVE_RENAMED = 0.55
-_RENAMED_AND_MOVED = 0.8
+# In one file, it takes three quarters of the text, or the same callees and half of the name.
+# Unrelated siblings scored 0 and matches from 1.8. It misses five likely renames, at 0.6 to 1.3.
 _RENAMED = 1.45
+# With name and file both changed only the text is left, so nearly all of it must agree.
+# Candidates scored up to 0.2, and none matched.
+_RENAMED_AND_MOVED = 0.8
+# Over half of the words, since one library's C functions share a prefix. No candidate arose.
+_NATIVE_RENAMED = 0.55
 
 _Score = Callable[[Function, Function], float]
 

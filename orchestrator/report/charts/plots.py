@@ -11,7 +11,7 @@ from orchestrator.analysis.memory import MemoryDetail
 from orchestrator.report.charts.scales import Scale, drawable, fit
 from orchestrator.report.formatting import format_seconds, format_value
 
-Point = tuple[float, float]
+_Point = tuple[float, float]
 
 _HEIGHT = 150
 _MOST_LINE_POINTS = 150
@@ -104,7 +104,7 @@ def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup
     return Markup(f'<table class="versions">{"".join(rows)}</table>')
 
 
-def _dots(rounds: list[list[float]], offset: float, most: int) -> list[Point]:
+def _dots(rounds: list[list[float]], offset: float, most: int) -> list[_Point]:
     """A round's batches lie in order across this side's half of the round."""
     each = max(1, most // max(1, len(rounds)))
     dots = []
@@ -121,7 +121,7 @@ def _thin(items: list[float], most: int) -> list[float]:
     return items[:: max(1, math.ceil(len(items) / most))]
 
 
-def _keep_peaks(points: list[Point]) -> list[Point]:
+def _keep_peaks(points: list[_Point]) -> list[_Point]:
     if len(points) <= _MOST_LINE_POINTS:
         return points
     size = math.ceil(2 * len(points) / _MOST_LINE_POINTS)
@@ -132,7 +132,7 @@ def _keep_peaks(points: list[Point]) -> list[Point]:
     return [points[index] for index in sorted(kept)]
 
 
-def _at(x: Scale, y: Scale, point: Point) -> str:
+def _at(x: Scale, y: Scale, point: _Point) -> str:
     return f"{x.percent(point[0]):g} {100 - y.percent(point[1]):.4g}"
 
 
