@@ -73,6 +73,7 @@ def compare(
     allow_writes: bool = False,
 ) -> RunResult:
     """What `verdiff compare` does with the options of the same names. Prints nothing."""
+    # Each keyword is named as its option's field is.
     given = locals() | {
         "out": Path(out) if out else None,
         "script_args": list(script_args),

@@ -1,7 +1,7 @@
 """The few pieces of wording that errors and notices need at every layer."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Control characters, and those that reorder the text around them.
@@ -18,6 +18,12 @@ def join_words(words: Iterable[str]) -> str:
     """Such as `a, b and c`."""
     *rest, last = [*words] or [""]
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Returns the lines of a plain table."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.errors import BuildError, InputError, did_you_mean
+from orchestrator.phrases import aligned
 
 if TYPE_CHECKING:
     from orchestrator.environments.store import Entry
@@ -52,9 +53,7 @@ def list_environments() -> None:
             rows.append(
                 (name, "", "", "", "not built" if named.has_wheels(name) else "no wheels", "")
             )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo("\n".join(aligned(rows)))
     click.echo(f"\nDefault: {', '.join(named.default_names())}")
     click.echo(f"{_size(pruning.cache_size())} in {cache_folder()}, counting shared files once")
 

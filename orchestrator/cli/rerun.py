@@ -11,6 +11,7 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.errors import InputError
+from orchestrator.phrases import aligned, plural
 
 if TYPE_CHECKING:
     from orchestrator.experiments.rerun import Rerun
@@ -82,7 +83,6 @@ def _inert(line: str) -> str:
 def _preview(rerun: "Rerun") -> Iterator[str]:
     from orchestrator.environments.locks import read_lock
     from orchestrator.experiments.request import Request
-    from orchestrator.phrases import plural
 
     yield "This will install:"
     for spec in rerun.specs:
@@ -131,6 +131,4 @@ def _side_by_side(result: "Result") -> Iterator[str]:
         here = f"{comparison.time.verdict} {format_estimate(comparison.time)}"
         rows.append((comparison.case.name, comparison.env, reported, here))
     if len(rows) > 1:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        yield ""
+        yield from [*aligned(rows), ""]

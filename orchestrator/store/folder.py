@@ -17,7 +17,6 @@ from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Notice
 from orchestrator.model.run import FORMAT, Diagnoses, Manifest, Run
 from orchestrator.model.sample import Visit
-from orchestrator.sources.text import read_text
 from orchestrator.store.migration import migrate
 
 MANIFEST = "run.json"
@@ -26,6 +25,92 @@ REPORTS = Path("reports")
 
 _MAX_FILE_BYTES = 1024 * 2**20
 _COPY_AGAIN = "Copy the run again, or repeat the comparison."
+
+
+def claim_folder(path: Path) -> None:
+    """Make `path` for a new run. A folder that holds anything is refused."""
+    if (path / MANIFEST).exists():
+        raise InputError(
+            f"{path} already holds a run.", "Choose another --out, or finish it with --resume."
+        )
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        occupied = any(path.iterdir())
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {path} as a folder: {error.strerror}.", "Choose another --out."
+        ) from error
+    if occupied:
+        raise InputError(f"{path} is not empty.", "Give --out a new or empty folder.")
+
+
+def latest_run() -> Path:
+    manifests = sorted(REPORTS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
+    if not manifests:
+        raise InputError(f"There is no run under {REPORTS}/ to resume.", "Name it with --out DIR.")
+    return manifests[-1].parent
+
+
+def run_to_resume(out: Path | None) -> Path:
+    if out and not (out / MANIFEST).exists():
+        raise InputError(
+            f"There is no run in {out} to resume.",
+            "Check --out. To start a run there, name its workload or environments.",
+        )
+    return out or latest_run()
+
+
+def _dated_folder() -> Path:
+    stamp = f"{datetime.now().astimezone():%Y-%m-%d-%H%M%S}"
+    for number in itertools.count(1):
+        folder = REPORTS / (stamp if number == 1 else f"{stamp}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            if REPORTS.is_dir():
+                continue
+        except OSError:
+            pass  # claiming it says why
+        break
+    return folder
+
+
+@contextmanager
+def occupied(out: Path | None, resume: bool) -> Iterator[Path]:
+    """The folder, which holds a run only if that is to be resumed.
+
+    If the request turns out to be wrong, a new folder is left as it was found.
+    """
+    was_there = out is not None and out.exists()
+    folder = out or (latest_run() if resume else _dated_folder())
+    continuing = resume and (folder / MANIFEST).exists()
+    if not continuing:
+        claim_folder(folder)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        _lock(descriptor, folder)
+        try:
+            yield folder
+        except InputError:
+            if not continuing:
+                for path in list(folder.iterdir()) if was_there else [folder]:
+                    remove_tree(path)
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _lock(descriptor: int, folder: Path) -> None:
+    import fcntl  # POSIX only, and a run can be read anywhere
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError(
+            f"Another verdiff is writing to {folder}.", "Wait for it, or choose another --out."
+        ) from None
+    except OSError:
+        pass  # some network file systems have no locks
 
 
 class RunFolder:
@@ -83,17 +168,18 @@ def save_run(run: Run, folder: Path) -> None:
 
 
 def stored_logs(folder: Path) -> list[Path]:
-    """Never a link: in a stranger's folder it could point at any file of ours."""
-    paths = [] if (folder / "logs").is_symlink() else sorted(folder.glob("logs/*.log"))
-    return [path for path in paths if path.is_file() and not path.is_symlink()]
+    return list(filter(_is_own_file, sorted(folder.glob("logs/*.log"))))
+
+
+def _is_own_file(path: Path) -> bool:
+    """Never a link: in a stranger's folder it could lead any file of ours into the bundle."""
+    return path.is_file() and not (path.is_symlink() or path.parent.is_symlink())
 
 
 def load_run(folder: Path) -> Run:
     manifest = read_manifest(folder)
     visits = _read_visits(folder, manifest)
-    paths = {path: folder / _source_file(path) for w in manifest.workloads for path in w.files}
-    sources = {name: read_text(path) for name, path in paths.items() if path.is_file()}
-    return Run(manifest, visits, _read_diagnoses(folder, manifest), sources)
+    return Run(manifest, visits, _read_diagnoses(folder, manifest), _read_sources(folder, manifest))
 
 
 class StoredDiagnoses(Diagnoses):
@@ -111,12 +197,22 @@ def _read_diagnoses(folder: Path, manifest: Manifest) -> Diagnoses:
     diagnoses = Diagnoses()
     for case, environment in itertools.product(manifest.cases, manifest.environments):
         side = (case.name, environment.name)
-        if (path := folder / _diagnosis_file(side)).is_file():
+        if _is_own_file(path := folder / _diagnosis_file(side)):
             try:
                 diagnoses.add_json(side, _read(path))
             except InputError:
                 diagnoses.add_json(side, b"")  # damaged, which costs only its causes
     return diagnoses
+
+
+def _read_sources(folder: Path, manifest: Manifest) -> dict[str, str]:
+    paths = {name: folder / _source_file(name) for w in manifest.workloads for name in w.files}
+    return {
+        # A run that was kept in git may have come back with Windows's line ends.
+        name: _read(path).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        for name, path in paths.items()
+        if path.is_file()
+    }
 
 
 def _read(path: Path) -> bytes:
@@ -215,89 +311,3 @@ def _read_visits(folder: Path, manifest: Manifest) -> list[Visit]:
             )
         )
     return visits
-
-
-def claim_folder(path: Path) -> None:
-    """Make `path` for a new run. A folder that holds anything is refused."""
-    if (path / MANIFEST).exists():
-        raise InputError(
-            f"{path} already holds a run.", "Choose another --out, or finish it with --resume."
-        )
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        occupied = any(path.iterdir())
-    except OSError as error:
-        raise InputError(
-            f"Cannot use {path} as a folder: {error.strerror}.", "Choose another --out."
-        ) from error
-    if occupied:
-        raise InputError(f"{path} is not empty.", "Give --out a new or empty folder.")
-
-
-def latest_run() -> Path:
-    manifests = sorted(REPORTS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
-    if not manifests:
-        raise InputError(f"There is no run under {REPORTS}/ to resume.", "Name it with --out DIR.")
-    return manifests[-1].parent
-
-
-def run_to_resume(out: Path | None) -> Path:
-    if out and not (out / MANIFEST).exists():
-        raise InputError(
-            f"There is no run in {out} to resume.",
-            "Check --out. To start a run there, name its workload or environments.",
-        )
-    return out or latest_run()
-
-
-def _dated_folder() -> Path:
-    stamp = f"{datetime.now().astimezone():%Y-%m-%d-%H%M%S}"
-    for number in itertools.count(1):
-        folder = REPORTS / (stamp if number == 1 else f"{stamp}-{number}")
-        try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            if REPORTS.is_dir():
-                continue
-        except OSError:
-            pass  # claiming it says why
-        break
-    return folder
-
-
-@contextmanager
-def occupied(out: Path | None, resume: bool) -> Iterator[Path]:
-    """The folder, which holds a run only if that is to be resumed.
-
-    If the request turns out to be wrong, a new folder is left as it was found.
-    """
-    was_there = out is not None and out.exists()
-    folder = out or (latest_run() if resume else _dated_folder())
-    continuing = resume and (folder / MANIFEST).exists()
-    if not continuing:
-        claim_folder(folder)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        _lock(descriptor, folder)
-        try:
-            yield folder
-        except InputError:
-            if not continuing:
-                for path in list(folder.iterdir()) if was_there else [folder]:
-                    remove_tree(path)
-            raise
-    finally:
-        os.close(descriptor)
-
-
-def _lock(descriptor: int, folder: Path) -> None:
-    import fcntl  # POSIX only, and a run can be read anywhere
-
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InputError(
-            f"Another verdiff is writing to {folder}.", "Wait for it, or choose another --out."
-        ) from None
-    except OSError:
-        pass  # some network file systems have no locks

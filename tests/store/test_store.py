@@ -1,4 +1,5 @@
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -114,3 +115,18 @@ def test_samples_cut_inside_a_character_lose_only_that_line(stored):
     (stored / "samples.jsonl").write_bytes(data[: data.rindex("ö".encode()) + 1])
     run = load_run(stored)
     assert (run.visits, run.manifest.complete) == (visits[:1], False)
+
+
+def test_a_loaded_run_needs_its_folder_no_more(stored):
+    run = load_run(stored)
+    shutil.rmtree(stored)
+    assert run.diagnoses
+    assert all(diagnosis.records for diagnosis in run.diagnoses.values())
+
+
+def test_a_link_is_not_taken_for_a_diagnosis(stored):
+    count = len(load_run(stored).diagnoses)
+    path = min((stored / "diagnoses").iterdir())
+    path.unlink()
+    path.symlink_to(stored / "summary.json")
+    assert len(load_run(stored).diagnoses) == count - 1
