@@ -1,37 +1,33 @@
-"""From workload files to the jobs that this run, or this shard of it, measures."""
+"""From workloads to the jobs that this run, or this shard of it, measures."""
 
 import re
 from collections.abc import Sequence
 
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.measure.executor import Rig
-from orchestrator.measure.jobs import Job
-from orchestrator.measure.workload import WorkloadFile
+from orchestrator.measure.executor import Executor
+from orchestrator.measure.jobs import MAX_CASES, Job
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.workload import Workload
 from orchestrator.model.records import Notice
-from orchestrator.workloads import asv, tf_benchmark
-from orchestrator.workloads.asv import MAX_CASES
-from orchestrator.workloads.script import ScriptJob
 
 
-def find_jobs(rig: Rig, files: Sequence[WorkloadFile]) -> list[Job]:
-    rig.progress.step("Finding cases")
-    jobs: list[Job] = [ScriptJob(rig, f) for f in files if f.kind in ("script", "notebook")]
-    jobs += asv.discover(rig, [file for file in files if file.kind == "asv"])
-    for file in files:
-        if file.kind == "tf-benchmark":
-            jobs += tf_benchmark.discover(rig, file)
+def find_jobs(workloads: Sequence[Workload], executor: Executor, recorder: Recorder) -> list[Job]:
+    recorder.progress.step("Finding cases")
+    jobs: list[Job] = []
+    for kind in dict.fromkeys(map(type, workloads)):
+        jobs += kind.find_jobs([w for w in workloads if type(w) is kind], executor, recorder)
     if not jobs:
         raise InputError(
-            f"{', '.join(str(file.path) for file in files[:3])}: no cases found.",
+            f"{', '.join(str(each.path) for each in workloads[:3])}: no cases found.",
             "If this is a script, pass --kind script.",
         )
-    jobs = sorted(_selected(jobs, rig.settings.filter), key=lambda job: job.name)
+    jobs = sorted(_selected(jobs, executor.settings.filter), key=lambda job: job.name)
     cases = [case for job in jobs for case in job.cases]
     if len(cases) > MAX_CASES:
         raise InputError(
             f"The workloads have more than {MAX_CASES:,} cases.", "Choose some with -k."
         )
-    manifest = rig.run.manifest
+    manifest = recorder.run.manifest
     others = len(manifest.environments) - 1
     remedies = sum(case.reference is not None for case in cases) * len(manifest.environments)
     manifest.comparison_count = max(1, len(cases) * others + remedies)
@@ -39,13 +35,12 @@ def find_jobs(rig: Rig, files: Sequence[WorkloadFile]) -> list[Job]:
     if manifest.shard:
         jobs = jobs[manifest.shard.index - 1 :: manifest.shard.count]
     for job in jobs:
-        job._rig = rig
-        job.enrol(rig)
-    if rig.settings.filter is not None:
-        _forget_unused_workloads(rig, {case.workload for case in cases})
-    for env in sorted(rig.parents.unforkable):
+        job.register()
+    if executor.settings.filter is not None:
+        _forget_unused_workloads(recorder, {case.workload for case in cases})
+    for env in sorted(executor.parents.unforkable):
         message = f"Forking after imports is not safe in {env}, so each case imports for itself."
-        rig.recorder.notice(Notice(message=message))
+        recorder.notice(Notice(message=message))
     return jobs
 
 
@@ -73,9 +68,9 @@ def _selected(jobs: list[Job], pattern: str | None) -> list[Job]:
     return [job for job in jobs if job.cases]
 
 
-def _forget_unused_workloads(rig: Rig, used: set[str]) -> None:
-    manifest = rig.run.manifest
+def _forget_unused_workloads(recorder: Recorder, used: set[str]) -> None:
+    manifest = recorder.run.manifest
     unused = [workload for workload in manifest.workloads if workload.name not in used]
     manifest.workloads = [workload for workload in manifest.workloads if workload.name in used]
     needed = {path for workload in manifest.workloads for path in workload.files}
-    rig.recorder.forget_sources({path for workload in unused for path in workload.files} - needed)
+    recorder.forget_sources({path for workload in unused for path in workload.files} - needed)

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from orchestrator import plugins
+from orchestrator.errors import InputError
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded, Child, Limits
 from orchestrator.measure.parents import Message, ParentKey, Parents
@@ -31,6 +33,7 @@ class Executor:
         scratch: Path,
         notify: Callable[[Notice], None],
     ) -> None:
+        _check_interventions(variants)
         self.variants = {variant.name: variant for variant in variants}
         self.settings = settings
         self.scratch = scratch
@@ -75,7 +78,6 @@ class Executor:
                     "timed_cpus": sets[0],
                     "allow_open_port": self.settings.allow_open_port,
                     "interventions": [each.model_dump() for each in variant.worker_interventions],
-                    "compat_v1": self.settings.compat_v1,
                 } | tasks[side]
                 folder = self.scratch / str(next(self._numbers))
                 task["confinement"] = self.protection.for_child(task, variant.name, folder)
@@ -88,6 +90,17 @@ class Executor:
                 finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
                 for notice in self.protection.uneven_caches(finished):
                     self._notify(notice)
+
+
+def _check_interventions(variants: Sequence[Variant[Environment]]) -> None:
+    known = [name.replace("_", "-") for name in plugins.names("worker.interventions")]
+    for variant in variants:
+        for intervention in variant.worker_interventions:
+            if intervention.kind not in known:
+                raise InputError(
+                    f"{variant.name}: there is no intervention called {intervention.kind!r}.",
+                    f"Besides variables, there are: {', '.join(known)}.",
+                )
 
 
 class Workers:

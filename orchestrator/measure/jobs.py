@@ -1,4 +1,4 @@
-"""The unit of planning: cases that are measured side by side."""
+"""The unit of scheduling: cases that are measured side by side."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,22 +7,28 @@ from typing import Any
 from pydantic import JsonValue
 
 from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Rig
+from orchestrator.measure.executor import Executor, Rig
 from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Case, Side
-from orchestrator.model.sample import Visit
+from orchestrator.model.sample import Sample, Visit
+
+MAX_CASES = 20_000
 
 Probed = dict[Side, JsonValue | CaseEnded]
 
 
 class Job(ABC):
-    name: str
-    cases: list[Case]
-    key: ParentKey
-    # Sides that discovery already found to be skipped or broken.
-    ruled_out: dict[Side, CaseEnded]
     diagnosis_cost = 1.0  # of a probe, in visits
-    _rig: Rig
+
+    def __init__(self, name: str, key: ParentKey, executor: Executor, recorder: Recorder) -> None:
+        self.name = name
+        self.key = key
+        self.executor = executor
+        self.recorder = recorder
+        self.cases: list[Case] = []
+        # Sides that were found to be skipped or broken before the first round.
+        self.ruled_out: dict[Side, CaseEnded] = {}
 
     def __init_subclass__(cls) -> None:
         """Accepts the old calls, which passed a rig."""
@@ -37,22 +43,26 @@ class Job(ABC):
         """Whether other jobs may be measured meanwhile, on other CPUs."""
         return False
 
-    def enrol(self, rig: Rig) -> None:
-        """Enter its cases in the run, once it is certain that this run measures them."""
-        self.cases = [rig.recorder.case(case) for case in self.cases]
+    def register(self) -> None:
+        """Enters its cases in the run, once it is certain that this run measures them."""
+        self.cases = [self.recorder.case(case) for case in self.cases]
         samples = [
-            rig.sample(side, 0, ending)
+            self.recorder.sample(side, 0, ending)
             for side, ending in self.ruled_out.items()
-            if not rig.run.samples(*side)
+            if not self.samples(*side)
         ]
         if samples:
-            rig.recorder.save()
-            rig.recorder.visit(Visit(samples=samples))
+            self.recorder.save()
+            self.recorder.visit(Visit(samples=samples))
+
+    def samples(self, case: str, env: str) -> list[Sample]:
+        """Returns those of earlier rounds."""
+        return self.recorder.run.samples(case, env)
 
     @abstractmethod
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         """One round. `seconds` is how long to measure each side, where the job has the choice."""
 
-    @abstractmethod
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
-        """Run the sides under the probe of that name."""
+        """Runs the sides under the probe of that name, if the job can."""
+        return {}

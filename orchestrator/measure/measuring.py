@@ -14,7 +14,7 @@ from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.rounds import run_rounds
 from orchestrator.measure.scheduler import Satisfied
 from orchestrator.measure.scratch import scratch_folder
-from orchestrator.measure.workload import WorkloadFile
+from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
 from orchestrator.model.run import Run
 from orchestrator.model.variant import Intervention, Variant
@@ -26,7 +26,7 @@ from orchestrator.store.redaction import Redactor, side_secrets
 def measure(
     run: Run,
     folder: Path,
-    workloads: Sequence[WorkloadFile],
+    workloads: Sequence[Workload],
     variants: Sequence[Variant[Environment] | Environment],
     progress: Progress,
     satisfied: Satisfied | None = None,
@@ -42,7 +42,7 @@ def measure(
         try:
             run.manifest.complete = False
             recorder.save()
-            jobs = find_jobs(rig, workloads)
+            jobs = find_jobs(workloads, executor, recorder)
             recorder.save()
 
             run_rounds(LaneExecutor(executor, jobs), recorder, progress, Random(), satisfied)
@@ -58,7 +58,7 @@ def measure(
 
 
 def redactor_for(
-    workloads: Sequence[WorkloadFile],
+    workloads: Sequence[Workload],
     variants: Sequence[Variant[Environment] | Environment],
     scratch: Path | None = None,
 ) -> Redactor:

@@ -143,9 +143,6 @@ class Mirror:
     def place_of(self, real: Path) -> Path:
         return self.base / real.relative_to(real.anchor)
 
-    def real_path(self, place: Path) -> Path:
-        return Path(place.anchor) / place.relative_to(self.base)
-
     def reset(self) -> None:
         with writing(self.base):
             for folder in self._layout.folders:

@@ -24,7 +24,6 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Settings
 from orchestrator.model.variant import Variant
-from orchestrator.worker.write_guard import landlock_version
 
 _TRIAL = "import sys; sys.path.append(sys.argv[1]); import worker.confinement as c; c.trial()"
 
@@ -54,6 +53,9 @@ class Protection:
                 message="With --allow-writes, what a workload writes outside a script's own "
                 "folder stays. A cache that one side fills can make the other look faster."
             )
+        # Not at the top: it needs POSIX, and a report loads the kinds on any system.
+        from orchestrator.worker.write_guard import landlock_version
+
         if self.has_view or landlock_version():
             return None
         return Notice(

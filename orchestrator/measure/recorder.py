@@ -11,7 +11,8 @@ from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.executor import Workers
 from orchestrator.measure.hints import with_hint
-from orchestrator.measure.workload import WorkloadFile, digest
+from orchestrator.measure.parents import Message
+from orchestrator.measure.workload import Workload, digest
 from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Notice, storable
@@ -71,7 +72,7 @@ class Recorder:
         self._folder.write_diagnosis(self.redactor.record(diagnosis))
 
     def case(self, case: Case) -> Case:
-        """The run's record of it, which is added if it is new."""
+        """Returns the run's record of it, which is added if it is new."""
         case = self.redactor.record(case)
         if case.name not in self._cases:
             self._cases[case.name] = case
@@ -97,18 +98,21 @@ class Recorder:
                 title = f"{side[0]}, round {round_number + 1}"
                 self.log(side[1], title, child.printed()[-4000:] + child.errors())
 
-    def imported(self, env: str, versions: dict[str, str]) -> None:
+    def inventory(self, workload: Workload, env: str, reply: Message) -> None:
+        """Keeps what a worker found imported: the libraries' versions, and the local modules."""
+        self.sources(workload, map(Path, reply["local_files"]))
+        versions = reply["imported"]
         record = next(record for record in self.run.manifest.environments if record.name == env)
         versions = {storable(name): self.redactor.name(each) for name, each in versions.items()}
         with self._lock:
             record.imported = dict(sorted((record.imported | versions).items()))
 
-    def sources(self, file: WorkloadFile, paths: Iterable[Path]) -> None:
-        """Store the workload and the local modules that it imported."""
+    def sources(self, file: Workload, paths: Iterable[Path] = ()) -> None:
+        """Stores the workload and the local modules that it imported."""
         with self._lock:
             self._store_sources(file, paths)
 
-    def _store_sources(self, file: WorkloadFile, paths: Iterable[Path]) -> None:
+    def _store_sources(self, file: Workload, paths: Iterable[Path]) -> None:
         name = self.redactor.name(file.name)
         workload = next(w for w in self.run.manifest.workloads if w.name in (file.name, name))
         for path in [file.path, *paths]:

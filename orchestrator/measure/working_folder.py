@@ -1,85 +1,77 @@
 """Where a script runs: in its real folder if a private view covers that, or else in a copy."""
 
 import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.locations import cache_folder
-from orchestrator.measure.executor import Rig
+from orchestrator.measure.executor import Executor
 from orchestrator.measure.mirror import Mirror, strings_in, survey
 from orchestrator.measure.parents import Message
-from orchestrator.measure.workload import WorkloadFile
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.workload import Workload
 from orchestrator.store.files import file_name
 
 
 class WorkingFolders:
-    """The folders in which a file expects to run, for each side."""
+    """The folders in which a workload expects to run, for each side."""
 
-    def __init__(self, file: WorkloadFile) -> None:
-        self._file = file
-        self._in_place: bool | None = None
+    def __init__(self, workload: Workload, executor: Executor, recorder: Recorder) -> None:
+        self._workload, self._executor, self._recorder = workload, executor, recorder
+        self._sides = workload.by_variant(executor.variants)
         self._copies: dict[str, Mirror] = {}
         self._homes: dict[str, Mirror] = {}
 
-    def task(self, rig: Rig, env: str) -> Message:
+    def task(self, env: str) -> Message:
         """Puts the side's folders back as they were, and says where things are in them."""
-        if home := rig.protection.home_of(env):
+        if home := self._executor.protection.home_of(env):
             self._homes[env] = home
             home.reset()
-        if self._works_in_place(rig):
-            return self._task()
+        if self._works_in_place:
+            return self._task(self._sides[env])
         if not self._copies:
-            self._copy(rig)
+            self._copy()
         self._copies[env].reset()
-        return self._task(self._copies[env])
+        return self._task(self._sides[env], self._copies[env].place_of)
 
-    def _task(self, copy: Mirror | None = None) -> Message:
-        def place(real: Path) -> str:
-            return str(copy.place_of(real) if copy else real)
-
-        file = self._file
-        return {
-            "path": place(file.path),
-            "source": file.source,
-            "cwd": place(self._working_folder),
-            "roots": [place(file.package), place(file.home)],
-            "args": file.args,
+    def _task(self, workload: Workload, place: Callable[[Path], Path] = Path) -> Message:
+        path, package, home = map(place, (workload.path, workload.package, workload.home))
+        return replace(workload, path=path, package=package, home=home).task() | {
+            "cwd": str(place(self._workload.cwd)),  # every side has the same data
+            "args": workload.args,
             "starts_cold": True,
         }
 
-    def _works_in_place(self, rig: Rig) -> bool:
-        if self._in_place is None:
-            self._in_place = rig.protection.can_work_in_place(self._task())
-        return self._in_place
+    @cached_property
+    def _works_in_place(self) -> bool:
+        tasks = {each.path: self._task(each) for each in self._sides.values()}
+        return all(map(self._executor.protection.can_work_in_place, tasks.values()))
 
-    @property
-    def _working_folder(self) -> Path:
-        """Jupyter runs a notebook in its own folder."""
-        if self._file.kind == "notebook":
-            return self._file.package
-        return self._file.working_folder or Path.cwd().resolve()
-
-    def _copy(self, rig: Rig) -> None:
-        file = self._file
-        named = " ".join(strings_in(file.source) + file.args)
-        room = shutil.disk_usage(rig.scratch).free // (2 * len(rig.environments))
-        roots = [file.package, self._working_folder, file.home]
-        layout = survey(roots, named, room, [cache_folder(), rig.scratch])
-        for number, env in enumerate(rig.environments, start=100):
-            self._copies[env] = Mirror(layout, rig.scratch / f"{file_name(file.name)}-{number}")
-        if layout.too_large and rig.settings.allow_writes:
+    def _copy(self) -> None:
+        scratch, sides = self._executor.scratch, self._sides.values()
+        named = " ".join(word for each in sides for word in strings_in(each.source) + each.args)
+        room = shutil.disk_usage(scratch).free // (2 * len(sides))
+        roots = [root for each in sides for root in (each.package, self._workload.cwd, each.home)]
+        layout = survey(roots, named, room, [cache_folder(), scratch])
+        for number, env in enumerate(self._sides, start=100):
+            folder = scratch / f"{file_name(self._workload.name)}-{number}"
+            self._copies[env] = Mirror(layout, folder)
+        if layout.too_large and self._executor.settings.allow_writes:
             examples = ", ".join(path.name for path in layout.too_large[:3])
-            rig.progress.say(
+            self._recorder.progress.say(
                 f"{len(layout.too_large):,} large files and folders are linked, not copied "
                 f"({examples}): what the script writes into those reaches the originals."
             )
 
-    def describe(self, rig: Rig) -> str:
+    def describe(self) -> str:
         """What the user should know before the file runs many times."""
-        if self._works_in_place(rig):
+        if self._works_in_place:
             return "What it writes to files is thrown away each time. Network requests will repeat."
         rest = (
             "Writes elsewhere and network requests will repeat."
-            if rig.settings.allow_writes
+            if self._executor.settings.allow_writes
             else "Your own files are protected. Network requests will repeat."
         )
         return f"Each execution works in a scratch copy of its folder. {rest}"
@@ -89,7 +81,6 @@ class WorkingFolders:
             text = text.replace(str(mirror.base), "")
         return text
 
-    def take_inventory(self, rig: Rig, env: str, reply: Message) -> None:
-        rig.recorder.imported(env, reply["imported"])
-        paths = (Path(self.as_real(env, path)).resolve() for path in reply["local_files"])
-        rig.recorder.sources(self._file, paths)
+    def take_inventory(self, env: str, reply: Message) -> None:
+        paths = [Path(self.as_real(env, path)).resolve() for path in reply["local_files"]]
+        self._recorder.inventory(self._workload, env, reply | {"local_files": paths})

@@ -1,52 +1,146 @@
-"""The user's files: what kind each is, and what its cases will be called."""
+"""What a kind of workload must provide. The kinds are the modules of `orchestrator.workloads`."""
 
-import ast
 import hashlib
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, ClassVar, Self
 
-from orchestrator.errors import InputError, did_you_mean
+from orchestrator.errors import InputError
 from orchestrator.locations import BUILT_IN_SUITE
-from orchestrator.measure.detection import (
-    defines_cases,
-    derives_classes,
-    guess_kind,
-    relative_import,
-)
+from orchestrator.model.case import Case
+from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice, storable
-from orchestrator.model.run import WorkloadKind, WorkloadRecord
-from orchestrator.sources.notebook import Cell, read_notebook
+from orchestrator.model.run import Run, WorkloadRecord
+from orchestrator.model.variant import Variant
 from orchestrator.sources.text import read_text
 
-MAX_SUITE_FILES = 2000
+if TYPE_CHECKING:  # the recorder stores workloads
+    from orchestrator.measure.executor import Executor
+    from orchestrator.measure.jobs import Job
+    from orchestrator.measure.recorder import Recorder
+
+_MAX_FOLDER_FILES = 2000
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """Code that shows a finding with nothing of ours installed."""
+
+    case: str
+    files: dict[str, str]
+    command: str
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.files.values()))
 
 
 @dataclass
-class WorkloadFile:
-    """One file to load: a script, a notebook, a benchmark file, or a module of an asv suite."""
+class Workload(ABC):
+    """One file to measure."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()  # in lower case, with the dot
+    # Kinds are asked from the lowest up. Those that have to read a file come after the others.
+    precedence: ClassVar[int] = 0
+    takes_arguments: ClassVar[bool] = True  # the words after `--`
+    uses_current_folder: ClassVar[bool] = True  # else it needs only its own
+    stored_suffix: ClassVar[str] = ""  # added to its name if `source` is not what the file holds
 
     path: Path
-    kind: WorkloadKind
     source: str
     package: Path  # the folder from which its sibling modules are imported
-    home: Path  # the folder that the run's `sources/` stands for
+    home: Path  # the folder that the run's `sources/`, and a variant's tree, stand for
     name: str = ""  # what its cases' names start with
     prefix: str = ""  # keeps its stored files apart from others of the same name
     args: list[str] = field(default_factory=list)
-    cells: list[Cell] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    working_folder: Path | None = None  # a script's, if not the current folder
-    setup_once: bool = False  # the default of an asv module's `verdiff_setup_once`
+    working_folder: Path | None = None  # stands in for the current folder
+
+    @classmethod
+    def detects(cls, path: Path) -> bool:
+        """Whether a file that the user named is of this kind."""
+        return path.suffix.lower() in cls.suffixes
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(path, read_text(path), path.parent, home_of(path.parent))
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Iterable[Self]:
+        """Returns those of this kind that the user means by naming a folder."""
+        return ()
+
+    @classmethod
+    def restore(
+        cls, record: WorkloadRecord, source: str, cases: Sequence[Case], tree: Path, args: list[str]
+    ) -> Self:
+        """Returns a stored run's workload. The run's sources have been written to `tree`."""
+        stored = PurePosixPath(record.path.removesuffix(cls.stored_suffix))
+        depth = min(max(0, record.package_depth), len(stored.parents) - 1)
+        return cls(
+            tree / stored,
+            source,
+            package=tree / stored.parents[depth],
+            home=tree,
+            name=record.name,
+            args=args if cls.takes_arguments else [],
+            working_folder=tree,
+        )
+
+    @classmethod
+    @abstractmethod
+    def find_jobs(
+        cls, workloads: Sequence[Self], executor: "Executor", recorder: "Recorder"
+    ) -> Iterable["Job"]:
+        """It is given all the workloads of this kind at once, since they may share imports."""
+
+    @classmethod
+    def reproducer(
+        cls, run: Run, record: WorkloadRecord, case: Case, files: dict[str, str]
+    ) -> Reproducer | None:
+        """`files` are the workload's stored sources."""
+        return None
+
+    @property
+    def kind(self) -> str:
+        return type(self).__module__.rpartition(".")[2].replace("_", "-")
+
+    @property
+    def cwd(self) -> Path:
+        if not self.uses_current_folder:
+            return self.package
+        return self.working_folder or Path.cwd().resolve()
+
+    def task(self) -> dict[str, object]:
+        """Returns what a worker needs in order to load it. `roots` hold the user's code."""
+        roots = [str(self.package), str(self.home)]
+        return {"path": str(self.path), "source": self.source, "roots": roots}
+
+    def by_variant(self, variants: Mapping[str, Variant[Environment]]) -> dict[str, Self]:
+        """Returns it as each side has it: from the side's own tree, if there is one."""
+        return {name: self._in_tree(variant.tree) for name, variant in variants.items()}
+
+    def _in_tree(self, tree: Path | None) -> Self:
+        if tree is None or tree.resolve() == self.home or self.package == BUILT_IN_SUITE:
+            return self
+        tree = tree.resolve()
+        return replace(
+            self.read(tree / self.path.relative_to(self.home)),
+            package=tree / self.package.relative_to(self.home),
+            home=tree,
+            name=self.name,
+            args=self.args,
+        )
 
     def stored_as(self, path: Path) -> str | None:
         """Where a file goes under `sources/`; None if it is not the user's."""
         if not path.is_relative_to(self.home):
             return None
         stored = storable(str(PurePosixPath(self.prefix, *path.relative_to(self.home).parts)))
-        # What is stored of a notebook is its code.
-        return f"{stored}.py" if path == self.path and self.kind == "notebook" else stored
+        return stored + self.stored_suffix if path == self.path else stored
 
     def record(self) -> WorkloadRecord:
         return WorkloadRecord(
@@ -63,102 +157,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
-def find_workloads(paths: Sequence[Path], kind: WorkloadKind | None = None) -> list[WorkloadFile]:
-    """No paths means the built-in suite."""
-    found: dict[Path, WorkloadFile] = {}
-    for given in paths or [BUILT_IN_SUITE]:
-        path = _existing(given)
-        for file in _suite(path) if path.is_dir() else [_single(path, kind)]:
-            found.setdefault(file.path, file)
-    files = list(found.values())
-    _name(files)
-    return files
-
-
-def _existing(given: Path) -> Path:
-    path = given.expanduser()
-    if not path.exists():
-        neighbours = os.listdir(path.parent) if path.parent.is_dir() else []
-        raise InputError(
-            f"There is no workload at {given}.",
-            did_you_mean(path.name, neighbours)
-            or "Give a script, a notebook, a benchmark file or a folder of asv benchmarks.",
-        )
-    return path.resolve()
-
-
-def _single(path: Path, kind: WorkloadKind | None) -> WorkloadFile:
-    if kind == "notebook" or (kind is None and path.suffix.lower() == ".ipynb"):
-        notebook = read_notebook(path)
-        file = WorkloadFile(path, "notebook", notebook.source, path.parent, _home(path.parent))
-        file.cells, file.notices = notebook.cells, notebook.notices
-        return file
-    source = read_text(path)
-    kind = kind or _kind_of(path, source)
-    if kind == "asv":
-        return _module(path, source, path.parent)
-    return WorkloadFile(path, kind, source, path.parent, _home(path.parent))
-
-
-def _kind_of(path: Path, source: str) -> WorkloadKind:
-    """Refuses a file whose time as a script would say nothing of the code in it."""
-    kind = guess_kind(source, path)
-    anyway = "To time the file as it is, pass --kind script."
-    if kind == "tests":
-        raise InputError(
-            f"{path.name} only defines tests: run as a script, it would run none of them.",
-            "Write a script that calls pytest.main or unittest.main, or asv cases such as time_* "
-            f"functions. {anyway}",
-        )
-    if kind == "definitions":
-        inherited = " If its classes inherit asv cases, pass --kind asv." * derives_classes(source)
-        raise InputError(
-            f"{path.name} only defines things: run as a script, it would call none of them.",
-            f"Compare a script that calls them, or add time_* functions.{inherited} {anyway}",
-        )
-    if kind == "script" and (found := relative_import(source)):
-        raise InputError(
-            f"{path.name} is a script, but line {found.lineno} (`{ast.unparse(found)}`) is a "
-            "relative import, which Python does not allow in one.",
-            "Import by the full name, or compare a script that imports this module. "
-            "If it holds asv cases, pass --kind asv.",
-        )
-    return kind
-
-
-def _module(path: Path, source: str, folder: Path) -> WorkloadFile:
-    while (folder / "__init__.py").is_file() and (folder.parent / "__init__.py").is_file():
-        folder = folder.parent
-    # A package is stored with its folder, since it may import itself by name.
-    top = folder.parent if (folder / "__init__.py").is_file() else folder
-    home = top if folder == BUILT_IN_SUITE else _home(top)
-    return WorkloadFile(path, "asv", source, folder, home)
-
-
-def _suite(folder: Path) -> list[WorkloadFile]:
-    files = []
-    sources = {path: read_text(path) for path in _python_files(folder)}
-    kinds = {path: guess_kind(source, path) for path, source in sources.items()}
-    suites = {path.parent for path, kind in kinds.items() if kind == "asv"}
-    for path, source in sources.items():
-        kind = kinds[path]
-        # Only what looks like a benchmark is loaded: importing a script would run it.
-        in_package = (path.parent / "__init__.py").is_file()
-        may_inherit = kind == "definitions" and path.parent in suites and derives_classes(source)
-        might_be = in_package and (may_inherit or defines_cases(source))
-        if kind == "asv" or (might_be and kind != "tf-benchmark"):
-            files.append(_module(path, source, folder))
-        elif kind == "tf-benchmark":
-            files.append(WorkloadFile(path, kind, source, path.parent, _home(folder)))
-    if not files:
-        raise InputError(
-            f"{folder} holds no asv cases (such as time_* functions) and no tf.test.Benchmark.",
-            "To compare scripts or notebooks, name the files.",
-        )
-    return files
-
-
-def _python_files(folder: Path) -> list[Path]:
+def python_files(folder: Path) -> list[Path]:
     found: list[Path] = []
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(
@@ -168,36 +167,19 @@ def _python_files(folder: Path) -> list[Path]:
             and not any(os.path.exists(Path(parent, name, m)) for m in ("pyvenv.cfg", "conda-meta"))
         )
         found += (Path(parent, name) for name in sorted(names) if name.lower().endswith(".py"))
-        if len(found) > MAX_SUITE_FILES:
+        if len(found) > _MAX_FOLDER_FILES:
             raise InputError(
-                f"{folder} holds more than {MAX_SUITE_FILES:,} Python files.",
+                f"{folder} holds more than {_MAX_FOLDER_FILES:,} Python files.",
                 "Give the folder of the benchmarks themselves.",
             )
     return [path for path in found if not path.name.startswith(".")]
 
 
-def _home(folder: Path) -> Path:
-    """The current folder if that holds the workload and says nothing about who the user is."""
+def home_of(folder: Path) -> Path:
+    """Returns the current folder if that holds the workload and does not name the user."""
     current = Path.cwd().resolve()
     above_home = current in Path(os.path.expanduser("~")).parents or len(current.parts) == 1
     return current if folder.is_relative_to(current) and not above_home else folder
 
 
-def _name(files: list[WorkloadFile]) -> None:
-    """Names that collide gain their folder, and then their suffix."""
-    spellings = {}
-    for file in files:
-        parts = file.path.with_suffix("").parts[1:]
-        parts = parts[:-1] if file.path.stem == "__init__" else parts
-        spellings[file.path] = [".".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
-    for file in files:
-        rivals = [names for path, names in spellings.items() if path != file.path]
-        same_stem = [names for names in rivals if names[0] == spellings[file.path][0]]
-        unique = (n for n in spellings[file.path] if not any(n in names for names in same_stem))
-        file.name = storable(next(unique, file.path.name))
-    homes = list(dict.fromkeys(file.home for file in files))
-    if len(homes) > 1:
-        distinct = len({home.name for home in homes}) == len(homes)
-        for file in files:
-            number = "" if distinct else f"{homes.index(file.home) + 1}/"
-            file.prefix = number + file.home.name
+WorkloadFile = Workload  # the old name

@@ -7,28 +7,18 @@ import os
 import signal
 import sys
 from importlib.machinery import SourceFileLoader
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Iterator, List, Optional
 
-from . import (
-    asv_cases,
-    asv_discovery,
-    compat_v1,
-    confinement,
-    failures,
-    isolation,
-    scripts,
-    tf_benchmarks,
-)
+from . import confinement, failures, isolation
 from .channel import Channel, Message
 from .probes import Probe
 
-_TASKS: Dict[str, Callable[[Channel, Message, Optional[Probe]], Message]] = {
-    "discover-asv": asv_discovery.serve,
-    "asv": asv_cases.serve,
-    "outline": scripts.serve_outline,
-    "script": scripts.serve,
-    "tf-benchmark": tf_benchmarks.serve,
-}
+
+def load_runners() -> None:
+    """For the parent, whose children inherit them."""
+    for name in sorted(os.listdir(os.path.join(os.path.dirname(__file__), "runners"))):
+        if name.endswith(".py") and name[0].isalpha():
+            _load("runners", name[: -len(".py")])
 
 
 def serve(channel: Channel) -> None:
@@ -36,7 +26,7 @@ def serve(channel: Channel) -> None:
     try:
         task = channel.receive()
         _settle_in(task)
-        reply = _TASKS[task["task"]](channel, task, _create_probe(task))
+        reply = _load("runners", task["runner"]).serve(channel, task, _create_probe(task))
     except BaseException as error:
         reply = failures.describe(error)
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
@@ -67,8 +57,9 @@ def _settle_in(task: Message) -> None:
     isolation.drop_capabilities()
     if task.get("starts_cold"):
         _ignore_bytecode(task["roots"])
-    if task.get("compat_v1"):
-        compat_v1.install(task["roots"])
+    for intervention in task["interventions"]:
+        module = _load("interventions", intervention["kind"].replace("-", "_"))
+        module.apply(intervention["arguments"], task.get("roots", []))
 
 
 def _ignore_bytecode(roots: List[str]) -> None:
@@ -100,8 +91,22 @@ def _keep_off_the_network(allow_open_port: bool) -> None:
 def _create_probe(task: Message) -> Optional[Probe]:
     if not task.get("probe"):
         return None
-    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    module = importlib.import_module(".probes." + task["probe"], __package__)
-    probe: Probe = module.create(dict(task, folder=task["tmp"], script=task["task"] == "script"))
-    sys.dont_write_bytecode = writes_bytecode
+    with _without_bytecode():  # a probe may import more as it is made
+        options = dict(task, folder=task["tmp"], script=task.get("script", False))
+        probe: Probe = _load("probes", task["probe"]).create(options)
     return probe
+
+
+def _load(package: str, name: str) -> Any:
+    with _without_bytecode():
+        return importlib.import_module(f".{package}.{name}", __package__)
+
+
+@contextlib.contextmanager
+def _without_bytecode() -> Iterator[None]:
+    """The worker's folder is shared by all the Pythons under test, and may not be ours to write."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before

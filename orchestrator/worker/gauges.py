@@ -1,14 +1,18 @@
 """Readings of this process, taken outside the timed code. A reading that /proc must give is None,
 or zero, where there is no /proc."""
 
+import contextlib
 import ctypes
+import mmap
 import os
-import resource
 import time
 from time import monotonic, process_time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-_PAGE_MB = resource.getpagesize() / 2**20
+with contextlib.suppress(ImportError):  # Windows lacks it, and loads this module to write a report
+    import resource
+
+_PAGE_MB = mmap.PAGESIZE / 2**20
 _MOST_KEPT_OPEN = 128  # descriptors, of the 1,024 that a workload is often allowed
 _UNINTERRUPTED_SECONDS = 5e-4
 

@@ -17,6 +17,7 @@ from .channel import Channel, Message
 
 def serve(descriptor: int) -> None:
     isolation.signal_when_orphaned(signal.SIGKILL)
+    child.load_runners()
     channel = Channel(descriptor)
     start = channel.receive()
     isolation.pin(start["cpus"])
@@ -95,7 +96,7 @@ def _fork(connection: socket.socket) -> int:
 
 
 def _reap(pid: int, children: Set[int]) -> int:
-    """End a child and its group, and give its wait status. The last one takes the strays along."""
+    """End a child and its group, and return its wait status. The last one takes the strays along."""
     isolation.kill([-pid, pid])
     _, status = os.waitpid(pid, 0)
     children.discard(pid)

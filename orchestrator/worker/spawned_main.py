@@ -13,7 +13,7 @@ import sys
 import types
 from typing import Any, Dict, Set
 
-Notebook = Dict[str, Any]  # made by notebooks.py
+Notebook = Dict[str, Any]  # made by runners/notebook.py
 
 
 def install(notebook: Notebook) -> None:

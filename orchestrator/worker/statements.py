@@ -50,15 +50,19 @@ def _cut(body: List[ast.stmt], visit: Callable[[ast.stmt], List[ast.stmt]]) -> L
 
 
 def outline(source: str) -> List[Dict[str, Any]]:
-    """Each cut in order: its lines, and whether it is an import."""
+    """Each cut in order: its lines, whether it is an import, and the `with` that it is in."""
     tree = ast.parse(source)
     cuts: List[Dict[str, Any]] = []
+    parents: Dict[ast.AST, int] = {}
 
     def note(node: ast.stmt) -> List[ast.stmt]:
         line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
         last = node.items[-1].context_expr if isinstance(node, ast.With) else node
         end_line: Optional[int] = getattr(last, "end_lineno", None)
-        cuts.append({"line": line, "end_line": end_line or line, "is_import": is_import(node)})
+        cut = {"line": line, "end_line": end_line or line, "is_import": is_import(node)}
+        cuts.append(dict(cut, parent=parents.get(node)))
+        if isinstance(node, ast.With):
+            parents.update(dict.fromkeys(ast.walk(node), len(cuts) - 1))
         return []
 
     _cut(tree.body[_preamble_length(tree) :], note)

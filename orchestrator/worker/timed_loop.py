@@ -43,7 +43,7 @@ os._exit(0)  # unloading TensorFlow takes a third as long as importing it
 def in_process(
     function: Callable[..., Any], arguments: Sequence[Any], clock: Callable[[], float]
 ) -> Loop:
-    """A function that makes so many calls and gives the seconds that they took."""
+    """A function that makes so many calls and returns the seconds that they took."""
     names = ", ".join(f"argument{position}" for position in range(len(arguments)))
     call = f"case({names})"
     source = _TEMPLATE.format(arguments=names, call=call, ten_calls="; ".join([call] * 10))

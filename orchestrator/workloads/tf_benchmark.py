@@ -1,45 +1,99 @@
-"""One method of a `tf.test.Benchmark`. It times itself, so its sides simply alternate."""
+"""A file of `tf.test.Benchmark` classes. They time themselves, so the sides simply alternate."""
 
+import ast
+import itertools
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
 
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Rig
+from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.scripts import SCRIPT_SECONDS
 from orchestrator.measure.working_folder import WorkingFolders
-from orchestrator.measure.workload import WorkloadFile
+from orchestrator.measure.workload import Reproducer, Workload, home_of, python_files
 from orchestrator.model.case import Case, Side
-from orchestrator.model.sample import Sample, Visit
-from orchestrator.workloads.script import SCRIPT_SECONDS
+from orchestrator.model.run import Run, WorkloadRecord
+from orchestrator.model.sample import Visit
+from orchestrator.sources.text import read_text
+from orchestrator.sources.top_level import parse
+from orchestrator.workloads.script import python_words
+
+_NO_ENTRY = CaseEnded("skipped", "It made no such report_benchmark entry in this environment.")
 
 
-def discover(rig: Rig, file: WorkloadFile) -> Iterator["ReportedJob"]:
-    folders = WorkingFolders(file)
-    tasks = {
-        (file.name, env): folders.task(rig, env) | {"task": "tf-benchmark"}
-        for env in rig.environments
-    }
-    with rig.crew(ParentKey(rig.cpus), tasks, SCRIPT_SECONDS) as crew:
-        replies = crew.replies()
-        rig.log_output(crew, 0)
-    rig.recorder.sources(file, [])
-    for (_, env), reply in replies.items():
-        folders.take_inventory(rig, env, reply)
-    methods = sorted({method for reply in replies.values() for method in reply["methods"]})
-    for method in methods or [""] * bool(crew.ended):
-        job = ReportedJob(rig, file, folders, method)
-        job.ruled_out = {(job.name, env): ending for (_, env), ending in crew.ended.items()}
-        yield job
+class BenchmarkFile(Workload):
+    precedence = 10
+
+    @classmethod
+    def detects(cls, path: Path) -> bool:
+        source = read_text(path)
+        tree = parse(source) if "tensorflow" in source else None
+        return tree is not None and any(map(_is_benchmark, tree.body))
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Iterator[Self]:
+        for path in filter(cls.detects, python_files(folder)):
+            yield cls(path, read_text(path), path.parent, home_of(folder))
+
+    @classmethod
+    def find_jobs(
+        cls, workloads: Sequence[Self], executor: Executor, recorder: Recorder
+    ) -> Iterator[Job]:
+        for file in workloads:
+            folders = WorkingFolders(file, executor, recorder)
+            listing = {"runner": "tf_benchmark"}
+            tasks = {(file.name, env): folders.task(env) | listing for env in executor.variants}
+            with executor.workers(ParentKey(executor.cpus), tasks, SCRIPT_SECONDS) as workers:
+                replies = workers.replies()
+                recorder.log_output(workers, 0)
+            recorder.sources(file)
+            for (_, env), reply in replies.items():
+                folders.take_inventory(env, reply)
+            methods = sorted({method for reply in replies.values() for method in reply["methods"]})
+            for method in methods or [""] * bool(workers.ended):
+                job = _MethodJob(file, method, folders, executor, recorder)
+                job.ruled_out = {(job.name, env): end for (_, env), end in workers.ended.items()}
+                yield job
+
+    @classmethod
+    def reproducer(
+        cls, run: Run, record: WorkloadRecord, case: Case, files: dict[str, str]
+    ) -> Reproducer | None:
+        command = shlex.join([*python_words(run.manifest.settings), record.path])
+        flag = "--benchmark_filter=.  # --benchmarks=. on older versions"
+        return Reproducer(case.name, files, f"{command} {flag}")
 
 
-class ReportedJob(Job):
-    """Its cases are known only once it has run: one for each entry that it reports."""
+def _is_benchmark(node: ast.stmt) -> bool:
+    return (
+        isinstance(node, ast.ClassDef)
+        and any("benchmark" in ast.unparse(base).lower() for base in node.bases)
+        and any(
+            isinstance(member, ast.FunctionDef) and member.name.startswith("benchmark")
+            for member in node.body
+        )
+    )
 
-    def __init__(self, rig: Rig, file: WorkloadFile, folders: WorkingFolders, method: str) -> None:
-        self.name = f"{file.name}.{method}".rstrip(".")
-        self.key = ParentKey(rig.cpus)
+
+class _MethodJob(Job):
+    """One method. Its cases are known only once it has run: one for each entry that it reports."""
+
+    def __init__(
+        self,
+        file: Workload,
+        method: str,
+        folders: WorkingFolders,
+        executor: Executor,
+        recorder: Recorder,
+    ) -> None:
+        name = f"{file.name}.{method}".rstrip(".")
+        super().__init__(name, ParentKey(executor.cpus), executor, recorder)
         self._folders = folders
         self._method = method
         self._template = Case(
@@ -50,87 +104,65 @@ class ReportedJob(Job):
             unit=None,
             self_timed=True,
             selector=self.name,
-            cpus=rig.cpus,
+            cpus=executor.cpus,
         )
-        known = [c for c in rig.run.manifest.cases if c.name.partition("[")[0] == self.name]
+        known = [c for c in recorder.run.manifest.cases if c.name.partition("[")[0] == self.name]
         self.cases = known or [self._template]
 
-    def enrol(self, rig: Rig) -> None:
+    def register(self) -> None:
         if (
-            len(self.ruled_out) == len(rig.environments)
-            or (self.name, rig.baseline) in self.ruled_out
+            len(self.ruled_out) == len(self.executor.variants)
+            or (self.name, self.recorder.baseline) in self.ruled_out
         ):
-            super().enrol(rig)
+            super().register()
 
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
-        rig = self._rig
         broken = {env: ending for (_, env), ending in self.ruled_out.items()}
         envs = list(dict.fromkeys(env for _, env in sides))
-        replies, ended = self._run(rig, [env for env in envs if env not in broken], round_number)
-        entries = {env: self._named(rig, reply["entries"]) for env, reply in replies.items()}
-        if not any(rig.run.samples(case.name, env) for case in self.cases for env in envs):
+        replies, ended = self._run([env for env in envs if env not in broken], round_number)
+        entries = {env: self._named(reply["entries"]) for env, reply in replies.items()}
+        if not any(self.samples(case.name, env) for case in self.cases for env in envs):
             names = list(dict.fromkeys(name for found in entries.values() for name in found))
             self.cases = [
-                rig.recorder.case(
+                self.recorder.case(
                     self._template.model_copy(update={"name": name, "siblings": max(1, len(names))})
                 )
                 for name in names or [self.name]
             ]
-            rig.recorder.save()
-        return Visit(
-            samples=[
-                _sample(rig, (case.name, env), round_number, (ended | broken).get(env), entries)
-                for case in self.cases
-                for env in envs
-            ]
-        )
+            self.recorder.save()
+        samples = []
+        for case, env in itertools.product(self.cases, envs):
+            entry = entries.get(env, {}).get(case.name)
+            ending = (ended | broken).get(env) or (None if entry else _NO_ENTRY)
+            samples.append(self.recorder.sample((case.name, env), round_number, ending))
+            if entry and not ending:
+                samples[-1].value, samples[-1].extras = entry["value"], entry["extras"]
+        return Visit(samples=samples)
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
-        rig = self._rig
         envs = list(dict.fromkeys(env for _, env in sides))
-        replies, ended = self._run(rig, envs, 1, name)
+        replies, ended = self._run(envs, 1, name)
         return {side: ended.get(side[1]) or replies[side[1]]["probe"] for side in sides}
 
     def _run(
-        self, rig: Rig, envs: Sequence[str], round_number: int, probe: str | None = None
+        self, envs: Sequence[str], round_number: int, probe: str | None = None
     ) -> tuple[dict[str, Message], dict[str, CaseEnded]]:
-        extra = {"task": "tf-benchmark", "method": self._method, "probe": probe}
-        extra_cpus = {"cpus": machine.cpu_sets(self.key.cpus)[0]}
-        tasks = {
-            (self.name, env): self._folders.task(rig, env) | extra | extra_cpus for env in envs
-        }
-        with rig.crew(self.key, tasks, SCRIPT_SECONDS) as crew:
-            crew.replies()
-            replies = {side[1]: crew.turn(side, {}) for side in crew.working}
-            rig.log_output(crew, round_number)
-        ended = {env: ending for (_, env), ending in crew.ended.items()}
+        cpus = machine.cpu_sets(self.key.cpus)[0]
+        task = {"runner": "tf_benchmark", "method": self._method, "probe": probe, "cpus": cpus}
+        tasks = {(self.name, env): self._folders.task(env) | task for env in envs}
+        with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
+            workers.replies()
+            replies = {side[1]: workers.turn(side, {}) for side in workers.working}
+            self.recorder.log_output(workers, round_number)
+        ended = {env: ending for (_, env), ending in workers.ended.items()}
         return {env: reply for env, reply in replies.items() if reply}, ended
 
-    def _named(self, rig: Rig, entries: Sequence[Message]) -> dict[str, Message]:
+    def _named(self, entries: Sequence[Message]) -> dict[str, Message]:
         seen: Counter[str] = Counter()
         named = {}
         for entry in entries:
             seen[entry["name"]] += 1
             label = entry["name"] + (f"#{seen[entry['name']]}" if seen[entry["name"]] > 1 else "")
-            named[rig.recorder.redactor.name(f"{self.name}[{label}]" if label else self.name)] = (
-                entry
-            )
+            name = f"{self.name}[{label}]" if label else self.name
+            named[self.recorder.redactor.name(name)] = entry
         return named
-
-
-def _sample(
-    rig: Rig,
-    side: Side,
-    round_number: int,
-    ending: CaseEnded | None,
-    entries: dict[str, dict[str, Message]],
-) -> Sample:
-    entry = entries.get(side[1], {}).get(side[0])
-    if ending or entry is None:
-        missing = CaseEnded(
-            "skipped", "It made no such report_benchmark entry in this environment."
-        )
-        return rig.sample(side, round_number, ending or missing)
-    sample = rig.sample(side, round_number)
-    sample.value, sample.extras = entry["value"], entry["extras"]
-    return sample

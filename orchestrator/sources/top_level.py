@@ -2,8 +2,10 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -14,18 +16,43 @@ _CONFIGURES = re.compile(
     r"|append|insert|extend|update|remove|pop|sort"
 )
 _NAME_OF_A_DECLARATION = re.compile(r"[A-Z_].*|log|logger|pytestmark")
+_TEST_FILE = re.compile(r"test_.*|.*_test|tests|conftest")
+
+
+def parse(source: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+@lru_cache(maxsize=64)  # each kind asks, and the modules of a folder import the same few
+def top_level(source: str) -> "TopLevel":
+    """A source that does not parse has an empty one."""
+    return TopLevel(parse(source) or ast.Module([], []))
+
+
+def is_in_package(path: Path) -> bool:
+    return (path.parent / "__init__.py").is_file()
 
 
 class TopLevel:
     def __init__(self, tree: ast.Module) -> None:
-        self.regions = list(_flattened(tree.body))
-        self.definitions = [node for node in self.regions if isinstance(node, Definition)]
-        self.code = [node for node in self.regions if not isinstance(node, Definition)]
+        self.statements = list(_flattened(tree.body))
+        self.definitions = [node for node in self.statements if isinstance(node, Definition)]
+        self.code = [node for node in self.statements if not isinstance(node, Definition)]
+        self.imports = [node for node in self.code if isinstance(node, ast.Import | ast.ImportFrom)]
         self.bases = names_read(b for node in self.definitions for b in getattr(node, "bases", []))
 
     @cached_property
     def read_by_definitions(self) -> set[str]:
         return names_read(self.definitions)
+
+    def derives_classes(self) -> bool:
+        """Such a class may inherit from an installed library, which only an import can show."""
+        classes = [node for node in self.definitions if isinstance(node, ast.ClassDef)]
+        return any(node.bases and not node.name.startswith("_") for node in classes)
 
     def unreached(self) -> set[str]:
         """The public definitions to which no top-level code leads."""
@@ -60,6 +87,17 @@ class TopLevel:
         # A value that only goes into a constant is a step on the way to it.
         assignments = [node for node in self.code if isinstance(node, ast.Assign | ast.AnnAssign)]
         return not self.results - names_read(assignments)
+
+    def holds_tests(self, path: Path) -> bool:
+        """Whatever else their file computes, tests that nothing calls are what it is for."""
+        for_a_runner = any(
+            re.search(r"\b(pytest|unittest)\b", ast.unparse(n)) for n in self.imports
+        )
+        return (
+            (for_a_runner or bool(_TEST_FILE.fullmatch(path.stem)))
+            and any("test" in name.lower() for name in self.unreached() | self.bases)
+            and not any(is_main_guard(node) or "main" in calls(node) for node in self.code)
+        )
 
     def reports(self, node: ast.stmt) -> bool:
         """Whether it prints what the file has worked out, and not just that it is loading."""

@@ -7,12 +7,12 @@ happens at their import, so variables that a script sets beforehand still take e
 import builtins
 import os
 import sys
-from typing import Any, List, Sequence
+from typing import Any, Dict, List, Sequence
 
 _NOT_REDIRECTED = ("compat", "contrib", "core", "python")
 
 
-def install(roots: Sequence[str]) -> None:
+def apply(arguments: Dict[str, str], roots: Sequence[str]) -> None:
     real_import = builtins.__import__
     prefixes = tuple(os.path.join(root, "") for root in roots)
     switched: List[Any] = []

@@ -7,9 +7,9 @@ import sys
 import textwrap
 from typing import Any, Dict, Iterator, List, Optional
 
-from . import asv_format, failures, inventory
-from .channel import Channel, Message
-from .probes import Probe
+from .. import asv_format, failures, inventory
+from ..channel import Channel, Message
+from ..probes import Probe
 
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:

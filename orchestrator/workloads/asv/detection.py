@@ -1,103 +1,62 @@
-"""Telling scripts, benchmark files and files that only define things apart, by reading them."""
+"""Tells asv modules from scripts by reading them: importing a script would run it."""
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
-from typing import Literal
 
 from orchestrator.errors import InputError
-from orchestrator.measure.top_level import Definition, TopLevel, calls, is_main_guard, names_read
-from orchestrator.model.run import WorkloadKind
 from orchestrator.sources.text import read_text
+from orchestrator.sources.top_level import (
+    Definition,
+    TopLevel,
+    calls,
+    is_in_package,
+    is_main_guard,
+    names_read,
+    parse,
+    top_level,
+)
 from orchestrator.worker.asv_format import kind_of
-
-Guess = WorkloadKind | Literal["tests", "definitions"]
 
 _TAKES_PARAMETERS = re.compile(r"\bparams\b|\bsetup_cache\b|\bparameterize")
 _NAMES_A_CASE = re.compile(
     r"""["'.](time|timeraw|track|peakmem|mem)_|\bdef (time|track|peakmem)_"""
 )
-_TEST_FILE = re.compile(r"test_.*|.*_test|tests|conftest")
 
 
-def parse(source: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
+def is_asv_module(source: str, path: Path) -> bool:
+    """The local modules that it imports are read too."""
+    top = top_level(source)
+    if not top.statements and parse(source) is None:
+        return bool(re.search(r"^\s*def time_\w+\((self)?\)", source, re.M))
+    return _leaves_cases_to_asv(top, source, path)
 
 
-def guess_kind(source: str, path: Path | None = None) -> Guess:
-    """With its path, the local modules that it imports are read too."""
-    tree = parse(source)
-    if tree is None:
-        return "asv" if re.search(r"^\s*def time_\w+\((self)?\)", source, re.M) else "script"
-    if "tensorflow" in source and any(map(_is_tf_benchmark, tree.body)):
-        return "tf-benchmark"
-    top = TopLevel(tree)
-    if _leaves_cases_to_asv(top, source, path):
-        return "asv"
-    if _holds_tests(top, path):
-        return "tests"
-    return "definitions" if top.only_defines(_is_in_package(path)) else "script"
+def may_have_cases(source: str, path: Path, beside_cases: bool) -> bool:
+    """For a file in a suite's folder, where a module of a package gets the benefit of the doubt."""
+    if not is_in_package(path):
+        return False
+    top = top_level(source)
+    may_inherit = beside_cases and top.derives_classes() and top.only_defines(in_package=True)
+    return (may_inherit and not top.holds_tests(path)) or any(_own_cases(top, source))
 
 
-def defines_cases(source: str) -> bool:
-    return any(_own_cases(_outline(source), source))
-
-
-def derives_classes(source: str) -> bool:
-    """Such a class may inherit cases from an installed library, which only an import can show."""
-    classes = [node for node in _outline(source).definitions if isinstance(node, ast.ClassDef)]
-    return any(node.bases and not node.name.startswith("_") for node in classes)
-
-
-def relative_import(source: str) -> ast.ImportFrom | None:
-    """The first one that running the file as a script is sure to fail on."""
-    tree = parse(source)
-    if tree is None or "__package__" in source:
-        return None
-    return next((n for n in tree.body if isinstance(n, ast.ImportFrom) and n.level), None)
-
-
-def _is_tf_benchmark(node: ast.stmt) -> bool:
-    return (
-        isinstance(node, ast.ClassDef)
-        and any("benchmark" in ast.unparse(base).lower() for base in node.bases)
-        and any(
-            isinstance(member, ast.FunctionDef) and member.name.startswith("benchmark")
-            for member in node.body
-        )
-    )
-
-
-def _leaves_cases_to_asv(top: TopLevel, source: str, path: Path | None) -> bool:
+def _leaves_cases_to_asv(top: TopLevel, source: str, path: Path) -> bool:
     """`time_step` is a case only if the file leaves it alone, and does no work of its own."""
     cases = dict(_own_cases(top, source))
-    working = [node for node in top.regions if not _is_debugging_aid(node, cases)]
+    working = [node for node in top.statements if not _is_debugging_aid(node, cases)]
     if any(_runs_as_a_program(node, top) for node in working):
         return False
     if (cases and cases.keys() - names_read(working)) or _generates_cases(top, source):
         return True
     # A script may import a class for its `time_step`, but then it does something with it.
-    if any(map(calls, top.code)) and not top.only_defines(_is_in_package(path)):
+    if any(map(calls, top.code)) and not top.only_defines(is_in_package(path)):
         return False
-    unused = _imported_names(top) - (names_read(working) - top.bases)
+    imported = {alias.asname or alias.name for node in top.imports for alias in node.names}
+    unused = imported - (names_read(working) - top.bases)
     return any(_imported_cases(top, path, {}, unused))
-
-
-def _is_in_package(path: Path | None) -> bool:
-    return path is not None and (path.parent / "__init__.py").is_file()
-
-
-def _imported_names(top: TopLevel) -> set[str]:
-    imports = [node for node in top.code if isinstance(node, ast.Import | ast.ImportFrom)]
-    return {alias.asname or alias.name for node in imports for alias in node.names}
 
 
 def _own_cases(top: TopLevel, source: str) -> Iterator[tuple[str, str]]:
@@ -130,18 +89,16 @@ def _generates_cases(top: TopLevel, source: str) -> bool:
 
 
 def _imported_cases(
-    top: TopLevel, path: Path | None, seen: dict[Path, set[str]], wanted: set[str]
+    top: TopLevel, path: Path, seen: dict[Path, set[str]], wanted: set[str]
 ) -> Iterator[str]:
     """Which of the wanted names are cases, or classes with cases, of other local modules."""
-    for node in top.code:
+    for node in top.imports:
         level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
-        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
+        for alias in node.names:
             name = alias.asname or alias.name
             if name not in wanted:
                 continue
-            if path is None:  # a sibling that cannot be read may have some
-                yield from {name} & top.bases if level else ()
-            elif submodule := _local_file(path, level, f"{module}.{alias.name}"):
+            if submodule := _local_file(path, level, f"{module}.{alias.name}"):
                 yield from _case_holders(submodule, seen) & top.bases
             elif file := _local_file(path, level, module):
                 holders = _case_holders(file, seen)
@@ -154,7 +111,7 @@ def _case_holders(path: Path, seen: dict[Path, set[str]]) -> set[str]:
         holders = seen[path] = set()
         with suppress(InputError):
             source = read_text(path)
-            top = _outline(source)
+            top = top_level(source)
             holders.update(owner for _, owner in _own_cases(top, source))
             # Only base classes are followed further, or a whole library would be read.
             holders.update(list(_imported_cases(top, path, seen, {"*", *top.bases})))
@@ -162,11 +119,6 @@ def _case_holders(path: Path, seen: dict[Path, set[str]]) -> set[str]:
                 if holders & names_read(getattr(node, "bases", [])):
                     holders.add(node.name)
     return seen[path]
-
-
-@lru_cache(maxsize=64)  # the modules of a folder import the same few
-def _outline(source: str) -> TopLevel:
-    return TopLevel(parse(source) or ast.Module([], []))
 
 
 def _local_file(importer: Path, level: int, module: str) -> Path | None:
@@ -194,14 +146,3 @@ def _runs_as_a_program(node: ast.stmt, top: TopLevel) -> bool:
     if is_main_guard(node):
         return set(calls(node)) != {"print"} or top.reports(node)
     return isinstance(node, ast.While) or (not isinstance(node, Definition) and top.reports(node))
-
-
-def _holds_tests(top: TopLevel, path: Path | None) -> bool:
-    """Whatever else their file computes, tests that nothing calls are what it is for."""
-    imports = [node for node in top.code if isinstance(node, ast.Import | ast.ImportFrom)]
-    for_a_runner = any(re.search(r"\b(pytest|unittest)\b", ast.unparse(node)) for node in imports)
-    return (
-        (for_a_runner or bool(path and _TEST_FILE.fullmatch(path.stem)))
-        and any("test" in name.lower() for name in top.unreached() | top.bases)
-        and not any(is_main_guard(node) or "main" in calls(node) for node in top.code)
-    )

@@ -11,12 +11,12 @@ import re
 import signal
 import sys
 import types
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
-from . import spawned_main, statements
-from .channel import Channel, Message
-
-Runner = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
+from .. import spawned_main, statements
+from ..channel import Channel, Message
+from ..probes import Probe
+from . import script
 
 _COROUTINE = 0x80  # inspect.CO_COROUTINE
 _AWAITS = (ast.Await, ast.AsyncFor, ast.AsyncWith)
@@ -25,16 +25,17 @@ _SCOPES = (*_DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, a
 _NOT_CONSTANT = (ast.Call, ast.Await, ast.List, ast.Dict, ast.Set, ast.Attribute, *_SCOPES)
 
 
-def load(channel: Channel, task: Message) -> Tuple[ast.Module, Runner]:
+def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+    script.become_main(task)
     try:
         tree = statements.with_marks(task["source"], task["path"], task["indexes"])
     except SyntaxError as error:
         if sys.version_info[:2] == (3, 6) and re.search(r"\b(await|async)\b", error.text or ""):
             error.msg = "top-level await needs Python 3.7 or later; move it into an async def"
         raise
-    run = _runner(tree, task["path"])
+    run = _program(tree, task["path"])
     _serve_spawned_processes(channel, task)
-    return tree, run
+    return script.execute(channel, task, probe, tree, run)
 
 
 def _compile(tree: ast.Module, body: Sequence[ast.stmt], path: str, flags: int = 0) -> Any:
@@ -43,7 +44,7 @@ def _compile(tree: ast.Module, body: Sequence[ast.stmt], path: str, flags: int =
     return compile(ast.fix_missing_locations(module), path, "exec", flags, dont_inherit=True)
 
 
-def _runner(tree: ast.Module, path: str) -> Runner:
+def _program(tree: ast.Module, path: str) -> script.Program:
     """A notebook that awaits runs inside an event loop from start to end, as in Jupyter."""
     flag = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
     try:

@@ -2,15 +2,34 @@
 
 import ast
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.measure.detection import parse
-from orchestrator.measure.workload import WorkloadFile
+from orchestrator.measure.workload import Workload
+from orchestrator.model.environment import Environment
+from orchestrator.model.variant import Variant
 from orchestrator.sources.text import read_text
+from orchestrator.sources.top_level import parse
 
 
-def leading_imports(file: WorkloadFile) -> list[str]:
+def shared_preloads(
+    modules: Sequence[Workload], variants: Mapping[str, Variant[Environment]]
+) -> dict[Path, tuple[str, ...]]:
+    """Modules that use the same libraries share their parents."""
+    imports = {}
+    for module in modules:
+        copies = {each.path: each for each in module.by_variant(variants).values()}
+        first, *others = map(leading_imports, copies.values())
+        imports[module.path] = [name for name in first if all(name in each for each in others)]
+    libraries = {path: frozenset(m.partition(".")[0] for m in ms) for path, ms in imports.items()}
+    merged: dict[frozenset[str], dict[str, None]] = {}
+    for path, names in imports.items():
+        merged.setdefault(libraries[path], {}).update(dict.fromkeys(names))
+    return {path: tuple(merged[libraries[path]]) for path in imports}
+
+
+def leading_imports(file: Workload) -> list[str]:
     """Libraries imported, here or through sibling modules, before anything else is done.
 
     What comes after `os.environ[...] = ...`, say, must be imported after it, in the child.

@@ -8,11 +8,12 @@ import pickle
 import tempfile
 from typing import Any, List, Optional
 
-from . import asv_format, view
-from .channel import Message
+from .. import asv_format, view
+from ..channel import Channel, Message
+from ..probes import Probe
 
 
-def serve(task: Message) -> Message:
+def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     target = asv_format.Target(asv_format.load(task), task["owner"], task["function"])
     folder = _enter_folder(target, task)
     if folder is None:

@@ -13,17 +13,44 @@ import traceback
 import types
 from importlib.machinery import SourceFileLoader
 from time import monotonic
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Callable, Dict, Optional
 
-from . import gauges, inventory, notebooks, statements
-from .channel import Channel, Message
-from .probes import Probe
+from .. import gauges, inventory, statements
+from ..channel import Channel, Message
+from ..probes import Probe
+
+Program = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
 
 _SWITCH_SECONDS = 5e-5
 
 
-def serve_outline(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
-    return {"cuts": statements.outline(task["source"])}
+def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+    become_main(task)
+    tree = statements.with_marks(task["source"], task["path"], task["indexes"])
+    code = compile(tree, task["path"], "exec", dont_inherit=True)
+    return execute(channel, task, probe, tree, functools.partial(exec, code))
+
+
+def execute(
+    channel: Channel, task: Message, probe: Optional[Probe], tree: ast.Module, run: Program
+) -> Message:
+    """Runs the marked code in `__main__`, and then what Python does at exit."""
+    module = sys.modules["__main__"]
+    stopwatch = _Stopwatch(channel, task, probe)
+    setattr(builtins, statements.MARK, stopwatch.mark)
+    exit_line = None
+    try:
+        run(vars(module))
+    except SystemExit as request:
+        if request.code not in (None, 0):
+            raise
+        exit_line = _line_of(request, tree, task["path"])
+    stopwatch.mark(task["exit_index"])
+    _shut_down()
+    reply = {"ended": stopwatch.stop(), "exit_line": exit_line}
+    reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
+    _finalize(vars(module))
+    return dict(reply, idle_share=stopwatch.idle_share(), clock=monotonic())
 
 
 def become_main(task: Message) -> types.ModuleType:
@@ -113,31 +140,6 @@ class _Stopwatch:
             memory_after=gauges.resident_mb(),
             memory_peak=self._peak.read(),
         )
-
-
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
-    module = become_main(task)
-    tree, run = notebooks.load(channel, task) if task["notebook"] else _load(task)
-    stopwatch = _Stopwatch(channel, task, probe)
-    setattr(builtins, statements.MARK, stopwatch.mark)
-    exit_line = None
-    try:
-        run(vars(module))
-    except SystemExit as request:
-        if request.code not in (None, 0):
-            raise
-        exit_line = _line_of(request, tree, task["path"])
-    stopwatch.mark(task["exit_index"])
-    _shut_down()
-    reply = {"ended": stopwatch.stop(), "exit_line": exit_line}
-    reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
-    _finalize(vars(module))
-    return dict(reply, idle_share=stopwatch.idle_share(), clock=monotonic())
-
-
-def _load(task: Message) -> Tuple[ast.Module, notebooks.Runner]:
-    tree = statements.with_marks(task["source"], task["path"], task["indexes"])
-    return tree, functools.partial(exec, compile(tree, task["path"], "exec", dont_inherit=True))
 
 
 def _line_of(request: SystemExit, tree: ast.Module, path: str) -> Optional[int]:

@@ -9,10 +9,11 @@ import inspect
 import sys
 from typing import Any, Callable, Dict, List, Optional
 
-from . import inventory, scripts
-from .channel import Channel, Message
-from .failures import Skip
-from .probes import Probe
+from .. import inventory
+from ..channel import Channel, Message
+from ..failures import Skip
+from ..probes import Probe
+from . import script
 
 
 class _ReachedMain(BaseException):
@@ -39,7 +40,7 @@ def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
 
 
 def _load(task: Message, entries: List[Message]) -> Dict[str, Callable[[], Any]]:
-    module = scripts.become_main(task)
+    module = script.become_main(task)
     watcher = _MainWatcher(entries)
     sys.settrace(watcher.trace)
     try:

@@ -5,23 +5,31 @@ import gc
 import os
 import statistics
 from time import perf_counter, process_time, sleep
-from typing import Any, List, Optional
+from typing import Any, Callable, List, NamedTuple, Optional
 
-from . import asv_cache, asv_format, gauges, inventory, isolation, outputs, timed_loop
-from .asv_setup_trial import cost_of, one_setup_is_enough
-from .channel import Channel, Message
-from .failures import Skip, describe
-from .probes import Probe
+from .. import asv_format, gauges, inventory, isolation, outputs, timed_loop
+from ..channel import Channel, Message
+from ..failures import Skip, describe
+from ..probes import Probe
+from . import asv_cache
 
 # A full collection takes 0.1 s once TensorFlow is imported, so only growth is worth one.
 _GROWTH_WORTH_COLLECTING_MB = 1.0
 _FEW_THREADS = 16
 _SECONDS_TO_WAKE = 1e-5
 
+# The trial of whether one setup is enough.
+_TRIAL_CALLS = 3  # the fastest counts
+_SECONDS_FOR_CALLS = 0.1
+_MOST_SETUPS = 10
+_SECONDS_FOR_SETUPS = 0.5
+_SETUPS_AT_ANY_COST = 2
+_CLOCK_ERROR = 1e-6  # of timing one call by itself
+_LONGEST_COOLING = 0.02  # by then the CPU's own caches hold nothing of the case
+_COOLING_BYTES = 4 * 2**20  # more than a core's own caches
+
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
-    if task.get("fills_cache"):
-        return asv_cache.serve(task)
     case = _Case(task, probe)
     try:
         case.prepare()
@@ -84,7 +92,7 @@ class _Case:
         self._first_call = 0.0
 
     def prepare(self) -> None:
-        self._setup_cost = cost_of(self._set_up)
+        self._setup_cost = _cost_of(self._set_up)
         # As in asv, these are read after `setup`, which may set them.
         target = self._target
         self._number = int(target.attribute("number", 0))
@@ -213,7 +221,7 @@ class _Case:
             return float(took["wall"] - min(took["queued"], max(0.0, took["wall"] - took["cpu"])))
 
         try:
-            enough = one_setup_is_enough(
+            enough = _one_setup_is_enough(
                 time_call, self._set_up_again, self._setup_cost, self._first_call, tolerance
             )
         except Exception as error:
@@ -233,3 +241,59 @@ class _Case:
             memory["retained"] = self._memory()
             memory["collected"] = retained - memory["retained"]
         return dict(memory, peak=max(self._peak, peak - self._after_imports))
+
+
+class _Cost(NamedTuple):
+    wall: float
+    cpu: float
+
+
+def _cost_of(action: Callable[[], object]) -> _Cost:
+    began, cpu = perf_counter(), process_time()
+    action()
+    return _Cost(perf_counter() - began, process_time() - cpu)
+
+
+def _one_setup_is_enough(
+    time_call: Callable[[], float],
+    set_up_again: Callable[[], None],
+    setup: _Cost,
+    first_call: float,
+    tolerance: float,
+) -> bool:
+    """Whether the case takes as long on the state that its calls left as just after `setup`.
+
+    asv sets up before every call. One setup for all is cheaper and gives more calls to average, so
+    it is kept where this finds no difference. Noise errs towards asv's way. It is asked after a
+    round of calls, so that state which builds up slowly shows too.
+    """
+    calls = range(
+        max(1, min(_TRIAL_CALLS, int(_SECONDS_FOR_CALLS / max(first_call, _CLOCK_ERROR))))
+    )
+    warm = min(time_call() for _ in calls)
+    # Any setup leaves the CPU's caches cold, which is no difference in the case's state.
+    cold = min(_after_cooling(setup, time_call) for _ in calls)
+    least = min(warm, cold) / (1 + tolerance) - _CLOCK_ERROR
+    most = max(warm, cold) * (1 + tolerance) + _CLOCK_ERROR
+    affordable = min(_MOST_SETUPS, int(_SECONDS_FOR_SETUPS / max(setup.wall, first_call, 1e-9)))
+    # The process's first call was a while ago, so it stands in only for costly setups.
+    fresh = [first_call] if affordable < _TRIAL_CALLS else []
+    needed = 1 if fresh else _TRIAL_CALLS
+    for _ in range(max(_SETUPS_AT_ANY_COST, affordable)):
+        if len(fresh) >= needed and min(fresh) <= most:
+            break
+        set_up_again()
+        fresh.append(time_call())
+    return least <= min(fresh) <= most
+
+
+def _after_cooling(setup: _Cost, time_call: Callable[[], float]) -> float:
+    """Works and waits as long as the setup did, without touching the case."""
+    until = perf_counter() + min(setup.cpu, _LONGEST_COOLING)
+    size = 4096
+    while perf_counter() < until:
+        bytearray(b"x") * size
+        size = min(2 * size, _COOLING_BYTES)
+    if setup.wall > 2 * setup.cpu:
+        sleep(min(setup.wall - setup.cpu, _LONGEST_COOLING))
+    return time_call()

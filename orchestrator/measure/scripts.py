@@ -1,0 +1,204 @@
+"""Measures a whole program: a fresh process for every execution, timed region by region."""
+
+import time
+from collections.abc import Sequence
+
+from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
+from orchestrator.measure import machine, slicing
+from orchestrator.measure.executions import (
+    BlockedError,
+    Execution,
+    release,
+    run_at_once,
+    run_in_turns,
+    run_whole,
+)
+from orchestrator.measure.executor import Executor, Workers, is_contended
+from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.working_folder import WorkingFolders
+from orchestrator.measure.workload import Workload
+from orchestrator.model.case import Case, Region, Side
+from orchestrator.model.records import Notice
+from orchestrator.model.sample import Sample, Visit
+from orchestrator.progress import Progress
+
+SCRIPT_SECONDS = 3600.0  # the default limit for one execution
+
+_LONG_EXECUTION = 10.0
+_MOST_IDLE_AT_ONCE = 0.15  # of a probed script that was CPU-bound when it was timed
+
+
+class ScriptJob(Job):
+    diagnosis_cost = 1.5
+
+    def __init__(
+        self,
+        script: Workload,
+        regions: list[Region],
+        tasks: dict[str, Message],
+        executor: Executor,
+        recorder: Recorder,
+    ) -> None:
+        """`tasks` says how each side runs the script, and where it cuts it."""
+        super().__init__(script.name, ParentKey(executor.cpus), executor, recorder)
+        self._script = script
+        self._regions = regions
+        self._tasks = tasks
+        self._folders = WorkingFolders(script, executor, recorder)
+        # One odd round may be the fault of the whole run that it is held against.
+        self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
+        self._probes_at_once = True
+        case = Case(name=self.name, workload=self.name, kind="script", regions=regions)
+        self.cases = [case.model_copy(update={"source": script.source, "cpus": executor.cpus})]
+
+    def register(self) -> None:
+        super().register()
+        self.recorder.sources(self._script)
+        for notice in self._script.notices:
+            self.recorder.notice(notice)
+        self.recorder.progress.say(
+            f"{self._script.path.name} is taken as a {self._script.kind}. It will run about "
+            f"{MIN_ROUNDS + 1} to 8 times in each environment ({MAX_ROUNDS} rounds at most, if the "
+            f"verdict stays open). {self._folders.describe()}"
+        )
+
+    def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        earlier = [self.samples(*side) for side in sides]
+        if self._chances and slicing.is_cpu_bound(earlier, self._regions):
+            try:
+                visit = self._execute(round_number, sides, sliced=True)
+                failed = any(sample.status != "ok" for sample in visit.samples)
+            except BlockedError:
+                failed = True
+            if not failed and not slicing.changed_the_script(visit.samples, earlier, self._regions):
+                return visit
+            self._chances = 0 if failed else self._chances - 1
+            if not self._chances:
+                message = (
+                    f"{self.name} behaved differently when its sides took turns (a deadline, a "
+                    "port or a lock does that), so it runs whole, which is noisier."
+                )
+                self.recorder.notice(Notice(message=message))
+        return self._execute(round_number, sides, sliced=False)
+
+    def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
+        cpus = machine.cpu_sets(self.key.cpus)[0]
+        tasks = {side: self._task(side) | {"cpus": cpus} for side in sides}
+        with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
+            executions = self._start(workers, sliced)
+            meter = machine.LoadMeter(cpus)
+            if sliced:
+                waiting = slicing.waiting_statements([self.samples(*side) for side in sides])
+                expected = {side: self._pace(side).seconds for side in sides}
+                try:
+                    with machine.staying_on_one_cpu():
+                        run_in_turns(workers, executions, expected, waiting)
+                except BlockedError:
+                    release(workers, executions, 10 + 3 * len(sides) * self._seconds(sides))
+                    raise
+            else:
+                forecast = _Forecast(
+                    self.name, executions, self.recorder.progress, round_number == 0
+                )
+                run_whole(workers, executions, forecast.after_side)
+            visit = Visit(samples=[], throttled=meter.throttled())
+            if not workers.ended and all(execution.alone for execution in executions.values()):
+                used = sum(s.cpu for each in executions.values() for s in each.regions.values())
+                visit.foreign_load = meter.foreign_load(used)
+            for side in sides:
+                sample = self._sample(workers, side, round_number)
+                if side not in workers.ended:
+                    self._fill(sample, executions[side], sliced)
+                    sample.contended = is_contended(len(cpus), visit.foreign_load)
+                visit.samples.append(sample)
+            self.recorder.log_output(workers, round_number)
+        return visit
+
+    def _task(self, side: Side) -> Message:
+        return self._folders.task(side[1]) | self._tasks[side[1]]
+
+    def _start(self, workers: Workers, sliced: bool) -> dict[Side, Execution]:
+        executions = {}
+        for side, reply in workers.replies().items():
+            pace = self._pace(side) if sliced else None
+            executions[side] = Execution(workers.children[side], self._regions, pace)
+            executions[side].accept(reply, time.monotonic())
+        return executions
+
+    def _sample(self, workers: Workers, side: Side, round_number: int) -> Sample:
+        sample = self.recorder.sample(side, round_number, workers.ended.get(side))
+        child = workers.children[side]
+        if sample.status == "ok":
+            sample.printed = self._folders.as_real(sample.env, child.printed())
+        else:
+            if (sample.reason or "").startswith("It called sys.exit"):
+                sample.detail = f"{child.errors()}{sample.detail}"  # argparse's complaint, say
+            sample.reason = self._folders.as_real(sample.env, sample.reason or "")
+            sample.detail = sample.detail and self._folders.as_real(sample.env, sample.detail)
+        return sample
+
+    def _fill(self, sample: Sample, execution: Execution, sliced: bool) -> None:
+        sample.regions = sorted(execution.regions.values(), key=lambda each: each.index)
+        sample.memory = execution.memory()
+        sample.sliced = sliced
+        sample.exit_line = (execution.final or {}).get("exit_line")
+        if sliced:  # its own timers counted the pauses; this only shows which lines vary
+            sample.result, sample.printed = sample.printed, None
+        if execution.final and not self.samples(sample.case, sample.env):
+            self._folders.take_inventory(sample.env, execution.final)
+
+    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+        """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times."""
+        parts = [each for side in sides for each in self.samples(*side)[-1].regions]
+        single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
+        sliced = self.samples(*sides[0])[-1].sliced
+        at_once = self.key.cpus if single and sliced and self._probes_at_once else 1
+        probed: Probed = {}
+        for start in range(0, len(sides), at_once):
+            group = sides[start : start + at_once]
+            found, clashed = self._watch(name, group)
+            if len(group) > 1 and clashed:
+                self._probes_at_once = False
+                for side in group:
+                    found |= self._watch(name, [side])[0]
+            probed |= found
+        return probed
+
+    def _watch(self, name: str, sides: Sequence[Side]) -> tuple[Probed, bool]:
+        """Returns the probe's results, and whether a side may have held another's lock or port."""
+        tasks = {side: self._task(side) | {"probe": name} for side in sides}
+        with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
+            limit = workers.children[sides[0]].limits.seconds
+            replies = run_at_once(workers, sides, limit * len(sides))
+        waited = any(reply["idle_share"] > _MOST_IDLE_AT_ONCE for reply in replies.values())
+        found: Probed = {side: reply["probe"] for side, reply in replies.items()}
+        return found | workers.ended, waited or bool(replies and workers.ended)
+
+    def _pace(self, side: Side) -> slicing.Pace:
+        return slicing.Pace(self.samples(*side), self._regions)
+
+    def _seconds(self, sides: Sequence[Side]) -> float:
+        """Of one execution of the slowest side."""
+        return max(sum(self._pace(side).seconds.values()) for side in sides)
+
+
+class _Forecast:
+    """Says what a long script will cost as soon as one side has run it."""
+
+    def __init__(
+        self, name: str, executions: dict[Side, Execution], progress: Progress, wanted: bool
+    ) -> None:
+        self._name, self._executions, self._progress = name, executions, progress
+        self._wanted = wanted
+
+    def after_side(self) -> None:
+        seconds = sum(s.wall for each in self._executions.values() for s in each.regions.values())
+        if self._wanted and seconds > _LONG_EXECUTION:
+            minutes = seconds * len(self._executions) * (MIN_ROUNDS + 2) / 60
+            self._progress.say(
+                f"{self._name} took {seconds:.0f} s. Expect {minutes:.0f} minutes or more in all; "
+                "--budget SECONDS bounds that."
+            )
+        self._wanted = False

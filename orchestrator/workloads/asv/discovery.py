@@ -1,0 +1,164 @@
+"""Asks each side what its asv modules hold, and makes jobs of the answers."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.executor import Executor
+from orchestrator.measure.jobs import MAX_CASES
+from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.recorder import Recorder
+from orchestrator.model.case import Case, Metric
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.sources.top_level import top_level
+from orchestrator.workloads.asv.job import STEP_SECONDS, AsvJob
+from orchestrator.workloads.asv.preload import shared_preloads
+
+if TYPE_CHECKING:
+    from orchestrator.workloads.asv import AsvModule
+
+_METRICS: dict[str, Metric] = {"peakmem": "memory", "mem": "memory", "track": "value"}
+
+
+def discover(
+    modules: Sequence["AsvModule"], executor: Executor, recorder: Recorder
+) -> Iterator[AsvJob]:
+    preloads = shared_preloads(modules, executor.variants) if executor.forks_after_import else {}
+    # The first round starts with the jobs on the fewest CPUs, and can reuse these parents.
+    cpus = min([executor.cpus, *(n for module in modules for n in declared_cpus(module.source))])
+    taken: set[str] = set()  # a `benchmark_name` is the same in every module that imports it
+    for module in sorted(modules, key=lambda each: preloads.get(each.path, ())):
+        key = ParentKey(cpus, preloads.get(module.path, ()))
+        yield from _Listing(module, key, executor, recorder).jobs(taken)
+
+
+def declared_cpus(source: str) -> Iterator[int]:
+    """The plain numbers that are assigned to `verdiff_cpus`. Only an import can show the rest."""
+    for node in (part for each in top_level(source).statements for part in ast.walk(each)):
+        match node:
+            case ast.Assign(
+                targets=[ast.Name(id="verdiff_cpus") | ast.Attribute(attr="verdiff_cpus")],
+                value=ast.Constant(value=int(number)),
+            ) if number > 0:
+                yield number
+
+
+class _Listing:
+    """What the sides say of one module."""
+
+    def __init__(
+        self, module: "AsvModule", key: ParentKey, executor: Executor, recorder: Recorder
+    ) -> None:
+        self._module, self._key, self._executor, self._recorder = module, key, executor, recorder
+        self._tasks = {
+            env: each.task() | {"package": str(each.package), "setup_once": module.setup_once}
+            for env, each in module.by_variant(executor.variants).items()
+        }
+
+    def jobs(self, taken: set[str]) -> list[AsvJob]:
+        """Leaves out the cases that are named in `taken`, and adds the others' names to it."""
+        listed, broken = self._ask()
+        jobs: dict[str, AsvJob] = {}
+        for name in [name for name in listed if name not in taken]:
+            taken.add(name)
+            answers = listed[name].values()
+            found = min(answers, key=lambda each: "problem" in each, default={"kind": "time"})
+            case = self._case(name, found)
+            family = case.reference or name
+            key = ParentKey(case.cpus or self._executor.cpus, self._key.preload)
+            new = AsvJob(family, key, self._module, self._tasks, self._executor, self._recorder)
+            job = jobs.setdefault(family, new)
+            job.cases.append(case)
+            job.found[name] = found
+            for env, variant in self._executor.variants.items():
+                record = variant.environment.record
+                if ending := broken.get(env) or _why_not(listed[name].get(env), record):
+                    job.ruled_out[name, env] = ending
+        # Whichever case comes first fills the cache, so each allows it the longest of their limits.
+        cached = [each for j in jobs.values() for each in j.found.values() if each.get("has_cache")]
+        longest = max((each.get("timeout", STEP_SECONDS) for each in cached), default=STEP_SECONDS)
+        for each in cached:
+            each.setdefault("cache_timeout", longest)
+        return list(jobs.values())
+
+    def _ask(self) -> tuple[dict[str, dict[str, Message]], dict[str, CaseEnded]]:
+        """Returns the answers by case and side, and the sides that could not load the module."""
+        module, recorder = self._module, self._recorder
+        request = {"runner": "asv_discovery", "max_cases": MAX_CASES}
+        tasks = {(module.name, env): task | request for env, task in self._tasks.items()}
+        with self._executor.workers(self._key, tasks, STEP_SECONDS) as workers:
+            replies = workers.replies()
+            recorder.log_output(workers, 0)
+        recorder.sources(module)
+        listed: dict[str, dict[str, Message]] = {}
+        for side in filter(replies.__contains__, tasks):  # the baseline's come first
+            recorder.inventory(module, side[1], replies[side])
+            for found in replies[side]["cases"]:
+                listed.setdefault(self._name(found, found["labels"]), {})[side[1]] = found
+        broken = {env: ending for (_, env), ending in workers.ended.items()}
+        if broken and not listed:  # the module itself stands in for the cases that nobody saw
+            listed[module.name] = {}
+        return listed, broken
+
+    def _name(self, found: Message, labels: list[str]) -> str:
+        parts = filter(None, [self._module.name, found["owner"], found["function"]])
+        name = found["name"] or ".".join(parts)
+        return self._recorder.redactor.name(f"{name}[{', '.join(labels)}]" if labels else name)
+
+    def _case(self, name: str, found: Message) -> Case:
+        cpus = self._executor.cpus
+        metric = _METRICS.get(found["kind"], "time")
+        case = Case(
+            name=name,
+            workload=self._module.name,
+            kind="peakmem" if found["kind"] == "mem" else found["kind"],
+            description=found.get("description", ""),
+            source=found.get("source", ""),
+            cpus=min(cpus, max(1, int(found.get("cpus", cpus)))),
+            threshold=found["threshold"] / 100 if "threshold" in found else None,
+            metric=metric,
+            unit={"time": "seconds", "value": found.get("unit")}.get(metric),
+            probeable=found["kind"] == "time",
+        )
+        if found.get("reference"):
+            position, reference = found["reference"]
+            labels = list(found["labels"])
+            case.spelling, labels[position] = labels[position], reference
+            case.reference = self._name(found, labels) if case.spelling != reference else None
+        return case
+
+
+def _why_not(found: Message | None, record: EnvironmentRecord) -> CaseEnded | None:
+    if found is None:
+        return CaseEnded("skipped", "The workload does not define it in this environment.")
+    if problem := found.get("problem"):
+        return CaseEnded(problem["status"], problem["reason"], problem.get("detail"))
+    if found["kind"] == "mem":
+        return CaseEnded("skipped", "asv's mem_* (object sizes) is not supported. Use peakmem_*.")
+    if found["skip"]:
+        return CaseEnded("skipped", found["skip"])
+    return next(filter(None, (_unmet(text, record) for text in found["requires"])), None)
+
+
+def _unmet(text: str, record: EnvironmentRecord) -> CaseEnded | None:
+    """The name is a module's or a distribution's, so `tensorflow` covers `tensorflow-cpu`."""
+    try:
+        wanted = Requirement(text)
+    except InvalidRequirement:
+        return CaseEnded("failed", f"verdiff_requires must be like 'tensorflow>=2', not {text!r}.")
+    providers = [name for name, modules in record.modules.items() if wanted.name in modules]
+    versions = record.packages | {"python": record.python}
+    for name in (canonicalize_name(wanted.name), *providers):
+        if name in versions:
+            try:
+                if wanted.specifier.contains(Version(versions[name]).base_version):
+                    return None
+            except InvalidVersion:
+                continue
+            return CaseEnded("skipped", f"It needs {text}; this environment has {versions[name]}.")
+    return CaseEnded("skipped", f"It needs {text}, which this environment does not have.")

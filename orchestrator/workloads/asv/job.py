@@ -1,0 +1,314 @@
+"""An asv case, or all spellings of one: warm children that take turns in short batches."""
+
+import itertools
+import math
+import random
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.measure import machine
+from orchestrator.measure.batches import BatchPlan, Turn, plan_from_rounds, plan_from_speed
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.executor import Executor, Workers, is_contended
+from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.workload import Workload
+from orchestrator.model.case import Side
+from orchestrator.model.records import Notice
+from orchestrator.model.sample import MemorySample, Sample, Visit
+from orchestrator.store.files import file_name
+
+STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
+
+_FIRST_ROUND_STRETCH = 1.5  # it has the best chance to see a long warm-up or a rare cost
+_TURNS_OF_TRIAL = 4
+_PROBE_SECONDS = 0.2
+_PROBE_WARM_UP_SECONDS = 0.015
+_GROWTH_SECONDS = 1.5
+_SECONDS_FOR_ALL_PROFILES = 4.0
+_GARBAGE_THAT_MATTERS_MB = 0.25
+
+
+class AsvJob(Job):
+    def __init__(
+        self,
+        name: str,
+        key: ParentKey,
+        module: Workload,
+        tasks: dict[str, Message],
+        executor: Executor,
+        recorder: Recorder,
+    ) -> None:
+        """`tasks` says how each side loads the module."""
+        super().__init__(name, key, executor, recorder)
+        self.found: dict[str, Message] = {}  # by case: what discovery said of it
+        self._module = module
+        self._module_tasks = tasks
+        self._cached: set[str] = set()  # the sides whose `setup_cache` has run
+
+    def shares_machine(self) -> bool:
+        """asv runs one case at a time, and a suite written for it may count on that."""
+        asked = self.executor.settings.lanes or "cpus" in self.found[self.cases[0].name]
+        return bool(asked) and self.executor.settings.device == "cpu"
+
+    def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        ended = self._fill_caches(sides, round_number)
+        ready = [side for side in sides if side not in ended]
+        visit, why = self._visit(round_number, ready, seconds, self._is_fresh())
+        if why:
+            visit, _ = self._visit(round_number, ready, seconds, True)
+            if all(sample.status == "ok" for sample in visit.samples):
+                self.recorder.notice(_set_up_for_each_call(self.name, why))
+        visit.samples += [
+            self.recorder.sample(side, round_number, end) for side, end in ended.items()
+        ]
+        return visit
+
+    def _visit(
+        self, round_number: int, sides: Sequence[Side], seconds: float, fresh: bool
+    ) -> tuple[Visit, str | None]:
+        """With `fresh`, a setup comes before each call. Also returns why one should have."""
+        samples = {side: self.recorder.sample(side, round_number) for side in sides}
+        visit, finish = Visit(samples=[]), dict[str, object](do="finish")
+        with self.executor.workers(self.key, self._tasks(sides), self._timeout()) as workers:
+            needs = {side: reply["setup"] for side, reply in workers.replies().items()}
+            fresh = fresh or "each" in needs.values()
+            if self.cases[0].kind != "timeraw":
+                self._first_calls(workers, samples)
+            reusing = [side for side in workers.working if needs[side] == "unknown" and not fresh]
+            if self.cases[0].kind in ("time", "timeraw"):
+                meter = machine.LoadMeter(machine.cpu_sets(self.key.cpus)[0])
+                used = _Batches(self, workers, samples, fresh).take(seconds)
+                visit.foreign_load = None if used is None else meter.foreign_load(used)
+                visit.throttled = meter.throttled()
+            if not all(_has_had_trial(self.samples(*side)) for side in reusing):
+                finish["tolerance"] = self._threshold()
+            replies = workers.together(finish)
+            if any(side in workers.ended for side in reusing):
+                return visit, "fails when called repeatedly after one setup"
+            if any(reply.get("needs_fresh") for reply in replies.values()):
+                return visit, "takes a different time just after setup than in later calls"
+            for side, reply in replies.items():
+                self._finish(samples[side], reply)
+                samples[side].contended = is_contended(self.key.cpus, visit.foreign_load)
+                samples[side].setup_each_call = fresh if fresh or side in reusing else None
+            self.recorder.log_output(workers, round_number)
+        samples |= {
+            side: self.recorder.sample(side, round_number, end)
+            for side, end in workers.ended.items()
+        }
+        visit.samples = list(samples.values())
+        return visit, None
+
+    def _is_fresh(self) -> bool:
+        """All sides are measured alike, so what one of them needed holds for all."""
+        sides = itertools.product((case.name for case in self.cases), self.executor.variants)
+        return any(sample.setup_each_call for side in sides for sample in self.samples(*side))
+
+    def _fill_caches(self, sides: Sequence[Side], round_number: int) -> dict[Side, CaseEnded]:
+        """Runs `setup_cache` where it has not run. Returns the sides for which that failed."""
+        found = self.found[self.cases[0].name]
+        waiting = {env: (case, env) for case, env in sides if env not in self._cached}
+        if not (found.get("has_cache") and waiting):
+            return {}
+        tasks = self._tasks(list(waiting.values()), runner="asv_cache")
+        with self.executor.workers(self.key, tasks, found["cache_timeout"]) as workers:
+            self._cached.update(env for _, env in workers.replies())
+            self.recorder.log_output(workers, round_number)
+        endings = {env: ending for (_, env), ending in workers.ended.items()}
+        return {side: endings[side[1]] for side in sides if side[1] in endings}
+
+    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+        if ended := self._fill_caches(sides, 0):
+            return dict(ended)
+        seconds = self._probe_seconds(name)
+        untimed = name == "growth"
+        tasks = self._tasks(sides, probe=name, untimed=untimed)
+        with self.executor.workers(self.key, tasks, 4 * self._timeout()) as workers:
+            needs = [reply["setup"] for reply in workers.replies().values()]
+            fresh = self._is_fresh() or "each" in needs
+            workers.together({"do": "first"})
+            schedules = {
+                case: self._probe_schedule(case, [env for _, env in group], seconds, fresh)
+                for case, group in itertools.groupby(sorted(sides), key=lambda side: side[0])
+            }
+            for position in range(max(map(len, schedules.values()))):
+                requests = {
+                    side: request
+                    for side in workers.working
+                    for request in schedules[side[0]][position : position + 1]
+                }
+                if untimed:
+                    workers.at_once(requests)
+                else:
+                    for side, request in requests.items():
+                        workers.turn(side, request)
+            replies = workers.together({"do": "finish"})
+        return {side: reply["probe"] for side, reply in replies.items()} | workers.ended
+
+    def _probe_seconds(self, name: str) -> float:
+        """Of unwatched calls. Every case is profiled, so in a large suite each gets less."""
+        seconds = _GROWTH_SECONDS if name == "growth" else _PROBE_SECONDS
+        if name == "profile":
+            share = _SECONDS_FOR_ALL_PROFILES / self.recorder.run.manifest.job_count
+            seconds = min(seconds, max(seconds / 3, share))
+        return seconds / (2 if self.executor.settings.quick else 1)
+
+    def _probe_schedule(
+        self, case: str, envs: list[str], seconds: float, fresh: bool
+    ) -> list[Message]:
+        speed = self.plan(case, envs, seconds, fresh)
+        if speed is None:
+            return []
+        warm_up = max(1, round(_PROBE_WARM_UP_SECONDS / speed.seconds_per_call))
+        total = max(1, round(seconds / speed.seconds_per_call))
+        count = min(10, total)
+        unwatched = {"do": "batch", "calls": warm_up, "fresh": fresh}
+        batch = unwatched | {"calls": total // count, "watched": True}
+        return [unwatched] * (speed.seconds_per_call < seconds) + [batch] * count
+
+    def plan(self, case: str, envs: Sequence[str], seconds: float, fresh: bool) -> BatchPlan | None:
+        earlier = [
+            [
+                sample
+                for sample in self.samples(case, env)
+                if sample.batches.calls and bool(sample.setup_each_call) == fresh
+            ]
+            for env in envs
+        ]
+        return plan_from_rounds(earlier, seconds, self._threshold(), not fresh)
+
+    def _threshold(self) -> float:
+        return self.cases[0].threshold or self.executor.settings.threshold
+
+    def _timeout(self) -> float:
+        return float(self.found[self.cases[0].name].get("timeout", STEP_SECONDS))
+
+    def _tasks(self, sides: Sequence[Side], **extra: object) -> dict[Side, Message]:
+        passed_on = ("owner", "function", "kind", "labels", "listens")
+        return {
+            (case, env): self._module_tasks[env]
+            | {key: self.found[case].get(key) for key in passed_on}
+            | {
+                "runner": "asv",
+                **extra,
+                "shared": str(self.executor.scratch / "setup-cache" / file_name(env)),
+                "inventory": not self.samples(case, env),
+                "collect": _may_leave_garbage(self.samples(case, env)),
+            }
+            for case, env in sides
+        }
+
+    def _first_calls(self, workers: Workers, samples: dict[Side, Sample]) -> None:
+        for side in workers.working:
+            if reply := workers.turn(side, {"do": "first"}):
+                sample = samples[side]
+                sample.result, sample.value = reply["result"], reply.get("value")
+                sample.first_call = reply["wall"] if self.cases[0].kind == "time" else None
+
+    def _finish(self, sample: Sample, reply: Message) -> None:
+        if reply["memory"] and self.cases[0].kind != "timeraw":
+            sample.memory = MemorySample.model_validate(reply["memory"])
+            if self.cases[0].kind == "peakmem":
+                sample.value = sample.memory.peak * 2**20
+        if "unrepeatable" in reply:
+            self.recorder.notice(_set_up_once(sample.case, reply["unrepeatable"]))
+        if "imported" in reply:
+            self.recorder.inventory(self._module, sample.env, reply)
+
+
+def _has_had_trial(samples: Sequence[Sample]) -> bool:
+    return any(sample.setup_each_call is not None for sample in samples)
+
+
+def _set_up_for_each_call(name: str, why: str) -> Notice:
+    return Notice(
+        message=f"{name} {why}, so it is set up before each call, as under asv.",
+        remedy="To time repeated calls instead, set verdiff_setup_once = True on it.",
+    )
+
+
+def _set_up_once(name: str, error: str) -> Notice:
+    return Notice(
+        message=f"{name} cannot be set up twice in a process, as asv would ({error}). "
+        "Its time is that of repeated calls after one setup.",
+        remedy="Set verdiff_setup_once = True on it if that is meant.",
+    )
+
+
+def _may_leave_garbage(samples: Sequence[Sample]) -> bool:
+    """A full collection takes as long as a round's batches, so it stops once it proves useless."""
+    freed = [s.memory.collected for s in samples if s.memory and s.memory.collected is not None]
+    return len(freed) < 2 or max(freed) > _GARBAGE_THAT_MATTERS_MB
+
+
+class _Batches:
+    """The timed part of one visit."""
+
+    def __init__(
+        self, job: AsvJob, workers: Workers, samples: dict[Side, Sample], fresh: bool
+    ) -> None:
+        self._job, self._workers, self._samples = job, workers, samples
+        self._fresh = fresh
+        self._alone = True
+        self._cpu_clocks: dict[Side, tuple[float, float]] = {}  # at the start, and latest
+
+    def take(self, seconds: float) -> float | None:
+        """The CPU seconds that the children used; None if they have processes of their own."""
+        # Rounds of one length would all end on the same side of a periodic cost.
+        stretch = random.uniform(0.75, 1.25)
+        turns: dict[str, list[Turn]] = {}
+        for case in {case for case, _ in self._workers.working}:
+            envs = [env for name, env in self._samples if name == case]
+            plan = self._job.plan(case, envs, seconds, self._fresh)
+            turns[case] = plan.turns(stretch) if plan else self._calibrate(case, seconds)
+        for position in range(max(map(len, turns.values()), default=0)):
+            for case in random.sample(list(turns), len(turns)):
+                for turn in turns[case][position : position + 1]:
+                    self._turn(case, turn)
+        return (
+            sum(last - first for first, last in self._cpu_clocks.values()) if self._alone else None
+        )
+
+    def _calibrate(self, case: str, seconds: float) -> list[Turn]:
+        """Grow the batch until it is long enough, and return the turns still to take."""
+        turn, can_lead_in = Turn(1), not self._fresh
+        while speeds := self._turn(case, turn):
+            calls = turn.calls
+            plan = plan_from_speed(speeds, seconds * _FIRST_ROUND_STRETCH, can_lead_in)
+            if plan.calls <= 1.5 * calls and bool(plan.lead_in) <= bool(turn.lead_in):
+                settled = replace(plan, calls=calls, lead_in=plan.lead_in * bool(turn.lead_in))
+                return self._rest_of_first_round(case, settled)
+            turn = plan.turn() if plan.calls <= 30 * calls else Turn(30 * calls)
+        return []
+
+    def _rest_of_first_round(self, case: str, plan: BatchPlan) -> list[Turn]:
+        """The first calls may be several times slower than the rest, and leave it too short."""
+        trial = min(plan.batches - 1, _TURNS_OF_TRIAL)
+        speeds = [self._turn(case, plan.turn()) for _ in range(trial)]
+        fastest = min(map(statistics.fmean, filter(None, speeds)), default=math.inf)
+        batches = round(plan.batches * max(1.0, plan.seconds_per_call / max(fastest, 1e-9)))
+        return [plan.turn() for _ in range(min(batches, 5 * plan.batches) - 1 - trial)]
+
+    def _turn(self, case: str, turn: Turn) -> list[float]:
+        """One batch for each side of the case. Returns their seconds per call."""
+        speeds, calls = [], turn.calls
+        request = {"do": "batch", "calls": calls, "lead_in": turn.lead_in, "fresh": self._fresh}
+        for side in [side for side in self._workers.working if side[0] == case]:
+            if reply := self._workers.turn(side, request):
+                batches = self._samples[side].batches
+                batches.calls.append(calls)
+                batches.lead_in.append(turn.lead_in)
+                batches.wall.append(round(reply["wall"], 9))
+                batches.cpu.append(round(reply["cpu"], 9))
+                batches.queued.append(round(reply["queued"], 7))
+                batches.slept.append(reply["slept"])
+                batches.memory.append(reply["memory"] and round(reply["memory"], 3))
+                first, _ = self._cpu_clocks.get(side, (reply["process_cpu"] - reply["cpu"], 0.0))
+                self._cpu_clocks[side] = first, reply["process_cpu"]
+                self._alone &= reply["alone"]
+                self._samples[side].setup_per_call = reply["setup_per_call"]
+                speeds.append(reply["wall"] / calls + reply["setup_per_call"])
+        return speeds
