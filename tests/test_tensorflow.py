@@ -81,10 +81,29 @@ def test_a_tf_benchmark_file_runs_unchanged(verdiff):
     assert '"extras":{"size":2}' in (outcome.folder / "samples.jsonl").read_text()
 
 
-def test_the_grpc_cases_run_or_say_why_not(verdiff):
+def allows_a_private_network():
+    """Asks util-linux's `unshare`, and not our own code, for a namespace with its loopback up."""
+    if sys.platform != "linux":
+        return False
+    loopback_up = (  # SIOCSIFFLAGS with IFF_UP, since iproute2 is often not installed
+        "import fcntl, socket, struct\n"
+        "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))"
+    )
+    commands = (
+        ["unshare", *user, "--net", sys.executable, "-c", loopback_up]
+        for user in ([], ["--map-root-user"])
+    )
+    return any(subprocess.run(c, capture_output=True, check=False).returncode == 0 for c in commands)
+
+
+def test_the_grpc_cases_run_exactly_where_a_private_network_can_be_made(verdiff):
     arguments = ["-k", "TrivialOp.time_run.grpc", "--budget", "0.1"]
-    outcome = verdiff.run(*verdiff.comparing(*arguments, sides=["tf1.15", "tf2.22"]))
-    assert outcome.only["time"]["ratio"] or "--allow-open-port" in outcome.only["reason"]
+    found = verdiff.run(*verdiff.comparing(*arguments, sides=["tf1.15", "tf2.22"])).only
+    if allows_a_private_network():
+        assert found["time"]["ratio"] > 0
+    else:
+        assert (found["time"]["verdict"], found["time"]["ratio"]) == ("skipped", None)
+        assert "--allow-open-port" in found["reason"]
 
 
 def test_device_gpu_fails_clearly_without_one(verdiff):

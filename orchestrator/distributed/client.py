@@ -28,7 +28,7 @@ from orchestrator.experiments.result import Result, conclude
 from orchestrator.files import remove_tree, write_atomically
 from orchestrator.locations import BUILT_IN_SUITE, cache_folder, state_folder
 from orchestrator.measure.mirror import survey
-from orchestrator.measure.workload import WorkloadFile
+from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Backend
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Manifest
@@ -73,7 +73,7 @@ def _pack(
     manifest: Manifest,
     specs: Sequence[Spec],
     backend: Backend,
-    files: Sequence[WorkloadFile],
+    files: Sequence[Workload],
     out: Path,
     progress: Progress,
 ) -> Upload:
@@ -81,7 +81,7 @@ def _pack(
     current = Path.cwd().resolve()
     own = [file for file in files if file.package != BUILT_IN_SUITE]
     roots = [file.package for file in own]
-    roots += [current] * any(file.kind in ("script", "tf-benchmark") for file in own)
+    roots += [current] * any(file.uses_current_folder for file in own)
     named = " ".join(word for file in own for word in (file.path.name, file.source, *file.args))
     layout = survey(roots, named, MAX_UPLOAD_BYTES, [cache_folder(), state_folder(), out.resolve()])
     contents = {

@@ -18,7 +18,7 @@ from orchestrator.experiments.compare import build_and_measure, open_run
 from orchestrator.locations import BUILT_IN_SUITE
 from orchestrator.measure import machine
 from orchestrator.measure.variants import planned_variant
-from orchestrator.measure.workload import WorkloadFile, digest
+from orchestrator.measure.workload import Workload, digest
 from orchestrator.model.environment import Backend
 from orchestrator.model.run import Manifest, Shard
 from orchestrator.progress import Progress
@@ -33,7 +33,7 @@ class Upload:
     manifest: Manifest
     specs: Sequence[Spec]
     backend: Backend
-    files: Sequence[WorkloadFile]
+    files: Sequence[Workload]
     contents: dict[Path, bytes]
     current: Path
     suite: Path
@@ -73,7 +73,7 @@ def _measure(scratch: Path, shard: Shard) -> None:
     build_and_measure(run, folder, files, variants, upload.backend, Progress())
 
 
-def _unpack(upload: Upload, base: Path) -> list[WorkloadFile]:
+def _unpack(upload: Upload, base: Path) -> list[Workload]:
     """Each file stands at the sender's path below `base`, so relative paths still resolve."""
 
     def here(path: Path) -> Path:
@@ -97,7 +97,7 @@ def _unpack(upload: Upload, base: Path) -> list[WorkloadFile]:
     ]
 
 
-def _built_in(file: WorkloadFile, suite: Path) -> WorkloadFile:
+def _built_in(file: Workload, suite: Path) -> Workload:
     path = BUILT_IN_SUITE / file.path.relative_to(suite)
     if not path.is_file() or digest(read_text(path)) != digest(file.source):
         raise InputError(

@@ -11,8 +11,8 @@ from typing import Literal
 
 import psutil
 
+from orchestrator.files import remove_tree
 from orchestrator.measure.parents import Message, Parent, Wire
-from orchestrator.measure.scratch import remove_tree
 from orchestrator.worker.gauges import resident_mb
 
 MAX_OUTPUT_BYTES = 256 * 2**20

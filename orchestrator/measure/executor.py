@@ -11,6 +11,7 @@ from typing import Any
 
 from orchestrator import plugins
 from orchestrator.errors import InputError
+from orchestrator.files import writing
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded, Child, Limits
 from orchestrator.measure.parents import Message, ParentKey, Parents
@@ -20,7 +21,6 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Settings
 from orchestrator.model.variant import Variant
-from orchestrator.store.files import writing
 
 _CONTENDED_LOAD = 0.08  # CPUs; the system's account of idle time is too coarse to show less
 
@@ -163,13 +163,6 @@ def is_contended(cpus: int, foreign_load: float | None) -> bool:
     On several CPUs a thread also waits for an idle one to wake, which is the case's own cost.
     """
     return cpus == 1 or (foreign_load or 0.0) >= _CONTENDED_LOAD
-
-
-class Crew(Workers):
-    """The old name of `Workers`."""
-
-    def __class_getitem__(cls, _: object) -> type[Workers]:
-        return Workers
 
 
 class Rig:

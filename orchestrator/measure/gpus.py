@@ -10,6 +10,7 @@ from orchestrator.environments.packages import is_tensorflow
 from orchestrator.errors import BuildError
 from orchestrator.measure.parents import worker_variables
 from orchestrator.model.environment import Environment
+from orchestrator.model.variant import Variant
 
 _ASK_TENSORFLOW = """
 import json, re, sys
@@ -41,37 +42,37 @@ _MOST_LINES = 8
 _SECONDS_TO_ANSWER = 600
 
 
-def visible_gpus(environments: Sequence[Environment]) -> list[str]:
-    seen = [_gpus_of(environment) for environment in environments]
+def visible_gpus(variants: Sequence[Variant[Environment]]) -> list[str]:
+    seen = [_gpus_of(variant) for variant in variants]
     return seen[0]
 
 
-def _gpus_of(environment: Environment) -> list[str]:
-    if any(map(is_tensorflow, environment.record.packages)):
+def _gpus_of(variant: Variant[Environment]) -> list[str]:
+    if any(map(is_tensorflow, variant.environment.record.packages)):
         who, program = "TensorFlow", _ASK_TENSORFLOW
         remedy = "Use a GPU build (tensorflow[and-cuda], not tensorflow-cpu) on a machine with a "
         remedy += "matching driver"
     else:
         who, program = "NVIDIA's driver", _ASK_THE_DRIVER
         remedy = "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
-    gpus, reasons = _answer(environment, program)
+    gpus, reasons = _answer(variant, program)
     if gpus:
         return gpus
     said = "".join(f"\n  {reason}" for reason in reasons[-_MOST_LINES:])
     raise BuildError(
-        f"--device gpu: {who} sees no GPU in {environment.name}.{said}",
+        f"--device gpu: {who} sees no GPU in {variant.name}.{said}",
         f"{remedy}, or leave --device out.",
     )
 
 
-def _answer(environment: Environment, program: str) -> tuple[list[str], list[str]]:
+def _answer(variant: Variant[Environment], program: str) -> tuple[list[str], list[str]]:
     """The GPUs' names, and the lines that may explain why there are none."""
     # Not `-I`, which ignores the variables that keep bytecode out of a user's environment.
     with tempfile.TemporaryDirectory(prefix="verdiff-") as empty:
         try:
             done = subprocess.run(
-                [environment.executable, "-c", program],
-                env=worker_variables(environment, "gpu") | {"TF_CPP_MIN_LOG_LEVEL": "0"},
+                [variant.environment.executable, "-c", program],
+                env=worker_variables(variant, "gpu") | {"TF_CPP_MIN_LOG_LEVEL": "0"},
                 cwd=empty,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

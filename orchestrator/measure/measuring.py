@@ -19,8 +19,8 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.run import Run
 from orchestrator.model.variant import Intervention, Variant
 from orchestrator.progress import Progress
-from orchestrator.store import secrets
-from orchestrator.store.redaction import Redactor, side_secrets
+from orchestrator.redaction import secrets
+from orchestrator.redaction.redactor import Redactor, side_secrets
 
 
 def measure(

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.measure.scratch import PREFIX, remove_tree
-from orchestrator.store.files import writing
+from orchestrator.files import remove_tree, writing
+from orchestrator.measure.scratch import PREFIX
 from orchestrator.store.folder import MANIFEST, SAMPLES
 
 MAX_ENTRIES = 20_000

@@ -170,8 +170,6 @@ class ParentKey:
 
 
 def worker_variables(variant: Variant[Environment], device: str) -> dict[str, str]:
-    if isinstance(variant, Environment):  # the old form
-        return clean_variables(variant) | _DEVICE_VARIABLES[device] | variant.record.variables
     return clean_variables(variant.environment) | _DEVICE_VARIABLES[device] | variant.variables
 
 

@@ -19,9 +19,9 @@ from orchestrator.model.records import Notice, storable
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.progress import Progress
+from orchestrator.redaction.redactor import Redactor
 from orchestrator.sources.text import read_text
-from orchestrator.store.folder import RunFolder, StoredDiagnoses
-from orchestrator.store.redaction import Redactor
+from orchestrator.store.folder import RunFolder
 
 MAX_LOG_CHARACTERS = 2 * 2**20  # for each environment
 
@@ -42,7 +42,6 @@ class Recorder:
         self._lock = threading.Lock()  # for what the lanes record themselves
         self._began = time.monotonic()
         self._seconds_before = run.manifest.seconds
-        run.diagnoses = StoredDiagnoses(folder, run.manifest)
         self._folder.write_visits(run.visits)  # drops a line that an interruption cut short
 
     @property
@@ -69,7 +68,9 @@ class Recorder:
         self.run.add(visit)
 
     def diagnosis(self, diagnosis: Diagnosis) -> None:
-        self._folder.write_diagnosis(self.redactor.record(diagnosis))
+        diagnosis = self.redactor.record(diagnosis)
+        self._folder.write_diagnosis(diagnosis)
+        self.run.diagnoses.add(diagnosis)
 
     def case(self, case: Case) -> Case:
         """Returns the run's record of it, which is added if it is new."""

@@ -8,17 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from orchestrator.environments.cache import delete
-from orchestrator.store.files import writing
+from orchestrator.files import remove_tree, writing
 
 PREFIX = "verdiff-run-"
 _IN_USE = "in-use.lock"
-
-
-def remove_tree(path: Path) -> None:
-    """What a workload left and cannot be deleted is no reason to lose its measurement."""
-    with suppress(OSError):
-        delete(path)
 
 
 @contextmanager

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from orchestrator.files import file_name
 from orchestrator.locations import cache_folder
 from orchestrator.measure.executor import Executor
 from orchestrator.measure.mirror import Mirror, strings_in, survey
 from orchestrator.measure.parents import Message
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.workload import Workload
-from orchestrator.store.files import file_name
 
 
 class WorkingFolders:

@@ -96,7 +96,7 @@ def _fork(connection: socket.socket) -> int:
 
 
 def _reap(pid: int, children: Set[int]) -> int:
-    """End a child and its group, and return its wait status. The last one takes the strays along."""
+    """Ends a child and its group, and returns its wait status. The last takes the strays along."""
     isolation.kill([-pid, pid])
     _, status = os.waitpid(pid, 0)
     children.discard(pid)

@@ -45,8 +45,8 @@ class Script(Workload):
         if top.holds_tests(path):
             raise InputError(
                 f"{path.name} only defines tests: run as a script, it would run none of them.",
-                "Write a script that calls pytest.main or unittest.main, or asv cases such as time_* "
-                f"functions. {anyway}",
+                "Write a script that calls pytest.main or unittest.main, or asv cases such as "
+                f"time_* functions. {anyway}",
             )
         if top.only_defines(is_in_package(path)):
             inherited = " If its classes inherit asv cases, pass --kind asv."

@@ -1,11 +1,20 @@
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.measure.detection import guess_kind
-from orchestrator.measure.workload import find_workloads
+from orchestrator.workloads import find_workloads
 
 SUITE = "class Suite:\n    def time_a(self):\n        pass\n"
 UNITTEST = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
+REFUSALS = {"defines tests": "tests", "defines things": "definitions", "is a script, but": "script"}
+
+
+def guess_kind(source, path):
+    """The file's kind, or what it is refused as."""
+    path.write_text(source)
+    try:
+        return find_workloads([path])[0].kind
+    except InputError as error:
+        return next(kind for words, kind in REFUSALS.items() if words in error.cause)
 
 
 @pytest.mark.parametrize(
@@ -50,8 +59,9 @@ UNITTEST = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): 
         ("class Clock:\n    @property\n    def time_left(self): pass\n", "definitions"),
     ],
 )
-def test_guess(source, kind):
-    assert guess_kind(source) == kind
+def test_guess(tmp_path, source, kind):
+    (tmp_path / "common.py").write_text(SUITE.replace("Suite", "Base"))
+    assert guess_kind(source, tmp_path / "given.py") == kind
 
 
 @pytest.mark.parametrize(

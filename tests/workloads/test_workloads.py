@@ -1,8 +1,12 @@
+import subprocess
+import sys
+
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.measure.preload import leading_imports
-from orchestrator.measure.workload import find_workloads
+from orchestrator.workloads.asv.preload import leading_imports
+from orchestrator.workloads.asv.discovery import declared_cpus
+from orchestrator.workloads import find_workloads, kind_named
 
 CASE = "def time_a():\n    pass\n"
 
@@ -53,3 +57,38 @@ def test_the_built_in_suite_shares_its_imports():
     assert {frozenset(leading_imports(file)) for file in find_workloads([])} == {
         frozenset({"numpy", "tensorflow"})
     }
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("class A:\n    verdiff_cpus=1\n", [1]),
+        ("def time_a(): pass\ntime_a.verdiff_cpus = 2\n", [2]),
+        ("verdiff_cpus = 16\n", [16]),
+        ("# verdiff_cpus = 1\nhelp = 'verdiff_cpus = 1'\nverdiff_cpus = count()\n", []),
+    ],
+)
+def test_cpus_are_read_from_assignments_and_not_from_text(source, expected):
+    assert list(declared_cpus(source)) == expected
+
+
+def test_an_unknown_kind_is_refused_with_the_known_ones():
+    with pytest.raises(InputError, match=r"called 'tf_benchmark'.*asv, notebook, script, tf-bench"):
+        find_workloads([], "tf_benchmark")
+
+
+@pytest.mark.parametrize("built_in", [True, False])
+def test_a_stored_copy_of_the_built_in_suite_is_set_up_once(tmp_path, built_in):
+    record = find_workloads([])[0].record().model_copy(update={"built_in": built_in})
+    restored = kind_named(record.kind).restore(record, CASE, [], tmp_path, ["--flag"])
+    assert (restored.path, restored.args) == (tmp_path / record.path, [])
+    assert restored.setup_once == built_in
+
+
+def test_the_kinds_load_without_posix_since_a_report_needs_them():
+    program = (
+        "import sys, filelock, psutil, subprocess; sys.modules.update(fcntl=None, resource=None)\n"
+        "from orchestrator.workloads import kind_named, kind_names\n"
+        "list(map(kind_named, kind_names()))"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+from orchestrator.files import file_name
 from orchestrator.measure import machine
 from orchestrator.measure.batches import BatchPlan, Turn, plan_from_rounds, plan_from_speed
 from orchestrator.measure.children import CaseEnded
@@ -18,7 +19,6 @@ from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import MemorySample, Sample, Visit
-from orchestrator.store.files import file_name
 
 STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
