@@ -6,8 +6,9 @@ import subprocess
 from collections.abc import Iterator
 
 from benchmarks.running import OLD, Bench, Row
+from orchestrator.files import remove_tree
 from orchestrator.locations import WORKER
-from orchestrator.measure.scratch import remove_tree, scratch_folder
+from orchestrator.measure.scratch import scratch_folder
 from orchestrator.measure.view_plan import plan_view, usual_places
 
 _PAIRS = 7

@@ -93,7 +93,9 @@ def allows_a_private_network():
         ["unshare", *user, "--net", sys.executable, "-c", loopback_up]
         for user in ([], ["--map-root-user"])
     )
-    return any(subprocess.run(c, capture_output=True, check=False).returncode == 0 for c in commands)
+    return any(
+        subprocess.run(c, capture_output=True, check=False).returncode == 0 for c in commands
+    )
 
 
 def test_the_grpc_cases_run_exactly_where_a_private_network_can_be_made(verdiff):

@@ -21,7 +21,7 @@ from orchestrator.measure.gpus import visible_gpus
 from orchestrator.measure.measuring import measure, redactor_for
 from orchestrator.measure.scheduler import Satisfied
 from orchestrator.measure.variants import planned_variant, record_of
-from orchestrator.measure.workload import WorkloadFile, find_workloads
+from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Backend, Environment, EnvironmentRecord
 from orchestrator.model.run import Manifest, Run
 from orchestrator.model.variant import Variant
@@ -29,6 +29,7 @@ from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.store.folder import MANIFEST, RunFolder, load_run, occupied, run_to_resume
 from orchestrator.version import __version__
+from orchestrator.workloads import find_workloads
 
 MAX_ENVIRONMENTS = 64
 
@@ -54,7 +55,7 @@ def compare(request: Request, progress: Progress) -> Result:
         return complete(run, folder, files, variants, request.options.backend, progress)
 
 
-def planned_comparison(request: Request) -> tuple[list[WorkloadFile], Plan]:
+def planned_comparison(request: Request) -> tuple[list[Workload], Plan]:
     files = workload_files(request)
     if len(request.environments) == 1 or len(request.environments) > MAX_ENVIRONMENTS:
         raise InputError(
@@ -65,9 +66,9 @@ def planned_comparison(request: Request) -> tuple[list[WorkloadFile], Plan]:
     return files, plan(request.environments, request.options)
 
 
-def workload_files(request: Request) -> list[WorkloadFile]:
+def workload_files(request: Request) -> list[Workload]:
     files = find_workloads(request.workloads, request.settings.kind)
-    scripts = [file for file in files if file.kind != "asv"]
+    scripts = [file for file in files if file.takes_arguments]
     if request.settings.script_args and (len(files) != 1 or not scripts):
         raise InputError(
             "Arguments after -- need exactly one script.",
@@ -79,7 +80,7 @@ def workload_files(request: Request) -> list[WorkloadFile]:
     return files
 
 
-def new_manifest(request: Request, files: Sequence[WorkloadFile], planned: Plan) -> Manifest:
+def new_manifest(request: Request, files: Sequence[Workload], planned: Plan) -> Manifest:
     """Its environments are only named as yet; building them fills them in."""
     manifest = Manifest(
         verdiff=__version__,
@@ -96,7 +97,7 @@ def new_manifest(request: Request, files: Sequence[WorkloadFile], planned: Plan)
     return Redactor().record(manifest)
 
 
-def open_run(folder: Path, wanted: Manifest, files: Sequence[WorkloadFile]) -> Run:
+def open_run(folder: Path, wanted: Manifest, files: Sequence[Workload]) -> Run:
     """Returns the run that `folder` holds, if it fits, or else a new one."""
     if (folder / MANIFEST).exists():
         run = load_run(folder)
@@ -110,7 +111,7 @@ def open_run(folder: Path, wanted: Manifest, files: Sequence[WorkloadFile]) -> R
 def complete(
     run: Run,
     folder: Path,
-    files: Sequence[WorkloadFile],
+    files: Sequence[Workload],
     variants: Sequence[Variant[Spec]],
     backend: Backend,
     progress: Progress,
@@ -129,7 +130,7 @@ def complete(
 def build_and_measure(
     run: Run,
     folder: Path,
-    files: Sequence[WorkloadFile],
+    files: Sequence[Workload],
     variants: Sequence[Variant[Spec]],
     backend: Backend,
     progress: Progress,
@@ -159,7 +160,7 @@ def _build(
     progress: Progress,
 ) -> Variant[Environment] | None:
     # The variables are the variant's, which may have dropped some of those that were planned.
-    name, spec = variant.name, replace(variant.environment, variables={})
+    name, spec = variant.name, replace(variant.environment, variables=variant.variables)
     stored = manifest.environments[position]
     try:
         environment = build(spec, backend, lambda step: progress.step(f"{name}: {step}"))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
@@ -21,7 +21,7 @@ from orchestrator.measure import machine
 from orchestrator.measure.mirror import MAX_COPIED_BYTES, Layout, Mirror, survey
 from orchestrator.measure.scratch import scratch_folder
 from orchestrator.measure.variants import planned_variant
-from orchestrator.measure.workload import WorkloadFile, digest, find_workloads
+from orchestrator.measure.workload import Workload, digest
 from orchestrator.model.case import Case
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
@@ -32,10 +32,10 @@ from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.report.formatting import join_words, plural
 from orchestrator.report.publishing import analyse_stored as analyse_stored
-from orchestrator.sources.notebook import Cell
 from orchestrator.sources.text import read_text
 from orchestrator.store.bundle import opened as run_folder
 from orchestrator.store.folder import load_run, occupied
+from orchestrator.workloads import find_workloads, kind_named
 
 # The workloads of a bundle, made into files that can be measured under the same names.
 
@@ -45,15 +45,13 @@ _CODE_SUFFIXES = (".py", ".pyc", ".so")
 @dataclass
 class BundledWorkloads:
     cases: Sequence[Case]
-    installed: list[WorkloadFile] = field(default_factory=list)  # of our own built-in suite
+    installed: list[Workload] = field(default_factory=list)  # of our own built-in suite
     bundled: list[WorkloadRecord] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # all of the stranger's code
     notices: list[Notice] = field(default_factory=list)
 
-    def files(self, scratch: Path, args: list[str], out: Path) -> list[WorkloadFile]:
+    def write_tree(self, scratch: Path, args: list[str], out: Path) -> Path:
         """Writes the sources into a copy of the current folder, which supplies the data files."""
-        if not self.bundled:
-            return self.installed
         current = Path.cwd().resolve()
         named = " ".join([*self.sources.values(), *args])
         layout = survey(
@@ -65,23 +63,13 @@ class BundledWorkloads:
         home = mirror.place_of(current)
         for path, text in self.sources.items():
             write_atomically(home / path, text)
-        return [*self.installed, *(self._file(each, home, args) for each in self.bundled)]
+        return home
 
-    def _file(self, workload: WorkloadRecord, home: Path, args: list[str]) -> WorkloadFile:
-        is_notebook = workload.kind == "notebook"
-        stored = PurePosixPath(workload.path)
-        depth = min(max(0, workload.package_depth), len(stored.parents) - 1)
-        return WorkloadFile(
-            home / (stored.with_suffix("") if is_notebook else stored),
-            workload.kind,
-            self.sources[workload.path],
-            package=home / stored.parents[depth],
-            home=home,
-            name=workload.name,
-            args=[] if workload.kind == "asv" else args,
-            cells=_cells(case for case in self.cases if case.workload == workload.name),
-            working_folder=home,
-        )
+    def restored(self, tree: Path, args: list[str]) -> list[Workload]:
+        return [
+            kind_named(each.kind).restore(each, self.sources[each.path], self.cases, tree, args)
+            for each in self.bundled
+        ]
 
 
 def choose_workloads(run: Run) -> BundledWorkloads:
@@ -97,6 +85,7 @@ def choose_workloads(run: Run) -> BundledWorkloads:
         if workload.built_in and (ours := _installed(workload, sources, suite)):
             chosen.installed.append(ours)
         elif workload.path in sources:
+            kind_named(workload.kind)  # one that this version lacks is refused before any question
             chosen.bundled.append(workload)
             chosen.sources |= sources
         else:
@@ -126,8 +115,8 @@ def choose_workloads(run: Run) -> BundledWorkloads:
 
 
 def _installed(
-    workload: WorkloadRecord, sources: Mapping[str, str], suite: Sequence[WorkloadFile]
-) -> WorkloadFile | None:
+    workload: WorkloadRecord, sources: Mapping[str, str], suite: Sequence[Workload]
+) -> Workload | None:
     """Our own copy, unless the bundle brings another: `built_in` is only the stranger's word."""
     for path, text in sources.items():
         ours = BUILT_IN_SUITE / PurePosixPath(path).name
@@ -154,16 +143,6 @@ def _make_room(layout: Layout, current: Path, sources: Sequence[Path]) -> None:
     layout.folders = dict.fromkeys(filter(stays, layout.folders | folders))
     layout.copies = set(filter(is_data, layout.copies))
     layout.links = set(filter(is_data, layout.links))
-
-
-def _cells(cases: Iterable[Case]) -> list[Cell]:
-    """A bundle has a notebook's code only; its statements say which cell each line was in."""
-    cells: dict[int, Cell] = {}
-    for statement in (statement for case in cases for statement in case.regions):
-        if (number := statement.cell) is not None:
-            cell = cells.setdefault(number, Cell(number=number, line=statement.line, end_line=0))
-            cell.end_line = max(cell.end_line, statement.end_line)
-    return list(cells.values())
 
 
 # `rerun`: a bundle's comparison on this machine.
@@ -204,12 +183,14 @@ def plan_rerun(bundle: Path, variables: Variables = (), script_args: Sequence[st
 
 def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) -> Result:
     with occupied(out, resume) as folder, scratch_folder() as scratch:
-        files = rerun.workloads.files(scratch, rerun.settings.script_args, folder)
+        workloads, args = rerun.workloads, rerun.settings.script_args
+        tree = workloads.write_tree(scratch, args, folder) if workloads.bundled else None
+        files = [*workloads.installed, *(workloads.restored(tree, args) if tree else [])]
         planned = Plan(rerun.specs, rerun.notices)
         wanted = new_manifest(Request(settings=rerun.settings), files, planned)
         wanted.command, wanted.reported = ["verdiff", "rerun", "bundle.zip"], rerun.reported
         invocation = Invocation.of(wanted.command, rerun.settings.script_args, rerun.specs)
-        variants = [planned_variant(spec, rerun.settings) for spec in rerun.specs]
+        variants = [planned_variant(spec, rerun.settings, tree) for spec in rerun.specs]
         with remembered(invocation, wanted, folder, progress):
             run = open_run(folder, wanted, files)
             result = complete(run, folder, files, variants, "uv", progress)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.measure.workload import WorkloadFile, digest
+from orchestrator.measure.workload import Workload, digest
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Manifest, WorkloadRecord
 from orchestrator.options import must_agree
@@ -33,7 +33,7 @@ def refusal(what: str) -> InputError:
     )
 
 
-def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[WorkloadFile]) -> None:
+def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[Workload]) -> None:
     """Checks the request against the stored run, and takes over its other settings."""
     # An earlier release may have stored in the open what is hidden now.
     exact, redacted = next((file.args for file in files), []), wanted.settings.script_args
@@ -61,7 +61,7 @@ def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[WorkloadFi
     stored.notices = [notice for notice in stored.notices if not notice.until_resumed]
 
 
-def _check_workloads(stored: Manifest, files: Sequence[WorkloadFile]) -> None:
+def _check_workloads(stored: Manifest, files: Sequence[Workload]) -> None:
     by_name = {file.name: file for file in files}
     for workload in stored.workloads:
         if workload.name not in by_name:
@@ -73,7 +73,7 @@ def _check_workloads(stored: Manifest, files: Sequence[WorkloadFile]) -> None:
         raise refusal(f"it did not measure {min(added)}")
 
 
-def _changed_file(workload: WorkloadRecord, file: WorkloadFile) -> str | None:
+def _changed_file(workload: WorkloadRecord, file: Workload) -> str | None:
     if workload.digest != digest(file.source):
         return workload.path
     for stored, expected in workload.file_digests.items():

@@ -28,7 +28,7 @@ from orchestrator.experiments.subject import Subject, badness, failed, subject_o
 from orchestrator.files import write_atomically
 from orchestrator.measure.scheduler import Satisfied, is_settled
 from orchestrator.measure.variants import planned_variant
-from orchestrator.measure.workload import WorkloadFile
+from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Notice
@@ -53,7 +53,7 @@ class Experiment:
     def __init__(
         self,
         request: SearchRequest,
-        files: Sequence[WorkloadFile],
+        files: Sequence[Workload],
         folder: Path,
         progress: Progress,
         notices: Sequence[Notice] = (),

@@ -17,7 +17,7 @@ from orchestrator.measure.scratch import scratch_folder
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
 from orchestrator.model.run import Run
-from orchestrator.model.variant import Intervention, Variant
+from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
 from orchestrator.redaction import secrets
 from orchestrator.redaction.redactor import Redactor, side_secrets
@@ -27,17 +27,17 @@ def measure(
     run: Run,
     folder: Path,
     workloads: Sequence[Workload],
-    variants: Sequence[Variant[Environment] | Environment],
+    variants: Sequence[Variant[Environment]],
     progress: Progress,
     satisfied: Satisfied | None = None,
 ) -> None:
-    """Add to `run`, which may already hold rounds, and keep `folder` up to date throughout.
+    """Adds to `run`, which may already hold rounds, and keeps `folder` up to date throughout.
 
     `satisfied` replaces the usual rule for when a comparison has had enough rounds.
     """
     with machine.exclusive_use(progress), scratch_folder() as scratch:
         recorder = Recorder(run, folder, redactor_for(workloads, variants, scratch), progress)
-        executor = Executor(_variants(variants), run.manifest.settings, scratch, recorder.notice)
+        executor = Executor(variants, run.manifest.settings, scratch, recorder.notice)
         rig = Rig(executor, recorder)
         try:
             run.manifest.complete = False
@@ -59,31 +59,16 @@ def measure(
 
 def redactor_for(
     workloads: Sequence[Workload],
-    variants: Sequence[Variant[Environment] | Environment],
+    variants: Sequence[Variant[Environment]],
     scratch: Path | None = None,
 ) -> Redactor:
-    sides = _variants(variants)
-    homes = [*(each.home for each in workloads), *(each.tree for each in sides if each.tree)]
+    homes = [*(each.home for each in workloads), *(each.tree for each in variants if each.tree)]
     folders = {home: "." for home in homes if len(home.parts) > 2}
-    prefixes = {variant.environment.executable.parent.parent for variant in sides}
+    prefixes = {variant.environment.executable.parent.parent for variant in variants}
     folders |= {prefix: "<environment>" for prefix in prefixes if len(prefix.parts) > 2}
     folders |= {scratch: "<scratch>"} if scratch else {}
-    known = list(side_secrets([item for each in sides for item in each.variables.items()]))
+    known = list(side_secrets([item for each in variants for item in each.variables.items()]))
     for workload in workloads:
         known += [*secrets.in_arguments(workload.args), *secrets.in_source(workload.source)]
     near = {folder for w in workloads for folder in (w.path.parent, w.working_folder) if folder}
     return Redactor(folders, known=known, near=near)
-
-
-def _variants(given: Sequence[Variant[Environment] | Environment]) -> list[Variant[Environment]]:
-    """Accepts the old form."""
-    return [
-        each
-        if isinstance(each, Variant)
-        else Variant(
-            each.name,
-            each,
-            interventions=tuple(Intervention.variable(*i) for i in each.record.variables.items()),
-        )
-        for each in given
-    ]

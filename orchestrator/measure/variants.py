@@ -16,11 +16,9 @@ def planned_variant(spec: Spec, settings: Settings, tree: Path | None = None) ->
 
 
 def record_of(variant: Variant[Environment]) -> EnvironmentRecord:
-    record = variant.environment.record
-    return record.model_copy(
-        update={
-            "name": variant.name,
-            "variables": record.variables | variant.variables,
-            "interventions": variant.worker_interventions,
-        }
-    )
+    own = {
+        "name": variant.name,
+        "variables": variant.variables,
+        "interventions": variant.worker_interventions,
+    }
+    return variant.environment.record.model_copy(update=own)

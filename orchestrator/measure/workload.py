@@ -180,6 +180,3 @@ def home_of(folder: Path) -> Path:
     current = Path.cwd().resolve()
     above_home = current in Path(os.path.expanduser("~")).parents or len(current.parts) == 1
     return current if folder.is_relative_to(current) and not above_home else folder
-
-
-WorkloadFile = Workload  # the old name

@@ -20,8 +20,6 @@ from orchestrator.model.search import BisectResult, BlameResult
 
 FORMAT = 2
 
-WorkloadKind = str
-
 
 class Settings(Record):
     """What shapes a measurement. `orchestrator.options` says how each is set."""

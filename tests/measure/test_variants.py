@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from orchestrator.environments.spec import Spec
 from orchestrator.errors import InputError
 from orchestrator.measure import machine
 from orchestrator.measure.measuring import measure
 from orchestrator.measure.variants import planned_variant, record_of
-from orchestrator.environments.spec import Spec
 from orchestrator.model.run import Manifest, Run, Settings
 from orchestrator.model.variant import Intervention, Variant
 from orchestrator.progress import Progress
