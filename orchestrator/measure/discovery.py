@@ -14,7 +14,7 @@ from orchestrator.model.records import Notice
 def find_jobs(workloads: Sequence[Workload], executor: Executor, recorder: Recorder) -> list[Job]:
     recorder.progress.step("Finding cases")
     jobs: list[Job] = []
-    for kind in dict.fromkeys(map(type, workloads)):
+    for kind in dict.fromkeys(type(each) for each in workloads):
         jobs += kind.find_jobs([w for w in workloads if type(w) is kind], executor, recorder)
     if not jobs:
         raise InputError(
