@@ -79,7 +79,7 @@ def shown_progress() -> Iterator[Progress]:
 
 
 def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
-    """Print the table, worst first, and where the report is. Gives the exit code."""
+    """Prints the table, worst first, and where the report is. Returns the exit code."""
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 400

@@ -27,10 +27,9 @@ from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Manifest, Run, Settings, WorkloadRecord
-from orchestrator.phrases import printable
+from orchestrator.phrases import join_words, plural, printable
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor, is_hidden
-from orchestrator.report.formatting import join_words, plural
 from orchestrator.report.publishing import analyse_stored as analyse_stored
 from orchestrator.sources.text import read_text
 from orchestrator.store.bundle import opened as run_folder

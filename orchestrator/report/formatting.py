@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from orchestrator.model.case import Case, Region
-from orchestrator.phrases import join_words as join_words
-from orchestrator.phrases import plural as plural
 
 MISSING = "–"
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))

@@ -45,7 +45,7 @@ def function_change(node: Node) -> FunctionChange:
     return FunctionChange(
         function=node.function.identifier,
         qualified_name=node.function.title,
-        line=node.function.line or None,
+        line=None if node.function.is_exit else node.function.line or None,
         presence=node.presence,
         baseline_calls=round(old.calls, 6),
         calls=round(new.calls, 6),

@@ -40,15 +40,19 @@ _CLEAR_RATIO = 1.15  # one profile's times vary by about this much
 
 
 def explain(
-    baseline: Profile, env: Profile, timing: Timing, line: int | None = None
+    baseline: Profile,
+    env: Profile,
+    timing: Timing,
+    line: int | None = None,
+    exit_line: int | None = None,
 ) -> Explanation:
     """`line` narrows a script to the statement that starts there; `timing` is then that one's."""
     if line is not None and line not in _lines_kept_apart(baseline, env):
-        return Explanation(line=line, doubts=["not_apart"])
-    old, new = build_graph(baseline, line), build_graph(env, line)
+        return Explanation(line=line, exit_line=exit_line, doubts=["not_apart"])
+    old, new = (build_graph(profile, line, exit_line) for profile in (baseline, env))
     counters = details.compare_counters(baseline, env, line)
     if not (old.seconds and new.seconds):
-        return Explanation(line=line, doubts=["no_python"], counters=counters)
+        return Explanation(doubts=["no_python"], counters=counters)
     profiled_ratio = new.seconds / old.seconds
     # The profiles say how the time divides; the paired rounds say how much there is.
     old_seconds = _positive(timing.baseline_seconds) or old.seconds
@@ -61,6 +65,7 @@ def explain(
     found = Explanation(
         script=any(function.name == STATEMENT for function in env.functions),
         line=line,
+        exit_line=exit_line,
         pythons=(baseline.python, env.python),
         measured_ratio=new_seconds / old_seconds,
         profiled_ratio=profiled_ratio,

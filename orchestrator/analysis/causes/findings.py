@@ -102,6 +102,7 @@ class Explanation(Record):
     change: Literal["slower", "faster"] | None = None  # None if none was established
     script: bool = False
     line: int | None = None  # the statement that it is narrowed to
+    exit_line: int | None = None  # the number that stands for the script's exit
     pythons: tuple[str, str] = ("", "")
     measured_ratio: float = 1.0
     profiled_ratio: float = 1.0

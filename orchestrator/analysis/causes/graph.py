@@ -51,6 +51,7 @@ class Function:
     checksum: int = 0  # of its bytecode
     python: str = ""  # the version of that bytecode
     error: float = 0.0  # the relative standard error of its own time, where known
+    is_exit: bool = False  # the statement that stands for what Python does after the last line
 
     @cached_property
     def plain_name(self) -> str:
@@ -67,6 +68,8 @@ class Function:
     @property
     def title(self) -> str:
         """What a sentence calls it."""
+        if self.is_exit:
+            return f"{self.path} at exit"
         if self.name == STATEMENT:
             return f"{self.path}:{self.line}" if self.line else self.path
         name = self.name.replace(".<locals>", "")
@@ -174,9 +177,11 @@ def postorder(root: T, children: Callable[[T], Iterable[T]]) -> list[T]:
     return order
 
 
-def build_graph(profile: Profile, line: int | None = None) -> CallGraph:
+def build_graph(
+    profile: Profile, line: int | None = None, exit_line: int | None = None
+) -> CallGraph:
     """`line` keeps one statement of a script."""
-    functions = _list_functions(profile)
+    functions = _list_functions(profile, exit_line)
     root = next((f for f in functions if f.name == CASE), Function("", "generated", 0, CASE))
     graph = CallGraph(root)
     sections = [section for section in profile.corrected_sections() if line in (None, section.line)]
@@ -193,16 +198,16 @@ def build_graph(profile: Profile, line: int | None = None) -> CallGraph:
     return graph
 
 
-def _list_functions(profile: Profile) -> list[Function]:
+def _list_functions(profile: Profile, exit_line: int | None) -> list[Function]:
     parts = {source.function: tuple(source.parts) for source in profile.sources}
     python = profile.python.rpartition(".")[0]
     errors = dict(profile.errors)
     functions = []
     for index, (file_index, line, name, checksum) in enumerate(profile.functions):
         file, source = profile.files[file_index], parts.get(index, ())
-        error = errors.get(index, 0.0)
+        error, is_exit = errors.get(index, 0.0), (name, line) == (STATEMENT, exit_line)
         functions.append(
-            Function(file.path, file.origin, line, name, source, checksum, python, error)
+            Function(file.path, file.origin, line, name, source, checksum, python, error, is_exit)
         )
     return functions
 

@@ -29,7 +29,8 @@ _DOUBTS: dict[Doubt, str] = {
 @sentence.register
 def _explanation(found: Explanation) -> str:
     if "not_apart" in found.doubts:
-        return f"Line {found.line} took too little time on one side to be profiled apart."
+        what = "The exit" if found.line == found.exit_line else f"Line {found.line}"
+        return f"{what} took too little time on one side to be profiled apart."
     if "no_python" in found.doubts:
         return "The profiler saw no Python run, so it cannot say where the time went."
     return " ".join(_paragraph(found))
@@ -69,7 +70,9 @@ def _paragraph(found: Explanation) -> Iterator[str]:
 def _counters(found: Explanation) -> str:
     moved, line, more = found.moved_counters, found.moved_counters_line, found.change != "faster"
     counts = ", ".join(f"{c.name} {_number(c.baseline)} → {_number(c.count)}" for c in moved)
-    where = f" on line {line}" if line else _per_call(found)
+    where = _per_call(found)
+    if line:
+        where = " at exit" if line == found.exit_line else f" on line {line}"
     if more and any("traces" in counter.name for counter in moved):
         return f"There is more tracing (retracing){where}: {counts}."
     return f"TensorFlow builds {'more' if more else 'less'}{where}: {counts}."

@@ -144,6 +144,15 @@ def test_retracing_is_named():
     assert "retracing" in sentence(explain(old, new, Timing(verdict="inconclusive")))
 
 
+def test_the_exit_is_not_called_a_line():
+    old, new = (
+        profile({"job.py:<statement>": (1, MS, run(flush=(calls, calls * MS)))}) for calls in (1, 9)
+    )
+    explanation = explain(old, new, slower(0.003, 0.011), exit_line=1)
+    assert explanation.causes[0].path[0] == "job.py at exit"
+    assert sentence(explain(old, new, slower(1, 2), line=1, exit_line=1)).startswith("The exit ")
+
+
 def test_empty_profiles_explain_nothing():
     explanation = explain(Profile(calls=0), Profile(calls=0), Timing(verdict="slower"))
     assert explanation.weak
