@@ -13,7 +13,6 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.analysis.compare import analyse
 from orchestrator.model.case import Case
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.environment import EnvironmentRecord
@@ -28,6 +27,7 @@ from orchestrator.model.profile import (
 )
 from orchestrator.model.run import Diagnoses, Machine, Manifest, Run, Settings, WorkloadRecord
 from orchestrator.model.sample import Batches, MemorySample, Sample, Visit
+from orchestrator.probes import analyse
 from orchestrator.report.publishing import publish
 from orchestrator.store.folder import load_run, save_run
 
@@ -62,7 +62,7 @@ def synthetic_run(count: int, changed: float) -> Run:
             visits.append(Visit(samples=samples))
         for env in ENVIRONMENTS:
             profile = _profile(ratios[env])
-            diagnoses.add(Diagnosis(case=case.name, env=env, profile=profile))
+            diagnoses.add(Diagnosis(case=case.name, env=env, records={"profile": profile}))
     return Run(manifest, visits, diagnoses)
 
 

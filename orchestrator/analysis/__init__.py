@@ -1,1 +1,1 @@
-"""Pure functions from stored data to findings. Nothing here runs a process or reads a clock."""
+"""Stored data in, findings out. Nothing here reads the disk or a clock, or words a sentence."""

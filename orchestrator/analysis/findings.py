@@ -1,19 +1,117 @@
-"""Everything that a report says about a run."""
+"""Everything that a report says about a run, as data. `report/wording/` puts it into words."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import JsonValue
 
 from orchestrator.analysis.causes.findings import Explanation
-from orchestrator.analysis.memory import Memory, MemoryDetail
-from orchestrator.analysis.verdicts import Parting, Series, Timing
+from orchestrator.analysis.leaks import Trend
+from orchestrator.analysis.verdicts import MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
-from orchestrator.model.records import Notice, Record
+from orchestrator.model.records import Record
+
+# Bad news first: a lower peak does not excuse keeping more.
+_MEMORY_ORDER = ("more", "less", "inconclusive", "same")
+
+
+class Memory(Record):
+    """Megabytes over the state after imports or, for a region, over its own start."""
+
+    peak: MemoryEstimate | None = None
+    retained: MemoryEstimate | None = None
+    unmeasured: bool = False  # the sides were compared, but their samples hold no memory
+    new_leak: Trend | None = None
+    leaking_region: Region | None = None  # for a whole case
+    grows_on_both_sides: bool | None = None  # None where leaks were not looked for
+
+    @property
+    def deciding(self) -> MemoryEstimate | None:
+        measured = filter(None, (self.peak, self.retained))
+        return min(measured, key=lambda each: _MEMORY_ORDER.index(each.verdict), default=None)
+
+    @property
+    def verdict(self) -> str:
+        """A leak is `more` however little it has taken so far."""
+        return "more" if self.leak else self.deciding.verdict if self.deciding else "unchecked"
+
+    @property
+    def leak(self) -> bool:
+        return self.new_leak is not None
+
+    @property
+    def figures(self) -> dict[str, float | None]:
+        """Under their names in `summary.json` and the CSV files."""
+        sources = {
+            "peak_delta_mb": self.peak and self.peak.delta_mb,
+            "retained_delta_mb": self.retained and self.retained.delta_mb,
+            "baseline_peak_mb": self.peak and self.peak.baseline_mb,
+            "peak_mb": self.peak and self.peak.mb,
+            "baseline_retained_mb": self.retained and self.retained.baseline_mb,
+            "retained_mb": self.retained and self.retained.mb,
+            "noise_floor_mb": self.deciding and self.deciding.noise_floor_mb,
+        }
+        return {
+            name: round(mb, 3) if isinstance(mb, float) else None for name, mb in sources.items()
+        }
+
+
+class AllocationSite(Record):
+    site: str  # "package/module.py:12"
+    baseline_mb: float
+    mb: float
+
+
+class MemoryDetail(Record):
+    axis: Literal["seconds", "calls"] = "seconds"
+    baseline: list[tuple[float, float]] = []  # (position on the axis, megabytes)
+    env: list[tuple[float, float]] = []
+    sites: list[AllocationSite] = []
+
+
+class ResultChange(Record):
+    """One way in which two returned values differ."""
+
+    what: Literal[
+        "paths",  # `was` is one that is gone and `now` one that is new, if any
+        "count",  # of parts
+        "rest",  # somewhere among the parts, after `path`, that were too many to list
+        "leaf",  # its kind, shape or text: `was` and `now` are leaves
+        "text",  # after its start, `now`
+        "non_finite",  # the counts of NaN, +inf and -inf
+        "block",  # the checksum of the elements `between` two indices
+        "unsampled",  # integers that only the digest covers
+        "special",  # an element that JSON has no number for
+        "element",
+    ]
+    path: str = ""  # "['loss'][0, 3]"
+    was: Any = None
+    now: Any = None
+    between: tuple[str, str] | None = None
+    size: float = math.inf  # a change of shape or text outranks any number
+    sampled: bool = False  # only some of the array's elements were compared
+    tolerated: bool = False
 
 
 class Output(Record):
     verdict: Literal["equal", "differs", "unchecked"] = "unchecked"
-    sentence: str = ""  # the largest difference, or why nothing was checked
+    basis: Literal[
+        "none",
+        "not_run",
+        "nothing_returned",
+        "unreadable",
+        "unstable",  # between the rounds of one environment, the `subject`
+        "opaque",  # the `subject` is a type that cannot be compared
+        "returned",
+        "nothing_printed",
+        "all_varies",
+        "only_noise",
+        "printed",
+    ] = "none"
+    subject: str = ""
+    change: ResultChange | None = None  # the largest
+    partial: bool = False  # some parts could not be compared
+    changed_lines: int = 0
     diff: str | None = None  # of what a script printed
 
 
@@ -31,8 +129,36 @@ class FailedProbe(Record):
     reason: str
 
 
-class StatementComparison(Record):
-    statement: Region
+class Ending(Record):
+    """A side that failed or was skipped, with the reason that the run stored."""
+
+    status: Literal["failed", "skipped"]
+    env: str
+    reason: str
+    detail: str | None = None  # the traceback
+    machine: str = ""
+    unbuilt: bool = False  # the reason is its environment's
+
+
+class Parting(Record):
+    """Where the sides of a script stopped running the same statements."""
+
+    region: int  # the index of the last one that both began
+    stopped: str  # the environment that did not go on as the other did
+    exit_line: int | None = None  # where it called sys.exit, if it did
+    missed: int | None = None  # the index of the first one that only the other ran
+
+
+class Series(Record):
+    """What was compared, for plotting: per round, the seconds per call of each steady batch."""
+
+    baseline: list[list[float]] = []
+    env: list[list[float]] = []
+
+
+class RegionComparison(Record):
+    index: int  # into the case's regions
+    region: Region
     time: Timing
     memory: Memory = Memory()
     body_share: float | None = None  # of the body's time in the environment; None for imports
@@ -45,8 +171,7 @@ class Comparison(Record):
     case: Case
     env: str
     machine: str = ""
-    reason: str | None = None  # why it was skipped or failed
-    detail: str | None = None  # the traceback
+    ending: Ending | None = None
     time: Timing
     first_call: Timing | None = None
     imports: Timing | None = None  # of a script
@@ -55,32 +180,35 @@ class Comparison(Record):
     failed_probes: list[FailedProbe] = []
     sliced: bool = False
     different_interpreter: bool = False
-    notices: list[Notice] = []  # drift, a disturbed machine
+    notices: list[Record] = []  # from `conditions.py`
     memory: Memory = Memory()
     output: Output = Output()
-    regions: list[StatementComparison] = []
+    regions: list[RegionComparison] = []
     baseline_extras: dict[str, JsonValue] = {}
     extras: dict[str, JsonValue] = {}
     # Detail, which a very large run leaves out for its unchanged cases.
     series: Series | None = None
-    explanation: Explanation | None = None
     memory_detail: MemoryDetail | None = None
-    ops: list[NativeChange] = []
-    symbols: list[NativeChange] = []
-    probes: dict[str, Any] = {}  # what each probe found, by its name
+    probes: dict[str, Any] = {}  # what each found, by its name
 
     @property
-    def worst_statement(self) -> StatementComparison | None:
-        """The headlined statement that added the most time."""
-        return max(
-            (statement for statement in self.regions if statement.headlined),
-            key=lambda each: each.time.lost,
-            default=None,
-        )
+    def explanation(self) -> Explanation | None:
+        return self.probes.get("profile")
+
+    @property
+    def worst_region(self) -> RegionComparison | None:
+        """The headlined one that added the most time."""
+        headlined = [each for each in self.regions if each.headlined]
+        return max(headlined, key=lambda each: each.time.lost, default=None)
+
+    @property
+    def worst_import(self) -> RegionComparison | None:
+        imports = [each for each in self.regions if each.region.is_import]
+        return max(imports, key=lambda each: each.time.lost, default=None)
 
     @property
     def is_slowdown(self) -> bool:
-        return self.time.verdict == "slower" or self.worst_statement is not None
+        return self.time.verdict == "slower" or self.worst_region is not None
 
     @property
     def is_regression(self) -> bool:
@@ -90,11 +218,6 @@ class Comparison(Record):
             or self.memory.verdict == "more"
             or self.output.verdict == "differs"
         )
-
-    @property
-    def worst_import(self) -> StatementComparison | None:
-        imports = [each for each in self.regions if each.statement.is_import]
-        return max(imports, key=lambda each: each.time.lost, default=None)
 
 
 class Remedy(Record):
@@ -110,5 +233,5 @@ class Remedy(Record):
 class Findings(Record):
     comparisons: list[Comparison]  # worst first
     remedies: list[Remedy] = []
-    notices: list[Notice] = []  # the run's own, and those drawn from its samples
+    notices: list[Record] = []  # the run's own, and then those from `conditions.py`
     details_left_out: int = 0  # comparisons without detail

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from orchestrator.analysis.pairs import Pair
 
 ERROR_RATE = 0.05
-MIN_ROUNDS = 3
+MIN_ROUNDS = 3  # only rounds are independent, and two say next to nothing of their spread
 MAX_ROUNDS = 40
 
 # The part of the error rate that each look may spend, in the manner of Pocock (1977). Successive

@@ -11,21 +11,21 @@ Curve = Sequence[tuple[float, float]]  # (position, megabytes), in order
 
 # Growth in the second half below these is ignored. A statement's first steps fill caches that an
 # asv case has filled in its warm-up.
-SMALLEST_LEAK_OF_CALLS_MB = 0.25
-SMALLEST_LEAK_OF_STATEMENT_MB = 2.5
+_SMALLEST_LEAK_OF_CALLS_MB = 0.25
+_SMALLEST_LEAK_OF_STATEMENT_MB = 2.5
 # A list that is built on purpose grows on both sides, twice as fast if a dtype became wider.
-TIMES_THE_BASELINE = 3.0
+_TIMES_THE_BASELINE = 3.0
 # Of the second half's growth: the least in each of the last two sixths, the most in one step.
-LEAST_IN_A_SIXTH = 0.12
-MOST_IN_ONE_STEP = 0.6
+_LEAST_IN_A_SIXTH = 0.12
+_MOST_IN_ONE_STEP = 0.6
 # New threads' stacks and arenas add this much in a few jumps, so less must come in every tenth.
-FAINT_MB = 1.0
-LEAST_IN_A_TENTH = 0.07
+_FAINT_MB = 1.0
+_LEAST_IN_A_TENTH = 0.07
 # A stretch is at rest below a twentieth of the second half's pace, and counts from this share up.
-AT_REST = 0.1
-SHORTEST_REST = 0.05
+_AT_REST = 0.1
+_SHORTEST_REST = 0.05
 # A function frees its working memory as it returns, which hides how it grew until then.
-BEFORE_TEARDOWN = 0.92
+_BEFORE_TEARDOWN = 0.92
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,18 @@ class Trend:
     steady: bool
 
 
-def smallest_leak(statement: int | None) -> float:
-    return SMALLEST_LEAK_OF_CALLS_MB if statement is None else SMALLEST_LEAK_OF_STATEMENT_MB
+def _smallest_leak(statement: int | None) -> float:
+    return _SMALLEST_LEAK_OF_CALLS_MB if statement is None else _SMALLEST_LEAK_OF_STATEMENT_MB
 
 
 def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
     """The spans that leak in `env` and not, or far more slowly, in `baseline`; worst first."""
-    before = {span.statement: trend(span) for span in baseline.spans}
+    before = {span.statement: _trend(span) for span in baseline.spans}
     kept_in_the_end = _final(env) - _final(baseline)
     leaks = []
-    for after in map(trend, env.spans):
+    for after in map(_trend, env.spans):
         other = before.get(after.statement)
-        if other is None or not after.steady or after.late < TIMES_THE_BASELINE * other.late:
+        if other is None or not after.steady or after.late < _TIMES_THE_BASELINE * other.late:
             continue
         excess = after.late - other.late
         survives = min(after.kept - other.kept, kept_in_the_end) >= excess / 2
@@ -64,38 +64,38 @@ def _smallest_excess(baseline: Trend) -> float:
 
     TensorFlow's gRPC server, for one, remembers its last 100,000 requests.
     """
-    creeps = baseline.steady and baseline.late >= SMALLEST_LEAK_OF_CALLS_MB / 10
-    return SMALLEST_LEAK_OF_STATEMENT_MB if creeps else smallest_leak(baseline.statement)
+    creeps = baseline.steady and baseline.late >= _SMALLEST_LEAK_OF_CALLS_MB / 10
+    return _SMALLEST_LEAK_OF_STATEMENT_MB if creeps else _smallest_leak(baseline.statement)
 
 
 def steady_spans(growth: Growth, only: int | None = None) -> dict[int | None, Trend]:
     """The spans that grew to their end and kept it, whatever the other side did."""
-    trends = (trend(span) for span in growth.spans if only in (None, span.statement))
+    trends = (_trend(span) for span in growth.spans if only in (None, span.statement))
     return {
         found.statement: found
         for found in trends
-        if found.steady and min(found.late, found.kept) >= smallest_leak(found.statement)
+        if found.steady and min(found.late, found.kept) >= _smallest_leak(found.statement)
     }
 
 
-def trend(span: Span) -> Trend:
+def _trend(span: Span) -> Trend:
     if len(span.checkpoints) < 2:
         return Trend(span.statement, 0.0, 0.0, 0.0, steady=False)
     length = span.checkpoints[-1].position
-    smallest = smallest_leak(span.statement)
+    smallest = _smallest_leak(span.statement)
     trends = []
     for curve in _curves(span.checkpoints):
         views = [curve]
-        working = [point for point in curve if point[0] <= BEFORE_TEARDOWN * length]
+        working = [point for point in curve if point[0] <= _BEFORE_TEARDOWN * length]
         if span.statement is not None and working and working[-1][1] > curve[-1][1] + smallest:
             views.append(working)
         for view in views:
-            late, steady = late_growth(view)
+            late, steady = _late_growth(view)
             trends.append(Trend(span.statement, length, late, curve[-1][1], steady))
     return max(trends, key=lambda t: (t.steady and t.late >= smallest, t.late))
 
 
-def late_growth(curve: Curve) -> tuple[float, bool]:
+def _late_growth(curve: Curve) -> tuple[float, bool]:
     """What was gained in the second half and not given back, and whether it came steadily."""
     if len(curve) < 2:
         return 0.0, False
@@ -109,10 +109,10 @@ def late_growth(curve: Curve) -> tuple[float, bool]:
     largest_step = max(after - max(before, half) for before, after in pairwise(lowest))
     steady = (
         late > 0
-        and min(five_sixths - two_thirds, lowest[-1] - five_sixths) >= LEAST_IN_A_SIXTH * late
-        and largest_step <= MOST_IN_ONE_STEP * late
+        and min(five_sixths - two_thirds, lowest[-1] - five_sixths) >= _LEAST_IN_A_SIXTH * late
+        and largest_step <= _MOST_IN_ONE_STEP * late
         and not _came_to_rest(floor, late)
-        and (late >= FAINT_MB or _is_even(floor, late))
+        and (late >= _FAINT_MB or _is_even(floor, late))
     )
     return late, steady
 
@@ -120,7 +120,7 @@ def late_growth(curve: Curve) -> tuple[float, bool]:
 def _is_even(floor: Curve, late: float) -> bool:
     start, length = floor[0][0], floor[-1][0] - floor[0][0]
     levels = [_at(floor, start + length * tenth / 10) for tenth in range(5, 11)]
-    return min(after - before for before, after in pairwise(levels)) >= LEAST_IN_A_TENTH * late
+    return min(after - before for before, after in pairwise(levels)) >= _LEAST_IN_A_TENTH * late
 
 
 def _came_to_rest(floor: Curve, late: float) -> bool:
@@ -132,11 +132,11 @@ def _came_to_rest(floor: Curve, late: float) -> bool:
     rests = [0.0]
     for (left, low), (right, high) in pairwise(floor):
         if right > (start + end) / 2:
-            if high - low < AT_REST * late * (right - left) / (end - start):
+            if high - low < _AT_REST * late * (right - left) / (end - start):
                 rests[-1] += right - left
             else:
                 rests.append(0.0)
-    return rests[-1] > max(SHORTEST_REST * (end - start), 3 * max(rests[:-1], default=0.0))
+    return rests[-1] > max(_SHORTEST_REST * (end - start), 3 * max(rests[:-1], default=0.0))
 
 
 def levelled_off(curve: Curve, leak: Trend) -> bool:
@@ -148,12 +148,17 @@ def levelled_off(curve: Curve, leak: Trend) -> bool:
     return (
         len(ending) >= 4
         and curve[-1][1] - curve[0][1] >= leak.kept / 2
-        and max(ending) - min(ending) < LEAST_IN_A_SIXTH * leak.late / 2
+        and max(ending) - min(ending) < _LEAST_IN_A_SIXTH * leak.late / 2
     )
 
 
-def typical_late_growth(curves: Sequence[Curve]) -> float:
-    return median(late_growth(curve)[0] for curve in curves) if curves else 0.0
+def new_late_growth(baseline: Sequence[Curve], env: Sequence[Curve]) -> float:
+    """What a typical round gains late beyond the baseline's, if it gains twice as much."""
+    before, after = (
+        median(_late_growth(curve)[0] for curve in side) if side else 0.0
+        for side in (baseline, env)
+    )
+    return after - before if after >= 2 * before else 0.0
 
 
 def _at(curve: Curve, position: float) -> float:

@@ -7,10 +7,10 @@ from collections import defaultdict
 from orchestrator.analysis.findings import NativeChange
 from orchestrator.model.diagnosis import NativeTimes
 
-MOST_CHANGES = 15
-SMALLEST_SHARE = 0.005  # of the slower side's total
+_MOST_CHANGES = 15
+_SMALLEST_SHARE = 0.005  # of the slower side's total
 # Sample counts are about Poisson, so a difference has a variance of their sum.
-STANDARD_ERRORS = 2.0
+_STANDARD_ERRORS = 2.0
 
 # Spellings that change between builds while the code stays the same.
 _SYMBOL_NOISE = re.compile(
@@ -42,11 +42,11 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
     for key in before.keys() | after.keys():
         old, new = before.get(key, {}), after.get(key, {})
         was, now = sum(old.values()), sum(new.values())
-        noise = STANDARD_ERRORS * math.sqrt(was * baseline.resolution + now * env.resolution)
-        if abs(now - was) > max(noise, SMALLEST_SHARE * total):
+        noise = _STANDARD_ERRORS * math.sqrt(was * baseline.resolution + now * env.resolution)
+        if abs(now - was) > max(noise, _SMALLEST_SHARE * total):
             changes.append(NativeChange(name=_label(old, new), baseline_seconds=was, seconds=now))
     changes.sort(key=lambda change: (-abs(change.seconds - change.baseline_seconds), change.name))
-    return changes[:MOST_CHANGES]
+    return changes[:_MOST_CHANGES]
 
 
 def _grouped(times: NativeTimes) -> dict[str, dict[str, float]]:

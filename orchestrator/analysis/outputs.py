@@ -13,15 +13,15 @@ from orchestrator.model.sample import Sample
 
 def compare_outputs(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output:
     if not baseline or not env:
-        return Output(sentence="The case did not run in both environments.")
+        return Output(basis="not_run")
     if all(texts := (_printed(baseline), _printed(env))):
         return compare_printed(*texts)
     if all(sample.result is None for sample in (*baseline, *env)):
-        return Output(sentence="The case returns nothing to compare.")
+        return Output(basis="nothing_returned")
     try:
-        return _compare_results(_distinct_results(baseline), _distinct_results(env), baseline, env)
+        return _compare_results(baseline, env)
     except ValidationError:
-        return Output(sentence="The stored result is in a form that this version cannot read.")
+        return Output(basis="unreadable")
 
 
 def _printed(samples: Sequence[Sample]) -> list[str]:
@@ -40,22 +40,16 @@ def _distinct_results(samples: Sequence[Sample]) -> list[Returned]:
     return [Returned.model_validate(nothing if found is None else found) for found in distinct]
 
 
-def _compare_results(
-    before: list[Returned], after: list[Returned], baseline: Sequence[Sample], env: Sequence[Sample]
-) -> Output:
+def _compare_results(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output:
+    before, after = _distinct_results(baseline), _distinct_results(env)
     for (first, *others), samples in ((before, baseline), (after, env)):
         if any(compare_returned(first, other).verdict == "differs" for other in others):
-            return Output(
-                sentence=f"The result differs between two rounds of {samples[0].env}, so it was "
-                "not compared. Seed its random numbers to have it checked."
-            )
+            return Output(basis="unstable", subject=samples[0].env)
     output = compare_returned(before[0], after[0])
     if output.verdict != "differs":
         return output
-    if min(len(baseline), len(env)) < 2:
-        return Output(
-            sentence=f"{output.sentence} One round cannot show whether that happens by itself."
-        )
+    if min(len(baseline), len(env)) < 2:  # one round cannot show whether it varies by itself
+        return Output(basis="returned", change=output.change)
     # Rounds that each wobble within the tolerance can be further apart than it by chance.
     across = (compare_returned(old, new) for old in before for new in after)
     return next((other for other in across if other.verdict != "differs"), output)

@@ -13,11 +13,11 @@ from itertools import zip_longest
 
 from orchestrator.analysis.findings import Output
 
-MOST_DIFF_LINES = 200
-LONGEST_LINE = 400
-MOST_ALIGNED = 1000  # lines; aligning is quadratic, so longer stretches are paired in order
+_MOST_DIFF_LINES = 200
+_LONGEST_LINE = 400
+_MOST_ALIGNED = 1000  # lines; aligning is quadratic, so longer stretches are paired in order
 # A float32 that is printed in full ends in a digit or two of rounding.
-TOLERANCE = 2e-6
+_TOLERANCE = 2e-6
 
 _NUMBER = r"(?:[-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|-?\b(?:nan|inf)\b)"
 _TOKEN = re.compile(rf"0x[0-9a-f]{{6,}}|({_NUMBER})|\w+|\S")
@@ -30,7 +30,7 @@ _CLOCK_DIGITS = 4  # a timer does not repeat to this many digits by chance
 
 
 @dataclass
-class Line:
+class _Line:
     text: str
     words: tuple[str, ...]  # with "#" for each number
     numbers: list[str]
@@ -46,7 +46,7 @@ class Line:
         return not self.numbers or len(self.varying) < len(self.numbers)
 
 
-class Side:
+class _Printout:
     """The first run's lines, marked with what the other runs did differently."""
 
     def __init__(self, runs: Sequence[str]) -> None:
@@ -63,7 +63,7 @@ class Side:
             column for column, count in varied.items() if count >= max(3, counts[column[0]] / 3)
         }
 
-    def _learn(self, line: Line | None, other: Line | None) -> None:
+    def _learn(self, line: _Line | None, other: _Line | None) -> None:
         if other is not None and (line is None or line.words != other.words):
             self.occasional.add(other.words)
         if line is None:
@@ -78,33 +78,26 @@ class Side:
 
 def compare_printed(baseline: Sequence[str], env: Sequence[str]) -> Output:
     """Each is what the runs of one side printed. The diff shows the first of each."""
-    before, after = Side(baseline), Side(env)
+    before, after = _Printout(baseline), _Printout(env)
     if not before.lines and not after.lines:
-        return Output(sentence="The script prints nothing to compare.")
+        return Output(basis="nothing_printed")
     pairs = list(_paired(before.lines, after.lines))
     judged = [_judge(old, new, before, after) for old, new in pairs]
     if changed := judged.count("changed"):
         diff = _diff(pairs, [judgement == "changed" for judgement in judged])
-        lines = "One printed line differs" if changed == 1 else f"{changed:,} printed lines differ"
-        if before.repeated and after.repeated:
-            return Output(verdict="differs", sentence=f"{lines}.", diff=diff)
-        doubt = "but one run cannot show whether that happens by itself"
-        return Output(sentence=f"{lines}, {doubt}.", diff=diff)
+        output = Output(basis="printed", changed_lines=changed, diff=diff)
+        if before.repeated and after.repeated:  # one run cannot show what varies by itself
+            output.verdict = "differs"
+        return output
     diff = _diff(pairs, [not old or not new or old.text != new.text for old, new in pairs])
     if "same" not in judged:
-        return Output(
-            sentence="All that the script prints varies from run to run, or is a timing.", diff=diff
-        )
+        return Output(basis="all_varies", diff=diff)
     if "doubtful" in judged:
-        return Output(
-            sentence="The printed lines differ only in numbers that look like timings or noise.",
-            diff=diff,
-        )
-    apart = ", apart from rounding and what varies from run to run" if diff else ""
-    return Output(verdict="equal", sentence=f"The script prints the same{apart}.", diff=diff)
+        return Output(basis="only_noise", diff=diff)
+    return Output(verdict="equal", basis="printed", diff=diff)
 
 
-def _judge(old: Line | None, new: Line | None, before: Side, after: Side) -> str:
+def _judge(old: _Line | None, new: _Line | None, before: _Printout, after: _Printout) -> str:
     """One of `same`, `changed`, `doubtful` and `varies`."""
     present = [line for line in (old, new) if line is not None]
     if any(line.words_vary or line.comes_and_goes for line in present):
@@ -122,7 +115,7 @@ def _judge(old: Line | None, new: Line | None, before: Side, after: Side) -> str
     return "changed"
 
 
-def _may_be_a_timing(old: Line, new: Line, index: int, repeated: bool) -> bool:
+def _may_be_a_timing(old: _Line, new: _Line, index: int, repeated: bool) -> bool:
     """`took 0.5 s` is often the same twice running, and still no result."""
     digits = max(len(re.sub(r"\D", "", line.numbers[index]).lstrip("0")) for line in (old, new))
     if repeated and digits >= _CLOCK_DIGITS:
@@ -131,7 +124,7 @@ def _may_be_a_timing(old: Line, new: Line, index: int, repeated: bool) -> bool:
     return bool(_CLOCK_LABEL.search(old.text[:start]) or _CLOCK_UNIT.match(old.text[end:]))
 
 
-def _changed_numbers(old: Line, new: Line) -> set[int]:
+def _changed_numbers(old: _Line, new: _Line) -> set[int]:
     return {
         index
         for index, (was, now) in enumerate(zip(old.numbers, new.numbers, strict=True))
@@ -142,10 +135,10 @@ def _changed_numbers(old: Line, new: Line) -> set[int]:
 def _close(was: str, now: str) -> bool:
     if was.lstrip("+-").isdigit() and now.lstrip("+-").isdigit():
         return False
-    return math.isclose(float(was), float(now), rel_tol=TOLERANCE)
+    return math.isclose(float(was), float(now), rel_tol=_TOLERANCE)
 
 
-def _lines(text: str) -> list[Line]:
+def _lines(text: str) -> list[_Line]:
     lines = []
     for raw in _TERMINAL_CODE.sub("", text).split("\n"):
         # A progress bar redraws itself after a carriage return; its last state is what stays.
@@ -153,11 +146,11 @@ def _lines(text: str) -> list[Line]:
         if shown:
             tokens = list(_TOKEN.finditer(shown))
             words = tuple("#" if t[1] else "0x" if t[0].startswith("0x") else t[0] for t in tokens)
-            lines.append(Line(shown, words, [token[1] for token in tokens if token[1]]))
+            lines.append(_Line(shown, words, [token[1] for token in tokens if token[1]]))
     return lines
 
 
-def _paired(old: list[Line], new: list[Line]) -> Iterator[tuple[Line | None, Line | None]]:
+def _paired(old: list[_Line], new: list[_Line]) -> Iterator[tuple[_Line | None, _Line | None]]:
     """Lines are aligned by their words, whatever their numbers."""
     before, after = [line.words for line in old], [line.words for line in new]
     shortest = min(len(old), len(new))
@@ -165,7 +158,7 @@ def _paired(old: list[Line], new: list[Line]) -> Iterator[tuple[Line | None, Lin
     tail = next((i for i in range(shortest - head) if before[~i] != after[~i]), shortest - head)
     yield from zip(old[:head], new[:head], strict=True)
     old_end, new_end = len(old) - tail, len(new) - tail
-    if max(old_end, new_end) - head > MOST_ALIGNED:
+    if max(old_end, new_end) - head > _MOST_ALIGNED:
         yield from zip_longest(old[head:old_end], new[head:new_end])
     else:
         matcher = difflib.SequenceMatcher(None, before[head:old_end], after[head:new_end])
@@ -174,7 +167,7 @@ def _paired(old: list[Line], new: list[Line]) -> Iterator[tuple[Line | None, Lin
     yield from zip(old[old_end:], new[new_end:], strict=True)
 
 
-def _diff(pairs: Sequence[tuple[Line | None, Line | None]], marked: Sequence[bool]) -> str | None:
+def _diff(pairs: Sequence[tuple[_Line | None, _Line | None]], marked: Sequence[bool]) -> str | None:
     """In unified form, with two lines of context around each marked pair."""
     shown = {i + step for i, mark in enumerate(marked) if mark for step in range(-2, 3)}
     rows = []
@@ -184,9 +177,9 @@ def _diff(pairs: Sequence[tuple[Line | None, Line | None]], marked: Sequence[boo
             if index == 0 or index - 1 not in shown:
                 rows.append(f"@@ -{old_number} +{new_number} @@")
             signs = (("-", old), ("+", new)) if marked[index] else ((" ", new or old),)
-            rows += [sign + line.text[:LONGEST_LINE] for sign, line in signs if line]
+            rows += [sign + line.text[:_LONGEST_LINE] for sign, line in signs if line]
         old_number += old is not None
         new_number += new is not None
-    if len(rows) > MOST_DIFF_LINES:
-        rows[MOST_DIFF_LINES:] = [f"@@ {len(rows) - MOST_DIFF_LINES:,} more lines @@"]
+    if len(rows) > _MOST_DIFF_LINES:
+        rows[_MOST_DIFF_LINES:] = [f"@@ {len(rows) - _MOST_DIFF_LINES:,} more lines @@"]
     return "\n".join(rows) or None

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from statistics import median_low
 
-from orchestrator.analysis.findings import Output
+from orchestrator.analysis.findings import Output, ResultChange
 from orchestrator.model.returned import Block, Leaf, Pool, Returned
 
 # Relative. Versions sum in different orders and fuse different ops, so these are far wider than
 # one rounding, and far narrower than a wrong formula.
-TOLERANCE = {
+_TOLERANCE = {
     "int": 0.0,
     "float64": 1e-7,
     "float32": 1e-4,
@@ -19,16 +18,9 @@ TOLERANCE = {
     "float8": 0.25,
 }
 # A lone number has no neighbours to give it a scale, and may be what is left of a cancellation.
-NEGLIGIBLE = {"float64": 1e-14, "float32": 1e-6, "float16": 1e-3, "bfloat16": 1e-2}
+_NEGLIGIBLE = {"float64": 1e-14, "float32": 1e-6, "float16": 1e-3, "bfloat16": 1e-2}
 # A block's sum moves by about the error of its elements times its norm.
-BLOCK_ALLOWANCE = 2.0
-
-
-@dataclass(frozen=True)
-class Difference:
-    sentence: str
-    size: float = math.inf  # a change of shape or text outranks any number
-    tolerated: bool = False
+_BLOCK_ALLOWANCE = 2.0
 
 
 def compare_returned(baseline: Returned, env: Returned) -> Output:
@@ -36,20 +28,16 @@ def compare_returned(baseline: Returned, env: Returned) -> Output:
         unpacked = _as_lists(baseline), _as_lists(env)
         if len(unpacked[0].leaves) == len(unpacked[1].leaves):
             baseline, env = unpacked
-    differences = list(_differences(baseline, env))
-    if serious := [found for found in differences if not found.tolerated]:
-        return Output(verdict="differs", sentence=max(serious, key=lambda d: d.size).sentence)
+    changes = list(_changes(baseline, env))
+    largest = max(changes, key=lambda each: (not each.tolerated, each.size), default=None)
+    if largest and not largest.tolerated:
+        return Output(verdict="differs", basis="returned", change=largest)
     pairs = list(zip(baseline.leaves, env.leaves, strict=True))
     opaque = [leaf for pair in pairs for leaf in pair if leaf.kind == "opaque"]
     if all("opaque" in (old.kind, new.kind) for old, new in pairs):
-        return Output(sentence=f"The result holds a {opaque[0].text}, which cannot be compared.")
-    sentence = "The results are equal."
-    if differences:
-        largest = max(differences, key=lambda found: found.size)
-        sentence = f"The results are equal within the tolerance. {largest.sentence}"
-    if opaque or env.cut_short or (env.rest and env.rest.opaque):
-        sentence += " Some parts of them could not be compared."
-    return Output(verdict="equal", sentence=sentence)
+        return Output(basis="opaque", subject=opaque[0].text)
+    partial = bool(opaque or env.cut_short or (env.rest and env.rest.opaque))
+    return Output(verdict="equal", basis="returned", change=largest, partial=partial)
 
 
 def _as_lists(returned: Returned) -> Returned:
@@ -65,50 +53,39 @@ def _as_lists(returned: Returned) -> Returned:
     return returned.model_copy(update={"leaves": leaves})
 
 
-def _differences(baseline: Returned, env: Returned) -> Iterator[Difference]:
+def _changes(baseline: Returned, env: Returned) -> Iterator[ResultChange]:
     before, after = ([leaf.path for leaf in side.leaves] for side in (baseline, env))
     counts = [len(side.leaves) + (side.rest.count if side.rest else 0) for side in (baseline, env)]
     if before != after or counts[0] != counts[1]:
-        yield Difference(_structure_change(before, after, counts))
+        gone = next((path for path in before if path and path not in after), None)
+        added = next((path for path in after if path and path not in before), None)
+        if gone or added:
+            yield ResultChange(what="paths", was=gone, now=added)
+        else:
+            yield ResultChange(what="count", was=counts[0], now=counts[1])
         return
     for old, new in zip(baseline.leaves, env.leaves, strict=True):
-        yield from _leaf_differences(old, new)
+        yield from _leaf_changes(old, new)
     if baseline.rest and env.rest and _pools_differ(baseline.rest, env.rest):
-        yield Difference(f"The results differ somewhere after result{after[-1]}.", size=0.0)
+        yield ResultChange(what="rest", path=after[-1], size=0.0)
 
 
-def _structure_change(before: list[str], after: list[str], counts: list[int]) -> str:
-    gone = [f"result{path} is gone" for path in before if path and path not in after]
-    new = [f"result{path} is new" for path in after if path and path not in before]
-    what = " and ".join(gone[:1] + new[:1]) or f"{counts[0]:,} parts became {counts[1]:,}"
-    return f"The result's structure changed: {what}."
-
-
-def _leaf_differences(old: Leaf, new: Leaf) -> Iterator[Difference]:
-    name = f"result{new.path}"
+def _leaf_changes(old: Leaf, new: Leaf) -> Iterator[ResultChange]:
     if "opaque" in (old.kind, new.kind):
         return
     if old.kind != new.kind or old.shape != new.shape or old.text != new.text:
-        yield Difference(f"The {name} was {_in_words(old)} and is {_in_words(new)}.")
-    elif old.kind == "exact":
-        if old.digest != new.digest:
-            yield Difference(f"The text of {name} differs after {new.text}")
-    else:
-        yield from _number_differences(old, new, name)
+        yield ResultChange(what="leaf", path=new.path, was=old, now=new)
+    elif old.kind == "numbers":
+        yield from _number_changes(old, new)
+    elif old.digest != new.digest:
+        yield ResultChange(what="text", path=new.path, now=new.text)
 
 
-def _in_words(leaf: Leaf) -> str:
-    if leaf.kind == "exact":
-        return leaf.text
-    return f"an array of shape {tuple(leaf.shape)}" if leaf.shape else "a number"
-
-
-def _number_differences(old: Leaf, new: Leaf, name: str) -> Iterator[Difference]:
+def _number_changes(old: Leaf, new: Leaf) -> Iterator[ResultChange]:
     dtype = _coarser(old.dtype, new.dtype)
     if old.non_finite != new.non_finite:
-        was, now = ("{} NaN, {} +inf and {} -inf".format(*leaf.non_finite) for leaf in (old, new))
-        yield Difference(f"The {name} had {was}, and has {now}.")
-    elements = list(_element_differences(old, new, name, dtype))
+        yield ResultChange(what="non_finite", path=new.path, was=old.non_finite, now=new.non_finite)
+    elements = list(_element_changes(old, new, dtype))
     yield from elements
     if any(not found.tolerated for found in elements):
         return
@@ -116,37 +93,28 @@ def _number_differences(old: Leaf, new: Leaf, name: str) -> Iterator[Difference]
         number, size = moved
         total, count = math.prod(new.shape), len(new.blocks)
         first, last = total * number // count, total * (number + 1) // count - 1
-        yield Difference(
-            f"The {name} differs between {_index(first, new.shape)} and "
-            f"{_index(last, new.shape)}: the checksum of those elements moved by {size:.3g}.",
-            size,
-        )
+        between = _index(first, new.shape), _index(last, new.shape)
+        yield ResultChange(what="block", path=new.path, between=between, size=size)
     elif dtype == "int" and old.digest != new.digest:
-        yield Difference(f"The {name} differs in elements that were not sampled.", size=0.0)
+        yield ResultChange(what="unsampled", path=new.path, size=0.0)
 
 
-def _element_differences(old: Leaf, new: Leaf, name: str, dtype: str) -> Iterator[Difference]:
+def _element_changes(old: Leaf, new: Leaf, dtype: str) -> Iterator[ResultChange]:
     pairs = list(zip(old.values, new.values, strict=False))
     sizes = [abs(value) for value in old.values if value and not isinstance(value, str)]
     # An element near zero carries the rounding errors of the typical ones that made it.
     typical = median_low(sizes) if len(sizes) > 1 else 0.0
-    negligible = NEGLIGIBLE.get(dtype, 0.0) if len(pairs) == 1 else 0.0
-    among = "" if new.positions is None else " among the sampled elements"
+    negligible = _NEGLIGIBLE.get(dtype, 0.0) if len(pairs) == 1 else 0.0
     for position, (was, now) in zip(new.positions or range(len(pairs)), pairs, strict=False):
         if was == now:
             continue
-        place = name + _index(position, new.shape)
-        if isinstance(was, str) or isinstance(now, str):
-            yield Difference(f"The {place} was {_spelt(was)} and is {_spelt(now)}.")
-            continue
-        size = abs(now - was)
-        allowed = TOLERANCE[dtype] * (max(abs(was), abs(now)) + typical) + negligible
-        yield Difference(
-            f"The largest difference{among} is {size:.3g}: "
-            f"{place} was {_spelt(was)} and is {_spelt(now)}.",
-            size,
-            tolerated=size <= allowed,
-        )
+        path = new.path + _index(position, new.shape)
+        change = ResultChange(what="special", path=path, was=was, now=now)
+        if not (isinstance(was, str) or isinstance(now, str)):
+            allowed = _TOLERANCE[dtype] * (max(abs(was), abs(now)) + typical) + negligible
+            change.what, change.size = "element", abs(now - was)
+            change.sampled, change.tolerated = new.positions is not None, change.size <= allowed
+        yield change
 
 
 def _pools_differ(old: Pool, new: Pool) -> bool:
@@ -161,7 +129,7 @@ def _moved_block(
 ) -> tuple[int, float] | None:
     """The block whose sum moved most, if any moved by more than rounding explains."""
     # Even the sums of integers are rounded.
-    tolerance = BLOCK_ALLOWANCE * (TOLERANCE[dtype] or TOLERANCE["float64"])
+    tolerance = _BLOCK_ALLOWANCE * (_TOLERANCE[dtype] or _TOLERANCE["float64"])
     moved = [
         (number, abs(now - was))
         for number, ((was, old_norm), (now, new_norm)) in enumerate(zip(old, new, strict=False))
@@ -171,8 +139,8 @@ def _moved_block(
 
 
 def _coarser(*dtypes: str) -> str:
-    known = [dtype if dtype in TOLERANCE else "float64" for dtype in dtypes]
-    return max(known, key=TOLERANCE.__getitem__)
+    known = [dtype if dtype in _TOLERANCE else "float64" for dtype in dtypes]
+    return max(known, key=_TOLERANCE.__getitem__)
 
 
 def _index(position: int, shape: Sequence[int]) -> str:
@@ -181,9 +149,3 @@ def _index(position: int, shape: Sequence[int]) -> str:
         position, index = divmod(position, max(length, 1))
         indices.insert(0, index)
     return str(indices) if indices else ""
-
-
-def _spelt(value: float | str) -> str:
-    if isinstance(value, str):
-        return "an integer of more than 64 bits" if value.startswith("#") else value
-    return f"{value:.9g}" if isinstance(value, float) else str(value)

@@ -129,8 +129,8 @@ def _table(comparisons: list[Comparison]) -> Table:
 
 
 def _remarks(comparison: Comparison) -> Iterator[str]:
-    if worst := comparison.worst_statement:
-        yield f"{formatting.format_place(worst.statement)} {formatting.format_ratio(worst.time)}"
+    if worst := comparison.worst_region:
+        yield f"{formatting.format_place(worst.region)} {formatting.format_ratio(worst.time)}"
     if comparison.has_slower_imports and comparison.imports:
         yield f"imports {formatting.format_ratio(comparison.imports)}"
     if comparison.parting:

@@ -126,7 +126,7 @@ class _BlameSearch(Search):
 def _by_suspicion(names: Sequence[str], run: Run, contrast: Contrast) -> list[str]:
     """Returns the differences in the order in which to try them, going by the profile diff."""
     time = contrast.time()
-    explanation = explanation_of(run, contrast, time)
+    explanation = explanation_of(contrast, time)
     lost: dict[str, float] = defaultdict(float)  # the most under any one function of a module
     for change in (*explanation.causes, *explanation.functions) if explanation else ():
         module = change.function.partition(":")[0].partition("/")[0].partition(".")[0]

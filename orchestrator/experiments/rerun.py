@@ -193,7 +193,9 @@ def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) 
         with remembered(invocation, wanted, folder, progress):
             run = open_run(folder, wanted, files)
             result = complete(run, folder, files, variants, "uv", progress)
-    if any("FileNotFoundError" in f"{c.reason}" for c in result.findings.comparisons):
+    if any(
+        c.ending and "FileNotFoundError" in c.ending.reason for c in result.findings.comparisons
+    ):
         progress.say("A bundle holds no data files. Put them in the current folder, and rerun.")
     return result
 

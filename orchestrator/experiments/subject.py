@@ -15,6 +15,7 @@ from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Run
 from orchestrator.report.formatting import format_place
 from orchestrator.report.wording import search as wording
+from orchestrator.report.wording import sentence
 
 _SHORTEST_REGION = 1e-3  # seconds; all that are quicker count as equal
 _FAINT = math.log(1.25)  # a body's change below this is better followed in its region
@@ -39,7 +40,7 @@ class Subject:
 
     def estimate(self, contrast: Contrast) -> Estimate:
         if ending := contrast.ending():
-            return failed(f"{ending.env}: {ending.reason}")
+            return failed(f"{ending.env}: {sentence(ending)}")
         if contrast.parting:
             return failed("The two sides did not run the same statements.")
         if not contrast.rounds:
@@ -53,7 +54,7 @@ class Subject:
         if self.index is not None:
             paired = [
                 pairs.Pair(max(p.baseline, _SHORTEST_REGION), max(p.env, _SHORTEST_REGION))
-                for p in pairs.of_statements(contrast.rounds, frozenset([self.index]))
+                for p in pairs.of_regions(contrast.rounds, frozenset([self.index]))
             ]
             time = judge(paired, time.threshold, 1)
         if not time.ratio:

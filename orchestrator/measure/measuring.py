@@ -48,7 +48,7 @@ def measure(
             run_rounds(LaneExecutor(executor, jobs), recorder, progress, Random(), satisfied)
 
             if run.manifest.settings.diagnose:
-                diagnose(rig, jobs)
+                diagnose(executor, recorder, jobs)
             run.manifest.complete = True
         finally:
             executor.parents.close()

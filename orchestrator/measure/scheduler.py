@@ -24,13 +24,12 @@ from orchestrator.measure.parents import ParentKey
 from orchestrator.model.case import Case, Side
 from orchestrator.model.run import Run, Settings
 from orchestrator.model.sample import Visit
+from orchestrator.probes.cprofile import QUICK_PROFILES
 
 # The sides to measure, by the name of their job, in the order in which the jobs are to start.
 Work = dict[str, list[Side]]
 # Whether a contrast that has had the least number of rounds needs no more.
 Satisfied = Callable[[Contrast], bool]
-
-QUICK_PROFILES = 8  # the jobs that --quick profiles besides those that changed
 
 _LEAST_SIDE_SECONDS = 0.1  # for each side of a case in a round
 _ROUND_SECONDS = (0.3, 0.7)  # a round of few cases may as well run as long as its imports

@@ -2,16 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from pydantic import model_validator
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from orchestrator.model.profile import Profile
 from orchestrator.model.records import Record
 
-# What the memory probe records, in megabytes.
-
 
 class Checkpoint(NamedTuple):
-    """Memory just after garbage collection. Only differences within a span mean anything."""
+    """Megabytes just after garbage collection. Only differences within a span mean anything."""
 
     position: float  # calls so far, or seconds into the statement
     resident: float  # without the probe's own
@@ -42,14 +40,12 @@ class Growth(Record):
     sites: list[Site] = []
 
 
-# What the probes below Python record.
-
-
 class NativeTimes(Record):
     seconds: dict[str, float] = {}  # per call of the case, by op type or by symbol
     resolution: float = 0.0  # the seconds per call that one sample stands for, where sampled
 
 
+# Records that the store can see into, by probe. Any other is kept as plain JSON.
 RECORD_TYPES: dict[str, type[Record]] = {
     "profile": Profile,
     "growth": Growth,
@@ -59,21 +55,27 @@ RECORD_TYPES: dict[str, type[Record]] = {
 
 
 class Diagnosis(Record):
-    """Each field is named after the probe, in `worker/probes/`, that fills it."""
+    """In its file, each record is a key of its own beside `case` and `env`."""
 
     case: str
     env: str
-    profile: Profile | None = None
-    growth: Growth | None = None
-    ops: NativeTimes | None = None
-    symbols: NativeTimes | None = None
+    records: dict[str, Any] = {}  # by the probe's name
     problems: dict[str, str] = {}  # probe -> why it gave nothing
-
-    @property
-    def records(self) -> dict[str, Any]:
-        return {name: found for name in RECORD_TYPES if (found := getattr(self, name))}
 
     @model_validator(mode="before")
     @classmethod
-    def _spread(cls, data: Any) -> Any:
-        return data | data.get("records", {}) if isinstance(data, dict) else data
+    def _gather_records(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or isinstance(data.get("records"), dict):
+            return data
+        records = {
+            name: RECORD_TYPES[name].model_validate(found) if name in RECORD_TYPES else found
+            for name, found in data.items()
+            if name not in cls.model_fields and found is not None
+        }
+        return data | {"records": records}
+
+    @model_serializer(mode="wrap")
+    def _spread_records(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        data = serialize(self)
+        records = data.pop("records", {})
+        return data | records

@@ -1,5 +1,97 @@
-"""The instruments that watch a case after its timing."""
+"""Instruments that watch a case after its timing, in processes of their own.
 
-from orchestrator.analysis.compare import analyse
+Each module here defines `PROBE`. Its other half, which runs inside the environments, is the module
+of `worker/probes/` that has the probe's `name`.
+"""
 
-__all__ = ["analyse"]
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+
+from orchestrator import plugins
+from orchestrator.analysis import compare
+from orchestrator.analysis.contrasts import Contrast, sides_of
+from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.records import Record
+from orchestrator.model.run import Run, Settings
+
+R = TypeVar("R", bound=Record)
+
+Targets = dict[str, list[Contrast]]  # by the name of the job that measured them
+
+
+class Probe(ABC, Generic[R]):
+    name: str  # of its record in a diagnosis, and of its finding in a comparison
+    label: str  # shown while it runs
+    record_type: type[R]
+    order = 100  # lower goes first, and so is likelier to fit the budget
+    most: int | None = None  # jobs
+    longest_visit = math.inf  # seconds; a slower job is passed over
+    fixed_seconds = 0.0  # what it costs for each job, besides running it
+    any_order = False  # without a budget, its jobs may be regrouped to share their imports
+
+    def applies(self, contrast: Contrast) -> bool:
+        return True
+
+    def select(self, measured: Targets, settings: Settings) -> Targets:
+        """Returns what to probe, in order. `measured` has the worst slowdowns first."""
+        found = ((job, list(filter(self.applies, each))) for job, each in measured.items())
+        return first((f for f in found if visit_seconds(f[1]) < self.longest_visit), self.most)
+
+    def has_enough(self, probed: Targets, settings: Settings) -> bool:
+        """Whether the rest of what it selected may be left out."""
+        return False
+
+    def problem(self, record: R) -> str | None:
+        """Why a new record cannot be trusted, if it cannot."""
+        return None
+
+    @abstractmethod
+    def compare(self, baseline: R, env: R, comparison: Comparison) -> object:
+        """Returns its finding, as a record or JSON data, or None."""
+
+    def store(self, diagnosis: Diagnosis, result: object) -> None:
+        """Adds what the worker returned, or why that is of no use."""
+        if record := self._parsed(diagnosis, result):
+            if problem := self.problem(record):
+                diagnosis.problems[self.name] = problem
+            else:
+                diagnosis.records[self.name] = record
+
+    def finding(self, baseline: Diagnosis, env: Diagnosis, comparison: Comparison) -> object:
+        before, after = (self._parsed(d, d.records.get(self.name)) for d in (baseline, env))
+        return self.compare(before, after, comparison) if before and after else None
+
+    def _parsed(self, diagnosis: Diagnosis, data: object) -> R | None:
+        try:
+            return None if data is None else self.record_type.model_validate(data)
+        except ValidationError as error:
+            why = error.errors()[0]["msg"]
+            diagnosis.problems[self.name] = f"The probe's result cannot be used: {why}."
+            return None
+
+
+def all_probes() -> list[Probe[Any]]:
+    """In the order in which they run."""
+    found = (plugins.load("probes", name).PROBE for name in plugins.names("probes"))
+    return sorted(found, key=lambda probe: probe.order)
+
+
+def analyse(run: Run) -> Findings:
+    return compare.analyse(run, all_probes())
+
+
+def first(targets: Iterable[tuple[str, list[Contrast]]], count: int | None) -> Targets:
+    """Returns the first so many jobs that have something to probe."""
+    return dict(islice((item for item in targets if item[1]), count))
+
+
+def visit_seconds(found: Sequence[Contrast]) -> float:
+    """What running all of their sides took in the last round."""
+    samples = [found[0].run.samples(*side)[-1] for side in sides_of(found)]
+    return sum(sum(s.batches.wall) + sum(each.wall for each in s.regions) for s in samples)

@@ -10,7 +10,7 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
-from orchestrator.analysis.findings import Comparison, StatementComparison
+from orchestrator.analysis.findings import Comparison, RegionComparison
 
 _MOST_HIGHLIGHTED = 100_000  # characters; past it, plain text is shown at once
 _LONGEST_LINE = 400
@@ -24,7 +24,7 @@ _PLACE_OR_IDENTIFIER = re.compile(
 
 @dataclass(frozen=True)
 class StatementRow:
-    compared: StatementComparison
+    compared: RegionComparison
     lines: list[tuple[int, Markup]]
     lines_left_out: int
 
@@ -49,8 +49,8 @@ def statement_rows(comparison: Comparison) -> list[StatementRow]:
     source = comparison.case.source
     lines = highlighted_lines(source) if source else []
     rows, shown_to = [], 0
-    for compared in sorted(comparison.regions, key=lambda s: s.statement.line):
-        statement = compared.statement
+    for compared in sorted(comparison.regions, key=lambda s: s.region.line):
+        statement = compared.region
         last = min(statement.end_line, len(lines))
         first = max(1, min(shown_to + 1, statement.line), statement.line - 4)
         while first < min(statement.line, last) and not lines[first - 1].strip():
@@ -62,7 +62,7 @@ def statement_rows(comparison: Comparison) -> list[StatementRow]:
         rows.append(StatementRow(compared, shown, len(numbers) - len(shown)))
     if len(rows) > _MOST_ROWS:
         by_weight = sorted(rows, key=lambda r: (_flagged(r.compared), r.compared.time.seconds or 0))
-        rows = sorted(by_weight[-_MOST_ROWS:], key=lambda row: row.compared.statement.line)
+        rows = sorted(by_weight[-_MOST_ROWS:], key=lambda row: row.compared.region.line)
     return rows
 
 
@@ -100,5 +100,5 @@ def diff_lines(diff: str) -> list[tuple[str, str]]:
     return shown
 
 
-def _flagged(compared: StatementComparison) -> bool:
+def _flagged(compared: RegionComparison) -> bool:
     return compared.headlined or compared.memory.verdict == "more"

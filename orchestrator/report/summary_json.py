@@ -3,8 +3,7 @@
 from pydantic import JsonValue, TypeAdapter
 
 from orchestrator.advice.finding import Finding
-from orchestrator.analysis.findings import Comparison, Findings, Remedy, StatementComparison
-from orchestrator.analysis.memory import Memory
+from orchestrator.analysis.findings import Comparison, Findings, Memory, RegionComparison, Remedy
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.overview import other_findings
@@ -19,10 +18,6 @@ _ESTIMATE = ("verdict", "ratio", "low", "high")
 _TIME = (
     *_ESTIMATE,
     *("threshold", "rounds", "baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"),
-)
-_MEMORY = (
-    *("verdict", "peak_delta_mb", "retained_delta_mb", "leak", "baseline_peak_mb", "peak_mb"),
-    *("baseline_retained_mb", "retained_mb", "noise_floor_mb"),
 )
 
 
@@ -91,12 +86,12 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
 def _parting(comparison: Comparison) -> JsonValue:
     if (parting := comparison.parting) is None:
         return None
-    last = comparison.case.regions[parting.statement]
+    last = comparison.case.regions[parting.region]
     return {"env": parting.stopped, "line": parting.exit_line or last.line, "cell": last.cell}
 
 
-def _statement(compared: StatementComparison) -> JsonValue:
-    statement = compared.statement
+def _statement(compared: RegionComparison) -> JsonValue:
+    statement = compared.region
     cell: dict[str, JsonValue] = {} if statement.cell is None else {"cell": statement.cell}
     return {
         "line": statement.line,
@@ -129,7 +124,12 @@ def _time(timing: Timing | None) -> JsonValue:
 
 
 def _memory(memory: Memory) -> JsonValue:
-    return {**_fields(memory, _MEMORY), "sentence": sentence(memory)}
+    return {
+        "verdict": memory.verdict,
+        "leak": memory.leak,
+        **memory.figures,
+        "sentence": sentence(memory),
+    }
 
 
 def _fields(finding: object, keys: tuple[str, ...]) -> dict[str, JsonValue]:

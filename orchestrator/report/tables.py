@@ -62,7 +62,12 @@ def _comparison_row(comparison: Comparison) -> tuple[object, ...]:
     return (
         *(case.name, comparison.env, case.kind, time.verdict, time.ratio, time.low, time.high),
         *(time.threshold, time.rounds, time.baseline_seconds, time.seconds),
-        *(memory.verdict, memory.peak_delta_mb, memory.retained_delta_mb, memory.leak),
+        *(
+            memory.verdict,
+            memory.figures["peak_delta_mb"],
+            memory.figures["retained_delta_mb"],
+            memory.leak,
+        ),
         *(comparison.output.verdict, causes[0].function if causes else None),
         *(comparison.different_interpreter, case.cpus, comparison.machine, reason_of(comparison)),
     )

@@ -4,7 +4,6 @@ import pytest
 
 from orchestrator.analysis.memory import (
     compare_memory,
-    compare_statement_memory,
     leak_suspicion,
     memory_detail,
     needs_growth_probe,
@@ -12,6 +11,8 @@ from orchestrator.analysis.memory import (
 from orchestrator.model.case import Case, Region
 from orchestrator.model.diagnosis import Growth, Site, Span
 from orchestrator.model.sample import Batches, MemorySample, RegionSample, Sample
+from orchestrator.probes.memory import grown_sites
+from orchestrator.report.wording import sentence
 
 CALLS = Case(name="c", workload="w", kind="time")
 SCRIPT = Case(name="s", workload="w", kind="script", regions=[Region(line=7, end_line=8)])
@@ -67,7 +68,7 @@ def growth(shape, statement=0, modules=flat):
 
 
 def judge(old, new):
-    return compare_memory(SCRIPT, watched(old), watched(new), growth(old), growth(new))
+    return compare_memory(SCRIPT, watched(old), watched(new), (growth(old), growth(new)))
 
 
 @pytest.mark.parametrize(
@@ -90,20 +91,28 @@ def judge(old, new):
     ],
 )
 def test_levels(old, new, verdict):
-    memory = compare_memory(CALLS, levels(*old), levels(*new), None, None)
+    memory = compare_memory(CALLS, levels(*old), levels(*new))
     assert (memory.verdict, memory.leak) == (verdict, False)
 
 
 def test_a_lower_peak_does_not_excuse_keeping_more():
-    memory = compare_memory(CALLS, levels(200, 200), levels(90, 90, retained=90), None, None)
-    assert (memory.verdict, memory.peak_delta_mb, memory.retained_delta_mb) == ("more", -110, 90)
+    memory = compare_memory(CALLS, levels(200, 200), levels(90, 90, retained=90))
+    assert (
+        memory.verdict,
+        memory.figures["peak_delta_mb"],
+        memory.figures["retained_delta_mb"],
+    ) == ("more", -110, 90)
 
 
 def test_peakmem_is_in_bytes():
-    case = Case(name="c", workload="w", kind="peakmem")
+    case = Case(name="c", workload="w", kind="peakmem", metric="memory", probeable=False)
     old, new = ([Sample(case="c", env="e", round=0, value=mb * 2**20)] for mb in (100, 300))
-    memory = compare_memory(case, old, new, None, None)
-    assert (memory.verdict, memory.peak_delta_mb, memory.retained_delta_mb) == ("more", 200, None)
+    memory = compare_memory(case, old, new)
+    assert (
+        memory.verdict,
+        memory.figures["peak_delta_mb"],
+        memory.figures["retained_delta_mb"],
+    ) == ("more", 200, None)
     assert not needs_growth_probe(case, old, new)
 
 
@@ -116,7 +125,7 @@ def test_allocator_noise_is_never_flagged(rounds):
             levels(*(level * chance.gauss(1, 0.03) + chance.choice([0, 2]) for _ in range(rounds)))
             for _ in range(2)
         )
-        assert compare_memory(CALLS, old, new, None, None).verdict in ("same", "inconclusive")
+        assert compare_memory(CALLS, old, new).verdict in ("same", "inconclusive")
 
 
 @pytest.mark.parametrize(
@@ -134,10 +143,10 @@ def test_allocator_noise_is_never_flagged(rounds):
 def test_leaks(shape):
     memory = judge(flat, shape)
     assert (memory.verdict, memory.leak) == ("more", True)
-    assert "line 7" in memory.sentence
+    assert "line 7" in sentence(memory)
     sides = watched(flat), watched(shape)
     assert needs_growth_probe(SCRIPT, *sides)
-    assert compare_statement_memory(0, *sides, growth(flat), growth(shape)).leak
+    assert compare_memory(SCRIPT, *sides, (growth(flat), growth(shape)), region=0).leak
 
 
 @pytest.mark.parametrize(
@@ -159,26 +168,26 @@ def test_more_without_a_leak(old, new):
 def test_growth_in_both_environments_is_mentioned_and_not_flagged():
     memory = judge(ramp(100), ramp(101))
     assert (memory.verdict, memory.leak) == ("same", False)
-    assert "both environments" in memory.sentence
+    assert "both environments" in sentence(memory)
     assert not needs_growth_probe(SCRIPT, watched(ramp(100)), watched(ramp(101)))
 
 
 def test_a_lazy_import_is_no_leak():
     importing = growth(ramp(60), modules=ramp(900))
     assert not compare_memory(
-        SCRIPT, watched(flat), watched(ramp(60)), growth(flat), importing
+        SCRIPT, watched(flat), watched(ramp(60)), (growth(flat), importing)
     ).leak
 
 
 def test_a_first_call_that_tracing_drew_out_is_no_leak():
     timed = watched(ramp(700, until=0.5))
-    assert not compare_memory(SCRIPT, watched(flat), timed, growth(flat), growth(ramp(700))).leak
+    assert not compare_memory(SCRIPT, watched(flat), timed, (growth(flat), growth(ramp(700)))).leak
 
 
 def test_without_the_probe_nothing_is_called_a_leak():
-    memory = compare_memory(SCRIPT, watched(flat), watched(ramp(50)), None, None)
+    memory = compare_memory(SCRIPT, watched(flat), watched(ramp(50)))
     assert (memory.verdict, memory.leak) == ("more", False)
-    assert "not checked" in memory.sentence
+    assert "not checked" in sentence(memory)
 
 
 @pytest.mark.parametrize("case", [CALLS, SCRIPT])
@@ -190,9 +199,9 @@ def test_a_small_leak_is_more_suspect_than_a_large_plateau(case):
 def test_a_small_leak_per_call_is_more_below_the_noise_floor():
     old, new = watched(flat), watched(ramp(0.2))
     assert needs_growth_probe(CALLS, old, new)
-    memory = compare_memory(CALLS, old, new, growth(flat, None), growth(ramp(2), None))
+    memory = compare_memory(CALLS, old, new, (growth(flat, None), growth(ramp(2), None)))
     assert (memory.verdict, memory.leak) == ("more", True)
-    assert "2.0 kB a call" in memory.sentence
+    assert "2.0 kB a call" in sentence(memory)
 
 
 @pytest.mark.parametrize(
@@ -206,25 +215,29 @@ def test_a_small_leak_per_call_is_more_below_the_noise_floor():
 def test_faint_growth_is_a_leak_only_if_it_is_even(resident, leak):
     points = [(3 * n, mb, 0.0, 0) for n, mb in enumerate(resident)]
     new = Growth(spans=[Span(statement=None, checkpoints=points)])
-    assert compare_memory(CALLS, watched(flat), watched(flat), growth(flat, None), new).leak == leak
+    assert (
+        compare_memory(CALLS, watched(flat), watched(flat), (growth(flat, None), new)).leak == leak
+    )
 
 
 @pytest.mark.parametrize(("mb", "leak"), [(1.2, False), (8, True)])
 def test_where_both_sides_creep_only_a_large_excess_is_a_leak(mb, leak):
     old, new = ramp(0.2), ramp(mb)
-    memory = compare_memory(CALLS, watched(old), watched(new), growth(old, None), growth(new, None))
+    memory = compare_memory(
+        CALLS, watched(old), watched(new), (growth(old, None), growth(new, None))
+    )
     assert memory.leak == leak
 
 
 def test_a_statement_is_not_blamed_for_those_before_it():
-    memory = compare_statement_memory(0, watched(flat), watched(lambda t: 500.0), None, None)
-    assert (memory.verdict, memory.peak_delta_mb) == ("same", 0)
+    memory = compare_memory(SCRIPT, watched(flat), watched(lambda t: 500.0), region=0)
+    assert (memory.verdict, memory.figures["peak_delta_mb"]) == ("same", 0)
 
 
 @pytest.mark.parametrize(("case", "axis"), [(CALLS, "calls"), (SCRIPT, "seconds")])
 def test_a_long_curve_is_thinned_and_keeps_its_spike(case, axis):
     spiky = watched(lambda t: 99.0 * (t == 0.337), steps=1000)
-    detail = memory_detail(case, watched(flat), spiky, None, None)
+    detail = memory_detail(case, watched(flat), spiky)
     assert detail.axis == axis
     assert len(detail.env) <= 100
     assert max(mb for _, mb in detail.env) == 99
@@ -238,5 +251,5 @@ def test_a_site_that_only_moved_did_not_grow():
             Site(path="lib/a.py", line=3, code="log", mb=5),
         ]
     )
-    sites = memory_detail(SCRIPT, watched(flat), watched(flat), old, new).sites
+    sites = memory_detail(SCRIPT, watched(flat), watched(flat), grown_sites(old, new)).sites
     assert [(site.site, site.baseline_mb, site.mb) for site in sites] == [("lib/a.py:3", 0, 5)]

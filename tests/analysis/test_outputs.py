@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from orchestrator.analysis.outputs import compare_outputs
 from orchestrator.model.sample import Sample
+from orchestrator.report.wording import sentence
 from orchestrator.worker.outputs import describe
 
 Pair = collections.namedtuple("Pair", "loss accuracy")
@@ -108,7 +109,7 @@ def test_differs(old, new):
 def test_the_largest_difference_is_named():
     old = {"y": np.array([[1.0, 2.0], [3.0, 4.0]])}
     new = {"y": np.array([[1.1, 2.0], [3.5, 4.0]])}
-    assert compare(old, new).sentence == (
+    assert sentence(compare(old, new)) == (
         "The largest difference is 0.5: result['y'][1, 0] was 3 and is 3.5."
     )
 
@@ -125,13 +126,13 @@ def test_another_order_of_summation_is_within_the_tolerance():
     exact = (left.astype("float64") @ right.astype("float64")).astype("float32")
     output = compare(left @ right, exact)
     assert output.verdict == "equal"
-    assert "largest difference" in output.sentence
+    assert "largest difference" in sentence(output)
 
 
 def test_a_result_that_varies_between_rounds_is_unchecked():
     output = compare_outputs(rounds("old", [1.0, 1.0]), rounds("new", [2.0, 3.0]))
     assert output.verdict == "unchecked"
-    assert "two rounds of new" in output.sentence
+    assert "two rounds of new" in sentence(output)
 
 
 def test_one_round_cannot_show_a_difference():
@@ -145,7 +146,7 @@ def test_nothing_comparable_is_unchecked(value):
 
 def test_an_object_beside_numbers_does_not_hide_them():
     assert compare([object(), 1], [object(), 2]).verdict == "differs"
-    assert "could not be compared" in compare([object(), 1], [object(), 1]).sentence
+    assert "could not be compared" in sentence(compare([object(), 1], [object(), 1]))
 
 
 def test_a_damaged_description_is_unchecked():

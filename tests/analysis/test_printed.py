@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.analysis.outputs import compare_outputs
 from orchestrator.model.sample import Sample
+from orchestrator.report.wording import sentence
 
 
 def runs(plain, *sliced):
@@ -69,5 +70,5 @@ def test_random_numbers_that_repeat_by_chance_are_no_difference():
 def test_a_long_diff_is_cut_short():
     old, new = ("\n".join(f"{word} {n}" for n in range(5000)) for word in ("old", "new"))
     output = compare_outputs(runs(old, old), runs(new, new))
-    assert output.sentence == "5,000 printed lines differ."
+    assert sentence(output) == "5,000 printed lines differ."
     assert len(output.diff.splitlines()) == 201

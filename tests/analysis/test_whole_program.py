@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.analysis.compare import analyse
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Machine, Manifest, Run, Settings
 from orchestrator.model.sample import RegionSample, Sample, Visit
+from orchestrator.probes import analyse
 from orchestrator.report.wording.headline import headline
 
 WORK = """
@@ -46,7 +46,9 @@ def run_of(case, rounds):
 
 def script(imports, others):
     lines = range(1, imports + others + 2)
-    statements = [Region(line=n, end_line=n, is_import=n <= imports) for n in lines]
+    statements = [
+        Region(line=n, end_line=n, is_import=n <= imports, is_exit=n == lines[-1]) for n in lines
+    ]
     return Case(name="s", workload="s", kind="script", regions=statements)
 
 
@@ -98,7 +100,7 @@ def test_the_baseline_can_be_the_side_that_stopped():
     ],
 )
 def test_values_without_a_ratio(old, new, verdict):
-    case = Case(name="track_loss", workload="w", kind="track")
+    case = Case(name="track_loss", workload="w", kind="track", metric="value")
     run = run_of(case, [({"value": old}, {"value": new})] * 3)
     assert analyse(run).comparisons[0].time.verdict == verdict
 

@@ -14,15 +14,21 @@ from orchestrator.analysis.causes.findings import (
     Mention,
 )
 from orchestrator.analysis.findings import (
+    AllocationSite,
     Comparison,
+    Ending,
     Findings,
+    Memory,
+    MemoryDetail,
     NativeChange,
     Output,
+    RegionComparison,
     Remedy,
-    StatementComparison,
+    ResultChange,
+    Series,
 )
-from orchestrator.analysis.memory import AllocationSite, Memory, MemoryDetail
-from orchestrator.analysis.verdicts import Series, Timing
+from orchestrator.analysis.leaks import Trend
+from orchestrator.analysis.verdicts import Timing, judge_memory
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.records import Notice
@@ -131,7 +137,9 @@ def build_example(text=""):
         for name in ("quick", "steady", "noisy", "broken")
     )
     leak = Memory(
-        verdict="more", leak=True, peak_delta_mb=12, retained_delta_mb=11, sentence=f"Grows.{text}"
+        peak=judge_memory([0] * 4, [12] * 4, scale=0, heap=0),
+        retained=judge_memory([0] * 4, [11] * 4, scale=0, heap=0),
+        new_leak=Trend(statement=2, length=1, late=6, kept=11, steady=True),
     )
     comparisons = [
         Comparison(
@@ -140,19 +148,19 @@ def build_example(text=""):
             time=timing("slower", 2.0, 1.0),
             series=series(2.0, 1.0),
             regions=[
-                StatementComparison(statement=statements[0], time=timing("same", 1.0, 2.0)),
-                StatementComparison(
-                    statement=statements[1], time=timing("same", 1.0, 0.9), body_share=0.45
+                RegionComparison(index=0, region=statements[0], time=timing("same", 1.0, 2.0)),
+                RegionComparison(
+                    index=1, region=statements[1], time=timing("same", 1.0, 0.9), body_share=0.45
                 ),
-                StatementComparison(
-                    statement=statements[2],
+                RegionComparison(
+                    index=2,
+                    region=statements[2],
                     time=timing("slower", 11.0, 0.1),
                     memory=leak,
                     body_share=0.55,
                     headlined=True,
                 ),
             ],
-            explanation=explanation(text),
             memory=leak,
             memory_detail=MemoryDetail(
                 baseline=[(0, 0), (1, 0.5)],
@@ -160,17 +168,24 @@ def build_example(text=""):
                 sites=[AllocationSite(site=f"lib/ops.py:3{text}", baseline_mb=0, mb=9)],
             ),
             output=Output(
-                verdict="differs", sentence=f"A line differs.{text}", diff=f"-1\n+2{text}"
+                verdict="differs",
+                basis="returned",
+                change=ResultChange(what="text", path=text, now=text),
+                diff=f"-1\n+2{text}",
             ),
-            ops=[NativeChange(name=f"Sin{text}", baseline_seconds=1e-6, seconds=2e-6)],
+            probes={
+                "profile": explanation(text),
+                "ops": [NativeChange(name=f"Sin{text}", baseline_seconds=1e-6, seconds=2e-6)],
+            },
             extras={f"note{text}": text},
         ),
         Comparison(
             case=broken,
             env=new,
             time=Timing(verdict="failed"),
-            reason=f"{text}ZeroDivisionError",
-            detail=TRACEBACK + text,
+            ending=Ending(
+                status="failed", env=new, reason=f"{text}ZeroDivisionError", detail=TRACEBACK + text
+            ),
         ),
         Comparison(case=noisy, env=new, time=timing("inconclusive", 1.1, width=0.3)),
         Comparison(case=steady, env=new, time=timing("same", 1.01), series=series(1.01)),

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.analysis.compare import analyse
 from orchestrator.errors import InputError
 from orchestrator.experiments.rerun import plan_rerun
 from orchestrator.model.case import Case
 from orchestrator.model.records import Record
+from orchestrator.probes import analyse
 from orchestrator.store.bundle import opened
 from orchestrator.store.folder import load_run
 from orchestrator.store.without_source import public_fields, without_source

@@ -254,7 +254,7 @@ def test_a_probe_without_a_template_is_shown_as_data(published, example):
 def test_the_exit_is_not_called_a_line(published, example):
     run, findings = example
     script = findings.comparisons[0]
-    script.regions[-1].statement = Region(line=8, end_line=8, source="# at exit", is_exit=True)
+    script.regions[-1].region = Region(line=8, end_line=8, source="# at exit", is_exit=True)
     folder = published(run, findings)
     assert "and the exit takes 11" in summary(folder)["headline"]
     for name in ("report.html", "summary.md"):

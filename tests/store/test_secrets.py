@@ -201,7 +201,11 @@ def test_the_source_in_a_profile_is_redacted():
         functions=[(0, 1, "f")],
         sources=[{"function": 0, "parts": [(1, f"def f(): log_in('{VALUE}')")]}],
     )
-    stored = knowing(VALUE).record(Diagnosis(case="a", env="a", profile=profile)).profile
+    stored = (
+        knowing(VALUE)
+        .record(Diagnosis(case="a", env="a", records={"profile": profile}))
+        .records["profile"]
+    )
     assert stored.sources[0].parts == [(1, "def f(): log_in('<hidden>')")]
     assert stored.functions[0].name == "f"
 

@@ -11,8 +11,8 @@ import pytest
 
 import orchestrator
 from orchestrator.analysis.leaks import new_leaks
-from orchestrator.analysis.memory import grown_sites
 from orchestrator.model.diagnosis import Growth, NativeTimes
+from orchestrator.probes.memory import grown_sites
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they read /proc and use perf")
 

@@ -122,5 +122,5 @@ def test_a_displaced_profile_is_stored_as_a_problem(verdiff, named_environment):
     assert outcome.only["causes"] == []
     old, new = load_run(outcome.folder).diagnoses.values()
     for diagnosis in (old, new):
-        assert diagnosis.profile is None
+        assert "profile" not in diagnosis.records
         assert "a profiler of its own" in diagnosis.problems["profile"]

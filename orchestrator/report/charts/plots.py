@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup, escape
 
-from orchestrator.analysis.findings import Comparison
-from orchestrator.analysis.memory import MemoryDetail
+from orchestrator.analysis.findings import Comparison, MemoryDetail
 from orchestrator.report.charts.scales import Scale, drawable, fit
 from orchestrator.report.formatting import format_seconds, format_value
 

@@ -50,7 +50,7 @@ def describe_parting(comparison: Comparison) -> str:
     parting, statements = comparison.parting, comparison.case.regions
     if parting is None:
         return ""
-    last = statements[parting.statement]
+    last = statements[parting.region]
     what = f"{parting.stopped} stopped short in {format_place(last)}"
     if parting.exit_line:
         exited = format_place(last) if last.cell else f"line {parting.exit_line}"

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from orchestrator.analysis.findings import Comparison, Findings
-from orchestrator.analysis.memory import Memory
+from orchestrator.analysis.findings import Comparison, Findings, Memory
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
 from orchestrator.phrases import join_words, plural
@@ -46,8 +45,8 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
 
 def memory_growth(memory: Memory) -> tuple[float, str]:
     """The figure that carries a memory verdict, and which one it is."""
-    peak = (memory.peak_delta_mb or 0.0, "at peak")
-    retained = (memory.retained_delta_mb or 0.0, "retained")
+    peak = (memory.figures["peak_delta_mb"] or 0.0, "at peak")
+    retained = (memory.figures["retained_delta_mb"] or 0.0, "retained")
     if memory.leak:
         return retained
     return min(peak, retained) if memory.verdict == "less" else max(peak, retained)
@@ -113,10 +112,10 @@ def _none(comparisons: list[Comparison]) -> str:
 
 
 def _how(comparison: Comparison) -> str:
-    worst = comparison.worst_statement
+    worst = comparison.worst_region
     if worst is None:
         return f"it {_measure(comparison)}"
-    place, estimate = format_place(worst.statement), format_estimate(worst.time)
+    place, estimate = format_place(worst.region), format_estimate(worst.time)
     if comparison.time.verdict == "slower":
         if (worst.time.ratio or 0) < _STANDS_OUT * (comparison.time.ratio or 0):
             return f"it {_measure(comparison)}, with the largest loss in {place}"
@@ -171,9 +170,9 @@ def _imports(manifest: Manifest, comparisons: list[Comparison]) -> str:
     if not slower:
         return ""
     worst, time = max(slower, key=lambda item: item[1].lost)
-    several = sum(each.statement.is_import for each in worst.regions) > 1
+    several = sum(each.region.is_import for each in worst.regions) > 1
     line = worst.worst_import if several else None
-    where = f", with the largest loss in {format_place(line.statement)}" if line else ""
+    where = f", with the largest loss in {format_place(line.region)}" if line else ""
     others = _cases(comparisons, lambda c: c.has_slower_imports) - 1
     also = f" Those of {plural(others, 'other case')} are slower too." if others else ""
     return (

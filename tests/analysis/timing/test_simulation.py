@@ -22,6 +22,7 @@ from orchestrator.model.case import Case
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Machine, Manifest, Run, Settings
 from orchestrator.model.sample import Batches, Sample, Visit
+from orchestrator.report.wording import sentence
 
 CASE = Case(name="case", workload="w", kind="time")
 CALLS = 100
@@ -122,8 +123,8 @@ def test_warm_up_is_left_out_on_both_sides():
 def test_a_case_that_slows_as_it_runs_is_flagged():
     rng = np.random.default_rng(5)
     growing = measure(rng, [steady(1), lambda count: np.linspace(1, 2, count)])
-    assert ["drifts as it runs in new" in n.message for n in case_notices(growing)] == [True]
-    assert case_notices(measure(rng, [steady(1), steady(1.5)])) == []
+    assert ["drifts as it runs in new" in sentence(n) for n in case_notices(growing)] == [True]
+    assert list(case_notices(measure(rng, [steady(1), steady(1.5)]))) == []
 
 
 @pytest.mark.parametrize(("comparisons", "trials"), [(1, 50_000), (20, 400_000)])
@@ -207,7 +208,7 @@ def test_the_interval_never_contradicts_the_verdict():
         elif timing.low > 1 / 1.05 and timing.high < 1.05:
             expected = "same"
         assert timing.verdict == expected
-        assert bool(timing.to_settle) == (expected == "inconclusive")
+        assert bool(sentence(timing)) == (expected == "inconclusive")
         seen.add(expected)
     assert len(seen) == 4
 
@@ -217,7 +218,7 @@ def test_too_few_rounds_give_a_ratio_and_no_verdict(rounds):
     timing = judge([Pair(1, 30)] * rounds, 0.05, 1)
     assert (timing.verdict, timing.low, timing.high) == ("inconclusive", None, None)
     assert timing.ratio == pytest.approx(30)
-    assert "--budget" in timing.to_settle
+    assert "--budget" in sentence(timing)
 
 
 def test_the_ratio_is_of_means():

@@ -1,0 +1,79 @@
+"""What stays after garbage collection: whether growth is a leak, and which lines allocated it."""
+
+from collections import defaultdict
+from pathlib import PurePosixPath
+
+from orchestrator.analysis import memory
+from orchestrator.analysis.contrasts import Contrast
+from orchestrator.analysis.findings import AllocationSite, Comparison
+from orchestrator.model.diagnosis import Growth, Site
+from orchestrator.model.run import Settings
+from orchestrator.probes import Probe, Targets, first
+
+_MOST_FALSE_SUSPECTS = 3
+_MOST_SITES = 10
+_SMALLEST_GROWTH_MB = 0.1
+
+
+class MemoryProbe(Probe[Growth]):
+    name = "growth"
+    label = "Watching memory"
+    record_type = Growth
+    order = 10  # a verdict hangs on this probe, and only an explanation on the others
+    most = 8
+
+    def applies(self, contrast: Contrast) -> bool:
+        return memory.needs_growth_probe(contrast.case, *contrast.paired_samples())
+
+    def select(self, measured: Targets, settings: Settings) -> Targets:
+        growing = [(job, list(filter(self.applies, found))) for job, found in measured.items()]
+        growing.sort(key=lambda item: -max(map(_suspicion, item[1]), default=0.0))
+        suspects = (
+            (job, [each for each in found if _suspicion(each) > memory.SUSPECT_GROWTH_OF_CALLS_MB])
+            for job, found in growing
+        )
+        # Without a suspect, one plateau is probed for its allocation sites.
+        return first(suspects, 2 if settings.quick else self.most) or first(growing, 1)
+
+    def has_enough(self, probed: Targets, settings: Settings) -> bool:
+        """The likeliest leaks come first, so after a few that are none, the rest hardly will be."""
+        cleared = sum(not any(map(_leaks, found)) for found in probed.values())
+        return cleared >= (1 if settings.quick else _MOST_FALSE_SUSPECTS)
+
+    def compare(self, baseline: Growth, env: Growth, comparison: Comparison) -> object:
+        return grown_sites(baseline, env)
+
+
+PROBE = MemoryProbe()
+
+
+def _suspicion(contrast: Contrast) -> float:
+    return memory.leak_suspicion(contrast.case, *contrast.paired_samples())
+
+
+def _leaks(contrast: Contrast) -> bool:
+    growth = memory.growth_of(contrast)
+    return memory.compare_memory(contrast.case, *contrast.paired_samples(), growth).leak
+
+
+def grown_sites(baseline: Growth, env: Growth) -> list[AllocationSite]:
+    """The lines whose Python objects take more memory than they did."""
+    before, after = _by_identity(baseline), _by_identity(env)
+    grown = [
+        AllocationSite(
+            site=f"{sites[0].path}:{sites[0].line}",
+            baseline_mb=round(sum(site.mb for site in before.get(identity, [])), 3),
+            mb=round(sum(site.mb for site in sites), 3),
+        )
+        for identity, sites in after.items()
+    ]
+    grown.sort(key=lambda site: site.baseline_mb - site.mb)
+    return [s for s in grown[:_MOST_SITES] if s.mb - s.baseline_mb >= _SMALLEST_GROWTH_MB]
+
+
+def _by_identity(growth: Growth) -> dict[tuple[str, str], list[Site]]:
+    """Folders are renamed and lines shift, but a file keeps its name and a line its text."""
+    found = defaultdict(list)
+    for site in sorted(growth.sites, key=lambda site: -site.mb):
+        found[PurePosixPath(site.path).name, site.code or str(site.line)].append(site)
+    return found

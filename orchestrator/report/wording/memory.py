@@ -1,0 +1,63 @@
+"""A memory verdict in words."""
+
+from orchestrator.analysis.findings import Memory
+from orchestrator.analysis.leaks import Trend
+from orchestrator.analysis.verdicts import MemoryEstimate
+from orchestrator.model.case import Region
+from orchestrator.report.wording import sentence
+
+
+@sentence.register
+def _memory(memory: Memory) -> str:
+    if (deciding := memory.deciding) is None:
+        return "Memory was not measured." if memory.unmeasured else ""
+    levels = _levels(memory, deciding)
+    if memory.new_leak:
+        leak = _leak(memory.new_leak, memory.leaking_region)
+        return f"{leak} {levels}" if deciding.worse else leak
+    if memory.grows_on_both_sides:
+        return f"{levels} It grows steadily in both environments, so the growth is not new."
+    if not (memory.retained and memory.retained.worse):
+        return levels
+    if memory.grows_on_both_sides is None:
+        return f"{levels} Whether it is a leak was not checked."
+    return f"{levels} No leak was found."
+
+
+def _levels(memory: Memory, deciding: MemoryEstimate) -> str:
+    def movement(each: MemoryEstimate) -> str:
+        name = "Peak" if each is memory.peak else "Retained"
+        verb = "rose" if each.delta_mb > 0 else "fell"
+        return f"{name} memory {verb} from {each.baseline_mb:z,.1f} to {each.mb:z,.1f} MB"
+
+    if deciding.verdict == "same":
+        return "Memory use is the same, within the noise."
+    if deciding.verdict == "inconclusive":
+        return (
+            f"{movement(deciding)}, which is within the noise floor of "
+            f"{deciding.noise_floor_mb:.1f} MB. More rounds may settle it."
+        )
+    return " ".join(f"{movement(e)}." for e in (memory.peak, memory.retained) if e and e.changed)
+
+
+def _leak(leak: Trend, region: Region | None) -> str:
+    if leak.statement is None:
+        return (
+            f"A leak: memory grows by about {_size(leak.late / (leak.length / 2))} a call, was "
+            f"still growing after {leak.length:,.0f} calls, and survives garbage collection."
+        )
+    place = "this statement"
+    if region:
+        place = (
+            f"the statement at line {region.line}" if region.cell is None else f"cell {region.cell}"
+        )
+    return (
+        f"A leak: memory grows by {_size(leak.kept)} in {place}, "
+        "is still growing when it ends, and survives garbage collection."
+    )
+
+
+def _size(mb: float) -> str:
+    if mb >= 1:
+        return f"{mb:,.1f} MB"
+    return f"{mb * 2**10:,.1f} kB" if mb >= 2**-10 else f"{mb * 2**20:,.0f} bytes"
