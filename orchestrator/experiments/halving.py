@@ -112,9 +112,8 @@ class Halving:
         if self.trend(first.estimate) is None:
             self.unusable[middle] = first.estimate
             return [stretch]
-        second = Stretch(
-            middle, stretch.end, _remainder(stretch.estimate, first.estimate), measured=False
-        )
+        rest = _remainder(stretch.estimate, first.estimate)
+        second = Stretch(middle, stretch.end, rest, measured=False)
         if self.trend(second.estimate) is None and not self._forced(second):
             again = self._measure(middle, stretch.end, lambda found: bool(self.trend(found)))
             second = second if again.estimate.reason else again

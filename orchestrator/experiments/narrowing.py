@@ -36,9 +36,9 @@ class Narrowing:
         self, needs: Mapping[str, Iterable[str]], whole: Estimate, trial: Trial[Hybrid]
     ) -> None:
         self.smallest: Hybrid | None = None  # so far, of those that carry the change
-        self._level = whole  # of that one, against the good environment
         self.culprits: list[Culprit] = []
         self.failure: str | None = None  # of the last hybrid that could not be measured
+        self._level = whole  # of the smallest, against the good environment
         self._needs = needs
         # Shares are of an amount: megabytes, or time in units of the baseline's.
         self._amount = math.expm1 if whole.delta_mb is None else float

@@ -1,4 +1,8 @@
-"""The workloads of a bundle, made into files that can be measured under the same names."""
+"""`rerun`: a bundle's comparison on this machine.
+
+The bundle is a stranger's. Planning only reads it, so that the user can be asked before anything
+is installed or run.
+"""
 
 import os
 import re
@@ -30,19 +34,21 @@ from orchestrator.model.run import Manifest, Run, Settings, WorkloadRecord
 from orchestrator.phrases import join_words, plural, printable
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor, is_hidden
-from orchestrator.report.publishing import analyse_stored as analyse_stored
+from orchestrator.report.publishing import analyse_stored
 from orchestrator.sources.text import read_text
-from orchestrator.store.bundle import opened as run_folder
+from orchestrator.store.bundle import opened
 from orchestrator.store.folder import load_run, occupied
 from orchestrator.workloads import find_workloads, kind_named
 
-# The workloads of a bundle, made into files that can be measured under the same names.
-
 _CODE_SUFFIXES = (".py", ".pyc", ".so")
+
+_Variables = Sequence[tuple[str, str]]
 
 
 @dataclass
 class BundledWorkloads:
+    """The workloads of a bundle, to be measured under the same names."""
+
     cases: Sequence[Case]
     installed: list[Workload] = field(default_factory=list)  # of our own built-in suite
     bundled: list[WorkloadRecord] = field(default_factory=list)
@@ -71,7 +77,54 @@ class BundledWorkloads:
         ]
 
 
-def choose_workloads(run: Run) -> BundledWorkloads:
+@dataclass(frozen=True)
+class Rerun:
+    """Everything that will be installed and run."""
+
+    specs: list[Spec]
+    workloads: BundledWorkloads
+    settings: Settings
+    reported: dict[str, dict[str, Estimate]]
+    notices: list[Notice]  # how it differs from the reporter's run
+
+
+def plan_rerun(bundle: Path, variables: _Variables = (), script_args: Sequence[str] = ()) -> Rerun:
+    """`variables` and `script_args` supply what redaction took out of the bundle."""
+    try:
+        with opened(bundle) as folder:
+            run = load_run(folder)
+            workloads = _choose_workloads(run)
+            notices = [*workloads.notices, *_origin_notices(run.manifest)]
+            records = _with_variables(_built(run.manifest, notices), variables, notices)
+            specs = [spec_from_record(record) for record in records]
+            notices += _environment_notices(records, specs)
+            settings = _settings(run.manifest, script_args, notices)
+            reported = _reported(analyse_stored(run, bundle))
+            return Rerun(specs, workloads, settings, reported, notices)
+    except InputError as error:  # it may quote the bundle
+        raise InputError(printable(error.cause), printable(error.remedy)) from error
+
+
+def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) -> Result:
+    with occupied(out, resume) as folder, scratch_folder() as scratch:
+        workloads, args = rerun.workloads, rerun.settings.script_args
+        tree = workloads.write_tree(scratch, args, folder) if workloads.bundled else None
+        files = [*workloads.installed, *(workloads.restored(tree, args) if tree else [])]
+        planned = Plan(rerun.specs, rerun.notices)
+        wanted = new_manifest(Request(settings=rerun.settings), files, planned)
+        wanted.command, wanted.reported = ["verdiff", "rerun", "bundle.zip"], rerun.reported
+        invocation = Invocation.of(wanted.command, rerun.settings.script_args, rerun.specs)
+        variants = [planned_variant(spec, rerun.settings, tree) for spec in rerun.specs]
+        with remembered(invocation, wanted, folder, progress):
+            run = open_run(folder, wanted, files)
+            result = complete(run, folder, files, variants, "uv", progress)
+    endings = (comparison.ending for comparison in result.findings.comparisons)
+    if any(ending and "FileNotFoundError" in ending.reason for ending in endings):
+        progress.say("A bundle holds no data files. Put them in the current folder, and rerun.")
+    return result
+
+
+def _choose_workloads(run: Run) -> BundledWorkloads:
     """Reads only; nothing is written or imported."""
     manifest = run.manifest
     chosen = BundledWorkloads(manifest.cases)
@@ -101,9 +154,8 @@ def choose_workloads(run: Run) -> BundledWorkloads:
     if absent:
         chosen.notices.append(Notice(message=f"{lack} That is left out."))
     digests = {path: each for w in chosen.bundled for path, each in w.file_digests.items()}
-    if altered := [
-        path for path, text in chosen.sources.items() if digest(text) != digests.get(path)
-    ]:
+    altered = [path for path, text in chosen.sources.items() if digest(text) != digests.get(path)]
+    if altered:
         chosen.notices.append(
             Notice(
                 message=f"The bundle's copy of {join_words(altered[:5])} is not exactly what the "
@@ -142,62 +194,6 @@ def _make_room(layout: Layout, current: Path, sources: Sequence[Path]) -> None:
     layout.folders = dict.fromkeys(filter(stays, layout.folders | folders))
     layout.copies = set(filter(is_data, layout.copies))
     layout.links = set(filter(is_data, layout.links))
-
-
-# `rerun`: a bundle's comparison on this machine.
-#
-# The bundle is a stranger's. Planning only reads it, so that the user can be asked before anything
-# is installed or run.
-
-Variables = Sequence[tuple[str, str]]
-
-
-@dataclass(frozen=True)
-class Rerun:
-    """Everything that will be installed and run."""
-
-    specs: list[Spec]
-    workloads: BundledWorkloads
-    settings: Settings
-    reported: dict[str, dict[str, Estimate]]
-    notices: list[Notice]  # how it differs from the reporter's run
-
-
-def plan_rerun(bundle: Path, variables: Variables = (), script_args: Sequence[str] = ()) -> Rerun:
-    """`variables` and `script_args` supply what redaction took out of the bundle."""
-    try:
-        with run_folder(bundle) as folder:
-            run = load_run(folder)
-            workloads = choose_workloads(run)
-            notices = [*workloads.notices, *_origin_notices(run.manifest)]
-            records = _with_variables(_built(run.manifest, notices), variables, notices)
-            specs = [spec_from_record(record) for record in records]
-            notices += _environment_notices(records, specs)
-            settings = _settings(run.manifest, script_args, notices)
-            reported = _reported(analyse_stored(run, bundle))
-            return Rerun(specs, workloads, settings, reported, notices)
-    except InputError as error:  # it may quote the bundle
-        raise InputError(printable(error.cause), printable(error.remedy)) from error
-
-
-def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) -> Result:
-    with occupied(out, resume) as folder, scratch_folder() as scratch:
-        workloads, args = rerun.workloads, rerun.settings.script_args
-        tree = workloads.write_tree(scratch, args, folder) if workloads.bundled else None
-        files = [*workloads.installed, *(workloads.restored(tree, args) if tree else [])]
-        planned = Plan(rerun.specs, rerun.notices)
-        wanted = new_manifest(Request(settings=rerun.settings), files, planned)
-        wanted.command, wanted.reported = ["verdiff", "rerun", "bundle.zip"], rerun.reported
-        invocation = Invocation.of(wanted.command, rerun.settings.script_args, rerun.specs)
-        variants = [planned_variant(spec, rerun.settings, tree) for spec in rerun.specs]
-        with remembered(invocation, wanted, folder, progress):
-            run = open_run(folder, wanted, files)
-            result = complete(run, folder, files, variants, "uv", progress)
-    if any(
-        c.ending and "FileNotFoundError" in c.ending.reason for c in result.findings.comparisons
-    ):
-        progress.say("A bundle holds no data files. Put them in the current folder, and rerun.")
-    return result
 
 
 def _reported(findings: Findings) -> dict[str, dict[str, Estimate]]:
@@ -239,7 +235,7 @@ def _built(manifest: Manifest, notices: list[Notice]) -> list[EnvironmentRecord]
 
 
 def _with_variables(
-    records: list[EnvironmentRecord], given: Variables, notices: list[Notice]
+    records: list[EnvironmentRecord], given: _Variables, notices: list[Notice]
 ) -> list[EnvironmentRecord]:
     """A withheld value is stored as a short hash, which tells whose a given value is."""
     redactor = Redactor()
@@ -248,9 +244,8 @@ def _with_variables(
     }
     inherited = [(name, os.environ[name]) for name, _ in hidden if name in os.environ]
     known = {(n, redactor.variables({n: value})[n]): value for n, value in [*inherited, *given]}
-    known |= {
-        item: item[1] for item in hidden.intersection(given) if not is_hidden(item[1])
-    }  # a `~` that was meant
+    # A `~` may have been meant.
+    known |= {item: item[1] for item in hidden.intersection(given) if not is_hidden(item[1])}
     for name, value in given:
         if hidden.isdisjoint([(name, value), (name, redactor.variables({name: value})[name])]):
             raise InputError(
@@ -303,9 +298,7 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
     if (settings.memory_limit_mb or 0) > machine.usable_memory_mb():
         settings.memory_limit_mb = None
     if manifest.cases and (manifest.shard or manifest.bisect or manifest.blame):  # those alone
-        names = (
-            c.name.partition("[")[0] if c.kind == "reported" else c.name for c in manifest.cases
-        )
+        names = (case.selector or case.name for case in manifest.cases)
         settings.filter = f"^({'|'.join(map(re.escape, dict.fromkeys(names)))})$"
     if script_args:
         settings.script_args = list(script_args)

@@ -21,6 +21,7 @@ from orchestrator.model.run import Manifest
 from orchestrator.model.search import SearchResult
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
+from orchestrator.report.wording import search as wording
 from orchestrator.store.folder import (
     MANIFEST,
     RunFolder,
@@ -73,7 +74,7 @@ class Search(ABC):
             self.prepare(good, bad)
         whole = experiment.trial(*self.ends)
         if whole.reason:
-            self.say(f"There is nothing to search. {whole.reason}")
+            self.say(wording.nothing_to_search(whole))
         else:
             self.whole = whole
         if whole.worse:
@@ -108,7 +109,7 @@ def run_search(
         try:
             search.run()
         except KeyboardInterrupt:
-            progress.say("Interrupted. Writing a partial report; --resume finishes the search.")
+            progress.say(wording.INTERRUPTED)
             return _publish(search, opening, folder, finished=False)
         except VerdiffError as error:
             if isinstance(error, InputError) and not experiment.subject:

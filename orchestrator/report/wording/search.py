@@ -23,6 +23,8 @@ from orchestrator.report.formatting import (
 )
 from orchestrator.report.wording import as_json, sentence
 
+INTERRUPTED = "Interrupted. Writing a partial report; --resume finishes the search."
+
 _MOSTLY = 0.7  # of the whole change; if the steps add up to less, that is said
 _MOST_NAMED = 3  # of the other packages that differ; more are only counted
 _TROUBLE = {"time": "slowdown", "memory": "growth in memory"}
@@ -219,6 +221,10 @@ def _row(part: BisectStep | BisectChange | BlameShare, *keys: str) -> dict[str, 
 
 def following(what: str, cases: int) -> str:
     return f"Following {what}, the worst of {cases} cases. -k picks another."
+
+
+def nothing_to_search(whole: Estimate) -> str:
+    return f"There is nothing to search. {whole.reason}"
 
 
 def differing(what: str, sides: str, whole: Estimate) -> str:
