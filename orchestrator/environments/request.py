@@ -42,6 +42,3 @@ def read_date(text: str) -> date:
     except ValueError:
         pass
     raise InputError(f"{text!r} is not a date.", "Write it as 2024-04-05, or `today`.")
-
-
-Request = EnvironmentRequest

@@ -43,13 +43,13 @@ _PUBLIC_TEXT: dict[type[Record], str] = {
     Site: "path code",
     NativeTimes: "seconds",
     Estimate: "reason",
-    search.BisectStep: "version against python against_python reason",
+    search.BisectStep: "version against python against_python",
     search.BisectChange: "last_good first_bad versions pythons skipped",
     search.BisectResult: "case ends sentence package last_good first_bad stopped_between "
-    "also_differing subject",
+    "also_differing",
     search.BlameShare: "names good bad",
     search.BlameResult: "case ends sentence culprits cleared never_imported companions among "
-    "failure subject",
+    "failure",
 }
 _WITHOUT_TEXT = (int, float, bool, date, datetime, NoneType, Ellipsis)
 

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from orchestrator.experiments.invocations import Invocation, remembered
-
-__all__ = ["Invocation", "remembered"]
