@@ -88,7 +88,7 @@ def test_an_intervention_is_applied_on_its_own_side(one_round):
 
 
 def test_an_unknown_intervention_is_refused(one_round):
-    with pytest.raises(InputError, match=r"other: there is no intervention called 'x'.*compat-v1"):
+    with pytest.raises(InputError, match=r"other: .* intervention called 'x'.\n.*compat-v1"):
         one_round({"mine/w_a.py": "x = 1"}, interventions=(Intervention(kind="x"),))
 
 
