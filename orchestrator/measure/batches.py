@@ -18,7 +18,7 @@ from orchestrator.model.sample import Sample
 
 # The machine's speed differs as much between neighbouring 3 ms as between neighbouring 30 ms, so
 # short batches tell more. But a turn starts on cold caches, which costs TensorFlow about a
-# millisecond, most of it in the first calls. Those are not timed.
+# millisecond, most of it in the first calls. Timed, those would pull every ratio towards 1.
 _LEAD_IN_SECONDS = 0.0008
 _LEAST_LEAD_IN = 1.25  # calls
 _BATCH_PER_LEAD_IN = 3.5

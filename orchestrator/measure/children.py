@@ -19,7 +19,7 @@ MAX_OUTPUT_BYTES = 256 * 2**20
 KEPT_OUTPUT_BYTES = 64 * 2**10
 
 _CHECK_SECONDS = 0.1
-_LEAST_FREE_MEMORY = 0.03
+_LEAST_FREE_MEMORY = 0.03  # of the machine's; a large child is ended before the system has to act
 
 
 @dataclass

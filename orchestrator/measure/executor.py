@@ -4,10 +4,9 @@ import itertools
 import math
 import random
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 from orchestrator import plugins
 from orchestrator.errors import InputError
@@ -125,7 +124,7 @@ class Workers:
             return None
 
     def replies(self, sides: Sequence[Side] | None = None) -> dict[Side, Message]:
-        """Wait for the next message of these children, or of all, and freeze each there."""
+        """Waits for the next message of these children, or of all, and freezes each there."""
         sides = self.working if sides is None else sides
         patience = len(sides)  # they share the CPUs meanwhile
         found = {}
@@ -163,20 +162,3 @@ def is_contended(cpus: int, foreign_load: float | None) -> bool:
     On several CPUs a thread also waits for an idle one to wake, which is the case's own cost.
     """
     return cpus == 1 or (foreign_load or 0.0) >= _CONTENDED_LOAD
-
-
-class Rig:
-    """The old face of `Executor` and `Recorder`."""
-
-    def __init__(self, executor: Executor, recorder: Any) -> None:
-        self.__dict__.update(executor=executor, recorder=recorder, crew=executor.workers)
-        self.__dict__.update(environments={name: name for name in executor.variants})
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.executor if hasattr(self.executor, name) else self.recorder, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.executor, name, value)
-
-    def parents_for(self, key: ParentKey, envs: Iterable[str]) -> Any:
-        return self.parents.get(key, envs)

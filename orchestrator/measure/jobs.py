@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 from pydantic import JsonValue
 
 from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Executor, Rig
+from orchestrator.measure.executor import Executor
 from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Case, Side
@@ -29,15 +28,6 @@ class Job(ABC):
         self.cases: list[Case] = []
         # Sides that were found to be skipped or broken before the first round.
         self.ruled_out: dict[Side, CaseEnded] = {}
-
-    def __init_subclass__(cls) -> None:
-        """Accepts the old calls, which passed a rig."""
-
-        def without_rig(method: Any) -> Any:
-            return lambda *args: method(*(each for each in args if not isinstance(each, Rig)))
-
-        for name in ("shares_machine", "visit", "probe"):
-            setattr(cls, name, without_rig(getattr(cls, name)))
 
     def shares_machine(self) -> bool:
         """Whether other jobs may be measured meanwhile, on other CPUs."""

@@ -7,7 +7,7 @@ from random import Random
 from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
 from orchestrator.measure.discovery import find_jobs
-from orchestrator.measure.executor import Executor, Rig
+from orchestrator.measure.executor import Executor
 from orchestrator.measure.lanes import LaneExecutor
 from orchestrator.measure.probing import diagnose
 from orchestrator.measure.recorder import Recorder
@@ -38,15 +38,12 @@ def measure(
     with machine.exclusive_use(progress), scratch_folder() as scratch:
         recorder = Recorder(run, folder, redactor_for(workloads, variants, scratch), progress)
         executor = Executor(variants, run.manifest.settings, scratch, recorder.notice)
-        rig = Rig(executor, recorder)
         try:
             run.manifest.complete = False
             recorder.save()
             jobs = find_jobs(workloads, executor, recorder)
             recorder.save()
-
             run_rounds(LaneExecutor(executor, jobs), recorder, progress, Random(), satisfied)
-
             if run.manifest.settings.diagnose:
                 diagnose(executor, recorder, jobs)
             run.manifest.complete = True

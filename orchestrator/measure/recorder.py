@@ -110,25 +110,22 @@ class Recorder:
 
     def sources(self, file: Workload, paths: Iterable[Path] = ()) -> None:
         """Stores the workload and the local modules that it imported."""
-        with self._lock:
-            self._store_sources(file, paths)
-
-    def _store_sources(self, file: Workload, paths: Iterable[Path]) -> None:
         name = self.redactor.name(file.name)
         workload = next(w for w in self.run.manifest.workloads if w.name in (file.name, name))
-        for path in [file.path, *paths]:
-            stored = self.redactor.name(file.stored_as(path) or "")
-            if not stored or stored in workload.files:
-                continue
-            try:
-                text = file.source if path == file.path else read_text(path)
-            except InputError:  # a module that the workload wrote itself
-                continue
-            workload.files.append(stored)
-            workload.file_digests[stored] = digest(text)
-            text = _ENCODING_DECLARATION.sub(r"\1utf-8", self.redactor.source(text))
-            self._sources[stored] = text
-            self._folder.write_source(stored, text)
+        with self._lock:
+            for path in [file.path, *paths]:
+                stored = self.redactor.name(file.stored_as(path) or "")
+                if not stored or stored in workload.files:
+                    continue
+                try:
+                    text = file.source if path == file.path else read_text(path)
+                except InputError:  # a module that the workload wrote itself
+                    continue
+                workload.files.append(stored)
+                workload.file_digests[stored] = digest(text)
+                text = _ENCODING_DECLARATION.sub(r"\1utf-8", self.redactor.source(text))
+                self._sources[stored] = text
+                self._folder.write_source(stored, text)
 
     def forget_sources(self, paths: Iterable[str]) -> None:
         for stored in paths:

@@ -54,7 +54,7 @@ def execute(
 
 
 def become_main(task: Message) -> types.ModuleType:
-    """Give this process the `__main__`, arguments and path that the script would have had."""
+    """Gives this process the `__main__`, arguments and path that the script would have had."""
     path = task["path"]
     module = types.ModuleType("__main__")
     vars(module).update(
