@@ -9,7 +9,7 @@ from types import ModuleType
 def names(package: str) -> list[str]:
     """Returns the public modules of `orchestrator.<package>`, sorted, and imports none of them."""
     spec = find_spec(f"orchestrator.{package}")
-    assert spec and spec.submodule_search_locations, f"{package} is not one of our packages"
+    assert spec, f"{package} is not one of our packages"
     modules = pkgutil.iter_modules(spec.submodule_search_locations)
     return sorted(module.name for module in modules if not module.name.startswith("_"))
 

@@ -11,7 +11,6 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from orchestrator.files import delete as delete
 from orchestrator.files import replacing
 
 KEY = "[0-9a-f]{16}"  # what `key_of` gives

@@ -182,17 +182,6 @@ def load_run(folder: Path) -> Run:
     return Run(manifest, visits, _read_diagnoses(folder, manifest), _read_sources(folder, manifest))
 
 
-class StoredDiagnoses(Diagnoses):
-    """Until the recorder adds to `run.diagnoses` itself."""
-
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._folder, self._manifest = folder, manifest
-
-    @property
-    def _packed(self) -> dict[Side, bytes]:  # type: ignore[override]
-        return _read_diagnoses(self._folder, self._manifest)._packed
-
-
 def _read_diagnoses(folder: Path, manifest: Manifest) -> Diagnoses:
     diagnoses = Diagnoses()
     for case, environment in itertools.product(manifest.cases, manifest.environments):

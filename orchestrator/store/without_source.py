@@ -24,7 +24,7 @@ from orchestrator.model.variant import Intervention
 
 R = TypeVar("R", bound=Record)
 
-_PUBLIC_TEXT: dict[type[Record], str] = {
+_PUBLIC_TEXT: dict[type, str] = {
     Manifest: "verdiff command reported",
     Settings: "filter kind script_args",
     Machine: "id os architecture cpu gpus variables",
@@ -36,6 +36,7 @@ _PUBLIC_TEXT: dict[type[Record], str] = {
     "modules imported lock failure",
     Notice: "message remedy",
     Sample: "case env machine reason detail extras result printed",
+    Diagnosis: "case env problems records",
     Profile: "python functions",
     ProfiledFile: "path",
     Section: "counters",
@@ -43,13 +44,12 @@ _PUBLIC_TEXT: dict[type[Record], str] = {
     Site: "path code",
     NativeTimes: "seconds",
     Estimate: "reason",
+    search.SearchResult: "case ends sentence",
     search.BisectStep: "version against python against_python",
     search.BisectChange: "last_good first_bad versions pythons skipped",
-    search.BisectResult: "case ends sentence package last_good first_bad stopped_between "
-    "also_differing",
+    search.BisectResult: "package last_good first_bad stopped_between also_differing",
     search.BlameShare: "names good bad",
-    search.BlameResult: "case ends sentence culprits cleared never_imported companions among "
-    "failure",
+    search.BlameResult: "culprits cleared never_imported companions among failure",
 }
 _WITHOUT_TEXT = (int, float, bool, date, datetime, NoneType, Ellipsis)
 
@@ -71,7 +71,7 @@ def without_source(run: Run) -> Run:
 
 @functools.cache
 def public_fields(model: type[Record]) -> frozenset[str]:
-    listed = _PUBLIC_TEXT.get(model, "").split()
+    listed = " ".join(_PUBLIC_TEXT.get(base, "") for base in model.__mro__).split()
     fields = model.model_fields.items()
     return frozenset(name for name, field in fields if name in listed or _is_safe(field.annotation))
 
@@ -117,13 +117,15 @@ class _SourceRemover:
 
     def _diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
         """The record of a probe that this version does not know may hold anything, so it goes."""
-        case, env = diagnosis.case, diagnosis.env
-        records = {n: self._reduced(r) for n, r in diagnosis.records.items() if n in RECORD_TYPES}
-        if profile := records.get("profile"):
-            profile = records["profile"] = profile.without_user_source()
-            profile.sources = [s for s in profile.sources if self._is_public(s, profile, env)]
-        problems = {probe: self._text(why) for probe, why in diagnosis.problems.items()}
-        return Diagnosis(case=case, env=env, problems=problems, records=records)
+        known = {name: each for name, each in diagnosis.records.items() if name in RECORD_TYPES}
+        public = self._reduced(diagnosis.model_copy(update={"records": known}))
+        public.problems = {probe: self._text(why) for probe, why in public.problems.items()}
+        if profile := public.records.get("profile"):
+            profile = public.records["profile"] = profile.without_user_source()
+            profile.sources = [
+                s for s in profile.sources if self._is_public(s, profile, public.env)
+            ]
+        return public
 
     def _is_public(self, source: Source, profile: Profile, env: str) -> bool:
         if source.public is not None:

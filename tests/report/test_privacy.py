@@ -190,7 +190,7 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
     stored = [
         model
         for name, module in sys.modules.items()
-        if name.startswith("orchestrator.results.") and Path(module.__file__).stem != "returned"
+        if name.startswith("orchestrator.model.") and Path(module.__file__).stem != "returned"
         for model in vars(module).values()
         if isinstance(model, type) and issubclass(model, Record)
     ]
@@ -199,4 +199,5 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
         for model in stored
         for name in model.model_fields.keys() - public_fields(model)
     }
-    assert withheld == {"Case.source", "Case.description", "Region.source", "Manifest.id"}
+    sources = {"Case.source", "Case.description", "Region.source", "Intervention.arguments"}
+    assert withheld == {*sources, "Manifest.id"}
