@@ -33,10 +33,11 @@ class ProfileProbe(Probe[Profile]):
         return record.problem()
 
     def compare(self, baseline: Profile, env: Profile, comparison: Comparison) -> Explanation:
-        worst = comparison.worst_region
+        case, worst = comparison.case, comparison.worst_region
+        exit_line = next((region.line for region in case.regions if region.is_exit), None)
         if worst and comparison.time.verdict != "slower":
-            return explain(baseline, env, worst.time, worst.region.line)
-        return explain(baseline, env, _as_profiled(comparison.case, comparison.time))
+            return explain(baseline, env, worst.time, worst.region.line, exit_line)
+        return explain(baseline, env, _as_profiled(case, comparison.time), exit_line=exit_line)
 
 
 PROBE = ProfileProbe()

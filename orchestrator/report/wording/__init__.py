@@ -16,8 +16,7 @@ from orchestrator.model.records import Notice, Record
 @singledispatch
 def sentence(finding: object) -> str:
     """Returns what the report says of a finding, which may be nothing."""
-    stored = (getattr(finding, field, None) for field in ("sentence", "to_settle", "reason"))
-    return next(filter(None, stored), "")
+    return ""
 
 
 @singledispatch
