@@ -4,6 +4,7 @@ from orchestrator.analysis.findings import Memory
 from orchestrator.analysis.leaks import Trend
 from orchestrator.analysis.verdicts import MemoryEstimate
 from orchestrator.model.case import Region
+from orchestrator.report.formatting import format_place
 from orchestrator.report.wording import sentence
 
 
@@ -48,9 +49,8 @@ def _leak(leak: Trend, region: Region | None) -> str:
         )
     place = "this statement"
     if region:
-        place = (
-            f"the statement at line {region.line}" if region.cell is None else f"cell {region.cell}"
-        )
+        is_line = region.cell is None and not region.is_exit
+        place = f"the statement at {format_place(region)}" if is_line else format_place(region)
     return (
         f"A leak: memory grows by {_size(leak.kept)} in {place}, "
         "is still growing when it ends, and survives garbage collection."
