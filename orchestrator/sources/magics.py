@@ -1,7 +1,8 @@
 """Turns one notebook cell into plain Python, line for line.
 
-IPython's own transformer turns magics into calls on a running shell, which the environments under
-test do not have. Here a magic that only wraps code is unwrapped, and any other is left out.
+IPython's transformer finds the magics. It would turn them into calls on a running shell, which the
+environments under test do not have, so here one that only wraps code is unwrapped, and any other is
+left out. IPython is slow to import, and so is imported only once there is a cell to read.
 """
 
 import re
@@ -13,7 +14,6 @@ _WRAPPERS = {"time": "", "timeit": "nrpv", "prun": "lsTD", "memit": "rti", "capt
 _ESCAPE = re.compile(
     r"(?P<target>[\w.\[\]'\", ()*]+?\s*=\s*)?(?P<sign>%%?|!(?!=))(?P<name>\w*)\s*(?P<rest>.*)"
 )
-_HELP = re.compile(r"\?.*|[\w.*\[\]()]+\?\??\s*")
 # IPython takes `pip install x` for `%pip install x`.
 _WITHOUT_SIGN = re.compile(
     r"(pip3?|conda|mamba|apt|apt-get)\s+(-\S+\s+)*(install|uninstall|list|show|freeze|update)\b.*"
@@ -21,7 +21,6 @@ _WITHOUT_SIGN = re.compile(
     r"|get_ipython\(\)\.(system|magic|run_line_magic)\(.*\)\s*"
 )
 _ASSIGNMENT = re.compile(r"(\w+)\s*[=\s]\s*([^${]*?)\s*")
-_TOKEN = re.compile(r"\\.?|#|'''|\"\"\"|['\"()\[\]{}]")
 _FUTURE = re.compile(r"from\s+__future__\s+import\b[\w\s,()\\]*")
 
 
@@ -81,19 +80,15 @@ def _dedented(lines: list[str]) -> list[str]:
 
 
 def _is_magic(code: str) -> bool:
-    return any(form.fullmatch(code) for form in (_ESCAPE, _HELP, _WITHOUT_SIGN)) and not (
-        _only_looks_assigned(code)
-    )
+    """A pattern alone cannot tell: in `print("n = %d" % n)` the `= %` lies inside a string."""
+    from IPython.core.inputtransformer2 import TransformerManager, make_tokens_by_line
 
-
-def _only_looks_assigned(code: str) -> bool:
-    """In `print("n = %d" % n)` the `= %` lies inside a string."""
-    match = _ESCAPE.fullmatch(code)
-    if not match or not match["target"]:
+    if _WITHOUT_SIGN.fullmatch(code):
+        return True
+    if not _ESCAPE.fullmatch(code) and "?" not in code:
         return False
-    return _end_of_statement([match["target"], ""], 0) > 1 or any(
-        match["target"].count(quote) % 2 for quote in "'\""
-    )
+    tokens = make_tokens_by_line([f"{code}\n"])
+    return any(kind.find(tokens) for kind in TransformerManager().token_transformers)
 
 
 def _unwrapped(code: str, cell: PlainCell) -> str:
@@ -134,27 +129,12 @@ def _end_of_magic(lines: list[str], start: int) -> int:
 
 def _end_of_statement(lines: list[str], start: int) -> int:
     """The index after the logical line at `start`: a magic can begin nowhere inside it."""
-    depth, quote = 0, ""
-    for index in range(start, len(lines)):
-        continued = False
-        for token in _TOKEN.findall(lines[index]):
-            if token[0] == "\\":
-                continued = token == "\\"
-            elif quote:
-                quote = _quote_after(quote, token)
-            elif token == "#":
-                break
-            elif token[0] in "'\"":
-                quote = token
-            else:
-                depth += 1 if token in "([{" else -1
-        if depth <= 0 and len(quote) < 3 and not continued:
-            return index + 1
-        if len(quote) == 1 and not continued:
-            quote = ""
+    from IPython.core.inputtransformer2 import make_tokens_by_line
+
+    length = 1  # doubled, since reading the rest of the cell for each statement would be slow
+    while length < 2 * (len(lines) - start):
+        statements = make_tokens_by_line([f"{line}\n" for line in lines[start : start + length]])
+        if len(statements) > 1:
+            return start + statements[0][-1].start[0]
+        length *= 2
     return len(lines)
-
-
-def _quote_after(quote: str, token: str) -> str:
-    """Within a single-quoted string, three quotes close it and add an empty one."""
-    return "" if token.startswith(quote) else quote

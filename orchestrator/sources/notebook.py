@@ -1,10 +1,9 @@
 """Reads a Jupyter or Colab notebook as one plain Python module.
 
-Only the cells' code is read, with no schema validation: notebooks that Colab and other editors
-write often break the schema in ways that do not matter here.
+nbformat reads every format, but is shown only the cells' code: notebooks that Colab and other
+editors write often break its schema in ways that do not matter here.
 """
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.model.records import Notice, Record
 from orchestrator.sources.magics import PlainCell, plain_cell
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import plain_lines, read_text
 
 # Saved outputs make up nearly all of a large notebook.
 MAX_NOTEBOOK_BYTES = 256 * 2**20
@@ -67,22 +66,41 @@ def read_notebook(path: Path) -> Notebook:
 
 
 def _stored_cells(path: Path) -> list[Any]:
+    import nbformat  # slow, and most commands read no notebook
+
+    text = read_text(path, MAX_NOTEBOOK_BYTES)
     try:
-        document = json.loads(read_text(path, MAX_NOTEBOOK_BYTES), strict=False)
-    except (ValueError, RecursionError) as error:
+        stored = nbformat.reader.reads(text, strict=False, object_hook=_within_schema)
+        _require_python(stored, path)
+        return list(nbformat.convert(stored, 4).cells)
+    except (nbformat.reader.NotJSONError, RecursionError) as error:
         raise InputError(
-            f"{path} is not a notebook: its JSON does not parse ({error}).",
+            f"{path} is not a notebook: its JSON does not parse ({error.__cause__ or error}).",
             f"A saved web page or a cut-off download looks like this. {_RESAVE}",
         ) from error
-    _require_python(document, path)
-    match document:
-        case {"cells": list(cells)}:
-            return cells
-        case {"worksheets": list(sheets)} if all(
-            isinstance(sheet, dict) and isinstance(sheet.get("cells"), list) for sheet in sheets
-        ):
-            return [cell for sheet in sheets for cell in sheet["cells"]]
-    raise InputError(f"{path} is JSON but not a notebook: it has no list of cells.", _RESAVE)
+    except (nbformat.ValidationError, AttributeError, TypeError, ValueError) as error:
+        message = f"{path} is JSON but not a notebook: it has no list of cells."
+        raise InputError(message, _RESAVE) from error
+
+
+def _within_schema(entry: dict[str, Any]) -> dict[str, Any]:
+    """Is given each object of the JSON. Its keys tell the format, whatever it declares."""
+    metadata = entry["metadata"] if isinstance(entry.get("metadata"), dict) else {}
+    if isinstance(cells := entry.get("cells"), list):
+        return {"nbformat": 4, "metadata": metadata, "cells": list(map(_bare_cell, cells))}
+    if isinstance(sheets := entry.get("worksheets"), list):
+        return {"nbformat": 3, "metadata": metadata, "worksheets": sheets}
+    return entry
+
+
+def _bare_cell(cell: object) -> dict[str, Any]:
+    """Format 3 calls a code cell's text `input`, and format 4 `source`."""
+    given = cell if isinstance(cell, dict) else {}
+    kind = str(given.get("cell_type", "")).strip().lower()
+    text = given.get("source") or given.get("input") or ""
+    is_text = isinstance(text, str | list) and all(isinstance(part, str) for part in text)
+    texts = dict.fromkeys(("source", "input"), text if is_text else None) if kind == "code" else {}
+    return {"cell_type": kind, "metadata": {}, "outputs": [], **texts}
 
 
 def _require_python(document: object, path: Path) -> None:
@@ -95,20 +113,13 @@ def _require_python(document: object, path: Path) -> None:
             )
 
 
-def _code(cell: object, number: int, path: Path) -> str:
-    """The cell's text if it is code. Format 3 calls the text `input`, format 4 `source`."""
-    if not isinstance(cell, dict) or "cell_type" not in cell:
+def _code(cell: Any, number: int, path: Path) -> str:
+    if not cell.cell_type:
         raise InputError(f"Cell {number} of {path} has no cell_type.", _RESAVE)
-    if str(cell["cell_type"]).strip().lower() != "code":
-        return ""
-    text = cell.get("source") or cell.get("input") or ""
-    if isinstance(text, list) and all(isinstance(part, str) for part in text):
-        text = "".join(text)
-    if not isinstance(text, str):
+    if (text := cell.source if cell.cell_type == "code" else "") is None:
         raise InputError(f"The source of cell {number} of {path} is not text.", _RESAVE)
     # JSON can hold half of a surrogate pair, which no file can.
-    text = text.encode(errors="replace").decode()
-    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\n")
+    return plain_lines(text.encode(errors="replace").decode()).rstrip("\n")
 
 
 def _notices(path: Path, cells: dict[int, PlainCell]) -> list[Notice]:
@@ -123,7 +134,8 @@ def _notices(path: Path, cells: dict[int, PlainCell]) -> list[Notice]:
                 if any(_INSTALLS.search(line) for line in cell.left_out)
                 else "If later cells need its effect, do that beforehand or write it in Python."
             )
-            notices.append(Notice(message=f"{where}: left out {listed}.", remedy=remedy))
+            message = f"{where}: left out {listed}."
+            notices.append(Notice(message=message, remedy=remedy, quotes_source=True))
         if "timeit" in cell.wrappers:
             notices.append(
                 Notice(

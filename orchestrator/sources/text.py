@@ -1,22 +1,13 @@
 """The one place that turns a user's file into text."""
 
-import codecs
 import io
+import json
 import tokenize
 from pathlib import Path
 
 from orchestrator.errors import InputError
 
 MAX_SOURCE_BYTES = 16 * 2**20
-
-# UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path, limit: int = MAX_SOURCE_BYTES) -> str:
@@ -37,19 +28,20 @@ def read_text(path: Path, limit: int = MAX_SOURCE_BYTES) -> str:
         text = _decode(data)
     except UnicodeError as error:
         raise InputError(f"{path} is not text ({error}).", "Save it as UTF-8.") from error
-    # DOS editors end a file with Ctrl-Z.
-    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    return plain_lines(text).removesuffix("\x1a")  # DOS editors end a file with Ctrl-Z
+
+
+def plain_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
 
 
 def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding)
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    """By rule, since detectors that go by statistics misread short files, such as `s = '×'`."""
+    # A byte-order mark shows the encoding, and so do the zeros of UTF-16 without one.
+    if (encoding := json.detect_encoding(data)) != "utf-8":
+        return data.decode(encoding)
     try:
-        declared, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-        return data.decode(declared)
-    except (SyntaxError, UnicodeDecodeError):
-        # What Windows calls "ANSI".
-        return data.decode("cp1252")
+        # As Python would: by its coding declaration, or as UTF-8.
+        return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
+    except (SyntaxError, LookupError, UnicodeDecodeError):
+        return data.decode("cp1252")  # what Windows calls "ANSI"

@@ -107,6 +107,21 @@ def test_format_3(read):
     assert (notebook.source, notebook.cells[0].number) == ("x = 1\n", 2)
 
 
+def test_format_2_stored_lines_without_their_ends(read):
+    cells = [{"cell_type": "code", "input": ["x = 1", "y = 2"]}]
+    assert read(nbformat=2, worksheets=[{"cells": cells}]).source == "x = 1\ny = 2\n"
+
+
+def test_faults_against_the_schema_do_not_matter(read):
+    table = {"data": {"application/json": {"cells": [1], "worksheets": 2}}}
+    cells = [
+        {"cell_type": "Code", "source": "x = 1", "metadata": None, "outputs": None, "id": 7},
+        {"cell_type": "markdown", "source": None, "attachments": None},
+        {"cell_type": "code", "source": None, "outputs": [table]},
+    ]
+    assert read(nbformat="4", metadata=None, cells=cells).source == "x = 1\n"
+
+
 def test_future_imports_work_in_any_cell(read):
     notebook = read(
         "x = 1",
@@ -122,6 +137,7 @@ def test_what_is_left_out_gets_a_notice(read):
     (notice,) = read("x = 1", "!pip install tensorflow==2.3\n%time f()").notices
     assert "cell 2: left out `!pip install tensorflow==2.3`" in notice.message
     assert "--with" in notice.remedy
+    assert notice.quotes_source
 
 
 def test_large_saved_outputs(read):

@@ -46,6 +46,15 @@ def test_old_ways_of_saving(file, data, text):
     assert read_text(file) == text
 
 
+@pytest.mark.parametrize("encoding", [*ENCODINGS, "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["x", "s = '×'", "a='°'", "t='“a” – b…'", "open(f, encoding='koi8-r')  # é"]
+)
+def test_short_files_are_not_misread(file, text, encoding):
+    file.write_bytes(text.encode(encoding))
+    assert read_text(file) == text
+
+
 def test_the_limit_is_exact(file):
     file.write_bytes(b"x" * 2**20)
     assert len(read_text(file, limit=2**20)) == 2**20
