@@ -18,7 +18,7 @@ from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import MemorySample, RegionSample
 from orchestrator.worker.gauges import resident_mb
 
-TURN_SECONDS = 0.01
+_TURN_SECONDS = 0.01
 
 _WATCH_SECONDS = 0.02
 _IDLE_WINDOW = 0.25  # a window with less CPU than this was spent waiting
@@ -52,11 +52,11 @@ class Execution:
         self._idle = 0.0
         self._asleep = 0.0  # in the present statement
         self._overslept = 0.0  # in earlier ones, beyond what their whole runs explain
-        # Ours less the child's, whose clock starts with its process on macOS before Python 3.10.
+        # Our clock less the child's, which starts with its process on macOS before Python 3.10.
         self._clock_offset = math.inf
 
     def accept(self, message: Message, received: float) -> None:
-        # No message arrives before it was sent, so the quickest gives the best estimate.
+        # No message arrives before it was sent, so the quickest is the best estimate.
         self._clock_offset = min(self._clock_offset, received - message["clock"])
         if message["ended"]:
             self._record(message["ended"])
@@ -126,7 +126,7 @@ class Execution:
 
     def _cpu(self) -> float:
         with suppress(OSError, psutil.Error):
-            if sys.platform == "linux":  # the id that clock_getcpuclockid(3) gives
+            if sys.platform == "linux":  # the id that clock_getcpuclockid(3) returns
                 return time.clock_gettime(~self._child.pid << 3 | 2)
             return sum(psutil.Process(self._child.pid).cpu_times()[:2])
         return 0.0
@@ -211,8 +211,8 @@ def run_in_turns(
 
     def progress(side: Side) -> float:
         execution = executions[side]
-        whole = max(TURN_SECONDS, expected[side].get(execution.upcoming or 0, 0.0))
-        return (execution.elapsed + TURN_SECONDS / 2) / whole
+        whole = max(_TURN_SECONDS, expected[side].get(execution.upcoming or 0, 0.0))
+        return (execution.elapsed + _TURN_SECONDS / 2) / whole
 
     while active := [side for side in workers.working if executions[side].upcoming is not None]:
         for side in active:
@@ -220,7 +220,7 @@ def run_in_turns(
         while active := [side for side in active if executions[side].in_statement]:
             side = min(active, key=progress)
             # Turns of one length could fall into step with a periodic neighbour.
-            seconds = TURN_SECONDS * random.uniform(0.8, 1.2)
+            seconds = _TURN_SECONDS * random.uniform(0.8, 1.2)
             _run(
                 workers,
                 side,
@@ -245,7 +245,7 @@ def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict
     deadline = time.monotonic() + seconds
 
     def poll(child: Child) -> Message | None:
-        message = child.poll(TURN_SECONDS)
+        message = child.poll(_TURN_SECONDS)
         if message is None and time.monotonic() > deadline:
             raise child.timed_out()
         return message

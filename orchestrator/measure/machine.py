@@ -36,7 +36,7 @@ def _read(path: Path) -> str:
 
 
 def available_cpus() -> CpuSet:
-    """To the calling thread."""
+    """Those that the calling thread may use."""
     if CAN_PIN:
         return tuple(sorted(os.sched_getaffinity(0)))
     return tuple(range(os.cpu_count() or 1))
@@ -74,7 +74,7 @@ def cpu_quota() -> float:
 
 @contextmanager
 def staying_on_one_cpu() -> Iterator[None]:
-    """The kernel then wakes children that take turns on one other CPU, under the same weather."""
+    """The kernel then wakes children that take turns on one other CPU, so all see its load."""
     if not CAN_PIN:
         yield
         return

@@ -6,16 +6,20 @@ hide them. And a stopped side keeps its locks, so slicing would add waits.
 
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from orchestrator.analysis.pairs import own_time
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
 
-_MOST_IDLE = 0.04  # of the body
-_WAITING_STATEMENT = 0.1
+_MOST_IDLE = 0.04  # of the body; slicing can hide no more than this, which is under the threshold
+_WAITING_STATEMENT = 0.1  # idle, of its own time
 _LARGE_STATEMENT = 0.1  # of the body
-_LEAST_WORK = 0.65
+# Sliced against whole. Code that works until a deadline runs for half as long, or less.
+_LEAST_CPU = 0.65
+_LEAST_WALL = 0.6  # nearer to a half, since any script gets shorter when a neighbour leaves
 _MOST_BUSIER = 1.25
+_PADDING = 0.02  # seconds, so that a tiny script shows no change
 _LEAST_OVERSLEEP = 0.025  # seconds; more than two turns
 _MOST_OVERRUN = 10  # times a statement's usual time; no load explains as much
 _LEAST_OVERRUN = 5.0  # seconds
@@ -67,7 +71,7 @@ def is_cpu_bound(sides: Sequence[Sequence[Sample]], statements: Sequence[Region]
 
 
 def waiting_statements(sides: Sequence[Sequence[Sample]]) -> frozenset[int]:
-    """The few statements of a CPU-bound script that are not."""
+    """Returns the statements that wait, in a script that is otherwise CPU-bound."""
     waiting: set[int] = set()
     for samples in sides:
         by_run = [
@@ -91,20 +95,35 @@ def changed_the_script(
 def _changed(
     sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], indexes: set[int]
 ) -> bool:
-    """Code that works until a deadline does less when sliced; code that waits seems busier."""
-    work, busyness = [], []
+    """Code that works until a deadline does less when sliced; code that waits seems busier.
+
+    CPU time alone can miss a deadline. On a busy machine a process that was just continued is
+    given more of the CPU than one that runs whole, which makes up for some of its lost turns.
+    """
+    cpus, walls, busyness = [], [], []
     for sample, earlier in zip(sliced, sides, strict=True):
-        wholes = [_totals(each, indexes) for each in _whole(earlier)]
-        wall, cpu = _totals(sample, indexes)
+        now = _totals(sample, indexes)
         # Sliced runs that passed count too, or a machine that has sped up would fail the next.
-        work.append(cpu / min(_totals(each, indexes)[1] for each in earlier if each.status == "ok"))
-        # Above one CPU, busyness depends on the neighbours; only what was idle can be hidden.
-        busyness.append(min(1.0, cpu / wall) / min(1.0, max(c / w for w, c in wholes)))
-    return statistics.geometric_mean(work) < _LEAST_WORK or max(busyness) > _MOST_BUSIER
+        before = [_totals(each, indexes) for each in earlier if each.status == "ok"]
+        cpus.append(now.cpu / min(each.cpu for each in before))
+        walls.append(now.wall / min(each.wall for each in before))
+        busyness.append(now.busy / max(_totals(each, indexes).busy for each in _whole(earlier)))
+    return (
+        statistics.geometric_mean(cpus) < _LEAST_CPU
+        or statistics.geometric_mean(walls) < _LEAST_WALL
+        or max(busyness) > _MOST_BUSIER
+    )
 
 
-def _totals(sample: Sample, indexes: set[int]) -> tuple[float, float]:
-    """Wall and CPU seconds, padded so that a tiny script shows no change."""
+class _Totals(NamedTuple):
+    wall: float
+    cpu: float
+    busy: float  # the share of its own time
+
+
+def _totals(sample: Sample, indexes: set[int]) -> _Totals:
     parts = [each for each in sample.regions if each.index in indexes]
-    wall = sum(own_time(part.wall, part.cpu, part.queued, part.slept, True) for part in parts)
-    return 0.02 + wall, 0.02 + sum(part.cpu for part in parts)
+    cpu = _PADDING + sum(part.cpu for part in parts)
+    own = _PADDING + sum(own_time(p.wall, p.cpu, p.queued, p.slept, True) for p in parts)
+    # Above one CPU, busyness depends on the neighbours; only what was idle can be hidden.
+    return _Totals(_PADDING + sum(part.wall for part in parts), cpu, min(1.0, cpu / own))
