@@ -122,8 +122,11 @@ class LaneExecutor:
     """Executes the scheduler's rounds, each in fresh interpreters."""
 
     def __init__(self, executor: Executor, jobs: Sequence[Job]) -> None:
+        groups = sorted({job.key for job in jobs})
         self.jobs = {
-            job.name: JobInfo(job.cases, job.key, job.shares_machine(), job.diagnosis_cost)
+            job.name: JobInfo(
+                job.cases, groups.index(job.key), job.shares_machine(), job.diagnosis_cost
+            )
             for job in jobs
         }
         self._executor = executor
@@ -138,14 +141,14 @@ class LaneExecutor:
         parents = self._executor.parents
         envs: dict[ParentKey, set[str]] = {}
         for name, sides in work.items():
-            envs.setdefault(self.jobs[name].key, set()).update(env for _, env in sides)
+            envs.setdefault(self._by_name[name].key, set()).update(env for _, env in sides)
         if not self._is_first_round:
             parents.begin_round()
             parents.start(envs)  # all at once, so that no CPU waits for one key's slowest import
         self._is_first_round = False
-        job, *others = (self.jobs[name] for name in work)
+        job, *others = (self._by_name[name] for name in work)
         spare = lanes_for(job.key.cpus, self._executor.settings.lanes)[1:]
-        if job.shares_machine and spare and not others:
+        if job.shares_machine() and spare and not others:
             parents.start_early(job.key, envs[job.key], spare)  # the next round's imports
 
     def visit(

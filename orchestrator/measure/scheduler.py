@@ -20,7 +20,6 @@ from orchestrator.analysis.contrasts import (
 )
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS, LogRatio, estimate
 from orchestrator.analysis.verdicts import Timing
-from orchestrator.measure.parents import ParentKey
 from orchestrator.model.case import Case, Side
 from orchestrator.model.run import Run, Settings
 from orchestrator.model.sample import Visit
@@ -67,7 +66,7 @@ class JobInfo:
     """What the scheduler knows of a job before it has run."""
 
     cases: Sequence[Case]
-    key: ParentKey  # jobs of one key share their imports
+    group: int  # the jobs of a group share their imports, and groups run in this order
     shares_machine: bool = False
     probe_cost: float = 1.0  # in visits
 
@@ -94,7 +93,7 @@ class Budget:
     settings: Settings
     job_count: int
     spent: float = 0.0
-    import_seconds: float = 0.0  # for each key, in every round
+    import_seconds: float = 0.0  # for each group, in every round
     first_round_seconds: float = 0.0
     probe_seconds: float = 0.0  # expected
     side_seconds: Mapping[str, float] = field(default_factory=dict)  # in each job's latest visit
@@ -206,8 +205,8 @@ def _ordered(state: RunState, work: Work, random: Random) -> Work:
     random.shuffle(names)
     # Long visits tend to go first, so that the lanes end together.
     names.sort(key=lambda name: -state.budget.cost(name, work[name]) * random.uniform(1, 3))
-    # Jobs that share parents stay together, so that those are started once.
-    names.sort(key=lambda name: (state.jobs[name].key, state.jobs[name].shares_machine))
+    # A group stays together, so that its interpreters are started once.
+    names.sort(key=lambda name: (state.jobs[name].group, state.jobs[name].shares_machine))
     return {name: work[name] for name in names}
 
 
@@ -350,7 +349,7 @@ def _bid(state: RunState, name: str, contrast: Contrast) -> Bid:
         odds,
         worth,
         {side: state.budget.cost(name, [side]) for side in (contrast.baseline, contrast.other)},
-        {state.jobs[name].key: state.budget.import_seconds},
+        {state.jobs[name].group: state.budget.import_seconds},
     )
 
 
@@ -381,7 +380,7 @@ def _chance(found: LogRatio, limit: float, comparisons: int, rounds: int) -> flo
 @dataclass(frozen=True)
 class Contender:
     name: str
-    key: ParentKey
+    group: int
     rounds: int  # so far
     seconds: float  # for one more
     ratios: Sequence[float]
@@ -397,23 +396,23 @@ def most_changed(
 ) -> set[str]:
     """Returns the names of those to go on with. `owed` more get the least rounds at any cost.
 
-    Of those, only the worst may be far dearer than the rest. Each key costs its imports in every
-    round.
+    Of those, only the worst may be far dearer than the rest. Each group costs its imports in
+    every round.
     """
     chosen: set[str] = set()
-    rounds_of_imports: dict[ParentKey, int] = {}
+    rounds_of_imports: dict[int, int] = {}
     dearest = _DEAREST_ASSURED * statistics.median(each.seconds for each in contenders)
     # A late starter would prolong the run by its own rounds, each with its imports.
     for each in sorted(contenders, key=lambda each: (owed > 0 and each.rounds == 1, -each.urgency)):
         rounds = max(1, _ROUNDS_FOR_A_VERDICT - each.rounds)
-        imports = max(0, rounds - rounds_of_imports.get(each.key, 0))
+        imports = max(0, rounds - rounds_of_imports.get(each.group, 0))
         cost = rounds * each.seconds + imports * import_seconds
         lacks_rounds = each.rounds < MIN_ROUNDS
         is_owed = lacks_rounds and owed > 0 and (each.seconds <= dearest or not chosen)
         if cost <= seconds or is_owed:
             owed -= lacks_rounds
             chosen.add(each.name)
-            rounds_of_imports[each.key] = rounds_of_imports.get(each.key, 0) + imports
+            rounds_of_imports[each.group] = rounds_of_imports.get(each.group, 0) + imports
             seconds -= cost
     return chosen
 
@@ -425,7 +424,7 @@ def _triaged(state: RunState, work: Work) -> Work:
     if assured is None or not 0 < min(rounds.values(), default=0) < MIN_ROUNDS:
         return work
     contenders = [
-        Contender(n, jobs[n].key, rounds[n], budget.cost(n, work[n]), _ratios(run, jobs[n]))
+        Contender(n, jobs[n].group, rounds[n], budget.cost(n, work[n]), _ratios(run, jobs[n]))
         for n in work
     ]
     seconds = budget.left(reserving=not budget.settings.budget)

@@ -81,14 +81,15 @@ def _dedented(lines: list[str]) -> list[str]:
 
 def _is_magic(code: str) -> bool:
     """A pattern alone cannot tell: in `print("n = %d" % n)` the `= %` lies inside a string."""
-    from IPython.core.inputtransformer2 import TransformerManager, make_tokens_by_line
+    from IPython.core import inputtransformer2 as ipython
 
     if _WITHOUT_SIGN.fullmatch(code):
         return True
     if not _ESCAPE.fullmatch(code) and "?" not in code:
         return False
-    tokens = make_tokens_by_line([f"{code}\n"])
-    return any(kind.find(tokens) for kind in TransformerManager().token_transformers)
+    tokens = ipython.make_tokens_by_line([f"{code}\n"])
+    forms = (ipython.EscapedCommand, ipython.MagicAssign, ipython.SystemAssign, ipython.HelpEnd)
+    return any(form.find(tokens) for form in forms)
 
 
 def _unwrapped(code: str, cell: PlainCell) -> str:
@@ -135,6 +136,6 @@ def _end_of_statement(lines: list[str], start: int) -> int:
     while length < 2 * (len(lines) - start):
         statements = make_tokens_by_line([f"{line}\n" for line in lines[start : start + length]])
         if len(statements) > 1:
-            return start + statements[0][-1].start[0]
+            return start + int(statements[0][-1].start[0])
         length *= 2
     return len(lines)

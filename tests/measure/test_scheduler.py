@@ -8,7 +8,6 @@ import pytest
 
 from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import MIN_ROUNDS
-from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.rounds import run_rounds
 from orchestrator.measure.scheduler import (
     Bid,
@@ -41,7 +40,7 @@ class Truth:
     ratio: float = 1.0  # of every other side against "old"
     noise: float = 0.001  # between processes
     seconds: float = 1.0  # that a visit takes for each side
-    cpus: int = 1
+    group: int = 0
     fails_in: str | None = None
     # Makes it a script: the ratios that its imports and its short statement show, round by round.
     imports: tuple[float, ...] = ()
@@ -59,9 +58,7 @@ class Simulation:
             else Case(name=name, workload="w", kind="time")
             for name, truth in truths.items()
         }
-        self.jobs = {
-            name: JobInfo([case], ParentKey(truths[name].cpus)) for name, case in self.cases.items()
-        }
+        self.jobs = {name: JobInfo([case], truths[name].group) for name, case in self.cases.items()}
         machine = Machine(id="m", os="", architecture="", cpu="", cores=1, memory_gb=1)
         manifest = Manifest(
             verdiff="0",
@@ -83,7 +80,7 @@ class Simulation:
         return self
 
     def begin_round(self, work):
-        self.seconds += self.import_seconds * len({self.jobs[name].key for name in work})
+        self.seconds += self.import_seconds * len({self.jobs[name].group for name in work})
 
     def visit(self, number, work, seconds, wanted, keep):
         self.seconds_per_side.append(seconds)
@@ -250,13 +247,13 @@ def test_the_same_state_gives_the_same_work():
 
 
 def test_jobs_that_share_imports_stay_together_with_the_long_ones_first():
-    truths = {f"case{n}": Truth(cpus=1 + n % 2, seconds=4**n) for n in range(6)}
+    truths = {f"case{n}": Truth(group=n % 2, seconds=4**n) for n in range(6)}
     visits = Simulation(truths).measure().run.visits
     assert [visit.samples[0].case[-1] for visit in visits[6:12]] == list("420531")
 
 
 def contenders(rounds=1, **ratios):
-    return [Contender(name, ParentKey(1), rounds, 1.0, [ratio]) for name, ratio in ratios.items()]
+    return [Contender(name, 0, rounds, 1.0, [ratio]) for name, ratio in ratios.items()]
 
 
 @pytest.mark.parametrize(
