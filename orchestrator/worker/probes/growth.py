@@ -1,21 +1,24 @@
 """Memory after garbage collection, as a case goes on, and the lines whose objects hold it."""
 
+import _thread
 import ctypes
 import gc
 import linecache
+import math
 import os
 import re
+import signal
 import sys
+import threading
 import tracemalloc
 import zlib
 from collections import defaultdict
-from time import monotonic
-from typing import Any, Dict, List, Optional, Tuple
+from time import monotonic, sleep
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from .. import gauges
+from ..function_names import Namer
 from . import Probe
-from .profile_names import Namer
-from .ticker import Ticker
 
 MB = 2**20
 FRAMES = 3
@@ -27,6 +30,7 @@ LONGEST_TRACING_SECONDS = 15.0
 # Checkpoints are this share of the way so far apart, since nobody knows where the end will be.
 SPACING = 1 / 20
 SHORTEST_WAIT = 0.001
+POLL_SECONDS = 0.001
 WAIT_PER_COST = 0.1  # collecting a large heap takes a while, so it gets fewer checkpoints
 # What tracemalloc spends on each live block beyond what it reports: malloc's headers and, from
 # Python 3.9, a record of its own.
@@ -180,6 +184,50 @@ class ScriptGrowth(Probe):
             self._heap.carry_on_from(self._checkpoints[-1])
         self._began = monotonic() - elapsed
         self._ticker.arm(max(SHORTEST_WAIT, elapsed * SPACING, (after - before) * WAIT_PER_COST))
+
+
+class Ticker:
+    """Interrupts a statement to call `action` on the main thread, between two Python instructions.
+
+    One native call that fills a large array is thus seen as one step, not as steady growth.
+    """
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+        self._armed = False
+        self._due = math.inf
+        self._running = True
+        self._main = threading.get_ident()
+        # SIGURG is ignored by default and all but unused. The timer signals are the user's.
+        self._previous = signal.signal(signal.SIGURG, self._fire)
+        sys.setswitchinterval(POLL_SECONDS)
+        # A bare thread is hidden from a script that joins everything in `threading.enumerate()`.
+        _thread.start_new_thread(self._poll, ())
+
+    def arm(self, seconds: float) -> None:
+        self._armed = True
+        self._due = monotonic() + seconds
+
+    def disarm(self) -> None:
+        self._armed = False
+        self._due = math.inf
+
+    def close(self) -> None:
+        self.disarm()
+        self._running = False
+        signal.signal(signal.SIGURG, self._previous)
+
+    def _poll(self) -> None:
+        while self._running:
+            sleep(POLL_SECONDS)
+            if monotonic() >= self._due:
+                self._due = math.inf
+                signal.pthread_kill(self._main, signal.SIGURG)
+
+    def _fire(self, *_: Any) -> None:
+        if self._armed:
+            self._armed = False
+            self._action()
 
 
 def _digest(line: str) -> str:

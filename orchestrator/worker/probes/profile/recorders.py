@@ -1,4 +1,7 @@
-"""Runs one cProfile profiler for each thread. Sharing one would tangle their stacks."""
+"""Runs cProfile, and measures what it adds to a call.
+
+Each thread has a profiler of its own. Sharing one would tangle their stacks.
+"""
 
 import contextlib
 import functools
@@ -9,7 +12,7 @@ import threading
 import time
 from _lsprof import Profiler  # importing cProfile would shadow a user's own profile.py
 from types import FrameType
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set, Tuple
 
 _TRAMPOLINE_MODULE = "tensorflow.python.ops.script_ops"
 # A thread whose innermost frame is in one of these is waiting for work.
@@ -20,6 +23,12 @@ _IDLE_FILES = {
         *("multiprocessing/pool", "multiprocessing/connection"),
     )
 }
+
+# For measuring the overhead.
+_CALLS = 400
+_TRIALS = 5
+_WARM_UP = 8  # calls, after which the interpreter specialises a function
+_SLOWEST_BYTECODE = 2.0
 
 
 class Recording(NamedTuple):
@@ -50,7 +59,7 @@ def _anchor_depth() -> int:
     return 2 * frames
 
 
-class Recorder:
+class CallRecorder:
     """Up to Python 3.11, where a profiler is installed by the thread that it watches."""
 
     def __init__(self) -> None:
@@ -168,7 +177,7 @@ class _PerThread(threading.local):
     __call__ = property(operator.attrgetter("target"))
 
 
-class MonitoringRecorder(Recorder):
+class MonitoringRecorder(CallRecorder):
     """From Python 3.12, where cProfile hears every thread and would put them all on one stack."""
 
     _TOOL = 4  # not cProfile's own slot, which the watched code may want
@@ -233,5 +242,64 @@ class MonitoringRecorder(Recorder):
         return self._unread if threading.get_ident() == self._main_thread else self._this_thread()
 
 
-def create_recorder() -> Recorder:
-    return MonitoringRecorder() if hasattr(Profiler, "_pystart_callback") else Recorder()
+def create_recorder() -> CallRecorder:
+    return MonitoringRecorder() if hasattr(Profiler, "_pystart_callback") else CallRecorder()
+
+
+def measure_overhead(recorder: CallRecorder) -> Dict[str, float]:
+    """Nanoseconds a call, by who is charged for them."""
+    overhead = {"bytecode": _bytecode_factor(recorder)}
+    for kind, loop in (("python", _call_python), ("native", _call_native)):
+        trials = [_trial(recorder, loop) for _ in range(_TRIALS)]
+        overhead[kind + "_callee"] = _per_call([callee for callee, _ in trials])
+        overhead[kind + "_caller"] = _per_call([caller for _, caller in trials])
+    return overhead
+
+
+def _nothing(value: object) -> object:
+    return value
+
+
+def _call_python() -> None:
+    for _ in range(_CALLS):
+        _nothing(_)
+
+
+def _call_native() -> None:
+    for _ in range(_CALLS):
+        callable(_)
+
+
+def _call_nothing() -> float:
+    began = time.perf_counter()
+    total = 0
+    for number in range(_CALLS * 4):
+        total += number & 3
+    return time.perf_counter() - began
+
+
+def _bytecode_factor(recorder: CallRecorder) -> float:
+    """Python 3.11 above all runs its bytecode more slowly while a profiler is installed."""
+    plain = min(_call_nothing() for _ in range(_WARM_UP + _TRIALS))
+    recorder.start()
+    profiled = min(_call_nothing() for _ in range(_TRIALS))
+    recorder.stop()
+    recorder.take_main()
+    return round(min(max(profiled / plain, 1.0), _SLOWEST_BYTECODE), 2) if plain else 1.0
+
+
+def _trial(recorder: CallRecorder, loop: Callable[[], None]) -> Tuple[float, float]:
+    began = time.perf_counter()
+    loop()
+    plain = time.perf_counter() - began
+    recorder.start()
+    loop()
+    recorder.stop()
+    entries = recorder.take_main().entries or []
+    entry = next(entry for entry in entries if entry.code is loop.__code__)
+    # The real cost of the call is taken to fall half on each side of the profiler's clock reading.
+    return entry.totaltime - entry.inlinetime - plain / 2, entry.inlinetime - plain / 2
+
+
+def _per_call(seconds: List[float]) -> float:
+    return round(max(0.0, sorted(seconds)[len(seconds) // 2]) / _CALLS * 1e9, 1)

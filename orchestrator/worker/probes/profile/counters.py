@@ -5,7 +5,7 @@ Nothing is patched, so counting costs nothing and cannot change what runs.
 
 from typing import Dict, Iterable, Tuple
 
-from .profile_names import Name
+from ...function_names import Name
 
 _TRACES = "tf.function traces"
 _SESSIONS = "Sessions created"

@@ -1,4 +1,4 @@
-"""cProfile over the watched code alone. The result is a `results.profiles.Profile`."""
+"""cProfile over the watched code alone. The result is a `model.profile.Profile`."""
 
 import gc
 import platform
@@ -8,14 +8,12 @@ import time
 from types import CodeType
 from typing import Any, Dict, List, Optional, Tuple
 
-from . import Probe
-from .profile_counters import count
-from .profile_graph import Functions, Graph, Row
-from .profile_names import Name, Namer
-from .profile_overhead import measure_overhead
-from .profile_recorders import Recording, create_recorder
-from .profile_sources import checksum, function_source, is_public
-from .profile_stalls import Stalls
+from ...function_names import Name, Namer
+from .. import Probe
+from .counters import count
+from .graph import Functions, Graph, Row, Stalls
+from .recorders import Recording, create_recorder, measure_overhead
+from .sources import checksum, function_source, is_public
 
 _SOURCE_BUDGET = 80_000  # characters
 _SOURCE_BUDGET_PER_FUNCTION = 150
@@ -26,7 +24,11 @@ _LONG_PAUSE = 0.002  # seconds; shorter collections are many, and fall evenly
 Pauses = List[Tuple[CodeType, float]]
 
 
-class ProfileProbe(Probe):
+def create(options: Dict[str, Any]) -> Probe:
+    return _Profile(options)
+
+
+class _Profile(Probe):
     def __init__(self, options: Dict[str, Any]) -> None:
         self._options = options
         self._script = bool(options.get("script"))
@@ -195,7 +197,3 @@ class ProfileProbe(Probe):
 def _whole(row: Row) -> List[int]:
     """Counts, and seconds as nanoseconds."""
     return [max(0, round(value)) for value in (row[0], row[1], row[2] * 1e9, row[3] * 1e9)]
-
-
-def create(options: Dict[str, Any]) -> Probe:
-    return ProfileProbe(options)

@@ -1,17 +1,20 @@
 """Adds up cProfile's entries into a call graph that starts at a root and has none of the worker."""
 
+import math
 import os
 from types import CodeType
-from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
-from .profile_names import Name, Namer
-from .profile_recorders import Recording, anchor
+from ...function_names import Name, Namer
+from .recorders import Recording, anchor
 
-COLLECTOR = Name("gc", "native", 0, "<garbage collection>")
-
-_WORKER = os.path.join(os.path.dirname(os.path.dirname(anchor.__code__.co_filename)), "")
+_COLLECTOR = Name("gc", "native", 0, "<garbage collection>")
+# Spelt as the worker's code objects spell it.
+_WORKER = anchor.__code__.co_filename.rsplit(os.sep, 3)[0] + os.sep
 _LOOP = "<verdiff>"
 _CLOCK_SLACK = 0.9  # a pause is timed from outside, so it reads a little longer than it was booked
+_FEWEST_BATCHES = 4
+_OUTLIER = 2.0  # times the function's lower quartile, call for call
 
 Row = List[float]  # calls, outermost calls, own seconds, total seconds
 
@@ -95,12 +98,12 @@ class Graph:
             if victim is None:
                 continue
             taken = self.discount({victim: seconds})
-            collector = self.functions.add(COLLECTOR)
+            collector = self.functions.add(_COLLECTOR)
             _add(self.edges, (root, collector), [1, 1, taken, taken])
             _add(self.tallies, collector, [1, 1, taken, taken])
 
     def discount(self, seconds: Dict[int, float]) -> float:
-        """Takes time off functions, and gives how much they had to give."""
+        """Takes time off functions, and returns how much was taken."""
         arriving: Dict[int, List[Row]] = {}
         for (_, callee), row in self.edges.items():
             if callee in seconds:
@@ -179,6 +182,40 @@ class Graph:
             if caller == running and callee not in self.functions.codes and row[2] >= seconds
         ]
         return next((i for i in suspects if self.tallies.get(i, [0] * 4)[2] >= seconds), None)
+
+
+class Stalls:
+    """Finds the time that a function lost in one batch to something else, such as another process.
+
+    A profile of an asv case is short, and a single stall can outweigh the change being explained.
+    """
+
+    def __init__(self) -> None:
+        self.batches = 0
+        # By the identity of the function's code: the code, and its calls and own time so far.
+        self._history: Dict[int, Tuple[Any, List[Tuple[int, float]]]] = {}
+
+    def note(self, entries: List[Any]) -> None:
+        """`entries` are cProfile's, over all the batches so far."""
+        self.batches += 1
+        for entry in entries:
+            _, sums = self._history.setdefault(id(entry.code), (entry.code, [(0, 0.0)]))
+            sums.append((entry.callcount, entry.inlinetime))
+
+    def found(self) -> Iterator[Tuple[Any, float, float]]:
+        """Yields each function's code, its seconds of stalls, and the rest's relative error."""
+        for code, sums in self._history.values():
+            batches = [(b[0] - a[0], b[1] - a[1]) for a, b in zip(sums, sums[1:]) if b[0] > a[0]]
+            if len(batches) < _FEWEST_BATCHES:
+                continue
+            rates = [own / calls for calls, own in batches]
+            usual = sorted(rates)[len(rates) // 4]
+            kept = [rate if rate <= _OUTLIER * usual else usual for rate in rates]
+            lost = sum((a - b) * calls for a, b, (calls, _) in zip(rates, kept, batches))
+            sound = [rate for rate in rates if rate <= _OUTLIER * usual]
+            mean = sum(sound) / len(sound)
+            variance = sum((rate - mean) ** 2 for rate in sound) / max(len(sound) - 1, 1)
+            yield code, lost, math.sqrt(variance / len(sound)) / mean if mean else 0.0
 
 
 def _outermost_seconds(entries: List[Any]) -> float:

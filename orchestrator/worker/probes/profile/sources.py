@@ -11,7 +11,7 @@ import zlib
 from types import CodeType
 from typing import List, Optional, Set, Tuple
 
-from .profile_names import source_file
+from ...function_names import source_file
 
 _MAX_LINES = 300
 _DOCSTRING = re.compile(r"\s*[rRuU]?(\"\"\"|''')")
