@@ -7,6 +7,7 @@ left out. IPython is slow to import, and so is imported only once there is a cel
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 # Magics that run Python code, with the options of each that take a value.
 _WRAPPERS = {"time": "", "timeit": "nrpv", "prun": "lsTD", "memit": "rti", "capture": ""}
@@ -81,14 +82,14 @@ def _dedented(lines: list[str]) -> list[str]:
 
 def _is_magic(code: str) -> bool:
     """A pattern alone cannot tell: in `print("n = %d" % n)` the `= %` lies inside a string."""
-    from IPython.core import inputtransformer2 as ipython
+    from IPython.core.inputtransformer2 import TransformerManager, make_tokens_by_line
 
     if _WITHOUT_SIGN.fullmatch(code):
         return True
     if not _ESCAPE.fullmatch(code) and "?" not in code:
         return False
-    tokens = ipython.make_tokens_by_line([f"{code}\n"])
-    forms = (ipython.EscapedCommand, ipython.MagicAssign, ipython.SystemAssign, ipython.HelpEnd)
+    tokens = make_tokens_by_line([f"{code}\n"])
+    forms: list[Any] = TransformerManager().token_transformers
     return any(form.find(tokens) for form in forms)
 
 
