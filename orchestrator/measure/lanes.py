@@ -122,13 +122,6 @@ class LaneExecutor:
     """Executes the scheduler's rounds, each in fresh interpreters."""
 
     def __init__(self, executor: Executor, jobs: Sequence[Job]) -> None:
-        groups = sorted({job.key for job in jobs})
-        self.jobs = {
-            job.name: JobInfo(
-                job.cases, groups.index(job.key), job.shares_machine(), job.diagnosis_cost
-            )
-            for job in jobs
-        }
         self._executor = executor
         self._by_name = {job.name: job for job in jobs}
         self._is_first_round = True  # which uses the interpreters that found the cases
@@ -136,6 +129,15 @@ class LaneExecutor:
     @property
     def import_seconds(self) -> float:
         return self._executor.parents.import_seconds
+
+    def jobs(self) -> dict[str, JobInfo]:
+        groups = sorted({job.key for job in self._by_name.values()})
+        return {
+            name: JobInfo(
+                job.cases, groups.index(job.key), job.shares_machine(), job.diagnosis_cost
+            )
+            for name, job in self._by_name.items()
+        }
 
     def begin_round(self, work: Work) -> None:
         parents = self._executor.parents

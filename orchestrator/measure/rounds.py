@@ -16,10 +16,10 @@ from orchestrator.progress import Progress
 
 class RoundExecutor(Protocol):
     @property
-    def jobs(self) -> Mapping[str, JobInfo]: ...
-
-    @property
     def import_seconds(self) -> float: ...
+
+    def jobs(self) -> Mapping[str, JobInfo]:
+        """By name, as they are now: some learn their cases only by running."""
 
     def begin_round(self, work: Work) -> None:
         """Starts the round's interpreters."""
@@ -56,7 +56,7 @@ def run_rounds(
     satisfied: Satisfied | None = None,
 ) -> None:
     """Goes on from the rounds that the run has, until every case is settled or time is up."""
-    run, jobs = recorder.run, executor.jobs
+    run, jobs = recorder.run, executor.jobs()
     budget = Budget(run.manifest.settings, len(jobs))
     waiting: dict[str, float] = {}  # the expected seconds of this round's jobs
 
@@ -84,6 +84,7 @@ def run_rounds(
         round_seconds = sum(waiting.values())
         executor.visit(number, work, state().budget.seconds_per_side(work), wanted, keep)
         recorder.save()
+        jobs = executor.jobs()
     if budget.settings.budget and scheduler.has_open_cases(state()):
         message = f"The {budget.settings.budget:g} s budget ran out with cases open."
         remedy = "Raise --budget, or add --resume to go on from here."

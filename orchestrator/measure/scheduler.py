@@ -63,7 +63,7 @@ _DEAREST_ASSURED = 4  # times the median round
 
 @dataclass(frozen=True)
 class JobInfo:
-    """What the scheduler knows of a job before it has run."""
+    """What the scheduler knows of a job."""
 
     cases: Sequence[Case]
     group: int  # the jobs of a group share their imports, and groups run in this order

@@ -58,7 +58,6 @@ class Simulation:
             else Case(name=name, workload="w", kind="time")
             for name, truth in truths.items()
         }
-        self.jobs = {name: JobInfo([case], truths[name].group) for name, case in self.cases.items()}
         machine = Machine(id="m", os="", architecture="", cpu="", cores=1, memory_gb=1)
         manifest = Manifest(
             verdiff="0",
@@ -79,8 +78,11 @@ class Simulation:
         run_rounds(self, Recording(self), Progress(), Random(1), satisfied)
         return self
 
+    def jobs(self):
+        return {name: JobInfo([case], self.truths[name].group) for name, case in self.cases.items()}
+
     def begin_round(self, work):
-        self.seconds += self.import_seconds * len({self.jobs[name].group for name in work})
+        self.seconds += self.import_seconds * len({self.truths[name].group for name in work})
 
     def visit(self, number, work, seconds, wanted, keep):
         self.seconds_per_side.append(seconds)
@@ -231,6 +233,16 @@ def test_a_suspect_region_or_slower_imports_keep_a_script_going(imports, stateme
     assert (run.rounds()["script"] > plain.rounds()["script"]) == goes_on
 
 
+def test_a_case_that_is_named_only_as_its_job_runs_gets_its_rounds():
+    class Naming(Simulation):
+        def sample(self, name, env, number):
+            self.cases[name] = self.cases[name].model_copy(update={"name": "entry"})
+            return super().sample(name, env, number).model_copy(update={"case": "entry"})
+
+    run = Naming(alike(1, ratio=2.0)).measure()
+    assert (run.verdict("case0"), len(run.run.visits)) == ("slower", MIN_ROUNDS)
+
+
 def test_a_rule_of_the_callers_replaces_the_usual_one():
     run = Simulation(alike(1)).measure(satisfied=lambda contrast: len(contrast.rounds) == 7)
     assert run.rounds() == {"case0": 7}
@@ -238,7 +250,7 @@ def test_a_rule_of_the_callers_replaces_the_usual_one():
 
 def test_the_same_state_gives_the_same_work():
     run = Simulation(alike(8), budget=1).measure()
-    state = RunState(run.run, run.jobs, Budget(Settings(), len(run.jobs)))
+    state = RunState(run.run, run.jobs(), Budget(Settings(), 8))
     before = run.run.manifest.model_dump(), list(run.run.visits)
     orders = [list(schedule(state, Random(seed)).items()) for seed in (1, 1, 2)]
     assert orders[0] == orders[1] != orders[2]
