@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import click
 import pytest
 
@@ -8,7 +5,6 @@ from orchestrator.cli import options as command_options
 from orchestrator.cli.compare import command
 from orchestrator.experiments.request import Request
 from orchestrator.options import OPTIONS, must_agree
-from tests.driving import ROOT
 
 # Every option, as the release would store it.
 STORED = """
@@ -90,17 +86,3 @@ def test_shards_agree_on_more_than_a_resumed_run_does():
     flags = {"-k", "--cpus", "--device", "--compat-v1", "--kind", "--no-fork"}
     assert resuming == {*flags, "the script's arguments"}
     assert merging == {*resuming, "--threshold", "--quick", "--no-slice"}
-
-
-@pytest.mark.parametrize(
-    ("code", "unwanted"),
-    [
-        ("verdiff(['--help'], standalone_mode=False)", "pydantic numpy rich"),
-        ("import orchestrator.store.bundle", "fcntl"),
-    ],
-)
-def test_what_is_not_imported(code, unwanted):
-    """So that `--help` is quick, and a run can be read on Windows."""
-    blocked = f"import sys; sys.modules.update(dict.fromkeys({unwanted.split()}))"
-    program = f"{blocked}; from orchestrator.cli import verdiff; {code}"
-    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True)

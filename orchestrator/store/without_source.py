@@ -141,7 +141,7 @@ class _SourceRemover:
         kept: dict[str, Any] = {key: self._value(value) for key, value in record if key in names}
         reduced = cast(R, record.model_construct(**kept))
         if isinstance(reduced, Notice):
-            if reduced.quotes_source or ": left out `" in reduced.message:
+            if reduced.quotes_source:
                 reduced.message = _IN_BACKTICKS.sub("its shell and magic lines", reduced.message)
             reduced.message = self._text(reduced.message)
         elif isinstance(reduced, Sample):

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -130,3 +132,8 @@ def test_a_link_is_not_taken_for_a_diagnosis(stored):
     path.unlink()
     path.symlink_to(stored / "summary.json")
     assert len(load_run(stored).diagnoses) == count - 1
+
+
+def test_the_store_imports_without_posix_locks():
+    program = "import sys; sys.modules['fcntl'] = None; import orchestrator.store.bundle"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)
