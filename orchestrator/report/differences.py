@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.report.formatting import MISSING
 
-ABSENT = "–"
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 # Those that most often carry a slowdown come first among the dependencies.
 _USUAL_SUSPECTS = ("keras", "tf-keras", "numpy", "protobuf", "grpcio", "h5py", "wrapt")
@@ -55,7 +55,7 @@ def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
         return suspicion, name not in imported, not everywhere, name
 
     def row(name: str) -> Property:
-        return Property(name, [environment.packages.get(name, ABSENT) for environment in built])
+        return Property(name, [environment.packages.get(name, MISSING) for environment in built])
 
     return SideBySide(
         names=[environment.name for environment in built],
@@ -63,7 +63,7 @@ def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
         requested=[row(name) for name in sorted(requested)],
         dependencies=[row(name) for name in sorted(packages - requested, key=rank)],
         imported=[
-            Property(module, [environment.imported.get(module, ABSENT) for environment in built])
+            Property(module, [environment.imported.get(module, MISSING) for environment in built])
             for module in sorted({module for e in built for module in e.imported})
         ],
     )
@@ -83,16 +83,16 @@ def _requested(environments: list[EnvironmentRecord]) -> set[str]:
 
 def _setup(environments: list[EnvironmentRecord]) -> list[Property]:
     rows = [
-        Property("Python", [e.python or ABSENT for e in environments]),
+        Property("Python", [e.python or MISSING for e in environments]),
         Property("Python build", _builds(environments)),
-        Property("Resolved as of", [str(e.as_of or ABSENT) for e in environments]),
+        Property("Resolved as of", [str(e.as_of or MISSING) for e in environments]),
     ]
     variables = sorted({name for environment in environments for name in environment.variables})
     rows += [
         Property(name, [environment.variables.get(name, "unset") for environment in environments])
         for name in variables
     ]
-    return [row for row in rows if set(row.values) - {ABSENT}]
+    return [row for row in rows if set(row.values) - {MISSING}]
 
 
 def _builds(environments: list[EnvironmentRecord]) -> list[str]:
@@ -105,5 +105,5 @@ def _builds(environments: list[EnvironmentRecord]) -> list[str]:
             if (other.python, other.python_build) == (environment.python, environment.python_build)
         }
         suffix = f" (binary {environment.python_id[:7]})" if len(twins) > 1 else ""
-        builds.append((environment.python_build + suffix).strip() or ABSENT)
+        builds.append((environment.python_build + suffix).strip() or MISSING)
     return builds

@@ -2,25 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from typing import Protocol
 
 from orchestrator.model.case import Case, Region
+from orchestrator.model.estimate import Estimate
 
 MISSING = "–"
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _MOST_DECIMALS = 8
 _WIDE = 4  # an interval's upper end over its lower, past which they share no decimals
-
-
-class Ratio(Protocol):
-    """A ratio with its interval: a timing, a bisect step, a reporter's result."""
-
-    @property
-    def ratio(self) -> float | None: ...
-    @property
-    def low(self) -> float | None: ...
-    @property
-    def high(self) -> float | None: ...
 
 
 def finite(value: float | None) -> float | None:
@@ -93,14 +82,14 @@ def format_threshold(threshold: float) -> str:
     return f"{threshold * 100:g}%"
 
 
-def format_ratio(estimate: Ratio) -> str:
+def format_ratio(estimate: Estimate) -> str:
     """Such as `1.31×`."""
     if (ratio := finite(estimate.ratio)) is None:
         return MISSING
     return f"{ratio:,.{_decimals(estimate)}f}×"
 
 
-def format_interval(estimate: Ratio) -> str:
+def format_interval(estimate: Estimate) -> str:
     """Such as `1.28–1.34`, or nothing where there is no interval."""
     low, high = finite(estimate.low), finite(estimate.high)
     if low is None or high is None or estimate.ratio is None:  # a difference has no ratio
@@ -112,7 +101,7 @@ def format_interval(estimate: Ratio) -> str:
     return f"{low:,.{decimals}f}–{high:,.{decimals}f}"
 
 
-def format_estimate(estimate: Ratio) -> str:
+def format_estimate(estimate: Estimate) -> str:
     """Such as `1.31× (1.28–1.34)`."""
     interval = format_interval(estimate)
     return f"{format_ratio(estimate)} ({interval})" if interval else format_ratio(estimate)
@@ -124,12 +113,16 @@ def format_place(region: Region) -> str:
     return f"line {region.line}" if region.cell is None else f"cell {region.cell}"
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
 def _sign(value: float, always: bool) -> str:
     return "−" if value < 0 else "+" if always else ""
 
 
-def _bounds(estimate: Ratio) -> tuple[float, float]:
-    threshold: float = abs(getattr(estimate, "threshold", 0.05))
+def _bounds(estimate: Estimate) -> tuple[float, float]:
+    threshold = abs(estimate.threshold)
     return 1 + threshold, 1 / (1 + threshold)
 
 
@@ -143,7 +136,7 @@ def _rough(end: float, limits: tuple[float, ...]) -> str:
     return f"{end:,.{decimals}f}"
 
 
-def _decimals(estimate: Ratio) -> int:
+def _decimals(estimate: Estimate) -> int:
     """As many as the interval supports, and then as many as keep the verdict readable.
 
     A lower end of 1.003 must not be shown as 1.00 beside the word "slower".
@@ -157,12 +150,12 @@ def _decimals(estimate: Ratio) -> int:
         decimals = max(0, decimals - 1)
     bounds = _bounds(estimate)
     # Each number is held only to the limits that decide a verdict.
-    deciding: list[tuple[float | None, tuple[float, ...]]] = [(low, (1.0,)), (high, (1.0,))]
-    if low is not None and high is not None and bounds[1] <= low and high <= bounds[0]:
-        deciding = []  # inside the threshold, where touching 1 misleads nobody
-    deciding += [(low, bounds[1:]), (high, bounds[:1])]
+    deciding: list[tuple[float | None, tuple[float, ...]]] = [(low, bounds[1:]), (high, bounds[:1])]
     if low is not None and high is not None and high > _WIDE * low:
         deciding = []  # the ends find their own digits
+    # Inside the threshold, touching 1 misleads nobody.
+    elif low is None or high is None or low < bounds[1] or high > bounds[0]:
+        deciding += [(low, (1.0,)), (high, (1.0,))]
     deciding.append((ratio, bounds))
     while decimals < _MOST_DECIMALS and any(_crosses(v, decimals, at) for v, at in deciding):
         decimals += 1

@@ -11,6 +11,7 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
 from orchestrator.analysis.findings import Comparison, RegionComparison
+from orchestrator.report.formatting import shortened
 
 _MOST_HIGHLIGHTED = 100_000  # characters; past it, plain text is shown at once
 _LONGEST_LINE = 400
@@ -31,10 +32,7 @@ class StatementRow:
 
 @lru_cache(maxsize=8)
 def highlighted_lines(source: str) -> list[Markup]:
-    lines = [
-        line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
-        for line in source.rstrip("\n").split("\n")
-    ]
+    lines = [shortened(line, _LONGEST_LINE) for line in source.rstrip("\n").split("\n")]
     if len(source) > _MOST_HIGHLIGHTED:
         return [escape(line) for line in lines]
     marked = highlight(source, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)).split("\n")

@@ -1,15 +1,13 @@
 """`summary.md`: to paste into a ticket."""
 
 import re
-from functools import cache
-
-import jinja2
 
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Findings
 from orchestrator.model.run import Run
 from orchestrator.phrases import printable
 from orchestrator.report import overview
+from orchestrator.report.formatting import shortened
 from orchestrator.report.reproducer import reproducer
 from orchestrator.report.templating import shared_context, template_environment
 from orchestrator.report.wording.headline import headline
@@ -25,7 +23,7 @@ _WORD = re.compile(r"(\(?)(.*?)([.,;:]*)")
 
 
 def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
-    template = _templates().get_template("summary.md.j2")
+    template = _TEMPLATES.get_template("summary.md.j2")
     context = shared_context(run, findings, advice)
     context["worst"] = overview.worst_regressions(findings, most=5)
     context["reproducer"] = reproducer(run, findings)
@@ -39,19 +37,17 @@ def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
 
 def code(value: object) -> str:
     """A name, shown as it is. Code is the one place where nothing links, mentions or formats."""
-    text = " ".join(str(value).split())
-    text = text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}…"
+    text = shortened(" ".join(str(value).split()), _LONGEST_NAME)
     # Inside code, a table cell cannot hold a bar, nor a block of HTML a tag.
     if set(text) & set("<|`"):
-        return f"<code>{_entities(text)}</code>"
+        entities = re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text)
+        return f"<code>{entities}</code>"
     return f"`{text}`" if text else ""
 
 
 def prose(value: object) -> str:
     """A sentence. Any word that Markdown might act on is set as code."""
-    text = str(value)
-    text = text if len(text) <= _LONGEST_SENTENCE else f"{text[:_LONGEST_SENTENCE]}…"
-    return " ".join(map(_word, text.split()))
+    return " ".join(map(_word, shortened(str(value), _LONGEST_SENTENCE).split()))
 
 
 def fenced(text: str, language: str = "text") -> str:
@@ -69,12 +65,5 @@ def _word(word: str) -> str:
     return f"{before}{code(core)}{after}"
 
 
-def _entities(text: str) -> str:
-    return re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = template_environment(autoescape=False)
-    environment.filters |= {"code": code, "prose": prose, "fenced": fenced}
-    return environment
+_TEMPLATES = template_environment(autoescape=False)
+_TEMPLATES.filters |= {"code": code, "prose": prose, "fenced": fenced}

@@ -1,28 +1,15 @@
 """What the renderings pick out of the findings."""
 
-from collections import defaultdict
-from dataclasses import dataclass
-
 from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
 from orchestrator.analysis.findings import Comparison, Findings, Remedy
-from orchestrator.model.case import Case
 from orchestrator.model.records import Record
 from orchestrator.report.wording import as_json
 from orchestrator.report.wording.headline import memory_growth
 
 # The findings of these have their own keys in `summary.json`, and their own templates.
 _PROBES_WITH_A_PLACE = ("profile", "growth", "ops", "symbols")
-
-
-@dataclass(frozen=True)
-class RemedyRow:
-    """One spelling, and what it gains in each environment."""
-
-    case: Case
-    reference: Case
-    by_env: dict[str, Remedy]
 
 
 def is_notable(comparison: Comparison) -> bool:
@@ -45,14 +32,12 @@ def worst_regressions(findings: Findings, most: int) -> list[Comparison]:
     return list(by_case.values())[:most]
 
 
-def remedy_rows(findings: Findings) -> list[RemedyRow]:
-    by_case: dict[str, list[Remedy]] = defaultdict(list)
+def remedy_rows(findings: Findings) -> list[dict[str, Remedy]]:
+    """For each spelling, what it gains by environment."""
+    by_case: dict[str, dict[str, Remedy]] = {}
     for remedy in findings.remedies:
-        by_case[remedy.case.name].append(remedy)
-    return [
-        RemedyRow(remedies[0].case, remedies[0].reference, {r.env: r for r in remedies})
-        for remedies in by_case.values()
-    ]
+        by_case.setdefault(remedy.case.name, {})[remedy.env] = remedy
+    return list(by_case.values())
 
 
 def other_findings(comparison: Comparison) -> dict[str, JsonValue]:

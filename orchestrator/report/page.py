@@ -4,10 +4,8 @@ import base64
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-import jinja2
 from markupsafe import Markup
 
 from orchestrator.advice.finding import Finding
@@ -48,7 +46,7 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
     manifest, comparisons = run.manifest, findings.comparisons
     sweeps = sweep_levels(manifest, findings)
     script = _inline(_SCRIPTS)
-    page = _templates().get_template("page.html.j2")
+    page = _TEMPLATES.get_template("page.html.j2")
     return printable(
         page.render(
             shared_context(run, findings, advice),
@@ -66,7 +64,7 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
     )
 
 
-def anchor(comparison: Comparison) -> str:
+def _anchor(comparison: Comparison) -> str:
     """Made of the names alone, so a link outlives a new rendering."""
     return file_name(f"{comparison.case.name}--{comparison.env}")
 
@@ -80,7 +78,7 @@ def _sections(run: Run, findings: Findings) -> _Sections:
     few = len(comparisons) <= _OPEN_SECTIONS
     flames = sum(1 for c in notable if c.explanation and c.explanation.flame)
     frames = min(max(_FLAME_FRAMES // max(flames, 1), _FEWEST_FRAMES), _MOST_FRAMES)
-    template = _templates().get_template("case.html.j2")
+    template = _TEMPLATES.get_template("case.html.j2")
     html: list[Markup] = []
     anchors, size = set(), 0
     shown, room = (notable, _LARGE_ROOM) if large else (notable + unchanged, _ROOM)
@@ -98,7 +96,7 @@ def _sections(run: Run, findings: Findings) -> _Sections:
             frames=_MOST_FRAMES if index < _OPEN_SECTIONS else frames,
         )
         html.append(Markup(section))
-        anchors.add(anchor(comparison))
+        anchors.add(_anchor(comparison))
         size += len(section)
     unchanged_left_out = min(len(unchanged), len(comparisons) - len(html))
     changed_left_out = max(len(notable) - len(html), findings.details_left_out - len(unchanged), 0)
@@ -111,29 +109,17 @@ def _pins(lock: str) -> str:
     return "\n".join(line for line in lines if line and not line.startswith("#"))
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    environment = template_environment(autoescape=True)
-    environment.filters |= {
-        "anchor": anchor,
-        "pins": _pins,
-        "with_code": listing.with_code,
-        "with_backticks": listing.with_backticks,
-    }
-    environment.globals |= {
-        "memory_growth": memory_growth,
-        "other_findings": overview.other_findings,
-        "samples_plot": plots.samples_plot,
-        "memory_plot": plots.memory_plot,
-        "versions_plot": plots.versions_plot,
-        "flame_graph": flame.flame_graph,
-        "drawn_from_baseline": flame.drawn_from_baseline,
-        "statement_rows": listing.statement_rows,
-        "highlighted_lines": listing.highlighted_lines,
-        "diff_lines": listing.diff_lines,
-    }
-    return environment
-
-
 def _inline(names: tuple[str, ...]) -> str:
     return "\n".join((_STATIC / name).read_text(encoding="utf-8") for name in names)
+
+
+_TEMPLATES = template_environment(autoescape=True)
+_TEMPLATES.filters |= {
+    "anchor": _anchor,
+    "pins": _pins,
+    "memory_growth": memory_growth,
+    "other_findings": overview.other_findings,
+    "with_code": listing.with_code,
+    "with_backticks": listing.with_backticks,
+}
+_TEMPLATES.globals |= {"flame": flame, "listing": listing, "plots": plots}

@@ -42,10 +42,12 @@ def publish(run: Run, findings: Findings, folder: Path) -> None:
 
 def published_sources(run: Run) -> list[str]:
     """The user's own files that go into the report and the bundle."""
-    if not run.manifest.settings.include_source:
-        return []
+    return sorted(_own_sources(run)) if run.manifest.settings.include_source else []
+
+
+def _own_sources(run: Run) -> dict[str, str]:
     own = (workload for workload in run.manifest.workloads if not workload.built_in)
-    return sorted({path for workload in own for path in workload.files if path in run.sources})
+    return {path: run.sources[path] for w in own for path in w.files if path in run.sources}
 
 
 def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
@@ -123,11 +125,9 @@ def _copy(run: Run, stored: Path, out: Path) -> None:
 def workload_advice(run: Run) -> list[Finding]:
     """Static advice on the user's own workloads, placed by line or by notebook cell."""
     manifest = run.manifest
-    own = [workload for workload in manifest.workloads if not workload.built_in]
-    sources = {path: run.sources[path] for w in own for path in w.files if path in run.sources}
-    paths = {workload.name: workload.path for workload in own}
+    paths = {w.name: w.path for w in manifest.workloads if not w.built_in}
     regions = {paths[c.workload]: c.regions for c in manifest.cases if c.workload in paths}
-    findings = advise_sources(sources)
+    findings = advise_sources(_own_sources(run))
     for place in (place for finding in findings for place in (finding, *finding.chain)):
         for cell in regions.get(place.path, []):
             if place.cell is None and cell.cell and cell.line <= place.line <= cell.end_line:

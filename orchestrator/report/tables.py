@@ -58,16 +58,12 @@ def render_csv(frame: pd.DataFrame) -> str:
 
 def _comparison_row(comparison: Comparison) -> tuple[object, ...]:
     case, time, memory = comparison.case, comparison.time, comparison.memory
+    figures = memory.figures
     causes = comparison.explanation.causes if comparison.explanation else []
     return (
         *(case.name, comparison.env, case.kind, time.verdict, time.ratio, time.low, time.high),
         *(time.threshold, time.rounds, time.baseline_seconds, time.seconds),
-        *(
-            memory.verdict,
-            memory.figures["peak_delta_mb"],
-            memory.figures["retained_delta_mb"],
-            memory.leak,
-        ),
+        *(memory.verdict, figures["peak_delta_mb"], figures["retained_delta_mb"], memory.leak),
         *(comparison.output.verdict, causes[0].function if causes else None),
         *(comparison.different_interpreter, case.cpus, comparison.machine, reason_of(comparison)),
     )

@@ -15,12 +15,10 @@ from orchestrator.report.overview import remedy_rows
 from orchestrator.report.wording import caveats, sentence
 from orchestrator.report.wording.headline import headline_sentences
 
-TEMPLATES = Path(__file__).parent / "templates"
-
 
 def template_environment(*, autoescape: bool) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=autoescape,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -55,7 +55,7 @@ def samples_plot(comparison: Comparison, most_dots: int) -> Markup:
     every = math.ceil(rounds / 12)
     across = [(x.percent(index + 0.5), str(index + 1)) for index in range(0, rounds, every)]
     up = _ticks(y, lambda value: format_value(value, comparison.case))
-    return _frame("The samples of both sides, by round", _stretched(shapes), across, up)
+    return _frame("The samples of both sides, by round", shapes, across, up)
 
 
 def memory_plot(detail: MemoryDetail) -> Markup:
@@ -76,7 +76,7 @@ def memory_plot(detail: MemoryDetail) -> Markup:
     ]
     label = format_seconds if detail.axis == "seconds" else "{:,g}".format
     up = _ticks(y, "{:,g} MB".format)
-    return _frame("Memory of both sides over time", _stretched(shapes), _ticks(x, label), up)
+    return _frame("Memory of both sides over time", shapes, _ticks(x, label), up)
 
 
 def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup:
@@ -108,16 +108,13 @@ def _dots(rounds: list[list[float]], offset: float, most: int) -> list[_Point]:
     each = max(1, most // max(1, len(rounds)))
     dots = []
     for index, batches in enumerate(rounds):
-        shown = _thin([value for value in batches if drawable(value)], each)
+        values = [value for value in batches if drawable(value)]
+        shown = values[:: max(1, math.ceil(len(values) / each))]
         dots += [
             (index + offset + 0.38 * (position + 0.5) / len(shown), value)
             for position, value in enumerate(shown)
         ]
     return dots
-
-
-def _thin(items: list[float], most: int) -> list[float]:
-    return items[:: max(1, math.ceil(len(items) / most))]
 
 
 def _keep_peaks(points: list[_Point]) -> list[_Point]:
@@ -139,19 +136,12 @@ def _path(outline: str, attributes: str) -> str:
     return f'<path d="{outline}" {attributes} fill="none" vector-effect="non-scaling-stroke"/>'
 
 
-def _stretched(shapes: list[str]) -> str:
-    return (
-        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" height="{_HEIGHT}" '
-        f'overflow="visible">{"".join(shapes)}</svg>'
-    )
-
-
 def _ticks(scale: Scale, label: Callable[[float], str]) -> list[tuple[float, str]]:
     return [(scale.percent(tick), label(tick)) for tick in scale.ticks()]
 
 
 def _frame(
-    title: str, body: str, across: list[tuple[float, str]], up: list[tuple[float, str]]
+    title: str, shapes: list[str], across: list[tuple[float, str]], up: list[tuple[float, str]]
 ) -> Markup:
     parts = []
     for percent, label in up:
@@ -164,5 +154,6 @@ def _frame(
     return Markup(
         f'<div class="plot"><svg role="img" aria-label="{title}" width="100%" '
         f'height="{_HEIGHT + 22}" overflow="visible" text-anchor="middle">'
-        f"{''.join(parts)}{body}</svg></div>"
+        f'{"".join(parts)}<svg viewBox="0 0 100 100" preserveAspectRatio="none" '
+        f'height="{_HEIGHT}" overflow="visible">{"".join(shapes)}</svg></svg></div>'
     )

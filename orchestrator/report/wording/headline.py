@@ -75,40 +75,33 @@ def _times(timing: Timing, what: str) -> str:
 def _time(manifest: Manifest, comparisons: list[Comparison]) -> str:
     timed = [c for c in comparisons if c.time.ratio is not None or c.is_slowdown or c.time.changed]
     if not timed:
-        compared = any(c.memory.verdict != "unchecked" for c in comparisons)
-        grew = any(c.memory.verdict == "more" for c in comparisons)
-        if compared:
-            return "" if grew else "No case was found to use more memory."
-        return (
-            "" if any(c.time.verdict == "inconclusive" for c in comparisons) else _none(comparisons)
-        )
+        return _nothing_timed(comparisons)
     baseline = manifest.environments[0].name
     total = _cases(timed)
     worst = next((c for c in timed if c.is_slowdown), None)
     if worst is None:
         return _one_case(timed[0], baseline) if len(timed) == 1 else _no_slowdown(timed, baseline)
-    if total == 1:
-        return f"{worst.case.name} is slower on {worst.env} than on {baseline}: {_how(worst)}."
     slower = _cases(timed, lambda c: c.is_slowdown)
-    which = f"{worst.case.name} on {worst.env}"
     if slower == 1:
-        return (
-            f"{worst.case.name}, alone of {total:,} cases, is slower on {worst.env} than on "
-            f"{baseline}: {_how(worst)}."
-        )
+        which = worst.case.name + (f", alone of {total:,} cases," if total > 1 else "")
+        return f"{which} is slower on {worst.env} than on {baseline}: {_how(worst)}."
     suspect = _cases(timed, lambda c: c.is_slowdown or c.time.looks_slower) - slower
     unsettled = f", and {suspect:,} more may be" if suspect else ""
     return (
         f"{slower:,} of {total:,} cases are slower than on {baseline}{unsettled}. "
-        f"The worst is {which}: {_how(worst)}."
+        f"The worst is {worst.case.name} on {worst.env}: {_how(worst)}."
     )
 
 
-def _none(comparisons: list[Comparison]) -> str:
-    skipped = _cases(comparisons, lambda c: c.time.verdict == "skipped")
-    if not skipped:
-        return "Nothing was measured."
-    return f"Nothing was measured: {plural(skipped, 'case')} skipped."
+def _nothing_timed(comparisons: list[Comparison]) -> str:
+    memory = {comparison.memory.verdict for comparison in comparisons} - {"unchecked"}
+    if memory:
+        return "" if "more" in memory else "No case was found to use more memory."
+    if any(comparison.time.verdict == "inconclusive" for comparison in comparisons):
+        return ""
+    if skipped := _cases(comparisons, lambda c: c.time.verdict == "skipped"):
+        return f"Nothing was measured: {plural(skipped, 'case')} skipped."
+    return "Nothing was measured."
 
 
 def _how(comparison: Comparison) -> str:
@@ -198,7 +191,7 @@ def _memory(comparisons: list[Comparison]) -> str:
     worst = max(grown, key=lambda c: (c.memory.leak, memory_growth(c.memory)))
     megabytes, when = memory_growth(worst.memory)
     what = "leaks memory" if worst.memory.leak else "uses more memory"
-    others = _cases(grown, lambda c: c.case.name != worst.case.name)
+    others = _cases(grown) - 1
     also = f", and memory grew in {plural(others, 'other case')}" if others else ""
     amount = format_megabytes(megabytes, signed=True)
     return f"{worst.case.name} {what} on {worst.env} ({amount} {when}){also}."
@@ -210,7 +203,7 @@ def _output(comparisons: list[Comparison]) -> str:
         return ""
     first = differing[0]
     what = "printed output" if first.case.regions else "result"
-    others = _cases(differing, lambda c: c.case.name != first.case.name)
+    others = _cases(differing) - 1
     also = f", as in {plural(others, 'other case')}" if others else ""
     return f"The {what} of {first.case.name} differs on {first.env}{also}."
 
