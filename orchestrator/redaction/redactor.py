@@ -50,6 +50,7 @@ _TOKEN = re.compile(
     r"|pypi-Ag[\w-]{30,}|sk-[\w-]{32,}|xox[abprs]-[\w-]{10,}|A[KS]IA[0-9A-Z]{16}|AIza[\w-]{35}"
     r"|eyJ[\w-]{10,2048}\.[\w-]{10,}\.[\w-]{10,})|(?<=Bearer )[\w.~+/=-]{16,}"
     r"|(?<=Authorization: Basic )[\w+/=]{8,}"
+    r"|(?:(?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/))[\w/-]{16,}"
 )
 _SETTING = re.compile(r"\benv:(\w+)=('[^']*'|\"[^\"]*\"|\S*?)(?=(?:#\d+)?(?:\s|$))")
 _STRING_OR_COMMENT = re.compile(

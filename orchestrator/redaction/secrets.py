@@ -42,7 +42,7 @@ _SECRET_NAME = re.compile(
     r"(?!(no|use|ask|skip|prompt|require|enable|disable)_)\w*?"
     r"(password|passwd|passphrase|secret|token|authorization|(?<![a-z])(pass|pwd?|auth|cookie)"
     r"|(api|app|access|account|secret|private|auth|license|master|client|signing|encryption"
-    r"|subscription|service|wandb|comet|openai|kaggle|hf|aws)_?key)"
+    r"|subscription|service|wandb|comet|openai|kaggle|hf|aws)_?keys?)"
 )
 _AMBIGUOUS_NAME = re.compile(
     r"(?<![a-z])(\w*(passw(or)?d|secret|apikey)s?|key|token|auth|pass|credentials?|creds?|pat"
@@ -55,6 +55,8 @@ _ORDINARY_NAME = re.compile(
     r"|text|image|data|metric|signature|public|first|second|last|one|two|single|multi|forward"
     r"|backward|low|high|compiler)_(token|key|pass)"
 )
+# Whatever comes before, as in `--data-token`, a value that looks generated settles it.
+_ENDS_LIKE_A_SECRET = re.compile(r"(\w*_)?(tokens?|keys?|pass)|[pkt]")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SWITCH = re.compile(r"(?i)\d?|true|false|yes|no|on|off|none|null|<hidden.*>|\$\w+|\$?\{\w+\}")
 # A number, a few words or a path.
@@ -71,6 +73,8 @@ _PAIR = re.compile(
 )
 _LITERAL = re.compile(rf"(?P<variable>environ\[['\"])?{_NAMED}(?:{_QUOTED})")
 _LOGIN = re.compile(r"(?<![\w.%+-])[\w.%+-]*:(?!//)([^\s/'\"]+)@(?!sha256:)[\w\[]")
+# A password in a URL may hold a slash, but a port number is none.
+_URL_LOGIN = re.compile(r"://[^\s/:@'\"]*:(?!\d+/)([^\s'\"]+)@\w")
 _URL_TOKEN = re.compile(rf"://([^\s/:@'\"]{{{2 * LONG_SECRET},}})@")
 _USER_OPTION = re.compile(r"-[A-Za-z]*[uU]|--(proxy-)?user")
 _USER_AND_PASSWORD = re.compile(r"[^\s:]*:(?!//)(.+)")
@@ -78,11 +82,14 @@ _USER_AND_PASSWORD = re.compile(r"[^\s:]*:(?!//)(.+)")
 _PASSWORD_COMMAND = re.compile(r"login|sshpass|mysql\w*|mariadb|mongo\w*")
 _BEFORE_SECRET = re.compile(r"(?i)login|echo|[\w.-]*(token|password|secret|_key)")
 _BARE_SECRET = re.compile(r"\w[\w+/=-]*")
+_DOTENV_NAMES = (".env*", "*.env")
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
 def is_secret(name: str, value: str) -> bool:
     words = _words(name)
+    if _ENDS_LIKE_A_SECRET.fullmatch(words) and "/" not in value and _GENERATED.search(value):
+        return True
     if _SWITCH.fullmatch(value) or _ORDINARY_NAME.fullmatch(words):
         return False
     return bool(_SECRET_NAME.fullmatch(words)) or (
@@ -139,10 +146,10 @@ def in_source(source: str) -> Iterator[Secret]:
 
 
 def dotenv_variables(folders: Iterable[Path]) -> list[tuple[str, str]]:
-    """Of `.env`, `.env.local` and the like, in these folders and above them."""
+    """Of `.env`, `.env.local`, `prod.env` and the like, in these folders and above them."""
     above = {each for f in map(Path.resolve, folders) for each in (f, *f.parents)}
     found: list[tuple[str, str | None]] = []
-    for path in sorted(path for folder in above for path in folder.glob(".env*")):
+    for path in sorted({p for each in above for name in _DOTENV_NAMES for p in each.glob(name)}):
         with suppress(InputError, OSError):  # then the workload cannot read it either
             if path.is_file() and path.suffix not in _TEMPLATES:
                 # `dotenv_values` would warn of each line that it cannot parse.
@@ -171,13 +178,14 @@ def _places_within(text: str) -> Iterator[SecretPlace]:
         group = pair.lastgroup or ""
         if is_secret(pair["name"], pair[group]):
             yield SecretPlace(pair["name"], *pair.span(group))
-    for pattern in (_LOGIN, _URL_TOKEN) if "@" in text else ():
+    for pattern in (_LOGIN, _URL_LOGIN, _URL_TOKEN) if "@" in text else ():
         yield from (SecretPlace("password", *match.span(1)) for match in pattern.finditer(text))
 
 
 def _with_parts(name: str, value: str) -> Iterator[Secret]:
-    """The value, and what a program makes of it: unquoted, or split at `user:` or `Bearer `."""
+    """The value, and what a program makes of it: unquoted, or split at `user:`, `Bearer `, `,`."""
     values = [value, unquote(value), value.strip().strip("'\"")]
+    values += filter(_GENERATED.search, value.split(","))
     with suppress(ValueError):
         values.append(json.loads(f'"{value}"'))
     if part := re.fullmatch(r"(?:[\w.@+-]+:(?!//)|(?i:bearer|basic|token) )(.+)", value):

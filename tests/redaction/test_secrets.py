@@ -49,6 +49,9 @@ def stored_arguments(words):
         "--acme-key @@",
         "--apiKey=@@",
         "--db-pass @@",
+        "-p @@",
+        "--api-keys Another1Invented2,@@",
+        "--data-token @@",
         "--api-key-prod @@",
         "db.password=@@",
         "+db.password=@@",
@@ -84,6 +87,7 @@ def test_a_secret_argument_goes_from_the_command_and_from_output(arguments):
         "--sort-key name --sort-key Feature_12345 --key user_name --author Kowalski1984",
         "--pad-token [PAD] --eos_token=</s> --pass 2 --first-pass data.csv --bypass everything",
         "--password-file pw.txt --key-path /etc/a.pem --credentials creds.json --auth none",
+        "-p 8080 -t train_2024.csv -k ResNet50 --url https://example.invalid:8080/@scope/a",
         "--no-auth train.csv --use-token data.csv --token --verbose --password -v",
         "model.key_dim=64 +optimizer=adam tiktoken==0.5.1 --image repo:tag@sha256:00ff",
         """--config '{"max_tokens": 512, "keys": ["a"], "sort_key": "name"}'""",
@@ -210,6 +214,16 @@ def test_the_source_in_a_profile_is_redacted():
     assert stored.functions[0].name == "f"
 
 
+def test_a_password_in_a_url_may_hold_a_slash():
+    stored = stored_arguments(["--db", "postgresql://me:Inv3n/ted@db.invalid/main"])
+    assert stored[1] == "postgresql://<hidden>@db.invalid/main"
+
+
+@pytest.mark.parametrize("url", ["hooks.slack.com/services/T0/B0/", "discord.com/api/webhooks/12/"])
+def test_a_webhooks_address_is_its_secret(url):
+    assert VALUE not in str(stored_arguments(["--notify", f"https://{url}{VALUE}"]))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_dotenv_files_are_read_beside_the_workload_and_above(tmp_path, encoding, caplog):
     (tmp_path / "a/b").mkdir(parents=True)
@@ -224,9 +238,12 @@ def test_dotenv_files_are_read_beside_the_workload_and_above(tmp_path, encoding,
     ]
     (tmp_path / "a/.env").write_text("\r\n".join(lines), encoding=encoding)
     (tmp_path / "a/b/.env.local").write_text("TOKEN=Invented-5")
+    (tmp_path / "a/b/secrets.env").write_text("TOKEN=Invented-6")
     (tmp_path / "a/b/.env").mkdir()  # a virtualenv
-    text = "in vented#1, Inv@nted22, Invented333, Invented4444abcd, Invented-5, resnet50"
-    assert knowing(near=[tmp_path / "a/b"]).text(text) == "<hidden>, " * 5 + "resnet50"
+    text = (
+        "in vented#1, Inv@nted22, Invented333, Invented4444abcd, Invented-5, Invented-6, resnet50"
+    )
+    assert knowing(near=[tmp_path / "a/b"]).text(text) == "<hidden>, " * 6 + "resnet50"
     assert knowing().text(text) == text
     assert not caplog.records
 
