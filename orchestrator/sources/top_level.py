@@ -76,9 +76,11 @@ class TopLevel:
 
     def only_defines(self, in_package: bool) -> bool:
         """Whether it defines things for others to use, and does no more than prepare them."""
-        if not self.definitions or any(map(self._works, self.code)):
+        if not self.definitions or self.does_work():
             return False
         functions = {node.name for node in self.definitions if not isinstance(node, ast.ClassDef)}
+        if not in_package and self._uses_a_result(functions):
+            return False
         if not self.unreached() and any(functions.intersection(calls(n)) for n in self.code):
             return False
         # In a package, a variable that nothing reads is for other modules.
@@ -108,6 +110,27 @@ class TopLevel:
             or own.intersection(calls(call))
             or self.results & names_read([call])
             for call in prints
+        )
+
+    def does_work(self) -> bool:
+        return any(map(self._works, self.code))
+
+    def _uses_a_result(self, functions: set[str]) -> bool:
+        """Whether it calls a function of its own for the effect, or prints what a call returns."""
+        computed = {
+            name.id
+            for node in self.code
+            if isinstance(node, ast.Assign) and calls(node)
+            for name in node.targets
+            if isinstance(name, ast.Name)
+        }
+        return any(
+            _called(call) in functions
+            or (
+                _called(call) == "print" and (len(calls(call)) > 1 or computed & names_read([call]))
+            )
+            for node in self.code
+            if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call)
         )
 
     def _works(self, node: ast.stmt) -> bool:

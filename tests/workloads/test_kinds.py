@@ -48,6 +48,11 @@ def guess_kind(source, path):
         ("def test_model():\n    pass\nfor epoch in range(9):\n    train()\n", "script"),
         (UNITTEST + "if __name__ == '__main__':\n    unittest.main()\n", "script"),
         (UNITTEST + "unittest.main()\n", "script"),
+        ("def plot(): pass\ndef train(): pass\nW = train()\nprint(W)\n", "script"),
+        ("def plot(): pass\nprint(lib.work())\n", "script"),
+        ("def plot(): pass\ndef filter_reads(): pass\nfilter_reads()\n", "script"),
+        ("def track_progress(): return 1\nlib.work()\n", "script"),
+        ("print(tf.config.list_physical_devices())\n" + SUITE, "asv"),
         (UNITTEST, "tests"),
         (
             "import pytest\npytestmark = pytest.mark.slow()\ndf = load()\ndef test_a(): pass",

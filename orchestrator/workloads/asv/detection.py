@@ -49,6 +49,9 @@ def _leaves_cases_to_asv(top: TopLevel, source: str, path: Path) -> bool:
     working = [node for node in top.statements if not _is_debugging_aid(node, cases)]
     if any(_runs_as_a_program(node, top) for node in working):
         return False
+    # Scripts often have a `track_progress` or a `mem_usage` that nothing calls any more.
+    if cases and top.does_work() and all(kind_of(name) in ("track", "mem") for name in cases):
+        return False
     if (cases and cases.keys() - names_read(working)) or _generates_cases(top, source):
         return True
     # A script may import a class for its `time_step`, but then it does something with it.
