@@ -119,7 +119,7 @@ def extended(verdiff, tmp_path):
 
 
 def test_a_workload_kind_and_a_probe(extended):
-    extended.write("s.py", "import os\nif os.environ['TF_MARBLES'] == '6':\n    import colorsys")
+    extended.write("s.py", "import os\nos.environ['TF_MARBLES'] == '6' and __import__('colorsys')")
     sides = [side(TF_MARBLES=2), side(TF_MARBLES=6)]
     outcome = extended.compare("count.toy", "s.py", "--quick", sides=sides)
     toy = outcome.cases["count"]
