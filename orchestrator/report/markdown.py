@@ -4,13 +4,14 @@ import re
 
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Findings
+from orchestrator.measure.workload import Reproducer
 from orchestrator.model.run import Run
 from orchestrator.phrases import printable
 from orchestrator.report import overview
 from orchestrator.report.formatting import shortened
-from orchestrator.report.reproducer import reproducer
 from orchestrator.report.templating import shared_context, template_environment
 from orchestrator.report.wording.headline import headline
+from orchestrator.workloads import kind_named, kind_names
 
 MOST_CHARACTERS = 65_535  # GitHub refuses a longer comment
 # Rows of each table and characters of the reproducer, tried in turn until the text fits.
@@ -33,6 +34,19 @@ def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
             return text
     opening = prose(headline(run, findings))
     return printable(f"{opening}\n\nThe rest is too long for a comment: see report.html.\n")
+
+
+def reproducer(run: Run, findings: Findings) -> Reproducer | None:
+    """Code that shows the worst finding with nothing of ours installed."""
+    chosen = overview.worst_regressions(findings, most=1) or findings.comparisons
+    if not chosen:
+        return None
+    case = chosen[0].case
+    workload = next((w for w in run.manifest.workloads if w.name == case.workload), None)
+    if workload is None or workload.kind not in kind_names():
+        return None
+    files = {path: run.sources[path] for path in workload.files if path in run.sources}
+    return kind_named(workload.kind).reproducer(run, workload, case, files) if files else None
 
 
 def code(value: object) -> str:

@@ -14,9 +14,7 @@ from orchestrator.files import file_name
 from orchestrator.model.run import Run
 from orchestrator.phrases import printable
 from orchestrator.report import listing, overview
-from orchestrator.report.charts import flame, plots
-from orchestrator.report.charts.forest import Forest
-from orchestrator.report.sweeps import bisect_levels, sweep_levels
+from orchestrator.report.charts import flame, forest, plots
 from orchestrator.report.templating import shared_context, template_environment
 from orchestrator.report.wording.headline import memory_growth
 
@@ -44,7 +42,7 @@ class _Sections:
 
 def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
     manifest, comparisons = run.manifest, findings.comparisons
-    sweeps = sweep_levels(manifest, findings)
+    sweeps = forest.sweep_levels(manifest, findings)
     script = _inline(_SCRIPTS)
     page = _TEMPLATES.get_template("page.html.j2")
     return printable(
@@ -52,10 +50,9 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
             shared_context(run, findings, advice),
             tally=Counter(comparison.time.verdict for comparison in comparisons),
             worst=overview.worst_regressions(findings, most=4),
-            forest=Forest(comparison.time for comparison in comparisons),
+            ratios=forest.Forest(comparison.time for comparison in comparisons),
             sweeps=list(sweeps.items())[:_MOST_SWEEPS],
             sweep_count=len(sweeps),
-            bisect_levels=bisect_levels(manifest.bisect) if manifest.bisect else [],
             sections=_sections(run, findings),
             style=Markup(_inline(_STYLES)),
             script=Markup(script),
@@ -122,4 +119,4 @@ _TEMPLATES.filters |= {
     "with_code": listing.with_code,
     "with_backticks": listing.with_backticks,
 }
-_TEMPLATES.globals |= {"flame": flame, "listing": listing, "plots": plots}
+_TEMPLATES.globals |= {"flame": flame, "forest": forest, "listing": listing, "plots": plots}

@@ -14,9 +14,8 @@ from orchestrator.model.case import Region
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Record
 from orchestrator.model.search import BisectResult, BisectStep, BlameResult, BlameShare
-from orchestrator.report.markdown import prose
+from orchestrator.report.markdown import prose, reproducer
 from orchestrator.report.publishing import published_sources
-from orchestrator.report.reproducer import reproducer
 from orchestrator.report.tables import samples_frame
 
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from orchestrator.model.sample import Sample, Visit
-from orchestrator.report.reproducer import reproducer
+from orchestrator.report.markdown import reproducer
 
 
 @pytest.mark.parametrize("each_call", [True, False])

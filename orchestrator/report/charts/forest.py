@@ -1,11 +1,23 @@
-"""Ratios and their intervals on one shared log axis."""
+"""Ratios and their intervals, a row each: of all cases on one axis, and against version."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
+from packaging.version import InvalidVersion, Version
 
+from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.run import Manifest
+from orchestrator.model.search import BisectResult
 from orchestrator.report.charts.scales import drawable, fit
+from orchestrator.report.formatting import (
+    format_megabytes,
+    format_number,
+    format_ratio,
+    format_value,
+)
 
 # A shape for each verdict, so that colour is never the only sign.
 _MARKERS = {
@@ -19,6 +31,7 @@ _ARROWS = {
     100: '<svg x="100%" overflow="visible"><path d="M2 14l-6-4v8z"/></svg>',
 }
 _LEAST_REACH = 1.25
+_BISECT_VERDICTS = {"bad": "slower", "between": "slower", "unclear": "inconclusive"}
 
 
 class Forest:
@@ -65,3 +78,93 @@ class Forest:
             f'<svg class="forest {timing.verdict}" width="100%" height="28" aria-hidden="true">'
             f"{''.join(shapes)}</svg>"
         )
+
+
+@dataclass(frozen=True)
+class Level:
+    """One version's place in a plot of time against version."""
+
+    label: str
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    text: str = ""
+    verdict: str = "same"
+
+
+def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup:
+    """A row for each version, so that names of any length fit and any number of them."""
+    anchor = 0.0 if megabytes else 1.0
+    reach = [anchor, anchor + 1 if megabytes else _LEAST_REACH]
+    scale = fit([*reach, *(v.value for v in levels if v.value is not None)], log=not megabytes)
+    rows = []
+    for level in levels:
+        bar = f'<rect class="one" x="{scale.percent(anchor)}%" width="1" height="100%"/>'
+        if level.value is not None and drawable(level.value):
+            start, end = sorted((scale.percent(anchor), scale.percent(level.value)))
+            width = max(end - start, 0.6)
+            bar += f'<rect x="{start}%" y="5" width="{width:.1f}%" height="12" opacity=".8"/>'
+        if level.low is not None and level.high is not None and drawable(level.low):
+            low, high = scale.percent(level.low), scale.percent(level.high)
+            span = f'x="{low}%" width="{abs(high - low):.1f}%"'
+            bar += f'<rect class="whisker" {span} y="10" height="2"/>'
+        rows.append(
+            f'<tr><th scope="row">{escape(level.label)}</th><td class="bar">'
+            f'<svg class="forest {escape(level.verdict)}" width="100%" height="22" '
+            f'aria-hidden="true">{bar}</svg></td><td class="num">{escape(level.text)}</td></tr>'
+        )
+    return Markup(f'<table class="versions">{"".join(rows)}</table>')
+
+
+def sweep_levels(manifest: Manifest, findings: Findings) -> dict[str, list[Level]]:
+    """By case, worst first. Two environments are no sweep."""
+    if len(manifest.environments) < 3:
+        return {}
+    order = {environment.name: index for index, environment in enumerate(manifest.environments)}
+    by_case: dict[str, list[Comparison]] = defaultdict(list)
+    for comparison in findings.comparisons:
+        by_case[comparison.case.name].append(comparison)
+    return {
+        name: [
+            Level(manifest.environments[0].name, 1.0, text=_baseline_text(comparisons)),
+            *map(_level, sorted(comparisons, key=lambda c: order.get(c.env, 0))),
+        ]
+        for name, comparisons in by_case.items()
+        if any(comparison.time.ratio is not None for comparison in comparisons)
+    }
+
+
+def bisect_levels(bisect: BisectResult) -> list[Level]:
+    """Each release once, as its last trial left it, against the good end."""
+    memory = bisect.metric == "memory"
+    levels: dict[str, Level] = {}
+    if bisect.steps:
+        start = bisect.steps[0].against
+        levels[start] = Level(start, 0.0 if memory else 1.0, text="the starting point")
+    for step in [*bisect.steps, *([bisect.latest] if bisect.latest else [])]:
+        if step.level is None and step.version in levels:
+            continue
+        amount = (
+            format_megabytes(step.level, signed=True) if memory else f"{format_number(step.level)}×"
+        )
+        levels[step.version] = Level(
+            step.version,
+            step.level,
+            text=step.outcome if step.level is None else f"{amount}, {step.outcome}",
+            verdict=_BISECT_VERDICTS.get(step.outcome, "same"),
+        )
+    try:
+        return sorted(levels.values(), key=lambda level: Version(level.label.partition(" ")[0]))
+    except InvalidVersion:
+        return list(levels.values())
+
+
+def _baseline_text(comparisons: list[Comparison]) -> str:
+    timed = next(c for c in comparisons if c.time.ratio is not None)
+    return f"{format_value(timed.time.baseline_seconds, timed.case)}, baseline"
+
+
+def _level(comparison: Comparison) -> Level:
+    time = comparison.time
+    text = time.verdict if time.ratio is None else f"{format_ratio(time)}, {time.verdict}"
+    return Level(comparison.env, time.ratio, time.low, time.high, text, time.verdict)

@@ -1,8 +1,7 @@
-"""Plots with two axes: the samples, memory over time, and time against version."""
+"""Plots with two axes: the samples, and memory over time."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from markupsafe import Markup, escape
 
@@ -18,18 +17,6 @@ _MOST_LINE_POINTS = 150
 _BASELINE = 'class="baseline" stroke="gray" stroke-linecap="round"'
 _ENV = 'class="env" stroke="royalblue" stroke-linecap="square"'
 _DASHED = 'stroke-dasharray="5 5"'
-
-
-@dataclass(frozen=True)
-class Level:
-    """One version's place in a plot of time against version."""
-
-    label: str
-    value: float | None
-    low: float | None = None
-    high: float | None = None
-    text: str = ""
-    verdict: str = "same"
 
 
 def samples_plot(comparison: Comparison, most_dots: int) -> Markup:
@@ -77,30 +64,6 @@ def memory_plot(detail: MemoryDetail) -> Markup:
     label = format_seconds if detail.axis == "seconds" else "{:,g}".format
     up = _ticks(y, "{:,g} MB".format)
     return _frame("Memory of both sides over time", shapes, _ticks(x, label), up)
-
-
-def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup:
-    """A row for each version, so that names of any length fit and any number of them."""
-    anchor = 0.0 if megabytes else 1.0
-    reach = [anchor, anchor + 1 if megabytes else 1.25]
-    scale = fit([*reach, *(v.value for v in levels if v.value is not None)], log=not megabytes)
-    rows = []
-    for level in levels:
-        bar = f'<rect class="one" x="{scale.percent(anchor)}%" width="1" height="100%"/>'
-        if level.value is not None and drawable(level.value):
-            start, end = sorted((scale.percent(anchor), scale.percent(level.value)))
-            width = max(end - start, 0.6)
-            bar += f'<rect x="{start}%" y="5" width="{width:.1f}%" height="12" opacity=".8"/>'
-        if level.low is not None and level.high is not None and drawable(level.low):
-            low, high = scale.percent(level.low), scale.percent(level.high)
-            span = f'x="{low}%" width="{abs(high - low):.1f}%"'
-            bar += f'<rect class="whisker" {span} y="10" height="2"/>'
-        rows.append(
-            f'<tr><th scope="row">{escape(level.label)}</th><td class="bar">'
-            f'<svg class="forest {escape(level.verdict)}" width="100%" height="22" '
-            f'aria-hidden="true">{bar}</svg></td><td class="num">{escape(level.text)}</td></tr>'
-        )
-    return Markup(f'<table class="versions">{"".join(rows)}</table>')
 
 
 def _dots(rounds: list[list[float]], offset: float, most: int) -> list[_Point]:

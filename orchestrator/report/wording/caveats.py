@@ -1,6 +1,11 @@
-"""What a reader must know in order to weigh the ratios: warnings, and how the run was set up."""
+"""What a reader must know to weigh the ratios: warnings, why a verdict is missing, the set-up."""
 
-from orchestrator.analysis.findings import Comparison, Findings
+import math
+
+from orchestrator.analysis.conditions import BusyMachine, Drift, Throttling, TrackedValue
+from orchestrator.analysis.findings import Comparison, Ending, Findings
+from orchestrator.analysis.intervals import MIN_ROUNDS
+from orchestrator.analysis.verdicts import Obstacle, Timing
 from orchestrator.model.run import Machine, Manifest, Run
 from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import format_place, format_threshold
@@ -11,6 +16,20 @@ _PROBES = {
     "growth": "The search for a leak",
     "ops": "Timing TensorFlow's ops",
     "symbols": "Sampling native code",
+}
+_OBSTACLES: dict[Obstacle | None, str] = {
+    None: "",
+    "no_rounds": "No round has measured it on both sides.",
+    "few_rounds": "A verdict needs {least} rounds and there {are} {time.rounds}. Raise --budget.",
+    "wide": "About {time.rounds_to_settle} rounds would settle it; it has had {time.rounds}. "
+    "Raise --budget, or measure it alone with -k.",
+    "near_threshold": "It lies too near the threshold to tell. "
+    "With --threshold {percent} it would be same.",
+    "noisy": "Its rounds differ by about {time.noise:.0%}. "
+    "Use a quieter machine, fewer CPUs (--cpus 1), or a larger --threshold.",
+    "parted": "Make both sides do the same work.",
+    "no_ratio": "Only finite, positive values have a ratio. Report one.",
+    "too_short": "It takes under a millisecond, too little to time once. Repeat it in a loop.",
 }
 
 
@@ -43,6 +62,56 @@ def probe_warnings(comparison: Comparison) -> list[str]:
         f"{_PROBES.get(probe, probe)} gave nothing on {join_words(names)}. {reason}".strip()
         for (probe, reason), names in envs.items()
     ]
+
+
+@sentence.register
+def _busy(found: BusyMachine) -> str:
+    return (
+        f"The machine was busy: other programs kept {found.load:.1f} of the measuring CPUs "
+        "occupied. Pairing allows for that, but intervals are wider, and a multi-threaded case had "
+        "fewer CPUs than it seems. Close other programs, or measure on an idle machine."
+    )
+
+
+@sentence.register
+def _throttled(found: Throttling) -> str:
+    return (
+        f"A CPU quota throttled the machine for {found.seconds:.1f} s of the timing. "
+        "Give --cpus a number within the container's quota, or raise the quota."
+    )
+
+
+@sentence.register
+def _drifts(found: Drift) -> str:
+    return (
+        f"Its time drifts as it runs in {found.env}: late calls take {found.factor:.2f}× as long "
+        "as early ones. Both sides were compared after the same number of calls, but the ratio "
+        "depends on that number. To time a fixed amount of work, set `number`, or use a script."
+    )
+
+
+@sentence.register
+def _tracked(found: TrackedValue) -> str:
+    return f"It tracks a value ({found.unit}); as in asv, more is worse."
+
+
+@sentence.register
+def _to_settle(time: Timing) -> str:
+    are, percent = "is" if time.rounds == 1 else "are", math.ceil(100 * time.threshold_to_settle)
+    return _OBSTACLES[time.obstacle].format(time=time, least=MIN_ROUNDS, are=are, percent=percent)
+
+
+@sentence.register
+def _why_it_ended(ending: Ending) -> str:
+    return f"The environment was not built. {ending.reason}" if ending.unbuilt else ending.reason
+
+
+@sentence.register
+def _why_not_timed(comparison: Comparison) -> str:
+    if ending := comparison.ending:
+        where = "" if ending.env == comparison.env else f"In the baseline, {ending.env}: "
+        return where + sentence(ending)
+    return "It measures memory, not time." if comparison.case.metric == "memory" else ""
 
 
 def describe_parting(comparison: Comparison) -> str:
