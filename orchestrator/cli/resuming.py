@@ -11,8 +11,7 @@ from click.core import ParameterSource
 from orchestrator.cli.options import SCRIPT_ARGS
 from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
-from orchestrator.experiments import invocations
-from orchestrator.experiments.resume import may_be_redacted
+from orchestrator.experiments.resume import load_invocation, may_be_redacted
 from orchestrator.model.run import Manifest
 from orchestrator.phrases import printable
 from orchestrator.store.folder import read_manifest, run_to_resume
@@ -24,7 +23,7 @@ def restate(ctx: click.Context, given: dict[str, Any]) -> Manifest:
     manifest = read_manifest(folder)
     if manifest.command[1:2] != [ctx.command.name]:
         ctx.fail(f"{folder} was not made by {ctx.command.name}. Resume it with its own command.")
-    invocation = invocations.load(manifest.id)
+    invocation = load_invocation(manifest.id)
     if not invocation and any(map(may_be_redacted, manifest.command)):
         raise InputError(
             f"The exact command of {folder} is not kept on this machine, and the run has it only "

@@ -21,8 +21,7 @@ from orchestrator.distributed.task import SECONDS_TO_STOP, measure_shard
 from orchestrator.environments.spec import Spec
 from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError, VerdiffError
-from orchestrator.experiments.compare import new_manifest, planned_comparison
-from orchestrator.experiments.invocations import Invocation, remembered
+from orchestrator.experiments.compare import planned_comparison, started
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.files import remove_tree, write_atomically
@@ -36,7 +35,7 @@ from orchestrator.phrases import plural, printable
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.store.bundle import extract_bundle
-from orchestrator.store.folder import RunFolder, load_run, occupied
+from orchestrator.store.folder import RunFolder
 from orchestrator.store.merge import StoredShard, check_shards, load_shard, write_merged
 from orchestrator.version import __version__
 
@@ -51,12 +50,9 @@ def distribute(request: Request, address: str, count: int | None, progress: Prog
     """No `count` means a shard for each host. An interruption gives a partial result."""
     anywhere = request.settings.model_copy(update={"cpus": None})  # it counts the workers' CPUs
     files, planned = planned_comparison(replace(request, settings=anywhere))
-    manifest = new_manifest(request, files, planned)
-    invocation = Invocation.of(request.command(), request.settings.script_args, planned.specs)
     with (
         _connected(address) as client,
-        occupied(request.out, resume=False) as folder,
-        remembered(invocation, manifest, folder, progress),
+        started(request, request.command(), files, planned, progress) as (folder, manifest),
     ):
         for notice in planned.notices:
             progress.say(str(notice))
@@ -66,7 +62,7 @@ def distribute(request: Request, address: str, count: int | None, progress: Prog
         interrupted = _measure(client, workers, upload, downloads)
         progress.step("Writing the report")
         downloads.store(manifest, folder)
-        return conclude(load_run(folder), folder, interrupted)
+        return conclude(folder, interrupted)
 
 
 def _pack(

@@ -11,8 +11,7 @@ from orchestrator.experiments.releases import ReleaseLine, ReleasePoint, borders
 from orchestrator.experiments.request import BisectOptions, SearchRequest
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.search import Search, run_search
-from orchestrator.experiments.subject import failed
-from orchestrator.experiments.trial import Experiment, VariantPair
+from orchestrator.experiments.trial import Experiment, VariantPair, failed
 from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate

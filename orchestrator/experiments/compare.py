@@ -1,8 +1,8 @@
 """`compare`: plan, build, measure, analyse, publish."""
 
-import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,10 +12,9 @@ from orchestrator.environments.building import build
 from orchestrator.environments.planning import Plan, plan
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import BuildError, InputError
-from orchestrator.experiments.invocations import Invocation, remembered
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
-from orchestrator.experiments.resume import continue_with, same_environment
+from orchestrator.experiments.resume import Invocation, continue_with, remembered, same_environment
 from orchestrator.measure import machine
 from orchestrator.measure.gpus import visible_gpus
 from orchestrator.measure.measuring import measure, redactor_for
@@ -42,12 +41,7 @@ def compare(request: Request, progress: Progress) -> Result:
     if request.resume and not stated:
         run_to_resume(request.out)  # or a mistyped folder would start the whole built-in suite
     files, planned = planned_comparison(request)
-    wanted = new_manifest(request, files, planned)
-    invocation = Invocation.of(request.command(), request.settings.script_args, planned.specs)
-    with (
-        occupied(request.out, request.resume) as folder,
-        remembered(invocation, wanted, folder, progress),
-    ):
+    with started(request, request.command(), files, planned, progress) as (folder, wanted):
         run = open_run(folder, wanted, files)
         for notice in planned.notices:
             progress.say(str(notice))
@@ -80,13 +74,33 @@ def workload_files(request: Request) -> list[Workload]:
     return files
 
 
-def new_manifest(request: Request, files: Sequence[Workload], planned: Plan) -> Manifest:
+@contextmanager
+def started(
+    request: Request,
+    command: list[str],
+    files: Sequence[Workload],
+    planned: Plan,
+    progress: Progress,
+) -> Iterator[tuple[Path, Manifest]]:
+    """Yields the run's folder, kept to ourselves, and the manifest that a new run would have."""
+    wanted = new_manifest(request, command, files, planned)
+    invocation = Invocation.of(command, request.settings.script_args, planned.specs)
+    with (
+        occupied(request.out, request.resume) as folder,
+        remembered(invocation, wanted, folder, progress),
+    ):
+        yield folder, wanted
+
+
+def new_manifest(
+    request: Request, command: list[str], files: Sequence[Workload], planned: Plan
+) -> Manifest:
     """Its environments are only named as yet; building them fills them in."""
     manifest = Manifest(
         verdiff=__version__,
         created=datetime.now(UTC).replace(microsecond=0),
         id=uuid.uuid4().hex,
-        command=request.command(),
+        command=command,
         settings=request.settings,
         machines=[machine.describe(len(machine.available_cpus()))],
         environments=[EnvironmentRecord(name=spec.name) for spec in planned.specs],
@@ -103,9 +117,8 @@ def open_run(folder: Path, wanted: Manifest, files: Sequence[Workload]) -> Run:
         run = load_run(folder)
         continue_with(run.manifest, wanted, files)
         return run
-    run = Run(wanted)
     RunFolder(folder).write_manifest(wanted)
-    return run
+    return Run(wanted)
 
 
 def complete(
@@ -121,10 +134,9 @@ def complete(
         build_and_measure(run, folder, files, variants, backend, progress)
     except KeyboardInterrupt:
         progress.say("Interrupted. Writing a partial report; --resume finishes the run.")
-        # From the disk, where everything is whole: the interruption may have come anywhere.
-        return conclude(load_run(folder), folder, interrupted=True)
+        return conclude(folder, interrupted=True)
     progress.step("Writing the report")
-    return conclude(load_run(folder), folder)
+    return conclude(folder)
 
 
 def build_and_measure(
@@ -178,15 +190,10 @@ def _build(
             manifest.notices.append(notice)
             progress.say(str(notice))
     if environment.log and not environment.cached:
-        folder.log(f"{name}.build", redactor.text(_tail(environment.log)))
+        tail = environment.log.read_bytes()[-_LOG_TAIL:].decode(errors="replace")
+        folder.log(f"{name}.build", redactor.text(tail))
     folder.write_manifest(manifest)
     return built
-
-
-def _tail(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL))
-        return file.read().decode(errors="replace")
 
 
 def named_environments(request: Request) -> list[str]:

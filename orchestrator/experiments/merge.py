@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.progress import Progress
 from orchestrator.store.bundle import opened
-from orchestrator.store.folder import load_run, occupied
+from orchestrator.store.folder import occupied
 from orchestrator.store.merge import check_shards, load_shard, write_merged
 
 
@@ -19,4 +19,4 @@ def merge(sources: Sequence[Path], out: Path | None, progress: Progress) -> Resu
         folder = stack.enter_context(occupied(out, resume=False))
         write_merged(shards, folder, progress)
         progress.step("Writing the report")
-        return conclude(load_run(folder), folder)
+        return conclude(folder)

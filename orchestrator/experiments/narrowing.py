@@ -55,18 +55,14 @@ class Narrowing:
         """Whether a hybrid carries a notable share. None while that is not known."""
         return None if estimate.reason else _is_notable(*map(self._share, estimate.bounds))
 
-    def search(self, suspects: Sequence[str]) -> bool:
-        """The likeliest suspects come first. False if even all of them do not carry it."""
+    def search(self, suspects: Sequence[str]) -> None:
+        """The likeliest come first. `smallest` stays None if even all of them do not carry it."""
         chosen: list[str] = []
         rest = list(suspects)
-        while not self._carries(chosen):
-            if not (span := self._shortest_prefix(chosen, rest)):
-                if not chosen:
-                    return False
-                break
+        while not self._carries(chosen) and (span := self._shortest_prefix(chosen, rest)):
             chosen, rest = chosen + rest[span[0] : span[1]], rest[: span[0]]
-        self._apportion(suspects)
-        return True
+        if chosen:
+            self._apportion(suspects)
 
     def _closed(self, names: Iterable[str]) -> Hybrid:
         """With everything that they need."""

@@ -100,7 +100,7 @@ class ReleaseLine:
         if not self._candidates:
             raise InputError(
                 f"The package index has no releases of {self.package}.",
-                "ReleasePoint pip's or uv's index or find-links setting at where they are.",
+                "Point pip's or uv's index or find-links setting at where they are.",
             )
         self._pythons = [minor_of(record.python) for record in records]
         self._imported: list[str] = []
@@ -126,13 +126,9 @@ class ReleaseLine:
             or (low < each.version < high and is_wanted(each, self._options))
         ]
         stops = route(chosen[::-1] if self.fixed else chosen, *self._pythons)
-        final = stops[-1] if stops else None
-        if (
-            final
-            and final.candidate.version == self.versions[1]
-            and final.python != self._pythons[1]
-        ):
-            stops.append(_Stop(final.candidate, self._pythons[1]))
+        for final in stops[-1:]:
+            if final.candidate.version == self.versions[1] and final.python != self._pythons[1]:
+                stops.append(_Stop(final.candidate, self._pythons[1]))
         inner = [self._point(stop) for stop in stops]
         good, bad = self._end(0), self._end(1)
         inner = [
@@ -333,10 +329,8 @@ def choose_package(
 def _versions(packages: Mapping[str, str]) -> dict[str, Version]:
     found = {}
     for name in sorted(packages, key=len, reverse=True):
-        try:
+        with suppress(InvalidVersion):
             found[line_name(name)] = Version(Version(packages[name]).public)
-        except InvalidVersion:
-            continue
     return found
 
 

@@ -97,12 +97,8 @@ class BisectOptions:
     latest: bool = True
 
     def words(self) -> list[str]:
-        flags = {
-            "--fixed": self.fixed,
-            "--pre": self.pre,
-            "--yanked": self.yanked,
-            "--nightly": self.nightly,
-            "--no-latest": not self.latest,
-        }
+        switches = [
+            f"--{name}" for name in ("fixed", "pre", "yanked", "nightly") if getattr(self, name)
+        ]
         named = ["--package", self.package] if self.package else []
-        return [*named, *(flag for flag, given in flags.items() if given)]
+        return [*named, *switches, *["--no-latest"] * (not self.latest)]

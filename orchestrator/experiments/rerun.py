@@ -15,10 +15,9 @@ from orchestrator.environments.planning import Plan, spec_from_record
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import InputError
 from orchestrator.experiments.compare import MAX_ENVIRONMENTS, complete, new_manifest, open_run
-from orchestrator.experiments.invocations import Invocation, remembered
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result
-from orchestrator.experiments.resume import has_placeholder
+from orchestrator.experiments.resume import Invocation, has_placeholder, remembered
 from orchestrator.files import write_atomically
 from orchestrator.locations import BUILT_IN_SUITE, cache_folder
 from orchestrator.measure import machine
@@ -53,7 +52,6 @@ class BundledWorkloads:
     installed: list[Workload] = field(default_factory=list)  # of our own built-in suite
     bundled: list[WorkloadRecord] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # all of the stranger's code
-    notices: list[Notice] = field(default_factory=list)
 
     def write_tree(self, scratch: Path, args: list[str], out: Path) -> Path:
         """Writes the sources into a copy of the current folder, which supplies the data files."""
@@ -93,8 +91,9 @@ def plan_rerun(bundle: Path, variables: _Variables = (), script_args: Sequence[s
     try:
         with opened(bundle) as folder:
             run = load_run(folder)
-            workloads = _choose_workloads(run)
-            notices = [*workloads.notices, *_origin_notices(run.manifest)]
+            notices: list[Notice] = []
+            workloads = _choose_workloads(run, notices)
+            notices += _origin_notices(run.manifest)
             records = _with_variables(_built(run.manifest, notices), variables, notices)
             specs = [spec_from_record(record) for record in records]
             notices += _environment_notices(records, specs)
@@ -111,9 +110,10 @@ def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) 
         tree = workloads.write_tree(scratch, args, folder) if workloads.bundled else None
         files = [*workloads.installed, *(workloads.restored(tree, args) if tree else [])]
         planned = Plan(rerun.specs, rerun.notices)
-        wanted = new_manifest(Request(settings=rerun.settings), files, planned)
-        wanted.command, wanted.reported = ["verdiff", "rerun", "bundle.zip"], rerun.reported
-        invocation = Invocation.of(wanted.command, rerun.settings.script_args, rerun.specs)
+        command = ["verdiff", "rerun", "bundle.zip"]
+        wanted = new_manifest(Request(settings=rerun.settings), command, files, planned)
+        wanted.reported = rerun.reported
+        invocation = Invocation.of(command, args, rerun.specs)
         variants = [planned_variant(spec, rerun.settings, tree) for spec in rerun.specs]
         with remembered(invocation, wanted, folder, progress):
             run = open_run(folder, wanted, files)
@@ -124,7 +124,7 @@ def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) 
     return result
 
 
-def _choose_workloads(run: Run) -> BundledWorkloads:
+def _choose_workloads(run: Run, notices: list[Notice]) -> BundledWorkloads:
     """Reads only; nothing is written or imported."""
     manifest = run.manifest
     chosen = BundledWorkloads(manifest.cases)
@@ -152,11 +152,11 @@ def _choose_workloads(run: Run) -> BundledWorkloads:
             "Ask for a bundle with the source, or for the files and then use `verdiff compare`.",
         )
     if absent:
-        chosen.notices.append(Notice(message=f"{lack} That is left out."))
+        notices.append(Notice(message=f"{lack} That is left out."))
     digests = {path: each for w in chosen.bundled for path, each in w.file_digests.items()}
     altered = [path for path, text in chosen.sources.items() if digest(text) != digests.get(path)]
     if altered:
-        chosen.notices.append(
+        notices.append(
             Notice(
                 message=f"The bundle's copy of {join_words(altered[:5])} is not exactly what the "
                 "reporter ran. Private paths and credentials are taken out of a bundle's source."

@@ -9,6 +9,7 @@ from orchestrator.experiments.fail_on import CONDITIONS
 from orchestrator.model.run import Run
 from orchestrator.probes import analyse
 from orchestrator.report.publishing import publish
+from orchestrator.store.folder import load_run
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,10 @@ class Result:
         return 3 if self.broken else 1 if self.conditions_held(fail_on) else 0
 
 
-def conclude(run: Run, folder: Path, interrupted: bool = False) -> Result:
+def conclude(folder: Path, interrupted: bool = False) -> Result:
     """Analyses the run and writes its report."""
+    # From the disk, where everything is whole: an interruption may have come anywhere.
+    run = load_run(folder)
     findings = analyse(run)
     publish(run, findings, folder)
     return Result(run, findings, folder, interrupted)

@@ -1,16 +1,30 @@
-"""Samples may be added to a run only if they measure the same thing."""
+"""Resuming: samples may be added to a run only if they measure the same thing."""
 
+import json
+import os
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from orchestrator.environments.spec import Spec
+from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
+from orchestrator.files import file_name, replacing
+from orchestrator.locations import state_folder
 from orchestrator.measure.workload import Workload, digest
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Manifest, WorkloadRecord
 from orchestrator.options import must_agree
-from orchestrator.redaction.redactor import is_hidden
+from orchestrator.progress import Progress
+from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.sources.text import read_text
+from orchestrator.store.folder import MANIFEST, read_manifest
+
+MOST_KEPT = 1000  # invocations
+KEPT_DAYS = 90
 
 # What redaction leaves for a private name or folder, such as <user>, and for the home folder.
 _PLACEHOLDER = re.compile(r"<\w+>|~(?!\w|=\s*\d)")
@@ -26,11 +40,115 @@ def may_be_redacted(stored: str) -> bool:
     return has_placeholder(stored) or _CURRENT_FOLDER.search(stored) is not None
 
 
-def refusal(what: str) -> InputError:
+def _refusal(what: str) -> InputError:
     return InputError(
         f"This run cannot be resumed: {what}.",
         "Put that back, or start a new run without --resume.",
     )
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How a run was begun, exactly. Its folder is redacted and goes public, so this lies elsewhere.
+
+    It is kept in the user's state folder under the run's id, and so follows a folder that is moved.
+    """
+
+    command: list[str]
+    folder: str  # in which it was typed
+    script_args: list[str]
+    variables: list[dict[str, str]]  # of each environment
+    shell: dict[str, str]  # the shell's tuning variables, and its secrets that the command holds
+
+    @classmethod
+    def of(cls, command: list[str], script_args: list[str], specs: Sequence[Spec]) -> "Invocation":
+        # Without such a variable, a resumed run would not know to hide its value.
+        redactor, typed = Redactor(), " ".join(command)
+        secrets = {
+            name: value
+            for name, value in os.environ.items()
+            if value in typed and is_hidden(redactor.text(value))
+        }
+        variables = [dict(spec.variables) for spec in specs]
+        return cls(command, str(Path.cwd()), script_args, variables, tuning_variables() | secrets)
+
+
+def load_invocation(run_id: str) -> Invocation | None:
+    try:
+        return Invocation(**json.loads(_path(run_id).read_bytes())) if run_id else None
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+@contextmanager
+def remembered(
+    invocation: Invocation, wanted: Manifest, folder: Path, progress: Progress
+) -> Iterator[None]:
+    """Keeps it for the run in `folder`, whose id `wanted` takes. One that differs is refused.
+
+    If the request then turns out to be wrong, what was kept before is put back.
+    """
+    earlier = None
+    if (folder / MANIFEST).exists():
+        stored = read_manifest(folder)
+        wanted.id = stored.id or wanted.id
+        if earlier := load_invocation(wanted.id):
+            _check_invocation(earlier, invocation)
+        elif any(map(is_hidden, stored.settings.script_args)):
+            progress.say("The run's hidden arguments are not on this machine, so go unchecked.")
+    try:
+        _save(wanted.id, invocation)
+    except OSError as error:
+        progress.say(
+            f"Cannot write to {state_folder()} ({error.strerror}), so --resume may need the full "
+            "command. Set VERDIFF_STATE_DIR to a folder that you can write to."
+        )
+    try:
+        yield
+    except InputError:
+        with suppress(OSError):
+            if earlier:
+                _save(wanted.id, earlier)
+            else:
+                _path(wanted.id).unlink()
+        raise
+
+
+def _check_invocation(earlier: Invocation, now: Invocation) -> None:
+    """Names what differs, and never shows a value."""
+    if earlier.script_args != now.script_args:
+        raise _refusal("the script's arguments are not as they were")
+    for before, after in zip(earlier.variables, now.variables, strict=False):
+        if names := _differing(before, after):
+            raise _refusal(f"an environment has changed (its variables: {', '.join(names)})")
+    if names := _differing(earlier.shell, now.shell):
+        raise _refusal(f"the shell's variables have changed ({', '.join(names)})")
+
+
+def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return sorted(dict(before.items() ^ after.items()))
+
+
+def _path(run_id: str) -> Path:
+    return state_folder() / "invocations" / f"{file_name(run_id)}.json"
+
+
+def _save(run_id: str, invocation: Invocation) -> None:
+    path = _path(run_id)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.touch(mode=0o600)
+        # JSON's escapes keep bytes that are not UTF-8.
+        draft.write_text(json.dumps(asdict(invocation)), encoding="ascii")
+    with suppress(FileNotFoundError):  # another run is pruning
+        _prune(path.parent)
+
+
+def _prune(folder: Path) -> None:
+    ages = sorted((time.time() - path.stat().st_mtime, path) for path in folder.iterdir())
+    for position, (seconds, path) in enumerate(ages):
+        if position >= MOST_KEPT or seconds > KEPT_DAYS * 24 * 3600:
+            path.unlink()
 
 
 def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[Workload]) -> None:
@@ -42,16 +160,16 @@ def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[Workload])
         stored.settings.script_args = [new if old == typed else old for old, typed, new in words]
     for field, option in must_agree("resume"):
         if getattr(stored.settings, field) != getattr(wanted.settings, field):
-            raise refusal(f"{option} is not as it was")
+            raise _refusal(f"{option} is not as it was")
     if stored.shard != wanted.shard:
-        raise refusal("--shard is not as it was")
+        raise _refusal("--shard is not as it was")
     names = [environment.name for environment in stored.environments]
     if names != [environment.name for environment in wanted.environments]:
-        raise refusal(f"its environments were {', '.join(names)}")
+        raise _refusal(f"its environments were {', '.join(names)}")
     _check_workloads(stored, files)
     before, now = stored.machines[-1], wanted.machines[0]
     if (before.cpu, before.cores) != (now.cpu, now.cores):
-        raise refusal(f"it was measured on another machine ({before.cpu}, {before.cores} CPUs)")
+        raise _refusal(f"it was measured on another machine ({before.cpu}, {before.cores} CPUs)")
     if now.id not in [machine.id for machine in stored.machines]:
         stored.machines.append(now)
     stored.settings, stored.command = wanted.settings, wanted.command
@@ -65,12 +183,12 @@ def _check_workloads(stored: Manifest, files: Sequence[Workload]) -> None:
     by_name = {file.name: file for file in files}
     for workload in stored.workloads:
         if workload.name not in by_name:
-            raise refusal(f"it measured {workload.path}, which is not among the workloads")
+            raise _refusal(f"it measured {workload.path}, which is not among the workloads")
         if changed := _changed_file(workload, by_name[workload.name]):
-            raise refusal(f"{changed} has changed")
+            raise _refusal(f"{changed} has changed")
     added = by_name.keys() - {workload.name for workload in stored.workloads}
     if added and stored.settings.filter is None:
-        raise refusal(f"it did not measure {min(added)}")
+        raise _refusal(f"it did not measure {min(added)}")
 
 
 def _changed_file(workload: WorkloadRecord, file: Workload) -> str | None:
@@ -88,10 +206,10 @@ def same_environment(stored: EnvironmentRecord, built: EnvironmentRecord) -> Env
     if not stored.python:
         return built
     if built.failure:
-        raise refusal(f"{stored.name} cannot be built now. {built.failure.rstrip('.')}")
-    differing = sorted(dict(stored.packages.items() ^ built.packages.items()))
+        raise _refusal(f"{stored.name} cannot be built now. {built.failure.rstrip('.')}")
+    differing = _differing(stored.packages, built.packages)
     differing += ["Python"] * (stored.python_id != built.python_id)
     differing += ["its variables"] * (stored.variables != built.variables)
     if differing:
-        raise refusal(f"{stored.name} has changed ({', '.join(differing[:5])})")
+        raise _refusal(f"{stored.name} has changed ({', '.join(differing[:5])})")
     return stored

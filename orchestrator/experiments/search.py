@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from orchestrator.environments.planning import plan
 from orchestrator.errors import InputError, VerdiffError
-from orchestrator.experiments.compare import new_manifest, workload_files
-from orchestrator.experiments.invocations import Invocation, remembered
+from orchestrator.experiments.compare import started, workload_files
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.trial import TRIALS, Experiment, VariantPair
@@ -26,7 +25,6 @@ from orchestrator.store.folder import (
     MANIFEST,
     RunFolder,
     load_run,
-    occupied,
     read_manifest,
     save_run,
 )
@@ -94,13 +92,7 @@ def run_search(
     files = workload_files(comparison)
     planned = plan(comparison.environments, comparison.options)
     good, bad = (planned_variant(spec, comparison.settings) for spec in planned.specs)
-    opening = new_manifest(comparison, files, planned)
-    opening = Redactor().record(opening.model_copy(update={"command": command}))
-    invocation = Invocation.of(command, comparison.settings.script_args, planned.specs)
-    with (
-        occupied(comparison.out, comparison.resume) as folder,
-        remembered(invocation, opening, folder, progress),
-    ):
+    with started(comparison, command, files, planned, progress) as (folder, opening):
         _open(folder, opening)
         for notice in planned.notices:
             progress.say(str(notice))
@@ -163,4 +155,4 @@ def _publish(search: Search, opening: Manifest, folder: Path, finished: bool) ->
         save_run(run, folder)
     else:
         RunFolder(folder).write_manifest(run.manifest)
-    return conclude(load_run(folder), folder, interrupted=not finished)
+    return conclude(folder, interrupted=not finished)

@@ -8,27 +8,32 @@ Each trial is a run of its own under the folder's `trials/`. A stored trial that
 question is not measured again, which is all that resuming takes.
 """
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
-from orchestrator.analysis.contrasts import Contrast, contrasts
+from orchestrator.analysis import pairs
+from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast, contrasts
+from orchestrator.analysis.memory import estimate_memory
+from orchestrator.analysis.verdicts import judge
 from orchestrator.environments import cache, store
 from orchestrator.environments.building import build, remove
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.planning import Plan
 from orchestrator.environments.spec import Spec
-from orchestrator.errors import BuildError
+from orchestrator.errors import BuildError, InputError
 from orchestrator.experiments.compare import build_and_measure, new_manifest, open_run
 from orchestrator.experiments.precision import Enough, is_precise
 from orchestrator.experiments.request import SearchRequest
-from orchestrator.experiments.subject import Subject, badness, failed, subject_of
 from orchestrator.files import write_atomically
 from orchestrator.measure.scheduler import Satisfied, is_settled
 from orchestrator.measure.variants import planned_variant
 from orchestrator.measure.workload import Workload
+from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Notice
@@ -36,12 +41,65 @@ from orchestrator.model.run import Run
 from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
-from orchestrator.report.wording.search import following
+from orchestrator.report.formatting import format_place
+from orchestrator.report.wording import search as wording
+from orchestrator.report.wording import sentence
 from orchestrator.store.folder import RunFolder
 
 TRIALS = "trials"
 
+_ADDED = "built.txt"
+_SHORTEST_REGION = 1e-3  # seconds; all that are quicker count as equal
+_FAINT = math.log(1.25)  # a body's change below this is better followed in its region
+
 VariantPair = tuple[Variant[Spec], Variant[Spec]]  # the known side first
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The one figure that trials follow: a case or one of its regions, its time or its memory."""
+
+    case: Case
+    figure: Literal["time", "peak", "retained"] = "time"
+    index: int | None = None  # into the case's regions
+
+    @property
+    def region(self) -> Region | None:
+        return None if self.index is None else self.case.regions[self.index]
+
+    def __str__(self) -> str:
+        return wording.subject(self.case.name, self.region)
+
+    def contrast(self, run: Run) -> Contrast:
+        case = next((each for each in run.manifest.cases if each.name == self.case.name), self.case)
+        return contrasts(run, case)[0]
+
+    def estimate(self, contrast: Contrast) -> Estimate:
+        if ending := contrast.ending():
+            return failed(f"{ending.env}: {sentence(ending)}")
+        if contrast.parting:
+            return failed("The two sides did not run the same statements.")
+        if not contrast.rounds:
+            return Estimate()
+        if self.figure != "time":
+            found = estimate_memory(contrast, self.figure, self.index)
+            return found or failed(f"The memory of {self} was not measured.")
+        if self.case.metric == "memory":
+            return failed(f"{self} measures memory, not time. Add --metric memory.")
+        time = contrast.time()
+        if self.index is not None:
+            paired = [
+                pairs.Pair(max(p.baseline, _SHORTEST_REGION), max(p.env, _SHORTEST_REGION))
+                for p in pairs.of_regions(contrast.rounds, frozenset([self.index]))
+            ]
+            time = judge(paired, time.threshold, 1)
+        if not time.ratio:
+            return failed(f"{self} did not run, or gave no positive value.")
+        return Estimate.model_validate(dict(time) | {"rounds": len(contrast.rounds)})
+
+
+def failed(reason: str) -> Estimate:
+    return Estimate(verdict="failed", reason=reason)
 
 
 class Experiment:
@@ -65,9 +123,12 @@ class Experiment:
         self._folder = folder / TRIALS
         self._notices = list(notices)
         self._first: list[Variant[Spec]] = []  # the sides of the trial that chose the subject
-        self._built = _BuiltList(self._folder / "built.txt")
         self._environments: dict[str, Environment] = {}
         self._failures: dict[str, str] = {}
+        # The environments added to the cache. They are on file, so a resumed search clears up too.
+        self._added: set[str] = set()
+        with suppress(OSError, UnicodeError):
+            self._added = set((self._folder / _ADDED).read_text(encoding="utf-8").split())
 
     def trial(self, a: Variant[Spec], b: Variant[Spec], enough: Enough = is_precise) -> Estimate:
         """Returns `b` against `a`. If one cannot be built or run, the estimate has the reason.
@@ -106,8 +167,8 @@ class Experiment:
         update = {"diagnose": False, "filter": self._filter(pair)}
         request = replace(comparison, settings=comparison.settings.model_copy(update=update))
         planned = Plan(list(map(_as_spec, pair)), self._notices if self._is_first(pair) else [])
-        wanted = new_manifest(request, self._files, planned)
-        wanted.command = []  # the search's own command repeats it
+        # It has no command: the search's own repeats it.
+        wanted = new_manifest(request, [], self._files, planned)
         return open_run(self.folder_of(pair), wanted, self._files)
 
     def folder_of(self, pair: VariantPair) -> Path:
@@ -132,8 +193,8 @@ class Experiment:
                 self.progress.say(str(error))
             else:
                 self._environments[key] = built
-                if self.subject and not self.request.keep:
-                    self._built.add(built)
+                if self.subject and not self.request.keep and built.folder and not built.cached:
+                    self._set_added(self._added | {built.folder.name})
         return self._environments.get(key)
 
     def keep_only(self, specs: Iterable[Spec]) -> None:
@@ -143,14 +204,20 @@ class Experiment:
 
     def clear_up(self) -> None:
         """Frees what was built for a trial and is no longer needed."""
-        if not self.request.keep:
-            self._built.remove_all_but(self._environments.values())
+        needed = {each.folder.name for each in self._environments.values() if each.folder}
+        if not self.request.keep and (unwanted := self._added - needed):
+            remove(entry.folder for entry in store.entries() if entry.folder.name in unwanted)
+            self._set_added(self._added - unwanted)
+
+    def _set_added(self, names: set[str]) -> None:
+        self._added = names
+        write_atomically(self._folder / _ADDED, "".join(f"{name}\n" for name in sorted(names)))
 
     def _first_trial(self, pair: VariantPair, enough: Enough) -> Estimate:
         request, self._first = self.request, list(pair)
 
         def satisfied(contrast: Contrast) -> bool:
-            estimate = subject_of(contrast, request).estimate(contrast)
+            estimate = _subject_of(contrast, request).estimate(contrast)
             if estimate.reason or estimate.worse:
                 return bool(estimate.reason) or enough(estimate)
             if request.metric == "time" and not (request.line or request.cell):
@@ -161,11 +228,11 @@ class Experiment:
         self._measure(run, pair, satisfied)
         if failure := _unbuilt(run):
             return failure
-        subjects = [subject_of(contrasts(run, case)[0], request) for case in run.manifest.cases]
+        subjects = [_subject_of(contrasts(run, case)[0], request) for case in run.manifest.cases]
         found = [(each, each.estimate(each.contrast(run))) for each in subjects]
-        self.subject, worst = max(found, key=lambda each: badness(each[1]))
+        self.subject, worst = max(found, key=lambda each: _badness(each[1]))
         if len(found) > 1 and worst.worse:
-            self.progress.say(following(str(self.subject), len(found)))
+            self.progress.say(wording.following(str(self.subject), len(found)))
         return worst
 
     def _measure(self, run: Run, pair: VariantPair, satisfied: Satisfied) -> None:
@@ -210,28 +277,54 @@ def _unbuilt(run: Run) -> Estimate | None:
     return failed(failure.partition("\n")[0]) if failure else None
 
 
-class _BuiltList:
-    """The environments added to the cache. It is a file, so that a resumed search clears up too."""
+def _subject_of(contrast: Contrast, request: SearchRequest) -> Subject:
+    """Returns what shows this case's change best, within what was asked for."""
+    case = contrast.case
+    index = _asked_region(case, request)
+    if request.metric == "memory":
+        options = [Subject(case, "peak", index), Subject(case, "retained", index)]
+        return max(options, key=lambda subject: _badness(subject.estimate(contrast)))
+    if index is None and case.regions and not contrast.ending():
+        index = _telling_region(contrast)
+    return Subject(case, "time", index)
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._names: set[str] = set()
-        with suppress(OSError, UnicodeError):
-            self._names = set(path.read_text(encoding="utf-8").split())
 
-    def add(self, environment: Environment) -> None:
-        if environment.folder and not environment.cached:
-            self._names.add(environment.folder.name)
-            self._save()
+def _badness(estimate: Estimate) -> tuple[bool, bool, bool, float]:
+    return not estimate.reason, estimate.worse, estimate.verdict == "inconclusive", estimate.change
 
-    def remove_all_but(self, needed: Iterable[Environment]) -> None:
-        if unwanted := self._names - {each.folder.name for each in needed if each.folder}:
-            remove(entry.folder for entry in store.entries() if entry.folder.name in unwanted)
-            self._names -= unwanted
-            self._save()
 
-    def _save(self) -> None:
-        write_atomically(self._path, "".join(f"{name}\n" for name in sorted(self._names)))
+def _telling_region(contrast: Contrast) -> int | None:
+    """Returns the region that is slower when the whole case is not, or barely."""
+    body = contrast.time()
+    slower = [
+        each
+        for each in contrast.regions()
+        if each.time.worse and (each.body_share or 0.0) >= NOTABLE_SHARE
+    ]
+    worst = max(slower, key=lambda each: each.time.lost, default=None)
+    if worst is None or body.change >= _FAINT:
+        return None
+    return worst.index if not body.worse or worst.time.lost > 0.8 * body.lost else None
+
+
+def _asked_region(case: Case, request: SearchRequest) -> int | None:
+    if not (request.line or request.cell):
+        return None
+    if not case.regions:
+        raise InputError("--line and --cell are for scripts and notebooks.", "Pick a case with -k.")
+    # A cell's imports are a region of their own, and seldom the one that is meant.
+    for index, region in sorted(enumerate(case.regions), key=lambda each: each[1].is_import):
+        if request.cell:
+            if region.cell == request.cell:
+                return index
+        elif region.cell is None and region.line <= (request.line or 0) <= region.end_line:
+            return index
+    asked = f"cell {request.cell}" if request.cell else f"line {request.line}"
+    places = list(dict.fromkeys(format_place(each) for each in case.regions if each.source))
+    raise InputError(
+        f"{case.name} has no statement at {asked}.",
+        f"It has {', '.join(places[:30])}{', …' * (len(places) > 30)}.",
+    )
 
 
 class _LabelledProgress(Progress):

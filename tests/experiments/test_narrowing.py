@@ -67,7 +67,8 @@ def test_packages_that_fail_apart_without_saying_so_are_one_group():
 def test_nothing_is_blamed_if_no_hybrid_shows_the_change():
     whole = Bench(lambda side: side).trial(1, 2)
     narrowing = Narrowing({}, whole, Bench(lambda hybrid: 1).trial)
-    assert not narrowing.search(NAMES)
+    narrowing.search(NAMES)
+    assert narrowing.smallest is None
     assert narrowing.culprits == []
 
 

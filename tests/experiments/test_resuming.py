@@ -11,7 +11,7 @@ import pytest
 
 from orchestrator import api
 from orchestrator.errors import InputError
-from orchestrator.experiments import invocations
+from orchestrator.experiments import resume as resuming
 from orchestrator.experiments.resume import has_placeholder, may_be_redacted
 from orchestrator.model.run import Manifest
 from orchestrator.progress import Progress
@@ -167,9 +167,9 @@ def test_traces_of_redaction(word, placeholder, redacted):
 
 
 def begin(run_id, folder, progress):
-    invocation = invocations.Invocation.of(["verdiff", "compare"], [], [])
-    with invocations.remembered(invocation, Manifest.model_construct(id=run_id), folder, progress):
-        return invocations.load(run_id)
+    invocation = resuming.Invocation.of(["verdiff", "compare"], [], [])
+    with resuming.remembered(invocation, Manifest.model_construct(id=run_id), folder, progress):
+        return resuming.load_invocation(run_id)
 
 
 def test_old_and_surplus_commands_are_removed(state, tmp_path, monkeypatch):
@@ -177,11 +177,11 @@ def test_old_and_surplus_commands_are_removed(state, tmp_path, monkeypatch):
         then = time.time() - days * 24 * 3600
         os.utime(next(state.rglob(f"{name}.json")), (then, then))
 
-    monkeypatch.setattr(invocations, "MOST_KEPT", 2)
-    for name, days in (("stale", invocations.KEPT_DAYS + 1), ("a", 2)):
+    monkeypatch.setattr(resuming, "MOST_KEPT", 2)
+    for name, days in (("stale", resuming.KEPT_DAYS + 1), ("a", 2)):
         begin(name, tmp_path, Progress())
         age(name, days)
-    assert not invocations.load("stale")
+    assert not resuming.load_invocation("stale")
     for name in "bc":
         begin(name, tmp_path, Progress())
     assert {path.stem for path in state.rglob("*.json")} == {"b", "c"}
