@@ -1,33 +1,26 @@
 """The `verdiff` command: parse, call, print. Heavy modules load only when a command runs."""
 
-import importlib
 import signal
 import sys
 from typing import Any
 
 import click
 
+from orchestrator.cli import advise, compare, envs, merge, report, rerun, search
 from orchestrator.errors import INTERRUPTED, VerdiffError, did_you_mean
 from orchestrator.version import __version__
-
-_COMMANDS = ("compare", "report", "rerun", "bisect", "blame", "advise", "merge", "envs")
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
-        return command
+        return list(self.commands)  # not sorted: the commonest lead
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            hint = did_you_mean(args[0], _COMMANDS) or f"The commands are {', '.join(_COMMANDS)}."
+        names = self.list_commands(ctx)
+        if args[0] not in names and not args[0].startswith("-") and not ctx.resilient_parsing:
+            hint = did_you_mean(args[0], names) or f"The commands are {', '.join(names)}."
             ctx.fail(f"There is no command {args[0]!r}. {hint}")
         return super().resolve_command(ctx, args)
 
@@ -61,6 +54,16 @@ def verdiff() -> None:
       verdiff compare train.py -e tensorflow-cpu==2.12.1 -e tensorflow-cpu==2.13.0
       verdiff bisect train.py --good tensorflow-cpu==2.8 --bad tensorflow-cpu==2.15
     """
+
+
+verdiff.add_command(compare.command)
+verdiff.add_command(report.command)
+verdiff.add_command(rerun.command)
+verdiff.add_command(search.bisect_command)
+verdiff.add_command(search.blame_command)
+verdiff.add_command(advise.command)
+verdiff.add_command(merge.command)
+verdiff.add_command(envs.command)
 
 
 def main() -> None:

@@ -3,8 +3,9 @@
 import importlib.util
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -12,14 +13,19 @@ from click.core import ParameterSource
 from orchestrator.cli import options
 from orchestrator.errors import InputError
 
+if TYPE_CHECKING:
+    from orchestrator.model.run import Shard
 
-def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> tuple[int, int] | None:
+
+def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> "Shard | None":
     if value is None:
         return None
     found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", value.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise click.BadParameter(f"{value!r} is not I/N with I from 1 to N, such as 2/4.")
-    return int(found[1]), int(found[2])
+    from orchestrator.model.run import Shard
+
+    return Shard(index=int(found[1]), count=int(found[2]))
 
 
 @click.command(
@@ -49,9 +55,7 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> tup
 )
 @click.option("--named-environments", is_flag=True, hidden=True)
 @click.pass_context
-def command(
-    ctx: click.Context, /, workloads: tuple[Path, ...], environments: tuple[str, ...], **given: Any
-) -> None:
+def command(ctx: click.Context, /, **given: Any) -> None:
     """Measure scripts, notebooks or benchmarks in each environment, and write the report.
 
     No WORKLOAD means the built-in suite, and no -e means tf1.15, tf2.3 and tf2.22. A script's own
@@ -70,32 +74,28 @@ def command(
     3 an environment or a case failed; 130 interrupted.
     """
     _check_scheduler(given)
+    options.require_posix()
+    from orchestrator.cli.resuming import restate
+    from orchestrator.experiments.compare import compare, named_environments
+    from orchestrator.store.folder import MANIFEST
+
     typed = {ctx.get_parameter_source(name) for name in ("workloads", "environments", "filter")}
     bare = given["resume"] and ParameterSource.COMMANDLINE not in typed
     # A job array starts each shard, and finishes it, with one command.
-    if bare and not (given["shard"] and given["out"] and not _holds_a_run(given["out"])):
-        _restate(ctx, given)
-        workloads, environments = given.pop("workloads"), given.pop("environments")
-    request = options.request_from(workloads, environments, given)
+    if bare and not (given["shard"] and given["out"] and not (given["out"] / MANIFEST).exists()):
+        stored = restate(ctx, given)
+        given["shard"] = given["shard"] or stored.shard
+    request = options.request_from(given["workloads"], given["environments"], given)
+    request = replace(request, shard=given["shard"])
     if given["named_environments"]:  # for the noxfile, which has a session for each
-        from orchestrator.experiments.compare import named_environments
-
         click.echo("\n".join(named_environments(request)))
-        return
-    from orchestrator.cli.terminal import show_result, shown_progress
-    from orchestrator.experiments.compare import compare
-    from orchestrator.model.run import Shard
+    elif given["scheduler"] is None:
+        options.run_and_exit(partial(compare, request), given["fail_on"])
+    else:
+        from orchestrator.distributed.client import distribute
 
-    if given["shard"]:
-        request = replace(request, shard=Shard(index=given["shard"][0], count=given["shard"][1]))
-    with shown_progress() as progress:
-        if given["scheduler"] is None:
-            result = compare(request, progress)
-        else:
-            from orchestrator.distributed.client import distribute
-
-            result = distribute(request, given["scheduler"], given["shards"], progress)
-    ctx.exit(show_result(result, given["fail_on"]))
+        on_cluster = partial(distribute, request, given["scheduler"], given["shards"])
+        options.run_and_exit(on_cluster, given["fail_on"])
 
 
 def _check_scheduler(given: dict[str, Any]) -> None:
@@ -114,17 +114,3 @@ def _check_scheduler(given: dict[str, Any]) -> None:
             "--scheduler needs Dask distributed, which is not installed.",
             f"Install it with: {install_command('dask')}",
         )
-
-
-def _holds_a_run(folder: Path) -> bool:
-    from orchestrator.store.folder import MANIFEST
-
-    return (folder / MANIFEST).exists()
-
-
-def _restate(ctx: click.Context, given: dict[str, Any]) -> None:
-    options.require_posix()
-    from orchestrator.cli.resuming import restate
-
-    shard = restate(ctx, given).shard
-    given["shard"] = given["shard"] or (shard and (shard.index, shard.count))

@@ -1,5 +1,6 @@
 """`verdiff merge`."""
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -17,10 +18,7 @@ from orchestrator.cli import options
 )
 @options.out_option
 @options.fail_on_option
-@click.pass_context
-def command(
-    ctx: click.Context, /, shards: tuple[Path, ...], out: Path | None, fail_on: list[str]
-) -> None:
+def command(shards: tuple[Path, ...], out: Path | None, fail_on: list[str]) -> None:
     """Join the runs that `verdiff compare --shard I/N` made, and write one report.
 
     Nothing is installed or measured, and every case keeps the verdict that its shard gave it.
@@ -35,9 +33,6 @@ def command(
     does not match; 3 a shard is missing or partial, or a case failed.
     """
     options.require_posix()
-    from orchestrator.cli.terminal import show_result, shown_progress
     from orchestrator.experiments.merge import merge
 
-    with shown_progress() as progress:
-        result = merge(shards, out, progress)
-    ctx.exit(show_result(result, fail_on))
+    options.run_and_exit(partial(merge, shards, out), fail_on)

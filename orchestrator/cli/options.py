@@ -1,9 +1,10 @@
-"""The options that `compare`, `bisect` and `blame` share, and the request that they make."""
+"""The options that `compare`, `bisect` and `blame` share, the request they make, and its run."""
 
 import math
 import os
 import re
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +16,8 @@ from orchestrator.options import OPTIONS, Option
 
 if TYPE_CHECKING:
     from orchestrator.experiments.request import Request
+    from orchestrator.experiments.result import Result
+    from orchestrator.progress import Progress
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -101,7 +104,7 @@ _CHECKS: dict[str | None, dict[str, Any]] = {
 }
 
 
-def _declared(option: Option) -> Callable[[F], F]:
+def _declared(option: Option) -> Callable[[Any], Any]:
     """One that is not given is None, so that its field keeps its default."""
     flags, details = option.flag, _CHECKS.get(option.metavar, {})
     if option.choices:
@@ -119,11 +122,13 @@ def _declared(option: Option) -> Callable[[F], F]:
     )
 
 
-def measuring_options(function: F) -> F:
-    first, *others = map(_declared, OPTIONS)
-    for option in reversed([first, out_option, _resume_option, *others]):
-        function = option(function)
-    return function
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Returns one decorator that declares these options, in this order."""
+    return lambda function: reduce(lambda inner, each: each(inner), reversed(decorators), function)
+
+
+_first, *_others = map(_declared, OPTIONS)
+measuring_options = together(_first, out_option, _resume_option, *_others)
 
 
 def require_posix() -> None:
@@ -135,7 +140,6 @@ def request_from(
     workloads: tuple[Path, ...], environments: tuple[str, ...], given: dict[str, Any]
 ) -> "Request":
     """`given` holds the values of `measuring_options`."""
-    require_posix()
     from orchestrator.experiments.request import Request
 
     values = given | {"script_args": click.get_current_context().meta[SCRIPT_ARGS]}
@@ -146,3 +150,11 @@ def request_from(
             is_reversed = is_on != option.flag.startswith("--no-")
             values[option.field] = defaults[option.field] != is_reversed
     return Request.of(workloads, environments, values)
+
+
+def run_and_exit(experiment: Callable[["Progress"], "Result"], fail_on: list[str]) -> None:
+    from orchestrator.cli.terminal import show_result, shown_progress
+
+    with shown_progress() as progress:
+        result = experiment(progress)
+    click.get_current_context().exit(show_result(result, fail_on))

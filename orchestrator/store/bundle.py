@@ -66,7 +66,7 @@ def extract_bundle(bundle: Path, folder: Path) -> None:
         _check_size(bundle)
         with zipfile.ZipFile(bundle) as archive:
             for entry, relative in _checked_entries(archive, bundle):
-                _extract(archive, entry, folder, relative)
+                _extract(archive, entry, folder, folder / relative)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
         raise InputError(
             f"{bundle} is not a zip file, or is damaged ({error}).", _ASK_AGAIN
@@ -168,10 +168,7 @@ def _fault(entry: zipfile.ZipInfo) -> str:
     return ""
 
 
-def _extract(
-    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, folder: Path, relative: PurePosixPath
-) -> None:
-    target = folder / relative
+def _extract(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, folder: Path, target: Path) -> None:
     if not target.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{target} leads outside {folder}.", "Unpack into a new folder.")
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
@@ -44,20 +44,19 @@ def claim_folder(path: Path) -> None:
         raise InputError(f"{path} is not empty.", "Give --out a new or empty folder.")
 
 
-def latest_run() -> Path:
-    manifests = sorted(REPORTS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
-    if not manifests:
-        raise InputError(f"There is no run under {REPORTS}/ to resume.", "Name it with --out DIR.")
-    return manifests[-1].parent
-
-
 def run_to_resume(out: Path | None) -> Path:
+    """Returns `out`, or else the latest run."""
     if out and not (out / MANIFEST).exists():
         raise InputError(
             f"There is no run in {out} to resume.",
             "Check --out. To start a run there, name its workload or environments.",
         )
-    return out or latest_run()
+    if out:
+        return out
+    manifests = sorted(REPORTS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
+    if not manifests:
+        raise InputError(f"There is no run under {REPORTS}/ to resume.", "Name it with --out DIR.")
+    return manifests[-1].parent
 
 
 def _dated_folder() -> Path:
@@ -82,7 +81,7 @@ def occupied(out: Path | None, resume: bool) -> Iterator[Path]:
     If the request turns out to be wrong, a new folder is left as it was found.
     """
     was_there = out is not None and out.exists()
-    folder = out or (latest_run() if resume else _dated_folder())
+    folder = out or (run_to_resume(None) if resume else _dated_folder())
     continuing = resume and (folder / MANIFEST).exists()
     if not continuing:
         claim_folder(folder)
@@ -125,10 +124,8 @@ class RunFolder:
                 write_atomically(self.path / name, text)
 
     def append(self, visit: Visit) -> None:
-        with (
-            writing(self.path / SAMPLES),
-            (self.path / SAMPLES).open("a", encoding="utf-8") as file,
-        ):
+        path = self.path / SAMPLES
+        with writing(path), path.open("a", encoding="utf-8") as file:
             file.write(_line(visit))
 
     def write_visits(self, visits: list[Visit]) -> None:
@@ -273,22 +270,16 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{path} is damaged ({where}: {first['msg']}).", _COPY_AGAIN) from error
 
 
-def _lines(path: Path) -> Iterator[bytes]:
-    """As bytes, so that a cut inside a character costs only its own line."""
-    if path.exists():
-        with path.open("rb") as file:
-            yield from file
-
-
 def _read_visits(folder: Path, manifest: Manifest) -> list[Visit]:
     """Whole lines are kept. A run that has lost any is marked partial."""
-    path = folder / SAMPLES
     visits, damaged = [], 0
-    for line in filter(bytes.strip, _lines(path)):
-        try:
-            visits.append(Visit.model_validate_json(line))
-        except ValidationError:
-            damaged += 1
+    # As bytes, so that a cut inside a character costs only its own line.
+    with suppress(FileNotFoundError), (folder / SAMPLES).open("rb") as file:
+        for line in filter(bytes.strip, file):
+            try:
+                visits.append(Visit.model_validate_json(line))
+            except ValidationError:
+                damaged += 1
     lost = max(damaged, manifest.visit_count - len(visits))
     if lost:
         manifest.complete = False

@@ -1,0 +1,121 @@
+"""`verdiff bisect` and `verdiff blame`."""
+
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli import options
+
+if TYPE_CHECKING:
+    from orchestrator.experiments.request import SearchRequest
+
+# fmt: off
+_search_options = options.together(
+    click.argument("workload", required=False, type=click.Path(path_type=Path)),
+    click.option("--good", metavar="ENV", shell_complete=options.complete_environment,
+                 help="The environment in which it runs well.  [required]"),
+    click.option("--bad", metavar="ENV", shell_complete=options.complete_environment,
+                 help="The environment in which it does not.  [required]"),
+    click.option("--metric", type=click.Choice(("time", "memory"), case_sensitive=False),
+                 default="time", help="What got worse (default: time)."),
+    click.option("--line", metavar="N", type=click.IntRange(min=1),
+                 help="Follow only the script's statement at this line."),
+    click.option("--cell", metavar="N", type=click.IntRange(min=1),
+                 help="Follow only this cell of the notebook."),
+    click.option("--keep", is_flag=True,
+                 help="Keep the environments that the search builds along the way."),
+)
+# fmt: on
+
+
+@click.command("bisect", cls=options.MeasuringCommand, short_help="Find the first bad release.")
+@_search_options
+@click.option("--package", metavar="NAME", help="Whose releases to search, if several differ.")
+@click.option("--fixed", is_flag=True, help="Find the release that fixed it: --bad is the older.")
+@click.option("--pre", is_flag=True, help="Try pre-releases too.")
+@click.option("--yanked", is_flag=True, help="Try yanked releases too.")
+@click.option("--nightly", is_flag=True, help="Try nightly builds too, where the index has them.")
+@click.option(
+    "--latest/--no-latest",
+    default=True,
+    help="Whether to try the latest release as well (default: it is tried).",
+)
+@options.measuring_options
+@options.fail_on_option
+@click.pass_context
+def bisect_command(ctx: click.Context, /, **given: Any) -> None:
+    """Search the releases between two environments for the first bad one.
+
+    The report has time against version, and the last good release against the first bad one. A
+    script's own arguments follow --.
+
+    \b
+    Examples:
+      verdiff bisect train.py --good tensorflow-cpu==2.8.0 --bad tensorflow-cpu==2.15.1
+      verdiff bisect train.py --good old-venv --bad new-venv --metric memory --line 40
+      verdiff bisect clip.py --fixed --bad numpy==1.21.6 --good numpy==2.0.0
+      verdiff bisect --resume
+
+    \b
+    Exit codes: 0 done; 1 a --fail-on condition held; 2 bad usage or input;
+    3 one of the two environments, or the workload in it, failed; 130 interrupted.
+    """
+    request = _request_from(ctx, given)
+    from orchestrator.experiments.bisect import bisect
+    from orchestrator.experiments.request import BisectOptions
+
+    own = BisectOptions(**{field.name: given[field.name] for field in fields(BisectOptions)})
+    options.run_and_exit(partial(bisect, request, own), given["fail_on"])
+
+
+@click.command(
+    "blame",
+    cls=options.MeasuringCommand,
+    short_help="Find which difference between two environments is the cause.",
+)
+@_search_options
+@options.measuring_options
+@options.fail_on_option
+@click.pass_context
+def blame_command(ctx: click.Context, /, **given: Any) -> None:
+    """Find which packages, variables or interpreter carry a slowdown, and each one's share.
+
+    It measures hybrids of the two environments. An existing environment is copied by its versions
+    and never changed. A script's own arguments follow --.
+
+    \b
+    Examples:
+      verdiff blame train.py --good old-venv --bad new-venv
+      verdiff blame train.py --good "tensorflow-cpu==2.16.1 as-of=today" \\
+                             --bad "tensorflow-cpu==2.16.1 as-of=2024-04-05"
+      verdiff blame --resume
+
+    \b
+    Exit codes: 0 done; 1 a --fail-on condition held; 2 bad usage or input;
+    3 one of the two environments, or the workload in it, failed; 130 interrupted.
+    """
+    request = _request_from(ctx, given)
+    from orchestrator.experiments.blame import blame
+
+    options.run_and_exit(partial(blame, request), given["fail_on"])
+
+
+def _request_from(ctx: click.Context, given: dict[str, Any]) -> "SearchRequest":
+    """`given` holds the command's values, and gains the stored ones after a bare `--resume`."""
+    options.require_posix()
+    needed = {"WORKLOAD": "workload", "--good": "good", "--bad": "bad"}
+    if given["resume"] and all(given[name] is None for name in needed.values()):
+        from orchestrator.cli.resuming import restate
+
+        restate(ctx, given)
+    if missing := [shown for shown, name in needed.items() if given[name] is None]:
+        ctx.fail(f"Missing {' and '.join(missing)}.")
+    if given["line"] and given["cell"]:
+        ctx.fail("Give --line or --cell, not both.")
+    from orchestrator.experiments.request import SearchRequest
+
+    comparison = options.request_from((given["workload"],), (given["good"], given["bad"]), given)
+    return SearchRequest(comparison, given["metric"], given["line"], given["cell"], given["keep"])
