@@ -44,7 +44,9 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
         was, now = sum(old.values()), sum(new.values())
         noise = _STANDARD_ERRORS * math.sqrt(was * baseline.resolution + now * env.resolution)
         if abs(now - was) > max(noise, _SMALLEST_SHARE * total):
-            changes.append(NativeChange(name=_label(old, new), baseline_seconds=was, seconds=now))
+            names = [max(side, key=side.__getitem__) for side in (old, new) if side]
+            label = " → ".join(dict.fromkeys(names))
+            changes.append(NativeChange(name=label, baseline_seconds=was, seconds=now))
     changes.sort(key=lambda change: (-abs(change.seconds - change.baseline_seconds), change.name))
     return changes[:_MOST_CHANGES]
 
@@ -72,8 +74,3 @@ def _readable(name: str) -> str:
         name = name.rpartition(", ")[2]
     # perf cuts a very long name short, inside its template arguments.
     return name if "operator" in name else name.partition("<")[0] or name
-
-
-def _label(old: dict[str, float], new: dict[str, float]) -> str:
-    names = [max(side, key=side.__getitem__) for side in (old, new) if side]
-    return " → ".join(dict.fromkeys(names))

@@ -75,7 +75,7 @@ def of_batches(rounds: SamplePairs, same_case: bool = True) -> list[Pair]:
 
 
 def _steady(sample: Sample, warm_up: int) -> tuple[Floats, float]:
-    start = first_steady_batch(sample, warm_up)
+    start = _first_steady_batch(sample, warm_up)
     calls = np.array(sample.batches.calls[start:])
     cpu = sum(sample.batches.cpu[start:]) / max(1, int(calls.sum()))
     return batch_seconds(sample)[start:] / calls, cpu
@@ -149,7 +149,7 @@ def _cold_calls(sample: Sample) -> int:
     return sum(sample.batches.calls_made()[: ends[-1] + 1]) if len(ends) else 0
 
 
-def first_steady_batch(sample: Sample, warm_up: int) -> int:
+def _first_steady_batch(sample: Sample, warm_up: int) -> int:
     """The batches before it are warm-up, or the short ones that lead up to the full size."""
     batches, done = sample.batches, 0
     for position, made in enumerate(batches.calls_made()):

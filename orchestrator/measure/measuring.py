@@ -1,13 +1,15 @@
 """Measuring a run from start to end, in environments that are already built."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
+from orchestrator.errors import InputError, did_you_mean
 from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
-from orchestrator.measure.discovery import find_jobs
 from orchestrator.measure.executor import Executor
+from orchestrator.measure.jobs import MAX_CASES, Job
 from orchestrator.measure.lanes import LaneExecutor
 from orchestrator.measure.probing import diagnose
 from orchestrator.measure.recorder import Recorder
@@ -16,6 +18,7 @@ from orchestrator.measure.scheduler import Satisfied
 from orchestrator.measure.scratch import scratch_folder
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
+from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
 from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
@@ -41,7 +44,7 @@ def measure(
         try:
             run.manifest.complete = False
             recorder.save()
-            jobs = find_jobs(workloads, executor, recorder)
+            jobs = _find_jobs(workloads, executor, recorder)
             recorder.save()
             run_rounds(LaneExecutor(executor, jobs), recorder, progress, Random(), satisfied)
             if run.manifest.settings.diagnose:
@@ -69,3 +72,69 @@ def redactor_for(
         known += [*secrets.in_arguments(workload.args), *secrets.in_source(workload.source)]
     near = {folder for w in workloads for folder in (w.path.parent, w.working_folder) if folder}
     return Redactor(folders, known=known, near=near)
+
+
+def _find_jobs(workloads: Sequence[Workload], executor: Executor, recorder: Recorder) -> list[Job]:
+    """Returns those that this run, or this shard of it, measures."""
+    recorder.progress.step("Finding cases")
+    jobs: list[Job] = []
+    for kind in dict.fromkeys(type(each) for each in workloads):
+        jobs += kind.find_jobs([w for w in workloads if type(w) is kind], executor, recorder)
+    if not jobs:
+        raise InputError(
+            f"{', '.join(str(each.path) for each in workloads[:3])}: no cases found.",
+            "If this is a script, pass --kind script.",
+        )
+    jobs = sorted(_selected(jobs, executor.settings.filter), key=lambda job: job.name)
+    cases = [case for job in jobs for case in job.cases]
+    if len(cases) > MAX_CASES:
+        raise InputError(
+            f"The workloads have more than {MAX_CASES:,} cases.", "Choose some with -k."
+        )
+    manifest = recorder.run.manifest
+    others = len(manifest.environments) - 1
+    remedies = sum(case.reference is not None for case in cases) * len(manifest.environments)
+    manifest.comparison_count = max(1, len(cases) * others + remedies)
+    manifest.job_count = len(jobs)
+    if manifest.shard:
+        jobs = jobs[manifest.shard.index - 1 :: manifest.shard.count]
+    for job in jobs:
+        job.register()
+    if executor.settings.filter is not None:
+        _forget_unused_workloads(recorder, {case.workload for case in cases})
+    for env in sorted(executor.parents.unforkable):
+        message = f"Forking after imports is not safe in {env}, so each case imports for itself."
+        recorder.notice(Notice(message=message))
+    return jobs
+
+
+def _selected(jobs: list[Job], pattern: str | None) -> list[Job]:
+    """A pattern may also be a case's name as printed, brackets and all."""
+    if pattern is None:
+        return jobs
+    names = [case.name for job in jobs for case in job.cases]
+    chosen = {name for name in names if pattern in name or re.search(pattern, name)}
+    chosen = chosen or {name for name in names if re.search(pattern, name, re.IGNORECASE)}
+    # A module that could not be loaded may hold the cases that were asked for.
+    unloaded = {j.name for j in jobs if j.ruled_out and j.name == j.cases[0].workload}
+    chosen = chosen or unloaded
+    if not chosen:
+        parts = {part for name in names for part in re.split(r"[.\[\], ]+", name)}
+        raise InputError(
+            f"-k {pattern} matches none of the {len(names)} cases.",
+            did_you_mean(pattern, [*names, *parts]) or f"They have names like {names[0]}.",
+        )
+    for job in jobs:
+        job.cases = [case for case in job.cases if case.name in chosen]
+        job.ruled_out = {side: end for side, end in job.ruled_out.items() if side[0] in chosen}
+        for case in job.cases:
+            case.reference = case.reference if case.reference in chosen else None
+    return [job for job in jobs if job.cases]
+
+
+def _forget_unused_workloads(recorder: Recorder, used: set[str]) -> None:
+    manifest = recorder.run.manifest
+    unused = [workload for workload in manifest.workloads if workload.name not in used]
+    manifest.workloads = [workload for workload in manifest.workloads if workload.name in used]
+    needed = {path for workload in manifest.workloads for path in workload.files}
+    recorder.forget_sources({path for workload in unused for path in workload.files} - needed)

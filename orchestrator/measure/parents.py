@@ -113,14 +113,16 @@ class Parent:
 
     def fork(self, wire: Wire) -> int:
         with self._serving_this_lane():
-            self._ask({"do": "fork"})
+            self._wire.send({"do": "fork"})
+            self._reply()
             self._wire.send_descriptor(wire.far_end.fileno())
             wire.far_end.close()
             return int(self._reply()["pid"])
 
     def reap(self, pid: int) -> int:
         with self._serving_this_lane():
-            return int(self._ask({"do": "reap", "pid": pid})["status"])
+            self._wire.send({"do": "reap", "pid": pid})
+            return int(self._reply()["status"])
 
     def move_to(self, cpus: machine.CpuSet) -> None:
         if machine.CAN_PIN and self.alive:
@@ -133,10 +135,6 @@ class Parent:
         with self._lock:
             self.move_to(machine.available_cpus())
             yield
-
-    def _ask(self, request: Message) -> Message:
-        self._wire.send(request)
-        return self._reply()
 
     def _reply(self) -> Message:
         try:
@@ -245,9 +243,10 @@ class Parents:
         sets = machine.cpu_sets(key.cpus)
         loads = dict.fromkeys(random.sample(sets, len(sets)), 0.0)
         random.shuffle(envs)
-        for env in sorted(envs, key=lambda each: -self._seconds_for(key, each)):
+        seconds = {env: self._cpu_seconds.get((key, env)) or 1.0 for env in envs}
+        for env in sorted(envs, key=lambda each: -seconds[each]):
             freest = min(loads, key=loads.__getitem__)
-            loads[freest] += self._seconds_for(key, env)
+            loads[freest] += seconds[env]
             self._launch(key, env, freest)
 
     def _await_imports(self, key: ParentKey, env: str) -> None:
@@ -257,9 +256,6 @@ class Parents:
             self._alive.pop(slot).close()
             self._launch(key, env, machine.cpu_sets(key.cpus)[0]).wait_for_imports()
         self._cpu_seconds[slot] = self._alive[slot].cpu_seconds
-
-    def _seconds_for(self, key: ParentKey, env: str) -> float:
-        return self._cpu_seconds.get((key, env)) or 1.0
 
     def log_of(self, env: str) -> Path:
         return self._logs / f"parent-{abs(hash(env))}.log"

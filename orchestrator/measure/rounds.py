@@ -7,9 +7,9 @@ from typing import Protocol
 
 from orchestrator.analysis.intervals import MAX_ROUNDS
 from orchestrator.measure import scheduler
+from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.scheduler import Budget, JobInfo, RunState, Satisfied, Work
 from orchestrator.model.records import Notice
-from orchestrator.model.run import Run
 from orchestrator.model.sample import Visit
 from orchestrator.progress import Progress
 
@@ -35,22 +35,9 @@ class RoundExecutor(Protocol):
         """Visits each job that is still `wanted` when its turn comes, for `seconds` a side."""
 
 
-class RoundRecorder(Protocol):
-    run: Run
-
-    @property
-    def seconds(self) -> float: ...
-
-    def visit(self, visit: Visit) -> None: ...
-
-    def notice(self, notice: Notice) -> None: ...
-
-    def save(self) -> None: ...
-
-
 def run_rounds(
     executor: RoundExecutor,
-    recorder: RoundRecorder,
+    recorder: Recorder,
     progress: Progress,
     random: Random,
     satisfied: Satisfied | None = None,

@@ -105,11 +105,14 @@ class Budget:
     def after(self, name: str, job: JobInfo, visit: Visit) -> Self:
         first = 0.0 if name in self.side_seconds else visit.seconds
         each = visit.seconds / visit.lanes / max(1, len(visit.samples))
+        # The share of the jobs that is profiled, roughly, before anything is known of them.
+        most = 2 * QUICK_PROFILES if self.settings.quick else self.job_count
+        profiled = min(1.0, most / self.job_count) if self.settings.diagnose else 0.0
         return replace(
             self,
             first_round_seconds=self.first_round_seconds + first,
             # Lanes speed up the profiles, and the other probes take about what that saves.
-            probe_seconds=self.probe_seconds + first * job.probe_cost * self._profiled_share(),
+            probe_seconds=self.probe_seconds + first * job.probe_cost * profiled,
             side_seconds={**self.side_seconds, name: each},
         )
 
@@ -137,11 +140,6 @@ class Budget:
         likely = min(_LIKELY_FURTHER_ROUNDS * round_seconds, self.left(reserving=True) - in_round)
         expected = in_round + max(assured, likely) + self.probe_seconds
         return min(expected, max(0.0, (self.settings.budget or math.inf) - self.spent))
-
-    def _profiled_share(self) -> float:
-        """Of the jobs, roughly, before anything is known of them."""
-        most = 2 * QUICK_PROFILES if self.settings.quick else self.job_count
-        return min(1.0, most / self.job_count) if self.settings.diagnose else 0.0
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from orchestrator.model.records import Record
 
-# A weighted sum and the Euclidean norm of a stretch of numbers; see `worker/checksums.py`.
+# A weighted sum and the Euclidean norm of a stretch of numbers; see `worker/outputs.py`.
 Block = tuple[float, float]
 
 

@@ -38,14 +38,14 @@ def load(task: Message) -> types.ModuleType:
     folder = task["package"]
     package = _import_package(folder)
     parts = os.path.splitext(os.path.relpath(task["path"], folder))[0].split(os.sep)
+    owner = importlib.import_module(".".join([package, *parts[:-1]]))
     if parts[-1] == "__init__":
-        return importlib.import_module(".".join([package, *parts[:-1]]))
-    owner = importlib.import_module(".".join([package, *parts[:-1]])).__name__
-    name = "{}.{}".format(owner, parts[-1].replace(".", "_"))
+        return owner
+    name = "{}.{}".format(owner.__name__, parts[-1].replace(".", "_"))
     if name not in sys.modules:
         # From the orchestrator's text: Python cannot decode every file as people save it.
         module = sys.modules[name] = types.ModuleType(name)
-        vars(module).update(__file__=task["path"], __package__=owner)
+        vars(module).update(__file__=task["path"], __package__=owner.__name__)
         exec(compile(task["source"], task["path"], "exec", dont_inherit=True), vars(module))
     return sys.modules[name]
 

@@ -6,11 +6,10 @@ import sys
 import threading
 import time
 from types import CodeType
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 from ...function_names import Name, Namer
 from .. import Probe
-from .counters import count
 from .graph import Functions, Graph, Row, Stalls
 from .recorders import Recording, create_recorder, measure_overhead
 from .sources import checksum, function_source, is_public
@@ -20,6 +19,27 @@ _SOURCE_BUDGET_PER_FUNCTION = 150
 _OWN_WEIGHT = 5  # in choosing sources: a function's own time says more than its callees'
 _STATEMENTS_KEPT_APART = 8
 _LONG_PAUSE = 0.002  # seconds; shorter collections are many, and fall evenly
+
+# What usually explains a TensorFlow slowdown.
+_TRACES = "tf.function traces"
+_SESSIONS = "Sessions created"
+_NODES = "graph nodes added"
+_DATASETS = "datasets built"
+_ITERATORS = "iterators built"
+
+# (end of the path, qualified name) -> (counter, what a call adds to it)
+_COUNTED = {
+    ("framework/func_graph.py", "func_graph_from_py_func"): (_TRACES, 1),
+    ("client/session.py", "BaseSession.__init__"): (_SESSIONS, 1),
+    ("framework/ops.py", "_create_c_op"): (_NODES, 1),
+    ("framework/ops.py", "Graph._create_op_from_tf_operation"): (_NODES, 1),
+    ("ops/dataset_ops.py", "DatasetV2.__init__"): (_DATASETS, 1),
+    # The 1.x API wraps each dataset in a second one.
+    ("ops/dataset_ops.py", "DatasetV1Adapter.__init__"): (_DATASETS, -1),
+    ("ops/iterator_ops.py", "Iterator.__init__"): (_ITERATORS, 1),
+    ("ops/iterator_ops.py", "IteratorV2.__init__"): (_ITERATORS, 1),
+    ("ops/iterator_ops.py", "OwnedIterator.__init__"): (_ITERATORS, 1),
+}
 
 Pauses = List[Tuple[CodeType, float]]
 
@@ -169,7 +189,7 @@ class _Profile(Probe):
                 [numbers[caller], numbers[callee], *_whole(row)]
                 for (caller, callee), row in graph.edges.items()
             ],
-            "counters": count((names[index], int(row[0])) for index, row in graph.tallies.items()),
+            "counters": _count((names[index], int(row[0])) for index, row in graph.tallies.items()),
         }
 
     def _sources(self, graphs: List[Graph], numbers: Dict[int, int]) -> List[Dict[str, Any]]:
@@ -197,3 +217,20 @@ class _Profile(Probe):
 def _whole(row: Row) -> List[int]:
     """Counts, and seconds as nanoseconds."""
     return [max(0, round(value)) for value in (row[0], row[1], row[2] * 1e9, row[3] * 1e9)]
+
+
+def _count(calls: Iterable[Tuple[Name, int]]) -> Dict[str, int]:
+    """Every counter if any of TensorFlow ran, and none otherwise.
+
+    Nothing is patched, so counting costs nothing and cannot change what runs.
+    """
+    counters: Dict[str, int] = {}
+    for function, number in calls:
+        if not function.path.startswith(("tensorflow/", "tensorflow_core/")):
+            continue
+        if not counters:
+            counters = {counter: 0 for counter, _ in _COUNTED.values()}
+        counted = _COUNTED.get(("/".join(function.path.split("/")[-2:]), function.name))
+        if counted:
+            counters[counted[0]] += counted[1] * number
+    return counters
