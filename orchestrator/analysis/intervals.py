@@ -42,7 +42,10 @@ class LogRatio:
     rounds: int
 
     def half_width(self, comparisons: int = 1, rounds: int | None = None) -> float:
-        """For one of so many comparisons (Bonferroni), now or after so many rounds."""
+        """For one of so many comparisons (Bonferroni), now or after so many rounds.
+
+        Holm's step-down would settle a few more, but a verdict would depend on how a run is split.
+        """
         rounds = rounds or self.rounds
         expected = math.hypot(self.scatter, _GENEROUS_BETWEEN_PROCESSES)
         generous = max(self.spread, expected if self.scatter else _GENEROUS_SPREAD)
