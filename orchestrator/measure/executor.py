@@ -87,7 +87,7 @@ class Executor:
             yield workers
             if not workers.ended:
                 finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
-                for notice in self.protection.uneven_caches(finished):
+                for notice in self.protection.review_writes(finished):
                     self._notify(notice)
 
 

@@ -9,7 +9,9 @@ import re
 import shutil
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from orchestrator.files import remove_tree, writing
@@ -52,9 +54,8 @@ def survey(roots: Sequence[Path], named_in: str, room: int, left_out: Sequence[P
     while queue:
         folder = queue.popleft()
         entries = entries_of(folder, MAX_ENTRIES)
-        used = len(sizes) + len(layout.links) + len(seen)
-        if folder.name in words:  # other folders must not crowd out one that the script names
-            used = 0
+        # Other folders must not crowd out one that the script names.
+        used = 0 if folder.name in words else len(sizes) + len(layout.links) + len(seen)
         if folder not in layout.folders and used + len(entries) > MAX_ENTRIES:
             layout.links.add(folder)
             layout.too_large.append(folder)
@@ -100,16 +101,10 @@ def survey_home(home: Path) -> Layout:
 
 
 def entries_of(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
-    entries: list[os.DirEntry[str]] = []
-    try:
-        with os.scandir(folder) as scan:
-            for entry in scan:
-                entries.append(entry)
-                if limit and len(entries) > limit:
-                    break
-    except OSError:
-        pass
-    return entries
+    """Past a `limit`, one more shows that there are too many."""
+    with suppress(OSError), os.scandir(folder) as scan:
+        return list(islice(scan, limit + 1 if limit else None))
+    return []
 
 
 def holds_no_inputs(folder: Path) -> bool:

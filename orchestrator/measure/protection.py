@@ -27,11 +27,14 @@ from orchestrator.model.variant import Variant
 
 _TRIAL = "import sys; sys.path.append(sys.argv[1]); import worker.confinement as c; c.trial()"
 
+_COPIED_BYTES_PER_SECOND = 100e6  # on a slow disk
+
 
 class Protection:
     def __init__(
         self, settings: Settings, variants: Mapping[str, Variant[Environment]], scratch: Path
     ) -> None:
+        self.copy_seconds = 0.0  # at most, that a side has spent on copies inside its timed code
         self._wanted = not settings.allow_writes
         self._variables = {name: variant.variables for name, variant in variants.items()}
         self._scratch = scratch
@@ -103,16 +106,29 @@ class Protection:
                 self._homes[key].reset()
             return self._homes.get(key)
 
-    def uneven_caches(self, finished: Mapping[str, tuple[Message, Path]]) -> Iterator[Notice]:
-        """A cache that the user's own runs have filled may suit one side only.
+    def review_writes(self, finished: Mapping[str, tuple[Message, Path]]) -> Iterator[Notice]:
+        """`finished` holds each environment's task, and the folder of the child that did it."""
+        at_home = {}
+        for env, (task, folder) in finished.items():
+            if self._wanted and task.get("starts_cold") and not task.get("probe"):
+                written = self._written(env, task, folder)
+                if self.has_view:
+                    self._copy_beforehand(written, self._plan_for(task))
+                at_home[env] = sorted(
+                    path.relative_to(self._home)
+                    for path in written
+                    if path.is_relative_to(self._home) and not path.is_relative_to(task["cwd"])
+                )
+        return self._uneven_caches(at_home)
 
-        `finished` holds each environment's task, and the folder of the child that did it.
-        """
-        written = {
-            env: self._written_at_home(env, task, folder)
-            for env, (task, folder) in finished.items()
-            if self._wanted and task.get("starts_cold") and not task.get("probe")
-        }
+    def _copy_beforehand(self, written: Iterable[Path], plan: Message) -> None:
+        """A layer copies an original when it is opened to write. Later children do that untimed."""
+        originals = set(map(str, filter(_is_plain_file, written))).difference(plan["copies"])
+        plan["copies"] += originals
+        self.copy_seconds += sum(map(os.path.getsize, originals)) / _COPIED_BYTES_PER_SECOND
+
+    def _uneven_caches(self, written: Mapping[str, list[Path]]) -> Iterator[Notice]:
+        """A cache that the user's own runs have filled may suit one side only."""
         for env, other in itertools.permutations(written, 2):
             programs = set(map(_program_of, written[other]))
             alone = [path for path in written[env] if _program_of(path) not in programs]
@@ -124,22 +140,18 @@ class Protection:
                     remedy=f"Run the workload once in {env} yourself, or delete the cache.",
                 )
 
-    def _written_at_home(self, env: str, task: Message, folder: Path) -> list[Path]:
-        """Relative to home, and outside the working folder."""
-        places = [home.place_of(self._home)] if (home := self.home_of(env)) else []
+    def _written(self, env: str, task: Message, folder: Path) -> list[Path]:
+        """The real paths of the files in a child's layers, and in its stand-in for home."""
+        places = {home.base: Path("/")} if (home := self.home_of(env)) else {}
         for number, overlay in enumerate(self._plan_for(task)["overlays"] if self.has_view else []):
-            if self._home.is_relative_to(overlay["folder"]):
-                layer = folder / "layers" / str(number) / "upper"
-                places.append(layer / self._home.relative_to(overlay["folder"]))
-        return sorted(
-            Path(parent, name).relative_to(place)
-            for place in places
+            places[folder / "layers" / str(number) / "upper"] = Path(overlay["folder"])
+        return [
+            real / Path(parent, name).relative_to(place)
+            for place, real in places.items()
             for parent, _, names in os.walk(place)
             for name in names
-            if "__pycache__" not in parent
-            and not os.path.islink(Path(parent, name))
-            and not (self._home / Path(parent).relative_to(place)).is_relative_to(task["cwd"])
-        )
+            if "__pycache__" not in parent and _is_plain_file(Path(parent, name))
+        ]
 
     @cached_property
     def _needs_homes(self) -> bool:
@@ -211,6 +223,10 @@ class Protection:
 
     def _new_folder(self) -> Path:
         return self._scratch / f"private-{next(self._numbers)}"
+
+
+def _is_plain_file(path: Path) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def _program_of(path: Path) -> tuple[str, ...]:

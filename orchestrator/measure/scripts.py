@@ -27,6 +27,7 @@ from orchestrator.progress import Progress
 SCRIPT_SECONDS = 3600.0  # the default limit for one execution
 
 _LONG_EXECUTION = 10.0
+_MOST_COPYING = 0.01  # of a round, spent on a view's copies of the files that the script changes
 _MOST_IDLE_AT_ONCE = 0.15  # of a probed script that was CPU-bound when it was timed
 
 
@@ -81,7 +82,12 @@ class ScriptJob(Job):
                     "port or a lock does that), so it runs whole, which is noisier."
                 )
                 self.recorder.notice(Notice(message=message))
-        return self._execute(round_number, sides, sliced=False)
+        protection = self.executor.protection
+        began, copying = time.monotonic(), protection.copy_seconds
+        visit = self._execute(round_number, sides, sliced=False)
+        if protection.copy_seconds - copying > _MOST_COPYING * (time.monotonic() - began):
+            return self._execute(round_number, sides, sliced=False)  # now they are made beforehand
+        return visit
 
     def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
         cpus = machine.cpu_sets(self.key.cpus)[0]

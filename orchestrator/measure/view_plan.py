@@ -98,6 +98,7 @@ def plan_view(places: Iterable[Path], shared: Sequence[Path], durable: Sequence[
     automounted = [mount.mountpoint for mount in mounts if mount.fstype == "autofs"]
     return {
         "overlays": overlays,
+        "copies": [],  # originals to copy into their layers at the start
         "shared": list(map(str, shared)),
         "sockets": list(map(str, sockets)),
         "automounts": any(not _SYSTEM_FOLDERS.match(point) for point in automounted),

@@ -22,12 +22,10 @@ class WorkingFolders:
         self._workload, self._executor, self._recorder = workload, executor, recorder
         self._sides = workload.by_variant(executor.variants)
         self._copies: dict[str, Mirror] = {}
-        self._homes: dict[str, Mirror] = {}
 
     def task(self, env: str) -> Message:
         """Puts the side's folders back as they were, and says where things are in them."""
         if home := self._executor.protection.home_of(env):
-            self._homes[env] = home
             home.reset()
         if self._works_in_place:
             return self._task(self._sides[env])
@@ -77,7 +75,7 @@ class WorkingFolders:
         return f"Each execution works in a scratch copy of its folder. {rest}"
 
     def as_real(self, env: str, text: str) -> str:
-        for mirror in filter(None, (self._copies.get(env), self._homes.get(env))):
+        for mirror in filter(None, (self._copies.get(env), self._executor.protection.home_of(env))):
             text = text.replace(str(mirror.base), "")
         return text
 

@@ -34,6 +34,8 @@ class Probe(ABC, Generic[R]):
     longest_visit = math.inf  # seconds; a slower job is passed over
     fixed_seconds = 0.0  # what it costs for each job, besides running it
     any_order = False  # without a budget, its jobs may be regrouped to share their imports
+    call_seconds = 0.2  # it watches as many calls of an asv case as take this long unwatched
+    untimed = False  # it takes no times, so the sides of an asv case may run at once
 
     def applies(self, contrast: Contrast) -> bool:
         return True

@@ -21,6 +21,8 @@ class MemoryProbe(Probe[Growth]):
     record_type = Growth
     order = 10  # a verdict hangs on this probe, and only an explanation on the others
     most = 8
+    call_seconds = 1.5
+    untimed = True
 
     def applies(self, contrast: Contrast) -> bool:
         return memory.needs_growth_probe(contrast.case, *contrast.paired_samples())

@@ -37,7 +37,7 @@ def before_task(orders: Message) -> None:
                 f"No private view of the files could be made ({error}). "
                 "Pass --allow-writes to run without one."
             ) from error
-        view.allow_renames()
+        write_guard.wrap(os, ["rename", "replace"], view.rename_or_copy)
         # A disk that is mounted later on, as an automounter does, is not read-only.
         if orders["view"]["automounts"] and write_guard.landlock_version():
             shared = [*orders["view"]["shared"], *_standard_library()]

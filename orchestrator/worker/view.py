@@ -10,11 +10,10 @@ import os
 import stat
 import struct
 import sys
-from typing import Any, Callable, Dict, Iterator, List
+from typing import Any, Callable, Dict, List
 
 from . import isolation
 from .channel import Message
-from .wrapping import wrap
 
 _MS_BIND = 0x1000
 _MS_REC = 0x4000
@@ -64,6 +63,9 @@ def enter(plan: Message, folder: str) -> List[str]:
     for path in ["/proc", *_layers, *shared]:
         with contextlib.suppress(OSError):  # it was read-only from the start
             _set_read_only(path, False)
+    for path in plan["copies"]:
+        with contextlib.suppress(OSError):  # opening it to write copies it into its layer
+            os.close(os.open(path, os.O_WRONLY))
     os.chdir(working_folder)
     return list(_layers)
 
@@ -107,42 +109,36 @@ def _set_read_only(path: str, read_only: bool, flags: int = 0) -> None:
     )
 
 
-def written() -> Iterator[str]:
-    """The files that this process has made or changed in its view."""
-    for folder, layer in _layers.items():
-        for parent, _, names in os.walk(layer):
-            for name in names:
-                path = os.path.join(folder + parent[len(layer) :], name)
-                if os.path.isfile(path) and "__pycache__" not in path:
-                    yield path
-
-
 def keep(store: str) -> None:
     """Save what has been written so far, for `restore` in other views."""
     import shutil
 
-    for path in written():
-        os.makedirs(os.path.dirname(store + path), exist_ok=True)
-        shutil.copy2(path, store + path)
+    for folder, layer in _layers.items():
+        _rebuild(layer, store + folder, lambda _, kept: shutil.copy2(kept[len(store) :], kept))
 
 
 def restore(store: str) -> None:
-    for parent, _, names in os.walk(store):
-        for kept in (os.path.join(parent, name) for name in names):
-            path = kept[len(store) :]
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):
-                os.remove(path)
-            os.symlink(kept, path)
+    _rebuild(store, "/", os.symlink)
 
 
-def allow_renames() -> None:
+def _rebuild(source: str, target: str, make_file: Callable[[str, str], object]) -> None:
+    """Gives `target` the folders, links and files of `source`."""
+    for parent, folders, files in os.walk(source):
+        place = os.path.normpath(os.path.join(target, os.path.relpath(parent, source)))
+        os.makedirs(place, exist_ok=True)
+        for name in folders + files:
+            old, new = os.path.join(parent, name), os.path.join(place, name)
+            if os.path.islink(old) or (os.path.isfile(old) and "__pycache__" not in old):
+                with contextlib.suppress(FileNotFoundError):
+                    os.remove(new)
+                if os.path.islink(old):
+                    os.symlink(os.readlink(old), new)
+                else:
+                    make_file(old, new)
+
+
+def rename_or_copy(rename: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
     """The kernel renames nothing between layers, and in a user namespace no original folder."""
-    for name in ("rename", "replace"):
-        wrap(os, name, _rename_or_copy)
-
-
-def _rename_or_copy(rename: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
     try:
         rename(src, dst, **options)
     except OSError as error:
@@ -154,13 +150,9 @@ def _rename_or_copy(rename: Callable[..., None], src: Any, dst: Any, **options: 
         src, dst = os.path.abspath(os.fsdecode(src)), os.path.abspath(os.fsdecode(dst))
         with tempfile.TemporaryDirectory(dir=os.path.dirname(dst)) as beside:
             copy = os.path.join(beside, "copy")
-            is_folder = stat.S_ISDIR(os.lstat(src).st_mode)
-            if is_folder:
-                shutil.copytree(src, copy, symlinks=True)
+            if stat.S_ISDIR(os.lstat(src).st_mode):
+                rename(shutil.copytree(src, copy, symlinks=True), dst)
+                shutil.rmtree(src)
             else:
-                shutil.copy2(src, copy, follow_symlinks=False)
-            rename(copy, dst)
-        if is_folder:
-            shutil.rmtree(src)
-        else:
-            os.remove(src)
+                rename(shutil.copy2(src, copy, follow_symlinks=False), dst)
+                os.remove(src)

@@ -1,9 +1,10 @@
-"""Refusing writes outside some folders, where there is no private view."""
+"""Checks in front of a process's writes: Landlock's, and wrappers of built-in functions."""
 
 import builtins
 import contextlib
 import errno
 import fcntl
+import functools
 import io
 import os
 import struct
@@ -11,7 +12,6 @@ import sys
 from typing import Any, Callable, Optional, Sequence
 
 from . import isolation
-from .wrapping import wrap
 
 _SYS_LANDLOCK_CREATE_RULESET = 444
 _SYS_LANDLOCK_ADD_RULE = 445
@@ -36,18 +36,15 @@ def landlock_version() -> int:
 def install(writable: Sequence[str]) -> None:
     """Landlock holds native code and other programs too. What it misses is checked in Python."""
     checks = _Checks(writable)
-    for name in ("chmod", "chown", "truncate", "utime"):
-        wrap(os, name, checks.change)
+    wrap(os, ["chmod", "chown", "truncate", "utime"], checks.change)
     if landlock_version():
         restrict(writable)
         return
-    for name in ("mkdir", "remove", "rmdir", "unlink"):
-        wrap(os, name, checks.entry)
-    for name in ("rename", "replace"):
-        wrap(os, name, checks.rename)
-    wrap(os, "open", checks.open_descriptor)
+    wrap(os, ["mkdir", "remove", "rmdir", "unlink"], checks.entry)
+    wrap(os, ["rename", "replace"], checks.rename)
+    wrap(os, ["open"], checks.open_descriptor)
     for module in (builtins, io):
-        wrap(module, "open", checks.open_file)
+        wrap(module, ["open"], checks.open_file)
 
 
 def restrict(writable: Sequence[str]) -> None:
@@ -115,3 +112,29 @@ class _Checks:
         if mode.strip("rbtU"):
             self._check(file, True)
         return call(file, mode, *args, **options)
+
+
+class _Wrapped:
+    """Like a built-in, it pickles by name and is no method of a class that stores it."""
+
+    def __init__(self, original: Any, wrapper: Callable[..., Any], module: str) -> None:
+        self._call = functools.partial(wrapper, original)
+        functools.update_wrapper(self, original, updated=())
+        self.__module__ = module
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._call(*args, **options)
+
+    def __reduce__(self) -> str:
+        return str(vars(self)["__name__"])
+
+
+def wrap(module: Any, names: Sequence[str], wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets the original function, and then the arguments of the call."""
+    for name in names:
+        original = getattr(module, name)
+        wrapped = _Wrapped(original, wrapper, module.__name__)
+        setattr(module, name, wrapped)
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if original in able:
+                able.add(wrapped)

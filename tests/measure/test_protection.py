@@ -126,6 +126,24 @@ def test_in_a_view_every_write_works_and_is_thrown_away(verdiff, user, system, n
     assert "wrote ~/" not in outcome.stderr
 
 
+@pytest.mark.parametrize("system", WITH_VIEW)
+def test_no_recorded_execution_copies_a_large_file_that_it_opens(verdiff, user, system):
+    systems.require_namespaces()
+    (user / "disk/log.csv").write_bytes(bytes(20_000_000))
+    verdiff.write(
+        "script.py",
+        """
+        import os
+        before = os.stat("linked/log.csv")
+        with open("linked/log.csv", "a") as file:
+            print(before.st_size, os.fstat(file.fileno()).st_ctime_ns == before.st_ctime_ns)
+            file.write("more")
+        """,
+    )
+    outcome = compare(verdiff, user, system, "script.py", *ONCE)
+    assert stored(outcome, "printed") == {"20000000 True\n"}  # a copy has a new ctime
+
+
 @pytest.mark.parametrize("system", [systems.ubuntu_24_04, systems.without_landlock])
 def test_without_a_view_a_write_lands_in_a_copy_or_is_refused(verdiff, user, system):
     for number in range(1500):
@@ -230,7 +248,11 @@ def test_a_suite_and_its_preloaded_library_are_held_too(verdiff, user, system):
             def setup_cache(self):
                 with open(os.path.expanduser("~/dataset"), "x") as file:
                     file.write(os.environ["TF_TEST_SIDE"])
+                os.makedirs(os.path.expanduser("~/made/empty"))
+                os.symlink("made/empty", os.path.expanduser("~/latest"))
             def track_a(self):
+                assert os.readlink(os.path.expanduser("~/latest")) == "made/empty"
+                assert os.listdir(os.path.expanduser("~/latest")) == []
                 assert library.IMPORTED_BY != os.getpid()
                 assert read("~/dataset") == read("~/.library") == os.environ["TF_TEST_SIDE"]
                 return 1

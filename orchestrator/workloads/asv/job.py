@@ -4,8 +4,10 @@ import itertools
 import math
 import random
 import statistics
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.files import file_name
 from orchestrator.measure import machine
@@ -19,15 +21,17 @@ from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import MemorySample, Sample, Visit
+from orchestrator.probes import all_probes
 
 STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
 _FIRST_ROUND_STRETCH = 1.5  # it has the best chance to see a long warm-up or a rare cost
 _TURNS_OF_TRIAL = 4
-_PROBE_SECONDS = 0.2
 _PROBE_WARM_UP_SECONDS = 0.015
-_GROWTH_SECONDS = 1.5
-_SECONDS_FOR_ALL_PROFILES = 4.0
+_PROBE_BATCHES = 10
+_MOST_PROBE_STRETCH = 4.0  # tracing can make calls 25 times slower; past this, they become fewer
+_LONGEST_PROBE = 8.0  # seconds for each side, after which no further batch begins
+_SECONDS_FOR_ALL_JOBS = 4.0  # of a probe that has no `most`
 _GARBAGE_THAT_MATTERS_MB = 0.25
 
 
@@ -60,10 +64,11 @@ class AsvJob(Job):
         if why:
             visit, _ = self._visit(round_number, ready, seconds, True)
             if all(sample.status == "ok" for sample in visit.samples):
-                self.recorder.notice(_set_up_for_each_call(self.name, why))
-        visit.samples += [
-            self.recorder.sample(side, round_number, end) for side, end in ended.items()
-        ]
+                message = f"{self.name} {why}, so it is set up before each call, as under asv."
+                remedy = "To time repeated calls instead, set verdiff_setup_once = True on it."
+                self.recorder.notice(Notice(message=message, remedy=remedy))
+        for side, end in ended.items():
+            visit.samples.append(self.recorder.sample(side, round_number, end))
         return visit
 
     def _visit(
@@ -95,10 +100,8 @@ class AsvJob(Job):
                 samples[side].contended = is_contended(self.key.cpus, visit.foreign_load)
                 samples[side].setup_each_call = fresh if fresh or side in reusing else None
             self.recorder.log_output(workers, round_number)
-        samples |= {
-            side: self.recorder.sample(side, round_number, end)
-            for side, end in workers.ended.items()
-        }
+        for side, end in workers.ended.items():
+            samples[side] = self.recorder.sample(side, round_number, end)
         visit.samples = list(samples.values())
         return visit, None
 
@@ -123,51 +126,24 @@ class AsvJob(Job):
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         if ended := self._fill_caches(sides, 0):
             return dict(ended)
-        seconds = self._probe_seconds(name)
-        untimed = name == "growth"
-        tasks = self._tasks(sides, probe=name, untimed=untimed)
+        probe = next(each for each in all_probes() if each.name == name)
+        seconds = probe.call_seconds
+        if probe.most is None:  # in a large suite, each job gets less
+            share = _SECONDS_FOR_ALL_JOBS / self.recorder.run.manifest.job_count
+            seconds = min(seconds, max(seconds / 3, share))
+        seconds /= 2 if self.executor.settings.quick else 1
+        tasks = self._tasks(sides, probe=name, untimed=probe.untimed)
         with self.executor.workers(self.key, tasks, 4 * self._timeout()) as workers:
             needs = [reply["setup"] for reply in workers.replies().values()]
             fresh = self._is_fresh() or "each" in needs
             workers.together({"do": "first"})
-            schedules = {
-                case: self._probe_schedule(case, [env for _, env in group], seconds, fresh)
-                for case, group in itertools.groupby(sorted(sides), key=lambda side: side[0])
-            }
-            for position in range(max(map(len, schedules.values()))):
-                requests = {
-                    side: request
-                    for side in workers.working
-                    for request in schedules[side[0]][position : position + 1]
-                }
-                if untimed:
-                    workers.at_once(requests)
-                else:
-                    for side, request in requests.items():
-                        workers.turn(side, request)
+            for case in {case for case, _ in sides}:
+                envs = [env for each, env in sides if each == case]
+                if plan := self.plan(case, envs, seconds, fresh):
+                    batch = partial(_probe_batch, workers, case, fresh, probe.untimed)
+                    _watch(batch, plan.seconds_per_call, seconds, _LONGEST_PROBE * len(envs))
             replies = workers.together({"do": "finish"})
         return {side: reply["probe"] for side, reply in replies.items()} | workers.ended
-
-    def _probe_seconds(self, name: str) -> float:
-        """Of unwatched calls. Every case is profiled, so in a large suite each gets less."""
-        seconds = _GROWTH_SECONDS if name == "growth" else _PROBE_SECONDS
-        if name == "profile":
-            share = _SECONDS_FOR_ALL_PROFILES / self.recorder.run.manifest.job_count
-            seconds = min(seconds, max(seconds / 3, share))
-        return seconds / (2 if self.executor.settings.quick else 1)
-
-    def _probe_schedule(
-        self, case: str, envs: list[str], seconds: float, fresh: bool
-    ) -> list[Message]:
-        speed = self.plan(case, envs, seconds, fresh)
-        if speed is None:
-            return []
-        warm_up = max(1, round(_PROBE_WARM_UP_SECONDS / speed.seconds_per_call))
-        total = max(1, round(seconds / speed.seconds_per_call))
-        count = min(10, total)
-        unwatched = {"do": "batch", "calls": warm_up, "fresh": fresh}
-        batch = unwatched | {"calls": total // count, "watched": True}
-        return [unwatched] * (speed.seconds_per_call < seconds) + [batch] * count
 
     def plan(self, case: str, envs: Sequence[str], seconds: float, fresh: bool) -> BatchPlan | None:
         earlier = [
@@ -219,15 +195,33 @@ class AsvJob(Job):
             self.recorder.inventory(self._module, sample.env, reply)
 
 
+def _watch(batch: Callable[..., float], per_call: float, seconds: float, limit: float) -> None:
+    """Makes the calls that take `seconds` unwatched, or fewer where the probe slows them."""
+    if per_call < seconds:
+        warm_up = batch(max(1, round(_PROBE_WARM_UP_SECONDS / per_call)))
+        per_call = max(per_call, warm_up / _MOST_PROBE_STRETCH)
+    total = max(1, round(seconds / per_call))
+    count, deadline = min(_PROBE_BATCHES, total), time.monotonic() + limit
+    for _ in range(count):
+        if time.monotonic() < deadline:
+            batch(total // count, watched=True)
+
+
+def _probe_batch(
+    workers: Workers, case: str, fresh: bool, at_once: bool, calls: int, **extra: bool
+) -> float:
+    """The same calls on each side of the case. Returns the slowest side's seconds per call."""
+    request = {"do": "batch", "calls": calls, "fresh": fresh, **extra}
+    sides = [side for side in workers.working if side[0] == case]
+    if at_once:
+        replies = list(workers.at_once(dict.fromkeys(sides, request)).values())
+    else:
+        replies = [reply for side in sides if (reply := workers.turn(side, request))]
+    return max((reply["wall"] / calls + reply["setup_per_call"] for reply in replies), default=0.0)
+
+
 def _has_had_trial(samples: Sequence[Sample]) -> bool:
     return any(sample.setup_each_call is not None for sample in samples)
-
-
-def _set_up_for_each_call(name: str, why: str) -> Notice:
-    return Notice(
-        message=f"{name} {why}, so it is set up before each call, as under asv.",
-        remedy="To time repeated calls instead, set verdiff_setup_once = True on it.",
-    )
 
 
 def _set_up_once(name: str, error: str) -> Notice:
@@ -268,9 +262,8 @@ class _Batches:
             for case in random.sample(list(turns), len(turns)):
                 for turn in turns[case][position : position + 1]:
                     self._turn(case, turn)
-        return (
-            sum(last - first for first, last in self._cpu_clocks.values()) if self._alone else None
-        )
+        used = sum(last - first for first, last in self._cpu_clocks.values())
+        return used if self._alone else None
 
     def _calibrate(self, case: str, seconds: float) -> list[Turn]:
         """Grow the batch until it is long enough, and return the turns still to take."""
