@@ -81,6 +81,8 @@ def _compare(contrast: Contrast) -> Comparison:
         comparison.regions = contrast.regions()
         for each in comparison.regions:
             each.memory = compare_memory(case, baseline, env, growth, each.index)
+        worst = comparison.worst_region if comparison.time.verdict != "slower" else None
+        comparison.waits = contrast.waits(worst.index if worst else None)
     return comparison
 
 

@@ -1,10 +1,12 @@
 """Two sides of a run, paired by round. The scheduler and the report both read timings from here."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from orchestrator.analysis import pairs
-from orchestrator.analysis.findings import Ending, Parting, RegionComparison
+from orchestrator.analysis.findings import Ending, Parting, RegionComparison, Waits
 from orchestrator.analysis.verdicts import Timing, judge, judge_without_ratio
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.diagnosis import Diagnosis
@@ -14,6 +16,7 @@ from orchestrator.model.sample import Sample
 NOTABLE_SHARE = 0.01  # of a script's body
 _SHORTEST_REGION = 1e-3  # below this, waking the process up is most of what is seen
 _SHORTEST_IMPORTS = 0.02  # seconds lost; finding a module among more packages costs some
+_MOSTLY = 0.6  # of a change in time
 _OWN_FIGURES = {"baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"}
 
 
@@ -28,7 +31,13 @@ class Contrast:
         self.threshold = case.threshold or run.manifest.settings.threshold
         self.comparisons = run.manifest.comparison_count * case.siblings
         self.rounds = pairs.by_round(run.samples(*baseline), run.samples(*other))
-        partings = (_parting(case.regions, *pair) for pair in self.rounds if case.regions)
+        partings = (
+            _crash(case.regions, *pair)
+            or _parting(case.regions, *pair)
+            or _early_return(case.regions, *pair, self.threshold)
+            for pair in self.rounds
+            if case.regions
+        )
         self.parting = next(filter(None, partings), None)
         self.pairs = [] if self.parting else self._pairs()
 
@@ -123,6 +132,23 @@ class Contrast:
             compared.append(each)
         return compared
 
+    def waits(self, index: int | None = None) -> Waits:
+        """Of one region, or else of the body."""
+        if not any(sample.children_cpu for pair in self.rounds for sample in pair):
+            return Waits()
+        body = {i for i, region in enumerate(self.case.regions) if not region.is_import}
+        chosen = body if index is None else {index}
+
+        def growth(read: Callable[[Sample], float]) -> float:
+            return statistics.median(read(env) - read(baseline) for baseline, env in self.rounds)
+
+        wall = growth(lambda s: sum(each.wall for each in s.regions if each.index in chosen))
+        idle = growth(lambda s: sum(each.idle for each in s.regions if each.index in chosen))
+        if not wall or idle / wall < _MOSTLY:
+            return Waits()
+        worked = growth(lambda sample: sample.children_cpu) / wall >= _MOSTLY
+        return Waits(beside_children=True, children_worked=worked)
+
     def _finished_by_both(self) -> range:
         return range(self.parting.region if self.parting else len(self.case.regions))
 
@@ -211,6 +237,34 @@ def _parting(regions: Sequence[Region], baseline: Sample, env: Sample) -> Partin
         exit_line=_early_exit(regions, stopped),
         missed=first_apart,
     )
+
+
+def _crash(regions: Sequence[Region], baseline: Sample, env: Sample) -> Parting | None:
+    """Messages differ between versions, so only the kinds are compared."""
+    for sample, other in ((env, baseline), (baseline, env)):
+        ours, theirs = (Counter(c.partition(":")[0] for c in s.crashes) for s in (sample, other))
+        for crash in sample.crashes:
+            if crash.partition(":")[0] in ours - theirs:
+                return Parting(region=_first_of_body(regions), stopped=sample.env, crash=crash)
+    return None
+
+
+def _early_return(
+    regions: Sequence[Region], baseline: Sample, env: Sample, threshold: float
+) -> Parting | None:
+    """A guard in a statement that is too short to move the verdict is a helper's."""
+    for sample, other in ((env, baseline), (baseline, env)):
+        walls = {r.index: r.wall for r in other.regions if not regions[r.index].is_import}
+        for line, index in sample.early_returns.items():
+            matters = index is None or walls.get(index, 0.0) > threshold * sum(walls.values())
+            if matters and line not in other.early_returns:
+                region = _first_of_body(regions) if index is None else index
+                return Parting(region=region, stopped=sample.env, exit_line=line)
+    return None
+
+
+def _first_of_body(regions: Sequence[Region]) -> int:
+    return next((index for index, region in enumerate(regions) if not region.is_import), 0)
 
 
 def _early_exit(regions: Sequence[Region], sample: Sample) -> int | None:

@@ -145,8 +145,16 @@ class Parting(Record):
 
     region: int  # the index of the last one that both began
     stopped: str  # the environment that did not go on as the other did
-    exit_line: int | None = None  # where it called sys.exit, if it did
+    exit_line: int | None = None  # where it called sys.exit or returned early, if it did
+    crash: str | None = None  # of a thread or process, which the other did not have
     missed: int | None = None  # the index of the first one that only the other ran
+
+
+class Waits(Record):
+    """What a script's samples say of a change in its time."""
+
+    beside_children: bool = False  # most of it is waiting, and there were child processes
+    children_worked: bool = False  # and their CPU time moved as far
 
 
 class Series(Record):
@@ -177,6 +185,7 @@ class Comparison(Record):
     imports: Timing | None = None  # of a script
     has_slower_imports: bool = False  # and by enough to notice
     parting: Parting | None = None
+    waits: Waits = Waits()  # of what the profile is to explain
     failed_probes: list[FailedProbe] = []
     sliced: bool = False
     different_interpreter: bool = False

@@ -42,6 +42,8 @@ class Execution:
         self.in_statement = False
         self.elapsed = 0.0  # in the present statement
         self.alone = True
+        self.children_cpu = 0.0
+        self.early_returns: dict[int, int | None] = {}
         self._child = child
         self._pace = pace
         self._is_import = [statement.is_import for statement in statements]
@@ -151,6 +153,10 @@ class Execution:
             busy = ended["cpu"] - ended["children_cpu"] + ended["queued"]
             sample.idle += min(wall, max(self._idle, wall - busy))
         self.alone &= ended["alone"]
+        self.children_cpu += ended["children_cpu"]
+        if ended.get("returned"):
+            line, in_thread = ended["returned"]
+            self.early_returns[line] = None if in_thread else index
 
     def _record_memory(self, sample: RegionSample, ended: Message) -> None:
         before, after = ended["memory_before"], ended["memory_after"]

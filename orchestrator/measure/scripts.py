@@ -149,7 +149,10 @@ class ScriptJob(Job):
         sample.regions = sorted(execution.regions.values(), key=lambda each: each.index)
         sample.memory = execution.memory()
         sample.sliced = sliced
-        sample.exit_line = (execution.final or {}).get("exit_line")
+        final = execution.final or {}
+        sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
+        sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
+        sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)
         if sliced:  # its own timers counted the pauses; this only shows which lines vary
             sample.result, sample.printed = sample.printed, None
         if execution.final and not self.samples(sample.case, sample.env):

@@ -76,6 +76,10 @@ class Sample(Record):
         validation_alias=AliasChoices("regions", "statements"),  # format 1's name
     )
     exit_line: int | None = None  # where in its own file a script called exit, if it did
+    # By the line of an entry function's early return, the region; None if a thread took it.
+    early_returns: dict[int, int | None] = {}
+    crashes: list[str] = []  # "a thread ended in KeyError: 'x'"; up to the colon, its kind
+    children_cpu: float = 0.0  # of a script's child processes
     contended: bool = False  # whether time spent queued was lost to other programs
     sliced: bool = False  # a script that took turns by stop and continue
     value: float | None = None  # of `track` and `reported` cases; bytes for `peakmem`

@@ -1,9 +1,11 @@
 """Which Python functions take the time. Nearly every case is profiled."""
 
+import re
+
 from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.contrasts import Contrast
-from orchestrator.analysis.findings import Comparison
+from orchestrator.analysis.findings import Comparison, Waits
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Case
 from orchestrator.model.profile import Profile
@@ -12,6 +14,7 @@ from orchestrator.probes import Probe, Targets
 
 QUICK_PROFILES = 8  # jobs, besides those that changed
 _MOST_UNCHANGED = 200  # a report leaves out such detail for larger runs anyway
+_WAIT_FOR_CHILD = re.compile(r"\b(subprocess|multiprocessing|posix\.(wait\w*|system))\b")
 
 
 class ProfileProbe(Probe[Profile]):
@@ -36,8 +39,10 @@ class ProfileProbe(Probe[Profile]):
         case, worst = comparison.case, comparison.worst_region
         exit_line = next((region.line for region in case.regions if region.is_exit), None)
         if worst and comparison.time.verdict != "slower":
-            return explain(baseline, env, worst.time, worst.region.line, exit_line)
-        return explain(baseline, env, _as_profiled(case, comparison.time), exit_line=exit_line)
+            found = explain(baseline, env, worst.time, worst.region.line, exit_line)
+        else:
+            found = explain(baseline, env, _as_profiled(case, comparison.time), exit_line=exit_line)
+        return _unless_in_children(found, comparison.waits)
 
 
 PROBE = ProfileProbe()
@@ -45,7 +50,21 @@ PROBE = ProfileProbe()
 
 def explanation_of(contrast: Contrast, time: Timing) -> Explanation | None:
     baseline, env = (diagnosis.records.get(PROBE.name) for diagnosis in contrast.diagnoses())
-    return explain(baseline, env, _as_profiled(contrast.case, time)) if baseline and env else None
+    if not (baseline and env):
+        return None
+    found = explain(baseline, env, _as_profiled(contrast.case, time))
+    return _unless_in_children(found, contrast.waits())
+
+
+def _unless_in_children(found: Explanation, waits: Waits) -> Explanation:
+    """A function that waits for a child is no cause. A child that itself waits uses no CPU, so
+    then the place of the wait decides."""
+    places = (p for c in found.causes[:1] for p in (c.function, c.caller or "", *c.path))
+    awaited = waits.beside_children and any(map(_WAIT_FOR_CHILD.search, places))
+    if found.change and (waits.children_worked or awaited):
+        kept = {"change", "script", "line", "exit_line", "counters", "flame", "functions"}
+        return Explanation(in_children=True, **{name: getattr(found, name) for name in kept})
+    return found
 
 
 def _as_profiled(case: Case, time: Timing) -> Timing:

@@ -35,7 +35,7 @@ _PUBLIC_TEXT: dict[type, str] = {
     EnvironmentRecord: "name requirements variables python python_build python_id packages "
     "modules imported lock failure",
     Notice: "message remedy",
-    Sample: "case env machine reason detail extras result printed",
+    Sample: "case env machine reason detail crashes extras result printed",
     Diagnosis: "case env problems records",
     Profile: "python functions",
     ProfiledFile: "path",

@@ -162,6 +162,13 @@ def _children_cpu() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def unreaped_cpu() -> float:
+    """Of the child processes that are still there, such as a fork server, and of their own."""
+    pids = b" ".join(_read(f"/proc/self/task/{thread}/children") for thread in _threads()).split()
+    stats = (_read(f"/proc/{int(pid)}/stat").rpartition(b") ")[2].split() for pid in pids)
+    return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
 class Usage:
     """How the scheduler treated this process from now until `stop`."""
 

@@ -3,6 +3,8 @@
 import ast
 from typing import Any, Callable, Dict, List, Optional, Sequence
 
+from . import early_returns
+
 MARK = "__verdiff_mark__"
 
 
@@ -72,6 +74,7 @@ def outline(source: str) -> List[Dict[str, Any]]:
 def with_marks(source: str, filename: str, indexes: Sequence[int]) -> ast.Module:
     """The script with a call of MARK before each cut, given the statement that it belongs to."""
     tree = ast.parse(source, filename)
+    early_returns.mark(tree, source)
     remaining = iter(indexes)
 
     def mark(node: ast.stmt) -> List[ast.stmt]:

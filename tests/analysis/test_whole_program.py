@@ -154,3 +154,44 @@ def test_a_failed_probe_is_shown(verdiff):
     for text in ("report.html", "summary.md"):
         assert "no profilers here" in (outcome.folder / text).read_text()
     assert "no profilers here" in outcome.stdout
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ({}, {"crashes": ["a thread ended in KeyError: 1"]}, "on new, a thread ended in KeyError"),
+        ({"crashes": ["a process ended with code 3"]}, {}, "on old, a process ended with code 3"),
+        ({"crashes": ["a thread ended in E: 1"]}, {"crashes": ["a thread ended in E: 2"]}, None),
+        ({}, {"early_returns": {7: 1}}, "new exited at line 7"),
+        ({}, {"early_returns": {7: None}}, "new exited at line 7"),
+        ({"early_returns": {7: 1}}, {"early_returns": {7: 1}}, None),
+        ({}, {"early_returns": {7: 0}}, None),
+    ],
+)
+def test_work_that_only_one_side_dropped_leaves_no_verdict(old, new, words):
+    run = run_of(script(0, 2), [(took(0.001, 1.0, **old), took(0.001, 0.5, **new))] * 4)
+    findings = analyse(run)
+    assert findings.comparisons[0].time.verdict == ("inconclusive" if words else "faster")
+    assert (words or "faster") in headline(run, findings)
+
+
+@pytest.mark.parametrize(
+    ("idle", "children_cpu", "expected"), [(2.0, 2.0, True), (1.0, 2.0, False), (2.0, 1.0, False)]
+)
+def test_time_goes_to_children_if_they_work_and_the_script_waits(idle, children_cpu, expected):
+    def side(wall, idle, children_cpu):
+        region = RegionSample(index=0, wall=wall, cpu=wall, idle=idle)
+        return {"regions": [region], "children_cpu": children_cpu}
+
+    rounds = [(side(1.0, 1.0, 1.0), side(2.0, idle, children_cpu))] * 4
+    (found,) = analyse(run_of(script(0, 1), rounds)).comparisons
+    assert found.waits.children_worked == expected
+
+
+def test_a_pool_that_got_slower_has_no_function_as_its_cause(verdiff):
+    pool = "with multiprocessing.Pool(1) as p:\n    p.map(spin, [12_000_000 if NEW else 1000])"
+    verdiff.write("s.py", f"{WORK}import multiprocessing\n{pool}")
+    found = verdiff.compare("s.py", "--quick").only
+    assert found["causes"] == []
+    assert "child processes, which are not profiled" in found["explanation"]
+    assert "native" not in found["explanation"]

@@ -65,6 +65,38 @@ def test_where_each_side_left_is_stored(verdiff):
     assert [[each["index"] for each in s["regions"]] for s in samples] == [[0, 1, 2, 3]] * 2
 
 
+def test_crashes_and_early_returns_are_stored(verdiff):
+    verdiff.write(
+        "script.py",
+        """
+        import sys, threading, time
+        def fail():
+            raise KeyError("gone")
+        def main():
+            import multiprocessing
+            workers = [threading.Thread(target=fail), threading.Thread(target=sys.exit)]
+            for target, args in ((fail, []), (sys.exit, [3]), (time.sleep, [60])):
+                workers.append(multiprocessing.Process(target=target, args=args))
+            for worker in workers:
+                worker.start()
+                worker.join(None if worker is not workers[-1] else 0)
+            worker.terminate()
+            if workers:
+                return
+            fail()
+        if __name__ == "__main__":
+            main()
+        """,
+    )
+    for sample in stored(verdiff.compare("script.py", *ONCE, sides=[OLDEST, NEWEST])):
+        assert sample["crashes"] == [
+            "a thread ended in KeyError: 'gone'",
+            "a process ended with code 1: KeyError: 'gone'",
+            "a process ended with code 3",
+        ]
+        assert sample["early_returns"] == {"14": 3}
+
+
 LATE_WORK = {
     "handler": "atexit.register(work, n)",
     "unjoined": "multiprocessing.get_context('fork').Process(target=work, args=[n]).start()",

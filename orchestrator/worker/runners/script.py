@@ -17,6 +17,8 @@ from typing import Any, Callable, Dict, Optional
 
 from .. import gauges, inventory, statements
 from ..channel import Channel, Message
+from ..crashes import Crashes
+from ..early_returns import RETURNED
 from ..probes import Probe
 
 Program = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
@@ -36,6 +38,7 @@ def execute(
 ) -> Message:
     """Runs the marked code in `__main__`, and then what Python does at exit."""
     module = sys.modules["__main__"]
+    crashes = Crashes()
     stopwatch = _Stopwatch(channel, task, probe)
     setattr(builtins, statements.MARK, stopwatch.mark)
     exit_line = None
@@ -47,7 +50,8 @@ def execute(
         exit_line = _line_of(request, tree, task["path"])
     stopwatch.mark(task["exit_index"])
     _shut_down()
-    reply = {"ended": stopwatch.stop(), "exit_line": exit_line}
+    reply: Message = {"ended": stopwatch.stop(), "exit_line": exit_line}
+    reply.update(crashes=crashes.described(task["stderr"]), unreaped_cpu=gauges.unreaped_cpu())
     reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
     _finalize(vars(module))
     return dict(reply, idle_share=stopwatch.idle_share(), clock=monotonic())
@@ -82,6 +86,7 @@ class _Stopwatch:
         self._imports = set(task["imports"])
         self._exit_index = task["exit_index"]
         self._pid = os.getpid()
+        self._globals = vars(sys.modules["__main__"])
         self._index: Optional[int] = None
         self._peak = gauges.PeakGauge()
         self._usage = gauges.Usage()
@@ -136,6 +141,7 @@ class _Stopwatch:
             began=self._began,
             ended=ended,
             between=self._between,
+            returned=self._globals.pop(RETURNED, None),
             memory_before=self._memory_before,
             memory_after=gauges.resident_mb(),
             memory_peak=self._peak.read(),
