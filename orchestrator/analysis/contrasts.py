@@ -17,6 +17,7 @@ NOTABLE_SHARE = 0.01  # of a script's body
 _SHORTEST_REGION = 1e-3  # below this, waking the process up is most of what is seen
 _SHORTEST_IMPORTS = 0.02  # seconds lost; finding a module among more packages costs some
 _MOSTLY = 0.6  # of a change in time
+_LEAST_CPU_SHARE = 0.2  # of the time for which a child works; a busy machine gives it little
 _OWN_FIGURES = {"baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"}
 
 
@@ -146,7 +147,7 @@ class Contrast:
         idle = growth(lambda s: sum(each.idle for each in s.regions if each.index in chosen))
         if not wall or idle / wall < _MOSTLY:
             return Waits()
-        worked = growth(lambda sample: sample.children_cpu) / wall >= _MOSTLY
+        worked = growth(lambda sample: sample.children_cpu) / wall >= _LEAST_CPU_SHARE
         return Waits(beside_children=True, children_worked=worked)
 
     def _finished_by_both(self) -> range:

@@ -154,7 +154,7 @@ class Waits(Record):
     """What a script's samples say of a change in its time."""
 
     beside_children: bool = False  # most of it is waiting, and there were child processes
-    children_worked: bool = False  # and their CPU time moved as far
+    children_worked: bool = False  # and their CPU time moved with it
 
 
 class Series(Record):

@@ -176,7 +176,7 @@ def test_work_that_only_one_side_dropped_leaves_no_verdict(old, new, words):
 
 
 @pytest.mark.parametrize(
-    ("idle", "children_cpu", "expected"), [(2.0, 2.0, True), (1.0, 2.0, False), (2.0, 1.0, False)]
+    ("idle", "children_cpu", "expected"), [(2.0, 1.4, True), (1.0, 2.0, False), (2.0, 1.0, False)]
 )
 def test_time_goes_to_children_if_they_work_and_the_script_waits(idle, children_cpu, expected):
     def side(wall, idle, children_cpu):

@@ -112,6 +112,7 @@ class Explanation(Record):
     enclosing: Evidence | None = None  # where no cause has half of the change
     # Extra calls that gains elsewhere hide. Its share is of the environment's whole time.
     hidden: Cause | None = None
+    in_children: bool = False  # the script only waited for them, so there are no causes
     mostly_native: bool = False
     mostly_drift: bool = False  # functions that did not change all moved alike
     python_change: float | None = None

@@ -33,6 +33,9 @@ def _explanation(found: Explanation) -> str:
         return f"{what} took too little time on one side to be profiled apart."
     if "no_python" in found.doubts:
         return "The profiler saw no Python run, so it cannot say where the time went."
+    if found.in_children:
+        most = f"Most of the {_change(found.change == 'slower')}"
+        return f"{most} is in time spent in child processes, which are not profiled."
     return " ".join(_paragraph(found))
 
 

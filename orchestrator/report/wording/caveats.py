@@ -119,6 +119,9 @@ def describe_parting(comparison: Comparison) -> str:
     parting, statements = comparison.parting, comparison.case.regions
     if parting is None:
         return ""
+    if parting.crash:
+        what = f"on {parting.stopped}, {parting.crash.rstrip('.')}"
+        return f"The sides did not do the same work: {what}."
     last = statements[parting.region]
     what = f"{parting.stopped} stopped short in {format_place(last)}"
     if parting.exit_line:
