@@ -116,7 +116,7 @@ class TopLevel:
         return any(map(self._works, self.code))
 
     def _uses_a_result(self, functions: set[str]) -> bool:
-        """Whether it calls a function of its own for the effect, or prints what a call returns."""
+        """Whether it has a function of its own run for the effect, or prints a call's result."""
         computed = {
             name.id
             for node in self.code
@@ -126,6 +126,7 @@ class TopLevel:
         }
         return any(
             _called(call) in functions
+            or ast.unparse(call.func) == "atexit.register"
             or (
                 _called(call) == "print" and (len(calls(call)) > 1 or computed & names_read([call]))
             )

@@ -126,7 +126,7 @@ def test_everything_shows_with_scripts_blocked(visit, example):
         ".forest.slower",
         ".plot",
         ".flame",
-        ".regions .hot",
+        ".statements .hot",
         ".diff",
         ".traceback",
     ):
