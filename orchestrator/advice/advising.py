@@ -10,7 +10,6 @@ from orchestrator.advice.finding import Advice, Finding, SourceLine, Unparsed
 from orchestrator.advice.program import Program
 from orchestrator.advice.reading import parse, read_module
 from orchestrator.advice.rules import RULES
-from orchestrator.advice.silencing import is_silenced
 from orchestrator.advice.values import Module
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.sources.notebook import Notebook, read_notebook
@@ -89,7 +88,7 @@ def _check(modules: list[Module], rules: Iterable[str]) -> list[Finding]:
         )
         for name in rules
         for hit in RULES[name].check(program, name)
-        if not is_silenced(hit.call, name)
+        if not hit.call.is_silenced(name)
     }
     return [findings[place] for place in sorted(findings)]
 

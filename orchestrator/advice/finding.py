@@ -1,5 +1,8 @@
-"""What `advise` reports."""
+"""What a rule finds, and what `advise` reports."""
 
+from dataclasses import dataclass, field
+
+from orchestrator.advice.values import Call
 from orchestrator.model.records import Record
 
 
@@ -20,6 +23,16 @@ class ChainStep(SourceLine):
     """One step on the way from a loop to the slow line."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Hit:
+    """What a rule says about one call."""
+
+    call: Call
+    message: str
+    fix: str
+    chain: list[ChainStep] = field(default_factory=list)
 
 
 class Finding(SourceLine):

@@ -4,9 +4,10 @@ The analysis does not tell one call of a function from another. A parameter may 
 some caller passes, and a call may give anything that its function returns.
 """
 
+import os
+import re
 from collections.abc import Iterable, Iterator
 
-from orchestrator.advice.imports import ImportIndex, external
 from orchestrator.advice.values import (
     Attribute,
     Call,
@@ -25,7 +26,7 @@ from orchestrator.advice.values import (
     Value,
 )
 
-Origins = tuple[Value, ...]
+_Parts = tuple[str, ...]
 
 # Bounds on the work for one value; past them it counts as unknown.
 _MAX_DEPTH = 60
@@ -33,16 +34,22 @@ _MAX_ORIGINS = 32
 # Calling the result of one of these calls its first argument.
 _WRAPPERS = frozenset({"functools.partial", "tensorflow.function"})
 _PROPERTIES = frozenset({"property", "cached_property"})
+_RESPELLINGS = (
+    (re.compile(r"^(tensorflow_core|tf)\b"), "tensorflow"),
+    (re.compile(r"\.compat\.v[12]\b"), ""),
+    (re.compile(r"^(tensorflow(\.python|\.contrib)?\.keras|tf_keras)\b"), "keras"),
+)
+# Never taken for a file of the user's that happens to have the name.
+_LIBRARIES = frozenset({"tensorflow", "keras", "tf_keras", "tensorflow_datasets", "numpy"})
 
 
 class Program:
     def __init__(self, modules: list[Module]) -> None:
-        self.modules = modules
         self.loops = [loop for module in modules for loop in module.loops]
         self.calls = [call for m in modules for function in m.functions for call in function.calls]
         self.callers: dict[SourceFunction, list[Call]] = {}
-        self._imports = ImportIndex(modules)
-        self._origins: dict[Value, Origins] = {}
+        self._imports = _ImportIndex(modules)
+        self._origins: dict[Value, tuple[Value, ...]] = {}
         self._subclasses: dict[Class, list[Class]] = {}
         self._depth = 0
         for module in modules:
@@ -55,12 +62,12 @@ class Program:
             self._origins.clear()
             callers: dict[SourceFunction, list[Call]] = {}
             for call in self.calls:
-                for function in self.callees(call):
+                for function in self.functions(call.callee):
                     callers.setdefault(function, []).append(call)
             self.callers = callers
         self._origins.clear()
 
-    def origins(self, value: Value) -> Origins:
+    def origins(self, value: Value) -> tuple[Value, ...]:
         """What the value may be. One that cannot be followed further is its own origin."""
         known = self._origins.get(value)
         if known is not None:
@@ -74,12 +81,18 @@ class Program:
         self._origins[value] = found
         return found
 
-    def names(self, call: Call) -> list[str]:
-        """The canonical names of the outside functions that the call may reach."""
-        return [o.dotted for o in self.origins(call.callee) if isinstance(o, External)]
+    def names(self, value: Value) -> list[str]:
+        """The canonical names of the outside things that the value may be."""
+        return [o.dotted for o in self.origins(value) if isinstance(o, External)]
 
-    def callees(self, call: Call) -> list[SourceFunction]:
-        return self.functions(call.callee)
+    def base_names(self, value: Value) -> list[str]:
+        """The canonical names of the outside classes that the value is, or derives from."""
+        return [base.dotted for base in self._ancestry(value) if isinstance(base, External)]
+
+    def makes(self, call: Call, kind: re.Pattern[str]) -> bool:
+        """Whether the callee, or a class that it derives from, has such an outside name."""
+        callees = self.origins(call.callee)
+        return any(kind.fullmatch(name) for callee in callees for name in self.base_names(callee))
 
     def functions(self, value: Value) -> list[SourceFunction]:
         """The functions of the given files that run when the value is called."""
@@ -94,14 +107,14 @@ class Program:
             elif (
                 isinstance(origin, Call)
                 and origin.args
-                and _WRAPPERS.intersection(self.names(origin))
+                and _WRAPPERS.intersection(self.names(origin.callee))
             ):
                 found += self.origins(origin.args[0])
         return [function for function in found if isinstance(function, SourceFunction)]
 
-    def ancestry(self, made: Class) -> list[Value]:
+    def _ancestry(self, made: Value) -> list[Value]:
         """The class and its bases, nearest first, outside ones included."""
-        line: list[Value] = [made]
+        line = [made]
         for ancestor in line:
             if isinstance(ancestor, Class):
                 line += [base for base in self._of_all(ancestor.bases) if base not in line]
@@ -145,7 +158,7 @@ class Program:
                 if isinstance(source, Module) and free.name in source.functions[0].names:
                     return self._global(source.functions[0], free.name)
                 if isinstance(source, External) and _exports(source.dotted, free.name):
-                    return [external(f"{source.dotted}.{free.name}")]
+                    return [_external(f"{source.dotted}.{free.name}")]
         return [External("tensorflow")] if free.name == "tf" else ()
 
     def _global(self, scope: SourceFunction, name: str) -> list[Value]:
@@ -163,12 +176,12 @@ class Program:
         if source.level:
             return []
         # `import package.module` binds the package, which needs no file of its own.
-        return [source if self._imports.has_folder(parts) else external(dotted)]
+        return [source if self._imports.has_folder(parts) else _external(dotted)]
 
     def _attribute(self, base: Value, name: str) -> Iterable[Value]:
         match base:
             case External(dotted=dotted):
-                return [external(f"{dotted}.{name}")]
+                return [_external(f"{dotted}.{name}")]
             case Imported():
                 return self.origins(Imported(f"{base.dotted}.{name}", base.module, base.level))
             case Module():
@@ -184,7 +197,7 @@ class Program:
         return ()
 
     def _member(self, made: Class, name: str) -> list[Value]:
-        for ancestor in self.ancestry(made):
+        for ancestor in self._ancestry(made):
             if isinstance(ancestor, Class) and name in ancestor.members:
                 return self._of_all(ancestor.members[name])
         return []
@@ -237,3 +250,59 @@ def _exports(library: str, name: str) -> bool:
     if library.startswith("keras"):
         return name in ("Sequential", "Model", "load_model")
     return library == "tensorflow" and name in ("Session", "InteractiveSession", "function", "data")
+
+
+def _external(dotted: str) -> External:
+    for spelling, canonical in _RESPELLINGS:
+        dotted = spelling.sub(canonical, dotted)
+    return External(dotted)
+
+
+def _parts(path: str) -> _Parts:
+    return tuple(os.path.splitext(os.path.normpath(path))[0].replace("\\", "/").split("/"))
+
+
+class _ImportIndex:
+    """The search path is not known, so a name matches by the end of a file's path."""
+
+    def __init__(self, modules: Iterable[Module]) -> None:
+        self._by_ending: dict[_Parts, list[_Parts]] = {}
+        self._modules: dict[_Parts, Module] = {}
+        self._paths = {module: _parts(module.path) for module in modules}
+        self._packages: set[_Parts] = set()
+        self._folders = {folder for parts in self._paths.values() for folder in parts[:-1]}
+        for module, parts in self._paths.items():
+            if module.path.lower().endswith(".ipynb"):
+                continue
+            name = parts[:-1] if parts[-1] == "__init__" else parts
+            if name != parts:
+                self._packages.add(name)
+            self._modules[name] = module
+            for start in range(len(name)):
+                self._by_ending.setdefault(name[start:], []).append(name)
+
+    def find(self, name: _Parts, importer: Module, level: int) -> Module | None:
+        folder = self._paths[importer][:-1]
+        if level:
+            return self._modules.get(folder[: max(0, len(folder) - level + 1)] + name)
+        if name[0] in _LIBRARIES:
+            return None
+        for depth in range(len(folder), -1, -1):
+            nearby = self._modules.get(folder[:depth] + name)
+            if nearby is not None and nearby is not importer:
+                return nearby
+        # Elsewhere, as under src/: only where no other file could be meant.
+        roots = [
+            parts
+            for parts in self._by_ending.get(name, ())
+            if parts[: -len(name)] not in self._packages
+        ]
+        found = self._modules[roots[0]] if len(roots) == 1 else None
+        return None if found is importer else found
+
+    def submodule(self, package: Module, name: str) -> Module | None:
+        parts = self._paths[package]
+        return self._modules.get((*parts[:-1], name)) if parts[-1] == "__init__" else None
+
+    def has_folder(self, name: _Parts) -> bool:
+        return name[0] not in _LIBRARIES and self._folders.issuperset(name)

@@ -1,19 +1,28 @@
-"""Reads the statements of a file in order, tracking what each name holds."""
+"""Reads a file in order, tracking what each name holds, and records its calls."""
 
 import ast
+import io
+import re
+import tokenize
 import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 
-from orchestrator.advice.expressions import ExpressionReader
-from orchestrator.advice.guards import last_statement, last_word, runs_once
-from orchestrator.advice.silencing import silenced_lines
+from orchestrator.advice.guards import is_single_pass, last_statement, last_word, runs_once
 from orchestrator.advice.values import (
     UNKNOWN,
+    Attribute,
+    Call,
     Class,
+    Collection,
     Computed,
+    Constant,
+    Element,
+    Free,
     Imported,
     Instance,
+    Item,
+    Loop,
     Module,
     Parameter,
     SourceFunction,
@@ -22,8 +31,11 @@ from orchestrator.advice.values import (
 )
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
+_Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 _EXITS = (ast.Return, ast.Raise)
 _ANY = ast.Name("BaseException")
+# The comment that silences a line: `# verdiff: ignore` or `# verdiff: ignore[rule, rule]`.
+_MARK = re.compile(r"verdiff\s*:\s*ignore\b(?:\s*\[([^\]]*)\])?", re.IGNORECASE)
 
 
 def parse(text: str) -> ast.Module:
@@ -38,7 +50,7 @@ def parse(text: str) -> ast.Module:
 
 
 def read_module(path: str, text: str) -> Module:
-    module = Module(path, silenced_lines(text))
+    module = Module(path, _silenced_lines(text))
     top = SourceFunction("<module>", module)
     module.functions.append(top)
     reader = _Reader(top)
@@ -50,7 +62,33 @@ def read_module(path: str, text: str) -> Module:
     return module
 
 
-class _Reader(ExpressionReader):
+def _silenced_lines(text: str) -> dict[int, frozenset[str]]:
+    """A comment on a line of its own silences the next line."""
+    silenced: dict[int, frozenset[str]] = {}
+    if not _MARK.search(text):
+        return silenced
+    # A file that does not tokenize is reported by the parser.
+    with suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(io.StringIO(text).readline):
+            if token.type == tokenize.COMMENT and (mark := _MARK.search(token.string)):
+                alone = token.line.lstrip().startswith("#")
+                rules = re.findall(r"[\w-]+", (mark[1] or "").lower().replace("_", "-"))
+                silenced[token.start[0] + alone] = frozenset(rules)
+    return silenced
+
+
+class _Reader:
+    """`names` holds what each local name, and each attribute of one, has at the current point."""
+
+    def __init__(self, function: SourceFunction) -> None:
+        self.function = function
+        self.names: dict[str, Value] = {}
+        self.outer_names: dict[str, SourceFunction] = {}
+        self.loop: Loop | None = None
+        self.once = False
+        self.unless_given: Parameter | None = None
+        self.statement = (0, 0)
+
     def block(self, statements: Sequence[ast.stmt]) -> None:
         saved = self.loop, self.once
         last = last_statement(statements)
@@ -76,12 +114,12 @@ class _Reader(ExpressionReader):
             case ast.Assign(targets=targets, value=expression):
                 value = self.value(expression)
                 for target in targets:
-                    self.assign(target, value)
+                    self._assign(target, value)
             case ast.AnnAssign(target=target, value=ast.expr() as expression):
-                self.assign(target, self.value(expression))
+                self._assign(target, self.value(expression))
             case ast.AugAssign(target=target, value=expression):
                 parts = [self.value(target), self.value(expression)]
-                self.assign(target, Computed(parts, True, self.loop))
+                self._assign(target, Computed(parts, True, self.loop))
             case ast.Return(value=ast.expr() as expression):
                 self.function.returns.append(self.value(expression))
             case ast.Import() | ast.ImportFrom():
@@ -100,8 +138,8 @@ class _Reader(ExpressionReader):
             case ast.If(test=test, body=body, orelse=orelse):
                 self.value(test)
                 self._branches(
-                    (body, self._guard(test, body, when=True)),
-                    (orelse, self._guard(test, orelse, when=False)),
+                    (body, test if runs_once(test, body, when=True) else None),
+                    (orelse, test if runs_once(test, orelse, when=False) else None),
                 )
             case ast.For() | ast.AsyncFor() | ast.While():
                 self._loop(node)
@@ -110,7 +148,7 @@ class _Reader(ExpressionReader):
                 for item in items:
                     value = self.value(item.context_expr)
                     if item.optional_vars:
-                        self.assign(item.optional_vars, value)
+                        self._assign(item.optional_vars, value)
                 self.block(body)
             case ast.Try() | ast.TryStar():
                 self.block([*node.body, *node.orelse])
@@ -125,15 +163,12 @@ class _Reader(ExpressionReader):
             case ast.ClassDef():
                 self._class(node)
 
-    def _guard(self, test: ast.expr, block: Sequence[ast.stmt], when: bool) -> ast.expr | None:
-        return test if block and runs_once(test, block, when) else None
-
     def _branches(self, *branches: tuple[Sequence[ast.stmt], ast.expr | None]) -> None:
         """Each branch comes with the test, if any, that lets it run only once."""
         before, outcomes = self.names, []
         for statements, guard in branches:
             self.names = dict(before) if statements else before
-            with self.guarded_by(guard) if guard else nullcontext():
+            with self._guarded_by(guard) if guard else nullcontext():
                 self.block(statements)
             if not isinstance(last_statement(statements), _EXITS):
                 outcomes.append(self.names)
@@ -151,11 +186,11 @@ class _Reader(ExpressionReader):
         before, outer = dict(self.names), self.loop
         self.statement = (node.lineno, max(node.lineno, node.body[0].lineno - 1))
         if isinstance(node, ast.While):
-            self.enter_loop(node, node.lineno, node.test, None)
+            self._enter_loop(node, node.lineno, node.test, None)
             self.value(node.test)
         else:
-            element = self.enter_loop(node, node.lineno, node.iter, self.value(node.iter))
-            self.assign(node.target, element)
+            element = self._enter_loop(node, node.lineno, node.iter, self.value(node.iter))
+            self._assign(node.target, element)
         self.block(node.body)
         self.loop = outer
         self._join([before, self.names])
@@ -196,14 +231,14 @@ class _Reader(ExpressionReader):
 
     def _decorated(self, node: _Def, owner: Class | None) -> SourceFunction:
         """A decorator is recorded as a call, and taken to leave the function callable as it is."""
-        function = self.read_function(node, owner)
+        function = self._read_function(node, owner)
         for decorator in node.decorator_list:
             self.statement = (decorator.lineno, node.lineno)
             written = decorator.func if isinstance(decorator, ast.Call) else decorator
-            self.record(written, self.value(written), [function], {}, decorator)
+            self._record(written, self.value(written), [function], {}, decorator)
         return function
 
-    def read_function(self, node: _Def | ast.Lambda, owner: Class | None = None) -> SourceFunction:
+    def _read_function(self, node: _Def | ast.Lambda, owner: Class | None = None) -> SourceFunction:
         function = SourceFunction("<lambda>", self.function.module, self.function, node, owner)
         function.module.functions.append(function)
         if not isinstance(node, ast.Lambda):
@@ -238,3 +273,142 @@ class _Reader(ExpressionReader):
                 self.value(arg.annotation) if arg.annotation else None,
             )
         return names
+
+    def value(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Name(id=name):
+                return self.names.get(name) or Free(name, self.function)
+            case ast.Attribute(value=base, attr=name):
+                known = isinstance(base, ast.Name) and self.names.get(f"{base.id}.{name}")
+                return known or Attribute(self.value(base), name)
+            case ast.Constant(value=constant):
+                return Constant(constant)
+            case ast.Call():
+                return self._call(node)
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                return Collection([self.value(part) for part in parts])
+            case ast.Subscript(value=base, slice=index):
+                container, key = self.value(base), self.value(index)
+                return Item(container, key.value if isinstance(key, Constant) else key)
+            case ast.BinOp(left=left, right=right):
+                return Computed([self.value(left), self.value(right)], True, self.loop)
+        return self._rarer_value(node)
+
+    def _rarer_value(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Lambda():
+                return self._read_function(node)
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                self.value(test)
+                return either(self.value(body), self.value(orelse))
+            case ast.BoolOp(op=ast.Or(), values=[first, *fallbacks]):
+                # `session or tf.Session()` makes one only where there is none yet.
+                given = self.value(first)
+                with self._guarded_by(first):
+                    return either(given, *map(self.value, fallbacks))
+            case ast.Dict(keys=keys, values=parts):
+                read = [self.value(key) if key else UNKNOWN for key in keys]
+                return Collection(
+                    [self.value(part) for part in parts],
+                    [key.value if isinstance(key, Constant) else key for key in read],
+                )
+            case ast.NamedExpr(target=target, value=inner):
+                self._assign(target, assigned := self.value(inner))
+                return assigned
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
+                return self._comprehension(node)
+        children = ast.iter_child_nodes(node)
+        return Computed([self.value(child) for child in children if isinstance(child, ast.expr)])
+
+    @contextmanager
+    def _guarded_by(self, test: ast.expr) -> Iterator[None]:
+        """For code that fills in whatever `test` found missing."""
+        saved = self.loop, self.once, self.unless_given
+        tested = (self.names.get(n.id) for n in ast.walk(test) if isinstance(n, ast.Name))
+        subject = next(tested, None)
+        self.unless_given = subject if isinstance(subject, Parameter) and subject.default else None
+        self.loop, self.once = None, True
+        yield
+        self.loop, self.once, self.unless_given = saved
+
+    def _call(self, node: ast.Call) -> Call:
+        callee = self.value(node.func)
+        args = [self.value(arg) for arg in node.args]
+        keywords = {keyword.arg: self.value(keyword.value) for keyword in node.keywords}
+        if isinstance(callee, Free) and callee.name == "map" and len(args) > 1:
+            # The builtin is a loop that calls its first argument.
+            outer = self.loop
+            element = self._enter_loop(node, node.lineno, node.args[1], args[1])
+            self._record(node.args[0], args[0], [element], {}, node)
+            self.loop = outer
+        return self._record(node.func, callee, args, keywords, node)
+
+    def _record(
+        self,
+        written: ast.expr,
+        callee: Value,
+        args: list[Value],
+        keywords: dict[str | None, Value],
+        node: ast.expr,
+    ) -> Call:
+        # In a chain over several lines, a method is on the line where its name ends.
+        line = written.end_lineno if isinstance(written, ast.Attribute) else written.lineno
+        call = Call(
+            callee=callee,
+            name=last_word(written),
+            args=args,
+            keywords=keywords,
+            node=node,
+            line=line or node.lineno,
+            statement=self.statement,
+            function=self.function,
+            loop=self.loop,
+            once=self.once,
+            unless_given=self.unless_given,
+        )
+        self.function.calls.append(call)
+        loop = self.loop
+        while loop:
+            loop.calls.append(call)
+            loop = loop.parent
+        return call
+
+    def _enter_loop(
+        self, node: ast.AST, line: int, over: ast.expr, iterable: Value | None
+    ) -> Value:
+        """Returns the loop's variable. The caller restores `self.loop`."""
+        if is_single_pass(over):
+            return Item(iterable or UNKNOWN)
+        self.loop = Loop(node, line, self.function, self.loop, iterable)
+        self.function.module.loops.append(self.loop)
+        return Element(self.loop)
+
+    def _comprehension(self, node: _Comprehension) -> Value:
+        names, loop = self.names, self.loop
+        self.names = dict(names)
+        for clause in node.generators:
+            element = self._enter_loop(node, node.lineno, clause.iter, self.value(clause.iter))
+            self._assign(clause.target, element)
+            for condition in clause.ifs:
+                self.value(condition)
+        result = self.value(node.value if isinstance(node, ast.DictComp) else node.elt)
+        self.names, self.loop = names, loop
+        return Collection([result], [UNKNOWN])
+
+    def _assign(self, target: ast.expr, value: Value) -> None:
+        match target:
+            case ast.Name(id=name):
+                self.names[name] = value
+                if name in self.outer_names:
+                    self.outer_names[name].rebound.setdefault(name, []).append(value)
+            case ast.Attribute(value=ast.Name(id=base), attr=name):
+                self.names[f"{base}.{name}"] = value
+                if isinstance(owner := self.names.get(base), Instance):
+                    owner.of.members.setdefault(name, []).append(value)
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                for position, part in enumerate(parts):
+                    self._assign(part, Item(value, position))
+            case ast.Starred(value=inner):
+                self._assign(inner, UNKNOWN)
+            case _:
+                self.value(target)

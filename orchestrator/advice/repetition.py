@@ -6,8 +6,16 @@ from dataclasses import dataclass
 
 from orchestrator.advice.finding import ChainStep
 from orchestrator.advice.program import Program
-from orchestrator.advice.silencing import is_silenced, silences
-from orchestrator.advice.values import Call, Constant, Loop, SourceFunction
+from orchestrator.advice.values import (
+    Attribute,
+    Call,
+    Constant,
+    Element,
+    Item,
+    Loop,
+    SourceFunction,
+    Value,
+)
 
 # A tf.function runs its Python only while it is traced.
 _MEMOISERS = frozenset(
@@ -34,21 +42,22 @@ class Route:
     def chain(self) -> list[ChainStep]:
         if len(self.calls) == 1:
             return []
-        links = [
-            ChainStep(path=self.loop.function.module.path, line=self.loop.line, text="the loop")
-        ]
+        links = [step_at(self.loop, "the loop")]
         for index, call in enumerate(self.calls):
             caller = call.function.name if index else "its body"
             following = self.calls[index + 1 : index + 2]
             callee = following[0].function.name if following else call.name
-            path = call.function.module.path
-            links.append(ChainStep(path=path, line=call.line, text=f"{caller} calls {callee}"))
+            links.append(step_at(call, f"{caller} calls {callee}"))
         return links
 
     def how(self) -> str:
         """Ends a sentence such as "A Session is made ..."."""
         through = " -> ".join(call.function.name for call in self.calls[1:])
         return "on every pass of a loop" + (f", through {through}" if through else "")
+
+
+def step_at(place: Call | Loop, text: str) -> ChainStep:
+    return ChainStep(path=place.function.module.path, line=place.line, text=text)
 
 
 def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
@@ -58,10 +67,10 @@ def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
     for calls in paths:
         first = calls[0]
         function = first.function
-        if is_silenced(first, rule):
+        if first.is_silenced(rule):
             continue
         if first.loop:
-            if not silences(function.module, first.loop.line, rule):
+            if not function.module.silences(first.loop.line, rule):
                 yield Route(first.loop, calls)
         elif function not in seen and not function.decorators & _MEMOISERS:
             callers = [c for c in program.callers.get(function, ()) if _leads_to(c, first)]
@@ -78,6 +87,18 @@ def _leads_to(caller: Call, call: Call) -> bool:
     return given is None or (isinstance(given, Constant) and given.value is None)
 
 
+def is_element(value: Value, loop: Loop) -> bool:
+    """The loop's variable, a part of it, or the item that it selects."""
+    match value:
+        case Element():
+            return value.loop is loop
+        case Item(base=base, key=key):
+            return is_element(base, loop) or (isinstance(key, Value) and is_element(key, loop))
+        case Attribute(base=base):
+            return is_element(base, loop)
+    return False
+
+
 class Reach:
     """Answers whether a call is of some kind, or leads to one within `hops` calls."""
 
@@ -85,16 +106,16 @@ class Reach:
         self, program: Program, is_wanted: Callable[[Call], bool], hops: float = math.inf
     ) -> None:
         pending = [call for call in program.calls if is_wanted(call)]
-        # For each function, its first step on a shortest way to a wanted call.
-        self._steps: dict[SourceFunction, Call] = {}
+        seen: set[SourceFunction] = set()
+        # For each call, the next one on a shortest way to a wanted call.
         self._next: dict[Call, Call | None] = dict.fromkeys(pending)
         for call in pending:
             function = call.function
-            if call.once or function in self._steps or function.decorators & _MEMOISERS:
+            if call.once or function in seen or function.decorators & _MEMOISERS:
                 continue
             if len(self.way_from(call)) > hops:
                 break
-            self._steps[function] = call
+            seen.add(function)
             for caller in program.callers.get(function, ()):
                 if caller not in self._next:
                     self._next[caller] = call

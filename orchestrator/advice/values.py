@@ -132,6 +132,11 @@ class Call(Value):
             return self.args[position]
         return self.keywords.get(keyword)
 
+    def is_silenced(self, rule: str) -> bool:
+        """Formatters move a comment to a statement's last line, so its first and last count."""
+        module = self.function.module
+        return any(module.silences(line, rule) for line in (self.line, *self.statement))
+
 
 @dataclass(eq=False, slots=True)
 class Loop:
@@ -187,6 +192,10 @@ class Module(Value):
     loops: list[Loop] = field(default_factory=list)
     imports: set[str] = field(default_factory=set)
     star_imports: list[Imported] = field(default_factory=list)
+
+    def silences(self, line: int, rule: str) -> bool:
+        rules = self.silenced.get(line)
+        return rules is not None and (not rules or rule in rules)
 
 
 UNKNOWN = Computed([])

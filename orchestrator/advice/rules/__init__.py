@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from orchestrator.advice.finding import Hit
 from orchestrator.advice.program import Program
-from orchestrator.advice.rules import datasets, functions, graph_growth, predict, sessions
-from orchestrator.advice.rules.hit import Hit
+from orchestrator.advice.rules import datasets, graph_growth, repeated_setup
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,10 @@ class Rule:
 
 
 RULES = {
-    "session-in-loop": Rule(sessions.session_in_loop, "patterns.SessionReuse"),
+    "session-in-loop": Rule(repeated_setup.session_in_loop, "patterns.SessionReuse"),
     "graph-growth-in-loop": Rule(graph_growth.graph_growth_in_loop, "patterns.GraphGrowth"),
-    "function-in-loop": Rule(functions.function_in_loop, "patterns.FunctionReuse"),
-    "predict-in-loop": Rule(predict.predict_in_loop, "keras_models.Predict"),
+    "function-in-loop": Rule(repeated_setup.function_in_loop, "patterns.FunctionReuse"),
+    "predict-in-loop": Rule(repeated_setup.predict_in_loop, "keras_models.Predict"),
     "map-before-batch": Rule(datasets.map_before_batch, "data.BatchOrder"),
     "missing-cache": Rule(datasets.missing_cache, "data.Cache"),
     "map-not-parallel": Rule(datasets.map_not_parallel, "data.ParallelMap"),

@@ -8,19 +8,16 @@ import ast
 import re
 from collections.abc import Iterator
 
+from orchestrator.advice.finding import Hit
 from orchestrator.advice.program import Program
-from orchestrator.advice.repetition import Reach, Route
-from orchestrator.advice.rules.hit import Hit
-from orchestrator.advice.rules.sessions import makes_session
-from orchestrator.advice.rules.variation import is_element
-from orchestrator.advice.silencing import is_silenced, silences
+from orchestrator.advice.repetition import Reach, Route, is_element
+from orchestrator.advice.rules.repeated_setup import SESSION
 from orchestrator.advice.values import (
     Call,
     Collection,
     Computed,
     Constant,
     Element,
-    External,
     Item,
     Loop,
     SourceFunction,
@@ -61,12 +58,12 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
     if not runs:
         return
     running = Reach(program, runs.__contains__, _MAX_HOPS)
-    renewing = Reach(program, lambda call: any(map(_NEW_GRAPH.fullmatch, program.names(call))))
+    renewing = Reach(program, lambda c: any(map(_NEW_GRAPH.fullmatch, program.names(c.callee))))
     growing = Reach(
         program,
         lambda call: (
             (_adds_op(program, call) or (call in runs and _fetches_new_op(program, call)))
-            and not is_silenced(call, rule)
+            and not call.is_silenced(rule)
         ),
         _MAX_HOPS,
     )
@@ -102,8 +99,8 @@ def _visits_parts(program: Program, iterable: Value | None) -> bool:
 def _in_test_case(program: Program, loop: Loop) -> bool:
     """A unit test that loops over examples is there to build the op anew for each."""
     owner = loop.function.owner
-    bases = program.ancestry(owner) if owner else []
-    return any(isinstance(base, External) and base.dotted.endswith("TestCase") for base in bases)
+    bases = program.base_names(owner) if owner else []
+    return any(base.endswith("TestCase") for base in bases)
 
 
 def _statement(call: Call) -> tuple[object, ...]:
@@ -114,7 +111,7 @@ def _growing_statements(
     loop: Loop, growing: Reach, running: Reach, runs: set[Call], rule: str
 ) -> list[Route]:
     routes: dict[object, Route] = {}
-    if silences(loop.function.module, loop.line, rule):
+    if loop.function.module.silences(loop.line, rule):
         return []
     # A run in some other file is too weak a sign that these ops go into its graph.
     run_in = {way[-1].function.module for call in loop.calls if (way := running.way_from(call))}
@@ -124,7 +121,7 @@ def _growing_statements(
         target = call.receiver if call.receiver and len(call.args) < 2 else call.argument(0, "ref")
         if call.name == "assign" and target and is_element(target, loop):
             continue
-        if way and not any(is_silenced(step, rule) for step in way):
+        if way and not any(step.is_silenced(rule) for step in way):
             # The line to change is the call of a builder, not some op deep inside it.
             while len(way) > 1 and not running.within(way[-1].function.calls):
                 way = way[:-1]
@@ -183,14 +180,14 @@ def _runs_graph(program: Program, call: Call) -> bool:
 
 
 def _is_session(program: Program, value: Value) -> bool:
-    return any(isinstance(o, Call) and makes_session(program, o) for o in program.origins(value))
+    return any(isinstance(o, Call) and program.makes(o, SESSION) for o in program.origins(value))
 
 
 def _adds_op(program: Program, call: Call) -> bool:
-    names = program.names(call)
+    names = program.names(call.callee)
     if names:
         return any(_is_op(name) for name in names)
-    if call.name not in _OP_METHODS or call.receiver is None or program.callees(call):
+    if call.name not in _OP_METHODS or call.receiver is None or program.functions(call.callee):
         return False
     if any(_from_tensorflow(program, origin) for origin in program.origins(call.receiver)):
         return True
@@ -213,7 +210,7 @@ def _from_tensorflow(program: Program, origin: Value, steps: int = 8) -> bool:
     """Made by TensorFlow, or by a method of something that was, and not yet run."""
     if not isinstance(origin, Call) or origin.name in ("run", "eval", "numpy") or not steps:
         return False
-    if names := program.names(origin):
+    if names := program.names(origin.callee):
         return any(name.startswith("tensorflow.") for name in names)
     return origin.receiver is not None and any(
         _from_tensorflow(program, base, steps - 1) for base in program.origins(origin.receiver)[:2]

@@ -12,7 +12,6 @@ from orchestrator.advice.values import (
     Call,
     Collection,
     Computed,
-    External,
     Free,
     Module,
     Parameter,
@@ -52,7 +51,10 @@ _CALLS_ITS_ARGUMENT = re.compile(
     r"py_func|py_function|numpy_function|cond|map_fn|map_structure|while_loop|partial"
 )
 _SHAPE_ONLY = re.compile(r"[sg]et_shape|merge_with|TensorShape")
-_SELECTS_ONLY = (ast.Name, ast.Tuple, ast.List, ast.Dict, ast.Constant, ast.Subscript, ast.Load)
+_SELECTS_ONLY = (
+    *(ast.Name, ast.Tuple, ast.List, ast.Dict, ast.Constant, ast.Subscript, ast.Load),
+    *(ast.Return, ast.Expr, ast.Assign, ast.Store),
+)
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def inspect_map(program: Program, step: Call) -> Mapped:
         functions.extend(function for function in found if function not in functions)
         if found:
             return
-        names = [o.dotted for o in program.origins(value) if isinstance(o, External)]
+        names = program.names(value)
         calls.extend(names or [f".{word}"])
         for origin in program.origins(value):
             calls.extend(_layers(origin))
@@ -163,10 +165,12 @@ def _is_known(value: Value, names: list[str], word: str) -> bool:
     )
 
 
-def _body(function: SourceFunction) -> list[ast.AST]:
+def _nodes(function: SourceFunction) -> list[ast.AST]:
+    """Everything in its body."""
     if isinstance(function.node, ast.Lambda):
-        return [function.node.body]
-    return list(function.node.body) if isinstance(function.node, ast.FunctionDef) else []
+        return list(ast.walk(function.node.body))
+    body = function.node.body if isinstance(function.node, ast.FunctionDef) else []
+    return [node for statement in body for node in ast.walk(statement)]
 
 
 def _only_selects(function: SourceFunction) -> bool:
@@ -184,16 +188,13 @@ def _only_selects(function: SourceFunction) -> bool:
         )
     if returned in (parameters, []):
         return False
-    plain = (*_SELECTS_ONLY, ast.Return, ast.Expr, ast.Assign, ast.Store)
-    return all(isinstance(node, plain) for part in _body(function) for node in ast.walk(part))
+    return all(isinstance(node, _SELECTS_ONLY) for node in _nodes(function))
 
 
 def _ignores_input(function: SourceFunction) -> bool:
     """Then its result would not grow a batch dimension."""
     given = {value.name for value in function.names.values() if isinstance(value, Parameter)}
-    used = {
-        node.id for part in _body(function) for node in ast.walk(part) if isinstance(node, ast.Name)
-    }
+    used = {node.id for node in _nodes(function) if isinstance(node, ast.Name)}
     return isinstance(function.node, ast.Lambda) and bool(given) and not given & used
 
 
@@ -202,8 +203,7 @@ def _picks_fields(function: SourceFunction) -> bool:
         isinstance(node, ast.Subscript)
         and isinstance(node.slice, ast.Constant)
         and isinstance(node.slice.value, str)
-        for part in _body(function)
-        for node in ast.walk(part)
+        for node in _nodes(function)
     )
 
 
@@ -211,6 +211,5 @@ def _truncates(function: SourceFunction) -> bool:
     """`tokens[:limit]` cuts elements of different lengths to a shape that can be batched."""
     return any(
         isinstance(node, ast.Slice) and isinstance(node.upper, ast.Name | ast.Attribute)
-        for part in _body(function)
-        for node in ast.walk(part)
+        for node in _nodes(function)
     )

@@ -121,8 +121,8 @@ def _trace_volumes(graph: PairedGraph, side: int) -> Volumes:
     return tracer.volumes
 
 
-def _clamp(value: float, most: float = 1.0) -> float:
-    return max(0.0, min(value, most))
+def _clamp(value: float) -> float:
+    return max(0.0, min(value, 1.0))
 
 
 class _Tracer:
@@ -179,11 +179,10 @@ class _Tracer:
         # ...and may be dearer than they are.
         room = own_growth - own + sum(self.growth(k.costs) - self.time[k] for k in leaving)
         if budget > 0 and room > 0:
-            own += (own_growth - own) * _clamp(budget / room)
+            used = _clamp(budget / room)
+            own += (own_growth - own) * used
             for link in leaving:
-                self.time[link] += (self.growth(link.costs) - self.time[link]) * _clamp(
-                    budget / room
-                )
+                self.time[link] += (self.growth(link.costs) - self.time[link]) * used
         self.volumes.own[node] = own
         self._weigh(node, arriving, leaving)
 

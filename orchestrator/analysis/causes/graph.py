@@ -298,9 +298,8 @@ def _hosts(section: Section, functions: list[Function]) -> dict[int, int]:
     by_name = defaultdict(list)
     for tally in section.tallies:
         function = functions[tally.function]
-        by_name[function.path, "" if function.name == STATEMENT else function.name].append(
-            tally.function
-        )
+        name = "" if function.name == STATEMENT else function.name
+        by_name[function.path, name].append(tally.function)
     hosts = {}
     for tally in section.tallies:
         function = functions[tally.function]

@@ -111,9 +111,8 @@ def pair_graphs(baseline: CallGraph, env: CallGraph) -> PairedGraph:
     nodes: dict[Function, Node] = {}
     for function, cost in env.costs.items():
         old = olds.get(function)
-        nodes[function] = Node(
-            old, function, function, (baseline.costs[old] if old else Cost(), cost)
-        )
+        old_cost = baseline.costs[old] if old else Cost()
+        nodes[function] = Node(old, function, function, (old_cost, cost))
     for function, cost in baseline.costs.items():
         if function in matches:
             nodes[function] = nodes[matches[function]]
@@ -187,9 +186,7 @@ class _Matcher:
         new_groups = self.new.grouped(key)
         for value, olds in self.old.grouped(key).items():
             news = new_groups.get(value, [])
-            if len(olds) == len(news) == 1 and score == self.namesakes:
-                self._pair(olds[0], news[0])
-            elif len(olds) * len(news) <= _MOST_CANDIDATES:
+            if len(olds) * len(news) <= _MOST_CANDIDATES:
                 self._pair_best([(old, new) for old in olds for new in news], score)
 
     def apply_renames(self) -> None:
@@ -210,11 +207,8 @@ class _Matcher:
         scored = [(score(old, new), old, new) for old, new in pairs]
         for value, old, new in sorted(scored, key=lambda item: -item[0]):
             if value > 0 and old in self.old.left and new in self.new.left:
-                self._pair(old, new)
-
-    def _pair(self, old: Function, new: Function) -> None:
-        self.matches[old] = new
-        del self.old.left[old], self.new.left[new]
+                self.matches[old] = new
+                del self.old.left[old], self.new.left[new]
 
     def _callers(self, old: Function, new: Function) -> float:
         return _overlap(self.old.caller_names(old), self.new.caller_names(new))
@@ -227,7 +221,7 @@ class _Matcher:
         return self._callers(old, new) + self._callees(old, new) + _text_likeness(old, new)
 
     def namesakes(self, old: Function, new: Function) -> float:
-        """One file has several of this name: lambdas, or a property's getter and setter."""
+        """Always above zero. A file may have several: lambdas, or a getter and its setter."""
         return self._likeness(old, new) + 1 / (2 + abs(old.line - new.line))
 
     def moved(self, old: Function, new: Function) -> float:

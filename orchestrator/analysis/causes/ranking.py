@@ -136,10 +136,7 @@ class _Ranker:
             target = self._target(link)
             looping = usual and not node.edited and not node.is_passage
             if target and target is not node and not (looping and target.presence == "both"):
-                named.append((target, link, seconds))
-        named = [
-            (target, link, s + self._cost_of_calling(link, blame)) for target, link, s in named
-        ]
+                named.append((target, link, seconds + self._cost_of_calling(link, blame)))
         whole = sum(seconds for _, _, seconds in named)
         taken = min(whole, net)
         dropped = [link for link in blame.calls if not link.costs[self.ledger.side].calls]
@@ -163,7 +160,7 @@ class _Ranker:
         """The function that these calls are meant for, behind any wrappers."""
         if not link.callee.is_passage:
             return link.callee
-        reached = self._beyond({link.callee: 1.0})
+        reached = self._beyond(link.callee)
         named = {node: part for node, part in reached.items() if link.caller.mentions(node)}
         for candidates, least in ((named, 0.05), (reached, 0.5)):
             best = max(candidates, key=lambda node: candidates[node], default=None)
@@ -171,9 +168,9 @@ class _Ranker:
                 return best
         return None if link.callee.function.is_generic else link.callee
 
-    def _beyond(self, front: dict[Node, float]) -> dict[Node, float]:
+    def _beyond(self, start: Node) -> dict[Node, float]:
         """Follows extra calls down to the first functions that are neither generic nor wrappers."""
-        volumes = self.ledger.volumes
+        volumes, front = self.ledger.volumes, {start: 1.0}
         reached: dict[Node, float] = defaultdict(float)
         for _ in range(_DEEPEST):
             below: dict[Node, float] = defaultdict(float)
@@ -182,9 +179,8 @@ class _Ranker:
                 whole = volumes.own.get(node, 0.0) + sum(flow for _, flow in flows)
                 for link, flow in flows:
                     if flow > 0 and part * flow > 0.005 * whole:
-                        (below if link.callee.is_passage else reached)[link.callee] += (
-                            part * flow / whole
-                        )
+                        found = below if link.callee.is_passage else reached
+                        found[link.callee] += part * flow / whole
             front = below
         return reached
 
@@ -218,7 +214,7 @@ class _Ranker:
         """The callee in which most of a suspect's extra time is spent, if there is one."""
         main = suspect.main
         if main.kind == "calls":
-            parts = self._beyond({suspect.node: 1.0})
+            parts = self._beyond(suspect.node)
         elif main.link and not main.link.callee.is_passage:
             parts = {main.link.callee: self.ledger.volumes.through(main.link) / suspect.seconds}
         elif main.kind == "helper" and main.other and not main.other.is_passage:
