@@ -31,9 +31,10 @@ _ALLOWED_VARIABLE = re.compile(
     r"|PYTHON(HASHSEED|MALLOC|OPTIMIZE|_GIL|_JIT)",
     re.IGNORECASE,
 )
-# TF_CONFIG names a cluster's hosts, and TF_VAR_ belongs to Terraform.
+# TF_CONFIG names a cluster's hosts, and the other prefixes belong to Terraform.
 _SECRET_VARIABLE = re.compile(
-    r"TOKEN(?!IZ)|SECRET|PASSW|CREDENTIAL|(^|_)(API)?(KEY|AUTH|PASS)($|_)|^TF_CONFIG$|^TF_VAR_",
+    r"TOKEN(?!IZ)|SECRET|PASSW|CREDENTIAL|(^|_)(API)?(KEY|AUTH|PASS)($|_)|^TF_CONFIG$"
+    r"|^TF_(VAR_|CLI_ARGS|CLOUD_|HTTP_)",
     re.IGNORECASE,
 )
 # A value like this says nothing about anyone, and a rerun needs it.

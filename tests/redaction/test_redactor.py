@@ -103,3 +103,8 @@ def test_secret_arguments_go(redactor):
     settings = Settings(script_args=["--api-key", "abc", "--hf_token=def", "--max-tokens", "9"])
     expected = ["--api-key", "<hidden>", "--hf_token=<hidden>", "--max-tokens", "9"]
     assert redactor.record(settings).script_args == expected
+
+
+@pytest.mark.parametrize("name", ["TF_VAR_region", "TF_CLI_ARGS_init", "TF_HTTP_USERNAME"])
+def test_terraforms_variables_are_not_tensorflows(name):
+    assert is_hidden(Redactor().variables({name: "acme-internal"})[name])
