@@ -83,6 +83,8 @@ def against_release(bench: Bench) -> Iterator[Row]:
     for name, found in runs.items():
         each = ", ".join(f"{run.seconds:.1f} s ({run.timing['rounds']})" for run in found)
         yield Row(f"The `sess.run` loop with its report (and rounds), {name}", each)
+        rounds = sum(run.timing["rounds"] for run in found)
+        yield Row("… for each round", f"{sum(run.seconds for run in found) / rounds:.2f} s")
     yield Row(f"… against {RELEASE}", f"{now / then:.2f}× the time", "no slower", now <= then)
 
 
