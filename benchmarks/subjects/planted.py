@@ -42,6 +42,7 @@ class Planted:
     params = [list(OPERATIONS), [100, 300, 1000, 2000], [1, 4, 10, 30]]
     param_names = ["operation", "size", "period"]
     verdiff_cpus = 1
+    verdiff_setup_once = True  # a new setup would restart the count, and hide the periodic cost
 
     def setup(self, operation: str, size: int, period: int) -> None:
         self.operation = OPERATIONS[operation](size)
