@@ -60,6 +60,7 @@ def compare(
     quick: bool = False,
     threshold: float = 5,
     budget: float | None = None,
+    window: float | None = None,
     timeout: float | None = None,
     cpus: int | None = None,
     lanes: int | None = None,

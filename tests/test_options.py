@@ -11,7 +11,7 @@ STORED = """
     --quick --compat-v1 --no-fork --no-slice --no-profile --no-source --allow-open-port
     --allow-writes -k sin --kind tf-benchmark --cpus 2 --lanes 3 --python 3.10 --as-of today
     --backend virtualenv --threshold 7 --timeout 1.5 --budget 60 --memory-limit 900 --device gpu
-    --with a --with b -- --epochs 1
+    --with a --with b --window 20 -- --epochs 1
 """
 CONFIGURATION = """
 [tool.verdiff]
@@ -33,6 +33,7 @@ backend = "virtualenv"
 threshold = 7
 timeout = 1.5
 budget = 60
+window = 20
 memory-limit = 900
 device = "gpu"
 with = ["a", "b"]
@@ -83,6 +84,6 @@ def test_a_value_is_checked_by_its_kind():
 
 def test_shards_agree_on_more_than_a_resumed_run_does():
     resuming, merging = (set(dict(must_agree(each)).values()) for each in ("resume", "merge"))
-    flags = {"-k", "--cpus", "--device", "--compat-v1", "--kind", "--no-fork"}
+    flags = {"-k", "--cpus", "--device", "--compat-v1", "--kind", "--no-fork", "--window"}
     assert resuming == {*flags, "the script's arguments"}
     assert merging == {*resuming, "--threshold", "--quick", "--no-slice"}

@@ -27,6 +27,7 @@ class Settings(Record):
     threshold: float = Field(default=0.05, gt=0)  # a fraction
     quick: bool = False
     budget: PositiveFloat | None = None  # seconds
+    window: PositiveFloat | None = None  # seconds of each execution of a script
     timeout: PositiveFloat | None = None  # seconds
     memory_limit_mb: int | None = None
     cpus: PositiveInt | None = None

@@ -79,7 +79,8 @@ def _facts(shard: StoredShard) -> Iterator[tuple[str, object]]:
     yield "the N of --shard I/N", shard.count
     yield "the version of verdiff", manifest.verdiff
     for field, option in must_agree("merge"):
-        yield option, getattr(manifest.settings, field)
+        value = getattr(manifest.settings, field)
+        yield option, f"{value * 100:g}%" if field == "threshold" else value
     yield "their environments", [environment.name for environment in manifest.environments]
     for environment in filter(_is_built, manifest.environments):
         yield f"the Python of {environment.name}", environment.python
@@ -114,8 +115,8 @@ def _contrast(one: object, other: object) -> str:
 def _shown(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(value)}]"
-    if isinstance(value, float):  # the threshold
-        return f"{value * 100:g}%"
+    if isinstance(value, float):
+        return f"{value:g}"
     return "given" if value is True else "none" if value is None or value is False else str(value)
 
 
