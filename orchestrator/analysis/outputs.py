@@ -6,6 +6,7 @@ from statistics import median_low
 
 from pydantic import ValidationError
 
+from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Output, ResultChange
 from orchestrator.analysis.printed import compare_printed
 from orchestrator.model.returned import Block, Leaf, Pool, Returned
@@ -25,6 +26,10 @@ _TOLERANCE = {
 _NEGLIGIBLE = {"float64": 1e-14, "float32": 1e-6, "float16": 1e-3, "bfloat16": 1e-2}
 # A block's sum moves by about the error of its elements times its norm.
 _BLOCK_ALLOWANCE = 2.0
+
+
+def output_of(contrast: Contrast) -> Output:
+    return compare_outputs(*contrast.paired_samples())
 
 
 def compare_outputs(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output:

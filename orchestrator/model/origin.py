@@ -1,0 +1,45 @@
+"""Where a changed result begins. It is all that a run keeps of the values that were watched."""
+
+from typing import Literal
+
+from orchestrator.model.records import Record
+
+
+class ChangedDefault(Record):
+    """An argument that the user's call leaves out, and whose default the library changed."""
+
+    file: str  # of the call, under the run's `sources/`
+    line: int
+    function: str  # the library's name for it: "LSTM", "DataFrame.sum"
+    argument: str
+    was: str  # as Python source, or in angle brackets if no literal spells it
+    now: str
+
+
+class Values(Record):
+    """The user's data, and so withheld under `--no-source`."""
+
+    expression: str = ""  # in outline: "model.predict(...)"
+    path: str = ""  # of the part that is shown: "['loss'][0, 3]"
+    was: str = ""  # empty for what is not shown
+    now: str = ""
+
+
+class Origin(Record):
+    """The first of the user's lines that leads to the changed output and whose value differs."""
+
+    file: str  # under the run's `sources/`
+    line: int
+    function: str = ""  # empty at the top level
+    # "printing": the values that could be compared agree, and the line prints something else.
+    what: Literal["numbers", "dtype", "shape", "text", "structure", "rounding", "printing"]
+    execution: int = 1  # of that line; the first that was seen to differ
+    exact: bool = True  # False if an earlier difference may have gone unwatched
+    values: Values | None = None
+    defaults: list[ChangedDefault] = []  # of the calls that lead there, the nearest first
+
+
+class Traced(Record):
+    """The `values` probe's record. The baseline's has no origin."""
+
+    origin: Origin | None = None

@@ -1,0 +1,71 @@
+"""Where a changed result begins, and which defaults changed on the way there."""
+
+from itertools import groupby
+
+from pydantic import JsonValue
+
+from orchestrator.model.origin import ChangedDefault, Origin, Values
+from orchestrator.report.wording import as_json, sentence
+
+_WHAT = {
+    "numbers": "its numbers differ",
+    "dtype": "its dtype differs",
+    "shape": "its shape differs",
+    "text": "its text differs",
+    "structure": "its structure differs",
+    "rounding": "its numbers differ by rounding",
+}
+_MOST_CALLS = 3
+
+
+@sentence.register
+def _origin(origin: Origin) -> str:
+    parts = [_where(origin), *_changed_defaults(origin)[:_MOST_CALLS]]
+    if not origin.exact:
+        parts.append("Long loops were only sampled, so it may have begun earlier in one.")
+    return " ".join(parts)
+
+
+@as_json.register
+def _origin_json(origin: Origin) -> dict[str, JsonValue]:
+    data = origin.model_dump() | {"function": origin.function or None}
+    return data | {"sentence": sentence(origin)}
+
+
+def origin_place(origin: Origin) -> str:
+    inside = f", in `{origin.function}`" if origin.function else ""
+    return f"line {origin.line} of {origin.file}{inside}"
+
+
+def _where(origin: Origin) -> str:
+    place = origin_place(origin)
+    if origin.what == "printing":
+        return f"The output first differs at {place}; no value before it was seen to differ."
+    when = f", on pass {origin.execution:,}" if origin.execution > 1 else ""
+    return f"The results first differ at {place}{when}: {_difference(origin.what, origin.values)}."
+
+
+def _difference(what: str, values: Values | None) -> str:
+    if not values:
+        return _WHAT[what]
+    subject = f"`{values.expression}{values.path}`"
+    if not (values.was and values.now):
+        return f"{_WHAT[what].replace('its', 'the')} in {subject}"
+    if what in ("dtype", "shape"):
+        subject = f"the {what} of {subject}"
+    rounding = ", a difference of rounding" if what == "rounding" else ""
+    return f"{subject} was `{values.was}` and is `{values.now}`{rounding}"
+
+
+def _changed_defaults(origin: Origin) -> list[str]:
+    def call(default: ChangedDefault) -> tuple[str, int, str]:
+        return default.file, default.line, default.function
+
+    sentences = []
+    for (file, line, function), changed in groupby(origin.defaults, call):
+        place = f"at line {line}" + ("" if file == origin.file else f" of {file}")
+        place = "there" if (file, line) == (origin.file, origin.line) else place
+        each = [f"`{d.argument}` from `{d.was}` to `{d.now}`" for d in changed]
+        listed = ", and of ".join(each)
+        sentences.append(f"`{function}`, called {place}, changed the default of {listed}.")
+    return sentences
