@@ -6,12 +6,21 @@ from typing import Protocol
 
 from orchestrator.analysis.conditions import case_notices, machine_notices
 from orchestrator.analysis.contrasts import Contrast, contrasts, remedy_contrasts
-from orchestrator.analysis.findings import Comparison, FailedProbe, Findings, Remedy, Series
+from orchestrator.analysis.findings import (
+    Comparison,
+    FailedProbe,
+    Findings,
+    FixedCost,
+    Remedy,
+    Series,
+)
+from orchestrator.analysis.fixed_cost import find_fixed_cost
 from orchestrator.analysis.memory import (
     compare_memory,
     growth_of,
     memory_detail,
     needs_growth_probe,
+    net_of,
 )
 from orchestrator.analysis.outputs import compare_outputs
 from orchestrator.model.diagnosis import Diagnosis
@@ -36,6 +45,7 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
         for case in run.manifest.cases
         for contrast in contrasts(run, case)
     ]
+    fixed_costs = list(_take_out_fixed_costs(found))
     found.sort(key=lambda item: _badness(item[1]))
     measured = [item for item in found if item[0].comparable]
     measured.sort(key=lambda item: not (item[1].time.changed or item[1].is_regression))
@@ -44,6 +54,7 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
     return Findings(
         comparisons=[comparison for _, comparison in found],
         remedies=list(_remedies(run)),
+        fixed_costs=fixed_costs,
         notices=[*run.manifest.notices, *machine_notices(run)],
         details_left_out=len(measured[_MOST_DETAILED:]),
     )
@@ -84,6 +95,15 @@ def _compare(contrast: Contrast) -> Comparison:
         worst = comparison.worst_region if comparison.time.verdict != "slower" else None
         comparison.waits = contrast.waits(worst.index if worst else None)
     return comparison
+
+
+def _take_out_fixed_costs(found: Sequence[tuple[Contrast, Comparison]]) -> Iterator[FixedCost]:
+    for env in dict.fromkeys(comparison.env for _, comparison in found):
+        own = [item for item in found if item[1].env == env]
+        if cost := find_fixed_cost(env, [comparison.memory for _, comparison in own]):
+            for contrast, comparison in own:
+                comparison.memory = net_of(cost, comparison.memory, contrast)
+            yield cost
 
 
 def _add_detail(

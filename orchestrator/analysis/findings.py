@@ -15,11 +15,28 @@ from orchestrator.model.records import Record
 _MEMORY_ORDER = ("more", "less", "inconclusive", "same")
 
 
+class FixedCost(Record):
+    """Megabytes that an environment adds to most cases alike. Negative for a saving."""
+
+    env: str
+    peak_mb: float
+    retained_mb: float
+    cases: int  # that show it
+    measured: int
+
+    @property
+    def mb(self) -> float:
+        return max(self.peak_mb, self.retained_mb, key=abs)
+
+
 class Memory(Record):
     """Megabytes over the state after imports or, for a region, over its own start."""
 
     peak: MemoryEstimate | None = None
     retained: MemoryEstimate | None = None
+    # The part of each change that is a `FixedCost`. The verdicts leave it out; the figures do not.
+    fixed_peak_mb: float = 0.0
+    fixed_retained_mb: float = 0.0
     unmeasured: bool = False  # the sides were compared, but their samples hold no memory
     new_leak: Trend | None = None
     leaking_region: Region | None = None  # for a whole case
@@ -45,6 +62,9 @@ class Memory(Record):
         sources = {
             "peak_delta_mb": self.peak and self.peak.delta_mb,
             "retained_delta_mb": self.retained and self.retained.delta_mb,
+            "net_peak_delta_mb": self.peak and self.peak.delta_mb - self.fixed_peak_mb,
+            "net_retained_delta_mb": self.retained
+            and self.retained.delta_mb - self.fixed_retained_mb,
             "baseline_peak_mb": self.peak and self.peak.baseline_mb,
             "peak_mb": self.peak and self.peak.mb,
             "baseline_retained_mb": self.retained and self.retained.baseline_mb,
@@ -242,5 +262,6 @@ class Remedy(Record):
 class Findings(Record):
     comparisons: list[Comparison]  # worst first
     remedies: list[Remedy] = []
+    fixed_costs: list[FixedCost] = []
     notices: list[Record] = []  # the run's own, and then those from `conditions.py`
     details_left_out: int = 0  # comparisons without detail

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from orchestrator.analysis import leaks
 from orchestrator.analysis.contrasts import Contrast
-from orchestrator.analysis.findings import AllocationSite, Memory, MemoryDetail
+from orchestrator.analysis.findings import AllocationSite, FixedCost, Memory, MemoryDetail
 from orchestrator.analysis.leaks import Curve, Trend
 from orchestrator.analysis.verdicts import MemoryEstimate, judge_memory
 from orchestrator.model.case import Case
@@ -61,6 +61,29 @@ def compare_memory(
         retained = memory.retained.mb if memory.retained else 0.0
         memory.grows_on_both_sides = shared > 0 and shared >= retained / 2
     return memory
+
+
+def net_of(cost: FixedCost, memory: Memory, contrast: Contrast) -> Memory:
+    """Judges a case's memory again, without the environment's fixed cost."""
+    if memory.peak is None:
+        return memory
+    peak = _paid(cost.peak_mb, memory.peak)
+    kept = _paid(cost.retained_mb, memory.retained) if memory.retained else 0.0
+    before, after = (_levels(contrast.case, side, None) for side in contrast.paired_samples())
+    after = [
+        _Level(e.peak - peak, None if e.retained is None else e.retained - kept) for e in after
+    ]
+    net = _compare_levels(before, after)
+    judged = memory.model_copy(deep=True, update={"fixed_peak_mb": peak, "fixed_retained_mb": kept})
+    for whole, own in ((judged.peak, net.peak), (judged.retained, net.retained)):
+        if whole and own:
+            whole.verdict, whole.noise_floor_mb = own.verdict, own.noise_floor_mb
+    return judged
+
+
+def _paid(cost: float, change: MemoryEstimate) -> float:
+    """A case that never uses the library pays less, or nothing, and has not gained by that."""
+    return median((0.0, change.delta_mb, cost))
 
 
 def estimate_memory(

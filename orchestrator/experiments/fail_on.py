@@ -4,12 +4,24 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from orchestrator.analysis.findings import Comparison
+    from orchestrator.analysis.findings import Comparison, Findings
 
-CONDITIONS: dict[str, Callable[["Comparison"], bool]] = {
-    "slower": lambda comparison: comparison.is_slowdown,
-    "imports": lambda comparison: comparison.has_slower_imports,
-    "memory": lambda comparison: comparison.memory.verdict == "more",
-    "output": lambda comparison: comparison.output.verdict == "differs",
-    "inconclusive": lambda comparison: comparison.time.verdict == "inconclusive",
+Condition = Callable[["Findings"], bool]
+
+
+def _in_any(test: Callable[["Comparison"], bool]) -> Condition:
+    return lambda findings: any(map(test, findings.comparisons))
+
+
+def _uses_more_memory(findings: "Findings") -> bool:
+    in_a_case = any(comparison.memory.verdict == "more" for comparison in findings.comparisons)
+    return in_a_case or any(cost.mb > 0 for cost in findings.fixed_costs)
+
+
+CONDITIONS: dict[str, Condition] = {
+    "slower": _in_any(lambda comparison: comparison.is_slowdown),
+    "imports": _in_any(lambda comparison: comparison.has_slower_imports),
+    "memory": _uses_more_memory,
+    "output": _in_any(lambda comparison: comparison.output.verdict == "differs"),
+    "inconclusive": _in_any(lambda comparison: comparison.time.verdict == "inconclusive"),
 }

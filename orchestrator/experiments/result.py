@@ -33,7 +33,7 @@ class Result:
         )
 
     def conditions_held(self, fail_on: Iterable[str]) -> list[str]:
-        return [name for name in fail_on if any(map(CONDITIONS[name], self.findings.comparisons))]
+        return [name for name in fail_on if CONDITIONS[name](self.findings)]
 
     def exit_code(self, fail_on: Iterable[str] = ()) -> int:
         if self.interrupted:

@@ -3,7 +3,14 @@
 from pydantic import JsonValue, TypeAdapter
 
 from orchestrator.advice.finding import Finding
-from orchestrator.analysis.findings import Comparison, Findings, Memory, RegionComparison, Remedy
+from orchestrator.analysis.findings import (
+    Comparison,
+    Findings,
+    FixedCost,
+    Memory,
+    RegionComparison,
+    Remedy,
+)
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.overview import other_findings
@@ -40,6 +47,7 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "command": [*manifest.command],
         "seconds": manifest.seconds,
         "comparisons": [_comparison(comparison, manifest) for comparison in findings.comparisons],
+        "fixed_costs": [_fixed_cost(cost) for cost in findings.fixed_costs],
         "remedies": [_remedy(remedy) for remedy in findings.remedies],
         "advice": [finding.model_dump() for finding in advice],
     }
@@ -103,6 +111,10 @@ def _statement(compared: RegionComparison) -> JsonValue:
         "body_share": compared.body_share,
         "headlined": compared.headlined,
     }
+
+
+def _fixed_cost(cost: FixedCost) -> JsonValue:
+    return {**_fields(cost, ("env", "peak_mb", "retained_mb", "cases")), "sentence": sentence(cost)}
 
 
 def _remedy(remedy: Remedy) -> JsonValue:

@@ -13,6 +13,7 @@ _COMPARISON_COLUMNS = [
     *("case", "env", "kind", "verdict", "ratio", "low", "high", "threshold", "rounds"),
     *("baseline_seconds", "seconds", "memory", "peak_delta_mb", "retained_delta_mb", "leak"),
     *("output", "cause", "different_interpreter", "cpus", "machine", "reason"),
+    *("net_peak_delta_mb", "net_retained_delta_mb"),
 ]
 _SAMPLE_COLUMNS = [
     *("case", "env", "round", "machine", "status", "part", "index"),
@@ -66,6 +67,7 @@ def _comparison_row(comparison: Comparison) -> tuple[object, ...]:
         *(memory.verdict, figures["peak_delta_mb"], figures["retained_delta_mb"], memory.leak),
         *(comparison.output.verdict, causes[0].function if causes else None),
         *(comparison.different_interpreter, case.cpus, comparison.machine, reason_of(comparison)),
+        *(figures["net_peak_delta_mb"], figures["net_retained_delta_mb"]),
     )
 
 

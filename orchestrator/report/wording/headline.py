@@ -19,6 +19,7 @@ from orchestrator.report.formatting import (
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
 
+_MOST_ENVIRONMENTS = 3  # that one sentence names
 _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
 
 
@@ -29,7 +30,7 @@ def headline(run: Run, findings: Findings) -> str:
 def headline_sentences(run: Run, findings: Findings) -> list[str]:
     """The main finding, then whatever a reader must not miss beside it."""
     manifest, comparisons = run.manifest, findings.comparisons
-    time, memory, output = _time(manifest, comparisons), _memory(comparisons), _output(comparisons)
+    time, memory, output = _time(manifest, findings), _memory(findings), _output(comparisons)
     imports, parted = _imports(manifest, comparisons), _parted(comparisons)
     slowed = any(comparison.is_slowdown for comparison in comparisons)
     sentences = [
@@ -45,8 +46,8 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
 
 def memory_growth(memory: Memory) -> tuple[float, str]:
     """The figure that carries a memory verdict, and which one it is."""
-    peak = (memory.figures["peak_delta_mb"] or 0.0, "at peak")
-    retained = (memory.figures["retained_delta_mb"] or 0.0, "retained")
+    peak = (memory.figures["net_peak_delta_mb"] or 0.0, "at peak")
+    retained = (memory.figures["net_retained_delta_mb"] or 0.0, "retained")
     if memory.leak:
         return retained
     return min(peak, retained) if memory.verdict == "less" else max(peak, retained)
@@ -72,10 +73,11 @@ def _times(timing: Timing, what: str) -> str:
     return f"{format_ratio(timing)} {what}" + (f" ({interval})" if interval else "")
 
 
-def _time(manifest: Manifest, comparisons: list[Comparison]) -> str:
+def _time(manifest: Manifest, findings: Findings) -> str:
+    comparisons = findings.comparisons
     timed = [c for c in comparisons if c.time.ratio is not None or c.is_slowdown or c.time.changed]
     if not timed:
-        return _nothing_timed(comparisons)
+        return "" if findings.fixed_costs else _nothing_timed(comparisons)
     baseline = manifest.environments[0].name
     total = _cases(timed)
     worst = next((c for c in timed if c.is_slowdown), None)
@@ -184,7 +186,13 @@ def _parted(comparisons: list[Comparison]) -> str:
     return f"{parted[0].case.name} has no verdict on time. {describe_parting(parted[0])}{also}"
 
 
-def _memory(comparisons: list[Comparison]) -> str:
+def _memory(findings: Findings) -> str:
+    costs = sorted(findings.fixed_costs, key=lambda cost: -cost.mb)
+    said = [sentence(cost) for cost in costs[:_MOST_ENVIRONMENTS]]
+    return " ".join(filter(None, [_own_memory(findings.comparisons), *said]))
+
+
+def _own_memory(comparisons: list[Comparison]) -> str:
     grown = [comparison for comparison in comparisons if comparison.memory.verdict == "more"]
     if not grown:
         return ""
@@ -228,10 +236,10 @@ def _interpreters(manifest: Manifest, comparisons: list[Comparison]) -> str:
         f"{other.name} on another build of it"
         if other.python == baseline.python
         else f"{other.name} on {other.python}"
-        for other in others[:3]
+        for other in others[:_MOST_ENVIRONMENTS]
     ]
-    if len(others) > 3:
-        sides.append(f"{len(others) - 3} more on others")
+    if len(others) > _MOST_ENVIRONMENTS:
+        sides.append(f"{len(others) - _MOST_ENVIRONMENTS} more on others")
     return (
         f"The interpreters differ, and the ratios include that: {baseline.name} runs on "
         f"Python {baseline.python}, {join_words(sides)}."

@@ -1,11 +1,21 @@
 """A memory verdict in words."""
 
-from orchestrator.analysis.findings import Memory
+from orchestrator.analysis.findings import FixedCost, Memory
 from orchestrator.analysis.leaks import Trend
 from orchestrator.analysis.verdicts import MemoryEstimate
 from orchestrator.model.case import Region
-from orchestrator.report.formatting import format_place
+from orchestrator.report.formatting import format_megabytes, format_place
 from orchestrator.report.wording import sentence
+
+
+@sentence.register
+def _fixed_cost(cost: FixedCost) -> str:
+    kind, more = _kind(cost.mb), "more" if cost.mb > 0 else "less"
+    which = "all" if cost.cases == cost.measured else f"{cost.cases:,} of"
+    return (
+        f"{cost.env} has a fixed {kind} in memory: {which} {cost.measured:,} cases use about "
+        f"{abs(cost.mb):,.0f} MB {more}, whatever their size. Each is judged net of that."
+    )
 
 
 @sentence.register
@@ -29,9 +39,16 @@ def _levels(memory: Memory, deciding: MemoryEstimate) -> str:
     def movement(each: MemoryEstimate) -> str:
         name = "Peak" if each is memory.peak else "Retained"
         verb = "rose" if each.delta_mb > 0 else "fell"
-        return f"{name} memory {verb} from {each.baseline_mb:z,.1f} to {each.mb:z,.1f} MB"
+        moved = f"{name} memory {verb} from {each.baseline_mb:z,.1f} to {each.mb:z,.1f} MB"
+        if not (fixed := memory.fixed_peak_mb if each is memory.peak else memory.fixed_retained_mb):
+            return moved
+        own = format_megabytes(each.delta_mb - fixed, signed=True)
+        return f"{moved}, or {own} net of the environment's fixed {_kind(fixed)}"
 
     if deciding.verdict == "same":
+        fixed = max(memory.fixed_peak_mb, memory.fixed_retained_mb, key=abs)
+        if abs(fixed) > deciding.threshold:
+            return f"Memory use is the same, but for the environment's fixed {_kind(fixed)}."
         return "Memory use is the same, within the noise."
     if deciding.verdict == "inconclusive":
         return (
@@ -39,6 +56,10 @@ def _levels(memory: Memory, deciding: MemoryEstimate) -> str:
             f"{deciding.noise_floor_mb:.1f} MB. More rounds may settle it."
         )
     return " ".join(f"{movement(e)}." for e in (memory.peak, memory.retained) if e and e.changed)
+
+
+def _kind(fixed_mb: float) -> str:
+    return "cost" if fixed_mb > 0 else "saving"
 
 
 def _leak(leak: Trend, region: Region | None) -> str:

@@ -1,0 +1,44 @@
+"""Memory that an environment adds to most cases alike, whatever their size.
+
+A library may set itself up on first use: TensorFlow 2.22 takes 20 MB for a process's first op. Each
+case has a process of its own and so pays again, but a program pays once. Only many cases of
+different sizes can show that a cost is of this kind.
+"""
+
+from collections.abc import Sequence
+from statistics import median
+
+from orchestrator.analysis.findings import FixedCost, Memory
+from orchestrator.analysis.verdicts import MemoryEstimate
+
+_FEWEST_CASES = 5
+# Changes within a quarter of their median differ by a factor of 5/3 at most. So if the cases differ
+# in size by more than that, the change is not in proportion to their size.
+_TOLERANCE = 0.25
+_LEAST_SPAN = 2.0
+
+
+def find_fixed_cost(env: str, cases: Sequence[Memory]) -> FixedCost | None:
+    """`cases` are all of the environment's, each judged by itself."""
+    peaks = _alike([memory.peak for memory in cases if memory.peak])
+    kept = _alike([memory.retained for memory in cases if memory.retained])
+    if not (peaks or kept):
+        return None
+    peak_mb, retained_mb = (median([e.delta_mb for e in each] or [0.0]) for each in (peaks, kept))
+    return FixedCost(
+        env=env,
+        peak_mb=peak_mb,
+        retained_mb=retained_mb,
+        cases=max(len(peaks), len(kept)),
+        measured=sum(memory.peak is not None for memory in cases),
+    )
+
+
+def _alike(estimates: Sequence[MemoryEstimate]) -> list[MemoryEstimate]:
+    """Returns those that show a fixed cost, or none."""
+    typical = median([each.delta_mb for each in estimates] or [0.0])
+    alike = [e for e in estimates if abs(e.delta_mb - typical) <= _TOLERANCE * abs(typical)]
+    if 2 * len(alike) <= len(estimates) or sum(each.changed for each in alike) < _FEWEST_CASES:
+        return []
+    sizes = [min(each.baseline_mb, each.mb) for each in alike]
+    return alike if max(sizes) >= _LEAST_SPAN * min(sizes) else []
