@@ -9,3 +9,6 @@ class Progress:
 
     def step(self, label: str, done: int = 0, total: int = 0, left: float | None = None) -> None:
         """`done` of `total` things under `label` are finished, with about `left` seconds to go."""
+
+    def steps(self, label: str, done: int, total: int | None) -> None:
+        """A long execution of the user's program has taken so many of its own steps."""
