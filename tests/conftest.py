@@ -20,6 +20,12 @@ def _own_state_folder(tmp_path_factory):
     os.environ["VERDIFF_STATE_DIR"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _installed_pythons():
+    """Many tests have an empty cache of their own, and each would fetch an interpreter."""
+    os.environ["VERDIFF_PYTHONS"] = "installed"
+
+
 @pytest.fixture(scope="session")
 def named_environment():
     """Builds any ENV, such as "tf2.3", in the user's cache."""

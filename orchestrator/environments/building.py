@@ -17,6 +17,7 @@ from orchestrator.environments.failures import InstallError, explain_os_error
 from orchestrator.environments.fetching import obtain
 from orchestrator.environments.index_settings import index_settings
 from orchestrator.environments.installing import Build
+from orchestrator.environments.interpreters import interpreter_of
 from orchestrator.environments.locking import lock_for, with_additions
 from orchestrator.environments.locks import Pin, pins_of, write_lock
 from orchestrator.environments.resolving import Resolution
@@ -46,6 +47,12 @@ def build(
         raise BuildError(
             f"Cannot build {spec.name}: {failure.cause}", f"{failure.remedy}{where}".strip()
         ) from error
+
+
+def bare(environment: Environment) -> Environment:
+    """The very interpreter of an environment, in a virtualenv with no packages."""
+    interpreter = interpreter_of(environment.executable)
+    return build(Spec(f"python{interpreter.version}", python=str(interpreter.executable)))
 
 
 def remove(folders: Iterable[Path]) -> None:

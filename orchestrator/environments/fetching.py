@@ -1,5 +1,6 @@
 """Downloads an interpreter into the cache: through uv, else from conda-forge."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -16,15 +17,19 @@ from orchestrator.environments.interpreters import (
     fetched_folder,
     find,
     interpreter_of,
+    prefers_installed,
 )
-from orchestrator.environments.pythons import CONDA_FORGE, interpreter_at
+from orchestrator.environments.pythons import CONDA_FORGE, interpreter_at, is_path
 from orchestrator.environments.tools import downloads_folder, installer_variables, uv_command
 from orchestrator.errors import BuildError, InputError
 from orchestrator.files import delete
 
 
 def obtain(request: str, log: Path, on_progress: Callable[[str], None]) -> Interpreter:
-    """The interpreter asked for, fetched if this machine lacks it."""
+    """Builds differ in speed, so a version is conda-forge's wherever that can be had."""
+    if not (is_path(request) or request.startswith(CONDA_FORGE) or prefers_installed()):
+        with contextlib.suppress(BuildError):
+            return interpreter_of(_fetch(CONDA_FORGE + request, log, on_progress))
     return find(request) or choose(request, interpreter_of(_fetch(request, log, on_progress)))
 
 

@@ -53,6 +53,10 @@ def fetched_folder() -> Path:
     return cache_folder() / "interpreters"
 
 
+def prefers_installed() -> bool:
+    return os.environ.get("VERDIFF_PYTHONS") == "installed"
+
+
 def find(request: str) -> Interpreter | None:
     """The first answer is kept, so a change of PATH does not have everything built again."""
     if is_path(request):
@@ -133,7 +137,7 @@ def _build(facts: Facts) -> str:
     }
     optimised = "--enable-optimizations" in facts.configured or "conda-forge" in facts.banner
     traits = [
-        next((maker for maker, it_is in makers.items() if it_is), ""),
+        next((maker for maker, it_is in makers.items() if it_is), "unknown maker"),
         facts.implementation if facts.implementation != "CPython" else "",
         facts.compiler,
         "optimised" if optimised else "",

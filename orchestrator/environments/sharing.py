@@ -50,7 +50,9 @@ def _best_python(
     widest = max(map(reach, offered))
     best = sorted((each for each in offered if reach(each) == widest), key=ripeness, reverse=True)
     taken = [minor for minor in best if any(side.minor == minor for side in sides)]
-    return taken[0] if taken else next(filter(interpreters.find, best), best[0])
+    if taken or not interpreters.prefers_installed():
+        return (taken or best)[0]
+    return next(filter(interpreters.find, best), best[0])
 
 
 def share_addition(

@@ -39,6 +39,10 @@ class EnvironmentRecord(Record):
     lock: str = ""  # requirements format: names, versions and hashes, never a URL
     failure: str | None = None  # why it could not be built
 
+    @property
+    def python_maker(self) -> str:
+        return self.python_build.partition(",")[0]
+
 
 @dataclass(frozen=True)
 class Environment:
