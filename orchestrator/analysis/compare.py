@@ -22,7 +22,7 @@ from orchestrator.analysis.memory import (
     needs_growth_probe,
     net_of,
 )
-from orchestrator.analysis.outputs import compare_outputs
+from orchestrator.analysis.outputs import compare_outputs, output_of
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.run import Run
 
@@ -79,7 +79,7 @@ def _compare(contrast: Contrast) -> Comparison:
     comparison.first_call = contrast.first_call()
     comparison.sliced = any(sample.sliced for sample in env)
     comparison.notices = list(case_notices(contrast))
-    comparison.output = compare_outputs(baseline, env)
+    comparison.output = output_of(contrast)
     comparison.baseline_extras, comparison.extras = baseline[-1].extras, env[-1].extras
     comparison.parting = contrast.parting
     growth = growth_of(contrast) if needs_growth_probe(case, baseline, env) else None

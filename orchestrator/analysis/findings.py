@@ -9,6 +9,7 @@ from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.leaks import Trend
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
+from orchestrator.model.origin import Origin
 from orchestrator.model.records import Record
 
 # Bad news first: a lower peak does not excuse keeping more.
@@ -223,6 +224,10 @@ class Comparison(Record):
     @property
     def explanation(self) -> Explanation | None:
         return self.probes.get("profile")
+
+    @property
+    def output_origin(self) -> Origin | None:
+        return self.probes.get("values")
 
     @property
     def worst_region(self) -> RegionComparison | None:

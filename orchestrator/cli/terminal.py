@@ -28,6 +28,10 @@ def _time_left(seconds: float | None) -> str:
     return f"about {formatting.format_duration(seconds)} left" if seconds and seconds >= 1 else ""
 
 
+def _at_step(label: str, done: int, total: int | None) -> str:
+    return f"{label}: step {done:,}" + (f" of {total:,}" if total else "")
+
+
 class _Lines(Progress):
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -45,12 +49,17 @@ class _Lines(Progress):
             details = ", ".join(filter(None, [count, _time_left(left)]))
             self.say(f"{label} ({details})" if details else label)
 
+    def steps(self, label: str, done: int, total: int | None) -> None:
+        if time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._printed = time.monotonic()
+            self.say(_at_step(label, done, total))
+
 
 class _Bar(_Lines):
     def __init__(self, console: Console, display: bars.Progress) -> None:
         super().__init__(console)
         self._display = display
-        self._task = display.add_task("Planning", total=None, left="")
+        self._task = display.add_task("Planning", total=None, left="", steps="")
 
     def step(self, label: str, done: int = 0, total: int = 0, left: float | None = None) -> None:
         self._display.update(
@@ -59,7 +68,11 @@ class _Bar(_Lines):
             completed=done,
             total=total or 1,
             left=_time_left(left),
+            steps="",
         )
+
+    def steps(self, label: str, done: int, total: int | None) -> None:
+        self._display.update(self._task, steps=printable(_at_step(label, done, total)))
 
 
 @contextmanager
@@ -72,6 +85,7 @@ def shown_progress() -> Iterator[Progress]:
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TextColumn("{task.fields[left]}"),
+        bars.TextColumn("{task.fields[steps]}", markup=False),
     )
     # Drawing takes CPU from the measurement, so it is rare.
     with bars.Progress(*columns, console=console, transient=True, refresh_per_second=1) as display:

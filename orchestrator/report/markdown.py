@@ -18,6 +18,8 @@ MOST_CHARACTERS = 65_535  # GitHub refuses a longer comment
 _ALLOWANCES = ((60, 30_000), (25, 30_000), (25, 10_000), (8, 4_000), (2, 0))
 _LONGEST_NAME, _LONGEST_SENTENCE = 300, 1500
 
+_QUOTE = re.compile(r"(\(?)`([^`\n]+)`([.,;:)]*)")
+_QUOTE_OR_WORD = re.compile(r"\(?`[^`\n]+`[.,;:)]*(?!\S)|\S+")
 _PLAIN_WORD = re.compile(r"(?:[^\W_]|[-+.,;:()%×µ–−→…/'\"=?!])*")
 _LINK_LIKE = re.compile(r"://|www\.|^[-+=]+$", re.IGNORECASE)
 _WORD = re.compile(r"(\(?)(.*?)([.,;:]*)")
@@ -52,16 +54,16 @@ def reproducer(run: Run, findings: Findings) -> Reproducer | None:
 def code(value: object) -> str:
     """A name, shown as it is. Code is the one place where nothing links, mentions or formats."""
     text = shortened(" ".join(str(value).split()), _LONGEST_NAME)
-    # Inside code, a table cell cannot hold a bar, nor a block of HTML a tag.
-    if set(text) & set("<|`"):
+    # Between backticks, a table cell cannot hold a bar.
+    if set(text) & set("|`"):
         entities = re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text)
         return f"<code>{entities}</code>"
     return f"`{text}`" if text else ""
 
 
 def prose(value: object) -> str:
-    """A sentence. Any word that Markdown might act on is set as code."""
-    return " ".join(map(_word, shortened(str(value), _LONGEST_SENTENCE).split()))
+    """A sentence. What it quotes, and any word that Markdown might act on, is set as code."""
+    return " ".join(map(_word, _QUOTE_OR_WORD.findall(shortened(str(value), _LONGEST_SENTENCE))))
 
 
 def fenced(text: str, language: str = "text") -> str:
@@ -72,6 +74,8 @@ def fenced(text: str, language: str = "text") -> str:
 def _word(word: str) -> str:
     if _PLAIN_WORD.fullmatch(word) and not _LINK_LIKE.search(word):
         return word
+    if quote := _QUOTE.fullmatch(word):
+        return f"{quote[1]}{code(quote[2])}{quote[3]}"
     match = _WORD.fullmatch(word)
     before, core, after = match.groups() if match else ("", word, "")
     if core.endswith(")") and core.count(")") > core.count("("):

@@ -75,6 +75,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "memory": _memory(comparison.memory),
         "output": comparison.output.verdict,
         "output_detail": sentence(comparison.output) or None,
+        "output_origin": as_json(origin) if (origin := comparison.output_origin) else None,
         "explanation": sentence(explanation) if explanation else None,
         "causes": [as_json(cause) for cause in (explanation.causes if explanation else [])],
         "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],

@@ -11,7 +11,7 @@ from datetime import date, datetime
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
-from orchestrator.model import search
+from orchestrator.model import origin, search, steps
 from orchestrator.model.case import Case, Region
 from orchestrator.model.diagnosis import RECORD_TYPES, Diagnosis, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord
@@ -44,6 +44,11 @@ _PUBLIC_TEXT: dict[type, str] = {
     Site: "path code",
     NativeTimes: "seconds",
     Estimate: "reason",
+    origin.Origin: "file",
+    origin.ChangedDefault: "file function argument was now",
+    steps.Unit: "key file",
+    steps.Frame: "file function",
+    steps.Halt: "error",
     search.SearchResult: "case ends sentence",
     search.BisectStep: "version against python against_python",
     search.BisectChange: "last_good first_bad versions pythons skipped",
@@ -78,10 +83,10 @@ def public_fields(model: type[Record]) -> frozenset[str]:
 
 def _is_safe(annotation: Any) -> bool:
     """Whether it holds no text but in records, which can be built from their public fields."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is not None:
-        inner = arguments[:1] if origin is Annotated else arguments
-        return origin is Literal or all(map(_is_safe, inner))
+    generic, arguments = get_origin(annotation), get_args(annotation)
+    if generic is not None:
+        inner = arguments[:1] if generic is Annotated else arguments
+        return generic is Literal or all(map(_is_safe, inner))
     if isinstance(annotation, type) and issubclass(annotation, Record):
         required = {name for name, field in annotation.model_fields.items() if field.is_required()}
         return required <= public_fields(annotation)
@@ -146,6 +151,8 @@ class _SourceRemover:
             reduced.message = self._text(reduced.message)
         elif isinstance(reduced, Sample):
             self._remove_quotes(reduced)
+        elif isinstance(reduced, origin.Origin):
+            reduced.values = None
         return reduced
 
     def _value(self, value: object) -> object:

@@ -200,4 +200,8 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
         for name in model.model_fields.keys() - public_fields(model)
     }
     sources = {"Case.source", "Case.description", "Region.source", "Intervention.arguments"}
-    assert withheld == {*sources, "Manifest.id"}
+    values = {
+        "Origin.function",
+        *(f"Values.{name}" for name in ("expression", "path", "was", "now")),
+    }
+    assert withheld == {*sources, *values, "Manifest.id"}

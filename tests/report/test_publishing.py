@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Region
 from orchestrator.model.estimate import Estimate
+from orchestrator.model.origin import Origin, Values
 from orchestrator.model.records import Record
 from orchestrator.model.search import BisectResult, BisectStep, BlameResult, BlameShare
 from orchestrator.report.markdown import prose, reproducer
@@ -265,3 +266,20 @@ def test_backticks_become_code_and_the_rest_stays_text(published, example):
     findings.comparisons[0].case.description = "Calls `a<b` & <i>then</i> `c`."
     page = read(published(run, findings), "report.html")
     assert "Calls <code>a&lt;b</code> &amp; &lt;i&gt;then&lt;/i&gt; <code>c</code>." in page
+
+
+def test_markdown_reads_as_raw_text():
+    said = "In infer.py:<module>, `f(a, b)` was `1.5`, (`x y`)."
+    assert prose(said) == "In `infer.py:<module>`, `f(a, b)` was `1.5`, (`x y`)."
+
+
+def test_a_changed_result_is_placed_in_every_rendering(published, example):
+    run, findings = example
+    values = Values(expression="model.predict(...)", was="0.5", now="0.7")
+    origin = Origin(file="train.py", line=6, what="numbers", values=values)
+    findings.comparisons[0].probes["values"] = origin
+    folder = published(run, findings)
+    placed, unplaced, *_ = (c["output_origin"] for c in summary(folder)["comparisons"])
+    assert (placed["file"], placed["line"], unplaced) == ("train.py", 6, None)
+    assert read(folder, "summary.md").count("`model.predict(...)` was `0.5`") == 1
+    assert "<code>model.predict(...)</code> was" in read(folder, "report.html")

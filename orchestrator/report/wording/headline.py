@@ -35,8 +35,8 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
     slowed = any(comparison.is_slowdown for comparison in comparisons)
     sentences = [
         *(sentence(search) for search in (manifest.bisect, manifest.blame) if search),
-        *([time, imports, parted, memory, output] if slowed else []),
-        *([] if slowed else [parted, imports, memory, output, time]),
+        *([time, imports, parted, memory, *output] if slowed else []),
+        *([] if slowed else [parted, imports, memory, *output, time]),
         _failures(manifest, comparisons),
         _interpreters(manifest, comparisons),
     ]
@@ -205,15 +205,16 @@ def _own_memory(comparisons: list[Comparison]) -> str:
     return f"{worst.case.name} {what} on {worst.env} ({amount} {when}){also}."
 
 
-def _output(comparisons: list[Comparison]) -> str:
+def _output(comparisons: list[Comparison]) -> list[str]:
     differing = [c for c in comparisons if c.output.verdict == "differs"]
     if not differing:
-        return ""
-    first = differing[0]
+        return []
+    first = next((c for c in differing if c.output_origin), differing[0])
     what = "printed output" if first.case.regions else "result"
     others = _cases(differing) - 1
     also = f", as in {plural(others, 'other case')}" if others else ""
-    return f"The {what} of {first.case.name} differs on {first.env}{also}."
+    differs = f"The {what} of {first.case.name} differs on {first.env}{also}."
+    return [differs, sentence(first.output_origin)]
 
 
 def _failures(manifest: Manifest, comparisons: list[Comparison]) -> str:
