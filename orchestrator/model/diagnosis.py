@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from orchestrator.model.origin import Traced
 from orchestrator.model.profile import Profile
 from orchestrator.model.records import Record
 
@@ -51,6 +52,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "growth": Growth,
     "ops": NativeTimes,
     "symbols": NativeTimes,
+    "values": Traced,
 }
 
 

@@ -6,7 +6,7 @@ of `worker/probes/` that has the probe's `name`.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +16,7 @@ from orchestrator import plugins
 from orchestrator.analysis import compare
 from orchestrator.analysis.contrasts import Contrast, sides_of
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.model.case import Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Record
 from orchestrator.model.run import Run, Settings
@@ -36,6 +37,7 @@ class Probe(ABC, Generic[R]):
     any_order = False  # without a budget, its jobs may be regrouped to share their imports
     call_seconds = 0.2  # it watches as many calls of an asv case as take this long unwatched
     untimed = False  # it takes no times, so the sides of an asv case may run at once
+    executions = 1  # of each side, for one job
 
     def applies(self, contrast: Contrast) -> bool:
         return True
@@ -48,6 +50,13 @@ class Probe(ABC, Generic[R]):
     def has_enough(self, probed: Targets, settings: Settings) -> bool:
         """Whether the rest of what it selected may be left out."""
         return False
+
+    def observe(
+        self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]
+    ) -> Mapping[Side, Any]:
+        """Returns what to store, by side. `watch` runs the job under the probe once, and gives an
+        exception for a side that ended."""
+        return watch()
 
     def problem(self, record: R) -> str | None:
         """Why a new record cannot be trusted, if it cannot."""

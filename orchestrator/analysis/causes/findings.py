@@ -121,7 +121,8 @@ class Explanation(Record):
     counters: list[Counter] = []
     moved_counters: list[Counter] = []  # those that moved the way the time did
     moved_counters_line: int | None = None  # the statement in which they did
-    flame: FlameNode | None = None  # stacks are inferred from cProfile's caller pairs
+    flame: FlameNode | None = None
+    flame_sampled: bool = False  # else its stacks are inferred from cProfile's caller pairs
 
     @property
     def weak(self) -> bool:

@@ -5,6 +5,7 @@ stored under that name in the case's diagnosis. `options` always has `roots` (th
 user's code), `script` (whether the case is one) and `folder` (scratch space).
 """
 
+import ast
 from typing import Any
 
 
@@ -14,6 +15,9 @@ class Probe:
     An asv case is warmed up, and then each of its batches runs between `resume` and `pause`.
     A script runs once, with each statement that is not an import between the two.
     """
+
+    def rewrite(self, tree: ast.Module, path: str) -> None:
+        """May change a script's marked tree before it is compiled."""
 
     def resume(self) -> None:
         pass

@@ -1,0 +1,242 @@
+"""From the sampled lines of each round to a verdict on each line.
+
+Samples say how a statement's time divides among lines. How much time there is comes from the
+statement's own timing, so that lines and statements add up to the same whole.
+"""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.analysis import pairs
+from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast
+from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
+from orchestrator.analysis.lines.flame import sampled_flame
+from orchestrator.analysis.verdicts import MemoryEstimate, Timing, judge, judge_memory
+from orchestrator.model.lines import LineSample, SourceLine
+from orchestrator.model.sample import Sample
+
+_MOST_LINES = 30
+_FEWEST_SAMPLES = 2  # in an execution; a line with fewer on both sides gets no ratio
+_FASTEST_GROWTH = 4000.0  # megabytes a second that page faults allow; so much hides between samples
+_DRIFT = 0.05  # of a machine's speed, between the moments at which two sides run one line
+
+
+@dataclass
+class _Time:
+    """Of one line, on one side, in one round."""
+
+    seconds: float = 0.0
+    variance: float = 0.0
+    seen: list[LineSample] = field(default_factory=list)
+
+
+class _Round:
+    def __init__(self, samples: tuple[Sample, Sample]) -> None:
+        self.samples = samples
+        indexes = {index for s in samples for each in s.lines for index in each.watched}
+        timed = {index: pairs.of_regions([samples], frozenset([index])) for index in indexes}
+        self.regions = {index: found[0] for index, found in timed.items() if found}
+        self.sides = self._times(0), self._times(1)
+
+    def region_seconds(self, index: int, side: int) -> float:
+        pair = self.regions.get(index)
+        return (pair.baseline, pair.env)[side] if pair else 0.0
+
+    def _times(self, side: int) -> dict[SourceLine, _Time]:
+        executions = self.samples[side].lines
+        times: dict[SourceLine, _Time] = defaultdict(_Time)
+        for seen in (line for execution in executions for line in execution.lines):
+            if watched := sum(each.watched.get(seen.region, 0.0) for each in executions):
+                scale = self.region_seconds(seen.region, side) / watched
+                time = times[seen.path[-1]]
+                time.seconds += scale * seen.seconds
+                time.variance += scale**2 * seen.variance
+                time.seen.append(seen)
+        return times
+
+
+class _Line:
+    """One line over all rounds."""
+
+    def __init__(self, key: SourceLine, rounds: Sequence[_Round], interval: float) -> None:
+        self.key, self._rounds, self._interval = key, rounds, interval
+        self._times = [[each.sides[side].get(key, _Time()) for each in rounds] for side in (0, 1)]
+        self.seconds = [statistics.fmean(time.seconds for time in side) for side in self._times]
+        self.seen = [seen for side in self._times for time in side for seen in time.seen]
+        self._regions = {seen.region for seen in self.seen}
+
+    @property
+    def is_resolved(self) -> bool:
+        return max(self.seconds) >= _FEWEST_SAMPLES * self._interval
+
+    @property
+    def is_bounded(self) -> bool:
+        return any(self.seconds[side] < self._resolution(side) for side in (0, 1))
+
+    def pairs(self) -> list[pairs.Pair]:
+        (baseline, baseline_variance), (env, env_variance) = self._side(0), self._side(1)
+        main = max(self.seen, key=lambda seen: seen.seconds).region
+        return [
+            pairs.Pair(
+                before,
+                after,
+                variance=baseline_variance
+                + env_variance
+                + (each.regions[main].variance if main in each.regions else 0.0),
+            )
+            for before, after, each in zip(baseline, env, self._rounds, strict=True)
+        ]
+
+    def _resolution(self, side: int) -> float:
+        """A line that no sample met took less than one stands for, and than its statements."""
+        statements = statistics.fmean(
+            sum(each.region_seconds(index, side) for index in self._regions)
+            for each in self._rounds
+        )
+        return min(self._interval, statements) or self._interval
+
+    def _side(self, side: int) -> tuple[list[float], float]:
+        """Its seconds by round, and the variance of their logarithm."""
+        times, least = self._times[side], self._resolution(side)
+        variance = statistics.fmean(time.variance for time in times)
+        if self.seconds[side] >= least:
+            seconds = [max(time.seconds, least / 2) for time in times]
+            return seconds, variance / self.seconds[side] ** 2
+        by_statement = least < self._interval  # that bound is a measurement
+        return [least] * len(times), 0.0 if by_statement else max(variance / least**2, 0.25)
+
+    def more_memory(self) -> MemoryEstimate | None:
+        """Holds what the environment surely took against all that the baseline may have."""
+        env = [max((seen.rise_mb for seen in time.seen), default=0.0) for time in self._times[1]]
+        baseline = [
+            max(
+                (seen.possible_rise_mb for seen in time.seen),
+                default=self._statement_rise(each.samples[0]),
+            )
+            for time, each in zip(self._times[0], self._rounds, strict=True)
+        ]
+        found = judge_memory(baseline, env, scale=statistics.median(baseline), heap=0.0)
+        return found if found.worse and found.delta_mb > _FASTEST_GROWTH * self._interval else None
+
+    def _statement_rise(self, sample: Sample) -> float:
+        chosen = (each for each in sample.regions if each.index in self._regions)
+        return max(((s.memory_peak or 0.0) - (s.memory_before or 0.0) for s in chosen), default=0.0)
+
+
+def compare_lines(contrast: Contrast) -> Lines:
+    rounds = _sampled_rounds(contrast)
+    if not rounds:
+        return Lines()
+    interval, body = _interval(rounds), contrast.time()
+    lines = _notable_lines(rounds, body)
+    comparisons = contrast.comparisons * max(1, sum(line.is_resolved for line in lines))
+    ranked = []
+    for line in lines:
+        time = _judged(line, contrast.threshold, comparisons, interval)
+        share = min(1.0, (time.seconds or 0.0) / body.seconds) if body.seconds else 0.0
+        *callers, location = (
+            _locate(each, contrast) for each in max(line.seen, key=lambda s: s.seconds).path
+        )
+        ranked.append(
+            LineComparison(
+                location=location,
+                callers=callers,
+                time=time,
+                bounded=line.is_resolved and line.is_bounded,
+                body_share=share,
+                headlined=time.verdict == "slower" and share >= NOTABLE_SHARE,
+                memory=line.more_memory(),
+                callees=sorted({name for seen in line.seen for name in seen.functions}),
+            )
+        )
+    files, sources = {each.location.file for each in ranked}, contrast.run.sources
+    return Lines(
+        ranked=sorted(ranked, key=lambda each: -each.time.lost),
+        interval=interval,
+        sources={file: sources[file] for file in sorted(files) if file in sources},
+        flame=sampled_flame([each.samples for each in rounds], body),
+    )
+
+
+def has_unsettled_line(contrast: Contrast) -> bool:
+    """Whether no line is known to be slower, but one has looked so in every round.
+
+    Among many lines some always look slower by chance, so each round must show it clearly.
+    """
+    rounds = _sampled_rounds(contrast)
+    if not rounds:
+        return False
+    found = compare_lines(contrast)
+    if found.worst:
+        return False
+    suspects = (
+        _Line(each.location.key, rounds, found.interval)
+        for each in found.ranked
+        if each.time.looks_slower and each.body_share >= NOTABLE_SHARE
+    )
+    return any(
+        all(
+            math.log(pair.env / pair.baseline / (1 + contrast.threshold))
+            > math.sqrt(pair.variance + _DRIFT**2)
+            for pair in line.pairs()
+        )
+        for line in suspects
+    )
+
+
+def _sampled_rounds(contrast: Contrast) -> list[_Round]:
+    if not contrast.comparable:
+        return []
+    return [_Round(pair) for pair in contrast.rounds if pair[0].lines and pair[1].lines]
+
+
+def _interval(rounds: Sequence[_Round]) -> float:
+    return statistics.fmean(e.interval for r in rounds for s in r.samples for e in s.lines)
+
+
+def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
+    """Where the sides' copies of a file differ, one number does not mean one line."""
+    checksums = defaultdict(set)
+    for execution in (e for each in rounds for sample in each.samples for e in sample.lines):
+        for file, checksum in execution.checksums.items():
+            checksums[file].add(checksum)
+    keys = dict.fromkeys(key for each in rounds for side in each.sides for key in side)
+    interval = _interval(rounds)
+    lines = [_Line(key, rounds, interval) for key in keys if len(checksums[key.file]) <= 1]
+    wholes = body.baseline_seconds or 0.0, body.seconds or 0.0
+    notable = (
+        line
+        for line in lines
+        if any(own > NOTABLE_SHARE * whole for own, whole in zip(line.seconds, wholes, strict=True))
+    )
+    return sorted(notable, key=lambda line: -max(line.seconds))[:_MOST_LINES]
+
+
+def _judged(line: _Line, threshold: float, comparisons: int, interval: float) -> Timing:
+    paired = line.pairs()
+    if line.is_resolved:
+        time = judge(paired, threshold, comparisons)
+        # Samples fall on much the same moments in each round, so more rounds resolve no less.
+        if not time.changed or abs(time.lost) > interval:
+            return time
+    return Timing(
+        threshold=threshold,
+        rounds=len(paired),
+        baseline_seconds=line.seconds[0],
+        seconds=line.seconds[1],
+        obstacle="too_short",
+    )
+
+
+def _locate(place: SourceLine, contrast: Contrast) -> Location:
+    run, case = contrast.run, contrast.case
+    text = run.sources.get(place.file, "").split("\n")[place.line - 1 : place.line]
+    own = any(w.name == case.workload and w.path == place.file for w in run.manifest.workloads)
+    found = Location(**place.model_dump(), in_workload=own, source="".join(text).strip())
+    above = [each for each in case.regions if each.cell is not None and each.line <= place.line]
+    if own and above:
+        found.cell = max(above, key=lambda each: each.line).cell
+    return found

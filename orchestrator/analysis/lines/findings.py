@@ -1,0 +1,51 @@
+"""What the sampled stacks say of the user's lines."""
+
+from orchestrator.analysis.causes.findings import FlameNode
+from orchestrator.analysis.verdicts import MemoryEstimate, Timing
+from orchestrator.model.lines import SourceLine
+from orchestrator.model.records import Record
+
+
+class Location(Record):
+    """A line, with what a reader needs in order to find it."""
+
+    file: str
+    line: int
+    function: str
+    in_workload: bool = True  # and not in a module that it imports
+    cell: int | None = None
+    source: str = ""  # of that one line; empty if the source is withheld
+
+    @property
+    def key(self) -> SourceLine:
+        return SourceLine(file=self.file, line=self.line, function=self.function)
+
+
+class LineComparison(Record):
+    location: Location
+    callers: list[Location] = []  # from the entry point
+    time: Timing
+    # One side spent less there than sampling resolves. It is given that much, so the true ratio is
+    # further from 1.
+    bounded: bool = False
+    body_share: float = 0.0  # of the body's time in the environment
+    headlined: bool = False  # slower, and 1% of the body or more
+    memory: MemoryEstimate | None = None  # only where the line takes more
+    callees: list[str] = []  # the libraries' functions that it was seen to call
+
+
+class Lines(Record):
+    ranked: list[LineComparison] = []  # by the time lost
+    interval: float = 0.0  # seconds between samples
+    sources: dict[str, str] = {}  # of the files that the ranked lines are in
+    flame: FlameNode | None = None  # None if there are too few samples to draw
+
+    @property
+    def worst(self) -> LineComparison | None:
+        """The headlined one that lost the most time."""
+        return next((each for each in self.ranked if each.headlined), None)
+
+    @property
+    def worst_memory(self) -> LineComparison | None:
+        grown = [(each.memory.delta_mb, each) for each in self.ranked if each.memory]
+        return max(grown, key=lambda item: item[0])[1] if grown else None

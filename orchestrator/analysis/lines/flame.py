@@ -1,0 +1,46 @@
+"""The flame graph of a script, from the stacks that were sampled while it was timed."""
+
+from collections.abc import Sequence
+
+from orchestrator.analysis.causes.findings import FlameNode
+from orchestrator.analysis.pairs import SamplePairs
+from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.lines import SampledLines
+
+_FEWEST_SAMPLES = 100  # on the slower side; with fewer, cProfile's inferred stacks show more
+_NARROWEST = 0.004  # of the script's time
+
+
+def sampled_flame(rounds: SamplePairs, body: Timing) -> FlameNode | None:
+    sides = [[each for pair in rounds for each in pair[side].lines] for side in (0, 1)]
+    samples = (sum(_watched(each) / each.interval for each in side) for side in sides)
+    if max(samples) < _FEWEST_SAMPLES or not (body.baseline_seconds and body.seconds):
+        return None
+    root = FlameNode(name="all", baseline=body.baseline_seconds, seconds=body.seconds)
+    _add(root, "baseline", sides[0])
+    _add(root, "seconds", sides[1])
+    _prune(root, _NARROWEST * max(root.baseline, root.seconds))
+    return root
+
+
+def _watched(execution: SampledLines) -> float:
+    return sum(execution.watched.values())
+
+
+def _add(root: FlameNode, side: str, executions: Sequence[SampledLines]) -> None:
+    scale = getattr(root, side) / (sum(map(_watched, executions)) or 1.0)
+    for execution in executions:
+        nodes = {-1: root}
+        for index, (parent, name, seconds) in enumerate(execution.frames):
+            siblings = nodes[parent].children
+            node = next((each for each in siblings if each.name == name), None)
+            if node is None:
+                siblings.append(node := FlameNode(name=name, baseline=0.0, seconds=0.0))
+            setattr(node, side, getattr(node, side) + scale * seconds)
+            nodes[index] = node
+
+
+def _prune(node: FlameNode, least: float) -> None:
+    node.children = [each for each in node.children if max(each.baseline, each.seconds) > least]
+    for child in node.children:
+        _prune(child, least)

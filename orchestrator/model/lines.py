@@ -1,0 +1,50 @@
+"""Where one execution of a script spent its time, by samples of its stacks."""
+
+from typing import NamedTuple, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from orchestrator.model.records import Record
+
+
+class SourceLine(Record):
+    """The first line of a statement in one of the user's files."""
+
+    model_config = ConfigDict(frozen=True)
+
+    file: str  # under the run's `sources/`
+    line: int
+    function: str
+
+
+class LineSample(Record):
+    """The time in a line itself: in the libraries that it calls, and in no other of the user's."""
+
+    region: int  # the top-level statement during which it ran
+    path: list[SourceLine] = Field(min_length=1)  # its commonest, from the entry point to itself
+    seconds: float
+    variance: float = 0.0  # of `seconds`, from sampling
+    # The most that memory rose in one stay on the line: surely, and with the edges of that stay.
+    rise_mb: float = 0.0
+    possible_rise_mb: float = 0.0
+    functions: list[str] = []  # the libraries' Python functions that it was seen to call
+
+
+class StackFrame(NamedTuple):
+    parent: int  # the index of an earlier frame; -1 at the entry point
+    name: str
+    seconds: float  # with its callees
+
+
+class SampledLines(Record):
+    interval: float = Field(gt=0)  # the mean seconds that a sample stands for
+    watched: dict[int, float] = {}  # the seconds that the samples cover, by region
+    lines: list[LineSample] = []
+    frames: list[StackFrame] = []  # the widest
+    checksums: dict[str, int] = {}  # of each file's text: sides may have trees of their own
+
+    @model_validator(mode="after")
+    def _check_parents(self) -> Self:
+        if not all(-1 <= frame.parent < index for index, frame in enumerate(self.frames)):
+            raise ValueError("a sampled frame comes before its caller")
+        return self

@@ -1,0 +1,41 @@
+"""The user's source around the lines that have figures."""
+
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from orchestrator.analysis.lines.findings import LineComparison, Lines
+from orchestrator.report.listing import highlighted_lines
+
+_CONTEXT = 2  # lines above and below
+
+
+@dataclass(frozen=True)
+class SourceRow:
+    number: int
+    html: Markup | None  # None if the source is withheld
+    compared: LineComparison | None
+    after_gap: bool
+
+
+def source_rows(lines: Lines, most: int) -> dict[str, list[SourceRow]]:
+    """By file, that of the worst line first. It shows the `most` lines that changed most."""
+    shown = sorted(
+        lines.ranked, key=lambda each: (not (each.headlined or each.memory), -abs(each.time.lost))
+    )[:most]
+    files = dict.fromkeys(each.location.file for each in shown)
+    return {
+        file: _rows(lines.sources.get(file), [e for e in shown if e.location.file == file])
+        for file in files
+    }
+
+
+def _rows(source: str | None, shown: list[LineComparison]) -> list[SourceRow]:
+    text = dict(enumerate(highlighted_lines(source), start=1)) if source else {}
+    compared = {each.location.line: each for each in reversed(shown)}
+    near = {line + step for line in compared for step in range(-_CONTEXT, _CONTEXT + 1)}
+    numbers = sorted(compared.keys() | (near & text.keys()))
+    return [
+        SourceRow(number, text.get(number), compared.get(number), number - previous > 1)
+        for previous, number in zip([numbers[0], *numbers], numbers, strict=False)
+    ]

@@ -1,0 +1,47 @@
+"""The words for the user's lines, and their objects in `summary.json`."""
+
+from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
+from orchestrator.report.formatting import (
+    format_interval,
+    format_megabytes,
+    format_ratio,
+    format_seconds,
+)
+from orchestrator.report.wording import sentence
+
+
+@sentence.register
+def place(location: Location) -> str:
+    """As in "line 16 (in evaluate)". It names a file other than the workload's own."""
+    if location.cell is not None:
+        where = f"cell {location.cell}"
+        where += f", line {location.line} of the code"
+    else:
+        where = f"line {location.line}" + ("" if location.in_workload else f" of {location.file}")
+    return where if location.function.startswith("<") else f"{where} (in {location.function})"
+
+
+def takes(line: LineComparison) -> str:
+    """As in "line 16 (in evaluate) takes 9.1× as long (8.2 to 10)"."""
+    time = line.time
+    if line.bounded:
+        bound = "at least" if (time.ratio or 1.0) > 1 else "at most"
+        return f"{place(line.location)} takes {bound} {format_ratio(time)} as long"
+    interval = f" ({format_interval(time)})" if format_interval(time) else ""
+    return f"{place(line.location)} takes {format_ratio(time)} as long{interval}"
+
+
+def takes_memory(line: LineComparison) -> str:
+    """As in "line 16 (in evaluate) takes 700 MB more"."""
+    megabytes = format_megabytes(line.memory and line.memory.delta_mb)
+    return f"{place(line.location)} takes {megabytes} more"
+
+
+@sentence.register
+def _lines(lines: Lines) -> str:
+    sentences = []
+    if worst := lines.worst:
+        sentences.append(f"{takes(worst)}, and so loses {format_seconds(worst.time.lost)}.")
+    if grown := lines.worst_memory:
+        sentences.append(f"{takes_memory(grown)} memory.")
+    return " ".join(text[0].upper() + text[1:] for text in sentences)
