@@ -9,7 +9,9 @@ from typing import Literal, Self
 
 from pydantic import AliasChoices, Field, JsonValue, model_validator
 
+from orchestrator.model.lines import SampledLines
 from orchestrator.model.records import Record
+from orchestrator.model.steps import Halt, Steps, Window
 
 
 class Batches(Record):
@@ -91,6 +93,10 @@ class Sample(Record):
     memory: MemorySample | None = None
     result: JsonValue = None  # what the first call returned, as `worker/outputs.py` describes it
     printed: str | None = None  # a script's standard output, from runs that were not sliced
+    lines: list[SampledLines] = []  # of each execution whose stacks were sampled
+    steps: Steps | None = None
+    window: Window | None = None  # it was cut: its regions, memory and output are those up to there
+    halt: Halt | None = None  # of a script that failed
 
 
 class Visit(Record):
