@@ -4,9 +4,14 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import cast
 
 from orchestrator.analysis import pairs
 from orchestrator.analysis.findings import Ending, Parting, RegionComparison, Waits
+from orchestrator.analysis.intervals import LOOKS, estimate
+from orchestrator.analysis.noise import Noise, learn
+from orchestrator.analysis.odd_rounds import sort_out
 from orchestrator.analysis.verdicts import Timing, judge, judge_without_ratio
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.diagnosis import Diagnosis
@@ -77,7 +82,22 @@ class Contrast:
         )
         return min(endings, key=lambda ending: ending.status != "failed", default=None)
 
+    @property
+    def noise(self) -> Noise | None:
+        """What the run's cases have in common, if this one is timed in batches as they are."""
+        return _noise_in_batches(self.run) if _is_batched(self.case) else None
+
     def time(self) -> Timing:
+        return self._time
+
+    def time_at_last_look(self) -> Timing:
+        """As it stood after the latest of the planned numbers of rounds."""
+        rounds = len(self.rounds)
+        since = rounds - max((look for look in LOOKS if look <= rounds), default=rounds)
+        return self._judge(self.pairs[:-since]) if since and self._time.ratio else self._time
+
+    @cached_property
+    def _time(self) -> Timing:
         if ending := self.ending():
             return Timing(verdict=ending.status, threshold=self.threshold)
         if self.parting:
@@ -87,7 +107,10 @@ class Contrast:
         if self.case.metric == "value" and len(self.pairs) < len(self.rounds):
             values = [(baseline.value, env.value) for baseline, env in self.rounds]
             return judge_without_ratio(values, self.threshold)
-        return judge(self.pairs, self.threshold, self.comparisons, exact=self.is_tracked)
+        return self._judge(self.pairs)
+
+    def _judge(self, paired: Sequence[pairs.Pair]) -> Timing:
+        return judge(paired, self.threshold, self.comparisons, self.is_tracked, self.noise)
 
     def first_call(self) -> Timing | None:
         return self._aside(pairs.of_values(self.rounds, lambda sample: sample.first_call))
@@ -194,6 +217,19 @@ def sides_of(found: Iterable[Contrast]) -> list[Side]:
 def diagnosis_of(run: Run, side: Side) -> Diagnosis:
     """Returns an empty one for a side that was not probed."""
     return run.diagnoses.get(side) or Diagnosis(case=side[0], env=side[1])
+
+
+def _is_batched(case: Case) -> bool:
+    return case.metric == "time" and not case.regions
+
+
+def _noise_in_batches(run: Run) -> Noise:
+    """Learned from the samples alone, so it is the same however they were split into shards."""
+    if Noise not in run.derived:
+        found = all_contrasts(run, filter(_is_batched, run.manifest.cases))
+        spreads = [estimate(sort_out(each.pairs).kept).spread for each in found if each.pairs]
+        run.derived[Noise] = learn(spreads)
+    return cast("Noise", run.derived[Noise])
 
 
 def _finite_value(sample: Sample) -> float | None:

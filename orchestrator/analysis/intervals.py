@@ -1,35 +1,24 @@
-"""A ratio's interval that stays valid although it is looked at after every round."""
+"""A ratio's interval, valid at each of the planned points at which a comparison may stop."""
 
-import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy.special import stdtrit
 
-from orchestrator.analysis.pairs import Pair
+from orchestrator.analysis.noise import IN_ONE_PIECE, IN_PARTS, Noise, Spread
+from orchestrator.analysis.pairs import Floats, Pair
 
-ERROR_RATE = 0.05
-MIN_ROUNDS = 3  # only rounds are independent, and two say next to nothing of their spread
-MAX_ROUNDS = 40
+# The numbers of rounds at which a verdict ends a comparison. One that the clock ends in between
+# has that look in place of its next.
+LOOKS = (3, 4, 6, 9, 14, 24, 40)
+MIN_ROUNDS, MAX_ROUNDS = LOOKS[0], LOOKS[-1]
 
-# The part of the error rate that each look may spend, in the manner of Pocock (1977). Successive
-# looks share most of their data, so the parts add up to more than one. The values are set by
-# simulation (tests/analysis/timing) so that all looks together stay within the rate.
-_LOOK_SHARE = 0.11
-_FULL_SHARE_UNTIL = 8
-
-
-# Far in its tails, Student's t for a few rounds guards against a true spread hundreds of times the
-# one seen: among 100 cases, three rounds could not confirm a thirtyfold slowdown. So the correction
-# for the number of cases may instead assume a generous spread, and count it as a few more rounds.
-# That holds the run's error rate while the true spread is up to twice the generous one; past it,
-# each case still keeps its own.
-_GENEROUS_SPREAD = 0.05
-_GENEROUS_BETWEEN_PROCESSES = 0.03  # where batches show the rest of the noise
-_ROUNDS_OF_TRUST = 4
-_SCATTER_FREEDOM = 4  # degrees of freedom for each round
+ERROR_RATE = 0.05  # of an interval over all looks, and of a run's claims of change together
+FALSE_ALARM_RATE = 0.003  # of one claim of change, however few there are
+# Looks share most of their data, so each may spend more than a seventh (Pocock, 1977).
+_LOOK_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -37,43 +26,62 @@ class LogRatio:
     """In logarithms, where a ratio's error is symmetric."""
 
     centre: float
-    spread: float  # of one round
-    scatter: float  # what a round's own batches imply of it
-    rounds: int
+    spread: Spread
+    noise: Noise
 
-    def half_width(self, comparisons: int = 1, rounds: int | None = None) -> float:
-        """For one of so many comparisons (Bonferroni), now or after so many rounds.
+    @property
+    def rounds(self) -> int:
+        return self.spread.rounds
 
-        Holm's step-down would settle a few more, but a verdict would depend on how a run is split.
+    @property
+    def likely_spread(self) -> float:
+        return self.noise.likely(self.spread)
+
+    def half_width(self) -> float:
+        return self._reach(ERROR_RATE * _LOOK_SHARE)
+
+    def least_change(self, comparisons: int) -> float:
+        """That chance does not explain, in one of so many comparisons (Bonferroni).
+
+        Holm's step-down would settle a few more, but one verdict would depend on all the others.
         """
-        rounds = rounds or self.rounds
-        expected = math.hypot(self.scatter, _GENEROUS_BETWEEN_PROCESSES)
-        generous = max(self.spread, expected if self.scatter else _GENEROUS_SPREAD)
-        among_all = min(
-            critical_value(rounds, comparisons) * self.spread,
-            critical_value(rounds, comparisons, _ROUNDS_OF_TRUST) * generous,
-        )
-        # A few rounds can agree by luck, or because a rare cost falls on the same call in each.
-        # Their batches, which are many, say how well they can really be expected to agree.
-        at_least = critical_value(rounds, comparisons, _SCATTER_FREEDOM * rounds) * self.scatter
-        return max(critical_value(rounds, 1) * self.spread, among_all, at_least) / math.sqrt(rounds)
+        return self._reach(min(FALSE_ALARM_RATE, ERROR_RATE / comparisons) / len(LOOKS))
+
+    def after(self, rounds: int) -> Self:
+        """What is expected once it has had so many."""
+        had, more = self.rounds - 1, rounds - self.rounds
+        squares = had * self.spread.seen**2 + more * self.likely_spread**2
+        spread = self.spread._replace(seen=math.sqrt(squares / (had + more)), rounds=rounds)
+        return replace(self, spread=spread)
+
+    def _reach(self, error_rate: float) -> float:
+        return self.noise.reach(self.spread, error_rate) / math.sqrt(self.rounds)
 
 
-@functools.cache
-def critical_value(rounds: int, comparisons: int, extra_freedom: int = 0) -> float:
-    share = _LOOK_SHARE * min(1.0, _FULL_SHARE_UNTIL / rounds) / (2 if rounds <= MIN_ROUNDS else 1)
-    return -float(stdtrit(rounds - 1 + extra_freedom, ERROR_RATE * share / comparisons / 2))
+def weights_of(pairs: Sequence[Pair]) -> Floats:
+    """They add up to one. A round does not count for more because the machine was slow in it.
+
+    What slows only one side may be the case's own cost, and keeps its full weight.
+    """
+    times = np.array([(pair.baseline, pair.env) for pair in pairs])
+    slowness = (times / times.min(axis=0)).min(axis=1)
+    weights: Floats = np.array([pair.weight for pair in pairs]) / slowness
+    return weights / float(weights.sum())
 
 
-def estimate(pairs: Sequence[Pair], least_spread: float = 0.0) -> LogRatio:
-    """The ratio of mean times, with the jackknife's error over rounds."""
-    weights = np.array([pair.weight for pair in pairs])
+def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:
+    """The ratio of mean times, with the jackknife's spread over rounds.
+
+    `noise` is what cases that are timed in batches have in common. Others do not share it.
+    """
+    count, weights = len(pairs), weights_of(pairs)
     baseline = weights * [pair.baseline for pair in pairs]
     env = weights * [pair.env for pair in pairs]
-    centre = math.log(env.sum() / baseline.sum())
-    if len(pairs) < 2:
-        return LogRatio(centre, math.inf, 0.0, len(pairs))
-    others = 1 - np.eye(len(pairs))
-    between = (len(pairs) - 1) * float(np.log((others @ env) / (others @ baseline)).std(ddof=1))
-    within = math.sqrt(np.mean((weights / weights.mean()) ** 2 * [p.variance for p in pairs]))
-    return LogRatio(centre, max(between, least_spread), within, len(pairs))
+    lengths = np.array([pair.weight for pair in pairs])
+    scatter = math.sqrt(np.mean((lengths / lengths.mean()) ** 2 * [p.variance for p in pairs]))
+    seen = 0.0
+    if count > 1:
+        others = 1 - np.eye(count)
+        seen = (count - 1) * float(np.log((others @ env) / (others @ baseline)).std(ddof=1))
+    usual = (noise or IN_PARTS) if scatter else IN_ONE_PIECE
+    return LogRatio(math.log(env.sum() / baseline.sum()), Spread(seen, scatter, count), usual)

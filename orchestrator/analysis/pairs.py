@@ -91,16 +91,26 @@ def of_regions(rounds: SamplePairs, indexes: frozenset[int]) -> list[Pair]:
     pairs = []
     # Whole runs are far noisier, so they count only until there are enough sliced ones.
     for samples in sliced if len(sliced) >= _ENOUGH_SLICED_ROUNDS else rounds:
-        (baseline, baseline_cpu), (env, env_cpu) = (_summed(s, indexes) for s in samples)
+        ours, theirs = (_executions(sample, indexes) for sample in samples)
+        (baseline, baseline_cpu), (env, env_cpu) = ours.mean(axis=0), theirs.mean(axis=0)
         if baseline > 0 and env > 0:
-            pairs.append(Pair(baseline, env, baseline_cpu, env_cpu))
+            repeated = len(ours) == len(theirs)
+            variance = (
+                _variance_of_mean(theirs[:, 0] / env - ours[:, 0] / baseline) if repeated else 0
+            )
+            pairs.append(Pair(*map(float, (baseline, env, baseline_cpu, env_cpu, variance))))
     return pairs
 
 
-def _summed(sample: Sample, indexes: frozenset[int]) -> tuple[float, float]:
-    chosen = [s for s in sample.regions if s.index in indexes]
-    wall = sum(own_time(s.wall, s.cpu, s.queued, s.slept, sample.contended) for s in chosen)
-    return wall, sum(s.cpu for s in chosen)
+def _executions(sample: Sample, indexes: frozenset[int]) -> Floats:
+    """Wall and CPU time, a row for each. A repeat shares what ran before it was forked."""
+    first = {part.index: part for part in sample.regions if part.index in indexes}
+    rows = []
+    for repeat in ([], *sample.repeats):
+        parts = (first | {part.index: part for part in repeat if part.index in first}).values()
+        wall = sum(own_time(p.wall, p.cpu, p.queued, p.slept, sample.contended) for p in parts)
+        rows.append((wall, sum(part.cpu for part in parts)))
+    return np.array(rows, dtype=float)
 
 
 def of_values(rounds: SamplePairs, value: Callable[[Sample], float | None]) -> list[Pair]:

@@ -2,23 +2,29 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+from scipy.special import stdtrit
 
 from orchestrator.analysis.intervals import (
+    ERROR_RATE,
+    LOOKS,
     MAX_ROUNDS,
     MIN_ROUNDS,
     LogRatio,
-    critical_value,
     estimate,
+    weights_of,
 )
-from orchestrator.analysis.pairs import Pair
+from orchestrator.analysis.noise import Noise
+from orchestrator.analysis.odd_rounds import Sorted, TwoSpeeds, sort_out
+from orchestrator.analysis.pairs import Floats, Pair
 from orchestrator.model.estimate import Estimate, Verdict
 
-# No two processes agree better than this, whatever a few rounds suggest.
-_LEAST_SPREAD = 0.002
+_LARGE = 2.0  # two rounds can settle a change that is so many times in both
+_ROUNDING = 1e-12
 _WIDEST = math.log(1e6)
 
 # Resident memory moves in jumps (an arena, a thread's heap) that a few rounds may never show, so
@@ -49,6 +55,8 @@ class Timing(Estimate):
     rounds_to_settle: int | None = None  # None if more rounds are not expected to
     threshold_to_settle: float = 0.0  # if `near_threshold`: with this one it would be `same`
     noise: float = 0.0  # if `noisy`: the fraction by which its rounds differ
+    set_aside: list[float] = []  # the ratios of odd rounds, which count only in `rounds`
+    two_speeds: TwoSpeeds | None = None  # all its rounds count
 
     @property
     def looks_slower(self) -> bool:
@@ -70,60 +78,73 @@ class MemoryEstimate(Estimate):
     noise_floor_mb: float  # what a change had to exceed
 
 
-def judge(pairs: Sequence[Pair], threshold: float, comparisons: int, exact: bool = False) -> Timing:
+def judge(
+    pairs: Sequence[Pair],
+    threshold: float,
+    comparisons: int,
+    exact: bool = False,
+    noise: Noise | None = None,
+) -> Timing:
     """`comparisons` is how many verdicts share the error rate. `exact` values may have no noise."""
     if not pairs:
         return Timing(threshold=threshold, obstacle="no_rounds")
-    found = estimate(pairs, 0.0 if exact else _LEAST_SPREAD)
+    kept, set_aside, two_speeds = Sorted(pairs, []) if exact else sort_out(pairs)
+    found, weights = estimate(kept, noise), weights_of(kept)
     timing = Timing(
         ratio=math.exp(found.centre),
         threshold=threshold,
         rounds=len(pairs),
-        baseline_seconds=_mean(pairs, lambda pair: pair.baseline),
-        seconds=_mean(pairs, lambda pair: pair.env),
-        baseline_cpu_seconds=_mean(pairs, lambda pair: pair.baseline_cpu),
-        cpu_seconds=_mean(pairs, lambda pair: pair.env_cpu),
+        set_aside=set_aside,
+        two_speeds=two_speeds,
+        baseline_seconds=_mean([pair.baseline for pair in kept], weights),
+        seconds=_mean([pair.env for pair in kept], weights),
+        baseline_cpu_seconds=_mean([pair.baseline_cpu for pair in kept], weights),
+        cpu_seconds=_mean([pair.env_cpu for pair in kept], weights),
     )
-    if len(pairs) < MIN_ROUNDS:
+    if len(pairs) < MIN_ROUNDS and (exact or not _is_large(pairs, found, threshold, comparisons)):
         timing.obstacle = "few_rounds"
         return timing
-    timing.verdict, half_width = _decide(found, threshold, comparisons, len(pairs))
-    timing.low = math.exp(found.centre - min(half_width, _WIDEST))
-    timing.high = math.exp(found.centre + min(half_width, _WIDEST))
+    if exact and found.spread.seen < _ROUNDING:
+        found = replace(found, noise=Noise(between=_ROUNDING, width=found.noise.width))
+    timing.verdict = _decide(found, threshold, comparisons)
+    half_width = min(found.half_width(), _WIDEST)
+    timing.low, timing.high = (math.exp(found.centre + end) for end in (-half_width, half_width))
     if timing.verdict == "inconclusive":
+        if abs(found.centre) > math.log1p(threshold):  # the stricter test has not ruled 1 out
+            timing.low, timing.high = min(timing.low, 1.0), max(timing.high, 1.0)
         _add_obstacle(timing, found, comparisons)
     return timing
 
 
-def _decide(
-    found: LogRatio, threshold: float, comparisons: int, rounds: int
-) -> tuple[Verdict, float]:
-    """A claim of change answers for all cases of the run, so its interval is the wider one."""
+def _is_large(pairs: Sequence[Pair], found: LogRatio, threshold: float, comparisons: int) -> bool:
+    ratios = [pair.env / pair.baseline for pair in pairs]
+    far = len(pairs) > 1 and max(min(ratios), 1 / max(ratios)) >= _LARGE
+    return far and _decide(found, threshold, comparisons) != "inconclusive"
+
+
+def _decide(found: LogRatio, threshold: float, comparisons: int) -> Verdict:
     limit, change = math.log1p(threshold), abs(found.centre)
-    if change > limit:
-        half_width = found.half_width(comparisons, rounds)
-        if change > half_width:
-            return ("slower" if found.centre > 0 else "faster"), half_width
-        return "inconclusive", half_width
-    half_width = found.half_width(1, rounds)
-    return ("same" if change + half_width < limit else "inconclusive"), half_width
+    if change <= limit:
+        return "same" if change + found.half_width() < limit else "inconclusive"
+    if change <= found.least_change(comparisons):
+        return "inconclusive"
+    return "slower" if found.centre > 0 else "faster"
 
 
 def _add_obstacle(timing: Timing, found: LogRatio, comparisons: int) -> None:
-    for rounds in range(found.rounds + 1, MAX_ROUNDS + 1):
-        if _decide(found, timing.threshold, comparisons, rounds)[0] != "inconclusive":
+    for rounds in (look for look in LOOKS if look > timing.rounds):
+        if _decide(found.after(rounds), timing.threshold, comparisons) != "inconclusive":
             timing.obstacle, timing.rounds_to_settle = "wide", rounds
             return
-    if found.half_width(rounds=MAX_ROUNDS) < math.log1p(timing.threshold):
+    if found.after(max(found.rounds, MAX_ROUNDS)).half_width() < math.log1p(timing.threshold):
         reach = min(abs(found.centre) + found.half_width(), _WIDEST)
         timing.obstacle, timing.threshold_to_settle = "near_threshold", math.expm1(reach)
     else:
-        spread = min(max(found.spread, found.scatter), _WIDEST)
-        timing.obstacle, timing.noise = "noisy", math.expm1(spread)
+        timing.obstacle, timing.noise = "noisy", math.expm1(min(found.likely_spread, _WIDEST))
 
 
-def _mean(pairs: Sequence[Pair], value: Callable[[Pair], float | None]) -> float | None:
-    known = [(found, pair.weight) for pair in pairs if (found := value(pair)) is not None]
+def _mean(values: Sequence[float | None], weights: Floats) -> float | None:
+    known = [each for each in zip(values, weights, strict=True) if each[0] is not None]
     return statistics.fmean(*zip(*known, strict=True)) if known else None
 
 
@@ -187,7 +208,8 @@ def judge_memory(
         found.verdict = "same"
     if rounds >= MIN_ROUNDS:
         error = float(np.subtract(env[:rounds], baseline[:rounds]).std(ddof=1)) / math.sqrt(rounds)
-        half_width = max(_LEAST_HALF_WIDTH_MB, critical_value(rounds, 1) * error)
+        student = -float(stdtrit(rounds - 1, ERROR_RATE / len(LOOKS) / 2))
+        half_width = max(_LEAST_HALF_WIDTH_MB, student * error)
         found.low, found.high = delta - half_width, delta + half_width
     return found
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -46,9 +47,10 @@ def measure(
             recorder.save()
             jobs = _find_jobs(workloads, executor, recorder)
             recorder.save()
-            run_rounds(LaneExecutor(executor, jobs), recorder, progress, Random(), satisfied)
-            if run.manifest.settings.diagnose:
-                diagnose(executor, recorder, jobs)
+            wanted = run.manifest.settings.diagnose
+            probes = partial(diagnose, executor, recorder, jobs) if wanted else None
+            lanes = LaneExecutor(executor, jobs)
+            run_rounds(lanes, recorder, progress, Random(), satisfied, probes)
             run.manifest.complete = True
         finally:
             executor.parents.close()

@@ -10,6 +10,7 @@ from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.lanes import Dispatch
 from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.scheduler import BUDGET_TOLERANCE, looks_slower
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
@@ -32,6 +33,7 @@ def diagnose(executor: Executor, recorder: Recorder, jobs: Sequence[Job]) -> Non
         if probe.any_order and not settings.budget:
             chosen.sort(key=lambda job: job.key)
         _run(probe, chosen, targets, executor, recorder)
+    executor.patience = math.inf
 
 
 def _measured(run: Run, jobs: Sequence[Job]) -> Targets:
@@ -48,7 +50,8 @@ def _run(
     probe: Probe[Any], jobs: Sequence[Job], targets: Targets, executor: Executor, recorder: Recorder
 ) -> None:
     waiting = {
-        job.name: probe.fixed_seconds + visit_seconds(targets[job.name]) * job.diagnosis_cost
+        job.name: probe.fixed_seconds
+        + visit_seconds(targets[job.name]) * job.diagnosis_cost * probe.executions
         for job in jobs
     }
     budget = executor.settings.budget or math.inf
@@ -57,17 +60,19 @@ def _run(
     def wanted(job: Job, sides: Sequence[Side]) -> bool:
         if probe.has_enough(done, executor.settings):
             return False
-        left = sum(waiting.values())
-        recorder.progress.step(probe.label, len(jobs) - len(waiting), len(jobs), left)
+        to_go = sum(waiting.values())
+        recorder.progress.step(probe.label, len(jobs) - len(waiting), len(jobs), to_go)
         cost = waiting.pop(job.name)
         stored = (diagnosis_of(recorder.run, side) for side in sides)
         if all(probe.name in {*each.records, *each.problems} for each in stored):
             done[job.name] = targets[job.name]  # before an interruption
             return False
-        if recorder.seconds + cost > budget:
+        grace = BUDGET_TOLERANCE / 2 * any(map(looks_slower, targets[job.name]))
+        left = budget * (1 + grace) - recorder.seconds
+        if cost > left:
             recorder.notice(_OUT_OF_TIME)
             return False
-        executor.patience = max(_LEAST_PATIENCE, (budget - recorder.seconds) / len(sides))
+        executor.patience = max(_LEAST_PATIENCE, left / len(sides))
         return True
 
     def keep(job: Job, probed: Probed, lanes: int) -> None:
@@ -81,7 +86,7 @@ def _run(
             recorder.diagnosis(diagnosis)
 
     def watch(job: Job, sides: Sequence[Side]) -> Probed:
-        return job.probe(probe.name, sides)
+        return dict(probe.observe(lambda: job.probe(probe.name, sides), targets[job.name]))
 
     work = [(job, sides_of(targets[job.name])) for job in jobs]
     Dispatch(executor, wanted, watch, _failed, keep).run(work)

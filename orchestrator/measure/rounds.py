@@ -41,38 +41,74 @@ def run_rounds(
     progress: Progress,
     random: Random,
     satisfied: Satisfied | None = None,
+    diagnose: Callable[[], None] | None = None,
 ) -> None:
-    """Goes on from the rounds that the run has, until every case is settled or time is up."""
-    run, jobs = recorder.run, executor.jobs()
-    budget = Budget(run.manifest.settings, len(jobs))
-    waiting: dict[str, float] = {}  # the expected seconds of this round's jobs
+    """Goes on from the rounds that the run has, until every case is settled or time is up.
 
-    def state() -> RunState:
-        now = replace(budget, spent=recorder.seconds, import_seconds=executor.import_seconds)
-        return RunState(run, jobs, now, satisfied)
-
-    def wanted(name: str) -> bool:
-        left = state().budget.forecast(number, sum(waiting.values()), round_seconds)
-        progress.step(f"Round {number + 1}", len(work) - len(waiting), len(work), left)
-        del waiting[name]
-        return scheduler.can_afford(state(), name, work[name])
-
-    def keep(name: str, visit: Visit) -> None:
-        nonlocal budget
-        recorder.visit(visit)
-        budget = budget.after(name, jobs[name], visit)
-
-    first = 1 + max((s.round for v in run.visits if v.seconds for s in v.samples), default=-1)
-    for number in range(first, first + 2 * MAX_ROUNDS):
-        if not (work := scheduler.schedule(state(), random)):
-            break
-        executor.begin_round(work)
-        waiting = {name: budget.cost(name, sides) for name, sides in work.items()}
-        round_seconds = sum(waiting.values())
-        executor.visit(number, work, state().budget.seconds_per_side(work), wanted, keep)
-        recorder.save()
-        jobs = executor.jobs()
-    if budget.settings.budget and scheduler.has_open_cases(state()):
-        message = f"The {budget.settings.budget:g} s budget ran out with cases open."
+    Time is kept back for `diagnose`. What that leaves of a `--budget` goes to further rounds.
+    """
+    rounds = _Rounds(executor, recorder, progress, random, satisfied)
+    budget = recorder.run.manifest.settings.budget
+    rounds.run(reserving=diagnose is not None)
+    if diagnose:
+        diagnose()
+        if budget and scheduler.has_open_cases(rounds.state()):
+            rounds.run(reserving=False)
+    if budget and scheduler.has_open_cases(rounds.state()):
+        left = budget - recorder.seconds
+        message = f"The {budget:g} s budget ran out with cases open."
+        if left > scheduler.BUDGET_TOLERANCE * budget:
+            message = f"Cases are open, and no round fits the last {left:.0f} s of the budget."
         remedy = "Raise --budget, or add --resume to go on from here."
         recorder.notice(Notice(message=message, remedy=remedy, until_resumed=True))
+
+
+class _Rounds:
+    def __init__(
+        self,
+        executor: RoundExecutor,
+        recorder: Recorder,
+        progress: Progress,
+        random: Random,
+        satisfied: Satisfied | None,
+    ) -> None:
+        self._executor, self._recorder, self._progress = executor, recorder, progress
+        self._random, self._satisfied = random, satisfied
+        self._jobs = executor.jobs()
+        self._budget = Budget(recorder.run.manifest.settings, len(self._jobs))
+
+    def state(self) -> RunState:
+        spent, imports = self._recorder.seconds, self._executor.import_seconds
+        now = replace(self._budget, spent=spent, import_seconds=imports)
+        return RunState(self._recorder.run, self._jobs, now, self._satisfied)
+
+    def run(self, reserving: bool) -> None:
+        run = self._recorder.run
+        if not reserving:
+            self._budget = self._budget.without_probes()
+        first = 1 + max((s.round for v in run.visits if v.seconds for s in v.samples), default=-1)
+        for number in range(first, first + 2 * MAX_ROUNDS):
+            if not (work := scheduler.schedule(self.state(), self._random)):
+                break
+            self._round(number, work)
+            self._recorder.save()
+            self._jobs = self._executor.jobs()
+            if reserving:
+                self._budget = self._budget.with_suspects(run, self._jobs)
+
+    def _round(self, number: int, work: Work) -> None:
+        self._executor.begin_round(work)
+        waiting = {name: self._budget.cost(name, sides) for name, sides in work.items()}
+        round_seconds = sum(waiting.values())
+
+        def wanted(name: str) -> bool:
+            left = self.state().budget.forecast(number, sum(waiting.values()), round_seconds)
+            self._progress.step(f"Round {number + 1}", len(work) - len(waiting), len(work), left)
+            del waiting[name]
+            return scheduler.can_afford(self.state(), name, work[name])
+
+        def keep(name: str, visit: Visit) -> None:
+            self._recorder.visit(visit)
+            self._budget = self._budget.after(name, self._jobs[name], visit)
+
+        self._executor.visit(number, work, self.state().budget.seconds_per_side(work), wanted, keep)

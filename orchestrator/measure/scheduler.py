@@ -1,7 +1,8 @@
 """Which cases get the next round, in what order, and when a run stops.
 
 `schedule` is a pure function of the run's state: it reads no clock and starts no process. It only
-decides who is measured again. No verdict rests on it, since intervals hold whenever sampling stops.
+decides who is measured again. Intervals hold as long as a verdict ends a comparison only at one of
+the planned looks.
 """
 
 import math
@@ -19,6 +20,8 @@ from orchestrator.analysis.contrasts import (
     sides_of,
 )
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS, LogRatio, estimate
+from orchestrator.analysis.lines.compare import has_unsettled_line
+from orchestrator.analysis.odd_rounds import sort_out
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Case, Side
 from orchestrator.model.run import Run, Settings
@@ -30,20 +33,23 @@ Work = dict[str, list[Side]]
 # Whether a contrast that has had the least number of rounds needs no more.
 Satisfied = Callable[[Contrast], bool]
 
+BUDGET_TOLERANCE = 0.1  # of --budget; the cause of a slowdown is worth overrunning by half of it
+
 _LEAST_SIDE_SECONDS = 0.1  # for each side of a case in a round
 _ROUND_SECONDS = (0.3, 0.7)  # a round of few cases may as well run as long as its imports
 _QUICK_SHORTENING = 2.5
 _LIKELY_FURTHER_ROUNDS = 5  # as long as this one; they get shorter as cases settle
 
-# A run shorter than this goes on to narrow its settled intervals.
+# A run shorter than this goes on to narrow the intervals of its slowdowns.
 _NARROWING_SECONDS = 30.0
-_NARROWING_SECONDS_OF_ONE_JOB = 50.0
 _NARROW = 0.03  # the half-width that it seeks
+_FAR = 2.0  # nobody needs so large a ratio to three digits
 
-_PATIENT_ROUNDS = 12  # before a case that is not expected to settle is given up
+_ROUNDS_TO_SPARE = 2  # that must be affordable, before a settled case gets another
+_PATIENT_ROUNDS = 14  # before a case that is not expected to settle is given up
 _ROUNDS_TO_NARROW = 6
 _LONGEST_TO_NARROW = 10.0  # seconds; a longer script runs only as often as its verdict needs
-_REGION_ROUNDS = 8  # for a region that is only just past the threshold
+_REGION_ROUNDS = 6  # for a region that is only just past the threshold
 _CLEAR_SLOWDOWN = 1.25
 _WIDEST_USEFUL = 1.5  # times the ratio
 
@@ -52,9 +58,11 @@ _CHANCE_OF_A_REGION = 0.3  # a guess, which only ranks it among other cases
 _WORTH_OF_A_SLOWDOWN = 2.0  # it is what the user came for
 _WORTH_OF_A_REMEDY = 0.3
 _WORTH_OF_FIRMING_UP = 0.05  # a verdict that is there already
-# A few rounds' spread is mostly luck, so it is drawn towards what their batches suggest.
-_USUAL_BETWEEN_PROCESSES = 0.015
-_ROUNDS_OF_TRUST = 3
+
+# The most of the time that is kept for the probes.
+_SHARE_FOR_SUSPECTS = 0.5
+_SHARE_FOR_ALL = 1 / 3
+_SHARE_FOR_ALL_OF_A_BUDGET = 0.1
 
 _ROUNDS_FOR_A_VERDICT = MIN_ROUNDS + 1  # the least number confirms only a very large change
 _WEIGHT_OF_A_SPEED_UP = 0.25
@@ -82,7 +90,7 @@ class _Defaults:
     assured_jobs: int | None = None  # how many have their assured rounds; None for all
 
 
-_USUAL = _Defaults(5, MAX_ROUNDS, 150.0, 435.0)
+_USUAL = _Defaults(6, MAX_ROUNDS, 150.0, 435.0)
 _QUICK = _Defaults(MIN_ROUNDS, 6, 60.0, 100.0, assured_jobs=5)
 
 
@@ -95,7 +103,11 @@ class Budget:
     spent: float = 0.0
     import_seconds: float = 0.0  # for each group, in every round
     first_round_seconds: float = 0.0
-    probe_seconds: float = 0.0  # expected
+    # What the probes are expected to take: on all jobs, on those that look slower or are, and on
+    # those that are.
+    probe_seconds: float = 0.0
+    suspect_seconds: float = 0.0
+    slower_seconds: float = 0.0
     side_seconds: Mapping[str, float] = field(default_factory=dict)  # in each job's latest visit
 
     @property
@@ -120,11 +132,27 @@ class Budget:
         """Of one more visit. Nothing, until there has been one."""
         return self.side_seconds.get(name, 0.0) * len(sides)
 
+    def with_suspects(self, run: Run, jobs: Mapping[str, JobInfo]) -> Self:
+        suspect = slower = 0.0
+        for name, job in jobs.items():
+            found = [c for case in job.cases if case.probeable for c in contrasts(run, case)]
+            suspects = [each for each in found if looks_slower(each)]
+            seconds = job.probe_cost * self.cost(name, sides_of(suspects))
+            suspect += seconds
+            slower += seconds * any(each.time().worse for each in suspects)
+        return replace(self, suspect_seconds=suspect, slower_seconds=slower)
+
+    def without_probes(self) -> Self:
+        return replace(self, probe_seconds=0.0, suspect_seconds=0.0, slower_seconds=0.0)
+
     def left(self, reserving: bool) -> float:
-        """`reserving` keeps some back for the probes."""
+        """Time to explain a proven slowdown is always kept back; `reserving` keeps the rest."""
         usual = max(self.defaults.least_seconds, 20 * self.first_round_seconds)
         whole = self.settings.budget or min(self.defaults.most_seconds, usual)
-        return whole - (min(self.probe_seconds, whole / 3) if reserving else 0.0) - self.spent
+        share = _SHARE_FOR_ALL_OF_A_BUDGET if self.settings.budget else _SHARE_FOR_ALL
+        causes = self.suspect_seconds if reserving else self.slower_seconds
+        others = min(self.probe_seconds, share * whole) if reserving else 0.0
+        return whole - max(min(causes, _SHARE_FOR_SUSPECTS * whole), others) - self.spent
 
     def seconds_per_side(self, work: Work) -> float:
         """How long a round measures each side, where the job has the choice."""
@@ -156,39 +184,58 @@ _Open = list[tuple[str, Contrast]]  # with the name of its job
 def schedule(state: RunState, random: Random) -> Work:
     """Returns the next round's work, or none when the run is over."""
     work = _triaged(state, _ordered(state, _by_job(_worth_a_round(state)), random))
-    return work if any(can_afford(state, *item) for item in work.items()) else {}
+    groups: set[int] = set()
+    affordable: Work = {}
+    for name, sides in work.items():
+        imports = state.budget.import_seconds * len(groups | {state.jobs[name].group})
+        if can_afford(state, name, sides, imports):
+            groups.add(state.jobs[name].group)
+            affordable[name] = sides
+    return affordable
 
 
-def can_afford(state: RunState, name: str, sides: Sequence[Side]) -> bool:
+def can_afford(state: RunState, name: str, sides: Sequence[Side], imports: float = 0.0) -> bool:
     """Asked again when the job's turn comes. Every case gets one round, whatever the budget."""
     budget, had = state.budget, _rounds_had(state.run, sides)
     if had < (1 if budget.settings.budget else budget.defaults.assured_rounds):
         return True
     # A verdict comes before its explanation.
-    return budget.cost(name, sides) <= budget.left(reserving=had >= MIN_ROUNDS)
+    return imports + budget.cost(name, sides) <= budget.left(reserving=had >= MIN_ROUNDS)
 
 
 def has_open_cases(state: RunState) -> bool:
     return bool(_open(state, state.satisfied or is_settled))
 
 
+def looks_slower(contrast: Contrast) -> bool:
+    """Settled or not."""
+    return contrast.time().worse or contrast.time().looks_slower
+
+
 def _worth_a_round(state: RunState) -> _Open:
     budget = state.budget
     if state.satisfied:
         return _open(state, state.satisfied)
-    short = _NARROWING_SECONDS if len(state.jobs) > 1 else _NARROWING_SECONDS_OF_ONE_JOB
-    if budget.spent < short and not budget.settings.quick:
-        return _open(state, _is_settled_and_narrow)
-    found = _open(state, is_settled)
+    is_short = budget.spent < _NARROWING_SECONDS and not budget.settings.quick
+    unfinished = _open(state, _is_settled_and_narrow if is_short else _has_verdict)
+    found = [item for item in unfinished if _is_open(item[1], is_settled, MAX_ROUNDS)]
     early: _Open = []
     later: _Open = []
     for item in found:
         (early if _is_early(item[1], budget.defaults.assured_rounds) else later).append(item)
-    owed = sum(budget.cost(*item) for item in _by_job(early).items())
-    won = winners([_bid(state, *item) for item in later], budget.left(reserving=True) - owed)
-    chosen = early + [later[position] for position in won]
+    spare = budget.left(reserving=True) - _cost(budget, early)
+    won = winners([_bid(state, *item) for item in later], spare)
     # A budget is there to be spent, even on long odds.
-    return chosen or (found if budget.settings.budget else [])
+    chosen = early + [later[position] for position in won]
+    chosen = chosen or (found if budget.settings.budget else [])
+    # What is settled never takes time from what is open, nor keeps a long run going.
+    optional = [item for item in unfinished if item not in found]
+    fits = _ROUNDS_TO_SPARE * _cost(budget, unfinished) <= budget.left(reserving=True)
+    return chosen + optional if fits and (chosen or is_short) else chosen
+
+
+def _cost(budget: Budget, chosen: _Open) -> float:
+    return sum(budget.cost(*item) for item in _by_job(chosen).items())
 
 
 def _by_job(chosen: _Open) -> Work:
@@ -231,40 +278,49 @@ def open_contrasts(
 
 
 def _is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
-    rounds = len(contrast.rounds)
+    rounds, case = len(contrast.rounds), contrast.case
     if rounds >= most or contrast.ending():
         return False
-    return rounds < MIN_ROUNDS or (contrast.case.metric != "memory" and not satisfied(contrast))
+    # Only whole executions are dear enough to stop at a verdict from two rounds.
+    is_dear = bool(case.regions) or case.self_timed
+    if rounds < MIN_ROUNDS and not (is_dear and contrast.time().changed):
+        return True
+    return case.metric != "memory" and not satisfied(contrast)
 
 
 def is_settled(contrast: Contrast) -> bool:
+    """Whether the user's question has its answer."""
     time = contrast.time()
-    vague = _is_vague(contrast.case, time)
-    return not vague and _is_firm(time) and not _has_suspect_region(contrast)
+    firm = _is_firm(time) and _is_firm(contrast.time_at_last_look())
+    return firm and not _is_vague(contrast.case, time) and not _has_suspect_region(contrast)
+
+
+def _has_verdict(contrast: Contrast) -> bool:
+    """Or is only not slower, with `same` and `faster` not to be told apart soon."""
+    times = contrast.time(), contrast.time_at_last_look()
+    soon = any(t.not_slower and (t.rounds_to_settle or math.inf) <= _PATIENT_ROUNDS for t in times)
+    return is_settled(contrast) and not soon
 
 
 def _is_settled_and_narrow(contrast: Contrast) -> bool:
     time = contrast.time()
-    width = max(time.high / time.ratio - 1, 0) if time.high and time.ratio else 0.0
-    # Nobody needs a tenfold slowdown to three digits.
-    is_far = math.log1p(width) < abs(math.log(time.ratio or 1.0)) / 12
-    return is_settled(contrast) and (width <= _NARROW or is_far)
+    is_wide = time.worse and (time.ratio or _FAR) < _FAR and time.half_width > math.log1p(_NARROW)
+    return _has_verdict(contrast) and not is_wide
 
 
 def _is_firm(time: Timing) -> bool:
-    """A change whose interval only just clears 1 may yet turn out smaller than the threshold."""
+    """A slowdown whose interval only just clears 1 may yet turn out smaller than the threshold."""
+    if time.not_slower:
+        return True
     if time.verdict == "inconclusive":
         without_ratio = time.ratio is None and time.rounds >= MIN_ROUNDS
         hopeless = time.rounds >= _PATIENT_ROUNDS and time.rounds_to_settle is None
         return without_ratio or hopeless
-    if time.changed and time.low and time.high:
-        nearest = max(time.low, 1 / time.high)
-        return nearest >= 1 + time.threshold / 2 or time.rounds >= _PATIENT_ROUNDS
-    return True
+    return (time.low or math.inf) >= 1 + time.threshold / 2 or time.rounds >= _PATIENT_ROUNDS
 
 
 def _is_vague(case: Case, time: Timing) -> bool:
-    """Three rounds can prove a slowdown and leave its size open by a factor of ten."""
+    """A few rounds can prove a slowdown and leave its size wide open."""
     timed_in_worker = case.metric == "time" and case.probeable
     wide = (time.high or 1.0) > _WIDEST_USEFUL * (time.ratio or 1.0)
     cheap = (time.seconds or 0.0) < _LONGEST_TO_NARROW and time.rounds < _ROUNDS_TO_NARROW
@@ -272,14 +328,19 @@ def _is_vague(case: Case, time: Timing) -> bool:
 
 
 def _has_suspect_region(contrast: Contrast) -> bool:
-    regions = contrast.regions() if contrast.case.regions else []
+    """Once a script is proved slower, only a part that may hold most of its loss counts."""
+    regions, body = contrast.regions() if contrast.case.regions else [], contrast.time()
     notable = [each.time for each in regions if (each.body_share or 0) >= NOTABLE_SHARE]
-    return any(time and _is_suspect(time) for time in (*notable, contrast.notable_imports()))
+    least = body.lost / 2 if body.worse else 0.0
+    parts = filter(None, (*notable, contrast.notable_imports()))
+    if any(_is_suspect(time) and time.lost > least for time in parts):
+        return True
+    return bool(regions) and len(contrast.rounds) < _REGION_ROUNDS and has_unsettled_line(contrast)
 
 
 def _is_suspect(time: Timing) -> bool:
     clear = (time.ratio or 1.0) > _CLEAR_SLOWDOWN
-    return time.looks_slower and time.rounds < (_PATIENT_ROUNDS * 2 if clear else _REGION_ROUNDS)
+    return time.looks_slower and time.rounds < (_PATIENT_ROUNDS if clear else _REGION_ROUNDS)
 
 
 # When time cannot settle every comparison, it goes where it is likely to buy the most verdicts.
@@ -339,7 +400,8 @@ def _bid(state: RunState, name: str, contrast: Contrast) -> Bid:
     elif time.verdict != "inconclusive" or len(contrast.pairs) < 2:
         odds, worth = [1.0], _WORTH_OF_FIRMING_UP
     else:
-        odds = chances(estimate(contrast.pairs), contrast.threshold, contrast.comparisons)
+        found = estimate(sort_out(contrast.pairs).kept, contrast.noise)
+        odds = chances(found, contrast.threshold, contrast.comparisons)
         is_remedy = contrast.baseline[0] != contrast.other[0]
         worth = _WORTH_OF_A_SLOWDOWN if time.looks_slower else 1.0
         worth = _WORTH_OF_A_REMEDY if is_remedy else worth
@@ -352,24 +414,16 @@ def _bid(state: RunState, name: str, contrast: Contrast) -> Bid:
 
 
 def chances(found: LogRatio, threshold: float, comparisons: int) -> list[float]:
-    """Of a verdict after one more round, after two more, and so on."""
-    if found.scatter:
-        expected = math.hypot(found.scatter, _USUAL_BETWEEN_PROCESSES)
-        squares = (found.rounds - 1) * found.spread**2 + _ROUNDS_OF_TRUST * expected**2
-        found = replace(found, spread=math.sqrt(squares / (found.rounds - 1 + _ROUNDS_OF_TRUST)))
+    """Of an answer after one more round, after two more, and so on."""
     further = range(found.rounds + 1, MAX_ROUNDS + 1)
     return [_chance(found, math.log1p(threshold), comparisons, rounds) for rounds in further]
 
 
 def _chance(found: LogRatio, limit: float, comparisons: int, rounds: int) -> float:
-    moves_by = found.spread * math.sqrt(1 / found.rounds - 1 / rounds)
-    centre = statistics.NormalDist(found.centre, max(moves_by, 1e-9))
-
-    def within(reach: float) -> float:
-        return max(0.0, centre.cdf(reach) - centre.cdf(-reach))
-
-    changed = 1 - within(max(limit, found.half_width(comparisons, rounds)))
-    return changed + within(limit - found.half_width(1, rounds))
+    moves_by = found.likely_spread * math.sqrt(1 / found.rounds - 1 / rounds)
+    centre, then = statistics.NormalDist(found.centre, max(moves_by, 1e-9)), found.after(rounds)
+    slower = 1 - centre.cdf(max(limit, then.least_change(comparisons)))
+    return slower + centre.cdf(limit - then.half_width())
 
 
 # When time cannot give every case the rounds for a verdict, those that look most changed get them.
@@ -425,7 +479,7 @@ def _triaged(state: RunState, work: Work) -> Work:
         Contender(n, jobs[n].group, rounds[n], budget.cost(n, work[n]), _ratios(run, jobs[n]))
         for n in work
     ]
-    seconds = budget.left(reserving=not budget.settings.budget)
+    seconds = budget.left(reserving=True)
     owed = assured - sum(_has_enough_rounds(run, job) for job in jobs.values())
     chosen = most_changed(contenders, seconds, budget.import_seconds, owed)
     kept = {name: sides for name, sides in work.items() if name in chosen}

@@ -29,6 +29,12 @@ class Estimate(Record):
         return self.verdict in ("faster", "less")
 
     @property
+    def not_slower(self) -> bool:
+        """A slowdown past the threshold is ruled out, though the verdict may be open."""
+        below = self.ratio is not None and (self.high or math.inf) < 1 + self.threshold
+        return self.verdict in ("same", "faster") or (self.verdict == "inconclusive" and below)
+
+    @property
     def changed(self) -> bool:
         return self.worse or self.better
 

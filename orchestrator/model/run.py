@@ -154,11 +154,14 @@ class Run:
 
     def __post_init__(self) -> None:
         self._by_side: dict[Side, list[Sample]] = defaultdict(list)
+        # What analysis has worked out from all the samples, by its type.
+        self.derived: dict[type, object] = {}
         for visit in self.visits:
             self._index(visit)
 
     def add(self, visit: Visit) -> None:
         self.visits.append(visit)
+        self.derived.clear()
         self._index(visit)
 
     def samples(self, case: str, env: str) -> list[Sample]:

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from orchestrator.analysis.contrasts import contrasts
-from orchestrator.analysis.intervals import MIN_ROUNDS
+from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
 from orchestrator.measure.rounds import run_rounds
 from orchestrator.measure.scheduler import (
     Bid,
@@ -72,11 +72,17 @@ class Simulation:
         self.run = Run(manifest)
         self.seconds = 0.0
         self.seconds_per_side = []
+        self.probe_seconds = 0.0
 
     def measure(self, satisfied=None):
         self.seconds = 0.0
-        run_rounds(self, Recording(self), Progress(), Random(1), satisfied)
+        probes = self.diagnose if self.run.manifest.settings.diagnose else None
+        run_rounds(self, Recording(self), Progress(), Random(1), satisfied, probes)
         return self
+
+    def diagnose(self):
+        self.probed_at = self.seconds
+        self.seconds += self.probe_seconds
 
     def jobs(self):
         return {name: JobInfo([case], self.truths[name].group) for name, case in self.cases.items()}
@@ -152,15 +158,54 @@ def test_a_budget_is_spent_and_kept(budget):
     assert budget - 2 < run.seconds <= budget  # a visit takes two seconds
 
 
-def test_a_third_of_the_budget_at_most_is_kept_for_the_probes():
-    truths = alike(4, ratio=1.05, noise=0.1)
-    assert 72 - 2 < Simulation(truths, budget=80, diagnose=True).measure().seconds <= 72
-    assert Budget(Settings(budget=30), 4, probe_seconds=99).left(reserving=True) == 20
+@pytest.mark.parametrize("imports", [3, 6])
+@pytest.mark.parametrize("budget", [20, 33, 47, 62])
+def test_a_rounds_imports_do_not_overrun_the_budget(budget, imports):
+    run = Simulation(alike(1, ratio=1.05, noise=0.1), import_seconds=imports, budget=budget)
+    assert budget - imports - 2 < run.measure().seconds <= budget
+
+
+def test_a_budget_keeps_room_for_the_causes_of_slowdowns():
+    truths = alike(6, ratio=1.05, noise=0.1) | {"slow": Truth(3.0, seconds=8)}
+    assert Simulation(truths, budget=150, diagnose=True).measure().probed_at <= 150 - 16
+    many = Budget(Settings(budget=30), 4, probe_seconds=99, suspect_seconds=99)
+    assert (many.left(reserving=True), many.left(reserving=False)) == (15, 30)
+
+
+def test_what_the_probes_leave_of_a_budget_goes_to_rounds():
+    run = Simulation(alike(4, ratio=1.05, noise=0.1), budget=80, diagnose=True)
+    run.probe_seconds = 1.0
+    assert run.measure().probed_at <= 76 < 80 - 3 < run.seconds <= 80
+
+
+def test_a_budget_that_no_round_fits_is_not_called_spent():
+    run = Simulation(alike(1, ratio=1.05, noise=0.1, seconds=20), budget=110).measure()
+    (notice,) = run.run.manifest.notices
+    assert "no round fits the last 28 s" in notice.message
 
 
 def test_a_verdict_comes_before_the_probes():
-    run = Simulation(alike(1, ratio=2.0), budget=9, diagnose=True).measure()
-    assert (run.verdict("case0"), run.seconds) == ("slower", 9)
+    run = Simulation(alike(1, ratio=1.6), budget=9, diagnose=True).measure()
+    assert (run.verdict("case0"), run.probed_at) == ("slower", 9)
+
+
+def test_two_rounds_settle_a_script_that_is_several_times_slower():
+    run = Simulation({"script": Truth(5.0, 0.03, imports=(1,), statement=(1,))}).measure()
+    assert (run.verdict("script"), run.rounds()) == ("slower", {"script": 2})
+
+
+def test_a_verdict_ends_a_comparison_only_at_a_planned_look():
+    truths = {f"case{n}": Truth(1 + n / 100, 0.02, seconds=0.1) for n in range(30)}
+    ends = set(Simulation(truths, import_seconds=31, budget=9999).measure().rounds().values())
+    assert len(ends) > 2
+    assert ends <= set(LOOKS)
+
+
+def test_no_more_is_spent_once_a_slowdown_is_ruled_out():
+    run = Simulation(alike(1, ratio=0.95, noise=0.02, seconds=20), budget=9999).measure()
+    time = contrasts(run.run, run.cases["case0"])[0].time()
+    assert (time.verdict, time.not_slower, time.rounds <= 4) == ("inconclusive", True, True)
+    assert not run.run.manifest.notices
 
 
 def test_settled_cases_stop_and_an_open_one_goes_on():
@@ -180,7 +225,7 @@ def test_a_short_run_narrows_a_settled_interval():
 
 def test_without_a_budget_an_open_case_gets_its_rounds_however_long_they_take():
     run = Simulation(alike(2, ratio=1.05, noise=0.1, seconds=1000)).measure()
-    assert set(run.rounds().values()) <= {4, 5}
+    assert set(run.rounds().values()) <= {4, 5, 6}
 
 
 def test_the_worst_looking_get_rounds_first_when_time_is_short():

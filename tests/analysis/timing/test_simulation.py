@@ -10,11 +10,13 @@ from orchestrator.analysis.conditions import case_notices
 from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import (
     ERROR_RATE,
+    FALSE_ALARM_RATE,
+    LOOKS,
     MAX_ROUNDS,
-    MIN_ROUNDS,
-    critical_value,
+    LogRatio,
     estimate,
 )
+from orchestrator.analysis.noise import IN_BATCHES, IN_ONE_PIECE, Spread, learn
 from orchestrator.analysis.pairs import Pair
 from orchestrator.analysis.verdicts import judge
 from orchestrator.measure.scheduler import chances, is_settled, open_contrasts
@@ -87,9 +89,9 @@ WEATHERS = ["calm", "drift", "bursts", "heavy tails"]
 @pytest.mark.parametrize("weather", WEATHERS)
 def test_equal_sides_are_the_same(weather):
     rng = np.random.default_rng(1)
-    verdicts = [measure(rng, [steady(1), steady(1)], weather).time().verdict for _ in range(100)]
-    assert not {"slower", "faster"} & set(verdicts)
-    assert verdicts.count("same") >= 95
+    timings = [measure(rng, [steady(1), steady(1)], weather).time() for _ in range(100)]
+    assert not any(timing.changed for timing in timings)
+    assert sum(timing.not_slower for timing in timings) >= 95
 
 
 @pytest.mark.parametrize("weather", WEATHERS)
@@ -127,30 +129,88 @@ def test_a_case_that_slows_as_it_runs_is_flagged():
     assert list(case_notices(measure(rng, [steady(1), steady(1.5)]))) == []
 
 
-@pytest.mark.parametrize(("comparisons", "trials"), [(1, 50_000), (20, 400_000)])
-def test_looking_after_every_round_stays_within_the_error_rate(comparisons, trials):
-    draws = np.random.default_rng(6).standard_normal((trials, MAX_ROUNDS), dtype=np.float32)
-    total, squares = np.cumsum(draws, axis=1), np.cumsum(draws**2, axis=1)
-    misled = np.zeros(trials, dtype=bool)
-    for rounds in range(MIN_ROUNDS, MAX_ROUNDS + 1):
-        mean = total[:, rounds - 1] / rounds
-        variance = (squares[:, rounds - 1] - rounds * mean**2) / (rounds - 1)
-        misled |= mean**2 * rounds > critical_value(rounds, comparisons) ** 2 * variance
-    assert 0.5 < misled.mean() * comparisons / ERROR_RATE <= 1
+def at_each_look(rng, spreads, scatter, noise):
+    """For true ratios of 1: the size of the mean, and its estimate, at each planned look."""
+    for spread in spreads:
+        draws = rng.normal(0, spread, MAX_ROUNDS)
+        yield [
+            LogRatio(draws[:n].mean(), Spread(draws[:n].std(ddof=1), scatter, n), noise)
+            for n in LOOKS
+        ]
 
 
-@pytest.mark.parametrize("spread", [0.03, 0.1])
-def test_a_run_of_many_equal_cases_rarely_raises_an_alarm(spread):
-    rng, cases, runs = np.random.default_rng(8), 50, 2000
-    alarms = 0
-    draws = rng.normal(0, spread, (runs * cases, 10))
-    # Only a case that is far out can raise one, and judging all would take a minute.
-    far_out = np.abs(np.cumsum(draws, axis=1)) / np.sqrt(np.arange(1, 11)) > 1.8 * spread
-    for case in np.flatnonzero(far_out.any(axis=1)):
-        looks = np.flatnonzero(far_out[case]) + 1
-        pairs = [Pair(1, math.exp(draw)) for draw in draws[case]]
-        alarms += any(judge(pairs[:n], 0.05, cases).changed for n in looks)
-    assert alarms / runs <= ERROR_RATE
+@pytest.mark.parametrize(("noise", "scatter"), [(IN_BATCHES, 0.02), (IN_ONE_PIECE, 0.0)])
+def test_all_looks_together_stay_within_the_error_rates(noise, scatter):
+    rng = np.random.default_rng(6)
+    spreads = noise.expected(scatter) * rng.lognormal(0, noise.width, 5000)
+    cases = list(at_each_look(rng, spreads, scatter, noise))
+    missed = np.mean([any(abs(f.centre) > f.half_width() for f in looks) for looks in cases])
+    alarms = np.mean([any(abs(f.centre) > f.least_change(1) for f in looks) for looks in cases])
+    assert ERROR_RATE / 2 < missed <= ERROR_RATE
+    assert alarms <= FALSE_ALARM_RATE
+
+
+@pytest.mark.parametrize("times_noisier", [3, 10, 30])
+def test_a_case_far_noisier_than_its_neighbours_rarely_raises_an_alarm(times_noisier):
+    rng = np.random.default_rng(8)
+    noise = learn([Spread(rng.normal(0, 0.02, 5).std(ddof=1), 0.015, 5) for _ in range(100)])
+    cases = at_each_look(rng, [0.02 * times_noisier] * 2000, 0.015, noise)
+    alarms = [any(abs(f.centre) > max(0.049, f.least_change(100)) for f in each) for each in cases]
+    assert np.mean(alarms) <= 0.01
+
+
+@pytest.mark.parametrize("between", [0.007, 0.03, 0.08])
+def test_the_noise_between_processes_is_learned_from_many_cases(between):
+    rng = np.random.default_rng(11)
+    spreads = np.hypot(between, 0.01) * np.where(np.arange(200) < 10, 15, 1)
+    noise = learn([Spread(rng.normal(0, each, 4).std(ddof=1), 0.01, 4) for each in spreads])
+    assert noise.between == pytest.approx(between, rel=0.3)
+    assert learn([Spread(between, 0.01, 4)] * 3) == IN_BATCHES
+
+
+def calm(rng, count, ratio=1.1):
+    return unequal_rounds(rng, [100] * count, 0.01, ratio)
+
+
+def test_a_round_in_which_the_machine_was_slow_counts_like_any_other():
+    pairs = [Pair(1, 1.25), Pair(1, 1.27), Pair(1, 1.29), Pair(1, 1.1)]
+    slow = [*pairs[:3], Pair(3, 3.3)]
+    assert judge(slow, 0.05, 1).ratio == pytest.approx(judge(pairs, 0.05, 1).ratio, rel=0.005)
+    assert judge(slow, 0.05, 1).baseline_seconds < 1.25  # their plain mean is 1.5
+
+
+@pytest.mark.parametrize("odd", [0.4, 0.8, 1.5, 3.0])
+@pytest.mark.parametrize("rounds", [6, 12])
+def test_one_odd_process_is_set_aside(rounds, odd):
+    rng = np.random.default_rng(12)
+    timing = judge(calm(rng, rounds - 1) + calm(rng, 1, odd), 0.05, 10)
+    assert (timing.verdict, timing.rounds, timing.two_speeds) == ("slower", rounds, None)
+    assert timing.low < 1.1 < timing.high < 1.16
+    assert timing.set_aside == [pytest.approx(odd, rel=0.05)]
+
+
+def test_a_round_with_a_rare_cost_in_one_batch_is_kept():
+    rng, batches = np.random.default_rng(13), np.r_[101.0, np.ones(99)]
+    rare = Pair(1, 2, None, None, (batches / 2).var(ddof=1) / 100, np.ones(100), batches)
+    timing = judge([*calm(rng, 9, 1.0), rare], 0.05, 1)
+    assert (timing.set_aside, timing.ratio) == ([], pytest.approx(1.1, rel=0.02))
+
+
+@pytest.mark.parametrize("slow_rounds", [2, 4, 6])
+def test_a_case_with_two_speeds_says_so_and_counts_both(slow_rounds):
+    rng = np.random.default_rng(14)
+    timing = judge(calm(rng, 12 - slow_rounds, 1.0) + calm(rng, slow_rounds, 1.6), 0.05, 1)
+    speeds = timing.two_speeds
+    assert (speeds.usual, speeds.other) == pytest.approx((1.0, 1.6), rel=0.04)
+    assert (speeds.rounds, timing.set_aside) == (slow_rounds, [])
+    assert timing.ratio == pytest.approx(1 + 0.6 * slow_rounds / 12, rel=0.02)
+
+
+@pytest.mark.parametrize("between_processes", [0.01, 0.15])
+def test_plain_noise_is_seldom_taken_for_an_accident_or_a_second_speed(between_processes):
+    rng = np.random.default_rng(15)
+    timings = [judge(unequal_rounds(rng, [50] * 9, between_processes), 0.05, 1) for _ in range(300)]
+    assert sum(bool(each.set_aside or each.two_speeds) for each in timings) <= 15
 
 
 def unequal_rounds(rng, lengths, between_processes, ratio=1.0):
@@ -165,9 +225,11 @@ def unequal_rounds(rng, lengths, between_processes, ratio=1.0):
 @pytest.mark.parametrize("between_processes", [0.0, 0.02, 0.15])
 def test_rounds_of_unequal_length_keep_their_coverage_at_every_look(between_processes):
     rng, missed = np.random.default_rng(9), 0
-    for _ in range(600):
-        pairs = unequal_rounds(rng, [10, 30, 60, 60, 15, 60, 120, 120, 120, 120], between_processes)
-        looks = (estimate(pairs[:rounds]) for rounds in range(MIN_ROUNDS, len(pairs) + 1))
+    lengths = [10, 30, 60, 60, 15, 60, 120, 120, 120, 120]
+    cases = [unequal_rounds(rng, lengths, between_processes) for _ in range(600)]
+    noise = learn([estimate(pairs).spread for pairs in cases])
+    for pairs in cases:
+        looks = (estimate(pairs[:rounds], noise) for rounds in LOOKS if rounds <= len(pairs))
         missed += any(abs(found.centre) > found.half_width() for found in looks)
     assert missed / 600 <= ERROR_RATE
 
@@ -182,9 +244,11 @@ def test_a_short_round_counts_for_less():
 def test_forecasts_of_a_verdict_come_true_about_as_often_as_they_say():
     rng, outcomes = np.random.default_rng(10), []
     for _ in range(600):
-        pairs = unequal_rounds(rng, [40] * 12, 0.015, ratio=math.exp(rng.uniform(-0.15, 0.15)))
-        chance = chances(estimate(pairs[:5]), 0.05, 100)[6]
-        outcomes.append((chance, judge(pairs, 0.05, 100).verdict != "inconclusive"))
+        between = IN_BATCHES.between * rng.lognormal(0, IN_BATCHES.width)
+        pairs = unequal_rounds(rng, [40] * 12, between, ratio=math.exp(rng.uniform(-0.15, 0.15)))
+        chance = chances(estimate(pairs[:5], IN_BATCHES), 0.05, 100)[6]
+        then = judge(pairs, 0.05, 100, noise=IN_BATCHES)
+        outcomes.append((chance, then.worse or then.not_slower))
     for low, high in ((0, 0.3), (0.3, 0.7), (0.7, 1)):
         said, came = np.mean([each for each in outcomes if low <= each[0] <= high], axis=0)
         assert came == pytest.approx(said, abs=0.15)
@@ -209,16 +273,34 @@ def test_the_interval_never_contradicts_the_verdict():
             expected = "same"
         assert timing.verdict == expected
         assert bool(sentence(timing)) == (expected == "inconclusive")
+        assert timing.not_slower == (timing.high < 1.05)
         seen.add(expected)
     assert len(seen) == 4
 
 
-@pytest.mark.parametrize("rounds", [1, 2])
-def test_too_few_rounds_give_a_ratio_and_no_verdict(rounds):
-    timing = judge([Pair(1, 30)] * rounds, 0.05, 1)
+@pytest.mark.parametrize("ratios", [(30,), (1.5, 1.5), (2.1, 30), (0.1, 10)])
+def test_too_few_rounds_give_a_ratio_and_no_verdict(ratios):
+    timing = judge([Pair(1, ratio) for ratio in ratios], 0.05, 1)
     assert (timing.verdict, timing.low, timing.high) == ("inconclusive", None, None)
-    assert timing.ratio == pytest.approx(30)
+    assert min(ratios) * 0.999 < timing.ratio < max(ratios) * 1.001
     assert "--budget" in sentence(timing)
+
+
+@pytest.mark.parametrize("ratios", [(2.5, 2.6), (4, 5), (7.5, 12)])
+def test_two_rounds_settle_a_change_of_several_times(ratios):
+    timing = judge([Pair(1, ratio) for ratio in ratios], 0.05, 1)
+    assert (timing.verdict, timing.low > 1.5) == ("slower", True)
+    assert judge([Pair(ratio, 1) for ratio in ratios], 0.05, 1).verdict == "faster"
+
+
+def test_a_slowdown_can_be_ruled_out_where_same_and_faster_cannot_be_told_apart():
+    timing = judge(calm(np.random.default_rng(16), 4, 0.955), 0.05, 100, noise=IN_BATCHES)
+    assert (timing.verdict, timing.not_slower) == ("inconclusive", True)
+
+
+def test_a_value_without_noise_has_no_interval_to_speak_of():
+    timing = judge([Pair(100, 106)] * 3, 0.05, 100, exact=True)
+    assert (timing.verdict, timing.low, timing.high) == ("slower", *[pytest.approx(1.06)] * 2)
 
 
 def test_the_ratio_is_of_means():

@@ -1,0 +1,115 @@
+"""How far a case's rounds really differ, from their own spread and from what is usual.
+
+Noise has levels (Kalibera and Jones, 2013): batches scatter within a process, and processes differ
+among themselves. Batches are many, so a case knows its own scatter well. Its rounds are few, so the
+other level is borrowed from the run's other cases, as in limma's moderated variance (Smyth, 2004).
+The two give the spread to be expected. The true spread is that times an unknown factor, whose prior
+has a long tail: a case that is far noisier than its neighbours is judged by its own rounds.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, ndtr
+
+from orchestrator.analysis.pairs import Floats
+
+_LOG_FACTORS = np.linspace(-4.0, 6.0, 101)  # of the true spread over the expected one
+_LOG_REACHES = np.linspace(-5.0, 9.0, 281)  # of an error over the expected spread
+_TAILS = 2 * ndtr(-np.exp(_LOG_REACHES[:, None] - _LOG_FACTORS))
+
+# One case in twenty is taken to be unlike the rest: about three times as noisy, and maybe thirty.
+_UNUSUAL_SHARE = 0.05
+_UNUSUAL_LOG_FACTOR = math.log(3)
+_UNUSUAL_WIDTH = 1.0
+
+_LEAST_CASES = 8  # to learn from
+_BETWEEN_CHOICES = np.geomspace(0.005, 0.16, 21)
+_WIDTH_CHOICES = (0.25, 0.35, 0.5, 0.7, 1.0)  # the least is worth about 8 degrees of freedom
+
+
+class Spread(NamedTuple):
+    """What a case's rounds show. Spreads are standard deviations of one round's log ratio."""
+
+    seen: float  # between its rounds
+    scatter: float  # what its batches alone imply
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What is usual for cases like this one."""
+
+    between: float  # the spread that processes add to the batches' own
+    width: float  # how far cases differ from what is expected of them, in logarithms
+
+    def expected(self, scatter: float) -> float:
+        return math.hypot(scatter, self.between)
+
+    def likely(self, spread: Spread) -> float:
+        """The best single figure for the true spread."""
+        return self.expected(spread.scatter) * math.exp(self._posterior(spread) @ _LOG_FACTORS)
+
+    def reach(self, spread: Spread, error_rate: float) -> float:
+        """The error of one round that is exceeded so often, allowing for the unknown spread."""
+        tails = np.log(np.maximum(_TAILS @ self._posterior(spread), 1e-300))
+        reach = np.interp(-math.log(error_rate), -tails, _LOG_REACHES)
+        return self.expected(spread.scatter) * math.exp(reach)
+
+    def _posterior(self, spread: Spread) -> Floats:
+        factor = np.array(spread.seen / self.expected(spread.scatter))
+        logs = _log_prior(self.width) + _log_likelihood(factor, np.array(spread.rounds - 1))
+        weights: Floats = np.exp(logs - logs.max())
+        return weights / float(weights.sum())
+
+
+# For a run with too few cases to learn from. Processes that take turns differ by 1 to 3%.
+IN_BATCHES = Noise(between=0.018, width=0.45)
+# An execution's steps or repeats show only a part of what the machine did to it.
+IN_PARTS = Noise(between=0.03, width=0.7)
+# Nothing shows how noisy a single timing was: 2 to 13% is common.
+IN_ONE_PIECE = Noise(between=0.05, width=0.8)
+
+
+def learn(spreads: Sequence[Spread]) -> Noise:
+    """The noise under which these cases' rounds are likeliest."""
+    known = sorted(spread for spread in spreads if spread.rounds > 1 and spread.scatter)
+    if len(known) < _LEAST_CASES:
+        return IN_BATCHES
+    seen, scatter, rounds = np.array(known).T
+    fits = {}
+    for between in _BETWEEN_CHOICES:
+        expected = np.hypot(scatter, between)
+        logs = _log_likelihood(seen / expected, rounds - 1)
+        scale = float((rounds - 1) @ np.log(expected))
+        for width in _WIDTH_CHOICES:
+            fit = float(logsumexp(logs + _log_prior(width), axis=1).sum()) - scale
+            fits[Noise(float(between), width)] = fit - _surprise(between, width)
+    return max(fits, key=fits.__getitem__)
+
+
+def _surprise(between: float, width: float) -> float:
+    """Keeps a run of few cases near the usual figures: each is given a factor of about 1.6."""
+    away = math.log(between / IN_BATCHES.between), math.log(width / IN_BATCHES.width)
+    return sum((each / 0.5) ** 2 / 2 for each in away)
+
+
+@functools.cache
+def _log_prior(width: float) -> Floats:
+    def bell(centre: float, deviation: float) -> Floats:
+        return -(((_LOG_FACTORS - centre) / deviation) ** 2) / 2 - math.log(deviation)
+
+    usual = math.log(1 - _UNUSUAL_SHARE) + bell(0.0, width)
+    unusual = math.log(_UNUSUAL_SHARE) + bell(_UNUSUAL_LOG_FACTOR, _UNUSUAL_WIDTH)
+    return np.logaddexp(usual, unusual)
+
+
+def _log_likelihood(seen: Floats, freedom: Floats) -> Floats:
+    """Of each factor, given a spread that was seen with so many degrees of freedom."""
+    squares = seen[..., None] ** 2 * np.exp(-2 * _LOG_FACTORS)
+    logs: Floats = -freedom[..., None] * (_LOG_FACTORS + squares / 2)
+    return logs
