@@ -98,6 +98,10 @@ class Sample(Record):
     window: Window | None = None  # it was cut: its regions, memory and output are those up to there
     halt: Halt | None = None  # of a script that failed
 
+    @property
+    def was_interrupted(self) -> bool:
+        return self.window is not None and self.window.cause == "interruption"
+
 
 class Visit(Record):
     """One line of the file: the samples that were taken side by side."""

@@ -7,6 +7,7 @@ from pydantic import model_validator
 from orchestrator.model.records import Record
 
 UnitKind = Literal["loop", "fit", "evaluate", "predict", "session", "function"]
+WindowCause = Literal["window", "budget", "timeout", "length", "interruption"]
 
 
 class Unit(Record):
@@ -40,7 +41,7 @@ class Window(Record):
     """The execution was cut, as was every other side of its round, after so many steps."""
 
     steps: int
-    cause: Literal["window", "budget", "timeout", "length", "interruption"]
+    cause: WindowCause
 
 
 class Frame(Record):
