@@ -138,7 +138,7 @@ def compare_lines(contrast: Contrast) -> Lines:
         time = _judged(line, contrast.threshold, comparisons, interval)
         share = min(1.0, (time.seconds or 0.0) / body.seconds) if body.seconds else 0.0
         *callers, location = (
-            _locate(each, contrast) for each in max(line.seen, key=lambda s: s.seconds).path
+            locate(each, contrast) for each in max(line.seen, key=lambda s: s.seconds).path
         )
         ranked.append(
             LineComparison(
@@ -231,7 +231,7 @@ def _judged(line: _Line, threshold: float, comparisons: int, interval: float) ->
     )
 
 
-def _locate(place: SourceLine, contrast: Contrast) -> Location:
+def locate(place: SourceLine, contrast: Contrast) -> Location:
     run, case = contrast.run, contrast.case
     text = run.sources.get(place.file, "").split("\n")[place.line - 1 : place.line]
     own = any(w.name == case.workload and w.path == place.file for w in run.manifest.workloads)

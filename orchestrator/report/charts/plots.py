@@ -10,6 +10,7 @@ from orchestrator.report.charts.scales import Scale, drawable, fit
 from orchestrator.report.formatting import format_seconds, format_value
 
 _Point = tuple[float, float]
+_Axis = tuple[Scale, Callable[[float], str]]
 
 _HEIGHT = 150
 _MOST_LINE_POINTS = 150
@@ -56,14 +57,18 @@ def memory_plot(detail: MemoryDetail) -> Markup:
     x = Scale(0, max(1e-9, *(position for position, _ in points)))
     # At least a megabyte high, or a few pages of noise look like a cliff.
     y = fit([0.0, 1.0, *(megabytes for _, megabytes in points)])
+    label = format_seconds if detail.axis == "seconds" else "{:,g}".format
+    return lines_plot("Memory of both sides over time", sides, (x, label), (y, "{:,g} MB".format))
+
+
+def lines_plot(title: str, sides: list[list[_Point]], x: _Axis, y: _Axis) -> Markup:
+    """The baseline's line, and the environment's."""
     shapes = [
-        _path("M" + "L".join(_at(x, y, point) for point in side), f'{style} stroke-width="2"')
+        _path("M" + "L".join(_at(x[0], y[0], at) for at in side), f'{style} stroke-width="2"')
         for style, side in zip((f"{_BASELINE} {_DASHED}", _ENV), sides, strict=True)
         if side
     ]
-    label = format_seconds if detail.axis == "seconds" else "{:,g}".format
-    up = _ticks(y, "{:,g} MB".format)
-    return _frame("Memory of both sides over time", shapes, _ticks(x, label), up)
+    return _frame(title, shapes, _ticks(*x), _ticks(*y))
 
 
 def _dots(rounds: list[list[float]], offset: float, most: int) -> list[_Point]:
