@@ -94,7 +94,7 @@ def mark_modules(tracker: Tracker) -> None:
         if isinstance(path, str) and tracker.is_users(path):
             data = data if isinstance(data, ast.AST) else ast.parse(data, path)
             mark(data, path, tracker)
-        return source_to_code(loader, data, path, *args, **keywords)  # type: ignore[call-arg, arg-type]
+        return source_to_code(loader, data, path, *args, **keywords)
 
     SourceFileLoader.source_to_code = with_loops_marked  # type: ignore[method-assign, assignment]
 

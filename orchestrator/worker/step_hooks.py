@@ -113,7 +113,8 @@ class Hooks:
     def _wrap_calls(self, kind: str, name: str, owner: Any) -> None:
         method, tracker = getattr(owner, name), self._tracker
         counter = tracker.counters.setdefault(kind, _Calls(tracker, kind))
-        ticks, running = counter.ticks, []
+        ticks = counter.ticks
+        running: List[bool] = []
 
         @functools.wraps(method)
         def call(*args: Any, **keywords: Any) -> Any:

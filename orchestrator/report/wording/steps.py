@@ -70,11 +70,11 @@ def _break_even(steps: StepComparison, env: str) -> str:
     once = format_seconds(abs(steps.startup.lost))
     share = format_share(abs((steps.per_step.ratio or 1.0) - 1))
     after = plural(int(float(f"{steps.break_even:.2g}")), "step")
-    if steps.startup.worse:
-        return (
-            f"So {env} costs {once} once and saves {share} a step: it is ahead after about {after}."
-        )
-    return f"So {env} saves {once} once and costs {share} a step: it is behind after about {after}."
+    first, then, ends = (
+        ("costs", "saves", "ahead") if steps.startup.worse else ("saves", "costs", "behind")
+    )
+    trade = f"{first} {once} once and {then} {share} a step"
+    return f"So {env} {trade}: it is {ends} after about {after}."
 
 
 def _growth(steps: StepComparison, env: str) -> str:
