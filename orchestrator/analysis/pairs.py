@@ -92,13 +92,12 @@ def of_regions(rounds: SamplePairs, indexes: frozenset[int]) -> list[Pair]:
     # Whole runs are far noisier, so they count only until there are enough sliced ones.
     for samples in sliced if len(sliced) >= _ENOUGH_SLICED_ROUNDS else rounds:
         ours, theirs = (_executions(sample, indexes) for sample in samples)
-        (baseline, baseline_cpu), (env, env_cpu) = ours.mean(axis=0), theirs.mean(axis=0)
+        (baseline, baseline_cpu), (env, env_cpu) = (e.mean(axis=0).tolist() for e in (ours, theirs))
         if baseline > 0 and env > 0:
-            repeated = len(ours) == len(theirs)
-            variance = (
-                _variance_of_mean(theirs[:, 0] / env - ours[:, 0] / baseline) if repeated else 0
-            )
-            pairs.append(Pair(*map(float, (baseline, env, baseline_cpu, env_cpu, variance))))
+            variance = 0.0
+            if len(ours) == len(theirs):
+                variance = _variance_of_mean(theirs[:, 0] / env - ours[:, 0] / baseline)
+            pairs.append(Pair(baseline, env, baseline_cpu, env_cpu, variance))
     return pairs
 
 
