@@ -33,7 +33,7 @@ def takes(line: LineComparison) -> str:
 
 def takes_memory(line: LineComparison) -> str:
     """As in "line 16 (in evaluate) takes 700 MB more"."""
-    megabytes = format_megabytes(line.memory and line.memory.delta_mb)
+    megabytes = format_megabytes(line.memory.delta_mb if line.memory else None)
     return f"{place(line.location)} takes {megabytes} more"
 
 
