@@ -15,6 +15,7 @@ from orchestrator.analysis.findings import (
     Series,
 )
 from orchestrator.analysis.fixed_cost import find_fixed_cost
+from orchestrator.analysis.interpreters import interpreter_effect, python_share
 from orchestrator.analysis.memory import (
     compare_memory,
     growth_of,
@@ -76,6 +77,10 @@ def _compare(contrast: Contrast) -> Comparison:
         return comparison
     baseline, env = contrast.paired_samples()
     comparison.machine = env[-1].machine
+    if not contrast.is_tracked and comparison.time.ratio is not None:
+        comparison.interpreter = interpreter_effect(
+            contrast.run.manifest, comparison.env, comparison.machine
+        )
     comparison.first_call = contrast.first_call()
     comparison.sliced = any(sample.sliced for sample in env)
     comparison.notices = list(case_notices(contrast))
@@ -120,6 +125,10 @@ def _add_detail(
     for probe in probes:
         if (found := probe.finding(*diagnoses, comparison)) is not None:
             comparison.probes[probe.name] = found
+    # A case's own timing covers an unknown part of what was profiled.
+    profile = None if contrast.case.self_timed else diagnoses[0].records.get("profile")
+    if comparison.interpreter and profile:
+        comparison.interpreter.python_share = python_share(profile)
     comparison.failed_probes = [
         FailedProbe(probe=name, env=diagnosis.env, reason=reason)
         for diagnosis in diagnoses

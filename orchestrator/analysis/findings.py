@@ -178,6 +178,24 @@ class Waits(Record):
     children_worked: bool = False  # and their CPU time moved with it
 
 
+class InterpreterEffect(Record):
+    """The ratio that another interpreter would give by itself."""
+
+    pure: float  # of pure Python: the mean of the reference loads
+    spread: tuple[float, float]  # their lowest and highest
+    python_share: float | None = None  # of the baseline's time, if it was profiled
+
+    @property
+    def ratio(self) -> float | None:
+        return None if self.python_share is None else 1 + self.python_share * (self.pure - 1)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        shares = (0.0, 1.0) if self.python_share is None else (self.python_share,)
+        ratios = [1 + share * (pure - 1) for share in shares for pure in self.spread]
+        return min(ratios), max(ratios)
+
+
 class Series(Record):
     """What was compared, for plotting: per round, the seconds per call of each steady batch."""
 
@@ -210,6 +228,7 @@ class Comparison(Record):
     failed_probes: list[FailedProbe] = []
     sliced: bool = False
     different_interpreter: bool = False
+    interpreter: InterpreterEffect | None = None
     notices: list[Record] = []  # from `conditions.py`
     memory: Memory = Memory()
     output: Output = Output()
@@ -228,6 +247,20 @@ class Comparison(Record):
     @property
     def output_origin(self) -> Origin | None:
         return self.probes.get("values")
+
+    @property
+    def interpreter_bearing(self) -> Literal["explains", "hides"] | None:
+        """Whether, on one interpreter, its change might vanish, or a slowdown appear."""
+        effect, time = self.interpreter, self.time
+        if effect is None or effect.ratio is None or time.ratio is None:
+            return None
+        limit = 1 + time.threshold
+        if time.ratio <= limit < time.ratio / effect.ratio:
+            return "hides"
+        most, least = (time.ratio / end for end in effect.bounds)
+        if (time.worse and least <= limit) or (time.better and most >= 1 / limit):
+            return "explains"
+        return None
 
     @property
     def worst_region(self) -> RegionComparison | None:

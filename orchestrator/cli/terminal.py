@@ -154,4 +154,5 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
     if comparison.output.verdict == "differs":
         yield "output differs"
     if comparison.different_interpreter and comparison.time.ratio is not None:
-        yield "other Python"
+        effect = comparison.interpreter
+        yield "other Python" + (f" (about {effect.ratio:.2f}×)" if effect and effect.ratio else "")

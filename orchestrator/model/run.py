@@ -78,6 +78,14 @@ class WorkloadRecord(Record):
     file_digests: dict[str, str] = {}  # of those files, so that `--resume` notices a change
 
 
+class InterpreterRatios(Record):
+    """Pure-Python loads on an environment's interpreter, over their time on the baseline's."""
+
+    env: str
+    machine: str
+    loads: dict[str, list[PositiveFloat]]  # by name; a ratio for each pair of processes
+
+
 class Shard(Record):
     index: int  # from 1
     count: int
@@ -104,6 +112,7 @@ class Manifest(Record):
     job_count: int = 0  # likewise; shards that found different cases must not be merged
     shard: Shard | None = None
     notices: list[Notice] = []
+    interpreters: list[InterpreterRatios] = []  # those that differ from the baseline's
     bisect: BisectResult | None = None
     blame: BlameResult | None = None
     # After `rerun`: the reporter's results, by case and then by environment.

@@ -17,6 +17,7 @@ from orchestrator.report.overview import other_findings
 from orchestrator.report.wording import as_json, sentence
 from orchestrator.report.wording.caveats import case_warnings, reason_of, warnings
 from orchestrator.report.wording.headline import headline
+from orchestrator.report.wording.interpreters import interpreter_sentence
 
 SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
 
@@ -85,11 +86,19 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "cpus": case.cpus,
         "sliced": comparison.sliced,
         "different_interpreter": comparison.different_interpreter,
+        "interpreter": _interpreter(comparison),
         "warnings": [*case_warnings(comparison)],
         "baseline_extras": comparison.baseline_extras,
         "extras": comparison.extras,
         "reported": _fields(reported, _ESTIMATE) if reported else None,
     }
+
+
+def _interpreter(comparison: Comparison) -> JsonValue:
+    if comparison.interpreter is None:
+        return None
+    said = {"bearing": comparison.interpreter_bearing, "sentence": interpreter_sentence(comparison)}
+    return {**as_json(comparison.interpreter), **said}
 
 
 def _parting(comparison: Comparison) -> JsonValue:

@@ -153,6 +153,8 @@ def _manifest(shards: Sequence[StoredShard]) -> Manifest:
     merged.settings.include_source = all(s.manifest.settings.include_source for s in shards)
     merged.machines = list({m.id: m for each in measuring for m in each.machines}.values())
     merged.environments = _environments(begun)
+    timed = {(t.env, t.machine): t for manifest in measuring for t in manifest.interpreters}
+    merged.interpreters = list(timed.values())
     merged.workloads = [_workload(workload.name, begun) for workload in merged.workloads]
     cases = (case for manifest in begun for case in manifest.cases)
     merged.cases = sorted(cases, key=lambda case: case.reference or case.name)

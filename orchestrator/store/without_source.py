@@ -18,7 +18,15 @@ from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.profile import Profile, ProfiledFile, Section, Source
 from orchestrator.model.records import Notice, Record
-from orchestrator.model.run import Diagnoses, Machine, Manifest, Run, Settings, WorkloadRecord
+from orchestrator.model.run import (
+    Diagnoses,
+    InterpreterRatios,
+    Machine,
+    Manifest,
+    Run,
+    Settings,
+    WorkloadRecord,
+)
 from orchestrator.model.sample import Sample
 from orchestrator.model.variant import Intervention
 
@@ -28,6 +36,7 @@ _PUBLIC_TEXT: dict[type, str] = {
     Manifest: "verdiff command reported",
     Settings: "filter kind script_args",
     Machine: "id os architecture cpu gpus variables",
+    InterpreterRatios: "env machine loads",
     WorkloadRecord: "name kind path digest files file_digests",
     Case: "name workload kind selector unit reference spelling",
     Region: "file",

@@ -200,8 +200,5 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
         for name in model.model_fields.keys() - public_fields(model)
     }
     sources = {"Case.source", "Case.description", "Region.source", "Intervention.arguments"}
-    values = {
-        "Origin.function",
-        *(f"Values.{name}" for name in ("expression", "path", "was", "now")),
-    }
+    values = {"Origin.function", "Values.expression", "Values.path", "Values.was", "Values.now"}
     assert withheld == {*sources, *values, "Manifest.id"}

@@ -18,6 +18,7 @@ from orchestrator.report.formatting import (
 )
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
+from orchestrator.report.wording.interpreters import differing_interpreters
 
 _MOST_ENVIRONMENTS = 3  # that one sentence names
 _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
@@ -38,7 +39,7 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
         *([time, imports, parted, memory, *output] if slowed else []),
         *([] if slowed else [parted, imports, memory, *output, time]),
         _failures(manifest, comparisons),
-        _interpreters(manifest, comparisons),
+        *differing_interpreters(manifest, comparisons),
     ]
     first, *rest = [text for text in sentences if text] or ["Nothing was measured."]
     return [first if manifest.complete else f"Partial run: {first}", *rest]
@@ -225,23 +226,3 @@ def _failures(manifest: Manifest, comparisons: list[Comparison]) -> str:
     if count and not manifest.environments[0].failure:
         parts.append(f"{failed[0].case.name if count == 1 else plural(count, 'case')} failed.")
     return " ".join(parts)
-
-
-def _interpreters(manifest: Manifest, comparisons: list[Comparison]) -> str:
-    names = {c.env for c in comparisons if c.different_interpreter and c.time.ratio is not None}
-    if not names:
-        return ""
-    baseline = manifest.environments[0]
-    others = [environment for environment in manifest.environments if environment.name in names]
-    sides = [
-        f"{other.name} on another build of it"
-        if other.python == baseline.python
-        else f"{other.name} on {other.python}"
-        for other in others[:_MOST_ENVIRONMENTS]
-    ]
-    if len(others) > _MOST_ENVIRONMENTS:
-        sides.append(f"{len(others) - _MOST_ENVIRONMENTS} more on others")
-    return (
-        f"The interpreters differ, and the ratios include that: {baseline.name} runs on "
-        f"Python {baseline.python}, {join_words(sides)}."
-    )
