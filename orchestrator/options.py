@@ -77,6 +77,8 @@ OPTIONS = (
            "Whether cases share a round's imports (default: they do).", agreed="resume"),
     Option("--no-slice", "slicing",
            "Whether CPU-bound scripts take 10 ms turns (default: they do).", agreed="merge"),
+    Option("--no-lines", "lines", "Whether to sample a script's stacks, for the time of each line "
+           "(default: they are).", agreed="merge"),
     Option("--no-profile", "diagnose", "Whether to look for causes."),
     Option("--no-source", "include_source",
            "Whether your source goes into the report and the bundle."),

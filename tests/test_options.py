@@ -8,7 +8,7 @@ from orchestrator.options import OPTIONS, must_agree
 
 # Every option, as the release would store it.
 STORED = """
-    --quick --compat-v1 --no-fork --no-slice --no-profile --no-source --allow-open-port
+    --quick --compat-v1 --no-fork --no-slice --no-lines --no-profile --no-source --allow-open-port
     --allow-writes -k sin --kind tf-benchmark --cpus 2 --lanes 3 --python 3.10 --as-of today
     --backend virtualenv --threshold 7 --timeout 1.5 --budget 60 --memory-limit 900 --device gpu
     --with a --with b --window 20 -- --epochs 1
@@ -19,6 +19,7 @@ quick = true
 compat-v1 = true
 fork = false
 slice = false
+lines = false
 profile = false
 source = false
 allow-open-port = true
@@ -86,4 +87,4 @@ def test_shards_agree_on_more_than_a_resumed_run_does():
     resuming, merging = (set(dict(must_agree(each)).values()) for each in ("resume", "merge"))
     flags = {"-k", "--cpus", "--device", "--compat-v1", "--kind", "--no-fork", "--window"}
     assert resuming == {*flags, "the script's arguments"}
-    assert merging == {*resuming, "--threshold", "--quick", "--no-slice"}
+    assert merging == {*resuming, "--threshold", "--quick", "--no-slice", "--no-lines"}

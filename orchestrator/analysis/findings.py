@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.leaks import Trend
+from orchestrator.analysis.lines.findings import LineComparison, Lines
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
 from orchestrator.model.origin import Origin
@@ -233,6 +234,7 @@ class Comparison(Record):
     memory: Memory = Memory()
     output: Output = Output()
     regions: list[RegionComparison] = []
+    lines: Lines = Lines()
     baseline_extras: dict[str, JsonValue] = {}
     extras: dict[str, JsonValue] = {}
     # Detail, which a very large run leaves out for its unchanged cases.
@@ -275,7 +277,18 @@ class Comparison(Record):
 
     @property
     def is_slowdown(self) -> bool:
-        return self.time.verdict == "slower" or self.worst_region is not None
+        return self.time.verdict == "slower" or self.has_slower_line
+
+    @property
+    def has_slower_line(self) -> bool:
+        """Or, where no stacks were sampled, a slower statement."""
+        return self.lines.worst is not None or self.worst_region is not None
+
+    @property
+    def grown_line(self) -> LineComparison | None:
+        """The one that takes the most extra memory, unless that is the environment's fixed cost."""
+        only_fixed = self.memory.fixed_peak_mb > 0 and self.memory.verdict != "more"
+        return None if only_fixed else self.lines.worst_memory
 
     @property
     def is_regression(self) -> bool:
@@ -283,6 +296,7 @@ class Comparison(Record):
             self.is_slowdown
             or self.has_slower_imports
             or self.memory.verdict == "more"
+            or self.grown_line is not None
             or self.output.verdict == "differs"
         )
 

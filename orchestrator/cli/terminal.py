@@ -18,6 +18,7 @@ from orchestrator.report.publishing import published_sources
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import probe_warnings
 from orchestrator.report.wording.headline import headline
+from orchestrator.report.wording.places import worst_place
 
 _SECONDS_BETWEEN_LINES = 20
 _MOST_ROWS = 40
@@ -137,14 +138,14 @@ def _table(comparisons: list[Comparison]) -> Table:
             Text(timing.verdict, _STYLES.get(timing.verdict, "")),
             Text(formatting.format_estimate(timing)),
             Text(printable(" → ".join(values)) if timing.seconds is not None else ""),
-            Text(", ".join(_remarks(comparison))),
+            Text(printable(", ".join(_remarks(comparison)))),
         )
     return table
 
 
 def _remarks(comparison: Comparison) -> Iterator[str]:
-    if worst := comparison.worst_region:
-        yield f"{formatting.format_place(worst.region)} {formatting.format_ratio(worst.time)}"
+    if worst := worst_place(comparison):
+        yield f"{worst.words} {worst.ratio}"
     if comparison.has_slower_imports and comparison.imports:
         yield f"imports {formatting.format_ratio(comparison.imports)}"
     if comparison.parting:

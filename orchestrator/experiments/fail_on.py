@@ -19,7 +19,9 @@ def _uses_more_memory(findings: "Findings") -> bool:
 
 
 CONDITIONS: dict[str, Condition] = {
-    "slower": _in_any(lambda comparison: comparison.is_slowdown),
+    # As released, a line within a statement does not count here.
+    "slower": _in_any(lambda c: c.time.verdict == "slower" or c.worst_region is not None),
+    "line": _in_any(lambda comparison: comparison.has_slower_line),
     "imports": _in_any(lambda comparison: comparison.has_slower_imports),
     "memory": _uses_more_memory,
     "output": _in_any(lambda comparison: comparison.output.verdict == "differs"),

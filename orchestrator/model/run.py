@@ -41,6 +41,7 @@ class Settings(Record):
     allow_open_port: bool = False
     allow_writes: bool = False
     slicing: bool = True
+    lines: bool = True
     diagnose: bool = True
     include_source: bool = True
 

@@ -70,7 +70,7 @@ _ORDINARY = re.compile(
 _NAME_FIELDS = frozenset(
     {"case", "env", "name", "workload", "reference", "spelling", "path", "file", "files", "id"}
     | {"machine", "digest", "lock", "requirements", "packages", "modules", "imported", "status"}
-    | {"kind", "origin", "command", "filter", "reported", "functions", "key"}
+    | {"kind", "origin", "command", "filter", "reported", "functions", "frames", "key"}
 )
 _KINDS: dict[str, _Kind] = dict.fromkeys(_NAME_FIELDS, "name")
 _KINDS |= {"source": "source", "parts": "source", "printed": "output", "result": "output"}

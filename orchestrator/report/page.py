@@ -13,7 +13,7 @@ from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.files import file_name
 from orchestrator.model.run import Run
 from orchestrator.phrases import printable
-from orchestrator.report import listing, overview
+from orchestrator.report import line_listing, listing, overview
 from orchestrator.report.charts import flame, forest, plots
 from orchestrator.report.templating import shared_context, template_environment
 from orchestrator.report.wording.headline import memory_growth
@@ -119,4 +119,10 @@ _TEMPLATES.filters |= {
     "with_code": listing.with_code,
     "with_backticks": listing.with_backticks,
 }
-_TEMPLATES.globals |= {"flame": flame, "forest": forest, "listing": listing, "plots": plots}
+_TEMPLATES.globals |= {
+    "flame": flame,
+    "forest": forest,
+    "listing": listing,
+    "line_listing": line_listing,
+    "plots": plots,
+}

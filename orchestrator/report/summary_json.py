@@ -11,6 +11,7 @@ from orchestrator.analysis.findings import (
     RegionComparison,
     Remedy,
 )
+from orchestrator.analysis.lines.findings import LineComparison
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.overview import other_findings
@@ -23,6 +24,7 @@ SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
 
 # Keys are listed, so that a field that a type gains or loses cannot change the contract.
 _ESTIMATE = ("verdict", "ratio", "low", "high")
+_LOCATION = ("file", "line", "function")
 _TIME = (
     *_ESTIMATE,
     *("threshold", "rounds", "baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"),
@@ -82,6 +84,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],
         "probes": other_findings(comparison),
         "statements": [_statement(statement) for statement in comparison.regions],
+        "lines": [_line(line) for line in comparison.lines.ranked] if case.regions else None,
         "machine": comparison.machine or None,
         "cpus": case.cpus,
         "sliced": comparison.sliced,
@@ -120,6 +123,18 @@ def _statement(compared: RegionComparison) -> JsonValue:
         "memory": _memory(compared.memory),
         "body_share": compared.body_share,
         "headlined": compared.headlined,
+    }
+
+
+def _line(line: LineComparison) -> JsonValue:
+    return {
+        **_fields(line.location, (*_LOCATION, "cell")),
+        "lost_seconds": line.time.lost,
+        "time": _time(line.time),
+        "bounded": line.bounded,
+        "headlined": line.headlined,
+        "memory_delta_mb": line.memory.delta_mb if line.memory else None,
+        "path": [_fields(caller, _LOCATION) for caller in line.callers],
     }
 
 

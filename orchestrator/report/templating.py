@@ -12,7 +12,7 @@ from orchestrator.phrases import plural
 from orchestrator.report import formatting
 from orchestrator.report.differences import side_by_side
 from orchestrator.report.overview import remedy_rows
-from orchestrator.report.wording import caveats, interpreters, sentence
+from orchestrator.report.wording import caveats, interpreters, places, sentence
 from orchestrator.report.wording.headline import headline_sentences
 
 
@@ -37,6 +37,8 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         "machine": caveats.describe_machine,
         "interpreter_flag": interpreters.interpreter_flag,
         "interpreter_sentence": interpreters.interpreter_sentence,
+        "worst_place": places.worst_place,
+        "quoted_place": places.quoted_place,
         "reason": caveats.reason_of,
         "case_warnings": caveats.case_warnings,
         "probe_warnings": caveats.probe_warnings,

@@ -11,7 +11,7 @@ from datetime import date, datetime
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
-from orchestrator.model import origin, search, steps
+from orchestrator.model import lines, origin, search, steps
 from orchestrator.model.case import Case, Region
 from orchestrator.model.diagnosis import RECORD_TYPES, Diagnosis, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord
@@ -53,6 +53,9 @@ _PUBLIC_TEXT: dict[type, str] = {
     Site: "path code",
     NativeTimes: "seconds",
     Estimate: "reason",
+    lines.SourceLine: "file function",
+    lines.LineSample: "path functions",
+    lines.SampledLines: "frames checksums",
     origin.Origin: "file",
     origin.ChangedDefault: "file function argument was now",
     steps.Unit: "key file",
@@ -191,8 +194,8 @@ class _SourceRemover:
 
 def _frames_and_messages(detail: str) -> str:
     """Quoted code is indented, and a cut may have taken the frame above it."""
-    lines = detail.split("\n")
-    return "\n".join(line for line in lines if not line[:1].isspace() or re.match(_FRAME, line))
+    kept = (line for line in detail.split("\n") if not line[:1].isspace() or re.match(_FRAME, line))
+    return "\n".join(kept)
 
 
 def _stand_in(code: str) -> str:

@@ -1,6 +1,8 @@
 import pytest
 
+from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
 from orchestrator.analysis.verdicts import Timing
+from orchestrator.experiments.fail_on import CONDITIONS
 from orchestrator.report.wording.headline import headline
 
 
@@ -51,3 +53,24 @@ def test_the_count_of_slowdowns_admits_those_that_are_not_settled(example):
     assert headline(run, findings).startswith(
         "2 of 4 cases are slower than on old, and 1 more may be."
     )
+
+
+def with_line(comparison, **found):
+    location = Location(file="lib/model.py", line=16, function="evaluate", in_workload=False)
+    time = Timing(verdict="slower", ratio=9.1, low=8.2, high=10, baseline_seconds=0.1, seconds=0.91)
+    comparison.lines = Lines(ranked=[LineComparison(location=location, time=time, **found)])
+
+
+def test_a_line_is_named_in_place_of_its_statement(example):
+    run, findings = example
+    with_line(findings.comparisons[0], headlined=True)
+    assert "and line 16 of lib/model.py (in evaluate) takes 9.1×" in headline(run, findings)
+
+
+def test_a_line_leads_though_the_whole_is_the_same_and_has_a_gate_of_its_own(example):
+    run, findings = example
+    script, findings.comparisons = findings.comparisons[0], findings.comparisons[:1]
+    script.time, script.regions = Timing(verdict="same", ratio=1.02, low=1.01, high=1.03), []
+    with_line(script, headlined=True, bounded=True)
+    assert "takes at least 9.1× as long, though the whole is the same" in headline(run, findings)
+    assert (CONDITIONS["line"](findings), CONDITIONS["slower"](findings)) == (True, False)

@@ -19,6 +19,8 @@ from orchestrator.report.formatting import (
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
 from orchestrator.report.wording.interpreters import differing_interpreters
+from orchestrator.report.wording.lines import takes_memory
+from orchestrator.report.wording.places import worst_place
 
 _MOST_ENVIRONMENTS = 3  # that one sentence names
 _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
@@ -108,17 +110,18 @@ def _nothing_timed(comparisons: list[Comparison]) -> str:
 
 
 def _how(comparison: Comparison) -> str:
-    worst = comparison.worst_region
+    worst = worst_place(comparison)
     if worst is None:
         return f"it {_measure(comparison)}"
-    place, estimate = format_place(worst.region), format_estimate(worst.time)
+    place, estimate = worst.words, worst.estimate
     if comparison.time.verdict == "slower":
         if (worst.time.ratio or 0) < _STANDS_OUT * (comparison.time.ratio or 0):
             return f"it {_measure(comparison)}, with the largest loss in {place}"
         return f"it {_measure(comparison)}, and {place} takes {estimate}"
     verdict = "the same" if comparison.time.verdict == "same" else comparison.time.verdict
     whole = f"{verdict}, at {format_estimate(comparison.time)}"
-    return f"{place} takes {_times(worst.time, 'as long')}, though the whole is {whole}"
+    takes = f"{estimate} as long" if worst.bounded else _times(worst.time, "as long")
+    return f"{place} takes {takes}, though the whole is {whole}"
 
 
 def _one_case(comparison: Comparison, baseline: str) -> str:
@@ -196,14 +199,18 @@ def _memory(findings: Findings) -> str:
 def _own_memory(comparisons: list[Comparison]) -> str:
     grown = [comparison for comparison in comparisons if comparison.memory.verdict == "more"]
     if not grown:
-        return ""
+        found = ((c, line) for c in comparisons if (line := c.grown_line))
+        return next(
+            (f"In {c.case.name} on {c.env}, {takes_memory(at)} memory." for c, at in found), ""
+        )
     worst = max(grown, key=lambda c: (c.memory.leak, memory_growth(c.memory)))
     megabytes, when = memory_growth(worst.memory)
     what = "leaks memory" if worst.memory.leak else "uses more memory"
     others = _cases(grown) - 1
     also = f", and memory grew in {plural(others, 'other case')}" if others else ""
     amount = format_megabytes(megabytes, signed=True)
-    return f"{worst.case.name} {what} on {worst.env} ({amount} {when}){also}."
+    where = f", most of all in {sentence(line.location)}" if (line := worst.grown_line) else ""
+    return f"{worst.case.name} {what} on {worst.env} ({amount} {when}){where}{also}."
 
 
 def _output(comparisons: list[Comparison]) -> list[str]:
