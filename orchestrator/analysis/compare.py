@@ -15,7 +15,9 @@ from orchestrator.analysis.findings import (
     Series,
 )
 from orchestrator.analysis.fixed_cost import find_fixed_cost
+from orchestrator.analysis.halts import one_sided_halt
 from orchestrator.analysis.interpreters import interpreter_effect, python_share
+from orchestrator.analysis.lines.compare import compare_lines
 from orchestrator.analysis.memory import (
     compare_memory,
     growth_of,
@@ -24,6 +26,7 @@ from orchestrator.analysis.memory import (
     net_of,
 )
 from orchestrator.analysis.outputs import compare_outputs, output_of
+from orchestrator.analysis.steps import compare_steps
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.run import Run
 
@@ -73,6 +76,7 @@ def _compare(contrast: Contrast) -> Comparison:
     )
     if ending := contrast.ending():
         comparison.ending, comparison.machine = ending, ending.machine
+        comparison.halt = one_sided_halt(contrast)
     if ending or not contrast.rounds:
         return comparison
     baseline, env = contrast.paired_samples()
@@ -83,6 +87,8 @@ def _compare(contrast: Contrast) -> Comparison:
         )
     comparison.first_call = contrast.first_call()
     comparison.sliced = any(sample.sliced for sample in env)
+    comparison.windowed = any(sample.window for sample in env)
+    comparison.steps = compare_steps(contrast)
     comparison.notices = list(case_notices(contrast))
     comparison.output = output_of(contrast)
     comparison.baseline_extras, comparison.extras = baseline[-1].extras, env[-1].extras
@@ -95,6 +101,7 @@ def _compare(contrast: Contrast) -> Comparison:
         notable = contrast.notable_imports()
         comparison.has_slower_imports = notable is not None and notable.verdict == "slower"
         comparison.regions = contrast.regions()
+        comparison.lines = compare_lines(contrast)
         for each in comparison.regions:
             each.memory = compare_memory(case, baseline, env, growth, each.index)
         worst = comparison.worst_region if comparison.time.verdict != "slower" else None
@@ -142,6 +149,10 @@ def _badness(comparison: Comparison) -> tuple[float, float, str, str]:
     rank: float = 0 if comparison.is_slowdown else _ORDER.index(comparison.time.verdict)
     if comparison.is_regression or comparison.parting:
         rank = min(rank, 0.5)
+    elif comparison.newly_halts:
+        rank = -1
+    elif comparison.time.verdict == "inconclusive" and comparison.time.not_slower:
+        rank += 0.5
     return rank, -math.log(comparison.time.ratio or 1.0), comparison.case.name, comparison.env
 
 

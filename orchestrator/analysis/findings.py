@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.leaks import Trend
 from orchestrator.analysis.lines.findings import LineComparison, Lines
+from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
 from orchestrator.model.origin import Origin
@@ -220,6 +221,7 @@ class Comparison(Record):
     env: str
     machine: str = ""
     ending: Ending | None = None
+    halt: OneSidedHalt | None = None
     time: Timing
     first_call: Timing | None = None
     imports: Timing | None = None  # of a script
@@ -235,6 +237,8 @@ class Comparison(Record):
     output: Output = Output()
     regions: list[RegionComparison] = []
     lines: Lines = Lines()
+    steps: StepComparison | None = None
+    windowed: bool = False  # its executions were cut short, so `time` is of their start
     baseline_extras: dict[str, JsonValue] = {}
     extras: dict[str, JsonValue] = {}
     # Detail, which a very large run leaves out for its unchanged cases.
@@ -277,7 +281,16 @@ class Comparison(Record):
 
     @property
     def is_slowdown(self) -> bool:
-        return self.time.verdict == "slower" or self.has_slower_line
+        return self.time.verdict == "slower" or self.has_slower_line or self.has_slower_steps
+
+    @property
+    def has_slower_steps(self) -> bool:
+        return self.steps is not None and self.steps.is_slowdown
+
+    @property
+    def newly_halts(self) -> bool:
+        """It hung or crashed in the environment, at a known place, and the baseline did not."""
+        return self.halt is not None and self.halt.halt is not None and not self.halt.in_baseline
 
     @property
     def has_slower_line(self) -> bool:

@@ -17,8 +17,10 @@ from orchestrator.report import formatting
 from orchestrator.report.publishing import published_sources
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import probe_warnings
+from orchestrator.report.wording.halts import stack_lines
 from orchestrator.report.wording.headline import headline
 from orchestrator.report.wording.places import worst_place
+from orchestrator.report.wording.rounds import odd_rounds_flag
 
 _SECONDS_BETWEEN_LINES = 20
 _MOST_ROWS = 40
@@ -110,6 +112,9 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
     for notice in result.findings.notices[len(result.run.manifest.notices) :]:
         lines.say(f"Warning: {sentence(notice)}")
     lines.say(f"\n{headline(result.run, result.findings)}")
+    if halt := next((c.halt for c in comparisons if c.newly_halts), None):
+        for frame in stack_lines(halt):
+            lines.say(f"  {frame}")
     worst = next((c for c in comparisons if c.is_slowdown), None)
     if worst and worst.explanation:
         lines.say(sentence(worst.explanation))
@@ -132,10 +137,11 @@ def _table(comparisons: list[Comparison]) -> Table:
         values = (
             formatting.format_value(v, case) for v in (timing.baseline_seconds, timing.seconds)
         )
+        verdict = formatting.format_verdict(timing)
         table.add_row(
             Text(printable(case.name)),
             Text(printable(comparison.env)),
-            Text(timing.verdict, _STYLES.get(timing.verdict, "")),
+            Text(verdict, _STYLES.get(verdict, "")),
             Text(formatting.format_estimate(timing)),
             Text(printable(" → ".join(values)) if timing.seconds is not None else ""),
             Text(printable(", ".join(_remarks(comparison)))),
@@ -148,6 +154,12 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
         yield f"{worst.words} {worst.ratio}"
     if comparison.has_slower_imports and comparison.imports:
         yield f"imports {formatting.format_ratio(comparison.imports)}"
+    if comparison.steps and comparison.has_slower_steps:
+        yield f"a step {formatting.format_ratio(comparison.steps.per_step)}"
+    if comparison.windowed:
+        yield "a window"
+    if odd := odd_rounds_flag(comparison.time):
+        yield odd
     if comparison.parting:
         yield "ran other statements"
     if comparison.memory.verdict in ("more", "less"):

@@ -13,17 +13,23 @@ def _in_any(test: Callable[["Comparison"], bool]) -> Condition:
     return lambda findings: any(map(test, findings.comparisons))
 
 
+def _is_slower(comparison: "Comparison") -> bool:
+    """A line within a statement has a condition of its own."""
+    in_part = comparison.worst_region is not None or comparison.has_slower_steps
+    return comparison.time.verdict == "slower" or in_part
+
+
 def _uses_more_memory(findings: "Findings") -> bool:
     in_a_case = any(comparison.memory.verdict == "more" for comparison in findings.comparisons)
     return in_a_case or any(cost.mb > 0 for cost in findings.fixed_costs)
 
 
 CONDITIONS: dict[str, Condition] = {
-    # As released, a line within a statement does not count here.
-    "slower": _in_any(lambda c: c.time.verdict == "slower" or c.worst_region is not None),
+    "slower": _in_any(_is_slower),
     "line": _in_any(lambda comparison: comparison.has_slower_line),
     "imports": _in_any(lambda comparison: comparison.has_slower_imports),
     "memory": _uses_more_memory,
     "output": _in_any(lambda comparison: comparison.output.verdict == "differs"),
     "inconclusive": _in_any(lambda comparison: comparison.time.verdict == "inconclusive"),
+    "unsettled": _in_any(lambda c: c.time.verdict == "inconclusive" and not c.time.not_slower),
 }

@@ -10,6 +10,7 @@ from orchestrator.errors import InputError, did_you_mean
 from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
 from orchestrator.measure.executor import Executor
+from orchestrator.measure.interpreters import time_interpreters
 from orchestrator.measure.jobs import MAX_CASES, Job
 from orchestrator.measure.lanes import LaneExecutor
 from orchestrator.measure.probing import diagnose
@@ -46,6 +47,7 @@ def measure(
             run.manifest.complete = False
             recorder.save()
             jobs = _find_jobs(workloads, executor, recorder)
+            time_interpreters(variants, recorder)
             recorder.save()
             wanted = run.manifest.settings.diagnose
             probes = partial(diagnose, executor, recorder, jobs) if wanted else None

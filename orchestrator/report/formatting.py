@@ -82,6 +82,12 @@ def format_threshold(threshold: float) -> str:
     return f"{threshold * 100:g}%"
 
 
+def format_verdict(estimate: Estimate) -> str:
+    """As a reader sees it. The files for scripts keep `inconclusive`, beside `not_slower`."""
+    is_open = estimate.verdict == "inconclusive"
+    return "not slower" if is_open and estimate.not_slower else estimate.verdict
+
+
 def format_ratio(estimate: Estimate) -> str:
     """Such as `1.31×`."""
     if (ratio := finite(estimate.ratio)) is None:

@@ -26,8 +26,11 @@ def worst_regressions(findings: Findings, most: int) -> list[Comparison]:
     by_case: dict[str, Comparison] = {}
     slowdowns = [c for c in findings.comparisons if c.is_slowdown]
     others = [c for c in findings.comparisons if c.is_regression and not c.is_slowdown]
-    others.sort(key=lambda c: (c.memory.leak, memory_growth(c.memory)), reverse=True)
-    for comparison in slowdowns + others:
+    others.sort(
+        key=lambda c: (c.output.verdict == "differs", c.memory.leak, memory_growth(c.memory)),
+        reverse=True,
+    )
+    for comparison in [*(c for c in findings.comparisons if c.newly_halts), *slowdowns, *others]:
         by_case.setdefault(comparison.case.name, comparison)
     return list(by_case.values())[:most]
 

@@ -15,6 +15,8 @@ from orchestrator.model.run import Run
 from orchestrator.phrases import printable
 from orchestrator.report import line_listing, listing, overview
 from orchestrator.report.charts import flame, forest, plots
+from orchestrator.report.charts.steps import steps_plot
+from orchestrator.report.formatting import format_verdict
 from orchestrator.report.templating import shared_context, template_environment
 from orchestrator.report.wording.headline import memory_growth
 
@@ -48,7 +50,7 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
     return printable(
         page.render(
             shared_context(run, findings, advice),
-            tally=Counter(comparison.time.verdict for comparison in comparisons),
+            tally=Counter(format_verdict(comparison.time) for comparison in comparisons),
             worst=overview.worst_regressions(findings, most=4),
             ratios=forest.Forest(comparison.time for comparison in comparisons),
             sweeps=list(sweeps.items())[:_MOST_SWEEPS],
@@ -114,6 +116,7 @@ _TEMPLATES = template_environment(autoescape=True)
 _TEMPLATES.filters |= {
     "anchor": _anchor,
     "pins": _pins,
+    "steps_plot": steps_plot,
     "memory_growth": memory_growth,
     "other_findings": overview.other_findings,
     "with_code": listing.with_code,

@@ -12,6 +12,7 @@ from orchestrator.analysis.findings import (
     Remedy,
 )
 from orchestrator.analysis.lines.findings import LineComparison
+from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.overview import other_findings
@@ -19,6 +20,7 @@ from orchestrator.report.wording import as_json, sentence
 from orchestrator.report.wording.caveats import case_warnings, reason_of, warnings
 from orchestrator.report.wording.headline import headline
 from orchestrator.report.wording.interpreters import interpreter_sentence
+from orchestrator.report.wording.steps import describe_steps
 
 SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
 
@@ -28,6 +30,7 @@ _LOCATION = ("file", "line", "function")
 _TIME = (
     *_ESTIMATE,
     *("threshold", "rounds", "baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"),
+    *("not_slower", "set_aside", "rounds_to_settle"),
 )
 
 
@@ -85,6 +88,9 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "probes": other_findings(comparison),
         "statements": [_statement(statement) for statement in comparison.regions],
         "lines": [_line(line) for line in comparison.lines.ranked] if case.regions else None,
+        "steps": _steps(comparison.steps, comparison.env) if comparison.steps else None,
+        "windowed": comparison.windowed,
+        "halt": _halt(comparison.halt) if comparison.halt else None,
         "machine": comparison.machine or None,
         "cpus": case.cpus,
         "sliced": comparison.sliced,
@@ -138,6 +144,32 @@ def _line(line: LineComparison) -> JsonValue:
     }
 
 
+def _steps(steps: StepComparison, env: str) -> JsonValue:
+    whole = steps.projection
+    return {
+        **_fields(steps.location, ("file", "line")),
+        **_fields(steps, ("kind", "count", "baseline_count", "total", "break_even")),
+        **_fields(steps, ("growth", "baseline_growth")),
+        "startup": _time(steps.startup),
+        "per_step": _time(steps.per_step),
+        "projected": _fields(whole, ("steps", "baseline_seconds", "seconds")) if whole else None,
+        "sentence": describe_steps(steps, env),
+    }
+
+
+def _halt(found: OneSidedHalt) -> JsonValue:
+    halt, location = found.halt, found.location
+    return {
+        "env": found.env,
+        "kind": halt.kind if halt else None,
+        **(_fields(location, _LOCATION) if location else dict.fromkeys(_LOCATION)),
+        "seconds": halt.seconds if halt else None,
+        "steps": found.steps,
+        "stack": [_fields(frame, _LOCATION) for frame in (halt.stack if halt else [])],
+        "sentence": sentence(found),
+    }
+
+
 def _fixed_cost(cost: FixedCost) -> JsonValue:
     return {**_fields(cost, ("env", "peak_mb", "retained_mb", "cases")), "sentence": sentence(cost)}
 
@@ -156,8 +188,12 @@ def _remedy(remedy: Remedy) -> JsonValue:
 def _time(timing: Timing | None) -> JsonValue:
     if timing is None:
         return None
-    settling = {"to_settle": sentence(timing) or None, "rounds_to_settle": timing.rounds_to_settle}
-    return {**_fields(timing, _TIME), **settling}
+    speeds = timing.two_speeds
+    return {
+        **_fields(timing, _TIME),
+        "to_settle": sentence(timing) or None,
+        "two_speeds": _fields(speeds, ("usual", "other", "rounds")) if speeds else None,
+    }
 
 
 def _memory(memory: Memory) -> JsonValue:

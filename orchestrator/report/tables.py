@@ -13,7 +13,7 @@ _COMPARISON_COLUMNS = [
     *("case", "env", "kind", "verdict", "ratio", "low", "high", "threshold", "rounds"),
     *("baseline_seconds", "seconds", "memory", "peak_delta_mb", "retained_delta_mb", "leak"),
     *("output", "cause", "different_interpreter", "cpus", "machine", "reason"),
-    *("net_peak_delta_mb", "net_retained_delta_mb"),
+    *("net_peak_delta_mb", "net_retained_delta_mb", "not_slower", "windowed"),
 ]
 _SAMPLE_COLUMNS = [
     *("case", "env", "round", "machine", "status", "part", "index"),
@@ -68,6 +68,7 @@ def _comparison_row(comparison: Comparison) -> tuple[object, ...]:
         *(comparison.output.verdict, causes[0].function if causes else None),
         *(comparison.different_interpreter, case.cpus, comparison.machine, reason_of(comparison)),
         *(figures["net_peak_delta_mb"], figures["net_retained_delta_mb"]),
+        *(time.not_slower, comparison.windowed),
     )
 
 

@@ -12,7 +12,7 @@ from orchestrator.phrases import plural
 from orchestrator.report import formatting
 from orchestrator.report.differences import side_by_side
 from orchestrator.report.overview import remedy_rows
-from orchestrator.report.wording import caveats, interpreters, places, sentence
+from orchestrator.report.wording import caveats, halts, interpreters, places, rounds, sentence, steps
 from orchestrator.report.wording.headline import headline_sentences
 
 
@@ -39,6 +39,10 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         "interpreter_sentence": interpreters.interpreter_sentence,
         "worst_place": places.worst_place,
         "quoted_place": places.quoted_place,
+        "odd_rounds_flag": rounds.odd_rounds_flag,
+        "describe_odd_rounds": rounds.describe_odd_rounds,
+        "describe_steps": steps.describe_steps,
+        "stack_lines": halts.stack_lines,
         "reason": caveats.reason_of,
         "case_warnings": caveats.case_warnings,
         "probe_warnings": caveats.probe_warnings,

@@ -75,7 +75,7 @@ class Forest:
             marker = _MARKERS.get(timing.verdict, _MARKERS["inconclusive"])
             shapes.append(f'<svg x="{at(timing.ratio)}%" y="14" overflow="visible">{marker}</svg>')
         return Markup(
-            f'<svg class="forest {timing.verdict}" width="100%" height="28" aria-hidden="true">'
+            f'<svg class="forest {colour}" width="100%" height="28" aria-hidden="true">'
             f"{''.join(shapes)}</svg>"
         )
 
@@ -166,5 +166,6 @@ def _baseline_text(comparisons: list[Comparison]) -> str:
 
 def _level(comparison: Comparison) -> Level:
     time = comparison.time
-    text = time.verdict if time.ratio is None else f"{format_ratio(time)}, {time.verdict}"
+    verdict = format_verdict(time)
+    text = verdict if time.ratio is None else f"{format_ratio(time)}, {verdict}"
     return Level(comparison.env, time.ratio, time.low, time.high, text, time.verdict)

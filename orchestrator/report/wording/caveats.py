@@ -8,7 +8,7 @@ from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.analysis.verdicts import Obstacle, Timing
 from orchestrator.model.run import Machine, Manifest, Run
 from orchestrator.phrases import join_words, plural
-from orchestrator.report.formatting import format_place, format_threshold
+from orchestrator.report.formatting import format_place, format_threshold, format_verdict
 from orchestrator.report.wording import sentence
 
 _PROBES = {
@@ -97,6 +97,11 @@ def _tracked(found: TrackedValue) -> str:
 
 @sentence.register
 def _to_settle(time: Timing) -> str:
+    if format_verdict(time) == "not slower":
+        return (
+            f"A slowdown of {format_threshold(time.threshold)} or more is ruled out. "
+            "Whether it is the same or faster is left open."
+        )
     are, percent = "is" if time.rounds == 1 else "are", math.ceil(100 * time.threshold_to_settle)
     return _OBSTACLES[time.obstacle].format(time=time, least=MIN_ROUNDS, are=are, percent=percent)
 

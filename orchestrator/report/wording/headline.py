@@ -15,12 +15,15 @@ from orchestrator.report.formatting import (
     format_seconds,
     format_threshold,
     format_value,
+    format_verdict,
 )
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
 from orchestrator.report.wording.interpreters import differing_interpreters
 from orchestrator.report.wording.lines import takes_memory
 from orchestrator.report.wording.places import worst_place
+from orchestrator.report.wording.rounds import describe_odd_rounds
+from orchestrator.report.wording.steps import headline_of_steps
 
 _MOST_ENVIRONMENTS = 3  # that one sentence names
 _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
@@ -36,11 +39,14 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
     time, memory, output = _time(manifest, findings), _memory(findings), _output(comparisons)
     imports, parted = _imports(manifest, comparisons), _parted(comparisons)
     slowed = any(comparison.is_slowdown for comparison in comparisons)
+    halted = _halted(comparisons)
+    timing = _with_steps(time, manifest, comparisons)
     sentences = [
         *(sentence(search) for search in (manifest.bisect, manifest.blame) if search),
-        *([time, imports, parted, memory, *output] if slowed else []),
-        *([] if slowed else [parted, imports, memory, *output, time]),
-        _failures(manifest, comparisons),
+        sentence(halted.halt) if halted else "",
+        *([*timing, imports, parted, *output, memory] if slowed else []),
+        *([] if slowed else [parted, *output, imports, memory, *timing]),
+        _failures(manifest, comparisons, halted),
         *differing_interpreters(manifest, comparisons),
     ]
     first, *rest = [text for text in sentences if text] or ["Nothing was measured."]
@@ -60,6 +66,33 @@ def _cases(comparisons: list[Comparison], test: Callable[[Comparison], bool] = b
     return len({comparison.case.name for comparison in comparisons if test(comparison)})
 
 
+def _halted(comparisons: list[Comparison]) -> Comparison | None:
+    """The hang or crash to open with. Beside a suite's timings, a plain failure is only counted."""
+    alone = all(comparison.time.ratio is None for comparison in comparisons)
+    return next((c for c in comparisons if c.newly_halts or (alone and c.halt)), None)
+
+
+def _with_steps(time: str, manifest: Manifest, comparisons: list[Comparison]) -> list[str]:
+    """The sentence on time, with what qualifies the ratio that it gives."""
+    timed = [comparison for comparison in comparisons if comparison.time.ratio is not None]
+    named = timed[0] if timed and (len(timed) == 1 or timed[0].is_slowdown) else None
+    said = [time, describe_odd_rounds(named.time) if named else ""]
+    told = ((c, c.steps, headline_of_steps(c.steps, c.env)) for c in timed if c.steps)
+    if not (found := next((each for each in told if each[2]), None)):
+        return said
+    comparison, steps, text = found
+    name, env, baseline = comparison.case.name, comparison.env, manifest.environments[0].name
+    if comparison is not named:
+        return [*said, f"{name} on {env}: {text}"]
+    if not steps.break_even:
+        return [*said, text]
+    # The whole's ratio then holds only for this number of steps.
+    start, then = ("sooner", "slower") if steps.per_step.worse else ("later", "faster")
+    trade = f"{name} gets going {start} on {env} than on {baseline}, and then its steps are {then}."
+    whole = f"In all it {_measure(comparison)}." if len(timed) == 1 else time
+    return [trade, text, whole, *said[1:]]
+
+
 def _measure(comparison: Comparison) -> str:
     """What the ratio says, as the end of a sentence about the case."""
     case, time = comparison.case, comparison.time
@@ -68,7 +101,9 @@ def _measure(comparison: Comparison) -> str:
         return f"reports {after} in place of {before}"
     if case.metric == "value":
         return f"reports {_times(time, 'the value')}"
-    return f"takes {_times(comparison.time, 'as long')}"
+    steps = comparison.steps
+    part = f" up to step {steps.count:,}" if steps and steps.window else ""
+    return f"takes {_times(time, 'as long')}{part}"
 
 
 def _times(timing: Timing, what: str) -> str:
@@ -80,7 +115,7 @@ def _time(manifest: Manifest, findings: Findings) -> str:
     comparisons = findings.comparisons
     timed = [c for c in comparisons if c.time.ratio is not None or c.is_slowdown or c.time.changed]
     if not timed:
-        return "" if findings.fixed_costs else _nothing_timed(comparisons)
+        return "" if findings.fixed_costs or _halted(comparisons) else _nothing_timed(comparisons)
     baseline = manifest.environments[0].name
     total = _cases(timed)
     worst = next((c for c in timed if c.is_slowdown), None)
@@ -111,6 +146,9 @@ def _nothing_timed(comparisons: list[Comparison]) -> str:
 
 def _how(comparison: Comparison) -> str:
     worst = worst_place(comparison)
+    if comparison.steps and comparison.has_slower_steps:
+        where = f", with the largest loss in {worst.words}" if worst else ""
+        return f"a step takes {_times(comparison.steps.per_step, 'as long')}{where}"
     if worst is None:
         return f"it {_measure(comparison)}"
     place, estimate = worst.words, worst.estimate
@@ -118,7 +156,7 @@ def _how(comparison: Comparison) -> str:
         if (worst.time.ratio or 0) < _STANDS_OUT * (comparison.time.ratio or 0):
             return f"it {_measure(comparison)}, with the largest loss in {place}"
         return f"it {_measure(comparison)}, and {place} takes {estimate}"
-    verdict = "the same" if comparison.time.verdict == "same" else comparison.time.verdict
+    verdict = format_verdict(comparison.time).replace("same", "the same")
     whole = f"{verdict}, at {format_estimate(comparison.time)}"
     takes = f"{estimate} as long" if worst.bounded else _times(worst.time, "as long")
     return f"{place} takes {takes}, though the whole is {whole}"
@@ -136,6 +174,8 @@ def _one_case(comparison: Comparison, baseline: str) -> str:
             f"{name} is the same on {env} as on {baseline}, within {within}: "
             f"it {_measure(comparison)}."
         )
+    if time.not_slower:
+        return f"{name} is not slower on {env} than on {baseline}: it {_measure(comparison)}."
     return (
         f"It is not settled whether {inner_name} differs between {baseline} and {env}: "
         f"so far it {_measure(comparison)}."
@@ -143,17 +183,17 @@ def _one_case(comparison: Comparison, baseline: str) -> str:
 
 
 def _no_slowdown(timed: list[Comparison], baseline: str) -> str:
-    verdicts = [comparison.time.verdict for comparison in timed]
+    verdicts = [format_verdict(comparison.time) for comparison in timed]
     counts = [
         f"{verdicts.count(verdict):,} {verdict}"
-        for verdict in ("faster", "same", "inconclusive")
+        for verdict in ("faster", "same", "not slower", "inconclusive")
         if verdict in verdicts
     ]
     tally = f"of {len(timed):,} comparisons, {join_words(counts)}"
     if len(counts) == 1:
         every = "both" if len(timed) == 2 else f"all {len(timed):,}"
         tally = f"{every} comparisons came out {verdicts[0]}"
-    unsettled = [c for c in timed if c.time.verdict == "inconclusive"]
+    unsettled = [c for c in timed if format_verdict(c.time) == "inconclusive"]
     if not unsettled:
         nothing = "Nothing else" if any(c.has_slower_imports for c in timed) else "Nothing"
         return f"{nothing} is slower than on {baseline}: {tally}."
@@ -225,11 +265,15 @@ def _output(comparisons: list[Comparison]) -> list[str]:
     return [differs, sentence(first.output_origin)]
 
 
-def _failures(manifest: Manifest, comparisons: list[Comparison]) -> str:
+def _failures(manifest: Manifest, comparisons: list[Comparison], told: Comparison | None) -> str:
     unbuilt = [environment.name for environment in manifest.environments if environment.failure]
     failed = [c for c in comparisons if c.time.verdict == "failed" and c.env not in unbuilt]
+    failed = [comparison for comparison in failed if comparison is not told]
     count = _cases(failed)
     parts = [f"{join_words(unbuilt)} could not be built."] if unbuilt else []
     if count and not manifest.environments[0].failure:
-        parts.append(f"{failed[0].case.name if count == 1 else plural(count, 'case')} failed.")
+        which = failed[0].case.name if count == 1 else plural(count, "case")
+        envs = list(dict.fromkeys(c.ending.env for c in failed if c.ending))
+        too = f" on {join_words(envs[:_MOST_ENVIRONMENTS])} too" if told else ""
+        parts.append(f"{which} failed{too}.")
     return " ".join(parts)

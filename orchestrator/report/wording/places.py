@@ -34,6 +34,8 @@ def worst_place(comparison: Comparison) -> Place | None:
 
 def quoted_place(comparison: Comparison) -> Place | None:
     """The one whose source is worth showing beside the finding."""
+    if comparison.halt and (at := comparison.halt.location):
+        return Place(sentence(at), comparison.time, at.source, at.line)
     imports = comparison.worst_import if comparison.has_slower_imports else None
     return worst_place(comparison) or _of_region(imports)
 
