@@ -12,7 +12,15 @@ from orchestrator.phrases import plural
 from orchestrator.report import formatting
 from orchestrator.report.differences import side_by_side
 from orchestrator.report.overview import remedy_rows
-from orchestrator.report.wording import caveats, halts, interpreters, places, rounds, sentence, steps
+from orchestrator.report.wording import (
+    caveats,
+    halts,
+    interpreters,
+    places,
+    rounds,
+    sentence,
+    steps,
+)
 from orchestrator.report.wording.headline import headline_sentences
 
 

@@ -17,6 +17,7 @@ from orchestrator.report.formatting import (
     format_number,
     format_ratio,
     format_value,
+    format_verdict,
 )
 
 # A shape for each verdict, so that colour is never the only sign.
@@ -75,7 +76,7 @@ class Forest:
             marker = _MARKERS.get(timing.verdict, _MARKERS["inconclusive"])
             shapes.append(f'<svg x="{at(timing.ratio)}%" y="14" overflow="visible">{marker}</svg>')
         return Markup(
-            f'<svg class="forest {colour}" width="100%" height="28" aria-hidden="true">'
+            f'<svg class="forest {_tone(timing)}" width="100%" height="28" aria-hidden="true">'
             f"{''.join(shapes)}</svg>"
         )
 
@@ -168,4 +169,8 @@ def _level(comparison: Comparison) -> Level:
     time = comparison.time
     verdict = format_verdict(time)
     text = verdict if time.ratio is None else f"{format_ratio(time)}, {verdict}"
-    return Level(comparison.env, time.ratio, time.low, time.high, text, time.verdict)
+    return Level(comparison.env, time.ratio, time.low, time.high, text, _tone(time))
+
+
+def _tone(timing: Timing) -> str:
+    return format_verdict(timing).replace(" ", "-")
