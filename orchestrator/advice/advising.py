@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.advice.finding import Advice, Finding, SourceLine, Unparsed
+from orchestrator.advice.finding import Advice, CodeLine, Finding, Unparsed
 from orchestrator.advice.program import Program
 from orchestrator.advice.reading import parse, read_module
 from orchestrator.advice.rules import RULES
@@ -124,7 +124,7 @@ def _reason(error: SyntaxError) -> str:
     return f"line {error.lineno}: {error.msg}" if error.lineno else error.msg
 
 
-def _move_into_cell(place: SourceLine, notebooks: Mapping[str, Notebook]) -> None:
+def _move_into_cell(place: CodeLine, notebooks: Mapping[str, Notebook]) -> None:
     notebook = notebooks.get(place.path)
     if notebook and (cell := notebook.cell_at(place.line)):
         place.cell, place.line = cell.number, place.line - cell.line + 1

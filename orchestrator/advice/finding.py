@@ -6,7 +6,7 @@ from orchestrator.advice.values import Call
 from orchestrator.model.records import Record
 
 
-class SourceLine(Record):
+class CodeLine(Record):
     """`line` counts from the top of the file, or of the cell where there is one."""
 
     path: str
@@ -19,7 +19,7 @@ class SourceLine(Record):
         return f"{self.path}:{cell}{self.line}"
 
 
-class ChainStep(SourceLine):
+class ChainStep(CodeLine):
     """One step on the way from a loop to the slow line."""
 
     text: str
@@ -35,7 +35,7 @@ class Hit:
     chain: list[ChainStep] = field(default_factory=list)
 
 
-class Finding(SourceLine):
+class Finding(CodeLine):
     rule: str
     message: str
     fix: str = ""

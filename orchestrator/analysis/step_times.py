@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.analysis.pairs import Floats
 from orchestrator.model.sample import Sample
 from orchestrator.model.steps import Steps
-
-Floats = NDArray[np.float64]
 
 _BLOCKS = 9
 _FEWEST_BLOCKS = 4

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from orchestrator.model.records import Record
 
-Origin = Literal["user", "library", "stdlib", "generated", "native"]
+FileOrigin = Literal["user", "library", "stdlib", "generated", "native"]
 
 # The pseudo-functions at which call paths start.
 CASE = "<case>"
@@ -28,7 +28,7 @@ class ProfiledFile(Record):
     # Relative to site-packages, the standard library or the user's folder. For C functions, the
     # name of their module or type.
     path: str
-    origin: Origin
+    origin: FileOrigin
 
 
 class ProfiledFunction(NamedTuple):

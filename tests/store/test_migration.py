@@ -159,6 +159,9 @@ def test_a_partial_run_is_resumed_in_place(unpacked, verdiff):
         machines=[here.model_dump()],
         notices=[{"message": "The 1 s budget ran out with cases open."}, {"message": "A budget."}],
     )
+    # Its two rounds would settle so large a change.
+    samples = folder / "samples.jsonl"
+    samples.write_text(samples.read_text().splitlines(keepends=True)[0])
     before = load_run(folder)
     verdiff.write("np_clip.py", before.sources["np_clip.py"])
     sides = [f"{side(TF_TEST_SIDE=name)} name={name}" for name in names]

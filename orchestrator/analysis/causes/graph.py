@@ -13,7 +13,7 @@ from orchestrator.model.profile import (
     ROOTS,
     STATEMENT,
     THREADS,
-    Origin,
+    FileOrigin,
     Profile,
     Section,
 )
@@ -44,7 +44,7 @@ _SWEEPS = 4  # over cycles; a graph without any needs one
 @dataclass(frozen=True, eq=False)
 class Function:
     path: str
-    origin: Origin
+    origin: FileOrigin
     line: int
     name: str  # qualified
     parts: tuple[tuple[int, str], ...] = ()  # its source, if that was stored
