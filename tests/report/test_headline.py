@@ -30,11 +30,13 @@ def test_a_slow_statement_is_not_hidden_behind_the_whole(example):
     assert "line 4 takes 11.0× as long (10.8–11.2), though the whole" in headline(run, findings)
 
 
-def test_a_leak_leads_when_nothing_is_slower(example):
+def test_a_changed_result_and_then_a_leak_lead_when_nothing_is_slower(example):
     run, findings = example
     findings.comparisons[0].time = findings.comparisons[3].time
     findings.comparisons[0].regions = []
-    assert headline(run, findings).startswith("train leaks memory on new (+11.0 MB retained).")
+    assert headline(run, findings).startswith(
+        "The printed output of train differs on new. train leaks memory on new (+11.0 MB retained)."
+    )
 
 
 def test_a_reported_value_is_not_called_time(example):
