@@ -191,7 +191,8 @@ class _BisectSearch(Search):
 
     def _without_difference(self, whole: Estimate) -> BisectResult:
         good, bad = map(str, self._line.versions)
-        outcome: StepOutcome = "unclear" if whole.verdict == "inconclusive" else "good"
+        is_open = whole.verdict == "inconclusive" and not whole.not_slower
+        outcome: StepOutcome = "unclear" if is_open else "good"
         level = whole.ratio or whole.delta_mb
         step = BisectStep(version=bad, against=good, outcome=outcome, estimate=whole, level=level)
         return BisectResult(

@@ -7,7 +7,7 @@ from typing import TypeVar
 from orchestrator.model.estimate import Estimate
 
 # Rounds after which an estimate that answers its question is not refined any further.
-PATIENT_ROUNDS = 8
+PATIENT_ROUNDS = 9
 # A search makes many trials, so a culprit's change must be this many half-widths of its interval.
 STRICTNESS = 1.6
 

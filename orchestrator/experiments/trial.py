@@ -18,6 +18,7 @@ from typing import Literal
 
 from orchestrator.analysis import pairs
 from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast, contrasts
+from orchestrator.analysis.intervals import LOOKS
 from orchestrator.analysis.memory import estimate_memory
 from orchestrator.analysis.verdicts import judge
 from orchestrator.environments import cache, store
@@ -140,14 +141,13 @@ class Experiment:
             return self._first_trial((a, b), enough)
 
         def satisfied(contrast: Contrast) -> bool:
-            if contrast.case.name != subject.case.name:
-                return True
-            estimate = subject.estimate(contrast)
-            return bool(estimate.reason) or enough(estimate)
+            is_other = contrast.case.name != subject.case.name
+            return is_other or _may_stop(subject.estimate(contrast), enough)
 
         run = self.stored((a, b))
         contrast = subject.contrast(run)
-        if not (contrast.ending() or (run.manifest.complete and satisfied(contrast))):
+        stored = subject.estimate(contrast)
+        if not (contrast.ending() or (run.manifest.complete and (stored.reason or enough(stored)))):
             self._measure(run, (a, b), satisfied)
         return _unbuilt(run) or subject.estimate(subject.contrast(run))
 
@@ -219,10 +219,10 @@ class Experiment:
         def satisfied(contrast: Contrast) -> bool:
             estimate = _subject_of(contrast, request).estimate(contrast)
             if estimate.reason or estimate.worse:
-                return bool(estimate.reason) or enough(estimate)
+                return _may_stop(estimate, enough)
             if request.metric == "time" and not (request.line or request.cell):
                 return is_settled(contrast)
-            return estimate.verdict != "inconclusive"
+            return _may_stop(estimate, _is_answered)
 
         run = self.stored(pair)
         self._measure(run, pair, satisfied)
@@ -266,6 +266,15 @@ class Experiment:
         if (variant.tree, variant.interventions) == (plain.tree, plain.interventions):
             return cache.key_of(repr(spec))
         return cache.key_of(repr(variant))
+
+
+def _may_stop(estimate: Estimate, enough: Enough) -> bool:
+    """An interval holds only if a trial ends at one of the planned looks."""
+    return bool(estimate.reason) or (estimate.rounds in LOOKS and enough(estimate))
+
+
+def _is_answered(estimate: Estimate) -> bool:
+    return estimate.not_slower or estimate.verdict != "inconclusive"
 
 
 def _as_spec(variant: Variant[Spec]) -> Spec:

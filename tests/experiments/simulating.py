@@ -1,10 +1,11 @@
-"""Trials of made-up truths, with noise, which stop as real ones do."""
+"""Trials of made-up truths, with noise, which are judged and stop as real ones do."""
 
 import math
 import random
-import statistics
 
-from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS, critical_value
+from orchestrator.analysis.intervals import LOOKS
+from orchestrator.analysis.pairs import Pair
+from orchestrator.analysis.verdicts import judge
 from orchestrator.experiments.precision import is_precise
 from orchestrator.model.estimate import Estimate
 
@@ -22,15 +23,15 @@ class Bench:
         rounds = self.rounds.setdefault((known, other), [])
         if self.seconds(known) is None or self.seconds(other) is None:
             return Estimate(verdict="failed", reason="it does not run")
-        truth = math.log(self.seconds(other) / self.seconds(known))
-        while len(rounds) < MIN_ROUNDS or (len(rounds) < MAX_ROUNDS and not enough(_read(rounds))):
-            rounds.append(self._random.gauss(truth, max(self.noise(known), self.noise(other))))
-        return _read(rounds)
+        for look in (look for look in LOOKS if look >= len(rounds)):
+            while len(rounds) < look:
+                rounds.append(Pair(self._timed(known), self._timed(other)))
+            estimate = judge(rounds, 0.05, 1)
+            if enough(estimate):
+                break
+        return estimate
 
-
-def _read(rounds):
-    centre, count = statistics.fmean(rounds), len(rounds)
-    half = critical_value(count, 1) * statistics.stdev(rounds) / math.sqrt(count)
-    ratio, low, high = map(math.exp, (centre, centre - half, centre + half))
-    verdict = "slower" if low > 1 else "inconclusive"
-    return Estimate(verdict=verdict, ratio=ratio, low=low, high=high, rounds=count)
+    def _timed(self, side):
+        """Its mean is the truth."""
+        spread = self.noise(side) / math.sqrt(2)
+        return self.seconds(side) * self._random.lognormvariate(-(spread**2) / 2, spread)

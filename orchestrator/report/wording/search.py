@@ -55,7 +55,7 @@ def _search(result: SearchResult) -> str:
     opening, size = f"{what} is not {worse} on {bad} than on {good}", _amount(whole)
     if whole.better:
         return f"{opening} but the reverse, {size}. Swap --good and --bad to search that."
-    if whole.verdict == "same":
+    if whole.verdict == "same" or whole.not_slower:
         return f"{opening}, at {size}, so there is nothing to search."
     return (
         f"Whether {what} is {worse} on {bad} than on {good} is not settled, at {size}, "
