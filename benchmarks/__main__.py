@@ -11,15 +11,19 @@ from benchmarks.running import Bench
 MEASURES = {
     "null": accuracy.against_itself,
     "planted": accuracy.known_slowdown,
+    "small": accuracy.small_slowdown,
+    "replay": accuracy.replayed,
     "fork": accuracy.forked_against_fresh,
     "overhead": accuracy.harness_overhead,
     "gpu": accuracy.on_a_gpu,
-    "peers": speed.against_peers,
-    "release": speed.against_release,
+    "peers": speed.against_pyperf,
+    "asv": speed.against_asv,
     "view": view.cost_of_the_view,
     "scripts": scripts.slicing,
     "cases": scripts.real_regressions,
     "suite": speed.default_suite,
+    "suite-hog": speed.suite_beside_hog,
+    "quick": speed.quick_suite,
     "scale": speed.scaling,
 }
 DEFAULT = ("peers", "null", "planted", "fork", "overhead")

@@ -1,73 +1,135 @@
 """Are the verdicts true? Every comparison that is started is counted."""
 
+import math
 import os
 import subprocess
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
+from pathlib import Path
 
+from benchmarks import resampling
 from benchmarks.hog import bursty_hog
 from benchmarks.running import (
     NEW,
     OLD,
+    ROOT,
     SESSION_SUITE,
     SUBJECTS,
     Bench,
     Comparison,
+    Outcome,
     Row,
     agree,
+    answered,
     count,
     estimate,
+    half_width,
+    settled,
+    the_loop,
 )
 
 LOOP = (SESSION_SUITE, "-k", "RunLoop.time_sin")
-HOG_BUDGET = "100"
+NULL_RUNS = {"quiet": (3, 6), "hog": (2, 3)}  # of the Session suite, and of the varied one
+NULL_BUDGET = "60"
+NOISY_RUNS = ROOT / "tests" / "fixtures" / "noisy"
 _EMPTY_CALLS_UNDER_TIMEIT = (
     "import timeit; print(timeit.timeit('f()', 'def f(): pass', number=10**7) / 10**7)"
 )
 
 
 def against_itself(bench: Bench) -> Iterator[Row]:
+    """Every other run has its second side built apart, so that the two share no page of a file."""
     second_cache = bench.folder / "second-cache"
-    numpy = "numpy==1.26.4"
-    plans = [
-        (SESSION_SUITE, [NEW, NEW]),
-        (SESSION_SUITE, [OLD, str(bench.build(OLD, cache=second_cache))]),
-        (SUBJECTS / "varied.py", [numpy, numpy]),
-        (SUBJECTS / "varied.py", [numpy, str(bench.build(numpy, cache=second_cache))]),
-    ]
-    found: dict[str, list[Comparison]] = {"quiet": [], "hog": []}
-    for load in found:
-        with bursty_hog() if load == "hog" else nullcontext():
-            budget = ["--budget", HOG_BUDGET] if load == "hog" else []
-            for number, (workload, sides) in enumerate(plans):
-                name = f"null-{load}-{number}"
-                found[load] += bench.compare(
-                    name, sides, workload, "--no-profile", *budget
-                ).comparisons
-    quiet, beside_hog = found.values()
-    alarms = count(quiet + beside_hog, "slower", "faster")
+    plans = {SESSION_SUITE: NEW, SUBJECTS / "varied.py": "numpy==1.26.4"}
+    runs: dict[tuple[str, Path], list[Outcome]] = {}
+    for load, counts in NULL_RUNS.items():
+        for (workload, env), times in zip(plans.items(), counts, strict=True):
+            others = [env, str(bench.build(env, cache=second_cache))]
+            options = [workload, "--no-profile", "--budget", NULL_BUDGET]
+            with bursty_hog() if load == "hog" else nullcontext():
+                runs[load, workload] = [
+                    bench.compare(
+                        f"null-{load}-{workload.stem}-{n}", [env, others[n % 2]], *options
+                    )
+                    for n in range(times)
+                ]
+    quiet, beside_hog = (
+        [c for workload in plans for run in runs[load, workload] for c in run.comparisons]
+        for load in NULL_RUNS
+    )
+    real = quiet + beside_hog
+    alarms = count(real, "slower", "faster")
     yield Row(
         "An environment against itself: `slower` or `faster`",
-        f"{alarms} of {len(quiet + beside_hog)}",
-        "at most 1 of 200 or more",
-        alarms <= 1 and len(quiet + beside_hog) >= 200,
+        f"{alarms} of {len(real)}, {len(beside_hog)} of them beside the hog",
+        "400 or more, a third beside the hog",
+        len(real) >= 400 and 3 * len(beside_hog) >= len(real),
     )
-    flagged = sum(c["memory"]["verdict"] in ("more", "less") for c in quiet + beside_hog)
-    yield Row("… memory `more` or `less`", f"{flagged} of {len(quiet + beside_hog)}")
-    same = count(quiet, "same")
-    yield Row("… `same`, quiet", f"{same} of {len(quiet)}", "90%", same >= 0.9 * len(quiet))
-    yield Row("… `same`, beside the hog", f"{count(beside_hog, 'same')} of {len(beside_hog)}")
+    times = math.ceil(1000 / len(real)) - 1
+    pools = [[run.folder for run in found] for found in runs.values()]
+    together, alone = (
+        Counter(v for pool in pools for v in resampling.verdicts(pool, times * len(pool), apart))
+        for apart in (False, True)
+    )
+    alarms, total = alarms + together["slower"] + together["faster"], len(real) + together.total()
+    yield Row("… with resampled ones", f"{alarms} of {total}", "1 of 1,000", 1000 * alarms <= total)
+    yield Row(
+        "… resampled, each case as a run of its own",
+        f"{alone['slower'] + alone['faster']} of {alone.total()}",
+    )
+    flagged = sum(c["memory"]["verdict"] in ("more", "less") for c in real)
+    yield Row("… memory `more` or `less`", f"{flagged} of {len(real)}")
+    for load, found in (("quiet", quiet), ("beside the hog", beside_hog)):
+        figures = f"{count(found, 'same')}, {answered(found)} of {len(found)}"
+        yield Row(f"… `same`, and not slower, {load}", figures)
 
 
 def known_slowdown(bench: Bench) -> Iterator[Row]:
-    sides = [f"{NEW} env:TF_REPEATS={repeats}" for repeats in (10, 11)]
-    found = bench.compare("planted", sides, SUBJECTS / "planted.py", "--no-profile").comparisons
+    found = _planted(bench, 10)
     slower = count(found, "slower")
     covered = sum((c["time"]["low"] or 9) <= 1.1 <= (c["time"]["high"] or 0) for c in found)
     what = "A known +10%, steady and periodic"
     yield Row(f"{what}: `slower`", f"{slower} of {len(found)}", "95%", slower >= 0.95 * len(found))
     yield Row(
         "… interval covers 1.10", f"{covered} of {len(found)}", "90%", covered >= 0.9 * len(found)
+    )
+
+
+def small_slowdown(bench: Bench) -> Iterator[Row]:
+    found = _planted(bench, 3, "-k", r", 1\]", "--threshold", "2")
+    slower = count(found, "slower")
+    yield Row(
+        "A known +3%, steady, with `--threshold 2`: `slower`",
+        f"{slower} of {len(found)}",
+        "90%",
+        slower >= 0.9 * len(found),
+    )
+
+
+def _planted(bench: Bench, percent: int, *options: str) -> list[Comparison]:
+    sides = [f"{NEW} env:TF_PERCENT={each}" for each in (0, percent)]
+    arguments = (SUBJECTS / "planted.py", "--no-profile", *options)
+    return bench.compare(f"planted-{percent}", sides, *arguments).comparisons
+
+
+def replayed(bench: Bench) -> Iterator[Row]:
+    """Noisy runs that 81dbdd4 measured and could not settle."""
+    (loop,) = bench.report(NOISY_RUNS / "one-slow-round.zip")
+    met = half_width(loop["time"]) <= 0.05
+    yield Row("Replayed: one slow round", estimate(loop["time"]), "±5%", met)
+    found = bench.report(NOISY_RUNS / "one-odd-process.zip")
+    slower = count(found, "slower")
+    yield Row(
+        "… one odd process: `slower`", f"{slower} of {len(found)}", "all", slower == len(found)
+    )
+    found = bench.report(NOISY_RUNS / "default-suite.zip")
+    time = the_loop(found)
+    yield Row(
+        "… a disturbed suite: the loop", estimate(time), "`slower`", time["verdict"] == "slower"
+    )
+    yield Row(
+        "… settled, and with not slower", f"{settled(found)}, {answered(found)} of {len(found)}"
     )
 
 

@@ -77,6 +77,12 @@ class Bench:
         comparisons = json.loads((out / "summary.json").read_text())["comparisons"]
         return Outcome(seconds, usage.ru_maxrss / 1024, out, comparisons)
 
+    def report(self, bundle: Path) -> list[Comparison]:
+        out = self.folder / bundle.stem
+        command: list[str | Path] = [sys.executable, "-m", "orchestrator", "report", bundle]
+        subprocess.run([*command, "--out", out], capture_output=True, check=True)
+        return list(json.loads((out / "summary.json").read_text())["comparisons"])
+
 
 def count(comparisons: Sequence[Comparison], *verdicts: str) -> int:
     return sum(comparison["time"]["verdict"] in verdicts for comparison in comparisons)
@@ -84,6 +90,16 @@ def count(comparisons: Sequence[Comparison], *verdicts: str) -> int:
 
 def settled(comparisons: Sequence[Comparison]) -> int:
     return count(comparisons, "slower", "faster", "same")
+
+
+def answered(comparisons: Sequence[Comparison]) -> int:
+    return count(comparisons, "slower") + sum(each["time"]["not_slower"] for each in comparisons)
+
+
+def the_loop(comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    """The `sess.run` loop's timing in a run of the built-in suite."""
+    side = ("session.RunLoop.time_sin", NEW)
+    return next(dict(each["time"]) for each in comparisons if (each["case"], each["env"]) == side)
 
 
 def estimate(timing: dict[str, Any]) -> str:

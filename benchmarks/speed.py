@@ -1,108 +1,91 @@
 """How long a verdict takes. Targets are ratios to pyperf's time in the same run."""
 
-import statistics
-import subprocess
 import sys
 from collections.abc import Iterator
 
 from benchmarks.accuracy import LOOP
+from benchmarks.hog import bursty_hog
 from benchmarks.peers import with_asv, with_pyperf
 from benchmarks.running import (
     NEW,
     OLD,
-    ROOT,
-    SESSION_SUITE,
     SUBJECTS,
     Bench,
     Outcome,
     Row,
+    answered,
     count,
     estimate,
     half_width,
     settled,
+    the_loop,
 )
 
-PYPERF_CASES = [
-    ["RunLoop", "time_sin"],
-    ["Fetch", "time_fetch", "direct", "4B"],
-    ["Feed", "time_feed", "direct", "4MB"],
-]
-ATTEMPTS = 3
-RELEASE = "81dbdd4"
-ATTEMPTS_BESIDE_RELEASE = 7
-SESSION_CASES = 18
-SECONDS_OUTSIDE_BUDGET = 6  # starting, and writing the report
+ATTEMPTS = 5
+SUITE_SECONDS = 480
 
 
-def against_peers(bench: Bench) -> Iterator[Row]:
-    sides = [OLD, NEW]
-    pyperf = [with_pyperf(bench, sides, case) for case in PYPERF_CASES]
-    yield Row("The `sess.run` loop: pyperf", f"{pyperf[0].ratio:.2f}× in {pyperf[0].seconds:.0f} s")
-    asv = [with_asv(bench, sides, "RunLoop.time_sin", attempt) for attempt in range(ATTEMPTS)]
-    yield Row("… asv", "; ".join(f"{each.ratio:.2f}× in {each.seconds:.0f} s" for each in asv))
+def against_pyperf(bench: Bench) -> Iterator[Row]:
+    pyperf = with_pyperf(bench, [OLD, NEW], ["RunLoop", "time_sin"])
+    yield Row("The `sess.run` loop: pyperf", f"{pyperf.ratio:.2f}× in {pyperf.seconds:.0f} s")
+    good = 0
     for attempt in range(ATTEMPTS):
-        loop = bench.compare(f"loop-{attempt}", sides, *LOOP)
-        width, share = half_width(loop.timing), loop.seconds / pyperf[0].seconds
+        loop = bench.compare(f"loop-{attempt}", [OLD, NEW], *LOOP)
+        width, share = half_width(loop.timing), loop.seconds / pyperf.seconds
+        good += width <= 0.03 and share <= 1 / 7 and bool(loop.comparisons[0]["causes"])
         yield Row(
-            f"… verdiff with profiles and report, attempt {attempt + 1}",
+            f"… verdiff with cause and report, attempt {attempt + 1}",
             f"{estimate(loop.timing)}, ±{width:.1%}, {loop.seconds:.1f} s: 1/{1 / share:.1f}",
-            "±3%, 1/4 of pyperf's time",
-            width <= 0.03 and share <= 1 / 4,
         )
-    scaled = SESSION_CASES * statistics.fmean(each.seconds for each in pyperf)
-    budget = f"{scaled / 15 - SECONDS_OUTSIDE_BUDGET:.0f}"
-    suite = bench.compare("session", sides, SESSION_SUITE, "--budget", budget)
-    yield Row(
-        f"The {len(suite.comparisons)} Session cases with `--budget {budget}` "
-        f"(pyperf timed on {len(pyperf)}, scaled: {scaled:.0f} s)",
-        f"{settled(suite.comparisons)} settled, "
-        f"{suite.seconds:.0f} s: 1/{scaled / suite.seconds:.1f}",
-        "85%, 1/15",
-        settled(suite.comparisons) >= 0.85 * SESSION_CASES and suite.seconds <= scaled / 15,
-    )
-    suite = bench.compare("session-default", sides, SESSION_SUITE)
-    yield Row(
-        "… without a budget",
-        f"{settled(suite.comparisons)} settled, "
-        f"{suite.seconds:.0f} s: 1/{scaled / suite.seconds:.1f}",
-    )
+    yield Row("… ±3% in 1/7 of pyperf's time", f"{good} of {ATTEMPTS}", "4", good >= 4)
 
 
-def against_release(bench: Bench) -> Iterator[Row]:
-    """In alternation. A comparison stops at a round that chance decides, so medians are taken."""
-    source = bench.folder / RELEASE
-    source.mkdir()
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
-    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-    benches = {RELEASE: Bench(bench.folder, source), "now": bench}
-    runs: dict[str, list[Outcome]] = {name: [] for name in benches}
-    for attempt in range(ATTEMPTS_BESIDE_RELEASE):
-        for name in list(benches)[:: (-1) ** attempt]:
-            runs[name].append(benches[name].compare(f"{name}-{attempt}", [OLD, NEW], *LOOP))
-    then, now = (statistics.median(each.seconds for each in runs[name]) for name in benches)
-    for name, found in runs.items():
-        each = ", ".join(f"{run.seconds:.1f} s ({run.timing['rounds']})" for run in found)
-        yield Row(f"The `sess.run` loop with its report (and rounds), {name}", each)
-        rounds = sum(run.timing["rounds"] for run in found)
-        yield Row("… for each round", f"{sum(run.seconds for run in found) / rounds:.2f} s")
-    yield Row(f"… against {RELEASE}", f"{now / then:.2f}× the time", "no slower", now <= then)
+def against_asv(bench: Bench) -> Iterator[Row]:
+    asv = [with_asv(bench, [OLD, NEW], "RunLoop.time_sin", attempt) for attempt in range(ATTEMPTS)]
+    measured = "; ".join(f"{each.ratio:.2f}× in {each.seconds:.0f} s" for each in asv)
+    yield Row("The `sess.run` loop: asv", measured)
 
 
 def default_suite(bench: Bench) -> Iterator[Row]:
-    for name, options, limit, share in (("default", [], 480, 0.85), ("quick", ["--quick"], 120, 0)):
-        run = bench.compare(name, [], *options)
-        found, megabytes = run.comparisons, (run.folder / "report.html").stat().st_size / 1e6
-        lost = count(found, "failed", "skipped")
-        yield Row(
-            f"The {name} run",
-            f"{run.seconds:.0f} s, {settled(found)} of {len(found)} settled, "
-            f"{lost} failed or skipped, report {megabytes:.1f} MB",
-            f"{limit} s" + (f", {share:.0%}, none, 3 MB" if share else ""),
-            run.seconds <= limit
-            and settled(found) >= share * len(found)
-            and not lost
-            and megabytes <= 3,
-        )
+    run = bench.compare("default", [])
+    found, loop = run.comparisons, the_loop(run.comparisons)
+    yield _time_of_suite("The built-in suite, quiet", run, SUITE_SECONDS)
+    yield _share("… `slower`, `faster` or `same`", settled(found), len(found), 0.88)
+    yield _share("… those, or not slower", answered(found), len(found), 0.96)
+    met = loop["verdict"] == "slower" and half_width(loop) <= 0.06
+    yield Row("… the `sess.run` loop on 2.3", estimate(loop), "`slower`, ±6%", met)
+
+
+def suite_beside_hog(bench: Bench) -> Iterator[Row]:
+    with bursty_hog():
+        run = bench.compare("default-hog", [])
+    found, loop = run.comparisons, the_loop(run.comparisons)
+    yield _time_of_suite("The built-in suite, beside the hog", run, SUITE_SECONDS)
+    yield _share("… settled, or not slower", answered(found), len(found), 0.8)
+    yield Row(
+        "… the `sess.run` loop on 2.3", estimate(loop), "`slower`", loop["verdict"] == "slower"
+    )
+
+
+def quick_suite(bench: Bench) -> Iterator[Row]:
+    yield _time_of_suite(
+        "The built-in suite, `--quick`", bench.compare("quick", [], "--quick"), 120
+    )
+
+
+def _time_of_suite(what: str, run: Outcome, limit: float) -> Row:
+    megabytes = (run.folder / "report.html").stat().st_size / 1e6
+    lost = count(run.comparisons, "failed", "skipped")
+    return Row(
+        what,
+        f"{run.seconds:.0f} s, {lost} failed or skipped, report {megabytes:.1f} MB",
+        f"{limit} s, none, 3 MB",
+        run.seconds <= limit and not lost and megabytes <= 3,
+    )
+
+
+def _share(what: str, part: int, whole: int, least: float) -> Row:
+    return Row(what, f"{part} of {whole}", f"{least:.0%}", part >= least * whole)
 
 
 def scaling(bench: Bench) -> Iterator[Row]:

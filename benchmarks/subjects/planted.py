@@ -1,4 +1,4 @@
-"""Cases that do an operation TF_REPEATS times per call on average: 10 on one side, 11 on the other.
+"""Cases that do an operation ten times per call, and TF_PERCENT more on average.
 
 With a period of N, the extra operations are saved up and all done in every N-th call.
 """
@@ -10,7 +10,7 @@ from typing import Any, Callable
 import numpy as np
 import tensorflow as tf
 
-EXTRA = int(os.environ.get("TF_REPEATS", "10")) - 10
+PERCENT = int(os.environ.get("TF_PERCENT", "0"))
 
 
 def _session_run(size: int) -> Callable[[], Any]:
@@ -47,8 +47,11 @@ class Planted:
     def setup(self, operation: str, size: int, period: int) -> None:
         self.operation = OPERATIONS[operation](size)
         self.calls = 0
+        self.owed = 0  # tenths of an operation
 
     def time_repeats(self, operation: str, size: int, period: int) -> None:
         self.calls += 1
-        for _ in range(10 + (EXTRA * period if self.calls % period == 0 else 0)):
+        self.owed += PERCENT
+        extra, self.owed = divmod(self.owed, 10) if self.calls % period == 0 else (0, self.owed)
+        for _ in range(10 + extra):
             self.operation()

@@ -1,6 +1,7 @@
-"""Thirty-two cases of many kinds, for comparing an environment with itself."""
+"""Thirty-six cases of many kinds, for comparing an environment with itself."""
 
 import json
+import random
 import re
 import time
 from typing import Any
@@ -61,3 +62,23 @@ class Sleeps:
 
     def time_sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+
+class Erratic:
+    """Far noisier than its neighbours: each process draws a speed of its own."""
+
+    params = ["10%", "30%", "two speeds", "rare stall"]
+    verdiff_setup_once = True
+
+    def setup(self, noise: str) -> None:
+        chance = random.SystemRandom()
+        factors = {
+            "10%": chance.lognormvariate(0, 0.1),
+            "30%": chance.lognormvariate(0, 0.3),
+            "two speeds": chance.choice([1, 1.3]),
+            "rare stall": 2.5 if chance.random() < 0.1 else 1,
+        }
+        self.count = int(2000 * factors[noise])
+
+    def time_sum(self, noise: str) -> None:
+        sum(range(self.count))
