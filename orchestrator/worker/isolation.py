@@ -13,6 +13,7 @@ from typing import Any, Dict, List, Sequence
 
 from .gauges import has_children
 
+O_PATH = 0o10000000  # builds of Python against an old glibc, as conda's 3.7, lack `os.O_PATH`
 CLONE_NEWNS = 0x20000
 
 _PR_SET_PDEATHSIG = 1

@@ -39,7 +39,7 @@ def enter(plan: Message, folder: str) -> List[str]:
     with contextlib.ExitStack() as stack:
         # Layers will cover these paths, and a mount's options cannot hold every character.
         def held(path: str) -> str:
-            descriptor = os.open(path, os.O_PATH)
+            descriptor = os.open(path, isolation.O_PATH)
             stack.callback(os.close, descriptor)
             return f"/proc/self/fd/{descriptor}"
 

@@ -52,7 +52,7 @@ def restrict(writable: Sequence[str]) -> None:
     handled = struct.pack("Q", rights)
     rules = isolation.system_call(_SYS_LANDLOCK_CREATE_RULESET, handled, len(handled), 0)
     for folder in filter(os.path.isdir, writable):
-        descriptor = os.open(folder, os.O_PATH)
+        descriptor = os.open(folder, isolation.O_PATH)
         rule = struct.pack("=Qi", rights, descriptor)
         isolation.system_call(_SYS_LANDLOCK_ADD_RULE, rules, _RULE_PATH_BENEATH, rule, 0)
         os.close(descriptor)
