@@ -10,7 +10,7 @@ from orchestrator.errors import BuildError, InputError, did_you_mean
 from orchestrator.phrases import aligned
 
 if TYPE_CHECKING:
-    from orchestrator.environments.store import Entry
+    from orchestrator.environments.cache import Entry
     from orchestrator.model.environment import Backend
 
 _DEFAULT_AGE_DAYS = 30
@@ -31,13 +31,13 @@ def command() -> None:
 @command.command(name="list")
 def list_environments() -> None:
     """Show the named and the built environments, with their sizes."""
-    from orchestrator.environments import cache, named, pruning, store
+    from orchestrator.environments import cache, named
     from orchestrator.locations import cache_folder
 
-    entries = store.entries()
+    entries = cache.entries()
     rows = [("NAME", "PYTHON", "SIZE", "LAST USED", "STATE", "ID")]
     for entry in entries:
-        state = "in use" if store.in_use(entry.folder) else "ready"
+        state = "in use" if cache.in_use(entry.folder) else "ready"
         rows.append(
             (
                 _name(entry),
@@ -55,7 +55,7 @@ def list_environments() -> None:
             )
     click.echo("\n".join(aligned(rows)))
     click.echo(f"\nDefault: {', '.join(named.default_names())}")
-    click.echo(f"{_size(pruning.cache_size())} in {cache_folder()}, counting shared files once")
+    click.echo(f"{_size(cache.total_size())} in {cache_folder()}, counting shared files once")
 
 
 @command.command(name="build")
@@ -118,7 +118,7 @@ def lock_environments(texts: tuple[str, ...]) -> None:
       verdiff envs lock production.toml
     """
     from orchestrator.environments import named
-    from orchestrator.environments.relocking import write_lock_file
+    from orchestrator.environments.building import write_lock_file
 
     for text in texts or filter(named.has_wheels, named.names()):
         click.echo(f"{text}: wrote {write_lock_file(text, _progress(text))}")
@@ -142,12 +142,12 @@ def prune_environments(names: tuple[str, ...], older_than: float | None, everyth
       verdiff envs prune tf2.12.1
       verdiff envs prune --all
     """
-    from orchestrator.environments import pruning, store
+    from orchestrator.environments import cache
     from orchestrator.environments.failures import explain_os_error
 
     if everything and (names or older_than is not None):
         raise InputError("--all cannot go with names or --older-than.", "Give one or the other.")
-    known = [word for entry in store.entries() for word in (_name(entry), entry.folder.name)]
+    known = [word for entry in cache.entries() for word in (_name(entry), entry.folder.name)]
     for name in names:
         if name.lower() not in map(str.lower, known):
             raise InputError(
@@ -161,15 +161,17 @@ def prune_environments(names: tuple[str, ...], older_than: float | None, everyth
         idle_days = (datetime.now(UTC) - entry.last_used).total_seconds() / 86400
         return everything or (bool(meant) and idle_days >= days)
 
+    before = cache.total_size()
     try:
-        pruned = pruning.prune(chosen, everything)
+        removed, in_use = cache.prune(chosen, everything)
     except OSError as error:
         raise explain_os_error(error) from None
-    for entry in pruned.removed:
+    for entry in removed:
         click.echo(f"Removed {_name(entry)}")
-    for entry in pruned.in_use:
+    for entry in in_use:
         click.echo(f"Kept {_name(entry)}, which is in use")
-    click.echo(f"Freed {_size(pruned.freed_bytes)}; {_size(pruning.cache_size())} remain.")
+    after = cache.total_size()
+    click.echo(f"Freed {_size(max(0, before - after))}; {_size(after)} remain.")
 
 
 def _progress(name: str) -> Callable[[str], None]:

@@ -81,7 +81,7 @@ def _inert(line: str) -> str:
 
 
 def _preview(rerun: "Rerun") -> Iterator[str]:
-    from orchestrator.environments.locks import read_lock
+    from orchestrator.environments.spec import read_lock
     from orchestrator.experiments.request import Request
 
     yield "This will install:"

@@ -1,5 +1,5 @@
-"""From what the user typed to an interpreter with packages: spec, lock, interpreter, virtualenv.
+"""What installs with the user's own tool installs here, with the same versions from the same index.
 
-Everything that could change a verdict (the Python, the date, the versions) is decided once, in
-`planning`, and said aloud. `building` only carries the plan out.
+`reading` turns an ENV into a `Side`. `planning` decides all that could change a verdict (the
+Python, the date, the versions), says it aloud, and gives a `Spec`. `building` carries that out.
 """

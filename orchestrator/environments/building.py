@@ -1,70 +1,127 @@
 """Carries a spec out. This is the one builder, under Nox's sessions and the command alike."""
 
 import contextlib
+import json
+import os
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
-from orchestrator.environments import cache, pruning, store
-from orchestrator.environments.assembly import Assembly
-from orchestrator.environments.existing import bytecode_notices, inspect
-from orchestrator.environments.failures import InstallError, explain_os_error
-from orchestrator.environments.fetching import obtain
-from orchestrator.environments.index_settings import index_settings
-from orchestrator.environments.installing import Build
-from orchestrator.environments.interpreters import interpreter_of
-from orchestrator.environments.locking import lock_for, with_additions
-from orchestrator.environments.locks import Pin, pins_of, write_lock
-from orchestrator.environments.resolving import Resolution
-from orchestrator.environments.spec import GRACE, Spec, today
-from orchestrator.errors import BuildError, InputError
+from orchestrator.environments import cache, conda, index, named, packages, pythons
+from orchestrator.environments.cache import Answer, Receipt
+from orchestrator.environments.failures import InstallError, explain_import, explain_os_error
+from orchestrator.environments.packages import name_in
+from orchestrator.environments.planning import plan_sides
+from orchestrator.environments.pythons import Facts, Interpreter
+from orchestrator.environments.reading import read_toml_file, source_of
+from orchestrator.environments.resolver import Resolver, local_stamps, pins_in
+from orchestrator.environments.settings import POOLED, Table, settings_for
+from orchestrator.environments.spec import (
+    GRACE,
+    Pin,
+    Spec,
+    pins_of,
+    this_platform,
+    today,
+    write_lock,
+)
+from orchestrator.environments.tools import INSIDE, Tools, Word, cutoff, run, scratch, write_lines
+from orchestrator.environments.variables import clean_variables, executable_in, neutral_variables
+from orchestrator.errors import BuildError, InputError, did_you_mean
+from orchestrator.files import delete
 from orchestrator.locations import cache_folder
-from orchestrator.model.environment import Backend, Environment
+from orchestrator.model.environment import Backend, Environment, EnvironmentRecord
 from orchestrator.model.records import Notice
+from orchestrator.redaction.credentials import MASK
+
+_IMPORT_SECONDS = 600
+# Of a longer list, such as a `pip freeze`, the workload needs few, and the rest may be broken.
+_MAX_CHECKED_REQUIREMENTS = 5
+_MAX_PROCESSES = 8
+_NEVER_IMPORTED = ("tests", "include", "__pycache__", "pip")
 
 
 def build(
     spec: Spec, backend: Backend = "uv", on_progress: Callable[[str], None] = lambda step: None
 ) -> Environment:
     """The environment, from the cache if it is there. It stays in use until this process ends."""
-    log = log_for(spec)
+    log = _log_for(spec)
     try:
-        with pruning.downloading():
-            existing = inspect(spec.existing) if spec.existing else None
-            interpreter = (
-                existing.interpreter if existing else obtain(spec.python, log, on_progress)
-            )
-            job = Build(interpreter, index_settings(spec.index_options), log, on_progress)
-            return _on_a_date_that_works(Assembly(spec, backend, job, existing))
+        with cache.downloading():
+            tools = Tools(settings_for(spec.index_options), log, on_progress)
+            if spec.conda:
+                return _Job(spec, backend, tools).with_conda()
+            if not spec.existing:
+                return _Job(spec, backend, tools, pythons.obtain(spec.python, tools)).run()
+            facts = pythons.describe(spec.existing)
+            return _Job(
+                spec, backend, tools, pythons.interpreter_of(spec.existing, facts), facts
+            ).run()
     except (BuildError, InputError, OSError) as error:
-        failure = explain_os_error(error) if isinstance(error, OSError) else error
-        where = f"\nLog: {log}" if log.exists() else ""
-        raise BuildError(
-            f"Cannot build {spec.name}: {failure.cause}", f"{failure.remedy}{where}".strip()
-        ) from error
-
-
-def bare(environment: Environment) -> Environment:
-    """The very interpreter of an environment, in a virtualenv with no packages."""
-    interpreter = interpreter_of(environment.executable)
-    return build(Spec(f"python{interpreter.version}", python=str(interpreter.executable)))
+        raise _failure(f"Cannot build {spec.name}", error, log) from error
 
 
 def remove(folders: Iterable[Path]) -> None:
     """Frees the disk space of built environments, except those that another process is using."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, InstallError):
+        before = _releases_in_cache()
         for folder in folders:
-            store.release(folder)
-            store.discard(folder)
-        pruning.forget_unused_downloads()
+            cache.release(folder)
+            cache.discard(folder)
+        with cache.exclusively(cache.downloads_folder()):
+            unused = {name for name, _ in before - _releases_in_cache()}
+            if unused and not cache.in_use(cache.downloads_folder()):
+                Tools().uv("cache", "clean", *sorted(unused))
 
 
-def log_for(spec: Spec) -> Path:
+def write_lock_file(text: str, on_progress: Callable[[str], None]) -> Path:
+    """`text` is a TOML file's path, or the name of a shipped one."""
+    toml = Path(text) if text.lower().endswith(".toml") else named.path_of(text)
+    if not toml:
+        raise InputError(
+            f"{text} is neither a named environment nor a TOML file, and only those have a lock.",
+            did_you_mean(text, named.names()) or "Put the requirements in a TOML file.",
+        )
+    side = read_toml_file(toml.absolute())
+    if any(requirement.url for requirement in side.requirements):
+        remedy = "Use it without a lock."
+        raise InputError(f"{text} names a file or a URL, which a lock cannot hold.", remedy)
+    source, (spec,) = source_of(side), plan_sides([side]).specs
+    settings = settings_for()  # another machine has none of this one's files
+    links = [url for url in settings.uv["find-links"] if not url.startswith("file:")]
+    links = links if settings.indexes_for("") else settings.uv["find-links"]
+    log = _log_for(spec)
+    tools = Tools(replace(settings, uv=settings.uv | {"find-links": links}), log, on_progress)
+    try:
+        with cache.downloading():
+            lock = Resolver(tools, pythons.obtain(spec.python, tools)).resolve(spec).text
+        header = (
+            f"python={side.minor} platform={this_platform()} as-of={spec.as_of} source={source}"
+        )
+        lines = ["# Written by `verdiff envs lock`.", f"# {header}", lock.rstrip()]
+        return write_lines(toml.with_suffix(".lock"), lines)
+    except OSError as error:
+        remedy = "Check the disk and the folder's permissions."
+        raise BuildError(f"Cannot write {error.filename}: {error.strerror}.", remedy) from None
+    except BuildError as error:
+        raise _failure(f"Cannot lock {text}", error, log) from None
+
+
+def _releases_in_cache() -> set[tuple[str, str]]:
+    return {each for e in cache.entries() if e.receipt for each in e.receipt.packages.items()}
+
+
+def _failure(what: str, error: BuildError | InputError | OSError, log: Path) -> BuildError:
+    failure = explain_os_error(error) if isinstance(error, OSError) else error
+    where = f"\nLog: {log}" if log.exists() else ""
+    return BuildError(f"{what}: {failure.cause}", f"{failure.remedy}{where}".strip())
+
+
+def _log_for(spec: Spec) -> Path:
     stem = re.sub(r"[^\w.-]+", "_", spec.name)[:60]
     key = cache.key_of(spec.requirements, spec.additions, spec.python, spec.as_of, spec.existing)
     log = cache_folder() / "logs" / f"{stem}-{key[:8]}.build.log"
@@ -73,75 +130,324 @@ def log_for(spec: Spec) -> Path:
     return log
 
 
-def _on_a_date_that_works(assembly: Assembly) -> Environment:
-    """Within its 30 days, a release is sometimes broken by a dependency's next one."""
-    spec = assembly.spec
-    if not (spec.date_is_default and spec.as_of and spec.as_of < today()):
-        return _with_additions(assembly)
-    day_after = spec.as_of - GRACE + timedelta(days=1)
-    earlier = replace(assembly, spec=replace(spec, as_of=day_after))
-    return _or_else(
-        lambda: _with_additions(assembly),
-        lambda: _with_additions(earlier),
-        cache.key_of(spec.requirements, spec.additions, spec.as_of, assembly.job.interpreter.id),
-        f"{spec.name} resolves as of {day_after}, the day after its release, because it does not "
-        f"work as of {spec.as_of}:",
-    )
+@dataclass(frozen=True)
+class _Job:
+    spec: Spec
+    backend: Backend
+    tools: Tools
+    interpreter: Interpreter | None = None  # a conda environment brings its own
+    existing: Facts | None = None
 
+    def run(self) -> Environment:
+        """Within its 30 days, a release is sometimes broken by a dependency's next one."""
+        spec = self.spec
+        if not (spec.date_is_default and spec.as_of and spec.as_of < today()):
+            return self._with_additions(spec)
+        earlier = replace(spec, as_of=spec.as_of - GRACE + timedelta(days=1))
+        earlier = replace(earlier, lock=spec.lock and replace(spec.lock, as_of=earlier.as_of))
+        message = f"{spec.name} resolves as of {earlier.as_of}, the day after its release, because "
+        message += f"it does not work as of {spec.as_of}:"
+        return self._either(self._with_additions, spec, earlier, message)
 
-def _with_additions(assembly: Assembly) -> Environment:
-    spec, job, existing = assembly.spec, assembly.job, assembly.existing
-    if existing:
-        base = Resolution(
-            lock=write_lock(pins_of(existing.versions)),
-            notices=bytecode_notices(spec.name, existing),
+    def with_conda(self) -> Environment:
+        """As conda does it: its own packages, then pip's into the same folder."""
+        spec, tools = self.spec, self.tools
+        limit = spec.as_of if spec.as_of and spec.as_of < today() else None
+
+        def fill(prefix: Path, afresh: bool) -> None:
+            assert spec.conda
+            tools.on_progress(f"installing {len(spec.conda.packages)} conda packages")
+            conda.install(spec.conda, prefix, tools, afresh)
+            python = f"--python={executable_in(prefix)}"
+            with scratch() as folder:
+                write_lines(folder / "c", spec.constraints)
+                if spec.requirements:
+                    # An export lists all of pip's packages, with whatever conflicts they have.
+                    write_lines(folder / "o", spec.requirements if spec.frozen else ())
+                    words = ["-r", "r", "-c", "c", "--overrides=o", *cutoff(limit)]
+                    write_lines(folder / "r", spec.requirements)
+                    tools.uv(
+                        "pip", "install", python, *words, *["--refresh"] * afresh, folder=folder
+                    )
+                if spec.additions:
+                    own = packages.versions(packages.installed(packages.site_folders(prefix)))
+                    shared = [line for line in spec.preferred if name_in(line) not in own]
+                    write_lines(folder / "c", [*pins_of(own), *shared])
+                    write_lines(folder / "r", spec.additions)
+                    tools.uv("pip", "install", python, "-r", "r", "-c", "c", folder=folder)
+
+        asked = (*spec.requirements, *spec.additions)
+        key = cache.key_of(
+            spec.conda, asked, local_stamps(asked), spec.constraints, spec.preferred, limit
         )
-    else:
-        base = lock_for(spec, job)
-    if all(_satisfied(line, base.pins) for line in spec.additions):
-        return assembly.provide(base)
+        return self._cached(spec, Answer(text=""), key, fill)
 
-    def add(prefer: bool) -> Environment:
-        return assembly.provide(with_additions(spec, base, job, prefer))
+    def _with_additions(self, spec: Spec) -> Environment:
+        assert self.interpreter
+        resolver = Resolver(self.tools, self.interpreter)
+        found = packages.installed(self.existing.path) if self.existing else {}
+        present = packages.versions(found)
+        if self.existing:
+            base = Answer(text=write_lock(pins_of(present)), notices=self._bytecode_notices())
+        else:
+            base = resolver.lock(spec)
+        if all(_satisfied(line, pins_in(base)) for line in spec.additions):
+            if self.existing:
+                return self._environment(spec, base, None, present, packages.modules(found))
+            return self._provide(spec, base, present)
 
-    if not spec.preferred:
-        return add(prefer=False)
-    return _or_else(
-        lambda: add(prefer=True),
-        lambda: add(prefer=False),
-        assembly.key(base, spec.preferred),
-        f"{spec.name} cannot use {' '.join(spec.preferred)}, which was chosen for all sides, "
-        "and gets its own version:",
-    )
+        def add(spec: Spec) -> Environment:
+            return self._provide(spec, resolver.add(spec, base), present)
 
+        if not spec.preferred:
+            return add(spec)
+        message = f"{spec.name} cannot use {' '.join(spec.preferred)}, which was chosen for all "
+        message += "sides, and gets its own version:"
+        return self._either(add, spec, replace(spec, preferred=()), message)
 
-def _or_else(
-    first: Callable[[], Environment], second: Callable[[], Environment], key: str, message: str
-) -> Environment:
-    """A second choice that worked is remembered, or every run would fail at the first again."""
-    path = cache_folder() / "locks" / f"second-choice-{key}.json"
-    if reason := cache.load(path, Notice):
-        environment = second()
-    else:
-        try:
-            return first()
-        except InstallError as error:
-            if error.is_the_machines:
-                raise
+    def _either(
+        self, make: Callable[[Spec], Environment], first: Spec, second: Spec, message: str
+    ) -> Environment:
+        """A second choice that worked is remembered, or every run would fail at the first again."""
+        specs = [replace(each, name="", variables={}) for each in (first, second)]
+        path = (
+            cache_folder() / "locks" / f"second-choice-{cache.key_of(specs, self.interpreter)}.json"
+        )
+        if reason := cache.load(path, Notice):
+            environment = make(second)
+        else:
             try:
-                environment = second()
-            except InstallError:
-                raise error from None
-            reason = Notice(message=error.cause)
-            cache.remember(path, reason)
-    notice = Notice(message=f"{message} {reason.message}")
-    return replace(environment, notices=(*environment.notices, notice))
+                return make(first)
+            except InstallError as error:
+                if error.is_the_machines:
+                    raise
+                try:
+                    environment = make(second)
+                except InstallError:
+                    raise error from None
+                cache.remember(path, reason := Notice(message=error.cause))
+        notice = Notice(message=f"{message} {reason.message}")
+        return replace(environment, notices=(*environment.notices, notice))
+
+    def _provide(self, spec: Spec, answer: Answer, present: Mapping[str, str]) -> Environment:
+        assert self.interpreter
+        sites = self.existing.sites if self.existing else None
+        asked = [line for line in (*spec.requirements, *spec.additions) if "@" in line]
+        urls = {name_in(line): Requirement(line).url for line in asked}
+        pins = [
+            replace(pin, url=urls.get(pin.name) or pin.url) if MASK in pin.url else pin
+            for pin in pins_in(answer)
+            if pin.name not in present
+        ]
+
+        def fill(prefix: Path, afresh: bool) -> None:
+            if afresh and pins:  # its files are hard links to the downloads, which share the damage
+                self.tools.uv("cache", "clean", *(pin.name for pin in pins))
+            self.tools.on_progress(f"installing {len(pins)} package{'s' * (len(pins) != 1)}")
+            if self.backend != "uv" or answer.needs_pip or not self._with_uv(spec, prefix, pins):
+                self._with_pip(prefix, pins)
+            if sites is not None:
+                lines = (f"import site; site.addsitedir({site!a})" for site in sites)
+                write_lines(packages.site_folders(prefix)[0] / "existing-environment.pth", lines)
+
+        stamps = local_stamps(str(pin) for pin in pins if pin.url)
+        python = self.interpreter.executable, self.interpreter.id
+        return self._cached(
+            spec, answer, cache.key_of(answer.text, stamps, *python, self.backend, sites), fill
+        )
+
+    def _cached(
+        self, spec: Spec, answer: Answer, key: str, fill: Callable[[Path, bool], None]
+    ) -> Environment:
+        """Makes it at most once, whoever else asks for it at the same time."""
+        folder, say = cache.environments_folder() / key, self.tools.on_progress
+        with contextlib.ExitStack() as stack:
+            try:
+                waiting = "waiting for another process that is building it"
+                stack.enter_context(cache.exclusively(folder, lambda: say(waiting)))
+            except OSError:
+                if not cache.intact(folder):  # a read-only cache still serves what it has
+                    raise
+            if receipt := cache.intact(folder):
+                cache.lease(folder)
+                return self._environment(spec, answer, folder, receipt.packages, receipt.modules)
+            if damaged := os.path.exists(folder / "receipt.json"):
+                say("the cached copy is damaged")
+            try:
+                delete(folder)
+                fill(folder, damaged)
+                environment = self._finish(spec, answer, folder)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    delete(folder)
+                raise
+            cache.lease(folder)
+        return replace(environment, cached=False)
+
+    def _with_uv(self, spec: Spec, prefix: Path, pins: list[Pin]) -> bool:
+        """Returns False if uv refuses a package that pip may take."""
+        assert self.interpreter
+        tools = self.tools
+        with scratch() as folder:
+            words: list[Word] = ["pip", "install", f"--python={executable_in(prefix)}", "--no-deps"]
+            words += ["-r", write_lines(folder / "r.txt", [write_lock(pins)])]
+            for project in tools.tied((pin.name for pin in pins if not pin.url), folder):
+                words += ["-r", project]
+            # uv notices a change in a local project only if it is to its metadata.
+            words += [f"--reinstall-package={p.name}" for p in pins if p.url.startswith("file:")]
+            try:
+                tools.uv("venv", "--no-project", f"--python={self.interpreter.executable}", prefix)
+                tools.uv(*words)
+            except InstallError as error:
+                if error.kind in ("metadata", "other"):
+                    tools.on_progress("uv refuses a package; trying pip")
+                    return False
+                if error.kind != "source" or not spec.as_of:
+                    raise
+                try:  # an old source package may need the build tools of its day
+                    tools.uv(*words, *cutoff(spec.as_of))
+                except InstallError:
+                    raise error from None
+        return True
+
+    def _with_pip(self, prefix: Path, pins: list[Pin]) -> None:
+        assert self.interpreter
+        self.tools.virtualenv(self.interpreter.executable, self.interpreter.minor, prefix)
+        groups: dict[str, list[Pin]] = {}
+        for pin in pins:  # pip takes hashes for all or for none
+            groups.setdefault(json.dumps([self._indexes(pin), bool(pin.hashes)]), []).append(pin)
+        with scratch() as folder:
+            for key, group in groups.items():
+                words = ["-r", str(write_lines(folder / "r.txt", [write_lock(group)]))]
+                indexes = json.loads(key)[0]
+                self.tools.pip(prefix, "--no-deps", "--force-reinstall", *words, indexes=indexes)
+
+    def _indexes(self, pin: Pin) -> list[Table]:
+        """pip pools its indexes, so it is given only the one that uv would take the pin from."""
+        settings = self.tools.settings
+        own, strategy = settings.indexes_for(pin.name), settings.uv["index-strategy"]
+        if pin.hashes or pin.url:  # they admit no other file, and a source needs its build tools
+            return own + [table for table in settings.indexes_for("") if table not in own]
+        for table in own[:-1] if strategy != POOLED else ():
+            files = index.files_in(table, pin.name, settings)
+            if any(strategy == "first-index" or f"-{pin.version}" in file.name for file in files):
+                return [table]
+        return own
+
+    def _finish(self, spec: Spec, answer: Answer, folder: Path) -> Environment:
+        self.tools.on_progress("compiling bytecode")
+        _compile_bytecode(folder, self.tools.log)
+        below = self.existing.path if self.existing else []
+        found = packages.installed([*packages.site_folders(folder), *below])
+        versions, modules = packages.versions(found), packages.modules(found)
+        environment = self._environment(spec, answer, folder, versions, modules)
+        few = spec.requirements if len(spec.requirements) <= _MAX_CHECKED_REQUIREMENTS else ()
+        checked = {*map(name_in, (*few, *spec.additions))} & modules.keys()
+        checked.update(name for name in modules if packages.is_tensorflow(name) and not below)
+        groups = (",".join(packages.modules_to_check(n, modules[n])) for n in sorted(checked))
+        self.tools.on_progress("checking that it imports")
+        try:
+            run(
+                [environment.executable, INSIDE / "check_imports.py", *filter(None, groups)],
+                variables=clean_variables(environment) | {"CUDA_VISIBLE_DEVICES": "-1"},
+                log=self.tools.log,
+                timeout=_IMPORT_SECONDS,
+                folder=folder,
+            )
+        except InstallError as error:
+            raise explain_import(error.output) from None
+        receipt = Receipt(
+            name=spec.name,
+            python=environment.record.python,
+            interpreter=(self.interpreter or environment).executable,
+            location=folder,
+            packages=versions,
+            modules=modules,
+        )
+        cache.seal(folder, receipt)
+        return environment
+
+    def _environment(
+        self,
+        spec: Spec,
+        answer: Answer,
+        folder: Path | None,
+        versions: dict[str, str],
+        modules: dict[str, list[str]],
+    ) -> Environment:
+        executable = executable_in(folder) if folder else self.existing and self.existing.executable
+        assert executable
+        interpreter = self.interpreter or pythons.interpreter_of(executable)
+        hashes = {pin.name: pin.hashes for pin in pins_in(answer)}
+        pins = [pin for pin in pins_of(versions) if pin.name in hashes or spec.conda]
+        # A path or a URL gives way to the version that it held.
+        held = {name: f"{name}=={version}" for name, version in versions.items()}
+        asked = [(line, name_in(line)) for line in (*spec.requirements, *spec.additions)]
+        record = EnvironmentRecord(
+            name=spec.name,
+            # Like an existing one, a conda environment can be copied from an index only roughly.
+            origin="existing" if spec.conda else spec.origin,
+            requirements=[held.get(name, name) if "@" in line else line for line, name in asked],
+            as_of=spec.as_of,
+            variables=dict(spec.variables),
+            python=interpreter.version,
+            python_build=interpreter.build,
+            # conda writes the folder's name into the binary.
+            python_id=cache.key_of(conda.python_in(spec.conda)) if spec.conda else interpreter.id,
+            packages=versions,
+            modules=modules,
+            lock=write_lock(replace(pin, hashes=hashes.get(pin.name, ())) for pin in pins),
+        )
+        # A conda environment's standard library is part of it, even when only that is used.
+        prefix, log = interpreter.prefix, self.tools.log
+        ours = prefix.resolve().is_relative_to(cache_folder().resolve())
+        borrowed = prefix if (prefix / "conda-meta").is_dir() and not ours else None
+        return Environment(
+            record,
+            executable,
+            log=log if folder and log and log.exists() else None,
+            folder=folder,
+            cached=True,
+            borrowed=self.existing.prefix if self.existing else borrowed,
+            notices=tuple(answer.notices),
+        )
+
+    def _bytecode_notices(self) -> list[Notice]:
+        """Before Python 3.8, bytecode that is missing cannot be kept anywhere else."""
+        old = self.existing and self.existing.version.startswith(("3.6.", "3.7."))
+        sites = map(Path, self.existing.sites if self.existing and old else ())
+        found = [package for site in sites for package in site.glob("*/__init__.py")]
+        if 2 * sum(package.with_name("__pycache__").is_dir() for package in found) >= len(found):
+            return []
+        message = f"Most packages in {self.spec.name} have no bytecode, and none is written there, "
+        message += "so its imports are slow, including any inside timed code."
+        return [
+            Notice(message=message, remedy="Run `python -m compileall` on its site-packages once.")
+        ]
 
 
 def _satisfied(line: str, pins: list[Pin]) -> bool:
     wanted = Requirement(line)
     return not (wanted.extras or wanted.url) and any(
-        pin.name == canonicalize_name(wanted.name)
-        and (not wanted.specifier or wanted.specifier.contains(pin.version or "0", True))
+        not wanted.specifier or wanted.specifier.contains(pin.version or "0", True)
         for pin in pins
+        if pin.name == name_in(line)
     )
+
+
+def _compile_bytecode(prefix: Path, log: Path | None) -> None:
+    """So that no measurement pays for it. uv's own option fails on 3.6, and compiles tests too."""
+    sources = []
+    for site in packages.site_folders(prefix):
+        for folder, folders, files in os.walk(site):
+            folders[:] = [name for name in folders if name not in _NEVER_IMPORTED]
+            sources += [os.path.join(folder, name) for name in files if name.endswith(".py")]
+    sources = sorted(filter(os.path.isfile, sources), key=os.path.getsize)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    count = min(cores or 1, _MAX_PROCESSES, 1 + len(sources) // 100)
+    program: list[Word] = [executable_in(prefix), "-I", "-S", "-B", INSIDE / "compile_share.py"]
+    with scratch() as shares:
+        files = [
+            str(write_lines(shares / str(n), [json.dumps(sources[n::count])])) for n in range(count)
+        ]
+        run(*([*program, file] for file in files), variables=neutral_variables(), log=log)

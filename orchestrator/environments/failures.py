@@ -60,7 +60,7 @@ _KINDS: tuple[tuple[FailureKind, str, str], ...] = (
     ),
     (
         "conflict",
-        r"No solution found|ResolutionImpossible|No matching distribution",
+        r"No solution found|ResolutionImpossible|No matching distribution|Cannot solve",
         "Loosen a pin, or try another date (--as-of) or Python (--python).",
     ),
 )

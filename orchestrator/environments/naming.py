@@ -7,10 +7,9 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.environments.interpreters import interpreter_of
 from orchestrator.environments.packages import is_tensorflow
-from orchestrator.environments.pythons import CONDA_FORGE, is_path
-from orchestrator.environments.sides import PlannedEnvironment
+from orchestrator.environments.pythons import CONDA_FORGE, interpreter_of, is_path
+from orchestrator.environments.requirements import Side
 from orchestrator.environments.spec import today
 from orchestrator.environments.variables import is_environment
 from orchestrator.redaction.secrets import is_secret
@@ -20,10 +19,10 @@ _PLAIN_VALUE = re.compile(r"\d{0,4}|true|false|on|off|cpp|upb|python|jax|torch|t
 _SAYS_NOTHING = ("venv", "env", "virtualenv", "usr", "local", "")
 
 
-def names_for(sides: Sequence[PlannedEnvironment]) -> list[str]:
+def names_for(sides: Sequence[Side]) -> list[str]:
     """Sides that would share a name gain what tells them apart; equal ones gain `#2`."""
     names = [safe_name(_first_name(side, sides)) for side in sides]
-    details: tuple[Callable[[PlannedEnvironment, list[PlannedEnvironment]], str], ...] = (
+    details: tuple[Callable[[Side, list[Side]], str], ...] = (
         _folder,
         _packages,
         _variables,
@@ -48,9 +47,9 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.+=#-]+", "-", text).strip("-.")[:_MAX_LENGTH] or "environment"
 
 
-def in_version_order(sides: Sequence[PlannedEnvironment]) -> list[PlannedEnvironment]:
+def in_version_order(sides: Sequence[Side]) -> list[Side]:
     """The baseline stays first. Without a version for each of the rest, they stay as given."""
-    asked = dict.fromkeys(each.name for side in sides for each in side.request.requirements)
+    asked = dict.fromkeys(each.name for side in sides for each in side.requirements)
     shared = [name for name in asked if all(name in side.versions for side in sides)]
     try:
         versions = [
@@ -63,9 +62,9 @@ def in_version_order(sides: Sequence[PlannedEnvironment]) -> list[PlannedEnviron
     return [sides[0], *(sides[1 + position] for position in order)]
 
 
-def _subject(side: PlannedEnvironment, sides: Sequence[PlannedEnvironment]) -> str:
+def _subject(side: Side, sides: Sequence[Side]) -> str:
     """The package under comparison: TensorFlow if it is there, else the first that varies."""
-    asked = [each.name for other in (side, *sides) for each in other.request.requirements]
+    asked = [each.name for other in (side, *sides) for each in other.requirements]
     mine = [
         name for name in dict.fromkeys([*asked, "numpy", *side.versions]) if name in side.versions
     ]
@@ -79,14 +78,13 @@ def _subject(side: PlannedEnvironment, sides: Sequence[PlannedEnvironment]) -> s
     return next(varying, next(iter(mine or asked), ""))
 
 
-def _first_name(side: PlannedEnvironment, sides: Sequence[PlannedEnvironment]) -> str:
-    request = side.request
-    if request.existing and request.path and request.name == request.path.name:
-        if request.name.lstrip(".").lower() in _SAYS_NOTHING and is_environment(request.path):
-            return _public(request.path.parent) or request.name
-        return _public(request.path) if is_environment(request.path) else f"python{side.minor}"
-    if request.name:
-        return request.name
+def _first_name(side: Side, sides: Sequence[Side]) -> str:
+    if side.existing and side.path and side.name == side.path.name:
+        if side.name.lstrip(".").lower() in _SAYS_NOTHING and is_environment(side.path):
+            return _public(side.path.parent) or side.name
+        return _public(side.path) if is_environment(side.path) else f"python{side.minor}"
+    if side.name:
+        return side.name
     subject = _subject(side, sides)
     version = side.versions.get(subject, "")
     if is_tensorflow(subject):
@@ -100,23 +98,22 @@ def _public(folder: Path) -> str:
     return "" if is_home else folder.name
 
 
-def _folder(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
-    path = side.request.path
+def _folder(side: Side, group: list[Side]) -> str:
+    path = side.path
     if not path:
         return ""
-    others = [each.request.path for each in group if each.request.path not in (None, path)]
+    others = [each.path for each in group if each.path not in (None, path)]
     for depth, part in enumerate([path, *path.parents][: len(path.parts) - 1], start=1):
         if any(other and other.parts[-depth:][0] != part.name for other in others):
             return _public(part)
     return ""
 
 
-def _packages(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
-    def asked(each: PlannedEnvironment) -> dict[str, str]:
-        request = each.request
+def _packages(side: Side, group: list[Side]) -> str:
+    def asked(each: Side) -> dict[str, str]:
         return {
             r.name: "local" if r.url else each.versions.get(r.name, "")
-            for r in (*request.requirements, *request.additions)
+            for r in (*each.requirements, *each.additions)
         }
 
     own = [
@@ -127,11 +124,11 @@ def _packages(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
     return "+".join(own[:2])
 
 
-def _variables(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
+def _variables(side: Side, group: list[Side]) -> str:
     """A longer value might be a path or a secret, so such values are only numbered."""
     parts = []
-    for name, value in side.request.variables.items():
-        values = list(dict.fromkeys(other.request.variables.get(name) for other in group))
+    for name, value in side.variables.items():
+        values = list(dict.fromkeys(other.variables.get(name) for other in group))
         if len(values) == 1:
             continue
         if _PLAIN_VALUE.fullmatch(value) and not is_secret(name, value):
@@ -142,7 +139,7 @@ def _variables(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str
     return "+".join(parts)
 
 
-def _python(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
+def _python(side: Side, group: list[Side]) -> str:
     if len({each.minor for each in group}) > 1:
         return f"py{side.minor}"
     if is_path(side.python):
@@ -152,5 +149,5 @@ def _python(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
     return f"py{version}" if version == side.python else f"py{version}-conda-forge"
 
 
-def _date(side: PlannedEnvironment, group: list[PlannedEnvironment]) -> str:
+def _date(side: Side, group: list[Side]) -> str:
     return "today" if side.as_of == today() else str(side.as_of or "")

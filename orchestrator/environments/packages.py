@@ -18,10 +18,14 @@ def is_tensorflow(package: str) -> bool:
     return bool(_TENSORFLOW.fullmatch(canonicalize_name(package)))
 
 
+def name_in(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
+
+
 def site_folders(prefix: Path) -> list[Path]:
-    """Of a virtualenv that we made."""
+    """Of an environment that we made. conda links `python3.1` to `python3.11`."""
     found = [*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages")]
-    return list(dict.fromkeys(found))
+    return [site for site in dict.fromkeys(found) if not site.parent.is_symlink()]
 
 
 def installed(folders: Iterable[Path | str]) -> dict[str, Distribution]:

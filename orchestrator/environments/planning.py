@@ -1,26 +1,39 @@
-"""Decides every side's versions, Python, date and name, and says what it decided."""
+"""Decides every side's Python, date and name, alike in what is not being compared, and says so."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from orchestrator.environments import interpreters, named
-from orchestrator.environments.locks import pins_of, read_lock, write_lock
+from orchestrator.environments import conda, named, packages, pythons, versions
 from orchestrator.environments.naming import in_version_order, names_for
-from orchestrator.environments.pinning import applies
-from orchestrator.environments.pythons import CONDA_FORGE, minor_of, read_python
-from orchestrator.environments.reading import read_request
-from orchestrator.environments.sharing import share_addition, share_python
-from orchestrator.environments.sides import PlannedEnvironment, side_for
-from orchestrator.environments.spec import Lock, Spec, this_platform
+from orchestrator.environments.pythons import CONDA_FORGE, minor_of
+from orchestrator.environments.reading import read_side
+from orchestrator.environments.requirements import Side, exact_version, pin_key
+from orchestrator.environments.spec import (
+    Lock,
+    Pin,
+    Spec,
+    known_pythons,
+    pins_of,
+    read_lock,
+    released,
+    this_platform,
+    today,
+    write_lock,
+)
 from orchestrator.environments.variables import checked_variables
+from orchestrator.environments.versions import Wanted, applies
 from orchestrator.errors import InputError
 from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
 from orchestrator.model.records import Notice
+
+# It takes about this long until most packages have wheels for a new Python.
+_RIPE = timedelta(days=365)
 
 
 @dataclass(frozen=True)
@@ -29,33 +42,57 @@ class Plan:
     notices: list[Notice]
 
 
+@dataclass
+class _Open:
+    """What is still to be decided for a side."""
+
+    side: Side
+    pythons: dict[str, str]  # those that it allows: "3.7" -> "3.7", or "3.7.4" if that matters
+    wanted: list[Wanted] = field(default_factory=list)
+
+    @property
+    def day(self) -> date | None:
+        return self.side.as_of or versions.default_date(self.wanted)[0]
+
+
 def plan(texts: Sequence[str], options: EnvironmentOptions) -> Plan:
     """No texts means the default environments."""
-    notices = [] if texts else _fallback_notices()
-    requests = [read_request(text, options) for text in texts]
-    if not texts:
-        # By path, so that a folder called `tf2.3` does not take a default's place.
-        paths = (named.path_of(name) for name in named.default_names())
-        requests = [read_request(str(path), options) for path in paths]
-        for request in requests:
-            request.origin = "named"
-    sides = in_version_order([side_for(request) for request in requests])
-    share_python(sides)
-    names = names_for(sides)
-    preferred = []
-    for addition in {str(each): each for side in sides for each in side.request.additions}.values():
-        takers = [side for side in sides if addition in side.request.additions]
-        shared = share_addition(addition, takers)
-        if isinstance(shared, Notice):
-            notices.append(shared)
-        elif shared:
-            preferred.append(shared)
-    notices += [notice for side in sides for notice in side.request.notices]
-    notices += [*_date_notices(sides, names), *_python_notices(sides, names)]
-    return Plan(
-        [_spec(side, name, preferred) for side, name in zip(sides, names, strict=True)],
-        list({str(notice): notice for notice in notices}.values()),
-    )
+    # By path, so that a folder called `tf2.3` does not take a default's place.
+    defaults = [str(named.path_of(name)) for name in named.default_names()]
+    sides = [read_side(text, options) for text in texts or defaults]
+    for side in [] if texts else sides:
+        side.origin = "named"
+        if unavailable := named.unavailable_defaults():
+            side.notify(
+                f"There are no wheels of {' and '.join(unavailable)} for {this_platform()}, "
+                f"so the comparison is of {' and '.join(named.default_names())}.",
+                "All the default environments run on x86-64 Linux.",
+            )
+    return plan_sides(sides)
+
+
+def plan_sides(sides: list[Side]) -> Plan:
+    reasons = _settle_all([_open(side) for side in sides])
+    sides = in_version_order(sides)
+    additions = {str(each): each for side in sides for each in side.additions}.values()
+    shared = [_share(each, [s for s in sides if each in s.additions]) for each in additions]
+    specs, dates = [], []
+    for side, name in zip(sides, names_for(sides), strict=True):
+        reason = reasons.get(id(side))
+        spec = _spec(side, name, [pin for pin in shared if pin])
+        specs.append(replace(spec, date_is_default=" days after " in (reason or "")))
+        if reason is not None:
+            dates.append(f"{side.as_of} for {name}" + (f" ({reason})" if reason else ""))
+    notices = [notice for side in sides for notice in side.notices]
+    if dates:
+        remedy = "The date can change a verdict; --as-of DATE or --as-of today sets it."
+        message = f"Dependencies resolve as of {'; '.join(dates)}."
+        notices.append(Notice(message=message, remedy=remedy, warns=False))
+    if len({side.minor for side in sides}) > 1:
+        each = ", ".join(f"{s.name} on {side.minor}" for side, s in zip(sides, specs, strict=True))
+        message = f"The sides run on different Pythons ({each}), so a ratio between two of them "
+        notices.append(Notice(message=f"{message}includes the interpreter's share."))
+    return Plan(specs, list({str(notice): notice for notice in notices}.values()))
 
 
 def spec_from_record(record: EnvironmentRecord) -> Spec:
@@ -67,16 +104,14 @@ def spec_from_record(record: EnvironmentRecord) -> Spec:
         )
     pins = read_lock(record.lock) or pins_of(record.packages)
     source = CONDA_FORGE if record.python_build.startswith("conda-forge") else ""
-    python = read_python(source + record.python, Path.cwd())
-    if not interpreters.find(python):
-        python = source + minor_of(python)
-    asked = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in record.requirements}
+    python = pythons.read_python(source + record.python, Path.cwd())
+    asked = {*map(packages.name_in, record.requirements)}
     requirements = tuple(str(pin) for pin in pins if pin.name in asked)
     return Spec(
         name=record.name,
         origin="named" if record.origin == "named" else "requirements",
         requirements=requirements,
-        python=python,
+        python=python if pythons.find(python) else source + minor_of(python),
         as_of=record.as_of,
         variables=checked_variables(record.variables, record.name),
         lock=Lock(write_lock(pins), requirements, record.as_of),
@@ -84,75 +119,208 @@ def spec_from_record(record: EnvironmentRecord) -> Spec:
     )
 
 
-def _spec(side: PlannedEnvironment, name: str, preferred: list[str]) -> Spec:
-    request = side.request
-    added = {each.name for each in request.additions}
-    requirements = _for_this_machine(request.requirements, side.minor)
-    lock = request.lock
-    if lock and lock.requirements == tuple(map(str, request.requirements)):
-        lock = replace(lock, requirements=requirements)
+def _open(side: Side) -> _Open:
+    if side.existing:
+        facts = pythons.describe(side.existing)
+        side.python = str(pythons.interpreter_of(side.existing, facts).executable)
+        side.versions = packages.versions(packages.installed(facts.path))
+    elif side.conda:
+        conda.settle(side)
+    choices = [versions.pythons_for(side, minor) for minor in known_pythons()]
+    if side.python and (given := _version_of(side.python)):
+        choices = [versions.pythons_for(side, given) if given == minor_of(given) else [given]]
+    allowed = [p for each in choices for p in [p for p in each if versions.allows(side, p)][:1]]
+    if not allowed and not side.conda:
+        fitting = [each for each in known_pythons() if versions.allows(side, each)]
+        where = f"Python {given}" if side.python else "any Python from 3.6"
+        raise InputError(
+            f"{side.name or 'The environment'} is not for {where} on {this_platform()}.",
+            f"Choose one of {', '.join(fitting)}."
+            if fitting
+            else "Check its markers and its Python.",
+        )
+    allowed, lock, wanted = allowed or choices[0][:1], side.lock, []
+    asked = (tuple(map(str, side.requirements)), side.as_of, minor_of(allowed[0]))
+    if lock and (lock.requirements, lock.as_of, lock.python) == asked:
+        side.versions = {pin.name: pin.version for pin in read_lock(lock.text)}
+    else:
+        wanted = versions.look_up(side, allowed)
+    return _Open(side, {minor_of(python): python for python in allowed}, wanted)
+
+
+def _version_of(python: str) -> str:
+    if pythons.is_path(python):
+        return pythons.interpreter_of(Path(python)).version
+    return python.removeprefix(CONDA_FORGE)
+
+
+def _settle_all(opens: list[_Open]) -> dict[int, str | None]:
+    """Gives each side the Python that the most can use. Returns the reasons for their dates."""
+    sides = [each.side for each in opens]
+    existing = {minor_of(_version_of(s.python)): s.python for s in sides[::-1] if s.existing}
+    reasons = {
+        id(each.side): _settle(each, existing.get(each.side.python, each.side.python))
+        for each in opens
+        if each.side.python
+    }
+    while waiting := [(each, _suitable(each)) for each in opens if not each.side.python]:
+        minor = _best_python(opens, waiting)
+        # The very binary that another side already has, since builds differ in speed.
+        python = next((s.python for s in sides if s.minor == minor and not s.conda), minor)
+        for each, suitable in waiting:
+            if minor in suitable:
+                fits = versions.allows(each.side, _version_of(python))
+                reasons[id(each.side)] = _settle(each, python if fits else minor)
+    return reasons
+
+
+def _suitable(each: _Open) -> list[str]:
+    """The Pythons on which it installs with the fewest packages built from source."""
+    day, sources = each.day, {}
+    for minor, python in each.pythons.items():
+        needed = [wanted for wanted in each.wanted if python in wanted.pythons]
+        if all(wanted.installs_on(minor, day) for wanted in needed):
+            sources[minor] = sum(minor not in r.wheels for w in needed for r in w.by(day)[-1:])
+    if not sources:
+        fits = {str(w): [p for p in known_pythons() if w.installs_on(p, day)] for w in each.wanted}
+        fits[each.side.name or "the file"] = list(each.pythons)
+        narrowest = sorted(fits, key=lambda name: len(fits[name]))[:3]
+        said = "; ".join(f"{name} is for {', '.join(fits[name])}" for name in narrowest)
+        raise InputError(f"No Python suits all of these: {said}.", "Change one of the versions.")
+    return [minor for minor, count in sources.items() if count == min(sources.values())]
+
+
+def _best_python(opens: list[_Open], waiting: list[tuple[_Open, list[str]]]) -> str:
+    def rank(minor: str) -> tuple[tuple[bool, int, bool], bool, int]:
+        settled = [each for each in opens if each.side.minor == minor]
+        users = settled + [each for each, suitable in waiting if minor in suitable]
+        ripe = released(minor) + _RIPE <= min(each.day or today() for each in users)
+        # Every ratio is against the baseline, so sharing with it counts most.
+        reach = any(each is opens[0] for each in users), len(users), bool(settled)
+        return reach, ripe, Version(minor).minor * (1 if ripe else -1)
+
+    ranks = {minor: rank(minor) for minor in {m for _, suitable in waiting for m in suitable}}
+    first, *others = sorted(ranks, key=ranks.__getitem__, reverse=True)
+    if ranks[first][0][2] or pythons.is_ours_to_choose(first):
+        return first
+    equals = [first, *(minor for minor in others if ranks[minor][0] == ranks[first][0])]
+    return next(filter(pythons.find, equals), first)
+
+
+def _settle(each: _Open, python: str) -> str | None:
+    """Fixes a side's Python and date. Returns the reason for a date that is to be told."""
+    side = each.side
+    side.minor = minor = minor_of(_version_of(python))
+    version = each.pythons[minor]
+    side.python = python.replace(minor, version) if _version_of(python) == minor else python
+    each.wanted = [wanted for wanted in each.wanted if version in wanted.pythons]
+    asked = tuple(map(str, side.requirements))
+    side.requirements = _for_this_machine(side.requirements, version)
+    side.additions = _for_this_machine(side.additions, version)
+    if side.lock and side.lock.requirements == asked:
+        side.lock = replace(side.lock, requirements=tuple(map(str, side.requirements)))
+    side.versions |= {r.name: exact for r in side.requirements if (exact := exact_version(r))}
+    if not each.wanted:
+        return None
+    given, (default, reason) = side.as_of, versions.default_date(each.wanted)
+    side.as_of, reason = default and (given or default), "" if given else reason
+    for wanted in (wanted for wanted in each.wanted if wanted.releases):
+        release = wanted.by(side.as_of)[-1]
+        side.versions[wanted.requirement.name] = release.version
+        if minor in known_pythons():
+            _check_wheel(side, wanted)
+        came = exact_version(wanted.requirement) and release.wheels.get(minor)
+        if came and side.as_of and came > side.as_of and not given:
+            side.as_of, reason = came, f"when {wanted} got its Python {minor} wheel"
+    if side.locked and not side.moved:
+        return None
+    if not side.as_of:
+        side.notify(
+            "The package index gives no upload dates, so dependencies resolve as of today, and an "
+            "old release may not work with them.",
+            "Pin them in a requirements file, or use an index that has dates.",
+        )
+    return reason if side.as_of else None
+
+
+def _check_wheel(side: Side, wanted: Wanted) -> None:
+    release, lacks = wanted.releases[-1], f"{wanted} has no wheel for Python {side.minor}"
+    if not wanted.installs_on(side.minor, side.as_of):
+        others = ", ".join(p for p in known_pythons() if wanted.installs_on(p, side.as_of))
+        raise InputError(f"{lacks}.", f"Choose one of {others}, or leave the choice open.")
+    if exact_version(wanted.requirement) and release.wheels and side.minor not in release.wheels:
+        message = f"{lacks} and is built from source, which may change its speed."
+        side.notify(message, f"It has wheels for {', '.join(release.pythons)}.")
+
+
+def _for_this_machine(requirements: Sequence[Requirement], python: str) -> list[Requirement]:
+    """Those whose marker holds, without it."""
+    kept = [each for each in requirements if applies(each, python)]
+    for requirement in kept:
+        requirement.marker = None
+    return list({str(each): each for each in kept}.values())
+
+
+def _share(addition: Requirement, sides: Sequence[Side]) -> str | None:
+    """A pin for a `--with` package that has wheels for every side, if there is a choice."""
+    name = addition.name
+    held = [side.versions[name] for side in sides if name in side.versions]
+    if addition.url or len(held) == len(sides):
+        return None
+    if not (releases := versions.releases_for(addition, sides[0].index_options)):
+        raise versions.unknown_package(name)
+    if len(sides) == 1:
+        return None
+    source_only = not any(release.wheels for release in releases)
+    common = [
+        release
+        for release in releases
+        if release.version in addition.specifier and not (release.yanked or release.prerelease)
+        if all(
+            s.minor in (release.source_pythons if source_only else release.wheels) for s in sides
+        )
+    ]
+    if not common:
+        sides[0].notify(
+            f"No one version of {name} has wheels for every side, so each gets its own."
+        )
+        return None
+    earliest = min(side.as_of or today() for side in sides)
+    in_time = [release for release in common if (release.uploaded or date.min) <= earliest]
+    already = [release for release in common if release.version in held]
+    return f"{name}=={(already or in_time or common[:1])[-1].version}"
+
+
+def _spec(side: Side, name: str, preferred: list[str]) -> Spec:
+    requirements, lock = tuple(map(str, side.requirements)), side.lock
+    if side.locked or side.hashes:
+        pins = [
+            Pin(r.name, exact_version(r) or "", side.hashes.get(pin_key(r), ()), r.url or "")
+            for r in side.requirements
+            if pin_key(r)[1]
+        ]
+        if side.locked and side.moved:  # the rest keep their versions as far as they can
+            moved = side.moved
+            requirements = tuple(
+                str(r) if r.url or r.name in moved else r.name for r in side.requirements
+            )
+        exact = side.locked and not side.moved
+        lock = Lock(write_lock(pins), requirements if exact else (), side.as_of)
+    added = {each.name for each in side.additions}
     return Spec(
         name=name,
-        origin=request.origin,
+        origin=side.origin,
         requirements=requirements,
         python=side.python,
         as_of=side.as_of,
-        date_is_default=side.date_is_default,
-        variables=request.variables,
-        constraints=tuple(request.constraints),
-        additions=_for_this_machine(request.additions, side.minor),
+        variables=side.variables,
+        constraints=tuple(side.constraints),
+        overrides=tuple(side.overrides),
+        additions=tuple(map(str, side.additions)),
         preferred=tuple(pin for pin in preferred if pin.partition("==")[0] in added),
         lock=lock,
-        frozen=request.frozen,
-        index_options=request.index_options,
-        existing=request.existing,
+        frozen=side.frozen,
+        index_options=side.index_options,
+        existing=side.existing,
+        conda=side.conda,
     )
-
-
-def _for_this_machine(requirements: Sequence[Requirement], python: str) -> tuple[str, ...]:
-    """Those whose marker holds, without it."""
-    kept = [Requirement(str(each)) for each in requirements if applies(each, python)]
-    for requirement in kept:
-        requirement.marker = None
-    return tuple(dict.fromkeys(map(str, kept)))
-
-
-def _fallback_notices() -> list[Notice]:
-    if not (unavailable := named.unavailable_defaults()):
-        return []
-    return [
-        Notice(
-            message=f"There are no wheels of {' and '.join(unavailable)} for {this_platform()}, "
-            f"so the comparison is of {' and '.join(named.default_names())}.",
-            remedy="All the default environments run on x86-64 Linux.",
-        )
-    ]
-
-
-def _date_notices(sides: Sequence[PlannedEnvironment], names: Sequence[str]) -> list[Notice]:
-    dates = [
-        f"{side.as_of} for {name}" + (f" ({side.date_reason})" if side.date_reason else "")
-        for side, name in zip(sides, names, strict=True)
-        if side.as_of and side.wanted
-    ]
-    if not dates:
-        return []
-    return [
-        Notice(
-            message=f"Dependencies resolve as of {'; '.join(dates)}.",
-            remedy="The date can change a verdict; --as-of DATE or --as-of today sets it.",
-            warns=False,
-        )
-    ]
-
-
-def _python_notices(sides: Sequence[PlannedEnvironment], names: Sequence[str]) -> list[Notice]:
-    if len({side.minor for side in sides}) == 1:
-        return []
-    each = ", ".join(f"{name} on {side.minor}" for side, name in zip(sides, names, strict=True))
-    return [
-        Notice(
-            message=f"The sides run on different Pythons ({each}), so a ratio between two of "
-            "them includes the interpreter's share."
-        )
-    ]

@@ -2,183 +2,302 @@
 
 import os
 import re
+import tomllib
 from pathlib import Path
 
 from orchestrator.environments import named
+from orchestrator.environments.cache import key_of
+from orchestrator.environments.projects import Choice, read_project, reader_for
 from orchestrator.environments.pythons import interpreter_at, read_python
-from orchestrator.environments.request import EnvironmentRequest, read_date
 from orchestrator.environments.requirements import (
     ARCHIVES,
+    Side,
     is_location,
-    is_project,
     missing,
     plain,
+    read_date,
     read_requirement,
+    read_requirements,
 )
-from orchestrator.environments.requirements_file import read_requirements_file
-from orchestrator.environments.spec import this_platform
-from orchestrator.environments.toml_file import read_toml_file
+from orchestrator.environments.spec import MAX_PACKAGES, Lock, read_lock, this_platform, write_lock
 from orchestrator.environments.variables import checked_variables, is_environment, prefix_of
-from orchestrator.environments.words import is_setting, split_words, unquote
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.model.environment import EnvironmentOptions
-from orchestrator.model.records import Notice
 from orchestrator.redaction.credentials import without_credentials
+from orchestrator.sources.text import read_text
 
 _FILE_SUFFIXES = (".txt", ".toml", ".in", ".lock", ".yml", ".yaml")
-_SETTINGS = ("python", "as-of", "name")
+_SETTINGS = ("python=", "as-of=", "name=", "extras=", "groups=")
+_KEYS = ("name", "python", "requirements", "as_of", "variables")
+_LOCK_HEADER = re.compile(r"^# python=(\S+) platform=(\S+) as-of=(\S+) source=(\w+)$", re.MULTILINE)
+_WORD = re.compile(r"""(?:[^\s"'\[]|"[^"]*"|'[^']*'|\[[^\]]*\]|\[)+""")
+_OPERATOR = r"(?:[<>]=?|[=!~]=+|@)"
 
 
-def read_request(text: str, options: EnvironmentOptions) -> EnvironmentRequest:
+def read_side(text: str, options: EnvironmentOptions) -> Side:
     """A setting in the ENV wins over an option, and an option over a file."""
-    request, words = _head(text.strip())
-    if request.existing and (options.python or options.as_of):
-        message = f"--python and --as-of do not apply to {request.name}, which exists already."
-        request.notices.append(Notice(message=message))
-    elif not request.existing:
-        if options.python:
-            request.python = read_python(options.python, Path.cwd())
-        if options.as_of:
-            request.as_of = read_date(options.as_of)
+    head, words = _head(text.strip())
+    settings = dict(map(_setting, filter(_is_setting, words)))
+    extras, groups = (settings.get(key) for key in ("extras", "groups"))
+    side = _side_at(head, Choice(_names(extras or ""), None if groups is None else _names(groups)))
+    side.name = settings.get("name", side.name)
+    variables = {key[4:]: value for key, value in settings.items() if key.startswith("env:")}
+    side.variables = checked_variables(side.variables | variables, "env:")
+    if side.existing and (fixed := settings.keys() & {"python", "as-of"}):
+        raise InputError(
+            f"{min(fixed)}= cannot apply to {side.name}, which exists already.",
+            "Save its `pip freeze` to a file and give that instead.",
+        )
+    if side.existing and (options.python or options.as_of):
+        side.notify(f"--python and --as-of do not apply to {side.name}, which exists already.")
+    elif not side.existing:
+        if (python := settings.get("python", options.python or None)) is not None:
+            side.python = read_python(python, Path.cwd())
+        if (as_of := settings.get("as-of", options.as_of or None)) is not None:
+            side.as_of = read_date(as_of)
     for word in words:
-        if is_setting(word):
-            _apply_setting(request, word)
-        else:
-            _add_requirement(request, word)
-    if not (request.requirements or request.existing):
+        if not _is_setting(word):
+            _add_requirement(side, word)
+    if not (side.requirements or side.existing or side.conda):
         raise InputError(
             f"The environment {without_credentials(text)!r} names no package.",
             f"Give a path, a name ({', '.join(named.names())}) or requirements (numpy==1.17.0).",
         )
     for packages in options.with_packages:
         words = [packages] if os.path.isfile(packages) else split_words(plain(packages))
-        request.additions += [read_requirement(word, Path.cwd()) for word in words]
-    return request
+        side.additions += [read_requirement(word, Path.cwd()) for word in words]
+    return side
 
 
-def _head(text: str) -> tuple[EnvironmentRequest, list[str]]:
-    """What the ENV starts with, and the words after it. A path may hold spaces unquoted."""
-    for end in [len(text), *(gap.start() for gap in reversed([*re.finditer(r"\s+", text)]))]:
-        if request := _at_path(unquote(text[:end])):
-            return request, split_words(plain(text[end:]))
-    words = split_words(plain(text))
-    for position, word in enumerate(words):
-        if not is_setting(word):
-            if request := _at_path(word) or _named(word):
-                return request, words[:position] + words[position + 1 :]
-            break
-    return EnvironmentRequest(), words
+def split_words(text: str) -> list[str]:
+    """Not shlex, which would eat the backslashes of a Windows path and a marker's quotes."""
+    if _WORD.sub("", text).strip():
+        raise InputError("A quote is not closed in the environment.", "Close it, or remove it.")
+    words = [""]
+    for word in _WORD.findall(text):
+        last = words[-1]
+        joined = re.search(rf"(?:{_OPERATOR}|;|;.* (and|or|in|not))$", last)
+        joins = re.match(rf"{_OPERATOR}|[;,\[]" + "|(and|or|in|not)$" * (";" in last), word)
+        if last and not _is_setting(last) and (joined or joins):
+            words[-1] += f" {word}"
+        else:
+            words.append(word)
+    words = [word if _is_setting(word) else word.rstrip(",") for word in words]
+    return [_unquote(word) for word in words if word]
 
 
-def _at_path(text: str) -> EnvironmentRequest | None:
-    path = Path(os.path.abspath(os.path.expanduser(text)))
-    if not text or not os.path.exists(path):
-        return None
-    if executable := interpreter_at(path):
-        prefix = prefix_of(executable)
-        return EnvironmentRequest(
-            origin="existing", name=prefix.name, path=prefix, existing=executable
-        )
-    if path.is_dir():
-        return _in_folder(text, path)
-    if path.name.lower().endswith(ARCHIVES):
-        return EnvironmentRequest(requirements=[read_requirement(str(path), Path.cwd())])
-    suffix = path.suffix.lower()
-    if suffix in (".yml", ".yaml"):
-        raise InputError(
-            f"{text} looks like a conda file, which is not read.",
-            "Create the environment with conda and give its folder.",
-        )
-    if suffix in (".py", ".ipynb"):
-        raise InputError(f"{text} is a workload, not an environment.", "Give it without -e.")
-    return read_toml_file(path) if suffix == ".toml" else read_requirements_file(path)
+def _is_setting(word: str) -> bool:
+    return bool(re.match(r"(?i:env):|-{0,2}[A-Za-z][\w-]*=(?!=)|python==", word))
 
 
-def _in_folder(text: str, path: Path) -> EnvironmentRequest | None:
-    """A folder that merely shares a package's name, such as `numpy`, does not hide it."""
-    if is_environment(path):
-        raise InputError(
-            f"The environment {text} has no working Python.",
-            "Its interpreter was moved or removed; make the environment again.",
-        )
-    if not is_location(text):
-        return None
-    if is_project(path):
-        return EnvironmentRequest(requirements=[read_requirement(str(path), Path.cwd())])
-    inside = [name for name in (".venv", "venv", "env") if interpreter_at(path / name)]
-    raise InputError(
-        f"The folder {text} is not a Python environment.",
-        f"Did you mean {os.path.join(text, inside[0])}?"
-        if inside
-        else "Give the folder of a virtualenv or conda environment, or an interpreter.",
-    )
+def _unquote(text: str) -> str:
+    return re.sub(r"""(?s)\A(["'])(.*)\1\Z""", r"\2", text)
 
 
-def _named(word: str) -> EnvironmentRequest | None:
-    known = named.names()
-    if path := named.path_of(word):
-        if not named.has_wheels(path.stem):
-            raise InputError(
-                f"{path.stem} has no wheels for {this_platform()}.",
-                f"These have: {', '.join(filter(named.has_wheels, known))}.",
-            )
-        request = read_toml_file(path)
-        request.origin = "named"
-        return request
-    if "://" not in word and "@" not in word and word.lower().endswith(_FILE_SUFFIXES):
-        raise missing(Path(word).absolute())
-    if near := re.fullmatch(r"(?:tf|tensorflow)[-_]?(\d+(?:\.\d+)*)", word, re.IGNORECASE):
-        raise InputError(
-            f"There is no environment named {word}; the names are {', '.join(known)}.",
-            f"{did_you_mean(f'tf{near[1]}', known)} Any release can be given as a requirement: "
-            f"tensorflow-cpu=={near[1]}".strip(),
-        )
-    return None
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\s,]+", text))
 
 
-def _add_requirement(request: EnvironmentRequest, word: str) -> None:
-    if re.fullmatch(r"v?\d+(\.[\d*]+)+", word):
-        package = request.requirements[-1].name if request.requirements else "tensorflow-cpu"
-        raise InputError(f"{word} is a version, not a package.", f"Did you mean {package}=={word}?")
-    requirement = read_requirement(word, Path.cwd())
-    if request.existing:
-        request.additions.append(requirement)
-        return
-    if request.path:  # "tf2.3 numpy==1.17.0" is that file with this version instead
-        request.requirements = [r for r in request.requirements if r.name != requirement.name]
-        request.origin = "requirements"
-    request.requirements.append(requirement)
-
-
-def _apply_setting(request: EnvironmentRequest, word: str) -> None:
+def _setting(word: str) -> tuple[str, str]:
     typed, equals, value = word.partition("=")
     key = typed.lower().lstrip("-").replace("_", "-")
     if key.startswith("env:"):
         if not equals:
             raise InputError(f"{word} has no value.", f"Write {word}=VALUE.")
-        request.variables |= checked_variables({typed[4:]: unquote(value)}, "env:")
-        return
-    value = unquote(value.removeprefix("="))
-    if key not in _SETTINGS:
-        raise InputError(f"{typed}= is not a setting of an environment.", _instead(typed, value))
-    if key == "name":
-        request.name = value
-    elif request.existing:
-        raise InputError(
-            f"{key}= cannot apply to {request.name}, which exists already and is never changed.",
-            "Save its `pip freeze` to a file and give that instead.",
-        )
-    elif key == "python":
-        request.python = read_python(value, Path.cwd())
-    else:
-        request.as_of = read_date(value)
-
-
-def _instead(typed: str, value: str) -> str:
-    if nearest := did_you_mean(f"{typed}=", [f"{key}=" for key in _SETTINGS]):
-        return nearest
+        return f"env:{typed[4:]}", _unquote(value)
+    if f"{key}=" in _SETTINGS:
+        return key, _unquote(value.removeprefix("="))
+    remedy = f"The settings are {', '.join(_SETTINGS)} and env:NAME=."
     if typed.isupper():
-        return f"Did you mean env:{typed}=…?"
-    if re.fullmatch(r"\d[\w.*]*", value):
-        return f"Did you mean {typed}=={value}?"
-    return "The settings are python=, as-of=, name= and env:NAME=."
+        remedy = f"Did you mean env:{typed}=…?"
+    elif re.fullmatch(r"\d[\w.*]*", value):
+        remedy = f"Did you mean {typed}=={value}?"
+    remedy = did_you_mean(f"{typed}=", _SETTINGS) or remedy
+    raise InputError(f"{typed}= is not a setting of an environment.", remedy)
+
+
+def _head(text: str) -> tuple[str, list[str]]:
+    """The path or name that the ENV starts with, and the rest. A path may hold spaces unquoted."""
+    for end in [len(text), *(gap.start() for gap in reversed([*re.finditer(r"\s+", text)]))]:
+        if _is_place(_unquote(text[:end])):
+            return _unquote(text[:end]), split_words(plain(text[end:]))
+    words = split_words(plain(text))
+    first = next((word for word in words if not _is_setting(word)), "")
+    if _is_place(first) or named.path_of(first):
+        words.remove(first)
+        return first, words
+    if "://" not in first and "@" not in first and first.lower().endswith(_FILE_SUFFIXES):
+        raise missing(Path(first).absolute())
+    if near := re.fullmatch(r"(?:tf|tensorflow)[-_]?(\d+(?:\.\d+)*)", first, re.IGNORECASE):
+        raise InputError(
+            f"There is no environment named {first}; the names are {', '.join(named.names())}.",
+            f"{did_you_mean(f'tf{near[1]}', named.names())} Any release can be given as a "
+            f"requirement: tensorflow-cpu=={near[1]}".strip(),
+        )
+    return "", words
+
+
+def _is_place(text: str) -> bool:
+    """A folder that merely shares a package's name, such as `numpy`, does not hide it."""
+    path = Path(os.path.expanduser(text))
+    if text and os.path.isdir(path):
+        return is_location(text) or is_environment(path) or bool(interpreter_at(path))
+    return bool(text) and os.path.exists(path)
+
+
+def _side_at(head: str, choice: Choice) -> Side:
+    path = Path(os.path.abspath(os.path.expanduser(head)))
+    if not _is_place(head):
+        side = _named(head) if head else Side()
+    elif executable := interpreter_at(path):
+        prefix = prefix_of(executable)
+        side = Side("existing", prefix.name, prefix, existing=executable)
+    elif path.is_dir() or path.name.lower().endswith(ARCHIVES):
+        _check_installable(head, path)
+        side = Side(requirements=[read_requirement(str(path), Path.cwd())])
+    elif path.suffix.lower() in (".py", ".ipynb"):
+        raise InputError(f"{head} is a workload, not an environment.", "Give it without -e.")
+    else:
+        side = _read_file(path, choice)
+        if not (side.requirements or side.conda):
+            remedy = "Put one requirement on each line, or choose groups= or extras= of a project."
+            raise InputError(f"{path} lists no packages.", remedy)
+        if len(side.requirements) > MAX_PACKAGES:
+            raise InputError(f"{path} lists more than {MAX_PACKAGES} packages, which is the limit.")
+    if choice != Choice() and not side.index_options.project:
+        raise InputError(
+            "extras= and groups= apply only to a project's lock or its pyproject.toml.",
+            "A package's own extras are written as in tensorflow[and-cuda].",
+        )
+    return side
+
+
+def _read_file(path: Path, choice: Choice) -> Side:
+    text = read_text(path)
+    if reader := reader_for(path, text):
+        return read_project(reader, text, path, choice)
+    if path.name.lower() == "pipfile":
+        raise InputError(f"{path} is not read.", "Give the Pipfile.lock that `pipenv lock` writes.")
+    if path.suffix.lower() == ".toml":
+        return _with_its_lock(read_toml_file(path), path)
+    side = Side(name=path.stem, path=path)
+    read_requirements(side, text, path)
+    return side
+
+
+def _check_installable(text: str, path: Path) -> None:
+    if is_environment(path):
+        raise InputError(
+            f"The environment {text} has no working Python.",
+            "Its interpreter was moved or removed; make the environment again.",
+        )
+    if path.is_dir() and not any((path / n).is_file() for n in ("pyproject.toml", "setup.py")):
+        inside = [name for name in (".venv", "venv", "env") if interpreter_at(path / name)]
+        raise InputError(
+            f"The folder {text} is not a Python environment.",
+            f"Did you mean {os.path.join(text, inside[0])}?"
+            if inside
+            else "Give the folder of a virtualenv or conda environment, or an interpreter.",
+        )
+
+
+def _named(name: str) -> Side:
+    path = named.path_of(name)
+    if not path or not named.has_wheels(path.stem):
+        remedy = f"These have: {', '.join(filter(named.has_wheels, named.names()))}."
+        raise InputError(f"{name} has no wheels for {this_platform()}.", remedy)
+    side = _with_its_lock(read_toml_file(path), path)
+    side.origin = "named"
+    return side
+
+
+def _add_requirement(side: Side, word: str) -> None:
+    if re.fullmatch(r"v?\d+(\.[\d*]+)+", word):
+        package = side.requirements[-1].name if side.requirements else "tensorflow-cpu"
+        raise InputError(f"{word} is a version, not a package.", f"Did you mean {package}=={word}?")
+    requirement = read_requirement(word, Path.cwd())
+    others = [each for each in side.requirements if each.name != requirement.name]
+    if side.existing or (side.locked and others == side.requirements):
+        side.additions.append(requirement)
+        return
+    if side.path:  # "tf2.3 numpy==1.17.0" is that file with this version instead
+        side.requirements, side.origin = others, "requirements"
+        side.moved.add(requirement.name)
+    side.requirements.append(requirement)
+
+
+def read_toml_file(path: Path) -> Side:
+    text = read_text(path)
+    try:
+        return _side_in(_table(text), path)
+    except InputError as error:
+        raise InputError(f"{path}: {error.cause}", error.remedy) from None
+
+
+def source_of(side: Side) -> str:
+    """What a TOML file's lock was made from, so that a stale one is noticed."""
+    return key_of(sorted(map(str, side.requirements)), side.python or None)
+
+
+def _with_its_lock(side: Side, toml: Path) -> Side:
+    text = read_text(lock) if (lock := toml.with_suffix(".lock")).is_file() else ""
+    if header := _LOCK_HEADER.search(text):
+        python, platform, day, source = header.groups()
+        as_of = None if day == "None" else read_date(day)
+        if source == source_of(side) and side.as_of in (None, as_of):
+            side.python, side.as_of = side.python or python, as_of
+            requirements = tuple(map(str, side.requirements))
+            side.lock = Lock(write_lock(read_lock(text)), requirements, as_of, python, platform)
+        else:
+            side.notify(
+                f"{toml.name} has changed since it was locked, so its lock is not used.",
+                f"Run `verdiff envs lock {toml.name}`.",
+            )
+    return side
+
+
+def _table(text: str) -> dict[str, object]:
+    # Numbers stay as they were written: `python = 3.10` is not 3.1.
+    try:
+        try:
+            table = tomllib.loads(text, parse_float=str)
+        except tomllib.TOMLDecodeError:
+            table = tomllib.loads(plain(text), parse_float=str)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        remedy = 'Text needs quotes, as in requirements = ["numpy==1.17.0"].'
+        raise InputError(f"This is not valid TOML: {error}.", remedy) from None
+    known: dict[str, object] = {}
+    for typed, value in table.items():
+        if (key := typed.strip().lower().replace("-", "_")) not in _KEYS:
+            remedy = f"{did_you_mean(key, _KEYS)} The keys are {', '.join(_KEYS)}.".strip()
+            raise InputError(f"{typed!r} is not a key of an environment.", remedy)
+        if key in known:
+            raise InputError(f"{key} is given twice.", "Remove one.")
+        known[key] = value
+    return known
+
+
+def _side_in(table: dict[str, object], path: Path) -> Side:
+    lines, variables = table.get("requirements"), table.get("variables", {})
+    lines = split_words(lines) if isinstance(lines, str) else lines
+    if not lines or not isinstance(lines, list):
+        remedy = 'Write it as requirements = ["numpy==1.17.0"], above [variables].'
+        raise InputError("`requirements` must list at least one package.", remedy)
+    if not isinstance(variables, dict):
+        raise InputError("`variables` must be a table.", 'Under [variables], write NAME = "value".')
+    if misplaced := variables.keys() & _KEYS:
+        raise InputError(f"`{min(misplaced)}` is under [variables].", "Move it above that line.")
+    name, python, day = (_text(k, table.get(k, "")).strip() for k in ("name", "python", "as_of"))
+    side = Side(name=name or path.stem, path=path, as_of=read_date(day) if day else None)
+    side.python = python and read_python(python, path.parent)
+    values = {name: _text(name, value) for name, value in variables.items()}
+    side.variables = checked_variables(values, "[variables]")
+    for line in lines:
+        side.add(plain(_text("requirements", line)), path.parent)
+    return side
+
+
+def _text(key: str, value: object) -> str:
+    if isinstance(value, dict | list):
+        raise InputError(f"`{key}` holds a list or table where text belongs.", "Put it in quotes.")
+    return str(int(value) if isinstance(value, bool) else value)  # every library takes 0 and 1

@@ -1,26 +1,82 @@
-"""One requirement as people write it: PEP 508, a path or a URL."""
+"""What the user asks for on one side, and pip's notation for it: a line, or a whole file.
+
+uv could read these files, but the Python and the date are chosen from what they list.
+"""
 
 import contextlib
 import os
 import re
 import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
-from packaging.version import Version
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
-from orchestrator.environments.index_settings import local_path
+from orchestrator.environments.index import archive_at
+from orchestrator.environments.settings import local_path
+from orchestrator.environments.spec import Conda, EnvironmentOrigin, IndexOptions, Lock, today
 from orchestrator.errors import InputError, did_you_mean
+from orchestrator.model.records import Notice
 from orchestrator.redaction.credentials import without_credentials
 from orchestrator.sources.text import read_text
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")
 # What a word processor or a web page makes of pasted text.
-_TYPOGRAPHY = str.maketrans(
-    {"\xa0": " ", "\u202f": " ", "\u200b": "", "\ufeff": "", "“": '"', "”": '"', "‘": "'", "’": "'"}
+_TYPOGRAPHY = str.maketrans("\xa0\u202f“”‘’", "  \"\"''", "\u200b\ufeff")
+_SHORT = {
+    option[1:3]: option
+    for option in ("--requirement", "--constraint", "--editable", "--index-url", "--find-links")
+}
+_WITH_VALUE = (*_SHORT.values(), "--extra-index-url", "--trusted-host")
+# These steer how pip works, not which versions it takes.
+_PASSED_OVER = ("--prefer-binary", "--require-hashes", "--only-binary", "--use-feature")
+_OPTIONS = (*_WITH_VALUE, *_PASSED_OVER, "--no-binary", "--no-index", "--pre")
+# pip's remarks in a saved stream, and a package that only Debian's virtualenvs have.
+_NOISE = re.compile(
+    r"(WARNING|DEPRECATION): |\[notice\]|You (are using|should consider) |pkg.resources==0.0.0$"
 )
+_MIN_FREEZE = 3
+
+
+@dataclass
+class Side:
+    """Reading fills in what was asked for, and planning decides the rest."""
+
+    origin: EnvironmentOrigin = "requirements"
+    name: str = ""  # empty when it is to be made from the requirements
+    path: Path | None = None  # of the file or the environment, to tell equal names apart
+    requirements: list[Requirement] = field(default_factory=list)
+    additions: list[Requirement] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    hashes: dict[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)  # by `pin_key`
+    locked: bool = False  # the requirements are a project's lock, complete and exact
+    moved: set[str] = field(default_factory=set)  # those of them that the ENV asks for otherwise
+    allowed: SpecifierSet = field(default_factory=SpecifierSet)  # Pythons
+    python: str = ""  # as in a Spec
+    as_of: date | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    lock: Lock | None = None
+    frozen: bool = False
+    index_options: IndexOptions = field(default_factory=IndexOptions)
+    existing: Path | None = None
+    conda: Conda | None = None
+    notices: list[Notice] = field(default_factory=list)
+    minor: str = ""
+    versions: dict[str, str] = field(default_factory=dict)  # as far as they are known yet
+
+    def notify(self, message: str, remedy: str = "") -> None:
+        self.notices.append(Notice(message=message, remedy=remedy))
+
+    def add(self, line: str, folder: Path, hashes: Iterable[str] = ()) -> Requirement:
+        self.requirements.append(requirement := read_requirement(line, folder))
+        if digests := tuple(each for each in hashes if re.match("sha(256|384|512):", each)):
+            self.hashes[pin_key(requirement)] = digests
+        return requirement
 
 
 def plain(text: str) -> str:
@@ -28,35 +84,42 @@ def plain(text: str) -> str:
     return re.sub(r"(?m)^```\w*[ \t]*$", "", text.translate(_TYPOGRAPHY))
 
 
-def read_requirement(text: str, folder: Path) -> Requirement:
-    """A relative path is taken from `folder`."""
+def read_date(text: str) -> date:
+    """Only with the year first: 01/02/2024 could be either of two days."""
     text = text.strip()
+    if text.lower() in ("today", "now", "latest"):
+        return today()
+    match = re.fullmatch(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))(?:[T ]\d.*)?", text)
+    with contextlib.suppress(ValueError):
+        if match:
+            return min(date(*(int(part) for part in match.groups() if part)), today())
+    raise InputError(f"{text!r} is not a date.", "Write it as 2024-04-05, or `today`.")
+
+
+def read_requirement(text: str, folder: Path) -> Requirement:
+    """PEP 508, a URL, or a path, which is taken from `folder`."""
+    line = text = text.strip()
+    parts = re.fullmatch(r"(.*?)(\[[\w,. -]*\])?\s*(;\s*[a-z_(].*)?", text, re.DOTALL)
+    location, extras, marker = parts.groups("") if parts else (text, "", "")
     if match := re.fullmatch(r"([\w.-]+(?:\[.*\])?)\s*@\s*(\S.*?)(\s+;.*|;\s.*)?", text):
-        name, location, marker = match.groups("")
-        return _parse(f"{name} @ {_url(location, folder)} {marker}", text)
-    location, extras, marker = _split_location(text)
-    if is_location(location):
+        line = f"{match[1]} @ {_url(match[2], folder)} {match[3] or ''}"
+    elif is_location(location):
         url = _url(location, folder)
-        return _parse(f"{_name_at(url)}{extras} @ {url} {marker}", text)
-    return _parse(text, text)
+        line = f"{_name_at(url)}{extras} @ {url} {marker}"
+    with contextlib.suppress(InvalidRequirement):
+        requirement = Requirement(line.strip())
+        requirement.name = canonicalize_name(requirement.name)
+        return requirement
+    remedy = "Write it as pip takes it, such as numpy==1.17.0."
+    if near := re.fullmatch(r"([A-Za-z][\w.-]*)\s*(?:=|:|\s)\s*v?(\d[\w.*]*)(=\S+)?", text):
+        remedy = f"Did you mean {near[1]}=={near[2]}?"
+        if near[3]:
+            remedy = "This is conda's format. Give its folder, or what `conda env export` writes."
+    raise InputError(f"{without_credentials(text)[:120]!r} is not a requirement.", remedy)
 
 
 def is_location(text: str) -> bool:
-    head = re.split(r"[;=<>]", text)[0]
-    return (
-        text.lower().endswith(ARCHIVES)
-        or text.startswith((".", "~/"))
-        or "/" in head
-        or "\\" in head
-    )
-
-
-def is_project(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in ("pyproject.toml", "setup.py"))
-
-
-def package_of(requirement: Requirement) -> str:
-    return canonicalize_name(requirement.name)
+    return text.lower().endswith(ARCHIVES) or bool(re.match(r"\.|[^;=<>]*[/\\]", text))
 
 
 def exact_version(requirement: Requirement) -> str | None:
@@ -64,51 +127,29 @@ def exact_version(requirement: Requirement) -> str | None:
     if requirement.url:
         archive = archive_at(requirement.url)
         return str(archive[1]) if archive else None
-    for clause in requirement.specifier:
-        if clause.operator in ("==", "===") and not clause.version.endswith("*"):
-            return clause.version
-    return None
+    equal = (each.version for each in requirement.specifier if each.operator in ("==", "==="))
+    return next((version for version in equal if not version.endswith("*")), None)
 
 
-def file_name(url: str) -> str:
-    return re.split(r"[/\\]", unquote(urlsplit(url).path))[-1]
-
-
-def archive_at(url: str) -> tuple[str, Version] | None:
-    name = file_name(url)
-    try:
-        return (
-            parse_wheel_filename(name)[:2] if name.endswith(".whl") else parse_sdist_filename(name)
-        )
-    except ValueError:
-        return None
+def pin_key(requirement: Requirement) -> tuple[str, str]:
+    return requirement.name, requirement.url or exact_version(requirement) or ""
 
 
 def missing(path: Path) -> InputError:
     siblings: list[str] = []
     with contextlib.suppress(OSError):
         siblings = os.listdir(path.parent)
-    return InputError(
-        f"{path} does not exist.", did_you_mean(path.name, siblings) or "Check the path."
-    )
-
-
-def _split_location(text: str) -> tuple[str, str, str]:
-    match = re.fullmatch(r"(.*?)(\[[\w,. -]*\])?(\s*;\s*[a-z_(].*)?", text, re.DOTALL)
-    assert match
-    location, extras, marker = match.groups("")
-    return location, extras, marker.strip()
+    remedy = did_you_mean(path.name, siblings) or "Check the path."
+    return InputError(f"{path} does not exist.", remedy)
 
 
 def _url(location: str, folder: Path) -> str:
     if "://" in location and not location.startswith("file:"):
         return location
-    path = folder / local_path(location)
-    if not os.path.exists(path):
-        path = folder / local_path(location.replace("\\", "/"))
-    if not os.path.exists(path):
-        raise missing(path)
-    return path.resolve().as_uri()
+    for spelling in (location, location.replace("\\", "/")):
+        if os.path.exists(path := folder / local_path(spelling)):
+            return path.resolve().as_uri()
+    raise missing(path)
 
 
 def _name_at(url: str) -> str:
@@ -116,36 +157,104 @@ def _name_at(url: str) -> str:
         return egg[1]
     if archive := archive_at(url):
         return archive[0]
-    if url.startswith("file:") and (name := _project_name(local_path(url))):
-        return name
-    shown = without_credentials(str(local_path(url)) if url.startswith("file:") else url)
+    if url.startswith("file:"):
+        url = str(folder := local_path(url))
+        with contextlib.suppress(InputError, tomllib.TOMLDecodeError, KeyError):
+            return str(tomllib.loads(read_text(folder / "pyproject.toml"))["project"]["name"])
+        for name in ("setup.cfg", "setup.py", "pyproject.toml"):
+            with contextlib.suppress(InputError):
+                if match := re.search(r"\bname\s*=\s*['\"]?([\w.-]+)", read_text(folder / name)):
+                    return match[1]
     raise InputError(
-        f"Cannot tell which package {shown} holds.",
+        f"Cannot tell which package {without_credentials(url)} holds.",
         "A wheel must keep the name that it was built with; for others write `NAME @ LOCATION`.",
     )
 
 
-def _project_name(folder: Path) -> str | None:
-    with contextlib.suppress(InputError, tomllib.TOMLDecodeError, KeyError):
-        return str(tomllib.loads(read_text(folder / "pyproject.toml"))["project"]["name"])
-    for name in ("setup.cfg", "setup.py"):
-        with contextlib.suppress(InputError):
-            if match := re.search(r"\bname\s*=\s*['\"]?([\w.-]+)", read_text(folder / name)):
-                return match[1]
-    return None
+def read_requirements(side: Side, text: str, path: Path, above: tuple[Path, ...] = ()) -> None:
+    """Adds what a requirements file, a `pip freeze` or a `pip list` holds."""
+    if path.resolve() in above:
+        raise InputError(f"{path} includes itself.", "Remove the line that closes the loop.")
+    for number, line in _lines(text):
+        try:
+            for part in re.split(r"\s+(?=--[a-z]|-[if]\s)", line) if line[0] == "-" else ():
+                _read_option(side, part, path, (*above, path.resolve()))
+            if line[0] != "-":
+                _read_line(side, line, path)
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error.cause}", error.remedy) from None
+    exact = all(each.url or exact_version(each) for each in side.requirements)
+    side.frozen |= not above and exact and len(side.requirements) >= _MIN_FREEZE
 
 
-def _parse(text: str, typed: str) -> Requirement:
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Joined, without comments, and with `pip list`'s table read as pins."""
+    pending, table = "", False
+    for number, raw in enumerate([*plain(text).split("\n"), ""], start=1):
+        line = re.sub(r"(^|\s)#.*", "", raw).rstrip()
+        if line.endswith("\\"):
+            pending += line[:-1]
+            continue
+        line, pending = (pending + line).strip(), ""
+        line = re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], match[0]), line)
+        if re.match(r"Package\s+Version\b", line, re.IGNORECASE):
+            table = True
+        elif line.strip("- ") and not _NOISE.match(line):
+            yield number, "==".join(line.split()[:2]) if table else line
+
+
+def _read_option(side: Side, line: str, path: Path, above: tuple[Path, ...]) -> None:
+    match = re.fullmatch(r"(--[\w-]+|-.)[=\s]*(.*)", line)
+    typed, value = (match[1], match[2]) if match else (line, "")
+    value = re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
+    option, options = _SHORT.get(typed.lower(), typed.lower()), side.index_options
+    if option not in _OPTIONS:
+        remedy = did_you_mean(typed, _OPTIONS)
+        raise InputError(f"{typed} is not an option of a requirements file.", remedy)
+    if option in _WITH_VALUE and not value:
+        raise InputError(f"{typed} needs a value.", "Put it on the same line.")
+    location = value if "://" in value else str(path.parent / local_path(value))
+    if option in ("--requirement", "--constraint"):
+        if "://" in value and not value.startswith("file:"):
+            raise InputError(f"{typed} names a URL.", "Download that file and name the copy.")
+        included, count = path.parent / local_path(value.replace("\\", "/")), len(side.requirements)
+        read_requirements(side, read_text(included), included, above)
+        while option == "--constraint" and len(side.requirements) > count:
+            (constraint := side.requirements.pop(count)).extras = set()
+            side.constraints.append(str(constraint))
+        return
+    if option == "--editable":
+        _read_line(side, value, path)
+    elif option == "--no-binary":
+        side.notify(f"{path.name}: --no-binary is not applied; wheels are used where they exist.")
+    side.index_options = {
+        "--index-url": replace(options, index=location),
+        "--extra-index-url": replace(options, extra_indexes=(*options.extra_indexes, location)),
+        "--find-links": replace(options, find_links=(*options.find_links, location)),
+        "--trusted-host": replace(options, trusted_hosts=(*options.trusted_hosts, value)),
+        "--no-index": replace(options, no_index=True),
+        "--pre": replace(options, prereleases=True),
+    }.get(option, options)
+
+
+def _read_line(side: Side, line: str, path: Path) -> None:
+    hashes = re.findall(r"\s--hash[= ]\s*(\S+)", line)
+    line = re.sub(r"\s--(hash|config-settings|global-option)[= ]\s*\S+", "", line).strip()
+    built_elsewhere = re.fullmatch(r"([\w.-]+) @ (file://\S+)", line)
+    if built_elsewhere and not os.path.exists(local_path(built_elsewhere[2])):
+        # So `pip freeze` lists what conda installed: by the folder of the machine that built it.
+        name, archive = built_elsewhere[1], archive_at(built_elsewhere[2])
+        line, side.frozen = f"{name}=={archive[1]}" if archive else name, True
+        side.notify(
+            f"{path.name} has {name} from a file that is not on this machine, so it comes from "
+            f"the index{'' if archive else ', in a version that may differ'}.",
+            "`pip list --format=freeze` saves versions instead.",
+        )
+    # pip takes a relative path from the current folder; people often mean the file's.
     try:
-        requirement = Requirement(text.strip())
-    except InvalidRequirement:
-        pass
-    else:
-        requirement.name = package_of(requirement)
-        return requirement
-    remedy = "Write it as pip takes it, such as numpy==1.17.0."
-    if near := re.fullmatch(r"([A-Za-z][\w.-]*)\s*(?:=|:|\s)\s*v?(\d[\w.*]*)(=\S+)?", typed):
-        remedy = f"Did you mean {near[1]}=={near[2]}?"
-        if near[3]:
-            remedy = "This is conda's format. Give the conda environment's folder instead."
-    raise InputError(f"{without_credentials(typed)[:120]!r} is not a requirement.", remedy)
+        side.add(line, path.parent, hashes)
+    except InputError as error:
+        try:
+            side.add(line, Path.cwd(), hashes)
+        except InputError:
+            raise error from None

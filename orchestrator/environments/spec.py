@@ -1,16 +1,26 @@
-"""An environment, fully planned and not yet built."""
+"""An environment, fully planned and not yet built, and the text of its lock."""
 
 import platform
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
+from packaging.utils import canonicalize_name
+
+from orchestrator.errors import InputError
+
 EnvironmentOrigin = Literal["named", "requirements", "existing"]
 # Long enough for the companion packages of a release to appear, too short for the next one's.
 GRACE = timedelta(days=30)
+MAX_PACKAGES = 5000
+_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+_VERSION = r"[0-9][A-Za-z0-9.!+_-]*"
+_HASH = r"--hash=(sha(?:256|384|512):[0-9a-f]{64,128})"
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|zst|egg)$", re.I)
 
 
 def today() -> date:
@@ -20,6 +30,26 @@ def today() -> date:
 
 def this_platform() -> str:
     return f"{sys.platform}-{platform.machine().lower()}"
+
+
+def known_pythons() -> tuple[str, ...]:
+    """Every one that the worker runs on, oldest first."""
+    candidates = (f"3.{minor}" for minor in range(6, today().year - 2010))
+    return tuple(python for python in candidates if released(python) <= today())
+
+
+def released(python: str) -> date:
+    """Since 3.8 there is one every October (PEP 602)."""
+    early = {"3.6": date(2016, 12, 23), "3.7": date(2018, 6, 27)}
+    return early.get(python) or date(2011 + int(python.split(".")[1]), 10, 31)
+
+
+def markers_for(python: str) -> dict[str, str]:
+    """A minor version counts as its last patch, which is the one that is fetched."""
+    major, minor, patch = f"{python}.99".split(".")[:3]
+    full = f"{major}.{minor}.{patch}"
+    names = ("python_full_version", "implementation_version")
+    return {"python_version": f"{major}.{minor}"} | dict.fromkeys(names, full)
 
 
 @dataclass(frozen=True)
@@ -35,7 +65,7 @@ class Lock:
 
 @dataclass(frozen=True)
 class IndexOptions:
-    """Where a requirements file says that its packages are. URLs may hold credentials."""
+    """Where a file says that its packages are. URLs may hold credentials."""
 
     index: str | None = field(default=None, repr=False)
     extra_indexes: tuple[str, ...] = field(default=(), repr=False)
@@ -43,11 +73,22 @@ class IndexOptions:
     trusted_hosts: tuple[str, ...] = ()
     no_index: bool = False
     prereleases: bool = False
+    sources: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # a package, its index
+    project: Path | None = field(default=None, repr=False)  # whose uv settings apply, if not ours
+
+
+@dataclass(frozen=True)
+class Conda:
+    channels: tuple[str, ...] = field(repr=False)
+    packages: tuple[str, ...]  # once solved, each is `name=version=build`
 
 
 @dataclass(frozen=True)
 class Spec:
-    """Copy it with `dataclasses.replace`: a lock that no longer fits the copy is not used."""
+    """Copy it with `dataclasses.replace`: a lock that no longer fits the copy is resolved again.
+
+    While the date stays, the lock's other versions stay too: that is one package moved.
+    """
 
     name: str
     origin: EnvironmentOrigin = "requirements"
@@ -57,9 +98,67 @@ class Spec:
     variables: Mapping[str, str] = field(default_factory=dict)
     date_is_default: bool = False  # GRACE after the newest pin, and open to change if that fails
     constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
     additions: tuple[str, ...] = ()  # `--with`: resolved afterwards, so they change nothing else
     preferred: tuple[str, ...] = ()  # versions of the additions that every side tries first
     lock: Lock | None = None
     frozen: bool = False  # copied from a real environment, which may hold conflicts and oddities
     index_options: IndexOptions = IndexOptions()
     existing: Path | None = None  # the interpreter of an existing environment
+    conda: Conda | None = field(default=None, repr=False)  # then `requirements` are for pip
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    version: str = ""
+    hashes: tuple[str, ...] = ()
+    url: str = ""  # instead of a version; never published
+
+    def __str__(self) -> str:
+        return f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"
+
+
+def is_plain(name: str, version: str) -> bool:
+    """Whether an installer can take `name==version` for nothing else, such as a file's name."""
+    return bool(
+        re.fullmatch(_NAME, name)
+        and re.fullmatch(_VERSION, version)
+        and not _ARCHIVE.search(version)
+    )
+
+
+def read_lock(text: str, allow_urls: bool = False) -> list[Pin]:
+    """Refuses anything else, since a lock may come from a stranger."""
+    pins = []
+    for line in text.replace("\r\n", "\n").replace("\\\n", " ").split("\n"):
+        words = line.split()
+        if not words or words[0].startswith("#"):
+            continue
+        hashes = [found[1] for word in words if (found := re.fullmatch(_HASH, word))]
+        head = words[: len(words) - len(hashes)]
+        name, _, version = " ".join(head).partition("==")
+        if is_plain(name, version):
+            pins.append(Pin(canonicalize_name(name), version, tuple(hashes)))
+        elif allow_urls and head[1:2] == ["@"]:
+            pins.append(Pin(canonicalize_name(head[0]), "", tuple(hashes), " ".join(head[2:])))
+        else:
+            raise InputError(
+                f"The lock has a line that is not `name==version`: {line.strip()[:80]!r}.",
+                "A lock may hold names, versions and hashes, but no options, URLs or paths.",
+            )
+    if len(pins) > MAX_PACKAGES:
+        raise InputError(f"The lock has more than {MAX_PACKAGES} packages, which is the limit.")
+    return pins
+
+
+def write_lock(pins: Iterable[Pin]) -> str:
+    return "".join(
+        " \\\n    ".join([str(pin), *(f"--hash={digest}" for digest in sorted(pin.hashes))]) + "\n"
+        for pin in sorted(pins, key=lambda pin: pin.name)
+    )
+
+
+def pins_of(versions: Mapping[str, str]) -> list[Pin]:
+    """Leaves out a version that no index could have, such as a missing one."""
+    return [Pin(name, version) for name, version in versions.items() if is_plain(name, version)]

@@ -87,6 +87,10 @@ def prefix_of(executable: Path) -> Path:
     return folder.parent if folder.name in ("bin", "Scripts") else folder
 
 
+def executable_in(prefix: Path) -> Path:
+    return prefix / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
 def bytecode_folder() -> Path:
     return cache_folder() / "bytecode-of-existing-environments"
 

@@ -10,11 +10,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.environments import index, interpreters, packages
-from orchestrator.environments.locks import Pin, pins_of, write_lock
+from orchestrator.environments import index, packages, pythons
 from orchestrator.environments.pythons import minor_of
-from orchestrator.environments.requirements import package_of
-from orchestrator.environments.spec import Lock, Spec
+from orchestrator.environments.spec import Lock, Pin, Spec, pins_of, write_lock
 from orchestrator.experiments.narrowing import GOOD, Hybrid
 from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment, EnvironmentRecord
@@ -53,8 +51,9 @@ def end_of(spec: Spec, environment: Environment) -> End:
     pins = {pin.name: pin for pin in pins_of(record.packages)}
     for asked in map(Requirement, (*spec.requirements, *spec.additions)):
         if asked.url:
-            pins[package_of(asked)] = Pin(package_of(asked), url=asked.url)
-    found = packages.installed(interpreters.describe(environment.executable).path)
+            name = packages.name_in(asked.name)
+            pins[name] = Pin(name, url=asked.url)
+    found = packages.installed(pythons.describe(environment.executable).path)
     requires = {name: _applying(each.requires or (), record.python) for name, each in found.items()}
     return End(spec, record, pins, requires)
 
@@ -145,9 +144,8 @@ class Hybrids:
         self._settings = settings
         # What an existing environment holds need not be what the index has under that version, so
         # hybrids are judged against a copy of it that is made in the same way as they are.
-        self._copied = bool(good.spec.existing or bad.spec.existing) and not _only_variables(
-            self._all
-        )
+        foreign = any(end.spec.existing or end.spec.conda for end in (good, bad))
+        self._copied = foreign and not _only_variables(self._all)
 
     def variant(self, hybrid: Hybrid) -> Variant[Spec]:
         """Hybrids that take only variables are variants of the good environment itself."""

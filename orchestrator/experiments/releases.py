@@ -14,11 +14,10 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.environments import index
 from orchestrator.environments.index import Release
 from orchestrator.environments.packages import is_tensorflow
+from orchestrator.environments.planning import plan_sides
 from orchestrator.environments.pythons import minor_of
-from orchestrator.environments.reading import read_request
-from orchestrator.environments.request import EnvironmentRequest
-from orchestrator.environments.sharing import share_python
-from orchestrator.environments.sides import side_for
+from orchestrator.environments.reading import read_side
+from orchestrator.environments.requirements import Side
 from orchestrator.environments.spec import IndexOptions, Spec
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.experiments.request import BisectOptions, Request
@@ -92,7 +91,7 @@ class ReleaseLine:
                 f"{self.versions[1]} and --good has {self.versions[0]}.",
                 "Swap the two, or leave out --fixed to find the first bad release.",
             )
-        dates = {read_request(text, comparison.options).as_of for text in comparison.environments}
+        dates = {read_side(text, comparison.options).as_of for text in comparison.environments}
         self._as_of = dates.pop() if len(dates) == 1 else None
         self._indexes = specs[0].index_options
         gpu = comparison.settings.device == "gpu"
@@ -180,15 +179,13 @@ class ReleaseLine:
         requirements = (f"{candidate.distribution}=={candidate.version}", *shared)
         uploaded = candidate.release.uploaded
         in_time = not (self._as_of and uploaded and uploaded > self._as_of)
-        side = side_for(
-            EnvironmentRequest(
-                requirements=[Requirement(line) for line in requirements],
-                python=interpreter or None,
-                as_of=self._as_of if in_time else None,
-                index_options=self._indexes,
-            )
+        asked = Side(
+            requirements=[Requirement(line) for line in requirements],
+            python=interpreter,
+            as_of=self._as_of if in_time else None,
+            index_options=self._indexes,
         )
-        share_python([side])
+        (side,) = plan_sides([asked]).specs
         added = {_name(line): line for line in (*loose, *bad.additions, *good.additions)}
         ours, theirs = (record.packages for record in self._records)
         alike = [f"{n}=={ours[n]}" for n in added if n in ours and ours[n] == theirs.get(n)]
@@ -226,7 +223,9 @@ class ReleaseLine:
 
 
 def _is_whole(spec: Spec) -> bool:
-    return bool(spec.existing or spec.frozen) or len(spec.requirements) > _LONGEST_LIST
+    return (
+        bool(spec.existing or spec.conda or spec.frozen) or len(spec.requirements) > _LONGEST_LIST
+    )
 
 
 def _name(line: str) -> str:

@@ -21,7 +21,7 @@ from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast, contrasts
 from orchestrator.analysis.intervals import LOOKS
 from orchestrator.analysis.memory import estimate_memory
 from orchestrator.analysis.verdicts import judge
-from orchestrator.environments import cache, store
+from orchestrator.environments import cache
 from orchestrator.environments.building import build, remove
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.planning import Plan
@@ -206,7 +206,7 @@ class Experiment:
         """Frees what was built for a trial and is no longer needed."""
         needed = {each.folder.name for each in self._environments.values() if each.folder}
         if not self.request.keep and (unwanted := self._added - needed):
-            remove(entry.folder for entry in store.entries() if entry.folder.name in unwanted)
+            remove(entry.folder for entry in cache.entries() if entry.folder.name in unwanted)
             self._set_added(self._added - unwanted)
 
     def _set_added(self, names: set[str]) -> None:

@@ -41,7 +41,7 @@ def test_help_loads_nothing_heavy():
         "import sys; from orchestrator.cli import verdiff\n"
         "for words in ([], ['compare']):\n"
         "    verdiff([*words, '--help'], standalone_mode=False)\n"
-        "assert not {'numpy', 'pydantic', 'pandas', 'jinja2', 'rich', 'httpx'} & set(sys.modules)"
+        "assert not {'numpy', 'pydantic', 'pandas', 'jinja2', 'rich', 'yaml'} & set(sys.modules)"
     )
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert shown.stdout.count("Examples:") == 2

@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from orchestrator.environments import store
+from orchestrator.environments import cache as store
 from orchestrator.environments.building import build, remove
 from orchestrator.environments.planning import plan, spec_from_record
-from orchestrator.environments.spec import Lock, Spec
+from orchestrator.environments.spec import Lock, Spec, today
 from orchestrator.environments.variables import clean_variables
 from orchestrator.errors import BuildError
 from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
@@ -61,8 +61,8 @@ def test_builds_as_of_the_date_and_is_reused_offline(index, make, python):
 def test_todays_versions_serve_offline_on_a_later_day(index, make, cache):
     built = make("lib==1.0.0", as_of="today")
     assert built.record.packages["dep"] == "2.0"
-    (stored,) = cache.glob("locks/*/*.json")
-    stored.rename(stored.with_stem("2024-06-01"))
+    (stored,) = cache.glob("locks/*.json")
+    stored.write_text(stored.read_text().replace(str(today()), "2024-06-01"))
     index.stop()
     again = make("lib==1.0.0", as_of="today")
     assert again.folder == built.folder

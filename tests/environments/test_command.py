@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from orchestrator.cli.envs import command
-from orchestrator.environments import pruning, store
+from orchestrator.environments import cache as store
 from orchestrator.environments.building import remove
 from orchestrator.errors import BuildError, InputError
 
@@ -44,7 +44,7 @@ def test_prune_goes_by_age_and_spares_what_is_in_use(make, cache):
     assert [each.folder.exists() for each in (recent, used)] == [False, True]
     store.release(used.folder)
     envs("prune", "--all")
-    assert pruning.cache_size() == 0
+    assert store.total_size() == 0
     assert all(path.exists() for path in not_ours)
 
 

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from orchestrator.environments.locks import Pin, read_lock, write_lock
-from orchestrator.environments.reading import read_request
-from orchestrator.environments.words import split_words
+from orchestrator.environments.reading import read_side, split_words
+from orchestrator.environments.spec import Pin, read_lock, write_lock
 from orchestrator.errors import InputError
 from orchestrator.model.environment import EnvironmentOptions
 
@@ -24,7 +23,7 @@ seeded = settings(
 
 def read(name, content):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_request(name, EnvironmentOptions())
+    return read_side(name, EnvironmentOptions())
 
 
 @pytest.mark.parametrize(
@@ -94,7 +93,7 @@ def test_a_toml_file_however_it_was_typed(content):
         ("e.toml", 'requirement = ["lib"]', "Did you mean requirements?"),
         ("e.toml", "requirements = [lib]", "not valid TOML"),
         ("e.toml", 'requirements = ["lib"]\n[variables]\npython = "3.9"', "Move it above"),
-        ("e.toml", '[project]\nname = "x"', "describes a project"),
+        ("e.toml", '[project]\nname = "x"', "lists no packages"),
         ("environment.yml", "name: x", "conda"),
         ("train.py", "import lib", "is a workload"),
     ],
@@ -119,7 +118,7 @@ def test_words():
 
 def test_a_path_with_spaces_takes_settings():
     Path("my list.txt").write_text("lib\n")
-    request = read_request("my list.txt env:FLAGS='a b' python=3.9", EnvironmentOptions())
+    request = read_side("my list.txt env:FLAGS='a b' python=3.9", EnvironmentOptions())
     assert (request.name, request.variables, request.python) == ("my list", {"FLAGS": "a b"}, "3.9")
 
 
@@ -144,7 +143,7 @@ scraps = st.lists(st.sampled_from(pieces), max_size=12).map("".join)
 @given(scraps, st.sampled_from(["", "r.txt", "e.toml"]))
 def test_any_text_is_read_or_refused(text, name):
     try:
-        request = read(name, text) if name else read_request(text, EnvironmentOptions())
+        request = read(name, text) if name else read_side(text, EnvironmentOptions())
     except InputError as error:
         assert error.cause  # noqa: PT017
     else:

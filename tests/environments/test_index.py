@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.environments.index import releases
-from orchestrator.environments.index_settings import index_settings
 from orchestrator.environments.planning import plan
+from orchestrator.environments.settings import settings_for
 from orchestrator.errors import BuildError
 from orchestrator.model.environment import EnvironmentOptions
 
@@ -32,17 +32,17 @@ def test_settings_come_from_pips_and_uvs_files(index, monkeypatch):
     Path("pip.conf").write_text("[install]\nindex_url = https://pip.invalid/simple/\n")
     monkeypatch.delenv("PIP_INDEX_URL")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.path.abspath("pip.conf"))
-    assert index_settings().indexes[0] == "https://pip.invalid/simple"
+    assert settings_for().tables[0]["url"] == "https://pip.invalid/simple"
     Path("uv.toml").write_text('[[index]]\nname = "my-team"\nurl = "https://uv.invalid/simple"\n')
     monkeypatch.setenv("UV_CONFIG_FILE", os.path.abspath("uv.toml"))
     monkeypatch.setenv("UV_INDEX_MY_TEAM_USERNAME", "me")
     monkeypatch.setenv("UV_INDEX_MY_TEAM_PASSWORD", "p@ss")
-    settings = index_settings()
-    assert settings.indexes[:2] == (
+    settings = settings_for()
+    assert tuple(table["url"] for table in settings.tables) == (
         "https://me:p%40ss@uv.invalid/simple",
         "https://pip.invalid/simple",
     )
-    assert settings.first_index_only
+    assert settings.uv["index-strategy"] == "first-index"
 
 
 def test_an_index_without_dates_degrades_with_a_notice(index, make):

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from orchestrator.environments.fetching import obtain
-from orchestrator.environments.interpreters import find
+from orchestrator.environments.pythons import find, obtain
+from orchestrator.environments.tools import Tools
 from orchestrator.errors import BuildError
 
 
@@ -33,13 +33,13 @@ def test_a_fetch_that_fails_says_what_to_do(no_pythons, index, monkeypatch):
     monkeypatch.setenv("UV_PYTHON_INSTALL_MIRROR", index.url)
     monkeypatch.setenv("VERDIFF_CONDA_CHANNEL", index.url)
     with pytest.raises(BuildError, match=r"(?s)Python 3\.8 is not on this machine.*--python PATH"):
-        obtain("3.8", no_pythons / "log", lambda step: None)
+        obtain("3.8", Tools())
     assert any("cpython-3.8" in path or "repodata" in path for path in index.requests)
 
 
 def test_python_37_is_fetched_once(no_pythons):
     steps = []
-    fetched = obtain("3.7", no_pythons / "log", steps.append)
+    fetched = obtain("3.7", Tools(on_progress=steps.append))
     assert fetched.version.startswith("3.7.")
-    assert obtain("3.7", no_pythons / "log", steps.append) == fetched
+    assert obtain("3.7", Tools(on_progress=steps.append)) == fetched
     assert steps == ["fetching Python 3.7"]

@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.environments import named
-from orchestrator.environments.locks import read_lock
 from orchestrator.environments.planning import plan, spec_from_record
-from orchestrator.environments.spec import today
+from orchestrator.environments.spec import read_lock, today
 from orchestrator.errors import BuildError, InputError
 from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
 

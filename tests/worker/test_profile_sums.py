@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.verdicts import Timing
-from orchestrator.environments.pythons import known_pythons
+from orchestrator.environments.spec import known_pythons
 from orchestrator.model.profile import STATEMENT
 from orchestrator.store.folder import load_run
 from tests.analysis.causes.recording import calls_by_name, record

@@ -1,1 +1,1 @@
-"""Small programs that are run by path, never imported. Standard library only, Python 3.6 on."""
+"""Small programs that are run by path, never imported. All but `rattle` run on a bare 3.6."""

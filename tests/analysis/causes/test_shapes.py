@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from orchestrator.environments.pythons import known_pythons
+from orchestrator.environments.spec import known_pythons
 from orchestrator.store.folder import load_run
 from tests.driving import Verdiff
 

@@ -1,0 +1,317 @@
+"""The files that projects have: their locks, `pyproject.toml` and conda's `environment.yml`."""
+
+import contextlib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from orchestrator.environments import cache
+from orchestrator.environments.failures import InstallError
+from orchestrator.environments.index import file_name, wheel_rank
+from orchestrator.environments.requirements import Side, plain, read_date, read_requirements
+from orchestrator.environments.settings import Table, holds, local_path, signed_in
+from orchestrator.environments.spec import Conda, IndexOptions, known_pythons, markers_for
+from orchestrator.environments.tools import Tools, scratch, write_lines
+from orchestrator.errors import BuildError, InputError
+from orchestrator.sources.text import read_text
+
+# It stands for the user's own default index, which may be a mirror. The hashes hold on any.
+_PYPI = re.compile(r"https?://(pypi\.(python\.)?org|files\.pythonhosted\.org)(/|$)")
+_POETRY = "poetry>=2.1,<3 poetry-plugin-export>=1.9,<2"
+
+
+@dataclass(frozen=True)
+class Choice:
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] | None = None  # None for those that the file's own tool installs
+
+
+Reader = Callable[[Side, str, Path, Choice], None]
+
+
+def reader_for(path: Path, text: str) -> Reader | None:
+    """By content, since the two sides' files cannot both have the usual name in one folder."""
+    signs: dict[str, Reader] = {
+        r"\A\s*\{(?s:.*)\"_meta\"": _pipfile_lock,
+        r"^\W?lock-version\W? *=(?s:.*)^\W?created-by\W? *=": _pylock,
+        r"^\[metadata\](?s:.*)^content-hash *=": _poetry_lock,
+        r"^version *= *\d+ *$(?s:.*)^requires-python *=": _uv_lock,
+        r"^\s*\[+(project|build-system|dependency-groups|tool\.\w+)[].]": _pyproject,
+        r"^dependencies *:": _environment_yml,
+    }
+    names = {"pipfile.lock": _pipfile_lock, "poetry.lock": _poetry_lock, "uv.lock": _uv_lock}
+    names |= {"pylock.toml": _pylock, ".yml": _environment_yml, ".yaml": _environment_yml}
+    found = (reader for sign, reader in signs.items() if re.search(sign, text, re.MULTILINE))
+    return next(found, None) or names.get(path.name.lower()) or names.get(path.suffix.lower())
+
+
+def read_project(reader: Reader, text: str, path: Path, choice: Choice) -> Side:
+    side = Side(name=path.stem, path=path, index_options=IndexOptions(project=path.parent))
+    try:
+        reader(side, text, path, choice)
+    except (InputError, BuildError) as error:
+        if isinstance(error, InstallError) and error.is_the_machines:
+            raise
+        where = "" if error.cause.startswith(str(path)) else f"{path}: "
+        raise InputError(where + error.cause, error.remedy) from None
+    except Exception as error:  # each format's parser has errors of its own
+        said = f"{error} is missing" if isinstance(error, KeyError) else str(error).split("\n")[0]
+        remedy = "Look for a merge conflict in it, or have its own tool write it again."
+        raise InputError(f"{path} cannot be read: {said.rstrip('.')}.", remedy) from None
+    return side
+
+
+def _uv_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
+    options = ["--frozen", "--no-emit-project", "--format=pylock.toml", "--quiet"]
+    options += [f"--extra={name}" for name in choice.extras]
+    if choice.groups is not None:
+        options += ["--no-default-groups", *(f"--group={name}" for name in choice.groups)]
+    with scratch() as folder:
+        write_lines(folder / "uv.lock", [text])
+        if path.name == "uv.lock" and (project := path.with_name("pyproject.toml")).is_file():
+            # It says which groups are the default. The uv that runs here is ours, not theirs.
+            own = re.sub(r"(?m)^required-version *=.*", "", read_text(project))
+            write_lines(folder / project.name, [own])
+        Tools().uv("export", *options, "--output-file=pylock.toml", folder=folder)
+        _pylock(side, read_text(folder / "pylock.toml"), path, Choice())
+
+
+def _pylock(side: Side, text: str, path: Path, choice: Choice) -> None:
+    from packaging.pylock import Pylock
+
+    lock = Pylock.from_dict(tomllib.loads(text))
+    groups = lock.default_groups or () if choice.groups is None else choice.groups
+    known_groups = [*(lock.dependency_groups or ()), *(lock.default_groups or ())]
+    chosen = {
+        "extras": _chosen("extra", choice.extras, lock.extras or ()),
+        "dependency_groups": _chosen("group", groups, known_groups),
+    }
+
+    def is_for(marker: Marker | None, python: str) -> bool:
+        return not marker or marker.evaluate(markers_for(python) | chosen, "lock_file")
+
+    side.locked, side.allowed = True, lock.requires_python or SpecifierSet()
+    only = lock.environments
+    here = [p for p in known_pythons() if not only or any(is_for(marker, p) for marker in only)]
+    for package in lock.packages:
+        files = [*(package.wheels or ()), *filter(None, [package.sdist, package.archive])]
+        hashes = {f.url or f.path or "": [*map(":".join, f.hashes.items())] for f in files}
+        index = package.index if "://" in (package.index or "") else None
+        listed = package.version and hashes and (index or all(map(_PYPI.match, hashes)))
+        places: dict[str, list[str]] = {}
+        for python in (each for each in here if is_for(package.marker, each)):
+            if vcs := package.vcs:
+                place = f"{vcs.type}+{vcs.url or (path.parent / (vcs.path or '')).as_uri()}"
+                place += f"@{vcs.commit_id}"
+            elif package.directory:
+                place = os.path.join(package.directory.path, package.directory.subdirectory or "")
+            else:  # without an index, the lock's own address of the file that fits best
+                place = "" if listed and not package.archive else _best(hashes, python)
+            if inner := getattr(package.vcs or package.archive, "subdirectory", None):
+                place += f"#subdirectory={inner}"
+            places.setdefault(place, []).append(python)
+        for place, pythons in places.items():
+            line = f"{package.name} @ {place}" if place else f"{package.name}=={package.version}"
+            line += f" ; python_version in '{' '.join(pythons)}'"
+            side.add(line, path.parent, (each for file in hashes.values() for each in file))
+        _tie(side, package.name, index)
+
+
+def _best(files: Iterable[str], python: str) -> str:
+    def misfit(location: str) -> tuple[bool, bool, int]:
+        rank = wheel_rank(file_name(location), python)
+        return rank is None, location.endswith(".whl"), rank or 0
+
+    return min(files, key=misfit)
+
+
+def _poetry_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
+    lock, project = tomllib.loads(text), path.with_name("pyproject.toml")
+    if path.name != "poetry.lock" or not project.is_file():
+        raise InputError(
+            "Poetry reads a lock only as poetry.lock, beside the pyproject.toml that it is for.",
+            "Put each side's two files in a folder of their own.",
+        )
+    groups = _poetry_groups(side, project, choice)
+    options = ["--without-urls", f"--only={','.join(groups)}"]
+    options += [f"--extras={name}" for name in choice.extras]
+
+    def export() -> cache.Answer:
+        with cache.downloading(), scratch() as folder:
+            words = ["poetry", "export", f"--project={path.parent}", f"--output={folder / 'r'}"]
+            Tools().tool(_POETRY, *words, *options, POETRY_VIRTUALENVS_CREATE="false")
+            return cache.Answer(text=read_text(folder / "r"))
+
+    exported = cache.answer(cache.key_of(text, read_text(project), path, options), export)
+    read_requirements(side, exported.text, path)
+    side.locked, side.frozen = True, False
+    for package in lock["package"]:
+        if (source := package.get("source", {})).get("type") == "legacy":
+            url = signed_in(source["url"], source["reference"], "POETRY_HTTP_BASIC")
+            _tie(side, package["name"], url)
+
+
+def _poetry_groups(side: Side, project: Path, choice: Choice) -> dict[str, list[Requirement]]:
+    """The chosen groups' dependencies. It notes the Pythons that the project allows."""
+    from poetry.core.factory import Factory
+
+    package = Factory().create_poetry(project.parent).package
+    allowed = (p for p in known_pythons() if _poetry_allows(package.python_constraint, p))
+    side.allowed = SpecifierSet(",".join(f"!={p}.*" for p in {*known_pythons()} - {*allowed}))
+    asked = package.dependency_group_names() if choice.groups is None else choice.groups
+    known = ["main", *package.dependency_group_names(include_optional=True)]
+    extras = _chosen("extra", choice.extras, package.extras)
+    groups: dict[str, list[Requirement]] = {}
+    for name in sorted(_chosen("group", ["main", *asked], known)):
+        group = package.dependency_group(name) if package.has_dependency_group(name) else None
+        groups[name] = [
+            Requirement(each.to_pep_508(with_extras=False))
+            for each in (group.dependencies if group else ())
+            if not each.is_optional() or extras.intersection(each.in_extras)
+        ]
+    return groups
+
+
+def _poetry_allows(constraint: object, python: str) -> bool:
+    from poetry.core.constraints.version import parse_constraint
+
+    return parse_constraint(str(constraint)).allows_any(parse_constraint(f"{python}.*"))
+
+
+def _pipfile_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
+    lock = json.loads(text)
+    meta = lock.pop("_meta")
+    sources = {each.get("name"): os.path.expandvars(each["url"]) for each in meta["sources"]}
+    python = meta.get("requires", {}).get("python_version", "")
+    side.locked, side.allowed = True, SpecifierSet(f"=={python}.*" if python[:1].isdigit() else "")
+    first = next(iter(sources.values()), None)
+    hosts = (urlsplit(s["url"]).hostname for s in meta["sources"] if not s.get("verify_ssl", True))
+    side.index_options = replace(side.index_options, trusted_hosts=tuple(filter(None, hosts)))
+    _chosen("extra", choice.extras, ())
+    asked = ["develop" if name == "dev" else name for name in choice.groups or ()]
+    groups = [name for name in lock if canonicalize_name(name) in _chosen("group", asked, lock)]
+    entries = {name: e for group in (*groups, "default") for name, e in lock[group].items()}
+    for name, entry in entries.items():
+        place = entry.get("path") or entry.get("file")
+        if "git" in entry:
+            place = f"git+{entry['git'].removeprefix('git+')}@{entry['ref']}"
+            place += f"#subdirectory={entry['subdirectory']}" if "subdirectory" in entry else ""
+        if place in (".", "./"):
+            continue  # the project itself
+        line = f"{name} @ {os.path.expandvars(place)}" if place else name + entry["version"]
+        line += f" ; {entry['markers']}" if entry.get("markers") else ""
+        side.add(line, path.parent, entry.get("hashes", ()))
+        _tie(side, name, None if place else sources.get(entry.get("index"), first))
+
+
+def _pyproject(side: Side, text: str, path: Path, choice: Choice) -> None:
+    from packaging.dependency_groups import resolve_dependency_groups
+
+    table = tomllib.loads(text)
+    project, tool = table.get("project", {}), table.get("tool", {})
+    uv, groups = tool.get("uv", {}), table.get("dependency-groups", {})
+    side.allowed = SpecifierSet(project.get("requires-python", ""))
+    if "poetry" in tool:
+        lines = [str(r) for group in _poetry_groups(side, path, choice).values() for r in group]
+        urls = {each["name"]: each.get("url") for each in tool["poetry"].get("source", [])}
+        for name, entry in tool["poetry"].get("dependencies", {}).items():
+            if isinstance(entry, dict) and (url := urls.get(entry.get("source"))):
+                _tie(side, name, signed_in(url, entry["source"], "POETRY_HTTP_BASIC"))
+    else:
+        groups["dev"] = [*groups.get("dev", []), *uv.get("dev-dependencies", [])]
+        asked = uv.get("default-groups", ["dev"]) if choice.groups is None else choice.groups
+        names = _chosen("group", groups if asked == "all" else asked, groups)
+        own = f"{project.get('name', 'unnamed')}[{','.join(choice.extras)}]"
+        lines = _expanded([own, *resolve_dependency_groups(groups, *sorted(names))], table, path)
+    sources = {canonicalize_name(name): entry for name, entry in uv.get("sources", {}).items()}
+    for line in lines:
+        requirement = side.add(line, path.parent)
+        if url := _source_url(sources.get(canonicalize_name(requirement.name), []), path):
+            requirement.url, requirement.specifier = url, SpecifierSet()
+    side.constraints += uv.get("constraint-dependencies", [])
+    side.overrides += uv.get("override-dependencies", [])
+    with contextlib.suppress(InputError):  # it may be a duration
+        side.as_of = read_date(str(uv.get("exclude-newer")))
+    for lock in filter(Path.is_file, map(path.with_name, ("uv.lock", "poetry.lock"))):
+        side.notify(
+            f"{path.name} is resolved afresh.", f"For the locked versions, give {lock.name}."
+        )
+
+
+def _expanded(lines: list[str], table: Table, path: Path) -> list[str]:
+    """With the project's dependencies in place of its own name, as in `all = ["me[gpu]"]`."""
+    project = table.get("project", {})
+    extras: Table = {
+        canonicalize_name(k): v for k, v in project.get("optional-dependencies", {}).items()
+    }
+    parts: Table = {"": project.get("dependencies", []), **extras}
+    dynamic = {"dependencies", "optional-dependencies"} & {*project.get("dynamic", [])}
+    found = []
+    for line in lines:  # it grows
+        requirement = Requirement(line)
+        if canonicalize_name(requirement.name) != canonicalize_name(project.get("name", "unnamed")):
+            found.append(line)
+        elif dynamic or (not project and path.with_name("setup.py").exists()):
+            found.append(f"{path.parent}[{','.join(requirement.extras)}]")  # only a build can tell
+        else:
+            for name in ("", *sorted(_chosen("extra", requirement.extras, extras))):
+                lines += parts.pop(name, [])
+    return found
+
+
+def _source_url(entries: Table | list[Table], path: Path) -> str | None:
+    """Of an entry in `[tool.uv.sources]`. `settings` reads those that name an index."""
+    for entry in entries if isinstance(entries, list) else [entries]:
+        if "index" in entry or not holds(entry):
+            continue
+        if entry.get("workspace"):
+            raise InputError("Only uv can resolve a workspace.", "Give the project's uv.lock.")
+        if "path" in entry:
+            return (path.parent / local_path(entry["path"])).resolve().as_uri()
+        revision = entry.get("rev") or entry.get("tag") or entry.get("branch")
+        url = entry.get("url") or f"git+{entry['git']}" + (f"@{revision}" if revision else "")
+        return url + (f"#subdirectory={entry['subdirectory']}" if "subdirectory" in entry else "")
+    return None
+
+
+def _environment_yml(side: Side, text: str, path: Path, choice: Choice) -> None:
+    import yaml
+
+    _chosen("extra or group", [*choice.extras, *(choice.groups or ())], ())
+    table = yaml.load(plain(text).expandtabs(2), yaml.BaseLoader)  # it leaves all values as text
+    if not isinstance(table, dict) or not isinstance(table.get("dependencies"), list):
+        raise InputError("It lists no dependencies.", "`conda env export` writes such a file.")
+    entries = table["dependencies"]
+    for section in (entry["pip"] for entry in entries if isinstance(entry, dict)):
+        read_requirements(side, section if isinstance(section, str) else "\n".join(section), path)
+    packages = [entry for entry in entries if isinstance(entry, str) and entry]
+    named = table.get("channels") or []
+    named = [named] if isinstance(named, str) else named
+    channels = [os.path.expandvars(each) for each in named if each != "nodefaults"]
+    channels = [str(path.parent / each) if each[0] == "." else each for each in channels]
+    side.conda = Conda(tuple(channels or ["conda-forge"]), tuple(packages))
+    side.variables = dict(table.get("variables") or {})
+
+
+def _chosen(kind: str, asked: Iterable[str], known: Iterable[str]) -> frozenset[str]:
+    asked, known = ({str(canonicalize_name(name)) for name in each} for each in (asked, known))
+    if unknown := asked - known:
+        remedy = f"It has {', '.join(sorted(known)) or 'none'}."
+        raise InputError(f"There is no {kind} {min(unknown)!r}.", remedy)
+    return frozenset(asked)
+
+
+def _tie(side: Side, package: str, index: str | None) -> None:
+    if index and not _PYPI.match(index):
+        sources = (*side.index_options.sources, (canonicalize_name(package), index))
+        side.index_options = replace(side.index_options, sources=sources)
