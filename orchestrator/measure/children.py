@@ -12,7 +12,7 @@ from typing import Literal
 import psutil
 
 from orchestrator.files import remove_tree
-from orchestrator.measure.parents import Message, Parent, Wire
+from orchestrator.measure.parents import Forker, Message, RefusedError, Standby, Wire
 from orchestrator.worker.gauges import resident_mb
 
 MAX_OUTPUT_BYTES = 256 * 2**20
@@ -37,7 +37,7 @@ class Limits:
 
 
 class Child:
-    def __init__(self, parent: Parent, task: Message, folder: Path, limits: Limits) -> None:
+    def __init__(self, parent: Forker, task: Message, folder: Path, limits: Limits) -> None:
         self.limits = limits
         self.pid = 0
         self._parent = parent
@@ -46,11 +46,18 @@ class Child:
         self._status: int | None = None
         self._checked = time.monotonic()
         self._wire = Wire()
+        self._standby_wire = Wire() if "standby_at" in task else None
+        self.standby: Standby | None = None  # once it has ended
+        self.hazard: str | None = None  # why it left none
         for name in ("cwd", "tmp"):
             (folder / name).mkdir(parents=True)
         places = {name: str(folder / name) for name in ("cwd", "tmp", "stdout", "stderr")}
-        with suppress(OSError):  # the first reply that is awaited reports it
-            self.pid = parent.fork(self._wire)
+        try:
+            with suppress(OSError):  # the first reply that is awaited reports it
+                self.pid = parent.fork([self._wire, *filter(None, [self._standby_wire])])
+        except RefusedError:
+            self.close()
+            raise
         self.send(places | task)
 
     def send(self, message: Message) -> None:
@@ -142,6 +149,9 @@ class Child:
 
     def end(self) -> None:
         """Kill it and all that it started. Its output stays readable."""
+        if wire := self._standby_wire:
+            self._standby_wire = None
+            self._find_standby(wire)
         if self.pid:
             try:
                 self._status = self._parent.reap(self.pid)
@@ -150,9 +160,21 @@ class Child:
             self.pid = 0
         self._wire.close()
 
+    def _find_standby(self, wire: Wire) -> None:
+        told: Message = {}
+        with suppress(ConnectionError):
+            while "hazard" not in told and (message := wire.receive(0)):
+                told |= message
+        self.hazard = told.get("hazard")
+        if told.keys() == {"pid", "hazard"} and not self.hazard:
+            self.standby = Standby(wire, told["pid"], self._parent, self.folder)
+        else:
+            wire.close()
+
     def close(self) -> None:
         self.end()
-        remove_tree(self.folder)
+        if not self.standby:
+            remove_tree(self.folder)
 
     def printed(self) -> str:
         return self._text(self._stdout)

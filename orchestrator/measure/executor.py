@@ -13,7 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.files import writing
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded, Child, Limits
-from orchestrator.measure.parents import Message, ParentKey, Parents
+from orchestrator.measure.parents import Message, ParentKey, Parents, Standby
 from orchestrator.measure.protection import Protection
 from orchestrator.model.case import Side
 from orchestrator.model.environment import Environment
@@ -39,6 +39,7 @@ class Executor:
         self.cpus = machine.cpu_count(settings.cpus)
         self.protection = Protection(settings, self.variants, scratch)
         self.parents = Parents(self.variants, settings.device, scratch, self.protection.for_parent)
+        self.standbys: dict[Side, Standby] = {}  # of one execution of one script
         self.patience = math.inf  # seconds; optional work is given only what is left of the budget
         self.abandoned = threading.Event()
         self._notify = notify
@@ -58,11 +59,12 @@ class Executor:
 
     @contextmanager
     def workers(
-        self, key: ParentKey, tasks: Mapping[Side, Message], seconds: float
+        self, key: ParentKey, tasks: Mapping[Side, Message], seconds: float, forked: bool = False
     ) -> Iterator["Workers"]:
         """Starts a child for each task at once, spread over the CPUs.
 
-        `seconds` is the limit for each of a child's steps, unless the user gave one.
+        `seconds` is the limit for each of a child's steps, unless the user gave one. Those
+        that are `forked` come from their side's standby, which may raise RefusedError.
         """
         seconds = min(self.settings.timeout or seconds, self.patience)
         limits = Limits(seconds, self._memory_mb, self.abandoned)
@@ -79,16 +81,27 @@ class Executor:
                     "interventions": [each.model_dump() for each in variant.worker_interventions],
                 } | tasks[side]
                 folder = self.scratch / str(next(self._numbers))
-                task["confinement"] = self.protection.for_child(task, variant.name, folder)
+                if not forked:
+                    task["confinement"] = self.protection.for_child(task, variant.name, folder)
+                parent = self.standbys[side] if forked else parents[variant.name]
                 with writing(folder):
-                    children[side] = Child(parents[variant.name], task, folder, limits)
-                stack.callback(children[side].close)
+                    children[side] = Child(parent, task, folder, limits)
+                stack.callback(self._close, side, children[side])
             workers = Workers(children)
             yield workers
             if not workers.ended:
                 finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
                 for notice in self.protection.review_writes(finished):
                     self._notify(notice)
+
+    def _close(self, side: Side, child: Child) -> None:
+        child.close()
+        if child.standby:
+            self.standbys[side] = child.standby
+
+    def dismiss_standbys(self) -> None:
+        while self.standbys:
+            self.standbys.popitem()[1].close()
 
 
 def _check_interventions(variants: Sequence[Variant[Environment]]) -> None:

@@ -55,6 +55,7 @@ def measure(
             run_rounds(lanes, recorder, progress, Random(), satisfied, probes)
             run.manifest.complete = True
         finally:
+            executor.dismiss_standbys()
             executor.parents.close()
             for env in executor.variants:
                 recorder.log(env, "importing libraries", read_ends(executor.parents.log_of(env)))

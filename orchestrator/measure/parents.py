@@ -5,6 +5,7 @@ import json
 import os
 import random
 import selectors
+import signal
 import socket
 import subprocess
 import threading
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.environments.variables import clean_variables
+from orchestrator.files import remove_tree
 from orchestrator.locations import WORKER
 from orchestrator.measure import machine
 from orchestrator.model.environment import Environment
@@ -47,8 +49,11 @@ class Wire:
         """Raises ConnectionError if the worker has gone."""
         self._socket.sendall(json.dumps(message).encode() + b"\n")
 
-    def send_descriptor(self, descriptor: int) -> None:
-        socket.send_fds(self._socket, [b"x"], [descriptor])
+    def hand_over(self, wires: Sequence["Wire"]) -> None:
+        """Sends their far ends."""
+        socket.send_fds(self._socket, [b"x"], [wire.far_end.fileno() for wire in wires])
+        for wire in wires:
+            wire.far_end.close()
 
     def receive(self, seconds: float) -> Message | None:
         """None if nothing came in time. Raises ConnectionError if the worker has gone."""
@@ -74,11 +79,74 @@ class Wire:
         self.far_end.close()
 
 
-class Parent:
+class RefusedError(Exception):
+    """A standby can make no more forks, for the reason given."""
+
+
+class Forker:
+    """A process that forks children on request."""
+
+    def __init__(self, wire: Wire) -> None:
+        self.standbys: set[int] = set()  # that its children left, and that outlive them
+        self._wire = wire
+        self._lock = threading.Lock()
+
+    def fork(self, wires: Sequence[Wire]) -> int:
+        """`wires` are the child's, and one for its standby if it is to leave one."""
+        with self._serving_this_lane():
+            self._wire.send({"do": "fork"})
+            if refusal := self._reply()["refusal"]:
+                raise RefusedError(refusal)
+            self._wire.hand_over(wires)
+            return int(self._reply()["pid"])
+
+    def reap(self, pid: int) -> int:
+        with self._serving_this_lane():
+            self._wire.send({"do": "reap", "pid": pid, "standbys": list(self.standbys)})
+            return int(self._reply()["status"])
+
+    def dismiss(self) -> None:
+        """The end of the channel tells it to end its children and leave."""
+        self._wire.close()
+
+    @contextmanager
+    def _serving_this_lane(self) -> Iterator[None]:
+        with self._lock:
+            yield
+
+    def _reply(self) -> Message:
+        try:
+            reply = self._wire.receive(_REPLY_SECONDS)
+        except KeyboardInterrupt:
+            self._wire.close()  # a late reply would answer the wrong request
+            raise
+        if reply is None:
+            raise ConnectionError
+        return reply
+
+
+class Standby(Forker):
+    """A copy of a script's process after its imports. It keeps that child's folder."""
+
+    def __init__(self, wire: Wire, pid: int, parent: Forker, folder: Path) -> None:
+        super().__init__(wire)
+        self.folder = folder
+        self._pid, self._parent = pid, parent
+        parent.standbys.add(pid)
+        with suppress(OSError):
+            os.kill(pid, signal.SIGCONT)  # it may have been stopped as it left the child's group
+
+    def close(self) -> None:
+        self.dismiss()
+        self._parent.standbys.discard(self._pid)
+        remove_tree(self.folder)
+
+
+class Parent(Forker):
     def __init__(
         self, environment: Environment, variables: dict[str, str], start: Message, log: Path
     ) -> None:
-        self._wire = Wire()
+        super().__init__(Wire())
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 [environment.executable, WORKER / "launch.py", str(self._wire.far_end.fileno())],
@@ -93,7 +161,6 @@ class Parent:
         self._wire.far_end.close()
         self.cpu_seconds = 0.0  # of its imports
         self._imported = False
-        self._lock = threading.Lock()
         with suppress(ConnectionError):
             self._wire.send(start)
 
@@ -111,19 +178,6 @@ class Parent:
         self.cpu_seconds = reply["cpu"] if reply else 0.0
         return bool(reply and reply["can_fork"])
 
-    def fork(self, wire: Wire) -> int:
-        with self._serving_this_lane():
-            self._wire.send({"do": "fork"})
-            self._reply()
-            self._wire.send_descriptor(wire.far_end.fileno())
-            wire.far_end.close()
-            return int(self._reply()["pid"])
-
-    def reap(self, pid: int) -> int:
-        with self._serving_this_lane():
-            self._wire.send({"do": "reap", "pid": pid})
-            return int(self._reply()["status"])
-
     def move_to(self, cpus: machine.CpuSet) -> None:
         if machine.CAN_PIN and self.alive:
             with suppress(OSError):
@@ -132,23 +186,9 @@ class Parent:
     @contextmanager
     def _serving_this_lane(self) -> Iterator[None]:
         """On the lane's own CPUs, where forking disturbs no other."""
-        with self._lock:
+        with super()._serving_this_lane():
             self.move_to(machine.available_cpus())
             yield
-
-    def _reply(self) -> Message:
-        try:
-            reply = self._wire.receive(_REPLY_SECONDS)
-        except KeyboardInterrupt:
-            self._wire.close()  # a late reply would answer the wrong request
-            raise
-        if reply is None:
-            raise ConnectionError
-        return reply
-
-    def dismiss(self) -> None:
-        """The end of the channel tells it to end its children and leave."""
-        self._wire.close()
 
     def close(self) -> None:
         self.dismiss()

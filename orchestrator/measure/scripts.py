@@ -1,4 +1,4 @@
-"""Measures a whole program: a fresh process for every execution, timed region by region."""
+"""Measures a whole program: a fresh process in every round, timed region by region."""
 
 import time
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from orchestrator.measure.executions import (
     run_whole,
 )
 from orchestrator.measure.executor import Executor, Workers, is_contended
+from orchestrator.measure.forks import Forks
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
 from orchestrator.measure.recorder import Recorder
@@ -21,7 +22,8 @@ from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.records import Notice
-from orchestrator.model.sample import Sample, Visit
+from orchestrator.model.sample import RegionSample, Sample, Visit
+from orchestrator.probes import all_probes
 from orchestrator.progress import Progress
 
 SCRIPT_SECONDS = 3600.0  # the default limit for one execution
@@ -51,6 +53,7 @@ class ScriptJob(Job):
         # One odd round may be the fault of the whole run that it is held against.
         self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
         self._probes_at_once = True
+        self._forks = Forks(regions, executor, recorder)
         case = Case(name=self.name, workload=self.name, kind="script", regions=regions)
         self.cases = [case.model_copy(update={"source": script.source, "cpus": executor.cpus})]
 
@@ -66,6 +69,19 @@ class ScriptJob(Job):
         )
 
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        visit = self._fresh_visit(round_number, sides)
+        sliced = visit.samples[0].sliced
+
+        def repeat(workers: Workers) -> dict[Side, list[RegionSample]]:
+            executions = self._start(workers, sliced)
+            self._run(workers, executions, sliced)
+            return {side: list(each.regions.values()) for side, each in executions.items()}
+
+        task = {"cpus": machine.cpu_sets(self.key.cpus)[0]}
+        self._forks.repeat(visit.samples, self.key, task, repeat)
+        return visit
+
+    def _fresh_visit(self, round_number: int, sides: Sequence[Side]) -> Visit:
         earlier = [self.samples(*side) for side in sides]
         if self._chances and slicing.is_cpu_bound(earlier, self._regions):
             try:
@@ -91,24 +107,12 @@ class ScriptJob(Job):
 
     def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
         cpus = machine.cpu_sets(self.key.cpus)[0]
-        tasks = {side: self._task(side) | {"cpus": cpus} for side in sides}
+        standby = self._forks.prepare(sides, self._tasks[sides[0][1]]["indexes"])
+        tasks = {side: self._task(side) | {"cpus": cpus} | standby for side in sides}
         with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
             executions = self._start(workers, sliced)
             meter = machine.LoadMeter(cpus)
-            if sliced:
-                waiting = slicing.waiting_statements([self.samples(*side) for side in sides])
-                expected = {side: self._pace(side).seconds for side in sides}
-                try:
-                    with machine.staying_on_one_cpu():
-                        run_in_turns(workers, executions, expected, waiting)
-                except BlockedError:
-                    release(workers, executions, 10 + 3 * len(sides) * self._seconds(sides))
-                    raise
-            else:
-                forecast = _Forecast(
-                    self.name, executions, self.recorder.progress, round_number == 0
-                )
-                run_whole(workers, executions, forecast.after_side)
+            self._run(workers, executions, sliced, round_number == 0)
             visit = Visit(samples=[], throttled=meter.throttled())
             if not workers.ended and all(execution.alone for execution in executions.values()):
                 used = sum(s.cpu for each in executions.values() for s in each.regions.values())
@@ -120,7 +124,29 @@ class ScriptJob(Job):
                     sample.contended = is_contended(len(cpus), visit.foreign_load)
                 visit.samples.append(sample)
             self.recorder.log_output(workers, round_number)
+        self._forks.review(workers)
         return visit
+
+    def _run(
+        self,
+        workers: Workers,
+        executions: dict[Side, Execution],
+        sliced: bool,
+        is_first: bool = False,
+    ) -> None:
+        sides = list(workers.children)
+        if not sliced:
+            forecast = _Forecast(self.name, executions, self.recorder.progress, is_first)
+            run_whole(workers, executions, forecast.after_side)
+            return
+        waiting = slicing.waiting_statements([self.samples(*side) for side in sides])
+        expected = {side: self._pace(side).seconds for side in sides}
+        try:
+            with machine.staying_on_one_cpu():
+                run_in_turns(workers, executions, expected, waiting)
+        except BlockedError:
+            release(workers, executions, 10 + 3 * len(sides) * self._seconds(sides))
+            raise
 
     def _task(self, side: Side) -> Message:
         return self._folders.task(side[1]) | self._tasks[side[1]]
@@ -177,13 +203,22 @@ class ScriptJob(Job):
 
     def _watch(self, name: str, sides: Sequence[Side]) -> tuple[Probed, bool]:
         """Returns the probe's results, and whether a side may have held another's lock or port."""
-        tasks = {side: self._task(side) | {"probe": name} for side in sides}
-        with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
+
+        def watch(workers: Workers) -> dict[Side, Message]:
             limit = workers.children[sides[0]].limits.seconds
-            replies = run_at_once(workers, sides, limit * len(sides))
+            return run_at_once(workers, sides, limit * len(sides))
+
+        can_fork = any(probe.name == name and probe.can_fork for probe in all_probes())
+        replies = self._forks.watch(sides, self.key, {"probe": name}, watch) if can_fork else None
+        ended: Probed = {}
+        if replies is None:
+            tasks = {side: self._task(side) | {"probe": name} for side in sides}
+            with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
+                replies = watch(workers)
+            ended |= workers.ended
         waited = any(reply["idle_share"] > _MOST_IDLE_AT_ONCE for reply in replies.values())
         found: Probed = {side: reply["probe"] for side, reply in replies.items()}
-        return found | workers.ended, waited or bool(replies and workers.ended)
+        return found | ended, waited or bool(replies and ended)
 
     def _pace(self, side: Side) -> slicing.Pace:
         return slicing.Pace(self.samples(*side), self._regions)

@@ -27,12 +27,14 @@ class WorkingFolders:
         """Puts the side's folders back as they were, and says where things are in them."""
         if home := self._executor.protection.home_of(env):
             home.reset()
+        mirrors = [str(home.base)] if home else []
         if self._works_in_place:
-            return self._task(self._sides[env])
+            return self._task(self._sides[env]) | {"mirrors": mirrors}
         if not self._copies:
             self._copy()
         self._copies[env].reset()
-        return self._task(self._sides[env], self._copies[env].place_of)
+        mirrors.append(str(self._copies[env].base))
+        return self._task(self._sides[env], self._copies[env].place_of) | {"mirrors": mirrors}
 
     def _task(self, workload: Workload, place: Callable[[Path], Path] = Path) -> Message:
         path, package, home = map(place, (workload.path, workload.package, workload.home))

@@ -80,7 +80,6 @@ class Sample(Record):
     # Further executions, forked after the same imports: the regions that each ran from there on.
     # Entry `i` was taken next to entry `i` of every other side.
     repeats: list[list[RegionSample]] = []
-    forked: bool = False  # a script whose body ran in a fork of the process that did its imports
     exit_line: int | None = None  # where in its own file a script called exit, if it did
     # By the line of an entry function's early return, the region; None if a thread took it.
     early_returns: dict[int, int | None] = {}

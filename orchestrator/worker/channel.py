@@ -10,18 +10,30 @@ Message = Dict[str, Any]
 class Channel:
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
-        self._descriptor = descriptor
+        self.descriptor = descriptor
+        self._pid = os.getpid()
         self._pending = b""
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a fork that the workload made."""
+        return os.getpid() == self._pid
+
+    def switch_to(self, descriptor: int) -> None:
+        """For a fork of ours, which has its own connection."""
+        os.dup2(descriptor, self.descriptor, inheritable=False)
+        os.close(descriptor)
+        self._pid = os.getpid()
 
     def send(self, message: Message) -> None:
         data = dumps(message).encode() + b"\n"
         while data:
-            data = data[os.write(self._descriptor, data) :]
+            data = data[os.write(self.descriptor, data) :]
 
     def receive(self) -> Message:
         """Raises EOFError when the orchestrator has gone."""
         while b"\n" not in self._pending:
-            chunk = os.read(self._descriptor, 1 << 16)
+            chunk = os.read(self.descriptor, 1 << 16)
             if not chunk:
                 raise EOFError
             self._pending += chunk

@@ -9,9 +9,11 @@ import sys
 from importlib.machinery import SourceFileLoader
 from typing import Any, Iterator, List, Optional
 
-from . import confinement, failures, isolation
+from . import confinement, failures, heap, isolation
 from .channel import Channel, Message
 from .probes import Probe
+
+_OWN_PATH = list(sys.path)
 
 
 def load_runners() -> None:
@@ -21,10 +23,10 @@ def load_runners() -> None:
             _load("runners", name[: -len(".py")])
 
 
-def serve(channel: Channel) -> None:
-    pid = os.getpid()
+def serve(channel: Channel, standby_descriptor: Optional[int]) -> None:
     try:
         task = channel.receive()
+        task["standby_descriptor"] = standby_descriptor
         _settle_in(task)
         reply = _load("runners", task["runner"]).serve(channel, task, _create_probe(task))
     except BaseException as error:
@@ -32,15 +34,33 @@ def serve(channel: Channel) -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
-    if os.getpid() == pid:  # not a fork that the workload made
+    if channel.is_ours:
         channel.send(dict(reply, done=True))
 
 
-def _settle_in(task: Message) -> None:
+def take_over(task: Message, orders: Message) -> Optional[Probe]:
+    """For a standby's fork, which is confined and settled already. Updates `task`."""
+    task.update(orders)
+    _redirect_output(task)
+    isolation.pin(task["cpus"])
+    if not task.get("probe"):
+        heap.scatter(os.getpid())
+    path, sys.path = sys.path, _OWN_PATH  # the script's folder may hold a profile.py
+    try:
+        return _create_probe(task)
+    finally:
+        sys.path = path
+
+
+def _redirect_output(task: Message) -> None:
     for descriptor, path in ((1, task["stdout"]), (2, task["stderr"])):
         opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(opened, descriptor)
         os.close(opened)
+
+
+def _settle_in(task: Message) -> None:
+    _redirect_output(task)
     faulthandler.enable(2)
     # The orchestrator sends this to a child that hangs, to learn where.
     faulthandler.register(signal.SIGUSR2, 2)

@@ -9,7 +9,7 @@ import signal
 import socket
 import struct
 import sys
-from typing import Any, Dict, List, Sequence
+from typing import Any, Container, Dict, List, Sequence
 
 from .gauges import has_children
 
@@ -75,7 +75,8 @@ def _threads(pid: int) -> List[int]:
         return []
 
 
-def descendants() -> List[int]:
+def descendants(spared: Container[int] = ()) -> List[int]:
+    """Without those that are `spared`, or theirs."""
     if not has_children() or not os.path.isdir("/proc"):
         return []
     children: Dict[int, List[int]] = {}
@@ -85,7 +86,7 @@ def descendants() -> List[int]:
             children.setdefault(parent, []).append(int(name))
     found = [os.getpid()]
     for pid in found:
-        found += children.get(pid, [])
+        found += [child for child in children.get(pid, []) if child not in spared]
     return found[1:]
 
 

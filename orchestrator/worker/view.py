@@ -70,6 +70,10 @@ def enter(plan: Message, folder: str) -> List[str]:
     return list(_layers)
 
 
+def layers() -> List[str]:
+    return list(_layers.values())
+
+
 def _libraries(shared: List[str]) -> List[str]:
     """They are left read-only, since an import through a layer is slower."""
     folders = [os.path.dirname(os.__file__), *(p for p in sys.path if p.endswith("-packages"))]

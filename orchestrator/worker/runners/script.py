@@ -15,7 +15,7 @@ from importlib.machinery import SourceFileLoader
 from time import monotonic
 from typing import Any, Callable, Dict, Optional
 
-from .. import gauges, inventory, statements
+from .. import child, gauges, inventory, standby, statements
 from ..channel import Channel, Message
 from ..crashes import Crashes
 from ..early_returns import RETURNED
@@ -50,11 +50,12 @@ def execute(
         exit_line = _line_of(request, tree, task["path"])
     stopwatch.mark(task["exit_index"])
     _shut_down()
+    probe = stopwatch.probe
     reply: Message = {"ended": stopwatch.stop(), "exit_line": exit_line}
     reply.update(crashes=crashes.described(task["stderr"]), unreaped_cpu=gauges.unreaped_cpu())
     reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
     _finalize(vars(module))
-    return dict(reply, idle_share=stopwatch.idle_share(), clock=monotonic())
+    return dict(reply, idle_share=stopwatch.idle_share(), cpu=stopwatch.cpu, clock=monotonic())
 
 
 def become_main(task: Message) -> types.ModuleType:
@@ -82,23 +83,23 @@ class _Stopwatch:
 
     def __init__(self, channel: Channel, task: Message, probe: Optional[Probe]) -> None:
         self._channel = channel
-        self._probe = probe
+        self._task = task
+        self.probe = probe
         self._imports = set(task["imports"])
         self._exit_index = task["exit_index"]
-        self._pid = os.getpid()
         self._globals = vars(sys.modules["__main__"])
         self._index: Optional[int] = None
         self._peak = gauges.PeakGauge()
         self._usage = gauges.Usage()
         self._began = monotonic()
-        self._wall = self._idle = 0.0
+        self.cpu = self._wall = self._idle = 0.0  # of the body
         self._between = 0.0  # what the script's threads did since the last statement
 
     def idle_share(self) -> float:
         return self._idle / max(self._wall, 1e-3)
 
     def mark(self, index: int) -> None:
-        if index == self._index or os.getpid() != self._pid:
+        if index == self._index or not self._channel.is_ours:
             return
         # Each reading would give a busy thread 5 ms, and what it still gets must be counted.
         threaded, interval = _thread._count() > 0, sys.getswitchinterval()
@@ -106,7 +107,9 @@ class _Stopwatch:
             sys.setswitchinterval(_SWITCH_SECONDS)
         worked = gauges.other_threads_cpu()
         ended = self.stop()
-        if not self._probe:  # a watched run is not timed, and waits for nobody
+        if index == self._task.get("standby_at") and self._leave_standby():
+            ended = None
+        if not self.probe:  # a watched run is not timed, and waits for nobody
             self._channel.send({"ended": ended, "next": index, "clock": monotonic()})
             self._channel.receive()
         elif index == self._exit_index:
@@ -114,23 +117,34 @@ class _Stopwatch:
         self._index = index
         self._memory_before = gauges.resident_mb()
         self._usage = gauges.Usage()
-        if self._probe and index not in self._imports:
-            self._probe.resume()
+        if self.probe and index not in self._imports:
+            self.probe.resume()
         self._between = 0.0
         if threaded:
             self._between = max(0.0, gauges.other_threads_cpu() - worked)
             sys.setswitchinterval(interval)
         self._began = monotonic()
 
+    def _leave_standby(self) -> bool:
+        """Returns True in each of its forks, whose execution begins here."""
+        del self._task["standby_at"]
+        orders = standby.leave(self._channel, self._task)
+        if orders:
+            self.probe = child.take_over(self._task, orders)
+        gauges.release_free_heap()
+        self._peak = gauges.PeakGauge()
+        return bool(orders)
+
     def stop(self) -> Optional[Message]:
         ended = monotonic()
         index, self._index = self._index, None
-        if index is None or os.getpid() != self._pid:
+        if index is None or not self._channel.is_ours:
             return None
-        if self._probe and index not in self._imports:
-            self._probe.pause(index)
+        if self.probe and index not in self._imports:
+            self.probe.pause(index)
         usage = self._usage.stop()
         if index not in self._imports:
+            self.cpu += usage["cpu"]
             self._wall += ended - self._began
             self._idle += max(0.0, ended - self._began - usage["cpu"] - usage["queued"])
         else:
