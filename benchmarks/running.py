@@ -43,7 +43,8 @@ class Bench:
     def __init__(self, folder: Path, source: Path = ROOT) -> None:
         """`source` is the checkout whose verdiff is run."""
         self.folder = folder
-        self._variables = os.environ | {"PYTHONPATH": str(source)}
+        # As for the peers. Without bytecode, each start would compile pandas and scipy.
+        self._variables = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
         self._working = folder / "empty"
         self._working.mkdir(parents=True, exist_ok=True)
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from orchestrator.analysis.noise import IN_ONE_PIECE, IN_PARTS, Noise, Spread
+from orchestrator.analysis.noise import IN_BATCHES, IN_ONE_PIECE, IN_PARTS, Noise, Spread
 from orchestrator.analysis.pairs import Floats, Pair
 
 # The numbers of rounds at which a verdict ends a comparison. One that the clock ends in between
@@ -43,9 +43,11 @@ class LogRatio:
     def least_change(self, comparisons: int) -> float:
         """That chance does not explain, in one of so many comparisons (Bonferroni).
 
-        Holm's step-down would settle a few more, but one verdict would depend on all the others.
+        The look at N rounds spends an Nth of the error rate, and those shares add up to one. The
+        early looks need most, since their spread is least known.
         """
-        return self._reach(min(FALSE_ALARM_RATE, ERROR_RATE / comparisons) / len(LOOKS))
+        look = next((each for each in LOOKS if each >= self.rounds), MAX_ROUNDS)
+        return self._reach(min(FALSE_ALARM_RATE, ERROR_RATE / comparisons) / look)
 
     def after(self, rounds: int) -> Self:
         """What is expected once it has had so many."""
@@ -65,8 +67,21 @@ def weights_of(pairs: Sequence[Pair]) -> Floats:
     """
     times = np.array([(pair.baseline, pair.env) for pair in pairs])
     slowness = (times / times.min(axis=0)).min(axis=1)
-    weights: Floats = np.array([pair.weight for pair in pairs]) / slowness
+    weights: Floats = _precisions(pairs) / slowness
     return weights / float(weights.sum())
+
+
+def variance_of_a_batch(pairs: Sequence[Pair]) -> float:
+    return float(np.mean([pair.variance * pair.batches for pair in pairs]))
+
+
+def _precisions(pairs: Sequence[Pair]) -> Floats:
+    """A long round counts for more, as far as batches rather than processes make the error.
+
+    All rounds share one scatter, or one that met a rare cost would count for less.
+    """
+    batches = np.array([pair.batches for pair in pairs], dtype=float)
+    return 1 / (IN_BATCHES.between**2 + variance_of_a_batch(pairs) / batches)
 
 
 def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:
@@ -77,8 +92,9 @@ def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:
     count, weights = len(pairs), weights_of(pairs)
     baseline = weights * [pair.baseline for pair in pairs]
     env = weights * [pair.env for pair in pairs]
-    lengths = np.array([pair.weight for pair in pairs])
-    scatter = math.sqrt(np.mean((lengths / lengths.mean()) ** 2 * [p.variance for p in pairs]))
+    precisions = _precisions(pairs)
+    shares = precisions / precisions.mean()
+    scatter = math.sqrt(np.mean(shares**2 * [pair.variance for pair in pairs]))
     seen = 0.0
     if count > 1:
         others = 1 - np.eye(count)

@@ -32,14 +32,10 @@ class Pair:
     env_batches: Floats | None = None
 
     @property
-    def weight(self) -> float:
-        """A round with four times the batches has half the error, and so counts twice.
-
-        Counting it four times would trust that processes do not differ among themselves.
-        """
+    def batches(self) -> int:
         if self.baseline_batches is None or self.env_batches is None:
-            return 1.0
-        return math.sqrt(min(len(self.baseline_batches), len(self.env_batches)))
+            return 1
+        return min(len(self.baseline_batches), len(self.env_batches))
 
 
 def by_round(baseline: Sequence[Sample], env: Sequence[Sample]) -> SamplePairs:

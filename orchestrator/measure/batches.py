@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from orchestrator.analysis import pairs
-from orchestrator.analysis.intervals import estimate
-from orchestrator.analysis.pairs import batch_seconds, warm_up_calls
+from orchestrator.analysis.intervals import estimate, variance_of_a_batch
+from orchestrator.analysis.pairs import Pair, batch_seconds, warm_up_calls
 from orchestrator.model.sample import Sample
 
 # The machine's speed differs as much between neighbouring 3 ms as between neighbouring 30 ms, so
@@ -26,6 +26,8 @@ _COLD_BATCH_SECONDS = 0.01  # for calls too slow to spare one
 
 _LONGEST_BATCH = 0.08  # for the slowest side, when the sides are far apart
 _LEAST_ERROR = 0.01  # of one round's ratio; below it, processes differ more than batches do
+_IDLE_ERROR = _LEAST_ERROR / 2  # further batches would change nothing
+_SHORTEST_SECONDS = 0.12  # to which a round of steady batches is cut
 _ERROR_PER_MARGIN = 0.4  # lets about six rounds put the interval inside the threshold
 _ERROR_PER_CHANGE = 0.3  # and about seven confirm a change among many cases
 _LUMPY_ERROR = 0.05
@@ -34,6 +36,7 @@ _MOST_LENGTHENING = 4
 _EARLY_ROUNDS = 8
 _EARLY_LENGTHENING = 2
 _LONGEST_WARM_UP = 2.0
+_LEAST_BATCHES = 10  # fewer do not show how they scatter
 
 
 class Turn(NamedTuple):
@@ -98,10 +101,13 @@ def plan_from_rounds(
     warm_up = min(max(map(warm_up_calls, sides)) * plan.seconds_per_call, _LONGEST_WARM_UP)
     warm_batches = max(0, math.ceil(warm_up / plan.turn_seconds - (plan.calls > 1)))
     usual = seconds / plan.turn_seconds
-    wanted = (_batches_for_scatter(sides[0], other, threshold, usual) for other in sides[1:])
+    found = (pairs.of_batches(pairs.by_round(sides[0], other)) for other in sides[1:])
+    paired = list(filter(None, found))
+    wanted = [_batches_for_scatter(each, threshold, usual) for each in paired]
+    useful = max((variance_of_a_batch(each) / _IDLE_ERROR**2 for each in paired), default=math.inf)
+    least = min(plan.batches, max(useful, _SHORTEST_SECONDS / plan.turn_seconds, _LEAST_BATCHES))
     # The steady part must outlast the warm-up, or the next look could not tell them apart.
-    steady = max(plan.batches, warm_batches, *wanted)
-    return replace(plan, batches=warm_batches + steady)
+    return replace(plan, batches=warm_batches + max(round(least), warm_batches, *wanted))
 
 
 def _late_seconds_per_call(sample: Sample) -> float:
@@ -110,18 +116,12 @@ def _late_seconds_per_call(sample: Sample) -> float:
     return timed + sample.setup_per_call
 
 
-def _batches_for_scatter(
-    baseline: Sequence[Sample], env: Sequence[Sample], threshold: float, usual: float
-) -> int:
+def _batches_for_scatter(paired: Sequence[Pair], threshold: float, usual: float) -> int:
     """The nearer the ratio lies to the threshold, the more precise a round has to be."""
-    paired = pairs.of_batches(pairs.by_round(baseline, env))
-    if not paired:
-        return 0
-    per_batch = [p.variance * len(p.env_batches) for p in paired if p.env_batches is not None]
     change = abs(estimate(paired).centre)
     margin = math.log1p(threshold) - change
     error = max(_LEAST_ERROR, _ERROR_PER_MARGIN * margin, _ERROR_PER_CHANGE * change)
-    variance = statistics.fmean(per_batch)
+    variance = variance_of_a_batch(paired)
     wanted = variance / error**2
     if len(paired) < _EARLY_ROUNDS:
         wanted = min(wanted, max(_EARLY_LENGTHENING * usual, variance / _LUMPY_ERROR**2))

@@ -150,6 +150,10 @@ def test_all_looks_together_stay_within_the_error_rates(noise, scatter):
     assert alarms <= FALSE_ALARM_RATE
 
 
+def test_the_looks_together_spend_no_more_than_the_whole_rate_of_false_alarms():
+    assert sum(1 / look for look in LOOKS) <= 1
+
+
 @pytest.mark.parametrize("times_noisier", [3, 10, 30])
 def test_a_case_far_noisier_than_its_neighbours_rarely_raises_an_alarm(times_noisier):
     rng = np.random.default_rng(8)
@@ -234,10 +238,12 @@ def test_rounds_of_unequal_length_keep_their_coverage_at_every_look(between_proc
     assert missed / 600 <= ERROR_RATE
 
 
-def test_a_short_round_counts_for_less():
-    short, long = (Pair(1, r, None, None, 0, np.ones(n), np.ones(n)) for r, n in ((2, 4), (1, 64)))
-    timing = judge([short, long], 0.05, 1)
-    assert timing.ratio == pytest.approx(1.2)
+@pytest.mark.parametrize(("scatter", "ratio"), [(0.0, 1.5), (10.0, 72 / 68)])
+def test_a_short_round_counts_for_less_as_far_as_batches_scatter(scatter, ratio):
+    rounds = ((2, 4), (1, 64))
+    pairs = [Pair(1, r, None, None, scatter / n, np.ones(n), np.ones(n)) for r, n in rounds]
+    timing = judge(pairs, 0.05, 1)
+    assert timing.ratio == pytest.approx(ratio, rel=1e-3)
     assert timing.seconds / timing.baseline_seconds == pytest.approx(timing.ratio)
 
 
