@@ -1,6 +1,5 @@
 """From the samples of two sides to one pair of numbers per round."""
 
-import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
