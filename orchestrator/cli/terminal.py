@@ -122,7 +122,7 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
         lines.say(f"Warning: {warning}")
     if held := result.conditions_held(fail_on):
         lines.say(f"--fail-on holds: {', '.join(held)}.")
-    if sources := published_sources(result.run):
+    if sources := [formatting.format_file(path) for path in published_sources(result.run)]:
         lines.say(f"Source files included (--no-source leaves them out): {', '.join(sources)}")
     lines.say(f"Report: {(result.folder / 'report.html').absolute()}")
     return result.exit_code(fail_on)

@@ -31,7 +31,7 @@ class SideBySide:
     setup: list[Property]  # interpreter, date and variables
     requested: list[Property]  # the packages that were asked for
     dependencies: list[Property]
-    imported: list[Property]  # by module, as the workers saw them
+    imported: list[Property]  # the modules that state a version, as the workers saw them
 
     @property
     def changed_dependencies(self) -> list[Property]:
@@ -63,8 +63,8 @@ def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
         requested=[row(name) for name in sorted(requested)],
         dependencies=[row(name) for name in sorted(packages - requested, key=rank)],
         imported=[
-            Property(module, [environment.imported.get(module, MISSING) for environment in built])
-            for module in sorted({module for e in built for module in e.imported})
+            Property(module, [e.imported.get(module, MISSING) or "not stated" for e in built])
+            for module in sorted({name for e in built for name, said in e.imported.items() if said})
         ],
     )
 

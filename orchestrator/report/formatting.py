@@ -119,6 +119,11 @@ def format_place(region: Region) -> str:
     return f"line {region.line}" if region.cell is None else f"cell {region.cell}"
 
 
+def format_file(path: str) -> str:
+    """A notebook's code is stored beside its name, as `name.ipynb.py`."""
+    return path.removesuffix(".py") if path.lower().endswith(".ipynb.py") else path
+
+
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 

@@ -3,6 +3,7 @@
 from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
+from orchestrator.analysis.causes.findings import Cause, Explanation
 from orchestrator.analysis.findings import Comparison, Findings, Remedy
 from orchestrator.model.records import Record
 from orchestrator.report.wording import as_json
@@ -50,3 +51,11 @@ def other_findings(comparison: Comparison) -> dict[str, JsonValue]:
         for name, found in comparison.probes.items()
         if name not in _PROBES_WITH_A_PLACE
     }
+
+
+def listed_causes(explanation: Explanation, most: int) -> tuple[list[Cause], float]:
+    """The first few, each part right below its whole, and the share of those left out."""
+    first, rest = explanation.causes[:most], explanation.causes[most:]
+    names = [cause.function for cause in first]
+    first.sort(key=lambda cause: names.index(cause.within or cause.function))
+    return first, sum(cause.share or 0.0 for cause in rest if cause.within is None)

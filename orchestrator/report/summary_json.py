@@ -15,6 +15,7 @@ from orchestrator.analysis.lines.findings import LineComparison
 from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
+from orchestrator.report.formatting import format_file
 from orchestrator.report.overview import other_findings
 from orchestrator.report.wording import as_json, sentence
 from orchestrator.report.wording.caveats import case_warnings, reason_of, warnings
@@ -206,4 +207,5 @@ def _memory(memory: Memory) -> JsonValue:
 
 
 def _fields(finding: object, keys: tuple[str, ...]) -> dict[str, JsonValue]:
-    return {key: getattr(finding, key) for key in keys}
+    fields = {key: getattr(finding, key) for key in keys}
+    return fields | {"file": format_file(fields["file"])} if "file" in fields else fields

@@ -11,7 +11,7 @@ from orchestrator.model.run import Run
 from orchestrator.phrases import plural
 from orchestrator.report import formatting
 from orchestrator.report.differences import side_by_side
-from orchestrator.report.overview import remedy_rows
+from orchestrator.report.overview import listed_causes, remedy_rows
 from orchestrator.report.wording import (
     caveats,
     halts,
@@ -41,6 +41,7 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
     }
     environment.filters |= {
         "plural": plural,
+        "listed_causes": listed_causes,
         "sentence": sentence,
         "machine": caveats.describe_machine,
         "interpreter_flag": interpreters.interpreter_flag,

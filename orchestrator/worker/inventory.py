@@ -21,7 +21,7 @@ def take(roots: Sequence[str]) -> Message:
         except AttributeError:
             continue
         path = attributes.get("__file__")
-        if not isinstance(path, str):
+        if not isinstance(path, str) or name.partition(".")[0] == __name__.partition(".")[0]:
             continue
         if "site-packages" in path or "dist-packages" in path:
             versions.setdefault(name.partition(".")[0], "")

@@ -56,7 +56,8 @@ class NotebookFile(Script):
         if record.path in files:
             if _needs_ipython(files[record.path]):
                 return None
-            script = str(PurePosixPath(record.path).with_suffix(".py"))
+            script = str(PurePosixPath(record.path.removesuffix(".py")).with_suffix(".py"))
+            script = record.path if script in files else script
             files = {script if path == record.path else path: text for path, text in files.items()}
             record = record.model_copy(update={"path": script})
         return super().reproducer(run, record, case, files)

@@ -2,6 +2,7 @@
 
 import random
 from datetime import UTC, date, datetime
+from pathlib import Path
 
 import pytest
 
@@ -34,7 +35,10 @@ from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Machine, Manifest, Run, Settings, WorkloadRecord
 from orchestrator.model.sample import Batches, Sample, Visit
+from orchestrator.probes import analyse
 from orchestrator.report.publishing import publish
+from orchestrator.store.bundle import extract_bundle
+from orchestrator.store.folder import load_run
 
 SCRIPT = """import tensorflow as tf
 
@@ -254,3 +258,16 @@ def published(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A real run of the release's, with its findings."""
+
+    def load(name):
+        bundle = Path(__file__).parents[1] / "fixtures" / "format-1" / f"{name}.zip"
+        extract_bundle(bundle, tmp_path / "stored" / name)
+        run = load_run(tmp_path / "stored" / name)
+        return run, analyse(run)
+
+    return load

@@ -156,3 +156,66 @@ def test_dark_on_screen_and_light_on_paper(visit, example):
     page.emulate_media(media="print")
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     expect(page.locator("#filters")).to_be_hidden()
+
+
+def test_a_search_in_a_zoomed_flame_graph_counts_what_is_in_view(visit, example):
+    page = visit(example)
+    frame(page, "native_run").locator("rect").click()
+    page.get_by_label("Search functions").fill("ops.py")
+    expect(page.locator(".flames output")).to_have_text("0 matching frames, 0% of the time in view")
+    page.get_by_role("button", name="Reset zoom").click()
+    page.get_by_label("Search functions").fill("is_eager")
+    frame(page, "hash_tensor").locator("rect").click()
+    expect(page.locator(".flames output")).to_have_text("1 matching frame, 75% of the time in view")
+
+
+def test_back_returns_from_a_case_to_its_row(visit, example):
+    page = visit(example, viewport={"width": 1280, "height": 500})
+    link = page.locator("#comparisons").get_by_role("link", name="time_steady")
+    link.click()
+    expect(link).not_to_be_in_viewport()
+    page.go_back()
+    expect(link).to_be_in_viewport()
+
+
+def test_a_filter_that_back_restores_is_applied(visit, example):
+    page = visit(example)
+    page.get_by_label("Filter").fill("noisy")
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.get_by_label("Filter")).to_have_value("noisy")
+    expect(page.locator("#filters output")).to_have_text("1 of 5 comparisons")
+
+
+def test_the_count_of_differing_packages_leads_to_as_many_rows(visit, stored):
+    page = visit(stored("suite"))
+    link = page.locator("#differences a")
+    link.click()
+    expect(page.locator("#packages tbody tr:visible")).to_have_count(int(link.inner_text().split()[0]))
+
+
+# Text that ends past the page, past a box that clips it, or under its neighbour in the table's head.
+CUT_OFF = """() => {
+  document.querySelectorAll("details").forEach((fold) => (fold.open = true));
+  const cut = [];
+  const range = document.createRange();
+  for (const each of document.querySelectorAll("th, td, .figure, .axis text, .plot text")) {
+    if (!each.checkVisibility() || !each.textContent.trim() || each.querySelector("pre")) continue;
+    range.selectNodeContents(each);
+    const text = range.getBoundingClientRect();
+    const box = (each.closest(".scroll, .plot-cell") ?? document.body).getBoundingClientRect();
+    if (text.right > box.right + 1 || text.left < box.left - 1) cut.push(each.textContent);
+  }
+  return cut;
+}"""
+
+
+@pytest.mark.parametrize("name", ["suite", "script"])
+def test_no_figure_is_cut_off(visit, stored, name):
+    run, findings = stored(name)
+    findings.comparisons[0].time.ratio = 90.0  # which puts "100×" at the end of the axis
+    page = visit((run, findings))
+    for width in (390, 1024, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert (width, page.evaluate(CUT_OFF)) == (width, [])
+        assert page.evaluate("document.documentElement.scrollWidth") <= width

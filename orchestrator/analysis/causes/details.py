@@ -100,8 +100,8 @@ def build_flame(graph: PairedGraph) -> FlameNode:
             seconds = new_share * link.costs[ENV].total
             width = max(baseline, seconds)
             if width > _NARROWEST * max(old.total, new.total):
-                name = link.callee.function.label
-                child = FlameNode(name=name, baseline=baseline, seconds=seconds)
+                name, presence = link.callee.function.label, link.callee.presence
+                child = FlameNode(name=name, baseline=baseline, seconds=seconds, presence=presence)
                 heapq.heappush(heap, (-width, next(ticket), frame, child, (*stack, link.callee)))
 
     offer_children(root, (graph.root,))

@@ -89,6 +89,7 @@ class FlameNode(Record):
     name: str
     baseline: float
     seconds: float
+    presence: Presence = "both"  # of the function anywhere, and not of this path to it
     children: list["FlameNode"] = []
 
 

@@ -133,8 +133,12 @@ def pair_graphs(baseline: CallGraph, env: CallGraph) -> PairedGraph:
     return PairedGraph(root, list(dict.fromkeys([*reversed(reached), *nodes.values()])))
 
 
+_DOCSTRING = re.compile(r"""(:[ \t]*(?:#[^\n]*)?\n)\s*[rRuU]?("{3}|'{3})(?:(?!\2).)*\2\n""", re.S)
+
+
 def _code(source: str) -> str:
-    lines = (line for line in source.splitlines() if not line.lstrip().startswith("#"))
+    bare = _DOCSTRING.sub(r"\1", source)
+    lines = (line for line in bare.splitlines() if not line.lstrip().startswith("#"))
     return "".join("".join(lines).split())
 
 

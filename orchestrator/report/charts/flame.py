@@ -12,6 +12,7 @@ from orchestrator.report.formatting import format_seconds
 _ROW = 20
 _NARROWEST = 0.2  # percent
 _NARROWEST_LABELLED = 3  # flame.js has the same figure
+_PRESENCE = {"both": "", "new": " new", "vanished": " gone"}
 _STEPS = (0.1, 0.3, 0.6)  # the share of a frame's time that changed, for each deeper shade
 
 
@@ -68,9 +69,7 @@ def _draw(frame: _Frame) -> str:
     larger = max(node.seconds, node.baseline)
     shade = sum(abs(change) > step * larger for step in _STEPS) if larger > 0 else 0
     tone = f"{'up' if change > 0 else 'down'}{shade}" if shade else "flat"
-    note = format_seconds(change, signed=True)
-    if larger > 0 and min(node.seconds, node.baseline) == 0:
-        note += " new" if change > 0 else " gone"
+    note = format_seconds(change, signed=True) + _PRESENCE[node.presence]
     times = f"{format_seconds(node.baseline)} → {format_seconds(node.seconds)}"
     name = node.name[:300]  # "Tensor.__hash__ (ops.py:819)"
     if frame.width < _NARROWEST_LABELLED:

@@ -36,14 +36,16 @@
     }
   }
 
-  function search(graph, frames, text) {
-    const matches = new Set(frames.filter((frame) => text && frame.name.includes(text)));
+  function search(graph, frames, text, zoomed) {
+    const inView = frames.filter((frame) => !frame.element.classList.contains("outside"));
+    const matches = new Set(inView.filter((frame) => text && frame.name.includes(text)));
     graph.classList.toggle("searching", Boolean(text));
     frames.forEach((frame) => frame.element.classList.toggle("match", matches.has(frame)));
     const outermost = [...matches].filter((frame) => !frame.callers.some((c) => matches.has(c)));
-    const share = outermost.reduce((sum, frame) => sum + frame.width, 0);
+    const share = outermost.reduce((sum, frame) => sum + Math.min(frame.width, zoomed.width), 0);
     const count = `${matches.size} matching frame${matches.size === 1 ? "" : "s"}`;
-    return text ? `${count}, ${Math.round(share)}% of the time` : "";
+    const whole = zoomed === frames[0] ? "the time" : "the time in view";
+    return text ? `${count}, ${Math.round((100 * share) / zoomed.width)}% of ${whole}` : "";
   }
 
   function neighbour(frames, frame, key) {
@@ -69,8 +71,13 @@
     controls.append(input, reset, found);
     graph.parentNode.before(controls);
     graph.parentNode.after(status);
-    reset.onclick = () => zoom(frames, frames[0]);
-    input.oninput = () => (found.value = search(graph, frames, input.value.trim().toLowerCase()));
+    let zoomed = frames[0];
+    function show(target) {
+      zoom(frames, (zoomed = target));
+      found.value = search(graph, frames, input.value.trim().toLowerCase(), zoomed);
+    }
+    reset.onclick = () => show(frames[0]);
+    input.oninput = () => show(zoomed);
 
     for (const frame of frames) {
       const { element } = frame;
@@ -78,10 +85,10 @@
       element.setAttribute("role", "button");
       element.tabIndex = frame === frames[0] ? 0 : -1;
       element.onmouseenter = element.onfocus = describe;
-      element.onclick = () => zoom(frames, frame);
+      element.onclick = () => show(frame);
       element.onkeydown = (event) => {
-        if (event.key === "Enter" || event.key === " ") zoom(frames, frame);
-        else if (event.key === "Escape") zoom(frames, frames[0]);
+        if (event.key === "Enter" || event.key === " ") show(frame);
+        else if (event.key === "Escape") show(frames[0]);
         else if (event.key.startsWith("Arrow")) neighbour(frames, frame, event.key)?.element.focus();
         else return;
         event.preventDefault();

@@ -1,14 +1,15 @@
 // A link to a case unfolds it, in browsers that do not do so themselves.
 (() => {
-  function reveal(hash) {
+  function unfold(hash) {
     const target = document.getElementById(hash.slice(1));
     const fold = target?.closest("details");
-    if (fold && !fold.open) {
-      fold.open = true;
-      target.scrollIntoView();
-    }
+    if (!fold || fold.open) return null;
+    fold.open = true;
+    return target;
   }
-  addEventListener("hashchange", () => reveal(location.hash));
-  addEventListener("click", (event) => reveal(event.target.closest("a")?.hash ?? ""));
-  reveal(location.hash);
+  const reveal = () => unfold(location.hash)?.scrollIntoView();
+  addEventListener("hashchange", reveal);
+  // The browser scrolls after a click. Doing so here would lose the place to which Back returns.
+  addEventListener("click", (event) => unfold(event.target.closest("a")?.hash ?? ""));
+  reveal();
 })();

@@ -49,6 +49,8 @@
   }
   form.addEventListener("input", filter);
   form.addEventListener("submit", (event) => event.preventDefault());
+  // After Back, the browser fills the form in again without an input event.
+  addEventListener("pageshow", () => setTimeout(filter));
   form.hidden = false;
   filter();
 })();

@@ -2,7 +2,7 @@
 
 from orchestrator.analysis.step_findings import OneSidedHalt
 from orchestrator.phrases import plural
-from orchestrator.report.formatting import format_duration, format_seconds
+from orchestrator.report.formatting import format_duration, format_file, format_seconds
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.lines import place
 
@@ -27,7 +27,7 @@ def stack_lines(found: OneSidedHalt) -> list[str]:
     lines: list[str] = []
     for position, frame in enumerate(stack):
         if frame.is_users or position >= len(stack) - _MOST_LIBRARY_FRAMES:
-            lines.append(f"{frame.file}:{frame.line} in {frame.function}")
+            lines.append(f"{format_file(frame.file)}:{frame.line} in {frame.function}")
         elif lines[-1:] != ["…"]:
             lines.append("…")
     return lines

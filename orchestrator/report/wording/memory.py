@@ -7,6 +7,8 @@ from orchestrator.model.case import Region
 from orchestrator.report.formatting import format_megabytes, format_place
 from orchestrator.report.wording import sentence
 
+_APART = 1.25  # a peak over what is retained, past which it is more than the leak
+
 
 @sentence.register
 def _fixed_cost(cost: FixedCost) -> str:
@@ -22,10 +24,9 @@ def _fixed_cost(cost: FixedCost) -> str:
 def _memory(memory: Memory) -> str:
     if (deciding := memory.deciding) is None:
         return "Memory was not measured." if memory.unmeasured else ""
-    levels = _levels(memory, deciding)
     if memory.new_leak:
-        leak = _leak(memory.new_leak, memory.leaking_region)
-        return f"{leak} {levels}" if deciding.worse else leak
+        return f"{_leak(memory.new_leak, memory.leaking_region)} {_leaked(memory)}".strip()
+    levels = _levels(memory, deciding)
     if memory.grows_on_both_sides:
         return f"{levels} It grows steadily in both environments, so the growth is not new."
     if not (memory.retained and memory.retained.worse):
@@ -73,9 +74,20 @@ def _leak(leak: Trend, region: Region | None) -> str:
         is_line = region.cell is None and not region.is_exit
         place = f"the statement at {format_place(region)}" if is_line else format_place(region)
     return (
-        f"A leak: memory grows by {_size(leak.kept)} in {place}, "
+        f"A leak: memory grows in {place}, "
         "is still growing when it ends, and survives garbage collection."
     )
+
+
+def _leaked(memory: Memory) -> str:
+    """One size, the headline's. The search for the leak is another run, of another length."""
+    retained, peak = (memory.figures[f"net_{name}_delta_mb"] for name in ("retained", "peak"))
+    if retained is None:
+        return ""
+    text = f"A timed round retains {format_megabytes(retained, signed=True)}"
+    if peak and memory.peak and memory.peak.worse and peak > _APART * retained:
+        return f"{text}, and takes {format_megabytes(peak, signed=True)} at its peak."
+    return f"{text}."
 
 
 def _size(mb: float) -> str:
