@@ -84,3 +84,12 @@ def test_bad_configuration(tmp_path, line, said):
     (tmp_path / "pyproject.toml").write_text(f"[tool.verdiff]\n{line}\n")
     with pytest.raises(InputError, match=said):
         configured_defaults(tmp_path)
+
+
+def test_the_share_of_another_interpreter_is_measured_and_stated(verdiff):
+    verdiff.write("bench.py", "def time_sum():\n    [abs(n) + (lambda: n)() for n in range(2000)]")
+    outcome = verdiff.compare("bench.py", "--quick", sides=["numpy==1.16.4", sys.executable])
+    found = outcome.only["interpreter"]
+    assert 0.1 < found["low"] <= found["high"] < 10
+    assert found["sentence"].startswith("Pure Python takes")
+    assert found["sentence"] in outcome.stdout

@@ -191,10 +191,12 @@ def test_the_count_of_differing_packages_leads_to_as_many_rows(visit, stored):
     page = visit(stored("suite"))
     link = page.locator("#differences a")
     link.click()
-    expect(page.locator("#packages tbody tr:visible")).to_have_count(int(link.inner_text().split()[0]))
+    expect(page.locator("#packages tbody tr:visible")).to_have_count(
+        int(link.inner_text().split()[0])
+    )
 
 
-# Text that ends past the page, past a box that clips it, or under its neighbour in the table's head.
+# Text that ends past the page, past a box that clips it, or under the next cell.
 CUT_OFF = """() => {
   document.querySelectorAll("details").forEach((fold) => (fold.open = true));
   const cut = [];

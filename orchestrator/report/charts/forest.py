@@ -25,6 +25,7 @@ _MARKERS = {
     "slower": '<path d="M0-6 6 5H-6Z"/>',
     "faster": '<path d="M0 6 6-5H-6Z"/>',
     "same": '<circle r="3.5"/>',
+    "not-slower": '<path class="open" d="M0 5 5-4H-5Z" fill="none" stroke="currentColor"/>',
     "inconclusive": '<path class="open" d="M0-5 5 0 0 5-5 0Z" fill="none" stroke="currentColor"/>',
 }
 _ARROWS = {
@@ -73,7 +74,7 @@ class Forest:
                 )
                 ends = ((0, timing.low < self._scale.low), (100, timing.high > self._scale.high))
                 shapes += [_ARROWS[end] for end, runs_off in ends if runs_off]
-            marker = _MARKERS.get(timing.verdict, _MARKERS["inconclusive"])
+            marker = _MARKERS.get(_tone(timing), _MARKERS["inconclusive"])
             shapes.append(f'<svg x="{at(timing.ratio)}%" y="14" overflow="visible">{marker}</svg>')
         return Markup(
             f'<svg class="forest {_tone(timing)}" width="100%" height="28" aria-hidden="true">'

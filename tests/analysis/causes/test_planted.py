@@ -82,6 +82,13 @@ def test_slower_leaf(diff):
     assert not explanation.weak
 
 
+def test_a_changed_docstring_is_no_evidence(diff):
+    parse = 'SIZE = {}\ndef parse():\n    """{}"""\n    for _ in range(SIZE): pass\n'
+    old, new = (package(parse.format(*each)) for each in ((2000, "Parses."), (90_000, "Reads.")))
+    cause = diff(old, new).causes[0]
+    assert (cause.function, cause.source_diff) == ("lib.py:parse", None)
+
+
 def test_more_calls_name_the_function_and_not_its_leaves(diff):
     load = "def load():\n    parse()\n    for _ in range(60):\n        check()\n"
     cause = diff(package(), package(load)).causes[0]
