@@ -30,8 +30,8 @@ from benchmarks.running import (
 )
 
 LOOP = (SESSION_SUITE, "-k", "RunLoop.time_sin")
-NULL_RUNS = {"quiet": (3, 6), "hog": (2, 3)}  # of the Session suite, and of the varied one
-NULL_BUDGET = "60"
+NULL_RUNS = {"plain": (3, 6), "hog": (2, 3)}  # of the Session suite, and of the varied one
+NULL_BUDGET = "75"
 NOISY_RUNS = ROOT / "tests" / "fixtures" / "noisy"
 _EMPTY_CALLS_UNDER_TIMEIT = (
     "import timeit; print(timeit.timeit('f()', 'def f(): pass', number=10**7) / 10**7)"
@@ -54,11 +54,11 @@ def against_itself(bench: Bench) -> Iterator[Row]:
                     )
                     for n in range(times)
                 ]
-    quiet, beside_hog = (
+    plain, beside_hog = (
         [c for workload in plans for run in runs[load, workload] for c in run.comparisons]
         for load in NULL_RUNS
     )
-    real = quiet + beside_hog
+    real = plain + beside_hog
     alarms = count(real, "slower", "faster")
     yield Row(
         "An environment against itself: `slower` or `faster`",
@@ -80,7 +80,7 @@ def against_itself(bench: Bench) -> Iterator[Row]:
     )
     flagged = sum(c["memory"]["verdict"] in ("more", "less") for c in real)
     yield Row("… memory `more` or `less`", f"{flagged} of {len(real)}")
-    for load, found in (("quiet", quiet), ("beside the hog", beside_hog)):
+    for load, found in (("without the hog", plain), ("beside the hog", beside_hog)):
         figures = f"{count(found, 'same')}, {answered(found)} of {len(found)}"
         yield Row(f"… `same`, and not slower, {load}", figures)
 

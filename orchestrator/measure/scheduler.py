@@ -36,7 +36,7 @@ Satisfied = Callable[[Contrast], bool]
 BUDGET_TOLERANCE = 0.1  # of --budget; the cause of a slowdown is worth overrunning by half of it
 
 _LEAST_SIDE_SECONDS = 0.1  # for each side of a case in a round
-_ROUND_SECONDS = (0.3, 0.7)  # a round of few cases may as well run as long as its imports
+_ROUND_SECONDS = (0.3, 0.5)  # a round of few cases may as well run as long as its imports
 _QUICK_SHORTENING = 2.5
 _LIKELY_FURTHER_ROUNDS = 5  # as long as this one; they get shorter as cases settle
 
