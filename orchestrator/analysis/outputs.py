@@ -36,7 +36,7 @@ def compare_outputs(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output
     if not baseline or not env:
         return Output(basis="not_run")
     if all(texts := (_printed(baseline), _printed(env))):
-        return compare_printed(*texts)
+        return compare_printed(*texts, cut=any(sample.window for sample in (*baseline, *env)))
     if all(sample.result is None for sample in (*baseline, *env)):
         return Output(basis="nothing_returned")
     try:
@@ -78,12 +78,8 @@ def _compare_results(baseline: Sequence[Sample], env: Sequence[Sample]) -> Outpu
 
 def _compare_returned(baseline: Returned, env: Returned) -> Output:
     """Within a tolerance that suits the precision of the values."""
-    if len(baseline.leaves) != len(env.leaves) or baseline.leaves[0].path != env.leaves[0].path:
-        unpacked = _as_lists(baseline), _as_lists(env)
-        if len(unpacked[0].leaves) == len(unpacked[1].leaves):
-            baseline, env = unpacked
-    changes = list(_changes(baseline, env))
-    largest = max(changes, key=lambda each: (not each.tolerated, each.size), default=None)
+    baseline, env = _aligned(baseline, env)
+    largest = largest_change(baseline, env)
     if largest and not largest.tolerated:
         return Output(verdict="differs", basis="returned", change=largest)
     pairs = list(zip(baseline.leaves, env.leaves, strict=True))
@@ -92,6 +88,20 @@ def _compare_returned(baseline: Returned, env: Returned) -> Output:
         return Output(basis="opaque", subject=opaque[0].text)
     partial = bool(opaque or env.cut_short or (env.rest and env.rest.opaque))
     return Output(verdict="equal", basis="returned", change=largest, partial=partial)
+
+
+def largest_change(baseline: Returned, env: Returned) -> ResultChange | None:
+    """One that is past the tolerance, if any is."""
+    changes = _changes(*_aligned(baseline, env))
+    return max(changes, key=lambda each: (not each.tolerated, each.size), default=None)
+
+
+def _aligned(baseline: Returned, env: Returned) -> tuple[Returned, Returned]:
+    if len(baseline.leaves) != len(env.leaves) or baseline.leaves[0].path != env.leaves[0].path:
+        unpacked = _as_lists(baseline), _as_lists(env)
+        if len(unpacked[0].leaves) == len(unpacked[1].leaves):
+            return unpacked
+    return baseline, env
 
 
 def _as_lists(returned: Returned) -> Returned:

@@ -1,6 +1,7 @@
 """Compares what a script prints, leaving out what changes from run to run by itself.
 
 Each side's own runs show which words and numbers vary. Only the others can make a difference.
+Version numbers and the shapes of progress bars follow the library, and are no results either.
 """
 
 import difflib
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from orchestrator.analysis.findings import Output
+from orchestrator.analysis.printed_lines import VERSION, Shown, comparable_lines
 
 _MOST_DIFF_LINES = 200
 _LONGEST_LINE = 400
@@ -21,7 +23,6 @@ _TOLERANCE = 2e-6
 
 _NUMBER = r"(?:[-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|-?\b(?:nan|inf)\b)"
 _TOKEN = re.compile(rf"0x[0-9a-f]{{6,}}|({_NUMBER})|\w+|\S")
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 _CLOCK_LABEL = re.compile(
     r"(?:(?:elapsed|took|time|duration|seconds)(?:_s| \(\w+\))?\W{0,3}|\d:)$", re.IGNORECASE
 )
@@ -32,6 +33,7 @@ _CLOCK_DIGITS = 4  # a timer does not repeat to this many digits by chance
 @dataclass
 class _Line:
     text: str
+    plain: str  # what is compared of it
     words: tuple[str, ...]  # with "#" for each number
     numbers: list[str]
     varying: set[int] = field(default_factory=set)  # indices into `numbers`
@@ -43,13 +45,13 @@ class _Line:
         """Whether anything in it can be compared."""
         if self.words_vary or self.comes_and_goes:
             return False
-        return not self.numbers or len(self.varying) < len(self.numbers)
+        return len(self.varying) < len(self.numbers) if self.numbers else VERSION not in self.plain
 
 
 class _Printout:
     """The first run's lines, marked with what the other runs did differently."""
 
-    def __init__(self, runs: Sequence[str]) -> None:
+    def __init__(self, runs: Sequence[Shown]) -> None:
         self.repeated = len(runs) > 1
         self.lines = _lines(runs[0])
         self.occasional: set[tuple[str, ...]] = set()
@@ -76,9 +78,12 @@ class _Printout:
             line.varying.update(_changed_numbers(line, other))
 
 
-def compare_printed(baseline: Sequence[str], env: Sequence[str]) -> Output:
-    """Each is what the runs of one side printed. The diff shows the first of each."""
-    before, after = _Printout(baseline), _Printout(env)
+def compare_printed(baseline: Sequence[str], env: Sequence[str], cut: bool = False) -> Output:
+    """Each is what the runs of one side printed. The diff shows the first of each.
+
+    `cut` says that runs were stopped, so that only what all of them reached can be compared.
+    """
+    before, after = _printouts(baseline, env, cut)
     if not before.lines and not after.lines:
         return Output(basis="nothing_printed")
     pairs = list(_paired(before.lines, after.lines))
@@ -94,7 +99,26 @@ def compare_printed(baseline: Sequence[str], env: Sequence[str]) -> Output:
         return Output(basis="all_varies", diff=diff)
     if "doubtful" in judged:
         return Output(basis="only_noise", diff=diff)
-    return Output(verdict="equal", basis="printed", diff=diff)
+    return Output(verdict="equal", basis="printed", diff=diff, partial=cut)
+
+
+def first_changed_number(
+    baseline: Sequence[str], env: Sequence[str], cut: bool
+) -> tuple[str, str] | None:
+    """As each side printed it, among words that stayed the same."""
+    before, after = _printouts(baseline, env, cut)
+    for old, new in _paired(before.lines, after.lines):
+        if old and new and old.words == new.words and _judge(old, new, before, after) == "changed":
+            index = min(_changed_results(old, new, before, after))
+            return old.numbers[index], new.numbers[index]
+    return None
+
+
+def _printouts(
+    baseline: Sequence[str], env: Sequence[str], cut: bool
+) -> tuple[_Printout, _Printout]:
+    runs = comparable_lines([*baseline, *env], cut)
+    return _Printout(runs[: len(baseline)]), _Printout(runs[len(baseline) :])
 
 
 def _judge(old: _Line | None, new: _Line | None, before: _Printout, after: _Printout) -> str:
@@ -105,14 +129,20 @@ def _judge(old: _Line | None, new: _Line | None, before: _Printout, after: _Prin
     if old is None or new is None or old.words != new.words:
         seen = (old and old.words in after.occasional) or (new and new.words in before.occasional)
         return "varies" if seen else "changed"
-    changed = _changed_numbers(old, new) - old.varying - new.varying
-    if not changed:
+    if not _changed_numbers(old, new) - old.varying - new.varying:
         return "same" if old.steady and new.steady else "varies"
+    return "changed" if _changed_results(old, new, before, after) else "doubtful"
+
+
+def _changed_results(old: _Line, new: _Line, before: _Printout, after: _Printout) -> list[int]:
+    """The changed numbers that look neither like noise nor like timings."""
     noisy = before.noisy_columns | after.noisy_columns
     repeated = before.repeated and after.repeated
-    if all((old.words, i) in noisy or _may_be_a_timing(old, new, i, repeated) for i in changed):
-        return "doubtful"
-    return "changed"
+    return [
+        index
+        for index in _changed_numbers(old, new) - old.varying - new.varying
+        if (old.words, index) not in noisy and not _may_be_a_timing(old, new, index, repeated)
+    ]
 
 
 def _may_be_a_timing(old: _Line, new: _Line, index: int, repeated: bool) -> bool:
@@ -120,8 +150,8 @@ def _may_be_a_timing(old: _Line, new: _Line, index: int, repeated: bool) -> bool
     digits = max(len(re.sub(r"\D", "", line.numbers[index]).lstrip("0")) for line in (old, new))
     if repeated and digits >= _CLOCK_DIGITS:
         return False
-    start, end = [token.span() for token in _TOKEN.finditer(old.text) if token[1]][index]
-    return bool(_CLOCK_LABEL.search(old.text[:start]) or _CLOCK_UNIT.match(old.text[end:]))
+    start, end = [token.span() for token in _TOKEN.finditer(old.plain) if token[1]][index]
+    return bool(_CLOCK_LABEL.search(old.plain[:start]) or _CLOCK_UNIT.match(old.plain[end:]))
 
 
 def _changed_numbers(old: _Line, new: _Line) -> set[int]:
@@ -138,15 +168,12 @@ def _close(was: str, now: str) -> bool:
     return math.isclose(float(was), float(now), rel_tol=_TOLERANCE)
 
 
-def _lines(text: str) -> list[_Line]:
+def _lines(shown: Shown) -> list[_Line]:
     lines = []
-    for raw in _TERMINAL_CODE.sub("", text).split("\n"):
-        # A progress bar redraws itself after a carriage return; its last state is what stays.
-        shown = raw.rstrip().rpartition("\r")[2]
-        if shown:
-            tokens = list(_TOKEN.finditer(shown))
-            words = tuple("#" if t[1] else "0x" if t[0].startswith("0x") else t[0] for t in tokens)
-            lines.append(_Line(shown, words, [token[1] for token in tokens if token[1]]))
+    for text, plain in shown:
+        tokens = list(_TOKEN.finditer(plain))
+        words = tuple("#" if t[1] else "0x" if t[0].startswith("0x") else t[0] for t in tokens)
+        lines.append(_Line(text, plain, words, [token[1] for token in tokens if token[1]]))
     return lines
 
 

@@ -21,7 +21,7 @@ class Values(Record):
 
     expression: str = ""  # in outline: "model.predict(...)"
     path: str = ""  # of the part that is shown: "['loss'][0, 3]"
-    was: str = ""  # empty for what is not shown
+    was: str = ""  # empty for text, which may be a secret, and for what a sample missed
     now: str = ""
 
 
@@ -30,10 +30,12 @@ class Origin(Record):
 
     file: str  # under the run's `sources/`
     line: int
+    cell: int | None = None  # of a notebook
     function: str = ""  # empty at the top level
     # "printing": the values that could be compared agree, and the line prints something else.
     what: Literal["numbers", "dtype", "shape", "text", "structure", "rounding", "printing"]
     execution: int = 1  # of that line; the first that was seen to differ
+    summed: bool = False  # only a sum of the passes from that one on was seen to differ
     exact: bool = True  # False if an earlier difference may have gone unwatched
     values: Values | None = None
     defaults: list[ChangedDefault] = []  # of the calls that lead there, the nearest first

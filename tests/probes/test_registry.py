@@ -75,7 +75,8 @@ def with_records(name, old, new):
 
 
 def test_the_probe_that_a_verdict_hangs_on_runs_first():
-    assert [probe.name for probe in all_probes()] == ["growth", "profile", "ops", "symbols"]
+    names = [probe.name for probe in all_probes()]
+    assert names == ["growth", "values", "profile", "ops", "symbols"]
 
 
 def test_a_quick_run_profiles_a_few_jobs_and_all_that_changed():

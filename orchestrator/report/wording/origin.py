@@ -34,14 +34,18 @@ def _origin_json(origin: Origin) -> dict[str, JsonValue]:
 
 def origin_place(origin: Origin) -> str:
     inside = f", in `{origin.function}`" if origin.function else ""
-    return f"line {origin.line} of {origin.file}{inside}"
+    cell = "" if origin.cell is None else f" (cell {origin.cell})"
+    return f"line {origin.line} of {origin.file}{cell}{inside}"
 
 
 def _where(origin: Origin) -> str:
     place = origin_place(origin)
     if origin.what == "printing":
-        return f"The output first differs at {place}; no value before it was seen to differ."
+        values = origin.values
+        numbers = f", which printed `{values.was}` and prints `{values.now}`" if values else ""
+        return f"The output first differs at {place}{numbers}. No value before it was seen to."
     when = f", on pass {origin.execution:,}" if origin.execution > 1 else ""
+    when += " or later" if origin.summed else ""
     return f"The results first differ at {place}{when}: {_difference(origin.what, origin.values)}."
 
 

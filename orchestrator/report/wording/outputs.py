@@ -13,7 +13,7 @@ _UNCHECKED = {
     "Seed its random numbers to have it checked.",
     "opaque": "The result holds a {}, which cannot be compared.",
     "nothing_printed": "The script prints nothing to compare.",
-    "all_varies": "All that the script prints varies from run to run, or is a timing.",
+    "all_varies": "All that the script prints varies from run to run, or is a timing or a version.",
     "only_noise": "The printed lines differ only in numbers that look like timings or noise.",
 }
 _CHANGES = {
@@ -53,8 +53,9 @@ def _returned(output: Output) -> str:
 
 def _printed(output: Output) -> str:
     if output.verdict == "equal":
-        apart = ", apart from rounding and what varies from run to run" if output.diff else ""
-        return f"The script prints the same{apart}."
+        reach = " as far as it ran" if output.partial else ""
+        apart = ", apart from rounding, versions and what varies by itself" if output.diff else ""
+        return f"The script prints the same{reach}{apart}."
     count = output.changed_lines
     lines = "One printed line differs" if count == 1 else f"{count:,} printed lines differ"
     if output.verdict == "differs":

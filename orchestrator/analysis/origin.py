@@ -1,0 +1,210 @@
+"""Where a changed result begins.
+
+From each statement whose printing changed, the search goes back along the flow of values, and stops
+at those that agree. The origin is the earliest differing value that it reaches. So a value that
+differs and never gets to the output is not blamed.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from orchestrator.analysis.findings import ResultChange
+from orchestrator.analysis.printed import compare_printed, first_changed_number
+from orchestrator.analysis.traces import Input, Trace, ValueChange, WatchedSite, compare_site
+from orchestrator.model.origin import ChangedDefault, Origin, Values
+from orchestrator.model.returned import Leaf
+
+_MOST_DEFAULTS = 10
+_COSMETIC = {"verbose", "name", "n_jobs"}  # parameters that change no value
+
+
+@dataclass(frozen=True)
+class _Lead:
+    """The origin of one statement's changed printing."""
+
+    site: int
+    tick: int
+    change: ValueChange | None = None  # None if it is that statement itself
+    printed: tuple[str, str] | None = None  # then the first number that changed, if one did
+
+
+class OriginSearch:
+    """Each side has at least two executions. `stored_as` names a site's file as the run does."""
+
+    def __init__(
+        self,
+        baseline: Sequence[Trace],
+        env: Sequence[Trace],
+        cut: bool,
+        stored_as: Callable[[str], str],
+    ) -> None:
+        self._baseline, self._env, self._cut, self._stored_as = baseline, env, cut, stored_as
+        self._sites, self._flows = baseline[0].sites, baseline[0].flows
+        self._compared = cache(lambda number: compare_site(self._sites[number], baseline, env))
+        # Changed wording, as in a model's summary, must not hide a changed number after it.
+        self._lead = min(
+            self._leads(),
+            key=lambda lead: (not (lead.change or lead.printed), lead.tick),
+            default=None,
+        )
+
+    @property
+    def may_be_chance(self) -> bool:
+        """A value such as a coin's can repeat on each side, and differ between them."""
+        change = self._lead.change if self._lead else None
+        return change is not None and change.was.is_coarse and change.now.is_coarse
+
+    def origin(self) -> Origin | None:
+        if not (lead := self._lead):
+            return None
+        site = self._sites[lead.site]
+        before = [self._sites[max(each, ~each)] for each in self._reached(lead.site)]
+        origin = Origin(
+            file=self._stored_as(site.file),
+            line=site.line,
+            function=site.function,
+            what="printing",
+            exact=not any(s.blind and (s.gap or lead.tick) < lead.tick for s in before),
+            defaults=self._changed_defaults([s for s in before if 0 < s.began <= lead.tick]),
+        )
+        if lead.change:
+            _describe(origin, site.label, lead.change)
+        elif lead.printed:
+            outermost = site.inputs[-1]
+            label = self._sites[outermost].label if isinstance(outermost, int) else ""
+            origin.values = Values(expression=label, was=lead.printed[0], now=lead.printed[1])
+        return origin
+
+    def _leads(self) -> Iterator[_Lead]:
+        for number, site in enumerate(self._sites):
+            sides = [
+                [trace.by_key.get(site.key) for trace in side]
+                for side in (self._baseline, self._env)
+            ]
+            before, after = ([s.printed if s else "" for s in side] for side in sides)
+            cut = self._cut or any(s and s.printed_more for side in sides for s in side)
+            changed = before != after and compare_printed(before, after, cut).verdict == "differs"
+            if not (changed or site.printed_more):
+                continue
+            if lead := self._earliest_change(number):
+                yield lead
+            elif changed:
+                yield _Lead(number, site.last, printed=first_changed_number(before, after, cut))
+
+    def _earliest_change(self, statement: int) -> _Lead | None:
+        last = self._sites[statement].last
+        leads = [
+            _Lead(number, change.tick, change)
+            for number in self._reached(statement)
+            if number >= 0 and (change := self._compared(number).first)
+            if change.tick < last or not last or change.passes.last
+        ]
+        credible = list(self._without_noise(sorted(leads, key=lambda lead: lead.tick)))
+        # Rounding is everywhere, so it is named only if no more follows than text that spells it.
+        for lead in credible:
+            if lead.change and not lead.change.is_rounding:
+                return credible[0] if lead.change.is_text else lead
+        return next(iter(credible), None)
+
+    def _without_noise(self, leads: Sequence[_Lead]) -> Iterator[_Lead]:
+        """A number made from one that varies, as a rounded time is, may repeat and still differ."""
+        noisy: set[int] = set()
+        values = []  # of those, by which they are known again in a variable
+        for lead in leads:
+            assert lead.change
+            value = lead.change.was, lead.change.now
+            operands = (n for n in self._sites[lead.site].inputs if isinstance(n, int))
+            if value[0].is_coarse and (
+                value in values
+                or any(n in noisy or self._compared(n).noisy_number for n in operands)
+            ):
+                noisy.add(lead.site)
+                values.append(value)
+            else:
+                yield lead
+
+    def _reached(self, start: int) -> Iterator[int]:
+        """The sites that lead to this one by no value that agrees, the nearest first."""
+        waiting, met = deque[Input]([start]), set[Input]([start])
+        while waiting:
+            node = waiting.popleft()
+            if isinstance(node, str):
+                inputs = self._flows.get(node, [])
+            elif node >= 0 and self._compared(node).agrees:
+                continue
+            else:
+                yield node
+                inputs = self._sites[max(node, ~node)].inputs
+            waiting += (each for each in dict.fromkeys(inputs) if each not in met)
+            met.update(inputs)
+
+    def _changed_defaults(self, calls: Sequence[WatchedSite]) -> list[ChangedDefault]:
+        found: dict[tuple[str, str], ChangedDefault] = {}
+        for call in calls:
+            theirs = self._env[0].by_key.get(call.key)
+            for key, old in call.callees.items():
+                if not (theirs and (new := theirs.callees.get(key))):
+                    continue
+                for argument, was in old.defaults.items():
+                    now = new.defaults.get(argument, was)
+                    if now != was and argument not in {
+                        *call.keywords,
+                        *theirs.keywords,
+                        *_COSMETIC,
+                    }:
+                        changed = ChangedDefault(
+                            file=self._stored_as(call.file),
+                            line=call.line,
+                            function=new.name,
+                            argument=argument,
+                            was=was,
+                            now=now,
+                        )
+                        found.setdefault((new.name, argument), changed)
+        return list(found.values())[:_MOST_DEFAULTS]
+
+
+def _describe(origin: Origin, expression: str, found: ValueChange) -> None:
+    origin.execution, origin.summed = found.passes.first, bool(found.passes.last)
+    values = origin.values = Values(expression=expression)
+    change = found.change
+    if change is None:
+        pairs = zip(found.was.dtypes, found.now.dtypes, strict=True)
+        origin.what = "dtype"
+        values.was, values.now = next(pair for pair in pairs if pair[0] != pair[1])
+    elif change.what in ("element", "special"):
+        origin.what = "rounding" if change.tolerated else "numbers"
+        values.path = change.path
+        values.was, values.now = _told_apart(change)
+    elif change.what == "leaf":
+        _describe_leaves(origin, values, change)
+    elif change.what == "text":
+        origin.what, values.path = "text", change.path
+    elif change.what in ("paths", "count"):
+        origin.what = "structure"
+    else:
+        origin.what, values.path = "numbers", "" if change.what == "rest" else change.path
+
+
+def _describe_leaves(origin: Origin, values: Values, change: ResultChange) -> None:
+    leaves: tuple[Leaf, Leaf] = change.was, change.now
+    values.path = change.path
+    if all(leaf.kind == "numbers" for leaf in leaves):
+        origin.what = "shape"
+        values.was, values.now = (str(tuple(leaf.shape)) for leaf in leaves)
+    else:
+        origin.what = "text" if all(leaf.digest for leaf in leaves) else "structure"
+
+
+def _told_apart(change: ResultChange) -> tuple[str, str]:
+    """With no more digits than that takes."""
+    for digits in (6, 9, 17):
+        was, now = (
+            f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+            for value in (change.was, change.now)
+        )
+        if was != now:
+            break
+    return was, now

@@ -1,0 +1,172 @@
+"""The values that executions passed through, and at which sites two sides' values differ.
+
+A site is an expression or a statement of the user's; see `worker/probes/values/`.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from orchestrator.analysis.findings import ResultChange
+from orchestrator.analysis.outputs import largest_change
+from orchestrator.analysis.printed_lines import without_versions
+from orchestrator.model.records import Record
+from orchestrator.model.returned import Returned
+
+# A variable's name, a site's number, or its complement for what a call did to its object.
+Input = int | str
+
+_NAMES_A_VERSION = re.compile(r"version(?:_info|__)?(?:\[\.\.\.\])?$", re.IGNORECASE)
+_LONGEST_ROUND_NUMBER = 7  # characters; a longer one does not repeat by chance
+
+
+class Callee(Record):
+    name: str
+    defaults: dict[str, str]  # of the parameters that are not given by position
+
+
+class WatchedSite(Record):
+    """Ticks count what the execution passed through, and so give an order."""
+
+    key: str  # the same on every side
+    file: str  # relative to its root; empty for the workload's own
+    line: int
+    function: str
+    label: str
+    inputs: list[Input]
+    passes: int
+    began: int  # the tick of its first call
+    last: int  # the tick of a statement's last print
+    gap: int | None  # the tick from which only some of its passes were described
+    blind: bool  # some value, or a part of one, could not be read
+    keywords: list[str]
+    callees: dict[str, Callee]
+    printed: str
+    printed_more: bool
+
+
+class Described(Record):
+    returned: Returned
+    dtypes: list[str] = []  # of its arrays
+    partial: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return [(leaf.kind, leaf.shape) for leaf in self.returned.leaves] == [("numbers", [])]
+
+    @property
+    def is_coarse(self) -> bool:
+        """Were it random, it might still repeat."""
+        leaves = self.returned.leaves
+        numbers = [n for leaf in leaves for n in (*leaf.values, *(b[0] for b in leaf.blocks))]
+        return all(len(str(number)) <= _LONGEST_ROUND_NUMBER for number in numbers)
+
+
+class Passes(NamedTuple):
+    first: int
+    last: int  # 0 unless several were summed
+
+
+class Trace(Record):
+    """One execution."""
+
+    sites: list[WatchedSite]
+    flows: dict[str, list[Input]]  # into each variable
+    events: list[tuple[int, int, int, int, int]]  # tick, site, the passes, and snapshot
+    snapshots: list[str]  # each a `Described`, read only where they differ
+
+    @cached_property
+    def by_key(self) -> dict[str, WatchedSite]:
+        return {site.key: site for site in self.sites}
+
+    @cached_property
+    def seen(self) -> dict[str, dict[Passes, tuple[int, str]]]:
+        """Ticks and snapshots, by the key of their site."""
+        seen: dict[str, dict[Passes, tuple[int, str]]] = defaultdict(dict)
+        for tick, site, first, last, snapshot in self.events:
+            seen[self.sites[site].key][Passes(first, last)] = tick, self.snapshots[snapshot]
+        return seen
+
+
+@dataclass(frozen=True)
+class ValueChange:
+    """Between the sides, at a pass whose value each side repeats."""
+
+    tick: int
+    passes: Passes
+    was: Described
+    now: Described
+    change: ResultChange | None  # None if only the dtype changed
+
+    @property
+    def is_rounding(self) -> bool:
+        return self.change is not None and self.change.tolerated
+
+    @property
+    def is_text(self) -> bool:
+        return [leaf.kind for leaf in self.now.returned.leaves] == ["exact"]
+
+
+@dataclass(frozen=True)
+class SiteComparison:
+    agrees: bool = False  # exactly, in all of its passes
+    noisy_number: bool = False  # it is a number, and differs between the executions of a side
+    first: ValueChange | None = None  # past the tolerance, if any is
+
+
+def compare_site(
+    site: WatchedSite, baseline: Sequence[Trace], env: Sequence[Trace]
+) -> SiteComparison:
+    traces = [*baseline, *env]
+    sites = [trace.by_key.get(site.key) for trace in traces]
+    seen = [trace.seen[site.key] for trace in traces]
+    if not all(seen) or _NAMES_A_VERSION.search(site.label):
+        return SiteComparison()
+    if all(s and not s.blind and s.passes == site.passes for s in sites):
+        own = {passes: text for passes, (_, text) in seen[0].items()}
+        if all({passes: text for passes, (_, text) in each.items()} == own for each in seen[1:]):
+            return SiteComparison(agrees=True)
+    changes, noise = [], None
+    for passes in sorted(set(seen[0]).intersection(*seen[1:])):
+        texts = [each[passes][1] for each in seen]
+        before, after = texts[: len(baseline)], texts[len(baseline) :]
+        if varied := _noise(before) or _noise(after):
+            noise = varied
+        elif not set(before) & set(after):
+            change = _value_change(seen[0][passes][0], passes, before[0], after[0])
+            repeats = len({*before, *after}) == 2
+            changes += [change] if change and (repeats or not change.is_rounding) else []
+    credible = (each for each in changes if not (noise and each.was.is_coarse))
+    first = min(credible, key=lambda each: each.is_rounding, default=None)
+    return SiteComparison(noisy_number=noise is not None and noise.is_number, first=first)
+
+
+def _noise(texts: Sequence[str]) -> Described | None:
+    """The value, if it differs by more than rounding between these executions of a side."""
+    for other in set(texts) - {texts[0]}:
+        was, now = map(Described.model_validate_json, (texts[0], other))
+        change = largest_change(was.returned, now.returned)
+        if change and not change.tolerated:
+            return was
+    return None
+
+
+def _value_change(tick: int, passes: Passes, before: str, after: str) -> ValueChange | None:
+    was, now = map(Described.model_validate_json, (before, after))
+    change = largest_change(was.returned, now.returned)
+    if change and change.what in ("paths", "count", "rest") and (was.partial or now.partial):
+        return None  # what could not be read on one side has no parts there
+    if change and change.what in ("leaf", "text") and _only_versions_differ(was, now):
+        return None
+    retyped = len(was.dtypes) == len(now.dtypes) and was.dtypes != now.dtypes
+    if retyped and (change is None or change.what != "leaf"):
+        return ValueChange(tick, passes, was, now, None)
+    return ValueChange(tick, passes, was, now, change) if change else None
+
+
+def _only_versions_differ(was: Described, now: Described) -> bool:
+    before, after = ([leaf.text for leaf in each.returned.leaves] for each in (was, now))
+    return before != after and [*map(without_versions, before)] == [*map(without_versions, after)]

@@ -1,0 +1,73 @@
+"""The values of the user's lines, to find where a changed result begins."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from orchestrator.analysis.contrasts import Contrast
+from orchestrator.analysis.findings import Comparison
+from orchestrator.analysis.lines.compare import locate
+from orchestrator.analysis.origin import OriginSearch
+from orchestrator.analysis.outputs import output_of
+from orchestrator.analysis.traces import Trace
+from orchestrator.model.case import Side
+from orchestrator.model.lines import SourceLine
+from orchestrator.model.origin import Traced
+from orchestrator.probes import Probe, visit_seconds
+
+# A coin falls one way so often on one side, and the other way on the other, once in 128 times.
+_MOST_EXECUTIONS = 4
+_LONGEST_TO_REPEAT = 10.0  # seconds, for all sides
+
+
+class ValuesProbe(Probe[Traced]):
+    name = "values"
+    label = "Following values"
+    record_type = Traced
+    order = 15  # a changed result matters more than a slowdown's cause
+    executions = 2  # the second shows what varies by itself
+
+    def applies(self, contrast: Contrast) -> bool:
+        return bool(contrast.case.regions) and output_of(contrast).verdict == "differs"
+
+    def observe(
+        self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]
+    ) -> Mapping[Side, Any]:
+        """The traces hold the user's data, so only the origin is kept."""
+        traces: dict[Side, list[Trace]] = defaultdict(list)
+        is_cheap = visit_seconds(found) < _LONGEST_TO_REPEAT
+        searches: list[OriginSearch] = []
+        for done in range(1, _MOST_EXECUTIONS + 1):
+            results = watch()
+            if ended := {s: each for s, each in results.items() if isinstance(each, Exception)}:
+                return ended
+            for side, result in results.items():
+                traces[side].append(Trace.model_validate(result))
+            if done >= self.executions:
+                searches = [_search(contrast, traces) for contrast in found]
+                if not (is_cheap and any(search.may_be_chance for search in searches)):
+                    break
+        records = {found[0].baseline: Traced()}
+        for contrast, search in zip(found, searches, strict=True):
+            if origin := search.origin():
+                place = SourceLine(file=origin.file, line=origin.line, function=origin.function)
+                origin.cell = locate(place, contrast).cell
+            records[contrast.other] = Traced(origin=origin)
+        return records
+
+    def compare(self, baseline: Traced, env: Traced, comparison: Comparison) -> object:
+        return env.origin if comparison.output.verdict == "differs" else None
+
+
+PROBE = ValuesProbe()
+
+
+def _search(contrast: Contrast, traces: Mapping[Side, Sequence[Trace]]) -> OriginSearch:
+    workload = next(w for w in contrast.run.manifest.workloads if w.name == contrast.case.workload)
+
+    def stored_as(file: str) -> str:
+        named = (each for each in workload.files if f"/{each}".endswith(f"/{file}"))
+        return min(named, key=len, default=file) if file else workload.path
+
+    cut = any(sample.window for pair in contrast.rounds for sample in pair)
+    return OriginSearch(traces[contrast.baseline], traces[contrast.other], cut, stored_as)

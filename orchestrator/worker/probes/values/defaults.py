@@ -1,0 +1,54 @@
+"""The defaults of the parameters that a call leaves out."""
+
+import enum
+import inspect
+import types
+from typing import Any, Dict, Iterable, Iterator, Optional
+
+_LONGEST = 60
+_LITERALS = (type(None), bool, int, float, str, bytes)
+_FUNCTIONS = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
+
+
+def has_signature(callee: Any) -> bool:
+    """Asking any other callable object for its signature could run its `__getattr__`."""
+    kind = type(callee)
+    return issubclass(kind, _FUNCTIONS) or kind.__name__ == "_ArrayFunctionDispatcher"
+
+
+def left_out(callee: Any, positional: Optional[int]) -> Dict[str, str]:
+    """Whatever is not given by position. `positional` is None for a call with `*arguments`."""
+    found: Dict[str, str] = {}
+    named = set()
+    for parameters in _parameter_lists(callee):
+        for position, each in enumerate(parameters):
+            given = each.kind != each.KEYWORD_ONLY and (positional is None or position < positional)
+            if not given and each.default is not each.empty and each.name not in named:
+                found[each.name] = _spelt(each.default)
+            named.add(each.name)
+        positional = 0
+    return found
+
+
+def _parameter_lists(callee: Any) -> Iterator[Iterable[inspect.Parameter]]:
+    """A constructor hands its `**keywords` on to that of its base class."""
+    bases = callee.__mro__[:-1] if isinstance(callee, type) else ()
+    constructors = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
+    for function in constructors or [callee]:
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):  # written in C
+            return
+        yield parameters[1:] if constructors else parameters
+        if not any(each.kind == each.VAR_KEYWORD for each in parameters):
+            return
+
+
+def _spelt(default: Any) -> str:
+    """In angle brackets unless it is a literal. Never an address, which would always differ."""
+    items = default if type(default) in (tuple, list) else [default]
+    if all(type(item) in _LITERALS for item in items) and len(repr(default)) <= _LONGEST:
+        return repr(default)
+    if isinstance(default, enum.Enum):
+        return f"<{default.name}>"
+    return f"<{default.__name__}>" if has_signature(default) else "<object>"
