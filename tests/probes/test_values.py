@@ -77,7 +77,9 @@ def search(verdiff, library):
     def trace(which, run):
         words = [sys.executable, "-c", WATCH]
         variables = {"TF_TEST_SIDE": which, "RUN": str(run), "PYTHONPATH": f"{ROOT}:{library}"}
-        done = subprocess.run(words, cwd=verdiff.folder, env=variables, capture_output=True, check=False)
+        done = subprocess.run(
+            words, cwd=verdiff.folder, env=variables, capture_output=True, check=False
+        )
         assert done.returncode == 0, done.stderr.decode()
         return Trace.model_validate(json.loads(done.stderr))
 
