@@ -12,6 +12,7 @@ from orchestrator.analysis.findings import Ending, Parting, RegionComparison, Wa
 from orchestrator.analysis.intervals import LOOKS, estimate
 from orchestrator.analysis.noise import Noise, learn
 from orchestrator.analysis.odd_rounds import sort_out
+from orchestrator.analysis.step_times import of_equal_work
 from orchestrator.analysis.verdicts import Timing, judge, judge_without_ratio
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.diagnosis import Diagnosis
@@ -36,7 +37,7 @@ class Contrast:
         self.other = other
         self.threshold = case.threshold or run.manifest.settings.threshold
         self.comparisons = run.manifest.comparison_count * case.siblings
-        self.rounds = pairs.by_round(run.samples(*baseline), run.samples(*other))
+        self.rounds = of_equal_work(pairs.by_round(run.samples(*baseline), run.samples(*other)))
         partings = (
             _crash(case.regions, *pair)
             or _parting(case.regions, *pair)

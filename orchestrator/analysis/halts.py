@@ -16,7 +16,7 @@ def one_sided_halt(contrast: Contrast) -> OneSidedHalt | None:
         return None
     ours, theirs = sides if failed[0] else reversed(sides)
     other = next((s for s in reversed(theirs) if s.status == "ok"), None)
-    if other is None or (sample.halt and sample.halt.kind == "unfinished"):
+    if other is None or (sample.halt and sample.halt.kind == "unfinished" and other.window):
         return None
     return OneSidedHalt(
         case=contrast.case.name,

@@ -13,7 +13,6 @@ from orchestrator.model.steps import Steps
 _BLOCKS = 9
 _FEWEST_BLOCKS = 4
 _MOST_CORRELATION = 0.6  # so few blocks give only a rough figure
-_MOSTLY_STEPS = 0.8  # of the body
 # A cost is start-up's if it is this many times any that comes later, and this share of the steps.
 _STANDS_OUT = 2.0
 _LEAST_SHARE = 0.01
@@ -84,6 +83,12 @@ def own_seconds(steps: Steps) -> Floats:
     return np.cumsum(wall - steps.foreign_share * np.maximum(0.0, wall - cpu))
 
 
+def seconds_per_step(steps: Steps) -> float:
+    """Without the first, if there are more."""
+    seconds, first = own_seconds(steps), min(1, len(steps.done) - 2)
+    return float(seconds[-1] - seconds[first]) / (steps.done[-1] - steps.done[first])
+
+
 def warm_up(courses: Sequence[Course]) -> float:
     """The steps that hold the start-up: the first, and up to the last early one with a cost that
     never comes again, such as tracing the first validation. Most rounds must agree."""
@@ -100,17 +105,11 @@ def _last_one_off(course: Course, side: int) -> float:
     return float(course.done[1:][~late & (excess > least)].max(initial=0.0))
 
 
-def body_variance(baseline: Sample, env: Sample) -> float:
-    """Of the log ratio of a round that is mostly steps, judging by those. Else zero."""
-    if (whole := course(baseline, env)) is None:
-        return 0.0
-    steady = whole.after(warm_up([whole]))
-    stepping = steady.seconds[:, -1] - steady.seconds[:, 0]
-    reaches_the_end = all(sample.window for sample in (baseline, env))
-    mostly = reaches_the_end and (stepping > _MOSTLY_STEPS * steady.seconds[:, -1]).all()
-    return steady.variance() if mostly else 0.0
-
-
 def of_equal_work(rounds: Sequence[tuple[Sample, Sample]]) -> Sequence[tuple[Sample, Sample]]:
-    """A round that was interrupted counts only while there is no other."""
-    return [pair for pair in rounds if not pair[0].was_interrupted] or rounds
+    """A timeout or an interruption cuts a round at another step than the rest. Those count that
+    most rounds share, or else the latest."""
+    groups: dict[int | None, list[tuple[Sample, Sample]]] = {}
+    for pair in rounds:
+        if pair[0].last_step == pair[1].last_step:
+            groups.setdefault(pair[0].last_step, []).append(pair)
+    return max(reversed(groups.values()), key=len, default=[])

@@ -66,11 +66,12 @@ def _courses(contrast: Contrast) -> list[Course]:
 
 
 def _per_step(contrast: Contrast, steady: Sequence[Course]) -> Timing:
-    pairs = []
+    """A round's own blocks tell its error only where all rounds were sliced."""
+    pairs, sliced = [], all(each.sliced for each in steady)
     for each in steady:
         (baseline, env), cpu = each.mean(each.seconds).tolist(), each.mean(each.cpu).tolist()
         if baseline > 0 and env > 0:
-            pairs.append(Pair(baseline, env, cpu[0], cpu[1], each.variance()))
+            pairs.append(Pair(baseline, env, cpu[0], cpu[1], each.variance() if sliced else 0.0))
     return judge(pairs, contrast.threshold, contrast.comparisons)
 
 

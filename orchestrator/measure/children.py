@@ -4,8 +4,9 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,7 @@ import psutil
 
 from orchestrator.files import remove_tree
 from orchestrator.measure.parents import Forker, Message, RefusedError, Standby, Wire
+from orchestrator.model.steps import HaltKind
 from orchestrator.worker.gauges import resident_mb
 
 MAX_OUTPUT_BYTES = 256 * 2**20
@@ -27,6 +29,9 @@ class CaseEnded(Exception):  # noqa: N818 (a skip is no error)
     status: Literal["skipped", "failed"]
     reason: str
     detail: str | None = None
+    kind: HaltKind = "crash"
+    error: str = ""  # the type of an exception
+    frames: Sequence[tuple[str, int, str]] = ()  # its paths, lines and functions, outermost first
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Child:
         self._parent = parent
         self.folder = folder
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
+        self.step_log = folder / "steps"
         self._status: int | None = None
         self._checked = time.monotonic()
         self._wire = Wire()
@@ -58,7 +64,7 @@ class Child:
         except RefusedError:
             self.close()
             raise
-        self.send(places | task)
+        self.send(places | {"step_log": str(self.step_log)} | task)
 
     def send(self, message: Message) -> None:
         with suppress(OSError):
@@ -94,17 +100,23 @@ class Child:
             raise self._death() from None
         if message and "status" in message:
             self._check_output()
-            raise CaseEnded(message["status"], message["reason"], message.get("detail"))
+            ending = CaseEnded(message["status"], message["reason"], message.get("detail"))
+            ending.kind, ending.error = "exception", message.get("error", "")
+            ending.frames = message.get("frames", ())
+            raise ending
         return message
 
     def timed_out(self) -> CaseEnded:
+        return self.given_up(
+            f"It timed out after {self.limits.seconds:g} s. If it needs longer, raise --timeout."
+        )
+
+    def given_up(self, reason: str) -> CaseEnded:
         self.resume()
         with suppress(OSError):
             os.kill(self.pid, signal.SIGUSR2)  # makes it print its stacks
         time.sleep(0.2)
-        return self._killed(
-            f"It timed out after {self.limits.seconds:g} s. If it needs longer, raise --timeout."
-        )
+        return replace(self._killed(reason), kind="unfinished")
 
     def _healthy(self) -> bool:
         """False if it is dead, although a process that it started keeps the channel open."""
@@ -180,7 +192,10 @@ class Child:
         return self._text(self._stdout)
 
     def errors(self) -> str:
-        return self._text(self._stderr)[-8000:]
+        return self.all_errors()[-8000:]
+
+    def all_errors(self) -> str:
+        return self._text(self._stderr)
 
     def _text(self, path: Path) -> str:
         return read_ends(path).replace(str(self.folder), "<scratch>")

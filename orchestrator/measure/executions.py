@@ -1,5 +1,6 @@
 """Running a script once on each side: whole, in turns of 10 ms, or all at once."""
 
+import itertools
 import math
 import random
 import sys
@@ -16,13 +17,14 @@ from orchestrator.measure.parents import Message
 from orchestrator.measure.slicing import Pace
 from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import MemorySample, RegionSample
-from orchestrator.worker.gauges import resident_mb
+from orchestrator.worker.gauges import queued_by_thread, resident_mb
 
 _TURN_SECONDS = 0.01
 
 _WATCH_SECONDS = 0.02
 _IDLE_WINDOW = 0.25  # a window with less CPU than this was spent waiting
 _TRACE_POINTS = 60
+_MOSTLY = 0.8
 
 
 class BlockedError(Exception):
@@ -44,18 +46,40 @@ class Execution:
         self.alone = True
         self.children_cpu = 0.0
         self.early_returns: dict[int, int | None] = {}
-        self._child = child
+        self.child = child
+        self.seconds = self.body_seconds = 0.0  # so far, with and without its imports
+        self.pauses: list[tuple[float, float]] = []  # within its body, by the child's clock
+        self.was_cut = False
+        # Asked all along, and told whether the time is up.
+        self.should_end: Callable[[bool], bool] = lambda _: False
         self._pace = pace
         self._is_import = [statement.is_import for statement in statements]
-        self._total = 0.0
         self._memory_origin: float | None = None
         self._turns: list[tuple[float, float]] = []
         self._trace: list[tuple[float, float]] = []
+        self._queued: dict[str, int] = {}  # when the present statement began
+        self._cpu_before = 0.0  # likewise
         self._idle = 0.0
         self._asleep = 0.0  # in the present statement
         self._overslept = 0.0  # in earlier ones, beyond what their whole runs explain
         # Our clock less the child's, which starts with its process on macOS before Python 3.10.
         self._clock_offset = math.inf
+
+    @property
+    def takes_turns(self) -> bool:
+        return self._pace is not None
+
+    @property
+    def is_importing(self) -> bool:
+        return self._is_import[self.upcoming or 0]
+
+    @property
+    def is_asleep(self) -> bool:
+        """For most of the present statement, and with no child process to work for it."""
+        with suppress(psutil.Error):
+            if psutil.Process(self.child.pid).children():
+                return False
+        return self._idle > _MOSTLY * self.elapsed
 
     def accept(self, message: Message, received: float) -> None:
         # No message arrives before it was sent, so the quickest is the best estimate.
@@ -66,46 +90,72 @@ class Execution:
         self.upcoming = message.get("next")
         if message.get("done"):
             self.final = message
-            self._child.end()  # its ports and locks are free for the other sides
+            self.child.end()  # its ports and locks are free for the other sides
 
     def begin_statement(self) -> None:
-        self._child.send({})
         self.in_statement = True
         self.elapsed = self._idle = self._asleep = 0.0
         self._turns, self._trace = [], []
+        self._queued, self._cpu_before = queued_by_thread(str(self.child.pid)), self._cpu()
+        self.child.send({})
 
     def run(self, seconds: float | None) -> None:
         """Let it work for so long, or until the statement ends."""
         cpu = self._cpu()
-        began = window = time.monotonic()
-        self._child.resume()
-        while (message := self._child.poll(seconds or _WATCH_SECONDS)) is None:
+        began = window = counted = time.monotonic()
+        self.child.resume()
+        while (message := self.child.poll(seconds or _WATCH_SECONDS)) is None:
             now, cpu_before, cpu = time.monotonic(), cpu, self._cpu()
             if cpu - cpu_before < _IDLE_WINDOW * (now - window):
                 self._note_wait(now - window - (cpu - cpu_before))
             window = now
-            if seconds is not None or self._is_blocked(now - began):
+            if seconds is not None or self._is_blocked():
                 break
-            self._watch(now - began)
+            self._count(now - counted)
+            counted = now
+            if self._watch():
+                return self.abandon()
         received = time.monotonic()
-        self._child.stop()
+        self.child.stop()
         ended = time.monotonic()
         self._turns.append((began, ended))
-        if message is None:
-            self._watch(ended - began)
-        self.elapsed += ended - began
-        self._total += ended - began
+        self._count(ended - counted)
         if message is not None:
             self._overslept += self._oversleep()
             self.accept(message, received)
-        elif self._is_blocked(0.0):
+        elif self._watch():
+            self.abandon()
+        elif self._is_blocked():
             raise BlockedError
+        return None
+
+    def abandon(self) -> None:
+        """Kills it in the middle of a statement, of which only the waits are then known."""
+        now = queued_by_thread(str(self.child.pid))
+        queued = sum(max(0, each - self._queued.get(thread, 0)) for thread, each in now.items())
+        with suppress(psutil.Error):
+            self.alone &= not psutil.Process(self.child.pid).children()
+        worked = self._cpu() - self._cpu_before
+        self.child.end()
+        index = self.upcoming or 0
+        sample = self.regions.setdefault(index, RegionSample(index=index, wall=0.0, cpu=0.0))
+        sample.wall += self.elapsed
+        sample.cpu += worked
+        sample.queued += queued / 1e9 * self.alone
+        sample.idle += max(self._idle, self.elapsed - worked - sample.queued)
+        sample.slept = True
+        self.in_statement, self.upcoming, self.was_cut = False, None, True
+
+    def _count(self, seconds: float) -> None:
+        self.elapsed += seconds
+        self.seconds += seconds
+        self.body_seconds += 0.0 if self.is_importing else seconds
 
     def _note_wait(self, seconds: float) -> None:
         """On a busy machine, getting little CPU need not mean asking for little."""
         states = set()
         with suppress(OSError):
-            for stat in Path(f"/proc/{self._child.pid}/task").glob("*/stat"):
+            for stat in Path(f"/proc/{self.child.pid}/task").glob("*/stat"):
                 states.add(stat.read_bytes().rpartition(b") ")[2][:1])
         if b"R" not in states:
             self._idle += seconds
@@ -115,22 +165,27 @@ class Execution:
     def _oversleep(self) -> float:
         return self._pace.oversleep(self.upcoming or 0, self._asleep) if self._pace else 0.0
 
-    def _is_blocked(self, in_turn: float) -> bool:
+    def _is_blocked(self) -> bool:
         return self._pace is not None and self._pace.is_blocked(
-            self.upcoming or 0, self.elapsed + in_turn, self._overslept + self._oversleep()
+            self.upcoming or 0, self.elapsed, self._overslept + self._oversleep()
         )
 
-    def _watch(self, in_turn: float) -> None:
-        if self._total + in_turn > self._child.limits.seconds:
-            raise self._child.timed_out()
-        if (memory := resident_mb(str(self._child.pid))) is not None:
-            self._trace.append((self.elapsed + in_turn, memory))
+    def _watch(self) -> bool:
+        """Returns whether to end it here."""
+        timed_out = self.seconds > self.child.limits.seconds
+        if self.should_end(timed_out):
+            return True
+        if timed_out:
+            raise self.child.timed_out()
+        if (memory := resident_mb(str(self.child.pid))) is not None:
+            self._trace.append((self.elapsed, memory))
+        return False
 
     def _cpu(self) -> float:
         with suppress(OSError, psutil.Error):
             if sys.platform == "linux":  # the id that clock_getcpuclockid(3) returns
-                return time.clock_gettime(~self._child.pid << 3 | 2)
-            return sum(psutil.Process(self._child.pid).cpu_times()[:2])
+                return time.clock_gettime(~self.child.pid << 3 | 2)
+            return sum(psutil.Process(self.child.pid).cpu_times()[:2])
         return 0.0
 
     def _record(self, ended: Message) -> None:
@@ -140,6 +195,12 @@ class Execution:
             first, last = (ended[edge] + self._clock_offset for edge in ("began", "ended"))
             wall = sum(max(0.0, min(b, last) - max(a, first)) for a, b in self._turns)
         index = ended["index"]
+        if not self._is_import[index]:
+            gaps = ((before[1], after[0]) for before, after in itertools.pairwise(self._turns))
+            stops = ((a - self._clock_offset, b - self._clock_offset) for a, b in gaps)
+            self.pauses += [
+                (a, b) for a, b in stops if ended["began"] < (a + b) / 2 < ended["ended"]
+            ]
         sample = self.regions.setdefault(
             index, RegionSample(index=index, wall=0.0, cpu=0.0, slept=False)
         )
@@ -193,14 +254,13 @@ def _run(workers: Workers, side: Side, execution: Execution, seconds: float | No
 
 
 def run_whole(
-    workers: Workers, executions: Mapping[Side, Execution], done: Callable[[], None]
+    workers: Workers, executions: Mapping[Side, Execution], first: str | None = None
 ) -> None:
-    """`done` is called after each side."""
-    for side in workers.working:
+    """In any order, but for the environment that goes `first`."""
+    for side in sorted(workers.working, key=lambda side: side[1] != first):
         while executions[side].upcoming is not None:
             executions[side].begin_statement()
             _run(workers, side, executions[side], None)
-        done()
 
 
 def run_in_turns(

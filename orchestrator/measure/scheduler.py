@@ -22,6 +22,7 @@ from orchestrator.analysis.contrasts import (
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS, LogRatio, estimate
 from orchestrator.analysis.lines.compare import has_unsettled_line
 from orchestrator.analysis.odd_rounds import sort_out
+from orchestrator.analysis.steps import per_step
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Case, Side
 from orchestrator.model.run import Run, Settings
@@ -292,6 +293,9 @@ def is_settled(contrast: Contrast) -> bool:
     """Whether the user's question has its answer."""
     time = contrast.time()
     firm = _is_firm(time) and _is_firm(contrast.time_at_last_look())
+    if contrast.rounds and contrast.rounds[-1][0].window and (step := per_step(contrast)):
+        # A window's own ratio mixes start-up and steps in a proportion that the job has not.
+        firm = _is_firm(step) and (firm or time.rounds >= _REGION_ROUNDS)
     return firm and not _is_vague(contrast.case, time) and not _has_suspect_region(contrast)
 
 

@@ -18,13 +18,13 @@ from orchestrator.measure.forks import Forks
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
 from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.watch import OutOfBudgetError, StepPlan, Watch, plan_of
 from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import RegionSample, Sample, Visit
 from orchestrator.probes import all_probes
-from orchestrator.progress import Progress
 
 SCRIPT_SECONDS = 3600.0  # the default limit for one execution
 
@@ -54,6 +54,7 @@ class ScriptJob(Job):
         self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
         self._probes_at_once = True
         self._forks = Forks(regions, executor, recorder)
+        self._inventoried: set[str] = set()
         case = Case(name=self.name, workload=self.name, kind="script", regions=regions)
         self.cases = [case.model_copy(update={"source": script.source, "cpus": executor.cpus})]
 
@@ -69,7 +70,12 @@ class ScriptJob(Job):
         )
 
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
-        visit = self._fresh_visit(round_number, sides)
+        try:
+            visit = self._fresh_visit(round_number, sides)
+        except OutOfBudgetError:
+            return Visit(samples=[])
+        if round_number == 0:
+            self._forecast(visit.samples)
         sliced = visit.samples[0].sliced
 
         def repeat(workers: Workers) -> dict[Side, list[RegionSample]]:
@@ -81,8 +87,24 @@ class ScriptJob(Job):
         self._forks.repeat(visit.samples, self.key, task, repeat)
         return visit
 
+    def _forecast(self, samples: Sequence[Sample]) -> None:
+        seconds = sum(part.wall for sample in samples for part in sample.regions)
+        if any(sample.status != "ok" for sample in samples):
+            return
+        if window := samples[0].window:
+            self.recorder.progress.say(
+                f"{self.name} is long, so every side is stopped after {window.steps:,} steps. "
+                "--window SECONDS says how much of it to measure."
+            )
+        elif seconds > _LONG_EXECUTION * len(samples) and not self.executor.settings.budget:
+            self.recorder.progress.say(
+                f"A round of {self.name} took {seconds:.0f} s. Expect "
+                f"{seconds * (MIN_ROUNDS + 2) / 60:.0f} minutes or more in all; "
+                "--budget SECONDS bounds that."
+            )
+
     def _fresh_visit(self, round_number: int, sides: Sequence[Side]) -> Visit:
-        earlier = [self.samples(*side) for side in sides]
+        earlier = [self._earlier(side) for side in sides]
         if self._chances and slicing.is_cpu_bound(earlier, self._regions):
             try:
                 visit = self._execute(round_number, sides, sliced=True)
@@ -101,45 +123,74 @@ class ScriptJob(Job):
         protection = self.executor.protection
         began, copying = time.monotonic(), protection.copy_seconds
         visit = self._execute(round_number, sides, sliced=False)
-        if protection.copy_seconds - copying > _MOST_COPYING * (time.monotonic() - began):
+        copied = protection.copy_seconds - copying > _MOST_COPYING * (time.monotonic() - began)
+        if copied and not any(sample.halt for sample in visit.samples):
             return self._execute(round_number, sides, sliced=False)  # now they are made beforehand
         return visit
 
     def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
         cpus = machine.cpu_sets(self.key.cpus)[0]
-        standby = self._forks.prepare(sides, self._tasks[sides[0][1]]["indexes"])
-        tasks = {side: self._task(side) | {"cpus": cpus} | standby for side in sides}
+        watch = Watch(self, self._regions, self._plan(sides), self._folders.stored_as)
+        orders = watch.orders | {"cpus": cpus}
+        if watch.plan and not watch.plan.window:  # a fork would not stop at the window's end
+            orders |= self._forks.prepare(sides, self._tasks[sides[0][1]]["indexes"])
+        else:
+            self.executor.dismiss_standbys()
+        tasks = {side: self._task(side) | orders for side in sides}
         with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
             executions = self._start(workers, sliced)
-            meter = machine.LoadMeter(cpus)
-            self._run(workers, executions, sliced, round_number == 0)
-            visit = Visit(samples=[], throttled=meter.throttled())
-            if not workers.ended and all(execution.alone for execution in executions.values()):
-                used = sum(s.cpu for each in executions.values() for s in each.regions.values())
-                visit.foreign_load = meter.foreign_load(used)
-            for side in sides:
-                sample = self._sample(workers, side, round_number)
-                if side not in workers.ended:
-                    self._fill(sample, executions[side], sliced)
-                    sample.contended = is_contended(len(cpus), visit.foreign_load)
-                visit.samples.append(sample)
-            self.recorder.log_output(workers, round_number)
+            watch.follow(executions)
+            began, meter = time.monotonic(), machine.LoadMeter(cpus)
+
+            def account(sides: Sequence[Side]) -> Visit:
+                visit = Visit(samples=[], throttled=meter.throttled())
+                if not workers.ended and all(each.alone for each in executions.values()):
+                    used = sum(s.cpu for each in executions.values() for s in each.regions.values())
+                    visit.foreign_load = meter.foreign_load(used)
+                samples = {side: self._sample(workers, side, round_number) for side in sides}
+                for side in samples.keys() - workers.ended.keys():
+                    self._fill(samples[side], executions[side], sliced)
+                    samples[side].contended = is_contended(len(cpus), visit.foreign_load)
+                watch.complete(samples, workers.ended)
+                visit.samples = list(samples.values())
+                self.recorder.log_output(workers, round_number)
+                return visit
+
+            try:
+                self._run(
+                    workers, executions, sliced, None if watch.plan else self.recorder.baseline
+                )
+            except KeyboardInterrupt:
+                if not watch.plan and (begun := watch.interrupt()):
+                    seconds = time.monotonic() - began
+                    self.recorder.visit(account(begun).model_copy(update={"seconds": seconds}))
+                raise
+            visit = account(sides)
         self._forks.review(workers)
+        if any(sample.window for sample in visit.samples):
+            self.executor.dismiss_standbys()
         return visit
+
+    def _plan(self, sides: Sequence[Side]) -> StepPlan | None:
+        return plan_of([self.samples(*side) for side in sides], self._regions)
+
+    def _earlier(self, side: Side) -> list[Sample]:
+        """Those that did the work that the next will."""
+        samples = [each for each in self.samples(*side) if not each.was_interrupted]
+        return [each for each in samples if each.last_step == samples[-1].last_step]
 
     def _run(
         self,
         workers: Workers,
         executions: dict[Side, Execution],
         sliced: bool,
-        is_first: bool = False,
+        first: str | None = None,
     ) -> None:
         sides = list(workers.children)
         if not sliced:
-            forecast = _Forecast(self.name, executions, self.recorder.progress, is_first)
-            run_whole(workers, executions, forecast.after_side)
+            run_whole(workers, executions, first)
             return
-        waiting = slicing.waiting_statements([self.samples(*side) for side in sides])
+        waiting = slicing.waiting_statements([self._earlier(side) for side in sides])
         expected = {side: self._pace(side).seconds for side in sides}
         try:
             with machine.staying_on_one_cpu():
@@ -181,7 +232,8 @@ class ScriptJob(Job):
         sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)
         if sliced:  # its own timers counted the pauses; this only shows which lines vary
             sample.result, sample.printed = sample.printed, None
-        if execution.final and not self.samples(sample.case, sample.env):
+        if execution.final and sample.env not in self._inventoried:
+            self._inventoried.add(sample.env)
             self._folders.take_inventory(sample.env, execution.final)
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
@@ -212,7 +264,9 @@ class ScriptJob(Job):
         replies = self._forks.watch(sides, self.key, {"probe": name}, watch) if can_fork else None
         ended: Probed = {}
         if replies is None:
-            tasks = {side: self._task(side) | {"probe": name} for side in sides}
+            plan = self._plan(sides)
+            orders = plan.orders if plan and plan.window else {}
+            tasks = {side: self._task(side) | orders | {"probe": name} for side in sides}
             with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
                 replies = watch(workers)
             ended |= workers.ended
@@ -221,28 +275,8 @@ class ScriptJob(Job):
         return found | ended, waited or bool(replies and ended)
 
     def _pace(self, side: Side) -> slicing.Pace:
-        return slicing.Pace(self.samples(*side), self._regions)
+        return slicing.Pace(self._earlier(side) or self.samples(*side), self._regions)
 
     def _seconds(self, sides: Sequence[Side]) -> float:
         """Of one execution of the slowest side."""
         return max(sum(self._pace(side).seconds.values()) for side in sides)
-
-
-class _Forecast:
-    """Says what a long script will cost as soon as one side has run it."""
-
-    def __init__(
-        self, name: str, executions: dict[Side, Execution], progress: Progress, wanted: bool
-    ) -> None:
-        self._name, self._executions, self._progress = name, executions, progress
-        self._wanted = wanted
-
-    def after_side(self) -> None:
-        seconds = sum(s.wall for each in self._executions.values() for s in each.regions.values())
-        if self._wanted and seconds > _LONG_EXECUTION:
-            minutes = seconds * len(self._executions) * (MIN_ROUNDS + 2) / 60
-            self._progress.say(
-                f"{self._name} took {seconds:.0f} s. Expect {minutes:.0f} minutes or more in all; "
-                "--budget SECONDS bounds that."
-            )
-        self._wanted = False

@@ -81,6 +81,14 @@ class WorkingFolders:
             text = text.replace(str(mirror.base), "")
         return text
 
+    def stored_as(self, env: str, path: str) -> str | None:
+        """Keeps the source of a file of the user's that a worker named, and returns its name."""
+        real, side = Path(self.as_real(env, path)), self._sides[env]
+        if not real.is_absolute() or not (stored := side.stored_as(real)):
+            return None
+        self._recorder.sources(self._workload, [real])
+        return stored
+
     def take_inventory(self, env: str, reply: Message) -> None:
         paths = [Path(self.as_real(env, path)).resolve() for path in reply["local_files"]]
         self._recorder.inventory(self._workload, env, reply | {"local_files": paths})

@@ -98,6 +98,11 @@ class Sample(Record):
     halt: Halt | None = None  # of a script that failed
 
     @property
+    def last_step(self) -> int | None:
+        """None if it ran to its end."""
+        return self.window.steps if self.window else None
+
+    @property
     def was_interrupted(self) -> bool:
         return self.window is not None and self.window.cause == "interruption"
 

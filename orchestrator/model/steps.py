@@ -8,6 +8,9 @@ from orchestrator.model.records import Record
 
 UnitKind = Literal["loop", "fit", "evaluate", "predict", "session", "function"]
 WindowCause = Literal["window", "budget", "timeout", "length", "interruption"]
+HaltKind = Literal["hang", "unfinished", "exception", "crash"]
+
+FAR_PAST = 4  # times the steps of a side that finished
 
 
 class Unit(Record):
@@ -58,7 +61,7 @@ class Halt(Record):
     time with nothing to show that it would not have ended. A `crash` is the death of its process.
     """
 
-    kind: Literal["hang", "unfinished", "exception", "crash"]
+    kind: HaltKind
     error: str = ""  # the type of the exception
     seconds: float = 0.0  # of the body
     stack: list[Frame] = []  # outermost first

@@ -61,6 +61,8 @@ def _redirect_output(task: Message) -> None:
 
 def _settle_in(task: Message) -> None:
     _redirect_output(task)
+    if "steps" in task:  # the folder is out of reach once it is confined
+        task["step_descriptor"] = os.open(task["step_log"], os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(2)
     # The orchestrator sends this to a child that hangs, to learn where.
     faulthandler.register(signal.SIGUSR2, 2)

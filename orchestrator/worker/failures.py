@@ -30,4 +30,6 @@ def describe(error: BaseException) -> Message:
         "status": "failed",
         "reason": reason[:_MAX_REASON],
         "detail": "".join(account.format())[-_MAX_DETAIL:],
+        "error": type(error).__name__,
+        "frames": [(frame.filename, frame.lineno or 0, frame.name) for frame in account.stack],
     }

@@ -67,9 +67,9 @@ class PeakGauge:
         return anonymous / 1024
 
 
-def _threads() -> List[str]:
+def _threads(process: str = "self") -> List[str]:
     try:
-        return os.listdir("/proc/self/task")
+        return os.listdir(f"/proc/{process}/task")
     except OSError:
         return []
 
@@ -78,17 +78,18 @@ def thread_count() -> int:
     return len(_threads())
 
 
-def _schedstat(thread: str) -> str:
-    return f"/proc/self/task/{thread}/schedstat"
+def _schedstat(thread: str, process: str = "self") -> str:
+    return f"/proc/{process}/task/{thread}/schedstat"
 
 
-def _queued_by_thread() -> Dict[str, int]:
-    stats = ((thread, _read(_schedstat(thread)).split()) for thread in _threads())
+def queued_by_thread(process: str = "self") -> Dict[str, int]:
+    """Nanoseconds for which each was ready to run, and given no CPU."""
+    stats = ((thread, _read(_schedstat(thread, process)).split()) for thread in _threads(process))
     return {thread: int(fields[1]) for thread, fields in stats if fields}
 
 
 class QueueGauge:
-    """`_queued_by_thread` from files that stay open: for a gRPC server's hundred threads, opening
+    """`queued_by_thread` from files that stay open: for a gRPC server's hundred threads, opening
     them takes as long as a batch."""
 
     def __init__(self) -> None:
@@ -97,7 +98,7 @@ class QueueGauge:
     def read(self) -> Dict[str, int]:
         threads = _threads()
         if len(threads) > _MOST_KEPT_OPEN:
-            return _queued_by_thread()
+            return queued_by_thread()
         for ended in self._descriptors.keys() - threads:
             os.close(self._descriptors.pop(ended))
         queued = {}
@@ -172,7 +173,7 @@ def unreaped_cpu() -> float:
 class Usage:
     """How the scheduler treated this process from now until `stop`."""
 
-    def __init__(self, read_queued: Callable[[], Dict[str, int]] = _queued_by_thread) -> None:
+    def __init__(self, read_queued: Callable[[], Dict[str, int]] = queued_by_thread) -> None:
         self._read_queued = read_queued
         self._children_cpu = _children_cpu()
         self._queued = read_queued()

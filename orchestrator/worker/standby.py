@@ -23,7 +23,10 @@ def leave(channel: Channel, task: Message) -> Optional[Message]:
     """
     spare = Channel(task.pop("standby_descriptor"))
     try:
-        hazard = _hazard([0, 1, 2, channel.descriptor, spare.descriptor], task["standby_mb"])
+        hazard = _hazard(
+            [0, 1, 2, task.get("step_descriptor", 0), channel.descriptor, spare.descriptor],
+            task["standby_mb"],
+        )
         if not hazard:
             files, resident, restore_random = _Files(task), pages.resident(), _random_restorer()
             sys.stdout.flush()

@@ -84,8 +84,8 @@ class Tracker:
         self._task = task
         self._roots = tuple(os.path.join(root, "") for root in task["roots"])
         self._not_theirs = (_WORKER, os.path.dirname(os.__file__))
-        self._at_stop: Callable[[], None] = lambda: None
-        self._descriptor = -1
+        self.at_stop: Callable[[], None] = lambda: None  # a runner's, which does not return
+        self._descriptor: int = task.get("step_descriptor", -1)
         self._home = (os.getpid(), get_ident())
         self._region: Optional[int] = None  # None outside the body
         self._wall = self._cpu = 0.0  # of the body so far; less the clocks, while it runs
@@ -101,13 +101,6 @@ class Tracker:
 
     def wants_exactly(self, key: str) -> bool:
         return self.is_scouting or key == self._task.get("steps", {}).get("unit")
-
-    def begin(self, at_stop: Callable[[], None]) -> None:
-        """In the process that runs the body. `at_stop` does not return."""
-        self._home, self._at_stop = (os.getpid(), get_ident()), at_stop
-        if "steps" in self._task:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-            self._descriptor = os.open(self._task["step_log"], flags)
 
     def resume(self, region: int) -> None:
         self._region = region
@@ -128,7 +121,7 @@ class Tracker:
         if (os.getpid(), get_ident()) != self._home:
             counter.retire()  # its steps have no fixed place among the main thread's
             return
-        if self._region is None or self._descriptor < 0:
+        if self._region is None:
             return
         now = monotonic()
         orders = self._task["steps"]
@@ -142,7 +135,7 @@ class Tracker:
         cpu = self._cpu + process_time()
         self._write(f'["{counter.key}",{done},{now},{self._wall + now},{cpu},{self._region}]')
         if stops:
-            self._at_stop()
+            self.at_stop()
         if counter.is_inner and done > _STEPS_TO_TELL and now - counter.first < done * _TOO_QUICK:
             counter.retire()
 

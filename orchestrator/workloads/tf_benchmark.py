@@ -3,28 +3,33 @@
 import ast
 import itertools
 import shlex
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
+from orchestrator.analysis.step_times import seconds_per_step
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.executions import Execution, run_whole
 from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.scripts import SCRIPT_SECONDS
+from orchestrator.measure.watch import OutOfBudgetError, StepPlan, Watch, plan_of
 from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workload import Reproducer, Workload, home_of, python_files
-from orchestrator.model.case import Case, Side
+from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.run import Run, WorkloadRecord
-from orchestrator.model.sample import Visit
+from orchestrator.model.sample import Sample, Visit
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import parse
 from orchestrator.workloads.script import python_words
 
 _NO_ENTRY = CaseEnded("skipped", "It made no such report_benchmark entry in this environment.")
+_REGIONS = [Region(line=1, end_line=1, is_import=True), Region(line=1, end_line=1)]  # load, run
 
 
 class BenchmarkFile(Workload):
@@ -119,43 +124,78 @@ class _MethodJob(Job):
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         broken = {env: ending for (_, env), ending in self.ruled_out.items()}
         envs = list(dict.fromkeys(env for _, env in sides))
-        replies, ended = self._run([env for env in envs if env not in broken], round_number)
-        entries = {env: self._named(reply["entries"]) for env, reply in replies.items()}
+        try:
+            whole, entries = self._run([env for env in envs if env not in broken], round_number)
+        except OutOfBudgetError:
+            return Visit(samples=[])
         if not any(self.samples(case.name, env) for case in self.cases for env in envs):
             names = list(dict.fromkeys(name for found in entries.values() for name in found))
+            shared: Message = {"siblings": max(1, len(names))}
+            if any(sample.window for sample in whole.values()):
+                shared["unit"] = "seconds"
             self.cases = [
-                self.recorder.case(
-                    self._template.model_copy(update={"name": name, "siblings": max(1, len(names))})
-                )
+                self.recorder.case(self._template.model_copy(update={"name": name} | shared))
                 for name in names or [self.name]
             ]
             self.recorder.save()
         samples = []
         for case, env in itertools.product(self.cases, envs):
             entry = entries.get(env, {}).get(case.name)
-            ending = (ended | broken).get(env) or (None if entry else _NO_ENTRY)
-            samples.append(self.recorder.sample((case.name, env), round_number, ending))
-            if entry and not ending:
-                samples[-1].value, samples[-1].extras = entry["value"], entry["extras"]
+            if env in whole and (entry or whole[env].status != "ok"):
+                sample = whole[env].model_copy(update={"case": case.name} | (entry or {}))
+            else:
+                ending = broken.get(env, _NO_ENTRY)
+                sample = self.recorder.sample((case.name, env), round_number, ending)
+            samples.append(sample)
         return Visit(samples=samples)
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         envs = list(dict.fromkeys(env for _, env in sides))
-        replies, ended = self._run(envs, 1, name)
-        return {side: ended.get(side[1]) or replies[side[1]]["probe"] for side in sides}
-
-    def _run(
-        self, envs: Sequence[str], round_number: int, probe: str | None = None
-    ) -> tuple[dict[str, Message], dict[str, CaseEnded]]:
-        cpus = machine.cpu_sets(self.key.cpus)[0]
-        task = {"runner": "tf_benchmark", "method": self._method, "probe": probe, "cpus": cpus}
-        tasks = {(self.name, env): self._folders.task(env) | task for env in envs}
+        plan = self._plan(envs)
+        tasks = self._tasks(envs, {"probe": name} | (plan.orders if plan else {}))
         with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
             workers.replies()
-            replies = {side[1]: workers.turn(side, {}) for side in workers.working}
+            replies = {side[1]: workers.turn(side, {}) or {} for side in workers.working}
+            self.recorder.log_output(workers, 1)
+        return {s: workers.ended.get((self.name, s[1])) or replies[s[1]]["probe"] for s in sides}
+
+    def _run(
+        self, envs: Sequence[str], round_number: int
+    ) -> tuple[dict[str, Sample], dict[str, dict[str, Message]]]:
+        """Returns, by environment, a sample of the whole method, and its entries by name."""
+        watch = Watch(self, _REGIONS, self._plan(envs), self._folders.stored_as, cuts_unasked=False)
+        tasks = self._tasks(envs, watch.orders)
+        with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
+            executions = {}
+            for side, reply in workers.replies().items():
+                executions[side] = Execution(workers.children[side], _REGIONS, None)
+                executions[side].accept(reply, time.monotonic())
+            watch.follow(executions)
+            run_whole(workers, executions, None if watch.plan else self.recorder.baseline)
+            samples = {
+                s: self.recorder.sample(s, round_number, workers.ended.get(s)) for s in tasks
+            }
+            for side, execution in executions.items():
+                samples[side].regions = list(execution.regions.values())
+            watch.complete(samples, workers.ended)
             self.recorder.log_output(workers, round_number)
-        ended = {env: ending for (_, env), ending in workers.ended.items()}
-        return {env: reply for env, reply in replies.items() if reply}, ended
+        entries = {}
+        for side, sample in samples.items():
+            sample.regions = []
+            if sample.window and sample.steps:  # it was stopped before it could report
+                entries[side[1]] = {self.name: {"value": seconds_per_step(sample.steps)}}
+            elif sample.status == "ok":
+                sample.steps = None
+                entries[side[1]] = self._named((executions[side].final or {})["entries"])
+        return {env: sample for (_, env), sample in samples.items()}, entries
+
+    def _plan(self, envs: Sequence[str]) -> StepPlan | None:
+        return plan_of([self.samples(case.name, env) for case in self.cases for env in envs], [])
+
+    def _tasks(self, envs: Sequence[str], orders: Message) -> dict[Side, Message]:
+        cpus = machine.cpu_sets(self.key.cpus)[0]
+        task = {"runner": "tf_benchmark", "method": self._method, "cpus": cpus} | orders
+        return {(self.name, env): self._folders.task(env) | task for env in envs}
 
     def _named(self, entries: Sequence[Message]) -> dict[str, Message]:
         seen: Counter[str] = Counter()
@@ -164,5 +204,5 @@ class _MethodJob(Job):
             seen[entry["name"]] += 1
             label = entry["name"] + (f"#{seen[entry['name']]}" if seen[entry["name"]] > 1 else "")
             name = f"{self.name}[{label}]" if label else self.name
-            named[self.recorder.redactor.name(name)] = entry
+            named[self.recorder.redactor.name(name)] = {k: entry[k] for k in ("value", "extras")}
         return named

@@ -1,23 +1,23 @@
 """The words for a side that hung or crashed where the other did not."""
 
 from orchestrator.analysis.step_findings import OneSidedHalt
+from orchestrator.model.steps import FAR_PAST
 from orchestrator.phrases import plural
 from orchestrator.report.formatting import format_duration, format_file, format_seconds
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.lines import place
 
 _MOST_LIBRARY_FRAMES = 6
-_FAR_PAST = 4
+_STILL_RUNNING = {"hang": "hangs", "unfinished": "did not end in time"}
 
 
 @sentence.register
 def _halted(found: OneSidedHalt) -> str:
-    hangs = found.halt is not None and found.halt.kind == "hang"
-    what = _hang(found) if hangs else _failure(found)
+    verb = _STILL_RUNNING.get(found.halt.kind if found.halt else "")
+    what = _hang(found) if verb else _failure(found)
     passed = plural(found.rounds_passed, "earlier round")
-    return (
-        f"{found.case} {'hangs' if hangs else 'fails'} on {found.env}. {_other(found)}; {what}"
-        + (f" It had passed {passed}." if found.rounds_passed else "")
+    return f"{found.case} {verb or 'fails'} on {found.env}. {_other(found)}; {what}" + (
+        f" It had passed {passed}." if found.rounds_passed else ""
     )
 
 
@@ -49,7 +49,7 @@ def _hang(found: OneSidedHalt) -> str:
     if found.steps is None or not found.other_steps:
         return f"{text}."
     theirs = plural(found.other_steps, "step")
-    if found.steps > _FAR_PAST * found.other_steps:
+    if found.steps > FAR_PAST * found.other_steps:
         whose = f"{found.other}'s" if found.in_baseline else "the baseline's"
         return f"{text}, at step {found.steps:,}, far past {whose} {theirs}."
     return f"{text}, having taken about {found.steps:,} of {theirs}."

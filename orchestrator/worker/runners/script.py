@@ -15,11 +15,13 @@ from importlib.machinery import SourceFileLoader
 from time import monotonic
 from typing import Any, Callable, Dict, Optional
 
-from .. import child, gauges, inventory, standby, statements
+from .. import child, failures, gauges, inventory, loops, standby, statements
 from ..channel import Channel, Message
 from ..crashes import Crashes
 from ..early_returns import RETURNED
 from ..probes import Probe
+from ..step_hooks import Hooks
+from ..steps import Tracker
 
 Program = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
 
@@ -29,19 +31,43 @@ _SWITCH_SECONDS = 5e-5
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     become_main(task)
     tree = statements.with_marks(task["source"], task["path"], task["indexes"])
+    tracker = count_steps(task, tree)
     if probe:
         probe.rewrite(tree, task["path"])
     code = compile(tree, task["path"], "exec", dont_inherit=True)
-    return execute(channel, task, probe, tree, functools.partial(exec, code))
+    return execute(channel, task, probe, tree, functools.partial(exec, code), tracker)
+
+
+def count_steps(task: Message, tree: ast.Module) -> Tracker:
+    """Marks the loops of the tree, and those that are yet to be imported, as the task asks."""
+    tracker = Tracker(task)
+    vars(sys.modules["__main__"]).update(loops.mark(tree, task["path"], tracker))
+    loops.mark_modules(tracker)
+    Hooks(tracker).install()
+    return tracker
 
 
 def execute(
-    channel: Channel, task: Message, probe: Optional[Probe], tree: ast.Module, run: Program
+    channel: Channel,
+    task: Message,
+    probe: Optional[Probe],
+    tree: ast.Module,
+    run: Program,
+    tracker: Tracker,
 ) -> Message:
     """Runs the marked code in `__main__`, and then what Python does at exit."""
     module = sys.modules["__main__"]
     crashes = Crashes()
-    stopwatch = _Stopwatch(channel, task, probe)
+    stopwatch = Stopwatch(channel, task, probe, tracker)
+
+    def account() -> Message:
+        probe = stopwatch.probe
+        reply: Message = {"ended": stopwatch.stop(), "steps": tracker.counts()}
+        reply.update(crashes=crashes.described(task["stderr"]), unreaped_cpu=gauges.unreaped_cpu())
+        reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
+        return dict(reply, idle_share=stopwatch.idle_share(), cpu=stopwatch.cpu)
+
+    tracker.at_stop = functools.partial(stop_here, channel, account)
     setattr(builtins, statements.MARK, stopwatch.mark)
     exit_line = None
     try:
@@ -52,12 +78,22 @@ def execute(
         exit_line = _line_of(request, tree, task["path"])
     stopwatch.mark(task["exit_index"])
     _shut_down()
-    probe = stopwatch.probe
-    reply: Message = {"ended": stopwatch.stop(), "exit_line": exit_line}
-    reply.update(crashes=crashes.described(task["stderr"]), unreaped_cpu=gauges.unreaped_cpu())
-    reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
+    reply = account()
     _finalize(vars(module))
-    return dict(reply, idle_share=stopwatch.idle_share(), cpu=stopwatch.cpu, clock=monotonic())
+    return dict(reply, exit_line=exit_line, clock=monotonic())
+
+
+def stop_here(channel: Channel, account: Callable[[], Message]) -> None:
+    """Ends at a window's last step. An exception might be caught, or set off a last save."""
+    try:
+        reply = dict(account(), stopped=True, clock=monotonic())
+    except Exception as error:
+        reply = failures.describe(error)
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__):
+        with contextlib.suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+    channel.send(dict(reply, done=True))
+    os._exit(0)
 
 
 def become_main(task: Message) -> types.ModuleType:
@@ -80,13 +116,16 @@ def become_main(task: Message) -> types.ModuleType:
     return module
 
 
-class _Stopwatch:
+class Stopwatch:
     """Reports each stretch between two marks, and waits there for the other sides."""
 
-    def __init__(self, channel: Channel, task: Message, probe: Optional[Probe]) -> None:
+    def __init__(
+        self, channel: Channel, task: Message, probe: Optional[Probe], tracker: Tracker
+    ) -> None:
         self._channel = channel
         self._task = task
         self.probe = probe
+        self._tracker = tracker
         self._imports = set(task["imports"])
         self._exit_index = task["exit_index"]
         self._globals = vars(sys.modules["__main__"])
@@ -125,6 +164,8 @@ class _Stopwatch:
         if threaded:
             self._between = max(0.0, gauges.other_threads_cpu() - worked)
             sys.setswitchinterval(interval)
+        if index not in self._imports:
+            self._tracker.resume(index)
         self._began = monotonic()
 
     def _leave_standby(self) -> bool:
@@ -139,6 +180,7 @@ class _Stopwatch:
 
     def stop(self) -> Optional[Message]:
         ended = monotonic()
+        self._tracker.pause()
         index, self._index = self._index, None
         if index is None or not self._channel.is_ours:
             return None

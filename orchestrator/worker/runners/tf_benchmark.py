@@ -4,9 +4,12 @@ The file runs as `__main__` up to its `tf.test.main()`, because files switch eag
 methods are then called from here: TensorFlow's own filter flag changes name between versions.
 """
 
+import ast
+import functools
 import importlib
 import inspect
 import sys
+from time import monotonic
 from typing import Any, Callable, Dict, List, Optional
 
 from .. import inventory
@@ -23,28 +26,36 @@ class _ReachedMain(BaseException):
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     """With no `method`, lists the methods."""
     entries: List[Message] = []
-    methods = _load(task, entries)
+    script.become_main(task)
+    tree = ast.parse(task["source"], task["path"])
+    tracker = script.count_steps(task, tree)
+    methods = _load(tree, task["path"], entries)
     if not task.get("method"):
         return dict(inventory.take(task["roots"]), methods=sorted(methods))
     if task["method"] not in methods:
         raise Skip("The file does not define it in this environment.")
     run = methods[task["method"]]()
-    channel.send({})
-    channel.receive()
-    if probe:
-        probe.resume()
+    stopwatch = script.Stopwatch(channel, dict(task, imports=[0], exit_index=None), probe, tracker)
+
+    def account() -> Message:
+        reply = {"ended": stopwatch.stop(), "steps": tracker.counts(), "entries": entries}
+        return dict(reply, probe=probe.result(1) if probe else None)
+
+    tracker.at_stop = functools.partial(script.stop_here, channel, account)
+    if probe:  # the sides are still watched one at a time
+        channel.send({})
+        channel.receive()
+    stopwatch.mark(1)
     run()
-    if probe:
-        probe.pause(1)
-    return {"entries": entries, "probe": probe.result(1) if probe else None}
+    return dict(account(), clock=monotonic())
 
 
-def _load(task: Message, entries: List[Message]) -> Dict[str, Callable[[], Any]]:
-    module = script.become_main(task)
+def _load(tree: ast.Module, path: str, entries: List[Message]) -> Dict[str, Callable[[], Any]]:
+    module = sys.modules["__main__"]
     watcher = _MainWatcher(entries)
     sys.settrace(watcher.trace)
     try:
-        exec(compile(task["source"], task["path"], "exec", dont_inherit=True), vars(module))
+        exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
     except _ReachedMain:
         pass
     finally:
