@@ -248,7 +248,7 @@ class Comparison(Record):
 
     @property
     def explanation(self) -> Explanation | None:
-        return self.probes.get("profile")
+        return self.probes.get("line_profile") or self.probes.get("profile")
 
     @property
     def output_origin(self) -> Origin | None:

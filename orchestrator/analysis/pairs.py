@@ -80,12 +80,16 @@ def _variance_of_mean(values: Floats) -> float:
     return float(values.var(ddof=1)) / len(values) if len(values) > 1 else 0.0
 
 
+def counted_rounds(rounds: SamplePairs) -> SamplePairs:
+    """Whole runs are far noisier, so they count only until there are enough sliced ones."""
+    sliced = [pair for pair in rounds if pair[0].sliced]
+    return sliced if len(sliced) >= _ENOUGH_SLICED_ROUNDS else rounds
+
+
 def of_regions(rounds: SamplePairs, indexes: frozenset[int]) -> list[Pair]:
     """The summed time of some regions of a case."""
-    sliced = [pair for pair in rounds if pair[0].sliced]
     pairs = []
-    # Whole runs are far noisier, so they count only until there are enough sliced ones.
-    for samples in sliced if len(sliced) >= _ENOUGH_SLICED_ROUNDS else rounds:
+    for samples in counted_rounds(rounds):
         ours, theirs = (_executions(sample, indexes) for sample in samples)
         (baseline, baseline_cpu), (env, env_cpu) = (e.mean(axis=0).tolist() for e in (ours, theirs))
         if baseline > 0 and env > 0:

@@ -15,6 +15,7 @@ from orchestrator.measure.children import Child
 from orchestrator.measure.executor import Workers
 from orchestrator.measure.parents import Message
 from orchestrator.measure.slicing import Pace
+from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import MemorySample, RegionSample
 from orchestrator.worker.gauges import queued_by_thread, resident_mb
@@ -37,7 +38,10 @@ class Execution:
     Only one that takes turns has a `pace`.
     """
 
-    def __init__(self, child: Child, statements: list[Region], pace: Pace | None) -> None:
+    def __init__(
+        self, child: Child, statements: list[Region], pace: Pace | None, sampler: Sampler
+    ) -> None:
+        self.sampler = sampler
         self.regions: dict[int, RegionSample] = {}
         self.upcoming: int | None = None
         self.final: Message | None = None
@@ -104,7 +108,8 @@ class Execution:
         cpu = self._cpu()
         began = window = counted = time.monotonic()
         self.child.resume()
-        while (message := self.child.poll(seconds or _WATCH_SECONDS)) is None:
+        self.sampler.resume(self.upcoming or 0, seconds)
+        while (message := self.sampler.poll(seconds or _WATCH_SECONDS)) is None:
             now, cpu_before, cpu = time.monotonic(), cpu, self._cpu()
             if cpu - cpu_before < _IDLE_WINDOW * (now - window):
                 self._note_wait(now - window - (cpu - cpu_before))
@@ -118,6 +123,7 @@ class Execution:
         received = time.monotonic()
         self.child.stop()
         ended = time.monotonic()
+        self.sampler.pause(in_statement=message is None)
         self._turns.append((began, ended))
         self._count(ended - counted)
         if message is not None:

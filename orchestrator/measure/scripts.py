@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
 from orchestrator.measure import machine, slicing
 from orchestrator.measure.executions import (
@@ -81,6 +82,8 @@ class ScriptJob(Job):
         def repeat(workers: Workers) -> dict[Side, list[RegionSample]]:
             executions = self._start(workers, sliced)
             self._run(workers, executions, sliced)
+            for sample in visit.samples if not workers.ended else ():
+                sample.lines += executions[sample.case, sample.env].sampler.finish()
             return {side: list(each.regions.values()) for side, each in executions.items()}
 
         task = {"cpus": machine.cpu_sets(self.key.cpus)[0]}
@@ -206,7 +209,9 @@ class ScriptJob(Job):
         executions = {}
         for side, reply in workers.replies().items():
             pace = self._pace(side) if sliced else None
-            executions[side] = Execution(workers.children[side], self._regions, pace)
+            child = workers.children[side]
+            sampler = self._folders.sampler(child, side[1], self._tasks[side[1]])
+            executions[side] = Execution(child, self._regions, pace, sampler)
             executions[side].accept(reply, time.monotonic())
         return executions
 
@@ -226,6 +231,7 @@ class ScriptJob(Job):
         sample.regions = sorted(execution.regions.values(), key=lambda each: each.index)
         sample.memory = execution.memory()
         sample.sliced = sliced
+        sample.lines = execution.sampler.finish(execution.final)
         final = execution.final or {}
         sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
         sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
@@ -260,13 +266,14 @@ class ScriptJob(Job):
             limit = workers.children[sides[0]].limits.seconds
             return run_at_once(workers, sides, limit * len(sides))
 
-        can_fork = any(probe.name == name and probe.can_fork for probe in all_probes())
-        replies = self._forks.watch(sides, self.key, {"probe": name}, watch) if can_fork else None
+        probe = next(each for each in all_probes() if each.name == name)
+        orders = {"probe": name} | probe.options(contrasts(self.recorder.run, self.cases[0]))
+        replies = self._forks.watch(sides, self.key, orders, watch) if probe.can_fork else None
         ended: Probed = {}
         if replies is None:
             plan = self._plan(sides)
-            orders = plan.orders if plan and plan.window else {}
-            tasks = {side: self._task(side) | orders | {"probe": name} for side in sides}
+            orders |= plan.orders if plan and plan.window else {}
+            tasks = {side: self._task(side) | orders for side in sides}
             with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
                 replies = watch(workers)
             ended |= workers.ended

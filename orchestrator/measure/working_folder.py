@@ -8,10 +8,12 @@ from pathlib import Path
 
 from orchestrator.files import file_name
 from orchestrator.locations import cache_folder
+from orchestrator.measure.children import Child
 from orchestrator.measure.executor import Executor
 from orchestrator.measure.mirror import Mirror, strings_in, survey
 from orchestrator.measure.parents import Message
 from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.measure.workload import Workload
 
 
@@ -88,6 +90,19 @@ class WorkingFolders:
             return None
         self._recorder.sources(self._workload, [real])
         return stored
+
+    def sampler(self, child: Child, env: str, task: Message) -> Sampler:
+        """For one execution. It names the user's files as the run stores them."""
+        place = self._copies[env].place_of if self._copies else Path
+        task = self._task(self._sides[env], place) | task
+
+        def name_file(path: str) -> str | None:
+            own = replace(self._sides[env], prefix=self._workload.prefix)
+            real = own.path if path == task["path"] else Path(self.as_real(env, path)).resolve()
+            name = own.stored_as(real)
+            return name and self._recorder.redactor.name(name)
+
+        return Sampler(child, task, name_file, self._recorder.notice, self._executor.settings.lines)
 
     def take_inventory(self, env: str, reply: Message) -> None:
         paths = [Path(self.as_real(env, path)).resolve() for path in reply["local_files"]]

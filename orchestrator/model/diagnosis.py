@@ -49,6 +49,7 @@ class NativeTimes(Record):
 # Records that the store can see into, by probe. Any other is kept as plain JSON.
 RECORD_TYPES: dict[str, type[Record]] = {
     "profile": Profile,
+    "line_profile": Profile,
     "growth": Growth,
     "ops": NativeTimes,
     "symbols": NativeTimes,

@@ -27,7 +27,6 @@ class LineSample(Record):
     # The most that memory rose in one stay on the line: surely, and with the edges of that stay.
     rise_mb: float = 0.0
     possible_rise_mb: float = 0.0
-    functions: list[str] = []  # the libraries' Python functions that it was seen to call
 
 
 class StackFrame(NamedTuple):

@@ -15,7 +15,9 @@ FileOrigin = Literal["user", "library", "stdlib", "generated", "native"]
 CASE = "<case>"
 STATEMENT = "<statement>"
 THREADS = "<other threads>"
-ROOTS = (CASE, STATEMENT, THREADS)
+CHILDREN = "<child processes>"
+BRANCHES = (THREADS, CHILDREN)
+ROOTS = (CASE, STATEMENT, *BRANCHES)
 # Pauses of the collector, taken out of whichever functions they interrupted.
 COLLECTOR = "<garbage collection>"
 
@@ -61,7 +63,7 @@ class Section(Record):
     """What ran under one statement, or under the whole case, on the main thread or off it."""
 
     line: int | None = None  # None for an asv case, and for a script's cheap statements together
-    other_threads: bool = False
+    other_threads: bool = False  # and child processes
     # By the wall clock. None for other threads, and in profiles that predate the field.
     watched: int | None = None
     left_out: int = 0  # of `watched`, on purpose: the worker's own time, and stalls

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
 from orchestrator import plugins
 from orchestrator.analysis import compare
@@ -52,6 +52,10 @@ class Probe(ABC, Generic[R]):
     def has_enough(self, probed: Targets, settings: Settings) -> bool:
         """Whether the rest of what it selected may be left out."""
         return False
+
+    def options(self, found: Sequence[Contrast]) -> dict[str, JsonValue]:
+        """For its other half, when that watches a script."""
+        return {}
 
     def observe(
         self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]

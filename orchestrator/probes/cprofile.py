@@ -6,9 +6,10 @@ from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison, Waits
+from orchestrator.analysis.lines.compare import compare_lines
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Case
-from orchestrator.model.profile import Profile
+from orchestrator.model.profile import CHILDREN, Profile
 from orchestrator.model.run import Settings
 from orchestrator.probes import Probe, Targets
 
@@ -30,7 +31,7 @@ class ProfileProbe(Probe[Profile]):
         return {
             job: found
             for position, (job, found) in enumerate(measured.items())
-            if position < most or any(contrast.time().changed for contrast in found)
+            if position < most or any(c.time().changed or compare_lines(c).worst for c in found)
         }
 
     def problem(self, record: Profile) -> str | None:
@@ -43,7 +44,7 @@ class ProfileProbe(Probe[Profile]):
             found = explain(baseline, env, worst.time, worst.region.line, exit_line)
         else:
             found = explain(baseline, env, _as_profiled(case, comparison.time), exit_line=exit_line)
-        return _unless_in_children(found, comparison.waits)
+        return as_shown(_unless_in_children(found, comparison.waits, env), comparison)
 
 
 PROBE = ProfileProbe()
@@ -54,15 +55,23 @@ def explanation_of(contrast: Contrast, time: Timing) -> Explanation | None:
     if not (baseline and env):
         return None
     found = explain(baseline, env, _as_profiled(contrast.case, time))
-    return _unless_in_children(found, contrast.waits())
+    return _unless_in_children(found, contrast.waits(), env)
 
 
-def _unless_in_children(found: Explanation, waits: Waits) -> Explanation:
+def as_shown(found: Explanation, comparison: Comparison) -> Explanation:
+    """True stacks, where there are enough, replace the inferred ones."""
+    if comparison.lines.flame:
+        found.flame, found.flame_sampled = comparison.lines.flame, True
+    return found
+
+
+def _unless_in_children(found: Explanation, waits: Waits, profile: Profile) -> Explanation:
     """A function that waits for a child is no cause. A child that itself waits uses no CPU, so
     then the place of the wait decides."""
     places = (p for c in found.causes[:1] for p in (c.function, c.caller or "", *c.path))
     awaited = waits.beside_children and any(map(_WAIT_FOR_CHILD.search, places))
-    if found.change and (waits.children_worked or awaited):
+    unseen = waits.children_worked and all(each.name != CHILDREN for each in profile.functions)
+    if found.change and (unseen or awaited):
         kept = {"change", "script", "line", "exit_line", "counters", "flame", "functions"}
         return Explanation(in_children=True, **{name: getattr(found, name) for name in kept})
     return found

@@ -10,7 +10,7 @@ from orchestrator.report.wording import as_json
 from orchestrator.report.wording.headline import memory_growth
 
 # The findings of these have their own keys in `summary.json`, and their own templates.
-_PROBES_WITH_A_PLACE = ("profile", "growth", "ops", "symbols", "values")
+_PROBES_WITH_A_PLACE = ("profile", "line_profile", "growth", "ops", "symbols", "values")
 
 
 def is_notable(comparison: Comparison) -> bool:

@@ -33,6 +33,15 @@ def top_level(source: str) -> "TopLevel":
     return TopLevel(parse(source) or ast.Module([], []))
 
 
+def statement_starts(source: str) -> dict[int, int]:
+    """For each line, the first line of the innermost statement that it is in."""
+    starts: dict[int, int] = {}
+    for node in ast.walk(parse(source) or ast.Module([], [])):  # outer ones first
+        if isinstance(node, ast.stmt):
+            starts |= dict.fromkeys(range(node.lineno, (node.end_lineno or 0) + 1), node.lineno)
+    return starts
+
+
 def is_in_package(path: Path) -> bool:
     return (path.parent / "__init__.py").is_file()
 

@@ -54,7 +54,7 @@ _PUBLIC_TEXT: dict[type, str] = {
     NativeTimes: "seconds",
     Estimate: "reason",
     lines.SourceLine: "file function",
-    lines.LineSample: "path functions",
+    lines.LineSample: "path",
     lines.SampledLines: "frames checksums",
     origin.Origin: "file",
     origin.ChangedDefault: "file function argument was now",
@@ -137,11 +137,12 @@ class _SourceRemover:
         known = {name: each for name, each in diagnosis.records.items() if name in RECORD_TYPES}
         public = self._reduced(diagnosis.model_copy(update={"records": known}))
         public.problems = {probe: self._text(why) for probe, why in public.problems.items()}
-        if profile := public.records.get("profile"):
-            profile = public.records["profile"] = profile.without_user_source()
-            profile.sources = [
-                s for s in profile.sources if self._is_public(s, profile, public.env)
-            ]
+        for name, record in list(public.records.items()):
+            if isinstance(record, Profile):
+                profile = public.records[name] = record.without_user_source()
+                profile.sources = [
+                    s for s in profile.sources if self._is_public(s, profile, public.env)
+                ]
         return public
 
     def _is_public(self, source: Source, profile: Profile, env: str) -> bool:

@@ -188,10 +188,10 @@ def test_time_goes_to_children_if_they_work_and_the_script_waits(idle, children_
     assert found.waits.children_worked == expected
 
 
-def test_a_pool_that_got_slower_has_no_function_as_its_cause(verdiff):
-    pool = "with multiprocessing.Pool(1) as p:\n    p.map(spin, [12_000_000 if NEW else 1000])"
-    verdiff.write("s.py", f"{WORK}import multiprocessing\n{pool}")
+def test_a_program_that_cannot_be_profiled_has_no_function_as_its_cause(verdiff):
+    command = "[sys.executable, '-I', '-S', '-c', f'sum(range({30_000_000 if NEW else 1}))']"
+    verdiff.write("s.py", f"{WORK}import subprocess, sys\nsubprocess.run({command})")
     found = verdiff.compare("s.py", "--quick").only
     assert found["causes"] == []
-    assert "child processes, which are not profiled" in found["explanation"]
+    assert "child processes that could not be profiled" in found["explanation"]
     assert "native" not in found["explanation"]

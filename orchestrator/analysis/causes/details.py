@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from orchestrator.analysis.causes.findings import Counter, FlameNode, FunctionChange
 from orchestrator.analysis.causes.graph import Function
 from orchestrator.analysis.causes.matching import BASELINE, ENV, Node, PairedGraph
-from orchestrator.model.profile import CASE, THREADS, Profile
+from orchestrator.model.profile import BRANCHES, CASE, Profile
 
 _MOST_CHANGED = 35
 _COSTLIEST = 5  # listed even if they did not change, since that is news too
@@ -29,7 +29,7 @@ _Lines = list[tuple[int, str]]
 
 
 def tabulate_functions(graph: PairedGraph) -> list[FunctionChange]:
-    nodes = [node for node in graph.nodes if node.function.name not in (CASE, THREADS)]
+    nodes = [node for node in graph.nodes if node.function.name not in (CASE, *BRANCHES)]
     changed = sorted(nodes, key=_interest, reverse=True)[:_MOST_CHANGED]
     costliest = sorted(nodes, key=lambda node: node.costs[ENV].own, reverse=True)[:_COSTLIEST]
     # Methods of one name in one file go side by side, so that neither is taken for the other.

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from orchestrator.model.lines import SourceLine
 from orchestrator.model.records import Record
 
 Presence = Literal["both", "new", "vanished"]
@@ -103,6 +104,7 @@ class Explanation(Record):
     change: Literal["slower", "faster"] | None = None  # None if none was established
     script: bool = False
     line: int | None = None  # the statement that it is narrowed to
+    only_in: SourceLine | None = None  # the one line that was profiled, wherever it is
     exit_line: int | None = None  # the number that stands for the script's exit
     pythons: tuple[str, str] = ("", "")
     measured_ratio: float = 1.0
@@ -113,7 +115,7 @@ class Explanation(Record):
     enclosing: Evidence | None = None  # where no cause has half of the change
     # Extra calls that gains elsewhere hide. Its share is of the environment's whole time.
     hidden: Cause | None = None
-    in_children: bool = False  # the script only waited for them, so there are no causes
+    in_children: bool = False  # the script only waited for unprofiled ones, so there are no causes
     mostly_native: bool = False
     mostly_drift: bool = False  # functions that did not change all moved alike
     python_change: float | None = None

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import TypeVar
 
 from orchestrator.model.profile import (
+    BRANCHES,
     CASE,
     COLLECTOR,
     ROOTS,
     STATEMENT,
-    THREADS,
     FileOrigin,
     Profile,
     Section,
@@ -37,6 +37,7 @@ _WAITS = frozenset({"acquire", "__enter__", "get", "select", "poll", "_accept", 
 _WAITING_MODULES = frozenset(
     {"_thread", "_queue", "_multiprocessing", "select", "_socket", "posix", "time"}
 )
+_PIPE_WAITS = ("Connection._recv", "Connection._send")  # a pool's worker that has no task
 _LONG_CALL = 10_000  # nanoseconds; a shorter C call cannot be waiting for another thread
 _SWEEPS = 4  # over cycles; a graph without any needs one
 
@@ -215,6 +216,7 @@ def _list_functions(profile: Profile, exit_line: int | None) -> list[Function]:
 def _own_times(section: Section, functions: list[Function], profile: Profile) -> dict[int, float]:
     overhead = profile.overhead
     own = {tally.function: float(tally.own) for tally in section.tallies}
+    waited: dict[int, int] = defaultdict(int)
     for edge in section.edges:
         native = functions[edge.callee].origin == "native"
         for index, cost in (
@@ -222,9 +224,12 @@ def _own_times(section: Section, functions: list[Function], profile: Profile) ->
             (edge.caller, overhead.native_caller if native else overhead.python_caller),
         ):
             own[index] = own.get(index, 0.0) - edge.calls * cost
+        if section.other_threads and native and functions[edge.caller].name in _PIPE_WAITS:
+            own[edge.callee] -= edge.own
+            waited[edge.callee] += edge.own
     for tally in section.tallies:
         # The overhead is itself an estimate, and no call is free.
-        own[tally.function] = max(own[tally.function], tally.own / 10)
+        own[tally.function] = max(own[tally.function], (tally.own - waited[tally.function]) / 10)
         function = functions[tally.function]
         # The user's loops are left alone: their time is as likely to be in operators.
         if function.origin in ("library", "stdlib"):
@@ -330,7 +335,7 @@ def _add_section(
         total = tally.total * factors[tally.function]
         cost.calls = calls if function.name in ROOTS else cost.calls + tally.calls
         cost.total += total
-        if function.name in (STATEMENT, THREADS):
+        if function.name in (STATEMENT, *BRANCHES):
             entry = graph.callees[_parent(graph, function, section, functions)][function]
             entry.calls = calls
             entry.total += total
@@ -340,12 +345,11 @@ def _add_section(
             cost = graph.callees[caller][functions[edge.callee]]
             cost.calls += edge.calls
             cost.total += edge.total * factors[edge.callee]
-    if section.other_threads:
-        for index in roots:
-            statement = _parent(graph, functions[index], section, functions)
-            if statement is not graph.root:
-                graph.costs[statement].total += sum(own.values())
-                graph.callees[graph.root][statement].total += sum(own.values())
+    if section.other_threads and roots:
+        statement = _parent(graph, functions[roots[0]], section, functions)
+        if statement is not graph.root:
+            graph.costs[statement].total += sum(own.values())
+            graph.callees[graph.root][statement].total += sum(own.values())
 
 
 def _parent(

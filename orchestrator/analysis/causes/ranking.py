@@ -10,7 +10,7 @@ from typing import Literal
 from orchestrator.analysis.causes.blame import Blame, Ledger
 from orchestrator.analysis.causes.graph import Function
 from orchestrator.analysis.causes.matching import Link, Node
-from orchestrator.model.profile import STATEMENT, THREADS
+from orchestrator.model.profile import BRANCHES, STATEMENT
 
 _MOST_SUSPECTS = 8
 _SMALLEST_SHARE = 0.03  # of the change
@@ -342,7 +342,7 @@ class Paths:
         between = [
             step
             for step in reversed(path[1:])
-            if step.function.name == THREADS
+            if step.function.name in BRANCHES
             or not step.is_passage
             or (step is caller and not step.function.is_generic)
         ]

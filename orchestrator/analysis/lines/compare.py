@@ -149,7 +149,6 @@ def compare_lines(contrast: Contrast) -> Lines:
                 body_share=share,
                 headlined=time.verdict == "slower" and share >= NOTABLE_SHARE,
                 memory=line.more_memory(),
-                callees=sorted({name for seen in line.seen for name in seen.functions}),
             )
         )
     files, sources = {each.location.file for each in ranked}, contrast.run.sources
@@ -190,11 +189,12 @@ def has_unsettled_line(contrast: Contrast) -> bool:
 def _sampled_rounds(contrast: Contrast) -> list[_Round]:
     if not contrast.comparable:
         return []
-    return [_Round(pair) for pair in contrast.rounds if pair[0].lines and pair[1].lines]
+    counted = pairs.counted_rounds(contrast.rounds)
+    return [_Round(pair) for pair in counted if pair[0].lines and pair[1].lines]
 
 
 def _interval(rounds: Sequence[_Round]) -> float:
-    return statistics.fmean(e.interval for r in rounds for s in r.samples for e in s.lines)
+    return statistics.median_high(e.interval for r in rounds for s in r.samples for e in s.lines)
 
 
 def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:

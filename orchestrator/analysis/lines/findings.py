@@ -31,7 +31,6 @@ class LineComparison(Record):
     body_share: float = 0.0  # of the body's time in the environment
     headlined: bool = False  # slower, and 1% of the body or more
     memory: MemoryEstimate | None = None  # only where the line takes more
-    callees: list[str] = []  # the libraries' functions that it was seen to call
 
 
 class Lines(Record):

@@ -35,7 +35,7 @@ def _explanation(found: Explanation) -> str:
         return "The profiler saw no Python run, so it cannot say where the time went."
     if found.in_children:
         most = f"Most of the {_change(found.change == 'slower')}"
-        return f"{most} is in time spent in child processes, which are not profiled."
+        return f"{most} is in time spent in child processes that could not be profiled."
     return " ".join(_paragraph(found))
 
 
@@ -43,6 +43,9 @@ def _paragraph(found: Explanation) -> Iterator[str]:
     change = _change(found.change == "slower")
     if found.change is None:
         yield "No change in time was established, so no cause is claimed."
+    if place := found.only_in:
+        change = "line's loss"
+        yield f"Gains elsewhere offset line {place.line} of {place.file}, so it was profiled alone."
     if found.causes:
         first, *others = [cause for cause in found.causes if cause.within is None]
         yield sentence(first)
@@ -74,7 +77,9 @@ def _counters(found: Explanation) -> str:
     moved, line, more = found.moved_counters, found.moved_counters_line, found.change != "faster"
     counts = ", ".join(f"{c.name} {_number(c.baseline)} → {_number(c.count)}" for c in moved)
     where = _per_call(found)
-    if line:
+    if found.only_in:
+        where = " on that line"
+    elif line:
         where = " at exit" if line == found.exit_line else f" on line {line}"
     if more and any("traces" in counter.name for counter in moved):
         return f"There is more tracing (retracing){where}: {counts}."

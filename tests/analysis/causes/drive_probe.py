@@ -1,6 +1,7 @@
-"""Runs the profile probe over a file, as the worker does: `python drive_probe.py FILE CALLS`.
+"""Profiles a file as the worker does: `python drive_probe.py FILE CALLS [LINE...]`.
 
 With CALLS above zero the file's `case` is called that many times; otherwise the file is a script.
+With lines, only those are profiled.
 """
 
 import ast
@@ -16,7 +17,8 @@ def load_probe(options):
     checkout = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
     package.__path__ = [os.path.join(checkout, "orchestrator", "worker")]
     sys.modules[package.__name__] = package
-    return importlib.import_module("_verdiff_worker.probes.profile").create(options)
+    name = "line_profile" if options["focus_lines"] else "profile"
+    return importlib.import_module("_verdiff_worker.probes." + name).create(options)
 
 
 def watch_case(path, tree, calls, probe):
@@ -36,18 +38,22 @@ def watch_script(path, tree, probe):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
             body.append(node)
         else:
-            body += [*ast.parse("resume()").body, node, *ast.parse(f"pause({index})").body]
+            resume, pause = ast.parse(f"resume(); pause({index})").body
+            for part in (*ast.walk(resume), *ast.walk(pause)):
+                ast.copy_location(part, node)
+            body += [resume, node, pause]
     tree.body = body
     scope = {"__name__": "__main__", "resume": probe.resume, "pause": probe.pause}
     exec(compile(tree, path, "exec"), scope)
 
 
-def main(path, calls):
+def main(path, calls, *focus):
     sys.path[0] = os.path.dirname(path)
     with open(path, "rb") as file:
         tree = ast.parse(file.read())
     lines = {str(index): node.lineno for index, node in enumerate(tree.body)}
     options = {"roots": sys.path[:1], "script": not calls, "path": path, "statement_lines": lines}
+    options.update(folder=os.path.dirname(path), focus_file=None, focus_lines=focus)
     probe = load_probe(options)
     if calls:
         watch_case(path, tree, calls, probe)
@@ -58,4 +64,4 @@ def main(path, calls):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

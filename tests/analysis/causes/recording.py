@@ -11,7 +11,7 @@ from orchestrator.model.profile import Profile
 CASE = "import lib\n\ndef case():\n    lib.run()\n"
 
 
-def record(folder, workload=CASE, packages=None, calls=100, python=sys.executable):
+def record(folder, workload=CASE, packages=None, calls=100, python=sys.executable, lines=()):
     """`packages` maps paths under site-packages to their text. No `calls` makes it a script."""
     files = {f"site-packages/{name}": text for name, text in (packages or {}).items()}
     for name, text in {**files, "mine/workload.py": workload}.items():
@@ -19,7 +19,13 @@ def record(folder, workload=CASE, packages=None, calls=100, python=sys.executabl
         (folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
     path = folder / "mine" / "workload.py"
     done = subprocess.run(
-        [python, "-B", Path(__file__).with_name("drive_probe.py"), path, str(calls)],
+        [
+            python,
+            "-B",
+            Path(__file__).with_name("drive_probe.py"),
+            path,
+            *map(str, (calls, *lines)),
+        ],
         env={**os.environ, "PYTHONPATH": str(folder / "site-packages")},
         capture_output=True,
         text=True,

@@ -32,7 +32,7 @@ def work(n):
 """
 
 JOB = """
-import atexit, concurrent.futures, contextlib, os, sys, threading, time
+import atexit, concurrent.futures, contextlib, multiprocessing, os, sys, threading, time
 import lib
 
 SIZES = {sizes}
@@ -57,6 +57,14 @@ SCRIPTS = {
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             list(pool.map(lib.work, SIZES))
     """,
+    "second_module": "import helpers\nhelpers.job()",
+    "process_pool": """
+        def one(size):
+            lib.work(5 * size)  # processes are slow to start
+        multiprocessing.set_start_method("fork")
+        with concurrent.futures.ProcessPoolExecutor(2) as pool:
+            list(pool.map(one, SIZES))
+    """,
     "idle_threads": """
         def beat():
             while True:
@@ -72,6 +80,7 @@ NOTEBOOK = "notebook"
 
 def write_programs(verdiff, sizes):
     head = JOB.format(sizes=sizes)
+    verdiff.write("helpers.py", head)
     paths = [
         verdiff.write(f"{shape}.py", head + textwrap.dedent(text) + "\n")
         for shape, text in SCRIPTS.items()
@@ -105,6 +114,17 @@ def test_verdict_and_first_cause_do_not_depend_on_the_shape(outcome, shape):
     assert (first["function"], first["caller"]) == ("lib.py:validate", "lib.py:work")
     assert (first["baseline_calls"], first["calls"]) == (0, 2)
     assert first["share"] > 0.7
+
+
+@pytest.mark.parametrize("shape", [*SCRIPTS, NOTEBOOK])
+def test_the_first_line_is_the_call_into_the_library(outcome, shape):
+    first = outcome.cases[shape]["lines"][0]
+    source = load_run(outcome.folder).sources[first["file"].replace(".ipynb", ".ipynb.py")]
+    assert "lib.work" in source.split("\n")[first["line"] - 1]
+    assert first["time"]["verdict"] == "slower"
+    assert not any(
+        each["function"] == "beat" for each in outcome.cases[shape]["lines"] if each["headlined"]
+    )
 
 
 def test_no_probe_fails(outcome):

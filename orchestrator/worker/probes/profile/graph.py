@@ -80,16 +80,24 @@ class Graph:
         self._close(root, own if runs_code else 0.0)
 
     def add_threads(self, entries: List[Any], root: int) -> None:
-        """A thread's first calls are those that no recorded function made."""
+        # A C function with no caller is the wait of a loop that was running all along.
+        self._add_first_calls(entries, root, native=False)
+        self._close(root, 0.0)
+
+    def add_line(self, entries: List[Any], seconds: float, root: int) -> None:
+        """What the entries leave of the `seconds` is the line's own, such as its operators."""
+        self._add_first_calls(entries, root, native=True)
+        self._close(root, max(0.0, seconds - sum(entry.inlinetime for entry in entries)))
+
+    def _add_first_calls(self, entries: List[Any], root: int, native: bool) -> None:
+        """They are those that no recorded function made."""
         self._add_entries(entries, root)
-        uncalled = {index: list(row) for index, row in self.tallies.items() if index != root}
+        uncalled = {i: list(row) for i, row in self.tallies.items() if i not in self.roots}
         for (_, callee), row in self.edges.items():
             _add(uncalled, callee, row, -1)
         for index, (calls, _, own, total) in uncalled.items():
-            # A C function with no caller is the wait of a loop that was running all along.
-            if calls > 0 and self.functions.names[index].origin != "native":
+            if calls > 0 and (native or self.functions.names[index].origin != "native"):
                 _add(self.edges, (root, index), [calls, calls, own, max(own, total)])
-        self._close(root, 0.0)
 
     def move_to_collector(self, pauses: Iterable[Tuple[CodeType, float]], root: int) -> None:
         """A collection strikes whichever function allocates next, which is not its cause."""

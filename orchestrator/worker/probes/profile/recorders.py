@@ -69,6 +69,7 @@ class CallRecorder:
         self.busy: Set[int] = set()  # threads that are recorded on through a pause
         self._began = self._seconds = 0.0
         self._displaced = False
+        self.trace: Any = None  # a trace function that is to count as overhead
         self.follow_threads()
 
     def follow_threads(self) -> None:
@@ -83,11 +84,15 @@ class CallRecorder:
             if ident not in self.busy:
                 profiler.clear()
         self.recording = True
+        if self.trace:
+            sys.settrace(self.trace)
         self._enable(_anchor_depth())
 
     def stop(self, keep_busy_threads: bool = False) -> None:
         """cProfile cannot take up a call that is under way, so a busy thread is best left alone."""
         self._disable()
+        if self.trace:
+            sys.settrace(None)
         self._seconds += time.perf_counter() - self._began
         self.recording = False
         self.keep_threads(self._busy_threads() if keep_busy_threads else set())
@@ -104,6 +109,21 @@ class CallRecorder:
         self._close_calls(self.others[ident])
         entries: List[Any] = self.others[ident].getstats()
         return entries
+
+    def start_in_child(self) -> None:
+        """Forgets what the parent recorded. Here every thread counts as another."""
+        self.others, self.recording = {}, True
+        self.listen(True)
+
+    def listen(self, on: bool) -> None:
+        """To the calling thread, as one of the others."""
+        profiler = self._this_thread()
+        profiler.enable() if on else profiler.disable()
+
+    def take_all_threads(self) -> Tuple[List[Any], float]:
+        """Their entries, and the seconds that those were to cover, where that is known."""
+        self.keep_threads(set())
+        return [entry for ident in list(self.others) for entry in self.take_thread(ident)], 0.0
 
     def find_spec(self, *_: Any) -> None:
         """Finds no module. As an import hook, it learns when TensorFlow has been loaded."""
@@ -214,6 +234,10 @@ class MonitoringRecorder(CallRecorder):
         if not busy:
             self._monitoring.set_events(self._TOOL, 0)
 
+    def listen(self, on: bool) -> None:
+        self._monitoring.set_events(self._TOOL, self._events)
+        self._send_this_thread_to(self._this_thread() if on else self._unread)
+
     def _enable(self, depth: int) -> None:
         self._monitoring.set_events(self._TOOL, self._events)
         self._began = time.perf_counter()
@@ -221,13 +245,13 @@ class MonitoringRecorder(CallRecorder):
             self.main._pystart_callback(anchor.__code__, 0)
         # cProfile lists a function only once it has returned, and `_close_calls` may not work.
         self.main._pyreturn_callback(anchor.__code__, 0, None)
-        self._send_main_thread_to(self.main)
+        self._send_this_thread_to(self.main)
 
     def _disable(self) -> None:
-        self._send_main_thread_to(self._unread)
+        self._send_this_thread_to(self._unread)
         self._close_calls(self.main)
 
-    def _send_main_thread_to(self, profiler: Any) -> None:
+    def _send_this_thread_to(self, profiler: Any) -> None:
         targets = [(callback, getattr(profiler, callback.method)) for callback in self._callbacks]
         # A call in this loop would be heard by one profiler, and its return by the other.
         for callback, target in targets:

@@ -1,0 +1,118 @@
+"""The Python threads of a script and of the processes that it starts, and what each is doing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from orchestrator.measure.stacks.layout import Layout
+from orchestrator.measure.stacks.reader import UNREADABLE, Reader
+from orchestrator.measure.stacks.user_code import Stack, UserCode
+
+_MOST_PROCESSES = 128  # each takes a descriptor
+
+
+@dataclass
+class Activity:
+    """One thread, since the last sample."""
+
+    pid: int
+    stack: Stack = ()
+    busy: float = 0.0  # the share of that time for which it ran
+    worked: float = 0.0  # seconds, since it was first seen
+    # The kernel books time in ticks, so what exceeds one interval is carried to the next.
+    clock: float | None = None
+    carried: float = 0.0
+
+    @property
+    def waits(self) -> bool:
+        return not self.stack or self.stack[-1].waits
+
+    @property
+    def in_user_code(self) -> bool:
+        return bool(self.stack and self.stack[0].line)
+
+
+class ProcessTree:
+    def __init__(self, pid: int, layout: Layout, code: UserCode) -> None:
+        """Raises one of UNREADABLE if the script's own process cannot be read."""
+        self._pid, self._layout, self._code = pid, layout, code
+        self._executable = os.readlink(f"/proc/{pid}/exe")
+        self._readers = {pid: Reader(pid, layout)}
+        self._base = self._readers[pid].base  # a fork has it too
+        self._threads: dict[int, Activity] = {}
+
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.close()
+
+    def look(self, seconds: float) -> tuple[Activity, list[Activity]] | None:
+        """The main thread and the others, `seconds` after the last look."""
+        reader = self._readers[self._pid]
+        try:
+            states = reader.threads()
+            raw = reader.stack(states[self._pid])
+            if raw is None:
+                return None
+            stack = self._code.stack(raw, reader)
+        except (*UNREADABLE, KeyError):
+            return None
+        threads = [(self._pid, thread, state) for thread, state in states.items()]
+        threads += self._in_descendants(list(states))
+        self._threads = {t: self._threads.get(t) or Activity(pid) for pid, t, _ in threads}
+        main = self._threads[self._pid]
+        main.stack = stack
+        for pid, thread, state in threads if len(threads) > 1 else ():
+            activity = self._threads[thread]
+            if _note_work(activity, thread, seconds) and activity is not main:
+                with suppress(*UNREADABLE):
+                    if (raw := self._readers[pid].stack(state)) is not None:
+                        activity.stack = self._code.stack(raw, self._readers[pid])
+        return main, [each for each in self._threads.values() if each is not main]
+
+    def _in_descendants(self, own_threads: list[int]) -> list[tuple[int, int, int]]:
+        """Processes of other programs, such as a shell, are looked through."""
+        found: list[tuple[int, int, int]] = []
+        waiting, readable = list(_children(self._pid, own_threads)), {self._pid}
+        for pid in waiting:
+            states: dict[int, int] = {}
+            with suppress(*UNREADABLE):
+                if pid not in self._readers and self._is_python(pid):
+                    self._readers[pid] = Reader(pid, self._layout, self._base)
+                if pid in self._readers:
+                    states = self._readers[pid].threads()
+                    readable.add(pid)
+            found += ((pid, thread, state) for thread, state in states.items())
+            waiting += _children(pid, list(states) or [pid])
+        for pid in self._readers.keys() - readable:  # it ended, or called exec
+            self._readers.pop(pid).close()
+        return found
+
+    def _is_python(self, pid: int) -> bool:
+        room = len(self._readers) < _MOST_PROCESSES
+        return room and os.readlink(f"/proc/{pid}/exe") == self._executable
+
+
+def _note_work(activity: Activity, thread: int, seconds: float) -> bool:
+    """Returns whether its stack may have changed."""
+    # Not its time in the run queue: on a busy machine, a heartbeat has much of that.
+    running = _task_file(activity.pid, thread, "schedstat").partition(b" ")[0]
+    before, activity.clock = activity.clock, int(running or 0) / 1e9
+    # Of a thread that is new to us, only so much of its past can fall in this interval.
+    work = min(activity.clock, seconds) if before is None else max(0.0, activity.clock - before)
+    used = min(seconds, activity.carried + work)
+    activity.carried = min(activity.carried + work - used, 2 * seconds)
+    activity.busy = used / seconds
+    activity.worked += used
+    return before is None or used > 0 or not activity.clock
+
+
+def _children(pid: int, threads: list[int]) -> Iterator[int]:
+    for thread in threads:
+        yield from map(int, _task_file(pid, thread, "children").split())
+
+
+def _task_file(pid: int, thread: int, name: str) -> bytes:
+    with suppress(OSError), open(f"/proc/{pid}/task/{thread}/{name}", "rb", buffering=0) as file:
+        return file.read(2**16)
+    return b""

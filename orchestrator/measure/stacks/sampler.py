@@ -1,0 +1,156 @@
+"""When to sample one execution of a script.
+
+A side that takes turns is read only while it is stopped, which costs it nothing. One that runs
+whole is read as it runs, at a rate that holds our CPU time to the same small share on every side.
+"""
+
+import random
+import sys
+import time
+from collections.abc import Callable
+
+import psutil
+
+from orchestrator.measure.children import Child
+from orchestrator.measure.parents import Message
+from orchestrator.measure.stacks.layout import Layout, layout_of
+from orchestrator.measure.stacks.processes import ProcessTree
+from orchestrator.measure.stacks.reader import UNREADABLE
+from orchestrator.measure.stacks.tally import LineTally, apportion
+from orchestrator.measure.stacks.user_code import NameFile, UserCode
+from orchestrator.model.lines import SampledLines
+from orchestrator.model.records import Notice
+from orchestrator.worker.gauges import resident_mb
+
+_CPU_SHARE = 0.02
+_SHORTEST_INTERVAL = 0.002
+_SMOOTHING = 0.05  # of a sample's cost; the rate must not follow what was just seen
+_FIRST_COST = 1e-4  # seconds
+_FORBIDDEN = "reading a child's memory is forbidden, as by kernel.yama.ptrace_scope above 1"
+
+
+class Sampler:
+    """Where stacks cannot be read, as on macOS, it says so and gives no result."""
+
+    def __init__(
+        self,
+        child: Child,
+        task: Message,
+        name_file: NameFile,
+        notify: Callable[[Notice], None],
+        enabled: bool = True,
+    ) -> None:
+        self._child, self._notify = child, notify
+        self._pid = 0  # the child's, in the present statement
+        self._imports = set(task["imports"])
+        self._layout = self._find_layout() if enabled else None
+        library = self._layout.standard_library if self._layout else ""
+        self._code = UserCode(task, name_file, library)
+        self._tree: ProcessTree | None = None
+        self._tally = LineTally()
+        self._region: int | None = None
+        self._turn: float | None = None
+        self._since = 0.0  # the last sample or resumption
+        self._unbooked = 0.0  # seconds for which it ran before that
+        self._cost = _FIRST_COST
+        self._due = 0.0
+
+    def resume(self, region: int, turn: float | None) -> None:
+        """The process has just been continued in this statement, for a `turn` or until its end."""
+        self._since, self._turn = time.monotonic(), turn
+        if self._region is None and self._layout and region not in self._imports:
+            if self._pid != self._child.pid:
+                self._close()
+            self._region, self._pid = region, self._child.pid
+            self._tally.begin(self._pid, resident_mb(str(self._pid)) or 0.0)
+        self._due = self._since + self._interval() * random.random()
+
+    def poll(self, seconds: float) -> Message | None:
+        """Does as the child's `poll`, and samples meanwhile."""
+        poll = self._child.poll
+        deadline = time.monotonic() + seconds
+        while self._region is not None and not self._turn and self._due < deadline:
+            spent = time.thread_time()
+            if (message := poll(max(0.0, self._due - time.monotonic()))) is not None:
+                return message
+            self._sample(self._region)
+            cost = min(time.thread_time() - spent, 4 * self._cost)  # a first look parses source
+            self._cost += _SMOOTHING * (cost - self._cost)
+            # A fixed rate could fall into step with a loop.
+            self._due = time.monotonic() + self._interval() * random.uniform(0.5, 1.5)
+        return poll(max(0.0, deadline - time.monotonic()))
+
+    def pause(self, in_statement: bool) -> None:
+        """The process has just been stopped, or has ended its statement."""
+        if self._region is None:
+            return
+        if in_statement:
+            self._sample(self._region)
+        else:
+            self._end(self._region, self._unbooked + time.monotonic() - self._since)
+
+    def finish(self, final: Message | None = None) -> list[SampledLines]:
+        """One record, or none if stacks cannot be read. `final` is the worker's last message."""
+        if self._region is not None:
+            self._end(self._region, self._unbooked)
+        self._close()
+        if self._layout is None:
+            return []
+        checksums = self._code.checksums((final or {}).get("local_files", []))
+        return [self._tally.result(checksums, self._turn or self._interval())]
+
+    def _find_layout(self) -> Layout | None:
+        if sys.platform != "linux":
+            self._give_up("that needs Linux")
+            return None
+        try:
+            process = psutil.Process(self._child.pid)
+            if layout := layout_of(process.exe(), process.environ()):
+                return layout
+            self._give_up("its interpreter is not a CPython of a known layout, or lacks ctypes")
+        except psutil.AccessDenied:
+            self._give_up(_FORBIDDEN)
+        except psutil.Error:
+            pass  # it has ended, which is reported elsewhere
+        return None
+
+    def _give_up(self, why: str) -> None:
+        self._layout = None
+        message = (
+            f"A script's stacks cannot be sampled here ({why}), so time is given to its top-level "
+            "statements, and not to the lines within its functions."
+        )
+        self._notify(Notice(message=message))
+
+    def _close(self) -> None:
+        if self._tree:
+            self._tree.close()
+        self._tree = None
+
+    def _interval(self) -> float:
+        return max(_SHORTEST_INTERVAL, self._cost / _CPU_SHARE)
+
+    def _sample(self, region: int) -> None:
+        now = time.monotonic()
+        self._unbooked += now - self._since
+        self._since = now
+        if self._tree is None and self._layout:
+            try:
+                self._tree = ProcessTree(self._pid, self._layout, self._code)
+            except PermissionError:
+                self._give_up(_FORBIDDEN)
+            except UNREADABLE:
+                pass  # it is ending
+        if self._tree and self._unbooked and (seen := self._tree.look(self._unbooked)):
+            threads = apportion(*seen)
+            memory = _memory({self._pid, *(pid for pid, _, _ in threads)})
+            self._tally.add(region, self._unbooked, threads, memory)
+            self._unbooked = 0.0
+
+    def _end(self, region: int, seconds: float) -> None:
+        self._tally.end(region, seconds, _memory({self._pid}))
+        self._region, self._unbooked = None, 0.0
+
+
+def _memory(pids: set[int]) -> dict[int, float]:
+    return {pid: megabytes for pid in pids if (megabytes := resident_mb(str(pid)))}

@@ -1,0 +1,204 @@
+"""Adds up the samples of one execution, by line and by stack."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from orchestrator.measure.stacks.processes import Activity
+from orchestrator.measure.stacks.user_code import Function, Stack
+from orchestrator.model.lines import LineSample, SampledLines, SourceLine, StackFrame
+
+_MOST_PATHS = 200
+_LONGEST_PATH = 30
+_MOST_FRAMES = 400
+_DEEPEST = 60  # readers of nested JSON have recursion limits
+_ALONE = 0.8  # of a process's work; with less, a line is not given its memory
+
+_Shares = dict[Stack, float]
+
+
+def apportion(main: Activity, others: Sequence[Activity]) -> list[tuple[int, Stack, float]]:
+    """Each thread's process, stack, and share of the time since the last sample.
+
+    The others together get the time once, however many work at the same moment. What they leave
+    is the main thread's, or theirs too if the main thread only waits for them.
+    """
+    active = [each for each in others if each.in_user_code or (main.waits and not each.waits)]
+    busy = sum(each.busy for each in active)
+    shares = [each.busy / max(1.0, busy) for each in active]
+    rest = max(0.0, 1 - busy)
+    # Asleep in a library's call, a worker holds the program up. A heartbeat has hardly worked.
+    claims = [each.worked if _may_wait_for(main, each) else 0.0 for each in active]
+    if whole := sum(claims):
+        shares = [share + rest * claim / whole for share, claim in zip(shares, claims, strict=True)]
+        rest = 0.0
+    origin = _user_part(main.stack) if main.waits else ()
+    found = [(e.pid, origin + e.stack, share) for e, share in zip(active, shares, strict=True)]
+    found.append((main.pid, main.stack, rest if main.waits else max(rest, main.busy)))
+    return [each for each in found if each[2] > 0]
+
+
+def _may_wait_for(main: Activity, other: Activity) -> bool:
+    for_a_program = any(frame.file == "subprocess.py" for frame in main.stack)
+    return main.waits and not other.waits and not (for_a_program and other.pid == main.pid)
+
+
+def _user_part(stack: Stack) -> Stack:
+    return tuple(frame for frame in stack if frame.line)
+
+
+def _path(stack: Stack) -> Stack:
+    """Recursion would make a path of each depth, so a line stands only in its innermost place."""
+    return tuple(reversed(dict.fromkeys(reversed(_user_part(stack)))))
+
+
+@dataclass
+class _Line:
+    seconds: float = 0.0
+    variance: float = 0.0
+    rise: float = 0.0
+    possible_rise: float = 0.0
+    kept: float = 0.0  # by all stays together, with their edges
+
+
+class _Stay:
+    """One process's memory during consecutive samples on one line."""
+
+    def __init__(self, path: Stack, before: float, now: float) -> None:
+        self.path, self.before = path, before
+        self.lowest = self.highest = self.last = now
+        self.rise = 0.0
+
+    def add(self, megabytes: float) -> None:
+        self.last = megabytes
+        self.lowest, self.highest = min(self.lowest, megabytes), max(self.highest, megabytes)
+        self.rise = max(self.rise, megabytes - self.lowest)
+
+    def close(self, line: _Line, after: float) -> None:
+        rise = self.rise
+        if any(frame.in_loop for frame in self.path):
+            # What stays may be from a quick neighbour in the loop, which ran between the samples.
+            rise = min(rise, self.highest - min(self.last, after))
+        line.rise = max(line.rise, rise)
+        line.kept += after - self.before
+        reach = max(self.highest, after) - min(self.lowest, self.before)
+        line.possible_rise = max(line.possible_rise, reach, line.kept)
+
+
+class LineTally:
+    def __init__(self) -> None:
+        self._samples = 0
+        self._watched: dict[int, float] = defaultdict(float)
+        self._stacks: _Shares = defaultdict(float)
+        self._lines: dict[tuple[int, Stack], _Line] = defaultdict(_Line)
+        self._last_stacks: _Shares = {}
+        self._last_paths: _Shares = {}
+        self._last_seconds = 0.0
+        self._stays: dict[int, _Stay] = {}  # by process
+
+    def begin(self, pid: int, megabytes: float) -> None:
+        self._stays[pid] = _Stay((), megabytes, megabytes)
+
+    def add(
+        self,
+        region: int,
+        seconds: float,
+        threads: Sequence[tuple[int, Stack, float]],
+        memory: Mapping[int, float],
+    ) -> None:
+        """`threads` is as `apportion` returns it, and `memory` is by process."""
+        self._samples += 1
+        stacks: _Shares = defaultdict(float)
+        paths: _Shares = defaultdict(float)
+        by_process: dict[int, _Shares] = defaultdict(lambda: defaultdict(float))
+        for pid, stack, share in threads:
+            stacks[stack] += share
+            if path := _path(stack):
+                paths[path] += share
+                by_process[pid][path] += share
+        self._note_edges(region, paths, seconds)
+        self._last_stacks, self._last_paths, self._last_seconds = stacks, paths, seconds
+        self._book(region, seconds)
+        for pid, megabytes in memory.items():
+            own = by_process[pid]
+            alone = (path for path, share in own.items() if share >= _ALONE * sum(own.values()))
+            self._note_memory(region, pid, next(alone, ()), megabytes)
+
+    def end(self, region: int, seconds: float, memory: Mapping[int, float]) -> None:
+        """The statement has ended, so many `seconds` after its last sample, if it had any."""
+        if self._last_stacks:
+            self._book(region, seconds)
+            self._note_edges(region, {}, self._last_seconds)
+        for pid, stay in list(self._stays.items()):
+            self._note_memory(region, pid, (), memory.get(pid, stay.last))
+        self._last_stacks, self._last_paths, self._stays = {}, {}, {}
+
+    def result(self, checksums: dict[str, int], planned_interval: float) -> SampledLines:
+        longest = sorted(self._lines.items(), key=lambda item: -item[1].seconds)[:_MOST_PATHS]
+        lines = [
+            LineSample(
+                region=region,
+                path=[_source_line(frame) for frame in path[-_LONGEST_PATH:]],
+                seconds=round(line.seconds, 6),
+                variance=round(line.variance, 10),
+                rise_mb=round(line.rise, 1),
+                possible_rise_mb=round(line.possible_rise, 1),
+            )
+            for (region, path), line in longest
+        ]
+        return SampledLines(
+            interval=sum(self._watched.values()) / self._samples
+            if self._samples
+            else planned_interval,
+            watched={region: round(seconds, 6) for region, seconds in self._watched.items()},
+            lines=lines,
+            frames=list(self._frames()),
+            checksums=checksums,
+        )
+
+    def _book(self, region: int, seconds: float) -> None:
+        self._watched[region] += seconds
+        for stack, share in self._last_stacks.items():
+            self._stacks[stack[:_DEEPEST]] += share * seconds
+        for path, share in self._last_paths.items():
+            self._lines[region, path].seconds += share * seconds
+
+    def _note_edges(self, region: int, paths: _Shares, seconds: float) -> None:
+        """Half the squared successive differences (von Neumann, 1941). For lines that alternate
+        quickly that is the binomial variance, and for one long stay only its two ends count."""
+        for path in paths.keys() | self._last_paths.keys():
+            step = paths.get(path, 0.0) - self._last_paths.get(path, 0.0)
+            self._lines[region, path].variance += (step * seconds) ** 2 / 2
+
+    def _note_memory(self, region: int, pid: int, path: Stack, megabytes: float) -> None:
+        stay = self._stays.get(pid)
+        if stay and stay.path == path:
+            stay.add(megabytes)
+            return
+        if stay and stay.path:
+            stay.close(self._lines[region, stay.path], megabytes)
+        self._stays[pid] = _Stay(path, stay.last if stay else megabytes, megabytes)
+
+    def _frames(self) -> Iterator[StackFrame]:
+        totals: dict[tuple[int, str], float] = defaultdict(float)  # by the caller's number
+        numbers: dict[tuple[int, str], int] = {}
+        for stack, seconds in self._stacks.items():
+            caller = -1
+            for frame in stack:
+                key = caller, _label(frame)
+                totals[key] += seconds
+                caller = numbers.setdefault(key, len(numbers))
+        # No callee is wider than its caller, and the sort is stable, so callers come first.
+        widest = sorted(totals, key=lambda key: -totals[key])[:_MOST_FRAMES]
+        positions = {-1: -1} | {numbers[key]: position for position, key in enumerate(widest)}
+        for key in widest:
+            yield StackFrame(positions[key[0]], key[1], round(totals[key], 6))
+
+
+def _source_line(frame: Function) -> SourceLine:
+    return SourceLine(file=frame.file, line=frame.line, function=frame.name)
+
+
+def _label(frame: Function) -> str:
+    file = frame.file.rpartition("/")[2]
+    return f"{frame.name}:{frame.line} ({file})" if frame.line else f"{frame.name} ({file})"

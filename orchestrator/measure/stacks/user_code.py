@@ -1,0 +1,129 @@
+"""Tells the user's frames from the libraries', and names them."""
+
+import ast
+import functools
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator import worker
+from orchestrator.errors import InputError
+from orchestrator.measure.parents import Message
+from orchestrator.measure.stacks.reader import Code, RawStack, Reader
+from orchestrator.model.records import storable
+from orchestrator.sources.text import read_text
+from orchestrator.sources.top_level import parse, statement_starts
+
+NameFile = Callable[[str], str | None]  # a path's place under `sources/`; None outside the user's
+
+_WORKER = os.path.join(os.path.dirname(worker.__file__), "")
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_GENERATED = re.compile(r"(tmp|__autograph_generated_file)\w{8}\.py|<(?!frozen).*")
+_SHIM = "<interpreter trampoline>"
+# A thread whose innermost frame is in one of these waits for another thread or process.
+_WAITING = re.compile(r"(threading|queue|selectors|subprocess)\.py|(multiprocessing|concurrent)/.*")
+_NEW_PROCESS = ("multiprocessing/process.py", "_bootstrap")
+
+_real_path = functools.lru_cache(4096)(os.path.realpath)
+
+
+class Function(NamedTuple):
+    """One frame of a stack. Only the user's have a line."""
+
+    file: str
+    name: str
+    line: int = 0
+    in_loop: bool = False
+    waits: bool = False
+
+
+Stack = tuple[Function, ...]  # outermost first
+
+
+class _File:
+    def __init__(self, name: str, text: str) -> None:
+        self.name = name
+        self.checksum = zlib.crc32(text.encode(errors="replace"))
+        self._text = text
+
+    def frame(self, function: str, line: int) -> Function:
+        """Pythons disagree on which line of a long statement is running, so this is its first."""
+        return Function(self.name, function, self._starts.get(line, line), line in self._looped)
+
+    @functools.cached_property
+    def _starts(self) -> dict[int, int]:
+        return statement_starts(self._text)
+
+    @functools.cached_property
+    def _looped(self) -> set[int]:
+        nodes = ast.walk(parse(self._text) or ast.Module([], []))
+        loops = (node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While))
+        return {line for loop in loops for line in range(loop.lineno, (loop.end_lineno or 0) + 1)}
+
+
+class UserCode:
+    def __init__(self, task: Message, name_file: NameFile, standard_library: str) -> None:
+        self._task, self._name_file = task, name_file
+        self._standard_library = os.path.join(os.path.realpath(standard_library), "")
+        self._files: dict[str, _File | None] = {}
+        self._frames: dict[tuple[Code, int], Function | None] = {}
+
+    def checksums(self, imported: Iterable[str]) -> dict[str, int]:
+        """Of the files that were seen to run, and those that were `imported`."""
+        files = map(self._file, [self._task["path"], *self._files, *imported])
+        return {file.name: file.checksum for file in files if file}
+
+    def stack(self, raw: RawStack, reader: Reader) -> Stack:
+        """From the user's outermost frame, if there is one."""
+        frames: list[Function] = []
+        for entry in raw:
+            if entry not in self._frames:
+                self._frames[entry] = self._frame(*entry, reader)
+            frame = self._frames[entry]
+            if frame is None:
+                continue
+            if frame[:2] == _NEW_PROCESS:
+                frames.clear()  # a fork still has the frames that made it
+            elif frame.line and frames and not frames[0].line:
+                frames.clear()
+            if frame.line and frame.name.startswith("<"):
+                # A lambda or comprehension is a part of the statement that holds it.
+                same = (f for f in frames if (f.file, f.line) == (frame.file, frame.line))
+                frame = next(same, frame)
+            if not (frame.line and frames and frames[-1] == frame):
+                frames.append(frame)
+        return tuple(frames)
+
+    def _frame(self, code: Code, offset: int, reader: Reader) -> Function | None:
+        name = storable(code.name)
+        if code.file.startswith(_WORKER) or name == _SHIM:
+            return None
+        if file := self._file(code.file):
+            return file.frame(name, max(1, reader.line(code, offset)))
+        inner = _real_path(code.file).removeprefix(self._standard_library)
+        if _WAITING.fullmatch(inner):
+            return Function(inner, name, waits=True)
+        # Only the file's name, since folders move between versions.
+        base = storable(os.path.basename(code.file))
+        generated = _GENERATED.fullmatch(base) or _GENERATED.fullmatch(code.file)
+        return Function("<generated>" if generated else base, name)
+
+    def _file(self, path: str) -> _File | None:
+        if path not in self._files:
+            self._files[path] = None
+            with suppress(InputError, OSError, ValueError):
+                self._files[path] = self._read(os.path.join(self._task["cwd"], path))
+        return self._files[path]
+
+    def _read(self, path: str) -> _File | None:
+        own = path == self._task["path"]
+        # A virtualenv, or a whole Python, may lie inside the user's folder.
+        foreign = _INSTALLED.search(path) or _real_path(path).startswith(self._standard_library)
+        if not own and (foreign or path.startswith(_WORKER) or not path.endswith(".py")):
+            return None
+        name = self._name_file(path)
+        return _File(name, self._task["source"] if own else read_text(Path(path))) if name else None

@@ -1,0 +1,64 @@
+"""The causes of one slower line, where gains on other lines would cancel them in the profile."""
+
+from collections.abc import Sequence
+
+from pydantic import JsonValue
+
+from orchestrator.analysis.causes.explain import explain
+from orchestrator.analysis.causes.findings import Explanation
+from orchestrator.analysis.contrasts import Contrast
+from orchestrator.analysis.findings import Comparison
+from orchestrator.analysis.lines.compare import compare_lines
+from orchestrator.analysis.lines.findings import LineComparison
+from orchestrator.model.profile import STATEMENT, Profile
+from orchestrator.probes import Probe
+from orchestrator.probes.cprofile import as_shown
+from orchestrator.sources.top_level import statement_starts
+
+_LEAST_LEFT = 0.75  # of a line's loss; if the profile has less to explain, gains offset the rest
+
+
+class LineProfileProbe(Probe[Profile]):
+    name = "line_profile"
+    label = "Profiling a line"
+    record_type = Profile
+    order = 25
+    can_fork = True
+
+    def applies(self, contrast: Contrast) -> bool:
+        return _offset_line(contrast) is not None
+
+    def options(self, found: Sequence[Contrast]) -> dict[str, JsonValue]:
+        """Environments share the baseline's profile, so it is of the line that lost the most."""
+        place = max(filter(None, map(_offset_line, found)), key=lambda e: e.time.lost).location
+        starts = statement_starts(found[0].run.sources.get(place.file, ""))
+        lines = {place.line, *(line for line, start in starts.items() if start == place.line)}
+        return {"focus_file": None if place.in_workload else place.file, "focus_lines": [*lines]}
+
+    def compare(
+        self, baseline: Profile, env: Profile, comparison: Comparison
+    ) -> Explanation | None:
+        worst = comparison.lines.worst
+        if worst is None or not all(_is_of(worst, each) for each in (baseline, env)):
+            return None
+        found = explain(baseline, env, worst.time)
+        found.only_in = worst.location.key
+        return as_shown(found, comparison) if found.causes else None
+
+
+PROBE = LineProfileProbe()
+
+
+def _offset_line(contrast: Contrast) -> LineComparison | None:
+    worst = compare_lines(contrast).worst
+    if worst is None:
+        return None
+    body, statements = contrast.time(), [e.time for e in contrast.regions() if e.headlined]
+    # The profile explains the body's loss or, failing that, the worst statement's.
+    explained = max((time.lost for time in ([body] if body.worse else statements)), default=0.0)
+    return worst if explained < _LEAST_LEFT * worst.time.lost else None
+
+
+def _is_of(line: LineComparison, profile: Profile) -> bool:
+    """More rounds may have put another line first."""
+    return any((f.name, f.line) == (STATEMENT, line.location.line) for f in profile.functions)

@@ -1,0 +1,137 @@
+"""Profiles the Python processes that a script starts. Each leaves its record in a file as it ends.
+
+A fork inherits the hooks. A new interpreter gets them from a `sitecustomize` on its PYTHONPATH.
+"""
+
+import atexit
+import contextlib
+import marshal
+import os
+import signal
+import sys
+from time import monotonic
+from typing import Any, Iterator, List, NamedTuple, Optional, Union
+
+from .one_line import Focus, LineRecorder
+from .recorders import CallRecorder, create_recorder
+
+Recorder = Union[CallRecorder, LineRecorder]
+
+_WORKER = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+
+# Any Python may read this, so it is written for all. It then gives way to the one that it hides.
+_SITECUSTOMIZE = """
+import sys
+sys.path[:] = [entry for entry in sys.path if entry != {folder!r}]
+if sys.version == {version!r}:
+    package = sys.modules["_verdiff_worker"] = type(sys)("_verdiff_worker")
+    package.__path__ = [{worker!r}]
+    writes, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    from _verdiff_worker.probes.profile import children
+    sys.dont_write_bytecode = writes
+    children.record_new_interpreter({folder!r}, {focus!r})
+this = sys.modules.pop("sitecustomize")
+try:
+    import sitecustomize
+except ImportError:
+    sys.modules["sitecustomize"] = this
+"""
+
+
+class Entry(NamedTuple):
+    """As cProfile's own."""
+
+    code: Any
+    callcount: int
+    reccallcount: int
+    totaltime: float
+    inlinetime: float
+    calls: Optional[List[Any]] = None
+
+
+class Child(NamedTuple):
+    began: float
+    ended: float
+    entries: List[Entry]
+    seconds: float  # in the one line, if only that was recorded
+
+
+def follow(recorder: Recorder, scratch: str, focus: Optional[Focus] = None) -> str:
+    """Returns the folder for `finished`."""
+    folder = os.path.join(scratch, f"verdiff-children-{os.getpid()}")
+    os.mkdir(folder)
+    with open(os.path.join(folder, "sitecustomize.py"), "w", encoding="utf-8") as file:
+        file.write(
+            _SITECUSTOMIZE.format(folder=folder, version=sys.version, worker=_WORKER, focus=focus)
+        )
+    paths = folder, os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    _Hooks(recorder, folder)
+    return folder
+
+
+def record_new_interpreter(folder: str, focus: Optional[Focus]) -> None:
+    _Hooks(LineRecorder(focus) if focus else create_recorder(), folder).begin()
+
+
+def finished(folder: str) -> Iterator[Child]:
+    for name in sorted(os.listdir(folder)):
+        if name.endswith(".profile"):
+            with open(os.path.join(folder, name), "rb") as file:
+                began, ended, rows, seconds = marshal.load(file)
+            entries = [
+                Entry(*row)._replace(calls=[Entry(*c) for c in calls]) for row, calls in rows
+            ]
+            yield Child(began, ended, entries, seconds)
+
+
+class _Hooks:
+    def __init__(self, recorder: Recorder, folder: str) -> None:
+        self._recorder, self._folder = recorder, folder
+        self._pid = 0  # of the child that has yet to write
+        self._began = 0.0
+        # Python 3.6 has no `register_at_fork`, and multiprocessing's forks skip exit handlers.
+        self._fork, self._exit = os.fork, os._exit
+        os.fork, os._exit = self.fork, self.exit  # type: ignore[assignment]
+
+    def fork(self) -> int:
+        pid = self._fork()
+        if not pid and self._recorder.recording:
+            self.begin()
+        return pid
+
+    def exit(self, status: int) -> None:
+        self._write()
+        self._exit(status)
+
+    def begin(self) -> None:
+        self._pid, self._began = os.getpid(), monotonic()
+        atexit.register(self._write)
+        # Leaving `with Pool()` ends the workers by this signal.
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, self._terminate)
+        self._recorder.start_in_child()
+
+    def _terminate(self, number: int, _: Any) -> None:
+        self._write()
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+    def _write(self) -> None:
+        if self._pid != os.getpid():
+            return
+        with contextlib.suppress(ValueError):  # not on the main thread
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is about to end in any case
+        self._pid, ended = 0, monotonic()
+        entries, seconds = self._recorder.take_all_threads()
+        rows = [(_row(entry), [_row(call) for call in entry.calls or ()]) for entry in entries]
+        path = os.path.join(self._folder, f"{os.getpid()}-{self._began}")
+        # ValueError: some code object holds a constant that marshal does not know.
+        with contextlib.suppress(OSError, ValueError):
+            with open(path, "wb") as file:
+                marshal.dump((self._began, ended, rows, seconds), file)
+            os.replace(path, path + ".profile")
+
+
+def _row(entry: Any) -> Any:
+    return entry.code, entry.callcount, entry.reccallcount, entry.totaltime, entry.inlinetime
