@@ -39,9 +39,13 @@ class Execution:
     """
 
     def __init__(
-        self, child: Child, statements: list[Region], pace: Pace | None, sampler: Sampler
+        self,
+        child: Child,
+        statements: list[Region],
+        pace: Pace | None,
+        sampler: Sampler | None = None,
     ) -> None:
-        self.sampler = sampler
+        self.sampler = sampler or Sampler(child)
         self.regions: dict[int, RegionSample] = {}
         self.upcoming: int | None = None
         self.final: Message | None = None

@@ -93,6 +93,8 @@ class WorkingFolders:
 
     def sampler(self, child: Child, env: str, task: Message) -> Sampler:
         """For one execution. It names the user's files as the run stores them."""
+        if not self._executor.settings.lines:
+            return Sampler(child)
         place = self._copies[env].place_of if self._copies else Path
         task = self._task(self._sides[env], place) | task
 
@@ -102,7 +104,7 @@ class WorkingFolders:
             name = own.stored_as(real)
             return name and self._recorder.redactor.name(name)
 
-        return Sampler(child, task, name_file, self._recorder.notice, self._executor.settings.lines)
+        return Sampler(child, task, name_file, self._recorder.notice)
 
     def take_inventory(self, env: str, reply: Message) -> None:
         paths = [Path(self.as_real(env, path)).resolve() for path in reply["local_files"]]

@@ -35,17 +35,17 @@ class Sampler:
     def __init__(
         self,
         child: Child,
-        task: Message,
-        name_file: NameFile,
-        notify: Callable[[Notice], None],
-        enabled: bool = True,
+        task: Message | None = None,
+        name_file: NameFile = str,
+        notify: Callable[[Notice], None] = lambda _: None,
     ) -> None:
+        """Without a `task` it takes no samples."""
         self._child, self._notify = child, notify
         self._pid = 0  # the child's, in the present statement
-        self._imports = set(task["imports"])
-        self._layout = self._find_layout() if enabled else None
+        self._imports = set(task["imports"] if task else ())
+        self._layout = self._find_layout() if task else None
         library = self._layout.standard_library if self._layout else ""
-        self._code = UserCode(task, name_file, library)
+        self._code = UserCode(task or {}, name_file, library)
         self._tree: ProcessTree | None = None
         self._tally = LineTally()
         self._region: int | None = None
