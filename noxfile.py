@@ -1,7 +1,5 @@
 """`nox -s compare` runs the comparison and `nox -s tests` the tests, with nothing set up."""
 
-import hashlib
-import os
 import sys
 from pathlib import Path
 
@@ -13,34 +11,28 @@ nox.options.sessions = ["compare"]
 ROOT = Path(__file__).resolve().parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 ENVIRONMENTS = sorted(path.stem for path in (ROOT / "envs").glob("*.toml"))
+# Nox fixes its sessions before it reads a comparison. The last builds all further sides.
+SIDES = [str(position) for position in range(1, 7)]
 SECONDS_FOR_PARTIAL_REPORT = 120
+programs: dict[str, Path] = {}  # filled in by `install`
 
 
-def installed(session: nox.Session, group: str | None = None) -> Path:
-    """The programs of a virtualenv that holds this checkout, and a dependency group.
-
-    Sessions share it. Nox would make one each, and reuse them without checking their packages.
-    """
+def install_checkout(session: nox.Session, *groups: str) -> None:
+    """Into the session's virtualenv, unless that holds it already, so that Nox works offline."""
     if sys.version_info < (3, 11):  # noqa: UP036 (Nox runs on older ones)
         session.error("verdiff needs Python 3.11 or later. Install Nox with one of those.")
-    folder = ROOT / ".nox" / (group or "verdiff")
-    programs = folder / ("Scripts" if os.name == "nt" else "bin")
-    recipe = (ROOT / "pyproject.toml").read_bytes() + f"{ROOT} {sys.version}".encode()
-    stamp = folder / f"installed-{hashlib.sha256(recipe).hexdigest()[:16]}"
-    if not stamp.exists():
-        extra = nox.project.dependency_groups(PROJECT, group) if group else ()
-        session.run(sys.executable, "-m", "virtualenv", "--clear", "--quiet", folder, silent=True)
-        session.run(programs / "python", "-m", "pip", "install", "-e", ROOT, *extra, silent=True)
-        stamp.touch()
-    return programs
+    recipe = (ROOT / "pyproject.toml").read_text(encoding="utf-8") + str(ROOT)
+    stamp = Path(session.virtualenv.location, "installed.txt")
+    if not stamp.exists() or stamp.read_text(encoding="utf-8") != recipe:
+        session.install("-e", str(ROOT), *nox.project.dependency_groups(PROJECT, *groups))
+        stamp.write_text(recipe, encoding="utf-8")
 
 
 def verdiff(session: nox.Session, *arguments: str, silent: bool = False) -> str:
     """Run the command where Nox was invoked, so that the user's paths mean what they say."""
-    program = installed(session) / "verdiff"
     with session.chdir(session.invoked_from):
         printed = session.run(
-            program,
+            programs["verdiff"],
             *arguments,
             silent=silent,
             stderr=None,
@@ -49,53 +41,82 @@ def verdiff(session: nox.Session, *arguments: str, silent: bool = False) -> str:
     return printed if isinstance(printed, str) else ""
 
 
-@nox.session(python=False)
+def build_side(session: nox.Session, name: str) -> None:
+    try:
+        verdiff(session, "compare", f"--nox-session={name}", *session.posargs[1:])
+    except nox.command.CommandFailed:
+        session.warn("It could not be built; the report will say so.")
+
+
+@nox.session(reuse_venv=True)
+def install(session: nox.Session) -> None:
+    """Install verdiff, for the sessions that run it."""
+    install_checkout(session)
+    programs["verdiff"] = Path(session.bin, "verdiff")
+    programs["python"] = Path(session.bin, "python")
+
+
+@nox.session(python=False, requires=["install"])
 def compare(session: nox.Session) -> None:
     """Build the environments, measure, and write the report: `verdiff compare ARGS`."""
     if not {"-h", "--help"} & set(session.posargs):
-        needed = verdiff(session, "compare", "--named-environments", *session.posargs, silent=True)
+        needed = verdiff(session, "compare", "--nox-session=compare", *session.posargs, silent=True)
         for name in needed.split():
-            session.notify(f"env({name})", ["--keep-going"])
+            session.notify(name, ["compare", *session.posargs])
     session.notify("measure", session.posargs)
 
 
-@nox.session(python=False)
+@nox.session(python=False, requires=["install"])
 @nox.parametrize("name", ENVIRONMENTS, ids=ENVIRONMENTS)
 def env(session: nox.Session, name: str) -> None:
     """Build this environment, or find it in the cache."""
-    arguments = [argument for argument in session.posargs if argument != "--keep-going"]
-    try:
-        verdiff(session, "envs", "build", name, *arguments)
-    except nox.command.CommandFailed:
-        if arguments == session.posargs:
-            raise
-        session.warn(f"{name} could not be built; the report will say so.")
+    if session.posargs[:1] == ["compare"]:
+        build_side(session, f"env({name})")
+    else:
+        verdiff(session, "envs", "build", name, *session.posargs)
 
 
-@nox.session(python=False)
+@nox.session(python=False, requires=["install"])
+@nox.parametrize("side", SIDES, ids=SIDES)
+def build(session: nox.Session, side: str) -> None:
+    """A step of `compare`: build the environment at this place in the comparison."""
+    if session.posargs[:1] != ["compare"]:
+        session.error("`compare` runs this session. Use `verdiff envs build` to build ahead.")
+    build_side(session, f"build({side})")
+
+
+@nox.session(python=False, requires=["install"])
 def measure(session: nox.Session) -> None:
     """The last step of `compare`, which Nox runs after the environments' sessions."""
     verdiff(session, "compare", *session.posargs)
 
 
-@nox.session(python=False)
+@nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
     """Run the tests, on real TensorFlow too. Arguments go to pytest."""
-    python = installed(session, "test") / "python"
-    session.run(python, "-m", "pytest", "-n", "2", "--dist", "worksteal", *session.posargs)
+    install_checkout(session, "test")
+    session.run("python", "-m", "pytest", "-n", "2", "--dist", "worksteal", *session.posargs)
 
 
-@nox.session(python=False)
+@nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and strict mypy and the check of layers on the source."""
-    programs = installed(session, "lint")
-    session.run(programs / "ruff", "check", ".")
-    session.run(programs / "ruff", "format", "--check", ".")
-    session.run(programs / "lint-imports", "--no-cache")
-    session.run(programs / "mypy")
+    install_checkout(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", "--no-cache")
+    session.run("mypy")
 
 
-@nox.session(python=False)
+@nox.session(python=False, requires=["install"])
 def benchmark(session: nox.Session) -> None:
     """Measure verdiff's own accuracy and speed, beside pyperf and asv."""
-    session.run(installed(session) / "python", "-m", "benchmarks", *session.posargs)
+    session.run(programs["python"], "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """Run the tests on the lowest versions of the dependencies that pyproject.toml allows."""
+    floors = [line.replace(">=", "==") for line in PROJECT["project"]["dependencies"]]
+    session.install("-e", str(ROOT), *floors, *nox.project.dependency_groups(PROJECT, "test"))
+    session.run("python", "-m", "pytest", *(session.posargs or ["tests/environments"]))

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, scripts, speed, view
+from benchmarks import accuracy, environments, scripts, speed, view
 from benchmarks.running import Bench
 
 MEASURES = {
@@ -24,6 +24,8 @@ MEASURES = {
     "suite": speed.default_suite,
     "suite-hog": speed.suite_beside_hog,
     "quick": speed.quick_suite,
+    "environments": environments.building,
+    "minors": environments.every_minor,
     "scale": speed.scaling,
 }
 DEFAULT = ("peers", "null", "planted", "fork", "overhead")

@@ -12,12 +12,13 @@ pytestmark = pytest.mark.tensorflow
 
 def test_nox_compares_the_session_loop(verdiff):
     nox = [sys.executable, "-m", "nox", "-f", verdiff.root / "noxfile.py", "-s", "compare", "--"]
-    arguments = ["-e", "tf1.15", "-e", "tf2.3", "-k", "RunLoop.time_sin", "--out", "out"]
+    arguments = ["-e", "tf1.15", "-e", "tf2.3 name=new", "-k", "RunLoop.time_sin", "--out", "out"]
     done = subprocess.run(
         [*nox, *arguments], cwd=verdiff.folder, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
     assert "env(tf1.15): success" in done.stderr
+    assert "build(2): success" in done.stderr
     assert "env(tf2.22)" not in done.stderr
     summary = json.loads((verdiff.folder / "out" / "summary.json").read_text())
     assert [e["packages"]["tensorflow-cpu"] for e in summary["environments"]] == ["1.15.0", "2.3.0"]

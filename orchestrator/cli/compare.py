@@ -53,7 +53,7 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> "Sh
     type=click.IntRange(1, 10_000),
     help="Into how many parts --scheduler splits the run (default: one for each host).",
 )
-@click.option("--named-environments", is_flag=True, hidden=True)
+@click.option("--nox-session", hidden=True)
 @click.pass_context
 def command(ctx: click.Context, /, **given: Any) -> None:
     """Measure scripts, notebooks or benchmarks in each environment, and write the report.
@@ -76,7 +76,7 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     _check_scheduler(given)
     options.require_posix()
     from orchestrator.cli.resuming import restate
-    from orchestrator.experiments.compare import compare, named_environments
+    from orchestrator.experiments.compare import compare
     from orchestrator.store.folder import MANIFEST
 
     typed = {ctx.get_parameter_source(name) for name in ("workloads", "environments", "filter")}
@@ -87,8 +87,10 @@ def command(ctx: click.Context, /, **given: Any) -> None:
         given["shard"] = given["shard"] or stored.shard
     request = options.request_from(given["workloads"], given["environments"], given)
     request = replace(request, shard=given["shard"])
-    if given["named_environments"]:  # for the noxfile, which has a session for each
-        click.echo("\n".join(named_environments(request)))
+    if given["nox_session"]:
+        from orchestrator.cli.envs import serve_nox
+
+        serve_nox(request, given["nox_session"])
     elif given["scheduler"] is None:
         options.run_and_exit(partial(compare, request), given["fail_on"])
     else:

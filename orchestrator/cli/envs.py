@@ -11,9 +11,12 @@ from orchestrator.phrases import aligned
 
 if TYPE_CHECKING:
     from orchestrator.environments.cache import Entry
+    from orchestrator.environments.spec import Spec
+    from orchestrator.experiments.request import Request
     from orchestrator.model.environment import Backend
 
 _DEFAULT_AGE_DAYS = 30
+_NOX_BUILDS = 6  # the noxfile's `build` sessions
 
 
 @click.group(name="envs")
@@ -84,15 +87,37 @@ def build_environments(
       verdiff envs build tf1.15 --backend virtualenv
       verdiff envs build numpy==1.16.4 numpy==1.17.0 --with scipy
     """
-    from orchestrator.environments.building import build
     from orchestrator.environments.planning import plan
     from orchestrator.model.environment import EnvironmentOptions
 
     planned = plan(texts, EnvironmentOptions(python, as_of, additions, backend))
     for notice in planned.notices:
         click.echo(notice, err=True)
+    _build_all(planned.specs, backend)
+
+
+def serve_nox(request: "Request", session: str) -> None:
+    """Under `compare` it prints the sessions that build the sides. Under those, it builds."""
+    from orchestrator.environments.named import names
+    from orchestrator.experiments.compare import planned_comparison
+
+    sessions: dict[str, list[Spec]] = {}
+    for position, spec in enumerate(planned_comparison(request)[1].specs, start=1):
+        if spec.origin == "named" and spec.name in names():
+            sessions.setdefault(f"env({spec.name})", []).append(spec)
+        elif spec.additions or not spec.existing:
+            sessions.setdefault(f"build({min(position, _NOX_BUILDS)})", []).append(spec)
+    if session == "compare":
+        click.echo("\n".join(sessions))
+    else:
+        _build_all(sessions.get(session, []), request.options.backend)
+
+
+def _build_all(specs: "list[Spec]", backend: "Backend") -> None:
+    from orchestrator.environments.building import build
+
     failures = []
-    for spec in planned.specs:
+    for spec in specs:
         try:
             environment = build(spec, backend, _progress(spec.name))
         except BuildError as error:

@@ -27,7 +27,7 @@ from orchestrator.sources.text import read_text
 
 # It stands for the user's own default index, which may be a mirror. The hashes hold on any.
 _PYPI = re.compile(r"https?://(pypi\.(python\.)?org|files\.pythonhosted\.org)(/|$)")
-_POETRY = "poetry>=2.1,<3 poetry-plugin-export>=1.9,<2"
+POETRY = "poetry>=2.1,<3 poetry-plugin-export>=1.9,<2"
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _poetry_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
     def export() -> cache.Answer:
         with cache.downloading(), scratch() as folder:
             words = ["poetry", "export", f"--project={path.parent}", f"--output={folder / 'r'}"]
-            Tools().tool(_POETRY, *words, *options, POETRY_VIRTUALENVS_CREATE="false")
+            Tools().tool(POETRY, *words, *options, POETRY_VIRTUALENVS_CREATE="false")
             return cache.Answer(text=read_text(folder / "r"))
 
     exported = cache.answer(cache.key_of(text, read_text(project), path, options), export)
@@ -172,11 +172,12 @@ def _poetry_groups(side: Side, project: Path, choice: Choice) -> dict[str, list[
     known = ["main", *package.dependency_group_names(include_optional=True)]
     extras = _chosen("extra", choice.extras, package.extras)
     groups: dict[str, list[Requirement]] = {}
-    for name in sorted(_chosen("group", ["main", *asked], known)):
-        group = package.dependency_group(name) if package.has_dependency_group(name) else None
+    for name in filter(
+        package.has_dependency_group, sorted(_chosen("group", ["main", *asked], known))
+    ):
         groups[name] = [
             Requirement(each.to_pep_508(with_extras=False))
-            for each in (group.dependencies if group else ())
+            for each in package.dependency_group(name).dependencies
             if not each.is_optional() or extras.intersection(each.in_extras)
         ]
     return groups

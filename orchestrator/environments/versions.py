@@ -76,10 +76,12 @@ def look_up(side: Side, pythons: list[str]) -> list[Wanted]:
     needed = [(r, on) for r in side.requirements if (on := [p for p in pythons if applies(r, p)])]
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(lambda pair: releases_for(pair[0], side.index_options), needed))
-    found = []
+    found, whole = [], len(needed) >= _WHOLE_FREEZE
     for (requirement, on), releases in zip(needed, answers, strict=True):
         try:
-            usable = releases if requirement.url else _usable(side, requirement, releases, on)
+            usable = (
+                releases if requirement.url else _usable(side, requirement, releases, on, whole)
+            )
         except InputError:
             if set(on) >= set(pythons):
                 raise
@@ -144,7 +146,7 @@ def _within(specifier: SpecifierSet, releases: list[Release]) -> list[Release]:
 
 
 def _usable(
-    side: Side, requirement: Requirement, releases: list[Release], pythons: list[str]
+    side: Side, requirement: Requirement, releases: list[Release], pythons: list[str], whole: bool
 ) -> list[Release] | None:
     """None for a line of a freeze that is left out."""
     name, version = requirement.name, exact_version(requirement)
@@ -158,12 +160,12 @@ def _usable(
             matching = [each for each in matching if not each.prerelease] or matching
     if usable := [each for each in matching if each.wheels or each.source_pythons]:
         return _narrow(side, requirement, usable, pythons)
-    whole = len(side.requirements) >= _WHOLE_FREEZE
     others = [r for r in side.requirements if is_tensorflow(r.name) and r.name not in _PORTS]
     if side.frozen and name in _PORTS and not others:
         side.notify(f"{side.name}: {requirement} is for another platform; tensorflow stands in.")
         requirement.name = "tensorflow"
-        return _usable(side, requirement, releases_for(requirement, side.index_options), pythons)
+        releases = releases_for(requirement, side.index_options)
+        return _usable(side, requirement, releases, pythons, whole)
     if side.frozen and (name in _PORTS or (not is_tensorflow(name) and (matching or whole))):
         reason = "is for another platform" if matching else "is not in the package index"
         side.notify(f"{side.name}: {requirement} {reason}, and is left out.")

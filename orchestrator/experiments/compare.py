@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.environments import named
 from orchestrator.environments.building import build
 from orchestrator.environments.planning import Plan, plan
 from orchestrator.environments.spec import Spec
@@ -194,14 +193,3 @@ def _build(
         folder.log(f"{name}.build", redactor.text(tail))
     folder.write_manifest(manifest)
     return built
-
-
-def named_environments(request: Request) -> list[str]:
-    """Returns the shipped environments that the request uses just as they are."""
-    options = request.options
-    if options.python or options.as_of or options.with_packages or options.backend != "uv":
-        return []
-    if not request.environments:
-        return named.default_names()
-    paths = (named.path_of(text) for text in request.environments if not Path(text).exists())
-    return list(dict.fromkeys(path.stem for path in paths if path))

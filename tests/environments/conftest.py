@@ -8,6 +8,7 @@ import sys
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -15,20 +16,24 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 class Index:
-    def __init__(self, folder):
+    def __init__(self, folder, tls=None):
         self.folder = folder
         self.files = {}
         self.requests = []
         self.credentials = None
         self.as_html = False
+        self.busy = 0  # how many requests it answers with 429
+        self.tunnel = None  # the TLS context in which it answers for the far end of a CONNECT
         self.downloading = threading.Event()
         self.may_download = threading.Event()
         self.may_download.set()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self._server.index = self
         self._server.handle_error = lambda *_: None  # tests kill clients midway
         self.address = f"127.0.0.1:{self._server.server_port}"
-        self.url = f"http://{self.address}/simple"
+        self.url = f"{'https' if tls else 'http'}://{self.address}/simple"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def add(self, name, version, day=None, requires=(), tag="py3-none-any", code="", yanked=False):
@@ -71,10 +76,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index = self.server.index
         index.requests.append(self.path)
-        _, kind, name, *_ = self.path.split("/")
+        _, kind, name, *_ = urlsplit(self.path).path.split("/")
         expected = base64.b64encode((index.credentials or "").encode()).decode()
         if index.credentials and self.headers["Authorization"] != f"Basic {expected}":
             self._send(401, "text/plain", b"")
+        elif index.busy:
+            index.busy -= 1
+            self._send(429, "text/plain", b"")
         elif kind == "files":
             index.downloading.set()
             index.may_download.wait()
@@ -89,6 +97,12 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(200, "application/vnd.pypi.simple.v1+json", json.dumps(page).encode())
 
     do_HEAD = do_GET  # noqa: N815
+
+    def do_CONNECT(self):
+        self.send_response(200)
+        self.end_headers()
+        with self.server.index.tunnel.wrap_socket(self.connection, server_side=True) as inner:
+            _Handler(inner, self.client_address, self.server)
 
     def _send(self, status, kind, body):
         self.send_response(status)
