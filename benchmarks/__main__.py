@@ -20,6 +20,7 @@ MEASURES = {
     "asv": speed.against_asv,
     "view": view.cost_of_the_view,
     "scripts": scripts.slicing,
+    "script-forks": scripts.forked_against_fresh,
     "cases": scripts.real_regressions,
     "suite": speed.default_suite,
     "suite-hog": speed.suite_beside_hog,

@@ -1,9 +1,21 @@
-"""Scripts: is slicing precise, is it true, and are real regressions found?"""
+"""Scripts: are slicing and forking true, and how soon are real regressions found?"""
 
-from collections.abc import Iterator
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from benchmarks.running import ROOT, SUBJECTS, Bench, Comparison, Row, agree, estimate, half_width
+import numpy as np
+from scipy.stats import ttest_rel
+from uv import find_uv_bin
 
+from benchmarks.running import NEW, OLD, ROOT, SUBJECTS, Bench, Comparison, Row, agree, estimate, half_width
+from orchestrator.analysis.pairs import own_time
+from orchestrator.model.sample import RegionSample, Sample, Visit
+
+RELEASE = "81dbdd4"
+FORK_SECONDS = 120
 CASES = ROOT / "tests" / "cases"
 NUMPY = "numpy==1.26.4"
 BUSY_SECONDS = 3
@@ -52,9 +64,78 @@ def slicing(bench: Bench) -> Iterator[Row]:
 
 
 def real_regressions(bench: Bench) -> Iterator[Row]:
+    """Both revisions measure the same interpreters, and take turns at going first."""
+    release = Bench(bench.folder / RELEASE, _install_release(bench.folder))
+    benches = [("now", bench), (RELEASE, release)]
+    totals = dict.fromkeys(dict(benches), 0.0)
+    explained = 0
     for name, sides in REGRESSIONS.items():
-        run = bench.compare(name, sides, CASES / f"{name}.py")
-        yield Row(name, f"{_findings(run.comparisons[0])}; {run.seconds:.0f} s")
+        pythons = [bench.build(side) for side in sides]
+        for revision, each in benches:
+            run = each.compare(name, pythons, CASES / f"{name}.py")
+            (found,) = run.comparisons
+            totals[revision] += run.seconds
+            explained += each is bench and _is_explained(found)
+            yield Row(f"`{name}`, {revision}", f"{run.seconds:.0f} s; {_findings(found)}")
+        benches.reverse()
+    share = totals["now"] / totals[RELEASE]
+    yield Row(
+        "The six scripts, to verdict and cause",
+        f"{totals['now']:.0f} s against {totals[RELEASE]:.0f} s: {share:.2f}; {explained} explained",
+        f"half of {RELEASE}'s time; all",
+        share <= 0.5 and explained == len(REGRESSIONS),
+    )
+
+
+def _install_release(folder: Path) -> Path:
+    """With its own dependencies, from this repository's history."""
+    source, installed = folder / "release.tar.gz", folder / "release"
+    archive = ["git", "archive", "--prefix=verdiff/", "--output", str(source), RELEASE]
+    subprocess.run(archive, cwd=ROOT, check=True)
+    install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", sys.executable]
+    subprocess.run([find_uv_bin(), *install, "--target", installed, source], check=True)
+    return installed
+
+
+def _is_explained(comparison: Comparison) -> bool:
+    slower = comparison["time"]["verdict"] == "slower" and comparison["causes"]
+    return bool(slower or comparison["memory"]["leak"])
+
+
+def forked_against_fresh(bench: Bench) -> Iterator[Row]:
+    """Each round's forks against its own fresh execution, so that both meet the same load."""
+    for script in ("session_script", "keras_script"):
+        # So small a threshold keeps the rounds coming.
+        options = ["--no-profile", "--threshold", "0.1", "--budget", str(FORK_SECONDS)]
+        run = bench.compare(script, [OLD, NEW], SUBJECTS / f"{script}.py", *options)
+        lines = (run.folder / "samples.jsonl").read_text().splitlines()
+        visits = [Visit.model_validate_json(line).samples for line in lines]
+        envs = run.comparisons[0]["baseline"], run.comparisons[0]["env"]
+        rounds = [sorted(v, key=lambda s: envs.index(s.env)) for v in visits if v[0].repeats]
+        if len(rounds) < 2:
+            yield Row(f"Forked against fresh: {script}", f"{len(rounds)} rounds forked", met=False)
+            continue
+        # By round, side, and fresh or forked.
+        logs = np.log([[_fresh_and_forked(sample) for sample in each] for each in rounds])
+        ratios = logs[:, 1] - logs[:, 0]
+        fresh, forked = np.exp(ratios.mean(axis=0))
+        low, high = np.exp(ttest_rel(ratios[:, 1], ratios[:, 0]).confidence_interval())
+        old, new = np.exp((logs[:, :, 1] - logs[:, :, 0]).mean(axis=0))
+        yield Row(
+            f"Forked against fresh: {script}, {len(rounds)} rounds",
+            f"{forked:.3f}× against {fresh:.3f}×, a quotient of {low:.3f}–{high:.3f}; "
+            f"a fork takes {old:.2f}× and {new:.2f}× as long",
+            "the interval covers 1",
+            bool(low <= 1 <= high),
+        )
+
+
+def _fresh_and_forked(sample: Sample) -> tuple[float, float]:
+    def seconds(parts: Sequence[RegionSample]) -> float:
+        return sum(own_time(p.wall, p.cpu, p.queued, p.slept, sample.contended) for p in parts)
+
+    repeated = sample.regions[-len(sample.repeats[0]) :]
+    return seconds(repeated), statistics.fmean(map(seconds, sample.repeats))
 
 
 def _findings(comparison: Comparison) -> str:

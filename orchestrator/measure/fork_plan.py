@@ -11,7 +11,8 @@ _LEAST_IMPORTS = 0.3  # seconds; a fork takes a third of that
 _MOST_SHARED = 0.01  # of the body's time
 _MOST_SHARED_MB = 1.0
 _MOST_REPEATS = 4  # forks share their import's luck, so more add little
-_FAR = 2.0  # two rounds settle such a change as it is
+_FAR = 1.5  # the least number of rounds settles such a change as it is
+_ROUNDS_AHEAD = 3  # a verdict needs rounds more than it needs repeats, and its cause needs time
 _LEAST_CPU = 0.5  # a neighbour that leaves saves less
 _PADDING = 0.02  # seconds, so that a tiny script shows no change
 
@@ -49,12 +50,15 @@ def _is_light(sample: Sample, regions: Sequence[Region], at: int) -> bool:
     )
 
 
-def repeats(samples: Sequence[Sample], at: int) -> int:
-    """As many as take the time of this round's imports."""
-    before, after = zip(*(_split(sample, at) for sample in samples), strict=True)
+def repeats(sides: Sequence[Sequence[Sample]], at: int, seconds_left: float) -> int:
+    """As many as take about the time of a round's imports, while there is time for more rounds."""
+    splits = [[_split(sample, at) for sample in samples] for samples in sides]
+    before, after = ([statistics.median(s[n] for s in each) for each in splits] for n in (0, 1))
     if all(max(each / after[0], after[0] / each) > _FAR for each in after[1:]):
         return 0
-    return min(_MOST_REPEATS, int(sum(before) / sum(after)))
+    count = min(_MOST_REPEATS, round(sum(before) / sum(after)))
+    round_seconds = sum(before) + (1 + count) * sum(after)
+    return count if seconds_left > _ROUNDS_AHEAD * round_seconds else 0
 
 
 def patience(samples: Sequence[Sample], at: int, probed: bool) -> float:

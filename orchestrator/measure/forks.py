@@ -4,6 +4,7 @@ The execution that gives a round's outputs, memory and imports is always a fresh
 goes wrong in a fork is no finding: it ends the forking, and costs only time.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -29,7 +30,7 @@ class Forks:
     def prepare(self, sides: Sequence[Side], indexes: Sequence[int]) -> Message:
         """Before a fresh execution. Returns the part of its task that makes it leave a standby."""
         self._executor.dismiss_standbys()
-        earlier = [self._recorder.run.samples(*side) for side in sides]
+        earlier = self._earlier(sides)
         at = fork_plan.fork_point(earlier, self._regions, indexes) if self._allowed else None
         if at is None:
             return {}
@@ -54,7 +55,10 @@ class Forks:
         sides = [(sample.case, sample.env) for sample in samples]
         if any(sample.status != "ok" for sample in samples) or not self._has_standbys(sides):
             return
-        for _ in range(fork_plan.repeats(samples, self._at)):
+        settings = self._executor.settings
+        left = 0.0 if settings.quick else (settings.budget or math.inf) - self._recorder.seconds
+        # Going by this round's own ratio would leave just its odd values without repeats.
+        for _ in range(fork_plan.repeats(self._earlier(sides), self._at, left)):
             found = self._run(key, dict.fromkeys(sides, task), samples, execute, _cpu_of)
             if found is None:
                 return
@@ -71,8 +75,12 @@ class Forks:
         """Returns each side's last message, or None if the probe needs fresh processes."""
         if not self._has_standbys(sides):
             return None
-        samples = [self._recorder.run.samples(*side)[-1] for side in sides]
+        samples = [each[-1] for each in self._earlier(sides)]
         return self._run(key, dict.fromkeys(sides, task), samples, execute, lambda m: m["cpu"])
+
+    def _earlier(self, sides: Sequence[Side]) -> list[list[Sample]]:
+        samples = self._recorder.run.samples
+        return [[each for each in samples(*side) if each.status == "ok"] for side in sides]
 
     def _has_standbys(self, sides: Sequence[Side]) -> bool:
         return all(side in self._executor.standbys for side in sides)

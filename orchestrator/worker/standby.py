@@ -1,12 +1,13 @@
 """A copy of a script's process as it was after its imports. Its forks run the rest again."""
 
+import math
 import os
 import shutil
 import signal
 import stat
 import sys
 import time
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 from . import forks, gauges, pages, view
 from .channel import Channel, Message
@@ -49,10 +50,11 @@ def leave(channel: Channel, task: Message) -> Optional[Message]:
         except BaseException:
             os._exit(0)
     if not hazard:
-        if _has_threads():
+        # Only now: a pool that survives a fork, as OpenBLAS's does, has stopped for it.
+        if not _spin(lambda: gauges.thread_count() == 1, _THREAD_EXIT_SECONDS):
             hazard = "a library's native threads are running"
             os.kill(go_between, signal.SIGKILL)  # it may be waiting for a lock of theirs
-        os.waitpid(go_between, 0)
+        _spin(lambda: os.waitpid(go_between, os.WNOHANG)[0] != 0, math.inf)
         pages.touch(resident)
     spare.send({"hazard": hazard})
     os.close(spare.descriptor)
@@ -81,11 +83,14 @@ def _hazard(ours: Sequence[int], most_mb: float) -> Optional[str]:
     return None
 
 
-def _has_threads() -> bool:
-    """Asked after the fork: a pool that survives one, as OpenBLAS's does, has stopped for it."""
-    if gauges.thread_count() > 1:
-        time.sleep(_THREAD_EXIT_SECONDS)
-    return gauges.thread_count() > 1
+def _spin(is_done: Callable[[], bool], seconds: float) -> bool:
+    """A side that slept in its turn would seem to wait for another side's lock."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        if is_done():
+            return True
+        os.sched_yield()
+    return is_done()
 
 
 def _random_restorer() -> Any:

@@ -28,11 +28,16 @@ def compare(verdiff, script, *options, library=LIBRARY, system=systems.as_it_is,
     verdiff.write("library.py", library)
     verdiff.write("script.py", script)
     sides = [side(TF_SIZE=1, TF_SIDE="old"), side(TF_SIZE=size, TF_SIDE="new")]
-    arguments = verdiff.comparing("script.py", "--quick", "--no-slice", *options, sides=sides)
+    arguments = verdiff.comparing("script.py", "--threshold", "50", "--no-slice", *options, sides=sides)
     outcome = verdiff.run(*arguments, preexec_fn=system)
     assert outcome.code == 0, outcome.stderr
     assert all("status" not in sample for sample in stored(outcome))
     return outcome
+
+
+def sample_of(seconds):
+    parts = [RegionSample(index=index, wall=each, cpu=each) for index, each in enumerate(seconds)]
+    return Sample(case="script", env="old", round=0, regions=parts)
 
 
 def logs(outcome):
@@ -140,6 +145,13 @@ def test_what_a_fork_would_lose_or_share_rules_it_out(setup, hazard):
 )
 def test_the_fork_follows_the_last_import_that_can_be_shared(kinds, seconds, indexes, expected):
     regions = [Region(line=1, end_line=1, is_import=kind == "i") for kind in kinds]
-    parts = [RegionSample(index=index, wall=each, cpu=each) for index, each in enumerate(seconds)]
-    sample = Sample(case="script", env="old", round=0, regions=parts)
-    assert fork_plan.fork_point([[sample]] * 2, regions, indexes) == expected
+    assert fork_plan.fork_point([[sample_of(seconds)]] * 2, regions, indexes) == expected
+
+
+@pytest.mark.parametrize(
+    ("bodies", "seconds_left", "expected"),
+    [((1, 1), 100, 2), ((0.1, 0.1), 100, 4), ((9, 9), 100, 0), ((1, 2), 100, 0), ((1, 1), 20, 0)],
+)
+def test_repeats_go_where_they_are_cheap_and_of_use(bodies, seconds_left, expected):
+    sides = [[sample_of([2, body])] for body in bodies]
+    assert fork_plan.repeats(sides, 1, seconds_left) == expected
