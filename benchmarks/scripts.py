@@ -15,7 +15,7 @@ from orchestrator.analysis.pairs import own_time
 from orchestrator.model.sample import RegionSample, Sample, Visit
 
 RELEASE = "81dbdd4"
-FORK_SECONDS = 120
+FORK_SECONDS = 75
 CASES = ROOT / "tests" / "cases"
 NUMPY = "numpy==1.26.4"
 BUSY_SECONDS = 3
@@ -103,15 +103,22 @@ def _is_explained(comparison: Comparison) -> bool:
 
 
 def forked_against_fresh(bench: Bench) -> Iterator[Row]:
-    """Each round's forks against its own fresh execution, so that both meet the same load."""
+    """Against a run without forks, and each round's forks against its own fresh execution."""
+    # So small a threshold keeps the rounds coming.
+    options = ["--no-profile", "--threshold", "0.1", "--budget", str(FORK_SECONDS)]
     for script in ("session_script", "keras_script"):
-        # So small a threshold keeps the rounds coming.
-        options = ["--no-profile", "--threshold", "0.1", "--budget", str(FORK_SECONDS)]
-        run = bench.compare(script, [OLD, NEW], SUBJECTS / f"{script}.py", *options)
+        path = SUBJECTS / f"{script}.py"
+        run = bench.compare(script, [OLD, NEW], path, *options)
+        plain = bench.compare(f"{script}-fresh", [OLD, NEW], path, *options, "--no-fork").timing
+        yield Row(
+            f"With forks against `--no-fork`: {script}",
+            f"{estimate(run.timing)} against {estimate(plain)}",
+            "the intervals meet",
+            agree(run.timing, plain),
+        )
         lines = (run.folder / "samples.jsonl").read_text().splitlines()
         visits = [Visit.model_validate_json(line).samples for line in lines]
-        envs = run.comparisons[0]["baseline"], run.comparisons[0]["env"]
-        rounds = [sorted(v, key=lambda s: envs.index(s.env)) for v in visits if v[0].repeats]
+        rounds = [sorted(v, key=lambda s: s.env == NEW) for v in visits if v[0].repeats]
         if len(rounds) < 2:
             yield Row(f"Forked against fresh: {script}", f"{len(rounds)} rounds forked", met=False)
             continue
