@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, environments, scripts, speed, view
+from benchmarks import accuracy, environments, long_jobs, scripts, speed, view
 from benchmarks.running import Bench
 
 MEASURES = {
@@ -28,6 +28,10 @@ MEASURES = {
     "environments": environments.building,
     "minors": environments.every_minor,
     "scale": speed.scaling,
+    "long-loop": long_jobs.control_loop,
+    "long-fit": long_jobs.fit,
+    "hang": long_jobs.hang,
+    "original": long_jobs.original_script,
 }
 DEFAULT = ("peers", "null", "planted", "fork", "overhead")
 
