@@ -69,8 +69,8 @@ OPTIONS = (
            "DATE|today"),
     Option("--with", "with_packages", "Add a package to every side.", "PACKAGE", multiple=True),
     Option("--backend", "backend", "What builds the environments.", choices=("uv", "virtualenv")),
-    Option("--timeout", "timeout", "Fail a case whose setup, batch or script takes longer. A script "
-           "that is taking steps is cut instead.",
+    Option("--timeout", "timeout", "Fail a case whose setup, batch or script takes longer. A "
+           "script that is taking steps is cut instead.",
            "SECONDS"),
     Option("--memory-limit", "memory_limit_mb",
            "Fail a case that uses more (default: 80% of what is free).", "MB"),

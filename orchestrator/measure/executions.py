@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.measure.children import Child
+from orchestrator.measure.children import CaseEnded, Child
 from orchestrator.measure.executor import Workers
 from orchestrator.measure.parents import Message
 from orchestrator.measure.slicing import Pace
@@ -57,7 +57,7 @@ class Execution:
         self.child = child
         self.seconds = self.body_seconds = 0.0  # so far, with and without its imports
         self.pauses: list[tuple[float, float]] = []  # within its body, by the child's clock
-        self.was_cut = False
+        self.cut: CaseEnded | None = None  # what it comes to, unless its steps can be compared
         # Asked all along, and told whether the time is up.
         self.should_end: Callable[[bool], bool] = lambda _: False
         self._pace = pace
@@ -79,7 +79,7 @@ class Execution:
 
     @property
     def is_importing(self) -> bool:
-        return self._is_import[self.upcoming or 0]
+        return self.upcoming is not None and self._is_import[self.upcoming]
 
     @property
     def is_asleep(self) -> bool:
@@ -146,7 +146,10 @@ class Execution:
         with suppress(psutil.Error):
             self.alone &= not psutil.Process(self.child.pid).children()
         worked = self._cpu() - self._cpu_before
-        self.child.end()
+        self.cut = self.child.given_up(
+            "It was too long to run whole, and the other sides did not take the same steps. "
+            "Raise --window to more than it needs."
+        )
         index = self.upcoming or 0
         sample = self.regions.setdefault(index, RegionSample(index=index, wall=0.0, cpu=0.0))
         sample.wall += self.elapsed
@@ -154,7 +157,7 @@ class Execution:
         sample.queued += queued / 1e9 * self.alone
         sample.idle += max(self._idle, self.elapsed - worked - sample.queued)
         sample.slept = True
-        self.in_statement, self.upcoming, self.was_cut = False, None, True
+        self.in_statement, self.upcoming = False, None
 
     def _count(self, seconds: float) -> None:
         self.elapsed += seconds

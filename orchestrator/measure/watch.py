@@ -204,7 +204,7 @@ class Watch:
         return halts.hangs(overrun, track, theirs, execution.is_asleep)
 
     def _ended_before(self, side: Side) -> list[Side]:
-        ended = (other for other, each in self._executions.items() if each.final or each.was_cut)
+        ended = (other for other, each in self._executions.items() if each.final or each.cut)
         return [other for other in ended if other != side]
 
     def _tracks(self, side: Side) -> dict[str, Track]:
@@ -219,32 +219,39 @@ class Watch:
 
     def complete(self, samples: Mapping[Side, Sample], ended: Mapping[Side, CaseEnded]) -> None:
         """Adds steps, windows and halts to samples that hold their regions."""
+        ended = {**ended, **self._endless(samples)}
         good = [side for side in samples if side not in ended]
         key = self._unit(good, [side for side in ended if side in self._executions])
         tracks = {
             s: t for s in self._logs if s in samples and (t := self._tracks(s).get(key or ""))
         }
         step = None
-        if self._cut and good and all(side in tracks for side in good):
+        was_cut = any(self._executions[side].cut for side in good)
+        if self._cut and was_cut and all(side in tracks for side in good):
             step = windows.common_step([tracks[side] for side in good], self._cut.step)
         for side, sample in samples.items():
             execution = self._executions.get(side)
             if side in ended:
-                sample.halt = self._halt(side, ended[side]) if execution else None
+                self._fail(side, sample, ended[side])
             elif self._cut and step:
                 sample.window = Window(steps=step, cause=self._cut.cause)
                 last = next(each for each in tracks[side].checkpoints if each.done == step)
                 step_samples.end_at(sample, self._regions, last)
-            elif execution and execution.was_cut:
-                sample.status = "failed"
-                sample.reason = (
-                    "It was too long to run whole, and the other sides did not take the same "
-                    "steps. Raise --window to more than it needs."
-                )
+            elif execution and execution.cut:
+                self._fail(side, sample, execution.cut)
             elif self.plan and execution and (execution.final or {}).get("stopped"):
                 sample.window = self.plan.window
             if side in tracks:
                 self._add_steps(side, sample, tracks[side])
+
+    def _endless(self, samples: Mapping[Side, Sample]) -> dict[Side, CaseEnded]:
+        """Sides that were cut before another showed how few steps the job needs."""
+        executions = {side: each for side, each in self._executions.items() if side in samples}
+        if not any(each.final for each in executions.values()):
+            return {}
+        found = {side: e.cut for side, e in executions.items() if e.cut and self._hangs(side)}
+        self._hung |= {side for side in found if executions[side].seconds > halts.LEAST_WAIT}
+        return found
 
     def _unit(self, good: Sequence[Side], failed: Sequence[Side]) -> str | None:
         if self._cut:
@@ -268,14 +275,16 @@ class Watch:
         unit = Unit(key=track.key, kind=track.kind, file=file, line=track.line, total=total)
         sample.steps = step_samples.steps_of(sample, self._regions, unit, checkpoints, count)
 
-    def _halt(self, side: Side, ending: CaseEnded) -> Halt | None:
-        if ending.status != "failed":
-            return None
-        execution = self._executions[side]
+    def _fail(self, side: Side, sample: Sample, ending: CaseEnded) -> None:
+        if sample.status == "ok":
+            sample.status, sample.reason, sample.regions = ending.status, ending.reason, []
+        execution = self._executions.get(side)
+        if ending.status != "failed" or execution is None:
+            return
         stack = halts.stack_of(
             ending, execution.child.all_errors(), lambda path: self._stored_as(side[1], path)
         )
-        return Halt(
+        sample.halt = Halt(
             kind="hang" if side in self._hung else ending.kind,
             error=ending.error,
             seconds=round(execution.body_seconds or execution.seconds, 3),

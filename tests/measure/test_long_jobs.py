@@ -118,3 +118,54 @@ def test_a_side_that_hangs_or_fails_is_a_finding_with_its_place(verdiff, script,
         ("job.py", "work"),
     ]
     assert words in " ".join(outcome.stdout.split())
+
+
+def test_a_baseline_that_never_ends_is_not_passed_off_as_a_window(verdiff, script):
+    name = script(
+        "\nleft = iter(range(1, 16))\nwhile next(left, 0) or not tools.NEW:\n"
+        "    tools.time.sleep(0.001)\n"
+    )
+    found = verdiff.compare(name, "--window", "1", expect=3).only
+    assert (found["halt"]["kind"], found["halt"]["file"]) == ("unfinished", "job.py")
+    assert "far past" in found["halt"]["sentence"]
+
+
+@pytest.mark.tensorflow
+def test_keras_batches_are_the_same_steps_in_the_oldest_and_the_newest_version(verdiff):
+    verdiff.write(
+        "train.py",
+        """
+        import numpy as np
+        import tensorflow as tf
+
+        model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        x = np.ones((1000, 2), "float32")
+        model.fit(x, x[:, :1], batch_size=8, epochs=9000, validation_split=0.2, verbose=0)
+        """,
+    )
+    sides = ["tf1.15", "tf2.22"]
+    steps = verdiff.compare("train.py", "--budget", "0.01", sides=sides).only["steps"]
+    assert (steps["kind"], steps["line"], steps["total"]) == ("fit", 7, 900_000)
+    assert steps["count"] == steps["baseline_count"]
+
+
+@pytest.mark.tensorflow
+def test_a_benchmark_method_with_a_fixed_long_loop_gives_its_time_per_step(verdiff):
+    verdiff.write(
+        "bench.py",
+        """
+        import tensorflow as tf
+
+        class Adding(tf.test.Benchmark):
+            def benchmarkOp(self):
+                with tf.compat.v1.Session() as session:
+                    self.run_op_benchmark(session, tf.constant(1.0) + 1, min_iters=10**8)
+
+        tf.test.main()
+        """,
+    )
+    found = verdiff.compare("bench.py", "--budget", "0.01", sides=["tf1.15", "tf1.15"]).only
+    assert (found["case"], found["windowed"]) == ("bench.Adding.benchmarkOp", True)
+    assert (found["steps"]["kind"], found["steps"]["line"]) == ("session", 6)
+    assert found["time"]["seconds"] == pytest.approx(found["steps"]["per_step"]["seconds"], rel=0.5)

@@ -33,9 +33,9 @@ def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
         if sys.version_info[:2] == (3, 6) and re.search(r"\b(await|async)\b", error.text or ""):
             error.msg = "top-level await needs Python 3.7 or later; move it into an async def"
         raise
-    tracker = script.count_steps(task, tree)
     if probe:
         probe.rewrite(tree, task["path"])
+    tracker = script.count_steps(task, tree)
     run = _program(tree, task["path"])
     _serve_spawned_processes(channel, task)
     return script.execute(channel, task, probe, tree, run, tracker)

@@ -31,9 +31,9 @@ _SWITCH_SECONDS = 5e-5
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     become_main(task)
     tree = statements.with_marks(task["source"], task["path"], task["indexes"])
-    tracker = count_steps(task, tree)
     if probe:
         probe.rewrite(tree, task["path"])
+    tracker = count_steps(task, tree)
     code = compile(tree, task["path"], "exec", dont_inherit=True)
     return execute(channel, task, probe, tree, functools.partial(exec, code), tracker)
 

@@ -1,0 +1,79 @@
+"""Start-up, the time per step and their consequences, from made-up checkpoints."""
+
+import numpy as np
+import pytest
+
+from orchestrator.analysis.contrasts import contrasts
+from orchestrator.analysis.steps import compare_steps
+from orchestrator.measure.machine import describe
+from orchestrator.model.case import Case, Region
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.run import Manifest, Run, Settings
+from orchestrator.model.sample import RegionSample, Sample, Visit
+from orchestrator.model.steps import Steps, Unit, Window
+from orchestrator.report.wording.steps import describe_steps
+
+UNIT = Unit(key="k", kind="fit", file="job.py", line=1, total=10_000)
+STEADY = np.full(200, 0.01)
+
+
+def compared(baseline, env, counts=(200,) * 5):
+    """Each side is its seconds before the first step, and those of each step."""
+    random = np.random.default_rng(0)
+    case = Case(name="job", workload="job", kind="script", regions=[Region(line=1, end_line=1)])
+    manifest = Manifest(
+        verdiff="0",
+        created="2026-01-01T00:00:00Z",
+        id="0",
+        command=[],
+        settings=Settings(),
+        machines=[describe(1)],
+        environments=[EnvironmentRecord(name=name) for name in ("old", "new")],
+        workloads=[],
+        cases=[case],
+    )
+    run = Run(manifest)
+    for number, count in enumerate(counts):
+        samples = []
+        for name, (before, steps) in {"old": baseline, "new": env}.items():
+            spent = np.array([before, *steps[:count]]) * random.normal(1, 0.01, count + 1)
+            wall, done = np.cumsum(spent).tolist(), list(range(count + 1))
+            sample = Sample(case="job", env=name, round=number)
+            sample.regions = [RegionSample(index=0, wall=wall[-1], cpu=wall[-1])]
+            sample.steps = Steps(unit=UNIT, count=count, done=done, wall=wall, cpu=wall)
+            sample.window = Window(steps=count, cause="budget")
+            samples.append(sample)
+        run.add(Visit(samples=samples))
+    return compare_steps(contrasts(run, case)[0])
+
+
+def test_a_cost_once_and_a_saving_in_every_step_have_a_break_even():
+    steps = 0.7 * STEADY
+    steps[0] += 3  # tracing
+    steps[40] += 1  # the first validation
+    found = compared((1, STEADY), (1, steps))
+    assert (found.startup.verdict, found.per_step.verdict) == ("slower", "faster")
+    assert found.startup.lost == pytest.approx(4, rel=0.02)
+    assert found.break_even == pytest.approx(4 / 0.003, rel=0.03)
+    assert found.projection.seconds == pytest.approx(5 + 70, rel=0.01)
+    assert "saves 30% a step: it is ahead after about 1,300 steps" in describe_steps(found, "new")
+
+
+def test_a_cost_that_recurs_belongs_to_the_steps():
+    steps = STEADY.copy()
+    steps[24::25] += 0.25
+    found = compared((1, STEADY), (1, steps))
+    assert found.startup.verdict != "slower"
+    assert found.per_step.ratio == pytest.approx(2, rel=0.02)
+
+
+def test_steps_that_grow_on_one_side_are_told_and_have_no_break_even():
+    found = compared((2, STEADY), (1, STEADY * np.linspace(1, 3, 200)))
+    assert found.grows_anew
+    assert found.growth == pytest.approx(2, rel=0.05)
+    assert found.break_even is None
+
+
+def test_a_round_that_was_cut_elsewhere_is_left_out():
+    found = compared((1, STEADY), (1, STEADY), counts=(50, 200, 200, 200))
+    assert (found.count, found.per_step.rounds) == (200, 3)
