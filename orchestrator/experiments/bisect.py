@@ -74,13 +74,14 @@ class Bisection:
         if level is not None:
             is_bad = level >= whole.change - margin
             outcome = "bad" if is_bad else "good" if level < 0.75 * margin else "between"
+            level = math.exp(level) if whole.ratio else level
         return BisectStep(
             version=point.label,
             against=known.label,
             outcome=outcome,
             python=point.python or None,
             estimate=estimate,
-            level=math.exp(level) if level is not None and whole.ratio else level,
+            level=None if whole.halts else level,
         )
 
     def ends_of(self, stretch: Stretch) -> tuple[ReleasePoint, ReleasePoint]:

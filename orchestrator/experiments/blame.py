@@ -24,6 +24,7 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Manifest, Run
 from orchestrator.model.search import VARIABLE, BlameResult, BlameShare
+from orchestrator.model.steps import Halt
 from orchestrator.probes.cprofile import explanation_of
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
@@ -62,7 +63,9 @@ class _BlameSearch(Search):
         every = differences(self._good, self._bad)
         suspects = [name for name in every if name in used or not is_package(name)]
         result.never_imported = [name for name in every if name not in suspects]
-        if len(suspects) > 1 and experiment.subject:
+        if experiment.subject and (halt := experiment.subject.halt):
+            suspects = _by_stack(suspects, experiment.stored(self.ends), halt)
+        elif len(suspects) > 1 and experiment.subject:
             run = experiment.diagnose(self.ends, briefly=True)
             suspects = _by_suspicion(suspects, run, experiment.subject.contrast(run))
         narrowing = self._narrow(whole, suspects, used)
@@ -129,7 +132,7 @@ def _by_suspicion(names: Sequence[str], run: Run, contrast: Contrast) -> list[st
     explanation = explanation_of(contrast, time)
     lost: dict[str, float] = defaultdict(float)  # the most under any one function of a module
     for change in (*explanation.causes, *explanation.functions) if explanation else ():
-        module = change.function.partition(":")[0].partition("/")[0].partition(".")[0]
+        module = _module_of(change.function.partition(":")[0])
         lost[module] = max(lost[module], change.total - change.baseline_total)
 
     def suspicion(name: str) -> float:
@@ -139,6 +142,22 @@ def _by_suspicion(names: Sequence[str], run: Run, contrast: Contrast) -> list[st
         return max((lost[m] for r in records for m in r.modules.get(name, ())), default=0.0)
 
     return sorted(names, key=lambda name: -suspicion(name))
+
+
+def _by_stack(names: Sequence[str], run: Run, halt: Halt) -> list[str]:
+    """Returns the differences with the packages on the stack first, from the innermost."""
+    frames = (frame for frame in halt.stack if not frame.is_users)
+    depths = {_module_of(frame.file): depth for depth, frame in enumerate(frames, 1)}
+
+    def depth(name: str) -> int:
+        modules = (m for record in run.manifest.environments for m in record.modules.get(name, ()))
+        return max((depths.get(module, 0) for module in modules), default=0)
+
+    return sorted(names, key=lambda name: -depth(name))
+
+
+def _module_of(path: str) -> str:
+    return path.partition("/")[0].partition(".")[0]
 
 
 def _publishable(end: End, name: str) -> str | None:

@@ -38,5 +38,5 @@ def is_precise(estimate: Estimate) -> bool:
 
 def is_convincing(estimate: Estimate) -> bool:
     """Fit to name a culprit, which takes more than an interval that clears zero."""
-    lucky = estimate.delta_mb is None and estimate.rounds < _CONVINCING_ROUNDS
+    lucky = estimate.ratio is not None and estimate.rounds < _CONVINCING_ROUNDS
     return not lucky and abs(estimate.change) > STRICTNESS * estimate.half_width

@@ -62,7 +62,7 @@ class Search(ABC):
         subject = self.experiment.subject
         assert subject, "the ends come first"
         result.case, result.region = subject.case.name, subject.region
-        result.metric = self.experiment.request.metric
+        result.metric, result.halt = self.experiment.request.metric, subject.halt
         return result
 
     def run(self) -> None:

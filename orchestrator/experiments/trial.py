@@ -18,6 +18,7 @@ from typing import Literal
 
 from orchestrator.analysis import pairs
 from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast, contrasts
+from orchestrator.analysis.halts import one_sided_halt
 from orchestrator.analysis.intervals import LOOKS
 from orchestrator.analysis.memory import estimate_memory
 from orchestrator.analysis.verdicts import judge
@@ -39,6 +40,7 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
+from orchestrator.model.steps import Halt
 from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
@@ -58,11 +60,16 @@ VariantPair = tuple[Variant[Spec], Variant[Spec]]  # the known side first
 
 @dataclass(frozen=True)
 class Subject:
-    """The one figure that trials follow: a case or one of its regions, its time or its memory."""
+    """The one figure that trials follow: a case or one of its regions, its time or its memory.
+
+    With a `halt`, they follow instead whether the case hangs or fails in that way.
+    """
 
     case: Case
     figure: Literal["time", "peak", "retained"] = "time"
     index: int | None = None  # into the case's regions
+    halt: Halt | None = None
+    halt_step: int = 0  # a side that was cut sooner has not shown that it would go on
 
     @property
     def region(self) -> Region | None:
@@ -76,12 +83,19 @@ class Subject:
         return contrasts(run, case)[0]
 
     def estimate(self, contrast: Contrast) -> Estimate:
+        if self.halt and (halt := _new_halt(contrast)) and _is_alike(halt, self.halt):
+            return Estimate(verdict="failed", halts=(False, True))
         if ending := contrast.ending():
             return failed(f"{ending.env}: {sentence(ending)}")
         if contrast.parting:
             return failed("The two sides did not run the same statements.")
         if not contrast.rounds:
             return Estimate()
+        if self.halt:
+            windows = [sample.window for _, sample in contrast.rounds]
+            if all(window and window.steps <= self.halt_step for window in windows):
+                return failed("It was stopped before the step in question. Raise --budget.")
+            return Estimate(halts=(False, False), rounds=len(contrast.rounds))
         if self.figure != "time":
             found = estimate_memory(contrast, self.figure, self.index)
             return found or failed(f"The memory of {self} was not measured.")
@@ -101,6 +115,17 @@ class Subject:
 
 def failed(reason: str) -> Estimate:
     return Estimate(verdict="failed", reason=reason)
+
+
+def _new_halt(contrast: Contrast) -> Halt | None:
+    found = one_sided_halt(contrast)
+    return found.halt if found and not found.in_baseline else None
+
+
+def _is_alike(halt: Halt, other: Halt) -> bool:
+    """A hang is caught at any line of its loop. An exception elsewhere is another fault."""
+    same_place = halt.kind == "hang" or halt.place == other.place
+    return (halt.kind, halt.error) == (other.kind, other.error) and same_place
 
 
 class Experiment:
@@ -126,6 +151,7 @@ class Experiment:
         self._first: list[Variant[Spec]] = []  # the sides of the trial that chose the subject
         self._environments: dict[str, Environment] = {}
         self._failures: dict[str, str] = {}
+        self._halts: dict[str, bool] = {}  # whether each variant that was tried shows the halt
         # The environments added to the cache. They are on file, so a resumed search clears up too.
         self._added: set[str] = set()
         with suppress(OSError, UnicodeError):
@@ -139,7 +165,27 @@ class Experiment:
         subject = self.subject
         if subject is None:
             return self._first_trial((a, b), enough)
+        if subject.halt:
+            return self._halt_trial(subject, a, b)
+        return self._trial(subject, a, b, enough)
 
+    def _halt_trial(self, subject: Subject, a: Variant[Spec], b: Variant[Spec]) -> Estimate:
+        """A hang shows only beside a side that ends, so the good end stands in for a bad one."""
+        good = self._first[0]
+        if a != good and repr(a) not in self._halts:
+            known = self._halt_trial(subject, good, a)
+            if not known.halts:
+                return known
+        a_halts = self._halts.get(repr(a), False)
+        estimate = self._trial(subject, good if a_halts else a, b, lambda found: bool(found.halts))
+        if estimate.halts:
+            self._halts[repr(b)] = estimate.halts[1]
+            estimate.halts = a_halts, estimate.halts[1]
+        return estimate
+
+    def _trial(
+        self, subject: Subject, a: Variant[Spec], b: Variant[Spec], enough: Enough
+    ) -> Estimate:
         def satisfied(contrast: Contrast) -> bool:
             is_other = contrast.case.name != subject.case.name
             return is_other or _may_stop(subject.estimate(contrast), enough)
@@ -155,7 +201,7 @@ class Experiment:
         """Adds profiles to a trial, unless they are not wanted. `briefly` spares native code."""
         run = self.stored(pair)
         settings = run.manifest.settings
-        if self.request.comparison.settings.diagnose:
+        if self.request.comparison.settings.diagnose and not (self.subject and self.subject.halt):
             update = {"diagnose": True, "quick": settings.quick or briefly}
             run.manifest.settings = settings.model_copy(update=update)
             self._measure(run, pair, lambda contrast: True)
@@ -290,6 +336,11 @@ def _subject_of(contrast: Contrast, request: SearchRequest) -> Subject:
     """Returns what shows this case's change best, within what was asked for."""
     case = contrast.case
     index = _asked_region(case, request)
+    halted = one_sided_halt(contrast) if _new_halt(contrast) else None
+    # One that comes and goes would make any release look good.
+    if halted and not halted.rounds_passed and request.metric == "time" and index is None:
+        steps = min(halted.steps or 0, (halted.other_steps or 1) - 1)
+        return Subject(case, halt=halted.halt, halt_step=steps)
     if request.metric == "memory":
         options = [Subject(case, "peak", index), Subject(case, "retained", index)]
         return max(options, key=lambda subject: _badness(subject.estimate(contrast)))

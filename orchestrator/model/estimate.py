@@ -19,10 +19,12 @@ class Estimate(Record):
     threshold: float = 0.05  # the smallest change that matters: a fraction, or megabytes
     rounds: int = 0
     reason: str | None = None  # why one of the sides could not be built or run
+    # In a search for a hang or an exception, in place of a ratio: whether each side shows it.
+    halts: tuple[bool, bool] | None = None
 
     @property
     def worse(self) -> bool:
-        return self.verdict in ("slower", "more")
+        return self.verdict in ("slower", "more") or self.halts == (False, True)
 
     @property
     def better(self) -> bool:
@@ -41,11 +43,15 @@ class Estimate(Record):
     @property
     def change(self) -> float:
         """On a scale on which changes add up: the logarithm of the ratio, or megabytes."""
+        if self.halts:
+            return self.halts[1] - self.halts[0]
         return math.log(self.ratio) if self.ratio else self.delta_mb or 0.0
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The interval on the scale of `change`. An end that is not known is infinite."""
+        if self.halts:
+            return self.change, self.change
         low, high = self.low, self.high
         if self.delta_mb is None:
             low, high = (math.log(end) if end else None for end in (low, high))

@@ -5,6 +5,7 @@ from typing import Literal
 from orchestrator.model.case import Region
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Record
+from orchestrator.model.steps import Halt
 
 # A difference between two environments is named by its package, or by one of these.
 PYTHON = "python"
@@ -20,6 +21,7 @@ class SearchResult(Record):
     case: str = ""  # the one that was followed
     region: Region | None = None  # of that case, if only so much was followed
     metric: SearchMetric = "time"
+    halt: Halt | None = None  # the bad end's, if that was followed in place of the metric
     ends: tuple[str, str] = ("", "")  # good and bad
     whole: Estimate | None = None  # the bad end against the good
     sentence: str = ""  # format 1 stored this in place of `whole` and the other facts behind it

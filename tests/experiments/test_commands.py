@@ -109,6 +109,38 @@ def test_bisect_stops_if_the_ends_do_not_differ(verdiff, publish, search):
     assert len(list(outcome.folder.glob("trials/*/run.json"))) == 1
 
 
+def test_bisect_follows_an_exception_and_skips_another(verdiff, publish, search):
+    release(
+        publish,
+        v1_0=1,
+        v1_1=1,
+        v1_2="{}[1]",
+        v1_3="1 / 0",
+        v1_4="{}[1]",
+        v1_5="{}[1]",
+        v1_6="{}[1]",
+        v2_0=1,
+    )
+    verdiff.write("script.py", "import lib\nlib.work()\n")
+    outcome = verdiff.run(*search("bisect", "script.py", "lib==1.0", "lib==1.6"))
+    found = outcome.summary["bisect"]
+    assert (found["status"], found["first_bad"], outcome.code) == ("found", "1.2", 3)
+    assert found["halt"] == {"kind": "exception", "error": "KeyError"}
+    assert found["latest"]["outcome"] == "good"
+    assert [step["version"] for step in found["steps"] if step["outcome"] == "skipped"] == ["1.3"]
+    assert not any(step["ratio"] or step["level"] for step in found["steps"])
+    assert "lib 1.2 is the first bad release: 1.2 fails and 1.1 does not." in outcome.stdout
+
+
+def test_blame_follows_a_hang(verdiff):
+    verdiff.write("script.py", "import os\nwhile os.environ.get('TF_WAIT'):\n    pass\n")
+    ends = ["--good", side(TF_OTHER="0"), "--bad", side(TF_OTHER="1", TF_WAIT="1")]
+    outcome = verdiff.run("blame", "script.py", *ends, "--timeout", "2", "--out", "out")
+    found = outcome.summary["blame"]
+    assert (found["culprits"], found["cleared"]) == (["env:TF_WAIT"], ["env:TF_OTHER"])
+    assert "env:TF_WAIT (absent → 1) carries the hang from" in outcome.stdout
+
+
 def test_an_end_that_cannot_be_built_gives_a_report_and_no_verdict(verdiff, publish, search):
     release(publish, v1_0=1)
     publish("lib", "1.1", top="raise ImportError('broken')")

@@ -63,7 +63,26 @@ def _search(result: SearchResult) -> str:
     )
 
 
+def _trouble(result: SearchResult) -> str:
+    if not (halt := result.halt):
+        return _TROUBLE[result.metric]
+    return halt.error if halt.kind == "exception" else halt.kind
+
+
+def _whole(result: SearchResult, whole: Estimate) -> str:
+    size = "" if whole.halts else f", which is {_amount(whole)}"
+    return f"the {_trouble(result)} from {' to '.join(result.ends)}{size}"
+
+
+def _against(result: SearchResult, bad: str, good: str, estimate: Estimate) -> str:
+    if result.halt:
+        return f"{bad} {'hangs' if result.halt.kind == 'hang' else 'fails'} and {good} does not"
+    return f"{bad} against {good} is {_amount(estimate)}"
+
+
 def _amount(estimate: Estimate) -> str:
+    if estimate.halts:
+        return "bad" if estimate.halts[1] else "good"
     if estimate.delta_mb is None:
         return format_estimate(estimate)
     return format_megabytes(estimate.delta_mb, signed=True)
@@ -81,10 +100,7 @@ def _bisection(result: BisectResult, whole: Estimate) -> Iterator[str]:
         each = (f"{s.last_good} → {s.first_bad} at {_amount(s.estimate)}" for s in steps)
         yield f"It came in {len(steps)} steps: {join_words(each)}."
     if not steps:
-        yield (
-            f"No one release of {result.package} was shown to carry the {_TROUBLE[result.metric]} "
-            f"from {' to '.join(result.ends)}, which is {_amount(whole)}."
-        )
+        yield f"No one release of {result.package} was shown to carry {_whole(result, whole)}."
     elif share < _MOSTLY:
         yield (
             f"That is {format_share(share)} of the {_amount(whole)} between the ends; "
@@ -97,18 +113,17 @@ def _bisection(result: BisectResult, whole: Estimate) -> Iterator[str]:
 
 
 def _main_change(result: BisectResult, change: BisectChange) -> str:
-    package, trouble, size = result.package, _TROUBLE[result.metric], _amount(change.estimate)
+    package, trouble = result.package, _trouble(result)
     if change.within_release:
-        measured = (
-            f"a release of {package}: {change.first_bad} against {change.last_good} is {size}"
-        )
+        measured = _against(result, change.first_bad, change.last_good, change.estimate)
+        measured = f"a release of {package}: {measured}"
         if change.kind == "python":
             return f"The {trouble} comes with the interpreter, not with {measured}."
         return (
             f"The {trouble} comes with something other than {measured}. `verdiff blame` finds what."
         )
     good, bad = change.versions
-    measured = f"{bad} against {good} is {size}"
+    measured = _against(result, bad, good, change.estimate)
     if change.pythons:
         measured += f", which includes the step from Python {' to '.join(change.pythons)}"
     if change.names_one_release:
@@ -140,14 +155,14 @@ def _other_python(step: BisectStep) -> str:
 
 
 def _blame(result: BlameResult, whole: Estimate) -> Iterator[str]:
-    what = f"the {_TROUBLE[result.metric]} from {' to '.join(result.ends)}"
-    what += f", which is {_amount(whole)}"
+    what = _whole(result, whole)
     if result.shares:
-        yield f"{join_words(map(_share, result.shares))} of {what}."
+        yield f"{join_words(map(_share, result.shares))} {what}."
         if result.companions:
             yield f"It needs {join_words(result.companions)}, harmless alone."
         if result.rest:
-            yield f"The other differences also matter, at {_amount(result.rest)}."
+            size = "" if result.halt else f", at {_amount(result.rest)}"
+            yield f"The other differences also matter{size}."
         return
     if result.finished:
         yield f"No difference was shown to carry {what}."
@@ -162,13 +177,13 @@ def _blame(result: BlameResult, whole: Estimate) -> Iterator[str]:
 
 
 def _share(share: BlameShare) -> str:
-    size = format_share(share.share)
+    size = "" if share.estimate.halts else f" {format_share(share.share)} of"
     if len(share.names) > 1:
-        return f"{join_words(share.names)}, which cannot be separated, carry {size}"
+        return f"{join_words(share.names)}, which cannot be separated, carry{size}"
     good, bad = (values[0] or "absent" for values in (share.good, share.bad))
     if share.names == [PYTHON]:
-        return f"The interpreter, Python {bad} in place of {good}, carries {size}"
-    return f"{share.names[0]} ({good} → {bad}) carries {size}"
+        return f"The interpreter, Python {bad} in place of {good}, carries{size}"
+    return f"{share.names[0]} ({good} → {bad}) carries{size}"
 
 
 # summary.json. Its keys are a contract, so each is named here.
@@ -178,6 +193,7 @@ def _share(share: BlameShare) -> str:
 def _summary(result: BisectResult | BlameResult) -> dict[str, Any]:
     shared = {
         "metric": result.metric,
+        "halt": result.halt and result.halt.model_dump(include={"kind", "error"}),
         "subject": subject(result.case, result.region),
         "sentence": sentence(result),
     }
@@ -228,6 +244,8 @@ def nothing_to_search(whole: Estimate) -> str:
 
 
 def differing(what: str, sides: str, whole: Estimate) -> str:
+    if whole.halts:
+        return f"{what} ends well only on the good side, so that is what the search follows."
     return f"{what}: the {sides} differ, by {_amount(whole)}."
 
 
