@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, environments, long_jobs, scripts, speed, view
+from benchmarks import accuracy, environments, long_jobs, origins, scripts, speed, view
 from benchmarks.running import Bench
 
 MEASURES = {
@@ -22,6 +22,7 @@ MEASURES = {
     "scripts": scripts.slicing,
     "script-forks": scripts.forked_against_fresh,
     "cases": scripts.real_regressions,
+    "origins": origins.changed_results,
     "suite": speed.default_suite,
     "suite-hog": speed.suite_beside_hog,
     "quick": speed.quick_suite,

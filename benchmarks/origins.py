@@ -1,0 +1,24 @@
+"""Changed results: is the line found, and is an unchanged result left alone?"""
+
+from collections.abc import Iterator
+
+from benchmarks.running import NEW, OLD, Bench, Row
+from benchmarks.scripts import CASES
+
+
+def changed_results(bench: Bench) -> Iterator[Row]:
+    run = bench.compare("forecast", [OLD, NEW], CASES / "forecast.py", "--quick")
+    origin = run.comparisons[0]["output_origin"] or {"line": None, "defaults": []}
+    named = [each["argument"] for each in origin["defaults"]]
+    yield Row(
+        "The origin of forecast's changed result",
+        f"line {origin['line']}; {', '.join(named)}; {run.seconds:.0f} s",
+        "line 19; recurrent_activation",
+        origin["line"] == 19 and "recurrent_activation" in named,
+    )
+    lengths = {"cut at a window": ["--window", "2"], "run to its end": ["--", "--ticks", "2000"]}
+    for number, (how, words) in enumerate(lengths.items()):
+        script = CASES / "long_control_loop.py"
+        run = bench.compare(f"control-{number}", [OLD, NEW], script, "--quick", *words)
+        output = run.comparisons[0]["output"]
+        yield Row(f"long_control_loop's output, {how}", output, "not differs", output != "differs")
