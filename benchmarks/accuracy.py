@@ -46,7 +46,7 @@ def against_itself(bench: Bench) -> Iterator[Row]:
     for load, counts in NULL_RUNS.items():
         for (workload, env), times in zip(plans.items(), counts, strict=True):
             others = [env, str(bench.build(env, cache=second_cache))]
-            options = [workload, "--no-profile", "--budget", NULL_BUDGET]
+            options: list[str | Path] = [workload, "--no-profile", "--budget", NULL_BUDGET]
             with bursty_hog() if load == "hog" else nullcontext():
                 runs[load, workload] = [
                     bench.compare(
@@ -109,7 +109,7 @@ def small_slowdown(bench: Bench) -> Iterator[Row]:
 
 def _planted(bench: Bench, percent: int, *options: str) -> list[Comparison]:
     sides = [f"{NEW} env:TF_PERCENT={each}" for each in (0, percent)]
-    arguments = (SUBJECTS / "planted.py", "--no-profile", *options)
+    arguments: list[str | Path] = [SUBJECTS / "planted.py", "--no-profile", *options]
     return bench.compare(f"planted-{percent}", sides, *arguments).comparisons
 
 

@@ -10,7 +10,18 @@ import numpy as np
 from scipy.stats import ttest_rel
 from uv import find_uv_bin
 
-from benchmarks.running import NEW, OLD, ROOT, SUBJECTS, Bench, Comparison, Row, agree, estimate, half_width
+from benchmarks.running import (
+    NEW,
+    OLD,
+    ROOT,
+    SUBJECTS,
+    Bench,
+    Comparison,
+    Row,
+    agree,
+    estimate,
+    half_width,
+)
 from orchestrator.analysis.pairs import own_time
 from orchestrator.model.sample import RegionSample, Sample, Visit
 
@@ -81,7 +92,8 @@ def real_regressions(bench: Bench) -> Iterator[Row]:
     share = totals["now"] / totals[RELEASE]
     yield Row(
         "The six scripts, to verdict and cause",
-        f"{totals['now']:.0f} s against {totals[RELEASE]:.0f} s: {share:.2f}; {explained} explained",
+        f"{totals['now']:.0f} s against {totals[RELEASE]:.0f} s: {share:.2f}; "
+        f"{explained} explained",
         f"half of {RELEASE}'s time; all",
         share <= 0.5 and explained == len(REGRESSIONS),
     )

@@ -81,7 +81,8 @@ def _precisions(pairs: Sequence[Pair]) -> Floats:
     All rounds share one scatter, or one that met a rare cost would count for less.
     """
     batches = np.array([pair.batches for pair in pairs], dtype=float)
-    return 1 / (IN_BATCHES.between**2 + variance_of_a_batch(pairs) / batches)
+    variances: Floats = IN_BATCHES.between**2 + variance_of_a_batch(pairs) / batches
+    return 1 / variances
 
 
 def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:

@@ -28,7 +28,9 @@ def compare(verdiff, script, *options, library=LIBRARY, system=systems.as_it_is,
     verdiff.write("library.py", library)
     verdiff.write("script.py", script)
     sides = [side(TF_SIZE=1, TF_SIDE="old"), side(TF_SIZE=size, TF_SIDE="new")]
-    arguments = verdiff.comparing("script.py", "--threshold", "50", "--no-slice", *options, sides=sides)
+    arguments = verdiff.comparing(
+        "script.py", "--threshold", "50", "--no-slice", *options, sides=sides
+    )
     outcome = verdiff.run(*arguments, preexec_fn=system)
     assert outcome.code == 0, outcome.stderr
     assert all("status" not in sample for sample in stored(outcome))
