@@ -41,9 +41,21 @@ def verdiff(session: nox.Session, *arguments: str, silent: bool = False) -> str:
     return printed if isinstance(printed, str) else ""
 
 
+def build_sides(session: nox.Session, command: str) -> None:
+    """Queues a session for each environment that the command needs."""
+    if not {"-h", "--help"} & set(session.posargs):
+        needed = verdiff(session, command, "--nox-session=compare", *session.posargs, silent=True)
+        for name in needed.split():
+            session.notify(name, [command, *session.posargs])
+
+
+def is_step(session: nox.Session) -> bool:
+    return session.posargs[:1] in (["compare"], ["investigate"])
+
+
 def build_side(session: nox.Session, name: str) -> None:
     try:
-        verdiff(session, "compare", f"--nox-session={name}", *session.posargs[1:])
+        verdiff(session, session.posargs[0], f"--nox-session={name}", *session.posargs[1:])
     except nox.command.CommandFailed:
         session.warn("It could not be built; the report will say so.")
 
@@ -59,18 +71,22 @@ def install(session: nox.Session) -> None:
 @nox.session(python=False, requires=["install"])
 def compare(session: nox.Session) -> None:
     """Build the environments, measure, and write the report: `verdiff compare ARGS`."""
-    if not {"-h", "--help"} & set(session.posargs):
-        needed = verdiff(session, "compare", "--nox-session=compare", *session.posargs, silent=True)
-        for name in needed.split():
-            session.notify(name, ["compare", *session.posargs])
+    build_sides(session, "compare")
     session.notify("measure", session.posargs)
+
+
+@nox.session(python=False, requires=["install"])
+def investigate(session: nox.Session) -> None:
+    """Build the two ends, then compare, fix, blame and bisect: `verdiff investigate ARGS`."""
+    build_sides(session, "investigate")
+    session.notify("search", session.posargs)
 
 
 @nox.session(python=False, requires=["install"])
 @nox.parametrize("name", ENVIRONMENTS, ids=ENVIRONMENTS)
 def env(session: nox.Session, name: str) -> None:
     """Build this environment, or find it in the cache."""
-    if session.posargs[:1] == ["compare"]:
+    if is_step(session):
         build_side(session, f"env({name})")
     else:
         verdiff(session, "envs", "build", name, *session.posargs)
@@ -80,7 +96,7 @@ def env(session: nox.Session, name: str) -> None:
 @nox.parametrize("side", SIDES, ids=SIDES)
 def build(session: nox.Session, side: str) -> None:
     """A step of `compare`: build the environment at this place in the comparison."""
-    if session.posargs[:1] != ["compare"]:
+    if not is_step(session):
         session.error("`compare` runs this session. Use `verdiff envs build` to build ahead.")
     build_side(session, f"build({side})")
 
@@ -89,6 +105,12 @@ def build(session: nox.Session, side: str) -> None:
 def measure(session: nox.Session) -> None:
     """The last step of `compare`, which Nox runs after the environments' sessions."""
     verdiff(session, "compare", *session.posargs)
+
+
+@nox.session(python=False, requires=["install"])
+def search(session: nox.Session) -> None:
+    """The last step of `investigate`, which Nox runs after the environments' sessions."""
+    verdiff(session, "investigate", *session.posargs)
 
 
 @nox.session(reuse_venv=True)

@@ -5,7 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, environments, long_jobs, origins, scripts, speed, view
+from benchmarks import (
+    accuracy,
+    environments,
+    fixes,
+    lines,
+    long_jobs,
+    origins,
+    scripts,
+    speed,
+    view,
+)
 from benchmarks.running import Bench
 
 MEASURES = {
@@ -33,6 +43,12 @@ MEASURES = {
     "long-fit": long_jobs.fit,
     "hang": long_jobs.hang,
     "original": long_jobs.original_script,
+    "lines": lines.first_lines,
+    "lines-null": lines.lines_against_themselves,
+    "fix-loop": fixes.tensor_equality,
+    "fix-cases": fixes.real_cures,
+    "fix-revert": fixes.revert,
+    "investigate": fixes.investigation,
 }
 DEFAULT = ("peers", "null", "planted", "fork", "overhead")
 

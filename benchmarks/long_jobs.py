@@ -7,9 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.running import NEW, OLD, ROOT, Bench, Row, estimate
+from benchmarks.running import CASES, NEW, OLD, Bench, Row, estimate
 
-CASES = ROOT / "tests" / "cases"
 KERAS_2_AND_3 = ["tensorflow-cpu==2.15.1", "tensorflow-cpu==2.16.2"]
 BATCHES_IN_AN_EPOCH = 500
 EPOCHS, PLAIN_RUNS = 6, 3

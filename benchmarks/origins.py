@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchmarks.running import NEW, OLD, Bench, Row
-from benchmarks.scripts import CASES
+from benchmarks.running import CASES, NEW, OLD, Bench, Row
 
 
 def changed_results(bench: Bench) -> Iterator[Row]:

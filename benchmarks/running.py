@@ -13,7 +13,22 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 SUBJECTS = ROOT / "benchmarks" / "subjects"
 SESSION_SUITE = ROOT / "workloads" / "session.py"
+CASES = ROOT / "tests" / "cases"
 OLD, NEW = "tf1.15", "tf2.3"
+_KERAS_2_AND_3 = ["tensorflow-cpu==2.15.1", "tensorflow-cpu==2.16.1"]
+# The good side and the bad of each script in CASES.
+UPGRADES = {
+    "np_clip": ["numpy==1.16.4", "numpy==1.17.0"],
+    "predict_loop": ["tensorflow==2.0.0", "tensorflow-cpu==2.2.0"],
+    "symbolic_ops": ["tensorflow-cpu==2.12.1", "tensorflow-cpu==2.13.0"],
+    "eager_op_leak": ["tensorflow-cpu==2.12.1", "tensorflow-cpu==2.13.0"],
+    "forward_memory": _KERAS_2_AND_3,
+    "train_on_batch_k3": _KERAS_2_AND_3,
+    "house_prices": ["scikit-learn==0.23.2", "scikit-learn==0.24.2"],
+    "sensor_report": ["pandas==2.1.4", "pandas==2.2.3"],
+    "lite_export": ["tensorflow-cpu==2.3.0", "tensorflow-cpu==2.4.1"],
+    "click_scores": ["tensorflow==1.12.0", "tensorflow==1.14.0"],
+}
 
 Comparison = dict[str, Any]
 
@@ -57,17 +72,43 @@ class Bench:
 
     def compare(self, name: str, sides: Sequence[str | Path], *arguments: str | Path) -> Outcome:
         """Environments are built first, off the clock, as they are for the peers."""
-        out = self.folder / name
-        command = [sys.executable, "-m", "orchestrator"]
-        subprocess.run([*command, "envs", "build", *sides], capture_output=True, check=True)
+        self._build_all(sides)
         chosen = [word for side in sides for word in ("-e", side)]
+        return self._run(name, ["compare", *chosen], arguments, self._variables)
+
+    def search(
+        self,
+        verb: str,
+        name: str,
+        ends: Sequence[str],
+        *arguments: str | Path,
+        empty_cache: str = "",
+    ) -> Outcome:
+        """With an `empty_cache`, every build and download is on the clock."""
+        variables = self._variables | ({"VERDIFF_CACHE_DIR": empty_cache} if empty_cache else {})
+        if not empty_cache:
+            self._build_all(ends)
+        return self._run(name, [verb, "--good", ends[0], "--bad", ends[1]], arguments, variables)
+
+    def _build_all(self, sides: Sequence[str | Path]) -> None:
+        command = [sys.executable, "-m", "orchestrator", "envs", "build", *sides]
+        subprocess.run(command, capture_output=True, check=True)
+
+    def _run(
+        self,
+        name: str,
+        words: Sequence[str | Path],
+        arguments: Sequence[str | Path],
+        variables: dict[str, str],
+    ) -> Outcome:
+        out = self.folder / name
         began = time.monotonic()
         log = self.folder / f"{name}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                [*command, "compare", *chosen, "--out", out, *arguments],
+                [sys.executable, "-m", "orchestrator", *words, "--out", out, *arguments],
                 cwd=self._working,
-                env=self._variables,
+                env=variables,
                 stdout=output,
                 stderr=output,
             )

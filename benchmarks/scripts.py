@@ -11,10 +11,12 @@ from scipy.stats import ttest_rel
 from uv import find_uv_bin
 
 from benchmarks.running import (
+    CASES,
     NEW,
     OLD,
     ROOT,
     SUBJECTS,
+    UPGRADES,
     Bench,
     Comparison,
     Row,
@@ -27,18 +29,12 @@ from orchestrator.model.sample import RegionSample, Sample, Visit
 
 RELEASE = "81dbdd4"
 FORK_SECONDS = 75
-CASES = ROOT / "tests" / "cases"
 NUMPY = "numpy==1.26.4"
 BUSY_SECONDS = 3
-NP_CLIP = ["numpy==1.16.4", "numpy==1.17.0"]
-REGRESSIONS = {
-    "np_clip": NP_CLIP,
-    "predict_loop": ["tensorflow==2.0.0", "tensorflow-cpu==2.2.0"],
-    "symbolic_ops": ["tensorflow-cpu==2.12.1", "tensorflow-cpu==2.13.0"],
-    "eager_op_leak": ["tensorflow-cpu==2.12.1", "tensorflow-cpu==2.13.0"],
-    "forward_memory": ["tensorflow-cpu==2.15.1", "tensorflow-cpu==2.16.1"],
-    "train_on_batch_k3": ["tensorflow-cpu==2.15.1", "tensorflow-cpu==2.16.1"],
-}
+REGRESSIONS = (
+    *("np_clip", "predict_loop", "symbolic_ops"),
+    *("eager_op_leak", "forward_memory", "train_on_batch_k3"),
+)
 
 
 def slicing(bench: Bench) -> Iterator[Row]:
@@ -55,7 +51,7 @@ def slicing(bench: Bench) -> Iterator[Row]:
     )
     more_work = [f"{NUMPY} env:TF_REPEATS={repeats}" for repeats in (10, 15)]
     subjects = {
-        "np_clip": (CASES / "np_clip.py", NP_CLIP),
+        "np_clip": (CASES / "np_clip.py", UPGRADES["np_clip"]),
         "a multi-threaded script": (SUBJECTS / "threaded_script.py", more_work),
     }
     for what, (script, sides) in subjects.items():
@@ -80,8 +76,8 @@ def real_regressions(bench: Bench) -> Iterator[Row]:
     benches = [("now", bench), (RELEASE, release)]
     totals = dict.fromkeys(dict(benches), 0.0)
     explained = 0
-    for name, sides in REGRESSIONS.items():
-        pythons = [bench.build(side) for side in sides]
+    for name in REGRESSIONS:
+        pythons = [bench.build(side) for side in UPGRADES[name]]
         for revision, each in benches:
             run = each.compare(name, pythons, CASES / f"{name}.py")
             (found,) = run.comparisons

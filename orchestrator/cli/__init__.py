@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from orchestrator.cli import advise, compare, envs, merge, report, rerun, search
+from orchestrator.cli import advise, compare, envs, fix, merge, report, rerun, search
 from orchestrator.errors import INTERRUPTED, VerdiffError, did_you_mean
 from orchestrator.version import __version__
 
@@ -45,18 +45,20 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="verdiff", message="%(prog)s %(version)s")
 def verdiff() -> None:
-    """Find out whether an upgrade made your code slower, where, why and since when.
+    """Find out whether an upgrade made your code slower, where, why, and what cures it.
 
     \b
     Examples:
       verdiff compare                      the built-in suite, TensorFlow 1.15 against 2.x
       verdiff compare train.py -e old-venv -e new-venv
       verdiff compare train.py -e tensorflow-cpu==2.12.1 -e tensorflow-cpu==2.13.0
-      verdiff bisect train.py --good tensorflow-cpu==2.8 --bad tensorflow-cpu==2.15
+      verdiff investigate train.py --good tensorflow-cpu==2.8 --bad tensorflow-cpu==2.15
     """
 
 
 verdiff.add_command(compare.command)
+verdiff.add_command(fix.investigate_command)
+verdiff.add_command(fix.fix_command)
 verdiff.add_command(report.command)
 verdiff.add_command(rerun.command)
 verdiff.add_command(search.bisect_command)

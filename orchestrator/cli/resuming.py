@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from orchestrator.cli.options import SCRIPT_ARGS
 from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
-from orchestrator.experiments.resume import load_invocation, may_be_redacted
+from orchestrator.experiments.resume import Invocation, load_invocation, may_be_redacted
 from orchestrator.model.run import Manifest
 from orchestrator.phrases import printable
 from orchestrator.store.folder import read_manifest, run_to_resume
@@ -30,12 +30,23 @@ def restate(ctx: click.Context, given: dict[str, Any]) -> Manifest:
             f"with private parts taken out: {printable(shlex.join(manifest.command))}",
             f"Give the full command again, with --resume --out {shlex.quote(str(folder))}.",
         )
-    words = (invocation or manifest).command[2:]
+    adopt(ctx, given, ctx.command, invocation, (invocation or manifest).command)
+    return manifest
+
+
+def adopt(
+    ctx: click.Context,
+    given: dict[str, Any],
+    command: click.Command,
+    invocation: Invocation | None,
+    words: list[str],
+) -> dict[str, Any]:
+    """Returns the values of an earlier command, having taken those that are not typed now."""
     cut = words.index("--") if "--" in words else len(words)
     ctx.meta[SCRIPT_ARGS] = ctx.meta[SCRIPT_ARGS] or words[cut + 1 :]
     # As a plain command: the words already hold what [tool.verdiff] gave at the time.
-    stored = click.Context(ctx.command, parent=ctx.parent)
-    click.Command.parse_args(ctx.command, stored, words[:cut])
+    stored = click.Context(command, parent=ctx.parent)
+    click.Command.parse_args(command, stored, words[2:cut])
     for name, value in stored.params.items():
         typed = ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
         if not typed and name not in ("out", "fail_on"):
@@ -45,9 +56,9 @@ def restate(ctx: click.Context, given: dict[str, Any]) -> Manifest:
             del os.environ[name]
         os.environ.update(invocation.shell)
         if invocation.folder != str(Path.cwd()):
-            given["out"] = folder.absolute()
+            given["out"] = given["out"] and given["out"].absolute()
             _return_to(invocation.folder)
-    return manifest
+    return stored.params
 
 
 def _return_to(folder: str) -> None:

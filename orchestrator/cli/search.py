@@ -1,5 +1,6 @@
 """`verdiff bisect` and `verdiff blame`."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -12,23 +13,30 @@ from orchestrator.cli import options
 if TYPE_CHECKING:
     from orchestrator.experiments.request import SearchRequest
 
-# fmt: off
-_search_options = options.together(
-    click.argument("workload", required=False, type=click.Path(path_type=Path)),
-    click.option("--good", metavar="ENV", shell_complete=options.complete_environment,
-                 help="The environment in which it runs well.  [required]"),
-    click.option("--bad", metavar="ENV", shell_complete=options.complete_environment,
-                 help="The environment in which it does not.  [required]"),
-    click.option("--metric", type=click.Choice(("time", "memory"), case_sensitive=False),
-                 default="time", help="What got worse (default: time)."),
-    click.option("--line", metavar="N", type=click.IntRange(min=1),
-                 help="Follow only the script's statement at this line."),
-    click.option("--cell", metavar="N", type=click.IntRange(min=1),
-                 help="Follow only this cell of the notebook."),
-    click.option("--keep", is_flag=True,
-                 help="Keep the environments that the search builds along the way."),
-)
-# fmt: on
+
+def search_options(metric: str, *other_metrics: str) -> Callable[[Any], Any]:
+    """`metric` is the default."""
+    metrics = click.Choice(sorted((metric, *other_metrics), reverse=True), case_sensitive=False)
+    # fmt: off
+    return options.together(
+        click.argument("workload", required=False, type=click.Path(path_type=Path)),
+        click.option("--good", metavar="ENV", shell_complete=options.complete_environment,
+                     help="The environment in which it runs well.  [required]"),
+        click.option("--bad", metavar="ENV", shell_complete=options.complete_environment,
+                     help="The environment in which it does not.  [required]"),
+        click.option("--metric", type=metrics, default=metric,
+                     help=f"What got worse (default: {metric})."),
+        click.option("--line", metavar="N", type=click.IntRange(min=1),
+                     help="Follow only this line of the script, or the statement that holds it."),
+        click.option("--cell", metavar="N", type=click.IntRange(min=1),
+                     help="Follow only this cell of the notebook."),
+        click.option("--keep", is_flag=True,
+                     help="Keep the environments that the search builds along the way."),
+    )
+    # fmt: on
+
+
+_search_options = search_options("time", "memory", "output")
 
 
 @click.command("bisect", cls=options.MeasuringCommand, short_help="Find the first bad release.")
@@ -63,7 +71,7 @@ def bisect_command(ctx: click.Context, /, **given: Any) -> None:
     Exit codes: 0 done; 1 a --fail-on condition held; 2 bad usage or input;
     3 one of the two environments, or the workload in it, failed; 130 interrupted.
     """
-    request = _request_from(ctx, given)
+    request = request_from(ctx, given)
     from orchestrator.experiments.bisect import bisect
     from orchestrator.experiments.request import BisectOptions
 
@@ -97,13 +105,15 @@ def blame_command(ctx: click.Context, /, **given: Any) -> None:
     Exit codes: 0 done; 1 a --fail-on condition held; 2 bad usage or input;
     3 one of the two environments, or the workload in it, failed; 130 interrupted.
     """
-    request = _request_from(ctx, given)
+    request = request_from(ctx, given)
     from orchestrator.experiments.blame import blame
 
     options.run_and_exit(partial(blame, request), given["fail_on"])
 
 
-def _request_from(ctx: click.Context, given: dict[str, Any]) -> "SearchRequest":
+def request_from(
+    ctx: click.Context, given: dict[str, Any], shares_budget: bool = False
+) -> "SearchRequest":
     """`given` holds the command's values, and gains the stored ones after a bare `--resume`."""
     options.require_posix()
     needed = {"WORKLOAD": "workload", "--good": "good", "--bad": "bad"}
@@ -111,11 +121,15 @@ def _request_from(ctx: click.Context, given: dict[str, Any]) -> "SearchRequest":
         from orchestrator.cli.resuming import restate
 
         restate(ctx, given)
+    if given["filter"] and given["workload"] is None:  # a case of the built-in suite
+        del needed["WORKLOAD"]
     if missing := [shown for shown, name in needed.items() if given[name] is None]:
         ctx.fail(f"Missing {' and '.join(missing)}.")
     if given["line"] and given["cell"]:
         ctx.fail("Give --line or --cell, not both.")
     from orchestrator.experiments.request import SearchRequest
 
-    comparison = options.request_from((given["workload"],), (given["good"], given["bad"]), given)
-    return SearchRequest(comparison, given["metric"], given["line"], given["cell"], given["keep"])
+    workloads = (given["workload"],) if given["workload"] else ()
+    comparison = options.request_from(workloads, (given["good"], given["bad"]), given)
+    own = {name: given[name] for name in ("metric", "line", "cell", "keep")}
+    return SearchRequest(comparison, **own, shares_budget=shares_budget)

@@ -1,5 +1,6 @@
 """Progress while a run goes on, and its outcome at the end."""
 
+import shlex
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,14 +12,14 @@ from rich.text import Text
 
 from orchestrator.analysis.findings import Comparison
 from orchestrator.experiments.result import Result
-from orchestrator.phrases import printable
+from orchestrator.experiments.resume import load_invocation
+from orchestrator.phrases import plural, printable
 from orchestrator.progress import Progress
 from orchestrator.report import formatting
+from orchestrator.report.first_screen import Part, first_screen
 from orchestrator.report.publishing import published_sources
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import probe_warnings
-from orchestrator.report.wording.halts import stack_lines
-from orchestrator.report.wording.headline import headline
 from orchestrator.report.wording.places import worst_place
 from orchestrator.report.wording.rounds import odd_rounds_flag
 
@@ -111,21 +112,42 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
         lines.say(f"{comparison.case.name} on {comparison.env} {verdict}: {sentence(comparison)}")
     for notice in result.findings.notices[len(result.run.manifest.notices) :]:
         lines.say(f"Warning: {sentence(notice)}")
-    lines.say(f"\n{headline(result.run, result.findings)}")
-    if halt := next((c.halt for c in comparisons if c.newly_halts), None):
-        for frame in stack_lines(halt):
-            lines.say(f"  {frame}")
-    worst = next((c for c in comparisons if c.is_slowdown), None)
-    if worst and worst.explanation:
-        lines.say(sentence(worst.explanation))
-    for warning in probe_warnings(worst) if worst else ():
-        lines.say(f"Warning: {warning}")
+    _show_answer(result, lines)
     if held := result.conditions_held(fail_on):
         lines.say(f"--fail-on holds: {', '.join(held)}.")
     if sources := [formatting.format_file(path) for path in published_sources(result.run)]:
         lines.say(f"Source files included (--no-source leaves them out): {', '.join(sources)}")
     lines.say(f"Report: {(result.folder / 'report.html').absolute()}")
     return result.exit_code(fail_on)
+
+
+def _show_answer(result: Result, lines: _Lines) -> None:
+    manifest = result.run.manifest
+    # That takes up this run's rounds, which only this machine can do.
+    command = shlex.join(["verdiff", "fix", str(result.folder)]) * bool(
+        load_invocation(manifest.id)
+    )
+    screen = first_screen(result.run, result.findings, command)
+
+    def show(part: Part) -> None:
+        rows = [part.text, *(f"  {row}" for row in part.code.split("\n") if row), part.note]
+        lines.say(f"{part.label + ':':<7} " + "\n        ".join(filter(None, rows)))
+
+    lines.say(f"\n{screen.title}")
+    for part in filter(None, [screen.what]):
+        show(part)
+    for finding in screen.findings:
+        if len(screen.findings) > 1 or finding.alike:
+            more = f", and {plural(len(finding.alike), 'case')} alike" if finding.alike else ""
+            lines.say(f"{finding.comparison.case.name} on {finding.comparison.env}{more}")
+        for part in finding.parts:
+            show(part)
+    for part in screen.closing:
+        show(part)
+    for finding in screen.findings[:1]:
+        for warning in probe_warnings(finding.comparison):
+            if all(warning not in part.text for part in finding.parts):
+                lines.say(f"Warning: {warning}")
 
 
 def _table(comparisons: list[Comparison]) -> Table:

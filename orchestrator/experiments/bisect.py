@@ -11,7 +11,8 @@ from orchestrator.experiments.releases import ReleaseLine, ReleasePoint, borders
 from orchestrator.experiments.request import BisectOptions, SearchRequest
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.search import Search, run_search
-from orchestrator.experiments.trial import Experiment, VariantPair, failed
+from orchestrator.experiments.subject import failed
+from orchestrator.experiments.trial import Experiment, VariantPair
 from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
@@ -30,7 +31,7 @@ from orchestrator.report.wording import sentence
 
 def bisect(request: SearchRequest, options: BisectOptions, progress: Progress) -> Result:
     command = request.command("bisect", options.words())
-    return run_search(request, command, partial(_BisectSearch, options), progress)
+    return run_search(request, command, partial(BisectSearch, options), progress)
 
 
 @dataclass(frozen=True)
@@ -117,8 +118,8 @@ class Bisection:
         )
 
 
-class _BisectSearch(Search):
-    _line: ReleaseLine
+class BisectSearch(Search):
+    line: ReleaseLine
 
     def __init__(self, options: BisectOptions, experiment: Experiment, ends: VariantPair) -> None:
         super().__init__(experiment, ends)
@@ -129,10 +130,10 @@ class _BisectSearch(Search):
     def prepare(self, good: Environment, bad: Environment) -> None:
         specs = (self.ends[0].environment, self.ends[1].environment)
         comparison = self.experiment.request.comparison
-        self._line = ReleaseLine(comparison, specs, (good.record, bad.record), self._options)
+        self.line = ReleaseLine(comparison, specs, (good.record, bad.record), self._options)
 
     def pursue(self, whole: Estimate) -> None:
-        experiment, line = self.experiment, self._line
+        experiment, line = self.experiment, self.line
         self.say(wording.differing(str(experiment.subject), "ends", whole))
         line.learn_imports(experiment.stored(self.ends).sources.values())
         points = line.points()
@@ -150,6 +151,8 @@ class _BisectSearch(Search):
             needed += [variant.environment for variant in self.shown()]
             experiment.keep_only(filter(None, needed))
         self.say(sentence(self.with_subject(bisection.result())))
+        if self.is_stage:
+            return
         experiment.diagnose(self.shown())
         experiment.keep_only([])
         if self._options.latest and (latest := line.latest()):
@@ -159,6 +162,14 @@ class _BisectSearch(Search):
             self._latest = bisection.step(good, latest, estimate, level)
             if not estimate.reason and latest.interpreter != good.interpreter:
                 self._latest.against_python = good.python
+
+    def last_good(self) -> ReleasePoint | None:
+        """The release before the first step, if one was found."""
+        main = self._bisection and self._bisection.result().main
+        points = (
+            self._bisection.points if self._bisection and main and not main.within_release else []
+        )
+        return next((each for each in points if main and each.label == main.last_good), None)
 
     def shown(self) -> VariantPair:
         if self._bisection and (main := self._bisection.result().main):
@@ -170,7 +181,7 @@ class _BisectSearch(Search):
         if self._bisection:
             result = self._bisection.result()
             result.latest = self._latest
-            if result.status == "found":
+            if result.status == "found" and not self.is_stage:
                 result.also_differing = _other_differences(result.package, manifest)
             manifest.bisect = self.with_subject(result)
         elif not whole.worse:
@@ -191,15 +202,15 @@ class _BisectSearch(Search):
         return None
 
     def _without_difference(self, whole: Estimate) -> BisectResult:
-        good, bad = map(str, self._line.versions)
+        good, bad = map(str, self.line.versions)
         is_open = whole.verdict == "inconclusive" and not whole.not_slower
         outcome: StepOutcome = "unclear" if is_open else "good"
         level = whole.ratio or whole.delta_mb
         step = BisectStep(version=bad, against=good, outcome=outcome, estimate=whole, level=level)
         return BisectResult(
             status="no_difference",
-            package=self._line.package,
-            fixed=self._line.fixed,
+            package=self.line.package,
+            fixed=self.line.fixed,
             ends=(self.ends[0].name, self.ends[1].name),
             whole=whole,
             steps=[step],

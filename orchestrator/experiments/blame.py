@@ -34,10 +34,10 @@ _TELLING = 0.3  # of the change; a package with less under it comes after what n
 
 
 def blame(request: SearchRequest, progress: Progress) -> Result:
-    return run_search(request, request.command("blame", []), _BlameSearch, progress)
+    return run_search(request, request.command("blame", []), BlameSearch, progress)
 
 
-class _BlameSearch(Search):
+class BlameSearch(Search):
     _good: End
     _bad: End
     _hybrids: Hybrids
@@ -80,7 +80,15 @@ class _BlameSearch(Search):
             result.cleared = sorted(rest) if matters is False else []
             result.rest = estimate if matters else None
         result.finished = True
-        experiment.diagnose(self.shown())
+        if not self.is_stage:
+            experiment.diagnose(self.shown())
+
+    def only_package(self) -> str | None:
+        """If the change was traced to one that both ends have."""
+        culprits = self._narrowing.culprits if self._narrowing else []
+        names = [name for each in culprits for name in each.names if is_package(name)]
+        shared = len(names) == 1 and self._good.value(names[0]) and self._bad.value(names[0])
+        return names[0] if shared else None
 
     def shown(self) -> VariantPair:
         if self._narrowing and self._narrowing.culprits and self._narrowing.smallest:

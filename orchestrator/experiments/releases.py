@@ -59,6 +59,7 @@ class ReleasePoint:
     spec: Spec | None  # None if it is known that it cannot be built
     label: str = ""  # the version, and what tells it from others of that version
     problem: str = ""
+    requirement: str = ""  # that installs it
 
 
 class ReleaseLine:
@@ -154,11 +155,25 @@ class ReleaseLine:
         clashes = point.spec and point.spec.name == self._specs[0].name
         return _renamed(point, point.version, "+latest" if clashes else "")
 
+    def later_series(self) -> list[PackageRelease]:
+        """The last release of each series from the bad end's on, nearest first."""
+        wanted = replace(self._options, yanked=False)
+        later = (each for each in self._candidates if each.version > self.versions[1])
+        usable = (each for each in later if each.pythons and is_wanted(each, wanted))
+        return list({each.version.release[:2]: each for each in usable}.values())
+
+    def at(self, release: PackageRelease) -> ReleasePoint:
+        """On the bad end's Python, if it has a wheel."""
+        python = self._pythons[1]
+        return self._point(_Stop(release, python if python in release.pythons else ""))
+
     def _end(self, side: int) -> ReleasePoint:
         spec = self._specs[side]
         same = self._records[0].python_id == self._records[side].python_id
         interpreter = self._specs[0].python if same else spec.python
-        return ReleasePoint(str(self.versions[side]), self._pythons[side], interpreter, spec)
+        version = str(self.versions[side])
+        pin = f"{_distribution_in(self._records[side].packages, self.package)}=={version}"
+        return ReleasePoint(version, self._pythons[side], interpreter, spec, requirement=pin)
 
     def _point(self, stop: _Stop) -> ReleasePoint:
         candidate, version = stop.candidate, str(stop.candidate.version)
@@ -171,7 +186,8 @@ class ReleaseLine:
             spec = self._spec(candidate, interpreter)
         except InputError as error:
             return replace(point, problem=error.cause)
-        return ReleasePoint(version, stop.python or minor_of(spec.python), spec.python, spec)
+        python = stop.python or minor_of(spec.python)
+        return ReleasePoint(version, python, spec.python, spec, requirement=spec.requirements[0])
 
     def _spec(self, candidate: PackageRelease, interpreter: str) -> Spec:
         good, bad = self._specs

@@ -71,17 +71,20 @@ class Request:
 @dataclass(frozen=True)
 class SearchRequest:
     comparison: Request  # of one workload; its environments are the good and the bad one
-    metric: Literal["time", "memory"] = "time"
+    metric: Literal["time", "memory", "output", "any"] = "time"
     line: int | None = None
     cell: int | None = None
     keep: bool = False  # the environments that the search builds
+    shares_budget: bool = False  # --budget is for all its trials together, and not for each
 
     def command(self, verb: str, own: list[str]) -> list[str]:
         """The words that repeat the search."""
         comparison = self.comparison
         good, bad = comparison.environments
         words = ["verdiff", verb, *map(str, comparison.workloads), "--good", good, "--bad", bad]
-        words += ["--metric", self.metric] * (self.metric != "time")
+        words += ["--metric", self.metric] * (
+            self.metric != ("any" if self.shares_budget else "time")
+        )
         words += ["--line", str(self.line)] * bool(self.line)
         words += ["--cell", str(self.cell)] * bool(self.cell)
         return [*words, *["--keep"] * self.keep, *own, *comparison.option_words()]
@@ -102,3 +105,14 @@ class BisectOptions:
         ]
         named = ["--package", self.package] if self.package else []
         return [*named, *switches, *["--no-latest"] * (not self.latest)]
+
+
+@dataclass(frozen=True)
+class FixOptions:
+    guesses: tuple[str, ...] = ()
+    switch_files: tuple[Path, ...] = ()
+
+    def words(self) -> list[str]:
+        given = [("--try", each) for each in self.guesses]
+        given += [("--switches", str(each)) for each in self.switch_files]
+        return [word for pair in given for word in pair]

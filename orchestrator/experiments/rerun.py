@@ -205,7 +205,8 @@ def _reported(findings: Findings) -> dict[str, dict[str, Estimate]]:
 
 
 def _origin_notices(manifest: Manifest) -> Iterator[Notice]:
-    if search := "bisect" if manifest.bisect else "blame" if manifest.blame else "":
+    if searches := [name for name in ("fix", "bisect", "blame") if getattr(manifest, name)]:
+        search = "investigate" if searches[1:] else searches[0]
         yield Notice(
             message=f"The bundle is from `verdiff {search}`. Its environments are compared again; "
             "the search is not repeated."
@@ -297,7 +298,8 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
     settings.cpus = _cpus(manifest, notices)
     if (settings.memory_limit_mb or 0) > machine.usable_memory_mb():
         settings.memory_limit_mb = None
-    if manifest.cases and (manifest.shard or manifest.bisect or manifest.blame):  # those alone
+    is_part = manifest.shard or manifest.bisect or manifest.blame or manifest.fix
+    if manifest.cases and is_part:  # those alone
         names = (case.selector or case.name for case in manifest.cases)
         settings.filter = f"^({'|'.join(map(re.escape, dict.fromkeys(names)))})$"
     if script_args:

@@ -3,12 +3,14 @@
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.environments.planning import plan
 from orchestrator.errors import InputError, VerdiffError
 from orchestrator.experiments.compare import started, workload_files
+from orchestrator.experiments.earlier import take_over
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.trial import TRIALS, Experiment, VariantPair
@@ -16,7 +18,7 @@ from orchestrator.files import remove_tree
 from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
-from orchestrator.model.run import Manifest
+from orchestrator.model.run import Manifest, Run
 from orchestrator.model.search import SearchResult
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
@@ -41,6 +43,8 @@ class Search(ABC):
         self.ends = ends  # good and bad
         self.say = experiment.progress.say
         self.whole: Estimate | None = None  # the bad end against the good, once it is measured
+        self.is_stage = False  # of another search, whose report is about the ends
+        self.show_progress: Callable[[], object] = lambda: None  # writes the report so far
 
     @abstractmethod
     def prepare(self, good: Environment, bad: Environment) -> None:
@@ -62,14 +66,16 @@ class Search(ABC):
         subject = self.experiment.subject
         assert subject, "the ends come first"
         result.case, result.region = subject.case.name, subject.region
-        result.metric, result.halt = self.experiment.request.metric, subject.halt
+        result.metric, result.halt = subject.metric, subject.halt
         return result
 
-    def run(self) -> None:
+    def run(self, earlier: Run | None) -> None:
         experiment = self.experiment
         good = experiment.environment(self.ends[0].environment)
         if good and (bad := experiment.environment(self.ends[1].environment)):
             self.prepare(good, bad)
+            if earlier:
+                take_over(earlier, experiment, self.ends)
         whole = experiment.trial(*self.ends)
         if whole.reason:
             self.say(wording.nothing_to_search(whole))
@@ -86,6 +92,7 @@ def run_search(
     command: list[str],
     new_search: Callable[[Experiment, VariantPair], Search],
     progress: Progress,
+    earlier: Run | None = None,
 ) -> Result:
     """An interruption returns a partial result, with its report."""
     comparison = request.comparison
@@ -98,8 +105,9 @@ def run_search(
             progress.say(str(notice))
         experiment = Experiment(request, files, folder, progress, planned.notices)
         search = new_search(experiment, (good, bad))
+        search.show_progress = partial(_publish, search, opening, folder, finished=False)
         try:
-            search.run()
+            search.run(earlier)
         except KeyboardInterrupt:
             progress.say(wording.INTERRUPTED)
             return _publish(search, opening, folder, finished=False)

@@ -71,6 +71,16 @@ _DEAREST_ASSURED = 4  # times the median round
 
 
 @dataclass(frozen=True)
+class FromTheStart:
+    """A `Satisfied` that is asked after every round. What it ends early proves nothing."""
+
+    is_met: Satisfied
+
+    def __call__(self, contrast: Contrast) -> bool:
+        return self.is_met(contrast)
+
+
+@dataclass(frozen=True)
 class JobInfo:
     """What the scheduler knows of a job."""
 
@@ -282,6 +292,8 @@ def _is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
     rounds, case = len(contrast.rounds), contrast.case
     if rounds >= most or contrast.ending():
         return False
+    if isinstance(satisfied, FromTheStart):
+        return not (rounds and satisfied(contrast))
     # Only whole executions are dear enough to stop at a verdict from two rounds.
     is_dear = bool(case.regions) or case.self_timed
     if rounds < MIN_ROUNDS and not (is_dear and contrast.time().changed):

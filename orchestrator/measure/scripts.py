@@ -83,7 +83,8 @@ class ScriptJob(Job):
             executions = self._start(workers, sliced)
             self._run(workers, executions, sliced)
             for sample in visit.samples if not workers.ended else ():
-                sample.lines += executions[sample.case, sample.env].sampler.finish()
+                sampled = executions[sample.case, sample.env].sampler.finish()
+                sample.lines += self._folders.renumbered(sample.env, sampled)
             return {side: list(each.regions.values()) for side, each in executions.items()}
 
         task = {"cpus": machine.cpu_sets(self.key.cpus)[0]}
@@ -231,7 +232,8 @@ class ScriptJob(Job):
         sample.regions = sorted(execution.regions.values(), key=lambda each: each.index)
         sample.memory = execution.memory()
         sample.sliced = sliced
-        sample.lines = execution.sampler.finish(execution.final)
+        sampled = execution.sampler.finish(execution.final)
+        sample.lines = self._folders.renumbered(sample.env, sampled)
         final = execution.final or {}
         sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
         sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]

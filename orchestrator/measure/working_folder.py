@@ -2,10 +2,12 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from orchestrator.errors import InputError
 from orchestrator.files import file_name
 from orchestrator.locations import cache_folder
 from orchestrator.measure.children import Child
@@ -15,6 +17,10 @@ from orchestrator.measure.parents import Message
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.measure.workload import Workload
+from orchestrator.model.lines import SampledLines, SourceLine
+from orchestrator.sources.alignment import matching_lines
+from orchestrator.sources.text import read_text
+from orchestrator.sources.top_level import statement_starts
 
 
 class WorkingFolders:
@@ -106,6 +112,37 @@ class WorkingFolders:
 
         return Sampler(child, task, name_file, self._recorder.notice)
 
+    def renumbered(self, env: str, executions: list[SampledLines]) -> list[SampledLines]:
+        """With the numbers that the lines have in the stored files, if the side has its own."""
+        own, side = self._workload, self._sides[env]
+        for sampled in executions if side.home != own.home else ():
+            for file in list(sampled.checksums):
+                relative = Path(file.removesuffix(own.stored_suffix)).relative_to(own.prefix)
+                is_own = own.home / relative == own.path
+                with suppress(InputError):
+                    texts = (
+                        w.source if is_own else read_text(w.home / relative) for w in (side, own)
+                    )
+                    _renumber(sampled, file, *texts)
+        return executions
+
     def take_inventory(self, env: str, reply: Message) -> None:
         paths = [Path(self.as_real(env, path)).resolve() for path in reply["local_files"]]
         self._recorder.inventory(self._workload, env, reply | {"local_files": paths})
+
+
+def _renumber(sampled: SampledLines, file: str, theirs: str, own: str) -> None:
+    if theirs == own:
+        return
+    numbers = matching_lines(theirs, own)
+
+    def moved(place: SourceLine) -> SourceLine | None:
+        if place.file != file:
+            return place
+        return place.model_copy(update={"line": n}) if (n := numbers.get(place.line)) else None
+
+    sampled.lines = [each for each in sampled.lines if moved(each.path[-1])]
+    for each in sampled.lines:
+        each.path = list(filter(None, map(moved, each.path)))
+    del sampled.checksums[file]
+    sampled.unmatched[file] = sorted({*statement_starts(own).values()} - {*numbers.values()})

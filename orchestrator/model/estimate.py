@@ -19,7 +19,7 @@ class Estimate(Record):
     threshold: float = 0.05  # the smallest change that matters: a fraction, or megabytes
     rounds: int = 0
     reason: str | None = None  # why one of the sides could not be built or run
-    # In a search for a hang or an exception, in place of a ratio: whether each side shows it.
+    # In place of a ratio: whether each side has the hang, exception or changed output in question.
     halts: tuple[bool, bool] | None = None
 
     @property

@@ -40,7 +40,9 @@ class SampledLines(Record):
     watched: dict[int, float] = {}  # the seconds that the samples cover, by region
     lines: list[LineSample] = []
     frames: list[StackFrame] = []  # the widest
-    checksums: dict[str, int] = {}  # of each file's text: sides may have trees of their own
+    checksums: dict[str, int] = {}  # of the text of each file whose numbers the lines have
+    # Where the side has its own tree: lines of the stored files that have no counterpart in it.
+    unmatched: dict[str, list[int]] = {}
 
     @model_validator(mode="after")
     def _check_parents(self) -> Self:

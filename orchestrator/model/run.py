@@ -14,6 +14,7 @@ from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
+from orchestrator.model.fix import FixResult
 from orchestrator.model.records import Notice, Record
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.model.search import BisectResult, BlameResult
@@ -116,6 +117,7 @@ class Manifest(Record):
     interpreters: list[InterpreterRatios] = []  # those that differ from the baseline's
     bisect: BisectResult | None = None
     blame: BlameResult | None = None
+    fix: FixResult | None = None
     # After `rerun`: the reporter's results, by case and then by environment.
     reported: dict[str, dict[str, Estimate]] = {}
 

@@ -11,7 +11,7 @@ from orchestrator.model.steps import Halt
 PYTHON = "python"
 VARIABLE = "env:"  # before a variable's name, as in an ENV
 
-SearchMetric = Literal["time", "memory"]
+SearchMetric = Literal["time", "memory", "output"]
 StepOutcome = Literal["good", "bad", "between", "skipped", "unclear"]
 # "python" and "setup" are steps within one release; "gradual" is spread over several.
 ChangeKind = Literal["release", "python", "setup", "gradual"]

@@ -73,7 +73,8 @@ _NAME_FIELDS = frozenset(
     | {"kind", "origin", "command", "filter", "reported", "functions", "frames", "key"}
 )
 _KINDS: dict[str, _Kind] = dict.fromkeys(_NAME_FIELDS, "name")
-_KINDS |= {"source": "source", "parts": "source", "printed": "output", "result": "output"}
+_KINDS |= dict.fromkeys(("source", "parts", "apply", "patch"), "source")
+_KINDS |= {"printed": "output", "result": "output"}
 
 
 def is_hidden(value: str) -> bool:

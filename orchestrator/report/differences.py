@@ -11,6 +11,8 @@ from orchestrator.report.formatting import MISSING
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 # Those that most often carry a slowdown come first among the dependencies.
 _USUAL_SUSPECTS = ("keras", "tf-keras", "numpy", "protobuf", "grpcio", "h5py", "wrapt")
+_MOST_LEADING = 4
+_DATE = "Resolved as of"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,12 @@ class SideBySide:
     @property
     def changed_dependencies(self) -> list[Property]:
         return [row for row in self.dependencies if row.differs]
+
+    @property
+    def leading(self) -> list[Property]:
+        """Of what differs, that which is likeliest to matter. A date only explains versions."""
+        own = [row for row in (*self.requested, *self.setup) if row.differs and row.label != _DATE]
+        return own + self.changed_dependencies[:_MOST_LEADING]
 
 
 def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
@@ -85,7 +93,7 @@ def _setup(environments: list[EnvironmentRecord]) -> list[Property]:
     rows = [
         Property("Python", [e.python or MISSING for e in environments]),
         Property("Python build", _builds(environments)),
-        Property("Resolved as of", [str(e.as_of or MISSING) for e in environments]),
+        Property(_DATE, [str(e.as_of or MISSING) for e in environments]),
     ]
     variables = sorted({name for environment in environments for name in environment.variables})
     rows += [

@@ -19,6 +19,7 @@ _MOST_ROWS = 300
 _LINES_SHOWN, _LINES_SHOWN_IF_FLAGGED = 12, 60
 _MOST_DIFF_LINES = 120
 _PLACE_OR_IDENTIFIER = re.compile(
+    r"`([^`\n]{1,200})`|"
     r"(\([^\s()]{1,200}\.(?:py|ipynb):\d+\))|(\b[A-Za-z_]\w*(?:\.[A-Za-z_]\w+)+|\b(?=\w*_)\w+)"
 )
 
@@ -67,7 +68,9 @@ def statement_rows(comparison: Comparison) -> list[StatementRow]:
 def with_code(sentence: str) -> Markup:
     """A sentence with its identifiers set as code, and their places in files subdued."""
     pieces = _PLACE_OR_IDENTIFIER.split(sentence[:2000])
-    styles = itertools.cycle(("{}", '<span class="place">{}</span>', "<code>{}</code>"))
+    styles = itertools.cycle(
+        ("{}", "<code>{}</code>", '<span class="place">{}</span>', "<code>{}</code>")
+    )
     return Markup().join(
         Markup(style).format(piece) for style, piece in zip(styles, pieces, strict=False) if piece
     )

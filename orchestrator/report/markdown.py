@@ -3,7 +3,8 @@
 import re
 
 from orchestrator.advice.finding import Finding
-from orchestrator.analysis.findings import Findings
+from orchestrator.analysis.causes.findings import Cause
+from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.measure.workload import Reproducer
 from orchestrator.model.run import Run
 from orchestrator.phrases import printable
@@ -11,6 +12,7 @@ from orchestrator.report import overview
 from orchestrator.report.formatting import shortened
 from orchestrator.report.templating import shared_context, template_environment
 from orchestrator.report.wording.headline import headline
+from orchestrator.report.wording.why import why_slower
 from orchestrator.workloads import kind_named, kind_names
 
 MOST_CHARACTERS = 65_535  # GitHub refuses a longer comment
@@ -71,6 +73,12 @@ def fenced(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
+def _said_cause(comparison: Comparison) -> Cause | None:
+    """That whose own sentence is on the first screen."""
+    found = why_slower(comparison)
+    return found.cause if found.cause and found.key == found.cause.function else None
+
+
 def _word(word: str) -> str:
     if _PLAIN_WORD.fullmatch(word) and not _LINK_LIKE.search(word):
         return word
@@ -84,4 +92,5 @@ def _word(word: str) -> str:
 
 
 _TEMPLATES = template_environment(autoescape=False)
+_TEMPLATES.filters["said_cause"] = _said_cause
 _TEMPLATES.filters |= {"code": code, "prose": prose, "fenced": fenced}

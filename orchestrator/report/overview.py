@@ -25,13 +25,12 @@ def is_notable(comparison: Comparison) -> bool:
 def worst_regressions(findings: Findings, most: int) -> list[Comparison]:
     """Each case once, in the environment where it is worst."""
     by_case: dict[str, Comparison] = {}
+    halts = [c for c in findings.comparisons if c.newly_halts]
+    changed = [c for c in findings.comparisons if c.output.verdict == "differs"]
     slowdowns = [c for c in findings.comparisons if c.is_slowdown]
-    others = [c for c in findings.comparisons if c.is_regression and not c.is_slowdown]
-    others.sort(
-        key=lambda c: (c.output.verdict == "differs", c.memory.leak, memory_growth(c.memory)),
-        reverse=True,
-    )
-    for comparison in [*(c for c in findings.comparisons if c.newly_halts), *slowdowns, *others]:
+    others = [c for c in findings.comparisons if c.is_regression]
+    others.sort(key=lambda c: (c.memory.leak, memory_growth(c.memory)), reverse=True)
+    for comparison in [*halts, *changed, *slowdowns, *others]:
         by_case.setdefault(comparison.case.name, comparison)
     return list(by_case.values())[:most]
 

@@ -51,7 +51,6 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
         page.render(
             shared_context(run, findings, advice),
             tally=Counter(format_verdict(comparison.time) for comparison in comparisons),
-            worst=overview.worst_regressions(findings, most=4),
             ratios=forest.Forest(comparison.time for comparison in comparisons),
             sweeps=list(sweeps.items())[:_MOST_SWEEPS],
             sweep_count=len(sweeps),

@@ -24,6 +24,8 @@ from orchestrator.store.without_source import without_source
 
 def publish(run: Run, findings: Findings, folder: Path) -> None:
     """Each file is replaced whole or not at all, and the same run gives the same bytes."""
+    if patched := run.manifest.fix and run.manifest.fix.patched:
+        write_atomically(folder / "fix.patch", patched.patch)
     if not run.manifest.settings.include_source:
         run = without_source(run)
         findings = analyse(run)  # those of the whole run quote its source

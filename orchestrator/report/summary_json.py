@@ -14,6 +14,7 @@ from orchestrator.analysis.findings import (
 from orchestrator.analysis.lines.findings import LineComparison
 from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.fix import Fix
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.formatting import format_file
 from orchestrator.report.overview import other_findings
@@ -56,6 +57,7 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "comparisons": [_comparison(comparison, manifest) for comparison in findings.comparisons],
         "fixed_costs": [_fixed_cost(cost) for cost in findings.fixed_costs],
         "remedies": [_remedy(remedy) for remedy in findings.remedies],
+        "fixes": [_fix(each) for each in manifest.fix.fixes] if manifest.fix else None,
         "advice": [finding.model_dump() for finding in advice],
     }
     optional = {"shard": manifest.shard, "bisect": manifest.bisect, "blame": manifest.blame}
@@ -66,6 +68,7 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
 
 def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
     case, explanation = comparison.case, comparison.explanation
+    fix = manifest.fix if manifest.fix and manifest.fix.case == case.name else None
     reported = manifest.reported.get(case.name, {}).get(comparison.env)
     return {
         "case": case.name,
@@ -84,7 +87,10 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "output_detail": sentence(comparison.output) or None,
         "output_origin": as_json(origin) if (origin := comparison.output_origin) else None,
         "explanation": sentence(explanation) if explanation else None,
-        "causes": [as_json(cause) for cause in (explanation.causes if explanation else [])],
+        "causes": [
+            as_json(cause) | {"measured": bool(fix and fix.confirming(cause.function))}
+            for cause in (explanation.causes if explanation else [])
+        ],
         "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],
         "probes": other_findings(comparison),
         "statements": [_statement(statement) for statement in comparison.regions],
@@ -169,6 +175,14 @@ def _halt(found: OneSidedHalt) -> JsonValue:
         "stack": [_fields(frame, _LOCATION) for frame in (halt.stack if halt else [])],
         "sentence": sentence(found),
     }
+
+
+def _fix(fix: Fix) -> JsonValue:
+    """Its `time` has every key of a comparison's."""
+    found = as_json(fix)
+    if fix.against_good and not fix.against_good.halts:
+        found["time"] = _time(Timing(**dict(fix.against_good))) if fix.against_good.ratio else None
+    return found
 
 
 def _fixed_cost(cost: FixedCost) -> JsonValue:

@@ -11,9 +11,11 @@ from orchestrator.model.run import Run
 from orchestrator.phrases import plural
 from orchestrator.report import formatting
 from orchestrator.report.differences import side_by_side
+from orchestrator.report.first_screen import first_screen
 from orchestrator.report.overview import listed_causes, remedy_rows
 from orchestrator.report.wording import (
     caveats,
+    fixes,
     halts,
     interpreters,
     places,
@@ -21,7 +23,6 @@ from orchestrator.report.wording import (
     sentence,
     steps,
 )
-from orchestrator.report.wording.headline import headline_sentences
 
 
 def template_environment(*, autoescape: bool) -> jinja2.Environment:
@@ -47,7 +48,9 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         "interpreter_flag": interpreters.interpreter_flag,
         "interpreter_sentence": interpreters.interpreter_sentence,
         "worst_place": places.worst_place,
-        "quoted_place": places.quoted_place,
+        "fix_effect": fixes.effect,
+        "fix_outcome": fixes.outcome,
+        "fix_measured": fixes.measured,
         "odd_rounds_flag": rounds.odd_rounds_flag,
         "describe_odd_rounds": rounds.describe_odd_rounds,
         "describe_steps": steps.describe_steps,
@@ -65,7 +68,7 @@ def shared_context(run: Run, findings: Findings, advice: list[Finding]) -> dict[
         "manifest": manifest,
         "baseline": manifest.environments[0].name,
         "comparisons": findings.comparisons,
-        "sentences": headline_sentences(run, findings),
+        "screen": first_screen(run, findings),
         "warnings": caveats.warnings(manifest, findings),
         "conditions": caveats.conditions(run),
         "sides": side_by_side(manifest.environments),

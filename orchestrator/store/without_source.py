@@ -11,7 +11,7 @@ from datetime import date, datetime
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
-from orchestrator.model import lines, origin, search, steps
+from orchestrator.model import fix, lines, origin, search, steps
 from orchestrator.model.case import Case, Region
 from orchestrator.model.diagnosis import RECORD_TYPES, Diagnosis, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord
@@ -55,13 +55,14 @@ _PUBLIC_TEXT: dict[type, str] = {
     Estimate: "reason",
     lines.SourceLine: "file function",
     lines.LineSample: "path",
-    lines.SampledLines: "frames checksums",
+    lines.SampledLines: "frames checksums unmatched",
     origin.Origin: "file",
     origin.ChangedDefault: "file function argument was now",
     steps.Unit: "key file",
     steps.Frame: "file function",
     steps.Halt: "error",
     search.SearchResult: "case ends sentence",
+    fix.Fix: "title apply where side_effects reference confirms reason",
     search.BisectStep: "version against python against_python",
     search.BisectChange: "last_good first_bad versions pythons skipped",
     search.BisectResult: "package last_good first_bad stopped_between also_differing",
@@ -166,6 +167,9 @@ class _SourceRemover:
             self._remove_quotes(reduced)
         elif isinstance(reduced, origin.Origin):
             reduced.values = None
+        elif isinstance(reduced, fix.Fix):
+            reduced.apply = "" if reduced.kind == "edit" else reduced.apply
+            reduced.reason = self._text(reduced.reason)
         return reduced
 
     def _value(self, value: object) -> object:

@@ -17,6 +17,7 @@ from orchestrator.measure.scripts import ScriptJob
 from orchestrator.measure.workload import Reproducer, Workload
 from orchestrator.model.case import Case, Region
 from orchestrator.model.run import Run, Settings, WorkloadRecord
+from orchestrator.sources.alignment import Group, Statement, shared_groups
 from orchestrator.sources.notebook import Cell
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import is_in_package, parse, top_level
@@ -83,20 +84,35 @@ class Script(Workload):
         return None
 
     def _job(self, executor: Executor, recorder: Recorder) -> ScriptJob:
-        regions, task = self.outline(executor)
-        tasks = {}
-        for env, script in self.by_variant(executor.variants).items():
-            theirs, tasks[env] = (regions, task) if script is self else script.outline(executor)
-            if [each.is_import for each in theirs] != [each.is_import for each in regions]:
-                raise InputError(
-                    f"{script.path} does not have the same statements and imports as {self.path}.",
-                    "They are compared one by one, so move what differs into a function or module.",
-                )
-        return ScriptJob(self, regions, tasks, executor, recorder)
+        sides = self.by_variant(executor.variants)
+        others = {side.source: side for side in sides.values() if side.source != self.source}
+        regions, tasks = self.outline(list(others.values()), executor)
+        by_source = dict(zip([self.source, *others], tasks, strict=True))
+        by_side = {env: by_source[side.source] for env, side in sides.items()}
+        return ScriptJob(self, regions, by_side, executor, recorder)
 
-    def outline(self, executor: Executor) -> tuple[list[Region], Message]:
-        """Returns its regions, and the part of a task that tells the worker where they are."""
-        regions, indexes = self._statements(self._cuts(executor))
+    def outline(self, others: list[Self], executor: Executor) -> tuple[list[Region], list[Message]]:
+        """Returns its regions, and the part of a task that tells the worker where they are, for
+        itself and for each of its other versions."""
+        versions = [self, *others]
+        cuts = [each._cuts(executor) for each in versions]
+        groups = shared_groups(
+            [
+                (each.source, [Statement(cut["line"], cut["is_import"]) for cut in own])
+                for each, own in zip(versions, cuts, strict=True)
+            ]
+        )
+        if groups is None:
+            raise InputError(
+                f"Of the sides' versions of {self.path.name}, only some have imports or a body.",
+                "Compare a script that every side has.",
+            )
+        regions, index_of = self._statements(cuts[0], groups[0])
+        task = self._completed(regions)
+        return regions, [task | {"indexes": [index_of[each] for each in own]} for own in groups]
+
+    def _completed(self, regions: list[Region]) -> Message:
+        """Adds the exit and the sources, and returns what every side's task says of them."""
         if all(region.is_import for region in regions):
             raise InputError(
                 f"{self.path} has nothing to time: it holds no statement but imports.",
@@ -112,29 +128,30 @@ class Script(Workload):
             region.source = "\n".join(lines[region.line - 1 : region.end_line])
         end = len(self.source.rstrip("\n").split("\n")) + 1
         regions.append(Region(line=end, end_line=end, source=_EXIT, is_exit=True))
-        return regions, {
+        return {
             "runner": self.runner,
             "script": True,
-            "indexes": indexes,
             "imports": [index for index, each in enumerate(regions) if each.is_import],
             "statement_lines": [each.line for each in regions],
             "exit_index": next(index for index, each in enumerate(regions) if each.is_exit),
         }
 
-    def _statements(self, cuts: list[Message]) -> tuple[list[Region], list[int]]:
-        """Also returns, for each of the worker's cuts, the index of the region that it is in."""
+    def _statements(
+        self, cuts: list[Message], groups: list[Group]
+    ) -> tuple[list[Region], dict[Group, int]]:
+        """Also returns, for the group of each of the worker's cuts, the index of its region."""
         positions: dict[Hashable, int] = {}
         regions: list[Region] = []
-        indexes: list[int] = []
-        for cut in cuts:
+        indexes: dict[Group, int] = {}
+        for cut, group in zip(cuts, groups, strict=True):
             cell = self.cell_at(cut["line"])
             identity = (cell.line if cell else cut["line"], cut["is_import"])
-            if identity not in positions:
+            if group not in indexes and identity not in positions:
                 positions[identity] = len(regions)
-                parent = None if cell or cut["parent"] is None else indexes[cut["parent"]]
+                parent = None if cell or cut["parent"] is None else indexes[groups[cut["parent"]]]
                 regions.append(Region(**cut | {"parent": parent, "cell": cell and cell.number}))
-            indexes.append(positions[identity])
-            regions[indexes[-1]].end_line = max(regions[indexes[-1]].end_line, cut["end_line"])
+            region = regions[indexes.setdefault(group, positions.get(identity, 0))]
+            region.end_line = max(region.end_line, cut["end_line"])
         return regions, indexes
 
     def _cuts(self, executor: Executor) -> list[Message]:

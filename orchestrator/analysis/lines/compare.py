@@ -160,6 +160,16 @@ def compare_lines(contrast: Contrast) -> Lines:
     )
 
 
+def time_of_line(contrast: Contrast, key: SourceLine) -> Timing | None:
+    """Of one line, however little it takes. None if no stacks were sampled."""
+    rounds = _sampled_rounds(contrast)
+    if not rounds:
+        return None
+    line = _Line(key, rounds, _interval(rounds))
+    paired = line.pairs() if line.seen else [pairs.Pair(_interval(rounds), _interval(rounds))]
+    return judge(paired * (len(rounds) // len(paired)), contrast.threshold, 1)
+
+
 def has_unsettled_line(contrast: Contrast) -> bool:
     """Whether no line is known to be slower, but one has looked so in every round.
 
@@ -198,14 +208,16 @@ def _interval(rounds: Sequence[_Round]) -> float:
 
 
 def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
-    """Where the sides' copies of a file differ, one number does not mean one line."""
-    checksums = defaultdict(set)
+    """Only those that both sides have. One number in two different texts is not one line."""
+    checksums, unmatched = defaultdict(set), set[tuple[str, int]]()
     for execution in (e for each in rounds for sample in each.samples for e in sample.lines):
         for file, checksum in execution.checksums.items():
             checksums[file].add(checksum)
+        unmatched.update((file, n) for file, lines in execution.unmatched.items() for n in lines)
     keys = dict.fromkeys(key for each in rounds for side in each.sides for key in side)
     interval = _interval(rounds)
-    lines = [_Line(key, rounds, interval) for key in keys if len(checksums[key.file]) <= 1]
+    shared = (k for k in keys if len(checksums[k.file]) <= 1 and (k.file, k.line) not in unmatched)
+    lines = [_Line(key, rounds, interval) for key in shared]
     wholes = body.baseline_seconds or 0.0, body.seconds or 0.0
     notable = (
         line

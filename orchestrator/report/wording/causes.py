@@ -58,7 +58,7 @@ def _paragraph(found: Explanation) -> Iterator[str]:
     if found.moved_counters:
         yield _counters(found)
     if found.mostly_native:
-        yield f"Most of the {change} is in native code, which cProfile cannot see into."
+        yield f"Most of the {change} is in native code."
     if found.mostly_drift:
         old, new = found.pythons
         what = "'s build or to contention" if old == new else f": Python {old} → {new}"

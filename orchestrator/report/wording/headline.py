@@ -34,6 +34,16 @@ def headline(run: Run, findings: Findings) -> str:
 
 
 def headline_sentences(run: Run, findings: Findings) -> list[str]:
+    """A search opens with its answer, and an investigation with the finding."""
+    manifest = run.manifest
+    searches = [sentence(each) for each in (manifest.fix, manifest.blame, manifest.bisect) if each]
+    found = finding_sentences(run, findings)
+    is_investigation = manifest.command[1:2] == ["investigate"]
+    first, *rest = [*found, *searches] if is_investigation else [*searches, *found]
+    return [first if manifest.complete else f"Partial run: {first}", *rest]
+
+
+def finding_sentences(run: Run, findings: Findings) -> list[str]:
     """The main finding, then whatever a reader must not miss beside it."""
     manifest, comparisons = run.manifest, findings.comparisons
     time, memory, output = _time(manifest, findings), _memory(findings), _output(comparisons)
@@ -42,15 +52,13 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
     halted = _halted(comparisons)
     timing = _with_steps(time, manifest, comparisons)
     sentences = [
-        *(sentence(search) for search in (manifest.bisect, manifest.blame) if search),
         sentence(halted.halt) if halted else "",
-        *([*timing, imports, parted, *output, memory] if slowed else []),
+        *([*output, *timing, imports, parted, memory] if slowed else []),
         *([] if slowed else [parted, *output, imports, memory, *timing]),
         _failures(manifest, comparisons, halted),
         *differing_interpreters(manifest, comparisons),
     ]
-    first, *rest = [text for text in sentences if text] or ["Nothing was measured."]
-    return [first if manifest.complete else f"Partial run: {first}", *rest]
+    return [text for text in sentences if text] or ["Nothing was measured."]
 
 
 def memory_growth(memory: Memory) -> tuple[float, str]:

@@ -20,7 +20,7 @@ _MOST_CALLS = 3
 
 @sentence.register
 def _origin(origin: Origin) -> str:
-    parts = [_where(origin), *_changed_defaults(origin)[:_MOST_CALLS]]
+    parts = [_where(origin), *changed_defaults(origin)[:_MOST_CALLS]]
     if not origin.exact:
         parts.append("Long loops were only sampled, so it may have begun earlier in one.")
     return " ".join(parts)
@@ -61,7 +61,7 @@ def _difference(what: str, values: Values | None) -> str:
     return f"{subject} was `{values.was}` and is `{values.now}`{rounding}"
 
 
-def _changed_defaults(origin: Origin) -> list[str]:
+def changed_defaults(origin: Origin) -> list[str]:
     def call(default: ChangedDefault) -> tuple[str, int, str]:
         return default.file, default.line, default.function
 

@@ -27,7 +27,7 @@ INTERRUPTED = "Interrupted. Writing a partial report; --resume finishes the sear
 
 _MOSTLY = 0.7  # of the whole change; if the steps add up to less, that is said
 _MOST_NAMED = 3  # of the other packages that differ; more are only counted
-_TROUBLE = {"time": "slowdown", "memory": "growth in memory"}
+_TROUBLE = {"time": "slowdown", "memory": "growth in memory", "output": "changed output"}
 _OF_THE_LATEST = {
     "good": "is free of it",
     "bad": "still has it",
@@ -50,7 +50,13 @@ def _search(result: SearchResult) -> str:
         return " ".join([*_bisection(result, whole), *_after_bisection(result)])
     if whole.worse and isinstance(result, BlameResult):
         return " ".join(_blame(result, whole))
+    return nothing_worse(result, whole)
+
+
+def nothing_worse(result: SearchResult, whole: Estimate) -> str:
     what, (good, bad) = subject(result.case, result.region), result.ends
+    if result.metric == "output":
+        return f"The output of {what} was not seen to differ between {good} and {bad}."
     worse = "slower" if result.metric == "time" else "heavier on memory"
     opening, size = f"{what} is not {worse} on {bad} than on {good}", _amount(whole)
     if whole.better:
@@ -77,6 +83,8 @@ def _whole(result: SearchResult, whole: Estimate) -> str:
 def _against(result: SearchResult, bad: str, good: str, estimate: Estimate) -> str:
     if result.halt:
         return f"{bad} {'hangs' if result.halt.kind == 'hang' else 'fails'} and {good} does not"
+    if result.metric == "output":
+        return f"{bad} gives another output than {good}"
     return f"{bad} against {good} is {_amount(estimate)}"
 
 
@@ -161,7 +169,7 @@ def _blame(result: BlameResult, whole: Estimate) -> Iterator[str]:
         if result.companions:
             yield f"It needs {join_words(result.companions)}, harmless alone."
         if result.rest:
-            size = "" if result.halt else f", at {_amount(result.rest)}"
+            size = "" if result.rest.halts else f", at {_amount(result.rest)}"
             yield f"The other differences also matter{size}."
         return
     if result.finished:
@@ -245,7 +253,7 @@ def nothing_to_search(whole: Estimate) -> str:
 
 def differing(what: str, sides: str, whole: Estimate) -> str:
     if whole.halts:
-        return f"{what} ends well only on the good side, so that is what the search follows."
+        return f"{what} is right only on the good side, so that is what the search follows."
     return f"{what}: the {sides} differ, by {_amount(whole)}."
 
 

@@ -1,0 +1,66 @@
+"""Does `fix` find the known cures of real regressions, and how soon?"""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks.accuracy import LOOP
+from benchmarks.running import CASES, NEW, OLD, UPGRADES, Bench, Outcome, Row, estimate
+
+CURED = ("predict_loop", "train_on_batch_k3", "np_clip", "click_scores", "forward_memory")
+
+
+def tensor_equality(bench: Bench) -> Iterator[Row]:
+    workloads = {"RunLoop.time_sin": LOOP, "long_control_loop": (CASES / "long_control_loop.py",)}
+    for name, workload in workloads.items():
+        run = bench.search("fix", f"fix-{name}", [OLD, NEW], *workload)
+        found = [each for each in _working(run) if "disable_tensor_equality" in each["apply"]]
+        met = bool(found) and run.seconds <= 300
+        yield Row(f"`fix` on {name}", _described(run, found), "tensor equality, in 300 s", met)
+
+
+def real_cures(bench: Bench) -> Iterator[Row]:
+    for name in CURED:
+        metric = ["--metric", "memory"] * (name == "forward_memory")
+        run = bench.search("fix", f"fix-{name}", UPGRADES[name], CASES / f"{name}.py", *metric)
+        found = [e for e in _working(run) if e["recovered"] >= 0.8 and e["kind"] != "revert"]
+        yield Row(f"`fix` on {name}", _described(run, found), "80% won back", bool(found))
+
+
+def revert(bench: Bench) -> Iterator[Row]:
+    name = "sensor_report"
+    run = bench.search("fix", f"fix-{name}", UPGRADES[name], CASES / f"{name}.py")
+    found = [e for e in _working(run) if e["kind"] == "revert" and "__finalize__" in e["title"]]
+    yield Row(f"`fix` on {name}", _described(run, found), "the revert is measured", bool(found))
+
+
+def investigation(bench: Bench) -> Iterator[Row]:
+    sides = ["tensorflow==2.0.0", "tensorflow-cpu==2.4.0"]
+    with tempfile.TemporaryDirectory() as cache:
+        script = CASES / "predict_loop.py"
+        run = bench.search("investigate", "investigate", sides, script, empty_cache=cache)
+    summary, found = json.loads((run.folder / "summary.json").read_text()), run.comparisons[0]
+    first_bad, line = summary.get("bisect", {}).get("first_bad"), found["lines"][0]["line"]
+    yield Row(
+        "`investigate` on predict_loop, 2.0.0 → 2.4.0, from an empty cache",
+        f"{_described(run, _working(run)[:1])}; line {line}; first bad release {first_bad}",
+        "line 16, a cause, a fix and 2.1.0, in 720 s",
+        bool(found["causes"] and _working(run))
+        and (line, first_bad) == (16, "2.1.0")
+        and run.seconds <= 720,
+    )
+
+
+def _working(run: Outcome) -> list[dict[str, Any]]:
+    fixes = json.loads((run.folder / "summary.json").read_text())["fixes"] or []
+    return [each for each in fixes if each["works"]]
+
+
+def _described(run: Outcome, fixes: list[dict[str, Any]]) -> str:
+    each = (
+        f"{fix['title']}: {fix['recovered']:.0%}"
+        + (f", {estimate(fix['time'])}" if fix["time"] else "")
+        for fix in fixes
+    )
+    return "; ".join([f"{run.seconds:.0f} s", *each])

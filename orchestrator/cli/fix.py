@@ -1,0 +1,143 @@
+"""`verdiff fix` and `verdiff investigate`."""
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli import options, search
+from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.experiments.request import FixOptions
+    from orchestrator.model.run import Run
+
+# fmt: off
+_fix_options = options.together(
+    search.search_options("any", "memory", "output", "time"),
+    click.option("--try", "guesses", metavar="SETTINGS", multiple=True,
+                 help="A guess of your own: variables, requirements, or a line of Python."),
+    click.option("--switches", metavar="FILE", multiple=True, type=click.Path(path_type=Path),
+                 help="A file of further switches to try."),
+    options.measuring_options,
+    options.fail_on_option,
+    click.option("--nox-session", hidden=True),
+    click.pass_context,
+)
+# fmt: on
+
+
+@click.command("fix", cls=options.MeasuringCommand, short_help="Find what wins the time back.")
+@_fix_options
+def fix_command(ctx: click.Context, /, **given: Any) -> None:
+    """Try switches, edits, reverts and other releases on the bad side, and measure each.
+
+    WORKLOAD may be the folder of a finished comparison, whose worst regression is then taken.
+    --budget is for the whole search. Your files and environments are never changed.
+
+    \b
+    Examples:
+      verdiff fix train.py --good old-venv --bad new-venv
+      verdiff fix reports/2026-03-01-101500
+      verdiff fix train.py --good tf2.3 --bad tf2.22 --try TF_ENABLE_ONEDNN_OPTS=0
+      verdiff fix -k RunLoop.time_sin --good tf1.15 --bad tf2.3
+
+    \b
+    Exit codes: 0 done, whether or not something works; 1 a --fail-on condition held;
+    2 bad usage or input; 3 one of the two environments failed; 130 interrupted.
+    """
+    earlier = _from_comparison(ctx, given)
+    request = search.request_from(ctx, given, shares_budget=True)
+    from orchestrator.experiments.fix import fix
+
+    options.run_and_exit(partial(fix, request, _own(given), earlier=earlier), given["fail_on"])
+
+
+@click.command(
+    "investigate",
+    cls=options.MeasuringCommand,
+    short_help="Compare, fix, blame and bisect, in one report.",
+)
+@_fix_options
+def investigate_command(ctx: click.Context, /, **given: Any) -> None:
+    """Is it real, which line, why, what fixes it, whose fault is it, and since when?
+
+    The stages share environments, rounds and --budget, and stop if nothing got worse. The report
+    is written anew after each. A script's own arguments follow --.
+
+    \b
+    Examples:
+      verdiff investigate train.py --good old-venv --bad new-venv
+      verdiff investigate train.py --good tensorflow==2.0.0 --bad tensorflow-cpu==2.4.0
+      verdiff investigate --resume
+
+    \b
+    Exit codes: 0 done, whether or not something works; 1 a --fail-on condition held;
+    2 bad usage or input; 3 one of the two environments failed; 130 interrupted.
+    """
+    request = search.request_from(ctx, given, shares_budget=True)
+    if given["nox_session"]:
+        from orchestrator.cli.envs import serve_nox
+
+        serve_nox(request.comparison, given["nox_session"])
+        return
+    from orchestrator.experiments.investigate import investigate
+
+    options.run_and_exit(partial(investigate, request, _own(given)), given["fail_on"])
+
+
+def _own(given: dict[str, Any]) -> "FixOptions":
+    from orchestrator.experiments.request import FixOptions
+    from orchestrator.fixes.guesses import read_guess
+
+    return FixOptions(tuple(str(read_guess(each)) for each in given["guesses"]), given["switches"])
+
+
+def _from_comparison(ctx: click.Context, given: dict[str, Any]) -> "Run | None":
+    """If WORKLOAD is a run's folder, fills `given` in from the command that made it."""
+    from orchestrator.store.folder import MANIFEST, load_run
+
+    folder = given["workload"]
+    if folder is None or not (folder / MANIFEST).is_file():
+        return None
+    from orchestrator.cli import compare
+    from orchestrator.cli.resuming import adopt
+    from orchestrator.experiments.earlier import worst_of
+    from orchestrator.experiments.resume import load_invocation
+
+    run = load_run(folder)
+    if given["good"] or given["bad"]:
+        ctx.fail("A run's folder names its own environments, so leave --good and --bad out.")
+    invocation = load_invocation(run.manifest.id)
+    if not invocation or invocation.command[1] != "compare":
+        # Its command could name anything, and running that needs the consent that `rerun` asks for.
+        raise InputError(
+            f"{folder} was not made by `verdiff compare` on this machine.",
+            "Give the workload, with --good and --bad.",
+        )
+    if not (worst := worst_of(run)):
+        raise InputError(f"{folder} shows no regression, so there is nothing to fix.")
+    stored = adopt(ctx, given, compare.command, invocation, invocation.command)
+    names = [environment.name for environment in run.manifest.environments]
+    texts = dict(zip(names, stored["environments"] or names, strict=True))
+    given["good"], given["bad"] = texts[names[0]], texts[worst.env]
+    given["workload"] = _workload_of(run, worst.case.workload, stored["workloads"])
+    if len(run.manifest.cases) > 1:
+        given["filter"] = f"^{re.escape(worst.case.selector or worst.case.name)}$"
+    if ctx.get_parameter_source("budget") is not click.core.ParameterSource.COMMANDLINE:
+        given["budget"] = None  # it was for one comparison
+    return run
+
+
+def _workload_of(run: "Run", name: str, paths: tuple[Path, ...]) -> Path | None:
+    """Of those that were named, the one that holds this workload."""
+    from orchestrator.workloads import find_workloads
+
+    settings = run.manifest.settings
+    files = {each.name: each.path for each in find_workloads(paths, settings.kind)} if paths else {}
+    holding = (
+        path for path in paths if name in files and files[name].is_relative_to(path.resolve())
+    )
+    return next(holding, paths[0] if paths else None)

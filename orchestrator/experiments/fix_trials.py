@@ -1,0 +1,212 @@
+"""Measures candidates for a fix: a screening that drops losers early, and then fresh rounds.
+
+Screening picks the best of many, and so flatters them. Only the fresh rounds can make one a fix.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.analysis import intervals
+from orchestrator.analysis.contrasts import Contrast
+from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
+from orchestrator.analysis.outputs import output_of
+from orchestrator.environments import cache
+from orchestrator.environments.spec import Spec
+from orchestrator.experiments.precision import PATIENT_ROUNDS, margin
+from orchestrator.experiments.trial import Experiment, VariantPair
+from orchestrator.fixes.candidate import Candidate
+from orchestrator.fixes.user_code import UserCode
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.fix import Fix, OutputVerdict
+from orchestrator.model.run import Run
+from orchestrator.model.variant import Intervention, Variant
+
+USEFUL = 0.25  # of the loss; what wins back less is not worth a user's attention
+SIDE_BY_SIDE = 7  # candidates in one trial; each may hold a gigabyte
+
+_SLACK = 1.5  # standard errors; a useful candidate is lost at a screening about once in 15
+_ROUNDS_TO_NARROW = 6
+_AS_MUCH = 0.7  # of its gain on the bad side; with so much on the good side too, it is general
+
+
+class FixTrials:
+    def __init__(
+        self,
+        experiment: Experiment,
+        ends: VariantPair,
+        whole: Estimate,
+        code: UserCode,
+        trees: Path,
+    ) -> None:
+        assert experiment.subject
+        self._experiment, self._subject = experiment, experiment.subject
+        self._good, self._bad = ends
+        self._whole, self._code, self._trees = whole, code, trees
+        # A hang or a changed output is the bad side's own, and shows beside the good one.
+        self._reference = self._good if self._subject.is_binary else self._bad
+
+    def screen(self, candidates: Sequence[Candidate]) -> None:
+        """Gives each candidate's fix an outcome, which is `unconfirmed` if it looks useful."""
+        variants = {v.name: (each, v) for each in candidates if (v := self._built(each))}
+        if not variants:
+            return
+        sides = [self._reference, *(variant for _, variant in variants.values())]
+        run = self._experiment.rounds(sides, self._is_screened)
+        spoilt = any(s.status != "ok" for s in run.samples(self._subject.case.name, sides[0].name))
+        for name, (candidate, _) in variants.items():
+            if spoilt and len(variants) > 1:  # a long job is cut only at steps that all sides take
+                self.screen([candidate])
+                continue
+            contrast, fix = self._between(run, sides[0].name, name), candidate.fix
+            if self._judge(fix, contrast, self._whole):
+                fix.outcome = "unconfirmed" if (fix.recovered or 0.0) >= USEFUL else "no_gain"
+
+    def confirm(self, candidates: Sequence[Candidate]) -> None:
+        good, bad, binary = self._good, self._bad, self._subject.is_binary
+        variants = {v.name: (each, v) for each in candidates if (v := self._built(each))}
+        twins = {
+            name: self._variant(each, good)
+            for name, (each, _) in variants.items()
+            if each.suits_good_side and not binary
+        }
+        twins = {n: v for n, v in twins.items() if self._experiment.environment(v.environment)}
+        owners = {twin.name: name for name, twin in twins.items()}
+
+        def satisfied(contrast: Contrast) -> bool:
+            run, name = contrast.run, contrast.other[1]
+            if name in owners:
+                return self._is_twin_known(contrast, owners[name])
+            return all(self._is_decided(run, each) for each in variants if name in (each, bad.name))
+
+        sides = [good, *[bad] * (not binary), *(v for _, v in variants.values()), *twins.values()]
+        run = self._experiment.rounds(sides, satisfied)
+        for name, (candidate, _) in variants.items():
+            self._conclude(candidate.fix, run, name, twins[name].name if name in twins else None)
+
+    def _is_screened(self, contrast: Contrast) -> bool:
+        found = self._subject.estimate(contrast)
+        if found.reason or found.halts or len(contrast.rounds) >= MIN_ROUNDS:
+            return True
+        if found.ratio is None and found.delta_mb is None:
+            return False
+        slack = getattr(found, "noise_floor_mb", 0.0)
+        if found.ratio and contrast.pairs:
+            spread = intervals.estimate(contrast.pairs, contrast.noise).likely_spread
+            slack = _SLACK * spread / math.sqrt(len(contrast.rounds))
+        least, most = (_recovered(found.change + end, self._whole) for end in (slack, -slack))
+        return not least < USEFUL < most
+
+    def _is_decided(self, run: Run, name: str) -> bool:
+        contrast = self._between(run, self._reference.name, name)
+        gain, rounds = self._subject.estimate(contrast), len(contrast.rounds)
+        if gain.reason or contrast.ending() or rounds >= PATIENT_ROUNDS:
+            return True
+        if rounds not in LOOKS:
+            return False
+        if self._subject.is_binary or _skips_work(contrast) or self._output(run, name) == "differs":
+            return True
+        if not gain.better:
+            return gain.verdict == "same" or _recovered(gain.bounds[0], self._whole) < USEFUL
+        left = self._subject.estimate(self._between(run, self._good.name, name))
+        return left.half_width <= margin(self._whole) or rounds >= _ROUNDS_TO_NARROW
+
+    def _is_twin_known(self, contrast: Contrast, owner: str) -> bool:
+        """Whether it is clear which side gains more."""
+        run, on_good = contrast.run, self._subject.estimate(contrast)
+        if on_good.reason or self._is_decided(run, owner):
+            return True
+        gain = self._subject.estimate(self._between(run, self._bad.name, owner))
+        return on_good.rounds >= MIN_ROUNDS and on_good.bounds[0] > _AS_MUCH * gain.change
+
+    def _conclude(self, fix: Fix, run: Run, name: str, twin: str | None) -> None:
+        subject, good = self._subject, self._good.name
+        loss = self._whole
+        if not subject.is_binary:
+            fresh = subject.estimate(self._between(run, good, self._bad.name))
+            loss = fresh if fresh.worse else loss
+        if not self._judge(fix, self._between(run, self._reference.name, name), loss):
+            return
+        fix.loss, fix.output = _plain(loss), self._output(run, name)
+        fix.against_good = _plain(subject.estimate(self._between(run, good, name)))
+        if twin and not (found := subject.estimate(self._between(run, good, twin))).reason:
+            fix.on_good = _plain(found)
+        gain = fix.against_bad or Estimate()
+        if fix.output == "differs":
+            fix.outcome = "wrong"
+        elif not (gain.better or (subject.is_binary and fix.recovered)):
+            fix.outcome = "unconfirmed" if (fix.recovered or 0.0) >= USEFUL else "no_gain"
+        elif fix.on_good and fix.on_good.better and fix.on_good.change <= _AS_MUCH * gain.change:
+            fix.outcome = "general"
+        else:
+            fix.outcome = "works"
+
+    def _judge(self, fix: Fix, contrast: Contrast, loss: Estimate) -> bool:
+        """Notes its gain. Returns False, having said why, if it has none that counts."""
+        found = self._subject.estimate(contrast)
+        fix.against_bad = fix.recovered = None
+        if _skips_work(contrast):
+            fix.outcome = "skips_work"
+        elif found.reason:
+            fix.outcome, fix.reason = "failed", found.reason.removeprefix(f"{contrast.other[1]}: ")
+        elif self._subject.is_binary:
+            fix.recovered = float(found.halts == (False, False))
+        else:
+            fix.against_bad, fix.recovered = _plain(found), _recovered(found.change, loss)
+        return fix.recovered is not None
+
+    def _output(self, run: Run, name: str) -> OutputVerdict:
+        """The ends may differ themselves, and then to agree with either is no fault."""
+        ends = [self._good] if self._subject.is_binary else [self._good, self._bad]
+        verdicts = {output_of(self._between(run, end.name, name)).verdict for end in ends}
+        order: tuple[OutputVerdict, ...] = ("equal", "differs", "unchecked")
+        return next(verdict for verdict in order if verdict in verdicts)
+
+    def _between(self, run: Run, known: str, other: str) -> Contrast:
+        case = self._subject.case_in(run)
+        return Contrast(run, case, (case.name, known), (case.name, other))
+
+    def _built(self, candidate: Candidate) -> Variant[Spec] | None:
+        variant = self._variant(candidate, self._bad)
+        if self._experiment.environment(variant.environment):
+            return variant
+        candidate.fix.outcome = "failed"
+        candidate.fix.reason = self._experiment.why_unbuilt(variant.environment)
+        return None
+
+    def _variant(self, candidate: Candidate, base: Variant[Spec]) -> Variant[Spec]:
+        """Its name stands for all that it changes, so that a resumed search finds its rounds."""
+        spec = candidate.spec or base.environment
+        if candidate.additions:
+            spec = replace(spec, additions=(*spec.additions, *candidate.additions))
+        changes = (candidate.variables, candidate.interventions, candidate.edits, repr(spec))
+        name = f"{base.name}+{candidate.fix.kind}-{cache.key_of(*changes)[:6]}"
+        values = (base.variables | dict(candidate.variables)).items()
+        variables = [
+            Intervention.variable(key, value) for key, value in values if value is not None
+        ]
+        tree = base.tree
+        if candidate.edits:
+            tree = self._trees / cache.key_of(candidate.edits)
+            if not tree.exists():
+                self._code.write_tree(candidate.edits, tree)
+        interventions = (*variables, *base.worker_interventions, *candidate.interventions)
+        return Variant(name, spec, tree, interventions)
+
+
+def _recovered(change: float, loss: Estimate) -> float:
+    """The share of the loss, in seconds or megabytes, that this change to the bad side undoes."""
+    if loss.ratio is None:
+        return -change / loss.change
+    return -math.expm1(min(change, math.log(1e6))) * loss.ratio / (loss.ratio - 1)
+
+
+def _skips_work(contrast: Contrast) -> bool:
+    counted = [(a.steps, b.steps) for a, b in contrast.rounds if a.steps and b.steps]
+    fewer = [b.count < a.count for a, b in counted if a.unit.kind in ("loop", "fit")]
+    return contrast.parting is not None or (bool(fewer) and all(fewer))
+
+
+def _plain(found: Estimate) -> Estimate:
+    return Estimate.model_validate(dict(found))

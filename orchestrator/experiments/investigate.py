@@ -1,0 +1,65 @@
+"""`investigate`: `compare`, `fix`, `blame` and `bisect` on one set of trials, in one report."""
+
+from functools import partial
+
+from orchestrator.errors import InputError
+from orchestrator.experiments.bisect import BisectSearch
+from orchestrator.experiments.blame import BlameSearch
+from orchestrator.experiments.fix import FixSearch
+from orchestrator.experiments.request import BisectOptions, FixOptions, SearchRequest
+from orchestrator.experiments.result import Result
+from orchestrator.experiments.search import Search, run_search
+from orchestrator.experiments.trial import Experiment, OutOfTimeError, VariantPair
+from orchestrator.model.environment import Environment
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.run import Manifest
+from orchestrator.progress import Progress
+from orchestrator.report.wording.fixes import OUT_OF_TIME
+
+
+def investigate(request: SearchRequest, options: FixOptions, progress: Progress) -> Result:
+    command = request.command("investigate", options.words())
+    return run_search(request, command, partial(_Investigation, options), progress)
+
+
+class _Investigation(Search):
+    _built: tuple[Environment, Environment]
+
+    def __init__(self, options: FixOptions, experiment: Experiment, ends: VariantPair) -> None:
+        super().__init__(experiment, ends)
+        self._fix = FixSearch(options, experiment, ends)
+        self._begun: list[Search] = [self._fix]
+
+    def prepare(self, good: Environment, bad: Environment) -> None:
+        self._built = good, bad
+        self._fix.prepare(good, bad)
+
+    def pursue(self, whole: Estimate) -> None:
+        experiment, ends = self.experiment, self.ends
+        self._fix.show_progress = self.show_progress
+        self._fix.pursue(whole)
+        try:
+            blame = BlameSearch(experiment, ends)
+            self._stage(blame, whole)
+            package = blame.only_package() or self._fix.main_package()
+            self._stage(BisectSearch(BisectOptions(package, latest=False), experiment, ends), whole)
+        except OutOfTimeError:
+            self.say(OUT_OF_TIME)
+
+    def shown(self) -> VariantPair:
+        return self.ends
+
+    def record(self, manifest: Manifest, whole: Estimate) -> None:
+        for stage in self._begun:
+            stage.record(manifest, whole)
+
+    def _stage(self, search: Search, whole: Estimate) -> None:
+        self.show_progress()
+        try:
+            search.prepare(*self._built)
+        except InputError as error:
+            self.say(f"Left out: {error.cause}")
+            return
+        search.is_stage = True
+        self._begun.append(search)
+        search.pursue(whole)

@@ -1,0 +1,218 @@
+"""The one figure that a search follows, and how it is chosen from the first comparison."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.analysis import pairs
+from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast, contrasts
+from orchestrator.analysis.halts import one_sided_halt
+from orchestrator.analysis.lines.compare import compare_lines, time_of_line
+from orchestrator.analysis.memory import estimate_memory
+from orchestrator.analysis.outputs import output_of
+from orchestrator.analysis.steps import per_step
+from orchestrator.analysis.verdicts import Timing, judge
+from orchestrator.errors import InputError
+from orchestrator.experiments.request import SearchRequest
+from orchestrator.model.case import Case, Region
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.lines import SourceLine
+from orchestrator.model.run import Run
+from orchestrator.model.search import SearchMetric
+from orchestrator.model.steps import Halt
+from orchestrator.report.formatting import format_place
+from orchestrator.report.wording import search as wording
+from orchestrator.report.wording import sentence
+
+_SHORTEST_REGION = 1e-3  # seconds; all that are quicker count as equal
+_FAINT = math.log(1.25)  # a body's change below this is better followed in its region
+_DEFINITION = re.compile(r"\s*(@|(async +)?def |class )")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A case, a region or a line: its time, its memory, or whether its output changes.
+
+    With a `halt`, trials follow instead whether the case hangs or fails in that way.
+    """
+
+    case: Case
+    figure: Literal["time", "step", "peak", "retained", "output"] = "time"
+    index: int | None = None  # into the case's regions
+    line: SourceLine | None = None
+    halt: Halt | None = None
+    halt_step: int = 0  # a side that was cut sooner has not shown that it would go on
+
+    @property
+    def region(self) -> Region | None:
+        if self.line:
+            return Region(file=self.line.file, line=self.line.line, end_line=self.line.line)
+        return None if self.index is None else self.case.regions[self.index]
+
+    @property
+    def metric(self) -> SearchMetric:
+        if self.figure in ("peak", "retained"):
+            return "memory"
+        return "output" if self.figure == "output" else "time"
+
+    @property
+    def is_binary(self) -> bool:
+        """A side has the fault or has not, which shows only beside the good one."""
+        return self.halt is not None or self.figure == "output"
+
+    def __str__(self) -> str:
+        return wording.subject(self.case.name, self.region)
+
+    def case_in(self, run: Run) -> Case:
+        return next((each for each in run.manifest.cases if each.name == self.case.name), self.case)
+
+    def contrast(self, run: Run) -> Contrast:
+        return contrasts(run, self.case_in(run))[0]
+
+    def estimate(self, contrast: Contrast) -> Estimate:
+        if self.halt and (halt := _new_halt(contrast)) and _is_alike(halt, self.halt):
+            return Estimate(verdict="failed", halts=(False, True))
+        if ending := contrast.ending():
+            return failed(f"{ending.env}: {sentence(ending)}")
+        if contrast.parting:
+            return failed("The two sides did not run the same statements.")
+        if not contrast.rounds:
+            return Estimate()
+        if self.is_binary:
+            return self._fault(contrast)
+        if self.figure == "peak" or self.figure == "retained":
+            found = estimate_memory(contrast, self.figure, self.index)
+            if not found and len(contrast.rounds) == 1 and contrast.rounds[0][0].window:
+                return Estimate(rounds=1)  # the first round of a window has no memory
+            return found or failed(f"The memory of {self} was not measured.")
+        if self.case.metric == "memory":
+            return failed(f"{self} measures memory, not time. Add --metric memory.")
+        time = self._time(contrast)
+        if not (time and time.ratio):
+            return failed(f"{self} did not run, or gave no positive value.")
+        return Estimate.model_validate(dict(time) | {"rounds": len(contrast.rounds)})
+
+    def _fault(self, contrast: Contrast) -> Estimate:
+        rounds = len(contrast.rounds)
+        if self.halt:
+            windows = [sample.window for _, sample in contrast.rounds]
+            if all(window and window.steps <= self.halt_step for window in windows):
+                return failed("It was stopped before the step in question. Raise --budget.")
+            return Estimate(halts=(False, False), rounds=rounds)
+        verdict = output_of(contrast).verdict
+        halts = None if verdict == "unchecked" else (False, verdict == "differs")
+        return Estimate(halts=halts, rounds=rounds)
+
+    def _time(self, contrast: Contrast) -> Timing | None:
+        if self.line:
+            return time_of_line(contrast, self.line)
+        if self.index is not None:
+            paired = [
+                pairs.Pair(max(p.baseline, _SHORTEST_REGION), max(p.env, _SHORTEST_REGION))
+                for p in pairs.of_regions(contrast.rounds, frozenset([self.index]))
+            ]
+            return judge(paired, contrast.threshold, 1)
+        return (per_step(contrast) if self.figure == "step" else None) or contrast.time()
+
+
+def failed(reason: str) -> Estimate:
+    return Estimate(verdict="failed", reason=reason)
+
+
+def subject_of(contrast: Contrast, request: SearchRequest) -> Subject:
+    """Returns what shows this case's change best, within what was asked for."""
+    case, metric = contrast.case, request.metric
+    index = _asked_region(case, request)
+    halted = one_sided_halt(contrast) if _new_halt(contrast) else None
+    # One that comes and goes would make any release look good.
+    if halted and not halted.rounds_passed and metric in ("time", "any") and index is None:
+        steps = min(halted.steps or 0, (halted.other_steps or 1) - 1)
+        return Subject(case, halt=halted.halt, halt_step=steps)
+    if metric == "output":
+        return Subject(case, "output")
+    options = [Subject(case, "peak", index), Subject(case, "retained", index)]
+    memory = max(options, key=lambda subject: badness(subject.estimate(contrast)))
+    if metric == "memory" or (metric == "any" and case.metric == "memory"):
+        return memory
+    time = _of_time(contrast, index, request.line)
+    return time if metric == "time" else _worst_kind(contrast, time, memory)
+
+
+def badness(estimate: Estimate) -> tuple[bool, bool, bool, bool, float]:
+    is_open, is_time = estimate.verdict == "inconclusive", estimate.delta_mb is None
+    return not estimate.reason, estimate.worse, is_open, is_time, estimate.change
+
+
+def _worst_kind(contrast: Contrast, time: Subject, memory: Subject) -> Subject:
+    """Of time and memory, that which grew by the larger factor. Failing both, the output."""
+    slower, grown = time.estimate(contrast), memory.estimate(contrast)
+    if grown.worse:
+        before = max(getattr(grown, "baseline_mb", 0.0), grown.threshold)
+        if not slower.worse or math.log1p(grown.change / before) > slower.change:
+            return memory
+    output = Subject(contrast.case, "output")
+    return output if not slower.worse and output.estimate(contrast).worse else time
+
+
+def _of_time(contrast: Contrast, index: int | None, asked_line: int | None) -> Subject:
+    case = contrast.case
+    if not case.regions or not contrast.comparable:
+        return Subject(case, "time", index)
+    lines = compare_lines(contrast)
+    if index is not None:
+        # The time of a function's line is spent in whichever statement calls it.
+        inside = _DEFINITION.match(case.regions[index].source)
+        places = (each.location for each in lines.ranked)
+        found = next((at for at in places if at.in_workload and at.line == asked_line), None)
+        return Subject(case, line=found.key) if inside and found else Subject(case, "time", index)
+    if contrast.rounds[-1][0].window and (step := per_step(contrast)) and step.worse:
+        return Subject(case, "step")
+    if (index := _telling_region(contrast)) is None and lines.worst and not contrast.time().worse:
+        return Subject(case, line=lines.worst.location.key)
+    return Subject(case, "time", index)
+
+
+def _new_halt(contrast: Contrast) -> Halt | None:
+    found = one_sided_halt(contrast)
+    return found.halt if found and not found.in_baseline else None
+
+
+def _is_alike(halt: Halt, other: Halt) -> bool:
+    """A hang is caught at any line of its loop. An exception elsewhere is another fault."""
+    same_place = halt.kind == "hang" or halt.place == other.place
+    return (halt.kind, halt.error) == (other.kind, other.error) and same_place
+
+
+def _telling_region(contrast: Contrast) -> int | None:
+    """Returns the region that is slower when the whole case is not, or barely."""
+    body = contrast.time()
+    slower = [
+        each
+        for each in contrast.regions()
+        if each.time.worse and (each.body_share or 0.0) >= NOTABLE_SHARE
+    ]
+    worst = max(slower, key=lambda each: each.time.lost, default=None)
+    if worst is None or body.change >= _FAINT:
+        return None
+    return worst.index if not body.worse or worst.time.lost > 0.8 * body.lost else None
+
+
+def _asked_region(case: Case, request: SearchRequest) -> int | None:
+    if not (request.line or request.cell):
+        return None
+    if not case.regions:
+        raise InputError("--line and --cell are for scripts and notebooks.", "Pick a case with -k.")
+    # A cell's imports are a region of their own, and seldom the one that is meant.
+    for index, region in sorted(enumerate(case.regions), key=lambda each: each[1].is_import):
+        if request.cell:
+            if region.cell == request.cell:
+                return index
+        elif region.cell is None and region.line <= (request.line or 0) <= region.end_line:
+            return index
+    asked = f"cell {request.cell}" if request.cell else f"line {request.line}"
+    places = list(dict.fromkeys(format_place(each) for each in case.regions if each.source))
+    raise InputError(
+        f"{case.name} has no statement at {asked}.",
+        f"It has {', '.join(places[:30])}{', …' * (len(places) > 30)}.",
+    )

@@ -1,0 +1,1 @@
+"""What might cure a regression. These modules propose; `experiments/fix.py` measures."""

@@ -1,0 +1,65 @@
+"""The source of the packages in one environment, read without running any of it."""
+
+import ast
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.environments import pythons
+from orchestrator.errors import InputError
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.sources.text import read_text
+from orchestrator.sources.top_level import parse
+
+_NOT_RUN = ("test", "tests", "include", "__pycache__")
+
+
+class Library:
+    def __init__(self, executable: Path, record: EnvironmentRecord) -> None:
+        """`record` is a measured run's, which knows what was imported."""
+        self.record = record
+        self._executable = executable
+        self._trees: dict[str, ast.Module] = {}
+
+    def text(self, path: str) -> str:
+        """Empty if there is no such file."""
+        for folder in self._folders:
+            with suppress(InputError):
+                return read_text(folder / path)
+        return ""
+
+    def tree(self, path: str) -> ast.Module:
+        if path not in self._trees:
+            self._trees[path] = parse(self.text(path)) or ast.Module([], [])
+        return self._trees[path]
+
+    def function(self, path: str, name: str) -> ast.FunctionDef | None:
+        """By its qualified name. Of several, the last, which follows its overloads."""
+        node: ast.AST | None = self.tree(path)
+        for part in name.split("."):
+            kinds = (ast.FunctionDef, ast.ClassDef)
+            members = (each for each in getattr(node, "body", []) if isinstance(each, kinds))
+            node = next((each for each in reversed([*members]) if each.name == part), None)
+        return node if isinstance(node, ast.FunctionDef) else None
+
+    def files_of(self, package: str) -> Iterator[str]:
+        for top in self._folders:
+            if (top / f"{package}.py").is_file():
+                yield f"{package}.py"
+            for folder, folders, names in os.walk(top / package):
+                folders[:] = sorted(name for name in folders if name not in _NOT_RUN)
+                inner = Path(folder).relative_to(top)
+                yield from ((inner / n).as_posix() for n in sorted(names) if n.endswith(".py"))
+
+    def distribution_of(self, package: str) -> str | None:
+        owners = (name for name, modules in self.record.modules.items() if package in modules)
+        return min(owners, key=len, default=None)
+
+    def version_of(self, package: str) -> str | None:
+        return self.record.packages.get(self.distribution_of(package) or "")
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        return [Path(each) for each in pythons.describe(self._executable).path if each]

@@ -1,0 +1,58 @@
+"""Candidates that change what is installed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from orchestrator.environments.packages import name_in
+from orchestrator.environments.spec import Spec, pins_of
+from orchestrator.fixes.candidate import Candidate, shell_lines
+from orchestrator.fixes.regression import Regression
+from orchestrator.model.fix import Fix
+
+_MOST_DEPENDENCIES = 2
+
+
+def on_the_slow_path(regression: Regression) -> list[str]:
+    """Distributions, the likeliest first."""
+    owners = (regression.bad.distribution_of(each.package) for each in regression.slow_path)
+    return list(dict.fromkeys(filter(None, owners)))
+
+
+def moved_dependencies(regression: Regression, bad: Spec, main: str) -> Iterator[Candidate]:
+    """One package forward to its latest release, or back, while `main` and the rest stay."""
+    names = [name for name in on_the_slow_path(regression) if name != main]
+    for name in names[:_MOST_DEPENDENCIES]:
+        before, now = (side.record.packages.get(name) for side in (regression.good, regression.bad))
+        yield with_packages(regression, bad, [f"{name}>{now}"], f"Upgrade {name}")
+        if before and before != now:
+            found = with_packages(
+                regression, bad, [f"{name}=={before}"], f"Go back to {name} {before}"
+            )
+            found.fix.undoes = True
+            yield found
+
+
+def with_packages(
+    regression: Regression, bad: Spec, requirements: Sequence[str], title: str
+) -> Candidate:
+    """Every other package keeps its version, so one that does not fit them is not built."""
+    record, moved = regression.bad.record, set(map(name_in, requirements))
+    held = [str(pin) for pin in pins_of(record.packages) if pin.name not in moved]
+    used = {n for n, modules in record.modules.items() if record.imported.keys() & set(modules)}
+    # Someone's own environment holds much that the workload has no use for.
+    asked = used if bad.existing or bad.conda else set(map(name_in, record.requirements))
+    spec = Spec(
+        name=bad.name,
+        requirements=(*(line for line in held if name_in(line) in asked), *requirements),
+        python=bad.python,
+        constraints=tuple(held),
+        variables=bad.variables,
+        index_options=bad.index_options,
+    )
+    return release(spec, title, requirements)
+
+
+def release(spec: Spec, title: str, requirements: Sequence[str], effects: str = "") -> Candidate:
+    lines = shell_lines({}, requirements)
+    fix = Fix(kind="package", title=title, apply=lines, side_effects=effects)
+    return Candidate(fix, spec=replace(spec, name="package"), suits_good_side=False)

@@ -1,0 +1,145 @@
+"""What is known of a regression when the search for its fix begins."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from orchestrator.analysis.findings import Comparison
+from orchestrator.fixes.library import Library
+from orchestrator.fixes.user_code import UserCode
+from orchestrator.model.profile import Profile
+from orchestrator.model.search import SearchMetric
+
+_NOTABLE = 0.1  # of the loss, or of the whole time where no loss was explained
+_MOST_CAUSES = 3
+
+
+class Function(NamedTuple):
+    path: str  # within site-packages
+    name: str  # qualified
+
+    @property
+    def module(self) -> str:
+        return self.path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
+    def identifier(self) -> str:
+        """As a cause has it."""
+        return f"{self.path}:{self.name.rpartition('.')[2]}"
+
+
+@dataclass(frozen=True)
+class Regression:
+    comparison: Comparison
+    metric: SearchMetric
+    good: Library
+    bad: Library
+    code: UserCode
+    profiles: tuple[Profile | None, Profile | None]  # of the good side and the bad
+
+    @cached_property
+    def causes(self) -> list[tuple[Function, str]]:
+        """Library functions that the leading causes name, each with its cause's identifier."""
+        explanation = self.comparison.explanation
+        found: dict[Function, str] = {}
+        for cause in explanation.causes[:_MOST_CAUSES] if explanation else ():
+            seen = cause.evidence
+            # Where a function is called more, the change is in its caller.
+            mentions = [seen.function, seen.other][:: -1 if seen.kind == "called_by" else 1]
+            for mention in filter(None, mentions):
+                if (function := Function(mention.path, mention.title)) in self._seconds:
+                    found[function] = found.get(function, cause.function)
+        return list(found.items())
+
+    @cached_property
+    def slow_path(self) -> list[Function]:
+        """Library functions under which much of the loss lies, or the stack of a hang."""
+        if (found := self.comparison.halt) and found.halt:
+            frames = reversed(found.halt.stack)
+            return [Function(each.file, each.function) for each in frames if not each.is_users]
+        explanation, seconds = self.comparison.explanation, self._seconds
+        costliest = sorted(seconds, key=lambda each: -seconds[each])
+        if self.metric != "time" or not (explanation and explanation.causes):
+            return [each for each in costliest if seconds[each] >= _NOTABLE * seconds[costliest[0]]]
+        before = _library_seconds(self.profiles[0])
+        growth = {each: seconds[each] - before.get(self.counterpart(each), 0.0) for each in seconds}
+        most = max(growth.values(), default=0.0)
+        grown = (each for each in costliest if growth[each] >= _NOTABLE * most > 0)
+        return list(dict.fromkeys([*(function for function, _ in self.causes), *grown]))
+
+    @cached_property
+    def called_directly(self) -> list[Function]:
+        """By the user's code. A constructor's defaults matter, however quick it is."""
+        profile = self.profiles[1]
+        if profile is None:
+            return []
+        users = {
+            i for i, f in enumerate(profile.functions) if profile.files[f.file].origin == "user"
+        }
+        edges = (edge for section in profile.sections for edge in section.edges)
+        called = {edge.callee for edge in edges if edge.caller in users}
+        return [function for index, function in _library_functions(profile) if index in called]
+
+    @cached_property
+    def suspicious(self) -> str:
+        """A line for each sign, which a switch's `suggested_by` is searched in."""
+        found, explanation = self.comparison, self.comparison.explanation
+        signs = [f"{each.path}:{each.name}" for each in self.slow_path] + [f"<{self.metric}>"]
+        for probe in ("ops", "symbols"):
+            grown = (c for c in found.probes.get(probe, []) if c.seconds > c.baseline_seconds)
+            signs += [f"<{probe}> {change.name}" for change in grown][:_MOST_CAUSES]
+        if explanation:
+            signs += [f"<more> {counter.name}" for counter in explanation.moved_counters]
+            signs += ["<native>"] * explanation.mostly_native
+        return "\n".join(signs)
+
+    @cached_property
+    def ran(self) -> str | None:
+        """A line for each library function that ran on the bad side; None without a profile."""
+        lines = (f"{each.path}:{each.name}" for each in self._seconds)
+        return "\n".join(lines) if self.profiles[1] else None
+
+    def counterpart(self, function: Function) -> Function:
+        """On the good side, where its folder may be another."""
+        namesakes = self._on_good_side.get((function.path.rpartition("/")[2], function.name), [])
+        return namesakes[0] if len(namesakes) == 1 else function
+
+    def definitions(self, function: Function) -> tuple[ast.FunctionDef, ast.FunctionDef] | None:
+        """On the good side and the bad."""
+        before = self.counterpart(function)
+        old, new = self.good.function(*before), self.bad.function(*function)
+        return (old, new) if old and new else None
+
+    @cached_property
+    def _seconds(self) -> Mapping[Function, float]:
+        return _library_seconds(self.profiles[1])
+
+    @cached_property
+    def _on_good_side(self) -> Mapping[tuple[str, str], list[Function]]:
+        found: dict[tuple[str, str], list[Function]] = {}
+        for function in _library_seconds(self.profiles[0]):
+            found.setdefault((function.path.rpartition("/")[2], function.name), []).append(function)
+        return found
+
+
+def _library_functions(profile: Profile) -> Iterator[tuple[int, Function]]:
+    for index, function in enumerate(profile.functions):
+        if (file := profile.files[function.file]).origin == "library":
+            yield index, Function(file.path, function.name)
+
+
+def _library_seconds(profile: Profile | None) -> dict[Function, float]:
+    """With their callees, for one call of the case."""
+    if profile is None:
+        return {}
+    functions, seconds = dict(_library_functions(profile)), dict[Function, float]()
+    for tally in (tally for section in profile.sections for tally in section.tallies):
+        if function := functions.get(tally.function):
+            seconds[function] = seconds.get(function, 0.0) + tally.total / 1e9 / profile.calls
+    return seconds

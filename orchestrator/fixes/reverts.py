@@ -1,0 +1,52 @@
+"""A cause's function, put back to its old source inside the new version."""
+
+import ast
+import copy
+import itertools
+from collections.abc import Iterator
+
+from orchestrator.fixes.candidate import Candidate
+from orchestrator.fixes.regression import Regression
+from orchestrator.model.fix import Fix
+from orchestrator.model.variant import Intervention
+
+_MOST = 3
+
+
+def reverts(regression: Regression) -> Iterator[Candidate]:
+    return itertools.islice(_reverts(regression), _MOST)
+
+
+def _reverts(regression: Regression) -> Iterator[Candidate]:
+    for function, cause in regression.causes:
+        if not (found := regression.definitions(function)):
+            continue
+        old, new = map(_bare, found)
+        if old == new:
+            continue
+        version = regression.good.version_of(regression.counterpart(function).package)
+        fix = Fix(
+            kind="revert",
+            title=f"Put `{function.name}` back as it was in {version or 'the good version'}",
+            where=f"in {function.path}",
+            side_effects="It undoes whatever the change was made for.",
+            undoes=True,
+            confirms=[cause],
+        )
+        arguments = {"module": function.module, "name": function.name, "source": old}
+        revert = Intervention(kind="revert", arguments=arguments)
+        yield Candidate(fix, True, interventions=(revert,), suits_good_side=False)
+
+
+def _bare(definition: ast.FunctionDef) -> str:
+    """Only what runs in a call. Decorators have been applied, and annotations may not evaluate."""
+    node = copy.deepcopy(definition)
+    node.decorator_list, node.returns = [], None
+    if ast.get_docstring(node) is not None:
+        node.body = node.body[1:] or [ast.Pass()]
+    for part in ast.walk(node):
+        if isinstance(part, ast.arg):
+            part.annotation = None
+        elif isinstance(part, ast.FunctionDef):
+            part.returns = None
+    return ast.unparse(node)

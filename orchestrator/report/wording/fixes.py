@@ -1,0 +1,116 @@
+"""What `fix` says: its answer, each thing that it tried, and its progress."""
+
+from collections.abc import Sequence
+
+from pydantic import JsonValue
+
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.fix import Fix, FixResult
+from orchestrator.phrases import plural
+from orchestrator.report.formatting import (
+    format_estimate,
+    format_megabytes,
+    format_ratio,
+    format_share,
+)
+from orchestrator.report.wording import as_json, sentence
+from orchestrator.report.wording.search import nothing_worse
+
+OUT_OF_TIME = "The budget is spent. --resume with a larger --budget goes on from here."
+
+_RESULTS = {"equal": "results equal", "unchecked": "results could not be checked"}
+_OUTCOMES = {
+    "works": "works",
+    "general": "a general gain",
+    "unconfirmed": "not confirmed",
+    "no_gain": "did not help",
+    "wrong": "changes the results",
+    "skips_work": "skips work",
+    "failed": "failed",
+}
+_TIME = ("verdict", "ratio", "low", "high", "threshold", "rounds", "not_slower", "delta_mb")
+
+
+@sentence.register
+def _answer(result: FixResult) -> str:
+    if result.whole and not result.whole.worse:
+        return nothing_worse(result, result.whole)
+    best, tried = result.best, plural(len(result.fixes), "candidate")
+    left = f", and {result.untried:,} untried" if result.untried else ""
+    if best is None:
+        if not result.finished:
+            return f"No fix has been confirmed so far, with {tried} tried{left}."
+        return (
+            f"Nothing that was tried cures it: {tried}."
+            if result.fixes
+            else "There was nothing to try."
+        )
+    text = f"{best.title}: {effect(best, result)}."
+    if best.outcome == "general" and best.on_good:
+        too = _size(best.on_good)
+        text += f" That is a general gain and not the cure: the good side gains too, {too}."
+    elif not best.cures:
+        text += f" That wins back only {format_share(best.recovered)} of the loss."
+    return text
+
+
+def effect(fix: Fix, result: FixResult) -> str:
+    """As in "1.27× → 0.92× (0.91–0.93); results equal"."""
+    results = _RESULTS.get(fix.output, "results differ")
+    if result.halt:
+        return f"it ends well; {results}"
+    if result.metric == "output" or not (fix.loss and fix.against_good):
+        return f"{results} to the good side's" if fix.output == "equal" else results
+    before = format_ratio(fix.loss) if fix.loss.ratio else _size(fix.loss)
+    return f"{before} → {_size(fix.against_good)}; {results}"
+
+
+def outcome(fix: Fix) -> str:
+    return _OUTCOMES[fix.outcome]
+
+
+def measured(fix: Fix) -> str:
+    """Against the bad side."""
+    return _size(fix.against_bad) if fix.against_bad else ""
+
+
+def proof(fix: Fix) -> str:
+    """Of a cause that this fix removes."""
+    if fix.kind != "revert":
+        return "That is measured: the fix below removes it."
+    title = fix.title.replace("Put", "putting", 1)
+    return f"That is measured: {title} wins back {format_share(fix.recovered)} of the loss."
+
+
+def trying(fixes: Sequence[Fix]) -> str:
+    return "\n".join(f"Trying: {each.title}" for each in fixes)
+
+
+def tried(fix: Fix) -> str:
+    size = f", at {measured(fix)} against the bad side" if fix.against_bad else ""
+    return f"{fix.title}: {outcome(fix)}{size}. {fix.reason}".strip()
+
+
+def _size(estimate: Estimate) -> str:
+    if estimate.delta_mb is None:
+        return format_estimate(estimate)
+    return format_megabytes(estimate.delta_mb, signed=True)
+
+
+@as_json.register
+def _fix_json(fix: Fix) -> dict[str, JsonValue]:
+    keys = {"kind", "title", "recovered", "apply", "where", "output", "outcome", "side_effects"}
+    return {
+        **fix.model_dump(include=keys),
+        "works": fix.works,
+        "time": None,
+        "memory_delta_mb": fix.against_good.delta_mb if fix.against_good else None,
+        "against_bad": _estimate(fix.against_bad),
+        "on_good": _estimate(fix.on_good),
+        "source": fix.reference or None,
+        "reason": fix.reason or None,
+    }
+
+
+def _estimate(found: Estimate | None) -> JsonValue:
+    return {key: getattr(found, key) for key in _TIME} if found and not found.halts else None

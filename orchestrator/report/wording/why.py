@@ -1,0 +1,173 @@
+"""Why a case got worse, in one sentence, from the strongest evidence that there is."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from orchestrator.analysis.causes.findings import Cause, Counter, Explanation
+from orchestrator.analysis.findings import Comparison, NativeChange
+from orchestrator.phrases import join_words
+from orchestrator.report.formatting import (
+    format_file,
+    format_megabytes,
+    format_seconds,
+    format_share,
+    shortened,
+)
+from orchestrator.report.wording import sentence
+from orchestrator.report.wording.origin import changed_defaults
+
+_MOSTLY = 0.5  # of the loss
+_HIDING = 1.5  # times the loss of the whole; a place that loses more is partly hidden by gains
+_LONGEST_SYMBOL = 90
+# What a counter counts, as a verb and a noun. Nodes follow from traces, so they come last.
+_COUNTED = {
+    "tf.function traces": ("traces", "function"),
+    "datasets built": ("builds", "dataset"),
+    "Sessions created": ("creates", "Session"),
+    "graph nodes added": ("adds", "graph node"),
+}
+
+
+class Why(NamedTuple):
+    text: str
+    key: str = ""  # equal for cases that share the cause
+    cause: Cause | None = None  # the profile's, if the text rests on it
+
+
+def why(comparison: Comparison) -> Why:
+    """Of what the comparison's own finding is: a halt, a changed result, time, or memory."""
+    if comparison.newly_halts:
+        return Why(_of_halt(comparison))
+    if (origin := comparison.output_origin) and (defaults := changed_defaults(origin)):
+        return Why(defaults[0])
+    if comparison.is_slowdown:
+        return why_slower(comparison)
+    return Why(_of_memory(comparison) if comparison.memory.verdict == "more" else "")
+
+
+def why_slower(comparison: Comparison) -> Why:
+    found = comparison.explanation
+    if found is None:
+        return Why("")
+    if not found.causes:
+        return Why(sentence(found.enclosing) if found.enclosing else sentence(found))
+    return next(_mechanisms(comparison, found))
+
+
+def hidden_by_gains(comparison: Comparison) -> str:
+    line, whole = comparison.lines.worst, comparison.time.lost
+    if line is None or not comparison.time.worse or line.time.lost < _HIDING * whole:
+        return ""
+    loss, gain = format_seconds(line.time.lost), format_seconds(line.time.lost - whole)
+    return f"It loses {loss}, of which gains elsewhere hide {gain}."
+
+
+def _mechanisms(comparison: Comparison, found: Explanation) -> Iterator[Why]:
+    """The strongest first."""
+    first = found.causes[0]
+    if counted := _counted_work(comparison, found):
+        yield Why(counted, f"counters {[each.name for each in found.moved_counters]}", first)
+    if first.evidence.displaced and first.evidence.other:
+        seen = first.evidence
+        branch = (
+            f"it calls {seen.function.title} in place of {seen.displaced and seen.displaced.title}"
+        )
+        yield Why(
+            f"{first.evidence.other.title} now takes another path: {branch}.", first.function, first
+        )
+    for probe, what in (("ops", "The op"), ("symbols", "Native code in")):
+        if change := _leading(comparison, probe):
+            name = shortened(change.name, _LONGEST_SYMBOL)
+            takes = f"takes {format_seconds(change.seconds)} instead of "
+            takes += format_seconds(change.baseline_seconds)
+            takes = (
+                takes
+                if change.baseline_seconds
+                else f"is new, and takes {format_seconds(change.seconds)}"
+            )
+            yield Why(f"{what} `{name}` {takes}, summed over threads.", change.name, first)
+    if found.mostly_drift:
+        yield Why(
+            "Functions that did not change are all slower alike, which points to the interpreter."
+        )
+    cause = _below_entry_point(found)
+    share = f" That is an estimated {format_share(cause.share)} of the loss." if cause.share else ""
+    yield Why(_without_places(sentence(cause)) + share, cause.function, cause)
+
+
+def _counted_work(comparison: Comparison, found: Explanation) -> str:
+    """As in "Each step now traces 3 functions and builds a dataset"."""
+    moved = {each.name: each for each in found.moved_counters if each.name in _COUNTED}
+    if not moved or found.mostly_native:
+        return ""
+    steps = comparison.steps.count if comparison.steps and found.script else 1
+    added = {name: (each.count - each.baseline) / steps for name, each in moved.items()}
+    if found.script and (steps == 1 or max(added.values()) < _MOSTLY):
+        return _counted_in_all(list(moved.values()), found)
+    names = [name for name in _COUNTED if added.get(name, 0.0) >= _MOSTLY][:2]
+    each = (_doing(name, round(added[name]), moved[name].baseline >= steps / 2) for name in names)
+    return f"Each {'step' if found.script else 'call'} now {join_words(each)}." if names else ""
+
+
+def _counted_in_all(moved: list[Counter], found: Explanation) -> str:
+    """Set-up also traces and builds, so this needs the profile to have lost its time there."""
+    paths = (step for cause in found.causes[:3] for step in cause.path)
+    if not any("func_graph_from_py_func" in step for step in paths):
+        return ""
+    first = min(moved, key=lambda each: list(_COUNTED).index(each.name))
+    return (
+        f"It now {_doing(first.name, round(first.count), False)} instead of {first.baseline:,.0f}."
+    )
+
+
+def _doing(name: str, count: int, more: bool) -> str:
+    verb, noun = _COUNTED[name]
+    amount = f"{count:,} more" if more else "a" if count == 1 else f"{count:,}"
+    return f"{verb} {amount} {noun}{'s' * (count != 1)}"
+
+
+def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
+    """One that grew by most of what was lost."""
+    changes: list[NativeChange] = comparison.probes.get(probe, [])
+    top = max(changes, key=lambda each: each.seconds - each.baseline_seconds, default=None)
+    grew = top.seconds - top.baseline_seconds if top else 0.0
+    return top if grew >= _MOSTLY * comparison.time.lost > 0 else None
+
+
+def _below_entry_point(found: Explanation) -> Cause:
+    """That the user's call now reaches another function says nothing of what that does."""
+    first = found.causes[0]
+    caller = first.evidence.other
+    is_entry = first.evidence.kind == "called_by" and caller and len(first.path) <= 2
+    parts = (each for each in found.causes if each.within == first.function)
+    return next(parts, first) if is_entry else first
+
+
+def _without_places(text: str) -> str:
+    """The case's own section has each function's file and line."""
+    return re.sub(r" \([^\s()]+:\d+\)", "", text)
+
+
+def _of_halt(comparison: Comparison) -> str:
+    found = comparison.halt
+    if not (found and found.halt):
+        return ""
+    if found.halt.kind in ("exception", "crash"):
+        return found.reason
+    if found.steps and found.other_steps and found.steps > found.other_steps:
+        return f"It keeps taking steps, and no longer stops after {found.other_steps:,}."
+    inner = next((each for each in reversed(found.halt.stack) if not each.is_users), None)
+    return (
+        f"It stays in {inner.function} ({format_file(inner.file)}:{inner.line})." if inner else ""
+    )
+
+
+def _of_memory(comparison: Comparison) -> str:
+    sites = comparison.memory_detail.sites if comparison.memory_detail else []
+    grown = (comparison.memory.deciding.delta_mb if comparison.memory.deciding else 0.0) * _MOSTLY
+    text = sentence(comparison.memory)
+    if sites and sites[0].mb - sites[0].baseline_mb >= grown:
+        more = format_megabytes(sites[0].mb - sites[0].baseline_mb)
+        return f"{text} {sites[0].site} allocated {more} of it."
+    return text

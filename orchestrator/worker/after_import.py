@@ -1,0 +1,35 @@
+"""Does something once, as soon as a module has been imported."""
+
+import builtins
+import os
+import sys
+from typing import Any, Callable, Sequence
+
+
+def after_import(module: str, roots: Sequence[str], action: Callable[[], None]) -> None:
+    """After the `import` in the user's files that brings it in, where they would put the line."""
+    if _is_ready(module):
+        action()
+        return
+    inner = builtins.__import__
+    prefixes = tuple(os.path.join(root, "") for root in roots)
+    waiting = [action]
+
+    def watching_import(name: str, globals: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        imported = inner(name, globals, *arguments, **keywords)
+        if waiting and _is_ready(module):
+            # A notebook's cells have no file.
+            importer = str((globals or {}).get("__file__"))
+            is_users = importer.startswith(prefixes) and "-packages" + os.sep not in importer
+            if is_users or (globals or {}).get("__name__") == "__main__":
+                if builtins.__import__ is watching_import:
+                    builtins.__import__ = inner
+                waiting.pop()()
+        return imported
+
+    builtins.__import__ = watching_import
+
+
+def _is_ready(module: str) -> bool:
+    spec = getattr(sys.modules.get(module), "__spec__", None)
+    return module in sys.modules and not getattr(spec, "_initializing", False)

@@ -1,0 +1,185 @@
+"""`fix` and `investigate` on a planted library that no file of switches knows."""
+
+import subprocess
+
+import pytest
+
+from tests.driving import side
+
+GOOD, BAD = "tool==1.0", "tool==2.0"
+SCRIPT = """
+    import tool
+
+    def main():
+        print("total:", sum(tool.work() for _ in range(5)))
+
+    main()
+"""
+QUICK, SLOW = "time.sleep(0.004)", "time.sleep(0.04)"
+
+
+@pytest.fixture
+def fix(verdiff, search):
+    def run(*more, verb="fix", script=SCRIPT, expect=0):
+        if script:
+            verdiff.write("job.py", script)
+        outcome = verdiff.run(*search(verb, "job.py", GOOD, BAD, *more))
+        assert outcome.code == expect, outcome.stdout + outcome.stderr
+        return outcome
+
+    return run
+
+
+def release(publish, version, body, signature="", top=""):
+    """`work` passes on to a function of this signature and body."""
+    source = f"{top}\ndef compute({signature}):\n    {body}\n"
+    publish("tool", version, "return compute()", top=source)
+
+
+def working(outcome):
+    return [each for each in outcome.summary["fixes"] if each["works"]]
+
+
+def test_a_changed_default_is_found_and_its_patch_applies(publish, fix, verdiff):
+    body = f"{SLOW} if checked else {QUICK}; return 2"
+    release(publish, "1.0", body, "checked=False")
+    release(publish, "2.0", body, "checked=True")
+    script = verdiff.write("job.py", SCRIPT.replace("work()", "compute()"))
+    script.write_bytes(b"\xef\xbb\xbf" + script.read_bytes().replace(b"\n", b"\r\n"))
+    before = script.read_bytes()
+    outcome = fix(script=None)
+    best = outcome.summary["fixes"][0]
+    assert (best["kind"], best["works"], best["output"]) == ("edit", True, "equal")
+    assert "tool.compute(checked=False)" in best["apply"]
+    assert best["recovered"] == pytest.approx(1, abs=0.15)
+    assert best["time"].keys() == outcome.only["time"].keys()
+    assert {each["kind"] for each in working(outcome)} == {"edit", "setting", "revert"}
+    assert outcome.summary["headline"].startswith("Pass the old default, `checked=False`")
+    assert script.read_bytes() == before
+    subprocess.run(["git", "apply", "out/fix.patch"], cwd=verdiff.folder, check=True)
+    assert script.read_bytes() == before.replace(b"compute()", b"compute(checked=False)")
+
+
+def test_a_new_variable_is_found_and_one_that_is_faster_and_wrong_is_rejected(publish, fix):
+    release(publish, "1.0", f"{QUICK}; return 2")
+    body = (
+        "if os.environ.get('TOOL_ROUGH') == '1': return 1\n    "
+        f"{SLOW} if os.getenv('TOOL_AUDIT', 'on') == 'on' else {QUICK}; return 2"
+    )
+    release(publish, "2.0", body)
+    outcome = fix()
+    by_line = {each["apply"]: each for each in outcome.summary["fixes"]}
+    assert working(outcome)[0]["apply"] == "export TOOL_AUDIT=off"
+    wrong = by_line["export TOOL_ROUGH=1"]
+    assert (wrong["works"], wrong["outcome"], wrong["output"]) == (False, "wrong", "differs")
+    assert outcome.only["causes"][0]["measured"]  # by the revert
+    assert not (outcome.folder / "fix.patch").exists()
+
+
+def test_a_changed_flag_is_set_back(publish, fix):
+    body = f"{SLOW} if OPTIONS['mode'] == 'safe' else {QUICK}; return 2"
+    release(publish, "1.0", body, top="OPTIONS = {'mode': 'fast'}")
+    release(publish, "2.0", body, top="OPTIONS = {'mode': 'safe'}")
+    outcome = fix()
+    assert working(outcome)[0]["apply"].endswith("tool.OPTIONS['mode'] = 'fast'")
+    assert "+tool.OPTIONS['mode'] = 'fast'" in (outcome.folder / "fix.patch").read_text()
+
+
+def test_investigate_finds_the_nearest_release_that_cures_it_and_the_first_bad(publish, fix):
+    costs = {"1.0": QUICK, "1.1": QUICK, "1.2": SLOW, "2.0": SLOW, "2.1": SLOW, "2.2": QUICK}
+    for version, cost in (costs | {"3.0": QUICK}).items():
+        release(publish, version, f"{cost}; return 2")
+    outcome = fix(verb="investigate")
+    summary = outcome.summary
+    assert (summary["fixes"][0]["apply"], summary["fixes"][0]["works"]) == (
+        "pip install tool==2.2",
+        True,
+    )
+    assert (summary["bisect"]["first_bad"], summary["blame"]["culprits"]) == ("1.2", ["tool"])
+    assert outcome.only["lines"][0]["line"] == 4
+    for text in (outcome.stdout, (outcome.folder / "summary.md").read_text()):
+        positions = [text.index(f"{label}:") for label in ("Where", "Why", "Fix", "Since")]
+        assert positions == sorted(positions)
+
+
+def test_an_exception_is_cured_by_going_back(publish, fix):
+    for version, body in {"1.0": "return 2", "1.1": "return 2", "2.0": "raise KeyError"}.items():
+        release(publish, version, body)
+    best = fix().summary["fixes"][0]
+    assert (best["apply"], best["works"], best["time"]) == ("pip install tool==1.1", True, None)
+
+
+def test_a_changed_result_is_cured_by_the_old_default(publish, fix):
+    release(publish, "1.0", "return scale", "scale=2")
+    release(publish, "2.0", "return scale", "scale=3")
+    best = fix(script=SCRIPT.replace("work()", "compute()")).summary["fixes"][0]
+    assert (best["kind"], best["works"], best["output"]) == ("edit", True, "equal")
+    assert "compute(scale=2)" in best["apply"]
+
+
+WAITING = """
+    import os, time
+    cost = 0.06 if os.environ["TF_SIDE"] == "new" else 0.02
+    cost /= 4 if os.environ.get("TF_TURBO") else 1
+    for _ in range(1 if os.environ.get("TF_LAZY") else 10):
+        time.sleep(cost)
+    print("done")
+"""
+
+
+def test_a_comparison_is_taken_up_with_guesses_and_resumed(verdiff):
+    verdiff.write("job.py", WAITING)
+    compared = verdiff.compare(
+        "job.py", "--out", "first", sides=[side(TF_SIDE="old"), side(TF_SIDE="new")]
+    )
+    assert "verdiff fix first" in compared.stdout
+    guesses = ["--try", "TF_TURBO=1", "--try", "TF_LAZY=1", "--try", "API_TOKEN=hunter2hunter2"]
+    outcome = verdiff.run("fix", "first", "--out", "out", *guesses)
+    assert outcome.code == 0, outcome.stderr
+    assert outcome.only["time"] == compared.only["time"]
+    found = {
+        each["apply"].removeprefix("export "): each["outcome"] for each in outcome.summary["fixes"]
+    }
+    assert next(iter(found.items())) == ("TF_SIDE=old", "works")
+    assert (found["TF_TURBO=1"], found["TF_LAZY=1"]) == ("general", "skips_work")
+    files = [path for path in outcome.folder.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"hunter2" in path.read_bytes()]
+
+    def samples():
+        return {path: path.read_text() for path in outcome.folder.glob("trials/*/samples.jsonl")}
+
+    measured = samples()
+    assert (
+        verdiff.run("fix", "--resume", "--out", "out").summary["fixes"] == outcome.summary["fixes"]
+    )
+    assert samples() == measured
+
+
+def test_nothing_is_tried_without_a_regression_and_a_budget_ends_the_search(verdiff):
+    verdiff.write("job.py", WAITING)
+    old, new = side(TF_SIDE="old"), side(TF_SIDE="new")
+    outcome = verdiff.run("fix", "job.py", "--good", new, "--bad", old, "--out", "none")
+    assert (outcome.code, outcome.summary["fixes"]) == (0, [])
+    guesses = [word for n in range(30) for word in ("--try", f"TF_IDLE={n}")]
+    outcome = verdiff.run(
+        "fix", "job.py", "--good", old, "--bad", new, "--out", "out", "--budget", "16", *guesses
+    )
+    assert outcome.code == 0
+    assert "untried" in outcome.summary["headline"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--try", "what is this?"], "--try cannot use"),
+        (["--switches", "bad.toml"], "bad.toml: switch 1: give either `code`"),
+        (["--switches", "none.toml"], "Cannot read none.toml"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_measured(verdiff, words, message):
+    verdiff.write("job.py", WAITING)
+    verdiff.write("bad.toml", '[[switch]]\ntitle = "Nothing"')
+    outcome = verdiff.run(
+        "fix", "job.py", "--good", side(), "--bad", side(), "--out", "out", *words
+    )
+    assert (outcome.code, message in outcome.stderr, outcome.folder.exists()) == (2, True, False)
