@@ -228,6 +228,11 @@ class Experiment:
 
         run = self.stored(pair)
         self._measure(run, pair, satisfied)
+        cases = (contrasts(run, case)[0] for case in run.manifest.cases)
+        if 0 < self.seconds_left < math.inf and not all(c.ending() or satisfied(c) for c in cases):
+            # Without an answer to this, the rest of the budget has no use.
+            run.manifest.settings.budget = self.seconds_left / 2
+            self._measure(run, pair, satisfied)
         if failure := _unbuilt(run):
             return failure
         subjects = [subject_of(contrasts(run, case)[0], request) for case in run.manifest.cases]
@@ -302,8 +307,9 @@ class Experiment:
 
 
 def _may_stop(estimate: Estimate, enough: Enough) -> bool:
-    """An interval holds only if a trial ends at one of the planned looks."""
-    return bool(estimate.reason) or (estimate.rounds in LOOKS and enough(estimate))
+    """An interval holds only at the planned looks, or sooner for a change that is very large."""
+    is_look = estimate.rounds in LOOKS or (estimate.rounds < LOOKS[0] and estimate.changed)
+    return bool(estimate.reason) or (is_look and enough(estimate))
 
 
 def _is_answered(estimate: Estimate) -> bool:

@@ -162,7 +162,7 @@ def test_nothing_is_tried_without_a_regression_and_a_budget_ends_the_search(verd
     assert (outcome.code, outcome.summary["fixes"]) == (0, [])
     guesses = [word for n in range(30) for word in ("--try", f"TF_IDLE={n}")]
     outcome = verdiff.run(
-        "fix", "job.py", "--good", old, "--bad", new, "--out", "out", "--budget", "16", *guesses
+        "fix", "job.py", "--good", old, "--bad", new, "--out", "out", "--budget", "12", *guesses
     )
     assert outcome.code == 0
     assert "untried" in outcome.summary["headline"]
