@@ -30,7 +30,7 @@ def test_nox_compares_the_session_loop(verdiff):
         for path in sorted((verdiff.folder / "out" / "profiles").glob("*.prof"))
     ]
     calls_it = [any("executing_eagerly_outside" in name for name in names) for names in profiled]
-    assert calls_it == [False, True]
+    assert calls_it == [True, False]  # new, and then tf1.15
 
 
 def test_an_unported_script_needs_and_gets_compat_v1(verdiff):

@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.environments import cache
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.packages import name_in
-from orchestrator.environments.requirements import Side
+from orchestrator.environments.requirements import SideRequest
 from orchestrator.environments.spec import Conda, known_pythons, this_platform, today
 from orchestrator.environments.tools import INSIDE, Tools
 from orchestrator.errors import BuildError, InputError
@@ -28,7 +28,7 @@ def url_of(channel: str) -> str:
     return channel.rstrip("/") if "://" in channel else f"https://conda.anaconda.org/{channel}"
 
 
-def settle(side: Side) -> None:
+def settle(side: SideRequest) -> None:
     """Solves the side's conda packages, which decide its Python."""
     assert side.conda
     if os.path.isabs(side.python):

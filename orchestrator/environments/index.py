@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from orchestrator.environments import cache
-from orchestrator.environments.settings import Settings, Table, local_path, settings_for
+from orchestrator.environments.settings import InstallerSettings, Table, local_path, settings_for
 from orchestrator.environments.spec import IndexOptions, known_pythons, this_platform
 from orchestrator.errors import BuildError
 from orchestrator.locations import cache_folder
@@ -130,20 +130,22 @@ def archive_at(url: str) -> tuple[str, Version] | None:
         return None
 
 
-def files_in(index: Table, package: str, settings: Settings, patience: float = 30) -> list[File]:
+def files_in(
+    index: Table, package: str, settings: InstallerSettings, patience: float = 30
+) -> list[File]:
     url = index["url"] if index.get("format") == "flat" else f"{index['url']}/{package}/"
     files = files_at(url, settings, patience)
     return [file for file in files if (archive_at(file.name) or [""])[0] == package]
 
 
-def linked(settings: Settings) -> set[str]:
+def linked(settings: InstallerSettings) -> set[str]:
     """The packages that find-links offer beside an index."""
     links = settings.uv["find-links"] if settings.indexes_for("") else []
     files = (file for link in links for file in files_at(link, settings))
     return {archive[0] for file in files if (archive := archive_at(file.name))}
 
 
-def _all_files(package: str, settings: Settings, patience: float) -> list[File]:
+def _all_files(package: str, settings: InstallerSettings, patience: float) -> list[File]:
     files: list[File] = []
     failure = None
     first_only = settings.uv["index-strategy"] == "first-index"
@@ -165,7 +167,7 @@ def _all_files(package: str, settings: Settings, patience: float) -> list[File]:
     return files
 
 
-def files_at(url: str, settings: Settings, patience: float = 30) -> list[File]:
+def files_at(url: str, settings: InstallerSettings, patience: float = 30) -> list[File]:
     """What a page or a folder lists."""
     from unearth import Link, collector  # slow to import
 
@@ -218,7 +220,7 @@ def files_at(url: str, settings: Settings, patience: float = 30) -> list[File]:
         ) from None
 
 
-def _get(url: str, settings: Settings, patience: float) -> "requests.Response":
+def _get(url: str, settings: InstallerSettings, patience: float) -> "requests.Response":
     """Through the library that pip uses, so that proxies and `.netrc` mean the same."""
     import requests
     import urllib3

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from orchestrator.environments.packages import is_tensorflow
 from orchestrator.environments.pythons import CONDA_FORGE, interpreter_of, is_path
-from orchestrator.environments.requirements import Side
+from orchestrator.environments.requirements import SideRequest
 from orchestrator.environments.spec import today
 from orchestrator.environments.variables import is_environment
 from orchestrator.redaction.secrets import is_secret
@@ -19,10 +19,10 @@ _PLAIN_VALUE = re.compile(r"\d{0,4}|true|false|on|off|cpp|upb|python|jax|torch|t
 _SAYS_NOTHING = ("venv", "env", "virtualenv", "usr", "local", "")
 
 
-def names_for(sides: Sequence[Side]) -> list[str]:
+def names_for(sides: Sequence[SideRequest]) -> list[str]:
     """Sides that would share a name gain what tells them apart; equal ones gain `#2`."""
     names = [safe_name(_first_name(side, sides)) for side in sides]
-    details: tuple[Callable[[Side, list[Side]], str], ...] = (
+    details: tuple[Callable[[SideRequest, list[SideRequest]], str], ...] = (
         _folder,
         _packages,
         _variables,
@@ -47,7 +47,7 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.+=#-]+", "-", text).strip("-.")[:_MAX_LENGTH] or "environment"
 
 
-def in_version_order(sides: Sequence[Side]) -> list[Side]:
+def in_version_order(sides: Sequence[SideRequest]) -> list[SideRequest]:
     """The baseline stays first. Without a version for each of the rest, they stay as given."""
     asked = dict.fromkeys(each.name for side in sides for each in side.requirements)
     shared = [name for name in asked if all(name in side.versions for side in sides)]
@@ -62,7 +62,7 @@ def in_version_order(sides: Sequence[Side]) -> list[Side]:
     return [sides[0], *(sides[1 + position] for position in order)]
 
 
-def _subject(side: Side, sides: Sequence[Side]) -> str:
+def _subject(side: SideRequest, sides: Sequence[SideRequest]) -> str:
     """The package under comparison: TensorFlow if it is there, else the first that varies."""
     asked = [each.name for other in (side, *sides) for each in other.requirements]
     mine = [
@@ -78,7 +78,7 @@ def _subject(side: Side, sides: Sequence[Side]) -> str:
     return next(varying, next(iter(mine or asked), ""))
 
 
-def _first_name(side: Side, sides: Sequence[Side]) -> str:
+def _first_name(side: SideRequest, sides: Sequence[SideRequest]) -> str:
     if side.existing and side.path and side.name == side.path.name:
         if side.name.lstrip(".").lower() in _SAYS_NOTHING and is_environment(side.path):
             return _public(side.path.parent) or side.name
@@ -98,7 +98,7 @@ def _public(folder: Path) -> str:
     return "" if is_home else folder.name
 
 
-def _folder(side: Side, group: list[Side]) -> str:
+def _folder(side: SideRequest, group: list[SideRequest]) -> str:
     path = side.path
     if not path:
         return ""
@@ -109,8 +109,8 @@ def _folder(side: Side, group: list[Side]) -> str:
     return ""
 
 
-def _packages(side: Side, group: list[Side]) -> str:
-    def asked(each: Side) -> dict[str, str]:
+def _packages(side: SideRequest, group: list[SideRequest]) -> str:
+    def asked(each: SideRequest) -> dict[str, str]:
         return {
             r.name: "local" if r.url else each.versions.get(r.name, "")
             for r in (*each.requirements, *each.additions)
@@ -124,7 +124,7 @@ def _packages(side: Side, group: list[Side]) -> str:
     return "+".join(own[:2])
 
 
-def _variables(side: Side, group: list[Side]) -> str:
+def _variables(side: SideRequest, group: list[SideRequest]) -> str:
     """A longer value might be a path or a secret, so such values are only numbered."""
     parts = []
     for name, value in side.variables.items():
@@ -139,7 +139,7 @@ def _variables(side: Side, group: list[Side]) -> str:
     return "+".join(parts)
 
 
-def _python(side: Side, group: list[Side]) -> str:
+def _python(side: SideRequest, group: list[SideRequest]) -> str:
     if len({each.minor for each in group}) > 1:
         return f"py{side.minor}"
     if is_path(side.python):
@@ -149,5 +149,5 @@ def _python(side: Side, group: list[Side]) -> str:
     return f"py{version}" if version == side.python else f"py{version}-conda-forge"
 
 
-def _date(side: Side, group: list[Side]) -> str:
+def _date(side: SideRequest, group: list[SideRequest]) -> str:
     return "today" if side.as_of == today() else str(side.as_of or "")

@@ -13,7 +13,7 @@ from orchestrator.environments import conda, named, packages, pythons, versions
 from orchestrator.environments.naming import in_version_order, names_for
 from orchestrator.environments.pythons import CONDA_FORGE, minor_of
 from orchestrator.environments.reading import read_side
-from orchestrator.environments.requirements import Side, exact_version, pin_key
+from orchestrator.environments.requirements import SideRequest, exact_version, pin_key
 from orchestrator.environments.spec import (
     Lock,
     Pin,
@@ -46,7 +46,7 @@ class Plan:
 class _Open:
     """What is still to be decided for a side."""
 
-    side: Side
+    side: SideRequest
     pythons: dict[str, str]  # those that it allows: "3.7" -> "3.7", or "3.7.4" if that matters
     wanted: list[Wanted] = field(default_factory=list)
 
@@ -71,7 +71,7 @@ def plan(texts: Sequence[str], options: EnvironmentOptions) -> Plan:
     return plan_sides(sides)
 
 
-def plan_sides(sides: list[Side]) -> Plan:
+def plan_sides(sides: list[SideRequest]) -> Plan:
     reasons = _settle_all([_open(side) for side in sides])
     sides = in_version_order(sides)
     additions = {str(each): each for side in sides for each in side.additions}.values()
@@ -119,7 +119,7 @@ def spec_from_record(record: EnvironmentRecord) -> Spec:
     )
 
 
-def _open(side: Side) -> _Open:
+def _open(side: SideRequest) -> _Open:
     if side.existing:
         facts = pythons.describe(side.existing)
         side.python = str(pythons.interpreter_of(side.existing, facts).executable)
@@ -243,7 +243,7 @@ def _settle(each: _Open, python: str) -> str | None:
     return reason if side.as_of else None
 
 
-def _check_wheel(side: Side, wanted: Wanted) -> None:
+def _check_wheel(side: SideRequest, wanted: Wanted) -> None:
     release, lacks = wanted.releases[-1], f"{wanted} has no wheel for Python {side.minor}"
     if not wanted.installs_on(side.minor, side.as_of):
         others = ", ".join(p for p in known_pythons() if wanted.installs_on(p, side.as_of))
@@ -261,7 +261,7 @@ def _for_this_machine(requirements: Sequence[Requirement], python: str) -> list[
     return list({str(each): each for each in kept}.values())
 
 
-def _share(addition: Requirement, sides: Sequence[Side]) -> str | None:
+def _share(addition: Requirement, sides: Sequence[SideRequest]) -> str | None:
     """A pin for a `--with` package that has wheels for every side, if there is a choice."""
     name = addition.name
     held = [side.versions[name] for side in sides if name in side.versions]
@@ -291,7 +291,7 @@ def _share(addition: Requirement, sides: Sequence[Side]) -> str | None:
     return f"{name}=={(already or in_time or common[:1])[-1].version}"
 
 
-def _spec(side: Side, name: str, preferred: list[str]) -> Spec:
+def _spec(side: SideRequest, name: str, preferred: list[str]) -> Spec:
     requirements, lock = tuple(map(str, side.requirements)), side.lock
     if side.locked or side.hashes:
         pins = [

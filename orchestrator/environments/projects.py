@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from orchestrator.environments import cache
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.index import file_name, wheel_rank
-from orchestrator.environments.requirements import Side, plain, read_date, read_requirements
+from orchestrator.environments.requirements import SideRequest, plain, read_date, read_requirements
 from orchestrator.environments.settings import Table, holds, local_path, signed_in
 from orchestrator.environments.spec import Conda, IndexOptions, known_pythons, markers_for
 from orchestrator.environments.tools import Tools, scratch, write_lines
@@ -36,12 +36,12 @@ class Choice:
     groups: tuple[str, ...] | None = None  # None for those that the file's own tool installs
 
 
-Reader = Callable[[Side, str, Path, Choice], None]
+FormReader = Callable[[SideRequest, str, Path, Choice], None]
 
 
-def reader_for(path: Path, text: str) -> Reader | None:
+def reader_for(path: Path, text: str) -> FormReader | None:
     """By content, since the two sides' files cannot both have the usual name in one folder."""
-    signs: dict[str, Reader] = {
+    signs: dict[str, FormReader] = {
         r"\A\s*\{(?s:.*)\"_meta\"": _pipfile_lock,
         r"^\W?lock-version\W? *=(?s:.*)^\W?created-by\W? *=": _pylock,
         r"^\[metadata\](?s:.*)^content-hash *=": _poetry_lock,
@@ -55,8 +55,8 @@ def reader_for(path: Path, text: str) -> Reader | None:
     return next(found, None) or names.get(path.name.lower()) or names.get(path.suffix.lower())
 
 
-def read_project(reader: Reader, text: str, path: Path, choice: Choice) -> Side:
-    side = Side(name=path.stem, path=path, index_options=IndexOptions(project=path.parent))
+def read_project(reader: FormReader, text: str, path: Path, choice: Choice) -> SideRequest:
+    side = SideRequest(name=path.stem, path=path, index_options=IndexOptions(project=path.parent))
     try:
         reader(side, text, path, choice)
     except (InputError, BuildError) as error:
@@ -71,7 +71,7 @@ def read_project(reader: Reader, text: str, path: Path, choice: Choice) -> Side:
     return side
 
 
-def _uv_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
+def _uv_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
     options = ["--frozen", "--no-emit-project", "--format=pylock.toml", "--quiet"]
     options += [f"--extra={name}" for name in choice.extras]
     if choice.groups is not None:
@@ -86,7 +86,7 @@ def _uv_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
         _pylock(side, read_text(folder / "pylock.toml"), path, Choice())
 
 
-def _pylock(side: Side, text: str, path: Path, choice: Choice) -> None:
+def _pylock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
     from packaging.pylock import Pylock
 
     lock = Pylock.from_dict(tomllib.loads(text))
@@ -135,7 +135,7 @@ def _best(files: Iterable[str], python: str) -> str:
     return min(files, key=misfit)
 
 
-def _poetry_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
+def _poetry_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
     lock, project = tomllib.loads(text), path.with_name("pyproject.toml")
     if path.name != "poetry.lock" or not project.is_file():
         raise InputError(
@@ -161,7 +161,9 @@ def _poetry_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
             _tie(side, package["name"], url)
 
 
-def _poetry_groups(side: Side, project: Path, choice: Choice) -> dict[str, list[Requirement]]:
+def _poetry_groups(
+    side: SideRequest, project: Path, choice: Choice
+) -> dict[str, list[Requirement]]:
     """The chosen groups' dependencies. It notes the Pythons that the project allows."""
     from poetry.core.factory import Factory
 
@@ -189,7 +191,7 @@ def _poetry_allows(constraint: object, python: str) -> bool:
     return parse_constraint(str(constraint)).allows_any(parse_constraint(f"{python}.*"))
 
 
-def _pipfile_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
+def _pipfile_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
     lock = json.loads(text)
     meta = lock.pop("_meta")
     sources = {each.get("name"): os.path.expandvars(each["url"]) for each in meta["sources"]}
@@ -215,7 +217,7 @@ def _pipfile_lock(side: Side, text: str, path: Path, choice: Choice) -> None:
         _tie(side, name, None if place else sources.get(entry.get("index"), first))
 
 
-def _pyproject(side: Side, text: str, path: Path, choice: Choice) -> None:
+def _pyproject(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
     from packaging.dependency_groups import resolve_dependency_groups
 
     table = tomllib.loads(text)
@@ -285,7 +287,7 @@ def _source_url(entries: Table | list[Table], path: Path) -> str | None:
     return None
 
 
-def _environment_yml(side: Side, text: str, path: Path, choice: Choice) -> None:
+def _environment_yml(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
     import yaml
 
     _chosen("extra or group", [*choice.extras, *(choice.groups or ())], ())
@@ -312,7 +314,7 @@ def _chosen(kind: str, asked: Iterable[str], known: Iterable[str]) -> frozenset[
     return frozenset(asked)
 
 
-def _tie(side: Side, package: str, index: str | None) -> None:
+def _tie(side: SideRequest, package: str, index: str | None) -> None:
     if index and not _PYPI.match(index):
         sources = (*side.index_options.sources, (canonicalize_name(package), index))
         side.index_options = replace(side.index_options, sources=sources)

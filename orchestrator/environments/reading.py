@@ -11,7 +11,7 @@ from orchestrator.environments.projects import Choice, read_project, reader_for
 from orchestrator.environments.pythons import interpreter_at, read_python
 from orchestrator.environments.requirements import (
     ARCHIVES,
-    Side,
+    SideRequest,
     is_location,
     missing,
     plain,
@@ -34,7 +34,7 @@ _WORD = re.compile(r"""(?:[^\s"'\[]|"[^"]*"|'[^']*'|\[[^\]]*\]|\[)+""")
 _OPERATOR = r"(?:[<>]=?|[=!~]=+|@)"
 
 
-def read_side(text: str, options: EnvironmentOptions) -> Side:
+def read_side(text: str, options: EnvironmentOptions) -> SideRequest:
     """A setting in the ENV wins over an option, and an option over a file."""
     head, words = _head(text.strip())
     settings = dict(map(_setting, filter(_is_setting, words)))
@@ -145,16 +145,16 @@ def _is_place(text: str) -> bool:
     return bool(text) and os.path.exists(path)
 
 
-def _side_at(head: str, choice: Choice) -> Side:
+def _side_at(head: str, choice: Choice) -> SideRequest:
     path = Path(os.path.abspath(os.path.expanduser(head)))
     if not _is_place(head):
-        side = _named(head) if head else Side()
+        side = _named(head) if head else SideRequest()
     elif executable := interpreter_at(path):
         prefix = prefix_of(executable)
-        side = Side("existing", prefix.name, prefix, existing=executable)
+        side = SideRequest("existing", prefix.name, prefix, existing=executable)
     elif path.is_dir() or path.name.lower().endswith(ARCHIVES):
         _check_installable(head, path)
-        side = Side(requirements=[read_requirement(str(path), Path.cwd())])
+        side = SideRequest(requirements=[read_requirement(str(path), Path.cwd())])
     elif path.suffix.lower() in (".py", ".ipynb"):
         raise InputError(f"{head} is a workload, not an environment.", "Give it without -e.")
     else:
@@ -172,7 +172,7 @@ def _side_at(head: str, choice: Choice) -> Side:
     return side
 
 
-def _read_file(path: Path, choice: Choice) -> Side:
+def _read_file(path: Path, choice: Choice) -> SideRequest:
     text = read_text(path)
     if reader := reader_for(path, text):
         return read_project(reader, text, path, choice)
@@ -180,7 +180,7 @@ def _read_file(path: Path, choice: Choice) -> Side:
         raise InputError(f"{path} is not read.", "Give the Pipfile.lock that `pipenv lock` writes.")
     if path.suffix.lower() == ".toml":
         return _with_its_lock(read_toml_file(path), path)
-    side = Side(name=path.stem, path=path)
+    side = SideRequest(name=path.stem, path=path)
     read_requirements(side, text, path)
     return side
 
@@ -201,7 +201,7 @@ def _check_installable(text: str, path: Path) -> None:
         )
 
 
-def _named(name: str) -> Side:
+def _named(name: str) -> SideRequest:
     path = named.path_of(name)
     if not path or not named.has_wheels(path.stem):
         remedy = f"These have: {', '.join(filter(named.has_wheels, named.names()))}."
@@ -211,7 +211,7 @@ def _named(name: str) -> Side:
     return side
 
 
-def _add_requirement(side: Side, word: str) -> None:
+def _add_requirement(side: SideRequest, word: str) -> None:
     if re.fullmatch(r"v?\d+(\.[\d*]+)+", word):
         package = side.requirements[-1].name if side.requirements else "tensorflow-cpu"
         raise InputError(f"{word} is a version, not a package.", f"Did you mean {package}=={word}?")
@@ -226,7 +226,7 @@ def _add_requirement(side: Side, word: str) -> None:
     side.requirements.append(requirement)
 
 
-def read_toml_file(path: Path) -> Side:
+def read_toml_file(path: Path) -> SideRequest:
     text = read_text(path)
     try:
         return _side_in(_table(text), path)
@@ -234,12 +234,12 @@ def read_toml_file(path: Path) -> Side:
         raise InputError(f"{path}: {error.cause}", error.remedy) from None
 
 
-def source_of(side: Side) -> str:
+def source_of(side: SideRequest) -> str:
     """What a TOML file's lock was made from, so that a stale one is noticed."""
     return key_of(sorted(map(str, side.requirements)), side.python or None)
 
 
-def _with_its_lock(side: Side, toml: Path) -> Side:
+def _with_its_lock(side: SideRequest, toml: Path) -> SideRequest:
     text = read_text(lock) if (lock := toml.with_suffix(".lock")).is_file() else ""
     if header := _LOCK_HEADER.search(text):
         python, platform, day, source = header.groups()
@@ -277,7 +277,7 @@ def _table(text: str) -> dict[str, object]:
     return known
 
 
-def _side_in(table: dict[str, object], path: Path) -> Side:
+def _side_in(table: dict[str, object], path: Path) -> SideRequest:
     lines, variables = table.get("requirements"), table.get("variables", {})
     lines = split_words(lines) if isinstance(lines, str) else lines
     if not lines or not isinstance(lines, list):
@@ -288,7 +288,7 @@ def _side_in(table: dict[str, object], path: Path) -> Side:
     if misplaced := variables.keys() & _KEYS:
         raise InputError(f"`{min(misplaced)}` is under [variables].", "Move it above that line.")
     name, python, day = (_text(k, table.get(k, "")).strip() for k in ("name", "python", "as_of"))
-    side = Side(name=name or path.stem, path=path, as_of=read_date(day) if day else None)
+    side = SideRequest(name=name or path.stem, path=path, as_of=read_date(day) if day else None)
     side.python = python and read_python(python, path.parent)
     values = {name: _text(name, value) for name, value in variables.items()}
     side.variables = checked_variables(values, "[variables]")

@@ -43,7 +43,7 @@ _MIN_FREEZE = 3
 
 
 @dataclass
-class Side:
+class SideRequest:
     """Reading fills in what was asked for, and planning decides the rest."""
 
     origin: EnvironmentOrigin = "requirements"
@@ -171,7 +171,9 @@ def _name_at(url: str) -> str:
     )
 
 
-def read_requirements(side: Side, text: str, path: Path, above: tuple[Path, ...] = ()) -> None:
+def read_requirements(
+    side: SideRequest, text: str, path: Path, above: tuple[Path, ...] = ()
+) -> None:
     """Adds what a requirements file, a `pip freeze` or a `pip list` holds."""
     if path.resolve() in above:
         raise InputError(f"{path} includes itself.", "Remove the line that closes the loop.")
@@ -203,7 +205,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
             yield number, "==".join(line.split()[:2]) if table else line
 
 
-def _read_option(side: Side, line: str, path: Path, above: tuple[Path, ...]) -> None:
+def _read_option(side: SideRequest, line: str, path: Path, above: tuple[Path, ...]) -> None:
     match = re.fullmatch(r"(--[\w-]+|-.)[=\s]*(.*)", line)
     typed, value = (match[1], match[2]) if match else (line, "")
     value = re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
@@ -237,7 +239,7 @@ def _read_option(side: Side, line: str, path: Path, above: tuple[Path, ...]) -> 
     }.get(option, options)
 
 
-def _read_line(side: Side, line: str, path: Path) -> None:
+def _read_line(side: SideRequest, line: str, path: Path) -> None:
     hashes = re.findall(r"\s--hash[= ]\s*(\S+)", line)
     line = re.sub(r"\s--(hash|config-settings|global-option)[= ]\s*\S+", "", line).strip()
     built_elsewhere = re.fullmatch(r"([\w.-]+) @ (file://\S+)", line)

@@ -37,7 +37,7 @@ _failed_at: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
-class Settings:
+class InstallerSettings:
     uv: Table = field(repr=False)
     sources: Mapping[str, Table] = field(repr=False)  # package -> the index that it is tied to
     optional: list[str] = field(repr=False)  # pip's extra indexes: it goes on if one is down
@@ -75,7 +75,7 @@ class Settings:
         return url in self.optional
 
 
-def settings_for(options: IndexOptions | None = None) -> Settings:
+def settings_for(options: IndexOptions | None = None) -> InstallerSettings:
     """A file's options win over uv's settings, and those over pip's."""
     options = options or IndexOptions()
     try:
@@ -86,7 +86,7 @@ def settings_for(options: IndexOptions | None = None) -> Settings:
         ) from None
 
 
-def _combine(options: IndexOptions, pip: dict[str, str], uv: Table) -> Settings:
+def _combine(options: IndexOptions, pip: dict[str, str], uv: Table) -> InstallerSettings:
     own = [table for table in uv["index"] if not table.get("default")]
     first = [table for table in own if not table.get("explicit")]
     named = [table for table in uv["index"] if table.get("default")][:1]
@@ -114,7 +114,7 @@ def _combine(options: IndexOptions, pip: dict[str, str], uv: Table) -> Settings:
     sources = {} if uv["no-sources"] else dict(_sources(options.project or Path.cwd(), uv))
     known = {_without_user(table["url"]): table for table in reversed(tables)}
     sources |= {name: known.get(_url(url)) or _index(url) for name, url in options.sources}
-    return Settings(
+    return InstallerSettings(
         uv=table
         | {
             "index": [] if no_index else tables,

@@ -19,7 +19,7 @@ from uv import find_uv_bin
 
 from orchestrator.environments.cache import downloads_folder, exclusively, key_of
 from orchestrator.environments.failures import InstallError, explain
-from orchestrator.environments.settings import Settings, Table, settings_for
+from orchestrator.environments.settings import InstallerSettings, Table, settings_for
 from orchestrator.environments.variables import executable_in, neutral_variables
 from orchestrator.files import delete
 from orchestrator.redaction.credentials import without_credentials
@@ -106,7 +106,7 @@ def cutoff(as_of: date | None) -> list[str]:
 class Tools:
     """Indexes travel in a file or in variables, because any user can read a command line."""
 
-    settings: Settings = field(default_factory=settings_for)
+    settings: InstallerSettings = field(default_factory=settings_for)
     log: Path | None = None
     on_progress: Callable[[str], None] = lambda step: None
 

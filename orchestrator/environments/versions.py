@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.environments import index, named
 from orchestrator.environments.index import Release
 from orchestrator.environments.packages import is_tensorflow
-from orchestrator.environments.requirements import Side, exact_version
+from orchestrator.environments.requirements import SideRequest, exact_version
 from orchestrator.environments.spec import (
     GRACE,
     IndexOptions,
@@ -57,7 +57,7 @@ def applies(requirement: Requirement, python: str) -> bool:
     return not requirement.marker or requirement.marker.evaluate(markers_for(python))
 
 
-def pythons_for(side: Side, minor: str) -> list[str]:
+def pythons_for(side: SideRequest, minor: str) -> list[str]:
     """That minor version if the side allows its last patches, else those that it names."""
     markers = {str(each.marker) for each in side.requirements if each.marker}
     patches = re.findall(rf"\b{re.escape(minor)}\.(\d+)", f"{side.allowed} {markers}")
@@ -65,13 +65,13 @@ def pythons_for(side: Side, minor: str) -> list[str]:
     return [minor, *(f"{minor}.{patch}" for patch in reversed(near))]
 
 
-def allows(side: Side, python: str) -> bool:
+def allows(side: SideRequest, python: str) -> bool:
     """`poetry export` says which Pythons it is for with a marker on every line."""
     for_it = not side.requirements or any(applies(each, python) for each in side.requirements)
     return for_it and markers_for(python)["python_full_version"] in side.allowed
 
 
-def look_up(side: Side, pythons: list[str]) -> list[Wanted]:
+def look_up(side: SideRequest, pythons: list[str]) -> list[Wanted]:
     """Turns `==2.12.*` into one release. Removes from `pythons` those that it rules out."""
     needed = [(r, on) for r in side.requirements if (on := [p for p in pythons if applies(r, p)])]
     with ThreadPoolExecutor(8) as pool:
@@ -146,7 +146,11 @@ def _within(specifier: SpecifierSet, releases: list[Release]) -> list[Release]:
 
 
 def _usable(
-    side: Side, requirement: Requirement, releases: list[Release], pythons: list[str], whole: bool
+    side: SideRequest,
+    requirement: Requirement,
+    releases: list[Release],
+    pythons: list[str],
+    whole: bool,
 ) -> list[Release] | None:
     """None for a line of a freeze that is left out."""
     name, version = requirement.name, exact_version(requirement)
@@ -181,7 +185,7 @@ def _usable(
 
 
 def _narrow(
-    side: Side, requirement: Requirement, releases: list[Release], pythons: list[str]
+    side: SideRequest, requirement: Requirement, releases: list[Release], pythons: list[str]
 ) -> list[Release]:
     if (limit := side.as_of) and not side.locked:
         first = min(each.uploaded or date.min for each in releases)

@@ -25,7 +25,7 @@ from orchestrator.fixes.library import Library
 from orchestrator.fixes.regression import Regression
 from orchestrator.fixes.reverts import reverts
 from orchestrator.fixes.switches import known_switches, read_switches
-from orchestrator.fixes.user_code import UserCode
+from orchestrator.fixes.user_files import UserFiles
 from orchestrator.measure.measuring import redactor_for
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
@@ -129,7 +129,7 @@ class FixSearch(Search):
         for side, variant in zip((good, bad), self.ends, strict=True):
             side.record = side.record.model_copy(update={"variables": variant.variables})
         before, after = (diagnosis_of(run, (case.name, end.name)).records for end in self.ends)
-        code = UserCode(self.ends[1].tree or file.home, record.path, stored)
+        code = UserFiles(self.ends[1].tree or file.home, record.path, stored)
         profiles = before.get("profile"), after.get("profile")
         return Regression(comparison, subject.metric, good, bad, code, profiles)
 

@@ -17,7 +17,7 @@ from orchestrator.environments.spec import Spec
 from orchestrator.experiments.precision import PATIENT_ROUNDS, margin
 from orchestrator.experiments.trial import Experiment, VariantPair
 from orchestrator.fixes.candidate import Candidate
-from orchestrator.fixes.user_code import UserCode
+from orchestrator.fixes.user_files import UserFiles
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.fix import Fix, OutputVerdict
 from orchestrator.model.run import Run
@@ -37,7 +37,7 @@ class FixTrials:
         experiment: Experiment,
         ends: VariantPair,
         whole: Estimate,
-        code: UserCode,
+        code: UserFiles,
         trees: Path,
     ) -> None:
         assert experiment.subject

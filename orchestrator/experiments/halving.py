@@ -64,6 +64,12 @@ class Halving:
         stretch = self.pending[0]
         middle = self._middle(stretch)
         self.pending[:1] = self._close(stretch) if middle is None else self._cut(stretch, middle)
+        if not (self.pending or self.found or self.unconfirmed) and self._passed_through():
+            self.found.append(Stretch(0, len(self._positions) - 1, self.whole, gradual=True))
+
+    def _passed_through(self) -> bool:
+        """Whether some point lies well between the ends, though no step to it was large."""
+        return any(self.margin < n < self.whole.change - self.margin for n in self._levels.values())
 
     def lasting(self) -> list[Stretch]:
         """The rises, less those after which it is known to have become good again."""

@@ -17,7 +17,7 @@ from orchestrator.environments.packages import is_tensorflow
 from orchestrator.environments.planning import plan_sides
 from orchestrator.environments.pythons import minor_of
 from orchestrator.environments.reading import read_side
-from orchestrator.environments.requirements import Side
+from orchestrator.environments.requirements import SideRequest
 from orchestrator.environments.spec import IndexOptions, Spec
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.experiments.request import BisectOptions, Request
@@ -195,7 +195,7 @@ class ReleaseLine:
         requirements = (f"{candidate.distribution}=={candidate.version}", *shared)
         uploaded = candidate.release.uploaded
         in_time = not (self._as_of and uploaded and uploaded > self._as_of)
-        asked = Side(
+        asked = SideRequest(
             requirements=[Requirement(line) for line in requirements],
             python=interpreter,
             as_of=self._as_of if in_time else None,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from orchestrator.fixes.candidate import Candidate, shell_lines
 from orchestrator.fixes.edits import passing_argument
 from orchestrator.fixes.library import Library
-from orchestrator.fixes.regression import Function, Regression
+from orchestrator.fixes.regression import LibraryFunction, Regression
 from orchestrator.fixes.settings import setting
 from orchestrator.model.fix import Fix
 from orchestrator.sources.top_level import names_read
@@ -69,8 +69,8 @@ def changed_defaults(regression: Regression) -> Iterator[Candidate]:
 
 
 def _changed(
-    function: Function, regression: Regression
-) -> Iterator[tuple[Function, str, Default, Default]]:
+    function: LibraryFunction, regression: Regression
+) -> Iterator[tuple[LibraryFunction, str, Default, Default]]:
     if found := regression.definitions(function):
         old, new = map(_defaults, found)
         for argument, now in new.items():
@@ -96,7 +96,7 @@ def _literal(node: ast.expr) -> str:
 
 
 def _default_put_back(
-    function: Function, argument: str, value: str, now: Default, regression: Regression
+    function: LibraryFunction, argument: str, value: str, now: Default, regression: Regression
 ) -> Candidate:
     target = f"{function.module}.{function.name}"
     change = f"_function.__kwdefaults__[{argument!r}] = {value}"
@@ -131,7 +131,7 @@ def changed_flags(regression: Regression) -> Iterator[Candidate]:
             if stem in read or (_HOLDS_SETTINGS.search(stem) and path.count("/") <= 2):
                 paths[path] = None
     changed = (
-        (Function(path, name), old[name][1])
+        (LibraryFunction(path, name), old[name][1])
         for path in paths
         if regression.good.text(path) not in ("", regression.bad.text(path))
         for old in [_flags(regression.good.tree(path))]
@@ -176,7 +176,7 @@ def new_variables(regression: Regression, covered: Collection[str]) -> Iterator[
     for package in dict.fromkeys(each.package for each in regression.slow_path):
         if good.version_of(package) == bad.version_of(package):
             continue
-        paths = [path for path in slow if Function(path, "").package == package]
+        paths = [path for path in slow if LibraryFunction(path, "").package == package]
         reads = _variables_read(
             bad, paths if package in covered else [*paths, *bad.files_of(package)]
         )

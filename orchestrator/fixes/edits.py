@@ -8,7 +8,7 @@ from dataclasses import replace
 from orchestrator.advice.advising import advise_sources
 from orchestrator.fixes.candidate import Candidate, Change
 from orchestrator.fixes.regression import Regression
-from orchestrator.fixes.user_code import UserCode, UserFile
+from orchestrator.fixes.user_files import UserFile, UserFiles
 from orchestrator.model.fix import Fix
 from orchestrator.sources.top_level import names_read, parse
 
@@ -42,7 +42,7 @@ def advised_edits(regression: Regression) -> Iterator[Candidate]:
 
 
 def passing_argument(
-    code: UserCode, called: str, argument: str, value: str, position: int | None
+    code: UserFiles, called: str, argument: str, value: str, position: int | None
 ) -> Iterator[Candidate]:
     """In every call by that name which leaves it out."""
     changes = []
@@ -63,7 +63,7 @@ def passing_argument(
 
 
 def _candidate(
-    code: UserCode, title: str, effects: str, changes: list[Change], suggested: bool
+    code: UserFiles, title: str, effects: str, changes: list[Change], suggested: bool
 ) -> Iterator[Candidate]:
     if changes and all(map(parse, code.edited(changes).values())):
         file, start = min(changes)[:2]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from orchestrator.analysis.findings import Comparison
 from orchestrator.fixes.library import Library
-from orchestrator.fixes.user_code import UserCode
+from orchestrator.fixes.user_files import UserFiles
 from orchestrator.model.profile import Profile
 from orchestrator.model.search import SearchMetric
 
@@ -16,7 +16,7 @@ _NOTABLE = 0.1  # of the loss, or of the whole time where no loss was explained
 _MOST_CAUSES = 3
 
 
-class Function(NamedTuple):
+class LibraryFunction(NamedTuple):
     path: str  # within site-packages
     name: str  # qualified
 
@@ -40,29 +40,31 @@ class Regression:
     metric: SearchMetric
     good: Library
     bad: Library
-    code: UserCode
+    code: UserFiles
     profiles: tuple[Profile | None, Profile | None]  # of the good side and the bad
 
     @cached_property
-    def causes(self) -> list[tuple[Function, str]]:
+    def causes(self) -> list[tuple[LibraryFunction, str]]:
         """Library functions that the leading causes name, each with its cause's identifier."""
         explanation = self.comparison.explanation
-        found: dict[Function, str] = {}
+        found: dict[LibraryFunction, str] = {}
         for cause in explanation.causes[:_MOST_CAUSES] if explanation else ():
             seen = cause.evidence
             # Where a function is called more, the change is in its caller.
             mentions = [seen.function, seen.other][:: -1 if seen.kind == "called_by" else 1]
             for mention in filter(None, mentions):
-                if (function := Function(mention.path, mention.title)) in self._seconds:
+                if (function := LibraryFunction(mention.path, mention.title)) in self._seconds:
                     found[function] = found.get(function, cause.function)
         return list(found.items())
 
     @cached_property
-    def slow_path(self) -> list[Function]:
+    def slow_path(self) -> list[LibraryFunction]:
         """Library functions under which much of the loss lies, or the stack of a hang."""
         if (found := self.comparison.halt) and found.halt:
             frames = reversed(found.halt.stack)
-            return [Function(each.file, each.function) for each in frames if not each.is_users]
+            return [
+                LibraryFunction(each.file, each.function) for each in frames if not each.is_users
+            ]
         explanation, seconds = self.comparison.explanation, self._seconds
         costliest = sorted(seconds, key=lambda each: -seconds[each])
         if self.metric != "time" or not (explanation and explanation.causes):
@@ -74,7 +76,7 @@ class Regression:
         return list(dict.fromkeys([*(function for function, _ in self.causes), *grown]))
 
     @cached_property
-    def called_directly(self) -> list[Function]:
+    def called_directly(self) -> list[LibraryFunction]:
         """By the user's code. A constructor's defaults matter, however quick it is."""
         profile = self.profiles[1]
         if profile is None:
@@ -105,40 +107,42 @@ class Regression:
         lines = (f"{each.path}:{each.name}" for each in self._seconds)
         return "\n".join(lines) if self.profiles[1] else None
 
-    def counterpart(self, function: Function) -> Function:
+    def counterpart(self, function: LibraryFunction) -> LibraryFunction:
         """On the good side, where its folder may be another."""
         namesakes = self._on_good_side.get((function.path.rpartition("/")[2], function.name), [])
         return namesakes[0] if len(namesakes) == 1 else function
 
-    def definitions(self, function: Function) -> tuple[ast.FunctionDef, ast.FunctionDef] | None:
+    def definitions(
+        self, function: LibraryFunction
+    ) -> tuple[ast.FunctionDef, ast.FunctionDef] | None:
         """On the good side and the bad."""
         before = self.counterpart(function)
         old, new = self.good.function(*before), self.bad.function(*function)
         return (old, new) if old and new else None
 
     @cached_property
-    def _seconds(self) -> Mapping[Function, float]:
+    def _seconds(self) -> Mapping[LibraryFunction, float]:
         return _library_seconds(self.profiles[1])
 
     @cached_property
-    def _on_good_side(self) -> Mapping[tuple[str, str], list[Function]]:
-        found: dict[tuple[str, str], list[Function]] = {}
+    def _on_good_side(self) -> Mapping[tuple[str, str], list[LibraryFunction]]:
+        found: dict[tuple[str, str], list[LibraryFunction]] = {}
         for function in _library_seconds(self.profiles[0]):
             found.setdefault((function.path.rpartition("/")[2], function.name), []).append(function)
         return found
 
 
-def _library_functions(profile: Profile) -> Iterator[tuple[int, Function]]:
+def _library_functions(profile: Profile) -> Iterator[tuple[int, LibraryFunction]]:
     for index, function in enumerate(profile.functions):
         if (file := profile.files[function.file]).origin == "library":
-            yield index, Function(file.path, function.name)
+            yield index, LibraryFunction(file.path, function.name)
 
 
-def _library_seconds(profile: Profile | None) -> dict[Function, float]:
+def _library_seconds(profile: Profile | None) -> dict[LibraryFunction, float]:
     """With their callees, for one call of the case."""
     if profile is None:
         return {}
-    functions, seconds = dict(_library_functions(profile)), dict[Function, float]()
+    functions, seconds = dict(_library_functions(profile)), dict[LibraryFunction, float]()
     for tally in (tally for section in profile.sections for tally in section.tallies):
         if function := functions.get(tally.function):
             seconds[function] = seconds.get(function, 0.0) + tally.total / 1e9 / profile.calls

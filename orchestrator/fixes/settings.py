@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 
 from orchestrator.fixes.candidate import Candidate, Change
-from orchestrator.fixes.user_code import UserCode, UserFile
+from orchestrator.fixes.user_files import UserFile, UserFiles
 from orchestrator.model.fix import Fix
 from orchestrator.model.variant import Intervention
 
 ALIASES = {"tf": "tensorflow", "np": "numpy", "pd": "pandas"}
 
 
-def setting(fix: Fix, package: str, lines: str, code: UserCode, suggested: bool) -> Candidate:
+def setting(fix: Fix, package: str, lines: str, code: UserFiles, suggested: bool) -> Candidate:
     """`lines` call the package by its usual alias or its name, and import anything else."""
     name = next((a for a, p in ALIASES.items() if p == package and f"{a}." in lines), package)
     opening = f"import {package}" + f" as {name}" * (name != package)

@@ -34,7 +34,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Explained:
     comparison: Comparison
     parts: list[Part]
     alike: list[Comparison] = field(default_factory=list)  # other cases with the same cause
@@ -44,7 +44,7 @@ class Finding:
 class FirstScreen:
     title: str
     what: Part | None  # all that the title leaves out
-    findings: list[Finding]
+    findings: list[Explained]
     closing: list[Part]
 
     @property
@@ -71,8 +71,8 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
     return FirstScreen(title, what, grouped[:_MOST_FINDINGS], closing)
 
 
-def _grouped(worst: list[Comparison], manifest: Manifest, run: Run) -> list[Finding]:
-    by_cause: dict[object, Finding] = {}
+def _grouped(worst: list[Comparison], manifest: Manifest, run: Run) -> list[Explained]:
+    by_cause: dict[object, Explained] = {}
     for comparison in worst:
         key = why(comparison).key
         shared = (comparison.env, key) if key else comparison.case.name
@@ -80,7 +80,7 @@ def _grouped(worst: list[Comparison], manifest: Manifest, run: Run) -> list[Find
             by_cause[shared].alike.append(comparison)
         else:
             parts = [*_where(comparison, run), *_why(comparison, manifest.fix)]
-            by_cause[shared] = Finding(comparison, parts)
+            by_cause[shared] = Explained(comparison, parts)
     return list(by_cause.values())
 
 

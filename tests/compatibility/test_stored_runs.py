@@ -24,7 +24,7 @@ COUNTED_TWICE = {
 FIXED_COST = "suite"
 # Verdicts are worked out on each reading, so the method may narrow an interval or settle what was
 # open, and the wording may change.
-PROSE = {"headline", "explanation", "sentence", "warnings"}
+PROSE = {"headline", "explanation", "sentence", "warnings", "output_detail"}
 OF_THE_METHOD = {"low", "high", "rounds_to_settle", "to_settle", "headlined"}
 JUDGED_COLUMNS = [
     "verdict",

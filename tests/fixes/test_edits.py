@@ -12,7 +12,7 @@ from orchestrator.fixes.edits import advised_edits, passing_argument
 from orchestrator.fixes.guesses import read_guess
 from orchestrator.fixes.settings import setting
 from orchestrator.fixes.switches import read_switches
-from orchestrator.fixes.user_code import UserCode
+from orchestrator.fixes.user_files import UserFiles
 from orchestrator.model.fix import Fix
 
 TF = "import tensorflow as tf\n"
@@ -22,7 +22,7 @@ TF = "import tensorflow as tf\n"
 def code(tmp_path):
     def write(text, name="job.py", stored=None):
         (tmp_path / name).write_text(text)
-        return UserCode(tmp_path, name, {name: stored or text})
+        return UserFiles(tmp_path, name, {name: stored or text})
 
     return write
 

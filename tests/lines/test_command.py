@@ -111,7 +111,7 @@ def test_the_flame_graph_has_true_stacks_and_no_source_is_published(outcome):
     page = (outcome.folder / "report.html").read_text()
     assert "Stacks were sampled" in page
     assert "main:5 (memory.py)" in page
-    assert "columns" not in page
+    assert "columns" not in page.partition("</style>")[2]
 
 
 def test_no_lines_leaves_the_statements(verdiff):

@@ -17,7 +17,7 @@ from orchestrator.measure.stacks.processes import Activity
 from orchestrator.measure.stacks.reader import Reader
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.measure.stacks.tally import apportion
-from orchestrator.measure.stacks.user_code import Function
+from orchestrator.measure.stacks.user_code import SampledFunction
 from tests.driving import wait_for
 
 PARKED = f"""import sys
@@ -73,8 +73,10 @@ def test_where_stacks_cannot_be_read_it_says_why(monkeypatch, change, words):
     assert [words in notice.message for notice in notices] == [True]
 
 
-CALL, WORK, BEAT = (Function("s.py", "f", line) for line in (1, 2, 3))
-JOIN, RUN = (Function(file, "wait", waits=True) for file in ("threading.py", "subprocess.py"))
+CALL, WORK, BEAT = (SampledFunction("s.py", "f", line) for line in (1, 2, 3))
+JOIN, RUN = (
+    SampledFunction(file, "wait", waits=True) for file in ("threading.py", "subprocess.py")
+)
 
 
 @pytest.mark.parametrize(

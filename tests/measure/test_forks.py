@@ -52,6 +52,7 @@ def test_each_fork_finds_what_a_fresh_process_does(verdiff, tmp_path):
 import os, random, tempfile
 import library
 library.calls.append(1)
+library.time.sleep(0.2)  # so that a busy machine cannot make the sides look far apart
 {WORK}
 try:
     children = os.waitpid(-1, os.WNOHANG)

@@ -13,7 +13,7 @@ _SECONDS = 30.0
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class MemoryLayout:
     version: tuple[int, int]
     standard_library: str
     binary: str  # the name of the file that holds the interpreter
@@ -41,10 +41,10 @@ class Layout:
     unicode_data: int
 
 
-_known: dict[str, Layout | None] = {}
+_known: dict[str, MemoryLayout | None] = {}
 
 
-def layout_of(executable: str, variables: Mapping[str, str]) -> Layout | None:
+def layout_of(executable: str, variables: Mapping[str, str]) -> MemoryLayout | None:
     """None for an interpreter whose structures are not recognised."""
     if executable not in _known:
         layout = None
@@ -57,6 +57,6 @@ def layout_of(executable: str, variables: Mapping[str, str]) -> Layout | None:
                 timeout=_SECONDS,
                 check=True,
             )
-            layout = TypeAdapter(Layout).validate_json(found.stdout)
+            layout = TypeAdapter(MemoryLayout).validate_json(found.stdout)
         _known[executable] = layout
     return _known[executable]

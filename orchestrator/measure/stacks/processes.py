@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from orchestrator.measure.stacks.layout import Layout
+from orchestrator.measure.stacks.layout import MemoryLayout
 from orchestrator.measure.stacks.reader import UNREADABLE, Reader
 from orchestrator.measure.stacks.user_code import Stack, UserCode
 
@@ -34,7 +34,7 @@ class Activity:
 
 
 class ProcessTree:
-    def __init__(self, pid: int, layout: Layout, code: UserCode) -> None:
+    def __init__(self, pid: int, layout: MemoryLayout, code: UserCode) -> None:
         """Raises one of UNREADABLE if the script's own process cannot be read."""
         self._pid, self._layout, self._code = pid, layout, code
         self._executable = os.readlink(f"/proc/{pid}/exe")

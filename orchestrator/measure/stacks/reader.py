@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from orchestrator.measure.stacks.layout import Layout
+from orchestrator.measure.stacks.layout import MemoryLayout
 from orchestrator.measure.stacks.line_tables import line_at
 
 UNREADABLE = (OSError, OverflowError, ValueError, struct.error)
@@ -34,7 +34,7 @@ RawStack = list[tuple[Code, int]]  # outermost first, each with the offset of it
 
 
 class Reader:
-    def __init__(self, pid: int, layout: Layout, likely_base: int = 0) -> None:
+    def __init__(self, pid: int, layout: MemoryLayout, likely_base: int = 0) -> None:
         """Raises one of UNREADABLE unless the process runs this interpreter and may be read."""
         self._layout = layout
         self._file = open(f"/proc/{pid}/mem", "rb", buffering=0)  # noqa: SIM115

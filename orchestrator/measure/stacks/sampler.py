@@ -13,7 +13,7 @@ import psutil
 
 from orchestrator.measure.children import Child
 from orchestrator.measure.parents import Message
-from orchestrator.measure.stacks.layout import Layout, layout_of
+from orchestrator.measure.stacks.layout import MemoryLayout, layout_of
 from orchestrator.measure.stacks.processes import ProcessTree
 from orchestrator.measure.stacks.reader import UNREADABLE
 from orchestrator.measure.stacks.tally import LineTally, apportion
@@ -99,7 +99,7 @@ class Sampler:
         checksums = self._code.checksums((final or {}).get("local_files", []))
         return [self._tally.result(checksums, self._turn or self._interval())]
 
-    def _find_layout(self) -> Layout | None:
+    def _find_layout(self) -> MemoryLayout | None:
         if sys.platform != "linux":
             self._give_up("that needs Linux")
             return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.measure.stacks.processes import Activity
-from orchestrator.measure.stacks.user_code import Function, Stack
+from orchestrator.measure.stacks.user_code import SampledFunction, Stack
 from orchestrator.model.lines import LineSample, SampledLines, SourceLine, StackFrame
 
 _MOST_PATHS = 200
@@ -195,10 +195,10 @@ class LineTally:
             yield StackFrame(positions[key[0]], key[1], round(totals[key], 6))
 
 
-def _source_line(frame: Function) -> SourceLine:
+def _source_line(frame: SampledFunction) -> SourceLine:
     return SourceLine(file=frame.file, line=frame.line, function=frame.name)
 
 
-def _label(frame: Function) -> str:
+def _label(frame: SampledFunction) -> str:
     file = frame.file.rpartition("/")[2]
     return f"{frame.name}:{frame.line} ({file})" if frame.line else f"{frame.name} ({file})"

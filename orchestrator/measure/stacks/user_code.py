@@ -31,7 +31,7 @@ _NEW_PROCESS = ("multiprocessing/process.py", "_bootstrap")
 _real_path = functools.lru_cache(4096)(os.path.realpath)
 
 
-class Function(NamedTuple):
+class SampledFunction(NamedTuple):
     """One frame of a stack. Only the user's have a line."""
 
     file: str
@@ -41,7 +41,7 @@ class Function(NamedTuple):
     waits: bool = False
 
 
-Stack = tuple[Function, ...]  # outermost first
+Stack = tuple[SampledFunction, ...]  # outermost first
 
 
 class _File:
@@ -50,9 +50,11 @@ class _File:
         self.checksum = zlib.crc32(text.encode(errors="replace"))
         self._text = text
 
-    def frame(self, function: str, line: int) -> Function:
+    def frame(self, function: str, line: int) -> SampledFunction:
         """Pythons disagree on which line of a long statement is running, so this is its first."""
-        return Function(self.name, function, self._starts.get(line, line), line in self._looped)
+        return SampledFunction(
+            self.name, function, self._starts.get(line, line), line in self._looped
+        )
 
     @functools.cached_property
     def _starts(self) -> dict[int, int]:
@@ -70,7 +72,7 @@ class UserCode:
         self._task, self._name_file = task, name_file
         self._standard_library = os.path.join(os.path.realpath(standard_library), "")
         self._files: dict[str, _File | None] = {}
-        self._frames: dict[tuple[Code, int], Function | None] = {}
+        self._frames: dict[tuple[Code, int], SampledFunction | None] = {}
 
     def checksums(self, imported: Iterable[str]) -> dict[str, int]:
         """Of the files that were seen to run, and those that were `imported`."""
@@ -79,7 +81,7 @@ class UserCode:
 
     def stack(self, raw: RawStack, reader: Reader) -> Stack:
         """From the user's outermost frame, if there is one."""
-        frames: list[Function] = []
+        frames: list[SampledFunction] = []
         for entry in raw:
             if entry not in self._frames:
                 self._frames[entry] = self._frame(*entry, reader)
@@ -98,7 +100,7 @@ class UserCode:
                 frames.append(frame)
         return tuple(frames)
 
-    def _frame(self, code: Code, offset: int, reader: Reader) -> Function | None:
+    def _frame(self, code: Code, offset: int, reader: Reader) -> SampledFunction | None:
         name = storable(code.name)
         if code.file.startswith(_WORKER) or name == _SHIM:
             return None
@@ -106,11 +108,11 @@ class UserCode:
             return file.frame(name, max(1, reader.line(code, offset)))
         inner = _real_path(code.file).removeprefix(self._standard_library)
         if _WAITING.fullmatch(inner):
-            return Function(inner, name, waits=True)
+            return SampledFunction(inner, name, waits=True)
         # Only the file's name, since folders move between versions.
         base = storable(os.path.basename(code.file))
         generated = _GENERATED.fullmatch(base) or _GENERATED.fullmatch(code.file)
-        return Function("<generated>" if generated else base, name)
+        return SampledFunction("<generated>" if generated else base, name)
 
     def _file(self, path: str) -> _File | None:
         if path not in self._files:

@@ -52,7 +52,7 @@ class UserFile:
         return (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
 
 
-class UserCode:
+class UserFiles:
     def __init__(self, home: Path, entry: str, stored: Mapping[str, str]) -> None:
         """`stored` has the files that the workload ran, as the run keeps them: redacted."""
         self.home, self.entry, self._stored = home, entry, stored
