@@ -242,7 +242,7 @@ def read_manifest(folder: Path) -> Manifest:
     if not path.is_file():
         raise InputError(
             f"{folder} is not a run: it has no {MANIFEST}.",
-            "Give the folder that `verdiff compare` wrote, or its bundle.zip.",
+            "Give the folder that `verdiff compare` wrote. `verdiff report` makes one of a bundle.",
         )
     try:
         stored = json.loads(_read(path))  # given bytes, it takes a BOM and UTF-16 too

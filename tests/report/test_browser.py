@@ -61,7 +61,8 @@ def frame(page, name):
 
 def test_the_first_screen_has_the_finding_the_cause_and_the_differences(visit, example):
     page = visit(example, viewport={"width": 1280, "height": 720})
-    expect(page.locator("h1")).to_contain_text("2.00× as long (1.96–2.04)")
+    expect(page.locator("h1")).to_contain_text("output of train differs")
+    expect(page.locator(".answer dd").first).to_contain_text("2.00× as long (1.96–2.04)")
     for selector, text in (("#worst", "Tensor.__hash__"), ("#differences", "1.18.5")):
         expect(page.locator(selector).get_by_text(text)).to_be_in_viewport()
 

@@ -87,7 +87,8 @@ def test_markdown_gives_each_cause_once_and_a_notebook_its_name(stored):
     run, findings = stored("notebook")
     text = render_markdown(run, findings, [])
     for cause in findings.comparisons[0].explanation.causes[:3]:
-        assert text.count(prose(sentence(cause))) == 1
+        assert text.count(f"`{cause.function}`") == 1
+    assert text.count("20,000 times") == 1
     assert "python clipping.py" in text
     assert "ipynb.py" not in text + render_page(run, findings, [])
 

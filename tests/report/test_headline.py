@@ -9,7 +9,7 @@ from orchestrator.report.wording.headline import headline
 @pytest.mark.parametrize(
     ("kept", "opening"),
     [
-        ([0], "train is slower on new than on old: it takes 2.00× as long (1.96–2.04), and line 4"),
+        ([0], "The printed output of train differs on new. train is slower on new than on old"),
         ([1], "Nothing was measured. suite.time_broken failed."),
         ([2], "It is not settled whether suite.time_noisy differs between old and new"),
         ([3], "suite.time_steady is the same on new as on old, within 5%"),
@@ -52,9 +52,7 @@ def test_the_count_of_slowdowns_admits_those_that_are_not_settled(example):
         findings.comparisons[2:4], ("inconclusive", "slower"), strict=True
     ):
         comparison.time = Timing(verdict=verdict, ratio=1.3, threshold=0.05)
-    assert headline(run, findings).startswith(
-        "2 of 4 cases are slower than on old, and 1 more may be."
-    )
+    assert "2 of 4 cases are slower than on old, and 1 more may be." in headline(run, findings)
 
 
 def with_line(comparison, **found):

@@ -201,4 +201,4 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
     }
     sources = {"Case.source", "Case.description", "Region.source", "Intervention.arguments"}
     values = {"Origin.function", "Values.expression", "Values.path", "Values.was", "Values.now"}
-    assert withheld == {*sources, *values, "Manifest.id"}
+    assert withheld == {*sources, *values, "Manifest.id", "Fix.patch"}
