@@ -117,7 +117,10 @@ def search(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, on real TensorFlow too. Arguments go to pytest."""
     install_checkout(session, "test")
-    session.run("python", "-m", "pytest", "-n", "2", "--dist", "worksteal", *session.posargs)
+    # The tests start the command hundreds of times, and each start would compile it.
+    variables = {"PYTHONDONTWRITEBYTECODE": None}
+    options = ["-n", "2", "--dist", "worksteal", *session.posargs]
+    session.run("python", "-m", "pytest", *options, env=variables)
 
 
 @nox.session(reuse_venv=True)

@@ -16,7 +16,7 @@ from orchestrator.report.wording.halts import stack_lines
 from orchestrator.report.wording.headline import finding_sentences, headline_sentences
 from orchestrator.report.wording.origin import origin_place
 from orchestrator.report.wording.places import quoted_place
-from orchestrator.report.wording.why import hidden_by_gains, why, why_slower
+from orchestrator.report.wording.why import hidden_by_gains, second_line, why, why_slower
 
 _MOST_FINDINGS = 4
 _MOST_LINES = 6
@@ -122,7 +122,16 @@ def _why(comparison: Comparison, result: FixResult | None) -> Iterator[Part]:
         yield Part("Why", text)
     slower = why_slower(comparison).text if comparison.is_slowdown else ""
     if slower not in text:
-        yield Part("Why slower", slower)
+        yield Part("Slower", slower)
+    if line := second_line(comparison):
+        found, at = why_slower(comparison, line), line.location
+        times = (
+            f"{format_seconds(line.time.baseline_seconds)} → {format_seconds(line.time.seconds)}"
+        )
+        said = [f"{_begun(sentence(at))[:-1]}: {times}.", found.text * (found.text not in text)]
+        if found.cause and (proved := result and result.confirming(found.cause.function)):
+            said.append(fixes.proof(proved))
+        yield Part("Also", " ".join(filter(None, said)), at.source, line=at.line)
 
 
 def _fix(result: FixResult | None, title: str) -> Iterator[Part]:

@@ -8,7 +8,7 @@ import pytest
 from orchestrator.analysis.causes.findings import FlameNode
 from orchestrator.report.charts.flame import flame_graph
 from orchestrator.report.differences import side_by_side
-from orchestrator.report.markdown import prose, render_markdown
+from orchestrator.report.markdown import render_markdown
 from orchestrator.report.page import render_page
 from orchestrator.report.wording import sentence
 

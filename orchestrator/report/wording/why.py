@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from orchestrator.analysis.causes.findings import Cause, Counter, Explanation
 from orchestrator.analysis.findings import Comparison, NativeChange
+from orchestrator.analysis.lines.findings import LineComparison, Location
 from orchestrator.phrases import join_words
 from orchestrator.report.formatting import (
     format_file,
@@ -20,6 +21,7 @@ from orchestrator.report.wording.origin import changed_defaults
 _MOSTLY = 0.5  # of the loss
 _HIDING = 1.5  # times the loss of the whole; a place that loses more is partly hidden by gains
 _LONGEST_SYMBOL = 90
+_STEP = re.compile(r"(?:(?P<function>\S+) \()?(?P<file>[^()]+):(?P<line>\d+)\)?")
 # What a counter counts, as a verb and a noun. Nodes follow from traces, so they come last.
 _COUNTED = {
     "tf.function traces": ("traces", "function"),
@@ -46,13 +48,39 @@ def why(comparison: Comparison) -> Why:
     return Why(_of_memory(comparison) if comparison.memory.verdict == "more" else "")
 
 
-def why_slower(comparison: Comparison) -> Why:
+def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Why:
+    """Of that line, or else of the worst. Lines may be slower for reasons of their own."""
     found = comparison.explanation
     if found is None:
         return Why("")
     if not found.causes:
         return Why(sentence(found.enclosing) if found.enclosing else sentence(found))
-    return next(_mechanisms(comparison, found))
+    at = line or comparison.lines.worst
+    causes = [each for each in found.causes if at and _is_under(each, at.location, comparison)]
+    if line:
+        return next(_of_causes(causes)) if causes else Why("")
+    return next(_mechanisms(comparison, found, causes or found.causes))
+
+
+def second_line(comparison: Comparison) -> LineComparison | None:
+    """One that lost nearly as much as the worst."""
+    worst, *others = [each for each in comparison.lines.ranked if each.headlined] or [None]
+    return next(
+        (e for e in others if worst and e and e.time.lost >= _MOSTLY * worst.time.lost), None
+    )
+
+
+def _is_under(cause: Cause, line: Location, comparison: Comparison) -> bool:
+    """Whether the last of the user's functions on its path is that of the line."""
+    files = {each.location.file.rpartition("/")[2] for each in comparison.lines.ranked}
+    steps = (_STEP.fullmatch(step) for step in cause.path)
+    own = [step for step in steps if step and step["file"] in files]
+    if not own:
+        return False
+    if own[-1]["function"]:
+        return own[-1]["function"].rpartition(".")[2] == line.function
+    statements = (each for each in comparison.case.regions if each.line == int(own[-1]["line"]))
+    return any(each.line <= line.line <= each.end_line for each in statements)
 
 
 def hidden_by_gains(comparison: Comparison) -> str:
@@ -63,35 +91,34 @@ def hidden_by_gains(comparison: Comparison) -> str:
     return f"It loses {loss}, of which gains elsewhere hide {gain}."
 
 
-def _mechanisms(comparison: Comparison, found: Explanation) -> Iterator[Why]:
+def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause]) -> Iterator[Why]:
     """The strongest first."""
-    first = found.causes[0]
+    first = causes[0]
     if counted := _counted_work(comparison, found):
         yield Why(counted, f"counters {[each.name for each in found.moved_counters]}", first)
-    if first.evidence.displaced and first.evidence.other:
-        seen = first.evidence
-        branch = (
-            f"it calls {seen.function.title} in place of {seen.displaced and seen.displaced.title}"
-        )
-        yield Why(
-            f"{first.evidence.other.title} now takes another path: {branch}.", first.function, first
-        )
+    if first.evidence.displaced:
+        yield from _of_causes(causes)
     for probe, what in (("ops", "The op"), ("symbols", "Native code in")):
         if change := _leading(comparison, probe):
-            name = shortened(change.name, _LONGEST_SYMBOL)
-            takes = f"takes {format_seconds(change.seconds)} instead of "
-            takes += format_seconds(change.baseline_seconds)
+            now, was = format_seconds(change.seconds), format_seconds(change.baseline_seconds)
             takes = (
-                takes
+                f"takes {now} instead of {was}"
                 if change.baseline_seconds
-                else f"is new, and takes {format_seconds(change.seconds)}"
+                else f"is new, and takes {now}"
             )
+            name = shortened(change.name, _LONGEST_SYMBOL)
             yield Why(f"{what} `{name}` {takes}, summed over threads.", change.name, first)
     if found.mostly_drift:
-        yield Why(
-            "Functions that did not change are all slower alike, which points to the interpreter."
-        )
-    cause = _below_entry_point(found)
+        yield Why("Unchanged functions are all slower alike, which points to the interpreter.")
+    yield from _of_causes(causes)
+
+
+def _of_causes(causes: list[Cause]) -> Iterator[Why]:
+    first, seen = causes[0], causes[0].evidence
+    if seen.displaced and seen.other:
+        branch = f"it calls {seen.function.title} in place of {seen.displaced.title}"
+        yield Why(f"{seen.other.title} now takes another path: {branch}.", first.function, first)
+    cause = _below_entry_point(causes)
     share = f" That is an estimated {format_share(cause.share)} of the loss." if cause.share else ""
     yield Why(_without_places(sentence(cause)) + share, cause.function, cause)
 
@@ -135,12 +162,12 @@ def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
     return top if grew >= _MOSTLY * comparison.time.lost > 0 else None
 
 
-def _below_entry_point(found: Explanation) -> Cause:
+def _below_entry_point(causes: list[Cause]) -> Cause:
     """That the user's call now reaches another function says nothing of what that does."""
-    first = found.causes[0]
+    first = causes[0]
     caller = first.evidence.other
     is_entry = first.evidence.kind == "called_by" and caller and len(first.path) <= 2
-    parts = (each for each in found.causes if each.within == first.function)
+    parts = (each for each in causes if each.within == first.function)
     return next(parts, first) if is_entry else first
 
 
