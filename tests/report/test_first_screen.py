@@ -1,0 +1,139 @@
+"""What, where, why and what to do, before anything else."""
+
+import pytest
+
+from orchestrator.analysis.causes.findings import Counter
+from orchestrator.analysis.findings import NativeChange, Output
+from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
+from orchestrator.analysis.step_findings import StepComparison
+from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.fix import Fix, FixResult
+from orchestrator.report.first_screen import first_screen
+from orchestrator.report.markdown import render_markdown
+from orchestrator.report.page import render_page
+from orchestrator.report.wording.why import why
+
+LOSS = Estimate(verdict="slower", ratio=1.27, low=1.25, high=1.29)
+CURED = Estimate(verdict="faster", ratio=0.92, low=0.91, high=0.93)
+
+
+def parts(run, findings):
+    return {part.label: part for part in first_screen(run, findings).parts}
+
+
+def line(number, function, before, after):
+    time = Timing(verdict="slower", ratio=after / before, baseline_seconds=before, seconds=after)
+    location = Location(file="train.py", line=number, function=function, source="work()")
+    return LineComparison(location=location, time=time, headlined=True)
+
+
+@pytest.fixture
+def script(example):
+    example[1].comparisons[0].output = Output()
+    return example[1].comparisons[0]
+
+
+def with_fix(run, **fields):
+    found = {"outcome": "works", "loss": LOSS, "against_good": CURED, "recovered": 1.3} | fields
+    fix = Fix(**{"kind": "setting", "title": "Turn it off", "output": "equal"} | found)
+    run.manifest.fix = FixResult(case="train", whole=LOSS, fixes=[fix], finished=True)
+    run.manifest.command[1] = "fix"
+
+
+def test_a_real_script_has_its_statement_its_cause_and_the_next_command(stored):
+    found = parts(*stored("main"))
+    assert "__finalize__" in found["Why"].text
+    assert found["Where"].code.strip() == "main()"
+    assert found["Next"].code.startswith(
+        "verdiff investigate sensor_report.py --good pandas==2.1.4"
+    )
+
+
+@pytest.mark.parametrize("name", ["main", "script", "notebook"])
+def test_the_markdown_is_short_before_its_fold(stored, name):
+    opening, fold, _ = render_markdown(*stored(name), []).partition("<details>")
+    assert fold
+    assert len(opening.split()) <= 300
+
+
+def test_retracing_comes_before_the_profile_and_is_given_by_the_step(script):
+    found = script.explanation
+    found.script = True
+    found.moved_counters = [
+        Counter(name="tf.function traces", baseline=1, count=451),
+        Counter(name="datasets built", baseline=0, count=150),
+    ]
+    at = line(4, "<module>", 1, 2)
+    script.steps = StepComparison(
+        kind="loop",
+        location=at.location,
+        count=150,
+        baseline_count=150,
+        warm_up=1,
+        startup=None,
+        per_step=at.time,
+    )
+    assert why(script).text == "Each step now traces 3 functions and builds a dataset."
+
+
+def test_an_op_leads_only_if_it_holds_much_of_the_loss(script):
+    assert "hash_tensor" in why(script).text
+    script.probes["ops"] = [NativeChange(name="MatMul", baseline_seconds=0.03, seconds=1.0)]
+    assert why(script).text.startswith("The op `MatMul` takes 1.00 s instead of 30.0 ms")
+
+
+def test_each_of_two_slow_lines_gets_its_own_cause(example, script):
+    script.lines = Lines(ranked=[line(9, "load", 1, 1.6), line(4, "score", 1, 1.4)])
+    (cause,) = script.explanation.causes
+    other = cause.model_copy(deep=True)
+    other.evidence.function.title, other.function = "parse_rows", "lib/io.py:parse_rows"
+    cause.path = ["train.py:20", "score (train.py:3)", "run (session.py:1)"]
+    other.path = ["train.py:20", "load (train.py:8)", "read (io.py:1)"]
+    script.explanation.causes.append(other)
+    found = parts(*example)
+    assert (found["Where"].line, "parse_rows" in found["Why"].text) == (9, True)
+    assert (found["Also"].line, "hash_tensor" in found["Also"].text) == (4, True)
+
+
+def test_a_gain_that_hides_part_of_a_loss_is_stated(example, script):
+    script.lines = Lines(ranked=[line(4, "score", 1, 4)])
+    assert "It loses 3.00 s, of which gains elsewhere hide 2.00 s." in parts(*example)["Where"].text
+
+
+def test_cases_that_share_a_cause_are_one_finding(example, script):
+    twin = script.model_copy(update={"case": script.case.model_copy(update={"name": "twin"})})
+    example[1].comparisons.append(twin)
+    (found,) = first_screen(*example).findings
+    assert found.alike == [twin]
+
+
+def test_a_fix_opens_its_report_and_marks_its_cause_as_measured(example, script):
+    with_fix(example[0], apply="off()", confirms=["lib/ops.py:hash_tensor"])
+    screen, found = first_screen(*example), parts(*example)
+    assert screen.title == "Turn it off: 1.27× → 0.92× (0.91–0.93); results equal."
+    assert (found["Fix"].code, "Next" in found) == ("off()", False)
+    assert "That is measured" in found["Why"].text
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"output": "unchecked"}, "results could not be checked"),
+        ({"outcome": "general", "on_good": CURED}, "a general gain and not the cure"),
+        ({"recovered": 0.4}, "wins back only 40%"),
+        ({"outcome": "wrong"}, "Nothing that was tried cures it"),
+        ({"kind": "revert"}, "Nothing that was tried cures it"),
+    ],
+)
+def test_a_fix_promises_no_more_than_was_measured(example, fields, words):
+    with_fix(example[0], **fields)
+    assert words in first_screen(*example).title
+
+
+def test_the_text_of_a_fix_stays_text(example):
+    hostile = "<img src=x onerror=1> ``` [a](//example.invalid)"
+    with_fix(example[0], **dict.fromkeys(("title", "apply", "where", "side_effects"), hostile))
+    assert "<img" not in render_page(*example, [])
+    outside_code = render_markdown(*example, []).replace(f"````python\n{hostile}\n````", "")
+    assert " <img" not in outside_code
