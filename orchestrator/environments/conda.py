@@ -38,9 +38,9 @@ def settle(side: SideRequest) -> None:
     asked = side.python.removeprefix("conda-forge:")
     others = [each for each in side.conda.packages if not (asked and _PYTHON.match(each))]
     # conda gives every Python a pip, and that brings setuptools.
-    wanted = replace(
-        side.conda, packages=(*others, f"python {asked}.*" if asked else "python", "pip")
-    )
+    named = (*others, f"python {asked}.*" if asked else "python", "pip")
+    # Where not all can be their newest, the earlier wins. mamba takes them in order of name.
+    wanted = replace(side.conda, packages=tuple(sorted(named, key=lambda n: n.rpartition("::")[2])))
 
     def ask() -> cache.Answer:
         with cache.downloading():
