@@ -64,6 +64,9 @@ class FixSearch(Search):
     def prepare(self, good: Environment, bad: Environment) -> None:
         self._built = good, bad
 
+    def knows_ends(self, whole: Estimate) -> bool:
+        return True  # the fresh rounds measure them again
+
     def pursue(self, whole: Estimate) -> None:
         self.say(differing(str(self.experiment.subject), "two", whole))
         regression = self._regression = self._described(self.experiment.diagnose(self.ends))

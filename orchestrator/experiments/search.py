@@ -11,6 +11,7 @@ from orchestrator.environments.planning import plan
 from orchestrator.errors import InputError, VerdiffError
 from orchestrator.experiments.compare import started, workload_files
 from orchestrator.experiments.earlier import take_over
+from orchestrator.experiments.precision import is_precise
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.trial import TRIALS, Experiment, VariantPair
@@ -62,6 +63,10 @@ class Search(ABC):
     def record(self, manifest: Manifest, whole: Estimate) -> None:
         """Adds what is known so far."""
 
+    def knows_ends(self, whole: Estimate) -> bool:
+        """Whether the bad end, which is worse, has been measured well enough to search."""
+        return is_precise(whole)
+
     def with_subject(self, result: R) -> R:
         subject = self.experiment.subject
         assert subject, "the ends come first"
@@ -76,7 +81,7 @@ class Search(ABC):
             self.prepare(good, bad)
             if earlier:
                 take_over(earlier, experiment, self.ends)
-        whole = experiment.trial(*self.ends)
+        whole = experiment.trial(*self.ends, self.knows_ends)
         if whole.reason:
             self.say(wording.nothing_to_search(whole))
         else:

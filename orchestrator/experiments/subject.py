@@ -145,11 +145,11 @@ def badness(estimate: Estimate) -> tuple[bool, bool, bool, bool, float]:
 
 
 def _worst_kind(contrast: Contrast, time: Subject, memory: Subject) -> Subject:
-    """Of time and memory, that which grew by the larger factor. Failing both, the output."""
-    slower, grown = time.estimate(contrast), memory.estimate(contrast)
-    if grown.worse:
-        before = max(getattr(grown, "baseline_mb", 0.0), grown.threshold)
-        if not slower.worse or math.log1p(grown.change / before) > slower.change:
+    """Time, unless the peak of memory grew by a larger factor. Failing both, the output."""
+    slower, peak = time.estimate(contrast), estimate_memory(contrast, "peak", memory.index)
+    if memory.estimate(contrast).worse:
+        factor = peak.mb / max(peak.baseline_mb, peak.threshold) if peak and peak.worse else 1.0
+        if not slower.worse or factor > (slower.ratio or 1.0):
             return memory
     output = Subject(contrast.case, "output")
     return output if not slower.worse and output.estimate(contrast).worse else time

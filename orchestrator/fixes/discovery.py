@@ -74,7 +74,8 @@ def _changed(
     if found := regression.definitions(function):
         old, new = map(_defaults, found)
         for argument, now in new.items():
-            if argument in old and old[argument].value not in ("", now.value):
+            # A default that is no plain value is mostly a marker for a deprecation.
+            if argument in old and now.value and old[argument].value not in ("", now.value):
                 yield function, argument, old[argument], now
 
 
