@@ -8,8 +8,10 @@ import tomllib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
+import tomli_w
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -78,12 +80,25 @@ def _uv_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
         options += ["--no-default-groups", *(f"--group={name}" for name in choice.groups)]
     with scratch() as folder:
         write_lines(folder / "uv.lock", [text])
-        if path.name == "uv.lock" and (project := path.with_name("pyproject.toml")).is_file():
-            # It says which groups are the default. The uv that runs here is ours, not theirs.
-            own = re.sub(r"(?m)^required-version *=.*", "", read_text(project))
-            write_lines(folder / project.name, [own])
+        write_lines(folder / "pyproject.toml", [_project_of(tomllib.loads(text), path)])
         Tools().uv("export", *options, "--output-file=pylock.toml", folder=folder)
         _pylock(side, read_text(folder / "pylock.toml"), path, Choice())
+
+
+def _project_of(lock: dict[str, Any], path: Path) -> str:
+    """uv exports only a recent lock without its project, so an outline of that stands in."""
+    packages = lock.get("package", [])
+    root = next((each for each in packages if "." in each.get("source", {}).values()), None)
+    project = path.with_name("pyproject.toml")
+    if path.name == "uv.lock" and project.is_file():
+        # It says which groups are the default. The uv that runs here is ours, not theirs.
+        return re.sub(r"(?m)^required-version *=.*", "", read_text(project))
+    if root is None:
+        return "[tool.uv.workspace]"
+    extras: dict[str, list[str]] = {name: [] for name in root.get("optional-dependencies", {})}
+    own = {"name": root["name"], "version": "0", "optional-dependencies": extras}
+    groups: dict[str, list[str]] = {name: [] for name in root.get("dev-dependencies", {})}
+    return tomli_w.dumps({"project": own, "dependency-groups": groups})
 
 
 def _pylock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:

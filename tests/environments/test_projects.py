@@ -78,6 +78,12 @@ def test_a_uv_lock_under_another_name_is_reused_offline(index, uv_lock, make):
     assert make("before.lock").folder == built.folder
 
 
+def test_a_lock_of_an_earlier_uv_is_read_without_its_project(uv_lock):
+    Path("before.lock").write_text(re.sub(r"(?m)^revision = .*\n", "", uv_lock.read_text()))
+    assert names("before.lock") == {"lib", "dep", "check"}
+    assert names("before.lock groups= extras=plots") == {"lib", "dep", "plot"}
+
+
 @pytest.mark.parametrize("name", ["uv.lock", "pyproject.toml"])
 def test_groups_extras_and_pythons(uv_lock, name):
     assert names(name) - {"dep"} == {"lib", "check"}
