@@ -91,10 +91,7 @@ class FixTrials:
             return True
         if found.ratio is None and found.delta_mb is None:
             return False
-        slack = getattr(found, "noise_floor_mb", 0.0)
-        if found.ratio and contrast.pairs:
-            spread = intervals.estimate(contrast.pairs, contrast.noise).likely_spread
-            slack = _SLACK * spread / math.sqrt(len(contrast.rounds))
+        slack = _slack(found, contrast)
         least, most = (_recovered(found.change + end, self._whole) for end in (slack, -slack))
         return not least < USEFUL < most
 
@@ -118,7 +115,7 @@ class FixTrials:
         if on_good.reason or self._is_decided(run, owner):
             return True
         gain = self._subject.estimate(self._between(run, self._bad.name, owner))
-        return on_good.rounds >= MIN_ROUNDS and on_good.bounds[0] > _AS_MUCH * gain.change
+        return on_good.change - 2 * _slack(on_good, contrast) > _AS_MUCH * gain.change
 
     def _conclude(self, fix: Fix, run: Run, name: str, twin: str | None) -> None:
         subject, good = self._subject, self._good.name
@@ -193,6 +190,14 @@ class FixTrials:
                 self._code.write_tree(candidate.edits, tree)
         interventions = (*variables, *base.worker_interventions, *candidate.interventions)
         return Variant(name, spec, tree, interventions)
+
+
+def _slack(found: Estimate, contrast: Contrast) -> float:
+    """How far off it may well be, on the scale of its change, after however few rounds."""
+    if not (found.ratio and contrast.pairs):
+        return float(getattr(found, "noise_floor_mb", math.inf))
+    spread = intervals.estimate(contrast.pairs, contrast.noise).likely_spread
+    return _SLACK * spread / math.sqrt(len(contrast.rounds))
 
 
 def _recovered(change: float, loss: Estimate) -> float:

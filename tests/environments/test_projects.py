@@ -198,7 +198,7 @@ def test_a_conda_environment_with_a_pip_section(index):
 @pytest.mark.parametrize(
     ("name", "content", "hint"),
     [
-        ("uv.lock", "version = 1\n<<<<<<< HEAD\n", "parse"),
+        ("uv.lock", "version = 1\n<<<<<<< HEAD\n", "line 2"),
         ("Pipfile.lock", "{}", "'_meta' is missing"),
         ("Pipfile", "[packages]", "Pipfile.lock"),
         ("pylock.toml", 'lock-version = "9"\ncreated-by = "x"\npackages = []', "version 9"),
