@@ -126,7 +126,7 @@ def _candidate(switch: Switch, file: SwitchFile, regression: Regression) -> Iter
         side_effects=switch.side_effects,
         reference=switch.source,
         broad=switch.broad,
-        confirms=[*dict.fromkeys(named)],
+        confirms=[] if switch.broad else [*dict.fromkeys(named)],
     )
     on_good = _suits(switch, file, regression.good)
     if switch.code:

@@ -76,10 +76,7 @@ def measured(fix: Fix) -> str:
 
 def proof(fix: Fix) -> str:
     """Of a cause that this fix removes."""
-    if fix.kind != "revert":
-        return "That is measured: the fix below removes it."
-    title = fix.title.replace("Put", "putting", 1)
-    return f"That is measured: {title} wins back {format_share(fix.recovered)} of the loss."
+    return f"That is measured: “{fix.title}” wins back {format_share(fix.recovered)} of the loss."
 
 
 def trying(fixes: Sequence[Fix]) -> str:
