@@ -28,10 +28,11 @@ from benchmarks.running import (
     settled,
     the_loop,
 )
+from orchestrator.analysis.intervals import MIN_ROUNDS
 
 LOOP = (SESSION_SUITE, "-k", "RunLoop.time_sin")
-NULL_RUNS = {"plain": (3, 6), "hog": (2, 3)}  # of the Session suite, and of the varied one
-NULL_BUDGET = "75"
+# Of the Session suite and of the varied one: how many runs, and the seconds of each.
+NULL_RUNS = {"plain": ((2, 75), (7, 45)), "hog": ((1, 120), (4, 70))}
 NOISY_RUNS = ROOT / "tests" / "fixtures" / "noisy"
 _EMPTY_CALLS_UNDER_TIMEIT = (
     "import timeit; print(timeit.timeit('f()', 'def f(): pass', number=10**7) / 10**7)"
@@ -44,9 +45,10 @@ def against_itself(bench: Bench) -> Iterator[Row]:
     plans = {SESSION_SUITE: NEW, SUBJECTS / "varied.py": "numpy==1.26.4"}
     runs: dict[tuple[str, Path], list[Outcome]] = {}
     for load, counts in NULL_RUNS.items():
-        for (workload, env), times in zip(plans.items(), counts, strict=True):
+        for (workload, env), (times, budget) in zip(plans.items(), counts, strict=True):
             others = [env, str(bench.build(env, cache=second_cache))]
-            options: list[str | Path] = [workload, "--no-profile", "--budget", NULL_BUDGET]
+            options: list[str | Path] = [workload, "--no-profile", "--budget", str(budget)]
+            options += ["--lanes", "2", "--cpus", "1"] * (workload != SESSION_SUITE)
             with bursty_hog() if load == "hog" else nullcontext():
                 runs[load, workload] = [
                     bench.compare(
@@ -60,19 +62,24 @@ def against_itself(bench: Bench) -> Iterator[Row]:
     )
     real = plain + beside_hog
     alarms = count(real, "slower", "faster")
+    # With fewer rounds, a comparison could not have raised an alarm.
+    judged, judged_beside_hog = (
+        sum(c["time"]["rounds"] >= MIN_ROUNDS for c in found) for found in (real, beside_hog)
+    )
     yield Row(
         "An environment against itself: `slower` or `faster`",
-        f"{alarms} of {len(real)}, {len(beside_hog)} of them beside the hog",
+        f"{alarms} of {len(real)}; {judged} had the rounds for a verdict, "
+        f"{judged_beside_hog} of them beside the hog",
         "400 or more, a third beside the hog",
-        len(real) >= 400 and 3 * len(beside_hog) >= len(real),
+        judged >= 400 and 3 * judged_beside_hog >= judged,
     )
-    times = math.ceil(1000 / len(real)) - 1
+    times = math.ceil(1000 / judged) - 1
     pools = [[run.folder for run in found] for found in runs.values()]
     together, alone = (
         Counter(v for pool in pools for v in resampling.verdicts(pool, times * len(pool), apart))
         for apart in (False, True)
     )
-    alarms, total = alarms + together["slower"] + together["faster"], len(real) + together.total()
+    alarms, total = alarms + together["slower"] + together["faster"], judged + together.total()
     yield Row("… with resampled ones", f"{alarms} of {total}", "1 of 1,000", 1000 * alarms <= total)
     yield Row(
         "… resampled, each case as a run of its own",

@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 
 from orchestrator.analysis.contrasts import all_contrasts
-from orchestrator.analysis.intervals import MAX_ROUNDS
+from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
 from orchestrator.measure.scheduler import is_settled, open_contrasts
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample, Visit
@@ -36,7 +36,8 @@ def verdicts(folders: Sequence[Path], times: int, alone: bool = False) -> Iterat
             changes = {"cases": chosen, "comparison_count": len(chosen)}
             run = Run(manifest.model_copy(update=changes))
             _measure(run, {name: random.sample(p, len(p)) for name, p in pools.items()}, random)
-            yield from (each.time().verdict for each in all_contrasts(run, chosen))
+            times_found = (each.time() for each in all_contrasts(run, chosen))
+            yield from (each.verdict for each in times_found if each.rounds >= MIN_ROUNDS)
 
 
 def _measure(run: Run, pools: dict[str, Rounds], random: Random) -> None:
