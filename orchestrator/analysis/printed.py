@@ -27,6 +27,7 @@ _CLOCK_LABEL = re.compile(
     r"(?:(?:elapsed|took|time|duration|seconds)(?:_s| \(\w+\))?\W{0,3}|\d:)$", re.IGNORECASE
 )
 _CLOCK_UNIT = re.compile(r" ?(?:[mnuµ]?s|sec(?:ond)?s?|\w*/s(?:ec)?)\b|:\d\d")
+_MEMORY_LABEL = re.compile(r"(?i)(?<![a-z])(rss|mem|memory|ram|heap)(?![a-z])[\w ()]{0,20}\W{0,3}$")
 _CLOCK_DIGITS = 4  # a timer does not repeat to this many digits by chance
 
 
@@ -135,13 +136,15 @@ def _judge(old: _Line | None, new: _Line | None, before: _Printout, after: _Prin
 
 
 def _changed_results(old: _Line, new: _Line, before: _Printout, after: _Printout) -> list[int]:
-    """The changed numbers that look neither like noise nor like timings."""
+    """The changed numbers that look neither like noise nor like timings or readings of memory."""
     noisy = before.noisy_columns | after.noisy_columns
     repeated = before.repeated and after.repeated
     return [
         index
         for index in _changed_numbers(old, new) - old.varying - new.varying
-        if (old.words, index) not in noisy and not _may_be_a_timing(old, new, index, repeated)
+        if (old.words, index) not in noisy
+        and not _may_be_a_timing(old, new, index, repeated)
+        and not _MEMORY_LABEL.search(old.plain[: _span(old, index)[0]])
     ]
 
 
@@ -150,8 +153,12 @@ def _may_be_a_timing(old: _Line, new: _Line, index: int, repeated: bool) -> bool
     digits = max(len(re.sub(r"\D", "", line.numbers[index]).lstrip("0")) for line in (old, new))
     if repeated and digits >= _CLOCK_DIGITS:
         return False
-    start, end = [token.span() for token in _TOKEN.finditer(old.plain) if token[1]][index]
+    start, end = _span(old, index)
     return bool(_CLOCK_LABEL.search(old.plain[:start]) or _CLOCK_UNIT.match(old.plain[end:]))
+
+
+def _span(line: _Line, index: int) -> tuple[int, int]:
+    return [token.span() for token in _TOKEN.finditer(line.plain) if token[1]][index]
 
 
 def _changed_numbers(old: _Line, new: _Line) -> set[int]:

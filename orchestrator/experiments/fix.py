@@ -1,6 +1,7 @@
 """`fix`: what wins the time back. Likely candidates go first, and a cure ends the search."""
 
 import itertools
+import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -11,7 +12,7 @@ from packaging.version import Version
 from orchestrator.analysis.contrasts import diagnosis_of
 from orchestrator.errors import InputError
 from orchestrator.experiments.bisect import BisectSearch
-from orchestrator.experiments.fix_trials import SIDE_BY_SIDE, FixTrials
+from orchestrator.experiments.fix_trials import FixTrials
 from orchestrator.experiments.releases import ReleaseLine, ReleasePoint, line_name
 from orchestrator.experiments.request import BisectOptions, FixOptions, SearchRequest
 from orchestrator.experiments.result import Result
@@ -79,7 +80,7 @@ class FixSearch(Search):
             try:
                 self._try([each for each in self._waiting if each.suggested])
                 while self._waiting and not self._is_cured():
-                    self._try(self._waiting[:SIDE_BY_SIDE])
+                    self._try(self._waiting[: self._trials.side_by_side()])
                 self._try_together()
                 self._try_packages(whole)
             except OutOfTimeError:
@@ -148,9 +149,15 @@ class FixSearch(Search):
         yield from reverts(regression)
 
     def _try(self, candidates: Sequence[Candidate]) -> None:
-        for start in range(0, len(candidates), SIDE_BY_SIDE):
-            self._screen(candidates[start : start + SIDE_BY_SIDE])
-        self._confirm(candidates)
+        """Under a budget, what looks useful is confirmed before more is screened."""
+        left, screened = list(candidates), list[Candidate]()
+        while left:
+            count = self._trials.side_by_side()
+            self._screen(left[:count])
+            left, screened = left[count:], screened + left[:count]
+            if not left or self.experiment.seconds_left < math.inf:
+                self._confirm(screened)
+                screened = []
 
     def _screen(self, candidates: Sequence[Candidate]) -> None:
         self.say(wording.trying([each.fix for each in candidates]))

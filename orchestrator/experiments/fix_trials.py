@@ -24,8 +24,8 @@ from orchestrator.model.run import Run
 from orchestrator.model.variant import Intervention, Variant
 
 USEFUL = 0.25  # of the loss; what wins back less is not worth a user's attention
-SIDE_BY_SIDE = 7  # candidates in one trial; each may hold a gigabyte
 
+_MOST_SIDE_BY_SIDE = 7  # candidates in one trial; each may hold a gigabyte
 _SLACK = 1.5  # standard errors; a useful candidate is lost at a screening about once in 15
 _ROUNDS_TO_NARROW = 6
 _AS_MUCH = 0.7  # of its gain on the bad side; with so much on the good side too, it is general
@@ -46,6 +46,11 @@ class FixTrials:
         self._whole, self._code, self._trees = whole, code, trees
         # A hang or a changed output is the bad side's own, and shows beside the good one.
         self._reference = self._good if self._subject.is_binary else self._bad
+
+    def side_by_side(self) -> int:
+        """How many to screen at once, so that a budget still has room to confirm one."""
+        executions = self._experiment.executions_left() - 3 * MIN_ROUNDS
+        return int(min(max(executions / 2 - 1, 1), _MOST_SIDE_BY_SIDE))
 
     def screen(self, candidates: Sequence[Candidate]) -> None:
         """Gives each candidate's fix an outcome, which is `unconfirmed` if it looks useful."""

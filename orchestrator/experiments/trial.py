@@ -196,6 +196,12 @@ class Experiment:
                     self._set_added(self._added | {built.folder.name})
         return self._environments.get(key)
 
+    def executions_left(self) -> float:
+        """For how many rounds of one side a shared budget has room, going by the first trial."""
+        visits = self.stored(self._first).visits if self.seconds_left < math.inf else []
+        seconds = visits[-1].seconds / len(self._first) if visits else 0.0
+        return self.seconds_left / max(seconds, 1e-3)
+
     def why_unbuilt(self, spec: Spec) -> str:
         return self._failures[repr(spec)].partition("\n")[0].partition(": ")[2]
 
@@ -247,7 +253,7 @@ class Experiment:
         if self.seconds_left == math.inf:
             self._measure(run, pair, satisfied)
             return
-        if self.seconds_left <= self._seconds_a_side() * len(pair):
+        if self.executions_left() <= len(pair):
             raise OutOfTimeError
         for variant in pair:
             self.environment(variant.environment)
@@ -264,11 +270,6 @@ class Experiment:
         self._measure(run, pair, FromTheStart(is_met))
         if cut:
             raise OutOfTimeError
-
-    def _seconds_a_side(self) -> float:
-        """In one round, going by the first trial."""
-        visits = self.stored(self._first).visits
-        return visits[-1].seconds / len(self._first) if visits else 0.0
 
     def _measure(self, run: Run, pair: Variants, satisfied: Satisfied) -> None:
         folder = self.folder_of(pair)

@@ -38,7 +38,9 @@ def with_packages(
     """Every other package keeps its version, so one that does not fit them is not built."""
     record, moved = regression.bad.record, set(map(name_in, requirements))
     held = [str(pin) for pin in pins_of(record.packages) if pin.name not in moved]
-    used = {n for n, modules in record.modules.items() if record.imported.keys() & set(modules)}
+    # A side that hangs has not said what it imported.
+    imported = record.imported or regression.good.record.imported
+    used = {name for name, modules in record.modules.items() if imported.keys() & set(modules)}
     # Someone's own environment holds much that the workload has no use for.
     asked = used if bad.existing or bad.conda else set(map(name_in, record.requirements))
     spec = Spec(
