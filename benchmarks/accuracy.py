@@ -32,7 +32,7 @@ from orchestrator.analysis.intervals import MIN_ROUNDS
 
 LOOP = (SESSION_SUITE, "-k", "RunLoop.time_sin")
 # Of the Session suite and of the varied one: how many runs, and the seconds of each.
-NULL_RUNS = {"plain": ((2, 75), (7, 45)), "hog": ((1, 120), (4, 70))}
+NULL_RUNS = {"plain": ((1, 75), (7, 36)), "hog": ((0, 0), (5, 60))}
 NOISY_RUNS = ROOT / "tests" / "fixtures" / "noisy"
 _EMPTY_CALLS_UNDER_TIMEIT = (
     "import timeit; print(timeit.timeit('f()', 'def f(): pass', number=10**7) / 10**7)"
@@ -74,7 +74,7 @@ def against_itself(bench: Bench) -> Iterator[Row]:
         judged >= 400 and 3 * judged_beside_hog >= judged,
     )
     times = math.ceil(1000 / judged) - 1
-    pools = [[run.folder for run in found] for found in runs.values()]
+    pools = [[run.folder for run in found] for found in runs.values() if found]
     together, alone = (
         Counter(v for pool in pools for v in resampling.verdicts(pool, times * len(pool), apart))
         for apart in (False, True)

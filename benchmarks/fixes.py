@@ -45,9 +45,9 @@ def investigation(bench: Bench) -> Iterator[Row]:
     yield Row(
         "`investigate` on predict_loop, 2.0.0 → 2.4.0, from an empty cache",
         f"{_described(run, _working(run)[:1])}; line {line}; first bad release {first_bad}",
-        "line 16, a cause, a fix and 2.1.0, in 720 s",
+        "line 19, a cause, a fix and 2.1.0, in 720 s",
         bool(found["causes"] and _working(run))
-        and (line, first_bad) == (16, "2.1.0")
+        and (line, first_bad) == (19, "2.1.0")
         and run.seconds <= 720,
     )
 

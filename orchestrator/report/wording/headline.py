@@ -51,9 +51,13 @@ def finding_sentences(run: Run, findings: Findings) -> list[str]:
     slowed = any(comparison.is_slowdown for comparison in comparisons)
     halted = _halted(comparisons)
     timing = _with_steps(time, manifest, comparisons)
+    memory_leads = len(comparisons) == 1 and comparisons[0].is_mainly_memory
+    changes = (
+        [memory, *timing, imports, parted] if memory_leads else [*timing, imports, parted, memory]
+    )
     sentences = [
         sentence(halted.halt) if halted else "",
-        *([*output, *timing, imports, parted, memory] if slowed else []),
+        *([*output, *changes] if slowed else []),
         *([] if slowed else [parted, *output, imports, memory, *timing]),
         _failures(manifest, comparisons, halted),
         *differing_interpreters(manifest, comparisons),

@@ -43,9 +43,9 @@ def why(comparison: Comparison) -> Why:
         return Why(_of_halt(comparison))
     if (origin := comparison.output_origin) and (defaults := changed_defaults(origin)):
         return Why(defaults[0])
-    if comparison.is_slowdown:
-        return why_slower(comparison)
-    return Why(_of_memory(comparison) if comparison.memory.verdict == "more" else "")
+    if comparison.is_mainly_memory:
+        return Why(_of_memory(comparison))
+    return why_slower(comparison) if comparison.is_slowdown else Why("")
 
 
 def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Why:
