@@ -126,7 +126,7 @@ def _of_causes(causes: list[Cause]) -> Iterator[Why]:
 def _counted_work(comparison: Comparison, found: Explanation) -> str:
     """As in "Each step now traces 3 functions and builds a dataset"."""
     moved = {each.name: each for each in found.moved_counters if each.name in _COUNTED}
-    if not moved or found.mostly_native:
+    if not moved:
         return ""
     steps = comparison.steps.count if comparison.steps and found.script else 1
     added = {name: (each.count - each.baseline) / steps for name, each in moved.items()}
