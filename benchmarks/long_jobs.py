@@ -25,7 +25,7 @@ def control_loop(bench: Bench) -> Iterator[Row]:
     run = bench.compare("control-loop", [OLD, NEW], script, "--cpus", "1", "--budget", "120")
     (found,) = run.comparisons
     step, line = found["steps"]["per_step"], [each["line"] for each in found["lines"][:1]]
-    named = any("Tensor.__hash__" in cause["function"] for cause in found["causes"])
+    named = any("Tensor.__hash__" in cause["sentence"] for cause in found["causes"][:1])
     yield Row(
         "long_control_loop, `--cpus 1 --budget 120`",
         f"{run.seconds:.0f} s; a step {estimate(step)}; line {line}; `Tensor.__hash__` "
