@@ -306,9 +306,8 @@ class Comparison(Record):
     @property
     def is_mainly_memory(self) -> bool:
         """It uses more, and is either not slower or slower by less than the factor of its peak."""
-        peak = self.memory.peak
-        factor = peak.mb / max(peak.baseline_mb, peak.threshold) if peak and peak.worse else 0.0
-        outgrows = not self.is_slowdown or factor > (self.time.ratio or 1.0)
+        factor = self.memory.peak.factor if self.memory.peak else 1.0
+        outgrows = not self.is_slowdown or factor > max(self.time.ratio or 1.0, 1.0)
         return self.memory.verdict == "more" and outgrows
 
     @property

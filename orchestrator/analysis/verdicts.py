@@ -38,6 +38,7 @@ _MB_WITH_FEW_ROUNDS = {1: 32.0, 2: 8.0}
 _SHARE_OF_HEAP = 0.03
 _SHARE_OF_A_STRAY = 0.4
 _LEAST_HALF_WIDTH_MB = 1.0  # rounds that agree better than this do so by luck
+_AFTER_IMPORTS_MB = 200.0  # figures leave this out; a round figure for a library and its Python
 
 Obstacle = Literal[
     "no_rounds", "few_rounds", "wide", "near_threshold", "noisy", "parted", "no_ratio", "too_short"
@@ -76,6 +77,15 @@ class MemoryEstimate(Estimate):
     baseline_mb: float
     mb: float
     noise_floor_mb: float  # what a change had to exceed
+
+    @property
+    def factor(self) -> float:
+        """By which the whole process grew, roughly. 1 unless it is `more`."""
+        return (
+            (_AFTER_IMPORTS_MB + self.mb) / (_AFTER_IMPORTS_MB + self.baseline_mb)
+            if self.worse
+            else 1.0
+        )
 
 
 def judge(

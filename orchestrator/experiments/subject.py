@@ -148,9 +148,7 @@ def _worst_kind(contrast: Contrast, time: Subject, memory: Subject) -> Subject:
     """Time, unless the peak of memory grew by a larger factor. Failing both, the output."""
     slower, peak = time.estimate(contrast), estimate_memory(contrast, "peak", memory.index)
     if memory.estimate(contrast).worse:
-        factor = peak.mb / max(peak.baseline_mb, peak.threshold) if peak and peak.worse else 1.0
-        if not slower.worse or factor > (slower.ratio or 1.0):
-            return memory
+        return time if slower.worse and not (peak and peak.factor > (slower.ratio or 1)) else memory
     output = Subject(contrast.case, "output")
     return output if not slower.worse and output.estimate(contrast).worse else time
 
