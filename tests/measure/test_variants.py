@@ -68,9 +68,19 @@ def test_a_tree_supplies_the_workloads_and_modules_but_not_data(one_round, tmp_p
     assert both(run, "w_suite.track_value", "value") == [11, 22]
 
 
-def test_scripts_whose_statements_do_not_pair_up_are_refused(one_round, tmp_path):
-    files = {"mine/w_a.py": "x = 1", "theirs/w_a.py": "x = 1\ny = 2"}
-    with pytest.raises(InputError, match="does not have the same statements"):
+def test_a_trees_statements_and_lines_are_matched_by_content(one_round, tmp_path):
+    wait = "time.sleep(0.1)\n"
+    files = {"mine/w_a.py": f"import time\n{wait}", "theirs/w_a.py": f"import time\ny = 2\n{wait}"}
+    run = one_round(files, tree=tmp_path / "theirs")
+    assert [[part.index for part in each] for each in both(run, "w_a", "regions")] == [
+        [0, 1, 2]
+    ] * 2
+    assert [each[0].lines[0].path[-1].line for each in both(run, "w_a", "lines")] == [2, 2]
+
+
+def test_a_tree_without_the_scripts_imports_is_refused(one_round, tmp_path):
+    files = {"mine/w_a.py": "import os\nx = 1", "theirs/w_a.py": "x = 1"}
+    with pytest.raises(InputError, match="only some have imports"):
         one_round(files, tree=tmp_path / "theirs")
 
 
