@@ -14,7 +14,7 @@ _UNCHECKED = {
     "opaque": "The result holds a {}, which cannot be compared.",
     "nothing_printed": "The script prints nothing to compare.",
     "all_varies": "All that the script prints varies from run to run, or is a timing or a version.",
-    "only_noise": "The printed lines differ only in numbers that look like timings, memory or noise.",
+    "only_noise": "The printed lines differ only in what look like timings, memory or noise.",
 }
 _CHANGES = {
     "count": "The result's structure changed: {was:,} parts became {now:,}.",

@@ -64,10 +64,8 @@ def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Wh
 
 def second_line(comparison: Comparison) -> LineComparison | None:
     """One that lost nearly as much as the worst."""
-    worst, *others = [each for each in comparison.lines.ranked if each.headlined] or [None]
-    return next(
-        (e for e in others if worst and e and e.time.lost >= _MOSTLY * worst.time.lost), None
-    )
+    slower = [each for each in comparison.lines.ranked if each.headlined]
+    return next((e for e in slower[1:] if e.time.lost >= _MOSTLY * slower[0].time.lost), None)
 
 
 def _is_under(cause: Cause, line: Location, comparison: Comparison) -> bool:
