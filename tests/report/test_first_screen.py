@@ -77,6 +77,11 @@ def test_retracing_comes_before_the_profile_and_is_given_by_the_step(script):
     assert why(script).text == "Each step now traces 3 functions and builds a dataset."
 
 
+def test_a_few_graph_nodes_explain_nothing(script):
+    script.explanation.moved_counters = [Counter(name="graph nodes added", baseline=2, count=13)]
+    assert "hash_tensor" in why(script).text
+
+
 def test_an_op_leads_only_if_it_holds_much_of_the_loss(script):
     assert "hash_tensor" in why(script).text
     script.probes["ops"] = [NativeChange(name="MatMul", baseline_seconds=0.03, seconds=1.0)]

@@ -124,6 +124,8 @@ def _of_causes(causes: list[Cause]) -> Iterator[Why]:
 def _counted_work(comparison: Comparison, found: Explanation) -> str:
     """As in "Each step now traces 3 functions and builds a dataset"."""
     moved = {each.name: each for each in found.moved_counters if each.name in _COUNTED}
+    if not _is_on_a_path("create_op", found):  # a few nodes cost next to nothing
+        moved.pop("graph nodes added", None)
     if not moved:
         return ""
     steps = comparison.steps.count if comparison.steps and found.script else 1
@@ -137,13 +139,16 @@ def _counted_work(comparison: Comparison, found: Explanation) -> str:
 
 def _counted_in_all(moved: list[Counter], found: Explanation) -> str:
     """Set-up also traces and builds, so this needs the profile to have lost its time there."""
-    paths = (step for cause in found.causes[:3] for step in cause.path)
-    if not any("func_graph_from_py_func" in step for step in paths):
+    if not _is_on_a_path("func_graph_from_py_func", found):
         return ""
     first = min(moved, key=lambda each: list(_COUNTED).index(each.name))
     return (
         f"It now {_doing(first.name, round(first.count), False)} instead of {first.baseline:,.0f}."
     )
+
+
+def _is_on_a_path(function: str, found: Explanation) -> bool:
+    return any(function in step for cause in found.causes[:3] for step in cause.path)
 
 
 def _doing(name: str, count: int, more: bool) -> str:
