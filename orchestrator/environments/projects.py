@@ -47,7 +47,7 @@ def reader_for(path: Path, text: str) -> FormReader | None:
         r"\A\s*\{(?s:.*)\"_meta\"": _pipfile_lock,
         r"^\W?lock-version\W? *=(?s:.*)^\W?created-by\W? *=": _pylock,
         r"^\[metadata\](?s:.*)^content-hash *=": _poetry_lock,
-        r"^version *= *\d+ *$(?s:.*)^requires-python *=": _uv_lock,
+        r"^version\s*=\s*\d+ *(#.*)?$(?s:.*)^requires-python *=": _uv_lock,
         r"^\s*\[+(project|build-system|dependency-groups|tool\.\w+)[].]": _pyproject,
         r"^dependencies *:": _environment_yml,
     }

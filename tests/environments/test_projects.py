@@ -79,7 +79,7 @@ def test_a_uv_lock_under_another_name_is_reused_offline(index, uv_lock, make):
 
 
 def test_a_lock_of_an_earlier_uv_is_read_without_its_project(uv_lock):
-    Path("before.lock").write_text(re.sub(r"(?m)^revision = .*\n", "", uv_lock.read_text()))
+    Path("before.lock").write_text(re.sub(r"\nrevision = .*", "  # old", uv_lock.read_text()))
     assert names("before.lock") == {"lib", "dep", "check"}
     assert names("before.lock groups= extras=plots") == {"lib", "dep", "plot"}
 
