@@ -1,5 +1,6 @@
 """The times at which two sides of a round reached the same steps."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -83,16 +84,20 @@ def own_seconds(steps: Steps) -> Floats:
     return np.cumsum(wall - steps.foreign_share * np.maximum(0.0, wall - cpu))
 
 
-def seconds_per_step(steps: Steps) -> float:
-    """Without the first, if there are more."""
-    seconds, first = own_seconds(steps), min(1, len(steps.done) - 2)
-    return float(seconds[-1] - seconds[first]) / (steps.done[-1] - steps.done[first])
+def seconds_per_step(sides: Sequence[Steps]) -> list[float]:
+    """For each side of one round, after the steps that hold any side's start-up."""
+    done = functools.reduce(np.intersect1d, (each.done for each in sides), np.array(sides[0].done))
+    seconds = np.array([own_seconds(each)[np.isin(each.done, done)] for each in sides])
+    whole = Course(done.astype(float), seconds, seconds, sliced=False)
+    steady = whole.after(warm_up([whole]))
+    return [float(each) for each in steady.mean(steady.seconds)]
 
 
 def warm_up(courses: Sequence[Course]) -> float:
     """The steps that hold the start-up: the first, and up to the last early one with a cost that
     never comes again, such as tracing the first validation. Most rounds must agree."""
-    ends = np.array([[_last_one_off(each, side) for side in (0, 1)] for each in courses])
+    sides = range(len(courses[0].seconds))
+    ends = np.array([[_last_one_off(each, side) for side in sides] for each in courses])
     agreed = np.sort(ends, axis=0)[(len(courses) - 1) // 2]
     return max(courses[0].done[0] + 1, float(agreed.max()))
 

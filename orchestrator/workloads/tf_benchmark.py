@@ -179,11 +179,14 @@ class _MethodJob(Job):
                 samples[side].regions = list(execution.regions.values())
             watch.complete(samples, workers.ended)
             self.recorder.log_output(workers, round_number)
+        # These were stopped before they could report.
+        cut = {side: each.steps for side, each in samples.items() if each.window and each.steps}
+        per_step = dict(zip(cut, seconds_per_step(list(cut.values())) if cut else [], strict=True))
         entries = {}
         for side, sample in samples.items():
             sample.regions = []
-            if sample.window and sample.steps:  # it was stopped before it could report
-                entries[side[1]] = {self.name: {"value": seconds_per_step(sample.steps)}}
+            if side in per_step:
+                entries[side[1]] = {self.name: {"value": per_step[side]}}
             elif sample.status == "ok":
                 sample.steps = None
                 entries[side[1]] = self._named((executions[side].final or {})["entries"])

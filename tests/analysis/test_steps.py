@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from orchestrator.analysis.contrasts import contrasts
+from orchestrator.analysis.step_times import seconds_per_step
 from orchestrator.analysis.steps import compare_steps
 from orchestrator.measure.machine import describe
 from orchestrator.model.case import Case, Region
@@ -77,3 +78,13 @@ def test_steps_that_grow_on_one_side_are_told_and_have_no_break_even():
 def test_a_round_that_was_cut_elsewhere_is_left_out():
     found = compared((1, STEADY), (1, STEADY), counts=(50, 200, 200, 200))
     assert (found.count, found.per_step.rounds) == (200, 3)
+
+
+def test_a_stall_among_the_first_steps_is_no_part_of_a_reported_time_per_step():
+    def steps(stall):
+        spent = np.full(41, 0.001)
+        spent[1], spent[3] = 0.2, 0.001 + stall
+        wall = np.cumsum(spent).tolist()
+        return Steps(unit=UNIT, count=40, done=list(range(41)), wall=wall, cpu=wall)
+
+    assert seconds_per_step([steps(0.0), steps(0.5)]) == pytest.approx([0.001, 0.001])
