@@ -8,10 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.running import ROOT, Bench, Row
+from benchmarks.running import RELEASE, ROOT, Bench, Row, install_release
 from orchestrator.files import delete
 
-RELEASE = "81dbdd4"
 REQUIREMENT = "tensorflow-cpu==2.3.0"
 MINORS = ["1.13", "1.14", "1.15", *(f"2.{minor}" for minor in range(23))]
 _ONLY_AS_TENSORFLOW = ("1.13", "1.14", "2.0")
@@ -33,12 +32,7 @@ def _build(env: str, cache: Path, source: Path = ROOT, **variables: str) -> tupl
 
 def building(bench: Bench) -> Iterator[Row]:
     """Both checkouts get one interpreter, so only packages are fetched on the clock."""
-    release = bench.folder / "release"
-    subprocess.run(["git", "clone", "--quiet", ROOT, release], check=True)
-    subprocess.run(["git", "-C", release, "checkout", "--quiet", RELEASE], check=True)
-    # The release lists an index through httpx, which this checkout does not need.
-    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", f"--target={release}"]
-    subprocess.run([*install, f"--python={sys.executable}", "httpx"], check=True)
+    release = install_release(bench.folder)
     env, cache = f"{REQUIREMENT} python='{bench.build('tf2.3').resolve()}'", bench.folder / "cache"
     seconds: dict[Path, list[float]] = {ROOT: [], release: []}
     for source in (ROOT, release, release, ROOT, release, ROOT):

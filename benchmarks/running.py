@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from uv import find_uv_bin
+
 ROOT = Path(__file__).resolve().parents[1]
 SUBJECTS = ROOT / "benchmarks" / "subjects"
 SESSION_SUITE = ROOT / "workloads" / "session.py"
 CASES = ROOT / "tests" / "cases"
+RELEASE = "81dbdd4"
 OLD, NEW = "tf1.15", "tf2.3"
 _KERAS_2_AND_3 = ["tensorflow-cpu==2.15.1", "tensorflow-cpu==2.16.1"]
 # The good side and the bad of each script in CASES.
@@ -124,6 +127,16 @@ class Bench:
         command: list[str | Path] = [sys.executable, "-m", "orchestrator", "report", bundle]
         subprocess.run([*command, "--out", out], capture_output=True, check=True)
         return list(json.loads((out / "summary.json").read_text())["comparisons"])
+
+
+def install_release(folder: Path) -> Path:
+    """With its own dependencies, from this repository's history."""
+    source, installed = folder / "release.tar.gz", folder / "release"
+    archive = ["git", "archive", "--prefix=verdiff/", "--output", str(source), RELEASE]
+    subprocess.run(archive, cwd=ROOT, check=True)
+    install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", sys.executable]
+    subprocess.run([find_uv_bin(), *install, "--target", installed, source], check=True)
+    return installed
 
 
 def count(comparisons: Sequence[Comparison], *verdicts: str) -> int:

@@ -1,20 +1,16 @@
 """Scripts: are slicing and forking true, and how soon are real regressions found?"""
 
 import statistics
-import subprocess
-import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from scipy.stats import ttest_rel
-from uv import find_uv_bin
 
 from benchmarks.running import (
     CASES,
     NEW,
     OLD,
-    ROOT,
+    RELEASE,
     SUBJECTS,
     UPGRADES,
     Bench,
@@ -23,11 +19,11 @@ from benchmarks.running import (
     agree,
     estimate,
     half_width,
+    install_release,
 )
 from orchestrator.analysis.pairs import own_time
 from orchestrator.model.sample import RegionSample, Sample, Visit
 
-RELEASE = "81dbdd4"
 FORK_SECONDS = 75
 NUMPY = "numpy==1.26.4"
 BUSY_SECONDS = 3
@@ -72,7 +68,7 @@ def slicing(bench: Bench) -> Iterator[Row]:
 
 def real_regressions(bench: Bench) -> Iterator[Row]:
     """Both revisions measure the same interpreters, and take turns at going first."""
-    release = Bench(bench.folder / RELEASE, _install_release(bench.folder))
+    release = Bench(bench.folder / RELEASE, install_release(bench.folder))
     benches = [("now", bench), (RELEASE, release)]
     totals = dict.fromkeys(dict(benches), 0.0)
     explained = 0
@@ -93,16 +89,6 @@ def real_regressions(bench: Bench) -> Iterator[Row]:
         f"half of {RELEASE}'s time; all",
         share <= 0.5 and explained == len(REGRESSIONS),
     )
-
-
-def _install_release(folder: Path) -> Path:
-    """With its own dependencies, from this repository's history."""
-    source, installed = folder / "release.tar.gz", folder / "release"
-    archive = ["git", "archive", "--prefix=verdiff/", "--output", str(source), RELEASE]
-    subprocess.run(archive, cwd=ROOT, check=True)
-    install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", sys.executable]
-    subprocess.run([find_uv_bin(), *install, "--target", installed, source], check=True)
-    return installed
 
 
 def _is_explained(comparison: Comparison) -> bool:

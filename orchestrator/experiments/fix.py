@@ -97,7 +97,7 @@ class FixSearch(Search):
         result = FixResult(
             ends=(self.ends[0].name, self.ends[1].name),
             whole=whole,
-            fixes=sorted(map(self._published, shown), key=_rank),
+            fixes=sorted(self._published(shown), key=_rank),
             untried=len(self._waiting),
             finished=self._finished or not whole.worse,
         )
@@ -163,7 +163,7 @@ class FixSearch(Search):
         self.say(wording.trying([each.fix for each in candidates]))
         self._trials.screen(candidates)
         self._tried += candidates
-        self._waiting = [each for each in self._waiting if all(each is not c for c in candidates)]
+        self._waiting = [each for each in self._waiting if each not in candidates]
 
     def _confirm(self, candidates: Iterable[Candidate]) -> None:
         """The best of each kind first. After a cure, only kinds that have had no turn."""
@@ -172,7 +172,7 @@ class FixSearch(Search):
         had_turn: set[str] = set()
         while promising:
             leaders = list({each.fix.kind: each for each in reversed(promising)}.values())[::-1]
-            rest = [each for each in promising if all(each is not leader for leader in leaders)]
+            rest = [each for each in promising if each not in leaders]
             chosen = [each for each in leaders if each.fix.kind not in had_turn]
             chosen = (chosen if self._is_cured() else leaders + rest)[:_CONFIRMED_TOGETHER]
             if not chosen:
@@ -181,7 +181,7 @@ class FixSearch(Search):
             for each in chosen:
                 self.say(wording.tried(each.fix))
             had_turn |= {each.fix.kind for each in chosen}
-            promising = [each for each in promising if all(each is not c for c in chosen)]
+            promising = [each for each in promising if each not in chosen]
             self.show_progress()
 
     def _try_together(self) -> None:
@@ -265,7 +265,7 @@ class FixSearch(Search):
         cures = [each for each in tried if (each.fix.recovered or 0) >= CURE]
         self._confirm(cures[-1:])
         if not self._is_cured():
-            self._confirm(each for each in tried if all(each is not c for c in cures[-1:]))
+            self._confirm(each for each in tried if each not in cures[-1:])
 
     def _release(self, point: ReleasePoint, title: str) -> Candidate:
         python = self._built[1].record.python
@@ -278,15 +278,17 @@ class FixSearch(Search):
     def _is_cured(self) -> bool:
         return any(each.fix.cures for each in self._tried)
 
-    def _published(self, candidate: Candidate) -> Fix:
+    def _published(self, candidates: Iterable[Candidate]) -> Iterator[Fix]:
         sides = [end.built(each) for end, each in zip(self.ends, self._built, strict=True)]
-        found = candidate.fix.model_copy()
-        changes = (*candidate.edits, *candidate.pasted)
-        if found.is_usable and changes and not (candidate.variables or candidate.spec):
-            found.patch = self._regression.code.patch(changes)
-        public = redactor_for(self.experiment.files, sides).record(found)
-        public.patch = public.patch if public.patch == found.patch else ""  # it would not apply
-        return public
+        redactor = redactor_for(self.experiment.files, sides)
+        for candidate in candidates:
+            found = candidate.fix.model_copy()
+            changes = (*candidate.edits, *candidate.pasted)
+            if found.is_usable and changes and not (candidate.variables or candidate.spec):
+                found.patch = self._regression.code.patch(changes)
+            public = redactor.record(found)
+            public.patch = public.patch if public.patch == found.patch else ""  # would not apply
+            yield public
 
 
 def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:

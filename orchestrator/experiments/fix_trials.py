@@ -26,7 +26,7 @@ from orchestrator.model.variant import Intervention, Variant
 USEFUL = 0.25  # of the loss; what wins back less is not worth a user's attention
 
 _MOST_SIDE_BY_SIDE = 7  # candidates in one trial; each may hold a gigabyte
-_SLACK = 1.5  # standard errors; a useful candidate is lost at a screening about once in 15
+_SLACK = 1.5  # standard errors by which a candidate may fall short and still go on
 _ROUNDS_TO_NARROW = 6
 _AS_MUCH = 0.7  # of its gain on the bad side; with so much on the good side too, it is general
 

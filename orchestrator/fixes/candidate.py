@@ -21,7 +21,7 @@ class Change(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     fix: Fix  # what is said of it, as yet without a measurement
     suggested: bool = False  # by the evidence, so it is among the first to be tried

@@ -10,7 +10,7 @@ from orchestrator.fixes.candidate import Candidate, Change
 from orchestrator.fixes.regression import Regression
 from orchestrator.fixes.user_files import UserFile, UserFiles
 from orchestrator.model.fix import Fix
-from orchestrator.sources.top_level import names_read, parse
+from orchestrator.sources.top_level import called_name, names_read, parse
 
 Edit = tuple[str, str, list[Change]]  # its title, its side effects, and what it changes
 
@@ -51,7 +51,7 @@ def passing_argument(
             given = {each.arg for each in call.keywords}
             spread = None in given or any(isinstance(each, ast.Starred) for each in call.args)
             by_position = position is not None and position < len(call.args)
-            if _name_of(call) == called and not (argument in given or spread or by_position):
+            if called_name(call) == called and not (argument in given or spread or by_position):
                 spans = [*map(file.span, call.args), *map(file.span, call.keywords)]
                 end = file.span(call)[1] - 1
                 last = max((span[1] for span in spans), default=end)
@@ -76,10 +76,6 @@ def _candidate(
             side_effects=effects,
         )
         yield Candidate(fix, suggested, edits=tuple(changes))
-
-
-def _name_of(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
 def _first_line(node: ast.stmt) -> int:

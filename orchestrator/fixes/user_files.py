@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.fixes.candidate import Change
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import declared_utf8, read_text
 from orchestrator.sources.top_level import parse
 
 _NO_LINE_END = "\n\\ No newline at end of file\n"
@@ -77,7 +77,9 @@ class UserFiles:
             (tree / folder).mkdir(parents=True, exist_ok=True)
             for entry in (folder / name for name in os.listdir(self.home / folder)):
                 if entry.as_posix() in edited:
-                    (tree / entry).write_text(_as_utf8(edited[entry.as_posix()]), encoding="utf-8")
+                    (tree / entry).write_text(
+                        declared_utf8(edited[entry.as_posix()]), encoding="utf-8"
+                    )
                 elif entry in own:
                     (tree / entry).write_bytes((self.home / entry).read_bytes())
                 elif entry not in folders and entry.name != "__pycache__":
@@ -136,7 +138,3 @@ class UserFiles:
 
 def _matcher(old: Sequence[str], new: Sequence[str]) -> "difflib.SequenceMatcher[str]":
     return difflib.SequenceMatcher(None, old, new, autojunk=False)
-
-
-def _as_utf8(text: str) -> str:
-    return re.sub(r"\A((?:.*\n)?[ \t]*#.*?coding[:=][ \t]*)[-\w.]+", r"\1utf-8", text)

@@ -1,6 +1,5 @@
 """Keeps a run in memory and on disk in step, with what is private taken out on the way."""
 
-import re
 import threading
 import time
 from collections.abc import Iterable
@@ -20,12 +19,10 @@ from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import declared_utf8, read_text
 from orchestrator.store.folder import RunFolder
 
 MAX_LOG_CHARACTERS = 2 * 2**20  # for each environment
-
-_ENCODING_DECLARATION = re.compile(r"\A((?:.*\n)?[ \t]*#.*?coding[:=][ \t]*)[-\w.]+")
 
 
 class Recorder:
@@ -123,7 +120,7 @@ class Recorder:
                     continue
                 workload.files.append(stored)
                 workload.file_digests[stored] = digest(text)
-                text = _ENCODING_DECLARATION.sub(r"\1utf-8", self.redactor.source(text))
+                text = declared_utf8(self.redactor.source(text))
                 self._sources[stored] = text
                 self._folder.write_source(stored, text)
 

@@ -113,6 +113,13 @@ def format_estimate(estimate: Estimate) -> str:
     return f"{format_ratio(estimate)} ({interval})" if interval else format_ratio(estimate)
 
 
+def format_change(estimate: Estimate) -> str:
+    """Of time or of memory."""
+    if estimate.delta_mb is None:
+        return format_estimate(estimate)
+    return format_megabytes(estimate.delta_mb, signed=True)
+
+
 def format_place(region: Region) -> str:
     if region.is_exit:
         return "the exit"

@@ -179,10 +179,8 @@ def _halt(found: OneSidedHalt) -> JsonValue:
 
 def _fix(fix: Fix) -> JsonValue:
     """Its `time` has every key of a comparison's."""
-    found = as_json(fix)
-    if fix.against_good and not fix.against_good.halts:
-        found["time"] = _time(Timing(**dict(fix.against_good))) if fix.against_good.ratio else None
-    return found
+    found = fix.against_good
+    return as_json(fix) | {"time": _time(Timing(**dict(found))) if found and found.ratio else None}
 
 
 def _fixed_cost(cost: FixedCost) -> JsonValue:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tokenize
 from pathlib import Path
 
@@ -33,6 +34,11 @@ def read_text(path: Path, limit: int = MAX_SOURCE_BYTES) -> str:
 
 def plain_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
+
+
+def declared_utf8(source: str) -> str:
+    """For writing as UTF-8, whatever coding it declared."""
+    return re.sub(r"\A((?:.*\n)?[ \t]*#.*?coding[:=][ \t]*)[-\w.]+", r"\1utf-8", source)
 
 
 def _decode(data: bytes) -> str:

@@ -112,7 +112,7 @@ class TopLevel:
 
     def reports(self, node: ast.stmt) -> bool:
         """Whether it prints what the file has worked out, and not just that it is loading."""
-        prints = [call for call in _calls_in(node) if _called(call) == "print"]
+        prints = [call for call in _calls_in(node) if called_name(call) == "print"]
         own = {definition.name for definition in self.definitions}
         return any(
             isinstance(node, ast.For | ast.With)
@@ -134,10 +134,11 @@ class TopLevel:
             if isinstance(name, ast.Name)
         }
         return any(
-            _called(call) in functions
+            called_name(call) in functions
             or ast.unparse(call.func) == "atexit.register"
             or (
-                _called(call) == "print" and (len(calls(call)) > 1 or computed & names_read([call]))
+                called_name(call) == "print"
+                and (len(calls(call)) > 1 or computed & names_read([call]))
             )
             for node in self.code
             if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call)
@@ -149,7 +150,7 @@ class TopLevel:
         if isinstance(node, ast.For | ast.With):
             return bool(calls(node)) and not _defines_by_name(node)
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            return not _CONFIGURES.fullmatch(_called(node.value))
+            return not _CONFIGURES.fullmatch(called_name(node.value))
         return False
 
 
@@ -194,12 +195,12 @@ def names_read(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def calls(node: ast.AST) -> list[str]:
-    return [_called(call) for call in _calls_in(node)]
+    return [called_name(call) for call in _calls_in(node)]
 
 
 def _calls_in(node: ast.AST) -> list[ast.Call]:
     return [part for part in ast.walk(node) if isinstance(part, ast.Call)]
 
 
-def _called(call: ast.Call) -> str:
+def called_name(call: ast.Call) -> str:
     return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))

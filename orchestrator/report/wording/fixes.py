@@ -8,8 +8,7 @@ from orchestrator.model.estimate import Estimate
 from orchestrator.model.fix import Fix, FixResult
 from orchestrator.phrases import plural
 from orchestrator.report.formatting import (
-    format_estimate,
-    format_megabytes,
+    format_change,
     format_ratio,
     format_share,
 )
@@ -47,7 +46,7 @@ def _answer(result: FixResult) -> str:
         )
     text = f"{best.title}: {effect(best, result)}."
     if best.outcome == "general" and best.on_good:
-        too = _size(best.on_good)
+        too = format_change(best.on_good)
         text += f" That is a general gain and not the cure: the good side gains too, {too}."
     elif not best.cures:
         text += f" That wins back only {format_share(best.recovered)} of the loss."
@@ -61,8 +60,8 @@ def effect(fix: Fix, result: FixResult) -> str:
         return f"it ends well; {results}"
     if result.metric == "output" or not (fix.loss and fix.against_good):
         return f"{results} to the good side's" if fix.output == "equal" else results
-    before = format_ratio(fix.loss) if fix.loss.ratio else _size(fix.loss)
-    return f"{before} → {_size(fix.against_good)}; {results}"
+    before = format_ratio(fix.loss) if fix.loss.ratio else format_change(fix.loss)
+    return f"{before} → {format_change(fix.against_good)}; {results}"
 
 
 def outcome(fix: Fix) -> str:
@@ -71,7 +70,7 @@ def outcome(fix: Fix) -> str:
 
 def measured(fix: Fix) -> str:
     """Against the bad side."""
-    return _size(fix.against_bad) if fix.against_bad else ""
+    return format_change(fix.against_bad) if fix.against_bad else ""
 
 
 def proof(fix: Fix) -> str:
@@ -88,19 +87,12 @@ def tried(fix: Fix) -> str:
     return f"{fix.title}: {outcome(fix)}{size}. {fix.reason}".strip()
 
 
-def _size(estimate: Estimate) -> str:
-    if estimate.delta_mb is None:
-        return format_estimate(estimate)
-    return format_megabytes(estimate.delta_mb, signed=True)
-
-
 @as_json.register
 def _fix_json(fix: Fix) -> dict[str, JsonValue]:
     keys = {"kind", "title", "recovered", "apply", "where", "output", "outcome", "side_effects"}
     return {
         **fix.model_dump(include=keys),
         "works": fix.works,
-        "time": None,
         "memory_delta_mb": fix.against_good.delta_mb if fix.against_good else None,
         "against_bad": _estimate(fix.against_bad),
         "on_good": _estimate(fix.on_good),

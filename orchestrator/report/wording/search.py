@@ -16,8 +16,7 @@ from orchestrator.model.search import (
 )
 from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import (
-    format_estimate,
-    format_megabytes,
+    format_change,
     format_place,
     format_share,
 )
@@ -91,9 +90,7 @@ def _against(result: SearchResult, bad: str, good: str, estimate: Estimate) -> s
 def _amount(estimate: Estimate) -> str:
     if estimate.halts:
         return "bad" if estimate.halts[1] else "good"
-    if estimate.delta_mb is None:
-        return format_estimate(estimate)
-    return format_megabytes(estimate.delta_mb, signed=True)
+    return format_change(estimate)
 
 
 def _bisection(result: BisectResult, whole: Estimate) -> Iterator[str]:
