@@ -1,5 +1,6 @@
 """`nox -s compare` runs the comparison and `nox -s tests` the tests, with nothing set up."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -125,12 +126,23 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and strict mypy and the check of layers on the source."""
+    """Run ruff on all code, strict mypy and the check of layers on the source, and actionlint."""
     install_checkout(session, "lint")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("lint-imports", "--no-cache")
     session.run("mypy")
+    session.run(actionlint(session), ".github/workflows/upgrade.yml", external=True)
+
+
+def actionlint(session: nox.Session) -> Path:
+    """From conda-forge, through the installer that environments use."""
+    prefix = Path(session.virtualenv.location, "actionlint").resolve()
+    if not (prefix / "bin" / "actionlint").exists():
+        job = {"channels": ["conda-forge"], "packages": ["actionlint"], "prefix": str(prefix)}
+        variables = {"VERDIFF_JOB": json.dumps(job | {"downloads": session.create_tmp()})}
+        session.run("python", "-P", "orchestrator/environments/inside/rattle.py", env=variables)
+    return prefix / "bin" / "actionlint"
 
 
 @nox.session(python=False, requires=["install"])

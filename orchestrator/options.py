@@ -46,6 +46,8 @@ class Option:
 # fmt: off
 OPTIONS = (
     Option("-k", "filter", "Only the cases whose name matches.", "REGEX", agreed="resume"),
+    Option("-m", "module", "Run this module as `python -m` does, in place of a WORKLOAD.", "MODULE",
+           agreed="resume"),
     Option("--quick", "quick", "Fewer, shorter rounds, spent on what looks slowest.",
            agreed="merge"),
     Option("--budget", "budget", "Time for measuring. Every case gets at least one round.",
@@ -63,6 +65,12 @@ OPTIONS = (
            "Run TensorFlow 1 code on 2.x, through tensorflow.compat.v1.", agreed="resume"),
     Option("--kind", "kind", "What the files are, if the guess is wrong.",
            choices=tuple(dict.fromkeys(_KINDS)), agreed="resume"),
+    Option("--batch-size", "batch_sizes", "For a saved model (default: 1, 8 and 32).", "N",
+           multiple=True, agreed="resume"),
+    Option("--shape", "shapes", "A saved model's input, without its batch dimension, where the "
+           "signature leaves that open.", "[NAME=]D,D,...", multiple=True, agreed="resume"),
+    Option("--inputs", "inputs", "A saved model's inputs, by name (default: seeded random ones).",
+           "FILE.npz", agreed="resume"),
     Option("--python", "python", "The Python for every side: a version or a path.", "X.Y"),
     Option("--as-of", "as_of",
            "Resolve dependencies as of this date (default: 30 days after the release).",
@@ -83,6 +91,8 @@ OPTIONS = (
     Option("--no-profile", "diagnose", "Whether to look for causes."),
     Option("--no-source", "include_source",
            "Whether your source goes into the report and the bundle."),
+    Option("--include-model", "include_model", "Put a saved model, with its weights and its "
+           "--inputs, into the bundle.", negatable=False),
     Option("--allow-open-port", "allow_open_port", "Run cases whose server listens on every "
            "interface, even if no private network can be made.", negatable=False),
     Option("--allow-writes", "allow_writes", "Let writes outside a script's own folder reach the "

@@ -151,6 +151,8 @@ def _badness(comparison: Comparison) -> tuple[float, float, str, str]:
         rank = min(rank, 0.5)
     elif comparison.newly_halts:
         rank = -1
+    elif comparison.time.obstacle == "too_short":
+        rank = _ORDER.index("same") + 0.5
     elif comparison.time.verdict == "inconclusive" and comparison.time.not_slower:
         rank += 0.5
     return rank, -math.log(comparison.time.ratio or 1.0), comparison.case.name, comparison.env

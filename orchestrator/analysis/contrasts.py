@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import cast
@@ -10,7 +10,7 @@ from typing import cast
 from orchestrator.analysis import pairs
 from orchestrator.analysis.findings import Ending, Parting, RegionComparison, Waits
 from orchestrator.analysis.intervals import LOOKS, estimate
-from orchestrator.analysis.noise import Noise, learn
+from orchestrator.analysis.noise import Noise, OnePiece, learn, learn_one_piece
 from orchestrator.analysis.odd_rounds import sort_out
 from orchestrator.analysis.step_times import of_equal_work
 from orchestrator.analysis.verdicts import Timing, judge, judge_without_ratio
@@ -20,7 +20,7 @@ from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample
 
 NOTABLE_SHARE = 0.01  # of a script's body
-_SHORTEST_REGION = 1e-3  # below this, waking the process up is most of what is seen
+SHORTEST_REGION = 1e-3  # below this, waking the process up is most of what is seen
 _SHORTEST_IMPORTS = 0.02  # seconds lost; finding a module among more packages costs some
 _MOSTLY = 0.6  # of a change in time
 _LEAST_CPU_SHARE = 0.2  # of the time for which a child works; a busy machine gives it little
@@ -85,7 +85,9 @@ class Contrast:
 
     @property
     def noise(self) -> Noise | None:
-        """What the run's cases have in common, if this one is timed in batches as they are."""
+        """What the run's cases have in common, if this one is timed as they are."""
+        if self.case.screened and self.pairs:
+            return _noise_in_one_piece(self.run).get(_length_class(self.pairs))
         return _noise_in_batches(self.run) if _is_batched(self.case) else None
 
     def time(self) -> Timing:
@@ -108,7 +110,8 @@ class Contrast:
         if self.case.metric == "value" and len(self.pairs) < len(self.rounds):
             values = [(baseline.value, env.value) for baseline, env in self.rounds]
             return judge_without_ratio(values, self.threshold)
-        return self._judge(self.pairs)
+        time = self._judge(self.pairs)
+        return _too_short(time) if self.case.screened and _is_too_short(self.pairs) else time
 
     def _judge(self, paired: Sequence[pairs.Pair]) -> Timing:
         return judge(paired, self.threshold, self.comparisons, self.is_tracked, self.noise)
@@ -132,17 +135,14 @@ class Contrast:
             for index in self._finished_by_both()
             if (paired := pairs.of_regions(self.rounds, frozenset([index])))
         }
-        timed = {
-            index
-            for index, paired in found.items()
-            if max(min(p.baseline for p in paired), min(p.env for p in paired)) > _SHORTEST_REGION
-        }
+        timed = {index for index, paired in found.items() if not _is_too_short(paired)}
         body = self.time()
         body_seconds = sum(pair.env for pair in self.pairs) / max(1, len(self.pairs))
         compared = []
         for index, paired in found.items():
             region = self.case.regions[index]
             time = judge(paired, self.threshold, self.comparisons * max(1, len(timed)))
+            time = body if not (self.case.is_program or region.is_import) else time
             if index not in timed:
                 time = _too_short(time)
             elif not region.is_import and _is_all_of(body, time) and time.verdict != body.verdict:
@@ -233,6 +233,26 @@ def _noise_in_batches(run: Run) -> Noise:
     return cast("Noise", run.derived[Noise])
 
 
+def _noise_in_one_piece(run: Run) -> dict[int, Noise]:
+    """A single timing is the noisier the shorter it is, so each class of length has its own."""
+    if OnePiece not in run.derived:
+        by_length = defaultdict(list)
+        for each in all_contrasts(run, (case for case in run.manifest.cases if case.screened)):
+            if len(each.pairs) > 1 and not _is_too_short(each.pairs):
+                by_length[_length_class(each.pairs)].append(estimate(each.pairs).spread)
+        run.derived[OnePiece] = {n: learn_one_piece(spreads) for n, spreads in by_length.items()}
+    return cast("dict[int, Noise]", run.derived[OnePiece])
+
+
+def _length_class(paired: Sequence[pairs.Pair]) -> int:
+    return math.floor(math.log10(statistics.median(pair.baseline for pair in paired)))
+
+
+def _is_too_short(paired: Sequence[pairs.Pair]) -> bool:
+    quickest = (min((getattr(p, s) for p in paired), default=math.inf) for s in ("baseline", "env"))
+    return max(quickest) <= SHORTEST_REGION
+
+
 def _finite_value(sample: Sample) -> float | None:
     return sample.value if math.isfinite(sample.value or 0.0) else None
 
@@ -245,7 +265,7 @@ def _is_notable_in(body: Timing, part: Timing) -> bool:
 def _is_all_of(body: Timing, part: Timing) -> bool:
     sides = ((body.baseline_seconds, part.baseline_seconds), (body.seconds, part.seconds))
     return all(
-        whole and own and whole - own <= max(NOTABLE_SHARE * whole, _SHORTEST_REGION)
+        whole and own and whole - own <= max(NOTABLE_SHARE * whole, SHORTEST_REGION)
         for whole, own in sides
     )
 

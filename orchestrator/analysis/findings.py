@@ -280,6 +280,14 @@ class Comparison(Record):
         return max(imports, key=lambda each: each.time.lost, default=None)
 
     @property
+    def throughput(self) -> tuple[float, float] | None:
+        """Items a second, in the baseline and in the environment."""
+        items, time = self.case.items, self.time
+        if not (items and time.baseline_seconds and time.seconds):
+            return None
+        return items / time.baseline_seconds, items / time.seconds
+
+    @property
     def is_slowdown(self) -> bool:
         return self.time.verdict == "slower" or self.has_slower_line or self.has_slower_steps
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from orchestrator.analysis.noise import IN_BATCHES, IN_ONE_PIECE, IN_PARTS, Noise, Spread
+from orchestrator.analysis.noise import IN_BATCHES, IN_ONE_PIECE, IN_PARTS, Noise, OnePiece, Spread
 from orchestrator.analysis.pairs import Floats, Pair
 
 # The numbers of rounds at which a verdict ends a comparison. One that the clock ends in between
@@ -88,7 +88,7 @@ def _precisions(pairs: Sequence[Pair]) -> Floats:
 def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:
     """The ratio of mean times, with the jackknife's spread over rounds.
 
-    `noise` is what cases that are timed in batches have in common. Others do not share it.
+    `noise` is what the run's cases that are timed alike have in common.
     """
     count, weights = len(pairs), weights_of(pairs)
     baseline = weights * [pair.baseline for pair in pairs]
@@ -100,5 +100,6 @@ def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:
     if count > 1:
         others = 1 - np.eye(count)
         seen = (count - 1) * float(np.log((others @ env) / (others @ baseline)).std(ddof=1))
-    usual = (noise or IN_PARTS) if scatter else IN_ONE_PIECE
+    in_one_piece = noise if isinstance(noise, OnePiece) else IN_ONE_PIECE
+    usual = (noise or IN_PARTS) if scatter else in_one_piece
     return LogRatio(math.log(env.sum() / baseline.sum()), Spread(seen, scatter, count), usual)

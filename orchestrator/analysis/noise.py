@@ -67,12 +67,16 @@ class Noise:
         return weights / float(weights.sum())
 
 
+class OnePiece(Noise):
+    """Of timings that have no parts to show their scatter."""
+
+
 # For a run with too few cases to learn from. Processes that take turns differ by 1 to 3%.
 IN_BATCHES = Noise(between=0.018, width=0.45)
 # An execution's steps or repeats show only a part of what the machine did to it.
 IN_PARTS = Noise(between=0.03, width=0.7)
 # Nothing shows how noisy a single timing was: 2 to 13% is common.
-IN_ONE_PIECE = Noise(between=0.05, width=0.8)
+IN_ONE_PIECE = OnePiece(between=0.05, width=0.8)
 
 
 def learn(spreads: Sequence[Spread]) -> Noise:
@@ -90,6 +94,14 @@ def learn(spreads: Sequence[Spread]) -> Noise:
             fit = float(logsumexp(logs + _log_prior(width), axis=1).sum()) - scale
             fits[Noise(float(between), width)] = fit - _surprise(between, width)
     return max(fits, key=fits.__getitem__)
+
+
+def learn_one_piece(spreads: Sequence[Spread]) -> OnePiece:
+    """Their pooled spread, if that is above the usual. A few wild ones widen it for all, since
+    whatever hit them can hit any other."""
+    freedom = sum(each.rounds - 1 for each in spreads)
+    pooled = math.sqrt(sum((each.rounds - 1) * each.seen**2 for each in spreads) / freedom)
+    return OnePiece(max(pooled, IN_ONE_PIECE.between), IN_ONE_PIECE.width)
 
 
 def _surprise(between: float, width: float) -> float:

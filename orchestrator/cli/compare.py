@@ -41,8 +41,9 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> "Sh
     metavar="ENV",
     multiple=True,
     shell_complete=options.complete_environment,
-    help="A path, a name such as tf1.15, or requirements. The first is the baseline.",
+    help="A path, a name such as tf1.15, git:REV, or requirements. The first is the baseline.",
 )
+@options.against_option
 @options.measuring_options
 @options.fail_on_option
 @click.option("--shard", metavar="I/N", callback=_shard, help="Measure the I-th of N parts.")
@@ -56,16 +57,19 @@ def _shard(ctx: click.Context, param: click.Parameter, value: str | None) -> "Sh
 @click.option("--nox-session", hidden=True)
 @click.pass_context
 def command(ctx: click.Context, /, **given: Any) -> None:
-    """Measure scripts, notebooks or benchmarks in each environment, and write the report.
+    """Measure workloads in each environment, and write the report.
 
-    No WORKLOAD means the built-in suite, and no -e means tf1.15, tf2.3 and tf2.22. A script's own
-    arguments follow --.
+    A WORKLOAD is a script, a notebook, benchmarks, pytest's tests or a saved model. None means the
+    built-in suite, and no -e means tf1.15, tf2.3 and tf2.22. A script's own arguments follow --.
 
     \b
     Examples:
       verdiff compare --quick -k RunLoop
       verdiff compare train.py -e old-venv -e new-venv -- --epochs 1
       verdiff compare train.py -e tensorflow-cpu==2.12.1 -e tensorflow-cpu==2.13.0
+      verdiff compare tests --against main
+      verdiff compare -m project.train -e old/uv.lock -e uv.lock
+      verdiff compare model.tflite -e tensorflow-cpu==2.3.0 -e tensorflow-cpu==2.4.1
       verdiff compare old_tf1.py -e tf1.15 -e tf2.22 --compat-v1
       verdiff compare benchmarks/ -e requirements.txt -e next.txt --fail-on slower
 
@@ -79,8 +83,20 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     from orchestrator.experiments.compare import compare
     from orchestrator.store.folder import MANIFEST
 
-    typed = {ctx.get_parameter_source(name) for name in ("workloads", "environments", "filter")}
-    bare = given["resume"] and ParameterSource.COMMANDLINE not in typed
+    typed = {n for n in given if ctx.get_parameter_source(n) is ParameterSource.COMMANDLINE}
+    if "module" in typed and "workloads" not in typed:  # it takes the place of configured ones
+        given["workloads"] = ()
+    if given["against"] is not None:
+        if "environments" in typed:
+            ctx.fail("--against names both sides, so leave -e out.")
+        given["environments"] = options.revisions(given["against"])
+    bare = given["resume"] and not typed & {
+        "workloads",
+        "module",
+        "environments",
+        "against",
+        "filter",
+    }
     # A job array starts each shard, and finishes it, with one command.
     if bare and not (given["shard"] and given["out"] and not (given["out"] / MANIFEST).exists()):
         stored = restate(ctx, given)

@@ -108,7 +108,7 @@ def _from_comparison(ctx: click.Context, given: dict[str, Any]) -> "Run | None":
     from orchestrator.experiments.resume import load_invocation
 
     run = load_run(folder)
-    if given["good"] or given["bad"]:
+    if given["good"] or given["bad"] or given["against"]:
         ctx.fail("A run's folder names its own environments, so leave --good and --bad out.")
     invocation = load_invocation(run.manifest.id)
     if not invocation or invocation.command[1] != "compare":
@@ -136,7 +136,7 @@ def _workload_of(run: "Run", name: str, paths: tuple[Path, ...]) -> Path | None:
     from orchestrator.workloads import find_workloads
 
     settings = run.manifest.settings
-    files = {each.name: each.path for each in find_workloads(paths, settings.kind)} if paths else {}
+    files = {w.name: w.named_path for w in find_workloads(paths, settings.kind)} if paths else {}
     holding = (
         path for path in paths if name in files and files[name].is_relative_to(path.resolve())
     )

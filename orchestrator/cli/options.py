@@ -84,6 +84,11 @@ out_option = click.option(
     type=click.Path(path_type=Path),
     help="The run's folder. By default a new one under reports/.",
 )
+against_option = click.option(
+    "--against",
+    metavar="REV",
+    help="Compare the working tree with this git revision, each on its own dependency file.",
+)
 fail_on_option = click.option(
     "--fail-on",
     metavar="CONDITION,...",
@@ -129,6 +134,14 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 _first, *_others = map(_declared, OPTIONS)
 measuring_options = together(_first, out_option, _resume_option, *_others)
+
+
+def revisions(against: str) -> tuple[str, str]:
+    """The two sides that --against stands for. A file and settings after REV apply to both."""
+    revision = re.match(r"(?:git:)?((?:[^\s:{]|\{[^}]*\})*)", against.strip())
+    assert revision
+    rest = against.strip()[revision.end() :]
+    return f"git:{revision[1]}{rest}", f"git:WORKTREE{rest}"
 
 
 def require_posix() -> None:

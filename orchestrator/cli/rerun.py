@@ -83,6 +83,7 @@ def _inert(line: str) -> str:
 def _preview(rerun: "Rerun") -> Iterator[str]:
     from orchestrator.environments.spec import read_lock
     from orchestrator.experiments.request import Request
+    from orchestrator.workloads import kind_named
 
     yield "This will install:"
     for spec in rerun.specs:
@@ -98,6 +99,10 @@ def _preview(rerun: "Rerun") -> Iterator[str]:
     kinds = {workload.path: workload.kind for workload in rerun.workloads.bundled}
     for path, text in sorted(rerun.workloads.sources.items()):
         yield f"  {path} ({kinds.get(path, 'module')}, {plural(len(text.splitlines()), 'line')})"
+    for env, sources in rerun.workloads.own_sources.items():
+        yield from (f"  {path}, as {env} has it" for path in sorted(sources))
+    yield from (f"  {path}" for path in rerun.workloads.data)
+    yield from filter(None, {kind_named(kind).caution for kind in kinds.values()})
     if words := Request(settings=rerun.settings).option_words():
         yield f"  with {shlex.join(words)}"
     if rerun.workloads.sources:

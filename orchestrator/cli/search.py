@@ -24,6 +24,7 @@ def search_options(metric: str, *other_metrics: str) -> Callable[[Any], Any]:
                      help="The environment in which it runs well.  [required]"),
         click.option("--bad", metavar="ENV", shell_complete=options.complete_environment,
                      help="The environment in which it does not.  [required]"),
+        options.against_option,
         click.option("--metric", type=metrics, default=metric,
                      help=f"What got worse (default: {metric})."),
         click.option("--line", metavar="N", type=click.IntRange(min=1),
@@ -116,12 +117,16 @@ def request_from(
 ) -> "SearchRequest":
     """`given` holds the command's values, and gains the stored ones after a bare `--resume`."""
     options.require_posix()
+    if given["against"] is not None:
+        if given["good"] or given["bad"]:
+            ctx.fail("--against names both sides, so leave --good and --bad out.")
+        given["good"], given["bad"] = options.revisions(given["against"])
     needed = {"WORKLOAD": "workload", "--good": "good", "--bad": "bad"}
     if given["resume"] and all(given[name] is None for name in needed.values()):
         from orchestrator.cli.resuming import restate
 
         restate(ctx, given)
-    if given["filter"] and given["workload"] is None:  # a case of the built-in suite
+    if given["module"] or given["filter"]:  # the latter alone is a case of the built-in suite
         del needed["WORKLOAD"]
     if missing := [shown for shown, name in needed.items() if given[name] is None]:
         ctx.fail(f"Missing {' and '.join(missing)}.")

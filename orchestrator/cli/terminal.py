@@ -25,6 +25,7 @@ from orchestrator.report.wording.rounds import odd_rounds_flag
 
 _SECONDS_BETWEEN_LINES = 20
 _MOST_ROWS = 40
+_MOST_FILES = 20
 _STYLES = {"slower": "bold red", "failed": "red", "faster": "green", "inconclusive": "yellow"}
 
 
@@ -116,7 +117,9 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
     if held := result.conditions_held(fail_on):
         lines.say(f"--fail-on holds: {', '.join(held)}.")
     if sources := [formatting.format_file(path) for path in published_sources(result.run)]:
-        lines.say(f"Source files included (--no-source leaves them out): {', '.join(sources)}")
+        more = f", and {len(sources) - _MOST_FILES:,} more" * (len(sources) > _MOST_FILES)
+        listed = ", ".join(sources[:_MOST_FILES]) + more
+        lines.say(f"Source files included (--no-source leaves them out): {listed}")
     lines.say(f"Report: {(result.folder / 'report.html').absolute()}")
     return result.exit_code(fail_on)
 
@@ -175,7 +178,7 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
     if worst := worst_place(comparison):
         yield f"{worst.words} {worst.ratio}"
     if comparison.has_slower_imports and comparison.imports:
-        yield f"imports {formatting.format_ratio(comparison.imports)}"
+        yield f"{comparison.case.preparation} {formatting.format_ratio(comparison.imports)}"
     if comparison.steps and comparison.has_slower_steps:
         yield f"a step {formatting.format_ratio(comparison.steps.per_step)}"
     if comparison.windowed:

@@ -50,6 +50,11 @@ def distribute(request: Request, address: str, count: int | None, progress: Prog
     """No `count` means a shard for each host. An interruption gives a partial result."""
     anywhere = request.settings.model_copy(update={"cpus": None})  # it counts the workers' CPUs
     files, planned = planned_comparison(replace(request, settings=anywhere))
+    if any(spec.checkout for spec in planned.specs):
+        raise InputError(
+            "--scheduler does not send git revisions to the workers.",
+            "Clone the project on each host, and measure there with --shard I/N.",
+        )
     with (
         _connected(address) as client,
         started(request, request.command(), files, planned, progress) as (folder, manifest),

@@ -100,7 +100,7 @@ def _public(folder: Path) -> str:
 
 def _folder(side: SideRequest, group: list[SideRequest]) -> str:
     path = side.path
-    if not path:
+    if not path or side.checkout:  # a checkout's folder is a temporary one
         return ""
     others = [each.path for each in group if each.path not in (None, path)]
     for depth, part in enumerate([path, *path.parents][: len(path.parts) - 1], start=1):

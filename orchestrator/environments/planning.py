@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from orchestrator.environments import conda, named, packages, pythons, versions
+from orchestrator.environments import conda, named, packages, pythons, revisions, versions
 from orchestrator.environments.naming import in_version_order, names_for
 from orchestrator.environments.pythons import CONDA_FORGE, minor_of
 from orchestrator.environments.reading import read_side
@@ -31,6 +31,7 @@ from orchestrator.environments.versions import Wanted, applies
 from orchestrator.errors import InputError
 from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
 from orchestrator.model.records import Notice
+from orchestrator.model.variant import WORKTREE
 
 # It takes about this long until most packages have wheels for a new Python.
 _RIPE = timedelta(days=365)
@@ -55,8 +56,8 @@ class _Open:
         return self.side.as_of or versions.default_date(self.wanted)[0]
 
 
-def plan(texts: Sequence[str], options: EnvironmentOptions) -> Plan:
-    """No texts means the default environments."""
+def plan(texts: Sequence[str], options: EnvironmentOptions, needed: Sequence[str] = ()) -> Plan:
+    """No texts means the default environments. A side that lacks a `needed` package gains it."""
     # By path, so that a folder called `tf2.3` does not take a default's place.
     defaults = [str(named.path_of(name)) for name in named.default_names()]
     sides = [read_side(text, options) for text in texts or defaults]
@@ -68,11 +69,17 @@ def plan(texts: Sequence[str], options: EnvironmentOptions) -> Plan:
                 f"so the comparison is of {' and '.join(named.default_names())}.",
                 "All the default environments run on x86-64 Linux.",
             )
-    return plan_sides(sides)
+    if any(side.checkout for side in sides):
+        for side in sides:
+            side.checkout = side.checkout or revisions.checkout(WORKTREE)
+    return plan_sides(sides, needed)
 
 
-def plan_sides(sides: list[SideRequest]) -> Plan:
+def plan_sides(sides: list[SideRequest], needed: Sequence[str] = ()) -> Plan:
     reasons = _settle_all([_open(side) for side in sides])
+    for side in sides:
+        held = {*side.versions, *(each.name for each in (*side.requirements, *side.additions))}
+        side.additions += [Requirement(name) for name in needed if name not in held]
     sides = in_version_order(sides)
     additions = {str(each): each for side in sides for each in side.additions}.values()
     shared = [_share(each, [s for s in sides if each in s.additions]) for each in additions]
@@ -323,4 +330,5 @@ def _spec(side: SideRequest, name: str, preferred: list[str]) -> Spec:
         index_options=side.index_options,
         existing=side.existing,
         conda=side.conda,
+        checkout=side.checkout,
     )

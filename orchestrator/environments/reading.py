@@ -5,7 +5,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from orchestrator.environments import named
+from orchestrator.environments import named, revisions
 from orchestrator.environments.cache import key_of
 from orchestrator.environments.projects import Choice, read_project, reader_for
 from orchestrator.environments.pythons import interpreter_at, read_python
@@ -31,15 +31,20 @@ _SETTINGS = ("python=", "as-of=", "name=", "extras=", "groups=")
 _KEYS = ("name", "python", "requirements", "as_of", "variables")
 _LOCK_HEADER = re.compile(r"^# python=(\S+) platform=(\S+) as-of=(\S+) source=(\w+)$", re.MULTILINE)
 _WORD = re.compile(r"""(?:[^\s"'\[]|"[^"]*"|'[^']*'|\[[^\]]*\]|\[)+""")
+_REVISION = re.compile(r"(?i:git):(?!//)((?:[^\s:{]|\{[^}]*\})*)(?::(\"[^\"]*\"|'[^']*'|\S*))?")
 _OPERATOR = r"(?:[<>]=?|[=!~]=+|@)"
 
 
 def read_side(text: str, options: EnvironmentOptions) -> SideRequest:
     """A setting in the ENV wins over an option, and an option over a file."""
-    head, words = _head(text.strip())
+    revision = _REVISION.match(text := text.strip())
+    head, words = ("", split_words(plain(text[revision.end() :]))) if revision else _head(text)
     settings = dict(map(_setting, filter(_is_setting, words)))
     extras, groups = (settings.get(key) for key in ("extras", "groups"))
-    side = _side_at(head, Choice(_names(extras or ""), None if groups is None else _names(groups)))
+    choice = Choice(_names(extras or ""), None if groups is None else _names(groups))
+    side = (
+        _side_in_git(revision[1], revision[2] or "", choice) if revision else _side_at(head, choice)
+    )
     side.name = settings.get("name", side.name)
     variables = {key[4:]: value for key, value in settings.items() if key.startswith("env:")}
     side.variables = checked_variables(side.variables | variables, "env:")
@@ -58,15 +63,24 @@ def read_side(text: str, options: EnvironmentOptions) -> SideRequest:
     for word in words:
         if not _is_setting(word):
             _add_requirement(side, word)
-    if not (side.requirements or side.existing or side.conda):
-        raise InputError(
-            f"The environment {without_credentials(text)!r} names no package.",
-            f"Give a path, a name ({', '.join(named.names())}) or requirements (numpy==1.17.0).",
-        )
+    _check_packages(side, text)
     for packages in options.with_packages:
         words = [packages] if os.path.isfile(packages) else split_words(plain(packages))
         side.additions += [read_requirement(word, Path.cwd()) for word in words]
     return side
+
+
+def _check_packages(side: SideRequest, text: str) -> None:
+    if side.checkout and not (side.path or side.requirements):
+        raise InputError(
+            f"{without_credentials(text)} has none of {', '.join(revisions.DEPENDENCY_FILES)}.",
+            'Name its file, as in git:REV:deps.txt, or its packages: "git:REV numpy==1.26.4".',
+        )
+    if not (side.requirements or side.existing or side.conda or side.checkout):
+        raise InputError(
+            f"The environment {without_credentials(text)!r} names no package.",
+            f"Give a path, a name ({', '.join(named.names())}) or requirements (numpy==1.17.0).",
+        )
 
 
 def split_words(text: str) -> list[str]:
@@ -143,6 +157,23 @@ def _is_place(text: str) -> bool:
     if text and os.path.isdir(path):
         return is_location(text) or is_environment(path) or bool(interpreter_at(path))
     return bool(text) and os.path.exists(path)
+
+
+def _side_in_git(revision: str, named: str, choice: Choice) -> SideRequest:
+    if not revision:
+        raise InputError("git: names no revision.", "Write git:main, git:HEAD~1 or git:WORKTREE.")
+    checkout = revisions.checkout(revision)
+    path = revisions.dependency_file(checkout, _unquote(named))
+    try:
+        # A project may well have no dependencies.
+        is_file = path and path.is_file()
+        side = _read_file(path, choice) if path and is_file else _side_at(str(path or ""), choice)
+    except InputError as error:
+        cause = error.cause.replace(f"{checkout.root}{os.sep}", f"git:{revision}:")
+        raise InputError(cause, error.remedy) from None
+    side.name = "worktree" if checkout.root == checkout.repository else revision.replace("~", "-")
+    side.checkout, side.path = checkout, path
+    return side
 
 
 def _side_at(head: str, choice: Choice) -> SideRequest:

@@ -21,6 +21,7 @@ from orchestrator.environments.settings import local_path
 from orchestrator.environments.spec import Conda, EnvironmentOrigin, IndexOptions, Lock, today
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.model.records import Notice
+from orchestrator.model.variant import Checkout
 from orchestrator.redaction.credentials import without_credentials
 from orchestrator.sources.text import read_text
 
@@ -65,6 +66,7 @@ class SideRequest:
     index_options: IndexOptions = field(default_factory=IndexOptions)
     existing: Path | None = None
     conda: Conda | None = None
+    checkout: Checkout | None = None
     notices: list[Notice] = field(default_factory=list)
     minor: str = ""
     versions: dict[str, str] = field(default_factory=dict)  # as far as they are known yet

@@ -12,6 +12,7 @@ from typing import Literal
 from packaging.utils import canonicalize_name
 
 from orchestrator.errors import InputError
+from orchestrator.model.variant import Checkout
 
 EnvironmentOrigin = Literal["named", "requirements", "existing"]
 # Long enough for the companion packages of a release to appear, too short for the next one's.
@@ -106,6 +107,7 @@ class Spec:
     index_options: IndexOptions = IndexOptions()
     existing: Path | None = None  # the interpreter of an existing environment
     conda: Conda | None = field(default=None, repr=False)  # then `requirements` are for pip
+    checkout: Checkout | None = field(default=None, repr=False)  # of its code; no part of a build
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,8 @@ class BisectSearch(Search):
     def pursue(self, whole: Estimate) -> None:
         experiment, line = self.experiment, self.line
         self.say(wording.differing(str(experiment.subject), "ends", whole))
-        line.learn_imports(experiment.stored(self.ends).sources.values())
+        needs = [f"import {name}" for file in experiment.files for name in file.needs]
+        line.learn_imports([*experiment.stored(self.ends).sources.values(), *needs])
         points = line.points()
 
         def trial(start: int, end: int, enough: Enough) -> Estimate:

@@ -23,7 +23,7 @@ from orchestrator.experiments.trial import Experiment, VariantPair
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Manifest, Run
-from orchestrator.model.search import VARIABLE, BlameResult, BlameShare
+from orchestrator.model.search import CODE, VARIABLE, BlameResult, BlameShare
 from orchestrator.model.steps import Halt
 from orchestrator.probes.cprofile import explanation_of
 from orchestrator.progress import Progress
@@ -52,16 +52,19 @@ class BlameSearch(Search):
         self._bad = end_of(self.ends[1].environment, bad)
         if not differences(self._good, self._bad):
             raise InputError(
-                "--good and --bad have the same packages, interpreter and variables.",
+                "--good and --bad have the same packages, interpreter, variables and code.",
                 "`verdiff compare` shows whether they differ in speed all the same.",
             )
 
     def pursue(self, whole: Estimate) -> None:
         experiment, result = self.experiment, self._result
         self.say(wording.differing(str(experiment.subject), "two", whole))
-        used = imported(experiment.stored(self.ends).manifest.environments)
+        records = experiment.stored(self.ends).manifest.environments
+        used = imported(records)
         every = differences(self._good, self._bad)
         suspects = [name for name in every if name in used or not is_package(name)]
+        if CODE in suspects and len(suspects) > 1 and not records[0].own_files:
+            suspects.remove(CODE)  # what differs between the revisions did not run
         result.never_imported = [name for name in every if name not in suspects]
         if experiment.subject and (halt := experiment.subject.halt):
             suspects = _by_stack(suspects, experiment.stored(self.ends), halt)

@@ -36,8 +36,8 @@ _LOG_TAIL = 64 * 2**10
 
 def compare(request: Request, progress: Progress) -> Result:
     """An interruption returns a partial result, with its report."""
-    stated = request.workloads or request.environments or request.settings.filter or request.shard
-    if request.resume and not stated:
+    named = request.workloads or request.settings.module or request.settings.filter
+    if request.resume and not (named or request.environments or request.shard):
         run_to_resume(request.out)  # or a mistyped folder would start the whole built-in suite
     files, planned = planned_comparison(request)
     with started(request, request.command(), files, planned, progress) as (folder, wanted):
@@ -49,6 +49,7 @@ def compare(request: Request, progress: Progress) -> Result:
 
 
 def planned_comparison(request: Request) -> tuple[list[Workload], Plan]:
+    """With git revisions, the workloads are the last side's: the report shows its code."""
     files = workload_files(request)
     if len(request.environments) == 1 or len(request.environments) > MAX_ENVIRONMENTS:
         raise InputError(
@@ -56,20 +57,22 @@ def planned_comparison(request: Request) -> tuple[list[Workload], Plan]:
             f"not {len(request.environments)}.",
             "Give -e for each. The same one twice shows the machine's noise.",
         )
-    return files, plan(request.environments, request.options)
+    needed = sorted({name for file in files for name in file.needs})
+    planned = plan(request.environments, request.options, needed)
+    return [file.in_checkout(planned.specs[-1].checkout) for file in files], planned
 
 
 def workload_files(request: Request) -> list[Workload]:
-    files = find_workloads(request.workloads, request.settings.kind)
-    scripts = [file for file in files if file.takes_arguments]
-    if request.settings.script_args and (len(files) != 1 or not scripts):
+    settings = request.settings
+    files = find_workloads(request.workloads, settings.kind, settings.module)
+    if settings.script_args and (len(files) != 1 or not files[0].takes_arguments):
         raise InputError(
             "Arguments after -- need exactly one script.",
             "Compare each script in a run of its own.",
         )
-    for file in scripts:
-        file.args = request.settings.script_args  # the run stores them redacted
-    machine.cpu_count(request.settings.cpus)
+    for file in files:
+        file.configure(settings)  # the run stores the arguments redacted
+    machine.cpu_count(settings.cpus)
     return files
 
 
@@ -88,6 +91,9 @@ def started(
         occupied(request.out, request.resume) as folder,
         remembered(invocation, wanted, folder, progress),
     ):
+        for file in files if request.settings.include_model else ():
+            for path in file.data_files():
+                RunFolder(folder).copy_data(file.stored_as(path) or path.name, path)
         yield folder, wanted
 
 

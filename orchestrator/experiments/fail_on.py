@@ -19,6 +19,11 @@ def _is_slower(comparison: "Comparison") -> bool:
     return comparison.time.verdict == "slower" or in_part
 
 
+def _is_unsettled(comparison: "Comparison") -> bool:
+    time = comparison.time
+    return time.verdict == "inconclusive" and not time.not_slower and time.obstacle != "too_short"
+
+
 def _uses_more_memory(findings: "Findings") -> bool:
     in_a_case = any(comparison.memory.verdict == "more" for comparison in findings.comparisons)
     return in_a_case or any(cost.mb > 0 for cost in findings.fixed_costs)
@@ -31,5 +36,5 @@ CONDITIONS: dict[str, Condition] = {
     "memory": _uses_more_memory,
     "output": _in_any(lambda comparison: comparison.output.verdict == "differs"),
     "inconclusive": _in_any(lambda comparison: comparison.time.verdict == "inconclusive"),
-    "unsettled": _in_any(lambda c: c.time.verdict == "inconclusive" and not c.time.not_slower),
+    "unsettled": _in_any(_is_unsettled),
 }

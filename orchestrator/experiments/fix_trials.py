@@ -194,7 +194,7 @@ class FixTrials:
             if not tree.exists():
                 self._code.write_tree(candidate.edits, tree)
         interventions = (*variables, *base.worker_interventions, *candidate.interventions)
-        return Variant(name, spec, tree, interventions)
+        return Variant(name, spec, tree, interventions, base.checkout)
 
 
 def _slack(found: Estimate, contrast: Contrast) -> float:

@@ -17,7 +17,7 @@ from orchestrator.experiments.narrowing import GOOD, Hybrid
 from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment, EnvironmentRecord
 from orchestrator.model.run import Settings
-from orchestrator.model.search import PYTHON, VARIABLE
+from orchestrator.model.search import CODE, PYTHON, VARIABLE
 from orchestrator.model.variant import Variant
 
 _MOST_NAMED = 2  # differences in a hybrid's name
@@ -33,6 +33,8 @@ class End:
     def value(self, name: str) -> str | None:
         if name == PYTHON:
             return f"{self.record.python} ({self.record.python_build})"
+        if name == CODE:
+            return self.spec.checkout.label if self.spec.checkout else None
         if name.startswith(VARIABLE):
             return self.record.variables.get(name.removeprefix(VARIABLE))
         version = self.record.packages.get(name)
@@ -70,7 +72,7 @@ def _applying(lines: Iterable[str], python: str) -> list[Requirement]:
 
 
 def is_package(name: str) -> bool:
-    return name != PYTHON and not name.startswith(VARIABLE)
+    return name not in (PYTHON, CODE) and not name.startswith(VARIABLE)
 
 
 def differences(good: End, bad: End) -> list[str]:
@@ -78,6 +80,7 @@ def differences(good: End, bad: End) -> list[str]:
     names = [VARIABLE + name for name in sorted(variables)]
     names = [name for name in names if good.value(name) != bad.value(name)]
     names += [PYTHON] * (good.record.python_id != bad.record.python_id)
+    names += [CODE] * (good.value(CODE) != bad.value(CODE))
     every = sorted((good.pins.keys() | bad.pins.keys()) - {PYTHON})
     return names + [name for name in every if good.pins.get(name) != bad.pins.get(name)]
 
@@ -145,18 +148,19 @@ class Hybrids:
         # What an existing environment holds need not be what the index has under that version, so
         # hybrids are judged against a copy of it that is made in the same way as they are.
         foreign = any(end.spec.existing or end.spec.conda for end in (good, bad))
-        self._copied = foreign and not _only_variables(self._all)
+        self._copied = foreign and not _needs_no_build(self._all)
 
     def variant(self, hybrid: Hybrid) -> Variant[Spec]:
-        """Hybrids that take only variables are variants of the good environment itself."""
+        """Hybrids that take only variables or code are variants of the good environment itself."""
         good, bad = self._good, self._bad
         if not self._copied and hybrid in (GOOD, frozenset(self._all)):
             return planned_variant((bad if hybrid else good).spec, self._settings)
         keys = sorted(good.record.variables.keys() | bad.record.variables.keys())
         values = {key: self._side(VARIABLE + key, hybrid).value(VARIABLE + key) for key in keys}
         variables = {key: value for key, value in values.items() if value is not None}
-        spec = good.spec if _only_variables(hybrid) and not self._copied else self._spec(hybrid)
-        side = replace(spec, name=self._name(hybrid), variables=variables)
+        spec = good.spec if _needs_no_build(hybrid) and not self._copied else self._spec(hybrid)
+        checkout = self._side(CODE, hybrid).spec.checkout
+        side = replace(spec, name=self._name(hybrid), variables=variables, checkout=checkout)
         return replace(planned_variant(side, self._settings), environment=spec)
 
     def in_order(self, names: Iterable[str]) -> list[str]:
@@ -210,10 +214,11 @@ class Hybrids:
 
     def _word(self, name: str) -> str:
         if not is_package(name):
-            return "other-python" if name == PYTHON else name.removeprefix(VARIABLE)
+            own = {PYTHON: "other-python", CODE: "other-code"}
+            return own.get(name, name.removeprefix(VARIABLE))
         version = self._bad.record.packages.get(name)
         return f"{name}-{version}" if version else f"no-{name}"
 
 
-def _only_variables(names: Iterable[str]) -> bool:
-    return all(name.startswith(VARIABLE) for name in names)
+def _needs_no_build(names: Iterable[str]) -> bool:
+    return all(name == CODE or name.startswith(VARIABLE) for name in names)

@@ -132,6 +132,10 @@ class Narrowing:
             else:
                 bound.append(group)
         unseparated = GOOD
+        # They are mostly harmless companions, and then one trial clears them all.
+        together = self._closed(GOOD.union(*bound))
+        if len(bound) > 1 and together < kept:
+            bound *= self._contribution(GOOD, together, None)[1] is not False
         for group in bound:
             part, notable = self._contribution(self._closed(group) - group, group, None)
             if notable:

@@ -67,7 +67,7 @@ class ReleaseLine:
 
     A release in between is set up like the good end, with dependencies of its own day. An end
     that is set up otherwise is a point of its own beside its plain release, so that the
-    neighbouring release is not blamed for a variable or a pinned dependency.
+    neighbouring release is not blamed for a variable, a pinned dependency or other code.
     """
 
     def __init__(
@@ -221,6 +221,7 @@ class ReleaseLine:
             additions=tuple(line for n, line in added.items() if line_name(n) != self.package),
             preferred=tuple(alike),
             index_options=self._indexes,
+            checkout=good.checkout,
         )
 
     def _other_requirements(self) -> tuple[list[str], list[str]]:
@@ -281,6 +282,7 @@ def _is_same(point: ReleasePoint, end: ReleasePoint) -> bool:
         and theirs
         and not theirs.existing
         and (point.version, point.interpreter) == (end.version, end.interpreter)
+        and ours.checkout == theirs.checkout
         and (setup(ours), ours.variables) == (setup(theirs), theirs.variables)
     )
 

@@ -18,7 +18,7 @@ from orchestrator.experiments.compare import MAX_ENVIRONMENTS, complete, new_man
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.resume import Invocation, has_placeholder, remembered
-from orchestrator.files import write_atomically
+from orchestrator.files import file_name, write_atomically
 from orchestrator.locations import BUILT_IN_SUITE, cache_folder
 from orchestrator.measure import machine
 from orchestrator.measure.mirror import MAX_COPIED_BYTES, Layout, Mirror, survey
@@ -36,7 +36,7 @@ from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.report.publishing import analyse_stored
 from orchestrator.sources.text import read_text
 from orchestrator.store.bundle import opened
-from orchestrator.store.folder import load_run, occupied
+from orchestrator.store.folder import load_run, occupied, stored_data
 from orchestrator.workloads import find_workloads, kind_named
 
 _CODE_SUFFIXES = (".py", ".pyc", ".so")
@@ -52,20 +52,25 @@ class BundledWorkloads:
     installed: list[Workload] = field(default_factory=list)  # of our own built-in suite
     bundled: list[WorkloadRecord] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # all of the stranger's code
+    # By environment, the files that its revision has otherwise.
+    own_sources: dict[str, dict[str, str]] = field(default_factory=dict)
+    data: dict[str, bytes] = field(default_factory=dict)  # a model that the bundle holds
 
-    def write_tree(self, scratch: Path, args: list[str], out: Path) -> Path:
+    def write_tree(self, scratch: Path, args: list[str], out: Path, env: str = "") -> Path:
         """Writes the sources into a copy of the current folder, which supplies the data files."""
         current = Path.cwd().resolve()
-        named = " ".join([*self.sources.values(), *args])
+        sources = self.sources | self.own_sources.get(env, {})
+        named = " ".join([*sources.values(), *args])
         layout = survey(
             [current], named, MAX_COPIED_BYTES, [cache_folder(), scratch, out.resolve()]
         )
-        _make_room(layout, current, [current / path for path in self.sources])
-        mirror = Mirror(layout, scratch / "bundle")
+        files: dict[str, str | bytes] = {**self.data, **sources}
+        _make_room(layout, current, [current / path for path in files])
+        mirror = Mirror(layout, scratch / file_name(f"bundle{env}"))
         mirror.reset()
         home = mirror.place_of(current)
-        for path, text in self.sources.items():
-            write_atomically(home / path, text)
+        for path, content in files.items():
+            write_atomically(home / path, content)
         return home
 
     def restored(self, tree: Path, args: list[str]) -> list[Workload]:
@@ -93,6 +98,7 @@ def plan_rerun(bundle: Path, variables: _Variables = (), script_args: Sequence[s
             run = load_run(folder)
             notices: list[Notice] = []
             workloads = _choose_workloads(run, notices)
+            _add_data(workloads, stored_data(folder))
             notices += _origin_notices(run.manifest)
             records = _with_variables(_built(run.manifest, notices), variables, notices)
             specs = [spec_from_record(record) for record in records]
@@ -114,7 +120,12 @@ def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) 
         wanted = new_manifest(Request(settings=rerun.settings), command, files, planned)
         wanted.reported = rerun.reported
         invocation = Invocation.of(command, args, rerun.specs)
-        variants = [planned_variant(spec, rerun.settings, tree) for spec in rerun.specs]
+        trees = {
+            env: workloads.write_tree(scratch, args, folder, env) for env in workloads.own_sources
+        }
+        variants = [
+            planned_variant(s, rerun.settings, trees.get(s.name, tree)) for s in rerun.specs
+        ]
         with remembered(invocation, wanted, folder, progress):
             run = open_run(folder, wanted, files)
             result = complete(run, folder, files, variants, "uv", progress)
@@ -151,6 +162,11 @@ def _choose_workloads(run: Run, notices: list[Notice]) -> BundledWorkloads:
             f"{lack} It cannot be rerun.",
             "Ask for a bundle with the source, or for the files and then use `verdiff compare`.",
         )
+    for side in manifest.environments if chosen.bundled else ():
+        if own := {path: run.sources.get(stored) for path, stored in side.own_files.items()}:
+            chosen.own_sources[side.name] = {
+                _inner(path): text for path, text in own.items() if text is not None
+            }
     if absent:
         notices.append(Notice(message=f"{lack} That is left out."))
     digests = {path: each for w in chosen.bundled for path, each in w.file_digests.items()}
@@ -163,6 +179,23 @@ def _choose_workloads(run: Run, notices: list[Notice]) -> BundledWorkloads:
             )
         )
     return chosen
+
+
+def _inner(path: str) -> str:
+    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        raise InputError(f"The run names a file outside its folder: {path!r}.")
+    return path
+
+
+def _add_data(workloads: BundledWorkloads, held: Mapping[str, Path]) -> None:
+    for name in (_inner(name) for workload in workloads.bundled for name in workload.data):
+        if name in held:
+            workloads.data[name] = held[name].read_bytes()
+        elif not os.path.exists(name):
+            raise InputError(
+                f"The workload needs {name}, which is neither in the bundle nor in this folder.",
+                "Put it here, or ask for a bundle that was made with --include-model.",
+            )
 
 
 def _installed(
@@ -293,7 +326,7 @@ def _environment_notices(
 
 def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Notice]) -> Settings:
     settings = manifest.settings.model_copy(
-        update={"allow_open_port": False, "allow_writes": False}
+        update={"allow_open_port": False, "allow_writes": False, "include_model": False}
     )
     settings.cpus = _cpus(manifest, notices)
     if (settings.memory_limit_mb or 0) > machine.usable_memory_mb():

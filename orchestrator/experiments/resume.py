@@ -210,6 +210,7 @@ def same_environment(stored: EnvironmentRecord, built: EnvironmentRecord) -> Env
     differing = _differing(stored.packages, built.packages)
     differing += ["Python"] * (stored.python_id != built.python_id)
     differing += ["its variables"] * (stored.variables != built.variables)
+    differing += ["its revision"] * (stored.revision != built.revision)
     if differing:
         raise _refusal(f"{stored.name} has changed ({', '.join(differing[:5])})")
     return stored

@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator.environments.planning import plan
 from orchestrator.errors import InputError, VerdiffError
-from orchestrator.experiments.compare import started, workload_files
+from orchestrator.experiments.compare import planned_comparison, started
 from orchestrator.experiments.earlier import take_over
 from orchestrator.experiments.precision import is_precise
 from orchestrator.experiments.request import SearchRequest
@@ -101,8 +100,7 @@ def run_search(
 ) -> Result:
     """An interruption returns a partial result, with its report."""
     comparison = request.comparison
-    files = workload_files(comparison)
-    planned = plan(comparison.environments, comparison.options)
+    files, planned = planned_comparison(comparison)
     good, bad = (planned_variant(spec, comparison.settings) for spec in planned.specs)
     with started(comparison, command, files, planned, progress) as (folder, opening):
         _open(folder, opening)

@@ -292,8 +292,8 @@ class Experiment:
 
     def _filter(self, pair: Variants) -> str | None:
         case = self.subject and self.subject.case
-        # A case with regions is its whole workload, and one with a selector is named as it runs.
-        if not case or self._is_first(pair) or case.regions or case.selector:
+        # One with a selector is named as it runs.
+        if not case or self._is_first(pair) or case.is_program or case.selector:
             return self.request.comparison.settings.filter
         return f"^{re.escape(case.name)}$"
 
@@ -301,7 +301,8 @@ class Experiment:
         """A variant that a spec can state has that spec's key, as it had in format 1."""
         spec = _as_spec(variant)
         plain = planned_variant(spec, self.request.comparison.settings)
-        if (variant.tree, variant.interventions) == (plain.tree, plain.interventions):
+        is_plain = (variant.tree, variant.interventions) == (plain.tree, plain.interventions)
+        if is_plain and not variant.checkout:
             return cache.key_of(repr(spec))
         # A scratch tree lies elsewhere each time, and its variant is named for what it holds.
         return cache.key_of(repr(replace(variant, tree=variant.tree and Path())))

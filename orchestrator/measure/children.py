@@ -34,6 +34,12 @@ class CaseEnded(Exception):  # noqa: N818 (a skip is no error)
     frames: Sequence[tuple[str, int, str]] = ()  # its paths, lines and functions, outermost first
 
 
+def ending_of(message: Message) -> CaseEnded:
+    """As a worker describes an exception or a skip."""
+    ending = CaseEnded(message["status"], message["reason"], message.get("detail"), "exception")
+    return replace(ending, error=message.get("error", ""), frames=message.get("frames", ()))
+
+
 @dataclass(frozen=True)
 class Limits:
     seconds: float
@@ -100,10 +106,7 @@ class Child:
             raise self._death() from None
         if message and "status" in message:
             self._check_output()
-            ending = CaseEnded(message["status"], message["reason"], message.get("detail"))
-            ending.kind, ending.error = "exception", message.get("error", "")
-            ending.frames = message.get("frames", ())
-            raise ending
+            raise ending_of(message)
         return message
 
     def timed_out(self) -> CaseEnded:

@@ -22,6 +22,20 @@ _REFUSED_WRITE = re.compile(
     r"(?i)read-only file system|readonly database|unable to open database file"
     r"|permission denied|value too large for defined data type|invalid cross-device link"
 )
+# What a version says of a saved model that it cannot load, and the way round.
+_MODELS = {
+    r"Could not (locate|deserialize) (class|function)|Error when deserializing class|Unknown layer"
+    r"|Unrecognized keyword arguments|could not be deserialized properly": "If Keras 2 saved the "
+    'model, add "tf-keras env:TF_USE_LEGACY_KERAS=1" to this side. If a later Keras did, or it has '
+    "layers of your own, export a SavedModel there with model.export, and compare that.",
+    r"file signature not found|bad marshal data|deserialization of a .?Lambda": "This "
+    "version cannot read the model's file. Export a SavedModel where the model was saved, and "
+    "compare that.",
+    r"No model (config )?found in": "The file holds only weights. Save the whole model with "
+    "model.save.",
+    r"Didn't find op for builtin opcode|Op type not registered": "The model needs an op that this "
+    "version lacks. Convert or save it with the older version.",
+}
 
 
 def with_hint(reason: str, settings: Settings) -> str:
@@ -34,6 +48,8 @@ def with_hint(reason: str, settings: Settings) -> str:
     elif missing := re.match(r"ModuleNotFoundError: No module named '(\w+)'", reason):
         package = _DISTRIBUTIONS.get(missing[1], missing[1].replace("_", "-"))
         hint = f"If it is a package, add it to every side with --with {package}."
+    elif of_model := [way for sign, way in _MODELS.items() if re.search(sign, reason)]:
+        hint = of_model[0]
     elif reason.startswith("EOFError: EOF when reading a line"):
         hint = "It reads standard input, which is empty here: take the value as an argument."
     elif _REFUSED_WRITE.search(reason) and not settings.allow_writes:

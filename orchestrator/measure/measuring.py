@@ -41,7 +41,8 @@ def measure(
     `satisfied` replaces the usual rule for when a comparison has had enough rounds.
     """
     with machine.exclusive_use(progress), scratch_folder() as scratch:
-        recorder = Recorder(run, folder, redactor_for(workloads, variants, scratch), progress)
+        redactor = redactor_for(workloads, variants, scratch)
+        recorder = Recorder(run, folder, redactor, progress, variants)
         executor = Executor(variants, run.manifest.settings, scratch, recorder.notice)
         try:
             run.manifest.complete = False
@@ -67,14 +68,19 @@ def redactor_for(
     variants: Sequence[Variant[Environment]],
     scratch: Path | None = None,
 ) -> Redactor:
-    homes = [*(each.home for each in workloads), *(each.tree for each in variants if each.tree)]
+    sides = {variant.name: variant for variant in variants}
+    versions = [*workloads, *(each for w in workloads for each in w.by_variant(sides).values())]
+    homes = [each.checkout.root for each in variants if each.checkout]
+    homes += [each.home for each in versions]
     folders = {home: "." for home in homes if len(home.parts) > 2}
     prefixes = {variant.environment.executable.parent.parent for variant in variants}
     folders |= {prefix: "<environment>" for prefix in prefixes if len(prefix.parts) > 2}
     folders |= {scratch: "<scratch>"} if scratch else {}
     known = list(side_secrets([item for each in variants for item in each.variables.items()]))
     for workload in workloads:
-        known += [*secrets.in_arguments(workload.args), *secrets.in_source(workload.source)]
+        known += secrets.in_arguments(workload.args)
+    for text in dict.fromkeys(text for each in versions for text in each.texts()):
+        known += secrets.in_source(text)
     near = {folder for w in workloads for folder in (w.path.parent, w.working_folder) if folder}
     return Redactor(folders, known=known, near=near)
 
@@ -83,6 +89,8 @@ def _find_jobs(workloads: Sequence[Workload], executor: Executor, recorder: Reco
     """Returns those that this run, or this shard of it, measures."""
     recorder.progress.step("Finding cases")
     jobs: list[Job] = []
+    for notice in (notice for workload in workloads for notice in workload.notices):
+        recorder.notice(notice)
     for kind in dict.fromkeys(type(each) for each in workloads):
         jobs += kind.find_jobs([w for w in workloads if type(w) is kind], executor, recorder)
     if not jobs:

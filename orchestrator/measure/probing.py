@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.analysis.contrasts import contrasts, diagnosis_of, sides_of
+from orchestrator.analysis import memory
+from orchestrator.analysis.contrasts import Contrast, contrasts, diagnosis_of, sides_of
+from orchestrator.analysis.lines.compare import compare_lines
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job, Probed
@@ -16,6 +18,7 @@ from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
 from orchestrator.probes import Probe, Targets, all_probes, visit_seconds
 
+_MOST_TESTS = 6
 _LEAST_PATIENCE = 5.0  # seconds for a side, however little of the budget is left
 _OUT_OF_TIME = Notice(
     message="The budget left no time to look into the causes of every case.",
@@ -41,9 +44,24 @@ def _measured(run: Run, jobs: Sequence[Job]) -> Targets:
     measured = {}
     for job in jobs:
         found = (each for case in job.cases if case.probeable for each in contrasts(run, case))
-        if comparable := [each for each in found if each.comparable]:
+        comparable = [each for each in found if each.comparable]
+        if any(each.case.regions and not each.case.is_program for each in comparable):
+            comparable = _worst_tests(comparable)
+        if comparable:
             measured[job.name] = comparable
     return dict(sorted(measured.items(), key=lambda item: -max(c.time().change for c in item[1])))
+
+
+def _worst_tests(found: Sequence[Contrast]) -> list[Contrast]:
+    """Each costs a process on every side, so only those that got worse are probed."""
+    worse = (
+        each
+        for each in found
+        if each.time().worse
+        or compare_lines(each).worst
+        or memory.needs_growth_probe(each.case, *each.paired_samples())
+    )
+    return sorted(worse, key=lambda each: -each.time().lost)[:_MOST_TESTS]
 
 
 def _run(

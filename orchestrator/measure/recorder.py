@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.files import file_name
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.executor import Workers
@@ -14,9 +15,11 @@ from orchestrator.measure.parents import Message
 from orchestrator.measure.workload import Workload, digest
 from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.environment import Environment, EnvironmentRecord
 from orchestrator.model.records import Notice, storable
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample, Visit
+from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.sources.text import declared_utf8, read_text
@@ -26,7 +29,15 @@ MAX_LOG_CHARACTERS = 2 * 2**20  # for each environment
 
 
 class Recorder:
-    def __init__(self, run: Run, folder: Path, redactor: Redactor, progress: Progress) -> None:
+    def __init__(
+        self,
+        run: Run,
+        folder: Path,
+        redactor: Redactor,
+        progress: Progress,
+        variants: Iterable[Variant[Environment]] = (),
+    ) -> None:
+        self._variants = {variant.name: variant for variant in variants}
         self.run = run
         self.redactor = redactor
         self.baseline = run.manifest.environments[0].name
@@ -98,9 +109,14 @@ class Recorder:
 
     def inventory(self, workload: Workload, env: str, reply: Message) -> None:
         """Keeps what a worker found imported: the libraries' versions, and the local modules."""
-        self.sources(workload, map(Path, reply["local_files"]))
-        versions = reply["imported"]
         record = next(record for record in self.run.manifest.environments if record.name == env)
+        side = workload.by_variant(self._variants).get(env, workload)
+        paths = [Path(path) for path in reply["local_files"]]
+        inner = [path.relative_to(side.home) for path in paths if path.is_relative_to(side.home)]
+        self.sources(workload, [workload.home / path for path in inner])
+        if side.home != workload.home:
+            self._own_sources(record, side, workload, inner)
+        versions = reply["imported"]
         versions = {storable(name): self.redactor.name(each) for name, each in versions.items()}
         with self._lock:
             record.imported = dict(sorted((record.imported | versions).items()))
@@ -114,17 +130,35 @@ class Recorder:
                 stored = self.redactor.name(file.stored_as(path) or "")
                 if not stored or stored in workload.files:
                     continue
-                try:
-                    text = file.source if path == file.path else read_text(path)
-                except InputError:  # a module that the workload wrote itself
-                    continue
-                workload.files.append(stored)
-                workload.file_digests[stored] = digest(text)
-                text = declared_utf8(self.redactor.source(text))
-                self._sources[stored] = text
-                self._folder.write_source(stored, text)
+                if (text := _text_of(file, path)) is not None:
+                    workload.files.append(stored)
+                    workload.file_digests[stored] = digest(text)
+                    self._store(stored, text)
+
+    def _own_sources(
+        self, record: EnvironmentRecord, side: Workload, workload: Workload, paths: Iterable[Path]
+    ) -> None:
+        """Stores the files that a side with a tree of its own has otherwise."""
+        with self._lock:
+            for path in (side.path.relative_to(side.home), *paths):
+                stored = self.redactor.name(side.stored_as(side.home / path) or "")
+                text, usual = (_text_of(each, each.home / path) for each in (side, workload))
+                if text is not None and text != usual and stored not in record.own_files:
+                    record.own_files[stored] = f"@{file_name(record.name)}/{stored}"
+                    self._store(record.own_files[stored], text)
+
+    def _store(self, stored: str, text: str) -> None:
+        self._sources[stored] = declared_utf8(self.redactor.source(text))
+        self._folder.write_source(stored, self._sources[stored])
 
     def forget_sources(self, paths: Iterable[str]) -> None:
         for stored in paths:
             del self._sources[stored]
             self._folder.remove_source(stored)
+
+
+def _text_of(workload: Workload, path: Path) -> str | None:
+    try:
+        return workload.source if path == workload.path else read_text(path)
+    except InputError:  # a module that the workload wrote itself, or that only another tree has
+        return None

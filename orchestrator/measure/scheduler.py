@@ -54,6 +54,9 @@ _REGION_ROUNDS = 6  # for a region that is only just past the threshold
 _CLEAR_SLOWDOWN = 1.25
 _WIDEST_USEFUL = 1.5  # times the ratio
 
+_SHORT_TEST = 0.1  # seconds
+_BY_CHANCE = 0.4  # of a 99% interval's half, which is about one standard error
+
 _LEAST_CHANCE = 0.05  # below it, a comparison gets only what --budget has to spare
 _CHANCE_OF_A_REGION = 0.3  # a guess, which only ranks it among other cases
 _WORTH_OF_A_SLOWDOWN = 2.0  # it is what the user came for
@@ -159,6 +162,8 @@ class Budget:
     def left(self, reserving: bool) -> float:
         """Time to explain a proven slowdown is always kept back; `reserving` keeps the rest."""
         usual = max(self.defaults.least_seconds, 20 * self.first_round_seconds)
+        # Half the threshold needs half the error, and so four times the samples.
+        usual *= max(1.0, Settings().threshold / self.settings.threshold) ** 2
         whole = self.settings.budget or min(self.defaults.most_seconds, usual)
         share = _SHARE_FOR_ALL_OF_A_BUDGET if self.settings.budget else _SHARE_FOR_ALL
         causes = self.suspect_seconds if reserving else self.slower_seconds
@@ -304,6 +309,8 @@ def _is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
 def is_settled(contrast: Contrast) -> bool:
     """Whether the user's question has its answer."""
     time = contrast.time()
+    if contrast.case.screened and _is_screened_out(time):
+        return not _is_suspect(contrast.notable_imports() or Timing())
     firm = _is_firm(time) and _is_firm(contrast.time_at_last_look())
     if contrast.rounds and contrast.rounds[-1][0].window and (step := per_step(contrast)):
         # A window's own ratio mixes start-up and steps in a proportion that the job has not.
@@ -311,11 +318,20 @@ def is_settled(contrast: Contrast) -> bool:
     return firm and not _is_vague(contrast.case, time) and not _has_suspect_region(contrast)
 
 
+def _is_screened_out(time: Timing) -> bool:
+    """A short test that does not look slower, or by less than its noise often makes it."""
+    if time.obstacle == "too_short":
+        return True
+    is_short = (time.seconds or 0.0) < _SHORT_TEST and time.verdict == "inconclusive"
+    reach = math.log((time.high or 1.0) / (time.ratio or 1.0))
+    return is_short and not (time.looks_slower and time.change > _BY_CHANCE * reach)
+
+
 def _has_verdict(contrast: Contrast) -> bool:
     """Or is only not slower, with `same` and `faster` not to be told apart soon."""
     times = contrast.time(), contrast.time_at_last_look()
     soon = any(t.not_slower and (t.rounds_to_settle or math.inf) <= _PATIENT_ROUNDS for t in times)
-    return is_settled(contrast) and not soon
+    return is_settled(contrast) and (contrast.case.screened or not soon)
 
 
 def _is_settled_and_narrow(contrast: Contrast) -> bool:

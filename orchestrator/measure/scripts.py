@@ -25,7 +25,7 @@ from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import RegionSample, Sample, Visit
-from orchestrator.probes import all_probes
+from orchestrator.probes import probe_named
 
 SCRIPT_SECONDS = 3600.0  # the default limit for one execution
 
@@ -62,8 +62,6 @@ class ScriptJob(Job):
     def register(self) -> None:
         super().register()
         self.recorder.sources(self._script)
-        for notice in self._script.notices:
-            self.recorder.notice(notice)
         self.recorder.progress.say(
             f"{self._script.path.name} is taken as a {self._script.kind}. It will run about "
             f"{MIN_ROUNDS + 1} to 8 times in each environment ({MAX_ROUNDS} rounds at most, if the "
@@ -224,6 +222,9 @@ class ScriptJob(Job):
         else:
             if (sample.reason or "").startswith("It called sys.exit"):
                 sample.detail = f"{child.errors()}{sample.detail}"  # argparse's complaint, say
+            reason = workers.ended[side].reason
+            if remedy := self._script.remedy(reason):
+                sample.reason = f"{reason.rstrip('.')}. {remedy}"
             sample.reason = self._folders.as_real(sample.env, sample.reason or "")
             sample.detail = sample.detail and self._folders.as_real(sample.env, sample.detail)
         return sample
@@ -245,9 +246,11 @@ class ScriptJob(Job):
             self._folders.take_inventory(sample.env, execution.final)
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
-        """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times."""
+        """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times. One
+        that takes no times at all does not mind its sides' threads meeting."""
         parts = [each for side in sides for each in self.samples(*side)[-1].regions]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
+        single |= probe_named(name).untimed
         sliced = self.samples(*sides[0])[-1].sliced
         at_once = self.key.cpus if single and sliced and self._probes_at_once else 1
         probed: Probed = {}
@@ -268,7 +271,7 @@ class ScriptJob(Job):
             limit = workers.children[sides[0]].limits.seconds
             return run_at_once(workers, sides, limit * len(sides))
 
-        probe = next(each for each in all_probes() if each.name == name)
+        probe = probe_named(name)
         orders = {"probe": name} | probe.options(contrasts(self.recorder.run, self.cases[0]))
         replies = self._forks.watch(sides, self.key, orders, watch) if probe.can_fork else None
         ended: Probed = {}

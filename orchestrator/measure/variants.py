@@ -12,7 +12,7 @@ def planned_variant(spec: Spec, settings: Settings, tree: Path | None = None) ->
     interventions = [Intervention.variable(*item) for item in spec.variables.items()]
     if settings.compat_v1:
         interventions.append(Intervention(kind="compat-v1"))
-    return Variant(spec.name, spec, tree, tuple(interventions))
+    return Variant(spec.name, spec, tree, tuple(interventions), spec.checkout)
 
 
 def record_of(variant: Variant[Environment]) -> EnvironmentRecord:
@@ -20,5 +20,6 @@ def record_of(variant: Variant[Environment]) -> EnvironmentRecord:
         "name": variant.name,
         "variables": variant.variables,
         "interventions": variant.worker_interventions,
+        "revision": variant.checkout.revision if variant.checkout else "",
     }
     return variant.environment.record.model_copy(update=own)

@@ -47,10 +47,16 @@ class WorkingFolders:
     def _task(self, workload: Workload, place: Callable[[Path], Path] = Path) -> Message:
         path, package, home = map(place, (workload.path, workload.package, workload.home))
         return replace(workload, path=path, package=package, home=home).task() | {
-            "cwd": str(place(self._workload.cwd)),  # every side has the same data
+            "cwd": str(place(self._cwd_of(workload))),
             "args": workload.args,
             "starts_cold": True,
         }
+
+    def _cwd_of(self, side: Workload) -> Path:
+        """A revision has its own files. A tree that holds only code uses the user's data."""
+        return (
+            side.cwd if side.checkout_root != self._workload.checkout_root else self._workload.cwd
+        )
 
     @cached_property
     def _works_in_place(self) -> bool:
@@ -61,7 +67,7 @@ class WorkingFolders:
         scratch, sides = self._executor.scratch, self._sides.values()
         named = " ".join(word for each in sides for word in strings_in(each.source) + each.args)
         room = shutil.disk_usage(scratch).free // (2 * len(sides))
-        roots = [root for each in sides for root in (each.package, self._workload.cwd, each.home)]
+        roots = [root for each in sides for root in (each.package, self._cwd_of(each), each.home)]
         layout = survey(roots, named, room, [cache_folder(), scratch])
         for number, env in enumerate(self._sides, start=100):
             folder = scratch / f"{file_name(self._workload.name)}-{number}"
@@ -94,7 +100,7 @@ class WorkingFolders:
         real, side = Path(self.as_real(env, path)), self._sides[env]
         if not real.is_absolute() or not (stored := side.stored_as(real)):
             return None
-        self._recorder.sources(self._workload, [real])
+        self._recorder.sources(self._workload, [self._workload.home / real.relative_to(side.home)])
         return stored
 
     def sampler(self, child: Child, env: str, task: Message) -> Sampler:
@@ -105,7 +111,7 @@ class WorkingFolders:
         task = self._task(self._sides[env], place) | task
 
         def name_file(path: str) -> str | None:
-            own = replace(self._sides[env], prefix=self._workload.prefix)
+            own = self._sides[env]
             real = own.path if path == task["path"] else Path(self.as_real(env, path)).resolve()
             name = own.stored_as(real)
             return name and self._recorder.redactor.name(name)

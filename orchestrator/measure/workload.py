@@ -13,8 +13,8 @@ from orchestrator.locations import BUILT_IN_SUITE
 from orchestrator.model.case import Case
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice, storable
-from orchestrator.model.run import Run, WorkloadRecord
-from orchestrator.model.variant import Variant
+from orchestrator.model.run import Run, Settings, WorkloadRecord
+from orchestrator.model.variant import Checkout, Variant
 from orchestrator.sources.text import read_text
 
 if TYPE_CHECKING:  # the recorder stores workloads
@@ -48,6 +48,9 @@ class Workload(ABC):
     takes_arguments: ClassVar[bool] = True  # the words after `--`
     uses_current_folder: ClassVar[bool] = True  # else it needs only its own
     stored_suffix: ClassVar[str] = ""  # added to its name if `source` is not what the file holds
+    is_generated: ClassVar[bool] = False  # `source` is ours, and there is no file at `path`
+    needs: ClassVar[tuple[str, ...]] = ()  # packages, added to the environments that lack them
+    caution: ClassVar[str] = ""  # for someone who is about to run a stranger's
 
     path: Path
     source: str
@@ -58,6 +61,7 @@ class Workload(ABC):
     args: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     working_folder: Path | None = None  # stands in for the current folder
+    checkout_root: Path | None = None  # of the revision that these paths lie in, if sides have one
 
     @classmethod
     def detects(cls, path: Path) -> bool:
@@ -72,6 +76,11 @@ class Workload(ABC):
     def in_folder(cls, folder: Path) -> Iterable[Self]:
         """Returns those of this kind that the user means by naming a folder."""
         return ()
+
+    @classmethod
+    def detects_folder(cls, folder: Path) -> bool:
+        """Whether a folder is one workload of this kind, which `read` then takes."""
+        return False
 
     @classmethod
     def restore(
@@ -104,6 +113,27 @@ class Workload(ABC):
         """`files` are the workload's stored sources."""
         return None
 
+    def configure(self, settings: Settings) -> None:
+        """Takes the options that are for its kind."""
+        self.args = settings.script_args if self.takes_arguments else []
+
+    def texts(self) -> Iterable[str]:
+        """The user's code in which to look for secrets, before anything is run or stored."""
+        return [self.source]
+
+    def data_files(self) -> list[Path]:
+        """What a rerun needs beside the code, and a bundle holds only on request."""
+        return []
+
+    def remedy(self, reason: str) -> str:
+        """For a failure that it knows."""
+        return ""
+
+    @property
+    def named_path(self) -> Path:
+        """What the user named."""
+        return self.path
+
     @property
     def kind(self) -> str:
         return type(self).__module__.rpartition(".")[2].replace("_", "-")
@@ -117,23 +147,48 @@ class Workload(ABC):
     def task(self) -> dict[str, object]:
         """Returns what a worker needs in order to load it. `roots` hold the user's code."""
         roots = [str(self.package), str(self.home)]
-        return {"path": str(self.path), "source": self.source, "roots": roots}
+        task: dict[str, object] = {"path": str(self.path), "source": self.source, "roots": roots}
+        project = [str(self.home), str(self.home / "src")] if self.working_folder else []
+        return task | {"last_on_path": project}
 
     def by_variant(self, variants: Mapping[str, Variant[Environment]]) -> dict[str, Self]:
         """Returns it as each side has it: from the side's own tree, if there is one."""
-        return {name: self._in_tree(variant.tree) for name, variant in variants.items()}
+        return {
+            name: self._in_tree(each.tree) if each.tree else self.in_checkout(each.checkout)
+            for name, each in variants.items()
+        }
 
-    def _in_tree(self, tree: Path | None) -> Self:
-        if tree is None or tree.resolve() == self.home or self.package == BUILT_IN_SUITE:
+    def in_checkout(self, checkout: Checkout | None) -> Self:
+        """As that revision has it, and working in that revision's files."""
+        if checkout is None or self.package == BUILT_IN_SUITE:
+            return self
+        root = self.checkout_root or checkout.repository
+        return replace(
+            self._in_tree(checkout.place_of(self.home, root)),
+            working_folder=checkout.place_of(self.working_folder or Path.cwd().resolve(), root),
+            checkout_root=checkout.root,
+        )
+
+    def _in_tree(self, tree: Path) -> Self:
+        """A revision from before the file was written runs this version of it."""
+        if tree.resolve() == self.home or self.package == BUILT_IN_SUITE:
             return self
         tree = tree.resolve()
+        path = tree / self.path.relative_to(self.home)
         return replace(
-            self.read(tree / self.path.relative_to(self.home)),
+            self if self.is_generated or not path.is_file() else self._version_at(path),
+            path=path,
             package=tree / self.package.relative_to(self.home),
             home=tree,
             name=self.name,
+            prefix=self.prefix,
             args=self.args,
+            working_folder=self.working_folder,
+            checkout_root=self.checkout_root,
         )
+
+    def _version_at(self, path: Path) -> Self:
+        return self.read(path)
 
     def stored_as(self, path: Path) -> str | None:
         """Where a file goes under `sources/`; None if it is not the user's."""
@@ -149,6 +204,7 @@ class Workload(ABC):
             path=self.stored_as(self.path) or self.path.name,
             digest=digest(self.source),
             built_in=self.package == BUILT_IN_SUITE,
+            data=[self.stored_as(path) or path.name for path in self.data_files()],
             package_depth=len(self.path.parent.parts) - len(self.package.parts),
         )
 

@@ -12,7 +12,7 @@ class Region(Record):
     """Lines of the user's source: a statement or a cell. Its time leaves out its children's."""
 
     file: str = ""  # under the run's `sources/`; empty for the workload's own file
-    line: int
+    line: int  # 0 for the import of the package that holds a module
     end_line: int
     cell: int | None = None
     parent: int | None = None  # the index of the region that encloses it
@@ -40,3 +40,12 @@ class Case(Record):
     regions: list[Region] = []  # of a case that is timed region by region, and not in batches
     reference: str | None = None  # the case of which this one is another spelling (a remedy)
     spelling: str | None = None  # the parameter value that names this spelling
+    preparation: Literal["imports", "fixtures"] = "imports"  # what its import regions stand for
+    # One of many that are timed once a round. A short one is followed only while it looks slower.
+    screened: bool = False
+    items: int | None = None  # that one call works through, for its throughput
+
+    @property
+    def is_program(self) -> bool:
+        """Whether it is its whole workload, as a script is."""
+        return bool(self.regions) and self.name == self.workload

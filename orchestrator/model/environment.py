@@ -38,6 +38,10 @@ class EnvironmentRecord(Record):
     imported: dict[str, str] = {}  # module -> `__version__`, as the workers really imported it
     lock: str = ""  # requirements format: names, versions and hashes, never a URL
     failure: str | None = None  # why it could not be built
+    revision: str = ""  # of its code: a git commit, or "WORKTREE"
+    # Where its code differs from the workloads' stored files: by the path of such a file under
+    # `sources/`, that of its own version.
+    own_files: dict[str, str] = {}
 
     @property
     def python_maker(self) -> str:

@@ -37,7 +37,12 @@ class Settings(Record):
     compat_v1: bool = False
     filter: str | None = None
     kind: str | None = None
+    module: str | None = None
     script_args: list[str] = []
+    batch_sizes: list[PositiveInt] = []  # these four are for a saved model
+    shapes: list[str] = []
+    inputs: str | None = None
+    include_model: bool = False
     fresh_processes: bool = False
     allow_open_port: bool = False
     allow_writes: bool = False
@@ -78,6 +83,7 @@ class WorkloadRecord(Record):
     package_depth: int = 0  # how many folders it lies below the one that it imports siblings from
     files: list[str] = []  # itself and the local modules that it imported, relative to `sources/`
     file_digests: dict[str, str] = {}  # of those files, so that `--resume` notices a change
+    data: list[str] = []  # files that it needs beside them, relative to the same folder
 
 
 class InterpreterRatios(Record):

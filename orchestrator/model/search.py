@@ -9,6 +9,7 @@ from orchestrator.model.steps import Halt
 
 # A difference between two environments is named by its package, or by one of these.
 PYTHON = "python"
+CODE = "git:code"  # the user's own, where the sides are revisions
 VARIABLE = "env:"  # before a variable's name, as in an ENV
 
 SearchMetric = Literal["time", "memory", "output"]

@@ -1,6 +1,6 @@
 """One side of a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -8,6 +8,8 @@ from orchestrator.model.records import Record
 
 E = TypeVar("E")
 Built = TypeVar("Built")
+
+WORKTREE = "WORKTREE"
 
 _VARIABLE = "variable"
 
@@ -28,6 +30,23 @@ class Intervention(Record):
 
 
 @dataclass(frozen=True)
+class Checkout:
+    """The files of one revision of the user's git repository."""
+
+    revision: str  # a commit, or WORKTREE
+    root: Path = field(repr=False)
+    repository: Path = field(repr=False)  # the root of the working tree
+
+    @property
+    def label(self) -> str:
+        return self.revision[:10]
+
+    def place_of(self, path: Path, root: Path) -> Path:
+        """Of a path in the checkout at `root`. Any other is the same for every revision."""
+        return self.root / path.relative_to(root) if path.is_relative_to(root) else path
+
+
+@dataclass(frozen=True)
 class Variant(Generic[E]):
     """`environment` is a `Spec` while it is planned, and an `Environment` once it is built."""
 
@@ -35,6 +54,7 @@ class Variant(Generic[E]):
     environment: E
     tree: Path | None = None  # where the workloads' files are, if not where the user named them
     interventions: tuple[Intervention, ...] = ()
+    checkout: Checkout | None = None  # whose files and current folder it has; a `tree` wins
 
     @property
     def variables(self) -> dict[str, str]:
@@ -46,4 +66,4 @@ class Variant(Generic[E]):
         return [each for each in self.interventions if each.kind != _VARIABLE]
 
     def built(self, environment: Built) -> "Variant[Built]":
-        return Variant(self.name, environment, self.tree, self.interventions)
+        return Variant(self.name, environment, self.tree, self.interventions, self.checkout)

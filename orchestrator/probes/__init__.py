@@ -36,7 +36,7 @@ class Probe(ABC, Generic[R]):
     fixed_seconds = 0.0  # what it costs for each job, besides running it
     any_order = False  # without a budget, its jobs may be regrouped to share their imports
     call_seconds = 0.2  # it watches as many calls of an asv case as take this long unwatched
-    untimed = False  # it takes no times, so the sides of an asv case may run at once
+    untimed = False  # it takes no times, so the sides of a case may run at once
     # A script may run in a fork made after its imports, which has their random state.
     can_fork = False
     executions = 1  # of each side, for one job
@@ -97,6 +97,10 @@ def all_probes() -> list[Probe[Any]]:
     """In the order in which they run."""
     found = (plugins.load("probes", name).PROBE for name in plugins.names("probes"))
     return sorted(found, key=lambda probe: probe.order)
+
+
+def probe_named(name: str) -> Probe[Any]:
+    return next(each for each in all_probes() if each.name == name)
 
 
 def analyse(run: Run) -> Findings:

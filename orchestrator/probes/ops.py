@@ -1,5 +1,6 @@
 """Time by TensorFlow op, from a Session's step stats or from TensorFlow's profiler."""
 
+from orchestrator.analysis.contrasts import Contrast
 from orchestrator.probes._native import NativeProbe
 
 
@@ -8,6 +9,11 @@ class OpsProbe(NativeProbe):
     label = "Timing ops"
     order = 30  # after the profile, which shows whether a slowdown is native
     most = 3
+
+    def applies(self, contrast: Contrast) -> bool:
+        """A model's ops are of interest however its time changed."""
+        is_model = bool(contrast.case.items) and not contrast.run.manifest.settings.quick
+        return is_model or super().applies(contrast)
 
 
 PROBE = OpsProbe()

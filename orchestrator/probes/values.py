@@ -28,7 +28,7 @@ class ValuesProbe(Probe[Traced]):
     executions = 2  # the second shows what varies by itself
 
     def applies(self, contrast: Contrast) -> bool:
-        return bool(contrast.case.regions) and output_of(contrast).verdict == "differs"
+        return contrast.case.is_program and output_of(contrast).verdict == "differs"
 
     def observe(
         self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]

@@ -1,12 +1,14 @@
 """The environments side by side, so that nobody blames a library for its interpreter."""
 
+import difflib
 import re
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.environment import EnvironmentRecord
-from orchestrator.report.formatting import MISSING
+from orchestrator.model.run import Run
+from orchestrator.report.formatting import MISSING, format_file
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 # Those that most often carry a slowdown come first among the dependencies.
@@ -77,6 +79,28 @@ def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
     )
 
 
+@dataclass(frozen=True)
+class CodeChange:
+    """A file that ran, and that one side's revision has otherwise than the last side's."""
+
+    env: str
+    file: str
+    diff: str  # empty if the source is withheld
+
+
+def code_changes(run: Run) -> list[CodeChange]:
+    last = run.manifest.environments[-1].name
+    changes = []
+    for side in run.manifest.environments:
+        for path, own in sorted(side.own_files.items()):
+            texts = (run.sources.get(each, "").splitlines() for each in (own, path))
+            names = (f"{name}/{format_file(path)}" for name in (side.name, last))
+            (old, new), (before, after) = texts, names
+            diff = "\n".join(difflib.unified_diff(old, new, before, after, lineterm=""))
+            changes.append(CodeChange(side.name, format_file(path), diff))
+    return changes
+
+
 def _requested(environments: list[EnvironmentRecord]) -> set[str]:
     """An existing environment or a `pip freeze` asks for everything, which singles out nothing."""
     names = {
@@ -91,6 +115,7 @@ def _requested(environments: list[EnvironmentRecord]) -> set[str]:
 
 def _setup(environments: list[EnvironmentRecord]) -> list[Property]:
     rows = [
+        Property("Revision", [e.revision[:10] or MISSING for e in environments]),
         Property("Python", [e.python or MISSING for e in environments]),
         Property("Python build", _builds(environments)),
         Property(_DATE, [str(e.as_of or MISSING) for e in environments]),

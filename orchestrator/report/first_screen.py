@@ -175,10 +175,12 @@ def _next_command(manifest: Manifest, worst: Comparison) -> str:
         if flag in rest[: rest.index("--") if "--" in rest else None]:
             del rest[rest.index(flag) : rest.index(flag) + 2]
     if len(workloads) > 1:
-        workloads = [w.path for w in manifest.workloads if w.name == worst.case.workload]
+        (path,) = (w.path for w in manifest.workloads if w.name == worst.case.workload)
+        holding = (each for each in workloads if path.startswith(each.removesuffix(".py")))
+        workloads = [next(holding, path)]
     name = worst.case.selector or worst.case.name
     is_part = any(name in other.name != name for other in manifest.cases) or "[" in name
-    only = ["-k", f"^{re.escape(name)}$" if is_part else name] * (not worst.case.regions)
+    only = ["-k", f"^{re.escape(name)}$" if is_part else name] * (not worst.case.is_program)
     ends = ["--good", sides.get(names[0], names[0]), "--bad", sides.get(worst.env, worst.env)]
     return shlex.join(["verdiff", "investigate", *workloads, *ends, *only, *rest])
 

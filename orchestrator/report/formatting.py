@@ -84,6 +84,8 @@ def format_threshold(threshold: float) -> str:
 
 def format_verdict(estimate: Estimate) -> str:
     """As a reader sees it. The files for scripts keep `inconclusive`, beside `not_slower`."""
+    if getattr(estimate, "obstacle", None) == "too_short":
+        return "too short"
     is_open = estimate.verdict == "inconclusive"
     return "not slower" if is_open and estimate.not_slower else estimate.verdict
 
@@ -123,6 +125,8 @@ def format_change(estimate: Estimate) -> str:
 def format_place(region: Region) -> str:
     if region.is_exit:
         return "the exit"
+    if not region.line:
+        return "the import of its package"
     return f"line {region.line}" if region.cell is None else f"cell {region.cell}"
 
 

@@ -56,7 +56,7 @@ def statement_rows(comparison: Comparison) -> list[StatementRow]:
             first += 1
         shown_to = max(shown_to, last)
         most = _LINES_SHOWN_IF_FLAGGED if _flagged(compared) else _LINES_SHOWN
-        numbers = range(first, last + 1)
+        numbers = range(first, last + 1) if statement.line else range(0)
         shown = [(number, lines[number - 1]) for number in numbers[:most]]
         rows.append(StatementRow(compared, shown, len(numbers) - len(shown)))
     if len(rows) > _MOST_ROWS:

@@ -18,7 +18,15 @@ from orchestrator.report.profile_exports import write_callgrind, write_pstats
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, render_csv, samples_frame
 from orchestrator.store.bundle import opened, write_bundle
-from orchestrator.store.folder import MANIFEST, claim_folder, load_run, save_run, stored_logs
+from orchestrator.store.folder import (
+    MANIFEST,
+    RunFolder,
+    claim_folder,
+    load_run,
+    save_run,
+    stored_data,
+    stored_logs,
+)
 from orchestrator.store.without_source import without_source
 
 
@@ -44,7 +52,8 @@ def publish(run: Run, findings: Findings, folder: Path) -> None:
 
 def published_sources(run: Run) -> list[str]:
     """The user's own files that go into the report and the bundle."""
-    return sorted(_own_sources(run)) if run.manifest.settings.include_source else []
+    others = [path for side in run.manifest.environments for path in side.own_files.values()]
+    return [*sorted(_own_sources(run)), *others] if run.manifest.settings.include_source else []
 
 
 def _own_sources(run: Run) -> dict[str, str]:
@@ -84,7 +93,7 @@ def republish(
     with opened(source) as stored:
         run = load_run(stored)
         if leave_source_out:
-            run.manifest.settings.include_source = False
+            run.manifest.settings.include_source = run.manifest.settings.include_model = False
         findings = analyse_stored(run, source)
         if out is None:
             out = stored if source.is_dir() or source.name == MANIFEST else _new_folder(run)
@@ -114,6 +123,8 @@ def _new_folder(run: Run) -> Path:
 
 def _copy(run: Run, stored: Path, out: Path) -> None:
     """The data alone: what a stranger rendered is never passed on."""
+    for name, data in stored_data(stored).items() if run.manifest.settings.include_model else ():
+        RunFolder(out).copy_data(name, data)
     if not run.manifest.settings.include_source:
         save_run(without_source(run), out)
         return

@@ -28,6 +28,7 @@ SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
 
 # Keys are listed, so that a field that a type gains or loses cannot change the contract.
 _ESTIMATE = ("verdict", "ratio", "low", "high")
+_ONLY_FOR_RERUN = {"lock", "modules", "interventions", "own_files"}
 _LOCATION = ("file", "line", "function")
 _TIME = (
     *_ESTIMATE,
@@ -47,7 +48,8 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "warnings": [*warnings(manifest, findings)],
         "baseline": manifest.environments[0].name,
         "environments": [
-            environment.model_dump(mode="json", exclude={"lock", "modules", "interventions"})
+            environment.model_dump(mode="json", exclude=_ONLY_FOR_RERUN)
+            | {"differing_files": [*environment.own_files]}
             for environment in manifest.environments
         ],
         "machines": [machine.model_dump() for machine in manifest.machines],
@@ -79,6 +81,8 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "reason": reason_of(comparison),
         "time": _time(comparison.time),
         "first_call": _time(comparison.first_call),
+        "baseline_throughput": comparison.throughput and comparison.throughput[0],
+        "throughput": comparison.throughput and comparison.throughput[1],
         "imports": _time(comparison.imports),
         "imports_headlined": comparison.has_slower_imports,
         "parted": _parting(comparison),

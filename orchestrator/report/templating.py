@@ -10,7 +10,7 @@ from orchestrator.analysis.findings import Findings
 from orchestrator.model.run import Run
 from orchestrator.phrases import plural
 from orchestrator.report import formatting
-from orchestrator.report.differences import side_by_side
+from orchestrator.report.differences import code_changes, side_by_side
 from orchestrator.report.first_screen import first_screen
 from orchestrator.report.overview import listed_causes, remedy_rows
 from orchestrator.report.wording import (
@@ -72,6 +72,7 @@ def shared_context(run: Run, findings: Findings, advice: list[Finding]) -> dict[
         "warnings": caveats.warnings(manifest, findings),
         "conditions": caveats.conditions(run),
         "sides": side_by_side(manifest.environments),
+        "code_changes": code_changes(run),
         "remedies": remedy_rows(findings),
         "advice": advice,
         "command": shlex.join(manifest.command),

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from orchestrator.errors import InputError
 from orchestrator.files import encoded, replacing, writing
 from orchestrator.model.run import Run
-from orchestrator.store.folder import MANIFEST, stored_files, stored_logs
+from orchestrator.store.folder import DATA, MANIFEST, stored_data, stored_files, stored_logs
 
 MAX_BUNDLE_BYTES = 512 * 2**20
 MAX_UNPACKED_BYTES = 2048 * 2**20
@@ -42,6 +42,10 @@ def write_bundle(run: Run, rendered: Mapping[str, str], exports: list[Path], fol
         # Warnings and tracebacks in a log quote the source.
         for log in stored_logs(folder) if run.manifest.settings.include_source else []:
             _add(archive, f"logs/{log.name}", _tail(log))
+        for name, data in (
+            stored_data(folder).items() if run.manifest.settings.include_model else ()
+        ):
+            _add(archive, f"{DATA}/{name}", data.read_bytes())
         for export in exports:
             if packed.tell() < _ROOM_FOR_EXPORTS:
                 _add(archive, export.relative_to(folder).as_posix(), export.read_bytes())
@@ -82,7 +86,7 @@ def _refuse_links(folder: Path) -> None:
     """A stranger's bundle that another tool unpacked could lead to any file of ours."""
     if not (folder / MANIFEST).exists():
         return
-    own = (folder / name for name in ("sources", "diagnoses", "profiles"))
+    own = (folder / name for name in ("sources", "diagnoses", "profiles", DATA))
     inside = (path for part in own for path in (part, *part.rglob("*")))
     for path in itertools.chain(folder.glob(".*.partial"), inside):
         if path.is_symlink():

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -19,6 +20,7 @@ from orchestrator.model.run import FORMAT, Diagnoses, Manifest, Run
 from orchestrator.model.sample import Visit
 from orchestrator.store.migration import migrate
 
+DATA = "data"
 MANIFEST = "run.json"
 SAMPLES = "samples.jsonl"
 REPORTS = Path("reports")
@@ -138,6 +140,12 @@ class RunFolder:
     def write_source(self, relative: str, text: str) -> None:
         write_atomically(self.path / _source_file(relative), text)
 
+    def copy_data(self, relative: str, original: Path) -> None:
+        path = self.path / DATA / _source_file(relative).partition("/")[2]
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(original, path)
+
     def remove_source(self, relative: str) -> None:
         (self.path / _source_file(relative)).unlink(missing_ok=True)
 
@@ -168,6 +176,12 @@ def stored_logs(folder: Path) -> list[Path]:
     return list(filter(_is_own_file, sorted(folder.glob("logs/*.log"))))
 
 
+def stored_data(folder: Path) -> dict[str, Path]:
+    """The files of a saved model that were asked to be kept, by their place among the sources."""
+    files = filter(_is_own_file, sorted((folder / DATA).rglob("*")))
+    return {path.relative_to(folder / DATA).as_posix(): path for path in files}
+
+
 def _is_own_file(path: Path) -> bool:
     """Never a link: in a stranger's folder it could lead any file of ours into the bundle."""
     return path.is_file() and not (path.is_symlink() or path.parent.is_symlink())
@@ -192,7 +206,9 @@ def _read_diagnoses(folder: Path, manifest: Manifest) -> Diagnoses:
 
 
 def _read_sources(folder: Path, manifest: Manifest) -> dict[str, str]:
-    paths = {name: folder / _source_file(name) for w in manifest.workloads for name in w.files}
+    names = [name for workload in manifest.workloads for name in workload.files]
+    names += [name for side in manifest.environments for name in side.own_files.values()]
+    paths = {name: folder / _source_file(name) for name in names}
     return {
         # A run that was kept in git may have come back with Windows's line ends.
         name: _read(path).decode("utf-8-sig", "replace").replace("\r\n", "\n")

@@ -169,7 +169,8 @@ def _environments(manifests: Sequence[Manifest]) -> list[EnvironmentRecord]:
     for records in zip(*(manifest.environments for manifest in ranked), strict=True):
         imported = sorted(item for record in records for item in record.imported.items())
         chosen = next(filter(_is_built, records), records[0])
-        merged.append(chosen.model_copy(update={"imported": dict(imported)}))
+        files = {path: own for record in records for path, own in record.own_files.items()}
+        merged.append(chosen.model_copy(update={"imported": dict(imported), "own_files": files}))
     return merged
 
 

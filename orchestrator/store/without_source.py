@@ -34,15 +34,15 @@ R = TypeVar("R", bound=Record)
 
 _PUBLIC_TEXT: dict[type, str] = {
     Manifest: "verdiff command reported",
-    Settings: "filter kind script_args",
+    Settings: "filter kind script_args module inputs shapes",
     Machine: "id os architecture cpu gpus variables",
     InterpreterRatios: "env machine loads",
-    WorkloadRecord: "name kind path digest files file_digests",
+    WorkloadRecord: "name kind path digest files file_digests data",
     Case: "name workload kind selector unit reference spelling",
     Region: "file",
     Intervention: "kind",
     EnvironmentRecord: "name requirements variables python python_build python_id packages "
-    "modules imported lock failure",
+    "modules imported lock failure revision own_files",
     Notice: "message remedy",
     Sample: "case env machine reason detail crashes extras result printed",
     Diagnosis: "case env problems records",

@@ -36,6 +36,7 @@ def load(task: Message) -> types.ModuleType:
     asv_marks.install()
     sys.dont_write_bytecode = True
     folder = task["package"]
+    sys.path.extend(task.get("last_on_path", []))
     package = _import_package(folder)
     parts = os.path.splitext(os.path.relpath(task["path"], folder))[0].split(os.sep)
     owner = importlib.import_module(".".join([package, *parts[:-1]]))

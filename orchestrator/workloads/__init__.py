@@ -5,6 +5,7 @@ module's, with - for _.
 """
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,21 +13,31 @@ from orchestrator import plugins
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.locations import BUILT_IN_SUITE
 from orchestrator.measure.workload import Workload
-from orchestrator.model.records import storable
+from orchestrator.model.records import Notice, storable
+from orchestrator.workloads.module import Module
 
 
-def find_workloads(paths: Sequence[Path], kind: str | None = None) -> list[Workload]:
-    """No paths means the built-in suite. `kind` is that of every file among them."""
+def find_workloads(
+    paths: Sequence[Path], kind: str | None = None, module: str | None = None
+) -> list[Workload]:
+    """No paths and no module means the built-in suite. `kind` is that of every file among them."""
     kinds = sorted(map(kind_named, kind_names()), key=lambda each: each.precedence)
     chosen = kind_named(kind) if kind else None
+    if module is not None:
+        if paths:
+            raise InputError(
+                f"-m {module} takes the place of a workload, but {paths[0]} is given too.",
+                "A module's own arguments follow --.",
+            )
+        return [Module.named(module)]
     found: dict[Path, Workload] = {}
     for path in map(_existing, paths or [BUILT_IN_SUITE]):
         if path.is_dir():
-            found |= {w.path: w for w in _in_folder(path, kinds) if w.path not in found}
+            inside = _in_folder(path, kinds, chosen)
         else:
             # The last kind takes any file, or says why not.
-            detected = chosen or next(each for each in kinds if each.detects(path))
-            found.setdefault(path, detected.read(path))
+            inside = [(chosen or next(each for each in kinds if each.detects(path))).read(path)]
+        found |= {each.path: each for each in inside if each.path not in found}
     workloads = list(found.values())
     _name(workloads)
     return workloads
@@ -51,23 +62,41 @@ def kind_named(name: str) -> type[Workload]:
 def _existing(given: Path) -> Path:
     path = given.expanduser()
     if not path.exists():
+        if "::" in str(given):
+            file, _, test = str(given).partition("::")
+            raise InputError(
+                f"{given} is a test's id.", f"Give {file}, and -k {shlex.quote(test)}."
+            )
         neighbours = os.listdir(path.parent) if path.parent.is_dir() else []
         raise InputError(
             f"There is no workload at {given}.",
             did_you_mean(path.name, neighbours)
-            or "Give a script, a notebook, a benchmark file or a folder of asv benchmarks.",
+            or "Give a script, a notebook, a saved model, tests or benchmarks.",
         )
     return path.resolve()
 
 
-def _in_folder(folder: Path, kinds: Sequence[type[Workload]]) -> list[Workload]:
-    """A file that several kinds would take goes to the first."""
+def _in_folder(
+    folder: Path, kinds: Sequence[type[Workload]], chosen: type[Workload] | None
+) -> list[Workload]:
+    """Benchmark files come first, and a file that several kinds would take goes to the first."""
+    if chosen and chosen.detects_folder(folder):
+        return [chosen.read(folder)]
     found = {each.path: each for kind in reversed(kinds) for each in kind.in_folder(folder)}
+    whole = next((kind for kind in kinds if kind.detects_folder(folder)), None)
+    if whole and not found:
+        return [whole.read(folder)]
     if not found:
         raise InputError(
-            f"{folder} holds no asv cases (such as time_* functions) and no tf.test.Benchmark.",
-            "To compare scripts or notebooks, name the files.",
+            f"{folder} holds no tests, no asv cases (such as time_* functions), no "
+            "tf.test.Benchmark and no saved model.",
+            "To compare scripts or notebooks, name the files. For a package, give -m NAME.",
         )
+    if whole:
+        first = next(iter(found.values()))
+        message = f"Of {folder.name}, only the benchmark files are measured."
+        remedy = f"For the rest, pass --kind {whole.read(folder).kind}."
+        first.notices.append(Notice(message=message, remedy=remedy))
     return sorted(found.values(), key=lambda each: (each.path.parent.parts, each.path.name))
 
 
@@ -75,14 +104,14 @@ def _name(files: list[Workload]) -> None:
     """Names that collide gain their folder, and then their suffix."""
     spellings = {}
     for file in files:
-        parts = file.path.with_suffix("").parts[1:]
+        parts = file.named_path.with_suffix("").parts[1:]
         parts = parts[:-1] if file.path.stem == "__init__" else parts
         spellings[file.path] = [".".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
     for file in files:
         rivals = [names for path, names in spellings.items() if path != file.path]
         same_stem = [names for names in rivals if names[0] == spellings[file.path][0]]
         unique = (n for n in spellings[file.path] if not any(n in names for names in same_stem))
-        file.name = storable(next(unique, file.path.name))
+        file.name = storable(next(unique, file.named_path.name))
     homes = list(dict.fromkeys(file.home for file in files))
     if len(homes) > 1:
         distinct = len({home.name for home in homes}) == len(homes)

@@ -1,6 +1,8 @@
 """A Python script, whose top-level statements each get a time of their own."""
 
 import ast
+import os
+import re
 import shlex
 import sys
 import warnings
@@ -43,12 +45,6 @@ class Script(Workload):
         source = read_text(path)
         top = top_level(source)
         anyway = "To time the file as it is, pass --kind script."
-        if top.holds_tests(path):
-            raise InputError(
-                f"{path.name} only defines tests: run as a script, it would run none of them.",
-                "Write a script that calls pytest.main or unittest.main, or asv cases such as "
-                f"time_* functions. {anyway}",
-            )
         if top.only_defines(is_in_package(path)):
             inherited = " If its classes inherit asv cases, pass --kind asv."
             inherited *= top.derives_classes()
@@ -60,8 +56,7 @@ class Script(Workload):
             raise InputError(
                 f"{path.name} is a script, but line {found.lineno} (`{ast.unparse(found)}`) is a "
                 "relative import, which Python does not allow in one.",
-                "Import by the full name, or compare a script that imports this module. "
-                "If it holds asv cases, pass --kind asv.",
+                f"{_as_module(path)} If it holds asv cases, pass --kind asv.",
             )
         return True
 
@@ -78,6 +73,16 @@ class Script(Workload):
         settings = run.manifest.settings
         words = [*python_words(settings), record.path, *settings.script_args]
         return Reproducer(case.name, files, shlex.join(words))
+
+    def remedy(self, reason: str) -> str:
+        """For a file that imports its own package, which Python does not find from there."""
+        top = re.escape(module_name(self.path)[1].partition(".")[0])
+        lacks = rf"ModuleNotFoundError: No module named '{top}'|.*attempted relative import"
+        return _as_module(self.path) if re.match(lacks, reason) else ""
+
+    def leading_regions(self) -> Sequence[Region]:
+        """What runs before the file's first statement."""
+        return []
 
     def cell_at(self, line: int) -> Cell | None:
         """The statements of a cell are timed together."""
@@ -124,7 +129,7 @@ class Script(Workload):
                 "Move some into a function.",
             )
         lines = self.source.split("\n")
-        for region in regions:
+        for region in (each for each in regions if each.line):
             region.source = "\n".join(lines[region.line - 1 : region.end_line])
         end = len(self.source.rstrip("\n").split("\n")) + 1
         regions.append(Region(line=end, end_line=end, source=_EXIT, is_exit=True))
@@ -141,7 +146,7 @@ class Script(Workload):
     ) -> tuple[list[Region], dict[Group, int]]:
         """Also returns, for the group of each of the worker's cuts, the index of its region."""
         positions: dict[Hashable, int] = {}
-        regions: list[Region] = []
+        regions = list(self.leading_regions())
         indexes: dict[Group, int] = {}
         for cut, group in zip(cuts, groups, strict=True):
             cell = self.cell_at(cut["line"])
@@ -180,6 +185,25 @@ class Script(Workload):
 def python_words(settings: Settings) -> list[str]:
     """Returns the words that go before a script's path, to run it as the run did."""
     return ["python", "-c", _COMPAT_V1] if settings.compat_v1 else ["python"]
+
+
+def module_name(path: Path) -> tuple[Path, str]:
+    """The folder from which a file is imported, and its name there."""
+    root, current = path.parent, Path.cwd().resolve()
+    while (root / "__init__.py").is_file():
+        root = root.parent
+    # A package needs no `__init__.py`, and then the current folder is the best guess.
+    tops = (each for each in (current / "src", current) if path.is_relative_to(each))
+    root = next(tops, root) if root == path.parent else root
+    parts = path.with_suffix("").relative_to(root).parts
+    return root, ".".join(parts).removesuffix(".__main__")
+
+
+def _as_module(path: Path) -> str:
+    root, name = module_name(path)
+    current = Path.cwd().resolve()
+    where = "" if root in (current, current / "src") else f", in {os.path.relpath(root)}"
+    return f"Run it as a module: verdiff compare -m {name}{where}."
 
 
 def _relative_import(source: str) -> ast.ImportFrom | None:

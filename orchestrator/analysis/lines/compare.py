@@ -21,6 +21,7 @@ from orchestrator.model.sample import Sample
 _MOST_LINES = 30
 _FEWEST_SAMPLES = 2  # in an execution; a line with fewer on both sides gets no ratio
 _FASTEST_GROWTH = 4000.0  # megabytes a second that page faults allow; so much hides between samples
+_ABOUT_AS_MUCH = 1.5
 _DRIFT = 0.05  # of a machine's speed, between the moments at which two sides run one line
 
 
@@ -208,7 +209,8 @@ def _interval(rounds: Sequence[_Round]) -> float:
 
 
 def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
-    """Only those that both sides have. One number in two different texts is not one line."""
+    """One number in two different texts is not one line. A line that only one side has may just
+    do what others did, so it counts only if the whole lost about as much."""
     checksums, unmatched = defaultdict(set), set[tuple[str, int]]()
     for execution in (e for each in rounds for sample in each.samples for e in sample.lines):
         for file, checksum in execution.checksums.items():
@@ -216,8 +218,13 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
         unmatched.update((file, n) for file, lines in execution.unmatched.items() for n in lines)
     keys = dict.fromkeys(key for each in rounds for side in each.sides for key in side)
     interval = _interval(rounds)
-    shared = (k for k in keys if len(checksums[k.file]) <= 1 and (k.file, k.line) not in unmatched)
-    lines = [_Line(key, rounds, interval) for key in shared]
+    lines = [_Line(key, rounds, interval) for key in keys if len(checksums[key.file]) <= 1]
+    lines = [
+        line
+        for line in lines
+        if (line.key.file, line.key.line) not in unmatched
+        or (body.worse and 0 < line.seconds[1] < _ABOUT_AS_MUCH * body.lost)
+    ]
     wholes = body.baseline_seconds or 0.0, body.seconds or 0.0
     notable = (
         line

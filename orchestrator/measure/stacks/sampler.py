@@ -99,6 +99,12 @@ class Sampler:
         checksums = self._code.checksums((final or {}).get("local_files", []))
         return [self._tally.result(checksums, self._turn or self._interval())]
 
+    def take(self) -> list[SampledLines]:
+        """Between statements: the record so far, after which a new one begins."""
+        tally, self._tally = self._tally, LineTally()
+        checksums = self._code.checksums([]) if self._layout else {}
+        return [tally.result(checksums, self._turn or self._interval())] * bool(self._layout)
+
     def _find_layout(self) -> MemoryLayout | None:
         if sys.platform != "linux":
             self._give_up("that needs Linux")

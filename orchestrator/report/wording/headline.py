@@ -8,6 +8,7 @@ from orchestrator.model.run import Manifest, Run
 from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import (
     format_estimate,
+    format_file,
     format_interval,
     format_megabytes,
     format_place,
@@ -26,6 +27,7 @@ from orchestrator.report.wording.rounds import describe_odd_rounds
 from orchestrator.report.wording.steps import headline_of_steps
 
 _MOST_ENVIRONMENTS = 3  # that one sentence names
+_MOST_FILES = 3
 _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are worth giving
 
 
@@ -60,6 +62,7 @@ def finding_sentences(run: Run, findings: Findings) -> list[str]:
         *([*output, *changes] if slowed else []),
         *([] if slowed else [parted, *output, imports, memory, *timing]),
         _failures(manifest, comparisons, halted),
+        _code(manifest),
         *differing_interpreters(manifest, comparisons),
     ]
     return [text for text in sentences if text] or ["Nothing was measured."]
@@ -129,10 +132,11 @@ def _time(manifest: Manifest, findings: Findings) -> str:
     if not timed:
         return "" if findings.fixed_costs or _halted(comparisons) else _nothing_timed(comparisons)
     baseline = manifest.environments[0].name
-    total = _cases(timed)
+    total = _cases(timed) + _cases(comparisons, _is_too_short)
     worst = next((c for c in timed if c.is_slowdown), None)
     if worst is None:
-        return _one_case(timed[0], baseline) if len(timed) == 1 else _no_slowdown(timed, baseline)
+        said = _one_case(timed[0], baseline) if len(timed) == 1 else _no_slowdown(timed, baseline)
+        return f"{said} {_too_short(comparisons)}".strip()
     slower = _cases(timed, lambda c: c.is_slowdown)
     if slower == 1:
         which = worst.case.name + (f", alone of {total:,} cases," if total > 1 else "")
@@ -145,7 +149,18 @@ def _time(manifest: Manifest, findings: Findings) -> str:
     )
 
 
+def _is_too_short(comparison: Comparison) -> bool:
+    return comparison.time.obstacle == "too_short"
+
+
+def _too_short(comparisons: list[Comparison]) -> str:
+    count = _cases(comparisons, _is_too_short)
+    return f"{plural(count, 'test')} took under a millisecond, too little to time." * bool(count)
+
+
 def _nothing_timed(comparisons: list[Comparison]) -> str:
+    if said := _too_short(comparisons):
+        return said
     memory = {comparison.memory.verdict for comparison in comparisons} - {"unchecked"}
     if memory:
         return "" if "more" in memory else "No case was found to use more memory."
@@ -227,10 +242,16 @@ def _imports(manifest: Manifest, comparisons: list[Comparison]) -> str:
     others = _cases(comparisons, lambda c: c.has_slower_imports) - 1
     also = f" Those of {plural(others, 'other case')} are slower too." if others else ""
     return (
-        f"The imports of {worst.case.name} are slower on {worst.env} than on "
+        f"The {worst.case.preparation} of {worst.case.name} are slower on {worst.env} than on "
         f"{manifest.environments[0].name}: they take {_times(time, 'as long')}, "
         f"{format_seconds(time.lost)} more{where}.{also}"
     )
+
+
+def _code(manifest: Manifest) -> str:
+    files = sorted({format_file(path) for e in manifest.environments for path in e.own_files})
+    which = join_words(files) if len(files) <= _MOST_FILES else plural(len(files), "file")
+    return f"The code differs too, in {which}." if files else ""
 
 
 def _parted(comparisons: list[Comparison]) -> str:
@@ -270,7 +291,7 @@ def _output(comparisons: list[Comparison]) -> list[str]:
     if not differing:
         return []
     first = next((c for c in differing if c.output_origin), differing[0])
-    what = "printed output" if first.case.regions else "result"
+    what = "printed output" if first.case.is_program else "result"
     others = _cases(differing) - 1
     also = f", as in {plural(others, 'other case')}" if others else ""
     differs = f"The {what} of {first.case.name} differs on {first.env}{also}."

@@ -44,5 +44,5 @@ def _of_region(compared: RegionComparison | None) -> Place | None:
     if compared is None:
         return None
     region = compared.region
-    line = None if region.is_exit else region.line
+    line = None if region.is_exit else region.line or None
     return Place(format_place(region), compared.time, region.source, line)

@@ -6,6 +6,7 @@ from typing import Any
 from orchestrator.model.case import Region
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.search import (
+    CODE,
     PYTHON,
     BisectChange,
     BisectResult,
@@ -188,6 +189,8 @@ def _share(share: BlameShare) -> str:
     good, bad = (values[0] or "absent" for values in (share.good, share.bad))
     if share.names == [PYTHON]:
         return f"The interpreter, Python {bad} in place of {good}, carries{size}"
+    if share.names == [CODE]:
+        return f"The project's own code ({good} → {bad}) carries{size}"
     return f"{share.names[0]} ({good} → {bad}) carries{size}"
 
 

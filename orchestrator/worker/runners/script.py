@@ -13,7 +13,7 @@ import traceback
 import types
 from importlib.machinery import SourceFileLoader
 from time import monotonic
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict, Optional, Tuple
 
 from .. import child, failures, gauges, inventory, loops, standby, statements
 from ..channel import Channel, Message
@@ -30,12 +30,16 @@ _SWITCH_SECONDS = 5e-5
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     become_main(task)
+    tree, code, tracker = compiled(task, probe)
+    return execute(channel, task, probe, tree, functools.partial(exec, code), tracker)
+
+
+def compiled(task: Message, probe: Optional[Probe]) -> Tuple[ast.Module, types.CodeType, Tracker]:
     tree = statements.with_marks(task["source"], task["path"], task["indexes"])
     if probe:
         probe.rewrite(tree, task["path"])
     tracker = count_steps(task, tree)
-    code = compile(tree, task["path"], "exec", dont_inherit=True)
-    return execute(channel, task, probe, tree, functools.partial(exec, code), tracker)
+    return tree, compile(tree, task["path"], "exec", dont_inherit=True), tracker
 
 
 def count_steps(task: Message, tree: ast.Module) -> Tracker:
@@ -111,6 +115,8 @@ def become_main(task: Message) -> types.ModuleType:
     sys.modules["__main__"] = module
     sys.argv = [path, *task["args"]]
     sys.path.insert(0, os.path.dirname(path))
+    # A revision's own project is not installed, so its folders stand in for that.
+    sys.path.extend(task.get("last_on_path", []))
     # For a notebook, or a file that Python itself could not decode, the file is not the source.
     linecache.cache[path] = (len(task["source"]), None, task["source"].splitlines(True), path)
     return module

@@ -21,7 +21,7 @@ from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import MemorySample, Sample, Visit
-from orchestrator.probes import all_probes
+from orchestrator.probes import probe_named
 
 STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
@@ -126,7 +126,7 @@ class AsvJob(Job):
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         if ended := self._fill_caches(sides, 0):
             return dict(ended)
-        probe = next(each for each in all_probes() if each.name == name)
+        probe = probe_named(name)
         seconds = probe.call_seconds
         if probe.most is None:  # in a large suite, each job gets less
             share = _SECONDS_FOR_ALL_JOBS / self.recorder.run.manifest.job_count

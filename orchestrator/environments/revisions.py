@@ -1,0 +1,123 @@
+"""`git:REV`: a revision's files, written to a temporary folder. The repository is only read."""
+
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from orchestrator.errors import InputError, did_you_mean
+from orchestrator.files import writing
+from orchestrator.model.variant import WORKTREE, Checkout
+
+# In the order of preference: a lock says what the project really installs.
+DEPENDENCY_FILES = (
+    *("uv.lock", "poetry.lock", "Pipfile.lock", "pylock.toml", "requirements.txt"),
+    *("environment.yml", "environment.yaml", "pyproject.toml", "setup.py"),
+)
+_CACHES = ("__pycache__", ".pytest_cache")
+_SUBMODULE = "160000"
+
+
+def checkout(revision: str) -> Checkout:
+    """Of the repository that holds the current folder."""
+    here = Path.cwd().resolve()
+    repository = Path(_git(here, "rev-parse", "--show-toplevel").removesuffix("\n")).resolve()
+    if revision.upper() == WORKTREE:
+        return Checkout(WORKTREE, repository, repository)
+    try:
+        words = ["rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"]
+        commit = _git(repository, *words).strip()
+    except InputError:
+        known = _git(repository, "for-each-ref", "--format=%(refname:short)").split()
+        remote = next((name for name in known if name.endswith(f"/{revision}")), None)
+        raise InputError(
+            f"The repository has no revision {revision!r}.",
+            (f"Did you mean {remote}?" if remote else did_you_mean(revision, known))
+            or "If the clone is shallow, fetch it first: git fetch --deepen=1.",
+        ) from None
+    return Checkout(commit, Path(_written(repository, commit).name).resolve(), repository)
+
+
+def dependency_file(found: Checkout, named: str) -> Path | None:
+    """The one that is `named`, or else the nearest from the current folder upwards."""
+    current = found.place_of(Path.cwd().resolve(), found.repository)
+    folders = [each for each in (current, *current.parents) if each.is_relative_to(found.root)]
+    if named:
+        if path := next(filter(Path.exists, (folder / named for folder in folders)), None):
+            return path
+        raise InputError(
+            f"There is no {named} in git:{found.label}.",
+            "Name a dependency file that the revision has, as in git:REV:requirements.txt.",
+        )
+    candidates = (folder / name for folder in folders for name in DEPENDENCY_FILES)
+    # A link to an untracked lock would give every revision the working tree's versions.
+    own = (path for path in candidates if path.is_file() and not _is_borrowed(path, found))
+    path = next(own, None)
+    return path.parent if path and path.name == "setup.py" else path
+
+
+def _is_borrowed(path: Path, found: Checkout) -> bool:
+    return not path.resolve().is_relative_to(found.root) and found.revision != WORKTREE
+
+
+@functools.cache
+def _written(repository: Path, commit: str) -> "tempfile.TemporaryDirectory[str]":
+    """It lasts as long as this process. `git archive` would leave out what is export-ignored."""
+    kept = tempfile.TemporaryDirectory(prefix="verdiff-revision-", ignore_cleanup_errors=True)
+    root = Path(kept.name).resolve()
+    with tempfile.TemporaryDirectory(prefix="verdiff-") as scratch:
+        # An index of our own, whole even where the user's checkout is sparse.
+        options = ["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false"]
+        index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
+        _git(repository, *options, "read-tree", commit, **index)
+        _git(repository, *options, "checkout-index", "--all", f"--prefix={root}{os.sep}", **index)
+    listed = _git(repository, "ls-files", "-z", "--others", "--directory").split("\0")
+    staged = _git(repository, "ls-files", "-z", "--stage").split("\0")
+    listed += [line.partition("\t")[2] for line in staged if line.startswith(_SUBMODULE)]
+    with writing(root):
+        for name in filter(None, listed):
+            _borrow(repository / name, root / name)
+    return kept
+
+
+def _borrow(untracked: Path, place: Path) -> None:
+    """What git does not track is the same for every revision, unless one has a file of its own."""
+    if untracked.name in _CACHES or place.parent.resolve() != place.parent:
+        return
+    if place.is_dir() and not place.is_symlink() and untracked.is_dir():
+        for name in os.listdir(untracked):
+            _borrow(untracked / name, place / name)
+    elif not os.path.lexists(place) and not any(map(os.path.isfile, place.parents)):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        # Python would follow a module's link, and find its neighbours in the working tree.
+        if untracked.suffix == ".py" and untracked.is_file():
+            shutil.copyfile(untracked, place)
+        elif untracked.is_dir() and not untracked.is_symlink() and any(untracked.glob("*.py")):
+            place.mkdir()
+            _borrow(untracked, place)
+        else:
+            place.symlink_to(untracked)
+
+
+def _git(folder: Path, *words: str, **variables: str) -> str:
+    variables = os.environ | {"GIT_OPTIONAL_LOCKS": "0"} | variables
+    try:
+        done = subprocess.run(
+            ["git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", *words],
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise InputError("git:REV needs git, which is not installed.", "Install it.") from None
+    if done.returncode:
+        said = os.fsdecode(done.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
+        raise InputError(
+            f"git cannot read {folder}: {said.rstrip('.')}.",
+            "git:REV and --against work inside a clone of the project.",
+        )
+    return os.fsdecode(done.stdout)

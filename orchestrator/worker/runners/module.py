@@ -1,0 +1,31 @@
+"""Runs a module as `python -m` would. The import of its package is the first region."""
+
+import builtins
+import importlib
+import importlib.util
+import sys
+from typing import Any, Dict, Optional
+
+from .. import statements
+from ..channel import Channel, Message
+from ..probes import Probe
+from . import script
+
+
+def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+    main = script.become_main(task)
+    sys.path[:1] = dict.fromkeys(task["roots"])
+    package = task["module"].rpartition(".")[0]
+    main.__spec__ = importlib.util.spec_from_file_location(task["module"], task["path"])
+    main.__package__ = package
+    tree, code, tracker = script.compiled(task, probe)
+
+    def run(namespace: Dict[str, Any]) -> None:
+        if package:
+            getattr(builtins, statements.MARK)(0)
+            sys.argv[0] = "-m"
+            importlib.import_module(package)
+            sys.argv[0] = task["path"]
+        exec(code, namespace)
+
+    return script.execute(channel, task, probe, tree, run, tracker)

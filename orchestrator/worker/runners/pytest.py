@@ -1,0 +1,306 @@
+"""Runs a session of the environment's own pytest, waiting for the word around each test's call.
+
+Test number N has three regions: 3N is its fixtures, 3N + 1 its call, and 3N + 2 what follows.
+A probe watches only the last test, and numbers its regions as the first's.
+"""
+
+import contextlib
+import faulthandler
+import functools
+import gc
+import importlib
+import inspect
+import os
+import re
+import signal
+import sys
+from time import monotonic
+from typing import Any, Callable, Dict, Iterator, List, Optional
+
+from .. import failures, gauges, inventory, outputs
+from ..channel import Channel, Message
+from ..probes import Probe
+from ..steps import Tracker
+from . import script
+
+_FIXTURES, _CALL, _AFTER = range(3)
+_BENCHMARK_SECONDS = 0.1  # for which a benchmark's function is repeated
+_BENCHMARK_FIXTURES = ("benchmark", "codspeed_benchmark")
+_BENCHMARK_PLUGINS = ("pytest_benchmark", "pytest_codspeed", __name__)
+_SLOW_COLLECTION = 0.003  # seconds
+# What makes plugins do the same work on every side, in this process, untraced. By their options.
+_TAMING = {
+    "numprocesses": "-n0",
+    "no_cov": "--no-cov",
+    "randomly_seed": "--randomly-seed=1",
+    "hypothesis_seed": "--hypothesis-seed=1",
+    "reruns": "--reruns=0",
+}
+_OPTIONS = ("--maxfail=0", "--continue-on-collection-errors", "--tb=native", "--color=no")
+
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+    """With no `tests`, lists them."""
+    home = task["roots"][-1]
+    sys.path.insert(0, home)  # as under `python -m pytest`
+    sys.path.append(os.path.join(home, "src"))
+    sys.argv = ["pytest", task["target"], *task["args"]]
+    faulthandler.register(signal.SIGUSR2, os.dup(2))  # pytest captures descriptor 2
+    pytest: Any = importlib.import_module("pytest")
+    session = _Session(task, _Stopwatch(channel, task, probe, Tracker(task)))
+    cache = "cache_dir=" + os.path.join(task["tmp"], "pytest-cache")
+    pytest.main([*sys.argv[1:], *_OPTIONS, "-o", cache], plugins=[_plugin(pytest, session)])
+    if session.listing is None:
+        return _not_started(task)
+    reply = dict(inventory.take(task["roots"]), ended=session.finish(), clock=monotonic())
+    if "tests" not in task:
+        reply.update(tests=session.listing, broken=session.broken)
+    if probe and session.outcome.get("status"):
+        return session.outcome
+    return dict(reply, probe=probe.result(session.outcome.get("calls", 1)) if probe else None)
+
+
+def _not_started(task: Message) -> Message:
+    sys.stdout.flush()
+    with open(task["stderr"], errors="replace") as errors, open(task["stdout"]) as printed:
+        said = (printed.read() + errors.read()).strip()[-8000:]
+    return {"status": "failed", "reason": _gist(said, "pytest did not start."), "detail": said}
+
+
+def _gist(text: str, otherwise: str) -> str:
+    found = re.findall(r"(?m)^(?:E +|INTERNALERROR> )?([\w.]*(?:Error|Exception|error): .*)", text)
+    return str(found[-1])[:400] if found else otherwise
+
+
+class _Stopwatch(script.Stopwatch):
+    outcome: Optional[Message] = None  # of the test whose last region this is
+
+    def forget_peak(self) -> None:
+        """Or an earlier test's peak would hide this one's."""
+        with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as references:
+            references.write("5")
+        self._peak = gauges.PeakGauge()
+
+    def stop(self) -> Optional[Message]:
+        ended = super().stop()
+        if ended and ended["index"] % 3 == _AFTER:
+            ended["outcome"], self.outcome = self.outcome, None
+        return ended
+
+
+class _Session:
+    def __init__(self, task: Message, stopwatch: _Stopwatch) -> None:
+        self.listing: Optional[List[Message]] = None
+        self.broken: Dict[str, Message] = {}  # why a file or folder gave no tests, by its path
+        self.outcome: Message = {}
+        self._home: str = task["roots"][-1]
+        self._wanted: List[Optional[str]] = task.get("tests", [])
+        self._positions = {name: number for number, name in enumerate(self._wanted)}
+        self._stopwatch = stopwatch
+        self._region = -1
+        self._first: Optional[int] = None  # region of the present test; None if it is not watched
+
+    def name_of(self, node: Any) -> str:
+        """Its node id, as pytest takes it in the project's folder."""
+        path = os.path.relpath(str(getattr(node, "path", None) or node.fspath), self._home)
+        return path + "".join(node.nodeid.partition("::")[1:])
+
+    def choose(self, items: List[Any]) -> None:
+        self.listing = [self._described(item) for item in items if not self._wanted]
+        by_name = {self.name_of(item): item for item in items}
+        items[:] = [by_name[name] for name in self._wanted if name in by_name]
+
+    def _described(self, item: Any) -> Message:
+        path, line = item.reportinfo()[:2]
+        known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+        makers = (each.func for name in _BENCHMARK_FIXTURES for each in known.get(name, ()))
+        return {
+            "name": self.name_of(item),
+            "path": str(path),
+            "line": max(0, line or 0) + 1,
+            "benchmark": any(each.__module__.startswith(_BENCHMARK_PLUGINS) for each in makers),
+        }
+
+    def begin(self, item: Any) -> None:
+        position = self._positions[self.name_of(item)]
+        self._first = 3 * position
+        if self._stopwatch.probe:
+            self._first = 0 if position == len(self._wanted) - 1 else None
+        self._collect_garbage()
+        self.enter(_FIXTURES)
+        self.outcome = {}
+
+    def _collect_garbage(self) -> None:
+        """A full collection would fall on one test on this side, and on another on the next."""
+        if not hasattr(gc, "freeze"):
+            gc.collect(1)
+            return
+        began = monotonic()
+        gc.collect()
+        if monotonic() - began > _SLOW_COLLECTION:
+            gc.freeze()
+
+    def enter(self, part: int) -> None:
+        """Passes through the regions before it too, so that the sides stay in step."""
+        while self._first is not None and self._region < self._first + part:
+            self._region += 1
+            if self._region == self._first + _CALL:
+                self._stopwatch.forget_peak()
+            self._stopwatch.mark(self._region)
+
+    def end(self) -> None:
+        self.enter(_AFTER)
+        self._stopwatch.outcome = self.outcome
+
+    def finish(self) -> Optional[Message]:
+        return self._stopwatch.stop()
+
+    def note(self, report: Any, raised: Any) -> None:
+        if self.outcome.get("status") == "failed":
+            return
+        if report.failed:
+            reason = _gist(report.longreprtext, "It failed.")
+            self.outcome = {"status": "failed", "reason": reason}
+            self.outcome.update(failures.describe(raised.value) if raised else {})
+        elif hasattr(report, "wasxfail") and report.skipped:
+            self.outcome = {"status": "skipped", "reason": "It is expected to fail."}
+        elif report.skipped:
+            self.outcome = {"status": "skipped", "reason": str(report.longrepr[-1])[:400]}
+
+    @contextlib.contextmanager
+    def calling(self, item: Any) -> Iterator[None]:
+        """Times as little beside the test's own code as it can: not a TestCase's `setUp`."""
+        function = getattr(item, "function", None) and item.obj
+        fixtures = (getattr(item, "funcargs", {}).get(name) for name in _BENCHMARK_FIXTURES)
+        known = [each for each in fixtures if type(each).__module__.startswith(_BENCHMARK_PLUGINS)]
+        if known:
+            self.outcome["calls"] = 0
+            for fixture in known:
+                _take_over(fixture, self._benchmark)
+        elif function and not inspect.iscoroutinefunction(function):
+            item.obj = functools.wraps(function)(lambda *a, **k: self._once(function, a, k))
+            if getattr(item, "_testcase", None):  # an old pytest calls it there
+                setattr(item._testcase, item.name, item.obj)
+        else:
+            self.enter(_CALL)
+        yield
+        self.enter(_AFTER)
+        if function:
+            item.obj = function
+
+    def _once(self, function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+        self.enter(_CALL)
+        try:
+            return function(*args, **keywords)
+        finally:
+            self.enter(_AFTER)
+
+    def _benchmark(self, call: Callable[[], Any], most: int) -> Any:
+        """`most` is how often the test allows the call to be made."""
+        if self.outcome.get("calls"):
+            return call()
+        calls, returned = 1, None
+        if most > 1:
+            returned = call()
+            calls = _calls_to_time(call, most - 1)
+        self.enter(_CALL)
+        for _ in range(calls):
+            latest = call()
+        self.enter(_AFTER)
+        self.outcome.update(calls=calls, result=outputs.describe(returned if most > 1 else latest))
+        return latest
+
+
+def _calls_to_time(call: Callable[[], Any], allowed: int) -> int:
+    """Spends up to half of the `allowed` calls on finding how many fill the time."""
+    began, done = monotonic(), 0
+    while done < allowed // 2 and monotonic() - began < _BENCHMARK_SECONDS / 10:
+        call()
+        done += 1
+    fitting = int(_BENCHMARK_SECONDS * done / max(monotonic() - began, 1e-9))
+    return max(1, min(fitting, allowed - done))
+
+
+def _take_over(fixture: Any, measure: Callable[[Callable[[], Any], int], Any]) -> None:
+    """The object stays the plugin's own, which checks its type after the test."""
+
+    def __call__(self: Any, function: Any, *args: Any, **keywords: Any) -> Any:  # noqa: N807
+        return measure(functools.partial(function, *args, **keywords), sys.maxsize)
+
+    def pedantic(
+        self: Any, target: Any, args: Any = (), kwargs: Any = None, setup: Any = None, **more: Any
+    ) -> Any:
+        most = more.get("rounds", 1) * more.get("iterations", 1) + more.get("warmup_rounds", 0)
+        if setup:  # each call needs its own
+            (args, kwargs), most = setup() or (args, kwargs), 1
+        returned = measure(functools.partial(target, *args, **kwargs or {}), most)
+        if more.get("teardown"):
+            more["teardown"](*args, **kwargs or {})
+        return returned
+
+    methods = {"__call__": __call__, "pedantic": pedantic, "__module__": __name__}
+    fixture.__class__ = type(type(fixture).__name__, (type(fixture),), methods)
+    vars(fixture).update(_called=True, _mode="verdiff")  # or it warns that it was not used
+
+
+class _Benchmark:
+    """The fixture, where neither plugin is installed."""
+
+    def __init__(self) -> None:
+        self.extra_info: Message = {}
+
+
+def _plugin(pytest: Any, session: _Session) -> object:
+    wrapper: _Decorator = pytest.hookimpl(hookwrapper=True)
+    innermost: _Decorator = pytest.hookimpl(hookwrapper=True, trylast=True)
+    outermost: _Decorator = pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    fixture: _Decorator = pytest.fixture
+
+    class Plugin:
+        @wrapper
+        def pytest_load_initial_conftests(self, early_config: Any, args: List[str]) -> Any:
+            known = early_config.known_args_namespace
+            args += [word for option, word in _TAMING.items() if hasattr(known, option)]
+            known.no_cov = True
+            yield
+
+        def pytest_configure(self, config: Any) -> None:
+            config.addinivalue_line("markers", "benchmark: a test that times itself")
+
+        @fixture
+        def benchmark(self) -> _Benchmark:
+            return _Benchmark()
+
+        @wrapper
+        def pytest_make_collect_report(self, collector: Any) -> Any:
+            report = (yield).get_result()
+            if not report.passed:
+                reason = _gist(report.longreprtext, "It could not be collected.")
+                session.broken[session.name_of(collector)] = {
+                    "status": report.outcome,
+                    "reason": str(report.longrepr[-1]) if report.skipped else reason,
+                }
+
+        @wrapper
+        def pytest_collection_modifyitems(self, items: List[Any]) -> Any:
+            yield
+            session.choose(items)
+
+        @wrapper
+        def pytest_runtest_protocol(self, item: Any) -> Any:
+            session.begin(item)
+            yield
+            session.end()
+
+        @innermost
+        def pytest_runtest_call(self, item: Any) -> Any:
+            with session.calling(item):
+                yield
+
+        @outermost
+        def pytest_runtest_makereport(self, call: Any) -> Any:
+            session.note((yield).get_result(), call.excinfo)
+
+    return Plugin()

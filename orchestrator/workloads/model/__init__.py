@@ -1,0 +1,156 @@
+"""A saved model: a SavedModel, or a `.keras`, `.h5` or `.tflite` file. It becomes an asv module."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from orchestrator.errors import InputError
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.executor import Executor
+from orchestrator.measure.jobs import Job
+from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.workload import home_of
+from orchestrator.model.run import Settings
+from orchestrator.workloads.asv import AsvModule
+from orchestrator.workloads.model.inputs import ModelInput, arrays_in, planned_inputs, read_shapes
+
+_CASES = Path(__file__).with_name("cases.py.txt")
+_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
+# By suffix: the format, and how such a file starts. Keras 2 wrote HDF5 under either name.
+_FORMATS = {
+    ".keras": ("keras", rb"PK\x03\x04|\x89HDF"),
+    ".h5": ("keras", rb"\x89HDF"),
+    ".hdf5": ("keras", rb"\x89HDF"),
+    ".tflite": ("tflite", rb"(?s).{4}TFL3"),
+}
+_SECONDS_TO_LOAD = 900.0
+_UNLOADED = CaseEnded("skipped", "The model does not load here.")
+
+
+@dataclass
+class SavedModel(AsvModule):
+    """Its own file stands beside the model, under the model's name with `.py` added."""
+
+    precedence = 0
+    suffixes = tuple(_FORMATS)
+    is_generated = True
+    caution = "Loading a model can run any code that it holds, as a Lambda layer or a pickle does."
+
+    inputs: Path | None = None
+
+    @classmethod
+    def detects(cls, path: Path) -> bool:
+        return path.suffix.lower() in cls.suffixes or path.name in _GRAPHS
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Iterator[Self]:
+        return iter(())
+
+    @classmethod
+    def detects_folder(cls, folder: Path) -> bool:
+        return any((folder / name).is_file() for name in _GRAPHS)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        path = path.parent if path.name in _GRAPHS else path
+        own = {"model": path.name, "format": _format_of(path), "inputs": None, "shapes": None}
+        source = _CASES.read_text(encoding="utf-8").replace("{digest}", _digest(path))
+        source = _with_constants(source, **own, batch_sizes=[1])
+        return cls(path.with_name(f"{path.name}.py"), source, path.parent, home_of(path.parent))
+
+    @classmethod
+    def find_jobs(
+        cls, workloads: Sequence[Self], executor: Executor, recorder: Recorder
+    ) -> Iterator[Job]:
+        for model in workloads:
+            inputs, failed = model._ask_for_inputs(executor)
+            is_known = inputs is None or "\nSHAPES = None\n" not in model.source  # as in a bundle
+            source = model.source if is_known else model._planned(inputs or [], executor.settings)
+            for job in super().find_jobs([replace(model, source=source)], executor, recorder):
+                (case,) = job.cases
+                size = re.search(r"\.Batch\.time_predict\[(\d+)\]$", case.name)
+                case.items = int(size[1]) if size else None
+                if not case.name.endswith(".time_load"):  # that one fails, and says why
+                    job.ruled_out |= {(case.name, env): _UNLOADED for env in failed}
+                yield job
+
+    @property
+    def named_path(self) -> Path:
+        return self.path.with_suffix("")
+
+    def configure(self, settings: Settings) -> None:
+        read_shapes(settings.shapes)
+        if settings.inputs:
+            self.inputs = Path(settings.inputs).expanduser().resolve()
+            arrays_in(self.inputs)
+
+    def data_files(self) -> list[Path]:
+        files = [*_files_of(self.named_path), *filter(None, [self.inputs])]
+        return [path for path in files if path.is_relative_to(self.home)]
+
+    def _ask_for_inputs(self, executor: Executor) -> tuple[list[ModelInput] | None, list[str]]:
+        """Returns those of the first side that loads the model, and the sides that do not."""
+        tasks = {
+            (self.name, env): side.task() | {"runner": "model", "package": str(side.package)}
+            for env, side in self.by_variant(executor.variants).items()
+        }
+        with executor.workers(ParentKey(executor.cpus), tasks, _SECONDS_TO_LOAD) as workers:
+            replies = workers.replies()
+        found = next((replies[side]["inputs"] for side in tasks if side in replies), None)
+        inputs = None if found is None else [ModelInput(*each) for each in found]
+        return inputs, [env for _, env in workers.ended]
+
+    def _planned(self, inputs: Sequence[ModelInput], settings: Settings) -> str:
+        plan = planned_inputs(inputs, settings, self.inputs)
+        file = self.inputs and os.path.relpath(self.inputs, self.package)
+        return _with_constants(
+            self.source,
+            inputs={"file": file, "keys": plan.keys} if file else None,
+            shapes=plan.shapes,
+            batch_sizes=plan.batch_sizes,
+        )
+
+
+def _with_constants(source: str, **values: object) -> str:
+    for name, value in values.items():
+        start = source.index(opening := f"\n{name.upper()} = ") + len(opening)
+        end = re.compile(r"  # \w+\n|\n").search(source, start)
+        assert end
+        source = source[:start] + ascii(value) + source[end.start() :]
+    return source
+
+
+def _format_of(path: Path) -> str:
+    if path.is_dir():
+        return "saved_model"
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is only a pointer to a model.", "Fetch it with `git lfs pull`.")
+    if found := next((name for name, sign in _FORMATS.values() if re.match(sign, start)), None):
+        return found
+    raise InputError(
+        f"{path} is not a Keras or TensorFlow Lite model, or is damaged.",
+        "Give a .keras, .h5 or .tflite file, or a SavedModel's folder.",
+    )
+
+
+def _files_of(path: Path) -> list[Path]:
+    return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+
+
+def _digest(path: Path) -> str:
+    """So that a run is not resumed with another model."""
+    whole = hashlib.sha256()
+    for each in _files_of(path):
+        with each.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:16]

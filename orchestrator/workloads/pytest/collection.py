@@ -1,0 +1,148 @@
+"""Asks each side's pytest for its tests, and matches them between the sides."""
+
+import ast
+import functools
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.executor import Executor
+from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.working_folder import WorkingFolders
+from orchestrator.measure.workload import Workload
+from orchestrator.model.case import Case, Region
+from orchestrator.model.records import Notice, storable
+from orchestrator.phrases import plural
+from orchestrator.sources.text import read_text
+from orchestrator.sources.top_level import parse
+
+_SECONDS_TO_COLLECT = 900.0
+_ABSENT = CaseEnded("skipped", "This side has no such test.")
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@dataclass
+class CollectedTest:
+    case: Case
+    ids: dict[str, str] = field(default_factory=dict)  # its node id, by side
+    endings: dict[str, CaseEnded] = field(default_factory=dict)  # of the sides that lack it
+
+
+def collect(
+    suite: Workload, folders: WorkingFolders, executor: Executor, recorder: Recorder
+) -> list[CollectedTest]:
+    """In the order of the last side, whose names they have."""
+    own: Message = {"imports": [], "exit_index": None}
+    tasks = {(suite.name, env): folders.task(env) | own for env in executor.variants}
+    with executor.workers(ParentKey(executor.cpus), tasks, _SECONDS_TO_COLLECT) as workers:
+        replies = {env: reply for (_, env), reply in workers.replies().items()}
+        recorder.log_output(workers, 0)
+    recorder.sources(suite)
+    for env, reply in replies.items():
+        folders.take_inventory(env, reply)
+    broken = {env: reply["broken"] for env, reply in replies.items()}
+    failed = {env: ending for (_, env), ending in workers.ended.items()}
+    sides = [env for env in reversed(executor.variants) if env in replies]
+    tests = _matched({env: replies[env]["tests"] for env in sides}, suite, folders, recorder)
+    nowhere = _broken_everywhere(broken, recorder)
+    if not tests and (failed or nowhere):  # the suite stands in for the tests that nobody saw
+        case = Case(name=suite.name, workload=suite.name, kind="pytest")
+        return [CollectedTest(case, {}, dict.fromkeys(replies, nowhere or _ABSENT) | failed)]
+    for test in tests:
+        test.case.cpus = executor.cpus
+        for env in executor.variants.keys() - test.ids.keys():
+            test.endings[env] = failed.get(env) or _why_absent(test, broken[env])
+    return tests
+
+
+def _matched(
+    listed: Mapping[str, list[Message]],
+    suite: Workload,
+    folders: WorkingFolders,
+    recorder: Recorder,
+) -> list[CollectedTest]:
+    """By node id. Failing that by content, which finds a test that was renamed or moved."""
+    tests: dict[str, CollectedTest] = {}
+    contents: dict[str, str] = {}  # by the same names
+    for env, items in listed.items():
+        functions = {each["name"]: _function(folders, env, each) for each in items}
+        own = {name: _content(name, found) for name, found in functions.items()}
+        gone = {name: text for name, text in contents.items() if text and name not in own}
+        counts = Counter([*gone.values(), *(own[name] for name in own if name not in tests)])
+        renamed = {text: name for name, text in gone.items() if counts[text] == 2}
+        for item in items:
+            name = item["name"] if item["name"] in tests else renamed.get(own[item["name"]])
+            if name is None:
+                name, path = item["name"], folders.stored_as(env, item["path"])
+                case = _case(item, functions[name], path, suite, recorder)
+                tests[name], contents[name] = CollectedTest(case), own[name]
+            tests[name].ids[env] = item["name"]
+    return list(tests.values())
+
+
+def _function(folders: WorkingFolders, env: str, item: Message) -> _Function | None:
+    with suppress(InputError):
+        return _functions_in(read_text(Path(folders.as_real(env, item["path"])))).get(item["line"])
+    return None
+
+
+@functools.lru_cache(maxsize=4)
+def _functions_in(source: str) -> dict[int, _Function]:
+    """By the line of the `def`, and by that of each decorator."""
+    nodes = ast.walk(parse(source) or ast.Module([], []))
+    functions = (node for node in nodes if isinstance(node, _Function))
+    return {part.lineno: each for each in functions for part in (each, *each.decorator_list)}
+
+
+def _content(name: str, function: _Function | None) -> str:
+    parameters = "".join(name.partition("[")[1:])
+    return "".join(map(ast.dump, function.body)) + parameters if function else ""
+
+
+def _case(
+    item: Message, function: _Function | None, path: str | None, suite: Workload, recorder: Recorder
+) -> Case:
+    first = function.lineno if function else item["line"]
+    last = (function and function.end_lineno) or first
+    path = recorder.redactor.name(path or "")
+    # From the stored file, in which the secrets are masked.
+    source = "\n".join(recorder.run.sources.get(path, "").split("\n")[first - 1 : last])
+    call = Region(file=path, line=first, end_line=last, source=source)
+    return Case(
+        name=recorder.redactor.name(storable(item["name"])),
+        workload=suite.name,
+        kind="pytest",
+        source=source,
+        regions=[Region(file=path, line=first, end_line=first, is_import=True), call],
+        preparation="fixtures",
+        screened=not item["benchmark"],
+    )
+
+
+def _why_absent(test: CollectedTest, broken: Mapping[str, Message]) -> CaseEnded:
+    for path, found in broken.items():
+        if any(each.startswith((f"{path}::", f"{path}/")) for each in test.ids.values()):
+            return CaseEnded(found["status"], found["reason"])
+    return _ABSENT
+
+
+def _broken_everywhere(
+    broken: Mapping[str, Mapping[str, Message]], recorder: Recorder
+) -> CaseEnded | None:
+    """Says which files no side could collect, and returns the first one's failure."""
+    failed = [
+        {path for path, found in side.items() if found["status"] == "failed"}
+        for side in broken.values()
+    ]
+    if not (paths := sorted(set.intersection(*failed)) if failed else []):
+        return None
+    ending = CaseEnded("failed", next(iter(broken.values()))[paths[0]]["reason"])
+    reason = recorder.sample(("", ""), 0, ending).reason
+    message = f"No side can collect {plural(len(paths), 'file')} of tests, such as {paths[0]}: "
+    recorder.notice(Notice(message=f"{message}{reason}"))
+    return ending

@@ -1,0 +1,162 @@
+"""A suite of tests. A round is one session on each side, of the tests that are still open."""
+
+import statistics
+from collections.abc import Collection, Iterable, Sequence
+
+from pydantic import JsonValue
+
+from orchestrator.analysis.contrasts import SHORTEST_REGION, contrasts
+from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.executions import BlockedError, run_at_once
+from orchestrator.measure.executor import Executor
+from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.working_folder import WorkingFolders
+from orchestrator.measure.workload import Workload
+from orchestrator.model.case import Side
+from orchestrator.model.records import Notice
+from orchestrator.model.sample import Sample, Visit
+from orchestrator.phrases import plural
+from orchestrator.probes import probe_named
+from orchestrator.workloads.pytest.collection import CollectedTest, collect
+from orchestrator.workloads.pytest.session import TEST_SECONDS, PytestSession, ids_on
+
+_OTHER_WORK = 2.0  # times a test's usual time, without the tests before it
+
+Samples = dict[Side, Sample]
+
+
+class SuiteJob(Job):
+    def __init__(
+        self, suite: Workload, taken: Collection[str], executor: Executor, recorder: Recorder
+    ) -> None:
+        """The tests named in `taken` are another job's."""
+        super().__init__(suite.name, ParentKey(executor.cpus), executor, recorder)
+        self._folders = WorkingFolders(suite, executor, recorder)
+        self._tests = collect(suite, self._folders, executor, recorder)
+        self._dependent: set[str] = set()  # those that need the tests before them
+        self._independent: set[str] = set()  # those that have shown that they do not
+        self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
+        self._foreign_load: float | None = None
+        own = [test for test in self._tests if test.case.name not in taken]
+        self.cases = [test.case for test in own]
+        self.ruled_out = {(t.case.name, env): e for t in own for env, e in t.endings.items()}
+
+    def register(self) -> None:
+        super().register()
+        if any(test.ids for test in self._tests):
+            self.recorder.progress.say(
+                f"{self.name} has {plural(len(self.cases), 'test')} to measure. Each runs 3 times "
+                f"or more in each environment. {self._folders.describe()}"
+            )
+
+    def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        names, envs = {name for name, _ in sides}, list(dict.fromkeys(env for _, env in sides))
+        tests = self._to_run(names)
+        sliced = self._chances > 0 and all(self.samples(*side) for side in sides)
+        samples = self._run(tests, envs, round_number, sliced)
+        in_company = self._with_predecessors(tests)
+        doubted = {
+            name
+            for name in names
+            if self._is_doubtful([samples[name, env] for env in envs], name in in_company, sliced)
+        }
+        self._independent |= names - in_company - doubted
+        if doubted:
+            self._dependent |= doubted - in_company
+            again = self._run(self._to_run(doubted, doubted), envs, round_number, sliced=False)
+            self._chances -= sliced and any(
+                samples[side].status != again[side].status
+                for side in sides
+                if side[0] in doubted & in_company
+            )
+            samples |= {side: again[side] for side in sides if side[0] in doubted}
+        self._excuse_shared_failures(
+            [[samples[name, env] for env in envs] for name in sorted(names)]
+        )
+        return Visit(samples=[samples[side] for side in sides], foreign_load=self._foreign_load)
+
+    def _to_run(self, names: Collection[str], dependent: Iterable[str] = ()) -> list[CollectedTest]:
+        """Those tests, and all before the last that depends on others."""
+        needy = {*dependent, *self._dependent.intersection(names)}
+        last = max((n for n, test in enumerate(self._tests) if test.case.name in needy), default=0)
+        return [
+            test
+            for position, test in enumerate(self._tests)
+            if test.case.name in names or (position < last and not self._ends_a_session(test))
+        ]
+
+    def _ends_a_session(self, test: CollectedTest) -> bool:
+        samples = (s for env in test.ids for s in self.samples(test.case.name, env))
+        return any(sample.halt and sample.halt.kind != "exception" for sample in samples)
+
+    def _with_predecessors(self, tests: Sequence[CollectedTest]) -> set[str]:
+        """The names of those that no test was left out before."""
+        chosen, found = {test.case.name for test in tests}, set()
+        for test in self._tests:
+            if test.case.name in chosen:
+                found.add(test.case.name)
+            elif not (test.endings or self._ends_a_session(test)):
+                break
+        return found
+
+    def _is_doubtful(self, samples: Sequence[Sample], in_company: bool, sliced: bool) -> bool:
+        """Whether its result may be due to chance, to the turns, or to the tests left out."""
+        if any(sample.halt and sample.halt.kind != "exception" for sample in samples):
+            return sliced or not in_company
+        if failed := [sample for sample in samples if sample.status == "failed"]:
+            return sliced or not in_company or len(failed) < len(samples)
+        return not in_company and any(map(self._did_other_work, samples))
+
+    def _did_other_work(self, sample: Sample) -> bool:
+        """As when it is now the first to import something, or to fill a cache."""
+        earlier = [each for each in self.samples(sample.case, sample.env) if each.regions]
+        if not earlier or not sample.regions:
+            return bool(earlier)
+        usual = statistics.median(each.regions[-1].cpu for each in earlier) + SHORTEST_REGION
+        ratio = (sample.regions[-1].cpu + SHORTEST_REGION) / usual
+        return max(ratio, 1 / ratio) > _OTHER_WORK
+
+    def _run(
+        self, tests: list[CollectedTest], envs: Sequence[str], round_number: int, sliced: bool
+    ) -> Samples:
+        """A test that ends its process costs another session, for the tests after it."""
+        samples: Samples = {}
+        while tests:
+            session = PytestSession(self, self._folders, tests, envs, sliced and self._chances > 0)
+            try:
+                samples |= session.run(round_number)
+            except BlockedError:
+                self._chances = 0
+            self._foreign_load = session.foreign_load
+            tests = [test for test in tests if (test.case.name, envs[0]) not in samples]
+        return samples
+
+    def _excuse_shared_failures(self, by_test: Sequence[Sequence[Sample]]) -> None:
+        """A test that fails everywhere says nothing of the difference, unless all do."""
+        failing = [each for each in by_test if all(s.status == "failed" for s in each)]
+        if not failing or len(failing) == len(self.cases):
+            return
+        message = f"{plural(len(failing), 'test')} failed on every side, and so went unmeasured, "
+        example = f"such as {failing[0][0].case}: {failing[0][0].reason}"
+        self.recorder.notice(Notice(message=message + example))
+        for sample in (sample for each in failing for sample in each):
+            sample.status, sample.halt = "skipped", None
+            sample.reason = f"It fails on every side. {sample.reason}"
+
+    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+        return {side: self._watch(name, side) for side in sides}
+
+    def _watch(self, name: str, side: Side) -> JsonValue | CaseEnded:
+        tests, env = self._to_run([side[0]], {side[0]} - self._independent), side[1]
+        case = tests[-1].case
+        probe = probe_named(name)
+        task = self._folders.task(env)
+        task |= probe.options(contrasts(self.recorder.run, case))
+        task |= {"probe": name, "script": True, "tests": ids_on(env, tests), "exit_index": None}
+        task |= {"imports": [0, 2], "statement_lines": [case.regions[-1].line] * 3}
+        task["path"] = f"{task['roots'][-1]}/{tests[-1].ids[env].partition('::')[0]}"
+        with self.executor.workers(self.key, {side: task}, TEST_SECONDS) as workers:
+            replies = run_at_once(workers, [side], workers.children[side].limits.seconds)
+        return workers.ended.get(side) or replies[side]["probe"]

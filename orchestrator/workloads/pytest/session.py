@@ -1,0 +1,253 @@
+"""One pytest session on each side, and the sample that it gives of each test."""
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from orchestrator.measure import halts, machine, slicing
+from orchestrator.measure.children import CaseEnded, Child, ending_of
+from orchestrator.measure.executions import (
+    BlockedError,
+    Execution,
+    release,
+    run_in_turns,
+    run_whole,
+)
+from orchestrator.measure.executor import Workers, is_contended
+from orchestrator.measure.jobs import Job
+from orchestrator.measure.parents import Message
+from orchestrator.measure.stacks.sampler import Sampler
+from orchestrator.measure.working_folder import WorkingFolders
+from orchestrator.model.case import Region, Side
+from orchestrator.model.lines import SampledLines
+from orchestrator.model.sample import MemorySample, RegionSample, Sample
+from orchestrator.model.steps import Halt
+from orchestrator.workloads.pytest.collection import CollectedTest
+
+TEST_SECONDS = 900.0  # the default limit for a test's fixtures, and for its call
+
+# The worker's regions for one test. The first two are also the regions of its case.
+_FIXTURES, _CALL, _AFTER = range(3)
+_UNKNOWN_SECONDS = 10.0  # taken for what has not been timed, so that it does not seem blocked
+_FEWEST_FOR_A_FLAME = 5  # samples of the stacks
+_NOT_RUN = CaseEnded("skipped", "pytest did not run it. Its id may differ from run to run.")
+
+
+class _Execution(Execution):
+    """Its time limit is for each region, and it keeps each test's outcome and lines apart."""
+
+    def __init__(
+        self, child: Child, regions: list[Region], pace: slicing.Pace | None, sampler: Sampler
+    ) -> None:
+        super().__init__(child, regions, pace, sampler)
+        self.outcomes: dict[int, Message] = {}
+        self.lines: dict[int, list[SampledLines]] = {}
+        self.position = 0
+        self.hung = False
+
+    def begin_statement(self) -> None:
+        self.seconds, self.position = 0.0, (self.upcoming or 0) // 3
+        super().begin_statement()
+
+    def accept(self, message: Message, received: float) -> None:
+        position, part = divmod(message["ended"]["index"], 3) if message["ended"] else (0, None)
+        if part == _CALL:
+            self.lines[position] = self.sampler.take()
+        elif part == _AFTER and message["ended"]["outcome"] is not None:
+            self.outcomes[position] = message["ended"]["outcome"]
+        super().accept(message, received)
+
+
+class PytestSession:
+    def __init__(
+        self,
+        job: Job,
+        folders: WorkingFolders,
+        tests: Sequence[CollectedTest],
+        envs: Sequence[str],
+        sliced: bool,
+    ) -> None:
+        self.foreign_load: float | None = None
+        self._job, self._folders, self._tests, self._sliced = job, folders, tests, sliced
+        self._sides = [(job.name, env) for env in envs]
+        parts = [Region(line=1, end_line=1, is_import=part != _CALL) for part in range(3)]
+        self._regions = parts * len(tests)
+        self._executions: dict[Side, _Execution] = {}
+
+    def run(self, round_number: int) -> dict[Side, Sample]:
+        """Up to the first test that ends a side's process. Raises BlockedError."""
+        job, cpus = self._job, machine.cpu_sets(self._job.key.cpus)[0]
+        imports = [index for index, region in enumerate(self._regions) if region.is_import]
+        orders = {"imports": imports, "exit_index": None, "cpus": cpus}
+        tasks = {
+            side: self._folders.task(side[1]) | orders | {"tests": ids_on(side[1], self._tests)}
+            for side in self._sides
+        }
+        with job.executor.workers(job.key, tasks, TEST_SECONDS) as workers:
+            self._start(workers, orders)
+            meter = machine.LoadMeter(cpus)
+            self._execute(workers)
+            executions = self._executions.values()
+            if not workers.ended and all(each.alone for each in executions):
+                used = sum(part.cpu for each in executions for part in each.regions.values())
+                self.foreign_load = meter.foreign_load(used)
+            job.recorder.log_output(workers, round_number)
+            ends = [self._executions[s].position for s in workers.ended if s in self._executions]
+            samples = {
+                (test.case.name, side[1]): self._sample(position, side, workers, round_number)
+                for position, test in enumerate(self._tests[: min(ends) + 1 if ends else None])
+                for side in self._sides
+            }
+        for side, execution in self._executions.items():
+            execution.sampler.finish()
+            if execution.final and round_number == 0:
+                self._folders.take_inventory(side[1], execution.final)
+        return samples
+
+    def _start(self, workers: Workers, orders: Message) -> None:
+        for side, reply in workers.replies().items():
+            child = workers.children[side]
+            pace = self._pace(side[1]) if self._sliced else None
+            sampler = self._folders.sampler(child, side[1], orders)
+            execution = self._executions[side] = _Execution(child, self._regions, pace, sampler)
+            execution.should_end = partial(self._end_if_hung, side)
+            execution.accept(reply, time.monotonic())
+
+    def _execute(self, workers: Workers) -> None:
+        if not self._sliced:
+            run_whole(workers, self._executions, self._job.recorder.baseline)
+            return
+        expected = {side: self._pace(side[1]).seconds for side in self._sides}
+        busy = {
+            3 * position + _CALL
+            for position, test in enumerate(self._tests)
+            if slicing.is_cpu_bound(
+                [self._earlier(test, e) for _, e in self._sides], test.case.regions
+            )
+        }
+        try:
+            with machine.staying_on_one_cpu():
+                waiting = frozenset(range(len(self._regions))) - busy
+                run_in_turns(workers, self._executions, expected, waiting)
+        except BlockedError:
+            release(workers, self._executions, _UNKNOWN_SECONDS)
+            raise
+
+    def _earlier(self, test: CollectedTest, env: str) -> list[Sample]:
+        return [each for each in self._job.samples(test.case.name, env) if each.status == "ok"]
+
+    def _pace(self, env: str) -> slicing.Pace:
+        """Fixtures are shared, so any test may be the one that sets up the dearest."""
+        earlier = [self._earlier(test, env)[:1] for test in self._tests]
+        dearest = max((s.regions[_FIXTURES].wall for each in earlier for s in each), default=0.0)
+        whole = Sample(case="", env=env, round=0)
+        for index in range(len(self._regions)):
+            position, part = divmod(index, 3)
+            wall = idle = max(dearest, 1.0) if part != _CALL else _UNKNOWN_SECONDS
+            if part == _CALL and earlier[position] and self._tests[position].case.screened:
+                call = earlier[position][0].regions[_CALL]
+                wall, idle = call.wall, call.idle
+            elif part != _CALL and not self._tests[position].case.screened:
+                wall = idle = _UNKNOWN_SECONDS + dearest  # a benchmark is warmed up there
+            whole.regions.append(RegionSample(index=index, wall=wall, cpu=wall, idle=idle))
+        return slicing.Pace([whole], self._regions)
+
+    def _end_if_hung(self, side: Side, timed_out: bool) -> bool:
+        execution, job = self._executions[side], self._job
+        job.recorder.progress.steps(
+            f"{job.name} on {side[1]}", execution.position, len(self._tests)
+        )
+        index = execution.upcoming or 0
+        theirs = [e.regions[index].wall for e in self._executions.values() if index in e.regions]
+        waited = execution.elapsed > halts.LEAST_WAIT and not job.executor.settings.timeout
+        if theirs and (waited or timed_out):
+            overrun = execution.elapsed / max(1e-3, *theirs)
+            execution.hung = halts.hangs(overrun, None, 0, execution.is_asleep)
+            if execution.hung and waited:
+                raise execution.child.given_up(
+                    f"It seemed to hang, and was ended after {execution.elapsed:.0f} s. "
+                    "If it is only slow, --timeout says how long to wait."
+                )
+        return False
+
+    def _sample(self, position: int, side: Side, workers: Workers, round_number: int) -> Sample:
+        execution, env = self._executions.get(side), side[1]
+        outcome = execution.outcomes.get(position) if execution else None
+        ending = _ending(outcome, workers.ended.get(side))
+        sample = self._job.recorder.sample(
+            (self._tests[position].case.name, env), round_number, ending
+        )
+        if ending:
+            sample.reason = self._folders.as_real(env, sample.reason or "")
+            sample.detail = sample.detail and self._folders.as_real(env, sample.detail)
+            if execution and ending.status == "failed":
+                sample.halt = self._halt(execution, env, ending, position)
+        elif execution and outcome is not None:
+            _fill(sample, execution.regions, position, outcome)
+            calls = outcome.get("calls", 1)
+            lines = [_per_call(each, calls) for each in execution.lines.get(position, [])]
+            sample.lines = self._folders.renumbered(env, lines)
+            sample.sliced = self._sliced
+            sample.contended = is_contended(self._job.key.cpus, self.foreign_load)
+        return sample
+
+    def _halt(self, execution: _Execution, env: str, ending: CaseEnded, position: int) -> Halt:
+        errors = "" if ending.kind == "exception" else execution.child.all_errors()
+        stack = halts.stack_of(ending, errors, partial(self._folders.stored_as, env))
+        first = next((n for n, frame in enumerate(stack) if frame.is_users), len(stack))
+        call = execution.regions.get(3 * position + _CALL)
+        return Halt(
+            kind="hang" if execution.hung and ending.kind != "exception" else ending.kind,
+            error=ending.error,
+            seconds=round(call.wall if call else execution.elapsed, 3),
+            stack=stack[first:],  # pytest's own frames say nothing
+        )
+
+
+def ids_on(env: str, tests: Sequence[CollectedTest]) -> list[str | None]:
+    return [test.ids.get(env) for test in tests]
+
+
+def _ending(outcome: Message | None, of_process: CaseEnded | None) -> CaseEnded | None:
+    if outcome is None:
+        return of_process or _NOT_RUN
+    if "status" in outcome:
+        return ending_of(outcome)
+    if outcome.get("calls") == 0:
+        return CaseEnded("skipped", "It never calls its benchmark fixture.")
+    return None
+
+
+def _fill(
+    sample: Sample, regions: Mapping[int, RegionSample], position: int, outcome: Message
+) -> None:
+    """Memory is over the start of the call, so that no test is blamed for those before it."""
+    fixtures, call = (regions[3 * position + part] for part in (_FIXTURES, _CALL))
+    calls = outcome.get("calls", 1)
+    times = {name: getattr(call, name) / calls for name in ("wall", "cpu", "queued", "idle")}
+    own = RegionSample(index=_CALL, slept=call.slept, **times)
+    if (start := call.memory_before) is not None:
+        own.memory_before = 0.0
+        own.memory_after = round((call.memory_after or 0.0) - start, 3)
+        own.memory_peak = round((call.memory_peak or 0.0) - start, 3)
+        own.trace = [(at / calls, round(mb - start, 3)) for at, mb in call.trace]
+        # The sides repeat a benchmark's function unequally often.
+        retained = own.memory_after if calls == 1 else 0.0
+        sample.memory = MemorySample(peak=own.memory_peak, retained=retained)
+    sample.regions = [fixtures.model_copy(update={"index": _FIXTURES}), own]
+    sample.result = outcome.get("result")
+
+
+def _per_call(sampled: SampledLines, calls: int) -> SampledLines:
+    """As the only statement of its case. A thousand tests share the run's file, so little stays."""
+    seconds = sum(sampled.watched.values())
+    files = {place.file for each in sampled.lines for place in each.path}
+    for each in sampled.lines:
+        each.region = _CALL
+    return SampledLines(
+        interval=sampled.interval / calls,
+        watched={_CALL: seconds},
+        lines=sampled.lines,
+        frames=sampled.frames if seconds >= _FEWEST_FOR_A_FLAME * sampled.interval else [],
+        checksums={file: each for file, each in sampled.checksums.items() if file in files},
+    )

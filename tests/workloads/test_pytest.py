@@ -1,0 +1,122 @@
+"""A pytest suite, with a case for each test."""
+
+import zipfile
+
+CONFTEST = """
+    import os
+    import time
+
+    import pytest
+
+    @pytest.fixture
+    def is_new():
+        time.sleep(0.05)
+        return os.environ["TF_TEST_SIDE"] == "new"
+"""
+SUITE = """
+    import os
+    import time
+    import unittest
+
+    import pytest
+
+    from shop import total
+
+    filled = []
+
+    def test_fills():
+        filled.append(1)
+
+    @pytest.mark.parametrize("number", range(20))
+    def test_tiny(number):
+        assert number not in filled[1:]
+
+    def test_slower_and_needs_the_first(is_new):
+        assert filled.pop() == 1
+        total(12_000_000 if is_new else 3_000_000)
+
+    class Classic(unittest.TestCase):
+        def setUp(self):
+            time.sleep(0.05)
+
+        def test_method(self):
+            pass
+
+    def test_benchmark(benchmark, is_new):
+        time.sleep(0.05)
+        assert benchmark(total, 1000) == 499500
+
+    @pytest.mark.skip(reason="Not today")
+    def test_skipped():
+        pass
+"""
+
+
+def test_each_test_is_a_case_whose_call_is_timed_and_only_suspects_get_more(verdiff):
+    verdiff.write("src/shop/__init__.py", "def total(count):\n    return sum(range(count))\n")
+    verdiff.write("tests/conftest.py", CONFTEST)
+    verdiff.write("tests/test_shop.py", SUITE)
+    verdiff.write("pytest.ini", "[pytest]\naddopts = -n 2 -x --strict-markers\n")
+    outcome = verdiff.compare("tests", "--budget", "40", "--threshold", "40")
+    cases = {name.partition("::")[2]: each for name, each in outcome.cases.items()}
+    assert len(cases) == 25
+    slower = cases.pop("test_slower_and_needs_the_first")
+    assert slower["case"] == "tests/test_shop.py::test_slower_and_needs_the_first"
+    assert slower["time"]["verdict"] == "slower"
+    assert slower["imports"]["seconds"] >= 0.05
+    assert (slower["lines"][0]["file"], slower["lines"][0]["line"]) == ("src/shop/__init__.py", 2)
+    assert "sum" in slower["causes"][0]["function"]
+    assert "slower" not in {each["time"]["verdict"] for each in cases.values()}
+    assert cases["Classic::test_method"]["time"]["seconds"] < 0.04
+    assert cases["test_benchmark"]["time"]["seconds"] < 0.001
+    assert cases["test_benchmark"]["output"] == "equal"
+    assert (cases["test_tiny[7]"]["time"]["rounds"], cases["test_tiny[7]"]["time"]["ratio"]) == (
+        3,
+        None,
+    )
+    assert "Not today" in cases["test_skipped"]["reason"]
+
+
+def test_a_failure_on_one_side_is_a_finding_and_a_crash_loses_no_other_test(verdiff):
+    verdiff.write(
+        "test_odd.py",
+        """
+        import os
+        import signal
+
+        NEW = os.environ["TF_TEST_SIDE"] == "new"
+        PASSWORD = "vq7-Lantern-Moss-4410"
+
+        def test_fails():
+            assert not NEW, PASSWORD
+
+        def test_crashes():
+            if NEW:
+                os.kill(os.getpid(), signal.SIGSEGV)
+
+        def test_always_fails():
+            assert 1 == 2
+
+        def test_last():
+            sum(range(500_000))
+        """,
+    )
+    outcome = verdiff.compare("test_odd.py", "--budget", "0.01", expect=3)
+    cases = {name.partition("::")[2]: each for name, each in outcome.cases.items()}
+    for name, kind, line in (("test_fails", "exception", 8), ("test_crashes", "crash", 12)):
+        halt = cases[name]["halt"]
+        assert (cases[name]["time"]["verdict"], halt["kind"], halt["line"]) == (
+            "failed",
+            kind,
+            line,
+        )
+    assert cases["test_always_fails"]["time"]["verdict"] == "skipped"
+    assert cases["test_last"]["time"]["ratio"]
+    with zipfile.ZipFile(outcome.folder / "bundle.zip") as bundle:
+        assert not [name for name in bundle.namelist() if b"Lantern" in bundle.read(name)]
+
+
+def test_a_suite_that_cannot_start_says_why(verdiff):
+    verdiff.write("tests/conftest.py", "import not_installed\n")
+    verdiff.write("tests/test_a.py", "def test_a():\n    pass\n")
+    assert "--with not-installed" in verdiff.compare("tests", expect=3).only["reason"]
