@@ -292,7 +292,8 @@ def _share(addition: Requirement, sides: Sequence[SideRequest]) -> str | None:
             f"No one version of {name} has wheels for every side, so each gets its own."
         )
         return None
-    earliest = min(side.as_of or today() for side in sides)
+    # One from before an interpreter came out may well not run on it.
+    earliest = max(min(s.as_of or today() for s in sides), *(released(s.minor) for s in sides))
     in_time = [release for release in common if (release.uploaded or date.min) <= earliest]
     already = [release for release in common if release.version in held]
     return f"{name}=={(already or in_time or common[:1])[-1].version}"

@@ -59,7 +59,7 @@ def test_a_file_that_is_no_model_is_refused(tmp_path, content, said):
 def test_three_formats_give_their_figures_and_weights_stay_out(verdiff, named_environment):
     python = named_environment("tf2.3").executable
     subprocess.run([python, "-c", SAVING], cwd=verdiff.folder, check=True, capture_output=True)
-    options = ["--budget", "0.01", "--batch-size", "2", "-k", "Batch"]
+    options = ["--budget", "0.01", "--batch-size", "2", "-k", "Batch", "--no-profile"]
     outcome = verdiff.compare("net.h5", "net", "net.tflite", *options, sides=["tf2.3", "tf2.3"])
     assert len(outcome.cases) == 3
     for found in outcome.cases.values():

@@ -65,7 +65,7 @@ def test_each_test_is_a_case_whose_call_is_timed_and_only_suspects_get_more(verd
     assert slower["time"]["verdict"] == "slower"
     assert slower["imports"]["seconds"] >= 0.05
     assert (slower["lines"][0]["file"], slower["lines"][0]["line"]) == ("src/shop/__init__.py", 2)
-    assert "sum" in slower["causes"][0]["function"]
+    assert slower["causes"][0]["function"] == "src/shop/__init__.py:total"
     assert "slower" not in {each["time"]["verdict"] for each in cases.values()}
     assert cases["Classic::test_method"]["time"]["seconds"] < 0.04
     assert cases["test_benchmark"]["time"]["seconds"] < 0.001
