@@ -145,7 +145,8 @@ class FixSearch(Search):
         yield from advised_edits(regression)
         yield from discovery.changed_defaults(regression)
         yield from discovery.changed_flags(regression)
-        yield from discovery.new_variables(regression, {each.module for each in self._switches})
+        covered = {name for each in self._switches for name in (each.module, *each.also_covers)}
+        yield from discovery.new_variables(regression, covered)
         yield from reverts(regression)
 
     def _try(self, candidates: Sequence[Candidate]) -> None:

@@ -191,7 +191,7 @@ def _telling_region(contrast: Contrast) -> int | None:
         if each.time.worse and (each.body_share or 0.0) >= NOTABLE_SHARE
     ]
     worst = max(slower, key=lambda each: each.time.lost, default=None)
-    if worst is None or body.change >= _FAINT:
+    if worst is None or body.change >= _FAINT or not contrast.case.is_program:
         return None
     return worst.index if not body.worse or worst.time.lost > 0.8 * body.lost else None
 
@@ -199,7 +199,7 @@ def _telling_region(contrast: Contrast) -> int | None:
 def _asked_region(case: Case, request: SearchRequest) -> int | None:
     if not (request.line or request.cell):
         return None
-    if not case.regions:
+    if not case.is_program:
         raise InputError("--line and --cell are for scripts and notebooks.", "Pick a case with -k.")
     # A cell's imports are a region of their own, and seldom the one that is meant.
     for index, region in sorted(enumerate(case.regions), key=lambda each: each[1].is_import):

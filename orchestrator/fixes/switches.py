@@ -59,6 +59,7 @@ class SwitchFile(BaseModel):
 
     module: str = ""  # the library's top-level module; none for switches that suit any program
     distribution: str = ""  # whose version counts, if several share the module
+    also_covers: list[str] = []  # other modules whose switches it holds
     switch: list[Switch]
     is_users: bool = False
 

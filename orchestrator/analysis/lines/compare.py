@@ -133,7 +133,9 @@ def compare_lines(contrast: Contrast) -> Lines:
         return Lines()
     interval, body = _interval(rounds), contrast.time()
     lines = _notable_lines(rounds, body)
-    comparisons = contrast.comparisons * max(1, sum(line.is_resolved for line in lines))
+    # Within a case that has been proved slower, the run's other cases add no chances of error.
+    cases = 1 if body.worse else contrast.comparisons
+    comparisons = cases * max(1, sum(line.is_resolved for line in lines))
     ranked = []
     for line in lines:
         time = _judged(line, contrast.threshold, comparisons, interval)
