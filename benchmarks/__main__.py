@@ -12,6 +12,7 @@ from benchmarks import (
     lines,
     long_jobs,
     origins,
+    projects,
     scripts,
     speed,
     view,
@@ -48,6 +49,8 @@ MEASURES = {
     "fix-loop": fixes.tensor_equality,
     "fix-cases": fixes.real_cures,
     "fix-revert": fixes.revert,
+    "fix-null": fixes.nothing_helps,
+    "project": projects.bumped_lock,
     "investigate": fixes.investigation,
 }
 DEFAULT = ("peers", "null", "planted", "fork", "overhead")

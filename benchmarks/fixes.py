@@ -35,6 +35,19 @@ def revert(bench: Bench) -> Iterator[Row]:
     yield Row(f"`fix` on {name}", _described(run, found), "the revert is measured", bool(found))
 
 
+def nothing_helps(bench: Bench) -> Iterator[Row]:
+    """The later revision simply does more, so each of the guesses is a chance for luck."""
+    for count in (2_000_000, 3_000_000):
+        bench.commit({"job.py": f"print(sum(range({count})) > 0)\n", "requirements.txt": ""})
+    guesses = [word for number in range(6) for word in ("--try", f"TF_IDLE={number}")]
+    sides = ["git:HEAD~1", "git:HEAD"]
+    runs = [bench.search("fix", f"fix-null-{n}", sides, "job.py", *guesses) for n in range(20)]
+    tried = [len(json.loads((run.folder / "summary.json").read_text())["fixes"]) for run in runs]
+    lucky = sum(bool(_working(run)) for run in runs)
+    said = f"{lucky} of {len(runs)} runs; {sum(map(bool, tried))} tried {sum(tried)} candidates"
+    yield Row("`fix` recommends something where nothing helps", said, "none", not lucky)
+
+
 def investigation(bench: Bench) -> Iterator[Row]:
     sides = ["tensorflow==2.0.0", "tensorflow-cpu==2.4.0"]
     with tempfile.TemporaryDirectory() as cache:

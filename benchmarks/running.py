@@ -63,8 +63,8 @@ class Bench:
         self.folder = folder
         # As for the peers. Without bytecode, each start would compile pandas and scipy.
         self._variables = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
-        self._working = folder / "empty"
-        self._working.mkdir(parents=True, exist_ok=True)
+        self.working = folder / "empty"
+        self.working.mkdir(parents=True, exist_ok=True)
 
     def build(self, env: str, *options: str, cache: Path | None = None) -> Path:
         """Its interpreter."""
@@ -95,7 +95,18 @@ class Bench:
 
     def _build_all(self, sides: Sequence[str | Path]) -> None:
         command = [sys.executable, "-m", "orchestrator", "envs", "build", *sides]
-        subprocess.run(command, capture_output=True, check=True)
+        subprocess.run(
+            command, cwd=self.working, env=self._variables, capture_output=True, check=True
+        )
+
+    def commit(self, files: dict[str, str]) -> None:
+        """To a repository in the folder where the command runs."""
+        for name, text in files.items():
+            (self.working / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.working / name).write_text(text)
+        git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+        for words in (["init"], ["add", "--all"], ["commit", "--message=Change"]):
+            subprocess.run([*git, *words], cwd=self.working, capture_output=True, check=True)
 
     def _run(
         self,
@@ -110,7 +121,7 @@ class Bench:
         with log.open("w") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "orchestrator", *words, "--out", out, *arguments],
-                cwd=self._working,
+                cwd=self.working,
                 env=variables,
                 stdout=output,
                 stderr=output,

@@ -171,7 +171,9 @@ def _side_in_git(revision: str, named: str, choice: Choice) -> SideRequest:
     except InputError as error:
         cause = error.cause.replace(f"{checkout.root}{os.sep}", f"git:{revision}:")
         raise InputError(cause, error.remedy) from None
-    side.name = checkout.label.lower() if revision.upper() == checkout.revision.upper() else revision
+    side.name = (
+        checkout.label.lower() if revision.upper() == checkout.revision.upper() else revision
+    )
     side.checkout, side.path = checkout, path
     return side
 

@@ -125,7 +125,9 @@ class Narrowing:
             part, notable = None, None
             if self._closed(others) == others:
                 part, notable = self._contribution(others, group, self._level.change)
-            if notable is False and others:
+            # What the others run without, and seems to add little, is no companion of theirs.
+            is_slight = part and not (notable or part.estimate.reason) and part.share < _NOTABLE
+            if (notable is False or is_slight) and others:
                 kept = others
             elif notable and part:
                 parts.append(part)

@@ -93,7 +93,8 @@ def _where(comparison: Comparison, run: Run) -> Iterator[Part]:
         time, text = place.time, _begun(place.words)
         if not comparison.halt and time.seconds is not None:
             before = "less than " * place.bounded + format_seconds(time.baseline_seconds)
-            text = f"{text[:-1]}: {before} → {format_seconds(time.seconds)}."
+            change = ", which is new:" if place.is_new else f": {before} →"
+            text = f"{text[:-1]}{change} {format_seconds(time.seconds)}."
         stack = stack_lines(comparison.halt)[-_MOST_LINES:] if comparison.halt else []
         source = "\n".join(place.source.split("\n")[:_MOST_LINES])
         text = f"{text} {hidden_by_gains(comparison)}".strip()

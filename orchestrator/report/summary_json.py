@@ -149,6 +149,7 @@ def _line(line: LineComparison) -> JsonValue:
         "lost_seconds": line.time.lost,
         "time": _time(line.time),
         "bounded": line.bounded,
+        "is_new": line.is_new,
         "headlined": line.headlined,
         "memory_delta_mb": line.memory.delta_mb if line.memory else None,
         "path": [_fields(caller, _LOCATION) for caller in line.callers],

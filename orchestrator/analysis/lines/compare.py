@@ -74,6 +74,11 @@ class _Line:
         return max(self.seconds) >= _FEWEST_SAMPLES * self._interval
 
     @property
+    def is_new(self) -> bool:
+        executions = (e for each in self._rounds for s in each.samples for e in s.lines)
+        return any(self.key.line in e.unmatched.get(self.key.file, ()) for e in executions)
+
+    @property
     def is_bounded(self) -> bool:
         return any(self.seconds[side] < self._resolution(side) for side in (0, 1))
 
@@ -149,6 +154,7 @@ def compare_lines(contrast: Contrast) -> Lines:
                 callers=callers,
                 time=time,
                 bounded=line.is_resolved and line.is_bounded,
+                is_new=line.is_new,
                 body_share=share,
                 headlined=time.verdict == "slower" and share >= NOTABLE_SHARE,
                 memory=line.more_memory(),
@@ -213,19 +219,17 @@ def _interval(rounds: Sequence[_Round]) -> float:
 def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
     """One number in two different texts is not one line. A line that only one side has may just
     do what others did, so it counts only if the whole lost about as much."""
-    checksums, unmatched = defaultdict(set), set[tuple[str, int]]()
+    checksums = defaultdict(set)
     for execution in (e for each in rounds for sample in each.samples for e in sample.lines):
         for file, checksum in execution.checksums.items():
             checksums[file].add(checksum)
-        unmatched.update((file, n) for file, lines in execution.unmatched.items() for n in lines)
     keys = dict.fromkeys(key for each in rounds for side in each.sides for key in side)
     interval = _interval(rounds)
     lines = [_Line(key, rounds, interval) for key in keys if len(checksums[key.file]) <= 1]
     lines = [
         line
         for line in lines
-        if (line.key.file, line.key.line) not in unmatched
-        or (body.worse and 0 < line.seconds[1] < _ABOUT_AS_MUCH * body.lost)
+        if not line.is_new or (body.worse and 0 < line.seconds[1] < _ABOUT_AS_MUCH * body.lost)
     ]
     wholes = body.baseline_seconds or 0.0, body.seconds or 0.0
     notable = (

@@ -28,6 +28,7 @@ class LineComparison(Record):
     # One side spent less there than sampling resolves. It is given that much, so the true ratio is
     # further from 1.
     bounded: bool = False
+    is_new: bool = False  # the baseline's code has no such line
     body_share: float = 0.0  # of the body's time in the environment
     headlined: bool = False  # slower, and 1% of the body or more
     memory: MemoryEstimate | None = None  # only where the line takes more

@@ -180,7 +180,7 @@ def _how(comparison: Comparison) -> str:
         return f"it {_measure(comparison)}"
     place, estimate = worst.words, worst.estimate
     if comparison.time.verdict == "slower":
-        if (worst.time.ratio or 0) < _STANDS_OUT * (comparison.time.ratio or 0):
+        if worst.is_new or (worst.time.ratio or 0) < _STANDS_OUT * (comparison.time.ratio or 0):
             return f"it {_measure(comparison)}, with the largest loss in {place}"
         return f"it {_measure(comparison)}, and {place} takes {estimate}"
     verdict = format_verdict(comparison.time).replace("same", "the same")

@@ -24,6 +24,8 @@ def place(location: Location) -> str:
 def takes(line: LineComparison) -> str:
     """As in "line 16 (in evaluate) takes 9.1× as long (8.2 to 10)"."""
     time = line.time
+    if line.is_new:
+        return f"{place(line.location)} is new"
     if line.bounded:
         bound = "at least" if (time.ratio or 1.0) > 1 else "at most"
         return f"{place(line.location)} takes {bound} {format_ratio(time)} as long"

@@ -15,20 +15,23 @@ class Place:
     source: str
     line: int | None  # the number of the first line of `source`
     bounded: bool = False  # its ratio is a lower bound
+    is_new: bool = False  # the baseline's code lacks it, so it has no ratio worth giving
 
     @property
     def ratio(self) -> str:
-        return ("≥" if self.bounded else "") + format_ratio(self.time)
+        return "new" if self.is_new else "≥" * self.bounded + format_ratio(self.time)
 
     @property
     def estimate(self) -> str:
+        if self.is_new:
+            return "new"
         return f"at least {format_ratio(self.time)}" if self.bounded else format_estimate(self.time)
 
 
 def worst_place(comparison: Comparison) -> Place | None:
     if line := comparison.lines.worst:
         at = line.location
-        return Place(sentence(at), line.time, at.source.strip(), at.line, line.bounded)
+        return Place(sentence(at), line.time, at.source.strip(), at.line, line.bounded, line.is_new)
     return _of_region(comparison.worst_region)
 
 

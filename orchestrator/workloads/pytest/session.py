@@ -73,6 +73,11 @@ class PytestSession:
         parts = [Region(line=1, end_line=1, is_import=part != _CALL) for part in range(3)]
         self._regions = parts * len(tests)
         self._executions: dict[Side, _Execution] = {}
+        self._in_turns = {  # the calls that only compute
+            3 * position + _CALL
+            for position, test in enumerate(tests if sliced else ())
+            if slicing.is_cpu_bound([self._earlier(test, env) for env in envs], test.case.regions)
+        }
 
     def run(self, round_number: int) -> dict[Side, Sample]:
         """Up to the first test that ends a side's process. Raises BlockedError."""
@@ -118,16 +123,9 @@ class PytestSession:
             run_whole(workers, self._executions, self._job.recorder.baseline)
             return
         expected = {side: self._pace(side[1]).seconds for side in self._sides}
-        busy = {
-            3 * position + _CALL
-            for position, test in enumerate(self._tests)
-            if slicing.is_cpu_bound(
-                [self._earlier(test, e) for _, e in self._sides], test.case.regions
-            )
-        }
         try:
             with machine.staying_on_one_cpu():
-                waiting = frozenset(range(len(self._regions))) - busy
+                waiting = frozenset(range(len(self._regions))) - self._in_turns
                 run_in_turns(workers, self._executions, expected, waiting)
         except BlockedError:
             release(workers, self._executions, _UNKNOWN_SECONDS)
@@ -187,7 +185,7 @@ class PytestSession:
             calls = outcome.get("calls", 1)
             lines = [_per_call(each, calls) for each in execution.lines.get(position, [])]
             sample.lines = self._folders.renumbered(env, lines)
-            sample.sliced = self._sliced
+            sample.sliced = 3 * position + _CALL in self._in_turns
             sample.contended = is_contended(self._job.key.cpus, self.foreign_load)
         return sample
 
