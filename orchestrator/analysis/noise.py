@@ -10,7 +10,7 @@ has a long tail: a case that is far noisier than its neighbours is judged by its
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ _UNUSUAL_WIDTH = 1.0
 
 _LEAST_CASES = 8  # to learn from
 _BETWEEN_CHOICES = np.geomspace(0.005, 0.16, 21)
+_ONE_PIECE_CHOICES = np.geomspace(0.02, 0.64, 21)
 _WIDTH_CHOICES = (0.25, 0.35, 0.5, 0.7, 1.0)  # the least is worth about 8 degrees of freedom
 
 
@@ -82,31 +83,33 @@ IN_ONE_PIECE = OnePiece(between=0.05, width=0.8)
 def learn(spreads: Sequence[Spread]) -> Noise:
     """The noise under which these cases' rounds are likeliest."""
     known = sorted(spread for spread in spreads if spread.rounds > 1 and spread.scatter)
-    if len(known) < _LEAST_CASES:
-        return IN_BATCHES
-    seen, scatter, rounds = np.array(known).T
+    return _likeliest(known, IN_BATCHES, _BETWEEN_CHOICES)
+
+
+def learn_one_piece(spreads: Sequence[Spread]) -> Noise:
+    """Likewise, for timings that have no batches."""
+    return _likeliest(sorted(spreads), IN_ONE_PIECE, _ONE_PIECE_CHOICES)
+
+
+def _likeliest(spreads: Sequence[Spread], usual: Noise, choices: Floats) -> Noise:
+    if len(spreads) < _LEAST_CASES:
+        return usual
+    seen, scatter, rounds = np.array(spreads).T
     fits = {}
-    for between in _BETWEEN_CHOICES:
+    for between in choices:
         expected = np.hypot(scatter, between)
         logs = _log_likelihood(seen / expected, rounds - 1)
         scale = float((rounds - 1) @ np.log(expected))
         for width in _WIDTH_CHOICES:
             fit = float(logsumexp(logs + _log_prior(width), axis=1).sum()) - scale
-            fits[Noise(float(between), width)] = fit - _surprise(between, width)
+            noise = replace(usual, between=float(between), width=width)
+            fits[noise] = fit - _surprise(noise, usual)
     return max(fits, key=fits.__getitem__)
 
 
-def learn_one_piece(spreads: Sequence[Spread]) -> OnePiece:
-    """Their pooled spread, if that is above the usual. A few wild ones widen it for all, since
-    whatever hit them can hit any other."""
-    freedom = sum(each.rounds - 1 for each in spreads)
-    pooled = math.sqrt(sum((each.rounds - 1) * each.seen**2 for each in spreads) / freedom)
-    return OnePiece(max(pooled, IN_ONE_PIECE.between), IN_ONE_PIECE.width)
-
-
-def _surprise(between: float, width: float) -> float:
+def _surprise(noise: Noise, usual: Noise) -> float:
     """Keeps a run of few cases near the usual figures: each is given a factor of about 1.6."""
-    away = math.log(between / IN_BATCHES.between), math.log(width / IN_BATCHES.width)
+    away = math.log(noise.between / usual.between), math.log(noise.width / usual.width)
     return sum((each / 0.5) ** 2 / 2 for each in away)
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -13,6 +14,7 @@ from orchestrator.report.formatting import MISSING, format_file
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 # Those that most often carry a slowdown come first among the dependencies.
 _USUAL_SUSPECTS = ("keras", "tf-keras", "numpy", "protobuf", "grpcio", "h5py", "wrapt")
+_TENSORFLOW = {"tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tf-nightly"}
 _MOST_LEADING = 4
 _DATE = "Resolved as of"
 
@@ -48,7 +50,8 @@ class SideBySide:
         return own + self.changed_dependencies[:_MOST_LEADING]
 
 
-def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
+def side_by_side(environments: list[EnvironmentRecord], blamed: Collection[str] = ()) -> SideBySide:
+    """The packages of the `blamed` modules come first."""
     built = [environment for environment in environments if not environment.failure]
     packages = {name for environment in built for name in environment.packages}
     requested = packages & _requested(built)
@@ -59,10 +62,11 @@ def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
         if any(module in environment.imported for module in modules)
     }
 
-    def rank(name: str) -> tuple[int, bool, bool, str]:
+    def rank(name: str) -> tuple[bool, int, bool, bool, str]:
+        is_blamed = any(m in blamed for each in built for m in each.modules.get(name, ()))
         everywhere = all(name in environment.packages for environment in built)
         suspicion = (*_USUAL_SUSPECTS, name).index(name)
-        return suspicion, name not in imported, not everywhere, name
+        return not is_blamed, suspicion, name not in imported, not everywhere, name
 
     def row(name: str) -> Property:
         return Property(name, [environment.packages.get(name, MISSING) for environment in built])
@@ -70,7 +74,7 @@ def side_by_side(environments: list[EnvironmentRecord]) -> SideBySide:
     return SideBySide(
         names=[environment.name for environment in built],
         setup=_setup(built),
-        requested=[row(name) for name in sorted(requested)],
+        requested=_one_tensorflow([row(name) for name in sorted(requested)]),
         dependencies=[row(name) for name in sorted(packages - requested, key=rank)],
         imported=[
             Property(module, [e.imported.get(module, MISSING) or "not stated" for e in built])
@@ -101,6 +105,18 @@ def code_changes(run: Run) -> list[CodeChange]:
     return changes
 
 
+def _one_tensorflow(rows: list[Property]) -> list[Property]:
+    """The sides may have it from distributions of different names."""
+    own = [row for row in rows if row.label in _TENSORFLOW]
+    held = [
+        [v for v in side if v != MISSING] for side in zip(*(r.values for r in own), strict=True)
+    ]
+    if len(own) < 2 or any(len(versions) != 1 for versions in held):
+        return rows
+    joined = Property(" / ".join(row.label for row in own), [versions[0] for versions in held])
+    return [joined, *(row for row in rows if row not in own)]
+
+
 def _requested(environments: list[EnvironmentRecord]) -> set[str]:
     """An existing environment or a `pip freeze` asks for everything, which singles out nothing."""
     names = {
@@ -110,7 +126,7 @@ def _requested(environments: list[EnvironmentRecord]) -> set[str]:
         for requirement in environment.requirements
         if (match := _NAME.match(requirement))
     }
-    return names | {"tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tf-nightly"}
+    return names | _TENSORFLOW
 
 
 def _setup(environments: list[EnvironmentRecord]) -> list[Property]:

@@ -63,6 +63,8 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
     # What has a part of its own is not said twice.
     told = " ".join([title, *(part.text for each in grouped[:1] for part in each.parts)])
     rest = [text for text in finding_sentences(run, findings) if text not in told]
+    for part in (part for each in grouped[:1] for part in each.parts if part.label == "Why"):
+        rest = [text.removesuffix(f" {part.text}") for text in rest]
     closing = [*_fix(manifest.fix, title), *_searches(manifest, title)]
     if worst and manifest.command[1:2] == ["compare"]:
         command = next_command or _next_command(manifest, worst[0])
@@ -116,14 +118,16 @@ def _why(comparison: Comparison, result: FixResult | None) -> Iterator[Part]:
         said.append(fixes.proof(proved))
     elif found.cause and explanation and explanation.weak:
         said.append("The evidence is weak.")
-    if comparison.output.verdict == "differs" and not (found.text or comparison.output_origin):
-        said.append(sentence(comparison.output))
+    if comparison.output.verdict == "differs" and not comparison.output_origin:
+        rows = (comparison.output.diff or "").split("\n")
+        first = (next((row for row in rows if row.startswith(sign)), "") for sign in "-+")
+        yield Part("Output", sentence(comparison.output), "\n".join(filter(None, first)), "diff")
     said += probe_warnings(comparison) if not found.text else []
     if text := " ".join(filter(None, said)):
         yield Part("Why", text)
     slower = why_slower(comparison).text if comparison.is_slowdown else ""
     if slower not in text:
-        yield Part("Slower", slower)
+        yield Part("Why slower", slower)
     if line := second_line(comparison):
         found, at = why_slower(comparison, line), line.location
         times = (
@@ -143,8 +147,8 @@ def _fix(result: FixResult | None, title: str) -> Iterator[Part]:
     if best is None:
         yield from [Part("Fix", text)] * bool(text)
         return
-    if best.apply and best.where:
-        text = f"{text} {_begun(best.where)[:-1]}:".strip()
+    if best.apply and (where := best.where or "in the bad side's environment" * (not text)):
+        text = f"{text} {_begun(where)[:-1]}:".strip()
     note = best.side_effects
     if patched := result.patched:
         holds = (

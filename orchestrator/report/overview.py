@@ -1,5 +1,7 @@
 """What the renderings pick out of the findings."""
 
+import re
+
 from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
@@ -33,6 +35,13 @@ def worst_regressions(findings: Findings, most: int) -> list[Comparison]:
     for comparison in [*halts, *changed, *slowdowns, *others]:
         by_case.setdefault(comparison.case.name, comparison)
     return list(by_case.values())[:most]
+
+
+def blamed_modules(findings: Findings) -> set[str]:
+    """The top-level modules in which the first causes of the worst slowdowns lie."""
+    explained = (c.explanation for c in worst_regressions(findings, most=3) if c.is_slowdown)
+    causes = (cause for found in explained if found for cause in found.causes[:1])
+    return {re.split("[/.:]", cause.function)[0] for cause in causes}
 
 
 def remedy_rows(findings: Findings) -> list[dict[str, Remedy]]:

@@ -12,7 +12,7 @@ from orchestrator.phrases import plural
 from orchestrator.report import formatting
 from orchestrator.report.differences import code_changes, side_by_side
 from orchestrator.report.first_screen import first_screen
-from orchestrator.report.overview import listed_causes, remedy_rows
+from orchestrator.report.overview import blamed_modules, listed_causes, remedy_rows
 from orchestrator.report.wording import (
     caveats,
     fixes,
@@ -71,7 +71,7 @@ def shared_context(run: Run, findings: Findings, advice: list[Finding]) -> dict[
         "screen": first_screen(run, findings),
         "warnings": caveats.warnings(manifest, findings),
         "conditions": caveats.conditions(run),
-        "sides": side_by_side(manifest.environments),
+        "sides": side_by_side(manifest.environments, blamed_modules(findings)),
         "code_changes": code_changes(run),
         "remedies": remedy_rows(findings),
         "advice": advice,

@@ -3,6 +3,7 @@ or zero, where there is no /proc."""
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import time
@@ -39,9 +40,14 @@ def resident_mb(process: str = "self") -> Optional[float]:
 def release_free_heap() -> None:
     """Imports leave megabytes of freed heap, more in one process than in the next, and growth
     into those would go unseen."""
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    trim = _malloc_trim()
     if trim:
         trim(0)
+
+
+@functools.lru_cache(maxsize=1)
+def _malloc_trim() -> Any:
+    return getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 class PeakGauge:

@@ -11,7 +11,7 @@ from orchestrator.report.wording.headline import headline
     [
         ([0], "The printed output of train differs on new. train is slower on new than on old"),
         ([1], "Nothing was measured. suite.time_broken failed."),
-        ([2], "It is not settled whether suite.time_noisy differs between old and new"),
+        ([2], "It is not settled whether the time of suite.time_noisy differs between old and new"),
         ([3], "suite.time_steady is the same on new as on old, within 5%"),
         ([4], "suite.time_quick is faster on new than on old: it takes 0.50×"),
         ([3, 4], "Nothing is slower than on old: of 2 comparisons, 1 faster and 1 same."),

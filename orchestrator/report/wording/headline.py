@@ -204,7 +204,7 @@ def _one_case(comparison: Comparison, baseline: str) -> str:
     if time.not_slower:
         return f"{name} is not slower on {env} than on {baseline}: it {_measure(comparison)}."
     return (
-        f"It is not settled whether {inner_name} differs between {baseline} and {env}: "
+        f"It is not settled whether the time of {inner_name} differs between {baseline} and {env}: "
         f"so far it {_measure(comparison)}."
     )
 

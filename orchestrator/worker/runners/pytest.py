@@ -27,7 +27,7 @@ _FIXTURES, _CALL, _AFTER = range(3)
 _BENCHMARK_SECONDS = 0.1  # for which a benchmark's function is repeated
 _BENCHMARK_FIXTURES = ("benchmark", "codspeed_benchmark")
 _BENCHMARK_PLUGINS = ("pytest_benchmark", "pytest_codspeed", __name__)
-_SLOW_COLLECTION = 0.003  # seconds
+_SLOW_COLLECTION = 0.001  # seconds
 # What makes plugins do the same work on every side, in this process, untraced. By their options.
 _TAMING = {
     "numprocesses": "-n0",
