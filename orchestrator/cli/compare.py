@@ -84,8 +84,8 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     from orchestrator.store.folder import MANIFEST
 
     typed = {n for n in given if ctx.get_parameter_source(n) is ParameterSource.COMMANDLINE}
-    if "module" in typed and "workloads" not in typed:  # it takes the place of configured ones
-        given["workloads"] = ()
+    if len(typed & {"module", "workloads"}) == 1:  # the one takes the place of a configured other
+        given |= {"workloads": ()} if "module" in typed else {"module": None}
     if given["against"] is not None:
         if "environments" in typed:
             ctx.fail("--against names both sides, so leave -e out.")

@@ -14,7 +14,7 @@ from orchestrator.errors import InputError, did_you_mean
 from orchestrator.locations import BUILT_IN_SUITE
 from orchestrator.measure.workload import Workload
 from orchestrator.model.records import Notice, storable
-from orchestrator.workloads.module import Module
+from orchestrator.workloads.module import PythonModule
 
 
 def find_workloads(
@@ -29,7 +29,7 @@ def find_workloads(
                 f"-m {module} takes the place of a workload, but {paths[0]} is given too.",
                 "A module's own arguments follow --.",
             )
-        return [Module.named(module)]
+        return [PythonModule.named(module)]
     found: dict[Path, Workload] = {}
     for path in map(_existing, paths or [BUILT_IN_SUITE]):
         if path.is_dir():

@@ -22,7 +22,7 @@ runpy.run_module("{name}", run_name="__main__", alter_sys=True)
 
 
 @dataclass
-class Module(Script):
+class PythonModule(Script):
     """`package` is the folder that holds its top-level package, and `name` is its dotted name."""
 
     precedence = 90

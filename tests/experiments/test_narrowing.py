@@ -51,6 +51,12 @@ def test_a_harmless_dependency_of_the_culprit_is_not_blamed():
     assert narrowing.smallest == {"p0", "p7"}
 
 
+def test_many_harmless_dependencies_are_cleared_in_one_trial():
+    narrowing, bench = search(lambda hybrid: 1 + ("p0" in hybrid), {"p0": NAMES[1:16]})
+    assert shares(narrowing) == about(p0=1)
+    assert len(bench.rounds) <= 5
+
+
 def test_a_package_is_not_blamed_for_its_dependency():
     narrowing, _ = search(lambda hybrid: 1 + ("p7" in hybrid), {"p0": ["p7"]})
     assert shares(narrowing) == about(p7=1)

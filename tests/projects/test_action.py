@@ -1,4 +1,4 @@
-"""The GitHub Action's script, in a shallow clone such as a job has."""
+"""The GitHub Action's script, in a shallow clone and without a private view, as in a job."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import sys
 import yaml
 
 from tests.driving import ROOT
+from tests.measure.systems import ubuntu_24_04
 
 TEST = "def test_work():\n    sum(range({}))\n"
 
@@ -24,7 +25,9 @@ def step(name, clone, **inputs):
     for path in files.values():
         path.write_text("")
     command = [sys.executable, ROOT / "action" / "gate.py", name]
-    subprocess.run(command, cwd=clone, env=os.environ | variables, check=True)
+    subprocess.run(
+        command, cwd=clone, env=os.environ | variables, check=True, preexec_fn=ubuntu_24_04
+    )
     output, summary = (path.read_text() for path in files.values())
     return dict(line.split("=", 1) for line in output.splitlines()), summary
 

@@ -66,7 +66,8 @@ def test_blame_tells_the_code_from_the_dependencies(verdiff):
     verdiff.write("helper.py", "def work(size):\n    sum(range(size * 4))\n")
     verdiff.write("job.py", "import six\n" + JOB.replace("\n    ", "\n"))
     outcome = verdiff.run("blame", "job.py", "--against", "HEAD~1", "--out", "out", *PYTHON)
-    assert outcome.summary["blame"]["culprits"] == ["git:code"]
+    blame = outcome.summary["blame"]
+    assert (blame["culprits"], blame["cleared"]) == (["git:code"], ["six"])
 
 
 @pytest.mark.parametrize(

@@ -142,3 +142,15 @@ def test_the_text_of_a_fix_stays_text(example):
     assert "<img" not in render_page(*example, [])
     outside_code = render_markdown(*example, []).replace(f"````python\n{hostile}\n````", "")
     assert " <img" not in outside_code
+
+
+def test_a_line_that_the_baseline_lacks_gets_no_ratio(example, script):
+    script.lines = Lines(ranked=[line(10, "fit", 0.01, 2.0).model_copy(update={"is_new": True})])
+    assert parts(*example)["Where"].text.startswith("Line 10 (in fit), which is new: 2.00 s.")
+    assert "200×" not in render_markdown(*example, [])
+
+
+def test_tensorflow_from_two_distributions_is_one_difference(example):
+    old, new = example[0].manifest.environments[:2]
+    old.packages, new.packages = {"tensorflow": "2.0.0"}, {"tensorflow-cpu": "2.2.0"}
+    assert "tensorflow / tensorflow-cpu 2.0.0 → 2.2.0" in render_markdown(*example, [])

@@ -5,7 +5,7 @@ from orchestrator.workloads import find_workloads
 
 SUITE = "class Suite:\n    def time_a(self):\n        pass\n"
 UNITTEST = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
-REFUSALS = {"defines tests": "tests", "defines things": "definitions", "is a script, but": "script"}
+REFUSALS = {"defines things": "definitions", "is a script, but": "script"}
 
 
 def guess_kind(source, path):
@@ -53,10 +53,10 @@ def guess_kind(source, path):
         ("def plot(): pass\ndef filter_reads(): pass\nfilter_reads()\n", "script"),
         ("def track_progress(): return 1\nlib.work()\n", "script"),
         ("print(tf.config.list_physical_devices())\n" + SUITE, "asv"),
-        (UNITTEST, "tests"),
+        (UNITTEST, "pytest"),
         (
             "import pytest\npytestmark = pytest.mark.slow()\ndf = load()\ndef test_a(): pass",
-            "tests",
+            "pytest",
         ),
         ("def test_a():\n    assert True\n", "definitions"),
         ("log = getLogger()\nSIZE = int('3')\n@cache\ndef work():\n    pass\n", "definitions"),
@@ -72,7 +72,6 @@ def test_guess(tmp_path, source, kind):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (UNITTEST, "only defines tests"),
         ("def work():\n    pass\n", "only defines things"),
         (
             "from .tools import work\nwork()\n",
@@ -88,9 +87,13 @@ def test_what_cannot_be_timed_is_refused_unless_the_kind_is_given(tmp_path, sour
     assert [file.kind for file in find_workloads([path], "script")] == ["script"]
 
 
-def test_a_test_file_exits_with_2_and_the_remedy(verdiff):
-    verdiff.write("test_a.py", "def test_a():\n    pass\n")
-    assert "--kind script" in " ".join(verdiff.compare("test_a.py", expect=2).stderr.split())
+def test_a_folder_is_its_benchmarks_or_else_its_tests(tmp_path):
+    (tmp_path / "check_a.py").write_text("def test_a():\n    pass\n")
+    assert [each.kind for each in find_workloads([tmp_path])] == ["pytest"]
+    (tmp_path / "suite.py").write_text(SUITE)
+    (found,) = find_workloads([tmp_path])
+    assert (found.kind, found.notices[0].remedy) == ("asv", "For the rest, pass --kind pytest.")
+    assert [each.kind for each in find_workloads([tmp_path], "pytest")] == ["pytest"]
 
 
 @pytest.mark.parametrize(

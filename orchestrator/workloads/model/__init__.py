@@ -41,7 +41,7 @@ class SavedModel(AsvModule):
     is_generated = True
     caution = "Loading a model can run any code that it holds, as a Lambda layer or a pickle does."
 
-    inputs: Path | None = None
+    inputs: str = ""  # the file of --inputs, relative to the model's folder
 
     @classmethod
     def detects(cls, path: Path) -> bool:
@@ -86,12 +86,15 @@ class SavedModel(AsvModule):
     def configure(self, settings: Settings) -> None:
         read_shapes(settings.shapes)
         if settings.inputs:
-            self.inputs = Path(settings.inputs).expanduser().resolve()
-            arrays_in(self.inputs)
+            arrays_in(path := Path(settings.inputs).expanduser().resolve())
+            self.inputs = os.path.relpath(path, self.package)
 
     def data_files(self) -> list[Path]:
-        files = [*_files_of(self.named_path), *filter(None, [self.inputs])]
+        files = [*_files_of(self.named_path), *filter(None, [self._inputs_file()])]
         return [path for path in files if path.is_relative_to(self.home)]
+
+    def _inputs_file(self) -> Path | None:
+        return Path(os.path.normpath(self.package / self.inputs)) if self.inputs else None
 
     def _ask_for_inputs(self, executor: Executor) -> tuple[list[ModelInput] | None, list[str]]:
         """Returns those of the first side that loads the model, and the sides that do not."""
@@ -106,11 +109,10 @@ class SavedModel(AsvModule):
         return inputs, [env for _, env in workers.ended]
 
     def _planned(self, inputs: Sequence[ModelInput], settings: Settings) -> str:
-        plan = planned_inputs(inputs, settings, self.inputs)
-        file = self.inputs and os.path.relpath(self.inputs, self.package)
+        plan = planned_inputs(inputs, settings, self._inputs_file())
         return _with_constants(
             self.source,
-            inputs={"file": file, "keys": plan.keys} if file else None,
+            inputs={"file": self.inputs, "keys": plan.keys} if self.inputs else None,
             shapes=plan.shapes,
             batch_sizes=plan.batch_sizes,
         )

@@ -24,8 +24,6 @@ from orchestrator.workloads.pytest.session import TEST_SECONDS, PytestSession, i
 
 _OTHER_WORK = 2.0  # times a test's usual time, without the tests before it
 
-Samples = dict[Side, Sample]
-
 
 class SuiteJob(Job):
     def __init__(
@@ -120,9 +118,9 @@ class SuiteJob(Job):
 
     def _run(
         self, tests: list[CollectedTest], envs: Sequence[str], round_number: int, sliced: bool
-    ) -> Samples:
+    ) -> dict[Side, Sample]:
         """A test that ends its process costs another session, for the tests after it."""
-        samples: Samples = {}
+        samples: dict[Side, Sample] = {}
         while tests:
             session = PytestSession(self, self._folders, tests, envs, sliced and self._chances > 0)
             try:
