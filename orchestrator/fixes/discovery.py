@@ -16,6 +16,7 @@ from orchestrator.model.fix import Fix
 from orchestrator.sources.top_level import names_read
 
 _MOST = 6  # of each kind, the likeliest first
+_LONGEST_FLAG = 40  # characters; a longer value is a message or a piece of documentation
 _MOST_FUNCTIONS = 200
 _READS_VARIABLE = re.compile(
     r"""(?:environ(?:\.get\(|\[)|getenv\(|\w*_env\w*\()\s*["']([A-Z][A-Z0-9_]+)["']"""
@@ -137,7 +138,7 @@ def changed_flags(regression: Regression) -> Iterator[Candidate]:
         if regression.good.text(path) not in ("", regression.bad.text(path))
         for old in [_flags(regression.good.tree(path))]
         for name, (word, value) in _flags(regression.bad.tree(path)).items()
-        if word in read and name in old and old[name][1] != value
+        if word in read and name in old and old[name][1] != value and len(value) <= _LONGEST_FLAG
     )
     for flag, value in itertools.islice(changed, _MOST):
         assignment = f"{flag.module}.{flag.name} = {value}"

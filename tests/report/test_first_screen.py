@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.analysis.causes.findings import Counter
+from orchestrator.analysis.causes.findings import Cause, Counter, Evidence, Mention
 from orchestrator.analysis.findings import NativeChange, Output
 from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
 from orchestrator.analysis.step_findings import StepComparison
@@ -154,3 +154,27 @@ def test_tensorflow_from_two_distributions_is_one_difference(example):
     old, new = example[0].manifest.environments[:2]
     old.packages, new.packages = {"tensorflow": "2.0.0"}, {"tensorflow-cpu": "2.2.0"}
     assert "tensorflow / tensorflow-cpu 2.0.0 → 2.2.0" in render_markdown(*example, [])
+
+
+def test_a_new_wrapper_around_the_same_call_is_not_the_why(script):
+    def now_calls(caller, callee, path):
+        mentions = {"function": Mention(title=callee), "other": Mention(title=caller)}
+        seen = Evidence(kind="called_by", calls=(0, 9), script=True, **mentions)
+        return Cause(function=callee, share=0.45, path=path, evidence=seen)
+
+    inner = now_calls("amax", "_reduce", ["job.py:4", "amax (numeric.py:2)", "_reduce (a.py:7)"])
+    script.explanation.causes = [now_calls("job.py:4", "amax", ["job.py:4"]), inner]
+    script.explanation.counters, script.probes["ops"] = [], []
+    assert why(script).text.startswith("amax now calls _reduce, 9 times.")
+
+
+@pytest.mark.parametrize("traces", [0, 1])
+def test_a_session_that_gave_way_to_eager_code_is_the_why(script, traces):
+    found = script.explanation
+    seen = Evidence(kind="called_by", function=Mention(title="step"), calls=(0, 9))
+    found.causes, found.script = [Cause(function="step", share=1.0, evidence=seen)], True
+    found.counters = [
+        Counter(name="Sessions created", baseline=1, count=0),
+        Counter(name="tf.function traces", baseline=traces, count=traces),
+    ]
+    assert ("now runs op by op, in step." in why(script).text) == (not traces)

@@ -99,7 +99,7 @@ def _with_steps(time: str, manifest: Manifest, comparisons: list[Comparison]) ->
     name, env, baseline = comparison.case.name, comparison.env, manifest.environments[0].name
     if comparison is not named:
         return [*said, f"{name} on {env}: {text}"]
-    if not steps.break_even:
+    if not steps.break_even or (steps.per_step.worse and comparison.time.worse):
         return [*said, text]
     # The whole's ratio then holds only for this number of steps.
     start, then = ("sooner", "slower") if steps.per_step.worse else ("later", "faster")

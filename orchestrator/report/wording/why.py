@@ -94,6 +94,11 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
     first = causes[0]
     if counted := _counted_work(comparison, found):
         yield Why(counted, f"counters {[each.name for each in found.moved_counters]}", first)
+    if _left_its_graph(found):
+        under = first.evidence.function.title
+        yield Why(
+            f"It ran as a graph in a Session, and now runs op by op, in {under}.", "eager", first
+        )
     if first.evidence.displaced:
         yield from _of_causes(causes)
     for probe, what in (("ops", "The op"), ("symbols", "Native code in")):
@@ -109,6 +114,15 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
     if found.mostly_drift:
         yield Why("Unchanged functions are all slower alike, which points to the interpreter.")
     yield from _of_causes(causes)
+
+
+def _left_its_graph(found: Explanation) -> bool:
+    """No Session and no traced function is left, and the loss is in calls that are new."""
+    counters = {each.name: each for each in found.counters}
+    sessions, traces = counters.get("Sessions created"), counters.get("tf.function traces")
+    is_new = found.causes[0].evidence.kind == "called_by" and not found.causes[0].evidence.calls[0]
+    has_graph = not (sessions and traces) or sessions.count or traces.count
+    return bool(found.script and is_new and sessions and sessions.baseline and not has_graph)
 
 
 def _of_causes(causes: list[Cause]) -> Iterator[Why]:
@@ -170,8 +184,11 @@ def _below_entry_point(causes: list[Cause]) -> Cause:
     first = causes[0]
     caller = first.evidence.other
     is_entry = first.evidence.kind == "called_by" and caller and len(first.path) <= 2
-    parts = (each for each in causes if each.within == first.function)
-    return next(parts, first) if is_entry else first
+    parts = [each for each in causes if each.within == first.function]
+    if is_entry and not first.evidence.calls[0]:  # it may be a new wrapper around the same work
+        entry = f"{first.evidence.function.title} ("
+        parts += [c for c in causes[1:] if any(step.startswith(entry) for step in c.path[:3])]
+    return parts[0] if is_entry and parts else first
 
 
 def _without_places(text: str) -> str:
