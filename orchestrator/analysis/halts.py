@@ -26,10 +26,12 @@ def one_sided_halt(contrast: Contrast) -> OneSidedHalt | None:
         halt=sample.halt,
         location=_location(sample, contrast),
         steps=sample.steps.count if sample.steps else None,
+        unit=sample.steps.unit if sample.steps else None,
         rounds_passed=sum(s.status == "ok" for s in ours),
         other=other.env,
         other_seconds=_body_seconds(contrast.case, other),
         other_steps=other.steps.count if other.steps else None,
+        other_unit=other.steps.unit if other.steps else None,
         other_was_cut=other.window is not None,
     )
 

@@ -26,6 +26,8 @@ _AT_REST = 0.1
 _SHORTEST_REST = 0.05
 # A function frees its working memory as it returns, which hides how it grew until then.
 _BEFORE_TEARDOWN = 0.92
+_MOST_PYTHON_OF_NATIVE = 0.25
+_LEAST_TRACED_CHECKPOINTS = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class Trend:
     late: float  # megabytes gained in the second half
     kept: float  # megabytes gained from start to end
     steady: bool
+    python_pace: float | None = None  # megabytes a call or a second; None if it was not traced
+
+    @property
+    def is_native(self) -> bool:
+        pace = self.late / (self.length / 2)
+        return self.python_pace is not None and self.python_pace < _MOST_PYTHON_OF_NATIVE * pace
 
 
 def _smallest_leak(statement: int | None) -> float:
@@ -83,16 +91,27 @@ def _trend(span: Span) -> Trend:
         return Trend(span.statement, 0.0, 0.0, 0.0, steady=False)
     length = span.checkpoints[-1].position
     smallest = _smallest_leak(span.statement)
+    curves = _curves(span.checkpoints)
+    pace = _traced_pace(curves[1])
     trends = []
-    for curve in _curves(span.checkpoints):
+    for curve in curves:
         views = [curve]
         working = [point for point in curve if point[0] <= _BEFORE_TEARDOWN * length]
         if span.statement is not None and working and working[-1][1] > curve[-1][1] + smallest:
             views.append(working)
         for view in views:
             late, steady = _late_growth(view)
-            trends.append(Trend(span.statement, length, late, curve[-1][1], steady))
+            trends.append(Trend(span.statement, length, late, curve[-1][1], steady, pace))
     return max(trends, key=lambda t: (t.steady and t.late >= smallest, t.late))
+
+
+def _traced_pace(python: Curve) -> float | None:
+    """Over the second half of what was traced. Where tracing has ended, the curve is level."""
+    moving = [after for before, after in pairwise(python) if after[1] != before[1]]
+    if len(moving) < _LEAST_TRACED_CHECKPOINTS:
+        return None
+    end, megabytes = moving[-1]
+    return (megabytes - _at(python, end / 2)) / (end / 2)
 
 
 def _late_growth(curve: Curve) -> tuple[float, bool]:

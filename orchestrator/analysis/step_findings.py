@@ -3,7 +3,7 @@
 from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.records import Record
-from orchestrator.model.steps import Halt, UnitKind, Window
+from orchestrator.model.steps import Halt, Unit, UnitKind, Window
 
 
 class Projection(Record):
@@ -58,8 +58,10 @@ class OneSidedHalt(Record):
     halt: Halt | None  # None where only the reason was stored
     location: Location | None  # the innermost of the user's lines
     steps: int | None  # that it had taken
+    unit: Unit | None = None
     rounds_passed: int  # in which it did not happen
     other: str
     other_seconds: float | None
     other_steps: int | None
+    other_unit: Unit | None = None
     other_was_cut: bool

@@ -119,6 +119,17 @@ def test_a_window_is_judged_by_its_steps(render):
     assert found.result.exit_code(["slower"]) == 1
 
 
+@pytest.mark.parametrize(("total", "says"), [(None, "no longer knows"), (9000, "keeps taking")])
+def test_a_fit_that_lost_its_length_is_the_why_of_a_hang(render, total, says):
+    def fitting(count, total):
+        unit = Unit(key="fit", kind="fit", file="train.py", line=4, total=total)
+        return Steps(unit=unit, count=count, done=[0, count], wall=[0, 1], cpu=[0, 1])
+
+    halted = {"status": "failed", "reason": "Hung.", "halt": Halt(kind="hang", seconds=30)}
+    hung = Sample(case="train", env="new", round=0, steps=fitting(5000, total), **halted)
+    render([(execution("old", 0.9, steps=fitting(16, 16)), hung)]).everywhere(says)
+
+
 @pytest.mark.parametrize("source", [True, False])
 def test_a_hang_opens_the_report_with_its_stack(render, source):
     stack = [

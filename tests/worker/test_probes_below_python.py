@@ -100,6 +100,13 @@ def test_a_leak_is_told_from_garbage_and_a_cache(watch, script, function, leaks)
     assert bool(new_leaks(grow(watch, "work", script), grow(watch, function, script))) == leaks
 
 
+@pytest.mark.parametrize("script", [True, False], ids=["script", "asv"])
+@pytest.mark.parametrize(("function", "is_native"), [("leak", False), ("leak_natively", True)])
+def test_a_native_leak_is_told_from_one_of_python_objects(watch, script, function, is_native):
+    (leak,) = new_leaks(grow(watch, "work", script), grow(watch, function, script))
+    assert leak.is_native == is_native
+
+
 def test_what_a_later_statement_frees_is_no_leak(watch):
     old, new = (grow(watch, name, True, then=["kept.clear()"]) for name in ("work", "leak"))
     assert new_leaks(old, new) == []
@@ -120,6 +127,7 @@ def test_a_leak_is_still_seen_after_tracing_has_run_out_of_time(watch):
         for name in ("work", "leak")
     )
     assert new_leaks(old, new)[0].kept == pytest.approx(2000 * 10000 / 2**20, rel=0.2)
+    assert not new_leaks(old, new)[0].is_native
 
 
 def test_the_allocating_line_is_named(watch):

@@ -29,7 +29,7 @@ _CAUSES = {
     "length": "because the job is long",
     "interruption": "because the run was interrupted",
 }
-_VERDICTS = {"same": "the same", "inconclusive": "not settled"}
+_VERDICTS = {"same": "the same", "inconclusive": "not proved to differ"}
 
 
 def headline_of_steps(steps: StepComparison, env: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orchestrator.analysis.causes.findings import Cause, Counter, Explanation
 from orchestrator.analysis.findings import Comparison, NativeChange
 from orchestrator.analysis.lines.findings import LineComparison, Location
+from orchestrator.model.steps import Unit
 from orchestrator.phrases import join_words
 from orchestrator.report.formatting import (
     format_file,
@@ -203,10 +204,23 @@ def _of_halt(comparison: Comparison) -> str:
     if found.halt.kind in ("exception", "crash"):
         return found.reason
     if found.steps and found.other_steps and found.steps > found.other_steps:
-        return f"It keeps taking steps, and no longer stops after {found.other_steps:,}."
+        endless = f"It keeps taking steps, and no longer stops after {found.other_steps:,}."
+        return _of_lost_length(found.unit, found.other_unit) or endless
     inner = next((each for each in reversed(found.halt.stack) if not each.is_users), None)
     return (
         f"It stays in {inner.function} ({format_file(inner.file)}:{inner.line})." if inner else ""
+    )
+
+
+def _of_lost_length(unit: Unit | None, other: Unit | None) -> str:
+    """Keras tells its callbacks how many steps it plans, if it can work that out."""
+    if not (unit and other and unit.key == other.key and other.total and unit.total is None):
+        return ""
+    if unit.kind not in ("fit", "evaluate", "predict"):
+        return ""
+    return (
+        f"`{unit.kind}` no longer knows how many steps its input has, so it waits for the input "
+        f"to end. It used to plan {other.total:,}."
     )
 
 
@@ -217,4 +231,6 @@ def _of_memory(comparison: Comparison) -> str:
     if sites and sites[0].mb - sites[0].baseline_mb >= grown:
         more = format_megabytes(sites[0].mb - sites[0].baseline_mb)
         return f"{text} {sites[0].site} allocated {more} of it."
+    if comparison.memory.new_leak and comparison.memory.new_leak.is_native:
+        return f"{text} Native code holds it: Python's objects and arrays do not grow with it."
     return text
