@@ -32,7 +32,7 @@ from orchestrator.analysis.intervals import MIN_ROUNDS
 
 LOOP = (SESSION_SUITE, "-k", "RunLoop.time_sin")
 # Of the Session suite and of the varied one: how many runs, and the seconds of each.
-NULL_RUNS = {"plain": ((1, 75), (7, 36)), "hog": ((0, 0), (5, 60))}
+NULL_RUNS = {"plain": ((1, 75), (7, 45)), "hog": ((0, 0), (5, 70))}
 NOISY_RUNS = ROOT / "tests" / "fixtures" / "noisy"
 _EMPTY_CALLS_UNDER_TIMEIT = (
     "import timeit; print(timeit.timeit('f()', 'def f(): pass', number=10**7) / 10**7)"

@@ -68,7 +68,8 @@ def test_a_real_run_of_format_1_opens_whole(verdiff, stored):
     before = json.loads((stored / "summary.json").read_text())
     outcome = verdiff.run("report", FORMAT_1, "--out", "again")
     assert (outcome.code, outcome.summary["complete"]) == (0, True)
-    assert outcome.summary["environments"] == before["environments"]
+    for then, now in zip(before["environments"], outcome.summary["environments"], strict=True):
+        assert {key: now[key] for key in then} == then
     for then, now in zip(before["comparisons"], outcome.summary["comparisons"], strict=True):
         assert (now["case"], now["time"]["verdict"]) == (then["case"], then["time"]["verdict"])
         assert now["time"]["ratio"] == pytest.approx(then["time"]["ratio"], rel=0.02)

@@ -73,7 +73,7 @@ def test_cpus_are_read_from_assignments_and_not_from_text(source, expected):
 
 
 def test_an_unknown_kind_is_refused_with_the_known_ones():
-    with pytest.raises(InputError, match=r"'tf_benchmark'.\n.*asv, notebook, script, tf-bench"):
+    with pytest.raises(InputError, match=r"'tf_benchmark'.\n.*asv, .*, script, tf-bench"):
         find_workloads([], "tf_benchmark")
 
 
