@@ -121,6 +121,11 @@ def test_a_fix_opens_its_report_and_marks_its_cause_as_measured(example, script)
     assert "That is measured" in found["Why"].text
 
 
+def test_a_second_ratio_for_the_same_loss_says_where_it_is_from(example):
+    with_fix(example[0], loss=Estimate(verdict="slower", ratio=1.35, low=1.3, high=1.4))
+    assert "1.35× → 0.92× (0.91–0.93) in fresh rounds;" in first_screen(*example).title
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [

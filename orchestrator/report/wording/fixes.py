@@ -61,7 +61,10 @@ def effect(fix: Fix, result: FixResult) -> str:
     if result.metric == "output" or not (fix.loss and fix.against_good):
         return f"{results} to the good side's" if fix.output == "equal" else results
     before = format_ratio(fix.loss) if fix.loss.ratio else format_change(fix.loss)
-    return f"{before} → {format_change(fix.against_good)}; {results}"
+    # The report also gives the comparison's own ratio, from other rounds.
+    differs = result.whole and fix.loss.ratio and format_ratio(result.whole) != before
+    fresh = " in fresh rounds" if differs else ""
+    return f"{before} → {format_change(fix.against_good)}{fresh}; {results}"
 
 
 def outcome(fix: Fix) -> str:

@@ -48,12 +48,13 @@ def headline_sentences(run: Run, findings: Findings) -> list[str]:
 def finding_sentences(run: Run, findings: Findings) -> list[str]:
     """The main finding, then whatever a reader must not miss beside it."""
     manifest, comparisons = run.manifest, findings.comparisons
-    time, memory, output = _time(manifest, findings), _memory(findings), _output(comparisons)
+    time, output = _time(manifest, findings), _output(comparisons)
     imports, parted = _imports(manifest, comparisons), _parted(comparisons)
     slowed = any(comparison.is_slowdown for comparison in comparisons)
     halted = _halted(comparisons)
     timing = _with_steps(time, manifest, comparisons)
     memory_leads = len(comparisons) == 1 and comparisons[0].is_mainly_memory
+    memory = _memory(findings, follows=slowed and len(comparisons) == 1 and not memory_leads)
     changes = (
         [memory, *timing, imports, parted] if memory_leads else [*timing, imports, parted, memory]
     )
@@ -263,13 +264,14 @@ def _parted(comparisons: list[Comparison]) -> str:
     return f"{parted[0].case.name} has no verdict on time. {describe_parting(parted[0])}{also}"
 
 
-def _memory(findings: Findings) -> str:
+def _memory(findings: Findings, follows: bool) -> str:
     costs = sorted(findings.fixed_costs, key=lambda cost: -cost.mb)
     said = [sentence(cost) for cost in costs[:_MOST_ENVIRONMENTS]]
-    return " ".join(filter(None, [_own_memory(findings.comparisons), *said]))
+    return " ".join(filter(None, [_own_memory(findings.comparisons, follows), *said]))
 
 
-def _own_memory(comparisons: list[Comparison]) -> str:
+def _own_memory(comparisons: list[Comparison], follows: bool) -> str:
+    """It `follows` the slowdown of the only case."""
     grown = [comparison for comparison in comparisons if comparison.memory.verdict == "more"]
     if not grown:
         found = ((c, line) for c in comparisons if (line := c.grown_line))
@@ -283,7 +285,7 @@ def _own_memory(comparisons: list[Comparison]) -> str:
     also = f", and memory grew in {plural(others, 'other case')}" if others else ""
     amount = format_megabytes(megabytes, signed=True)
     where = f", most of all in {sentence(line.location)}" if (line := worst.grown_line) else ""
-    return f"{worst.case.name} {what} on {worst.env} ({amount} {when}){where}{also}."
+    return f"{worst.case.name}{' also' * follows} {what} on {worst.env} ({amount} {when}){where}{also}."
 
 
 def _output(comparisons: list[Comparison]) -> list[str]:

@@ -164,8 +164,10 @@ def _blame(result: BlameResult, whole: Estimate) -> Iterator[str]:
     what = _whole(result, whole)
     if result.shares:
         yield f"{join_words(map(_share, result.shares))} {what}."
-        if result.companions:
-            yield f"It needs {join_words(result.companions)}, harmless alone."
+        if needed := result.companions:
+            many = len(needed) > _MOST_NAMED
+            which = f"{len(needed)} more packages" if many else join_words(needed)
+            yield f"It needs {which}, harmless alone."
         if result.rest:
             size = "" if result.rest.halts else f", at {_amount(result.rest)}"
             yield f"The other differences also matter{size}."
