@@ -285,7 +285,8 @@ def _own_memory(comparisons: list[Comparison], follows: bool) -> str:
     also = f", and memory grew in {plural(others, 'other case')}" if others else ""
     amount = format_megabytes(megabytes, signed=True)
     where = f", most of all in {sentence(line.location)}" if (line := worst.grown_line) else ""
-    return f"{worst.case.name}{' also' * follows} {what} on {worst.env} ({amount} {when}){where}{also}."
+    subject = worst.case.name + " also" * follows
+    return f"{subject} {what} on {worst.env} ({amount} {when}){where}{also}."
 
 
 def _output(comparisons: list[Comparison]) -> list[str]:
