@@ -315,7 +315,8 @@ def is_settled(contrast: Contrast) -> bool:
     if contrast.rounds and contrast.rounds[-1][0].window and (step := per_step(contrast)):
         # A window's own ratio mixes start-up and steps in a proportion that the job has not.
         firm = _is_firm(step) and (firm or time.rounds >= _REGION_ROUNDS)
-    return firm and not _is_vague(contrast.case, time) and not _has_suspect_region(contrast)
+    doubtful = _is_vague(contrast.case, time) or _may_be_luck(contrast.case, time)
+    return firm and not doubtful and not _has_suspect_region(contrast)
 
 
 def _is_screened_out(time: Timing) -> bool:
@@ -357,6 +358,16 @@ def _is_vague(case: Case, time: Timing) -> bool:
     wide = (time.high or 1.0) > _WIDEST_USEFUL * (time.ratio or 1.0)
     cheap = (time.seconds or 0.0) < _LONGEST_TO_NARROW and time.rounds < _ROUNDS_TO_NARROW
     return timed_in_worker and time.verdict == "slower" and wide and cheap
+
+
+def _may_be_luck(case: Case, time: Timing) -> bool:
+    """Where each process draws one of two speeds, three rounds agree on a change once in 32 times.
+
+    Nothing in them shows it, so a case whose rounds are cheap gets a fourth.
+    """
+    is_cheap = case.metric == "time" and not case.regions
+    is_near = 1 / _FAR < (time.ratio or _FAR) < _FAR
+    return is_cheap and is_near and time.changed and time.rounds < _ROUNDS_FOR_A_VERDICT
 
 
 def _has_suspect_region(contrast: Contrast) -> bool:

@@ -217,6 +217,19 @@ def test_settled_cases_stop_and_an_open_one_goes_on():
     assert not run.run.manifest.notices
 
 
+@pytest.mark.parametrize("ratio", [1.3, 1 / 1.3])
+def test_three_rounds_that_agree_by_luck_do_not_end_a_comparison(ratio):
+    class Lucky(Simulation):
+        def sample(self, name, env, number):
+            self.truths = {name: Truth(ratio if number < MIN_ROUNDS else 1 / ratio, seconds=20)}
+            return super().sample(name, env, number)
+
+    assert Lucky(alike(1)).measure().verdict("case0") == "inconclusive"
+    steady = Simulation(alike(1, ratio=ratio, seconds=20)).measure()
+    assert steady.verdict("case0") == ("slower" if ratio > 1 else "faster")
+    assert steady.rounds() == {"case0": MIN_ROUNDS + 1}
+
+
 def test_a_short_run_narrows_a_settled_interval():
     short, long = (Simulation(alike(1, ratio=1.4, noise=0.03, seconds=s)) for s in (0.1, 8))
     assert short.measure().verdict("case0") == long.measure().verdict("case0") == "slower"
@@ -256,7 +269,7 @@ def test_a_failed_side_stops_and_the_others_go_on():
 
 
 def test_resuming_goes_on_from_the_last_round_with_a_new_budget():
-    run = Simulation(alike(2, ratio=2.0), budget=5)
+    run = Simulation(alike(2, ratio=3.0), budget=5)
     for rounds in (1, 2, 3):
         run.measure()
         numbers = [sample.round for sample in run.run.samples("case0", "new")]
@@ -284,7 +297,7 @@ def test_a_case_that_is_named_only_as_its_job_runs_gets_its_rounds():
             self.cases[name] = self.cases[name].model_copy(update={"name": "entry"})
             return super().sample(name, env, number).model_copy(update={"case": "entry"})
 
-    run = Naming(alike(1, ratio=2.0)).measure()
+    run = Naming(alike(1, ratio=3.0)).measure()
     assert (run.verdict("case0"), len(run.run.visits)) == ("slower", MIN_ROUNDS)
 
 
