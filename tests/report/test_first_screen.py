@@ -118,7 +118,7 @@ def test_a_fix_opens_its_report_and_marks_its_cause_as_measured(example, script)
     screen, found = first_screen(*example), parts(*example)
     assert screen.title == "Turn it off: 1.27× → 0.92× (0.91–0.93); results equal."
     assert (found["Fix"].code, "Next" in found) == ("off()", False)
-    assert "That is measured" in found["Why"].text
+    assert "A trial confirms it" in found["Why"].text
 
 
 def test_a_second_ratio_for_the_same_loss_says_where_it_is_from(example):

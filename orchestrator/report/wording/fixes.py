@@ -78,7 +78,7 @@ def measured(fix: Fix) -> str:
 
 def proof(fix: Fix) -> str:
     """Of a cause that this fix removes."""
-    return f"That is measured: “{fix.title}” wins back {format_share(fix.recovered)} of the loss."
+    return f"A trial confirms it: “{fix.title}” wins back {format_share(fix.recovered)}."
 
 
 def trying(fixes: Sequence[Fix]) -> str:
