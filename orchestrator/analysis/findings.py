@@ -312,6 +312,14 @@ class Comparison(Record):
         return None if only_fixed else self.lines.worst_memory
 
     @property
+    def grown_region(self) -> Region | None:
+        """The statement that leaks, or else the one whose peak grew most, if the whole's did."""
+        peaks = [(p.delta_mb, e.region) for e in self.regions if (p := e.memory.peak) and p.worse]
+        if self.memory.leaking_region or self.memory.verdict != "more" or not peaks:
+            return self.memory.leaking_region
+        return max(peaks, key=lambda item: item[0])[1]
+
+    @property
     def is_mainly_memory(self) -> bool:
         """It uses more, and is either not slower or slower by less than the factor of its peak."""
         factor = self.memory.peak.factor if self.memory.peak else 1.0

@@ -106,7 +106,7 @@ def _where(comparison: Comparison, run: Run) -> Iterator[Part]:
     elif line := comparison.grown_line:
         at = line.location
         yield Part("Where", _begun(sentence(at)), at.source, line=at.line)
-    elif region := comparison.memory.leaking_region:
+    elif region := comparison.grown_region:
         source = "\n".join(region.source.split("\n")[:_MOST_LINES])
         yield Part("Where", f"The statement at line {region.line}.", source, line=region.line)
 

@@ -3,10 +3,18 @@
 import pytest
 
 from orchestrator.analysis.causes.findings import Cause, Counter, Evidence, Mention
-from orchestrator.analysis.findings import NativeChange, Output
+from orchestrator.analysis.findings import (
+    AllocationSite,
+    Memory,
+    MemoryDetail,
+    NativeChange,
+    Output,
+    RegionComparison,
+)
 from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
 from orchestrator.analysis.step_findings import StepComparison
-from orchestrator.analysis.verdicts import Timing
+from orchestrator.analysis.verdicts import Timing, judge_memory
+from orchestrator.model.case import Region
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.fix import Fix, FixResult
 from orchestrator.report.first_screen import first_screen
@@ -104,6 +112,25 @@ def test_each_of_two_slow_lines_gets_its_own_cause(example, script):
 def test_a_gain_that_hides_part_of_a_loss_is_stated(example, script):
     script.lines = Lines(ranked=[line(4, "score", 1, 4)])
     assert "It loses 3.00 s, of which gains elsewhere hide 2.00 s." in parts(*example)["Where"].text
+
+
+def test_memory_that_no_line_holds_has_its_statement_and_its_allocations(example, script):
+    def grown(mb):
+        return Memory(peak=judge_memory([10] * 4, [10 + mb] * 4, scale=10, heap=0))
+
+    script.time, script.lines, script.memory = Timing(verdict="same"), Lines(), grown(100)
+    script.regions = [
+        RegionComparison(
+            index=n, region=Region(line=n, end_line=n), time=Timing(), memory=grown(mb)
+        )
+        for n, mb in enumerate([0, 20, 80, 0])
+    ]
+    sizes = {"a.py:1": 40, "b.py:2": 30, "c.py:3": 20}
+    sites = [AllocationSite(site=site, baseline_mb=0, mb=mb) for site, mb in sizes.items()]
+    script.memory_detail = MemoryDetail(axis="seconds", baseline=[], env=[], sites=sites)
+    found = parts(*example)
+    assert found["Where"].text == "The statement at line 2."
+    assert found["Why"].text.endswith("a.py:1 and b.py:2 allocated 70.0 MB of it.")
 
 
 def test_cases_that_share_a_cause_are_one_finding(example, script):

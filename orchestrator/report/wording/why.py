@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from orchestrator.analysis.causes.findings import Cause, Counter, Explanation
@@ -22,6 +23,7 @@ from orchestrator.report.wording.origin import changed_defaults
 _MOSTLY = 0.5  # of the loss
 _HIDING = 1.5  # times the loss of the whole; a place that loses more is partly hidden by gains
 _LONGEST_SYMBOL = 90
+_MOST_SITES = 3
 _STEP = re.compile(r"(?:(?P<function>\S+) \()?(?P<file>[^()]+):(?P<line>\d+)\)?")
 # What a counter counts, as a verb and a noun. Nodes follow from traces, so they come last.
 _COUNTED = {
@@ -228,9 +230,10 @@ def _of_memory(comparison: Comparison) -> str:
     sites = comparison.memory_detail.sites if comparison.memory_detail else []
     grown = (comparison.memory.deciding.delta_mb if comparison.memory.deciding else 0.0) * _MOSTLY
     text = sentence(comparison.memory)
-    if sites and sites[0].mb - sites[0].baseline_mb >= grown:
-        more = format_megabytes(sites[0].mb - sites[0].baseline_mb)
-        return f"{text} {sites[0].site} allocated {more} of it."
+    for count, more in enumerate(accumulate(s.mb - s.baseline_mb for s in sites), start=1):
+        if more >= grown and count <= _MOST_SITES:
+            places = join_words(each.site for each in sites[:count])
+            return f"{text} {places} allocated {format_megabytes(more)} of it."
     if comparison.memory.new_leak and comparison.memory.new_leak.is_native:
         return f"{text} Native code holds it: Python's objects and arrays do not grow with it."
     return text
