@@ -1,4 +1,4 @@
-"""Pays for a fork's page faults beforehand, where they are not timed.
+"""Faults this process's pages in, or copies them, where that is not timed.
 
 After a fork, both processes fault on their first write to each page, and the new one also on its
 first read of each page of a library.
@@ -8,7 +8,7 @@ import ctypes
 import mmap
 import os
 import re
-from typing import Iterator, List, Tuple
+from typing import Iterator, List, Pattern, Tuple
 
 _MADV_POPULATE_READ, _MADV_POPULATE_WRITE = 22, 23  # Linux 5.14
 _ENTRY_BYTES = 8
@@ -19,12 +19,13 @@ _LARGEST_MAPPING = 2**34  # bytes; a larger one is a reservation, and slow to lo
 Stretch = Tuple[int, int, int]  # address, length and the advice that faults it in
 
 
-def _mappings() -> Iterator[Tuple[int, int, bytes]]:
+def _mappings(of_files: bool = False) -> Iterator[Tuple[int, int, bytes]]:
     with open("/proc/self/maps", "rb") as file:
         for line in file.readlines():
-            addresses, permissions = line.split()[:2]
+            addresses, permissions, _, _, inode = line.split()[:5]
             start, end = (int(address, 16) for address in addresses.split(b"-"))
-            yield start, end, permissions
+            if inode != b"0" or not of_files:
+                yield start, end, permissions
 
 
 def has_shared_memory() -> bool:
@@ -32,23 +33,46 @@ def has_shared_memory() -> bool:
 
 
 def resident() -> List[Stretch]:
-    found = []
-    descriptor = os.open("/proc/self/pagemap", os.O_RDONLY)
-    try:
-        for start, end, permissions in _mappings():
-            if not permissions.startswith(b"r") or end - start > _LARGEST_MAPPING:
-                continue
-            first, count = start // mmap.PAGESIZE, (end - start) // mmap.PAGESIZE
-            entries = os.pread(descriptor, count * _ENTRY_BYTES, first * _ENTRY_BYTES)
-            kinds = [(_OF_A_FILE, _MADV_POPULATE_READ)]
-            kinds += [(_OWN, _MADV_POPULATE_WRITE)] * (b"w" in permissions)
-            for pattern, advice in kinds:
-                for run in pattern.finditer(entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES]):
-                    address = start + run.start() * mmap.PAGESIZE
-                    found.append((address, len(run.group()) * mmap.PAGESIZE, advice))
-    finally:
-        os.close(descriptor)
+    found: List[Stretch] = []
+    for start, end, permissions in _mappings():
+        if permissions.startswith(b"r") and end - start <= _LARGEST_MAPPING:
+            flags = _flags(start, end)
+            found += _stretches(start, flags, _OF_A_FILE, _MADV_POPULATE_READ)
+            if b"w" in permissions:
+                found += _stretches(start, flags, _OWN, _MADV_POPULATE_WRITE)
     return found
+
+
+def move_code() -> None:
+    """Replaces the machine code in use with a private copy, where the system allows it.
+
+    All processes of an environment run a library from the same physical pages. That luck can make
+    one of two equal builds 7% faster in every round.
+    """
+    protect, runnable = ctypes.CDLL(None).mprotect, mmap.PROT_READ | mmap.PROT_EXEC
+    for start, end, permissions in _mappings(of_files=True):
+        if permissions != b"r-xp":  # a private mapping's writes never reach its file
+            continue
+        in_use = _stretches(start, _flags(start, end), _OF_A_FILE, _MADV_POPULATE_WRITE)
+        whole = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+        if protect(*whole, runnable | mmap.PROT_WRITE) == 0:
+            touch(in_use)
+            protect(*whole, runnable)
+
+
+def _flags(start: int, end: int) -> bytes:
+    """A byte for each page."""
+    first, count = start // mmap.PAGESIZE, (end - start) // mmap.PAGESIZE
+    with open("/proc/self/pagemap", "rb", buffering=0) as file:
+        entries = os.pread(file.fileno(), count * _ENTRY_BYTES, first * _ENTRY_BYTES)
+    return entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES]
+
+
+def _stretches(start: int, flags: bytes, kind: Pattern[bytes], advice: int) -> List[Stretch]:
+    return [
+        (start + run.start() * mmap.PAGESIZE, len(run.group()) * mmap.PAGESIZE, advice)
+        for run in kind.finditer(flags)
+    ]
 
 
 def can_touch() -> bool:

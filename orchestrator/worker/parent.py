@@ -8,7 +8,7 @@ import sys
 from time import process_time
 from typing import List
 
-from . import child, confinement, forks, heap, isolation
+from . import child, confinement, forks, heap, isolation, pages
 from .channel import Channel, Message
 
 
@@ -38,6 +38,9 @@ def _preload(modules: List[str], seed: int) -> Message:
     # Otherwise each child inherits, by chance, a full collection that is nearly due.
     gc.collect()
     gc.enable()
+    if modules:
+        with contextlib.suppress(OSError):  # there is no /proc
+            pages.move_code()
     heap.scatter(seed + 1)  # changes which gaps a case fills
     sys.stdout.flush()
     sys.stderr.flush()

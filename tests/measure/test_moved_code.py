@@ -1,0 +1,36 @@
+"""Each round runs a suite's libraries from physical pages of its own."""
+
+import sys
+
+import pytest
+
+from orchestrator.worker import pages
+from tests.driving import side
+from tests.measure import systems
+from tests.workloads.test_scripts import stored
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux" or not pages.can_touch(), reason="no copy")
+
+
+@pytest.mark.parametrize("system", [systems.as_it_is, systems.container])
+def test_a_case_runs_a_read_only_copy_of_the_code_that_its_imports_used(verdiff, system):
+    library = verdiff.write("site/library.py", "import ctypes\nMALLOC = ctypes.CDLL(None).malloc")
+    verdiff.write(
+        "bench.py",
+        """
+        import ctypes, mmap, os
+        import library
+        def time_nothing():
+            pass
+        def setup():
+            address = ctypes.cast(library.MALLOC, ctypes.c_void_p).value
+            entry = os.pread(os.open("/proc/self/pagemap", 0), 8, address // mmap.PAGESIZE * 8)
+            present, of_a_file = entry[7] & 0x80, entry[7] & 0x20
+            assert present and not of_a_file
+            assert not any(" rwx" in line and ".so" in line for line in open("/proc/self/maps"))
+        """,
+    )
+    sides = [side(PYTHONPATH=library.parent, TF_SIDE=name) for name in ("old", "new")]
+    outcome = verdiff.run(*verdiff.comparing("bench.py", sides=sides), preexec_fn=system)
+    assert outcome.code == 0, outcome.stderr
+    assert {sample.get("detail", sample.get("status")) for sample in stored(outcome)} == {None}
