@@ -30,6 +30,7 @@ from orchestrator.sources.text import read_text
 # It stands for the user's own default index, which may be a mirror. The hashes hold on any.
 _PYPI = re.compile(r"https?://(pypi\.(python\.)?org|files\.pythonhosted\.org)(/|$)")
 POETRY = "poetry>=2.1,<3 poetry-plugin-export>=1.9,<2"
+_MEND_IT = "Look for a merge conflict in it, or have its own tool write it again."
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,11 @@ def read_project(reader: FormReader, text: str, path: Path, choice: Choice) -> S
         if isinstance(error, InstallError) and error.is_the_machines:
             raise
         where = "" if error.cause.startswith(str(path)) else f"{path}: "
-        raise InputError(where + error.cause, error.remedy) from None
+        remedy = _MEND_IT if f"parse `{path.name}`" in error.cause else error.remedy
+        raise InputError(where + error.cause, remedy) from None
     except Exception as error:  # each format's parser has errors of its own
         said = f"{error} is missing" if isinstance(error, KeyError) else str(error).split("\n")[0]
-        remedy = "Look for a merge conflict in it, or have its own tool write it again."
-        raise InputError(f"{path} cannot be read: {said.rstrip('.')}.", remedy) from None
+        raise InputError(f"{path} cannot be read: {said.rstrip('.')}.", _MEND_IT) from None
     return side
 
 

@@ -210,3 +210,10 @@ def test_a_bad_file_names_its_cause(index, name, content, hint):
     Path(name.split()[0]).write_text(content)
     with pytest.raises(InputError, match=hint):
         planned(name)
+
+
+def test_a_damaged_uv_lock_is_not_blamed_on_a_package(index):
+    Path("uv.lock").write_text("")
+    with pytest.raises(InputError) as raised:
+        planned("uv.lock")
+    assert "merge conflict" in raised.value.remedy
