@@ -76,6 +76,8 @@ def compare(
     with_packages: Sequence[str] = (),
     resume: bool = False,
     allow_writes: bool = False,
+    allow_network: bool = False,
+    include_output: bool = False,
 ) -> RunResult:
     """What `verdiff compare` does with the options of the same names. Prints nothing."""
     # Each keyword is named as its option's field is.

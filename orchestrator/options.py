@@ -91,12 +91,16 @@ OPTIONS = (
     Option("--no-profile", "diagnose", "Whether to look for causes."),
     Option("--no-source", "include_source",
            "Whether your source goes into the report and the bundle."),
+    Option("--include-output", "include_output", "Put all that was printed, logs included, into "
+           "the bundle.", negatable=False),
     Option("--include-model", "include_model", "Put a saved model, with its weights and its "
            "--inputs, into the bundle.", negatable=False),
     Option("--allow-open-port", "allow_open_port", "Run cases whose server listens on every "
            "interface, even if no private network can be made.", negatable=False),
     Option("--allow-writes", "allow_writes", "Let writes outside a script's own folder reach the "
            "real files (default: they are thrown away or refused).", negatable=False),
+    Option("--allow-network", "allow_network", "Let every execution reach services that the "
+           "workload did not start (default: it is refused).", negatable=False),
 )
 # fmt: on
 

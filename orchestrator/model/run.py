@@ -46,10 +46,12 @@ class Settings(Record):
     fresh_processes: bool = False
     allow_open_port: bool = False
     allow_writes: bool = False
+    allow_network: bool = False
     slicing: bool = True
     lines: bool = True
     diagnose: bool = True
     include_source: bool = True
+    include_output: bool = False
 
     @field_validator("filter")
     @classmethod
