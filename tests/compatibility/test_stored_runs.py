@@ -12,7 +12,7 @@ import pytest
 from orchestrator import api
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-RUNS = [FIXTURES / "format-1.zip", *sorted((FIXTURES / "format-1").glob("*.zip"))]
+RUNS = [FIXTURES / "format-1.zip", *sorted(FIXTURES.glob("format-*/*.zip"))]
 
 # The release counted a script's last statement twice. That changed the causes of these two, whose
 # last statement takes long, and the times in other scripts' causes by under a hundredth.
@@ -86,7 +86,7 @@ def table(source):
     return pd.read_csv(source).sort_values(["case", "env"], kind="stable", ignore_index=True)
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.stem)
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.stem}")
 def test_it_opens_whole(verdiff, run):
     outcome = verdiff.run("report", run, "--out", "again")
     assert outcome.code == 0, outcome.stderr
