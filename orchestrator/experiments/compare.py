@@ -16,7 +16,7 @@ from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.resume import Invocation, continue_with, remembered, same_environment
 from orchestrator.measure import machine
 from orchestrator.measure.gpus import visible_gpus
-from orchestrator.measure.measuring import measure, redactor_for
+from orchestrator.measure.measuring import Then, measure, redactor_for
 from orchestrator.measure.scheduler import Satisfied
 from orchestrator.measure.variants import planned_variant, record_of
 from orchestrator.measure.workload import Workload
@@ -152,6 +152,7 @@ def build_and_measure(
     backend: Backend,
     progress: Progress,
     satisfied: Satisfied | None = None,
+    then: Then | None = None,
 ) -> None:
     """The record of a variant that cannot be built says why."""
     built = [
@@ -165,7 +166,7 @@ def build_and_measure(
         return
     if run.manifest.settings.device == "gpu":
         run.manifest.machines[-1].gpus = visible_gpus(built)
-    measure(run, folder, files, built, progress, satisfied)
+    measure(run, folder, files, built, progress, satisfied, then)
 
 
 def _build(

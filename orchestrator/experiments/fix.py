@@ -28,11 +28,13 @@ from orchestrator.fixes.reverts import reverts
 from orchestrator.fixes.switches import known_switches, read_switches
 from orchestrator.fixes.user_files import UserFiles
 from orchestrator.measure.measuring import redactor_for
+from orchestrator.model.calls import Calls
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.fix import CURE, Fix, FixResult
 from orchestrator.model.run import Manifest, Run
 from orchestrator.probes import analyse
+from orchestrator.probes.calls import PROBE as CALLS
 from orchestrator.progress import Progress
 from orchestrator.report.wording import fixes as wording
 from orchestrator.report.wording.search import differing
@@ -133,9 +135,19 @@ class FixSearch(Search):
         for side, variant in zip((good, bad), self.ends, strict=True):
             side.record = side.record.model_copy(update={"variables": variant.variables})
         before, after = (diagnosis_of(run, (case.name, end.name)).records for end in self.ends)
-        code = UserFiles(self.ends[1].tree or file.home, record.path, stored)
+        code = UserFiles(self.ends[1].tree or file.home, stored, self._watch_calls)
         profiles = before.get("profile"), after.get("profile")
         return Regression(comparison, subject.metric, good, bad, code, profiles)
+
+    def _watch_calls(self) -> Calls:
+        """A side that hangs or fails reports nothing, so the good one stands in for it."""
+        subject = self.experiment.subject
+        side = self.ends[0] if subject and subject.halt else self.ends[1]
+        found = self.experiment.watch(self.ends, side, CALLS)
+        if isinstance(found, Exception):
+            self.say(wording.unwatched(str(found)))
+            return Calls()
+        return Calls.model_validate(found or {})
 
     def _candidates(self) -> Iterator[Candidate]:
         regression, bad = self._regression, self.ends[1].environment
@@ -191,8 +203,8 @@ class FixSearch(Search):
         for each in sorted(usable, key=lambda each: _rank(each.fix)):
             if len(parts) < _CONFIRMED_TOGETHER and all(map(each.combines_with, parts)):
                 parts.append(each)
-        if len(parts) > 1 and not self._is_cured():
-            together = combined(parts)
+        is_wanted = len(parts) > 1 and not self._is_cured()
+        if is_wanted and (together := combined(parts, self._regression.code)):
             self._trials.confirm([together])
             self._tried.append(together)
             self.say(wording.tried(together.fix))
@@ -284,9 +296,7 @@ class FixSearch(Search):
         redactor = redactor_for(self.experiment.files, sides)
         for candidate in candidates:
             found = candidate.fix.model_copy()
-            changes = (*candidate.edits, *candidate.pasted)
-            if found.is_usable and changes and not (candidate.variables or candidate.spec):
-                found.patch = self._regression.code.patch(changes)
+            found.patch = candidate.diff if found.is_usable else ""
             public = redactor.record(found)
             public.patch = public.patch if public.patch == found.patch else ""  # would not apply
             yield public
@@ -295,7 +305,7 @@ class FixSearch(Search):
 def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
     found: dict[str, Candidate] = {}
     for each in candidates:
-        found.setdefault(repr((each.variables, each.interventions, each.edits, each.spec)), each)
+        found.setdefault(repr((each.changes, each.spec)), each)
     return list(found.values())
 
 

@@ -22,6 +22,7 @@ from orchestrator.model.estimate import Estimate
 from orchestrator.model.fix import Fix, OutputVerdict
 from orchestrator.model.run import Run
 from orchestrator.model.variant import Intervention, Variant
+from orchestrator.report.wording import fixes as wording
 
 USEFUL = 0.25  # of the loss; what wins back less is not worth a user's attention
 
@@ -71,10 +72,11 @@ class FixTrials:
     def confirm(self, candidates: Sequence[Candidate]) -> None:
         good, bad, binary = self._good, self._bad, self._subject.is_binary
         variants = {v.name: (each, v) for each in candidates if (v := self._built(each))}
+        has_same_files = good.checkout == bad.checkout  # a patch holds those of the bad side
         twins = {
             name: self._variant(each, good)
             for name, (each, _) in variants.items()
-            if each.suits_good_side and not binary
+            if each.suits_good_side and not binary and (has_same_files or not each.patch)
         }
         twins = {n: v for n, v in twins.items() if self._experiment.environment(v.environment)}
         owners = {twin.name: name for name, twin in twins.items()}
@@ -87,8 +89,16 @@ class FixTrials:
 
         sides = [good, *[bad] * (not binary), *(v for _, v in variants.values()), *twins.values()]
         run = self._experiment.rounds(sides, satisfied)
+        patched = [v for each, v in variants.values() if each.patch and self._ran(run, v.name)]
+        broken = self._experiment.broken_by([bad, *patched]) if patched else {}
         for name, (candidate, _) in variants.items():
-            self._conclude(candidate.fix, run, name, twins[name].name if name in twins else None)
+            fix = candidate.fix
+            self._conclude(fix, run, name, twins[name].name if name in twins else None)
+            if name in broken:
+                fix.outcome, fix.reason = "failed", wording.breaks(broken[name])
+
+    def _ran(self, run: Run, name: str) -> bool:
+        return not self._between(run, self._reference.name, name).ending()
 
     def _is_screened(self, contrast: Contrast) -> bool:
         found = self._subject.estimate(contrast)
@@ -182,18 +192,20 @@ class FixTrials:
         spec = candidate.spec or base.environment
         if candidate.additions:
             spec = replace(spec, additions=(*spec.additions, *candidate.additions))
-        changes = (candidate.variables, candidate.interventions, candidate.edits, repr(spec))
+        changes = (*candidate.changes, repr(spec))
         name = f"{base.name}+{candidate.fix.kind}-{cache.key_of(*changes)[:6]}"
         values = (base.variables | dict(candidate.variables)).items()
         variables = [
             Intervention.variable(key, value) for key, value in values if value is not None
         ]
         tree = base.tree
-        if candidate.edits:
-            tree = self._trees / cache.key_of(candidate.edits)
-            if not tree.exists():
-                self._code.write_tree(candidate.edits, tree)
         interventions = (*variables, *base.worker_interventions, *candidate.interventions)
+        if patch := candidate.patch:
+            tree = self._trees / cache.key_of(candidate.changes)
+            if not tree.exists():
+                self._code.write_tree(patch, tree)
+            originals = {each.name: str(self._code.home / each.name) for each in patch.files}
+            interventions += (Intervention(kind="patched", arguments=originals),)
         return Variant(name, spec, tree, interventions, base.checkout)
 
 

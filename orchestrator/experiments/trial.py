@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.analysis.contrasts import Contrast, contrasts
 from orchestrator.analysis.intervals import LOOKS
@@ -29,6 +30,8 @@ from orchestrator.experiments.precision import Enough, is_precise
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.subject import Subject, badness, failed, subject_of
 from orchestrator.files import write_atomically
+from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.measuring import Then
 from orchestrator.measure.scheduler import FromTheStart, Satisfied, is_settled
 from orchestrator.measure.variants import planned_variant
 from orchestrator.measure.workload import Workload
@@ -36,7 +39,9 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
+from orchestrator.model.sample import Sample
 from orchestrator.model.variant import Variant
+from orchestrator.probes import Probe
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.report.wording import search as wording
@@ -45,6 +50,7 @@ from orchestrator.store.folder import RunFolder
 TRIALS = "trials"
 
 _ADDED = "built.txt"
+_EVERY_CASE = "*"  # in the key of a trial's folder; no filter can be spelt so
 # Of a shared budget, for the first comparison and again for its profiles.
 _FIRST_SHARE = 0.25
 _WINDOW_OF_STEPS = 2.0  # seconds, for the trials of a long job whose steps are followed
@@ -155,10 +161,48 @@ class Experiment:
             self._measure(run, pair, lambda contrast: True)
         return run
 
-    def stored(self, pair: Variants) -> Run:
+    def watch(self, pair: VariantPair, side: Variant[Spec], probe: Probe[Any]) -> object:
+        """Runs the subject on one side of a measured trial under a probe, and stores nothing.
+
+        Returns what the worker gave, the exception if the side ended, or None if it cannot run so.
+        """
+        assert self.subject, "the ends come first"
+        wanted, found = (self.subject.case.name, side.name), Probed()
+
+        def run_probe(jobs: Sequence[Job]) -> None:
+            self.progress.step(probe.label)
+            for job in jobs:
+                if any(case.name == wanted[0] and case.probeable for case in job.cases):
+                    found.update(job.probe(probe.name, [wanted]))
+
+        self._measure(self.stored(pair), pair, lambda contrast: True, run_probe)
+        return found.get(wanted)
+
+    def broken_by(self, variants: Variants) -> dict[str, Sample]:
+        """Runs the other cases of the subject's workload once, whatever is left of the budget.
+
+        Returns, by variant, a case that ended badly there and well on the first variant.
+        """
+        assert self.subject, "the ends come first"
+        own = self.subject.case
+        cases = self.stored(self._first).manifest.cases
+        others = [c.name for c in cases if c.workload == own.workload and c.name != own.name]
+        if not others:
+            return {}
+        run = self.stored(variants, every_case=True)
+        if not run.manifest.complete:
+            self._measure(run, variants, FromTheStart(lambda contrast: True), every_case=True)
+        sound = (
+            n for n in others if {s.status for s in run.samples(n, variants[0].name)} == {"ok"}
+        )
+        samples = (s for name in sound for each in variants for s in run.samples(name, each.name))
+        return {sample.env: sample for sample in samples if sample.status != "ok"}
+
+    def stored(self, pair: Variants, every_case: bool = False) -> Run:
         """Returns the trial's run, which is begun if there is none."""
         comparison = self.request.comparison
-        update: dict[str, object] = {"diagnose": False, "filter": self._filter(pair)}
+        cases = comparison.settings.filter if every_case else self._filter(pair)
+        update: dict[str, object] = {"diagnose": False, "filter": cases}
         if self.request.shares_budget:
             budget, is_first = comparison.settings.budget, self._is_first(pair)
             update["budget"] = _FIRST_SHARE * budget if budget and is_first else None
@@ -168,11 +212,12 @@ class Experiment:
         planned = Plan(list(map(_as_spec, pair)), self._notices if self._is_first(pair) else [])
         # It has no command: the search's own repeats it.
         wanted = new_manifest(request, [], self.files, planned)
-        return open_run(self.folder_of(pair), wanted, self.files)
+        return open_run(self.folder_of(pair, every_case), wanted, self.files)
 
-    def folder_of(self, pair: Variants) -> Path:
+    def folder_of(self, pair: Variants, every_case: bool = False) -> Path:
         names = "--".join(re.sub(r"[^\w.+-]", "_", variant.name)[:40] for variant in pair[:2])
         cases = None if self._is_first(pair) else self._filter(pair)
+        cases = _EVERY_CASE if every_case else cases
         return self._folder / f"{names}-{cache.key_of(*map(self._identity, pair), cases)[:8]}"
 
     def environment(self, spec: Spec) -> Environment | None:
@@ -271,8 +316,15 @@ class Experiment:
         if cut:
             raise OutOfTimeError
 
-    def _measure(self, run: Run, pair: Variants, satisfied: Satisfied) -> None:
-        folder = self.folder_of(pair)
+    def _measure(
+        self,
+        run: Run,
+        pair: Variants,
+        satisfied: Satisfied,
+        then: Then | None = None,
+        every_case: bool = False,
+    ) -> None:
+        folder = self.folder_of(pair, every_case)
         for variant, record in zip(pair, run.manifest.environments, strict=True):
             spec = variant.environment
             if not self.environment(spec):
@@ -284,7 +336,7 @@ class Experiment:
         others = pair[1].name if len(pair) == 2 else f"{len(pair) - 1} variants"
         self.progress.label = f"{others} against {pair[0].name}"
         backend, began = self.request.comparison.options.backend, time.monotonic()
-        build_and_measure(run, folder, self.files, pair, backend, self.progress, satisfied)
+        build_and_measure(run, folder, self.files, pair, backend, self.progress, satisfied, then)
         self.seconds_left -= time.monotonic() - began
 
     def _is_first(self, pair: Variants) -> bool:

@@ -3,22 +3,14 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from orchestrator.environments.spec import Spec
+from orchestrator.fixes.patches import Patch
+from orchestrator.fixes.user_files import UserFiles
 from orchestrator.model.fix import Fix
 from orchestrator.model.variant import Intervention
 from orchestrator.phrases import join_words
 from orchestrator.redaction.redactor import Redactor
-
-
-class Change(NamedTuple):
-    """Puts `text` in place of the characters from `start` to `end` of one of the user's files."""
-
-    file: str  # relative to the workload's home
-    start: int
-    end: int
-    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,25 +20,55 @@ class Candidate:
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None unsets one
     interventions: tuple[Intervention, ...] = ()
     additions: tuple[str, ...] = ()  # packages that it needs beside those that are there
-    edits: tuple[Change, ...] = ()
-    pasted: tuple[Change, ...] = ()  # what its interventions come to in the user's files
+    patch: Patch | None = None  # to the user's files
     spec: Spec | None = None  # in place of the bad side's
     suits_good_side: bool = True  # it can be applied there too, to tell a cure from a general gain
 
+    @property
+    def changes(self) -> tuple[object, ...]:
+        """Holds all that it changes, as plain data."""
+        files = [(each.name, each.new) for each in self.patch.files] if self.patch else []
+        return self.variables, self.interventions, files
+
+    @property
+    def diff(self) -> str:
+        """Is empty unless the patch is all that was measured."""
+        more = self.variables or self.interventions or self.additions or self.spec
+        return self.patch.diff() if self.patch and not more else ""
+
     def combines_with(self, other: "Candidate") -> bool:
-        pairs = ((a, b) for a in self.edits for b in other.edits if a.file == b.file)
-        overlap = any(a.start <= b.end and b.start <= a.end for a, b in pairs)
+        ours, theirs = (each.patch.edits if each.patch else () for each in (self, other))
+        overlap = any(a.clashes_with(b) for a in ours for b in theirs)
         clash = self.variables.keys() & other.variables.keys() or (self.spec and other.spec)
         return not (overlap or clash)
 
 
-def combined(parts: Sequence[Candidate]) -> Candidate:
+def patching(fix: Fix, patch: Patch, suggested: bool) -> Candidate:
+    """A setting that has to split a line is an edit, since its lines then quote the user's."""
+    lines, where = patch.to_paste()
+    said = {"apply": lines, "where": where, "kind": fix.kind if patch.only_adds else "edit"}
+    return Candidate(fix.model_copy(update=said), suggested, patch=patch)
+
+
+def combined(parts: Sequence[Candidate], code: UserFiles) -> Candidate | None:
+    """Returns None if their edits cannot all be made."""
+    edits = [edit for each in parts if each.patch for edit in each.patch.edits]
+    patch = code.patch(edits)
+    if edits and not patch:
+        return None
     first, fixes = parts[0], [each.fix for each in parts]
     titles = [first.fix.title, *(each.title[0].lower() + each.title[1:] for each in fixes[1:])]
+    # Two edits may change one line, so the lines to paste come from the joint patch.
+    steps = [patch.to_paste()] if patch else []
+    steps += [(each.fix.apply, each.fix.where) for each in parts if not each.patch]
+    headed = "\n".join(f"# {where}\n{lines}" if where else lines for lines, where in steps)
+    lines, where = steps[0] if len(steps) == 1 else (headed, "")
     said = {
+        # The lines of an edit are the user's source, which its kind keeps from being published.
+        "kind": "edit" if any(each.kind == "edit" for each in fixes) else first.fix.kind,
         "title": join_words(titles),
-        "apply": "\n".join(f"# {each.where}\n{each.apply}" for each in fixes),
-        "where": "",
+        "apply": lines,
+        "where": where,
         "side_effects": " ".join(filter(None, (each.side_effects for each in fixes))),
         "reference": "",
         "undoes": any(each.undoes for each in fixes),
@@ -58,8 +80,7 @@ def combined(parts: Sequence[Candidate]) -> Candidate:
         variables={name: value for each in parts for name, value in each.variables.items()},
         interventions=tuple(item for each in parts for item in each.interventions),
         additions=tuple(item for each in parts for item in each.additions),
-        edits=tuple(item for each in parts for item in each.edits),
-        pasted=tuple(item for each in parts for item in each.pasted),
+        patch=patch,
         spec=next((each.spec for each in parts if each.spec), None),
         suits_good_side=all(each.suits_good_side for each in parts),
     )

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from orchestrator.fixes.candidate import Candidate, shell_lines
@@ -12,7 +13,10 @@ from orchestrator.fixes.edits import passing_argument
 from orchestrator.fixes.library import Library
 from orchestrator.fixes.regression import LibraryFunction, Regression
 from orchestrator.fixes.settings import setting
+from orchestrator.fixes.user_files import UserFiles
+from orchestrator.model.calls import Callee
 from orchestrator.model.fix import Fix
+from orchestrator.model.origin import ChangedDefault
 from orchestrator.sources.top_level import names_read
 
 _MOST = 6  # of each kind, the likeliest first
@@ -32,7 +36,6 @@ _UNKNOWN_EFFECT = "It is not documented here, so read what else the library does
 
 
 class Default(NamedTuple):
-    position: int | None  # among the positional parameters
     among_defaults: int | None
     value: str
 
@@ -57,16 +60,34 @@ def changed_defaults(regression: Regression) -> Iterator[Candidate]:
     origin = regression.comparison.output_origin
     for each in origin.defaults[:_MOST] if origin and regression.metric == "output" else ():
         if not each.was.startswith("<"):
-            name = each.function.rpartition(".")[2]
-            yield from passing_argument(regression.code, name, each.argument, each.was, None)
+            yield from _passed_as_at(each, regression.code)
     functions = dict.fromkeys([*regression.slow_path, *regression.called_directly])
     changed = (found for f in [*functions][:_MOST_FUNCTIONS] for found in _changed(f, regression))
     for function, argument, was, now in itertools.islice(changed, _MOST):
         *owners, name = function.name.split(".")
-        position = None if now.position is None else now.position - bool(owners)
         called = owners[-1] if name == "__init__" and owners else name
-        yield from passing_argument(regression.code, called, argument, was.value, position)
+        omits = partial(_omits, {function, regression.counterpart(function)}, argument)
+        yield from passing_argument(regression.code, called, argument, was.value, omits)
         yield _default_put_back(function, argument, was.value, now, regression)
+
+
+def _omits(functions: Collection[LibraryFunction], argument: str, callee: Callee) -> bool:
+    reached = (each for each in callee.reached if (each.path, each.name) in functions)
+    return any(argument in each.omitted for each in reached)
+
+
+def _passed_as_at(changed: ChangedDefault, code: UserFiles) -> Iterator[Candidate]:
+    """Passes it to the function whose default the call on that line was seen to use."""
+    functions = {
+        LibraryFunction(each.path, each.name)
+        for file, call, callee in code.calls_to(lambda callee: callee.name == changed.function)
+        if file.name == changed.file and changed.line in file.lines_of(call)
+        for each in callee.reached
+        if changed.argument in each.omitted
+    }
+    omits = partial(_omits, functions, changed.argument)
+    called = changed.function.rpartition(".")[2]
+    return passing_argument(code, called, changed.argument, changed.was, omits)
 
 
 def _changed(
@@ -84,11 +105,11 @@ def _defaults(node: ast.FunctionDef) -> dict[str, Default]:
     positional = [*node.args.posonlyargs, *node.args.args]
     first = len(positional) - len(node.args.defaults)
     found = {
-        positional[first + index].arg: Default(first + index, index, _literal(value))
+        positional[first + index].arg: Default(index, _literal(value))
         for index, value in enumerate(node.args.defaults)
     }
     named = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
-    return found | {a.arg: Default(None, None, _literal(value)) for a, value in named if value}
+    return found | {a.arg: Default(None, _literal(value)) for a, value in named if value}
 
 
 def _literal(node: ast.expr) -> str:

@@ -1,18 +1,30 @@
-"""The smallest edits to the user's code: where `advise` has a mechanical one, or an old default."""
+"""The smallest edits to the user's code: where `advise` has a mechanical one, or an old default.
 
-import ast
+Each is made only to calls that were seen to reach the function that it is meant for.
+"""
+
 import itertools
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+
+import libcst as cst
 
 from orchestrator.advice.advising import advise_sources
-from orchestrator.fixes.candidate import Candidate, Change
+from orchestrator.errors import InputError
+from orchestrator.fixes import syntax
+from orchestrator.fixes.candidate import Candidate, patching
+from orchestrator.fixes.hoisting import hoisted
 from orchestrator.fixes.regression import Regression
-from orchestrator.fixes.user_files import UserFile, UserFiles
+from orchestrator.fixes.syntax import Edit
+from orchestrator.fixes.user_files import Site, UserFile, UserFiles
+from orchestrator.model.calls import Callee
 from orchestrator.model.fix import Fix
-from orchestrator.sources.top_level import called_name, names_read, parse
+from orchestrator.sources.text import read_text
 
-Edit = tuple[str, str, list[Change]]  # its title, its side effects, and what it changes
+Proposal = tuple[str, str, Sequence[Edit]]  # its title, its side effects, and what it changes
 
 _MOST_EDITS = 8
 _NOTABLE = 0.1  # of the loss of the worst line
@@ -20,154 +32,107 @@ _ONLY_OF_PREDICT = {"verbose", "batch_size", "x"}
 
 
 def advised_edits(regression: Regression) -> Iterator[Candidate]:
+    return itertools.islice(_advised(regression), _MOST_EDITS)
+
+
+def passing_argument(
+    code: UserFiles, called: str, argument: str, value: str, omits: Callable[[Callee], bool]
+) -> Iterator[Candidate]:
+    """Yields the edit of every call whose callee `omits` the argument, if there is any."""
+    edits = []
+    for file, call, _ in code.calls_to(omits):
+        strings = [each for each in file.around(call) if isinstance(each, cst.FormattedString)]
+        if spelt := syntax.quoted_within(value, strings):
+            change = partial(syntax.with_keyword, name=argument, value=spelt)
+            edits.append(Edit(file.name, call, change))
+    title = f"Pass the old default, `{argument}={value}`, to `{called}`"
+    if patch := code.patch(edits):
+        yield replace(patching(Fix(kind="edit", title=title), patch, True), suits_good_side=False)
+
+
+def _advised(regression: Regression) -> Iterator[Candidate]:
     code, ranked = regression.code, regression.comparison.lines.ranked
     slow = {
         (each.location.file, each.location.line)
         for each in ranked
         if each.time.lost >= _NOTABLE * ranked[0].time.lost
     }
-
-    def edits() -> Iterator[Candidate]:
-        for finding in advise_sources({name: file.text for name, file in code.files.items()}):
-            file, make = code.files[finding.path], _EDITS.get(finding.rule)
-            path = _path_to(file.tree, finding.line)
-            if not (make and path):
-                continue
-            # What the other patterns cost shows on another line, such as that of `run` or `fit`.
-            is_slow = (file.name, path[-1].lineno) in slow or make is not _without_predict
-            for title, effects, changes in make(file, path, finding.line):
-                yield from _candidate(code, title, effects, changes, is_slow or not slow)
-
-    return itertools.islice(edits(), _MOST_EDITS)
-
-
-def passing_argument(
-    code: UserFiles, called: str, argument: str, value: str, position: int | None
-) -> Iterator[Candidate]:
-    """In every call by that name which leaves it out."""
-    changes = []
-    for file in code.files.values():
-        for call in file.calls():
-            given = {each.arg for each in call.keywords}
-            spread = None in given or any(isinstance(each, ast.Starred) for each in call.args)
-            by_position = position is not None and position < len(call.args)
-            if called_name(call) == called and not (argument in given or spread or by_position):
-                spans = [*map(file.span, call.args), *map(file.span, call.keywords)]
-                end = file.span(call)[1] - 1
-                last = max((span[1] for span in spans), default=end)
-                at = last + file.text[last:end].rfind(")") + 1  # an argument in brackets
-                changes.append(Change(file.name, at, at, f"{', ' * bool(spans)}{argument}={value}"))
-    title = f"Pass the old default, `{argument}={value}`, to `{called}`"
-    for found in _candidate(code, title, "", changes, suggested=True):
-        yield replace(found, suits_good_side=False)
+    texts = {}
+    for name in code.names:
+        with suppress(InputError):
+            texts[name] = read_text(code.home / name)
+    for finding in advise_sources(texts):
+        if finding.rule not in _EDITS or not (file := code.file(finding.path)):
+            continue
+        function, make = _EDITS[finding.rule]
+        for site in _sites(file, finding.line, function):
+            statement = next(n for n in file.around(site) if isinstance(n, cst.BaseStatement))
+            is_slow = (file.name, file.lines_of(statement).start) in slow or not slow
+            for title, effects, edits in make(file, site):
+                if patch := code.patch(edits):
+                    fix = Fix(kind="edit", title=title, side_effects=effects)
+                    # What the others cost shows on another line, such as that of `run` or `fit`.
+                    yield patching(fix, patch, is_slow or make is not _without_predict)
 
 
-def _candidate(
-    code: UserFiles, title: str, effects: str, changes: list[Change], suggested: bool
-) -> Iterator[Candidate]:
-    if changes and all(map(parse, code.edited(changes).values())):
-        file, start = min(changes)[:2]
-        line = code.files[file].text.count("\n", 0, start) + 1
-        fix = Fix(
-            kind="edit",
-            title=title,
-            apply=code.new_lines(changes),
-            where=f"at line {line} of {file}",
-            side_effects=effects,
+def _sites(file: UserFile, line: int, function: str) -> Iterator[Site]:
+    """Yields those on the line that reached a function whose `path:name` fits the pattern."""
+    for site, callee in file.callees.items():
+        if any(re.fullmatch(function, f"{each.path}:{each.name}") for each in callee.reached):
+            # In a chain over several lines, a method is on the line of its name.
+            named = site.func if isinstance(site, cst.Call) else site.decorator
+            if file.lines_of(named)[-1] == line:
+                yield site
+
+
+def _without_predict(file: UserFile, call: Site) -> Iterator[Proposal]:
+    if not (isinstance(call, cst.Call) and isinstance(call.func, cst.Attribute)):
+        return
+    names = [each.keyword.value if each.keyword else "" for each in call.args]
+    at = next((at for at, name in enumerate(names) if name in ("", "x")), None)
+    is_plain = {*names[1:]} <= _ONLY_OF_PREDICT and {*names[:1]} <= {"", *_ONLY_OF_PREDICT}
+    if at is None or not is_plain or any(each.star for each in call.args):
+        return
+    dropped = {
+        part for each in call.args if each is not call.args[at] for part in syntax.walk(each)
+    }
+    if any(isinstance(part, cst.NamedExpr) for part in dropped):
+        return
+
+    def as_batch(now: cst.Call) -> cst.Call:
+        method = now.func.with_changes(attr=cst.Name("predict_on_batch"))
+        return syntax.with_only(now, method, now.args[at].value)
+
+    def as_call(now: cst.Call) -> cst.Call:
+        direct = syntax.with_only(
+            now, cst.ensure_type(now.func, cst.Attribute).value, now.args[at].value
         )
-        yield Candidate(fix, suggested, edits=tuple(changes))
+        return syntax.followed_by(syntax.with_keyword(direct, "training", "False"), "numpy")
+
+    effect = "The input goes through as one batch, and no callback or progress bar runs."
+    for what, change in (("`predict_on_batch`", as_batch), ("the model itself", as_call)):
+        edit = Edit(file.name, call, change, claims=frozenset({call, *dropped}))
+        yield f"Call {what} in place of `predict`", effect, [edit]
 
 
-def _first_line(node: ast.stmt) -> int:
-    return int(min(each.lineno for each in [node, *getattr(node, "decorator_list", [])]))
+def _with_cache(file: UserFile, call: Site) -> Iterator[Proposal]:
+    change = partial(syntax.followed_by, method="cache")
+    edit = Edit(file.name, call, change, claims=frozenset({call}))
+    yield "Cache the dataset after its map", "All the mapped elements stay in memory.", [edit]
 
 
-def _path_to(parent: ast.AST, line: int) -> list[ast.stmt]:
-    """The statements that hold the line, outermost first."""
-    for node in ast.iter_child_nodes(parent):
-        if isinstance(node, ast.stmt):
-            if _first_line(node) <= line <= (node.end_lineno or 0):
-                return [node, *_path_to(node, line)]
-        elif isinstance(node, ast.excepthandler) and (inner := _path_to(node, line)):
-            return inner
-    return []
-
-
-def _methods(statement: ast.stmt, name: str, line: int) -> Iterator[tuple[ast.Call, ast.Attribute]]:
-    for node in ast.walk(statement):
-        match node:
-            case ast.Call(func=ast.Attribute() as method) if method.attr == name:
-                if line in (node.lineno, method.end_lineno):
-                    yield node, method
-
-
-def _without_predict(file: UserFile, path: list[ast.stmt], line: int) -> Iterator[Edit]:
-    for call, method in itertools.islice(_methods(path[-1], "predict", line), 1):
-        inputs = [*call.args[:1], *(each.value for each in call.keywords if each.arg == "x")]
-        if not inputs or {each.arg for each in call.keywords} - _ONLY_OF_PREDICT:
-            return
-        model, given = file.segment(method.value), file.segment(inputs[0])
-        effect = "The input goes through as one batch, and no callback or progress bar runs."
-        batch = file.replace(call, f"{model}.predict_on_batch({given})")
-        yield "Call `predict_on_batch` in place of `predict`", effect, [batch]
-        direct = file.replace(call, f"{model}({given}, training=False).numpy()")
-        yield "Call the model itself in place of `predict`", effect, [direct]
-
-
-def _with_cache(file: UserFile, path: list[ast.stmt], line: int) -> Iterator[Edit]:
-    for call, _ in itertools.islice(_methods(path[-1], "map", line), 1):
-        end = file.span(call)[1]
-        effect = "All the mapped elements stay in memory."
-        yield "Cache the dataset after its map", effect, [Change(file.name, end, end, ".cache()")]
-
-
-def _made_once(file: UserFile, path: list[ast.stmt], line: int) -> Iterator[Edit]:
-    """Moves a Session or a tf.function before its loop, if nothing that it uses changes there."""
-    if len(path) < 2 or not isinstance(loop := path[-2], ast.For | ast.While):
-        return
-    node, outer = path[-1], file.indent(loop.lineno)
-    if isinstance(node, ast.With) and len(node.items) == 1 and node.items[0].optional_vars:
-        made, name = node.items[0].context_expr, file.segment(node.items[0].optional_vars)
-        used, moved = names_read([made]), [f"{name} = {file.segment(made)}"]
-        span = file.span(made)[0], file.span(node.items[0].optional_vars)[1]
-        changes = [Change(file.name, *span, f"{name}.as_default()")]
-    elif isinstance(node, ast.Assign | ast.FunctionDef):
-        name = node.name if isinstance(node, ast.FunctionDef) else file.segment(node.targets[0])
-        own = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)} | _stored(node)
-        used, first = names_read([node]) - own, _first_line(node)
-        inner, lines = file.indent(first), file.lines[first - 1 : node.end_lineno]
-        moved = [each.removeprefix(inner) for each in lines]
-        closings = [each for each in loop.body if ast.unparse(each) == f"{name}.close()"]
-        changes = [_removal(file, each) for each in (node, *closings)]
-        if closings:
-            changes.append(
-                file.insert_lines((loop.end_lineno or 0) + 1, [f"{name}.close()"], outer)
-            )
-    else:
-        return
-    others = [
-        each for each in (*loop.body, getattr(loop, "target", None)) if each and each is not node
-    ]
-    if not (used | {name}) & {stored for each in others for stored in _stored(each)}:
-        changes.append(file.insert_lines(loop.lineno, moved, outer))
+def _made_once(file: UserFile, site: Site) -> Iterator[Proposal]:
+    if found := hoisted(file, site):
+        name, edits = found
         effect = "Its state, such as variables and traces, now lasts from one pass to the next."
-        yield f"Make `{name}` once, before the loop", effect, changes
+        yield f"Make `{name}` once, before the loop", effect, edits
 
 
-def _stored(node: ast.AST) -> set[str]:
-    parts = [each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store)]
-    names = {getattr(each, "id", None) or getattr(each, "attr", "") for each in parts}
-    return names | {each.name for each in ast.walk(node) if isinstance(each, ast.FunctionDef)}
-
-
-def _removal(file: UserFile, node: ast.stmt) -> Change:
-    end = file.offset((node.end_lineno or 0) + 1)
-    return Change(file.name, file.offset(_first_line(node)), end, "")
-
-
-_EDITS: dict[str, Callable[[UserFile, list[ast.stmt], int], Iterator[Edit]]] = {
-    "predict-in-loop": _without_predict,
-    "missing-cache": _with_cache,
-    "session-in-loop": _made_once,
-    "function-in-loop": _made_once,
+_TENSORFLOW = r"tensorflow(_core)?/python"
+# By rule: the function that a call must have reached, and the edit.
+_EDITS: dict[str, tuple[str, Callable[[UserFile, Site], Iterator[Proposal]]]] = {
+    "predict-in-loop": (rf"((tf_)?keras|{_TENSORFLOW}/keras)/.*:\w+\.predict", _without_predict),
+    "missing-cache": (rf"{_TENSORFLOW}/data/.*:\w+\.map", _with_cache),
+    "session-in-loop": (rf"{_TENSORFLOW}/(client|training)/.*:\w*Session(\.__init__)?", _made_once),
+    "function-in-loop": (rf"{_TENSORFLOW}/eager/.*:(function|defun)", _made_once),
 }

@@ -1,62 +1,149 @@
-"""A candidate that is a few lines of Python, run right after a library's import."""
+"""A candidate that is a few lines of Python, put where the user's code first imports a library."""
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from orchestrator.fixes.candidate import Candidate, Change
+import libcst as cst
+from libcst.helpers import get_full_name_for_node
+
+from orchestrator.fixes import syntax
+from orchestrator.fixes.candidate import Candidate, patching
+from orchestrator.fixes.syntax import Edit
 from orchestrator.fixes.user_files import UserFile, UserFiles
 from orchestrator.model.fix import Fix
 from orchestrator.model.variant import Intervention
+from orchestrator.sources.top_level import parse
 
 ALIASES = {"tf": "tensorflow", "np": "numpy", "pd": "pandas"}
 
+_WRAPPER = "_apply_setting"
+
 
 def setting(fix: Fix, package: str, lines: str, code: UserFiles, suggested: bool) -> Candidate:
-    """`lines` call the package by its usual alias or its name, and import anything else."""
+    """`lines` call the package by its usual alias or its name, and import anything else.
+
+    Where the import lies in no file that can be edited, the worker runs them right after it.
+    """
     name = next((a for a, p in ALIASES.items() if p == package and f"{a}." in lines), package)
-    opening = f"import {package}" + f" as {name}" * (name != package)
-    is_needed = re.search(rf"^import {package}\b", lines, re.MULTILINE) is None
-    whole = f"{opening}\n{lines}" if is_needed else lines
-    pasted: tuple[Change, ...] = ()
-    shown = whole
-    if entry := code.files.get(code.entry):
-        if is_needed and (own := _name_of(package, entry)):
-            shown = re.sub(rf"(?<![\w.\"']){name}(?=\.)", own, lines)
-        elif name != package and re.search(rf"\b{name}\b", entry.text):
-            # The alias means something else here, such as `tensorflow.compat.v1`.
-            shown = f"import {package}\n" + re.sub(rf"(?<![\w.\"']){name}(?=\.)", package, lines)
-        if place := _place_after_import(package, entry):
-            pasted = (entry.insert_lines(place, shown.split("\n")),)
+    is_imported = name == package and re.search(rf"^import {package}(\.[\w.]+)?$", lines, re.M)
+    whole = lines if is_imported else f"{_opening(package, name)}\n{lines}"
+    place = code.seen.imports.get(package)
+    file = code.file(place.file) if place else None
+    edits = [*_pasted(whole, package, name, file, place.line)] if place and file else []
+    if patch := code.patch(edits):
+        return patching(fix, patch, suggested)
     return Candidate(
-        fix.model_copy(update={"apply": shown, "where": f"after the import of {package}"}),
+        fix.model_copy(update={"apply": whole, "where": f"after the first import of {package}"}),
         suggested,
         interventions=(Intervention(kind="setting", arguments={"module": package, "code": whole}),),
-        pasted=pasted,
     )
 
 
-def _imports(package: str, file: UserFile) -> Iterator[ast.Import | ast.ImportFrom]:
-    for node in file.tree.body:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            modules = (
-                [a.name for a in node.names] if isinstance(node, ast.Import) else [node.module]
-            )
-            if any((module or "").partition(".")[0] == package for module in modules):
-                yield node
+def _pasted(whole: str, package: str, name: str, file: UserFile, line: int) -> Iterator[Edit]:
+    """Yields the edit, if there is one. `whole` imports the package as `name`.
+
+    It follows the import on that line. If the line loads the package in another way, it may use it
+    at once, so the lines go before it.
+    """
+    try:  # after `pass`, a leading comment belongs to its statement and not to the module
+        statements: Sequence[cst.BaseStatement] = cst.parse_module(f"pass\n{whole}\n").body[1:]
+    except cst.ParserSyntaxError:
+        return
+    on_line = _statements_on(file, line)
+    imports = [each for each in on_line if isinstance(each, cst.Import | cst.ImportFrom)]
+    if not imports:
+        if on_line:
+            yield Edit(file.name, on_line[0], before=_wrapped(statements, file))
+        return
+    anchor = next((part for each in imports for part in _naming(each, package)), imports[-1])
+    own = _bound_by(anchor, package)
+    bare = _spelt_as(own, statements, package, name) if own else statements
+    if _may_shadow(bare, _names(file.module), own if own == package else None):
+        bare = _wrapped(statements, file)
+    yield Edit(file.name, anchor, after=tuple(bare))
 
 
-def _name_of(package: str, file: UserFile) -> str | None:
-    """What the first import of it calls the package itself."""
-    first = next(_imports(package, file), None)
-    for alias in first.names if isinstance(first, ast.Import) else ():
-        if alias.name == package or (alias.name.startswith(f"{package}.") and not alias.asname):
-            return alias.asname or package
-    return None
+def _statements_on(file: UserFile, line: int) -> list[cst.CSTNode]:
+    """Returns the small statements on that line, or else the innermost compound one around it."""
+    kinds = (cst.BaseSmallStatement, cst.BaseCompoundStatement)
+    found = [
+        n for n in syntax.walk(file.module) if isinstance(n, kinds) and line in file.lines_of(n)
+    ]
+    small: list[cst.CSTNode] = [each for each in found if isinstance(each, cst.BaseSmallStatement)]
+    # An `elif` lies directly in its `if`, and nothing can go before it.
+    whole = [each for each in found if not isinstance(next(file.around(each)), cst.If)]
+    return small or [*whole[-1:]]
 
 
-def _place_after_import(package: str, file: UserFile) -> int | None:
-    """The line before which it goes. If another module imports the package, after them all."""
-    imports = [node for node in file.tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
-    node = next(_imports(package, file), imports[-1] if imports else None)
-    return (node.end_lineno or node.lineno) + 1 if node else None
+def _naming(statement: cst.Import | cst.ImportFrom, package: str) -> Iterator[cst.CSTNode]:
+    """Yields the statement, or each name of an `import`, that names the package or a part of it."""
+    if isinstance(statement, cst.Import):
+        yield from (a for a in statement.names if a.evaluated_name.partition(".")[0] == package)
+    elif not statement.relative:
+        source = get_full_name_for_node(statement.module or "") or ""
+        if source.partition(".")[0] == package:
+            yield statement
+
+
+def _bound_by(anchor: cst.CSTNode, package: str) -> str | None:
+    """Returns what that import calls the package itself."""
+    if not isinstance(anchor, cst.ImportAlias):
+        return None
+    if anchor.asname:
+        return anchor.evaluated_alias if anchor.evaluated_name == package else None
+    return package
+
+
+def _spelt_as(
+    own: str, statements: Sequence[Any], package: str, name: str
+) -> Sequence[cst.BaseStatement]:
+    """Returns them without their import of the package as `name`, if they can use `own` for it."""
+    opening = cst.parse_statement(_opening(package, name))
+    rest = cst.Module([each for each in statements if not each.deep_equals(opening)])
+    if own == name:
+        return rest.body
+    parts = [*syntax.walk(rest)]
+    owners = [each.value for each in parts if isinstance(each, cst.Attribute)]
+    uses = [each for each in parts if isinstance(each, cst.Name) and each.value in (name, own)]
+    imports = any(isinstance(each, cst.Import | cst.ImportFrom) for each in parts)
+    if imports or not all(each in owners and each.value == name for each in uses):
+        return statements
+    edits = [Edit("", each, lambda now: now.with_changes(value=own)) for each in uses]
+    return syntax.applied(rest, edits).body
+
+
+def _opening(package: str, name: str) -> str:
+    return f"import {package}" if name == package else f"import {package} as {name}"
+
+
+def _names(*nodes: cst.CSTNode) -> set[str]:
+    """Returns all that they use or bind. The module of a `from … import` is neither."""
+    parts = [part for node in nodes for part in syntax.walk(node)]
+    sources = (each.module for each in parts if isinstance(each, cst.ImportFrom) and each.module)
+    unbound = {part for each in sources for part in syntax.walk(each)}
+    return {each.value for each in parts if isinstance(each, cst.Name) and each not in unbound}
+
+
+def _may_shadow(statements: Sequence[cst.BaseStatement], taken: set[str], own: str | None) -> bool:
+    """Returns whether they bind a variable, or import under a name that the file has a use for."""
+    tree = parse("".join(map(cst.Module([]).code_for_node, statements)))
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.alias):
+            if (node.asname or node.name.partition(".")[0]) in taken - {own}:
+                return True
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef) or (
+            isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        ):
+            return True
+    return False
+
+
+def _wrapped(statements: Sequence[cst.BaseStatement], file: UserFile) -> syntax.Statements:
+    """Returns them in a function that is called at once, so that their names stay their own."""
+    name, taken = _WRAPPER, _names(file.module)
+    while name in taken:
+        name += "_"
+    function = cst.FunctionDef(cst.Name(name), cst.Parameters(), cst.IndentedBlock(statements))
+    return function, cst.SimpleStatementLine([cst.Expr(cst.Call(cst.Name(name)))])

@@ -1,140 +1,142 @@
-"""The user's files as a fix would change them: in a scratch tree, and as a patch."""
+"""The user's files, what their calls were seen to reach, and what edits make of them."""
 
-import ast
-import difflib
-import itertools
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shutil
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
-from orchestrator.errors import InputError
-from orchestrator.fixes.candidate import Change
-from orchestrator.sources.text import declared_utf8, read_text
-from orchestrator.sources.top_level import parse
+import libcst as cst
+from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-_NO_LINE_END = "\n\\ No newline at end of file\n"
+from orchestrator.fixes import syntax
+from orchestrator.fixes.patches import Patch, PatchedFile
+from orchestrator.fixes.syntax import Edit
+from orchestrator.model.calls import Callee, Calls, FileCalls
+
+Site = cst.Call | cst.Decorator
+
+_UNUSABLE = (SyntaxError, ValueError, RecursionError, cst.ParserSyntaxError, cst.CSTValidationError)
 
 
 class UserFile:
-    def __init__(self, name: str, text: str) -> None:
-        self.name, self.text = name, text
-        self.tree = parse(text) or ast.Module([], [])
-        self.lines = text.split("\n")
-        self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
+    def __init__(self, name: str, data: bytes, seen: FileCalls) -> None:
+        """Raises one of `_UNUSABLE` unless the file can be written back as it is."""
+        self.name, self.data, self._seen = name, data, seen
+        _compile(data)
+        self.module = cst.parse_module(data)
+        if self.module.bytes != data or b"\r" in data.replace(b"\r\n", b""):
+            raise ValueError(f"{name} cannot be edited without changing other lines")
 
-    def offset(self, line: int, column: int = 0) -> int:
-        """`ast` counts a column in bytes."""
-        if line > len(self.lines):
-            return len(self.text)
-        return self._starts[line - 1] + len(self.lines[line - 1].encode()[:column].decode())
+    @cached_property
+    def callees(self) -> dict[Site, Callee]:
+        """Has the calls and decorators that ran, and reached the same functions every time.
 
-    def span(self, node: ast.expr | ast.stmt | ast.keyword) -> tuple[int, int]:
-        end = self.offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
-        return self.offset(node.lineno, node.col_offset), end
+        Those in `f"{call()=}"` are left out, since their source is part of the text.
+        """
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                sites = syntax.numbered_sites(self.module)
+        except _UNUSABLE:
+            return {}
+        if len(sites) != self._seen.count:  # the file has changed since
+            return {}
+        found = ((sites[number], seen) for number, seen in sorted(self._seen.sites.items()))
+        return {site: seen[0] for site, seen in found if len(seen) == 1 and not self._is_text(site)}
 
-    def segment(self, node: ast.expr | ast.stmt | ast.keyword) -> str:
-        return self.text[slice(*self.span(node))]
+    def lines_of(self, node: cst.CSTNode) -> range:
+        place = self._positions[node]
+        return range(place.start.line, place.end.line + 1)
 
-    def replace(self, node: ast.expr | ast.stmt, text: str) -> Change:
-        return Change(self.name, *self.span(node), text)
+    def around(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        """Yields the nodes that hold it, innermost first."""
+        while node in self._parents:
+            yield (node := self._parents[node])
 
-    def indent(self, line: int) -> str:
-        return self.lines[line - 1][: -len(self.lines[line - 1].lstrip())]
+    def _is_text(self, site: Site) -> bool:
+        fields = (n for n in self.around(site) if isinstance(n, cst.FormattedStringExpression))
+        return any(each.equal for each in fields)
 
-    def insert_lines(self, before: int, lines: Iterable[str], indent: str = "") -> Change:
-        at = self.offset(before)
-        opening = "\n" * (at == len(self.text) and not self.text.endswith("\n"))
-        return Change(self.name, at, at, opening + "".join(f"{indent}{x}\n" for x in lines))
+    @cached_property
+    def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:
+        return MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
 
-    def calls(self) -> Iterator[ast.Call]:
-        return (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+    @cached_property
+    def _parents(self) -> Mapping[cst.CSTNode, cst.CSTNode]:
+        return {child: node for node in syntax.walk(self.module) for child in node.children}
 
 
 class UserFiles:
-    def __init__(self, home: Path, entry: str, stored: Mapping[str, str]) -> None:
-        """`stored` has the files that the workload ran, as the run keeps them: redacted."""
-        self.home, self.entry, self._stored = home, entry, stored
-        self.files: dict[str, UserFile] = {}
-        for name in stored:
-            with suppress(InputError):  # a notebook, whose code is stored under another name
-                self.files[name] = UserFile(name, read_text(home / name))
+    def __init__(self, home: Path, stored: Mapping[str, str], watch: Callable[[], Calls]) -> None:
+        """`stored` has the files that the workload ran, as the run keeps them: redacted.
 
-    def edited(self, changes: Sequence[Change]) -> dict[str, str]:
-        texts: dict[str, str] = {}
-        for file, start, end, text in sorted(changes, reverse=True):
-            whole = texts.get(file, self.files[file].text)
-            texts[file] = whole[:start] + text + whole[end:]
-        return texts
+        `watch` costs an execution, so it is called only once an edit is in sight.
+        """
+        self.home, self._stored, self._watch = home, stored, watch
+        # A notebook's code is stored under a name that no file has.
+        self.names = [name for name in stored if (home / name).is_file()]
+        self._files: dict[str, UserFile | None] = {}
 
-    def write_tree(self, changes: Sequence[Change], tree: Path) -> None:
-        """Copies of the code, among links to all that lies beside it."""
-        edited = self.edited(changes)
-        own = {Path(name) for name in self.files}
+    @cached_property
+    def seen(self) -> Calls:
+        return self._watch() if self.names else Calls()
+
+    def file(self, name: str) -> UserFile | None:
+        """Returns None for one that did not run or cannot be edited."""
+        if name not in self._files:
+            self._files[name] = None
+            if name in self.names and name in self.seen.files:
+                with suppress(OSError, *_UNUSABLE):
+                    data = (self.home / name).read_bytes()
+                    self._files[name] = UserFile(name, data, self.seen.files[name])
+        return self._files[name]
+
+    def calls_to(
+        self, is_wanted: Callable[[Callee], bool]
+    ) -> Iterator[tuple[UserFile, cst.Call, Callee]]:
+        for name, seen in self.seen.files.items():
+            has_any = any(is_wanted(each) for found in seen.sites.values() for each in found)
+            if has_any and (file := self.file(name)):
+                for call, callee in file.callees.items():
+                    if isinstance(call, cst.Call) and is_wanted(callee):
+                        yield file, call, callee
+
+    def patch(self, edits: Sequence[Edit]) -> Patch | None:
+        """Returns None if they change nothing, or if a file would not compile or lose a comment."""
+        files = []
+        for name in sorted({edit.file for edit in edits}):
+            file = self.file(name)
+            assert file, "an edit is made from a file's own tree"
+            try:
+                data = syntax.applied(file.module, [e for e in edits if e.file == name]).bytes
+                _compile(data)
+                if syntax.comments(file.module) - syntax.comments(cst.parse_module(data)):
+                    return None
+            except _UNUSABLE:
+                return None
+            is_linked = (self.home / name).resolve() != self.home.resolve() / name
+            encoding, stored = file.module.encoding, self._stored[name]
+            files.append(PatchedFile(name, file.data, data, encoding, stored, is_linked))
+        return Patch(tuple(edits), tuple(files)) if files else None
+
+    def write_tree(self, patch: Patch, tree: Path) -> None:
+        """Writes copies of the code, among links to all that lies beside it."""
+        edited = {Path(each.name): each.new for each in patch.files}
+        own = set(map(Path, self.names))
         folders = {folder for path in own for folder in path.parents}
         for folder in sorted(folders):
             (tree / folder).mkdir(parents=True, exist_ok=True)
             for entry in (folder / name for name in os.listdir(self.home / folder)):
-                if entry.as_posix() in edited:
-                    (tree / entry).write_text(
-                        declared_utf8(edited[entry.as_posix()]), encoding="utf-8"
-                    )
-                elif entry in own:
-                    (tree / entry).write_bytes((self.home / entry).read_bytes())
+                if entry in own:
+                    data = edited.get(entry) or (self.home / entry).read_bytes()
+                    (tree / entry).write_bytes(data)
+                    shutil.copymode(self.home / entry, tree / entry)
                 elif entry not in folders and entry.name != "__pycache__":
                     (tree / entry).symlink_to(self.home / entry)
 
-    def new_lines(self, changes: Sequence[Change]) -> str:
-        """To paste. Empty if they would show what redaction takes out."""
-        shown = []
-        for name, text in self.edited(changes).items():
-            old, new = self.files[name].lines, text.split("\n")
-            for tag, i, i_end, j, j_end in _matcher(old, new).get_opcodes():
-                if tag != "equal" and not self._is_public(name, old[i:i_end]):
-                    return ""
-                shown += new[j:j_end] if tag != "equal" else []
-        margin = min((len(line) - len(line.lstrip()) for line in shown if line.strip()), default=0)
-        return "\n".join(line[margin:] for line in shown)
 
-    def patch(self, changes: Sequence[Change]) -> str:
-        """For `git apply` or `patch -p1` in the workload's home. Empty if none can be published."""
-        for context in (3, 1):
-            diffs = [self._diff(*item, context) for item in sorted(self.edited(changes).items())]
-            if all(diffs):
-                return "".join(diffs)
-        return ""
-
-    def _diff(self, name: str, text: str, context: int) -> str:
-        """Of the bytes on disk, with their line ends and byte-order mark."""
-        try:
-            raw = re.findall(r".*\n|.+", (self.home / name).read_bytes().decode())
-        except (OSError, UnicodeError):
-            return ""
-        old = re.findall(r".*\n|.+", self.files[name].text)
-        if [line.lstrip("\ufeff").replace("\r\n", "\n") for line in raw] != old:
-            return ""
-        ending, new, changed = "\r\n" if raw[0].endswith("\r\n") else "\n", [], []
-        edited = re.findall(r".*\n|.+", text)
-        for tag, i, i_end, j, j_end in _matcher(old, edited).get_opcodes():
-            new += (
-                raw[i:i_end]
-                if tag == "equal"
-                else [x.replace("\n", ending) for x in edited[j:j_end]]
-            )
-            changed += old[max(0, i - context) : i_end + context] if tag != "equal" else []
-        if raw[0].startswith("\ufeff"):
-            new = ["\ufeff" * (not number) + x.lstrip("\ufeff") for number, x in enumerate(new)]
-        if not self._is_public(name, [line.removesuffix("\n") for line in changed]):
-            return ""
-        # A tab ends a name that has spaces.
-        shown = name + "\t" * (" " in name)
-        lines = difflib.unified_diff(raw, new, f"a/{shown}", f"b/{shown}", n=context)
-        return "".join(line if line.endswith("\n") else line + _NO_LINE_END for line in lines)
-
-    def _is_public(self, name: str, lines: Iterable[str]) -> bool:
-        return set(lines) <= set(self._stored[name].split("\n"))
-
-
-def _matcher(old: Sequence[str], new: Sequence[str]) -> "difflib.SequenceMatcher[str]":
-    return difflib.SequenceMatcher(None, old, new, autojunk=False)
+def _compile(data: bytes) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        compile(data, "", "exec", dont_inherit=True)

@@ -1,7 +1,7 @@
 """Measuring a run from start to end, in environments that are already built."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -27,6 +27,8 @@ from orchestrator.progress import Progress
 from orchestrator.redaction import secrets
 from orchestrator.redaction.redactor import Redactor, side_secrets
 
+Then = Callable[[Sequence[Job]], None]  # gets the jobs after their rounds, while they can still run
+
 
 def measure(
     run: Run,
@@ -35,6 +37,7 @@ def measure(
     variants: Sequence[Variant[Environment]],
     progress: Progress,
     satisfied: Satisfied | None = None,
+    then: Then | None = None,
 ) -> None:
     """Adds to `run`, which may already hold rounds, and keeps `folder` up to date throughout.
 
@@ -54,6 +57,8 @@ def measure(
             probes = partial(diagnose, executor, recorder, jobs) if wanted else None
             lanes = LaneExecutor(executor, jobs)
             run_rounds(lanes, recorder, progress, Random(), satisfied, probes)
+            if then:
+                then(jobs)
             run.manifest.complete = True
         finally:
             executor.dismiss_standbys()

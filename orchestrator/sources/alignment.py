@@ -68,14 +68,18 @@ def shared_groups(versions: Sequence[tuple[str, Sequence[Statement]]]) -> list[l
         moved = (
             s._replace(line=lines.get(s.line, 0)) if lines is not None else s for s in statements
         )
-        counterparts.append([positions.get(each) for each in moved])
+        # A `try` around an import stays one in a version that sets the library up there too.
+        counterparts.append(
+            [positions.get(s, positions.get(Statement(s.line, True))) for s in moved]
+        )
     anchors = set.intersection(*map(set, counterparts)) - {None}
     grouped = []
     for (_, statements), theirs in zip(versions, counterparts, strict=True):
         groups, upcoming = [], len(own)
         for statement, position in zip(reversed(statements), reversed(theirs), strict=True):
             upcoming = position if position is not None and position in anchors else upcoming
-            groups.append(Group(upcoming, position in anchors, statement.is_import))
+            kind = own[upcoming] if position in anchors else statement
+            groups.append(Group(upcoming, position in anchors, kind.is_import))
         grouped.append(groups[::-1])
     shared = sorted(set.intersection(*map(set, grouped)))
     joined = {}

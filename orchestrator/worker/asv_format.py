@@ -1,5 +1,6 @@
 """asv's conventions: how a module is loaded, what in it is a case, and where attributes live."""
 
+import ast
 import importlib
 import importlib.machinery
 import importlib.util
@@ -13,6 +14,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from . import asv_marks
 from .channel import Message
+from .probes import Probe
 
 _KINDS = {
     "time": "Time",
@@ -31,7 +33,7 @@ def kind_of(name: str) -> Optional[str]:
     return None
 
 
-def load(task: Message) -> types.ModuleType:
+def load(task: Message, probe: Optional[Probe] = None) -> types.ModuleType:
     """Import `path` as a module of the package in the folder `package`."""
     asv_marks.install()
     sys.dont_write_bytecode = True
@@ -47,7 +49,10 @@ def load(task: Message) -> types.ModuleType:
         # From the orchestrator's text: Python cannot decode every file as people save it.
         module = sys.modules[name] = types.ModuleType(name)
         vars(module).update(__file__=task["path"], __package__=owner.__name__)
-        exec(compile(task["source"], task["path"], "exec", dont_inherit=True), vars(module))
+        tree = ast.parse(task["source"], task["path"])
+        if probe:
+            probe.rewrite(tree, task["path"])
+        exec(compile(tree, task["path"], "exec", dont_inherit=True), vars(module))
     return sys.modules[name]
 
 

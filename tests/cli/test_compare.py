@@ -47,6 +47,12 @@ def test_help_loads_nothing_heavy():
     assert shown.stdout.count("Examples:") == 2
 
 
+def test_only_a_search_for_a_fix_loads_the_syntax_library():
+    code = "import sys, orchestrator.api, orchestrator.cli; print('libcst' in sys.modules)"
+    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert shown.stdout == "False\n"
+
+
 def test_pyproject_gives_defaults_that_flags_override(verdiff):
     verdiff.write("bench/b.py", "def time_a(): pass")
     verdiff.write(

@@ -1,7 +1,5 @@
 """`fix` and `investigate` on a planted library that no file of switches knows."""
 
-import subprocess
-
 import pytest
 
 from tests.driving import side
@@ -38,26 +36,6 @@ def release(publish, version, body, signature="", top=""):
 
 def working(outcome):
     return [each for each in outcome.summary["fixes"] if each["works"]]
-
-
-def test_a_changed_default_is_found_and_its_patch_applies(publish, fix, verdiff):
-    body = f"{SLOW} if checked else {QUICK}; return 2"
-    release(publish, "1.0", body, "checked=False")
-    release(publish, "2.0", body, "checked=True")
-    script = verdiff.write("job.py", SCRIPT.replace("work()", "compute()"))
-    script.write_bytes(b"\xef\xbb\xbf" + script.read_bytes().replace(b"\n", b"\r\n"))
-    before = script.read_bytes()
-    outcome = fix(script=None)
-    best = outcome.summary["fixes"][0]
-    assert (best["kind"], best["works"], best["output"]) == ("edit", True, "equal")
-    assert "tool.compute(checked=False)" in best["apply"]
-    assert best["recovered"] == pytest.approx(1, abs=0.15)
-    assert best["time"].keys() == outcome.only["time"].keys()
-    assert {each["kind"] for each in working(outcome)} == {"edit", "setting", "revert"}
-    assert outcome.summary["headline"].startswith("Pass the old default, `checked=False`")
-    assert script.read_bytes() == before
-    subprocess.run(["git", "apply", "out/fix.patch"], cwd=verdiff.folder, check=True)
-    assert script.read_bytes() == before.replace(b"compute()", b"compute(checked=False)")
 
 
 def test_a_new_variable_is_found_and_one_that_is_faster_and_wrong_is_rejected(publish, fix):

@@ -31,5 +31,12 @@ def test_rewritten_statements_are_one_group():
     assert groups(own, theirs) == [[0, 1, 2], [0, 1, 1, 2]]
 
 
+def test_a_block_around_an_import_stays_an_import_when_it_gains_a_call():
+    plain = "try:\n  import a\nexcept: pass\nfit()", [Statement(1, True), Statement(4, False)]
+    text = "try:\n  import a\n  a.set()\nexcept: pass\nfit()"
+    own, theirs = shared_groups([plain, (text, [Statement(1, False), Statement(5, False)])])
+    assert (theirs, [each.is_import for each in own]) == (own, [True, False])
+
+
 def test_a_side_without_a_body_has_nothing_to_share():
     assert groups("import a\nfit()", "import a") is None

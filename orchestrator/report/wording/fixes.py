@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.fix import Fix, FixResult
+from orchestrator.model.sample import Sample
 from orchestrator.phrases import plural
 from orchestrator.report.formatting import (
     format_change,
@@ -79,6 +80,14 @@ def measured(fix: Fix) -> str:
 def proof(fix: Fix) -> str:
     """Of a cause that this fix removes."""
     return f"A trial confirms it: “{fix.title}” wins back {format_share(fix.recovered)}."
+
+
+def unwatched(reason: str) -> str:
+    return f"Your calls could not be followed, so no edit to your code is tried. {reason}"
+
+
+def breaks(other: Sample) -> str:
+    return f"It breaks {other.case}, which runs well without it."
 
 
 def trying(fixes: Sequence[Fix]) -> str:

@@ -79,7 +79,7 @@ class _Case:
         self._task = task
         self._probe = probe
         self._watched_calls = 0
-        module = asv_format.load(task)
+        module = asv_format.load(task, probe)
         self._target = asv_format.Target(module, task["owner"], task["function"])
         self._arguments = [*asv_cache.arguments(self._target, task), *self._parameters()]
         gauges.release_free_heap()

@@ -10,10 +10,10 @@ import math
 import os
 import sys
 import zlib
-from importlib.machinery import SourceFileLoader
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from .. import Probe
+from ..user_modules import rewrite_on_import
 from . import defaults, sites
 from .snapshots import Snapshot
 
@@ -70,7 +70,6 @@ class _Hook:
 
 class ValuesProbe(Probe):
     def __init__(self, roots: List[str]) -> None:
-        self._roots = [os.path.join(root, "") for root in roots]
         self._program = sites.Program()
         self._watches: List[_Watch] = []
         self._tick = 0
@@ -79,7 +78,7 @@ class ValuesProbe(Probe):
         self._events: List[Tuple[int, int, int, int, int]] = []
         self._snapshots: Dict[str, int] = {}
         setattr(builtins, sites.HOOK, _Hook(self._notice))
-        self._watch_imports()
+        rewrite_on_import(roots, self._rewrite)
         self._watch_printing()
 
     def rewrite(self, tree: ast.Module, path: str) -> None:
@@ -112,31 +111,6 @@ class ValuesProbe(Probe):
     def _rewrite(self, tree: ast.Module, path: str, file: str) -> None:
         self._program.rewrite(tree, path, file)
         self._watches += [_Watch() for _ in self._program.sites[len(self._watches) :]]
-
-    def _file_of(self, path: str) -> Optional[str]:
-        """Relative to its root, if it is the user's."""
-        worker = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-        if "-packages" + os.sep in path or path.startswith((worker, os.path.dirname(os.__file__))):
-            return None
-        return next((path[len(root) :] for root in self._roots if path.startswith(root)), None)
-
-    def _watch_imports(self) -> None:
-        loader: Any = SourceFileLoader
-        path_stats, source_to_code = loader.path_stats, loader.source_to_code
-
-        def no_bytecode(each: Any, path: str) -> Any:
-            if self._file_of(path):
-                raise OSError  # the loader then neither reads nor writes bytecode
-            return path_stats(each, path)
-
-        def rewritten(each: Any, data: Any, path: str, *arguments: Any, **keywords: Any) -> Any:
-            file = self._file_of(str(path))
-            if file:
-                data = ast.parse(data, path)
-                self._rewrite(data, path, file)
-            return source_to_code(each, data, path, *arguments, **keywords)
-
-        loader.path_stats, loader.source_to_code = no_bytecode, rewritten
 
     def _watch_printing(self) -> None:
         write = sys.stdout.write

@@ -1,0 +1,38 @@
+"""Lets a probe change the user's modules as they are imported."""
+
+import ast
+import os
+from importlib.machinery import SourceFileLoader
+from typing import Any, Callable, Optional, Sequence
+
+_NOT_THEIRS = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(os.__file__))
+
+
+def users_file(path: str, roots: Sequence[str]) -> Optional[str]:
+    """Returns the path within the first root that holds it, or None if it is not the user's."""
+    if "-packages" + os.sep in path or path.startswith(_NOT_THEIRS):
+        return None
+    folders = (os.path.join(root, "") for root in roots)
+    return next((path[len(each) :] for each in folders if path.startswith(each)), None)
+
+
+def rewrite_on_import(
+    roots: Sequence[str], rewrite: Callable[[ast.Module, str, str], None]
+) -> None:
+    """Has `rewrite` change the tree of each, given also its path and its name within the roots."""
+    loader: Any = SourceFileLoader
+    path_stats, source_to_code = loader.path_stats, loader.source_to_code
+
+    def no_bytecode(each: Any, path: str) -> Any:
+        if users_file(path, roots):
+            raise OSError  # the loader then neither reads nor writes bytecode
+        return path_stats(each, path)
+
+    def rewritten(each: Any, data: Any, path: str, *arguments: Any, **keywords: Any) -> Any:
+        file = users_file(str(path), roots)
+        if file:
+            data = ast.parse(data, path)
+            rewrite(data, path, file)
+        return source_to_code(each, data, path, *arguments, **keywords)
+
+    loader.path_stats, loader.source_to_code = no_bytecode, rewritten
