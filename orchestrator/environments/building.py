@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from orchestrator.environments import cache, conda, index, named, packages, pythons
+from orchestrator.environments import cache, conda, folders, index, named, packages, pythons, wheels
 from orchestrator.environments.cache import Answer, Receipt
 from orchestrator.environments.failures import InstallError, explain_import, explain_os_error
 from orchestrator.environments.packages import name_in
@@ -27,6 +27,7 @@ from orchestrator.environments.spec import (
     pins_of,
     this_platform,
     today,
+    urls_in,
     write_lock,
 )
 from orchestrator.environments.tools import INSIDE, Tools, Word, cutoff, run, scratch, write_lines
@@ -53,23 +54,22 @@ def build(
     try:
         with cache.downloading():
             tools = Tools(settings_for(spec.index_options), log, on_progress)
+            facts = pythons.describe(spec.existing) if spec.existing else None
+            if interpreter := _interpreter_for(spec, backend, tools, facts):
+                spec = folders.with_wheels(spec, interpreter, tools)
+                tools = replace(tools, settings=settings_for(spec.index_options))
             if spec.conda:
                 return _Job(spec, backend, tools).with_conda()
-            if not spec.existing:
-                return _Job(spec, backend, tools, pythons.obtain(spec.python, tools)).run()
-            facts = pythons.describe(spec.existing)
-            return _Job(
-                spec, backend, tools, pythons.interpreter_of(spec.existing, facts), facts
-            ).run()
+            return _Job(spec, backend, tools, interpreter, facts).run()
     except (BuildError, InputError, OSError) as error:
         raise _failure(f"Cannot build {spec.name}", error, log) from error
 
 
-def remove(folders: Iterable[Path]) -> None:
+def remove(built: Iterable[Path]) -> None:
     """Frees the disk space of built environments, except those that another process is using."""
     with contextlib.suppress(OSError, InstallError):
         before = _releases_in_cache()
-        for folder in folders:
+        for folder in built:
             cache.release(folder)
             cache.discard(folder)
         with cache.exclusively(cache.downloads_folder()):
@@ -109,6 +109,20 @@ def write_lock_file(text: str, on_progress: Callable[[str], None]) -> Path:
         raise BuildError(f"Cannot write {error.filename}: {error.strerror}.", remedy) from None
     except BuildError as error:
         raise _failure(f"Cannot lock {text}", error, log) from None
+
+
+def _interpreter_for(
+    spec: Spec, backend: Backend, tools: Tools, facts: Facts | None
+) -> Interpreter | None:
+    """A conda environment brings its own, which is needed beforehand only to build a folder."""
+    if spec.existing:
+        return pythons.interpreter_of(spec.existing, facts)
+    if not spec.conda:
+        return pythons.obtain(spec.python, tools)
+    if not folders.names_a_path(spec):
+        return None
+    bare = Spec(spec.name, python=spec.python, as_of=spec.as_of, conda=spec.conda)
+    return pythons.interpreter_of(_Job(bare, backend, tools).with_conda().executable)
 
 
 def _releases_in_cache() -> set[tuple[str, str]]:
@@ -160,7 +174,7 @@ class _Job:
             conda.install(spec.conda, prefix, tools, afresh)
             python = f"--python={executable_in(prefix)}"
             with scratch() as folder:
-                write_lines(folder / "c", spec.constraints)
+                write_lines(folder / "c", [*spec.constraints, *spec.located])
                 if spec.requirements:
                     # An export lists all of pip's packages, with whatever conflicts they have.
                     write_lines(folder / "o", spec.requirements if spec.frozen else ())
@@ -172,13 +186,15 @@ class _Job:
                 if spec.additions:
                     own = packages.versions(packages.installed(packages.site_folders(prefix)))
                     shared = [line for line in spec.preferred if name_in(line) not in own]
-                    write_lines(folder / "c", [*pins_of(own), *shared])
+                    located = [line for line in spec.located if name_in(line) not in own]
+                    write_lines(folder / "c", [*pins_of(own), *shared, *located])
                     write_lines(folder / "r", spec.additions)
                     tools.uv("pip", "install", python, "-r", "r", "-c", "c", folder=folder)
 
         asked = (*spec.requirements, *spec.additions)
         key = cache.key_of(
-            spec.conda, asked, local_stamps(asked), spec.constraints, spec.preferred, limit
+            *(spec.conda, asked, local_stamps(asked), spec.constraints, spec.preferred, limit),
+            *spec.located,
         )
         return self._cached(spec, Answer(text=""), key, fill)
 
@@ -232,13 +248,13 @@ class _Job:
     def _provide(self, spec: Spec, answer: Answer, present: Mapping[str, str]) -> Environment:
         assert self.interpreter
         sites = self.existing.sites if self.existing else None
-        asked = [line for line in (*spec.requirements, *spec.additions) if "@" in line]
-        urls = {name_in(line): Requirement(line).url for line in asked}
+        urls = urls_in((*spec.located, *spec.requirements, *spec.additions))
         pins = [
             replace(pin, url=urls.get(pin.name) or pin.url) if MASK in pin.url else pin
             for pin in pins_in(answer)
             if pin.name not in present
         ]
+        pins = [replace(pin, url=wheels.repacked(pin.url)) for pin in pins]
 
         def fill(prefix: Path, afresh: bool) -> None:
             if afresh and pins:  # its files are hard links to the downloads, which share the damage
@@ -293,7 +309,7 @@ class _Job:
             words += ["-r", write_lines(folder / "r.txt", [write_lock(pins)])]
             for project in tools.tied((pin.name for pin in pins if not pin.url), folder):
                 words += ["-r", project]
-            # uv notices a change in a local project only if it is to its metadata.
+            # uv may take a local file for one that it has seen before.
             words += [f"--reinstall-package={p.name}" for p in pins if p.url.startswith("file:")]
             try:
                 tools.uv("venv", "--no-project", f"--python={self.interpreter.executable}", prefix)
@@ -439,8 +455,8 @@ def _compile_bytecode(prefix: Path, log: Path | None) -> None:
     """So that no measurement pays for it. uv's own option fails on 3.6, and compiles tests too."""
     sources = []
     for site in packages.site_folders(prefix):
-        for folder, folders, files in os.walk(site):
-            folders[:] = [name for name in folders if name not in _NEVER_IMPORTED]
+        for folder, inner, files in os.walk(site):
+            inner[:] = [name for name in inner if name not in _NEVER_IMPORTED]
             sources += [os.path.join(folder, name) for name in files if name.endswith(".py")]
     sources = sorted(filter(os.path.isfile, sources), key=os.path.getsize)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

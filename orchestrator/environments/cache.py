@@ -68,6 +68,11 @@ def downloads_folder() -> Path:
     return cache_folder() / "downloads"
 
 
+def wheels_folder() -> Path:
+    """Holds the wheels that were made here, of the user's projects and installed packages."""
+    return downloads_folder().resolve() / "wheels-made-here"
+
+
 def interpreters_folder() -> Path:
     return cache_folder() / "interpreters"
 
@@ -222,6 +227,7 @@ def prune(chosen: Callable[[Entry], bool], everything: bool) -> tuple[list[Entry
             return removed, used
         # What the remaining environments need, they hold through hard links.
         unneeded = _ours(downloads_folder(), r"uv|pip|conda|tools|virtualenv-[\d.]+-\w+-\d+")
+        unneeded.append(wheels_folder())
         remaining = [entry.receipt.interpreter for entry in entries() if entry.receipt]
         for folder in _ours(interpreters_folder(), r"(conda-forge-)?3(\.\d+)+") * everything:
             if not any(path.is_relative_to(folder.resolve()) for path in remaining):

@@ -42,7 +42,7 @@ def versions(found: Mapping[str, Distribution]) -> dict[str, str]:
 
 
 def modules(found: Mapping[str, Distribution]) -> dict[str, list[str]]:
-    return {name: _top_level(distribution) for name, distribution in found.items()}
+    return {name: top_level(distribution) for name, distribution in found.items()}
 
 
 def modules_to_check(package: str, provided: list[str]) -> list[str]:
@@ -64,7 +64,7 @@ def _header(distribution: Distribution, key: str) -> str:
     return ""
 
 
-def _top_level(distribution: Distribution) -> list[str]:
+def top_level(distribution: Distribution) -> list[str]:
     names = set()
     with contextlib.suppress(OSError, UnicodeError):
         record = distribution.read_text("RECORD") or ""

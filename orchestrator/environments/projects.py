@@ -21,7 +21,7 @@ from orchestrator.environments import cache
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.index import file_name, wheel_rank
 from orchestrator.environments.requirements import SideRequest, plain, read_date, read_requirements
-from orchestrator.environments.settings import Table, holds, local_path, signed_in
+from orchestrator.environments.settings import Table, holds, local_path, settings_for, signed_in
 from orchestrator.environments.spec import Conda, IndexOptions, known_pythons, markers_for
 from orchestrator.environments.tools import Tools, scratch, write_lines
 from orchestrator.errors import BuildError, InputError
@@ -242,10 +242,8 @@ def _pyproject(side: SideRequest, text: str, path: Path, choice: Choice) -> None
     side.allowed = SpecifierSet(project.get("requires-python", ""))
     if "poetry" in tool:
         lines = [str(r) for group in _poetry_groups(side, path, choice).values() for r in group]
-        urls = {each["name"]: each.get("url") for each in tool["poetry"].get("source", [])}
-        for name, entry in tool["poetry"].get("dependencies", {}).items():
-            if isinstance(entry, dict) and (url := urls.get(entry.get("source"))):
-                _tie(side, name, signed_in(url, entry["source"], "POETRY_HTTP_BASIC"))
+        for name, index in _poetry_indexes(tool["poetry"]).items():
+            _tie(side, name, index)
     else:
         groups["dev"] = [*groups.get("dev", []), *uv.get("dev-dependencies", [])]
         asked = uv.get("default-groups", ["dev"]) if choice.groups is None else choice.groups
@@ -286,6 +284,41 @@ def _expanded(lines: list[str], table: Table, path: Path) -> list[str]:
             for name in ("", *sorted(_chosen("extra", requirement.extras, extras))):
                 lines += parts.pop(name, [])
     return found
+
+
+def sources_of(project: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the URLs and the indexes that a project names for its dependencies, by package."""
+    urls: dict[str, str] = {}
+    tied = settings_for(IndexOptions(project=project)).sources
+    indexes = {name: table["url"] for name, table in tied.items()}
+    for folder in (*reversed(project.parents), project):
+        path = folder / "pyproject.toml"
+        tool = _table_in(path).get("tool", {})
+        uv = tool.get("uv", {})
+        if "workspace" in uv:
+            members = (m for glob in uv["workspace"].get("members", []) for m in folder.glob(glob))
+            for member in (folder, *members):
+                if own := _table_in(member / "pyproject.toml").get("project", {}).get("name"):
+                    urls[canonicalize_name(own)] = member.as_uri()
+        for name, entry in uv.get("sources", {}).items():
+            if ("workspace" in uv or folder == project) and "workspace" not in entry:
+                urls |= {canonicalize_name(name): u for u in [_source_url(entry, path)] if u}
+    return urls, indexes | _poetry_indexes(tool.get("poetry", {}))
+
+
+def _table_in(path: Path) -> Table:
+    with contextlib.suppress(InputError, tomllib.TOMLDecodeError):
+        return tomllib.loads(read_text(path))
+    return {}
+
+
+def _poetry_indexes(poetry: Table) -> dict[str, str]:
+    urls = {each["name"]: each.get("url") for each in poetry.get("source", [])}
+    return {
+        canonicalize_name(name): signed_in(url, entry["source"], "POETRY_HTTP_BASIC")
+        for name, entry in poetry.get("dependencies", {}).items()
+        if isinstance(entry, dict) and (url := urls.get(entry.get("source")))
+    }
 
 
 def _source_url(entries: Table | list[Table], path: Path) -> str | None:

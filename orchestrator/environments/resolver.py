@@ -1,18 +1,16 @@
 """The exact versions for a spec: its own lock, or what uv resolves, kept for next time."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from orchestrator.environments import cache, index, packages
+from orchestrator.environments import cache, index, packages, wheels
 from orchestrator.environments.cache import Answer
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.packages import name_in
@@ -25,6 +23,7 @@ from orchestrator.environments.spec import (
     read_lock,
     this_platform,
     today,
+    urls_in,
     write_lock,
 )
 from orchestrator.environments.tools import Tools, cutoff, scratch, write_lines, write_project
@@ -32,7 +31,6 @@ from orchestrator.environments.versions import releases_for
 from orchestrator.model.records import Notice
 from orchestrator.redaction.credentials import without_credentials
 
-_NOT_SOURCE = re.compile(r"\..*|build|dist|__pycache__|reports|.*\.egg-info")
 _BUILD_TOOLS = {"setuptools", "wheel"}
 _UNDATED = re.compile(
     r"(?:versions? of |only (?=\S+[<>=]))([\w.-]+)|([\w.-]+)==\S+ (?:has no publish|was pub)"
@@ -44,18 +42,11 @@ def pins_in(answer: Answer) -> list[Pin]:
 
 
 def local_stamps(requirements: Iterable[str]) -> list[str]:
-    """Changes whenever a local wheel or project does."""
+    """Changes whenever a local file does."""
     urls = (Requirement(line).url or "" for line in requirements if "file:" in line)
-    stamps = []
-    for path in (local_path(url) for url in urls if url.startswith("file:")):
-        files = [] if path.is_dir() else [path]
-        for folder, folders, names in os.walk(path):
-            folders[:] = [name for name in folders if not _NOT_SOURCE.fullmatch(name)]
-            folders[:] = [name for name in folders if not Path(folder, name, "pyvenv.cfg").exists()]
-            files += [Path(folder, name) for name in names]
-        statuses = ((file, file.stat()) for file in sorted(files) if file.exists())
-        stamps.append(cache.key_of([(f, each.st_size, each.st_mtime_ns) for f, each in statuses]))
-    return stamps
+    paths = [local_path(url) for url in urls if url.startswith("file:")]
+    statuses = ((path, path.stat()) for path in paths if path.exists())
+    return [cache.key_of([(path, each.st_size, each.st_mtime_ns)]) for path, each in statuses]
 
 
 @dataclass(frozen=True)
@@ -78,7 +69,9 @@ class Resolver:
         own = {pin.name: pin for pin in pins_in(base)}
         held = [str(pin) for pin in own.values() if not pin.url]
         held += [line for line in spec.preferred if name_in(line) not in own]
+        located = {name: pin.url for name, pin in own.items() if pin.url} | urls_in(spec.located)
         wanted = replace(spec, requirements=spec.additions, constraints=tuple(held), frozen=False)
+        wanted = replace(wanted, located=tuple(f"{name} @ {url}" for name, url in located.items()))
         try:
             try:
                 added = self._remembered(wanted)
@@ -104,6 +97,11 @@ class Resolver:
         """`kept` are versions to stay with where they fit, with the hashes they must have."""
         limit = spec.as_of if spec.as_of and spec.as_of < today() else None
         spec, notices = replace(spec, as_of=limit), list[Notice]()
+        given = urls_in((*spec.requirements, *spec.overrides))
+        located = {name: url for name, url in urls_in(spec.located).items() if name not in given}
+        # A URL among the constraints keeps pip and uv from asking an index for that name.
+        limits = [f"{name} @ {wheels.repacked(url, whole=False)}" for name, url in located.items()]
+        spec = replace(spec, constraints=(*_without(spec.constraints, {*located}), *limits))
         try:
             pins, by_pip = self._with_uv(spec, kept, notices), False
         except InstallError as error:
@@ -112,6 +110,8 @@ class Resolver:
                 raise
             self.tools.on_progress("uv rejects a package's metadata; resolving with pip")
             pins, by_pip = self._with_pip(spec), True
+        installed = {name: url for name, url in located.items() if wheels.is_installed(url)}
+        pins = [Pin(p.name, url=installed[p.name]) if p.name in installed else p for p in pins]
         known = {str(pin): pin.hashes for pin in kept}
         pins = [
             Pin(p.name, p.version, known.get(str(p)) or p.hashes, without_credentials(p.url))
@@ -135,6 +135,8 @@ class Resolver:
                 this_platform(),
             ),
             ([settings.uv[k] for k in ("index", "find-links", "index-strategy")], settings.sources),
+            *spec.located,
+            *local_stamps(spec.located),
         )
         return cache.answer(key, ask)
 
@@ -202,7 +204,7 @@ class Resolver:
 
         Until then an empty project stands in for it, and no other index is asked for its name.
         """
-        by_url = {name_in(line) for line in spec.requirements if Requirement(line).url}
+        by_url = urls_in((*spec.requirements, *spec.constraints)).keys()
         tied = self.tools.settings.sources.keys() - by_url
         direct = tied & {*map(name_in, spec.requirements)}
         options = ["--generate-hashes", "--no-header", "--no-annotate", "--quiet"]
@@ -227,7 +229,7 @@ class Resolver:
 
     def _with_pip(self, spec: Spec) -> list[Pin]:
         """pip knows no dates, so what it takes that is too new is ruled out, and it runs again."""
-        urls = {name_in(line): Requirement(line).url or "" for line in spec.requirements}
+        urls = urls_in((*spec.constraints, *spec.requirements))
         options = ["--pre"] * spec.index_options.prereleases + ["--no-deps"] * spec.frozen
         constraints = list(spec.constraints)
         with scratch() as folder:
@@ -249,9 +251,10 @@ class Resolver:
         missed = {name_in(first or second) for first, second in _UNDATED.findall(output)}
         # One that is missed suggests more, and each would cost an attempt.
         direct = {name_in(line) for line in spec.requirements if "==" in line} if missed else set()
+        by_url = urls_in((*spec.requirements, *spec.constraints)).keys()
         return {
             name
-            for name in (missed | direct if spec.as_of else ())
+            for name in ((missed | direct) - by_url if spec.as_of else ())
             if (dates := [each.uploaded for each in index.releases(name, spec.index_options)])
             if not (all(dates) if name in missed else any(dates))
         }

@@ -1,12 +1,15 @@
 """`git:REV`: a revision's files, written to a temporary folder. The repository is only read."""
 
+import contextlib
 import functools
 import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
+from orchestrator.environments.variables import without_repository
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.files import writing
 from orchestrator.model.variant import WORKTREE, Checkout
@@ -18,6 +21,7 @@ DEPENDENCY_FILES = (
 )
 _CACHES = ("__pycache__", ".pytest_cache")
 _SUBMODULE = "160000"
+_checkouts: dict[Path, Checkout] = {}  # the revisions that have been written, by their roots
 
 
 def checkout(revision: str) -> Checkout:
@@ -37,7 +41,63 @@ def checkout(revision: str) -> Checkout:
             (f"Did you mean {remote}?" if remote else did_you_mean(revision, known))
             or "If the clone is shallow, fetch it first: git fetch --deepen=1.",
         ) from None
-    return Checkout(commit, Path(_written(repository, commit).name).resolve(), repository)
+    root = Path(_written(repository, commit).name).resolve()
+    return _checkouts.setdefault(root, Checkout(commit, root, repository))
+
+
+def checkout_holding(folder: Path) -> Checkout | None:
+    """Returns the revision or working tree that a folder lies in, if it has a commit."""
+    for root in (folder, *folder.parents):
+        if root in _checkouts:
+            return _checkouts[root]
+        if os.path.exists(root / ".git"):
+            with contextlib.suppress(InputError):
+                _git(root, "rev-parse", "--verify", "HEAD")
+                return Checkout(WORKTREE, root, root)
+            break
+    return None
+
+
+def state_of(found: Checkout) -> list[str]:
+    """Returns all that a version from git depends on: the commit, its tags, and any change."""
+    commit = _commit_of(found)
+    tags = _git(found.repository, "for-each-ref", f"--merged={commit}", "refs/tags")
+    return [commit, tags, *_entries(found), "changed" if _changed(found) else ""]
+
+
+def lend_history(found: Checkout, copy: Path) -> None:
+    """Makes `copy` a repository at the same commit, which shares the objects and nothing else.
+
+    However little of the tree was copied, git calls it changed only if the original is.
+    """
+    commit, own = _commit_of(found), str(copy / ".git")
+    _git(copy, "clone", "--bare", "--shared", "--template=", str(found.repository), own)
+    _git(copy, "config", "--file", f"{own}/config", "core.bare", "false")
+    if found.revision == WORKTREE:
+        _git(copy, "update-index", "-z", "--index-info", given=_entries(found))
+    else:
+        _git(copy, "update-ref", "--no-deref", "HEAD", commit)
+        _git(copy, "read-tree", commit)
+    unmerged = {line.partition("\t")[2] for line in _listed(copy, "--unmerged")}
+    alike = set(_listed(copy, "--cached")) - unmerged
+    _git(copy, "update-index", "-z", "--assume-unchanged", "--stdin", given=alike - _changed(found))
+
+
+def _commit_of(found: Checkout) -> str:
+    is_own = found.revision == WORKTREE
+    return _git(found.repository, "rev-parse", "HEAD").strip() if is_own else found.revision
+
+
+def _entries(found: Checkout) -> list[str]:
+    return _listed(found.repository, "--stage") if found.revision == WORKTREE else []
+
+
+def _changed(found: Checkout) -> set[str]:
+    return set(_listed(found.repository, "--modified") if found.revision == WORKTREE else ())
+
+
+def _listed(repository: Path, *options: str) -> list[str]:
+    return [*filter(None, _git(repository, "ls-files", "-z", *options).split("\0"))]
 
 
 def dependency_file(found: Checkout, named: str) -> Path | None:
@@ -70,14 +130,15 @@ def _written(repository: Path, commit: str) -> "tempfile.TemporaryDirectory[str]
     with tempfile.TemporaryDirectory(prefix="verdiff-") as scratch:
         # An index of our own, whole even where the user's checkout is sparse.
         options = ["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false"]
-        index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
-        _git(repository, *options, "read-tree", commit, **index)
-        _git(repository, *options, "checkout-index", "--all", f"--prefix={root}{os.sep}", **index)
-    listed = _git(repository, "ls-files", "-z", "--others", "--directory").split("\0")
-    staged = _git(repository, "ls-files", "-z", "--stage").split("\0")
+        index = os.path.join(scratch, "index")
+        _git(repository, *options, "read-tree", commit, GIT_INDEX_FILE=index)
+        words = ["checkout-index", "--all", f"--prefix={root}{os.sep}"]
+        _git(repository, *options, *words, GIT_INDEX_FILE=index)
+    listed = _listed(repository, "--others", "--directory")
+    staged = _listed(repository, "--stage")
     listed += [line.partition("\t")[2] for line in staged if line.startswith(_SUBMODULE)]
     with writing(root):
-        for name in filter(None, listed):
+        for name in listed:
             _borrow(repository / name, root / name)
     return kept
 
@@ -101,14 +162,14 @@ def _borrow(untracked: Path, place: Path) -> None:
             place.symlink_to(untracked)
 
 
-def _git(folder: Path, *words: str, **variables: str) -> str:
-    variables = os.environ | {"GIT_OPTIONAL_LOCKS": "0"} | variables
+def _git(folder: Path, *words: str, given: Iterable[str] = (), **variables: str) -> str:
+    variables = without_repository(os.environ) | {"GIT_OPTIONAL_LOCKS": "0"} | variables
     try:
         done = subprocess.run(
             ["git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", *words],
             cwd=folder,
             env=variables,
-            stdin=subprocess.DEVNULL,
+            input=b"".join(os.fsencode(line) + b"\0" for line in given),
             capture_output=True,
             check=False,
         )

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.errors import InputError
@@ -102,6 +103,8 @@ class Spec:
     overrides: tuple[str, ...] = ()
     additions: tuple[str, ...] = ()  # `--with`: resolved afterwards, so they change nothing else
     preferred: tuple[str, ...] = ()  # versions of the additions that every side tries first
+    # `name @ URL` for packages that no index may be asked for, should anything need them.
+    located: tuple[str, ...] = field(default=(), repr=False)
     lock: Lock | None = None
     frozen: bool = False  # copied from a real environment, which may hold conflicts and oddities
     index_options: IndexOptions = IndexOptions()
@@ -159,6 +162,12 @@ def write_lock(pins: Iterable[Pin]) -> str:
         " \\\n    ".join([str(pin), *(f"--hash={digest}" for digest in sorted(pin.hashes))]) + "\n"
         for pin in sorted(pins, key=lambda pin: pin.name)
     )
+
+
+def urls_in(lines: Iterable[str]) -> dict[str, str]:
+    """Returns the URLs that requirements give, by package. The last wins."""
+    found = (Requirement(line) for line in lines if "@" in line)
+    return {canonicalize_name(each.name): each.url for each in found if each.url}
 
 
 def pins_of(versions: Mapping[str, str]) -> list[Pin]:

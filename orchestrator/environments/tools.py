@@ -20,7 +20,7 @@ from uv import find_uv_bin
 from orchestrator.environments.cache import downloads_folder, exclusively, key_of
 from orchestrator.environments.failures import InstallError, explain
 from orchestrator.environments.settings import InstallerSettings, Table, settings_for
-from orchestrator.environments.variables import executable_in, neutral_variables
+from orchestrator.environments.variables import executable_in, neutral_variables, without_repository
 from orchestrator.files import delete
 from orchestrator.redaction.credentials import without_credentials
 
@@ -188,7 +188,8 @@ class Tools:
 
     def run(self, command: Sequence[Word], folder: Path | None = None, **more: str) -> str:
         settings = self.settings
-        kept = {name: value for name, value in neutral_variables().items() if _KEPT.fullmatch(name)}
+        inherited = without_repository(neutral_variables())
+        kept = {name: value for name, value in inherited.items() if _KEPT.fullmatch(name)}
         certificates = settings.certificates or ""
         ours = {
             "PATH": os.environ.get("PATH"),  # git, keyring or a compiler may be in the active one

@@ -17,6 +17,7 @@ _LEAKS = re.compile(
 )
 # They say how the user's text is encoded, not which code runs.
 _HARMLESS = ("PYTHONUTF8", "PYTHONIOENCODING")
+_OF_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _WINDOWS_FOLDERS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts")
 
 
@@ -54,6 +55,11 @@ def neutral_variables() -> dict[str, str]:
     entries = variables.get("PATH", os.defpath).split(os.pathsep)
     variables["PATH"] = os.pathsep.join(entry for entry in entries if Path(entry) not in activated)
     return variables | {"PYTHONNOUSERSITE": "1"}
+
+
+def without_repository(variables: Mapping[str, str]) -> dict[str, str]:
+    """Drops those by which git, as in a hook, would take the user's repository for any other."""
+    return {name: value for name, value in variables.items() if name not in _OF_A_REPOSITORY}
 
 
 def tuning_variables() -> dict[str, str]:

@@ -1,0 +1,192 @@
+"""Puts wheels in the place of the folders that a spec names, so no installer is given a folder.
+
+pip and uv build in the folder that they are given, even to read its metadata.
+"""
+
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from orchestrator.environments import cache, staging, wheels
+from orchestrator.environments.failures import InstallError
+from orchestrator.environments.packages import name_in
+from orchestrator.environments.projects import sources_of
+from orchestrator.environments.pythons import Interpreter
+from orchestrator.environments.settings import local_path
+from orchestrator.environments.spec import Spec, markers_for, read_lock, urls_in, write_lock
+from orchestrator.environments.tools import Tools, Word, cutoff, scratch
+from orchestrator.errors import InputError
+from orchestrator.model.records import Record
+from orchestrator.sources.text import read_text
+
+
+class _Built(Record):
+    wheel: Path
+    needs: dict[str, str]  # package -> the path that its metadata gave, relative where it can be
+
+
+def names_a_path(spec: Spec) -> bool:
+    lines = (*spec.requirements, *spec.additions, *spec.constraints, *spec.overrides, *spec.located)
+    return any("file:" in line for line in lines)
+
+
+def with_wheels(spec: Spec, interpreter: Interpreter, tools: Tools) -> Spec:
+    """Returns the spec with its folders built, and with where their own dependencies come from."""
+    if not names_a_path(spec):
+        return spec
+    builder = _Builder(interpreter, tools, spec.as_of)
+    lists = (spec.located, spec.constraints, spec.requirements, spec.additions, spec.overrides)
+    builder.urls = urls_in(line for lines in lists for line in lines)
+    lock = spec.lock
+    if not (lock and lock.requirements == spec.requirements):  # a lock is complete
+        builder.follow(map(Requirement, spec.requirements))
+    builder.follow(map(Requirement, spec.additions))
+
+    def built(lines: Iterable[str]) -> tuple[str, ...]:
+        return tuple(map(builder.line_for, lines))
+
+    if lock:
+        pins = read_lock(lock.text, allow_urls=True)
+        pins = [replace(pin, url=builder.url_for(pin.url)) for pin in pins]
+        lock = replace(lock, text=write_lock(pins), requirements=built(lock.requirements))
+    options = spec.index_options
+    return replace(
+        spec,
+        requirements=built(spec.requirements),
+        additions=built(spec.additions),
+        constraints=built(spec.constraints),
+        overrides=built(spec.overrides),
+        located=built(f"{name} @ {url}" for name, url in sorted(builder.urls.items())),
+        lock=lock,
+        index_options=replace(options, sources=(*builder.indexes.items(), *options.sources)),
+    )
+
+
+@dataclass
+class _Builder:
+    interpreter: Interpreter
+    tools: Tools
+    as_of: date | None
+    urls: dict[str, str] = field(default_factory=dict)  # package -> where it comes from
+    indexes: dict[str, str] = field(default_factory=dict)  # package -> the index it is tied to
+    _built: dict[Path, _Built] = field(default_factory=dict)
+
+    def line_for(self, line: str) -> str:
+        if "file:" not in line:
+            return line
+        requirement = Requirement(line)
+        requirement.url = requirement.url and self.url_for(requirement.url)
+        return str(requirement)
+
+    def url_for(self, url: str) -> str:
+        built = self._at(url)
+        return built.wheel.as_uri() if built and built.wheel != local_path(url) else url
+
+    def follow(self, requirements: Iterable[Requirement]) -> None:
+        """Notes where the local projects among them, and among theirs, take dependencies from."""
+        waiting, seen = list(requirements), set()
+        markers = markers_for(self.interpreter.version)
+        for requirement in waiting:  # it grows
+            url = self.urls.get(name_in(requirement.name), "")
+            extras = {"", *requirement.extras}
+            if (url, *sorted(extras)) in seen or not (built := self._at(url)):
+                continue
+            seen.add((url, *sorted(extras)))
+            place = local_path(url)
+            urls, indexes = sources_of(place) if place.is_dir() else ({}, {})
+            urls |= {name: (place / path).resolve().as_uri() for name, path in built.needs.items()}
+            for needed in wheels.requirements_in(built.wheel):
+                name, marker = name_in(needed.name), needed.marker
+                if marker and not any(marker.evaluate(markers | {"extra": e}) for e in extras):
+                    continue
+                if name in urls:
+                    self.urls.setdefault(name, urls[name])
+                elif name in indexes:
+                    self.indexes.setdefault(name, indexes[name])
+                waiting.append(needed)
+
+    def _at(self, url: str) -> _Built | None:
+        """Returns what stands for a local project or wheel, and None for anything else."""
+        if not url.startswith("file:") or wheels.is_installed(url):
+            return None
+        if (path := local_path(url)) not in self._built:
+            if path.is_dir():
+                self._built[path] = self._of_project(path.resolve())
+            elif path.suffix == ".whl":
+                needs = {name: str(place) for name, place in _paths_in(path)}
+                self._built[path] = _Built(wheel=wheels.kept(path) if needs else path, needs=needs)
+        return self._built.get(path)
+
+    def _of_project(self, project: Path) -> _Built:
+        helpers = _build_tools_of(project)
+        stage = staging.stage_of(project, helpers)
+        settings = self.tools.settings.uv.items()
+        options = {key: value for key, value in settings if "build" in key or "config" in key}
+        key = cache.key_of(stage.stamp(), self.interpreter.id, options)
+        note = cache.wheels_folder() / f"{key}.json"
+        with cache.exclusively(note):
+            built = cache.load(note, _Built)
+            if not (built and wheels.is_whole(built.wheel)):
+                self.tools.on_progress(f"building {project.name} in a copy")
+                cache.remember(note, built := self._build(stage, helpers))
+        return built
+
+    def _build(self, stage: staging.Stage, helpers: list[Path]) -> _Built:
+        with scratch() as folder:
+            root, out = folder / "copy", folder / "out"
+            copy = stage.write(root)
+            _point_at_copies(copy / "pyproject.toml", helpers, root)
+            python = f"--python={self.interpreter.executable}"
+            words: list[Word] = ["build", "--wheel", python, f"--out-dir={out}", copy]
+            try:
+                self.tools.uv(*words)
+            except InstallError as error:
+                failure = _explained(error, stage.project, root)
+                if error.is_the_machines or not self.as_of:
+                    raise failure from None
+                try:  # an old project may need the build tools of its day
+                    self.tools.uv(*words, *cutoff(self.as_of))
+                except InstallError:
+                    raise failure from None
+            (wheel,) = out.glob("*.whl")
+            needs = {name: staging.way_to(path, copy, root) for name, path in _paths_in(wheel)}
+            return _Built(wheel=wheels.kept(wheel), needs=needs)
+
+
+def _paths_in(wheel: Path) -> Iterator[tuple[str, Path]]:
+    for each in wheels.requirements_in(wheel):
+        if each.url and each.url.startswith("file:"):
+            yield name_in(each.name), local_path(each.url)
+
+
+def _build_tools_of(project: Path) -> list[Path]:
+    """Returns the folders that uv builds in order to build the project."""
+    found = []
+    with suppress(InputError, tomllib.TOMLDecodeError, KeyError, TypeError, InvalidRequirement):
+        table = tomllib.loads(read_text(project / "pyproject.toml"))
+        urls = sources_of(project)[0]
+        for each in map(Requirement, table["build-system"]["requires"]):
+            if (url := each.url or urls.get(name_in(each.name), "")).startswith("file:"):
+                found.append(local_path(url))
+    return found
+
+
+def _point_at_copies(pyproject: Path, folders: list[Path], root: Path) -> None:
+    """An absolute path would lead out of the copy."""
+    for folder in folders:
+        text, copy = read_text(pyproject), staging.place_in(root, folder)
+        text = text.replace(folder.as_uri(), copy.as_uri()).replace(f'"{folder}"', f'"{copy}"')
+        pyproject.write_text(text, encoding="utf-8")
+
+
+def _explained(error: InstallError, project: Path, root: Path) -> InstallError:
+    if error.is_the_machines:
+        return error
+    cause = f"{project} does not build: {error.cause.replace(str(root), '')}"
+    remedy = "It is built in a copy, without build/ and environments. Try `pip wheel` on a clone."
+    return InstallError(cause, remedy, error.kind, error.output)

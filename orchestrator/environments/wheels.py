@@ -1,0 +1,141 @@
+"""Wheels that are made here. Each is kept under a key of its content, so equal ones are one."""
+
+import base64
+import csv
+import hashlib
+import io
+import re
+import stat
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from email.parser import HeaderParser
+from importlib.metadata import Distribution, PathDistribution
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from orchestrator.environments import cache, packages
+from orchestrator.environments.settings import local_path
+from orchestrator.errors import InputError
+from orchestrator.files import replacing
+
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+
+
+class _Member(NamedTuple):
+    name: str
+    content: bytes
+    mode: int = 0o644
+
+
+def requirements_in(wheel: Path) -> list[Requirement]:
+    """Returns none for a damaged wheel, which the installer will explain."""
+    found = []
+    with suppress(OSError, zipfile.BadZipFile, StopIteration), zipfile.ZipFile(wheel) as archive:
+        text = archive.read(next(filter(_METADATA.fullmatch, archive.namelist())))
+        headers = HeaderParser().parsestr(text.decode(errors="replace"))
+        for line in headers.get_all("Requires-Dist", []):
+            with suppress(InvalidRequirement):
+                found.append(Requirement(line))
+    return found
+
+
+def kept(wheel: Path) -> Path:
+    """Returns a copy in the cache. Its metadata names no path that an installer could build in."""
+
+    def members() -> Iterator[_Member]:
+        with zipfile.ZipFile(wheel) as archive:
+            for each in archive.infolist():
+                content = archive.read(each)
+                if _METADATA.fullmatch(each.filename):
+                    content = _without_urls(content, "file:")
+                if not (each.is_dir() or each.filename.endswith(".dist-info/RECORD")):
+                    mode = stat.S_IMODE(each.external_attr >> 16) or 0o644
+                    yield _Member(each.filename, content, mode)
+
+    return _stored(wheel.name, members)
+
+
+def is_whole(wheel: Path) -> bool:
+    return zipfile.is_zipfile(wheel)
+
+
+def is_installed(url: str) -> bool:
+    """Returns whether a URL is that of an installed package's metadata."""
+    return url.startswith("file:") and url.endswith((".dist-info", ".egg-info"))
+
+
+def repacked(url: str, whole: bool = True) -> str:
+    """Returns the URL of a wheel of an installed package, or of its metadata alone.
+
+    A URL of any other kind is returned as it is.
+    """
+    if not is_installed(url):
+        return url
+    place = local_path(url)
+    installed = PathDistribution(place)
+    text = installed.read_text("METADATA") or installed.read_text("PKG-INFO")
+    if not text and place.is_file():
+        text = place.read_text("utf-8", "replace")
+    if not text:
+        raise InputError(f"Cannot read {place}.", "Install that package again.")
+    headers = HeaderParser().parsestr(text)
+    stem = f"{packages.name_in(headers['Name']).replace('-', '_')}-{headers['Version']}"
+    tags = re.findall(r"^Tag: *(\S+-\S+-\S+)", installed.read_text("WHEEL") or "", re.MULTILINE)
+    parts = zip(*(tag.split("-") for tag in (whole and tags) or ["py3-none-any"]), strict=False)
+    tag = "-".join(".".join(sorted(set(part))) for part in parts)
+
+    def members() -> Iterator[_Member]:
+        info = f"{stem}.dist-info"
+        yield _Member(f"{info}/METADATA", _without_urls(text.encode(), ""))
+        about = f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"
+        yield _Member(f"{info}/WHEEL", about.encode())
+        for name in ("entry_points.txt", "top_level.txt"):
+            if content := installed.read_text(name):
+                yield _Member(f"{info}/{name}", content.encode())
+        for name, path in files_of(installed) if whole else ():
+            yield _Member(name, path.read_bytes(), stat.S_IMODE(path.stat().st_mode))
+
+    return _stored(f"{stem}-{tag}.whl", members).as_uri()
+
+
+def files_of(installed: Distribution) -> list[tuple[str, Path]]:
+    """Returns what it put beside its metadata, by name and place, less bytecode."""
+    site = Path(str(installed.locate_file("")))
+    names = [
+        row[0] for row in csv.reader((installed.read_text("RECORD") or "").splitlines()) if row
+    ]
+    for module in () if names else packages.top_level(installed):
+        found = (*site.glob(f"{module}.*"), *site.glob(f"{module}/**/*"))
+        names += [path.relative_to(site).as_posix() for path in found]
+    own = (name for name in names if not re.search(r"^\.\.|^/|\.pyc$|^[^/]*-info/", name))
+    return [(name, site / name) for name in sorted(set(own)) if (site / name).is_file()]
+
+
+def _without_urls(metadata: bytes, scheme: str) -> bytes:
+    pattern = rf"(?m)^(Requires-Dist:[^@;\n]*)@ *{scheme}[^\n]*?( ;[^\n]*)?$"
+    return re.sub(pattern.encode(), rb"\1\2", metadata)
+
+
+def _stored(name: str, members: Callable[[], Iterable[_Member]]) -> Path:
+    rows = sorted((each.name, _hash(each.content), len(each.content)) for each in members())
+    path = cache.wheels_folder() / cache.key_of(name, rows) / name
+    if is_whole(path):
+        return path
+    record = next(row[0] for row in rows if _METADATA.fullmatch(row[0])).removesuffix("METADATA")
+    listing = io.StringIO()
+    csv.writer(listing, lineterminator="\n").writerows([*rows, (f"{record}RECORD", "", "")])
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for each in members():
+            entry = zipfile.ZipInfo(each.name)
+            entry.external_attr = (stat.S_IFREG | each.mode) << 16
+            archive.writestr(entry, each.content)
+        archive.writestr(f"{record}RECORD", listing.getvalue())
+    return path
+
+
+def _hash(content: bytes) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest())
+    return f"sha256={digest.decode().rstrip('=')}"
