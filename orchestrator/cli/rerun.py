@@ -44,6 +44,25 @@ def _assignments(
     callback=_assignments,
     help="A value that the bundle withholds. It goes to the sides that had it.",
 )
+@click.option(
+    "--supply",
+    metavar="[SIDE=]LOCATION",
+    multiple=True,
+    help="A private package: a wheel, a folder of wheels, a project's folder or 'NAME @ URL'.",
+)
+@click.option(
+    "--from-index",
+    metavar="NAME,...",
+    multiple=True,
+    help="Take these packages of unknown origin from your index.",
+)
+@click.option("--without", metavar="NAME,...", multiple=True, help="Leave out private packages.")
+@click.option(
+    "--allow-network",
+    is_flag=True,
+    help="Let every execution reach services that the workload did not start.",
+)
+@click.option("--include-output", is_flag=True, help="Put all that was printed into the bundle.")
 @options.fail_on_option
 @click.pass_context
 def command(ctx: click.Context, /, bundle: Path, yes: bool, **given: Any) -> None:
@@ -58,12 +77,21 @@ def command(ctx: click.Context, /, bundle: Path, yes: bool, **given: Any) -> Non
       verdiff rerun bundle.zip
       verdiff rerun bundle.zip --yes --out confirmed
       verdiff rerun bundle.zip --variable MODE=old --variable MODE=new
+      verdiff rerun bundle.zip --supply old=dist/1 --supply new=dist/2
     """
     options.require_posix()
     from orchestrator.cli.terminal import show_result, shown_progress
     from orchestrator.experiments.rerun import carry_out, plan_rerun
+    from orchestrator.experiments.supplies import Supplies
 
-    rerun = plan_rerun(bundle, given["variables"], given["script_args"])
+    rerun = plan_rerun(
+        bundle,
+        given["variables"],
+        given["script_args"],
+        Supplies(given["supply"], given["from_index"], given["without"]),
+        allow_network=given["allow_network"],
+        include_output=given["include_output"],
+    )
     for line in _preview(rerun):
         click.echo(_inert(line))
     if not yes:
@@ -83,14 +111,15 @@ def _inert(line: str) -> str:
 def _preview(rerun: "Rerun") -> Iterator[str]:
     from orchestrator.environments.spec import read_lock
     from orchestrator.experiments.request import Request
+    from orchestrator.redaction.credentials import without_credentials
     from orchestrator.workloads import kind_named
 
     yield "This will install:"
     for spec in rerun.specs:
-        pins = read_lock(spec.lock.text) if spec.lock else []
+        pins = read_lock(spec.lock.text, allow_urls=True) if spec.lock else []
         yield f"  {spec.name}: Python {spec.python}, {plural(len(pins), 'package')}"
         if pins:
-            yield f"    {' '.join(map(str, pins))}"
+            yield f"    {without_credentials(' '.join(map(str, pins)))}"
         for name, value in spec.variables.items():
             yield f"    variable {name}={shlex.quote(value)}"
     yield "and run, with your rights:"

@@ -7,11 +7,22 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from orchestrator.environments import cache, conda, folders, index, named, packages, pythons, wheels
+from orchestrator.environments import (
+    cache,
+    conda,
+    folders,
+    index,
+    named,
+    packages,
+    provenance,
+    pythons,
+    wheels,
+)
 from orchestrator.environments.cache import Answer, Receipt
 from orchestrator.environments.failures import InstallError, explain_import, explain_os_error
 from orchestrator.environments.packages import name_in
@@ -35,9 +46,10 @@ from orchestrator.environments.variables import clean_variables, executable_in, 
 from orchestrator.errors import BuildError, InputError, did_you_mean
 from orchestrator.files import delete
 from orchestrator.locations import cache_folder
-from orchestrator.model.environment import Backend, Environment, EnvironmentRecord
+from orchestrator.model.environment import Backend, Environment, EnvironmentRecord, Provenance
 from orchestrator.model.records import Notice
 from orchestrator.redaction.credentials import MASK
+from orchestrator.redaction.package_names import without_private
 
 _IMPORT_SECONDS = 600
 # Of a longer list, such as a `pip freeze`, the workload needs few, and the rest may be broken.
@@ -186,8 +198,7 @@ class _Job:
                 if spec.additions:
                     own = packages.versions(packages.installed(packages.site_folders(prefix)))
                     shared = [line for line in spec.preferred if name_in(line) not in own]
-                    located = [line for line in spec.located if name_in(line) not in own]
-                    write_lines(folder / "c", [*pins_of(own), *shared, *located])
+                    write_lines(folder / "c", [*pins_of(own), *shared, *spec.located])
                     write_lines(folder / "r", spec.additions)
                     tools.uv("pip", "install", python, "-r", "r", "-c", "c", folder=folder)
 
@@ -211,6 +222,9 @@ class _Job:
             if self.existing:
                 return self._environment(spec, base, None, present, packages.modules(found))
             return self._provide(spec, base, present)
+        own = provenance.private_in(found, [], self.tools.settings)
+        located = (f"{name} @ {wheels.url_of(found[name])}" for name in own)
+        spec = replace(spec, located=(*spec.located, *located))
 
         def add(spec: Spec) -> Environment:
             return self._provide(spec, resolver.add(spec, base), present)
@@ -342,13 +356,20 @@ class _Job:
         """pip pools its indexes, so it is given only the one that uv would take the pin from."""
         settings = self.tools.settings
         own, strategy = settings.indexes_for(pin.name), settings.uv["index-strategy"]
-        if pin.hashes or pin.url:  # they admit no other file, and a source needs its build tools
-            return own + [table for table in settings.indexes_for("") if table not in own]
-        for table in own[:-1] if strategy != POOLED else ():
-            files = index.files_in(table, pin.name, settings)
-            if any(strategy == "first-index" or f"-{pin.version}" in file.name for file in files):
-                return [table]
-        return own
+        # A hash or a URL admits no other file, and a source needs its build tools.
+        every = own + [table for table in settings.indexes_for("") if table not in own]
+        if pin.url:
+            return every
+        assert self.interpreter
+        for table in (
+            own if pin.name in settings.sources else own[:-1] if strategy != POOLED else ()
+        ):
+            names = [file.name for file in index.files_in(table, pin.name, settings)]
+            fitting = [name for name in names if f"-{pin.version}" in name]
+            if fitting or (names and strategy == "first-index"):
+                ranks = {index.wheel_rank(name, self.interpreter.minor) for name in fitting}
+                return every if pin.hashes and ranks == {None} else [table]
+        return every if pin.hashes and pin.name not in settings.sources else own
 
     def _finish(self, spec: Spec, answer: Answer, folder: Path) -> Environment:
         self.tools.on_progress("compiling bytecode")
@@ -399,6 +420,8 @@ class _Job:
         # A path or a URL gives way to the version that it held.
         held = {name: f"{name}=={version}" for name, version in versions.items()}
         asked = [(line, name_in(line)) for line in (*spec.requirements, *spec.additions)]
+        private = self._private(spec, answer, folder)
+        pins = [replace(pin, hashes=hashes.get(pin.name, ())) for pin in pins]
         record = EnvironmentRecord(
             name=spec.name,
             # Like an existing one, a conda environment can be copied from an index only roughly.
@@ -412,7 +435,8 @@ class _Job:
             python_id=cache.key_of(conda.python_in(spec.conda)) if spec.conda else interpreter.id,
             packages=versions,
             modules=modules,
-            lock=write_lock(replace(pin, hashes=hashes.get(pin.name, ())) for pin in pins),
+            lock=without_private(write_lock(pins), private),
+            private=private,
         )
         # A conda environment's standard library is part of it, even when only that is used.
         prefix, log = interpreter.prefix, self.tools.log
@@ -428,6 +452,15 @@ class _Job:
             notices=tuple(answer.notices),
         )
 
+    def _private(self, spec: Spec, answer: Answer, folder: Path | None) -> dict[str, Provenance]:
+        own = packages.installed(packages.site_folders(folder) if folder else [])
+        below = packages.installed(self.existing.path) if self.existing else {}
+        taken = [pin for pin in pins_in(answer) if pin.name in own]
+        if spec.conda:
+            by_name = {name: each for name, each in own.items() if _is_by_name(each)}
+            taken = pins_of(packages.versions(by_name))
+        return provenance.private_in(below | own, taken, self.tools.settings)
+
     def _bytecode_notices(self) -> list[Notice]:
         """Before Python 3.8, bytecode that is missing cannot be kept anywhere else."""
         old = self.existing and self.existing.version.startswith(("3.6.", "3.7."))
@@ -440,6 +473,10 @@ class _Job:
         return [
             Notice(message=message, remedy="Run `python -m compileall` on its site-packages once.")
         ]
+
+
+def _is_by_name(installed: Distribution) -> bool:
+    return packages.installer_of(installed) == "uv" and not installed.read_text("direct_url.json")
 
 
 def _satisfied(line: str, pins: list[Pin]) -> bool:

@@ -94,9 +94,13 @@ def remember(path: Path, value: Record) -> None:
         draft.write_text(value.model_dump_json(), encoding="utf-8")
 
 
+def answer_path(key: str) -> Path:
+    return cache_folder() / "locks" / f"answer-{key}.json"
+
+
 def answer(key: str, ask: Callable[[], Answer]) -> Answer:
     """Asks once, or once a day. Offline, an earlier day's answer serves."""
-    path = cache_folder() / "locks" / f"answer-{key}.json"
+    path = answer_path(key)
     stored = load(path, Answer)
     if stored and stored.day in (None, today()):
         return stored

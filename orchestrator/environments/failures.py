@@ -90,6 +90,13 @@ def explain(output: str) -> InstallError:
     return InstallError(_shorten(lines[-1:] or ["no output"]), "", "other", output)
 
 
+def raised_in(output: str) -> str:
+    """Returns the last error that a build backend printed, or nothing."""
+    own = output.partition("error: Failed to build")[0]
+    raised = re.findall(r"^\s*((?:[\w.]*(?:Error|Exception)|error): .+)", own, re.MULTILINE)
+    return _shorten(raised[-1:])
+
+
 def explain_import(output: str) -> InstallError:
     if (failure := explain(output)).kind == "disk":
         return failure

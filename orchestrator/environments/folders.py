@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from orchestrator.environments import cache, staging, wheels
-from orchestrator.environments.failures import InstallError
+from orchestrator.environments.failures import InstallError, raised_in
 from orchestrator.environments.packages import name_in
 from orchestrator.environments.projects import sources_of
 from orchestrator.environments.pythons import Interpreter
@@ -187,6 +187,7 @@ def _point_at_copies(pyproject: Path, folders: list[Path], root: Path) -> None:
 def _explained(error: InstallError, project: Path, root: Path) -> InstallError:
     if error.is_the_machines:
         return error
-    cause = f"{project} does not build: {error.cause.replace(str(root), '')}"
+    said = raised_in(error.output) or error.cause
+    cause = f"{project} does not build: {said.replace(str(root), '')}"
     remedy = "It is built in a copy, without build/ and environments. Try `pip wheel` on a clone."
     return InstallError(cause, remedy, error.kind, error.output)

@@ -45,6 +45,12 @@ def modules(found: Mapping[str, Distribution]) -> dict[str, list[str]]:
     return {name: top_level(distribution) for name, distribution in found.items()}
 
 
+def installer_of(distribution: Distribution) -> str:
+    with contextlib.suppress(OSError, UnicodeError):
+        return (distribution.read_text("INSTALLER") or "").strip()
+    return ""
+
+
 def modules_to_check(package: str, provided: list[str]) -> list[str]:
     """Importing any one of these shows that the package works."""
     if is_tensorflow(package):

@@ -9,7 +9,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from orchestrator.environments import conda, named, packages, pythons, revisions, versions
+from orchestrator.environments import (
+    conda,
+    named,
+    packages,
+    provenance,
+    pythons,
+    revisions,
+    versions,
+)
 from orchestrator.environments.naming import in_version_order, names_for
 from orchestrator.environments.pythons import CONDA_FORGE, minor_of
 from orchestrator.environments.reading import read_side
@@ -19,7 +27,6 @@ from orchestrator.environments.spec import (
     Pin,
     Spec,
     known_pythons,
-    pins_of,
     read_lock,
     released,
     this_platform,
@@ -102,14 +109,17 @@ def plan_sides(sides: list[SideRequest], needed: Sequence[str] = ()) -> Plan:
     return Plan(specs, list({str(notice): notice for notice in notices}.values()))
 
 
-def spec_from_record(record: EnvironmentRecord) -> Spec:
-    """The same environment again. The record may be a stranger's, so only versions are taken."""
+def spec_from_record(record: EnvironmentRecord, supplied: Sequence[Pin] = ()) -> Spec:
+    """Returns the same environment again, with its public packages and those that are `supplied`.
+
+    The record may be a stranger's, so only versions are taken from it.
+    """
     if not re.fullmatch(r"3\.\d{1,2}(\.\d{1,3})?", record.python):
         raise InputError(
             f"The run does not say which Python {record.name} had, so it cannot be built again.",
             f"It failed to build for the reporter: {record.failure}" if record.failure else "",
         )
-    pins = read_lock(record.lock) or pins_of(record.packages)
+    pins = [*provenance.divided(record)[0], *supplied]
     source = CONDA_FORGE if record.python_build.startswith("conda-forge") else ""
     python = pythons.read_python(source + record.python, Path.cwd())
     asked = {*map(packages.name_in, record.requirements)}

@@ -21,14 +21,19 @@ from orchestrator.environments import cache
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.index import file_name, wheel_rank
 from orchestrator.environments.requirements import SideRequest, plain, read_date, read_requirements
-from orchestrator.environments.settings import Table, holds, local_path, settings_for, signed_in
+from orchestrator.environments.settings import (
+    PYPI_HOSTS,
+    Table,
+    holds,
+    local_path,
+    settings_for,
+    signed_in,
+)
 from orchestrator.environments.spec import Conda, IndexOptions, known_pythons, markers_for
 from orchestrator.environments.tools import Tools, scratch, write_lines
 from orchestrator.errors import BuildError, InputError
 from orchestrator.sources.text import read_text
 
-# It stands for the user's own default index, which may be a mirror. The hashes hold on any.
-_PYPI = re.compile(r"https?://(pypi\.(python\.)?org|files\.pythonhosted\.org)(/|$)")
 POETRY = "poetry>=2.1,<3 poetry-plugin-export>=1.9,<2"
 _MEND_IT = "Look for a merge conflict in it, or have its own tool write it again."
 
@@ -123,7 +128,7 @@ def _pylock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
         files = [*(package.wheels or ()), *filter(None, [package.sdist, package.archive])]
         hashes = {f.url or f.path or "": [*map(":".join, f.hashes.items())] for f in files}
         index = package.index if "://" in (package.index or "") else None
-        listed = package.version and hashes and (index or all(map(_PYPI.match, hashes)))
+        listed = package.version and hashes and (index or all(map(PYPI_HOSTS.match, hashes)))
         places: dict[str, list[str]] = {}
         for python in (each for each in here if is_for(package.marker, each)):
             if vcs := package.vcs:
@@ -364,6 +369,7 @@ def _chosen(kind: str, asked: Iterable[str], known: Iterable[str]) -> frozenset[
 
 
 def _tie(side: SideRequest, package: str, index: str | None) -> None:
-    if index and not _PYPI.match(index):
+    """PyPI stands for the user's default index, which may be a mirror. The hashes hold on any."""
+    if index and not PYPI_HOSTS.match(index):
         sources = (*side.index_options.sources, (canonicalize_name(package), index))
         side.index_options = replace(side.index_options, sources=sources)

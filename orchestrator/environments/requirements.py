@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
+from urllib.parse import quote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -23,6 +24,7 @@ from orchestrator.errors import InputError, did_you_mean
 from orchestrator.model.records import Notice
 from orchestrator.model.variant import Checkout
 from orchestrator.redaction.credentials import without_credentials
+from orchestrator.redaction.well_known import is_well_known
 from orchestrator.sources.text import read_text
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -41,6 +43,11 @@ _NOISE = re.compile(
     r"(WARNING|DEPRECATION): |\[notice\]|You (are using|should consider) |pkg.resources==0.0.0$"
 )
 _MIN_FREEZE = 3
+# Where conda-forge and Anaconda build their packages.
+_PUBLIC_BUILDER = re.compile(
+    r"file:///(home/conda/feedstock_root|croot|tmp/build/80754af9|opt/conda/conda-bld|[A-Z]:/(ci|b)"
+    r"\w*|Users/runner/\w+/conda-bld|home/builder/ci\w*|work/ci\w*|.*/abs_\w+/?croot)/"
+)
 
 
 @dataclass
@@ -150,7 +157,8 @@ def _url(location: str, folder: Path) -> str:
         return location
     for spelling in (location, location.replace("\\", "/")):
         if os.path.exists(path := folder / local_path(spelling)):
-            return path.resolve().as_uri()
+            inner = re.search(r"[#&]subdirectory=([^&]*)", location) if path.is_dir() else None
+            return (path / (inner[1] if inner else "")).resolve().as_uri()
     raise missing(path)
 
 
@@ -193,7 +201,7 @@ def read_requirements(
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Joined, without comments, and with `pip list`'s table read as pins."""
-    pending, table = "", False
+    pending, table, has_folders = "", False, False
     for number, raw in enumerate([*plain(text).split("\n"), ""], start=1):
         line = re.sub(r"(^|\s)#.*", "", raw).rstrip()
         if line.endswith("\\"):
@@ -202,7 +210,9 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
         line, pending = (pending + line).strip(), ""
         line = re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], match[0]), line)
         if re.match(r"Package\s+Version\b", line, re.IGNORECASE):
-            table = True
+            table, has_folders = True, line.lower().endswith("editable project location")
+        elif has_folders and len(words := line.split(maxsplit=2)) > 2 and line.strip("- "):
+            yield number, f"{words[0]} @ file://{quote(words[2])}"
         elif line.strip("- ") and not _NOISE.match(line):
             yield number, "==".join(line.split()[:2]) if table else line
 
@@ -248,6 +258,13 @@ def _read_line(side: SideRequest, line: str, path: Path) -> None:
     if built_elsewhere and not os.path.exists(local_path(built_elsewhere[2])):
         # So `pip freeze` lists what conda installed: by the folder of the machine that built it.
         name, archive = built_elsewhere[1], archive_at(built_elsewhere[2])
+        if not (
+            is_well_known(canonicalize_name(name)) or _PUBLIC_BUILDER.match(built_elsewhere[2])
+        ):
+            raise InputError(
+                f"{name} came from a file or folder that is not on this machine.",
+                f"Correct its path. If the index has that very package, write {name}==VERSION.",
+            )
         line, side.frozen = f"{name}=={archive[1]}" if archive else name, True
         side.notify(
             f"{path.name} has {name} from a file that is not on this machine, so it comes from "

@@ -69,7 +69,8 @@ class Resolver:
         own = {pin.name: pin for pin in pins_in(base)}
         held = [str(pin) for pin in own.values() if not pin.url]
         held += [line for line in spec.preferred if name_in(line) not in own]
-        located = {name: pin.url for name, pin in own.items() if pin.url} | urls_in(spec.located)
+        located = {name: pin.url for name, pin in own.items() if pin.url}
+        located |= urls_in((*spec.located, *spec.requirements))
         wanted = replace(spec, requirements=spec.additions, constraints=tuple(held), frozen=False)
         wanted = replace(wanted, located=tuple(f"{name} @ {url}" for name, url in located.items()))
         try:
@@ -145,10 +146,14 @@ class Resolver:
 
         def is_there(pin: Pin) -> bool:
             wanted = Requirement(str(pin))
-            return packages.is_tensorflow(pin.name) or any(
-                each.installs_on(self.interpreter.minor)
-                for each in releases_for(wanted, spec.index_options)
-                if wanted.specifier.contains(each.version, prereleases=True)
+            return (
+                bool(pin.url)
+                or packages.is_tensorflow(pin.name)
+                or any(
+                    each.installs_on(self.interpreter.minor)
+                    for each in releases_for(wanted, spec.index_options)
+                    if wanted.specifier.contains(each.version, prereleases=True)
+                )
             )
 
         def ask() -> Answer:
@@ -160,7 +165,7 @@ class Resolver:
                 text=write_lock(filter(there.get, pins)), notices=[notice] * bool(lacking)
             )
 
-        pins = read_lock(text)
+        pins = read_lock(text, allow_urls=True)
         return cache.answer(cache.key_of(pins, self.interpreter.minor, this_platform()), ask)
 
     def _with_uv(self, spec: Spec, kept: Sequence[Pin], notices: list[Notice]) -> list[Pin]:

@@ -26,6 +26,7 @@ from orchestrator.sources.text import read_text
 
 Table = dict[str, Any]
 PYPI = "https://pypi.org/simple"
+PYPI_HOSTS = re.compile(r"https?://(pypi\.(python\.)?org|files\.pythonhosted\.org)(/|$)")
 POOLED = "unsafe-best-match"  # uv's name for what pip does
 _SWITCHES = ("native-tls", "system-certs", "offline", "no-sources", "no-index")
 _PASSED_ON = re.compile(
@@ -43,6 +44,7 @@ class InstallerSettings:
     optional: list[str] = field(repr=False)  # pip's extra indexes: it goes on if one is down
     certificates: str | None
     client_certificate: str | None
+    main: str = field(repr=False)  # the default index's URL
 
     @property
     def down(self) -> list[str]:
@@ -69,10 +71,25 @@ class InstallerSettings:
             return [self.sources[package]]
         return [table for table in self.uv["index"] if not table.get("explicit")]
 
+    def is_usual(self, table: Table) -> bool:
+        """Returns whether an index is the public one or the default, which may be its proxy."""
+        return table["url"] == self.main or is_public(table["url"])
+
+    def may_publish(self, package: str) -> bool:
+        """Returns whether asking for a package by name could reach the public index."""
+        tables = filter(self.is_usual, self.indexes_for(package))
+        return any(not table["url"].startswith("file:") for table in tables)
+
     def pass_over(self, url: str) -> bool:
         """Notes that an index is down. Returns whether to go on without it."""
         _failed_at[url] = time.time()
         return url in self.optional
+
+
+def is_public(url: str) -> bool:
+    """Returns whether an index is PyPI, or the mirror that is said to hold nothing else."""
+    mirror = _without_user(os.environ.get("VERDIFF_PYPI_MIRROR", "")).rstrip("/")
+    return bool(PYPI_HOSTS.match(url)) or _without_user(url) == mirror
 
 
 def settings_for(options: IndexOptions | None = None) -> InstallerSettings:
@@ -112,7 +129,8 @@ def _combine(options: IndexOptions, pip: dict[str, str], uv: Table) -> Installer
     if pip.get("keyring-provider") == "subprocess":
         table["keyring-provider"] = "subprocess"
     sources = {} if uv["no-sources"] else dict(_sources(options.project or Path.cwd(), uv))
-    known = {_without_user(table["url"]): table for table in reversed(tables)}
+    flat = [{"url": url, "format": "flat"} for url in map(_url, links)]
+    known = {_without_user(table["url"]): table for table in reversed([*tables, *flat])}
     sources |= {name: known.get(_url(url)) or _index(url) for name, url in options.sources}
     return InstallerSettings(
         uv=table
@@ -130,6 +148,7 @@ def _combine(options: IndexOptions, pip: dict[str, str], uv: Table) -> Installer
         certificates=pip.get("cert")
         or _variable("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
         client_certificate=pip.get("client-cert") or _variable("SSL_CLIENT_CERT"),
+        main=main["url"],
     )
 
 

@@ -4,10 +4,12 @@ import base64
 import csv
 import hashlib
 import io
+import itertools
+import os
 import re
 import stat
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from email.parser import HeaderParser
 from importlib.metadata import Distribution, PathDistribution
@@ -19,8 +21,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from orchestrator.environments import cache, packages
 from orchestrator.environments.settings import local_path
 from orchestrator.errors import InputError
-from orchestrator.files import replacing
+from orchestrator.files import encoded, replacing
 
+_ANYWHERE = "py3-none-any"
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 
 
@@ -67,6 +70,10 @@ def is_installed(url: str) -> bool:
     return url.startswith("file:") and url.endswith((".dist-info", ".egg-info"))
 
 
+def url_of(installed: Distribution) -> str:
+    return Path(str(installed._path)).absolute().as_uri()  # type: ignore[attr-defined]
+
+
 def repacked(url: str, whole: bool = True) -> str:
     """Returns the URL of a wheel of an installed package, or of its metadata alone.
 
@@ -74,44 +81,64 @@ def repacked(url: str, whole: bool = True) -> str:
     """
     if not is_installed(url):
         return url
-    place = local_path(url)
-    installed = PathDistribution(place)
-    text = installed.read_text("METADATA") or installed.read_text("PKG-INFO")
-    if not text and place.is_file():
-        text = place.read_text("utf-8", "replace")
+    installed = PathDistribution(place := local_path(url))
+    text = next(filter(None, map(installed.read_text, ("METADATA", "PKG-INFO", ""))), None)
     if not text:
         raise InputError(f"Cannot read {place}.", "Install that package again.")
-    headers = HeaderParser().parsestr(text)
-    stem = f"{packages.name_in(headers['Name']).replace('-', '_')}-{headers['Version']}"
-    tags = re.findall(r"^Tag: *(\S+-\S+-\S+)", installed.read_text("WHEEL") or "", re.MULTILINE)
-    parts = zip(*(tag.split("-") for tag in (whole and tags) or ["py3-none-any"]), strict=False)
-    tag = "-".join(".".join(sorted(set(part))) for part in parts)
+    about = {name: installed.read_text(name) for name in ("entry_points.txt", "top_level.txt")}
+    about["METADATA"] = _without_urls(text.encode(), "").decode()
 
-    def members() -> Iterator[_Member]:
-        info = f"{stem}.dist-info"
-        yield _Member(f"{info}/METADATA", _without_urls(text.encode(), ""))
-        about = f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"
-        yield _Member(f"{info}/WHEEL", about.encode())
-        for name in ("entry_points.txt", "top_level.txt"):
-            if content := installed.read_text(name):
-                yield _Member(f"{info}/{name}", content.encode())
-        for name, path in files_of(installed) if whole else ():
+    def files() -> Iterator[_Member]:
+        for name, path in _files_of(installed) if whole else ():
             yield _Member(name, path.read_bytes(), stat.S_IMODE(path.stat().st_mode))
 
-    return _stored(f"{stem}-{tag}.whl", members).as_uri()
+    return _made(about, tag_of(url) if whole else _ANYWHERE, files).as_uri()
 
 
-def files_of(installed: Distribution) -> list[tuple[str, Path]]:
+def tag_of(url: str) -> str:
+    """Returns the tags of the wheel that a package was installed from, as in a wheel's name."""
+    text = PathDistribution(local_path(url)).read_text("WHEEL") or ""
+    tags = re.findall(r"^Tag: *([\w.]+)-([\w.]+)-([\w.]+)", text, re.MULTILINE)
+    return "-".join(".".join(sorted(set(part))) for part in zip(*tags, strict=True)) or _ANYWHERE
+
+
+def of_files(name: str, version: str, files: Mapping[str, str]) -> Path:
+    """Returns a wheel of these texts, which are given by their paths once installed."""
+    about = {"METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"}
+    return _made(about, _ANYWHERE, lambda: (_Member(n, encoded(t)) for n, t in files.items()))
+
+
+def digest_of(installed: Distribution) -> str:
+    """Returns a key of its files, which reads only those whose hash the installer did not note."""
+    noted = {row[0]: row[1] for row in _record_of(installed) if row[1:]}
+    files = _files_of(installed)
+    return cache.key_of([(n, noted.get(n) or _hash(path.read_bytes())) for n, path in files])
+
+
+def _record_of(installed: Distribution) -> list[list[str]]:
+    return [*filter(None, csv.reader((installed.read_text("RECORD") or "").splitlines()))]
+
+
+def _files_of(installed: Distribution) -> list[tuple[str, Path]]:
     """Returns what it put beside its metadata, by name and place, less bytecode."""
     site = Path(str(installed.locate_file("")))
-    names = [
-        row[0] for row in csv.reader((installed.read_text("RECORD") or "").splitlines()) if row
-    ]
+    names = [row[0] for row in _record_of(installed)]
     for module in () if names else packages.top_level(installed):
         found = (*site.glob(f"{module}.*"), *site.glob(f"{module}/**/*"))
         names += [path.relative_to(site).as_posix() for path in found]
     own = (name for name in names if not re.search(r"^\.\.|^/|\.pyc$|^[^/]*-info/", name))
-    return [(name, site / name) for name in sorted(set(own)) if (site / name).is_file()]
+    return [(name, site / name) for name in sorted(set(own)) if os.path.isfile(site / name)]
+
+
+def _made(
+    about: Mapping[str, str | None], tag: str, files: Callable[[], Iterable[_Member]]
+) -> Path:
+    """Makes a wheel whose `.dist-info` holds the texts of `about`."""
+    headers = HeaderParser().parsestr(about["METADATA"] or "")
+    stem = f"{packages.name_in(headers['Name']).replace('-', '_')}-{headers['Version']}"
+    texts = {**about, "WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"}
+    own = [_Member(f"{stem}.dist-info/{n}", encoded(text)) for n, text in texts.items() if text]
+    return _stored(f"{stem}-{tag}.whl", lambda: itertools.chain(files(), own))
 
 
 def _without_urls(metadata: bytes, scheme: str) -> bytes:

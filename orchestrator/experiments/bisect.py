@@ -130,7 +130,8 @@ class BisectSearch(Search):
     def prepare(self, good: Environment, bad: Environment) -> None:
         specs = (self.ends[0].environment, self.ends[1].environment)
         comparison = self.experiment.request.comparison
-        self.line = ReleaseLine(comparison, specs, (good.record, bad.record), self._options)
+        is_named = bool(self._options.package) and not self.is_stage
+        self.line = ReleaseLine(comparison, specs, (good, bad), self._options, is_named)
 
     def pursue(self, whole: Estimate) -> None:
         experiment, line = self.experiment, self.line

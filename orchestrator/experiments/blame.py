@@ -48,8 +48,8 @@ class BlameSearch(Search):
         self._result = BlameResult(ends=(ends[0].name, ends[1].name))
 
     def prepare(self, good: Environment, bad: Environment) -> None:
-        self._good = end_of(self.ends[0].environment, good)
-        self._bad = end_of(self.ends[1].environment, bad)
+        self._good = end_of(self.ends[0].environment, good, bad)
+        self._bad = end_of(self.ends[1].environment, bad, good)
         if not differences(self._good, self._bad):
             raise InputError(
                 "--good and --bad have the same packages, interpreter, variables and code.",

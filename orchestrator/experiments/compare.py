@@ -184,7 +184,8 @@ def _build(
         environment = build(spec, backend, lambda step: progress.step(f"{name}: {step}"))
     except BuildError as error:
         progress.say(str(error))
-        record = EnvironmentRecord(name=name, requirements=[*spec.requirements], failure=str(error))
+        asked = [line.partition("@")[0].strip() for line in spec.requirements]  # without URLs
+        record = EnvironmentRecord(name=name, requirements=asked, failure=str(error))
         manifest.environments[position] = same_environment(stored, Redactor().record(record))
         folder.write_manifest(manifest)
         return None

@@ -36,6 +36,7 @@ from orchestrator.model.run import Manifest, Run
 from orchestrator.probes import analyse
 from orchestrator.probes.calls import PROBE as CALLS
 from orchestrator.progress import Progress
+from orchestrator.redaction.package_names import from_own_index
 from orchestrator.report.wording import fixes as wording
 from orchestrator.report.wording.search import differing
 
@@ -297,6 +298,7 @@ class FixSearch(Search):
         for candidate in candidates:
             found = candidate.fix.model_copy()
             found.patch = candidate.diff if found.is_usable else ""
+            found.apply = from_own_index(found.apply, [each.record for each in self._built])
             public = redactor.record(found)
             public.patch = public.patch if public.patch == found.patch else ""  # would not apply
             yield public

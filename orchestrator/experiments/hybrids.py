@@ -10,7 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.environments import index, packages, pythons
+from orchestrator.environments import index, packages, pythons, wheels
+from orchestrator.environments.provenance import Whereabouts, whereabouts_of
 from orchestrator.environments.pythons import minor_of
 from orchestrator.environments.spec import Lock, Pin, Spec, pins_of, write_lock
 from orchestrator.experiments.narrowing import GOOD, Hybrid
@@ -29,6 +30,13 @@ class End:
     record: EnvironmentRecord
     pins: Mapping[str, Pin]
     requires: Mapping[str, list[Requirement]]  # those that apply on its Python
+    whereabouts: Whereabouts
+
+    def identity(self, name: str) -> tuple[str, str] | None:
+        """Returns what tells this side's package from another of the same name."""
+        provenance = self.record.private.get(name)
+        contents = provenance.contents if provenance else ""
+        return (self.record.packages[name], contents) if name in self.pins else None
 
     def value(self, name: str) -> str | None:
         if name == PYTHON:
@@ -38,7 +46,7 @@ class End:
         if name.startswith(VARIABLE):
             return self.record.variables.get(name.removeprefix(VARIABLE))
         version = self.record.packages.get(name)
-        return f"{version} (from a file)" if name in self.pins and self.pins[name].url else version
+        return f"{version} (from a file)" if any((self.identity(name) or ())[1:]) else version
 
     def meets(self, requirement: Requirement) -> bool:
         version = self.record.packages.get(canonicalize_name(requirement.name))
@@ -48,16 +56,14 @@ class End:
             return True
 
 
-def end_of(spec: Spec, environment: Environment) -> End:
+def end_of(spec: Spec, environment: Environment, other: Environment) -> End:
     record = environment.record
     pins = {pin.name: pin for pin in pins_of(record.packages)}
-    for asked in map(Requirement, (*spec.requirements, *spec.additions)):
-        if asked.url:
-            name = packages.name_in(asked.name)
-            pins[name] = Pin(name, url=asked.url)
+    whereabouts = whereabouts_of(spec, record, environment.executable, other.record)
+    pins |= {name: Pin(name, url=url) for name, url in whereabouts.urls.items()}
     found = packages.installed(pythons.describe(environment.executable).path)
     requires = {name: _applying(each.requires or (), record.python) for name, each in found.items()}
-    return End(spec, record, pins, requires)
+    return End(spec, record, pins, requires, whereabouts)
 
 
 def _applying(lines: Iterable[str], python: str) -> list[Requirement]:
@@ -82,7 +88,7 @@ def differences(good: End, bad: End) -> list[str]:
     names += [PYTHON] * (good.record.python_id != bad.record.python_id)
     names += [CODE] * (good.value(CODE) != bad.value(CODE))
     every = sorted((good.pins.keys() | bad.pins.keys()) - {PYTHON})
-    return names + [name for name in every if good.pins.get(name) != bad.pins.get(name)]
+    return names + [name for name in every if good.identity(name) != bad.identity(name)]
 
 
 def needs(good: End, bad: End, names: Iterable[str]) -> dict[str, set[str]]:
@@ -116,7 +122,10 @@ def _unmet_across(own: End, other: End, name: str) -> set[str]:
 
 def _without_wheel(end: End, names: set[str], python: str) -> set[str]:
     def lacks(name: str) -> bool:
-        releases = index.releases(name, end.spec.index_options)
+        if url := end.pins[name].url:
+            file = f"{wheels.tag_of(url)}.whl" if wheels.is_installed(url) else index.file_name(url)
+            return file.endswith(".whl") and index.wheel_rank(file, python) is None
+        releases = index.releases(name, end.whereabouts.options(end.spec.index_options))
         own = (each for each in releases if each.version == end.record.packages[name])
         return any(python not in (each.pythons or each.source_pythons) for each in own)
 
@@ -174,26 +183,29 @@ class Hybrids:
         requirements = tuple(sorted(map(str, pins)))
         # Only the build tools of old source packages depend on it.
         as_of = max(filter(None, (good.spec.as_of, bad.spec.as_of)), default=None)
-        ours, theirs = good.spec.index_options, bad.spec.index_options
-        links = tuple(dict.fromkeys(ours.find_links + theirs.find_links))
+        own = {name for name in good.pins if self._package_side(name, hybrid) is good}
+        kept = good.whereabouts.without(good.pins.keys() - own)
+        options = (kept | bad.whereabouts.without(own)).options(good.spec.index_options)
         return Spec(
             name=self._name(hybrid),
             requirements=requirements,
             python=self._side(PYTHON, hybrid).spec.python,
             as_of=as_of,
             lock=Lock(write_lock(pins), requirements, as_of),
-            frozen=self._copied and not links and not any(pin.url for pin in pins),
-            index_options=replace(ours, find_links=links),
+            frozen=self._copied and not options.find_links,
+            index_options=options,
         )
 
     def _side(self, name: str, hybrid: Hybrid) -> End:
         return self._bad if name in hybrid else self._good
 
+    def _package_side(self, name: str, hybrid: Hybrid) -> End:
+        """Packages that are not under suspicion stay with the interpreter that they suit."""
+        return self._side(name if name in hybrid or name in self._suspects else PYTHON, hybrid)
+
     def _pins(self, hybrid: Hybrid) -> list[Pin]:
-        # Packages that are not under suspicion stay with the interpreter that they suit.
-        idle = set(self._all) - set(self._suspects) if PYTHON in hybrid else set()
         names = self._good.pins.keys() | self._bad.pins.keys()
-        sides = {name: self._side(name, hybrid | idle) for name in names}
+        sides = {name: self._package_side(name, hybrid) for name in names}
         pins = {name: side.pins[name] for name, side in sides.items() if name in side.pins}
         if not self._copied:
             return list(pins.values())

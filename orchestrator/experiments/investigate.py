@@ -55,11 +55,11 @@ class _Investigation(Search):
 
     def _stage(self, search: Search, whole: Estimate) -> None:
         self.show_progress()
+        search.is_stage = True
         try:
             search.prepare(*self._built)
         except InputError as error:
             self.say(f"Left out: {error.cause}")
             return
-        search.is_stage = True
         self._begun.append(search)
         search.pursue(whole)

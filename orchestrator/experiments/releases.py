@@ -15,13 +15,17 @@ from orchestrator.environments import index
 from orchestrator.environments.index import Release
 from orchestrator.environments.packages import is_tensorflow
 from orchestrator.environments.planning import plan_sides
+from orchestrator.environments.provenance import whereabouts_of
 from orchestrator.environments.pythons import minor_of
 from orchestrator.environments.reading import read_side
 from orchestrator.environments.requirements import SideRequest
+from orchestrator.environments.settings import settings_for
 from orchestrator.environments.spec import IndexOptions, Spec
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.experiments.request import BisectOptions, Request
-from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.environment import Environment
+from orchestrator.redaction.package_names import described
+from orchestrator.redaction.well_known import is_well_known
 
 _TENSORFLOW = "tensorflow"
 # Most regressions come with a new series, so those gaps are tried before patch releases.
@@ -74,9 +78,12 @@ class ReleaseLine:
         self,
         comparison: Request,
         specs: tuple[Spec, Spec],
-        records: tuple[EnvironmentRecord, EnvironmentRecord],
+        built: tuple[Environment, Environment],
         options: BisectOptions,
+        is_named: bool,
     ) -> None:
+        """`is_named` says that the user named the package, and so vouches for its name."""
+        records = built[0].record, built[1].record
         self._specs, self._records, self._options = specs, records, options
         asked = [Requirement(line).name for spec in specs for line in spec.requirements]
         packages = [record.packages for record in records]
@@ -94,7 +101,17 @@ class ReleaseLine:
             )
         dates = {read_side(text, comparison.options).as_of for text in comparison.environments}
         self._as_of = dates.pop() if len(dates) == 1 else None
-        self._indexes = specs[0].index_options
+        good, bad = (
+            whereabouts_of(specs[side], records[side], built[side].executable, records[1 - side])
+            for side in (0, 1)
+        )
+        # What either end had by name is asked for by name, and there.
+        ends = zip(own, (good, bad), strict=True)
+        self._whereabouts = (bad | good).without(own)
+        self._whereabouts.indexes.update({n: end.indexes[n] for n, end in ends if n in end.indexes})
+        self._indexes = self._whereabouts.options(specs[0].index_options)
+        if own[0] in good.urls and own[1] in bad.urls:
+            self._check_public(own[0], is_named)
         gpu = comparison.settings.device == "gpu"
         self._candidates = _all_candidates(own, options, self._indexes, gpu)
         if not self._candidates:
@@ -104,6 +121,22 @@ class ReleaseLine:
             )
         self._pythons = [minor_of(record.python) for record in records]
         self._imported: list[str] = []
+
+    def _check_public(self, name: str, is_named: bool) -> None:
+        """Refuses to look for releases under a name that may be private."""
+        if is_well_known(name) or not settings_for(self._indexes).may_publish(name):
+            return
+        marks = [mark for each in self._records if (mark := each.private.get(name))]
+        is_open = all(each.may_be_public for each in marks)
+        if is_open and is_named:
+            return
+        raise InputError(
+            f"The ends have {described(name, str(self.versions[0]), marks[0])}, so the public "
+            "index is not asked for its releases.",
+            f"If it is the index's {name}, say so with `verdiff bisect --package {name}`."
+            if is_open
+            else f"Give the ends as {name}==VERSION, with an index or find-links that has them.",
+        )
 
     def learn_imports(self, sources: Iterable[str]) -> None:
         """Of a whole environment, a release in between gets what the workload itself imports."""
@@ -206,7 +239,7 @@ class ReleaseLine:
         ours, theirs = (record.packages for record in self._records)
         alike = [f"{n}=={ours[n]}" for n in added if n in ours and ours[n] == theirs.get(n)]
         prefix = "tf" if self.package == _TENSORFLOW else f"{self.package}-"
-        return Spec(
+        spec = Spec(
             name=f"{prefix}{candidate.version}",
             requirements=requirements,
             python=side.python,
@@ -220,9 +253,10 @@ class ReleaseLine:
             ),
             additions=tuple(line for n, line in added.items() if line_name(n) != self.package),
             preferred=tuple(alike),
-            index_options=self._indexes,
+            index_options=good.index_options,
             checkout=good.checkout,
         )
+        return self._whereabouts.applied_to(spec)
 
     def _other_requirements(self) -> tuple[list[str], list[str]]:
         """Those that both ends state alike, and the names of the rest."""

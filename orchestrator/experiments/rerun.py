@@ -18,6 +18,7 @@ from orchestrator.experiments.compare import MAX_ENVIRONMENTS, complete, new_man
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.resume import Invocation, has_placeholder, remembered
+from orchestrator.experiments.supplies import Supplies, supplied
 from orchestrator.files import file_name, write_atomically
 from orchestrator.locations import BUILT_IN_SUITE, cache_folder
 from orchestrator.measure import machine
@@ -56,10 +57,13 @@ class BundledWorkloads:
     own_sources: dict[str, dict[str, str]] = field(default_factory=dict)
     data: dict[str, bytes] = field(default_factory=dict)  # a model that the bundle holds
 
+    def sources_of(self, env: str) -> dict[str, str]:
+        return self.sources | self.own_sources.get(env, {})
+
     def write_tree(self, scratch: Path, args: list[str], out: Path, env: str = "") -> Path:
         """Writes the sources into a copy of the current folder, which supplies the data files."""
         current = Path.cwd().resolve()
-        sources = self.sources | self.own_sources.get(env, {})
+        sources = self.sources_of(env)
         named = " ".join([*sources.values(), *args])
         layout = survey(
             [current], named, MAX_COPIED_BYTES, [cache_folder(), scratch, out.resolve()]
@@ -91,19 +95,31 @@ class Rerun:
     notices: list[Notice]  # how it differs from the reporter's run
 
 
-def plan_rerun(bundle: Path, variables: _Variables = (), script_args: Sequence[str] = ()) -> Rerun:
-    """`variables` and `script_args` supply what redaction took out of the bundle."""
+def plan_rerun(
+    bundle: Path,
+    variables: _Variables = (),
+    script_args: Sequence[str] = (),
+    supplies: Supplies | None = None,
+    *,
+    allow_network: bool = False,
+    include_output: bool = False,
+) -> Rerun:
+    """`variables`, `script_args` and `supplies` give what the bundle does not hold."""
     try:
         with opened(bundle) as folder:
             run = load_run(folder)
             notices: list[Notice] = []
             workloads = _choose_workloads(run, notices)
             _add_data(workloads, stored_data(folder))
-            notices += _origin_notices(run.manifest)
+            notices += _origin_notices(run.manifest, allow_network)
             records = _with_variables(_built(run.manifest, notices), variables, notices)
-            specs = [spec_from_record(record) for record in records]
+            sources = {record.name: workloads.sources_of(record.name) for record in records}
+            found = supplied(records, sources, supplies or Supplies())
+            specs = [spec_from_record(each, found.pins.get(each.name, ())) for each in records]
+            notices += found.notices
             notices += _environment_notices(records, specs)
             settings = _settings(run.manifest, script_args, notices)
+            settings.allow_network, settings.include_output = allow_network, include_output
             reported = _reported(analyse_stored(run, bundle))
             return Rerun(specs, workloads, settings, reported, notices)
     except InputError as error:  # it may quote the bundle
@@ -237,7 +253,7 @@ def _reported(findings: Findings) -> dict[str, dict[str, Estimate]]:
     return reported
 
 
-def _origin_notices(manifest: Manifest) -> Iterator[Notice]:
+def _origin_notices(manifest: Manifest, allow_network: bool) -> Iterator[Notice]:
     if searches := [name for name in ("fix", "bisect", "blame") if getattr(manifest, name)]:
         search = "investigate" if searches[1:] else searches[0]
         yield Notice(
@@ -251,6 +267,11 @@ def _origin_notices(manifest: Manifest) -> Iterator[Notice]:
         )
     if manifest.settings.allow_writes:
         yield Notice(message="The reporter passed --allow-writes, which a rerun never does.")
+    if manifest.settings.allow_network and not allow_network:
+        yield Notice(
+            message="The reporter passed --allow-network, which a rerun does not carry over.",
+            remedy="Pass it yourself if every execution may reach services from this machine.",
+        )
 
 
 def _built(manifest: Manifest, notices: list[Notice]) -> list[EnvironmentRecord]:

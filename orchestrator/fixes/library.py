@@ -20,7 +20,7 @@ class Library:
     def __init__(self, executable: Path, record: EnvironmentRecord) -> None:
         """`record` is a measured run's, which knows what was imported."""
         self.record = record
-        self._executable = executable
+        self.executable = executable
         self._trees: dict[str, ast.Module] = {}
 
     def text(self, path: str) -> str:
@@ -62,4 +62,4 @@ class Library:
 
     @cached_property
     def _folders(self) -> list[Path]:
-        return [Path(each) for each in pythons.describe(self._executable).path if each]
+        return [Path(each) for each in pythons.describe(self.executable).path if each]

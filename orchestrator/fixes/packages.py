@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.environments.packages import name_in
+from orchestrator.environments.provenance import Whereabouts, whereabouts_of
 from orchestrator.environments.spec import Spec, pins_of
 from orchestrator.fixes.candidate import Candidate, shell_lines
 from orchestrator.fixes.regression import Regression
@@ -20,7 +21,8 @@ def on_the_slow_path(regression: Regression) -> list[str]:
 
 def moved_dependencies(regression: Regression, bad: Spec, main: str) -> Iterator[Candidate]:
     """One package forward to its latest release, or back, while `main` and the rest stay."""
-    names = [name for name in on_the_slow_path(regression) if name != main]
+    unlisted = _whereabouts(regression, bad).urls  # no index is known to have their releases
+    names = [name for name in on_the_slow_path(regression) if name not in (main, *unlisted)]
     for name in names[:_MOST_DEPENDENCIES]:
         before, now = (side.record.packages.get(name) for side in (regression.good, regression.bad))
         yield with_packages(regression, bad, [f"{name}>{now}"], f"Upgrade {name}")
@@ -51,7 +53,14 @@ def with_packages(
         variables=bad.variables,
         index_options=bad.index_options,
     )
-    return release(spec, title, requirements)
+    whereabouts = _whereabouts(regression, bad)
+    whereabouts = whereabouts.without(moved & whereabouts.urls.keys())
+    return release(whereabouts.applied_to(spec), title, requirements)
+
+
+def _whereabouts(regression: Regression, bad: Spec) -> Whereabouts:
+    own = regression.bad
+    return whereabouts_of(bad, own.record, own.executable, regression.good.record)
 
 
 def release(spec: Spec, title: str, requirements: Sequence[str], effects: str = "") -> Candidate:

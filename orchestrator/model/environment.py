@@ -9,6 +9,9 @@ from orchestrator.model.records import Notice, Record
 from orchestrator.model.variant import Intervention
 
 Backend = Literal["uv", "virtualenv"]
+ProvenanceKind = Literal[
+    "folder", "editable", "file", "url", "links", "private-index", "default-index", "unknown"
+]
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,18 @@ class EnvironmentOptions:
     as_of: str | None = None  # an ISO date, or "today"
     with_packages: tuple[str, ...] = ()
     backend: Backend = "uv"
+
+
+class Provenance(Record):
+    """Where a package came from that is not known to be the public index's. It names no place."""
+
+    kind: ProvenanceKind
+    hashes: list[str] = []  # of its files, if an index listed them
+    contents: str = ""  # if no index did: a digest that tells two builds of one version apart
+
+    @property
+    def may_be_public(self) -> bool:
+        return self.kind in ("default-index", "unknown")
 
 
 class EnvironmentRecord(Record):
@@ -36,7 +51,8 @@ class EnvironmentRecord(Record):
     packages: dict[str, str] = {}  # canonical distribution name -> version
     modules: dict[str, list[str]] = {}  # distribution -> the top-level modules that it provides
     imported: dict[str, str] = {}  # module -> `__version__`, as the workers really imported it
-    lock: str = ""  # requirements format: names, versions and hashes, never a URL
+    lock: str = ""  # requirements format: public names, versions and hashes, never a URL
+    private: dict[str, Provenance] = {}  # the packages that the lock leaves out
     failure: str | None = None  # why it could not be built
     revision: str = ""  # of its code: a git commit, or "WORKTREE"
     # Where its code differs from the workloads' stored files: by the path of such a file under

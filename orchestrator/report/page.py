@@ -104,7 +104,7 @@ def _sections(run: Run, findings: Findings) -> _Sections:
 def _pins(lock: str) -> str:
     """A lock without its hashes, which would outweigh the rest of the page."""
     lines = (line.partition("--hash")[0].strip(" \\") for line in lock.split("\n"))
-    return "\n".join(line for line in lines if line and not line.startswith("#"))
+    return "\n".join(line for line in lines if line)
 
 
 def _inline(names: tuple[str, ...]) -> str:

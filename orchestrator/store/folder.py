@@ -18,7 +18,7 @@ from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Notice
 from orchestrator.model.run import FORMAT, Diagnoses, Manifest, Run
 from orchestrator.model.sample import Visit
-from orchestrator.store.migration import migrate
+from orchestrator.store.migration import migrate, with_private_marked
 
 DATA = "data"
 MANIFEST = "run.json"
@@ -277,7 +277,7 @@ def read_manifest(folder: Path) -> Manifest:
         )
     try:
         migrate(stored)
-        return Manifest.model_validate(stored)
+        return with_private_marked(Manifest.model_validate(stored))
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error!r}).", _COPY_AGAIN) from error
     except ValidationError as error:

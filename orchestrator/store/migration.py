@@ -8,6 +8,9 @@ import re
 from itertools import chain
 from typing import Any
 
+from orchestrator.model.run import Manifest
+from orchestrator.redaction.package_names import from_own_index, marked
+
 _CASE_KINDS: dict[str, dict[str, object]] = {
     "time": {"unit": "seconds"},
     "script": {"unit": "seconds"},
@@ -45,3 +48,14 @@ def _from_format_1(manifest: dict[str, Any]) -> None:
         lists = (search.get(key, []) for key in ("steps", "changes", "shares"))
         for part in filter(None, chain(*lists, [search.get("latest")])):
             part["estimate"] = {key: part.get(key) for key in _OF_AN_ESTIMATE}
+
+
+def with_private_marked(manifest: Manifest) -> Manifest:
+    """Takes names that may be private out of the locks and pip lines of a run that marks none."""
+    manifest.environments = [
+        each if "private" in each.model_fields_set else marked(each)
+        for each in manifest.environments
+    ]
+    for fix in manifest.fix.fixes if manifest.fix else ():
+        fix.apply = from_own_index(fix.apply, manifest.environments)
+    return manifest

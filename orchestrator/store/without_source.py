@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 from orchestrator.model import fix, lines, origin, search, steps
 from orchestrator.model.case import Case, Region
 from orchestrator.model.diagnosis import RECORD_TYPES, Diagnosis, NativeTimes, Site
-from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.environment import EnvironmentRecord, Provenance
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.profile import Profile, ProfiledFile, Section, Source
 from orchestrator.model.records import Notice, Record
@@ -42,7 +42,8 @@ _PUBLIC_TEXT: dict[type, str] = {
     Region: "file",
     Intervention: "kind",
     EnvironmentRecord: "name requirements variables python python_build python_id packages "
-    "modules imported lock failure revision own_files",
+    "modules imported lock private failure revision own_files",
+    Provenance: "hashes contents",
     Notice: "message remedy",
     Sample: "case env machine reason detail crashes extras result printed",
     Diagnosis: "case env problems records",

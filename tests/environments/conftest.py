@@ -4,13 +4,19 @@ import base64
 import hashlib
 import json
 import os
+import shutil
+import subprocess
 import sys
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import tomli_w
+
+from orchestrator.environments.variables import clean_variables
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -152,7 +158,7 @@ def unconfigured_index(tmp_path, cache):
 
 @pytest.fixture
 def index(unconfigured_index, monkeypatch):
-    """The only index that pip's and uv's settings name."""
+    """The only index that pip's and uv's settings name. It stands for the public one."""
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
@@ -160,6 +166,7 @@ def index(unconfigured_index, monkeypatch):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("PIP_INDEX_URL", unconfigured_index.url)
+    monkeypatch.setenv("VERDIFF_PYPI_MIRROR", unconfigured_index.url)
     return unconfigured_index
 
 
@@ -175,3 +182,29 @@ def make(python):
         return build(spec, backend)
 
     return make
+
+
+def toy_project(folder, code="", rest="", **toy):
+    """Writes a project that `backend.py` builds. It is named as its folder is."""
+    folder = Path(folder).absolute()
+    source = folder / toy.get("source", folder.name)
+    folder.mkdir(parents=True, exist_ok=True)
+    source.mkdir(parents=True, exist_ok=True)
+    (source / "__init__.py").write_text(f"{code}\n")
+    shutil.copy(Path(__file__).with_name("backend.py"), folder)
+    table = {
+        "build-system": {"requires": [], "build-backend": "backend", "backend-path": ["."]},
+        "project": {"name": folder.name, "dynamic": ["version", "dependencies"]},
+        "tool": {"toy": toy},
+    }
+    (folder / "pyproject.toml").write_text(tomli_w.dumps(table) + rest)
+    return folder
+
+
+def evaluate(environment, code):
+    command = [environment.executable, "-c", code]
+    return subprocess.check_output(command, env=clean_variables(environment), text=True).strip()
+
+
+def snapshot(folder):
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}

@@ -15,21 +15,13 @@ import pytest
 from orchestrator.environments import cache as store
 from orchestrator.environments.building import build, remove
 from orchestrator.environments.planning import plan, spec_from_record
-from orchestrator.environments.spec import Lock, Spec, today
+from orchestrator.environments.spec import Lock, Spec, pins_of, today
 from orchestrator.environments.variables import clean_variables
 from orchestrator.errors import BuildError
 from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
+from tests.environments.conftest import evaluate, snapshot
 
 CHECKOUT = Path(__file__).parents[2]
-
-
-def evaluate(environment, code):
-    command = [environment.executable, "-c", code]
-    return subprocess.check_output(command, env=clean_variables(environment), text=True).strip()
-
-
-def snapshot(folder):
-    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
 
 
 @pytest.fixture
@@ -159,7 +151,7 @@ def test_an_existing_environment_is_never_written_to(index, make, own_environmen
     before = snapshot(own_environment)
     in_place = make("project/.venv")
     layered = make("project/.venv/bin/python", with_packages=("extra",))
-    assert (in_place.name, in_place.record.lock) == ("project", "dep==1.0\nlib==1.0.0\n")
+    assert (in_place.name, in_place.record.packages) == ("project", {"dep": "1.0", "lib": "1.0.0"})
     assert in_place.executable == own_environment / "bin" / "python"
     assert layered.record.packages == {"dep": "1.0", "extra": "1.0", "lib": "1.0.0"}
     assert evaluate(in_place, "import lib.lazy; print(lib.__version__)") == "1.0.0"
@@ -186,8 +178,8 @@ def test_a_record_builds_the_same_again_elsewhere(index, make, monkeypatch, tmp_
 
 def test_a_copy_of_an_existing_environment_leaves_out_what_no_index_has(make, own_environment):
     record = make(str(own_environment)).record
-    record.lock += "their-project==0.1\n"
-    copy = build(spec_from_record(record))
+    vouched = pins_of(record.packages | {"their-project": "0.1"})
+    copy = build(spec_from_record(record, vouched))
     assert copy.record.packages == record.packages
     assert "their-project==0.1" in copy.notices[0].message
 

@@ -36,7 +36,7 @@ def read(name, content):
         "Package    Version\n---------- -------\nlib        1.0\ndep        2.0\n",
         "WARNING: pip is old\nlib==1.0\npkg_resources==0.0.0\ndep==2.0\n",
         "```text\nlib==1.0\ndep==2.0\n```\n",
-        "--prefer-binary\nlib==1.0\ndep @ file:///gone/dep-2.0-py3-none-any.whl\n",
+        "--prefer-binary\nlib==1.0\ndep @ file:///croot/dep_1/dep-2.0-py3-none-any.whl\n",
     ],
 )
 def test_a_requirements_file_however_it_was_saved(content):

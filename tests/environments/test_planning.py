@@ -214,8 +214,9 @@ def test_a_strangers_lock_holds_only_versions(line):
 def test_a_strangers_record_names_no_path_or_url():
     with pytest.raises(InputError, match="which Python"):
         spec_from_record(EnvironmentRecord(name="theirs", python=sys.executable))
+    lock = f"lib==1.0 --hash=sha256:{'0' * 64}\n"
     record = EnvironmentRecord(
-        name="theirs", python="3.11.2", requirements=["lib @ file:///lib"], lock="lib==1.0\n"
+        name="theirs", python="3.11.2", requirements=["lib @ file:///lib"], lock=lock
     )
     assert spec_from_record(record).requirements == ("lib==1.0",)
     with pytest.raises(InputError):

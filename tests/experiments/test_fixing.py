@@ -70,7 +70,7 @@ def test_investigate_finds_the_nearest_release_that_cures_it_and_the_first_bad(p
     outcome = fix(verb="investigate")
     summary = outcome.summary
     assert (summary["fixes"][0]["apply"], summary["fixes"][0]["works"]) == (
-        "pip install tool==2.2",
+        "pip install --no-index --find-links YOUR_WHEELS tool==2.2",
         True,
     )
     assert (summary["bisect"]["first_bad"], summary["blame"]["culprits"]) == ("1.2", ["tool"])
@@ -84,7 +84,8 @@ def test_an_exception_is_cured_by_going_back(publish, fix):
     for version, body in {"1.0": "return 2", "1.1": "return 2", "2.0": "raise KeyError"}.items():
         release(publish, version, body)
     best = fix().summary["fixes"][0]
-    assert (best["apply"], best["works"], best["time"]) == ("pip install tool==1.1", True, None)
+    assert best["apply"] == "pip install --no-index --find-links YOUR_WHEELS tool==1.1"
+    assert (best["works"], best["time"]) == (True, None)
 
 
 def test_a_changed_result_is_cured_by_the_old_default(publish, fix):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from itertools import permutations
 
 import pytest
 
@@ -180,6 +181,18 @@ def test_settings_are_kept_except_those_that_this_machine_must_decide(altered):
     assert rerun.settings.cpus == len(available_cpus())
     assert (rerun.settings.threshold, rerun.settings.quick) == (0.2, True)
     assert any("4096 CPUs" in notice.message for notice in rerun.notices)
+
+
+def test_only_the_user_opens_the_network_or_publishes_the_output(altered, verdiff, cache):
+    bundle = altered(lambda m: m["settings"].update(allow_network=True, include_output=True))
+    rerun = plan_rerun(bundle, WITHHELD)
+    assert (rerun.settings.allow_network, rerun.settings.include_output) == (False, False)
+    assert any("--allow-network" in notice.message for notice in rerun.notices)
+    for given, other in permutations(["--allow-network", "--include-output"]):
+        shown = verdiff.run("rerun", bundle, *VARIABLES, given).stdout
+        (options,) = (line for line in shown.splitlines() if line.startswith("  with "))
+        assert given in options
+        assert other not in options
 
 
 def test_a_larger_machine_uses_as_many_cpus_as_the_reporter_had(altered):

@@ -1,6 +1,8 @@
 """`git:REV` and `--against`, on real repositories."""
 
+import os
 import sys
+import time
 import zipfile
 
 import pytest
@@ -84,3 +86,25 @@ def test_a_wrong_revision_or_file_is_named(verdiff, commit, against, said):
     outcome = verdiff.run("compare", "job.py", "--against", against)
     assert outcome.code == 2
     assert said in outcome.stderr
+
+
+def test_a_project_is_not_built_in_the_checkout_and_an_old_build_is_not_used(verdiff, commit):
+    """Downloads setuptools from the machine's own index."""
+    verdiff.write(".gitignore", "out*\nbuild/\n*.egg-info\n")
+    layout = 'packages=["shopdemo"], package_dir={"": "src"}'
+    verdiff.write("setup.py", f'import setuptools; setuptools.setup(name="shopdemo", {layout})')
+    verdiff.write("src/shopdemo/__init__.py", "def work(): sum(range(1_000_000))\n")
+    verdiff.write("job.py", "import shopdemo\nshopdemo.work()\n")
+    commit()
+    verdiff.write("src/shopdemo/__init__.py", "def work(): sum(range(10_000_000))\n")
+    # setuptools keeps a built file that is newer than its source.
+    stale = verdiff.write("build/lib/shopdemo/__init__.py", "def work(): pass\n")
+    os.utime(stale, (time.time() + 3600,) * 2)
+    before = state(verdiff.folder)
+    for out in ("out1", "out2"):
+        options = ["--against", "main", "--fail-on", "slower", "--no-profile", "--out", out]
+        outcome = verdiff.run("compare", "job.py", *options, *PYTHON)
+        assert outcome.code == 1, outcome.stdout + outcome.stderr
+        assert outcome.only["time"]["ratio"] > 3
+        assert state(verdiff.folder) == before
+    assert not list((outcome.folder / "logs").glob("*.build*"))  # both were reused
