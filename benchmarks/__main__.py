@@ -15,6 +15,7 @@ from benchmarks import (
     projects,
     scripts,
     speed,
+    supervision,
     view,
 )
 from benchmarks.running import Bench
@@ -30,6 +31,7 @@ MEASURES = {
     "peers": speed.against_pyperf,
     "asv": speed.against_asv,
     "view": view.cost_of_the_view,
+    "supervision": supervision.cost_of_supervision,
     "scripts": scripts.slicing,
     "script-forks": scripts.forked_against_fresh,
     "cases": scripts.real_regressions,

@@ -100,7 +100,7 @@ OPTIONS = (
     Option("--allow-writes", "allow_writes", "Let writes outside a script's own folder reach the "
            "real files (default: they are thrown away or refused).", negatable=False),
     Option("--allow-network", "allow_network", "Let every execution reach services that the "
-           "workload did not start (default: it is refused).", negatable=False),
+           "workload did not start (default: it is refused).", negatable=False, agreed="resume"),
 )
 # fmt: on
 

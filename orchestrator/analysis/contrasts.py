@@ -77,6 +77,7 @@ class Contrast:
                 reason=s.reason or "",
                 detail=s.detail,
                 machine=s.machine,
+                refused=s.refused,
             )
             for s in self.run.samples(*self.other) + self.run.samples(*self.baseline)
             if s.status != "ok"

@@ -161,6 +161,7 @@ class Ending(Record):
     detail: str | None = None  # the traceback
     machine: str = ""
     unbuilt: bool = False  # the reason is its environment's
+    refused: bool = False  # it failed for want of a connection to the outside
 
 
 class Parting(Record):

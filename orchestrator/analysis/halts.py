@@ -14,6 +14,8 @@ def one_sided_halt(contrast: Contrast) -> OneSidedHalt | None:
     failed = [next((s for s in samples if s.status == "failed"), None) for samples in sides]
     if all(failed) or not (sample := failed[0] or failed[1]):
         return None
+    if sample.refused:  # our doing, and not its version's
+        return None
     ours, theirs = sides if failed[0] else reversed(sides)
     other = next((s for s in reversed(theirs) if s.status == "ok"), None)
     if other is None or (sample.halt and sample.halt.kind == "unfinished" and other.window):

@@ -125,6 +125,8 @@ def _from_comparison(ctx: click.Context, given: dict[str, Any]) -> "Run | None":
     given["good"], given["bad"] = texts[names[0]], texts[worst.env]
     given["workload"] = _workload_of(run, worst.case.workload, stored["workloads"])
     if len(run.manifest.cases) > 1:
+        if ctx.get_parameter_source("filter") is click.core.ParameterSource.COMMANDLINE:
+            ctx.fail("A run's worst case is followed. For another, give the workload with -k.")
         given["filter"] = f"^{re.escape(worst.case.selector or worst.case.name)}$"
     if ctx.get_parameter_source("budget") is not click.core.ParameterSource.COMMANDLINE:
         given["budget"] = None  # it was for one comparison

@@ -170,4 +170,28 @@ def run_and_exit(experiment: Callable[["Progress"], "Result"], fail_on: list[str
 
     with shown_progress() as progress:
         result = experiment(progress)
-    click.get_current_context().exit(show_result(result, fail_on))
+    ctx = click.get_current_context()
+    code = show_result(result, fail_on)
+    if _should_run_online(ctx, result):
+        from orchestrator.files import delete
+
+        # The folder was empty, and the new run takes the place of the one that failed.
+        for path in list(result.folder.iterdir()):
+            delete(path)
+        again = ctx.params | {"allow_network": True, "out": result.folder}
+        ctx.set_parameter_source("allow_network", click.core.ParameterSource.COMMANDLINE)
+        assert ctx.command.callback
+        ctx.invoke(ctx.command.callback, **again)
+    ctx.exit(code)
+
+
+def _should_run_online(ctx: click.Context, result: "Result") -> bool:
+    """Asks, if a new run has failed for want of a connection and somebody is at the terminal."""
+    is_new = ctx.params.get("resume") is False and not result.interrupted
+    was_refused = any(c.ending and c.ending.refused for c in result.findings.comparisons)
+    if not (is_new and was_refused and os.isatty(0) and os.isatty(1) and not os.environ.get("CI")):
+        return False
+    try:
+        return click.confirm("Run it again with --allow-network, and let its requests repeat?")
+    except click.Abort:
+        return False

@@ -101,6 +101,10 @@ def run_search(
     """An interruption returns a partial result, with its report."""
     comparison = request.comparison
     files, planned = planned_comparison(comparison)
+    if earlier:  # the request's -k is not the user's own, but names that run's worst case
+        typed = comparison.settings.model_copy(update={"filter": earlier.manifest.settings.filter})
+        for file in files:
+            file.configure(typed)
     good, bad = (planned_variant(spec, comparison.settings) for spec in planned.specs)
     with started(comparison, command, files, planned, progress) as (folder, opening):
         _open(folder, opening)

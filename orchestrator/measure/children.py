@@ -8,20 +8,28 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import psutil
 
 from orchestrator.files import remove_tree
+from orchestrator.measure.dumps import dumped_stack
 from orchestrator.measure.parents import Forker, Message, RefusedError, Standby, Wire
+from orchestrator.measure.supervision.refusals import Refusal, Refusals
 from orchestrator.model.steps import HaltKind
 from orchestrator.worker.gauges import resident_mb
+
+if TYPE_CHECKING:  # it needs POSIX
+    from orchestrator.measure.supervision.supervisor import Supervisor
 
 MAX_OUTPUT_BYTES = 256 * 2**20
 KEPT_OUTPUT_BYTES = 64 * 2**10
 
 _CHECK_SECONDS = 0.1
 _LEAST_FREE_MEMORY = 0.03  # of the machine's; a large child is ended before the system has to act
+# One that has done no work for so long, and has been refused so often meanwhile, waits in vain.
+_SECONDS_OF_RETRYING, _ATTEMPTS_OF_RETRYING = 20.0, 3
+_IDLE_SHARE = 0.1  # of a CPU
 
 
 @dataclass
@@ -32,12 +40,7 @@ class CaseEnded(Exception):  # noqa: N818 (a skip is no error)
     kind: HaltKind = "crash"
     error: str = ""  # the type of an exception
     frames: Sequence[tuple[str, int, str]] = ()  # its paths, lines and functions, outermost first
-
-
-def ending_of(message: Message) -> CaseEnded:
-    """As a worker describes an exception or a skip."""
-    ending = CaseEnded(message["status"], message["reason"], message.get("detail"), "exception")
-    return replace(ending, error=message.get("error", ""), frames=message.get("frames", ()))
+    refusal: Refusal | None = None  # the connection for want of which it failed
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,22 @@ class Limits:
     abandoned: threading.Event  # Ctrl-C reaches the main thread only
 
 
+@dataclass
+class _Retrying:
+    """A stretch without a message, from the counts at its start."""
+
+    refused: int
+    cpu: float
+    seconds: float = 0.0
+
+
 class Child:
-    def __init__(self, parent: Forker, task: Message, folder: Path, limits: Limits) -> None:
+    def __init__(
+        self, parent: Forker, task: Message, folder: Path, limits: Limits, supervisor: "Supervisor"
+    ) -> None:
+        self.refusals = Refusals(folder / "refusals", task.get("roots", []))
+        self._supervisor = supervisor
+        self._retrying: _Retrying | None = None
         self.limits = limits
         self.pid = 0
         self._parent = parent
@@ -70,7 +87,10 @@ class Child:
         except RefusedError:
             self.close()
             raise
-        self.send(places | {"step_log": str(self.step_log)} | task)
+        if self.pid:
+            supervisor.follow(self.pid, self.refusals)
+        places |= {"step_log": str(self.step_log), "refusals": str(self.refusals.notes)}
+        self.send(places | task)
 
     def send(self, message: Message) -> None:
         with suppress(OSError):
@@ -104,10 +124,48 @@ class Child:
                     raise ConnectionError
         except ConnectionError:
             raise self._death() from None
-        if message and "status" in message:
+        if address := self._supervisor.escaped_to:
+            reason = "The run was stopped, since this system cannot refuse what the workload does."
+            raise replace(self._killed(reason), refusal=Refusal(address, was_reached=True))
+        if message is None:
+            self._check_retrying(seconds)
+            return None
+        self._retrying = None
+        if "status" in message:
             self._check_output()
-            raise ending_of(message)
+            raise self.ending_of(message)
         return message
+
+    def ending_of(self, message: Message, refused_before: int = 0) -> CaseEnded:
+        """Reads a worker's account of an exception or a skip."""
+        ending = CaseEnded(message["status"], message["reason"], message.get("detail"), "exception")
+        ending.error, ending.frames = message.get("error", ""), message.get("frames", ())
+        if ending.status == "failed" and self.refusals.count:
+            ending.refusal = self.refusals.cause_of(message, self.errors(), refused_before)
+        return ending
+
+    def _check_retrying(self, seconds: float) -> None:
+        """Ends one that does nothing but try a refused connection. It was just given `seconds`."""
+        if not self.refusals.count:
+            return
+        since = self._retrying = self._retrying or _Retrying(self.refusals.count, self._cpu())
+        since.seconds += seconds
+        if since.seconds < _SECONDS_OF_RETRYING:
+            return
+        self._retrying = None
+        is_idle = self._cpu() - since.cpu < _IDLE_SHARE * since.seconds
+        if is_idle and self.refusals.count - since.refused >= _ATTEMPTS_OF_RETRYING:
+            ending = self.given_up(f"It did nothing but try again for {since.seconds:.0f} s.")
+            raise replace(ending, refusal=self.refusals.awaited(dumped_stack(self.all_errors())))
+
+    def _cpu(self) -> float:
+        """Returns the CPU seconds of it and of all that it has started."""
+        seconds = 0.0
+        with suppress(psutil.Error):
+            own = psutil.Process(self.pid)
+            for process in [own, *own.children(recursive=True)]:
+                seconds += sum(process.cpu_times()[:4])
+        return seconds
 
     def timed_out(self) -> CaseEnded:
         return self.given_up(
@@ -172,6 +230,7 @@ class Child:
                 self._status = self._parent.reap(self.pid)
             except (OSError, ValueError):  # the parent has gone
                 self._signal(signal.SIGKILL)
+            self._supervisor.forget(self.pid)
             self.pid = 0
         self._wire.close()
 

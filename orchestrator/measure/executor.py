@@ -4,7 +4,8 @@ import itertools
 import math
 import random
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -22,6 +23,14 @@ from orchestrator.model.run import Settings
 from orchestrator.model.variant import Variant
 
 _CONTENDED_LOAD = 0.08  # CPUs; the system's account of idle time is too coarse to show less
+_MOST_REFUSALS_TOLD = 5
+_NOTABLE_HELD_SHARE = 0.05  # the default threshold of a verdict
+_LEAST_HELD_SECONDS = 0.05  # a few calls at the start are no part of what is timed
+_SLOWED_BY_SUPERVISION = Notice(
+    message="The workload makes so many connections, datagrams or files that verdiff's check of "
+    "each took over 5% of its time. Every side pays that, which moves a ratio towards 1.",
+    remedy="--allow-network drops the check of sockets, and --allow-writes that of files.",
+)
 
 
 class Executor:
@@ -31,21 +40,26 @@ class Executor:
         settings: Settings,
         scratch: Path,
         notify: Callable[[Notice], None],
+        sources: Iterable[str],
     ) -> None:
         _check_interventions(variants)
         self.variants = {variant.name: variant for variant in variants}
         self.settings = settings
         self.scratch = scratch
         self.cpus = machine.cpu_count(settings.cpus)
-        self.protection = Protection(settings, self.variants, scratch)
-        self.parents = Parents(self.variants, settings.device, scratch, self.protection.for_parent)
+        self.protection = Protection(settings, self.variants, scratch, sources)
+        self._supervisor = self.protection.supervisor
+        self.parents = Parents(
+            self.variants, settings.device, scratch, self.protection.for_parent, self._supervisor
+        )
         self.standbys: dict[Side, Standby] = {}  # of one execution of one script
         self.patience = math.inf  # seconds; optional work is given only what is left of the budget
         self.abandoned = threading.Event()
         self._notify = notify
         self._memory_mb = settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
         self._numbers = itertools.count(100_000)  # of equal length, like every path of a child
-        if notice := self.protection.notice():
+        self._told: set[str] = set()  # the refused addresses that have had a notice
+        for notice in self.protection.notices():
             notify(notice)
 
     @property
@@ -85,14 +99,35 @@ class Executor:
                     task["confinement"] = self.protection.for_child(task, variant.name, folder)
                 parent = self.standbys[side] if forked else parents[variant.name]
                 with writing(folder):
-                    children[side] = Child(parent, task, folder, limits)
+                    children[side] = Child(parent, task, folder, limits, self._supervisor)
                 stack.callback(self._close, side, children[side])
             workers = Workers(children)
+            began, held = time.monotonic(), self._supervisor.seconds
             yield workers
+            self._review_supervision(
+                workers, self._supervisor.seconds - held, time.monotonic() - began
+            )
             if not workers.ended:
                 finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
                 for notice in self.protection.review_writes(finished):
                     self._notify(notice)
+
+    def _review_supervision(self, workers: "Workers", held: float, seconds: float) -> None:
+        """The children worked for `seconds`, and waited for the supervisor for `held` of them."""
+        refused = [
+            each for child in workers.children.values() for each in child.refusals.survived()
+        ]
+        for refusal in [*refused, *self._supervisor.strays()]:
+            if refusal.address not in self._told and len(self._told) < _MOST_REFUSALS_TOLD:
+                self._told.add(refusal.address)
+                self._notify(refusal.notice())
+        if held > max(_LEAST_HELD_SECONDS, _NOTABLE_HELD_SHARE * seconds):
+            self._notify(_SLOWED_BY_SUPERVISION)
+
+    def close(self) -> None:
+        self.dismiss_standbys()
+        self.parents.close()
+        self._supervisor.close()
 
     def _close(self, side: Side, child: Child) -> None:
         child.close()

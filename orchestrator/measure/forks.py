@@ -24,7 +24,8 @@ _COPIES = 4  # of a side's memory that must fit: its own, its standby's, a fork'
 class Forks:
     def __init__(self, regions: Sequence[Region], executor: Executor, recorder: Recorder) -> None:
         self._regions, self._executor, self._recorder = regions, executor, recorder
-        self._allowed = executor.forks_after_import
+        # With the network, the user has agreed to a number of executions. Forks would add to it.
+        self._allowed = executor.forks_after_import and not executor.settings.allow_network
         self._at = 0
 
     def prepare(self, sides: Sequence[Side], indexes: Sequence[int]) -> Message:

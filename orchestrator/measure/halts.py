@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.dumps import dumped_stack
 from orchestrator.measure.step_log import Track
 from orchestrator.model.steps import FAR_PAST, Frame
 
@@ -12,9 +13,6 @@ LEAST_WAIT = 30.0  # seconds, before a silent execution is given up for hung or 
 _OVERRUN, _OVERRUN_IF_BUSY = 10, 50
 
 _MOST_FRAMES = 200
-_DUMP = re.compile(r"^(Current thread|Thread) 0x[0-9a-f]+ .*:\n((?:  .*\n?)*)", re.MULTILINE)
-_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
-_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 _PACKAGES = re.compile(r".*/(?:(?:site|dist)-packages|lib/python[\d.]+t?)/")
 _WORKER = re.compile(r"/orchestrator/worker/|^<frozen (importlib|runpy)|^<verdiff")
 
@@ -30,20 +28,9 @@ def hangs(overrun: float, stepping: Track | None, their_steps: int, asleep: bool
 def stack_of(ending: CaseEnded, stderr: str, stored_as: Callable[[str], str | None]) -> list[Frame]:
     """`stored_as` names a file of the user's, and gives None for any other."""
     frames = []
-    for path, line, function in ending.frames or _dumped(stderr, ending.kind != "crash"):
+    for path, line, function in ending.frames or dumped_stack(stderr, ending.kind != "crash"):
         if not _WORKER.search(path):
             users = None if _PACKAGES.match(path) or path.startswith("<") else stored_as(path)
             file = users or _PACKAGES.sub("", path)
             frames.append(Frame(file=file, line=line, function=function, is_users=bool(users)))
     return frames[-_MOST_FRAMES:]
-
-
-def _dumped(text: str, of_main_thread: bool) -> list[tuple[str, int, str]]:
-    """faulthandler lists the main thread last, and each one's innermost frame first."""
-    threads = _DUMP.findall(text)
-    faulting = [] if of_main_thread else [each for each in threads if each[0] != "Thread"]
-    chosen = (faulting or threads or [("", "")])[-1][1]
-    found = _FRAME.findall(
-        _ESCAPE.sub(lambda match: chr(int(match[match.lastindex or 0], 16)), chosen)
-    )
-    return [(path, int(line), function) for path, line, function in reversed(found)]

@@ -2,6 +2,8 @@
 
 import re
 
+from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
+from orchestrator.measure.supervision.refusals import Refusal
 from orchestrator.model.run import Settings
 
 _DISTRIBUTIONS = {
@@ -36,6 +38,25 @@ _MODELS = {
     r"Didn't find op for builtin opcode|Op type not registered": "The model needs an op that this "
     "version lacks. Convert or save it with the older version.",
 }
+
+
+def repeats_of_a_program() -> str:
+    return (
+        f"about {MIN_ROUNDS + 1} to 8 times in each environment ({MAX_ROUNDS} rounds at most, if "
+        "the verdict stays open)"
+    )
+
+
+def with_refusal(reason: str, refusal: Refusal, is_benchmark: bool) -> str:
+    """A benchmark is called many times in each execution."""
+    done = f"The workload made {refusal}" if refusal.was_reached else f"verdiff refused {refusal}"
+    often = ", and calls each benchmark many times in every one" if is_benchmark else ""
+    return (
+        f"{reason.rstrip('.')}. {done}, since every execution would repeat what it does there. "
+        "A download is best done once beforehand. If repeats are harmless, pass --allow-network: "
+        f"a comparison executes the workload {repeats_of_a_program()}{often}. "
+        "A search makes many comparisons."
+    )
 
 
 def with_hint(reason: str, settings: Settings) -> str:

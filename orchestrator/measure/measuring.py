@@ -11,7 +11,7 @@ from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
 from orchestrator.measure.executor import Executor
 from orchestrator.measure.interpreters import time_interpreters
-from orchestrator.measure.jobs import MAX_CASES, Job
+from orchestrator.measure.jobs import MAX_CASES, Job, matching
 from orchestrator.measure.lanes import LaneExecutor
 from orchestrator.measure.probing import diagnose
 from orchestrator.measure.recorder import Recorder
@@ -46,7 +46,8 @@ def measure(
     with machine.exclusive_use(progress), scratch_folder() as scratch:
         redactor = redactor_for(workloads, variants, scratch)
         recorder = Recorder(run, folder, redactor, progress, variants)
-        executor = Executor(variants, run.manifest.settings, scratch, recorder.notice)
+        sources = (text for workload in workloads for text in workload.texts())
+        executor = Executor(variants, run.manifest.settings, scratch, recorder.notice, sources)
         try:
             run.manifest.complete = False
             recorder.save()
@@ -61,8 +62,7 @@ def measure(
                 then(jobs)
             run.manifest.complete = True
         finally:
-            executor.dismiss_standbys()
-            executor.parents.close()
+            executor.close()
             for env in executor.variants:
                 recorder.log(env, "importing libraries", read_ends(executor.parents.log_of(env)))
             recorder.save()
@@ -127,12 +127,10 @@ def _find_jobs(workloads: Sequence[Workload], executor: Executor, recorder: Reco
 
 
 def _selected(jobs: list[Job], pattern: str | None) -> list[Job]:
-    """A pattern may also be a case's name as printed, brackets and all."""
     if pattern is None:
         return jobs
     names = [case.name for job in jobs for case in job.cases]
-    chosen = {name for name in names if pattern in name or re.search(pattern, name)}
-    chosen = chosen or {name for name in names if re.search(pattern, name, re.IGNORECASE)}
+    chosen = matching(names, pattern)
     # A module that could not be loaded may hold the cases that were asked for.
     unloaded = {j.name for j in jobs if j.ruled_out and j.name == j.cases[0].workload}
     chosen = chosen or unloaded

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.environments.variables import clean_variables
 from orchestrator.files import remove_tree
@@ -22,6 +22,9 @@ from orchestrator.locations import WORKER
 from orchestrator.measure import machine
 from orchestrator.model.environment import Environment
 from orchestrator.model.variant import Variant
+
+if TYPE_CHECKING:  # it needs POSIX
+    from orchestrator.measure.supervision.supervisor import Supervisor
 
 Message = dict[str, Any]
 
@@ -144,11 +147,16 @@ class Standby(Forker):
 
 class Parent(Forker):
     def __init__(
-        self, environment: Environment, variables: dict[str, str], start: Message, log: Path
+        self,
+        environment: Environment,
+        variables: dict[str, str],
+        start: Message,
+        log: Path,
+        supervisor: "Supervisor",
     ) -> None:
         super().__init__(Wire())
         with log.open("ab") as output:
-            self._process = subprocess.Popen(
+            self._process = supervisor.launch(
                 [environment.executable, WORKER / "launch.py", str(self._wire.far_end.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -220,7 +228,9 @@ class Parents:
         device: str,
         logs: Path,
         confinement: Callable[[str], Message],
+        supervisor: "Supervisor",
     ) -> None:
+        self._supervisor = supervisor
         self._variants = variants
         self._device = device
         self._logs = logs
@@ -315,7 +325,8 @@ class Parents:
         preload = () if (key, env) in self._cannot_fork else key.preload
         start = {"cpus": cpus, "preload": preload, "seed": hash_seed}
         start["confinement"] = self._confinement(env)
-        return Parent(self._variants[env].environment, variables, start, self.log_of(env))
+        environment = self._variants[env].environment
+        return Parent(environment, variables, start, self.log_of(env), self._supervisor)
 
     def close(self, but_for_seed: int | None = None) -> None:
         unused = [self._early.pop(slot) for slot in list(self._early) if slot[0] != but_for_seed]

@@ -2,6 +2,7 @@
 
 Where the system allows, each child gets a private view. Elsewhere a script works in a copy, each
 environment has a home folder of its own, and a write to anything else is refused.
+The supervisor keeps the workloads from other programs' servers.
 """
 
 import itertools
@@ -32,8 +33,18 @@ _COPIED_BYTES_PER_SECOND = 100e6  # on a slow disk
 
 class Protection:
     def __init__(
-        self, settings: Settings, variants: Mapping[str, Variant[Environment]], scratch: Path
+        self,
+        settings: Settings,
+        variants: Mapping[str, Variant[Environment]],
+        scratch: Path,
+        sources: Iterable[str],
     ) -> None:
+        """`sources` are the workloads' code."""
+        # Not at the top: they need POSIX, and a report loads the kinds on any system.
+        from orchestrator.measure.supervision import shared_memory
+        from orchestrator.measure.supervision.held_calls import can_hold_calls
+        from orchestrator.measure.supervision.supervisor import Supervisor
+
         self.copy_seconds = 0.0  # at most, that a side has spent on copies inside its timed code
         self._wanted = not settings.allow_writes
         self._variables = {name: variant.variables for name, variant in variants.items()}
@@ -44,36 +55,55 @@ class Protection:
         self._uneven: set[str] = set()
         self._numbers = itertools.count(100_000)
         self._lock = threading.Lock()
+        self._kept: list[Path] = []  # in /dev/shm, where only Python's checks can guard them
+        guards = False
+        if self._wanted and not self.has_view:
+            values = [value for each in self._variables.values() for value in each.values()]
+            words = [*sources, *settings.script_args, *values, *os.environ.values()]
+            theirs = shared_memory.users_entries()
+            # The guard slows down every write, so it is there only if it has something to do.
+            guards = bool(theirs) or any(str(shared_memory.FOLDER) in word for word in words)
+            if not can_hold_calls():
+                ours = self._shared
+                self._kept = [p for p in theirs if not any(o.is_relative_to(p) for o in ours)]
+        self.supervisor = Supervisor(not settings.allow_network, guards, self._shared)
 
     @property
     def has_view(self) -> bool:
         return self._wanted and sys.platform == "linux" and bool(self._usual_trial["layered"])
 
-    def notice(self) -> Notice | None:
-        """What can still reach the user's files."""
+    @property
+    def holds_native_writes(self) -> bool:
+        """Whether native code and other programs are kept from the user's files, as Python is."""
+        return self.has_view or (self._wanted and _has_landlock() and not self._kept)
+
+    def notices(self) -> Iterator[Notice]:
+        """Says what can still reach the user's files and servers."""
         if not self._wanted:
-            return Notice(
+            yield Notice(
                 message="With --allow-writes, what a workload writes outside a script's own "
                 "folder stays. A cache that one side fills can make the other look faster."
             )
-        # Not at the top: it needs POSIX, and a report loads the kinds on any system.
-        from orchestrator.worker.write_guard import landlock_version
-
-        if self.has_view or landlock_version():
-            return None
-        return Notice(
-            message="This system has neither a private view of the files nor Landlock. Python's "
-            "own writes to your files are refused, but not those of native code or other programs.",
-            remedy="Work on a copy of any data that those could change.",
-        )
+        elif not self.holds_native_writes:
+            which = "those in /dev/shm" if self._kept and _has_landlock() else "your files"
+            yield Notice(
+                message=f"This system has no private view of the files, and cannot guard {which} "
+                "in full. Python's own writes are refused, but not those of native code or other "
+                "programs.",
+                remedy="Work on a copy of any data that those could change.",
+            )
+        if notice := self.supervisor.notice():
+            yield notice
 
     def for_parent(self, env: str) -> Message:
+        orders = self.supervisor.orders()
         if not self._wanted:
-            return {}
+            return orders
         if self.has_view:
-            orders: Message = {"view": self._usual_plan, "layers": str(self._new_folder())}
+            orders |= {"view": self._usual_plan, "layers": str(self._new_folder())}
         else:
-            orders = {"writable": [*map(str, self._shared), "/dev", "/proc"]}
+            orders["writable"] = [*map(str, self._shared), "/dev", "/proc"]
+            orders["kept"] = list(map(str, self._kept))
         return orders | self._home_orders(env, starts_cold=False)
 
     def for_child(self, task: Message, env: str, folder: Path) -> Message:
@@ -223,6 +253,12 @@ class Protection:
 
     def _new_folder(self) -> Path:
         return self._scratch / f"private-{next(self._numbers)}"
+
+
+def _has_landlock() -> bool:
+    from orchestrator.worker.write_guard import landlock_version  # it needs POSIX
+
+    return bool(landlock_version())
 
 
 def _is_plain_file(path: Path) -> bool:

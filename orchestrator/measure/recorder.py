@@ -10,7 +10,7 @@ from orchestrator.files import file_name
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.executor import Workers
-from orchestrator.measure.hints import with_hint
+from orchestrator.measure.hints import with_hint, with_refusal
 from orchestrator.measure.parents import Message
 from orchestrator.measure.workload import Workload, digest
 from orchestrator.model.case import Case, Side
@@ -68,6 +68,10 @@ class Recorder:
         if ending:
             sample.status, sample.detail = ending.status, ending.detail
             sample.reason = with_hint(ending.reason, self.run.manifest.settings)
+        if ending and ending.refusal:
+            is_benchmark = side[0] in self._cases and not self._cases[side[0]].regions
+            sample.reason = with_refusal(ending.reason, ending.refusal, is_benchmark)
+            sample.refused = True
         return sample
 
     def visit(self, visit: Visit) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from orchestrator.analysis.contrasts import contrasts
-from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
+from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.measure import machine, slicing
 from orchestrator.measure.executions import (
     BlockedError,
@@ -16,6 +16,7 @@ from orchestrator.measure.executions import (
 )
 from orchestrator.measure.executor import Executor, Workers, is_contended
 from orchestrator.measure.forks import Forks
+from orchestrator.measure.hints import repeats_of_a_program
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
 from orchestrator.measure.recorder import Recorder
@@ -63,9 +64,8 @@ class ScriptJob(Job):
         super().register()
         self.recorder.sources(self._script)
         self.recorder.progress.say(
-            f"{self._script.path.name} is taken as a {self._script.kind}. It will run about "
-            f"{MIN_ROUNDS + 1} to 8 times in each environment ({MAX_ROUNDS} rounds at most, if the "
-            f"verdict stays open). {self._folders.describe()}"
+            f"{self._script.path.name} is taken as a {self._script.kind}. It will run "
+            f"{repeats_of_a_program()}. {self._folders.describe()}"
         )
 
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
@@ -223,7 +223,7 @@ class ScriptJob(Job):
             if (sample.reason or "").startswith("It called sys.exit"):
                 sample.detail = f"{child.errors()}{sample.detail}"  # argparse's complaint, say
             reason = workers.ended[side].reason
-            if remedy := self._script.remedy(reason):
+            if not sample.refused and (remedy := self._script.remedy(reason)):
                 sample.reason = f"{reason.rstrip('.')}. {remedy}"
             sample.reason = self._folders.as_real(sample.env, sample.reason or "")
             sample.detail = sample.detail and self._folders.as_real(sample.env, sample.detail)

@@ -81,14 +81,20 @@ class WorkingFolders:
 
     def describe(self) -> str:
         """What the user should know before the file runs many times."""
+        settings, protection = self._executor.settings, self._executor.protection
         if self._works_in_place:
-            return "What it writes to files is thrown away each time. Network requests will repeat."
-        rest = (
-            "Writes elsewhere and network requests will repeat."
-            if self._executor.settings.allow_writes
-            else "Your own files are protected. Network requests will repeat."
-        )
-        return f"Each execution works in a scratch copy of its folder. {rest}"
+            said = ["What it writes to files is thrown away each time."]
+        else:
+            said = ["Each execution works in a scratch copy of its folder."]
+            if settings.allow_writes:
+                said.append("Writes elsewhere will repeat.")
+            elif protection.holds_native_writes:
+                said.append("Your own files are protected.")
+        if settings.allow_network:
+            said.append("What it does over the network will repeat.")
+        elif not protection.supervisor.notice():
+            said.append("It can reach only the servers that it starts itself.")
+        return " ".join(said)
 
     def as_real(self, env: str, text: str) -> str:
         for mirror in filter(None, (self._copies.get(env), self._executor.protection.home_of(env))):

@@ -69,6 +69,7 @@ class Sample(Record):
     status: Literal["ok", "skipped", "failed"] = "ok"
     reason: str | None = None  # one line
     detail: str | None = None  # a traceback, or the end of the log
+    refused: bool = False  # it failed for want of a connection to the outside
     first_call: float | None = None
     setup_per_call: float = 0.0  # untimed: setups between the calls, or what a `timer` leaves out
     setup_each_call: bool | None = None  # False if a trial showed that one setup is enough

@@ -9,7 +9,7 @@ import sys
 from importlib.machinery import SourceFileLoader
 from typing import Any, Iterator, List, Optional
 
-from . import confinement, failures, heap, isolation
+from . import confinement, failures, heap, isolation, sockets
 from .channel import Channel, Message
 from .probes import Probe
 
@@ -53,6 +53,7 @@ def take_over(task: Message, orders: Message) -> Optional[Probe]:
 
 
 def _redirect_output(task: Message) -> None:
+    sockets.note_in(task["refusals"])
     for descriptor, path in ((1, task["stdout"]), (2, task["stderr"])):
         opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(opened, descriptor)
@@ -102,6 +103,7 @@ def _ignore_bytecode(roots: List[str]) -> None:
 def _keep_off_the_network(allow_open_port: bool) -> None:
     try:
         isolation.enter_private_network()
+        sockets.stop_asking()
     except OSError as error:
         if not allow_open_port:
             raise failures.Skip(

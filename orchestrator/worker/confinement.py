@@ -1,11 +1,11 @@
-"""Keeps this process's writes from the user's files, in the way that the orchestrator chose."""
+"""Keeps this process from the user's files and servers, in the way that the orchestrator chose."""
 
 import os
 import sys
 from json import dumps, loads
 from typing import List
 
-from . import isolation, view, write_guard
+from . import isolation, sockets, view, write_guard
 from .channel import Message
 
 
@@ -14,9 +14,11 @@ def before_imports(start: Message) -> bool:
     orders = start.get("confinement", {})
     if "home" in orders:
         os.environ["HOME"] = orders["home"]
+    if "offline" in orders:
+        sockets.go_offline(orders["offline"]["ask_at"])
     if "writable" in orders:  # its children inherit this
         os.environ["TMPDIR"] = os.getcwd()
-        write_guard.install([*orders["writable"], *_standard_library()])
+        write_guard.install([*orders["writable"], *_standard_library()], orders["kept"])
     elif "view" in orders and start["preload"]:
         try:
             _enter_view(orders)

@@ -3,6 +3,7 @@
 import os
 import traceback
 
+from . import sockets
 from .channel import Message
 
 _OUR_FILES = (os.path.dirname(os.path.abspath(__file__)), "<verdiff>", "<frozen importlib")
@@ -32,4 +33,5 @@ def describe(error: BaseException) -> Message:
         "detail": "".join(account.format())[-_MAX_DETAIL:],
         "error": type(error).__name__,
         "frames": [(frame.filename, frame.lineno or 0, frame.name) for frame in account.stack],
+        "refusal": sockets.refusal_behind(error),
     }

@@ -33,13 +33,17 @@ def landlock_version() -> int:
     return 0
 
 
-def install(writable: Sequence[str]) -> None:
-    """Landlock holds native code and other programs too. What it misses is checked in Python."""
-    checks = _Checks(writable)
+def install(writable: Sequence[str], kept: Sequence[str]) -> None:
+    """Landlock holds native code and other programs too. What it misses is checked in Python.
+
+    It cannot refuse writes to `kept`, which are paths inside the writable folders.
+    """
+    checks = _Checks(writable, kept)
     wrap(os, ["chmod", "chown", "truncate", "utime"], checks.change)
     if landlock_version():
         restrict(writable)
-        return
+        if not kept:
+            return
     wrap(os, ["mkdir", "remove", "rmdir", "unlink"], checks.entry)
     wrap(os, ["rename", "replace"], checks.rename)
     wrap(os, ["open"], checks.open_descriptor)
@@ -72,7 +76,8 @@ def _folder_of(descriptor: Optional[int]) -> str:
 class _Checks:
     """Wrappers, since an audit hook needs Python 3.8 and slows every call of `id`."""
 
-    def __init__(self, writable: Sequence[str]) -> None:
+    def __init__(self, writable: Sequence[str], kept: Sequence[str]) -> None:
+        self._kept = tuple(os.path.join(path, "") for path in kept)
         self._writable = tuple(os.path.join(os.path.realpath(path), "") for path in writable)
 
     def _check(self, path: Any, follows_link: bool, dir_fd: Optional[int] = None) -> None:
@@ -80,8 +85,8 @@ class _Checks:
             return
         folder, name = os.path.split(os.path.join(_folder_of(dir_fd), os.fsdecode(path)))
         real = os.path.join(os.path.realpath(folder), name)
-        real = os.path.realpath(real) if follows_link else real
-        if not os.path.join(real, "").startswith(self._writable):
+        real = os.path.join(os.path.realpath(real) if follows_link else real, "")
+        if not real.startswith(self._writable) or real.startswith(self._kept):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
 
     def change(self, call: Callable[..., Any], path: Any, *args: Any, **options: Any) -> Any:

@@ -13,8 +13,8 @@ import pytest
 from orchestrator.worker import isolation
 
 _CALLS = {
-    "x86_64": {"unshare": 272, "mount": 165, "ioctl": 16, "landlock": 444},
-    "aarch64": {"unshare": 97, "mount": 40, "ioctl": 29, "landlock": 444},
+    "x86_64": {"unshare": 272, "mount": 165, "ioctl": 16, "landlock": 444, "seccomp": 317},
+    "aarch64": {"unshare": 97, "mount": 40, "ioctl": 29, "landlock": 444, "seccomp": 277},
 }
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x50000
@@ -60,6 +60,17 @@ def ubuntu_24_04():
 def without_landlock():
     container()
     _deny("landlock")
+
+
+def without_held_calls():
+    """As in gVisor, or under an old kernel."""
+    container()
+    _deny("seccomp")
+
+
+def own_network():
+    """Nothing that it sends can leave, whatever the product does."""
+    isolation.enter_private_network()
 
 
 def require_namespaces():

@@ -118,7 +118,7 @@ def test_in_a_view_every_write_works_and_is_thrown_away(verdiff, user, system, n
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
         server.bind(f"{folder}/server")
         server.listen(100)
-        arguments = ["--", user / "disk/inner/file", unique, f"{folder}/server"]
+        arguments = ["--allow-network", "--", user / "disk/inner/file", unique, f"{folder}/server"]
         sides = [str(named_environment(OLDEST).executable), side()]
         outcome = compare(verdiff, user, system, "script.py", *ONCE, *arguments, sides=sides)
     assert not any(Path(place, unique).exists() for place in ("/tmp", "/dev/shm"))

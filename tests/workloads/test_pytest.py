@@ -120,3 +120,22 @@ def test_a_suite_that_cannot_start_says_why(verdiff):
     verdiff.write("tests/conftest.py", "import not_installed\n")
     verdiff.write("tests/test_a.py", "def test_a():\n    pass\n")
     assert "--with not-installed" in verdiff.compare("tests", expect=3).only["reason"]
+
+
+def test_a_test_that_k_excludes_never_runs(verdiff, tmp_path):
+    """A failure is confirmed with the tests before it, but only with those that were chosen."""
+    verdiff.write(
+        "test_suite.py",
+        f"""
+        import os
+        def test_excluded():
+            open({str(tmp_path / "ran")!r}, "w").close()
+        def test_wanted_fine():
+            pass
+        def test_wanted_breaks():
+            assert os.environ["TF_TEST_SIDE"] == "old"
+        """,
+    )
+    outcome = verdiff.compare("test_suite.py", "-k", "wanted", "--allow-writes", expect=3)
+    assert outcome.cases["test_suite.py::test_wanted_breaks"]["time"]["verdict"] == "failed"
+    assert not (tmp_path / "ran").exists()

@@ -311,5 +311,7 @@ def _failures(manifest: Manifest, comparisons: list[Comparison], told: Compariso
         which = failed[0].case.name if count == 1 else plural(count, "case")
         envs = list(dict.fromkeys(c.ending.env for c in failed if c.ending))
         too = f" on {join_words(envs[:_MOST_ENVIRONMENTS])} too" if told else ""
-        parts.append(f"{which} failed{too}.")
+        is_offline = all(c.ending and c.ending.refused for c in failed)
+        why = " for want of a network connection, which needs --allow-network" if is_offline else ""
+        parts.append(f"{which} failed{too}{why}.")
     return " ".join(parts)

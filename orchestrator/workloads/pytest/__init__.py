@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +15,7 @@ from orchestrator.measure.jobs import Job
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.workload import Reproducer, Workload, home_of, python_files
 from orchestrator.model.case import Case
-from orchestrator.model.run import Run, WorkloadRecord
+from orchestrator.model.run import Run, Settings, WorkloadRecord
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import top_level
 from orchestrator.workloads.pytest.job import SuiteJob
@@ -32,6 +33,7 @@ if __name__ == "__main__":
 '''
 
 
+@dataclass
 class PytestSuite(Workload):
     """Its own file stands beside the tests, and `home` is the project's folder."""
 
@@ -39,6 +41,9 @@ class PytestSuite(Workload):
     uses_current_folder = False
     is_generated = True
     needs = ("pytest",)
+
+    # The user's own -k. A search narrows the run's to one test, which may need those before it.
+    permitted: str | None = None
 
     @classmethod
     def detects(cls, path: Path) -> bool:
@@ -66,7 +71,7 @@ class PytestSuite(Workload):
     ) -> Iterator[Job]:
         taken: set[str] = set()  # one folder may lie in another
         for suite in workloads:
-            job = SuiteJob(suite, taken, executor, recorder)
+            job = SuiteJob(suite, taken, suite.permitted, executor, recorder)
             taken.update(case.name for case in job.cases)
             yield from [job] * bool(job.cases)
         if not taken:
@@ -84,6 +89,10 @@ class PytestSuite(Workload):
         needed = {p: text for p, text in files.items() if p != record.path and p not in others}
         command = shlex.join(["python", "-m", "pytest", "--durations=3", case.name])
         return Reproducer(case.name, needed, command)
+
+    def configure(self, settings: Settings) -> None:
+        super().configure(settings)
+        self.permitted = settings.filter or ""
 
     @property
     def named_path(self) -> Path:

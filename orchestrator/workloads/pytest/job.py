@@ -9,7 +9,7 @@ from orchestrator.analysis.contrasts import SHORTEST_REGION, contrasts
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.executions import BlockedError, run_at_once
 from orchestrator.measure.executor import Executor
-from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.jobs import Job, Probed, matching
 from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.working_folder import WorkingFolders
@@ -27,12 +27,21 @@ _OTHER_WORK = 2.0  # times a test's usual time, without the tests before it
 
 class SuiteJob(Job):
     def __init__(
-        self, suite: Workload, taken: Collection[str], executor: Executor, recorder: Recorder
+        self,
+        suite: Workload,
+        taken: Collection[str],
+        permitted: str | None,
+        executor: Executor,
+        recorder: Recorder,
     ) -> None:
-        """The tests named in `taken` are another job's."""
+        """The tests named in `taken` are another job's.
+
+        Besides its cases, only tests that match `permitted` are run for those that need them.
+        """
         super().__init__(suite.name, ParentKey(executor.cpus), executor, recorder)
         self._folders = WorkingFolders(suite, executor, recorder)
         self._tests = collect(suite, self._folders, executor, recorder)
+        self._permitted = permitted
         self._dependent: set[str] = set()  # those that need the tests before them
         self._independent: set[str] = set()  # those that have shown that they do not
         self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
@@ -43,6 +52,10 @@ class SuiteJob(Job):
 
     def register(self) -> None:
         super().register()
+        may_run = {case.name for case in self.cases}
+        if self._permitted is not None:
+            may_run |= matching([test.case.name for test in self._tests], self._permitted)
+        self._tests = [test for test in self._tests if test.case.name in may_run]
         if any(test.ids for test in self._tests):
             self.recorder.progress.say(
                 f"{self.name} has {plural(len(self.cases), 'test')} to measure. Each runs 3 times "

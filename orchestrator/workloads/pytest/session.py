@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from orchestrator.measure import halts, machine, slicing
-from orchestrator.measure.children import CaseEnded, Child, ending_of
+from orchestrator.measure.children import CaseEnded, Child
 from orchestrator.measure.executions import (
     BlockedError,
     Execution,
@@ -31,6 +31,7 @@ _FIXTURES, _CALL, _AFTER = range(3)
 _UNKNOWN_SECONDS = 10.0  # taken for what has not been timed, so that it does not seem blocked
 _FEWEST_FOR_A_FLAME = 5  # samples of the stacks
 _NOT_RUN = CaseEnded("skipped", "pytest did not run it. Its id may differ from run to run.")
+_NEVER_CALLED = CaseEnded("skipped", "It never calls its benchmark fixture.")
 
 
 class _Execution(Execution):
@@ -42,7 +43,9 @@ class _Execution(Execution):
         super().__init__(child, regions, pace, sampler)
         self.outcomes: dict[int, Message] = {}
         self.lines: dict[int, list[SampledLines]] = {}
+        self.endings: dict[int, CaseEnded] = {}  # of the tests that failed or were skipped
         self.position = 0
+        self._refused_before = 0  # the present test
         self.hung = False
 
     def begin_statement(self) -> None:
@@ -54,7 +57,12 @@ class _Execution(Execution):
         if part == _CALL:
             self.lines[position] = self.sampler.take()
         elif part == _AFTER and message["ended"]["outcome"] is not None:
-            self.outcomes[position] = message["ended"]["outcome"]
+            outcome = self.outcomes[position] = message["ended"]["outcome"]
+            if "status" in outcome:
+                self.endings[position] = self.child.ending_of(outcome, self._refused_before)
+            elif outcome.get("calls") == 0:
+                self.endings[position] = _NEVER_CALLED
+            self._refused_before = self.child.refusals.count
         super().accept(message, received)
 
 
@@ -171,7 +179,10 @@ class PytestSession:
     def _sample(self, position: int, side: Side, workers: Workers, round_number: int) -> Sample:
         execution, env = self._executions.get(side), side[1]
         outcome = execution.outcomes.get(position) if execution else None
-        ending = _ending(outcome, workers.ended.get(side))
+        if execution and outcome is not None:
+            ending = execution.endings.get(position)
+        else:
+            ending = workers.ended.get(side) or _NOT_RUN
         sample = self._job.recorder.sample(
             (self._tests[position].case.name, env), round_number, ending
         )
@@ -204,16 +215,6 @@ class PytestSession:
 
 def ids_on(env: str, tests: Sequence[CollectedTest]) -> list[str | None]:
     return [test.ids.get(env) for test in tests]
-
-
-def _ending(outcome: Message | None, of_process: CaseEnded | None) -> CaseEnded | None:
-    if outcome is None:
-        return of_process or _NOT_RUN
-    if "status" in outcome:
-        return ending_of(outcome)
-    if outcome.get("calls") == 0:
-        return CaseEnded("skipped", "It never calls its benchmark fixture.")
-    return None
 
 
 def _fill(

@@ -1,0 +1,124 @@
+"""The connections that one execution was refused, and whether it failed for want of them."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.model.records import Notice
+
+RawStack = Sequence[Sequence[str | int]]  # a path and a line begin each frame, outermost first
+
+# How programs report what a refused call returns, and a lookup that no name server answered.
+_SIGNS = re.compile(
+    r"(?i)network is unreachable|ENETUNREACH|name resolution|name or service not known"
+    r"|(could not|couldn't|cannot|unable to|failed to) (resolve|translate host|connect|contact)"
+    r"|DNS resolution failed"
+)
+_NAME_SERVER = re.compile(r":53$|/run/systemd/resolve/")
+_MOST_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class Refusal:
+    address: str
+    program: str = ""  # if it was another than the execution's own
+    place: str = ""  # the user's file and line
+    was_reached: bool = False  # the system let it through, and it was only seen
+
+    @property
+    def is_lookup(self) -> bool:
+        return bool(_NAME_SERVER.search(self.address))
+
+    def __str__(self) -> str:
+        """Returns a phrase such as "a connection to 10.0.0.7:5432 by psql (bill.py:4)"."""
+        what = "a lookup of a host's name" if self.is_lookup else f"a connection to {self.address}"
+        by = f" by {self.program}" if self.program else ""
+        return f"{what}{by} ({self.place})" if self.place else f"{what}{by}"
+
+    def notice(self) -> Notice:
+        return Notice(
+            message=f"verdiff refused {self}, so the workload ran as it would offline.",
+            remedy="If its work needs that connection, pass --allow-network. Every execution then "
+            "repeats what it does there.",
+        )
+
+
+class Refusals:
+    """The supervisor adds what it refuses. The worker's `notes` add host names and stacks."""
+
+    def __init__(self, notes: Path, roots: Sequence[str]) -> None:
+        self.notes = notes
+        self.count = 0
+        self._roots = [Path(root) for root in reversed(roots)]
+        self._seen: dict[Refusal, None] = {}  # the latest last
+        self._blamed = False
+
+    def add(self, refusal: Refusal) -> None:
+        self.count += 1
+        if len(self._seen) < _MOST_KEPT:
+            self._seen.pop(refusal, None)
+            self._seen[refusal] = None
+
+    def cause_of(self, failure: Mapping[str, Any], errors: str, since: int = 0) -> Refusal | None:
+        """Returns the refusal whose effect a failure shows. To follow one is not enough.
+
+        `failure` is as a worker describes it, and `errors` is the end of the standard error.
+        The first `since` refusals came before the work that failed.
+        """
+        if not self._seen:
+            return None
+        last, error = list(self._seen)[-1], failure.get("error")
+        # These two carry no cause of their own: it was printed, or another program had it.
+        is_mute = self.count > since and error in ("CalledProcessError", "SystemExit")
+        said = f"{failure['reason']} {failure.get('detail')} {errors if is_mute else ''}"
+        if note := failure.get("refusal"):
+            cause = self._from_note(note)
+        elif _SIGNS.search(said) or (is_mute and last.program and error != "SystemExit"):
+            cause = last
+        else:
+            return None
+        self._blamed = True
+        return replace(cause, place=cause.place or self._place(failure.get("frames", ())))
+
+    def awaited(self, stack: RawStack) -> Refusal:
+        """Returns the refusal that an execution with this stack keeps trying to overcome."""
+        last = list(self._seen)[-1]
+        cause = last if last.program else [last, *self._noted()][-1]
+        self._blamed = True
+        return replace(cause, place=self._place(stack) or cause.place)
+
+    def survived(self) -> list[Refusal]:
+        """Returns those that no failure has been put down to."""
+        if self._blamed or not self._seen:
+            return []
+        noted = self._noted()
+        ports = {each.address.rpartition(":")[2] for each in noted}
+        return noted + [
+            each
+            for each in list(self._seen)
+            if not (noted and each.is_lookup) and each.address.rpartition(":")[2] not in ports
+        ]
+
+    def _noted(self) -> list[Refusal]:
+        noted = []
+        with suppress(OSError, ValueError):  # it may have been killed in the middle of a line
+            for note in map(json.loads, self.notes.read_text().splitlines()):
+                noted.append(self._from_note(note))
+        return noted
+
+    def _from_note(self, note: Mapping[str, Any]) -> Refusal:
+        return Refusal(note["address"], place=self._place(note["stack"]))
+
+    def _place(self, stack: RawStack) -> str:
+        for frame in reversed(stack):
+            path, line = Path(str(frame[0])), frame[1]
+            for root in filter(path.is_relative_to, self._roots):
+                inner = path.relative_to(root)
+                if not {"site-packages", "dist-packages"} & set(inner.parts):
+                    # A notebook's lines are numbered by cell, which only the report knows.
+                    return f"{inner}:{line}" if inner.suffix == ".py" else str(inner)
+        return ""
