@@ -15,6 +15,7 @@ from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result
 from orchestrator.probes import analyse
 from orchestrator.progress import Progress
+from orchestrator.report.public_part import public_part
 from orchestrator.report.publishing import workload_advice
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, samples_frame
@@ -35,8 +36,8 @@ class RunResult:
 
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        run, findings = self._result.run, self._result.findings
-        return dict(json.loads(render_json(run, findings, workload_advice(run))))
+        run = public_part(self._result.run, self._result.findings, self._result.folder).run
+        return dict(json.loads(render_json(run, analyse(run), workload_advice(run))))
 
     def comparisons(self) -> pd.DataFrame:
         """A row for each case and environment, worst first."""

@@ -25,7 +25,7 @@ from orchestrator.analysis.memory import (
     needs_growth_probe,
     net_of,
 )
-from orchestrator.analysis.outputs import compare_outputs, output_of
+from orchestrator.analysis.outputs import output_of
 from orchestrator.analysis.steps import compare_steps
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.run import Run
@@ -167,5 +167,5 @@ def _remedies(run: Run) -> Iterator[Remedy]:
                 case=case, reference=reference, env=contrast.other[1], time=contrast.time()
             )
             if contrast.rounds:
-                remedy.output = compare_outputs(*contrast.paired_samples())
+                remedy.output = output_of(contrast)
             yield remedy

@@ -1,6 +1,5 @@
 """Everything that a report says about a run, as data. `report/wording/` puts it into words."""
 
-import math
 from typing import Any, Literal
 
 from pydantic import JsonValue
@@ -12,6 +11,7 @@ from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
 from orchestrator.model.origin import Origin
+from orchestrator.model.output import Output
 from orchestrator.model.records import Record
 
 # Bad news first: a lower peak does not excuse keeping more.
@@ -90,52 +90,6 @@ class MemoryDetail(Record):
     baseline: list[tuple[float, float]] = []  # (position on the axis, megabytes)
     env: list[tuple[float, float]] = []
     sites: list[AllocationSite] = []
-
-
-class ResultChange(Record):
-    """One way in which two returned values differ."""
-
-    what: Literal[
-        "paths",  # `was` is one that is gone and `now` one that is new, if any
-        "count",  # of parts
-        "rest",  # somewhere among the parts, after `path`, that were too many to list
-        "leaf",  # its kind, shape or text: `was` and `now` are leaves
-        "text",  # after its start, `now`
-        "non_finite",  # the counts of NaN, +inf and -inf
-        "block",  # the checksum of the elements `between` two indices
-        "unsampled",  # integers that only the digest covers
-        "special",  # an element that JSON has no number for
-        "element",
-    ]
-    path: str = ""  # "['loss'][0, 3]"
-    was: Any = None
-    now: Any = None
-    between: tuple[str, str] | None = None
-    size: float = math.inf  # a change of shape or text outranks any number
-    sampled: bool = False  # only some of the array's elements were compared
-    tolerated: bool = False
-
-
-class Output(Record):
-    verdict: Literal["equal", "differs", "unchecked"] = "unchecked"
-    basis: Literal[
-        "none",
-        "not_run",
-        "nothing_returned",
-        "unreadable",
-        "unstable",  # between the rounds of one environment, the `subject`
-        "opaque",  # the `subject` is a type that cannot be compared
-        "returned",
-        "nothing_printed",
-        "all_varies",
-        "only_noise",
-        "printed",
-    ] = "none"
-    subject: str = ""
-    change: ResultChange | None = None  # the largest
-    partial: bool = False  # some parts could not be compared
-    changed_lines: int = 0
-    diff: str | None = None  # of what a script printed
 
 
 class NativeChange(Record):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from orchestrator.analysis.findings import ResultChange
 from orchestrator.analysis.printed import compare_printed, first_changed_number
 from orchestrator.analysis.traces import Input, Trace, ValueChange, WatchedSite, compare_site
 from orchestrator.model.origin import ChangedDefault, Origin, Values
+from orchestrator.model.output import ResultChange
 from orchestrator.model.returned import Leaf
 
 _MOST_DEFAULTS = 10
@@ -189,7 +189,7 @@ def _describe(origin: Origin, expression: str, found: ValueChange) -> None:
 
 
 def _describe_leaves(origin: Origin, values: Values, change: ResultChange) -> None:
-    leaves: tuple[Leaf, Leaf] = change.was, change.now
+    leaves = [leaf for leaf in (change.was, change.now) if isinstance(leaf, Leaf)]
     values.path = change.path
     if all(leaf.kind == "numbers" for leaf in leaves):
         origin.what = "shape"

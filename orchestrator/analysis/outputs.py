@@ -7,8 +7,8 @@ from statistics import median_low
 from pydantic import ValidationError
 
 from orchestrator.analysis.contrasts import Contrast
-from orchestrator.analysis.findings import Output, ResultChange
 from orchestrator.analysis.printed import compare_printed
+from orchestrator.model.output import Output, ResultChange
 from orchestrator.model.returned import Block, Leaf, Pool, Returned
 from orchestrator.model.sample import Sample
 
@@ -26,10 +26,18 @@ _TOLERANCE = {
 _NEGLIGIBLE = {"float64": 1e-14, "float32": 1e-6, "float16": 1e-3, "bfloat16": 1e-2}
 # A block's sum moves by about the error of its elements times its norm.
 _BLOCK_ALLOWANCE = 2.0
+_WEIGHTIEST_FIRST = ("differs", "equal", "unchecked")
 
 
 def output_of(contrast: Contrast) -> Output:
-    return compare_outputs(*contrast.paired_samples())
+    """Rounds that come from a bundle count through its stored finding, beside any added since."""
+    whole = [pair for pair in contrast.rounds if not any(each.evidence_only for each in pair)]
+    samples = contrast.run.samples(*contrast.other)
+    found = [
+        each.output for s in samples for each in s.outputs if each.against == contrast.baseline
+    ]
+    found.append(compare_outputs([pair[0] for pair in whole], [pair[1] for pair in whole]))
+    return min(found, key=lambda output: _WEIGHTIEST_FIRST.index(output.verdict))
 
 
 def compare_outputs(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output:

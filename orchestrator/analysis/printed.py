@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from orchestrator.analysis.findings import Output
 from orchestrator.analysis.printed_lines import VERSION, Shown, comparable_lines
+from orchestrator.model.output import Output
 
 _MOST_DIFF_LINES = 200
 _LONGEST_LINE = 400
@@ -100,7 +100,7 @@ def compare_printed(baseline: Sequence[str], env: Sequence[str], cut: bool = Fal
         return Output(basis="all_varies", diff=diff)
     if "doubtful" in judged:
         return Output(basis="only_noise", diff=diff)
-    return Output(verdict="equal", basis="printed", diff=diff, partial=cut)
+    return Output(verdict="equal", basis="printed", diff=diff, varies=bool(diff), partial=cut)
 
 
 def first_changed_number(

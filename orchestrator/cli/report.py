@@ -14,7 +14,12 @@ import click
     help="A new or empty folder. By default a run's own, and for a bundle one under reports/.",
 )
 @click.option("--no-source", is_flag=True, help="Leave your source out of the report and bundle.")
-def command(source: Path, out: Path | None, no_source: bool) -> None:
+@click.option(
+    "--include-output",
+    is_flag=True,
+    help="Put all that was printed, logs included, into the bundle.",
+)
+def command(source: Path, out: Path | None, no_source: bool, include_output: bool) -> None:
     """Render the report, summaries and bundle again from a run's stored data.
 
     Nothing is installed or executed, so it is safe on a bundle from a stranger.
@@ -26,11 +31,11 @@ def command(source: Path, out: Path | None, no_source: bool) -> None:
       verdiff report reports/my-run --no-source --out public
     """
     from orchestrator.phrases import printable
-    from orchestrator.report.publishing import published_sources, republish
+    from orchestrator.report.publishing import describe_bundle, republish
     from orchestrator.report.wording.headline import headline
 
-    run, findings, folder = republish(source, out, leave_source_out=no_source)
-    lines = [headline(run, findings)]
-    if sources := published_sources(run):
-        lines.append(f"Source files included (--no-source leaves them out): {', '.join(sources)}")
+    run, findings, folder = republish(
+        source, out, leave_source_out=no_source, include_output=include_output
+    )
+    lines = [headline(run, findings), *describe_bundle(run)]
     click.echo(printable("\n".join([*lines, f"Report: {folder / 'report.html'}"])))

@@ -17,7 +17,7 @@ from orchestrator.phrases import plural, printable
 from orchestrator.progress import Progress
 from orchestrator.report import formatting
 from orchestrator.report.first_screen import Part, first_screen
-from orchestrator.report.publishing import published_sources
+from orchestrator.report.publishing import describe_bundle
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import probe_warnings
 from orchestrator.report.wording.places import worst_place
@@ -25,7 +25,6 @@ from orchestrator.report.wording.rounds import odd_rounds_flag
 
 _SECONDS_BETWEEN_LINES = 20
 _MOST_ROWS = 40
-_MOST_FILES = 20
 _STYLES = {"slower": "bold red", "failed": "red", "faster": "green", "inconclusive": "yellow"}
 
 
@@ -116,10 +115,8 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
     _show_answer(result, lines)
     if held := result.conditions_held(fail_on):
         lines.say(f"--fail-on holds: {', '.join(held)}.")
-    if sources := [formatting.format_file(path) for path in published_sources(result.run)]:
-        more = f", and {len(sources) - _MOST_FILES:,} more" * (len(sources) > _MOST_FILES)
-        listed = ", ".join(sources[:_MOST_FILES]) + more
-        lines.say(f"Source files included (--no-source leaves them out): {listed}")
+    for line in describe_bundle(result.run):
+        lines.say(line)
     lines.say(f"Report: {(result.folder / 'report.html').absolute()}")
     return result.exit_code(fail_on)
 

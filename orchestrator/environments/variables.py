@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.errors import InputError
 from orchestrator.locations import cache_folder
 from orchestrator.model.environment import Environment
-from orchestrator.redaction.redactor import is_tuning
+from orchestrator.redaction.variables import is_tuning
 
 _ACTIVATED = ("VIRTUAL_ENV", "CONDA_PREFIX")
 _LEAKS = re.compile(

@@ -349,6 +349,7 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
     settings = manifest.settings.model_copy(
         update={"allow_open_port": False, "allow_writes": False, "include_model": False}
     )
+    settings.include_output = False  # the reporter chose that for their data, not for ours
     settings.cpus = _cpus(manifest, notices)
     if (settings.memory_limit_mb or 0) > machine.usable_memory_mb():
         settings.memory_limit_mb = None

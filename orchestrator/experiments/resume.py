@@ -19,6 +19,7 @@ from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Manifest, WorkloadRecord
 from orchestrator.options import must_agree
 from orchestrator.progress import Progress
+from orchestrator.redaction.masking import HIDDEN
 from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.sources.text import read_text
 from orchestrator.store.folder import MANIFEST, read_manifest
@@ -157,7 +158,10 @@ def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[Workload])
     exact, redacted = next((file.args for file in files), []), wanted.settings.script_args
     if len(exact) == len(redacted) == len(stored.settings.script_args):
         words = zip(stored.settings.script_args, exact, redacted, strict=True)
-        stored.settings.script_args = [new if old == typed else old for old, typed, new in words]
+        # A word that proved to be a secret only as the script ran is checked by the invocation.
+        stored.settings.script_args = [
+            new if old in (typed, HIDDEN) else old for old, typed, new in words
+        ]
     for field, option in must_agree("resume"):
         if getattr(stored.settings, field) != getattr(wanted.settings, field):
             raise _refusal(f"{option} is not as it was")

@@ -1,6 +1,5 @@
 """The unit of scheduling: cases that are measured side by side."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -16,12 +15,6 @@ from orchestrator.model.sample import Sample, Visit
 MAX_CASES = 20_000
 
 Probed = dict[Side, JsonValue | CaseEnded]
-
-
-def matching(names: Sequence[str], pattern: str) -> set[str]:
-    """Returns the names that -k chooses. It may also be a name as printed, brackets and all."""
-    chosen = {name for name in names if pattern in name or re.search(pattern, name)}
-    return chosen or {name for name in names if re.search(pattern, name, re.IGNORECASE)}
 
 
 class Job(ABC):

@@ -11,7 +11,7 @@ from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
 from orchestrator.measure.executor import Executor
 from orchestrator.measure.interpreters import time_interpreters
-from orchestrator.measure.jobs import MAX_CASES, Job, matching
+from orchestrator.measure.jobs import MAX_CASES, Job
 from orchestrator.measure.lanes import LaneExecutor
 from orchestrator.measure.probing import diagnose
 from orchestrator.measure.recorder import Recorder
@@ -24,8 +24,9 @@ from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
 from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
-from orchestrator.redaction import secrets
-from orchestrator.redaction.redactor import Redactor, side_secrets
+from orchestrator.redaction import scanning, secrets
+from orchestrator.redaction.redactor import Redactor
+from orchestrator.redaction.variables import side_secrets
 
 Then = Callable[[Sequence[Job]], None]  # gets the jobs after their rounds, while they can still run
 
@@ -65,7 +66,7 @@ def measure(
             executor.close()
             for env in executor.variants:
                 recorder.log(env, "importing libraries", read_ends(executor.parents.log_of(env)))
-            recorder.save()
+            recorder.close()
 
 
 def redactor_for(
@@ -85,8 +86,11 @@ def redactor_for(
     for workload in workloads:
         known += secrets.in_arguments(workload.args)
     for text in dict.fromkeys(text for each in versions for text in each.texts()):
-        known += secrets.in_source(text)
+        known += scanning.in_source(text)
     near = {folder for w in workloads for folder in (w.path.parent, w.working_folder) if folder}
+    places = [place for each in versions for place in (each.path.parent, each.home)]
+    named = [Path(word.rpartition("=")[2]) for w in workloads for word in w.args if "." in word]
+    known += scanning.in_configuration(dict.fromkeys([*named, *places, *sorted(near)]))
     return Redactor(folders, known=known, near=near)
 
 
@@ -103,7 +107,7 @@ def _find_jobs(workloads: Sequence[Workload], executor: Executor, recorder: Reco
             f"{', '.join(str(each.path) for each in workloads[:3])}: no cases found.",
             "If this is a script, pass --kind script.",
         )
-    jobs = sorted(_selected(jobs, executor.settings.filter), key=lambda job: job.name)
+    jobs = sorted(_selected(jobs, executor.settings.filter, recorder), key=lambda job: job.name)
     cases = [case for job in jobs for case in job.cases]
     if len(cases) > MAX_CASES:
         raise InputError(
@@ -126,11 +130,11 @@ def _find_jobs(workloads: Sequence[Workload], executor: Executor, recorder: Reco
     return jobs
 
 
-def _selected(jobs: list[Job], pattern: str | None) -> list[Job]:
+def _selected(jobs: list[Job], pattern: str | None, recorder: Recorder) -> list[Job]:
     if pattern is None:
         return jobs
     names = [case.name for job in jobs for case in job.cases]
-    chosen = matching(names, pattern)
+    chosen = recorder.names.matching(names, pattern)
     # A module that could not be loaded may hold the cases that were asked for.
     unloaded = {j.name for j in jobs if j.ruled_out and j.name == j.cases[0].workload}
     chosen = chosen or unloaded

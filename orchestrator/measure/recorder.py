@@ -21,6 +21,7 @@ from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
+from orchestrator.redaction.parameters import CaseNames
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.sources.text import declared_utf8, read_text
 from orchestrator.store.folder import RunFolder
@@ -40,6 +41,8 @@ class Recorder:
         self._variants = {variant.name: variant for variant in variants}
         self.run = run
         self.redactor = redactor
+        self.names = CaseNames(redactor, run.manifest.cases)
+        self._secrets_at_start = redactor.secrets_known
         self.baseline = run.manifest.environments[0].name
         self._folder = RunFolder(folder)
         self._machine_id = machine.identity()
@@ -61,6 +64,16 @@ class Recorder:
         self.run.manifest.seconds = round(self._seconds_before + self.seconds, 2)
         self.run.manifest.visit_count = len(self.run.visits)
         self._folder.write_manifest(self.run.manifest)
+
+    def close(self) -> None:
+        """Saves the run. A secret that came to light late goes from what was stored before."""
+        self.save()
+        remover, manifest = self.redactor.secrets_only(), self.run.manifest
+        if remover.record(manifest) != manifest or remover.secrets_known > self._secrets_at_start:
+            self.run.become(remover.run(self.run))
+            self._folder.rewrite(self.run, remover.text)
+        if legend := self.names.legend(manifest.cases):
+            self._folder.write_legend(legend)
 
     def sample(self, side: Side, round_number: int, ending: CaseEnded | None = None) -> Sample:
         """Returns a new one, which is stored with its visit."""

@@ -19,7 +19,7 @@ from orchestrator.model.records import Notice, Record
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.model.search import BisectResult, BlameResult
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Settings(Record):
@@ -183,6 +183,12 @@ class Run:
         self.visits.append(visit)
         self.derived.clear()
         self._index(visit)
+
+    def become(self, other: "Run") -> None:
+        """Takes the place of another copy of this run, for all who hold this one."""
+        vars(self.manifest).update(vars(other.manifest))
+        self.visits, self.diagnoses, self.sources = other.visits, other.diagnoses, other.sources
+        self.__post_init__()
 
     def samples(self, case: str, env: str) -> list[Sample]:
         """In order of rounds, whatever their status."""

@@ -10,6 +10,7 @@ from typing import Literal, Self
 from pydantic import AliasChoices, Field, JsonValue, model_validator
 
 from orchestrator.model.lines import SampledLines
+from orchestrator.model.output import StoredOutput
 from orchestrator.model.records import Record
 from orchestrator.model.steps import Halt, Steps, Window
 
@@ -93,6 +94,9 @@ class Sample(Record):
     memory: MemorySample | None = None
     result: JsonValue = None  # what the first call returned, as `worker/outputs.py` describes it
     printed: str | None = None  # a script's standard output, from runs that were not sliced
+    # It comes from a bundle, without `result` and `printed`. One sample of each side has `outputs`.
+    evidence_only: bool = False
+    outputs: list[StoredOutput] = []
     lines: list[SampledLines] = []  # of each execution whose stacks were sampled
     steps: Steps | None = None
     window: Window | None = None  # it was cut: its regions, memory and output are those up to there

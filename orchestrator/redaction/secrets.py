@@ -1,4 +1,4 @@
-"""Finds the values that are known to be secret: in arguments, variables, `.env` files and source.
+"""Finds the values that are known to be secret: in arguments, variables and `.env` files.
 
 A name decides where it can (`--password`). Where it is ambiguous (`--foo-key`), the value does.
 """
@@ -18,15 +18,15 @@ from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
 
 from orchestrator.errors import InputError
-from orchestrator.sources.magics import shell_lines
 from orchestrator.sources.text import read_text
 
 LONG_SECRET = 8  # characters; a shorter value turns up in ordinary text by chance
 
 
 class Secret(NamedTuple):
-    name: str  # of the option or variable that held it
+    name: str  # of the option or variable that held it; empty if only its shape gave it away
     value: str
+    inferred: bool = False  # from the text around it, and so it may be an ordinary word
 
 
 class SecretPlace(NamedTuple):
@@ -37,9 +37,10 @@ class SecretPlace(NamedTuple):
     end: int
 
 
-# These three match a name's words, in lower case and joined by "_".
+# These match a name's words, in lower case and joined by "_".
+_SWITCH_NAME = re.compile(r"(no|use|ask|skip|prompt|require|enable|disable)_")
 _SECRET_NAME = re.compile(
-    r"(?!(no|use|ask|skip|prompt|require|enable|disable)_)\w*?"
+    rf"(?!{_SWITCH_NAME.pattern})\w*?"
     r"(password|passwd|passphrase|secret|token|authorization|(?<![a-z])(pass|pwd?|auth|cookie)"
     r"|(api|app|access|account|secret|private|auth|license|master|client|signing|encryption"
     r"|subscription|service|wandb|comet|openai|kaggle|hf|aws)_?keys?)"
@@ -71,10 +72,9 @@ _NAMED = r"(?<![\w.-])(?P<name>[\w.-]{1,100})['\"]?\]?\s*[=:](?!=)\s*"
 _PAIR = re.compile(
     rf"(?={_NAMED}(?:{_QUOTED}|(?i:(?:bearer|basic|token) )?(?P<bare>[^\s,;&'\"{{}}\[\]]+)))"
 )
-_LITERAL = re.compile(rf"(?P<variable>environ\[['\"])?{_NAMED}(?:{_QUOTED})")
 _LOGIN = re.compile(r"(?<![\w.%+-])[\w.%+-]*:(?!//)([^\s/'\"]+)@(?!sha256:)[\w\[]")
 # A password in a URL may hold a slash, but a port number is none.
-_URL_LOGIN = re.compile(r"://[^\s/:@'\"]*:(?!\d+/)([^\s'\"]+)@\w")
+_URL_LOGIN = re.compile(r"://[^\s/:@'\"]*:(?!\d+/)([^\s'\"]{1,512})@\w")
 _URL_TOKEN = re.compile(rf"://([^\s/:@'\"]{{{2 * LONG_SECRET},}})@")
 _USER_OPTION = re.compile(r"-[A-Za-z]*[uU]|--(proxy-)?user")
 _USER_AND_PASSWORD = re.compile(r"[^\s:]*:(?!//)(.+)")
@@ -87,7 +87,7 @@ _TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
 def is_secret(name: str, value: str) -> bool:
-    words = _words(name)
+    words = name_words(name)
     if _ENDS_LIKE_A_SECRET.fullmatch(words) and "/" not in value and _GENERATED.search(value):
         return True
     if _SWITCH.fullmatch(value) or _ORDINARY_NAME.fullmatch(words):
@@ -95,6 +95,22 @@ def is_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.fullmatch(words)) or (
         bool(_AMBIGUOUS_NAME.search(words)) and _is_unusual(value)
     )
+
+
+def is_secret_name(name: str) -> bool:
+    """Returns whether the name alone says that its value is a secret."""
+    words = name_words(name)
+    return bool(_SECRET_NAME.fullmatch(words)) and not _ORDINARY_NAME.fullmatch(words)
+
+
+def is_switch_name(name: str) -> bool:
+    return bool(_SWITCH_NAME.match(name_words(name)))
+
+
+def in_urls(text: str) -> Iterator[str]:
+    """Yields the password or token of each URL that has one before its host."""
+    for pattern in (_URL_LOGIN, _URL_TOKEN) if "@" in text else ():
+        yield from (match[1] for match in pattern.finditer(text))
 
 
 def places_in(arguments: Sequence[str]) -> Iterator[tuple[str, list[SecretPlace]]]:
@@ -115,34 +131,21 @@ def places_in(arguments: Sequence[str]) -> Iterator[tuple[str, list[SecretPlace]
 def in_arguments(arguments: Sequence[str]) -> Iterator[Secret]:
     for word, places in places_in(arguments):
         for name, start, end in places:
-            yield from _with_parts(name, word[start:end])
+            yield from with_parts(name, word[start:end])
 
 
 def in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
     for name, value in variables:
         if name != "PWD" and is_secret(name, value):
-            yield from _with_parts(name, value)
+            yield from with_parts(name, value)
         for place in _places_within(value):
-            yield from _with_parts(name, value[place.start : place.end])
+            yield from with_parts(name, value[place.start : place.end])
 
 
 def in_dotenv(variables: Sequence[tuple[str, str]]) -> Iterator[Secret]:
     """Such a file is kept for secrets, so a value that looks generated counts under any name."""
     yield from in_variables(variables)
     yield from (Secret(name, value) for name, value in variables if _GENERATED.search(value))
-
-
-def in_source(source: str) -> Iterator[Secret]:
-    """Credentials in a notebook's shell lines, and strings assigned to a name like a secret's."""
-    for line in shell_lines(source):
-        yield from _in_shell_line(line)
-    for match in _LITERAL.finditer(source):
-        name, value = match["name"], match["double"] or match["single"] or ""
-        if match["variable"]:
-            yield from in_variables([(name, value)])
-        # Code has many a `key` and `token` that is no secret.
-        elif _SECRET_NAME.fullmatch(_words(name)) and _is_credential(name, value):
-            yield Secret(name, value)
 
 
 def dotenv_variables(folders: Iterable[Path]) -> list[tuple[str, str]]:
@@ -159,14 +162,9 @@ def dotenv_variables(folders: Iterable[Path]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in dict.fromkeys(found) if value]
 
 
-def _words(name: str) -> str:
+def name_words(name: str) -> str:
+    """Returns the words of a name in any style, in lower case and joined by `_`."""
     return "_".join(_WORD.findall(name)).lower()
-
-
-def _is_credential(name: str, value: str) -> bool:
-    """As opposed to a prompt, a template or the name of a variable."""
-    has_digit = re.fullmatch(r"[^\s{}]*\d[^\s{}]*", value)
-    return bool(has_digit) and _is_unusual(value) and is_secret(name, value)
 
 
 def _is_unusual(value: str) -> bool:
@@ -182,7 +180,7 @@ def _places_within(text: str) -> Iterator[SecretPlace]:
         yield from (SecretPlace("password", *match.span(1)) for match in pattern.finditer(text))
 
 
-def _with_parts(name: str, value: str) -> Iterator[Secret]:
+def with_parts(name: str, value: str) -> Iterator[Secret]:
     """The value, and what a program makes of it: unquoted, or split at `user:`, `Bearer `, `,`."""
     values = [value, unquote(value), value.strip().strip("'\"")]
     values += filter(_GENERATED.search, value.split(","))
@@ -193,7 +191,7 @@ def _with_parts(name: str, value: str) -> Iterator[Secret]:
     return (Secret(name, each) for each in values if not _SWITCH.fullmatch(each))
 
 
-def _in_shell_line(line: str) -> Iterator[Secret]:
+def in_shell_line(line: str) -> Iterator[Secret]:
     try:
         words = shlex.split(line)
     except ValueError:  # an open quote

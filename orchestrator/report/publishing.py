@@ -10,11 +10,14 @@ from orchestrator.analysis.findings import Findings
 from orchestrator.errors import InputError
 from orchestrator.files import file_name, replacing, write_atomically, writing
 from orchestrator.model.run import Run
+from orchestrator.phrases import join_words
 from orchestrator.probes import analyse
+from orchestrator.report.formatting import format_file
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.overview import is_notable
 from orchestrator.report.page import LARGE_RUN, render_page
 from orchestrator.report.profile_exports import write_callgrind, write_pstats
+from orchestrator.report.public_part import PublicPart, public_part, publishes_logs
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_frame, render_csv, samples_frame
 from orchestrator.store.bundle import opened, write_bundle
@@ -27,16 +30,22 @@ from orchestrator.store.folder import (
     stored_data,
     stored_logs,
 )
-from orchestrator.store.without_source import without_source
+
+_MOST_FILES = 20
 
 
 def publish(run: Run, findings: Findings, folder: Path) -> None:
     """Each file is replaced whole or not at all, and the same run gives the same bytes."""
     if patched := run.manifest.fix and run.manifest.fix.patched:
         write_atomically(folder / "fix.patch", patched.patch)
-    if not run.manifest.settings.include_source:
-        run = without_source(run)
-        findings = analyse(run)  # those of the whole run quote its source
+    public = public_part(run, findings, folder)
+    # The findings of the whole run quote what is not published.
+    write_renderings(public, analyse(public.run), folder)
+
+
+def write_renderings(public: PublicPart, findings: Findings, folder: Path) -> None:
+    """Writes the report, the summaries, the tables and the bundle."""
+    run = public.run
     advice = workload_advice(run)
     rendered = {
         "summary.json": render_json(run, findings, advice),
@@ -47,7 +56,33 @@ def publish(run: Run, findings: Findings, folder: Path) -> None:
     }
     for name, text in rendered.items():
         write_atomically(folder / name, text)
-    write_bundle(run, rendered, _export_profiles(run, findings, folder / "profiles"), folder)
+    exports = _export_profiles(run, findings, folder / "profiles")
+    write_bundle(run, rendered | public.logs, exports, folder)
+
+
+def describe_bundle(run: Run) -> list[str]:
+    """Returns a line on the files that the bundle holds, and one on what the program printed."""
+    settings = run.manifest.settings
+    sources = [format_file(path) for path in published_sources(run)]
+    listed = ", ".join(sources[:_MOST_FILES])
+    if len(sources) > _MOST_FILES:
+        listed += f", and {len(sources) - _MOST_FILES:,} more"
+    parts = ["the measurements", "the environments"]
+    if settings.include_model:
+        parts.append("the model")
+    parts.append(
+        f"your source (--no-source leaves it out): {listed}" if sources else "no source of yours."
+    )
+    if not settings.include_output:
+        output = (
+            "Of the output, it holds only what differs, and errors "
+            "(--include-output adds the rest, and the logs)."
+        )
+    elif publishes_logs(settings):
+        output = "It also holds all the output and logs that this run has."
+    else:
+        output = "It also holds all the output that this run has. Logs quote source, so stay out."
+    return [f"bundle.zip holds {join_words(parts)}", output]
 
 
 def published_sources(run: Run) -> list[str]:
@@ -83,22 +118,28 @@ def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
             with writing(folder / name), replacing(folder / name) as draft:
                 write(profile, draft)
             written.append(folder / name)
+    for stale in {*filter(Path.is_file, folder.glob("*--*"))} - {*written}:  # under an older name
+        stale.unlink()
     return written
 
 
 def republish(
-    source: Path, out: Path | None, *, leave_source_out: bool = False
+    source: Path, out: Path | None, *, leave_source_out: bool = False, include_output: bool = False
 ) -> tuple[Run, Findings, Path]:
     """Returns the folder that was written. With `out`, it is a whole run of its own."""
     with opened(source) as stored:
         run = load_run(stored)
         if leave_source_out:
             run.manifest.settings.include_source = run.manifest.settings.include_model = False
+        run.manifest.settings.include_output |= include_output
         findings = analyse_stored(run, source)
         if out is None:
             out = stored if source.is_dir() or source.name == MANIFEST else _new_folder(run)
         if out.resolve() != stored.resolve():
             claim_folder(out)
+            if not run.manifest.settings.include_source:  # then the whole folder is for publishing
+                run = public_part(run, findings, stored).run
+                findings = analyse(run)
             _copy(run, stored, out)
         publish(run, findings, out)
     return run, findings, out
@@ -125,11 +166,8 @@ def _copy(run: Run, stored: Path, out: Path) -> None:
     """The data alone: what a stranger rendered is never passed on."""
     for name, data in stored_data(stored).items() if run.manifest.settings.include_model else ():
         RunFolder(out).copy_data(name, data)
-    if not run.manifest.settings.include_source:
-        save_run(without_source(run), out)
-        return
     save_run(run, out)
-    for log in stored_logs(stored):
+    for log in stored_logs(stored) if run.manifest.settings.include_source else []:
         with writing(out / "logs" / log.name):
             (out / "logs").mkdir(exist_ok=True)
             shutil.copyfile(log, out / "logs" / log.name)

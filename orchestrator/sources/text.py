@@ -4,6 +4,8 @@ import io
 import json
 import re
 import tokenize
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -30,6 +32,13 @@ def read_text(path: Path, limit: int = MAX_SOURCE_BYTES) -> str:
     except UnicodeError as error:
         raise InputError(f"{path} is not text ({error}).", "Save it as UTF-8.") from error
     return plain_lines(text).removesuffix("\x1a")  # DOS editors end a file with Ctrl-Z
+
+
+def readable_texts(paths: Iterable[Path]) -> Iterator[str]:
+    """Yields the text of each of the files that can be read."""
+    for path in paths:
+        with suppress(InputError):
+            yield read_text(path)
 
 
 def plain_lines(text: str) -> str:

@@ -28,8 +28,11 @@ _ROOM_FOR_EXPORTS = 20 * 2**20  # GitHub takes 25 MB
 _ASK_AGAIN = "Ask for the bundle.zip that verdiff wrote, unchanged."
 
 
-def write_bundle(run: Run, rendered: Mapping[str, str], exports: list[Path], folder: Path) -> None:
-    """Profile exports go in last, while there is room: `verdiff report` makes them again."""
+def write_bundle(run: Run, texts: Mapping[str, str], exports: list[Path], folder: Path) -> None:
+    """Packs a published run with `texts`, which are its renderings and logs by their paths.
+
+    Profile exports go in last, while there is room: `verdiff report` makes them again.
+    """
     path = folder / "bundle.zip"
     with (
         writing(path),
@@ -37,11 +40,8 @@ def write_bundle(run: Run, rendered: Mapping[str, str], exports: list[Path], fol
         draft.open("xb") as packed,
         zipfile.ZipFile(packed, "w") as archive,
     ):
-        for name, content in itertools.chain(rendered.items(), stored_files(run)):
+        for name, content in itertools.chain(texts.items(), stored_files(run)):
             _add(archive, name, encoded(content))
-        # Warnings and tracebacks in a log quote the source.
-        for log in stored_logs(folder) if run.manifest.settings.include_source else []:
-            _add(archive, f"logs/{log.name}", _tail(log))
         for name, data in (
             stored_data(folder).items() if run.manifest.settings.include_model else ()
         ):
@@ -49,6 +49,11 @@ def write_bundle(run: Run, rendered: Mapping[str, str], exports: list[Path], fol
         for export in exports:
             if packed.tell() < _ROOM_FOR_EXPORTS:
                 _add(archive, export.relative_to(folder).as_posix(), export.read_bytes())
+
+
+def log_tails(folder: Path) -> dict[str, str]:
+    """Returns as much of each log as a bundle may hold, by its path."""
+    return {f"logs/{log.name}": _tail(log).decode(errors="replace") for log in stored_logs(folder)}
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
@@ -148,6 +148,20 @@ class RunFolder:
 
     def remove_source(self, relative: str) -> None:
         (self.path / _source_file(relative)).unlink(missing_ok=True)
+
+    def write_legend(self, text: str) -> None:
+        """Tells the user what the stand-ins in the cases' names stand for. No bundle holds it."""
+        write_atomically(self.path / "parameters.txt", text)
+
+    def rewrite(self, run: Run, revised: Callable[[str], str]) -> None:
+        """Stores the run anew, with no file left under a name that it had, and revises its logs."""
+        save_run(run, self.path)
+        current = {self.path / name for name, _ in stored_files(run)}
+        for path in [*self.path.glob("diagnoses/*"), *self.path.glob("sources/**/*")]:
+            if path.is_file() and path not in current:
+                path.unlink()
+        for log in stored_logs(self.path):
+            write_atomically(log, revised(log.read_text("utf-8", "replace")))
 
     def log(self, name: str, text: str) -> None:
         path = self.path / "logs" / f"{file_name(name)}.log"

@@ -17,6 +17,7 @@ from orchestrator.model.sample import Sample, Visit
 from orchestrator.options import must_agree
 from orchestrator.phrases import join_words, printable
 from orchestrator.progress import Progress
+from orchestrator.redaction.masking import HIDDEN
 from orchestrator.store.folder import RunFolder, load_run, save_run, stored_logs
 
 _MOST_LISTED = 20
@@ -90,9 +91,10 @@ def _facts(shard: StoredShard) -> Iterator[tuple[str, object]]:
         return
     yield "their workloads", sorted(workload.name for workload in manifest.workloads)
     for workload in manifest.workloads:
-        yield f"the contents of the workload {workload.name}", f"digest {workload.digest}"
-        for path, digest in workload.file_digests.items():
-            yield f"the contents of {path}", f"digest {digest}"
+        digests = {f"the workload {workload.name}": workload.digest} | workload.file_digests
+        for file, digest in digests.items():
+            if digest != HIDDEN:  # a bundle has none for a file that lost a secret
+                yield f"the contents of {file}", f"digest {digest}"
     # Other cases mean another split, in which some would be measured twice and some never.
     yield "the number of cases found", manifest.job_count
     yield "the number of comparisons", manifest.comparison_count
@@ -151,6 +153,7 @@ def _manifest(shards: Sequence[StoredShard]) -> Manifest:
     merged.seconds = round(sum(manifest.seconds for manifest in begun), 2)
     merged.complete = not any(_gaps(shards))
     merged.settings.include_source = all(s.manifest.settings.include_source for s in shards)
+    merged.settings.include_output = all(s.manifest.settings.include_output for s in shards)
     merged.machines = list({m.id: m for each in measuring for m in each.machines}.values())
     merged.environments = _environments(begun)
     timed = {(t.env, t.machine): t for manifest in measuring for t in manifest.interpreters}

@@ -1,6 +1,6 @@
 """Brings what earlier releases stored up to the present format.
 
-Only `run.json` needs it. Samples and diagnoses are read as they are, in either format, so a folder
+Only `run.json` needs it. Samples and diagnoses are read as they are, in any format, so a folder
 that was interrupted while it was being rewritten still opens.
 """
 
@@ -29,6 +29,15 @@ _OF_AN_ESTIMATE = ("ratio", "low", "high", "delta_mb", "reason")
 def migrate(manifest: dict[str, Any]) -> None:
     if manifest.get("format", 1) == 1:
         _from_format_1(manifest)
+    if manifest["format"] == 2:
+        _from_format_2(manifest)
+
+
+def _from_format_2(manifest: dict[str, Any]) -> None:
+    """Format 3 lets a sample hold a finding in place of its results, and vets a case's name."""
+    manifest["format"] = 3
+    for case in manifest.get("cases", []):
+        case["raw_parameters"] = "[" in case["name"]
 
 
 def _from_format_1(manifest: dict[str, Any]) -> None:

@@ -16,9 +16,10 @@ from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.profile import Profile
 from orchestrator.model.run import Settings
 from orchestrator.model.sample import Sample
-from orchestrator.redaction import secrets
-from orchestrator.redaction.redactor import Redactor, is_hidden, side_secrets
+from orchestrator.redaction import scanning, secrets
+from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.redaction.secrets import Secret
+from orchestrator.redaction.variables import side_secrets
 from orchestrator.sources.magics import plain_cell
 from orchestrator.worker import failures, outputs
 
@@ -267,7 +268,7 @@ def test_dotenv_files_are_read_beside_the_workload_and_above(tmp_path, encoding,
 )
 def test_credentials_in_a_notebook_go(cell):
     source = "\n".join(plain_cell(cell.replace("@@", VALUE)).lines)
-    redactor = knowing(*secrets.in_source(source))
+    redactor = knowing(*scanning.in_source(source))
     assert redactor.source(source) == source.replace(VALUE, "<hidden>")
 
 
@@ -278,4 +279,4 @@ def test_ordinary_source_holds_no_secret():
         "# token: the next one\n"
         "key = 'conv2d_12/kernel'; pad_token = '<pad_000>'; password = 'Enter password 2:'\n"
     )
-    assert not list(secrets.in_source("\n".join(plain_cell(cell).lines)))
+    assert not list(scanning.in_source("\n".join(plain_cell(cell).lines)))

@@ -22,21 +22,21 @@ from orchestrator.analysis.findings import (
     Memory,
     MemoryDetail,
     NativeChange,
-    Output,
     RegionComparison,
     Remedy,
-    ResultChange,
     Series,
 )
 from orchestrator.analysis.leaks import Trend
 from orchestrator.analysis.verdicts import Timing, judge_memory
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.output import Output, ResultChange
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Machine, Manifest, Run, Settings, WorkloadRecord
 from orchestrator.model.sample import Batches, Sample, Visit
 from orchestrator.probes import analyse
-from orchestrator.report.publishing import publish
+from orchestrator.report.public_part import PublicPart
+from orchestrator.report.publishing import write_renderings
 from orchestrator.store.bundle import extract_bundle
 from orchestrator.store.folder import load_run
 
@@ -253,8 +253,10 @@ def hostile_example():
 
 @pytest.fixture
 def published(tmp_path):
+    """Renders findings as they are given, which lets a test invent them."""
+
     def write(run, findings, name="run"):
-        publish(run, findings, tmp_path / name)
+        write_renderings(PublicPart(run, {}), findings, tmp_path / name)
         return tmp_path / name
 
     return write

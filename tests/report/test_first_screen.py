@@ -8,7 +8,6 @@ from orchestrator.analysis.findings import (
     Memory,
     MemoryDetail,
     NativeChange,
-    Output,
     RegionComparison,
 )
 from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
@@ -17,6 +16,7 @@ from orchestrator.analysis.verdicts import Timing, judge_memory
 from orchestrator.model.case import Region
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.fix import Fix, FixResult
+from orchestrator.model.output import Output
 from orchestrator.report.first_screen import first_screen
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.page import render_page

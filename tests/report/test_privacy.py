@@ -14,10 +14,12 @@ from orchestrator.experiments.rerun import plan_rerun
 from orchestrator.model.case import Case
 from orchestrator.model.records import Record
 from orchestrator.probes import analyse
-from orchestrator.store.bundle import opened
+from orchestrator.report.public_part import public_part
+from orchestrator.store.bundle import extract_bundle, opened
 from orchestrator.store.folder import load_run
-from orchestrator.store.without_source import public_fields, without_source
+from orchestrator.store.published import public_fields
 from tests.driving import ROOT, side
+from tests.published import publishing
 
 
 def holding(folder, word):
@@ -53,7 +55,7 @@ def test_a_script_gets_its_arguments_whole_and_none_of_its_secrets_is_published(
         sides=[side(SIDE_AUTH=f"InventedSide{n}", PLACE=latin1) for n in (5, 6)],
     )
     assert not holding(outcome.folder, "Invented")
-    assert holding(outcome.folder, "--max-tokens") >= {"summary.md", "bundle/samples.jsonl"}
+    assert holding(outcome.folder, "--max-tokens") >= {"summary.md", "bundle/run.json"}
     assert outcome.summary["command"][-1] == "caf<0xE9>.txt"
     assert outcome.only["output"] == "differs"  # each side printed its own secret
     with pytest.raises(InputError, match="withholds"):
@@ -162,15 +164,41 @@ def test_without_source_only_a_public_library_is_quoted(verdiff, tmp_path):
     assert "report.html" in holding(older, "INDEXED_RECIPE")
 
 
-def test_a_released_run_has_the_same_verdicts_without_its_source():
-    with opened(ROOT / "tests/fixtures/format-1.zip") as folder:
+def outputs(findings):
+    return [
+        (c.case.name, c.time, c.memory.verdict, c.output.verdict, c.output.changed_lines)
+        for c in findings.comparisons
+    ]
+
+
+@pytest.mark.parametrize("source", [True, False])
+@pytest.mark.parametrize("name", ["format-1", "format-2/output"])
+def test_a_released_run_has_the_same_verdicts_without_its_output(name, source):
+    with opened(ROOT / f"tests/fixtures/{name}.zip") as folder:
         run = load_run(folder)
-        whole, public = (
-            [(c.case.name, c.time, c.memory.verdict, c.output.verdict) for c in found.comparisons]
-            for found in (analyse(run), analyse(without_source(run)))
-        )
-    assert whole
-    assert public == whole
+        run.manifest.settings.include_source = source
+        whole = analyse(run)
+        public = public_part(run, whole, folder).run
+    assert outputs(analyse(public)) == outputs(whole)
+    for each, expected in ((run, True), (public, False)):
+        samples = [sample for visit in each.visits for sample in visit.samples]
+        assert any(sample.result or sample.printed for sample in samples) == expected
+
+
+def test_what_an_earlier_release_stored_in_the_open_is_not_published_again(verdiff):
+    folder = verdiff.folder / "earlier"
+    extract_bundle(ROOT / "tests/fixtures/format-2/pytest.zip", folder)
+    manifest = json.loads((folder / "run.json").read_text())
+    name = manifest["cases"][0]["name"]
+    raw = f"{name.partition('[')[0]}[jane.invented@example.org]"
+    for path in (folder / "run.json", folder / "samples.jsonl"):
+        path.write_text(path.read_text().replace(json.dumps(name), json.dumps(raw)))
+    with (folder / "sources" / manifest["cases"][0]["regions"][0]["file"]).open("a") as source:
+        source.write("\nDB_PASSWORD = 'invented-horse-battery'\n")
+    again = verdiff.run("report", "earlier", "--out", "again")
+    assert publishing(again.folder, "invented") == {}
+    assert len(again.cases) == len(manifest["cases"])
+    assert again.cases[f"{name.partition('[')[0]}[<param_1>]"]["time"]["ratio"]
 
 
 def test_a_new_field_that_can_hold_text_is_withheld():
@@ -183,7 +211,7 @@ def test_a_new_field_that_can_hold_text_is_withheld():
         excerpt: Excerpt | None = None
         case: Case | None = None
 
-    assert public_fields(Later) == {"count", "case"}
+    assert public_fields(Later, source=True, output=True) == {"count", "case"}
 
 
 def test_every_stored_field_is_public_or_withheld_on_purpose():
@@ -194,11 +222,16 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
         for model in vars(module).values()
         if isinstance(model, type) and issubclass(model, Record)
     ]
-    withheld = {
-        f"{model.__name__}.{name}"
-        for model in stored
-        for name in model.model_fields.keys() - public_fields(model)
-    }
+
+    def withheld(**chosen):
+        return {
+            f"{model.__name__}.{name}"
+            for model in stored
+            for name in model.model_fields.keys() - public_fields(model, **chosen)
+        }
+
+    assert withheld(source=True, output=True) == set()
+    assert withheld(source=True, output=False) == {"Sample.result", "Sample.printed"}
     sources = {"Case.source", "Case.description", "Region.source", "Intervention.arguments"}
     values = {"Origin.function", "Values.expression", "Values.path", "Values.was", "Values.now"}
-    assert withheld == {*sources, *values, "Manifest.id", "Fix.patch"}
+    assert withheld(source=False, output=True) == {*sources, *values, "Manifest.id", "Fix.patch"}

@@ -16,7 +16,7 @@ from orchestrator.model.origin import Origin, Values
 from orchestrator.model.records import Record
 from orchestrator.model.search import BisectResult, BisectStep, BlameResult, BlameShare
 from orchestrator.report.markdown import prose, reproducer
-from orchestrator.report.publishing import published_sources
+from orchestrator.report.publishing import publish, published_sources
 from orchestrator.report.tables import samples_frame
 
 
@@ -183,18 +183,19 @@ def test_the_samples_frame_has_every_batch(example):
     assert list(frame[frame.status == "failed"].case) == ["suite.time_broken"]
 
 
-@pytest.mark.parametrize("included", [True, False])
-def test_the_source_can_be_left_out_of_every_file(published, example, tmp_path, included):
+@pytest.mark.parametrize("output", [True, False])
+@pytest.mark.parametrize("source", [True, False])
+def test_the_source_and_the_logs_go_only_where_they_are_chosen(example, tmp_path, source, output):
     run, findings = example
-    run.manifest.settings.include_source = included
-    findings.comparisons[0].explanation.causes[0].source_diff = "+secret_recipe"
-    (tmp_path / "run" / "logs").mkdir(parents=True)
-    (tmp_path / "run" / "logs" / "new.log").write_text("Warning:\n  session.run(secret_recipe)\n")
-    with zipfile.ZipFile(published(run, findings) / "bundle.zip") as bundle:
+    run.manifest.settings.include_source, run.manifest.settings.include_output = source, output
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs" / "new.log").write_text("Warning:\n  session.run(secret_recipe)\n")
+    publish(run, findings, tmp_path)
+    with zipfile.ZipFile(tmp_path / "bundle.zip") as bundle:
         holding = {name for name in bundle.namelist() if b"secret_recipe" in bundle.read(name)}
-    everywhere = {"report.html", "summary.md", "run.json", "samples.jsonl"}
-    assert holding == (everywhere | {"sources/train.py", "logs/new.log"} if included else set())
-    assert published_sources(run) == (["train.py"] if included else [])
+    assert holding >= {"report.html", "run.json", "sources/train.py"} if source else not holding
+    assert ("logs/new.log" in holding) == (source and output)
+    assert published_sources(run) == (["train.py"] if source else [])
 
 
 @pytest.mark.parametrize(("dot", "top"), [(".", "bench/"), ("", "")])

@@ -11,6 +11,7 @@ from orchestrator import cli
 from orchestrator.errors import InputError
 from orchestrator.measure import machine
 from orchestrator.model.run import FORMAT
+from orchestrator.report.tables import samples_frame
 from orchestrator.store.bundle import extract_bundle
 from orchestrator.store.folder import load_run, read_manifest, save_run
 from orchestrator.store.migration import migrate
@@ -145,7 +146,13 @@ def test_a_report_in_place_loses_nothing(unpacked, tmp_path):
         assert path.is_file() if is_rendered else path.read_bytes() == content
     extract_bundle(folder / "bundle.zip", tmp_path / "sent")
     assert run.diagnoses
-    assert load_run(tmp_path / "sent") == run
+    sent = load_run(tmp_path / "sent")
+    assert (sent.manifest, sent.diagnoses, sent.sources) == (
+        run.manifest,
+        run.diagnoses,
+        run.sources,
+    )
+    assert samples_frame(sent).equals(samples_frame(run))
 
 
 def test_a_partial_run_is_resumed_in_place(unpacked, verdiff):

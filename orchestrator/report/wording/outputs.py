@@ -1,6 +1,6 @@
 """The largest difference between two outputs, or why they were not compared."""
 
-from orchestrator.analysis.findings import Output, ResultChange
+from orchestrator.model.output import Output, ResultChange
 from orchestrator.model.returned import Leaf
 from orchestrator.report.wording import sentence
 
@@ -42,6 +42,7 @@ def _returned(output: Output) -> str:
     if output.verdict == "differs":
         return change
     if output.verdict == "unchecked":
+        change = change or "The results differ."
         return f"{change} One round cannot show whether that happens by itself."
     equal = (
         f"The results are equal within the tolerance. {change}"
@@ -54,7 +55,7 @@ def _returned(output: Output) -> str:
 def _printed(output: Output) -> str:
     if output.verdict == "equal":
         reach = " as far as it ran" if output.partial else ""
-        apart = ", apart from rounding, versions and what varies by itself" if output.diff else ""
+        apart = ", apart from rounding, versions and what varies by itself" if output.varies else ""
         return f"The script prints the same{reach}{apart}."
     count = output.changed_lines
     lines = "One printed line differs" if count == 1 else f"{count:,} printed lines differ"
@@ -77,7 +78,7 @@ def _change(change: ResultChange) -> str:
     return f"The largest difference{among} is {change.size:.3g}: {values}"
 
 
-def _value(value: Leaf | float | str) -> str:
+def _value(value: object) -> str:
     if isinstance(value, Leaf):
         numbers = f"an array of shape {tuple(value.shape)}" if value.shape else "a number"
         return value.text if value.kind == "exact" else numbers

@@ -56,6 +56,7 @@ def _attributes(target: asv_format.Target, owner: Any) -> Message:
         {key: value for key, value in numbers.items() if _is_positive(value)},
         description=description.strip().split("\n")[0],
         source=source,
+        param_names=list(map(str, target.attribute("param_names", []))),
         has_cache=setup_cache is not None,
         unit=str(target.attribute("unit", "unit")),
         requires=[requires] if isinstance(requires, str) else list(map(str, requires)),

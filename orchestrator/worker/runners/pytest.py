@@ -116,8 +116,14 @@ class _Session:
         path, line = item.reportinfo()[:2]
         known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
         makers = (each.func for name in _BENCHMARK_FIXTURES for each in known.get(name, ()))
+        values = getattr(getattr(item, "callspec", None), "params", {})
         return {
             "name": self.name_of(item),
+            "parameters": [
+                (name, value.decode("latin-1") if isinstance(value, bytes) else str(value))
+                for name, value in values.items()
+                if isinstance(value, (str, bytes, int, float))
+            ],
             "path": str(path),
             "line": max(0, line or 0) + 1,
             "benchmark": any(each.__module__.startswith(_BENCHMARK_PLUGINS) for each in makers),

@@ -2,6 +2,8 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -15,6 +17,9 @@ from orchestrator.measure.parents import Message, ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Case, Metric
 from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.redaction.parameters import Parameter
+from orchestrator.redaction.vocabulary import Vocabulary
+from orchestrator.sources.text import readable_texts
 from orchestrator.sources.top_level import top_level
 from orchestrator.workloads.asv.job import STEP_SECONDS, AsvJob
 from orchestrator.workloads.asv.preload import shared_preloads
@@ -55,6 +60,7 @@ class _Listing:
         self, module: "AsvModule", key: ParentKey, executor: Executor, recorder: Recorder
     ) -> None:
         self._module, self._key, self._executor, self._recorder = module, key, executor, recorder
+        self._written = Vocabulary([])
         self._tasks = {
             env: each.task() | {"package": str(each.package), "setup_once": module.setup_once}
             for env, each in module.by_variant(executor.variants).items()
@@ -95,6 +101,11 @@ class _Listing:
             replies = workers.replies()
             recorder.log_output(workers, 0)
         recorder.sources(module)
+        files = (Path(path) for reply in replies.values() for path in reply["local_files"])
+        self._written = Vocabulary(chain([module.source], readable_texts(files)))
+        cases = (found for reply in replies.values() for found in reply["cases"])
+        for found in sorted(cases, key=lambda each: each["labels"]):  # which numbers the stand-ins
+            self._name(found, found["labels"])
         listed: dict[str, dict[str, Message]] = {}
         for side in filter(replies.__contains__, tasks):  # the baseline's come first
             recorder.inventory(module, side[1], replies[side])
@@ -106,9 +117,12 @@ class _Listing:
         return listed, broken
 
     def _name(self, found: Message, labels: list[str]) -> str:
+        parameters = _parameters(found, labels)
+        return self._recorder.names.of(self._stem(found), parameters, ", ", self._written)
+
+    def _stem(self, found: Message) -> str:
         parts = filter(None, [self._module.name, found["owner"], found["function"]])
-        name = found["name"] or ".".join(parts)
-        return self._recorder.redactor.name(f"{name}[{', '.join(labels)}]" if labels else name)
+        return found["name"] or ".".join(parts)
 
     def _case(self, name: str, found: Message) -> Case:
         cpus = self._executor.cpus
@@ -128,9 +142,16 @@ class _Listing:
         if found.get("reference"):
             position, reference = found["reference"]
             labels = list(found["labels"])
-            case.spelling, labels[position] = labels[position], reference
-            case.reference = self._name(found, labels) if case.spelling != reference else None
+            spelling = _parameters(found, labels)[position]
+            case.spelling = self._recorder.names.part(self._stem(found), spelling, self._written)
+            labels[position] = reference
+            case.reference = self._name(found, labels) if spelling.text != reference else None
         return case
+
+
+def _parameters(found: Message, labels: list[str]) -> list[Parameter]:
+    names = chain(found.get("param_names", []), repeat("param"))
+    return list(map(Parameter, names, labels))
 
 
 def _why_not(found: Message | None, record: EnvironmentRecord) -> CaseEnded | None:

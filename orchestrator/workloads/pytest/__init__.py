@@ -16,6 +16,7 @@ from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.workload import Reproducer, Workload, home_of, python_files
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, Settings, WorkloadRecord
+from orchestrator.redaction.parameters import has_stand_in
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import top_level
 from orchestrator.workloads.pytest.job import SuiteJob
@@ -87,7 +88,9 @@ class PytestSuite(Workload):
         others = {region.file for each in run.manifest.cases for region in each.regions}
         others -= {region.file for region in case.regions}
         needed = {p: text for p, text in files.items() if p != record.path and p not in others}
-        command = shlex.join(["python", "-m", "pytest", "--durations=3", case.name])
+        # pytest does not know a stand-in, so that test runs with all of its parameters.
+        node = case.name.partition("[")[0] if has_stand_in(case.name) else case.name
+        command = shlex.join(["python", "-m", "pytest", "--durations=3", node])
         return Reproducer(case.name, needed, command)
 
     def configure(self, settings: Settings) -> None:

@@ -2,10 +2,12 @@
 
 import ast
 import functools
+import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -18,7 +20,10 @@ from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Case, Region
 from orchestrator.model.records import Notice, storable
 from orchestrator.phrases import plural
-from orchestrator.sources.text import read_text
+from orchestrator.redaction import scanning
+from orchestrator.redaction.parameters import Parameter
+from orchestrator.redaction.vocabulary import Vocabulary
+from orchestrator.sources.text import read_text, readable_texts
 from orchestrator.sources.top_level import parse
 
 _SECONDS_TO_COLLECT = 900.0
@@ -48,7 +53,12 @@ def collect(
     broken = {env: reply["broken"] for env, reply in replies.items()}
     failed = {env: ending for (_, env), ending in workers.ended.items()}
     sides = [env for env in reversed(executor.variants) if env in replies]
-    tests = _matched({env: replies[env]["tests"] for env in sides}, suite, folders, recorder)
+    files = (folders.as_real(env, path) for env in sides for path in replies[env]["local_files"])
+    written = Vocabulary(readable_texts(map(Path, files)))
+    listed = {env: replies[env]["tests"] for env in sides}
+    for item in sorted(chain(*listed.values()), key=lambda each: each["name"]):
+        item["shown"] = _shown_name(item, written, recorder)
+    tests = _matched(listed, suite, folders, recorder)
     nowhere = _broken_everywhere(broken, recorder)
     if not tests and (failed or nowhere):  # the suite stands in for the tests that nobody saw
         case = Case(name=suite.name, workload=suite.name, kind="pytest")
@@ -58,6 +68,30 @@ def collect(
         for env in executor.variants.keys() - test.ids.keys():
             test.endings[env] = failed.get(env) or _why_absent(test, broken[env])
     return tests
+
+
+def _shown_name(item: Message, written: Vocabulary, recorder: Recorder) -> str:
+    path, colons, test = storable(item["name"]).partition("::")
+    function, bracket, rest = test.partition("[")
+    parts = _id_parts(rest.removesuffix("]"), item["parameters"]) if bracket else []
+    for name, value in item["parameters"]:  # also where an id of the test's own stands for them
+        recorder.redactor.learn(scanning.in_pair(name, value))
+    return recorder.names.of(path + colons + function, parts, "-", written)
+
+
+def _id_parts(test_id: str, parameters: list[tuple[str, str]]) -> list[Parameter]:
+    """Splits an id into the values that pytest joined. What is left over is named `id`."""
+    names = {value.encode("unicode_escape").decode(): name for name, value in parameters if value}
+    values = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    spelt = list(re.finditer(rf"(?<![^-])(?:{values})(?![^-])", test_id))
+    ends = [-1, *(edge for match in spelt for edge in match.span()), len(test_id) + 1]
+    parts = []
+    for after, before, match in zip(ends[::2], ends[1::2], [*spelt, None], strict=True):
+        if before - after > 1:
+            parts.append(Parameter("id", test_id[after + 1 : before - 1]))
+        if match:
+            parts.append(Parameter(names[match[0]], match[0]))
+    return parts
 
 
 def _matched(
@@ -114,7 +148,7 @@ def _case(
     source = "\n".join(recorder.run.sources.get(path, "").split("\n")[first - 1 : last])
     call = Region(file=path, line=first, end_line=last, source=source)
     return Case(
-        name=recorder.redactor.name(storable(item["name"])),
+        name=item["shown"],
         workload=suite.name,
         kind="pytest",
         source=source,

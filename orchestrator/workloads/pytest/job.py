@@ -9,7 +9,7 @@ from orchestrator.analysis.contrasts import SHORTEST_REGION, contrasts
 from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.executions import BlockedError, run_at_once
 from orchestrator.measure.executor import Executor
-from orchestrator.measure.jobs import Job, Probed, matching
+from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.working_folder import WorkingFolders
@@ -54,7 +54,8 @@ class SuiteJob(Job):
         super().register()
         may_run = {case.name for case in self.cases}
         if self._permitted is not None:
-            may_run |= matching([test.case.name for test in self._tests], self._permitted)
+            names = [test.case.name for test in self._tests]
+            may_run |= self.recorder.names.matching(names, self._permitted)
         self._tests = [test for test in self._tests if test.case.name in may_run]
         if any(test.ids for test in self._tests):
             self.recorder.progress.say(

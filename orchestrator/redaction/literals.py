@@ -1,0 +1,65 @@
+"""Rewrites the strings and comments of Python source, and leaves it valid, line for line."""
+
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+
+from orchestrator.redaction.masking import HIDDEN
+from orchestrator.sources.top_level import parse
+
+# It is given one line of a string or comment, and the code before it on the line where it opens.
+Rewrite = Callable[[str, str], str]
+
+_STRING_OR_COMMENT = re.compile(
+    r"(?P<comment>#[^\n]*)|(?:(?<!\w)(?P<prefix>[rRbBuUfFtT]{1,2}))?"
+    r"(?:(?P<long>\"\"\"|''')(?P<lines>(?:\\.|[^\\])*?)(?P=long)"
+    r"|(?P<short>['\"])(?P<line>(?:\\.|(?!(?P=short))[^\\\n])*+)(?P=short))",
+    re.DOTALL,
+)
+_FIELD = re.compile(r"(\{\{|\}\}|\{[^{}]*\})")
+_CONTEXT = 80  # characters
+
+
+def comments(source: str) -> Iterator[str]:
+    return (match[0] for match in _STRING_OR_COMMENT.finditer(source) if match["comment"])
+
+
+def spellings(source: str) -> Iterator[str]:
+    """Yields what stands between the quotes of each string, with its escapes as written."""
+    return (match["lines"] or match["line"] or "" for match in _STRING_OR_COMMENT.finditer(source))
+
+
+def rewritten(source: str, in_text: Rewrite, in_code: Callable[[str], str]) -> str:
+    """`in_code` applies only to a source that is not Python, such as a patch or a shell line."""
+    result = _with_literals(source, in_text)
+    whole = in_code(result)
+    return result if whole == result or parse(textwrap.dedent(source)) else whole
+
+
+def _with_literals(source: str, rewrite: Rewrite) -> str:
+    def replacement(match: re.Match[str]) -> str:
+        if match["comment"]:
+            return "#" + rewrite(match[0][1:], "")
+        before = source[max(0, match.start() - _CONTEXT) : match.start()].rpartition("\n")[2]
+        return _string(match, before, rewrite)
+
+    return _STRING_OR_COMMENT.sub(replacement, source)
+
+
+def _string(match: re.Match[str], before: str, rewrite: Rewrite) -> str:
+    prefix, quote = match["prefix"] or "", match["long"] or match["short"]
+    content = match["lines"] or match["line"] or ""
+    parts = _FIELD.split(content) if set(prefix.lower()) & set("ft") else [content]
+    parts[::2] = ["\n".join(rewrite(line, before) for line in p.split("\n")) for p in parts[::2]]
+    parts[1::2] = [_with_literals(field, rewrite) for field in parts[1::2]]
+    literal = f"{prefix}{quote}{''.join(parts)}{quote}"
+    if literal == match[0] or _is_whole(literal) or not _is_whole(match[0]):
+        return literal
+    # A mask fell within an escape, or took one of a pair of braces.
+    line_ends = "\\\n" * content.count("\n")
+    return f"{prefix}{quote}{HIDDEN}{line_ends}{quote}"
+
+
+def _is_whole(literal: str) -> bool:
+    first = _STRING_OR_COMMENT.match(literal)
+    return first is not None and first[0] == literal and parse(literal) is not None

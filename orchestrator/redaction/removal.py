@@ -1,0 +1,195 @@
+"""Takes secrets out of text and records. One that is found in one place goes from all.
+
+It knows nothing of this machine, so the same stored run gives the same result everywhere.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, TypeVar, cast, get_origin
+
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.records import Record
+from orchestrator.model.run import Diagnoses, Run
+from orchestrator.redaction import literals, scanning, shapes
+from orchestrator.redaction.masking import HIDDEN, MASK, Masker
+from orchestrator.redaction.secrets import Secret
+
+R = TypeVar("R", bound=Record)
+_Kind = Literal["text", "output", "name", "source"]
+
+_URL_CREDENTIAL = re.compile(rf"(?<=://)(?:[^\s/'\"<>]|{MASK.pattern}){{1,2048}}@")
+_URL_SECRET = re.compile(
+    r"(?i)([?&][\w-]{0,40}(?:token|key|secret|password|signature|credential|sig|auth)=)"
+    r"[^\s&'\"<>{}%][^\s&'\"<>]*"
+)
+_FILLED_IN = re.compile(r"(?:.*:)?(?:\{\w*\}|%s|%\(\w+\)s)@")
+_NAMES_A_SECRET = re.compile(r"(?i)pass|pw|secret|token|key|auth|login")
+
+# Fields that other records refer to, or that must still resolve when a run is repeated.
+_NAME_FIELDS = frozenset(
+    {"case", "env", "name", "workload", "reference", "spelling", "path", "file", "files", "id"}
+    | {"machine", "digest", "lock", "requirements", "packages", "modules", "imported", "status"}
+    | {"kind", "origin", "command", "filter", "reported", "functions", "frames", "key"}
+    | {"own_files", "module", "inputs", "data", "selector", "private"}
+)
+_KINDS: dict[str, _Kind] = dict.fromkeys(_NAME_FIELDS, "name")
+_KINDS |= dict.fromkeys(("source", "parts", "apply", "patch"), "source")
+_KINDS |= dict.fromkeys(("printed", "result", "diff"), "output")
+_SCANNERS: dict[_Kind, Callable[[str], Iterator[Secret]]] = {
+    "text": scanning.in_text,
+    "output": scanning.in_text,
+    "name": scanning.in_name,
+    "source": scanning.in_source,
+}
+
+
+def names_a_side(record: Record, key: str) -> bool:
+    """Such a name is chosen to be published, and every record must agree on it."""
+    return key == ("name" if isinstance(record, EnvironmentRecord) else "env")
+
+
+class SecretRemover:
+    """Remembers each secret that it meets, and removes it from all that it is given afterwards."""
+
+    def __init__(self, known: Iterable[Secret] = ()) -> None:
+        self._masker = Masker()
+        self._scanned: set[int] = set()  # hashes of texts, which rounds repeat
+        self._lock = threading.Lock()  # lanes share one remover
+        self.learn(known)
+
+    @property
+    def secrets_known(self) -> int:
+        """It grows whenever a new one is found."""
+        return len(self._masker)
+
+    def secrets_only(self) -> "SecretRemover":
+        """Returns a remover that shares what this one knows, and takes out nothing else."""
+        remover = SecretRemover()
+        remover._masker, remover._scanned, remover._lock = self._masker, self._scanned, self._lock
+        return remover
+
+    def learn(self, found: Iterable[Secret]) -> None:
+        with self._lock:
+            for secret in found:
+                self._masker.add(secret)
+
+    def scan(self, value: object, kind: _Kind = "text") -> None:
+        """Learns the secrets in a text, or in all the text of a record or a collection."""
+        if isinstance(value, str):
+            if (seen := hash((kind, value))) not in self._scanned:
+                self.learn(_SCANNERS[kind](value))
+                self._scanned.add(seen)
+        elif isinstance(value, Record):
+            for key, item in value:
+                self.scan(item, _KINDS.get(key, "text"))
+        elif isinstance(value, dict):
+            self.learn(_in_mapping(value) if kind != "name" else ())
+            self.scan(list(value.values()), kind)
+        elif isinstance(value, list | tuple):
+            for item in value:
+                if _may_hold_text(item):
+                    self.scan(item, kind)
+
+    def scan_run(self, run: Run) -> None:
+        self.scan(list(run.sources.values()), "source")
+        for record in (run.manifest, *run.visits):
+            self.scan(record)
+        for diagnosis in run.diagnoses.values():
+            self.scan(diagnosis)
+
+    def text(self, text: str) -> str:
+        """Redacts a log, a traceback or a message."""
+        self.scan(text)
+        return _without_logins(self._masker.in_prose(text))
+
+    def output(self, text: str) -> str:
+        """Redacts what is compared between the sides: different secrets stay different."""
+        self.scan(text, "output")
+        return _without_logins(self._masker.in_prose(text, labelled=True))
+
+    def name(self, text: str) -> str:
+        """Redacts a name or a command, in which a secret that is a plain word stays."""
+        self.scan(text, "name")
+        return _without_logins(self._masker.in_name(text))
+
+    def source(self, text: str) -> str:
+        """Redacts the strings and comments of Python source, which stays valid line for line."""
+        self.scan(text, "source")
+        return literals.rewritten(text, self._in_literal, self._in_code)
+
+    def record(self, record: R) -> R:
+        """Returns a copy with every string redacted, however deep."""
+        self.scan(record)
+        return cast(R, self._walk(record, "text"))
+
+    def run(self, run: Run) -> Run:
+        """Returns a redacted copy. `scan_run` comes first, unless all of it has been seen."""
+        visits = [self.record(visit) for visit in run.visits]
+        diagnoses = Diagnoses(map(self.record, run.diagnoses.values()))
+        sources = {self.name(path): self.source(text) for path, text in run.sources.items()}
+        return Run(self.record(run.manifest), visits, diagnoses, sources)
+
+    def _in_literal(self, text: str, before: str) -> str:
+        if text in self._masker and _NAMES_A_SECRET.search(before):
+            return HIDDEN
+        return _without_logins(self._masker.in_prose(text))
+
+    def _in_code(self, text: str) -> str:
+        return _without_logins(self._masker.in_code(text))
+
+    def _walk(self, value: object, kind: _Kind) -> object:
+        if isinstance(value, str):
+            return getattr(self, kind)(value)
+        if isinstance(value, Record):
+            fields = type(value).model_fields
+            free = (item for item in value if get_origin(fields[item[0]].annotation) is not Literal)
+            return value.model_copy(update={key: self._field(value, key, v) for key, v in free})
+        if isinstance(value, dict):
+            walked = {self._walk(key, "name"): self._walk(v, kind) for key, v in value.items()}
+            # The whole digest of a returned secret would let anyone test guesses at it.
+            if kind == "output" and "digest" in walked and MASK.search(str(walked.get("text"))):
+                walked["digest"] = str(walked["digest"])[:4]
+            return walked
+        if isinstance(value, list):
+            return [self._walk(v, kind) if _may_hold_text(v) else v for v in value]
+        if isinstance(value, tuple) and _may_hold_text(value):
+            return getattr(value, "_make", tuple)(self._walk(item, kind) for item in value)
+        return value
+
+    def _field(self, record: Record, key: str, value: object) -> object:
+        if names_a_side(record, key) and isinstance(value, str):
+            for token in shapes.tokens_in(value):
+                value = value.replace(token, HIDDEN)
+            return _without_logins(value)
+        if key == "against" and isinstance(value, tuple):
+            return self.name(value[0]), self._field(record, "env", value[1])
+        return self._walk(value, _KINDS.get(key, "text"))
+
+
+def _may_hold_text(value: object) -> bool:
+    """Most of a run is rows of numbers, which are passed over quickly."""
+    return (
+        str in map(type, value) if isinstance(value, tuple) else not isinstance(value, int | float)
+    )
+
+
+def _in_mapping(mapping: dict[object, object]) -> Iterator[Secret]:
+    """A part of a returned value has its name under `path`, and its repr under `text`."""
+    if {"path", "text"} <= mapping.keys():
+        yield from scanning.in_text(f"{mapping['path']} = {mapping['text']}")
+    for name, value in mapping.items():
+        if isinstance(name, str) and isinstance(value, str):
+            yield from scanning.in_pair(name, value)
+
+
+def _without_logins(text: str) -> str:
+    """A user's name in a URL goes with the password, and so does a signature in the query."""
+
+    def login(match: re.Match[str]) -> str:
+        is_template = _FILLED_IN.fullmatch(match[0])
+        return match[0] if is_template else f"{(MASK.findall(match[0]) or [HIDDEN])[-1]}@"
+
+    if "://" not in text:
+        return text
+    return _URL_SECRET.sub(rf"\1{HIDDEN}", _URL_CREDENTIAL.sub(login, text))

@@ -1,0 +1,54 @@
+"""Makes the copy of a run from which everything published is rendered.
+
+`store.published` chooses its fields. What was chosen is then searched for secrets once more,
+because an earlier release may have stored the run.
+"""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.analysis.findings import Findings
+from orchestrator.model.case import Side
+from orchestrator.model.output import StoredOutput
+from orchestrator.model.run import Run, Settings
+from orchestrator.redaction.digests import withhold_digests
+from orchestrator.redaction.parameters import with_vetted_names
+from orchestrator.redaction.removal import SecretRemover
+from orchestrator.store.bundle import log_tails
+from orchestrator.store.evidence import Evidence
+from orchestrator.store.published import published
+
+
+class PublicPart(NamedTuple):
+    run: Run
+    logs: dict[str, str]  # by their paths in the bundle
+
+
+def public_part(run: Run, findings: Findings, folder: Path) -> PublicPart:
+    """Returns what the bundle of the run in `folder` holds. `findings` are the whole run's."""
+    remover, logs = SecretRemover(), log_tails(folder)
+    remover.scan_run(run)
+    remover.scan(list(logs.values()))
+    public = remover.run(published(run, _evidence(findings, run.manifest.environments[0].name)))
+    withhold_digests(public)
+    chosen = logs if publishes_logs(run.manifest.settings) else {}
+    return PublicPart(
+        with_vetted_names(public, run.sources),
+        {name: remover.text(text) for name, text in chosen.items()},
+    )
+
+
+def publishes_logs(settings: Settings) -> bool:
+    """Returns whether the logs are published. Their warnings and tracebacks quote the source."""
+    return settings.include_output and settings.include_source
+
+
+def _evidence(findings: Findings, baseline: str) -> Evidence:
+    outputs: dict[Side, list[StoredOutput]] = defaultdict(list)
+    found = [(c.case.name, c.env, (c.case.name, baseline), c.output) for c in findings.comparisons]
+    found += [(r.case.name, r.env, (r.reference.name, r.env), r.output) for r in findings.remedies]
+    for case, env, against, output in found:
+        outputs[case, env].append(StoredOutput(against=against, output=output))
+    crashes = {c.parting.crash for c in findings.comparisons if c.parting and c.parting.crash}
+    return Evidence(outputs, crashes)

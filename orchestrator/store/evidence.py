@@ -1,0 +1,129 @@
+"""Cuts what a program printed, returned or raised down to the evidence for the run's findings."""
+
+import re
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from orchestrator.model.case import Side
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.output import Output, StoredOutput
+from orchestrator.model.returned import Leaf
+from orchestrator.model.run import Diagnoses, Run
+from orchestrator.model.sample import Sample
+from orchestrator.redaction.vocabulary import Vocabulary
+
+MOST_DIFF_LINES = 20
+
+_LEFT_OUT = "[left out]"
+_TYPE_IN_REASON = re.compile(r"(?:^|\. )(\w+)(?:: |\. |$)")
+_TRACEBACK = re.compile(r"[ +]*(?:Exception Group )?Traceback \(most recent call last\):")
+_FRAME = re.compile(r'[ |]*File "[^\n]*", line \d+(?P<quotes>, in )?')
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:: |$)")
+# What Python, a native library or argparse says as it ends the process.
+_LAST_WORDS = re.compile(
+    r"Fatal Python error: |(?:Current thread|Thread) 0x[0-9a-f]+ |Stack \(most recent call first"
+    r"|SystemExit\b|\S+(?: \w+)?: error: |(?:[\d:. -]+: )?F\d* [\d:. ]*\S+:\d+\] "
+    r"|terminate called | *what\(\): |\S+: .*Assertion .* failed"
+    r"|\w+\(\): (?:invalid|corrupt|double)"
+)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the analysis of the whole run found in the program's own text."""
+
+    outputs: Mapping[Side, list[StoredOutput]]  # by the side that was compared with another
+    crashes: Set[str]  # of threads and processes, on one side only
+
+    def alone(self, run: Run) -> Run:
+        """Returns a copy in which findings stand for results, and nothing else was said."""
+        written = Vocabulary(run.sources.values())
+        waiting = dict(self.outputs)
+        visits = []
+        for visit in run.visits:
+            samples = [self._sample(sample, visit.samples, written) for sample in visit.samples]
+            for sample in samples:
+                found = waiting.pop((sample.case, sample.env), [])
+                sample.outputs = [e.model_copy(update={"output": _cut(e.output)}) for e in found]
+            visits.append(visit.model_copy(update={"samples": samples}))
+        diagnoses = Diagnoses(map(self._diagnosis, run.diagnoses.values()))
+        return Run(run.manifest, visits, diagnoses, run.sources)
+
+    def _sample(self, whole: Sample, beside: list[Sample], written: Vocabulary) -> Sample:
+        sample = whole.model_copy(update={"evidence_only": True})
+        sample.crashes = [c if c in self.crashes else c.partition(":")[0] for c in whole.crashes]
+        if not whole.evidence_only:
+            sample.detail = whole.detail and _failure(whole.detail, whole.reason or "")
+            sample.extras = {
+                key: _extra(value, written) if _is_shared(whole, key, beside) else value
+                for key, value in whole.extras.items()
+            }
+        return sample
+
+    def _diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
+        """The traced values explain a changed result, and go if later rounds showed none."""
+        found = self.outputs.get((diagnosis.case, diagnosis.env), [])
+        traced = diagnosis.records.get("values")
+        if traced and all(each.output.verdict != "differs" for each in found):
+            traced.origin = None
+        return diagnosis
+
+
+def _cut(output: Output) -> Output:
+    """A difference that may have happened by itself is no evidence."""
+    change = output.change if output.verdict != "unchecked" else None
+    if change and isinstance(change.was, Leaf) and isinstance(change.now, Leaf):
+        change = change.model_copy(
+            update={"was": _outline(change.was), "now": _outline(change.now)}
+        )
+    diff = output.diff if output.verdict == "differs" else None
+    return output.model_copy(update={"change": change, "diff": diff and _changed_lines(diff)})
+
+
+def _outline(leaf: Leaf) -> Leaf:
+    return Leaf(path=leaf.path, kind=leaf.kind, text=leaf.text, shape=leaf.shape)
+
+
+def _changed_lines(diff: str) -> str:
+    """Returns the first of them, without the unchanged lines around them."""
+    rows: list[str] = []
+    count = 0
+    for row in diff.split("\n"):
+        if count == MOST_DIFF_LINES and row.startswith(("-", "+")):
+            return "\n".join([*rows, "@@ more lines differ @@"])
+        count += row.startswith(("-", "+"))
+        if not row.startswith(" "):
+            rows.append(row)
+    return "\n".join(rows)
+
+
+def _is_shared(sample: Sample, key: str, beside: list[Sample]) -> bool:
+    others = (each for each in beside if each.case == sample.case and key in each.extras)
+    return all(each.extras[key] == sample.extras[key] for each in others)
+
+
+def _extra(value: JsonValue, written: Vocabulary) -> JsonValue:
+    is_number = value is None or isinstance(value, int | float)
+    return value if is_number or written.spells(str(value)) else _LEFT_OUT
+
+
+def _failure(detail: str, reason: str) -> str | None:
+    """Returns an exception's own traceback whole. Of a log, returns the stacks and last words."""
+    follows_a_log = re.search(r"^SystemExit\b", detail, re.MULTILINE)
+    if not follows_a_log and (named := _TYPE_IN_REASON.search(reason)):
+        raised = re.compile(rf"^[ |]*(?:[\w.<>]+\.)?{named[1]}(?::|$)", re.MULTILINE)
+        opens_with_it = _TRACEBACK.match(detail) or _FRAME.match(detail) or raised.match(detail)
+        if opens_with_it and raised.search(detail):
+            return detail
+    return "\n".join(_stacks_and_last_words(detail)) or None
+
+
+def _stacks_and_last_words(log: str) -> Iterator[str]:
+    quoting = False
+    for line in log.split("\n"):
+        frame, ends_a_stack = _FRAME.match(line), quoting and _EXCEPTION.match(line)
+        quoting = bool(frame["quotes"]) if frame else quoting and line.startswith("    ")
+        if frame or quoting or ends_a_stack or _TRACEBACK.match(line) or _LAST_WORDS.match(line):
+            yield line

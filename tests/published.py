@@ -1,0 +1,45 @@
+"""Reads every byte that a run publishes."""
+
+import base64
+import html
+import re
+import zipfile
+import zlib
+from contextlib import suppress
+from urllib.parse import unquote_to_bytes
+
+RENDERED = ("report.html", "summary.md", "summary.json", "comparisons.csv", "samples.csv")
+
+
+def published_files(folder):
+    """Returns the renderings, the profile exports and all that the bundle holds, by name."""
+    paths = [*(folder / name for name in RENDERED), *folder.glob("profiles/*")]
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    with zipfile.ZipFile(folder / "bundle.zip") as bundle:
+        return files | {f"bundle/{name}": bundle.read(name) for name in bundle.namelist()}
+
+
+def readings(data):
+    """Yields the bytes as they are, without their escapes, and with each Base64 run unpacked."""
+    yield data
+    yield unquote_to_bytes(html.unescape(data.decode(errors="replace")))
+    yield re.sub(
+        rb"\\+u00([0-7][0-9a-f])|\\", lambda m: bytes.fromhex((m[1] or b"").decode()), data
+    )
+    for run in re.findall(rb"[A-Za-z0-9+/]{16,}", data):
+        blob = base64.b64decode(run[: len(run) - (len(run) % 4 == 1)] + b"==")
+        yield blob
+        for window in (47, -15):  # zlib or gzip, and bare deflate
+            with suppress(zlib.error):
+                yield zlib.decompress(blob, window)
+
+
+def publishing(folder, *words):
+    """Returns, for each of the words that is published in any case, the files that hold it."""
+    found = {}
+    for name, data in published_files(folder).items():
+        content = b"\n".join([name.encode(), *readings(data)]).lower()
+        for word in words:
+            if word.lower().encode() in content:
+                found.setdefault(word, set()).add(name)
+    return found
