@@ -9,11 +9,12 @@ The less a secret stands out, the more its surroundings must agree:
 """
 
 import base64
+import bisect
 import hashlib
 import html
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
@@ -59,15 +60,49 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
 )
 
 
+class _Index:
+    """Finds known words in a text by their first characters, at the same cost however many."""
+
+    def __init__(self) -> None:
+        self._words: dict[str, list[str]] = {}  # in order, by their start
+        self._lengths: dict[str, list[int]] = {}  # of those words, the longest first
+        self._start_lengths: frozenset[int] = frozenset()
+
+    def add(self, word: str) -> None:
+        start = word[:_SHORTEST_FRAGMENT]
+        bisect.insort(self._words.setdefault(start, []), word)
+        self._lengths[start] = sorted({*self._lengths.get(start, ()), len(word)}, reverse=True)
+        self._start_lengths |= {len(start)}
+
+    def places(self, text: str) -> Iterator[tuple[int, list[int]]]:
+        """Yields each place at which a word may begin, with the lengths that it may have."""
+        lengths = self._lengths
+        for n in self._start_lengths:
+            found = [i for i in range(len(text) - n + 1) if text[i : i + n] in lengths]
+            yield from ((i, lengths[text[i : i + n]]) for i in found)
+
+    def beginnings(self, text: str) -> Iterator[tuple[int, str, str]]:
+        """Yields each place at which a word is begun, the longest such beginning, and its word."""
+        done = 0
+        for start in range(len(text) if self._words else 0):
+            key = text[start : start + _SHORTEST_FRAGMENT]
+            if start >= done and key in self._lengths:
+                words, ahead = self._words[key], text[start : start + self._lengths[key][0]]
+                after = bisect.bisect(words, ahead)
+                shared = {_common_start(w, ahead): w for w in words[max(0, after - 1) : after + 1]}
+                longest = max(shared, key=len)
+                yield start, longest, shared[longest]
+                done = start + len(longest) - _SHORTEST_FRAGMENT
+
+
 class Masker:
-    """Secrets are indexed by their ends, so a text costs about the same however many are known."""
+    """Holds the known secrets, in all their spellings."""
 
     def __init__(self) -> None:
         self._labels: dict[str, str] = {}  # each says which secret stood there
         self._named: Counter[str] = Counter()
         self._words: set[str] = set()  # that count only after a label
-        self._by_end: dict[str, list[str]] = defaultdict(list)
-        self._lengths: frozenset[int] = frozenset()  # of those ends
+        self._forwards, self._backwards = _Index(), _Index()
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -85,25 +120,21 @@ class Masker:
         label = self._next_label(name) if name else fingerprint(value)
         for spelling in [each for each in _spellings(value) if each not in self._labels]:
             self._labels[spelling] = label
-            for end in (spelling[:_SHORTEST_FRAGMENT], spelling[-_SHORTEST_FRAGMENT:]):
-                self._by_end[end].append(spelling)
-                self._lengths |= {len(end)}
+            self._forwards.add(spelling)
+            self._backwards.add(spelling[::-1])
 
     def in_prose(self, text: str, labelled: bool = False) -> str:
-        near = self._near(text)
-        spans = [*_whole(near, text, self._counts_in_prose), *_heads(near, text, _CUT_AFTER)]
-        spans += _tails(near, text)
+        spans = [*self._whole(text, self._counts_in_prose), *self._heads(text, _CUT_AFTER)]
+        spans += self._tails(text)
         return masked(text, spans if labelled else _unlabelled(spans))
 
     def in_name(self, text: str) -> str:
         """Cases that differ only in a secret parameter keep different names."""
-        if not (near := self._near(text)):
-            return text
-        text = masked(text, [*_whole(near, text, _in_code), *_heads(near, text, _ELLIPSIS)])
+        text = masked(text, [*self._whole(text, _in_code), *self._heads(text, _ELLIPSIS)])
         return _PARAMETERS.sub(lambda match: self.in_prose(match[0], labelled=True), text)
 
     def in_code(self, text: str) -> str:
-        return masked(text, _unlabelled(_whole(self._near(text), text, _in_code)))
+        return masked(text, _unlabelled(self._whole(text, _in_code)))
 
     def _next_label(self, name: str) -> str:
         word = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
@@ -111,50 +142,36 @@ class Masker:
         count = self._named[word]
         return f"<hidden:{word}_{count}>" if count > 1 else f"<hidden:{word}>"
 
-    def _near(self, text: str) -> dict[str, str]:
-        """Returns the secrets of which the text holds an end, with their labels."""
-        pieces = {text[i : i + n] for n in self._lengths for i in range(len(text) - n + 1)}
-        ends = sorted(piece for piece in pieces if piece in self._by_end)
-        return {secret: self._labels[secret] for end in ends for secret in self._by_end[end]}
-
     def _counts_in_prose(self, secret: str, text: str, start: int) -> bool:
         is_word = secret in self._words or _PLACEHOLDER.fullmatch(secret)
         if len(secret) >= _SHORTEST_WORD and not is_word:
             return True
         return bool(_LABEL.search(text, max(0, start - 40), start))
 
+    def _whole(self, text: str, counts: Callable[[str, str, int], bool]) -> Iterator[_Replacement]:
+        """`counts` says whether a secret that is easily mistaken is one, as a word there."""
+        for start, lengths in self._forwards.places(text):
+            for secret in filter(self.__contains__, (text[start : start + n] for n in lengths)):
+                end = start + len(secret)
+                is_word = _WORD_START.match(text, start) and _WORD_END.match(text, end)
+                if _stands_out(secret, LONG_SECRET) or (is_word and counts(secret, text, start)):
+                    yield start, end, self._labels[secret]
+                    break
 
-def _whole(
-    near: dict[str, str], text: str, counts: Callable[[str, str, int], bool]
-) -> Iterator[_Replacement]:
-    """`counts` says whether a secret that is easily mistaken is one, as a word there."""
-    for secret, label in near.items():
-        for start in _occurrences(secret, text) if secret in text else ():
-            end = start + len(secret)
-            is_word = _WORD_START.match(text, start) and _WORD_END.match(text, end)
-            if _stands_out(secret, LONG_SECRET) or (is_word and counts(secret, text, start)):
-                yield start, end, label
+    def _heads(self, text: str, cut: re.Pattern[str]) -> Iterator[_Replacement]:
+        """Yields the start of a secret, where a cut follows."""
+        for start, head, secret in self._forwards.beginnings(text) if cut.search(text) else ():
+            end = start + len(head.rstrip("."))
+            if _stands_out(text[start:end], _SHORTEST_FRAGMENT) and cut.match(text, end):
+                yield start, end, self._labels[secret]
 
-
-def _heads(near: dict[str, str], text: str, cut: re.Pattern[str]) -> Iterator[_Replacement]:
-    """The start of a secret, where a cut follows."""
-    for secret, label in near.items() if cut.search(text) else ():
-        for start in _occurrences(secret[:_SHORTEST_FRAGMENT], text):
-            head = _common_start(secret, text[start : start + len(secret)]).rstrip(".")
-            if _stands_out(head, _SHORTEST_FRAGMENT) and cut.match(text, start + len(head)):
-                yield start, start + len(head), label
-
-
-def _tails(near: dict[str, str], text: str) -> Iterator[_Replacement]:
-    """The end of a secret, where a cut precedes."""
-    for secret, label in near.items():
-        for last in _occurrences(secret[-_SHORTEST_FRAGMENT:], text):
-            end = last + min(len(secret), _SHORTEST_FRAGMENT)
-            before = text[max(0, end - len(secret)) : end]
-            tail = _common_start(secret[::-1], before[::-1])[::-1]
+    def _tails(self, text: str) -> Iterator[_Replacement]:
+        """Yields the end of a secret, where a cut precedes."""
+        for from_end, tail, secret in self._backwards.beginnings(text[::-1]):
+            end = len(text) - from_end
             start = end - len(tail)
-            if _stands_out(tail, _SHORTEST_FRAGMENT) and _CUT_BEFORE.match(text, start):
-                yield start, end, label
+            if _stands_out(text[start:end], _SHORTEST_FRAGMENT) and _CUT_BEFORE.match(text, start):
+                yield start, end, self._labels[secret[::-1]]
 
 
 def fingerprint(secret: str) -> str:
@@ -207,10 +224,3 @@ def _in_code(secret: str, text: str, start: int) -> bool:
 def _common_start(first: str, second: str) -> str:
     pairs = enumerate(zip(first, second, strict=False))
     return first[: next((i for i, (a, b) in pairs if a != b), len(second))]
-
-
-def _occurrences(part: str, text: str) -> Iterator[int]:
-    start = text.find(part)
-    while start >= 0:
-        yield start
-        start = text.find(part, start + 1)

@@ -40,7 +40,7 @@ _NAMED = re.compile(
 )
 _OPTION = re.compile(r"(?<![\w-])(?P<name>--[\w-]{1,100}+)(?P<quoted>)(?P<sign> |['\"], )")
 _QUOTED = re.compile(r"\(?[bru]?(\\*['\"])(?P<value>(?:\\.|[^\\\n]){0,512}?)\1(?!\w)")
-_REST_OF_LINE = re.compile(r"(?:[|>][-+]?\n[ \t]+)?(?P<value>[^\n]{1,512}?)(?: #.*|[ \r]*)$", re.M)
+_REST_OF_LINE = re.compile(r"(?:[|>][-+]?\n[ \t]+)?(?P<value>[^\n]{1,512}?)(?: +#.*|[ \r]*)$", re.M)
 # A comma, `;` or `&` ends it only where the text goes on to something else.
 _WORD = re.compile(r"(?:[^\s,;&'\"<\\]|[,;&](?![\s'\"]|$|[\w -]{1,40}=)){1,512}")
 _LINE_START = re.compile(r"(?:\A|\n)[-+]?[ \t]*(?:- |export )?\Z")
@@ -137,16 +137,20 @@ def _unnamed(values: Iterable[str]) -> Iterator[Secret]:
 
 def _by_name(text: str, bare: _Bare) -> Iterator[Secret]:
     """Reads JSON, YAML, INI, TOML, XML, a repr, a command line and a connection string alike."""
-    for password in secrets.in_urls(text):
-        yield from in_pair("password", password)
+    for name, value in dict.fromkeys(_pairs(text, bare)):
+        yield from in_pair(name, value)
+
+
+def _pairs(text: str, bare: _Bare) -> Iterator[tuple[str, str]]:
+    yield from (("password", password) for password in secrets.in_urls(text))
     if not _KEYWORD.search(text):
         return
     for pair in itertools.chain(_NAMED.finditer(text), _OPTION.finditer(text)):
         if _KEYWORD.search(pair["name"]):
             if quoted := _QUOTED.match(text, pair.end()):
-                yield from in_pair(pair["name"], quoted["value"])
+                yield pair["name"], quoted["value"]
             elif bare != "code" and not pair["quoted"]:
-                yield from in_pair(pair["name"], _bare_value(text, pair, bare))
+                yield pair["name"], _bare_value(text, pair, bare)
 
 
 def _bare_value(text: str, pair: re.Match[str], bare: _Bare) -> str:

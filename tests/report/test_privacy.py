@@ -21,6 +21,9 @@ from orchestrator.store.published import public_fields
 from tests.driving import ROOT, side
 from tests.published import publishing
 
+# What a case returned is stored as plain JSON, and the calls that `fix` saw are not stored at all.
+NOT_FIELDS = ("returned", "calls")
+
 
 def holding(folder, word):
     """The files of a run and of its bundle in which `word` stands."""
@@ -215,18 +218,18 @@ def test_a_new_field_that_can_hold_text_is_withheld():
 
 
 def test_every_stored_field_is_public_or_withheld_on_purpose():
-    stored = [
+    models = [
         model
         for name, module in sys.modules.items()
-        if name.startswith("orchestrator.model.") and Path(module.__file__).stem != "returned"
+        if name.startswith("orchestrator.model.") and Path(module.__file__).stem not in NOT_FIELDS
         for model in vars(module).values()
-        if isinstance(model, type) and issubclass(model, Record)
+        if isinstance(model, type) and issubclass(model, Record) and model.__module__ == name
     ]
 
     def withheld(**chosen):
         return {
             f"{model.__name__}.{name}"
-            for model in stored
+            for model in models
             for name in model.model_fields.keys() - public_fields(model, **chosen)
         }
 

@@ -15,8 +15,6 @@ import zlib
 import pytest
 
 from orchestrator.measure.workload import digest
-from orchestrator.store.folder import load_run
-from orchestrator.workloads.pytest import PytestSuite
 from tests.driving import side
 from tests.published import published_files, publishing, readings
 
@@ -267,9 +265,8 @@ def test_a_test_is_chosen_by_a_hidden_parameter_and_the_command_repeats_it(
     again = verdiff.compare(*command[command.index("-k") :][:2], "tests", "--quick", "--out", "2")
     assert again.only["case"] == outcome.only["case"]
 
-    run = load_run(outcome.folder)
-    (case,), (record,) = run.manifest.cases, run.manifest.workloads
-    words = shlex.split(PytestSuite.reproducer(run, record, case).command)
+    ticket = (outcome.folder / "summary.md").read_text().splitlines()
+    words = shlex.split(next(line for line in ticket if line.startswith("python -m pytest")))
     printed = subprocess.check_output([sys.executable, *words[1:]], cwd=verdiff.folder, text=True)
     assert "2 passed" in printed
 
