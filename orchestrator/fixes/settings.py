@@ -60,7 +60,7 @@ def _pasted(whole: str, package: str, name: str, file: UserFile, line: int) -> I
     anchor = next((part for each in imports for part in _naming(each, package)), imports[-1])
     own = _bound_by(anchor, package)
     bare = _spelt_as(own, statements, package, name) if own else statements
-    if _may_shadow(bare, _names(file.module), own if own == package else None):
+    if _may_shadow(bare, file.names, own if own == package else None):
         bare = _wrapped(statements, file)
     yield Edit(file.name, anchor, after=tuple(bare))
 
@@ -68,9 +68,7 @@ def _pasted(whole: str, package: str, name: str, file: UserFile, line: int) -> I
 def _statements_on(file: UserFile, line: int) -> list[cst.CSTNode]:
     """Returns the small statements on that line, or else the innermost compound one around it."""
     kinds = (cst.BaseSmallStatement, cst.BaseCompoundStatement)
-    found = [
-        n for n in syntax.walk(file.module) if isinstance(n, kinds) and line in file.lines_of(n)
-    ]
+    found = [n for n in file.nodes if isinstance(n, kinds) and line in file.lines_of(n)]
     small: list[cst.CSTNode] = [each for each in found if isinstance(each, cst.BaseSmallStatement)]
     # An `elif` lies directly in its `if`, and nothing can go before it.
     whole = [each for each in found if not isinstance(next(file.around(each)), cst.If)]
@@ -111,19 +109,11 @@ def _spelt_as(
     if imports or not all(each in owners and each.value == name for each in uses):
         return statements
     edits = [Edit("", each, lambda now: now.with_changes(value=own)) for each in uses]
-    return syntax.applied(rest, edits).body
+    return syntax.applied(rest, edits, {*parts}).body
 
 
 def _opening(package: str, name: str) -> str:
     return f"import {package}" if name == package else f"import {package} as {name}"
-
-
-def _names(*nodes: cst.CSTNode) -> set[str]:
-    """Returns all that they use or bind. The module of a `from … import` is neither."""
-    parts = [part for node in nodes for part in syntax.walk(node)]
-    sources = (each.module for each in parts if isinstance(each, cst.ImportFrom) and each.module)
-    unbound = {part for each in sources for part in syntax.walk(each)}
-    return {each.value for each in parts if isinstance(each, cst.Name) and each not in unbound}
 
 
 def _may_shadow(statements: Sequence[cst.BaseStatement], taken: set[str], own: str | None) -> bool:
@@ -142,7 +132,7 @@ def _may_shadow(statements: Sequence[cst.BaseStatement], taken: set[str], own: s
 
 def _wrapped(statements: Sequence[cst.BaseStatement], file: UserFile) -> syntax.Statements:
     """Returns them in a function that is called at once, so that their names stay their own."""
-    name, taken = _WRAPPER, _names(file.module)
+    name, taken = _WRAPPER, file.names
     while name in taken:
         name += "_"
     function = cst.FunctionDef(cst.Name(name), cst.Parameters(), cst.IndentedBlock(statements))

@@ -1,8 +1,7 @@
 """Changes to a concrete syntax tree, which leave every other character of the file as it was."""
 
 import ast
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,8 +32,11 @@ class Edit:
         return self.node in other.claims or other.node in self.claims
 
 
-def applied(module: cst.Module, edits: Sequence[Edit]) -> cst.Module:
-    return module.visit(_Editor(edits))
+def applied(
+    module: cst.Module, edits: Sequence[Edit], entered: Container[cst.CSTNode]
+) -> cst.Module:
+    """`entered` has every node that holds an edited one. The others are not looked into."""
+    return module.visit(_Editor(edits, entered))
 
 
 def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
@@ -45,8 +47,12 @@ def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
         waiting += reversed(each.children)
 
 
-def comments(node: cst.CSTNode) -> Counter[str]:
-    return Counter(each.value for each in walk(node) if isinstance(each, cst.Comment))
+def names_in(*nodes: cst.CSTNode) -> set[str]:
+    """Returns all that they use or bind. The module of a `from … import` is neither."""
+    parts = [part for node in nodes for part in walk(node)]
+    sources = (each.module for each in parts if isinstance(each, cst.ImportFrom) and each.module)
+    unbound = {part for each in sources for part in walk(each)}
+    return {each.value for each in parts if isinstance(each, cst.Name) and each not in unbound}
 
 
 def with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
@@ -142,16 +148,22 @@ class _Tagger(cst.CSTTransformer):
 
 
 class _Editor(cst.CSTTransformer):
-    def __init__(self, edits: Sequence[Edit]) -> None:
+    def __init__(self, edits: Sequence[Edit], entered: Container[cst.CSTNode]) -> None:
+        self._entered = entered
         self._edits: dict[cst.CSTNode, list[Edit]] = {}
         for edit in edits:
             self._edits.setdefault(edit.node, []).append(edit)
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        return node in self._entered
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         for edit in self._edits.get(original_node, ()):
             updated_node = edit.change(updated_node) if edit.change else updated_node
         if isinstance(original_node, cst.SimpleStatementLine | cst.SimpleStatementSuite):
-            if any(map(self._is_placed, walk(original_node))):
+            imports = (each for each in original_node.body if isinstance(each, cst.Import))
+            anchors = [*original_node.body, *(name for each in imports for name in each.names)]
+            if any(map(self._is_placed, anchors)):
                 return self._spread(original_node, updated_node)
         elif isinstance(original_node, cst.BaseCompoundStatement) and self._is_placed(
             original_node

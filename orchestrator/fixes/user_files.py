@@ -1,8 +1,11 @@
 """The user's files, what their calls were seen to reach, and what edits make of them."""
 
+import io
 import os
 import shutil
+import tokenize
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -46,6 +49,23 @@ class UserFile:
         found = ((sites[number], seen) for number, seen in sorted(self._seen.sites.items()))
         return {site: seen[0] for site, seen in found if len(seen) == 1 and not self._is_text(site)}
 
+    @cached_property
+    def nodes(self) -> list[cst.CSTNode]:
+        return [*syntax.walk(self.module)]
+
+    @cached_property
+    def names(self) -> set[str]:
+        return syntax.names_in(self.module)
+
+    def edited(self, edits: Sequence[Edit]) -> bytes:
+        """Raises one of `_UNUSABLE` if the result does not compile or has lost a comment."""
+        entered = {node for edit in edits for node in self.around(edit.node)}
+        data = syntax.applied(self.module, edits, entered).bytes
+        _compile(data)
+        if _comments(self.data) - _comments(data):
+            raise ValueError(f"{self.name} would lose a comment")
+        return data
+
     def lines_of(self, node: cst.CSTNode) -> range:
         place = self._positions[node]
         return range(place.start.line, place.end.line + 1)
@@ -65,7 +85,7 @@ class UserFile:
 
     @cached_property
     def _parents(self) -> Mapping[cst.CSTNode, cst.CSTNode]:
-        return {child: node for node in syntax.walk(self.module) for child in node.children}
+        return {child: node for node in self.nodes for child in node.children}
 
 
 class UserFiles:
@@ -104,16 +124,13 @@ class UserFiles:
                         yield file, call, callee
 
     def patch(self, edits: Sequence[Edit]) -> Patch | None:
-        """Returns None if they change nothing, or if a file would not compile or lose a comment."""
+        """Returns None if there are none, or if a file would not compile or lose a comment."""
         files = []
         for name in sorted({edit.file for edit in edits}):
             file = self.file(name)
             assert file, "an edit is made from a file's own tree"
             try:
-                data = syntax.applied(file.module, [e for e in edits if e.file == name]).bytes
-                _compile(data)
-                if syntax.comments(file.module) - syntax.comments(cst.parse_module(data)):
-                    return None
+                data = file.edited([edit for edit in edits if edit.file == name])
             except _UNUSABLE:
                 return None
             is_linked = (self.home / name).resolve() != self.home.resolve() / name
@@ -135,6 +152,11 @@ class UserFiles:
                     shutil.copymode(self.home / entry, tree / entry)
                 elif entry not in folders and entry.name != "__pycache__":
                     (tree / entry).symlink_to(self.home / entry)
+
+
+def _comments(data: bytes) -> Counter[str]:
+    tokens = tokenize.tokenize(io.BytesIO(data).readline)
+    return Counter(each.string for each in tokens if each.type == tokenize.COMMENT)
 
 
 def _compile(data: bytes) -> None:

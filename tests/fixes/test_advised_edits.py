@@ -1,5 +1,6 @@
 """Advice as an edit: what it changes, and what it leaves alone."""
 
+import shutil
 import textwrap
 from types import SimpleNamespace
 
@@ -125,6 +126,31 @@ def test_advice_becomes_the_smallest_edit(project, before, after):
 def test_advice_is_no_edit_where_the_loop_needs_it_or_the_call_was_not_seen(project, text):
     assert advise_sources({"job.py": TOP + text})
     assert edited(project, text) == []
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("env", ["tf1.15", "tf2.22"])
+def test_the_real_functions_are_recognised(project, tmp_path, named_environment, env):
+    shutil.rmtree(tmp_path / "site-packages")
+    project.python = named_environment(env).executable
+    text = """
+        import numpy as np
+        model = tf.keras.Sequential([tf.keras.layers.Dense(2, input_shape=(3,))])
+        for x in np.ones((1, 1, 3)):
+            model.predict(x)
+        for x in rows:
+            twice = tf.function(lambda y: 2 * y)
+        data = tf.data.Dataset.list_files("*").map(tf.io.read_file).repeat(5)
+        for x in rows:
+            session = tf.compat.v1.Session()
+    """
+    assert [each.fix.title for each in candidates(project, text)] == [
+        "Call `predict_on_batch` in place of `predict`",
+        "Call the model itself in place of `predict`",
+        "Make `twice` once, before the loop",
+        "Cache the dataset after its map",
+        "Make `session` once, before the loop",
+    ]
 
 
 def test_the_lines_to_paste_say_what_to_delete(project):
