@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from orchestrator.measure import fork_plan, machine
+from orchestrator.measure.children import Child
 from orchestrator.measure.executions import BlockedError
 from orchestrator.measure.executor import Executor, Workers
 from orchestrator.measure.parents import Message, ParentKey, RefusedError
@@ -39,9 +40,9 @@ class Forks:
         room = machine.usable_memory_mb() / len(sides) / _COPIES
         return {"standby_at": at, "standby_mb": room}
 
-    def review(self, workers: Workers) -> None:
-        """After a fresh execution."""
-        for side, child in workers.children.items():
+    def review(self, children: Mapping[Side, Child]) -> None:
+        """Stops forking if a fresh execution, now ended, could leave no standby."""
+        for side, child in children.items():
             if child.hazard:
                 self._give_up([side], child.hazard)
 

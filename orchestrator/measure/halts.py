@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from orchestrator.measure.children import CaseEnded
+from orchestrator.measure.children import CaseEnded, Child
 from orchestrator.measure.dumps import dumped_stack
 from orchestrator.measure.step_log import Track
 from orchestrator.model.steps import FAR_PAST, Frame
@@ -23,6 +23,13 @@ def hangs(overrun: float, stepping: Track | None, their_steps: int, asleep: bool
         return overrun > (_OVERRUN if asleep else _OVERRUN_IF_BUSY)
     endless = stepping.total is None and stepping.done > FAR_PAST * their_steps
     return endless and overrun > _OVERRUN
+
+
+def end_as_hung(child: Child, seconds: float) -> CaseEnded:
+    return child.given_up(
+        f"It seemed to hang, and was ended after {seconds:.0f} s. "
+        "If it is only slow, --timeout says how long to wait."
+    )
 
 
 def stack_of(ending: CaseEnded, stderr: str, stored_as: Callable[[str], str | None]) -> list[Frame]:

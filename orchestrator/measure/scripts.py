@@ -6,21 +6,17 @@ from collections.abc import Sequence
 from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.measure import machine, slicing
-from orchestrator.measure.executions import (
-    BlockedError,
-    Execution,
-    release,
-    run_at_once,
-    run_in_turns,
-    run_whole,
-)
-from orchestrator.measure.executor import Executor, Workers, is_contended
+from orchestrator.measure.children import Child
+from orchestrator.measure.executions import BlockedError, Execution, run_at_once
+from orchestrator.measure.executor import Executor, Workers
 from orchestrator.measure.forks import Forks
 from orchestrator.measure.hints import repeats_of_a_program
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.program_round import Played, Program, Round, Turns
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.watch import OutOfBudgetError, StepPlan, Watch, plan_of
+from orchestrator.measure.stacks.sampler import Sampler
+from orchestrator.measure.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
 from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Case, Region, Side
@@ -78,8 +74,9 @@ class ScriptJob(Job):
         sliced = visit.samples[0].sliced
 
         def repeat(workers: Workers) -> dict[Side, list[RegionSample]]:
-            executions = self._start(workers, sliced)
-            self._run(workers, executions, sliced)
+            program = self._program(sides, sliced)
+            executions = program.start(workers)
+            program.run(workers, executions)
             for sample in visit.samples if not workers.ended else ():
                 sampled = executions[sample.case, sample.env].sampler.finish()
                 sample.lines += self._folders.renumbered(sample.env, sampled)
@@ -131,44 +128,27 @@ class ScriptJob(Job):
         return visit
 
     def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
-        cpus = machine.cpu_sets(self.key.cpus)[0]
-        watch = Watch(self, self._regions, self._plan(sides), self._folders.stored_as)
-        orders = watch.orders | {"cpus": cpus}
+        watch = StepWatch(self, self._regions, self._plan(sides), self._folders.stored_as)
+        orders: Message = {}
         if watch.plan and not watch.plan.window:  # a fork would not stop at the window's end
-            orders |= self._forks.prepare(sides, self._tasks[sides[0][1]]["indexes"])
+            orders = self._forks.prepare(sides, self._tasks[sides[0][1]]["indexes"])
         else:
             self.executor.dismiss_standbys()
+        children: dict[Side, Child] = {}
+
+        def read(played: Played[Execution]) -> list[Sample]:
+            children.update(played.children)
+            samples = {side: self._sample(played, side, round_number) for side in played.sides}
+            for side in samples.keys() - played.ended.keys():
+                self._fill(samples[side], played.executions[side], sliced)
+                samples[side].contended = played.contended
+            watch.complete(samples, played.ended)
+            return list(samples.values())
+
         tasks = {side: self._task(side) | orders for side in sides}
-        with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
-            executions = self._start(workers, sliced)
-            watch.follow(executions)
-            began, meter = time.monotonic(), machine.LoadMeter(cpus)
-
-            def account(sides: Sequence[Side]) -> Visit:
-                visit = Visit(samples=[], throttled=meter.throttled())
-                if not workers.ended and all(each.alone for each in executions.values()):
-                    used = sum(s.cpu for each in executions.values() for s in each.regions.values())
-                    visit.foreign_load = meter.foreign_load(used)
-                samples = {side: self._sample(workers, side, round_number) for side in sides}
-                for side in samples.keys() - workers.ended.keys():
-                    self._fill(samples[side], executions[side], sliced)
-                    samples[side].contended = is_contended(len(cpus), visit.foreign_load)
-                watch.complete(samples, workers.ended)
-                visit.samples = list(samples.values())
-                self.recorder.log_output(workers, round_number)
-                return visit
-
-            try:
-                self._run(
-                    workers, executions, sliced, None if watch.plan else self.recorder.baseline
-                )
-            except KeyboardInterrupt:
-                if not watch.plan and (begun := watch.interrupt()):
-                    seconds = time.monotonic() - began
-                    self.recorder.visit(account(begun).model_copy(update={"seconds": seconds}))
-                raise
-            visit = account(sides)
-        self._forks.review(workers)
+        this = Round(self, round_number, self._program(sides, sliced), watch)
+        visit = this.run(tasks, SCRIPT_SECONDS, read, salvage=watch.interrupt)
+        self._forks.review(children)
         if any(sample.window for sample in visit.samples):
             self.executor.dismiss_standbys()
         return visit
@@ -181,48 +161,31 @@ class ScriptJob(Job):
         samples = [each for each in self.samples(*side) if not each.was_interrupted]
         return [each for each in samples if each.last_step == samples[-1].last_step]
 
-    def _run(
-        self,
-        workers: Workers,
-        executions: dict[Side, Execution],
-        sliced: bool,
-        first: str | None = None,
-    ) -> None:
-        sides = list(workers.children)
+    def _program(self, sides: Sequence[Side], sliced: bool) -> Program[Execution]:
+        def sampler(child: Child, env: str) -> Sampler:
+            return self._folders.sampler(child, env, self._tasks[env])
+
         if not sliced:
-            run_whole(workers, executions, first)
-            return
-        waiting = slicing.waiting_statements([self._earlier(side) for side in sides])
-        expected = {side: self._pace(side).seconds for side in sides}
-        try:
-            with machine.staying_on_one_cpu():
-                run_in_turns(workers, executions, expected, waiting)
-        except BlockedError:
-            release(workers, executions, 10 + 3 * len(sides) * self._seconds(sides))
-            raise
+            return Program(self._regions, Execution, sampler)
+        turns = Turns(
+            paces={side: self._pace(side) for side in sides},
+            waiting=slicing.waiting_statements([self._earlier(side) for side in sides]),
+            seconds_to_finish=10 + 3 * len(sides) * self._seconds(sides),
+        )
+        return Program(self._regions, Execution, sampler, turns)
 
     def _task(self, side: Side) -> Message:
         return self._folders.task(side[1]) | self._tasks[side[1]]
 
-    def _start(self, workers: Workers, sliced: bool) -> dict[Side, Execution]:
-        executions = {}
-        for side, reply in workers.replies().items():
-            pace = self._pace(side) if sliced else None
-            child = workers.children[side]
-            sampler = self._folders.sampler(child, side[1], self._tasks[side[1]])
-            executions[side] = Execution(child, self._regions, pace, sampler)
-            executions[side].accept(reply, time.monotonic())
-        return executions
-
-    def _sample(self, workers: Workers, side: Side, round_number: int) -> Sample:
-        sample = self.recorder.sample(side, round_number, workers.ended.get(side))
-        child = workers.children[side]
+    def _sample(self, played: Played[Execution], side: Side, round_number: int) -> Sample:
+        sample = self.recorder.sample(side, round_number, played.ended.get(side))
+        child = played.children[side]
         if sample.status == "ok":
             sample.printed = self._folders.as_real(sample.env, child.printed())
         else:
             if (sample.reason or "").startswith("It called sys.exit"):
                 sample.detail = f"{child.errors()}{sample.detail}"  # argparse's complaint, say
-            reason = workers.ended[side].reason
+            reason = played.ended[side].reason
             if not sample.refused and (remedy := self._script.remedy(reason)):
                 sample.reason = f"{reason.rstrip('.')}. {remedy}"
             sample.reason = self._folders.as_real(sample.env, sample.reason or "")

@@ -3,22 +3,23 @@
 import ast
 import itertools
 import shlex
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from orchestrator.analysis.step_times import seconds_per_step
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executions import Execution, run_whole
+from orchestrator.measure.executions import Execution
 from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.program_round import Played, Program, Round
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.scripts import SCRIPT_SECONDS
-from orchestrator.measure.watch import OutOfBudgetError, StepPlan, Watch, plan_of
+from orchestrator.measure.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
 from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workload import Reproducer, Workload, home_of, python_files
 from orchestrator.model.case import Case, Region, Side
@@ -101,6 +102,7 @@ class _MethodJob(Job):
         super().__init__(name, ParentKey(executor.cpus), executor, recorder)
         self._folders = folders
         self._method = method
+        self._timed: StepPlan | None = None  # of the latest round, whose length is not stored
         self._template = Case(
             name=self.name,
             workload=file.name,
@@ -125,9 +127,10 @@ class _MethodJob(Job):
         broken = {env: ending for (_, env), ending in self.ruled_out.items()}
         envs = list(dict.fromkeys(env for _, env in sides))
         try:
-            whole, entries = self._run([env for env in envs if env not in broken], round_number)
+            visit, entries = self._run([env for env in envs if env not in broken], round_number)
         except OutOfBudgetError:
             return Visit(samples=[])
+        whole = {sample.env: sample for sample in visit.samples}
         if not any(self.samples(case.name, env) for case in self.cases for env in envs):
             names = list(dict.fromkeys(name for found in entries.values() for name in found))
             shared: Message = {"siblings": max(1, len(names))}
@@ -147,7 +150,7 @@ class _MethodJob(Job):
                 ending = broken.get(env, _NO_ENTRY)
                 sample = self.recorder.sample((case.name, env), round_number, ending)
             samples.append(sample)
-        return Visit(samples=samples)
+        return visit.model_copy(update={"samples": samples})
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         envs = list(dict.fromkeys(env for _, env in sides))
@@ -161,39 +164,44 @@ class _MethodJob(Job):
 
     def _run(
         self, envs: Sequence[str], round_number: int
-    ) -> tuple[dict[str, Sample], dict[str, dict[str, Message]]]:
-        """Returns, by environment, a sample of the whole method, and its entries by name."""
-        watch = Watch(self, _REGIONS, self._plan(envs), self._folders.stored_as, cuts_unasked=False)
-        tasks = self._tasks(envs, watch.orders)
-        with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
-            executions = {}
-            for side, reply in workers.replies().items():
-                executions[side] = Execution(workers.children[side], _REGIONS, None)
-                executions[side].accept(reply, time.monotonic())
-            watch.follow(executions)
-            run_whole(workers, executions, None if watch.plan else self.recorder.baseline)
+    ) -> tuple[Visit, dict[str, dict[str, Message]]]:
+        """Returns a visit with samples of the whole method, and each side's entries by name."""
+        plan = self._plan(envs)
+        watch = StepWatch(self, _REGIONS, plan, self._folders.stored_as, cuts_unasked=False)
+        finals: dict[str, Message] = {}
+
+        def read(played: Played[Execution]) -> list[Sample]:
             samples = {
-                s: self.recorder.sample(s, round_number, workers.ended.get(s)) for s in tasks
+                side: self.recorder.sample(side, round_number, played.ended.get(side))
+                for side in played.sides
             }
-            for side, execution in executions.items():
+            for side, execution in played.executions.items():
                 samples[side].regions = list(execution.regions.values())
-            watch.complete(samples, workers.ended)
-            self.recorder.log_output(workers, round_number)
+                finals[side[1]] = execution.final or {}
+            watch.complete(samples, played.ended)
+            return list(samples.values())
+
+        this = Round(self, round_number, Program(_REGIONS, Execution), watch)
+        visit = this.run(self._tasks(envs, {}), SCRIPT_SECONDS, read)
+        self._timed = plan_of([[each] for each in visit.samples], _REGIONS) or self._timed
         # These were stopped before they could report.
-        cut = {side: each.steps for side, each in samples.items() if each.window and each.steps}
+        cut = {each.env: each.steps for each in visit.samples if each.window and each.steps}
         per_step = dict(zip(cut, seconds_per_step(list(cut.values())) if cut else [], strict=True))
         entries = {}
-        for side, sample in samples.items():
+        for sample in visit.samples:
             sample.regions = []
-            if side in per_step:
-                entries[side[1]] = {self.name: {"value": per_step[side]}}
+            if sample.env in per_step:
+                entries[sample.env] = {self.name: {"value": per_step[sample.env]}}
             elif sample.status == "ok":
                 sample.steps = None
-                entries[side[1]] = self._named((executions[side].final or {})["entries"])
-        return {env: sample for (_, env), sample in samples.items()}, entries
+                entries[sample.env] = self._named(finals[sample.env]["entries"])
+        return visit, entries
 
     def _plan(self, envs: Sequence[str]) -> StepPlan | None:
-        return plan_of([self.samples(case.name, env) for case in self.cases for env in envs], [])
+        plan = plan_of([self.samples(case.name, env) for case in self.cases for env in envs], [])
+        if plan and self._timed:
+            return replace(plan, seconds=self._timed.seconds, body_seconds=self._timed.body_seconds)
+        return plan
 
     def _tasks(self, envs: Sequence[str], orders: Message) -> dict[Side, Message]:
         cpus = machine.cpu_sets(self.key.cpus)[0]

@@ -60,7 +60,7 @@ class Sampler:
         self._since, self._turn = time.monotonic(), turn
         if self._region is None and self._layout and region not in self._imports:
             if self._pid != self._child.pid:
-                self._close()
+                self.close()
             self._region, self._pid = region, self._child.pid
             self._tally.begin(self._pid, resident_mb(str(self._pid)) or 0.0)
         self._due = self._since + self._interval() * random.random()
@@ -93,7 +93,7 @@ class Sampler:
         """One record, or none if stacks cannot be read. `final` is the worker's last message."""
         if self._region is not None:
             self._end(self._region, self._unbooked)
-        self._close()
+        self.close()
         if self._layout is None:
             return []
         checksums = self._code.checksums((final or {}).get("local_files", []))
@@ -128,7 +128,7 @@ class Sampler:
         )
         self._notify(Notice(message=message))
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._tree:
             self._tree.close()
         self._tree = None

@@ -45,7 +45,7 @@ class SuiteJob(Job):
         self._dependent: set[str] = set()  # those that need the tests before them
         self._independent: set[str] = set()  # those that have shown that they do not
         self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
-        self._foreign_load: float | None = None
+        self._sessions: list[Visit] = []  # of the present visit
         own = [test for test in self._tests if test.case.name not in taken]
         self.cases = [test.case for test in own]
         self.ruled_out = {(t.case.name, env): e for t in own for env, e in t.endings.items()}
@@ -65,7 +65,7 @@ class SuiteJob(Job):
 
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         names, envs = {name for name, _ in sides}, list(dict.fromkeys(env for _, env in sides))
-        tests = self._to_run(names)
+        tests, self._sessions = self._to_run(names), []
         sliced = self._chances > 0 and all(self.samples(*side) for side in sides)
         samples = self._run(tests, envs, round_number, sliced)
         in_company = self._with_predecessors(tests)
@@ -87,7 +87,11 @@ class SuiteJob(Job):
         self._excuse_shared_failures(
             [[samples[name, env] for env in envs] for name in sorted(names)]
         )
-        return Visit(samples=[samples[side] for side in sides], foreign_load=self._foreign_load)
+        return Visit(
+            samples=[samples[side] for side in sides],
+            foreign_load=self._sessions[-1].foreign_load,
+            throttled=sum(session.throttled for session in self._sessions),
+        )
 
     def _to_run(self, names: Collection[str], dependent: Iterable[str] = ()) -> list[CollectedTest]:
         """Those tests, and all before the last that depends on others."""
@@ -138,10 +142,10 @@ class SuiteJob(Job):
         while tests:
             session = PytestSession(self, self._folders, tests, envs, sliced and self._chances > 0)
             try:
-                samples |= session.run(round_number)
+                self._sessions.append(session.run(round_number))
+                samples |= {(each.case, each.env): each for each in self._sessions[-1].samples}
             except BlockedError:
                 self._chances = 0
-            self._foreign_load = session.foreign_load
             tests = [test for test in tests if (test.case.name, envs[0]) not in samples]
         return samples
 

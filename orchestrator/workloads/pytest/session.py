@@ -1,26 +1,20 @@
 """One pytest session on each side, and the sample that it gives of each test."""
 
-import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from orchestrator.measure import halts, machine, slicing
+from orchestrator.measure import halts, slicing
 from orchestrator.measure.children import CaseEnded, Child
-from orchestrator.measure.executions import (
-    BlockedError,
-    Execution,
-    release,
-    run_in_turns,
-    run_whole,
-)
-from orchestrator.measure.executor import Workers, is_contended
+from orchestrator.measure.executions import Execution
 from orchestrator.measure.jobs import Job
 from orchestrator.measure.parents import Message
+from orchestrator.measure.program_round import Played, Program, Round, Turns
+from orchestrator.measure.region_watch import RegionWatch
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.model.case import Region, Side
 from orchestrator.model.lines import SampledLines
-from orchestrator.model.sample import MemorySample, RegionSample, Sample
+from orchestrator.model.sample import MemorySample, RegionSample, Sample, Visit
 from orchestrator.model.steps import Halt
 from orchestrator.workloads.pytest.collection import CollectedTest
 
@@ -46,7 +40,6 @@ class _Execution(Execution):
         self.endings: dict[int, CaseEnded] = {}  # of the tests that failed or were skipped
         self.position = 0
         self._refused_before = 0  # the present test
-        self.hung = False
 
     def begin_statement(self) -> None:
         self.seconds, self.position = 0.0, (self.upcoming or 0) // 3
@@ -75,69 +68,56 @@ class PytestSession:
         envs: Sequence[str],
         sliced: bool,
     ) -> None:
-        self.foreign_load: float | None = None
         self._job, self._folders, self._tests, self._sliced = job, folders, tests, sliced
         self._sides = [(job.name, env) for env in envs]
         parts = [Region(line=1, end_line=1, is_import=part != _CALL) for part in range(3)]
         self._regions = parts * len(tests)
-        self._executions: dict[Side, _Execution] = {}
+        self._paces = {side: self._pace(side[1]) for side in self._sides}
+        has_run = any(self._earlier(test, env) for test in tests for env in envs)
+        expected = {
+            index: max(pace.seconds[index] for pace in self._paces.values())
+            for index in range(len(self._regions) if has_run else 0)
+        }
+        self._watch = RegionWatch(expected, bool(job.executor.settings.timeout), self._show)
         self._in_turns = {  # the calls that only compute
             3 * position + _CALL
             for position, test in enumerate(tests if sliced else ())
             if slicing.is_cpu_bound([self._earlier(test, env) for env in envs], test.case.regions)
         }
 
-    def run(self, round_number: int) -> dict[Side, Sample]:
-        """Up to the first test that ends a side's process. Raises BlockedError."""
-        job, cpus = self._job, machine.cpu_sets(self._job.key.cpus)[0]
+    def run(self, round_number: int) -> Visit:
+        """Samples the tests up to the first that ends a side's process. Raises BlockedError."""
         imports = [index for index, region in enumerate(self._regions) if region.is_import]
-        orders = {"imports": imports, "exit_index": None, "cpus": cpus}
+        orders: Message = {"imports": imports, "exit_index": None}
         tasks = {
             side: self._folders.task(side[1]) | orders | {"tests": ids_on(side[1], self._tests)}
             for side in self._sides
         }
-        with job.executor.workers(job.key, tasks, TEST_SECONDS) as workers:
-            self._start(workers, orders)
-            meter = machine.LoadMeter(cpus)
-            self._execute(workers)
-            executions = self._executions.values()
-            if not workers.ended and all(each.alone for each in executions):
-                used = sum(part.cpu for each in executions for part in each.regions.values())
-                self.foreign_load = meter.foreign_load(used)
-            job.recorder.log_output(workers, round_number)
-            ends = [self._executions[s].position for s in workers.ended if s in self._executions]
-            samples = {
-                (test.case.name, side[1]): self._sample(position, side, workers, round_number)
-                for position, test in enumerate(self._tests[: min(ends) + 1 if ends else None])
-                for side in self._sides
-            }
-        for side, execution in self._executions.items():
-            execution.sampler.finish()
+        waiting = frozenset(range(len(self._regions))) - self._in_turns
+        program = Program(
+            self._regions,
+            _Execution,
+            lambda child, env: self._folders.sampler(child, env, orders),
+            Turns(self._paces, waiting, _UNKNOWN_SECONDS) if self._sliced else None,
+        )
+        this = Round(self._job, round_number, program, self._watch)
+        return this.run(tasks, TEST_SECONDS, partial(self._read, round_number))
+
+    def _read(self, round_number: int, played: Played[_Execution]) -> list[Sample]:
+        ends = [each.position for side, each in played.executions.items() if side in played.ended]
+        samples = [
+            self._sample(position, side, played, round_number)
+            for position in range(min(ends) + 1 if ends else len(self._tests))
+            for side in self._sides
+        ]
+        for side, execution in played.executions.items():
             if execution.final and round_number == 0:
                 self._folders.take_inventory(side[1], execution.final)
         return samples
 
-    def _start(self, workers: Workers, orders: Message) -> None:
-        for side, reply in workers.replies().items():
-            child = workers.children[side]
-            pace = self._pace(side[1]) if self._sliced else None
-            sampler = self._folders.sampler(child, side[1], orders)
-            execution = self._executions[side] = _Execution(child, self._regions, pace, sampler)
-            execution.should_end = partial(self._end_if_hung, side)
-            execution.accept(reply, time.monotonic())
-
-    def _execute(self, workers: Workers) -> None:
-        if not self._sliced:
-            run_whole(workers, self._executions, self._job.recorder.baseline)
-            return
-        expected = {side: self._pace(side[1]).seconds for side in self._sides}
-        try:
-            with machine.staying_on_one_cpu():
-                waiting = frozenset(range(len(self._regions))) - self._in_turns
-                run_in_turns(workers, self._executions, expected, waiting)
-        except BlockedError:
-            release(workers, self._executions, _UNKNOWN_SECONDS)
-            raise
+    def _show(self, side: Side, index: int) -> None:
+        label = f"{self._job.name} on {side[1]}"
+        self._job.recorder.progress.steps(label, index // 3, len(self._tests))
 
     def _earlier(self, test: CollectedTest, env: str) -> list[Sample]:
         return [each for each in self._job.samples(test.case.name, env) if each.status == "ok"]
@@ -158,31 +138,15 @@ class PytestSession:
             whole.regions.append(RegionSample(index=index, wall=wall, cpu=wall, idle=idle))
         return slicing.Pace([whole], self._regions)
 
-    def _end_if_hung(self, side: Side, timed_out: bool) -> bool:
-        execution, job = self._executions[side], self._job
-        job.recorder.progress.steps(
-            f"{job.name} on {side[1]}", execution.position, len(self._tests)
-        )
-        index = execution.upcoming or 0
-        theirs = [e.regions[index].wall for e in self._executions.values() if index in e.regions]
-        waited = execution.elapsed > halts.LEAST_WAIT and not job.executor.settings.timeout
-        if theirs and (waited or timed_out):
-            overrun = execution.elapsed / max(1e-3, *theirs)
-            execution.hung = halts.hangs(overrun, None, 0, execution.is_asleep)
-            if execution.hung and waited:
-                raise execution.child.given_up(
-                    f"It seemed to hang, and was ended after {execution.elapsed:.0f} s. "
-                    "If it is only slow, --timeout says how long to wait."
-                )
-        return False
-
-    def _sample(self, position: int, side: Side, workers: Workers, round_number: int) -> Sample:
-        execution, env = self._executions.get(side), side[1]
+    def _sample(
+        self, position: int, side: Side, played: Played[_Execution], round_number: int
+    ) -> Sample:
+        execution, env = played.executions.get(side), side[1]
         outcome = execution.outcomes.get(position) if execution else None
         if execution and outcome is not None:
             ending = execution.endings.get(position)
         else:
-            ending = workers.ended.get(side) or _NOT_RUN
+            ending = played.ended.get(side) or _NOT_RUN
         sample = self._job.recorder.sample(
             (self._tests[position].case.name, env), round_number, ending
         )
@@ -197,7 +161,7 @@ class PytestSession:
             lines = [_per_call(each, calls) for each in execution.lines.get(position, [])]
             sample.lines = self._folders.renumbered(env, lines)
             sample.sliced = 3 * position + _CALL in self._in_turns
-            sample.contended = is_contended(self._job.key.cpus, self.foreign_load)
+            sample.contended = played.contended
         return sample
 
     def _halt(self, execution: _Execution, env: str, ending: CaseEnded, position: int) -> Halt:
@@ -205,8 +169,9 @@ class PytestSession:
         stack = halts.stack_of(ending, errors, partial(self._folders.stored_as, env))
         first = next((n for n, frame in enumerate(stack) if frame.is_users), len(stack))
         call = execution.regions.get(3 * position + _CALL)
+        has_hung = (self._job.name, env) in self._watch.hung
         return Halt(
-            kind="hang" if execution.hung and ending.kind != "exception" else ending.kind,
+            kind="hang" if has_hung and ending.kind != "exception" else ending.kind,
             error=ending.error,
             seconds=round(call.wall if call else execution.elapsed, 3),
             stack=stack[first:],  # pytest's own frames say nothing

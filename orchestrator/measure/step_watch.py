@@ -73,7 +73,7 @@ class _Cut:
     cause: WindowCause
 
 
-class Watch:
+class StepWatch:
     def __init__(
         self,
         job: Job,
@@ -99,6 +99,10 @@ class Watch:
     def orders(self) -> Message:
         return self.plan.orders if self.plan else {"steps": {}}
 
+    @property
+    def knows_the_length(self) -> bool:
+        return self.plan is not None
+
     def follow(self, executions: Mapping[Side, Execution]) -> None:
         for side, execution in executions.items():
             self._executions[side] = execution
@@ -107,6 +111,8 @@ class Watch:
 
     def interrupt(self) -> list[Side]:
         """Cuts the side that was running. Returns the sides that can be compared."""
+        if self.plan:  # the earlier rounds are worth more than a part of this one
+            return []
         for side, execution in self._executions.items():
             others = self._ended_before(side)
             is_next = execution.in_statement and others
@@ -140,10 +146,7 @@ class Watch:
         if (waited or timed_out) and self._hangs(side):
             self._hung.add(side)
             if waited:
-                raise execution.child.given_up(
-                    f"It seemed to hang, and was ended after {execution.seconds:.0f} s. "
-                    "If it is only slow, --timeout says how long to wait."
-                )
+                raise halts.end_as_hung(execution.child, execution.seconds)
         if timed_out:
             return side not in self._hung and self._cut_at(track, "timeout")
         if now > deadline and execution.seconds > halts.LEAST_WAIT:
