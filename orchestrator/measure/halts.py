@@ -7,14 +7,14 @@ from orchestrator.measure.children import CaseEnded, Child
 from orchestrator.measure.dumps import dumped_stack
 from orchestrator.measure.step_log import Track
 from orchestrator.model.steps import FAR_PAST, Frame
+from orchestrator.worker import origins
 
 LEAST_WAIT = 30.0  # seconds, before a silent execution is given up for hung or for the budget
 # Times what another side needed. One that is merely busy may be in a single slow call.
 _OVERRUN, _OVERRUN_IF_BUSY = 10, 50
 
 _MOST_FRAMES = 200
-_PACKAGES = re.compile(r".*/(?:(?:site|dist)-packages|lib/python[\d.]+t?)/")
-_WORKER = re.compile(r"/orchestrator/worker/|^<frozen (importlib|runpy)|^<verdiff")
+_MACHINERY = re.compile(r"<frozen (importlib|runpy)|<verdiff")
 
 
 def hangs(overrun: float, stepping: Track | None, their_steps: int, asleep: bool) -> bool:
@@ -36,8 +36,10 @@ def stack_of(ending: CaseEnded, stderr: str, stored_as: Callable[[str], str | No
     """`stored_as` names a file of the user's, and gives None for any other."""
     frames = []
     for path, line, function in ending.frames or dumped_stack(stderr, ending.kind != "crash"):
-        if not _WORKER.search(path):
-            users = None if _PACKAGES.match(path) or path.startswith("<") else stored_as(path)
-            file = users or _PACKAGES.sub("", path)
-            frames.append(Frame(file=file, line=line, function=function, is_users=bool(users)))
+        home = origins.home_of(path)
+        if _MACHINERY.match(path) or (home and home.origin == origins.WORKER):
+            continue
+        users = None if path.startswith("<") else stored_as(path)
+        file = users or (home.name_of(path) if home else path)
+        frames.append(Frame(file=file, line=line, function=function, is_users=bool(users)))
     return frames[-_MOST_FRAMES:]

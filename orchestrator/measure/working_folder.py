@@ -21,6 +21,7 @@ from orchestrator.model.lines import SampledLines, SourceLine
 from orchestrator.sources.alignment import matching_lines
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import statement_starts
+from orchestrator.worker import origins
 
 
 class WorkingFolders:
@@ -104,7 +105,8 @@ class WorkingFolders:
     def stored_as(self, env: str, path: str) -> str | None:
         """Keeps the source of a file of the user's that a worker named, and returns its name."""
         real, side = Path(self.as_real(env, path)), self._sides[env]
-        if not real.is_absolute() or not (stored := side.stored_as(real)):
+        is_users = origins.users_file(str(real), [str(side.package), str(side.home)])
+        if not (is_users or real == side.path) or not (stored := side.stored_as(real)):
             return None
         self._recorder.sources(self._workload, [self._workload.home / real.relative_to(side.home)])
         return stored

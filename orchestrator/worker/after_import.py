@@ -1,9 +1,10 @@
 """Does something once, as soon as a module has been imported."""
 
 import builtins
-import os
 import sys
 from typing import Any, Callable, Sequence
+
+from .origins import users_file
 
 
 def after_import(module: str, roots: Sequence[str], action: Callable[[], None]) -> None:
@@ -12,7 +13,6 @@ def after_import(module: str, roots: Sequence[str], action: Callable[[], None]) 
         action()
         return
     inner = builtins.__import__
-    prefixes = tuple(os.path.join(root, "") for root in roots)
     waiting = [action]
 
     def watching_import(name: str, globals: Any = None, *arguments: Any, **keywords: Any) -> Any:
@@ -20,8 +20,7 @@ def after_import(module: str, roots: Sequence[str], action: Callable[[], None]) 
         if waiting and _is_ready(module):
             # A notebook's cells have no file.
             importer = str((globals or {}).get("__file__"))
-            is_users = importer.startswith(prefixes) and "-packages" + os.sep not in importer
-            if is_users or (globals or {}).get("__name__") == "__main__":
+            if users_file(importer, roots) or (globals or {}).get("__name__") == "__main__":
                 if builtins.__import__ is watching_import:
                     builtins.__import__ = inner
                 waiting.pop()()

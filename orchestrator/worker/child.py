@@ -11,6 +11,7 @@ from typing import Any, Iterator, List, Optional
 
 from . import confinement, failures, heap, isolation, sockets
 from .channel import Channel, Message
+from .origins import users_file
 from .probes import Probe
 
 _OWN_PATH = list(sys.path)
@@ -87,13 +88,10 @@ def _settle_in(task: Message) -> None:
 
 def _ignore_bytecode(roots: List[str]) -> None:
     """The user's `__pycache__` suits one side's Python at most, so every side compiles."""
-    theirs = tuple(os.path.join(root, "") for root in roots)
-    standard_library = os.path.dirname(os.__file__)
     path_stats = SourceFileLoader.path_stats
 
     def unless_theirs(loader: SourceFileLoader, path: str) -> Any:
-        installed = "-packages" + os.sep in path or path.startswith(standard_library)
-        if path.startswith(theirs) and not installed:
+        if users_file(path, roots):
             raise OSError  # the loader then neither reads nor writes bytecode
         return path_stats(loader, path)
 

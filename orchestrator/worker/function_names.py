@@ -8,8 +8,9 @@ import tempfile
 from types import CodeType
 from typing import Any, Dict, List, NamedTuple, Tuple, Union
 
+from . import origins
+
 _STDLIB = os.path.dirname(os.path.realpath(os.__file__))
-_PACKAGES = re.compile(r".*[/\\](?:site|dist)-packages(?=[/\\])")
 _TEMPORARY = re.compile(r"(?:tmp|__autograph_generated_file)\w{8}\.py")
 _FROZEN = re.compile(r"<frozen ([\w.]+)>")
 _ADDRESS = re.compile(r"(?: at)? ?0x[0-9a-fA-F]+")
@@ -59,13 +60,9 @@ class Namer:
             return "<generated>", "generated"
         # Installers link files into site-packages from a cache, so the path as given counts too.
         for path in (os.path.abspath(filename), real):
-            homes = [(root, "user") for root in self._roots] + [(_STDLIB, "stdlib")]
-            homes += [(packages, "library") for packages in _PACKAGES.findall(path)]
-            homes = [home for home in homes if path.startswith(os.path.join(home[0], ""))]
-            if homes:
-                # The innermost wins: a virtualenv may lie in the user's folder, and the reverse.
-                home, origin = max(homes, key=lambda home: len(home[0]))
-                return os.path.relpath(path, home), origin
+            home = origins.home_of(path, self._roots)
+            if home and home.origin != origins.WORKER:
+                return home.name_of(path), home.origin
         while os.path.isfile(os.path.join(folder, "__init__.py")) and os.path.basename(folder):
             folder = os.path.dirname(folder)
         return os.path.relpath(real, folder), "library"

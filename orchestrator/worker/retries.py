@@ -4,19 +4,18 @@ Any other sleep is the program's own time, and may be the very regression. So a 
 only inside the library call that was refused, and only if it is known to be a wait to try again.
 """
 
-import os
 import sys
 import threading
 import time
 from types import CodeType, FrameType
 from typing import Iterator, List, Optional, Set, Tuple
 
+from . import origins
+
 # A loop that tries for ever, as a telemetry thread's, must not be made to spin.
 _MOST_SKIPPED = 10
 
 _sleep = time.sleep
-_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
-_OUR_FILES = os.path.dirname(__file__)
 
 _Site = Tuple[CodeType, int]
 
@@ -65,11 +64,10 @@ def _library_frames(innermost: FrameType) -> Iterator[FrameType]:
     """Yields the frames outwards, up to the first that is not of an installed library."""
     frame: Optional[FrameType] = innermost
     while frame:
-        path = frame.f_code.co_filename
-        is_installed = "site-packages" in path or "dist-packages" in path
-        if is_installed or path.startswith(_STANDARD_LIBRARY):
+        origin = origins.origin_of(frame.f_code.co_filename)
+        if origin in (origins.LIBRARY, origins.STANDARD):
             yield frame
-        elif not path.startswith(_OUR_FILES):
+        elif origin != origins.WORKER:
             return
         frame = frame.f_back
 

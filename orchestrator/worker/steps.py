@@ -19,6 +19,7 @@ from types import FrameType
 from typing import Any, Callable, Container, Dict, Iterator, List, Optional, Tuple
 
 from .channel import Message
+from .origins import users_file
 
 _CHECKPOINT_BITS = 5
 _SHORTEST_GAP = 1e-3  # seconds between written checkpoints, of which each takes some microseconds
@@ -26,7 +27,6 @@ _ALWAYS_WRITTEN = 2  # the first steps hold the start-up
 # An inner loop as quick as this would be slowed by being counted, and its outer loop will do.
 _TOO_QUICK = 5e-6
 _STEPS_TO_TELL = 2048
-_WORKER = os.path.dirname(os.path.abspath(__file__))
 
 
 class Counter:
@@ -82,8 +82,6 @@ class Tracker:
     def __init__(self, task: Message) -> None:
         self.counters: Dict[str, Counter] = {}
         self._task = task
-        self._roots = tuple(os.path.join(root, "") for root in task["roots"])
-        self._not_theirs = (_WORKER, os.path.dirname(os.__file__))
         self.at_stop: Callable[[], None] = lambda: None  # a runner's, which does not return
         self._descriptor: int = task.get("step_descriptor", -1)
         self._home = (os.getpid(), get_ident())
@@ -150,10 +148,7 @@ class Tracker:
         self._write(dumps(dict(place, total=total)))
 
     def is_users(self, path: str) -> bool:
-        if path == self._task["path"]:
-            return True
-        installed = "-packages" + os.sep in path or path.startswith(self._not_theirs)
-        return path.startswith(self._roots) and not installed
+        return path == self._task["path"] or bool(users_file(path, self._task["roots"]))
 
     def users_line(self) -> Optional[Tuple[str, int]]:
         """The innermost that is running."""

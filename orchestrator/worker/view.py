@@ -12,7 +12,7 @@ import struct
 import sys
 from typing import Any, Callable, Dict, List
 
-from . import isolation
+from . import isolation, origins
 from .channel import Message
 
 _MS_BIND = 0x1000
@@ -76,7 +76,8 @@ def layers() -> List[str]:
 
 def _libraries(shared: List[str]) -> List[str]:
     """They are left read-only, since an import through a layer is slower."""
-    folders = [os.path.dirname(os.__file__), *(p for p in sys.path if p.endswith("-packages"))]
+    folders = [os.path.dirname(os.__file__)]
+    folders += [p for p in sys.path if origins.home_of(p + "/") == (p, origins.LIBRARY)]
     real = {os.path.realpath(folder) for folder in folders if os.path.isdir(folder)}
     inside = tuple(os.path.join(path, "") for path in shared)
     return sorted(path for path in real if not os.path.join(path, "").startswith(inside))

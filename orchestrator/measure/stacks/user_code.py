@@ -10,18 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator import worker
 from orchestrator.errors import InputError
 from orchestrator.measure.parents import Message
 from orchestrator.measure.stacks.reader import Code, RawStack, Reader
 from orchestrator.model.records import storable
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import parse, statement_starts
+from orchestrator.worker import origins
 
 NameFile = Callable[[str], str | None]  # a path's place under `sources/`; None outside the user's
 
-_WORKER = os.path.join(os.path.dirname(worker.__file__), "")
-_INSTALLED = re.compile(r"/(site|dist)-packages/")
 _GENERATED = re.compile(r"(tmp|__autograph_generated_file)\w{8}\.py|<(?!frozen).*")
 _SHIM = "<interpreter trampoline>"
 # A thread whose innermost frame is in one of these waits for another thread or process.
@@ -102,7 +100,7 @@ class UserCode:
 
     def _frame(self, code: Code, offset: int, reader: Reader) -> SampledFunction | None:
         name = storable(code.name)
-        if code.file.startswith(_WORKER) or name == _SHIM:
+        if origins.origin_of(code.file) == origins.WORKER or name == _SHIM:
             return None
         if file := self._file(code.file):
             return file.frame(name, max(1, reader.line(code, offset)))
@@ -123,9 +121,9 @@ class UserCode:
 
     def _read(self, path: str) -> _File | None:
         own = path == self._task["path"]
-        # A virtualenv, or a whole Python, may lie inside the user's folder.
-        foreign = _INSTALLED.search(path) or _real_path(path).startswith(self._standard_library)
-        if not own and (foreign or path.startswith(_WORKER) or not path.endswith(".py")):
+        # A path through a link may lie in no root, and still turn out to be the user's.
+        is_foreign = origins.origin_of(path, self._task["roots"]) not in (origins.USER, None)
+        if not own and (is_foreign or not path.endswith(".py")):
             return None
         name = self._name_file(path)
         return _File(name, self._task["source"] if own else read_text(Path(path))) if name else None

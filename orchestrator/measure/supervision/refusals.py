@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.model.records import Notice
+from orchestrator.worker import origins
 
 RawStack = Sequence[Sequence[str | int]]  # a path and a line begin each frame, outermost first
 
@@ -53,7 +54,7 @@ class Refusals:
     def __init__(self, notes: Path, roots: Sequence[str]) -> None:
         self.notes = notes
         self.count = 0
-        self._roots = [Path(root) for root in reversed(roots)]
+        self._roots = roots[::-1]  # the project's own folder first
         self._seen: dict[Refusal, None] = {}  # the latest last
         self._blamed = False
 
@@ -114,11 +115,8 @@ class Refusals:
         return Refusal(note["address"], place=self._place(note["stack"]))
 
     def _place(self, stack: RawStack) -> str:
-        for frame in reversed(stack):
-            path, line = Path(str(frame[0])), frame[1]
-            for root in filter(path.is_relative_to, self._roots):
-                inner = path.relative_to(root)
-                if not {"site-packages", "dist-packages"} & set(inner.parts):
-                    # A notebook's lines are numbered by cell, which only the report knows.
-                    return f"{inner}:{line}" if inner.suffix == ".py" else str(inner)
+        for path, line, *_ in reversed(stack):
+            if file := origins.users_file(str(path), self._roots):
+                # A notebook's lines are numbered by cell, which only the report knows.
+                return f"{file}:{line}" if file.endswith(".py") else file
         return ""

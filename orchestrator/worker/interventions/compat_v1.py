@@ -5,16 +5,16 @@ happens at their import, so variables that a script sets beforehand still take e
 """
 
 import builtins
-import os
 import sys
 from typing import Any, Dict, List, Sequence
+
+from ..origins import users_file
 
 _NOT_REDIRECTED = ("compat", "contrib", "core", "python")
 
 
 def apply(arguments: Dict[str, str], roots: Sequence[str]) -> None:
     real_import = builtins.__import__
-    prefixes = tuple(os.path.join(root, "") for root in roots)
     switched: List[Any] = []
 
     def v1() -> Any:
@@ -28,7 +28,7 @@ def apply(arguments: Dict[str, str], roots: Sequence[str]) -> None:
     ) -> Any:
         if level == 0 and name.partition(".")[0] == "tensorflow":
             importer = str(sys._getframe(1).f_globals.get("__file__"))
-            if importer.startswith(prefixes) and "site-packages" not in importer:
+            if users_file(importer, roots):
                 module = _find(v1(), name.split(".")[1:], fromlist or ())
                 if module is not None:
                     return module

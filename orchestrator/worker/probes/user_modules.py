@@ -1,19 +1,10 @@
 """Lets a probe change the user's modules as they are imported."""
 
 import ast
-import os
 from importlib.machinery import SourceFileLoader
-from typing import Any, Callable, Optional, Sequence
+from typing import Any, Callable, Sequence
 
-_NOT_THEIRS = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(os.__file__))
-
-
-def users_file(path: str, roots: Sequence[str]) -> Optional[str]:
-    """Returns the path within the first root that holds it, or None if it is not the user's."""
-    if "-packages" + os.sep in path or path.startswith(_NOT_THEIRS):
-        return None
-    folders = (os.path.join(root, "") for root in roots)
-    return next((path[len(each) :] for each in folders if path.startswith(each)), None)
+from ..origins import users_file
 
 
 def rewrite_on_import(

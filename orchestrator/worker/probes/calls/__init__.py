@@ -12,8 +12,9 @@ import types
 from typing import Any, Dict, List, Optional, Set, Tuple
 
 from ...function_names import Namer
+from ...origins import users_file
 from .. import Probe
-from ..user_modules import rewrite_on_import, users_file
+from ..user_modules import rewrite_on_import
 from . import callees, sites
 
 _MOST_CALLEES = 2  # of one site; a second already rules out an edit

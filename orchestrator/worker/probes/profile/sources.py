@@ -11,13 +11,13 @@ import zlib
 from types import CodeType
 from typing import List, Optional, Set, Tuple
 
+from ... import origins
 from ...function_names import source_file
 
 _MAX_LINES = 300
 _DOCSTRING = re.compile(r"\s*[rRuU]?(\"\"\"|''')")
 _DEFINITION = re.compile(r"\s*(?:async\s+)?(?:def|class)\s")
 _SIGNATURE_END = re.compile(r":\s*(?:#.*)?$")
-_IN_SITE = re.compile(r"(.*/(?:site|dist)-packages)/(.+)")
 
 
 def function_source(code: CodeType) -> List[Tuple[int, str]]:
@@ -38,11 +38,10 @@ def is_public(code: CodeType) -> bool:
     Anything else may be the user's: an editable install, a folder on `sys.path`, a local build.
     """
     path = source_file(code.co_filename)
-    in_site = _IN_SITE.fullmatch(os.path.abspath(path))
-    if in_site is None:
-        standard = os.path.join(os.path.dirname(os.path.realpath(os.__file__)), "")
-        return os.path.realpath(path).startswith(standard)
-    site, relative = in_site.groups()
+    home = origins.home_of(os.path.abspath(path))
+    if home is None or home.origin != origins.LIBRARY:
+        return origins.origin_of(os.path.realpath(path)) == origins.STANDARD
+    site, relative = home.folder, home.name_of(os.path.abspath(path))
     names = {relative, re.split(r"[/.]", relative)[0].lower()}
     public, local = _installed(site)
     return bool(names & public) and not names & local

@@ -1,0 +1,56 @@
+"""Whose a file is: the user's, an installed library's, the standard library's, or verdiff's.
+
+The orchestrator uses this too, so both ends of the socket give the same answer.
+"""
+
+import os
+import re
+from typing import List, NamedTuple, Optional, Sequence
+
+USER, LIBRARY, STANDARD, WORKER = "user", "library", "stdlib", "worker"
+
+_PACKAGES = re.compile(r".*/(?:site|dist)-packages(?=/)")
+_ANY_STANDARD_LIBRARY = re.compile(r".*/lib(?:64)?/python\d\.\d+t?(?=/)")
+_OWN_STANDARD_LIBRARY = {
+    os.path.dirname(os.__file__),
+    os.path.dirname(os.path.realpath(os.__file__)),
+}
+_WORKER = os.path.dirname(os.path.abspath(__file__))
+
+
+class Home(NamedTuple):
+    """The folder that a file belongs to, and whose that is."""
+
+    folder: str
+    origin: str
+
+    def name_of(self, path: str) -> str:
+        return path[len(os.path.join(self.folder, "")) :]
+
+
+def home_of(path: str, roots: Sequence[str] = ()) -> Optional[Home]:
+    """Returns the innermost folder that holds the file. `roots` are those of the user's code.
+
+    A virtualenv may lie in the user's folder, and the user's folder in a virtualenv.
+    """
+    homes: List[Home] = [Home(_WORKER, WORKER)]
+    homes += [Home(folder, LIBRARY) for folder in _PACKAGES.findall(path)]
+    for folder in [*_OWN_STANDARD_LIBRARY, *_ANY_STANDARD_LIBRARY.findall(path)]:
+        homes.append(Home(folder, STANDARD))
+    homes += [Home(root, USER) for root in roots]  # last, so that they lose a tie
+    holding = [home for home in homes if path.startswith(os.path.join(home.folder, ""))]
+    return max(holding, key=lambda home: len(home.folder), default=None)
+
+
+def origin_of(path: str, roots: Sequence[str] = ()) -> Optional[str]:
+    """Returns None for a file that lies in none of the known folders."""
+    home = home_of(path, roots)
+    return home.origin if home else None
+
+
+def users_file(path: str, roots: Sequence[str]) -> Optional[str]:
+    """Returns the path within the first root that holds it, or None if it is not the user's."""
+    if origin_of(path, roots) != USER:
+        return None
+    first = next(root for root in roots if path.startswith(os.path.join(root, "")))
+    return Home(first, USER).name_of(path)
