@@ -212,9 +212,12 @@ def same_environment(stored: EnvironmentRecord, built: EnvironmentRecord) -> Env
     if built.failure:
         raise _refusal(f"{stored.name} cannot be built now. {built.failure.rstrip('.')}")
     differing = _differing(stored.packages, built.packages)
-    differing += ["Python"] * (stored.python_id != built.python_id)
-    differing += ["its variables"] * (stored.variables != built.variables)
-    differing += ["its revision"] * (stored.revision != built.revision)
+    for name, before in stored.private.items():
+        now = built.private.get(name, before)
+        if before.contents and now.contents != before.contents and name not in differing:
+            differing.append(f"the code of {name}")
+    facts = {"Python": "python_id", "its variables": "variables", "its revision": "revision"}
+    differing += [what for what, f in facts.items() if getattr(stored, f) != getattr(built, f)]
     if differing:
         raise _refusal(f"{stored.name} has changed ({', '.join(differing[:5])})")
     return stored

@@ -8,6 +8,9 @@ import psutil
 import pytest
 from filelock import FileLock
 
+from orchestrator.errors import InputError
+from orchestrator.experiments.resume import same_environment
+from orchestrator.model.environment import EnvironmentRecord, Provenance
 from tests.driving import side, wait_for
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
@@ -167,3 +170,13 @@ def test_an_environment_that_cannot_be_built_fails_alone(verdiff):
     outcome = verdiff.compare("script.py", "--budget", "0.1", sides=sides, expect=3)
     ratios = sorted(each["time"]["ratio"] is not None for each in outcome.summary["comparisons"])
     assert ratios == [False, True]
+
+
+def test_resume_refuses_a_package_whose_code_changed_under_one_version():
+    def record(contents):
+        private = {"mine": Provenance(kind="folder", contents=contents)}
+        return EnvironmentRecord(name="a", python="3.11", packages={"mine": "1"}, private=private)
+
+    assert same_environment(record("ab"), record("ab")) == record("ab")
+    with pytest.raises(InputError, match="the code of mine"):
+        same_environment(record("ab"), record("cd"))
