@@ -15,6 +15,7 @@ from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.resume import Invocation, continue_with, remembered, same_environment
 from orchestrator.measure import machine
+from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.gpus import visible_gpus
 from orchestrator.measure.measuring import Then, measure, redactor_for
 from orchestrator.measure.scheduler import Satisfied
@@ -153,6 +154,7 @@ def build_and_measure(
     progress: Progress,
     satisfied: Satisfied | None = None,
     then: Then | None = None,
+    deadline: Deadline | None = None,
 ) -> None:
     """The record of a variant that cannot be built says why."""
     built = [
@@ -166,7 +168,7 @@ def build_and_measure(
         return
     if run.manifest.settings.device == "gpu":
         run.manifest.machines[-1].gpus = visible_gpus(built)
-    measure(run, folder, files, built, progress, satisfied, then)
+    measure(run, folder, files, built, progress, satisfied, then, deadline)
 
 
 def _build(

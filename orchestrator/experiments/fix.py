@@ -1,7 +1,6 @@
 """`fix`: what wins the time back. Likely candidates go first, and a cure ends the search."""
 
 import itertools
-import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -169,7 +168,7 @@ class FixSearch(Search):
             count = self._trials.side_by_side()
             self._screen(left[:count])
             left, screened = left[count:], screened + left[:count]
-            if not left or self.experiment.seconds_left < math.inf:
+            if not left or self.experiment.deadline.seconds:
                 self._confirm(screened)
                 screened = []
 

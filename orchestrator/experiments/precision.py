@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
+from orchestrator.analysis.intervals import LOOKS
 from orchestrator.model.estimate import Estimate
 
 # Rounds after which an estimate that answers its question is not refined any further.
@@ -40,3 +41,13 @@ def is_convincing(estimate: Estimate) -> bool:
     """Fit to name a culprit, which takes more than an interval that clears zero."""
     lucky = estimate.ratio is not None and estimate.rounds < _CONVINCING_ROUNDS
     return not lucky and abs(estimate.change) > STRICTNESS * estimate.half_width
+
+
+def may_stop(estimate: Estimate, enough: Enough) -> bool:
+    """An interval holds only at the planned looks, or sooner for a change that is very large."""
+    is_look = estimate.rounds in LOOKS or (estimate.rounds < LOOKS[0] and estimate.changed)
+    return bool(estimate.reason) or (is_look and enough(estimate))
+
+
+def is_answered(estimate: Estimate) -> bool:
+    return estimate.not_slower or estimate.verdict != "inconclusive"

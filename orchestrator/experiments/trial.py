@@ -10,7 +10,6 @@ question is not measured again, which is all that resuming takes.
 
 import math
 import re
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -26,10 +25,11 @@ from orchestrator.environments.planning import Plan
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import BuildError
 from orchestrator.experiments.compare import build_and_measure, new_manifest, open_run
-from orchestrator.experiments.precision import Enough, is_precise
+from orchestrator.experiments.precision import Enough, is_answered, is_precise, may_stop
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.subject import Subject, badness, failed, subject_of
 from orchestrator.files import write_atomically
+from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.measuring import Then
 from orchestrator.measure.scheduler import FromTheStart, Satisfied, is_settled
@@ -82,7 +82,7 @@ class Experiment:
         self.subject: Subject | None = None
         self.files = files
         budget = request.comparison.settings.budget if request.shares_budget else None
-        self.seconds_left = budget or math.inf  # of measuring
+        self.deadline = Deadline(budget)  # of all trials together
         self._folder = folder / TRIALS
         self._notices = list(notices)
         self._first: list[Variant[Spec]] = []  # the sides of the trial that chose the subject
@@ -125,7 +125,7 @@ class Experiment:
     ) -> Estimate:
         def satisfied(contrast: Contrast) -> bool:
             is_other = contrast.case.name != subject.case.name
-            return is_other or _may_stop(subject.estimate(contrast), enough)
+            return is_other or may_stop(subject.estimate(contrast), enough)
 
         run = self.stored((a, b))
         contrast = subject.contrast(run)
@@ -203,11 +203,9 @@ class Experiment:
         comparison = self.request.comparison
         cases = comparison.settings.filter if every_case else self._filter(pair)
         update: dict[str, object] = {"diagnose": False, "filter": cases}
-        if self.request.shares_budget:
-            budget, is_first = comparison.settings.budget, self._is_first(pair)
-            update["budget"] = _FIRST_SHARE * budget if budget and is_first else None
-            if self.subject and self.subject.figure == "step" and not is_first:
-                update["window"] = comparison.settings.window or _WINDOW_OF_STEPS
+        follows_steps = self.subject and self.subject.figure == "step" and not self._is_first(pair)
+        if self.request.shares_budget and follows_steps:
+            update["window"] = comparison.settings.window or _WINDOW_OF_STEPS
         request = replace(comparison, settings=comparison.settings.model_copy(update=update))
         planned = Plan(list(map(_as_spec, pair)), self._notices if self._is_first(pair) else [])
         # It has no command: the search's own repeats it.
@@ -243,9 +241,9 @@ class Experiment:
 
     def executions_left(self) -> float:
         """For how many rounds of one side a shared budget has room, going by the first trial."""
-        visits = self.stored(self._first).visits if self.seconds_left < math.inf else []
+        visits = self.stored(self._first).visits if self.deadline.seconds else []
         seconds = visits[-1].seconds / len(self._first) if visits else 0.0
-        return self.seconds_left / max(seconds, 1e-3)
+        return self.deadline.left() / max(seconds, 1e-3)
 
     def why_unbuilt(self, spec: Spec) -> str:
         return self._failures[repr(spec)].partition("\n")[0].partition(": ")[2]
@@ -272,18 +270,18 @@ class Experiment:
         def satisfied(contrast: Contrast) -> bool:
             estimate = subject_of(contrast, request).estimate(contrast)
             if estimate.reason or estimate.worse:
-                return _may_stop(estimate, enough)
+                return may_stop(estimate, enough)
             if request.metric != "memory" and not (request.line or request.cell):
                 return is_settled(contrast)
-            return _may_stop(estimate, _is_answered)
+            return may_stop(estimate, is_answered)
 
         run = self.stored(pair)
         self._measure(run, pair, satisfied)
         cases = (contrasts(run, case)[0] for case in run.manifest.cases)
-        if 0 < self.seconds_left < math.inf and not all(c.ending() or satisfied(c) for c in cases):
+        left = self.deadline.left()
+        if 0 < left < math.inf and not all(c.ending() or satisfied(c) for c in cases):
             # Without an answer to this, the rest of the budget has no use.
-            run.manifest.settings.budget = self.seconds_left / 2
-            self._measure(run, pair, satisfied)
+            self._measure(run, pair, satisfied, seconds=left / 2)
         if failure := _unbuilt(run):
             return failure
         subjects = [subject_of(contrasts(run, case)[0], request) for case in run.manifest.cases]
@@ -295,20 +293,18 @@ class Experiment:
 
     def _measure_in_time(self, run: Run, pair: Variants, satisfied: Satisfied) -> None:
         """Raises OutOfTimeError in place of a round that a shared budget has no room for."""
-        if self.seconds_left == math.inf:
+        if not self.deadline.seconds:
             self._measure(run, pair, satisfied)
             return
         if self.executions_left() <= len(pair):
             raise OutOfTimeError
-        for variant in pair:
-            self.environment(variant.environment)
-        deadline, cut = time.monotonic() + self.seconds_left, []
+        cut = []
 
         def is_met(contrast: Contrast) -> bool:
             enough = isinstance(satisfied, FromTheStart) or len(contrast.rounds) >= LOOKS[0]
             if enough and satisfied(contrast):
                 return True
-            if time.monotonic() + run.visits[-1].seconds > deadline:
+            if run.visits[-1].seconds > self.deadline.left():
                 cut.append(contrast)
             return bool(cut)
 
@@ -323,7 +319,9 @@ class Experiment:
         satisfied: Satisfied,
         then: Then | None = None,
         every_case: bool = False,
+        seconds: float | None = None,
     ) -> None:
+        """`seconds` replaces the part of a shared budget that such a trial usually gets."""
         folder = self.folder_of(pair, every_case)
         for variant, record in zip(pair, run.manifest.environments, strict=True):
             spec = variant.environment
@@ -335,9 +333,15 @@ class Experiment:
         self.clear_up()
         others = pair[1].name if len(pair) == 2 else f"{len(pair) - 1} variants"
         self.progress.label = f"{others} against {pair[0].name}"
-        backend, began = self.request.comparison.options.backend, time.monotonic()
-        build_and_measure(run, folder, self.files, pair, backend, self.progress, satisfied, then)
-        self.seconds_left -= time.monotonic() - began
+        deadline = None  # unless the budget is shared, each trial has the whole of it
+        if whole := self.deadline.seconds:
+            # Later trials are stopped between rounds, since a cut job would compare other work.
+            usual = _FIRST_SHARE * whole if self._is_first(pair) else None
+            deadline = self.deadline.part(seconds or usual)
+        backend = self.request.comparison.options.backend
+        build_and_measure(
+            run, folder, self.files, pair, backend, self.progress, satisfied, then, deadline
+        )
 
     def _is_first(self, pair: Variants) -> bool:
         return not self.subject or list(pair) == self._first
@@ -358,16 +362,6 @@ class Experiment:
             return cache.key_of(repr(spec))
         # A scratch tree lies elsewhere each time, and its variant is named for what it holds.
         return cache.key_of(repr(replace(variant, tree=variant.tree and Path())))
-
-
-def _may_stop(estimate: Estimate, enough: Enough) -> bool:
-    """An interval holds only at the planned looks, or sooner for a change that is very large."""
-    is_look = estimate.rounds in LOOKS or (estimate.rounds < LOOKS[0] and estimate.changed)
-    return bool(estimate.reason) or (is_look and enough(estimate))
-
-
-def _is_answered(estimate: Estimate) -> bool:
-    return estimate.not_slower or estimate.verdict != "inconclusive"
 
 
 def _as_spec(variant: Variant[Spec]) -> Spec:

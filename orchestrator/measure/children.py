@@ -46,6 +46,7 @@ class CaseEnded(Exception):  # noqa: N818 (a skip is no error)
 @dataclass(frozen=True)
 class Limits:
     seconds: float
+    remedy: str  # how the user can give it more seconds
     memory_mb: float
     abandoned: threading.Event  # Ctrl-C reaches the main thread only
 
@@ -168,9 +169,8 @@ class Child:
         return seconds
 
     def timed_out(self) -> CaseEnded:
-        return self.given_up(
-            f"It timed out after {self.limits.seconds:g} s. If it needs longer, raise --timeout."
-        )
+        seconds, remedy = round(self.limits.seconds, 1), self.limits.remedy
+        return self.given_up(f"It timed out after {seconds:g} s. If it needs longer, {remedy}.")
 
     def given_up(self, reason: str) -> CaseEnded:
         self.resume()

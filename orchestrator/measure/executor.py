@@ -14,6 +14,7 @@ from orchestrator.errors import InputError
 from orchestrator.files import writing
 from orchestrator.measure import machine
 from orchestrator.measure.children import CaseEnded, Child, Limits
+from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.parents import Message, ParentKey, Parents, Standby
 from orchestrator.measure.protection import Protection
 from orchestrator.model.case import Side
@@ -38,6 +39,7 @@ class Executor:
         self,
         variants: Sequence[Variant[Environment]],
         settings: Settings,
+        deadline: Deadline,
         scratch: Path,
         notify: Callable[[Notice], None],
         sources: Iterable[str],
@@ -45,6 +47,7 @@ class Executor:
         _check_interventions(variants)
         self.variants = {variant.name: variant for variant in variants}
         self.settings = settings
+        self.deadline = deadline
         self.scratch = scratch
         self.cpus = machine.cpu_count(settings.cpus)
         self.protection = Protection(settings, self.variants, scratch, sources)
@@ -53,7 +56,7 @@ class Executor:
             self.variants, settings.device, scratch, self.protection.for_parent, self._supervisor
         )
         self.standbys: dict[Side, Standby] = {}  # of one execution of one script
-        self.patience = math.inf  # seconds; optional work is given only what is left of the budget
+        self.affordable_seconds = math.inf  # for a side of a probe, by what is left of the budget
         self.abandoned = threading.Event()
         self._notify = notify
         self._memory_mb = settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
@@ -80,8 +83,12 @@ class Executor:
         `seconds` is the limit for each of a child's steps, unless the user gave one. Those
         that are `forked` come from their side's standby, which may raise RefusedError.
         """
-        seconds = min(self.settings.timeout or seconds, self.patience)
-        limits = Limits(seconds, self._memory_mb, self.abandoned)
+        seconds, remedy = self.settings.timeout or seconds, "pass --timeout SECONDS"
+        if self.affordable_seconds < seconds:
+            seconds, remedy = self.affordable_seconds, "raise --budget"
+        elif self.settings.timeout:
+            remedy = "raise --timeout"
+        limits = Limits(seconds, remedy, self._memory_mb, self.abandoned)
         parents = self.parents.get(key, {env for _, env in tasks})
         sets = machine.cpu_sets(key.cpus)
         with ExitStack() as stack:

@@ -4,7 +4,6 @@ The execution that gives a round's outputs, memory and imports is always a fresh
 goes wrong in a fork is no finding: it ends the forking, and costs only time.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -57,8 +56,7 @@ class Forks:
         sides = [(sample.case, sample.env) for sample in samples]
         if any(sample.status != "ok" for sample in samples) or not self._has_standbys(sides):
             return
-        settings = self._executor.settings
-        left = 0.0 if settings.quick else (settings.budget or math.inf) - self._recorder.seconds
+        left = 0.0 if self._executor.settings.quick else self._executor.deadline.left()
         # Going by this round's own ratio would leave just its odd values without repeats.
         for _ in range(fork_plan.repeats(self._earlier(sides), self._at, left)):
             found = self._run(key, dict.fromkeys(sides, task), samples, execute, _cpu_of)

@@ -9,6 +9,7 @@ from random import Random
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.measure import machine
 from orchestrator.measure.children import read_ends
+from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.executor import Executor
 from orchestrator.measure.interpreters import time_interpreters
 from orchestrator.measure.jobs import MAX_CASES, Job
@@ -39,26 +40,29 @@ def measure(
     progress: Progress,
     satisfied: Satisfied | None = None,
     then: Then | None = None,
+    deadline: Deadline | None = None,
 ) -> None:
     """Adds to `run`, which may already hold rounds, and keeps `folder` up to date throughout.
 
-    `satisfied` replaces the usual rule for when a comparison has had enough rounds.
+    `satisfied` replaces the usual rule for when a comparison has had enough rounds, and
+    `deadline` replaces the run's own budget.
     """
-    with machine.exclusive_use(progress), scratch_folder() as scratch:
+    settings = run.manifest.settings
+    deadline = deadline or Deadline(settings.budget)
+    with machine.exclusive_use(progress), deadline.running(), scratch_folder() as scratch:
         redactor = redactor_for(workloads, variants, scratch)
         recorder = Recorder(run, folder, redactor, progress, variants)
         sources = (text for workload in workloads for text in workload.texts())
-        executor = Executor(variants, run.manifest.settings, scratch, recorder.notice, sources)
+        executor = Executor(variants, settings, deadline, scratch, recorder.notice, sources)
         try:
             run.manifest.complete = False
             recorder.save()
             jobs = _find_jobs(workloads, executor, recorder)
             time_interpreters(variants, recorder)
             recorder.save()
-            wanted = run.manifest.settings.diagnose
-            probes = partial(diagnose, executor, recorder, jobs) if wanted else None
+            probes = partial(diagnose, executor, recorder, jobs) if settings.diagnose else None
             lanes = LaneExecutor(executor, jobs)
-            run_rounds(lanes, recorder, progress, Random(), satisfied, probes)
+            run_rounds(lanes, recorder, deadline, progress, Random(), satisfied, probes)
             if then:
                 then(jobs)
             run.manifest.complete = True

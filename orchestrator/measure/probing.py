@@ -12,14 +12,14 @@ from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.lanes import Dispatch
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.scheduler import BUDGET_TOLERANCE, looks_slower
+from orchestrator.measure.scheduler import looks_slower
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
 from orchestrator.probes import Probe, Targets, all_probes, visit_seconds
 
 _MOST_TESTS = 6
-_LEAST_PATIENCE = 5.0  # seconds for a side, however little of the budget is left
+_LEAST_SECONDS = 5.0  # seconds for a side, however little of the budget is left
 _OUT_OF_TIME = Notice(
     message="The budget left no time to look into the causes of every case.",
     remedy="Raise --budget.",
@@ -33,10 +33,10 @@ def diagnose(executor: Executor, recorder: Recorder, jobs: Sequence[Job]) -> Non
     for probe in all_probes():
         targets = probe.select(measured, settings)
         chosen = [by_name[name] for name in targets]
-        if probe.any_order and not settings.budget:
+        if probe.any_order and not executor.deadline.seconds:
             chosen.sort(key=lambda job: job.key)
         _run(probe, chosen, targets, executor, recorder)
-    executor.patience = math.inf
+    executor.affordable_seconds = math.inf
 
 
 def _measured(run: Run, jobs: Sequence[Job]) -> Targets:
@@ -72,7 +72,6 @@ def _run(
         + visit_seconds(targets[job.name]) * job.diagnosis_cost * probe.executions
         for job in jobs
     }
-    budget = executor.settings.budget or math.inf
     done: Targets = {}
 
     def wanted(job: Job, sides: Sequence[Side]) -> bool:
@@ -85,12 +84,11 @@ def _run(
         if all(probe.name in {*each.records, *each.problems} for each in stored):
             done[job.name] = targets[job.name]  # before an interruption
             return False
-        grace = BUDGET_TOLERANCE / 2 * any(map(looks_slower, targets[job.name]))
-        left = budget * (1 + grace) - recorder.seconds
+        left = executor.deadline.left(overrunning=any(map(looks_slower, targets[job.name])))
         if cost > left:
             recorder.notice(_OUT_OF_TIME)
             return False
-        executor.patience = max(_LEAST_PATIENCE, left / len(sides))
+        executor.affordable_seconds = max(_LEAST_SECONDS, left / len(sides))
         return True
 
     def keep(job: Job, probed: Probed, lanes: int) -> None:

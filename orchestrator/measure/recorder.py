@@ -55,13 +55,8 @@ class Recorder:
         self._seconds_before = run.manifest.seconds
         self._folder.write_visits(run.visits)  # drops a line that an interruption cut short
 
-    @property
-    def seconds(self) -> float:
-        """Since measuring began, or was resumed."""
-        return time.monotonic() - self._began
-
     def save(self) -> None:
-        self.run.manifest.seconds = round(self._seconds_before + self.seconds, 2)
+        self.run.manifest.seconds = round(self._seconds_before + time.monotonic() - self._began, 2)
         self.run.manifest.visit_count = len(self.run.visits)
         self._folder.write_manifest(self.run.manifest)
 

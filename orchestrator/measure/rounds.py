@@ -7,9 +7,9 @@ from typing import Protocol
 
 from orchestrator.analysis.intervals import MAX_ROUNDS
 from orchestrator.measure import scheduler
+from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.scheduler import Budget, JobInfo, RunState, Satisfied, Work
-from orchestrator.model.records import Notice
 from orchestrator.model.sample import Visit
 from orchestrator.progress import Progress
 
@@ -38,6 +38,7 @@ class RoundExecutor(Protocol):
 def run_rounds(
     executor: RoundExecutor,
     recorder: Recorder,
+    deadline: Deadline,
     progress: Progress,
     random: Random,
     satisfied: Satisfied | None = None,
@@ -47,20 +48,14 @@ def run_rounds(
 
     Time is kept back for `diagnose`. What that leaves of a `--budget` goes to further rounds.
     """
-    rounds = _Rounds(executor, recorder, progress, random, satisfied)
-    budget = recorder.run.manifest.settings.budget
+    rounds = _Rounds(executor, recorder, deadline, progress, random, satisfied)
     rounds.run(reserving=diagnose is not None)
     if diagnose:
         diagnose()
-        if budget and scheduler.has_open_cases(rounds.state()):
+        if deadline.seconds and scheduler.has_open_cases(rounds.state()):
             rounds.run(reserving=False)
-    if budget and scheduler.has_open_cases(rounds.state()):
-        left = budget - recorder.seconds
-        message = f"The {budget:g} s budget ran out with cases open."
-        if left > scheduler.BUDGET_TOLERANCE * budget:
-            message = f"Cases are open, and no round fits the last {left:.0f} s of the budget."
-        remedy = "Raise --budget, or add --resume to go on from here."
-        recorder.notice(Notice(message=message, remedy=remedy, until_resumed=True))
+    if deadline.seconds and scheduler.has_open_cases(rounds.state()):
+        recorder.notice(deadline.notice_of_open_cases())
 
 
 class _Rounds:
@@ -68,17 +63,18 @@ class _Rounds:
         self,
         executor: RoundExecutor,
         recorder: Recorder,
+        deadline: Deadline,
         progress: Progress,
         random: Random,
         satisfied: Satisfied | None,
     ) -> None:
         self._executor, self._recorder, self._progress = executor, recorder, progress
-        self._random, self._satisfied = random, satisfied
+        self._deadline, self._random, self._satisfied = deadline, random, satisfied
         self._jobs = executor.jobs()
-        self._budget = Budget(recorder.run.manifest.settings, len(self._jobs))
+        self._budget = Budget(recorder.run.manifest.settings, len(self._jobs), deadline.seconds)
 
     def state(self) -> RunState:
-        spent, imports = self._recorder.seconds, self._executor.import_seconds
+        spent, imports = self._deadline.spent, self._executor.import_seconds
         now = replace(self._budget, spent=spent, import_seconds=imports)
         return RunState(self._recorder.run, self._jobs, now, self._satisfied)
 

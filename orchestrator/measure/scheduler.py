@@ -34,8 +34,6 @@ Work = dict[str, list[Side]]
 # Whether a contrast that has had the least number of rounds needs no more.
 Satisfied = Callable[[Contrast], bool]
 
-BUDGET_TOLERANCE = 0.1  # of --budget; the cause of a slowdown is worth overrunning by half of it
-
 _LEAST_SIDE_SECONDS = 0.1  # for each side of a case in a round
 _ROUND_SECONDS = (0.3, 0.5)  # a round of few cases may as well run as long as its imports
 _QUICK_SHORTENING = 2.5
@@ -114,6 +112,7 @@ class Budget:
 
     settings: Settings
     job_count: int
+    limit: float | None = None  # the deadline's seconds; without one, `defaults` apply
     spent: float = 0.0
     import_seconds: float = 0.0  # for each group, in every round
     first_round_seconds: float = 0.0
@@ -164,8 +163,8 @@ class Budget:
         usual = max(self.defaults.least_seconds, 20 * self.first_round_seconds)
         # Half the threshold needs half the error, and so four times the samples.
         usual *= max(1.0, Settings().threshold / self.settings.threshold) ** 2
-        whole = self.settings.budget or min(self.defaults.most_seconds, usual)
-        share = _SHARE_FOR_ALL_OF_A_BUDGET if self.settings.budget else _SHARE_FOR_ALL
+        whole = self.limit or min(self.defaults.most_seconds, usual)
+        share = _SHARE_FOR_ALL_OF_A_BUDGET if self.limit else _SHARE_FOR_ALL
         causes = self.suspect_seconds if reserving else self.slower_seconds
         others = min(self.probe_seconds, share * whole) if reserving else 0.0
         return whole - max(min(causes, _SHARE_FOR_SUSPECTS * whole), others) - self.spent
@@ -183,7 +182,7 @@ class Budget:
         assured = max(0, self.defaults.assured_rounds - number - 1) * round_seconds
         likely = min(_LIKELY_FURTHER_ROUNDS * round_seconds, self.left(reserving=True) - in_round)
         expected = in_round + max(assured, likely) + self.probe_seconds
-        return min(expected, max(0.0, (self.settings.budget or math.inf) - self.spent))
+        return min(expected, max(0.0, (self.limit or math.inf) - self.spent))
 
 
 @dataclass(frozen=True)
@@ -213,7 +212,7 @@ def schedule(state: RunState, random: Random) -> Work:
 def can_afford(state: RunState, name: str, sides: Sequence[Side], imports: float = 0.0) -> bool:
     """Asked again when the job's turn comes. Every case gets one round, whatever the budget."""
     budget, had = state.budget, _rounds_had(state.run, sides)
-    if had < (1 if budget.settings.budget else budget.defaults.assured_rounds):
+    if had < (1 if budget.limit else budget.defaults.assured_rounds):
         return True
     # A verdict comes before its explanation.
     return imports + budget.cost(name, sides) <= budget.left(reserving=had >= MIN_ROUNDS)
@@ -243,7 +242,7 @@ def _worth_a_round(state: RunState) -> _Open:
     won = winners([_bid(state, *item) for item in later], spare)
     # A budget is there to be spent, even on long odds.
     chosen = early + [later[position] for position in won]
-    chosen = chosen or (found if budget.settings.budget else [])
+    chosen = chosen or (found if budget.limit else [])
     # What is settled never takes time from what is open, nor keeps a long run going.
     optional = [item for item in unfinished if item not in found]
     fits = _ROUNDS_TO_SPARE * _cost(budget, unfinished) <= budget.left(reserving=True)
@@ -514,7 +513,7 @@ def most_changed(
 
 def _triaged(state: RunState, work: Work) -> Work:
     run, jobs, budget = state.run, state.jobs, state.budget
-    assured = 0 if budget.settings.budget else budget.defaults.assured_jobs
+    assured = 0 if budget.limit else budget.defaults.assured_jobs
     rounds = {name: _rounds_had(run, sides) for name, sides in work.items()}
     if assured is None or not 0 < min(rounds.values(), default=0) < MIN_ROUNDS:
         return work
@@ -527,7 +526,7 @@ def _triaged(state: RunState, work: Work) -> Work:
     chosen = most_changed(contenders, seconds, budget.import_seconds, owed)
     kept = {name: sides for name, sides in work.items() if name in chosen}
     # A budget too small for any verdict still improves the ratios.
-    return kept or (work if budget.settings.budget else {})
+    return kept or (work if budget.limit else {})
 
 
 def _has_enough_rounds(run: Run, job: JobInfo) -> bool:

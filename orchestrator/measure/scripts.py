@@ -95,7 +95,7 @@ class ScriptJob(Job):
                 f"{self.name} is long, so every side is stopped after {window.steps:,} steps. "
                 "--window SECONDS says how much of it to measure."
             )
-        elif seconds > _LONG_EXECUTION * len(samples) and not self.executor.settings.budget:
+        elif seconds > _LONG_EXECUTION * len(samples) and not self.executor.deadline.seconds:
             self.recorder.progress.say(
                 f"A round of {self.name} took {seconds:.0f} s. Expect "
                 f"{seconds * (MIN_ROUNDS + 2) / 60:.0f} minutes or more in all; "

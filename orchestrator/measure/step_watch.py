@@ -17,7 +17,6 @@ from orchestrator.measure.children import CaseEnded
 from orchestrator.measure.executions import Execution
 from orchestrator.measure.jobs import Job
 from orchestrator.measure.parents import Message
-from orchestrator.measure.scheduler import BUDGET_TOLERANCE
 from orchestrator.measure.step_log import StepLog, Track, without_pauses
 from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import Sample
@@ -87,10 +86,13 @@ class StepWatch:
         self._name, self._recorder, self._settings = job.name, job.recorder, job.executor.settings
         self._regions, self._stored_as = regions, stored_as
         executions = len(job.executor.variants) * max(1, job.recorder.run.manifest.job_count)
-        self._allowance = windows.allowance(self._settings, executions, cuts_unasked)
+        self._deadline = job.executor.deadline
+        self._allowance = windows.allowance(
+            self._settings, self._deadline.seconds, executions, cuts_unasked
+        )
         self._executions: dict[Side, Execution] = {}
         self._logs: dict[Side, StepLog] = {}
-        self._deadlines: dict[Side, float] = {}
+        self._due: dict[Side, float] = {}  # by when each must have ended
         self._hung: set[Side] = set()
         self._cut: _Cut | None = None
         self._looked = 0.0
@@ -126,7 +128,7 @@ class StepWatch:
     def _should_end(self, side: Side, timed_out: bool) -> bool:
         """Whether to cut it here. Raises CaseEnded for one that has nothing to show."""
         execution, now = self._executions[side], time.monotonic()
-        deadline = self._deadlines.get(side) or self._deadlines.setdefault(side, self._deadline())
+        due = self._due.get(side) or self._due.setdefault(side, now + self._share())
         if not timed_out and (
             execution.seconds < _FIRST_LOOK or now < self._looked + _LOOK_SECONDS
         ):
@@ -135,12 +137,12 @@ class StepWatch:
         if shown := windows.leading(self._tracks(side).values()):
             stop = self.plan.last_step if self.plan else shown.total
             self._recorder.progress.steps(f"{self._name} on {side[1]}", shown.done, stop)
-        if self.plan and now > deadline:
+        if self.plan and now > due:
             raise OutOfBudgetError
         if execution.takes_turns:  # if it overruns, the round is done again without turns
             return False
         track = self._stepping(side)
-        if not self.plan and self._has_run_enough(side, track, now > deadline):
+        if not self.plan and self._has_run_enough(side, track, now > due):
             return True
         waited = execution.seconds > halts.LEAST_WAIT and not self._settings.timeout
         if (waited or timed_out) and self._hangs(side):
@@ -149,22 +151,19 @@ class StepWatch:
                 raise halts.end_as_hung(execution.child, execution.seconds)
         if timed_out:
             return side not in self._hung and self._cut_at(track, "timeout")
-        if now > deadline and execution.seconds > halts.LEAST_WAIT:
+        if now > due and execution.seconds > halts.LEAST_WAIT:
             raise execution.child.given_up(
                 f"The budget ran out after {execution.seconds:.0f} s of it, with no steps that "
                 "the sides share. Raise --budget."
             )
         return False
 
-    def _deadline(self) -> float:
-        """In the first round, the sides that are yet to run share what is left."""
-        budget = self._settings.budget or math.inf
+    def _share(self) -> float:
+        """Returns a side's seconds. In the first round, those yet to run share what is left."""
         if self.plan:
-            left = budget * (1 + BUDGET_TOLERANCE / 2) - self._recorder.seconds
-        else:
-            waiting = sum(each.upcoming is not None for each in self._executions.values())
-            left = (budget - self._recorder.seconds) / max(1, waiting)
-        return time.monotonic() + left
+            return self._deadline.left(overrunning=True)
+        waiting = sum(each.upcoming is not None for each in self._executions.values())
+        return self._deadline.left() / max(1, waiting)
 
     def _has_run_enough(self, side: Side, track: Track | None, is_late: bool) -> bool:
         seconds, cut = self._executions[side].body_seconds, self._cut

@@ -42,14 +42,16 @@ class Allowance:
     cause: WindowCause
 
 
-def allowance(settings: Settings, executions: int, cuts_unasked: bool) -> Allowance:
+def allowance(
+    settings: Settings, budget: float | None, executions: int, cuts_unasked: bool
+) -> Allowance:
     """`executions` is how many a round of the whole run has."""
     if settings.window:
         return Allowance(settings.window, settings.window, "window")
     whole = (_LONG_IF_QUICK if settings.quick else _LONG) if cuts_unasked else math.inf
-    if settings.budget:
-        whole = max(_NEVER_LONG, settings.budget / executions / _WHOLE_EXECUTIONS)
-    cause: WindowCause = "budget" if settings.budget else "length"
+    if budget:
+        whole = max(_NEVER_LONG, budget / executions / _WHOLE_EXECUTIONS)
+    cause: WindowCause = "budget" if budget else "length"
     if settings.timeout and settings.timeout < whole:
         whole, cause = settings.timeout, "timeout"
     return Allowance(whole, whole / _WINDOWS_IN_A_WHOLE, cause)

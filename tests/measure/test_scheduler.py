@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
+from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.rounds import run_rounds
 from orchestrator.measure.scheduler import (
     Bid,
@@ -77,7 +78,9 @@ class Simulation:
     def measure(self, satisfied=None):
         self.seconds = 0.0
         probes = self.diagnose if self.run.manifest.settings.diagnose else None
-        run_rounds(self, Recording(self), Progress(), Random(1), satisfied, probes)
+        deadline = Deadline(self.run.manifest.settings.budget, lambda: self.seconds)
+        with deadline.running():
+            run_rounds(self, Recording(self), deadline, Progress(), Random(1), satisfied, probes)
         return self
 
     def diagnose(self):
@@ -128,12 +131,8 @@ class Simulation:
 
 class Recording:
     def __init__(self, simulation):
-        self.simulation, self.run = simulation, simulation.run
+        self.run = simulation.run
         self.visit, self.notice = self.run.add, self.run.manifest.notices.append
-
-    @property
-    def seconds(self):
-        return self.simulation.seconds
 
     def save(self):
         pass
@@ -168,7 +167,7 @@ def test_a_rounds_imports_do_not_overrun_the_budget(budget, imports):
 def test_a_budget_keeps_room_for_the_causes_of_slowdowns():
     truths = alike(6, ratio=1.05, noise=0.1) | {"slow": Truth(3.0, seconds=8)}
     assert Simulation(truths, budget=150, diagnose=True).measure().probed_at <= 150 - 16
-    many = Budget(Settings(budget=30), 4, probe_seconds=99, suspect_seconds=99)
+    many = Budget(Settings(), 4, limit=30, probe_seconds=99, suspect_seconds=99)
     assert (many.left(reserving=True), many.left(reserving=False)) == (15, 30)
 
 
