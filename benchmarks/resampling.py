@@ -9,7 +9,7 @@ from random import Random
 
 from orchestrator.analysis.contrasts import all_contrasts
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
-from orchestrator.measure.scheduler import is_settled, open_contrasts
+from orchestrator.measure.scheduling.stopping import is_settled, open_contrasts
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.store.folder import load_run

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 
 from benchmarks.running import Bench, Row
-from orchestrator.measure.scratch import scratch_folder
-from orchestrator.measure.supervision.supervisor import Supervisor
+from orchestrator.measure.host.scratch import scratch_folder
+from orchestrator.measure.protection.supervision.supervisor import Supervisor
 
 _PAIRS = 7
 _PROGRAM = """

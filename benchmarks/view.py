@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from benchmarks.running import OLD, Bench, Row
 from orchestrator.files import remove_tree
 from orchestrator.locations import WORKER
-from orchestrator.measure.scratch import scratch_folder
-from orchestrator.measure.view_plan import plan_view, usual_places
+from orchestrator.measure.host.scratch import scratch_folder
+from orchestrator.measure.protection.view_plan import plan_view, usual_places
 
 _PAIRS = 7
 _CHILDREN = 40
@@ -17,7 +17,7 @@ _PROGRAM = """
 import glob, json, os, sys, time
 orders = json.load(sys.stdin)
 sys.path.append(orders["package"])
-from worker import view
+from worker.protection import view
 if orders["view"]:
     view.enter(orders["view"], orders["layers"])
 def timed(action):

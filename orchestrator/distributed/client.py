@@ -26,7 +26,7 @@ from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.files import remove_tree, write_atomically
 from orchestrator.locations import BUILT_IN_SUITE, cache_folder, state_folder
-from orchestrator.measure.mirror import survey
+from orchestrator.measure.protection.mirror import survey
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Backend
 from orchestrator.model.records import Notice

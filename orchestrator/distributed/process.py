@@ -16,9 +16,10 @@ from orchestrator.environments.spec import Spec
 from orchestrator.errors import INTERRUPTED, InputError, VerdiffError
 from orchestrator.experiments.compare import build_and_measure, open_run
 from orchestrator.locations import BUILT_IN_SUITE
-from orchestrator.measure import machine
+from orchestrator.measure.host import machine
 from orchestrator.measure.variants import planned_variant
-from orchestrator.measure.workload import Workload, digest
+from orchestrator.measure.workload import Workload
+from orchestrator.measure.workload_files import digest
 from orchestrator.model.environment import Backend
 from orchestrator.model.run import Manifest, Shard
 from orchestrator.progress import Progress

@@ -12,8 +12,8 @@ import dask.config
 import distributed
 
 from orchestrator.errors import INTERRUPTED
-from orchestrator.measure import machine
-from orchestrator.measure.scratch import scratch_folder
+from orchestrator.measure.host import machine
+from orchestrator.measure.host.scratch import scratch_folder
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.store.folder import MANIFEST

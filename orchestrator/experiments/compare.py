@@ -14,11 +14,11 @@ from orchestrator.errors import BuildError, InputError
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.resume import Invocation, continue_with, remembered, same_environment
-from orchestrator.measure import machine
 from orchestrator.measure.deadline import Deadline
-from orchestrator.measure.gpus import visible_gpus
+from orchestrator.measure.host import machine
 from orchestrator.measure.measuring import Then, measure, redactor_for
-from orchestrator.measure.scheduler import Satisfied
+from orchestrator.measure.processes.gpus import visible_gpus
+from orchestrator.measure.scheduling.stopping import Satisfied
 from orchestrator.measure.variants import planned_variant, record_of
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Backend, Environment, EnvironmentRecord

@@ -21,11 +21,12 @@ from orchestrator.experiments.resume import Invocation, has_placeholder, remembe
 from orchestrator.experiments.supplies import Supplies, supplied
 from orchestrator.files import file_name, write_atomically
 from orchestrator.locations import BUILT_IN_SUITE, cache_folder
-from orchestrator.measure import machine
-from orchestrator.measure.mirror import MAX_COPIED_BYTES, Layout, Mirror, survey
-from orchestrator.measure.scratch import scratch_folder
+from orchestrator.measure.host import machine
+from orchestrator.measure.host.scratch import scratch_folder
+from orchestrator.measure.protection.mirror import MAX_COPIED_BYTES, Layout, Mirror, survey
 from orchestrator.measure.variants import planned_variant
-from orchestrator.measure.workload import Workload, digest
+from orchestrator.measure.workload import Workload
+from orchestrator.measure.workload_files import digest
 from orchestrator.model.case import Case
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate

@@ -14,7 +14,8 @@ from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
 from orchestrator.files import file_name, replacing
 from orchestrator.locations import state_folder
-from orchestrator.measure.workload import Workload, digest
+from orchestrator.measure.workload import Workload
+from orchestrator.measure.workload_files import digest
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Manifest, WorkloadRecord
 from orchestrator.options import must_agree

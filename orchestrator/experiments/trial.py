@@ -32,7 +32,7 @@ from orchestrator.files import write_atomically
 from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.measuring import Then
-from orchestrator.measure.scheduler import FromTheStart, Satisfied, is_settled
+from orchestrator.measure.scheduling.stopping import FromTheStart, Satisfied, is_settled
 from orchestrator.measure.variants import planned_variant
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment

@@ -3,7 +3,7 @@
 import re
 
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
-from orchestrator.measure.supervision.refusals import Refusal
+from orchestrator.measure.protection.supervision.refusals import Refusal
 from orchestrator.model.run import Settings
 
 _DISTRIBUTIONS = {

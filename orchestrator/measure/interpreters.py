@@ -11,7 +11,7 @@ from typing import IO, cast
 
 from orchestrator.environments.variables import clean_variables
 from orchestrator.locations import WORKER
-from orchestrator.measure import machine
+from orchestrator.measure.host import machine
 from orchestrator.measure.recorder import Recorder
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
@@ -78,7 +78,7 @@ def _turn(old: _Loads, new: _Loads, name: str) -> float:
 @contextmanager
 def _started(environment: Environment) -> Iterator[_Loads]:
     with subprocess.Popen(
-        [environment.executable, "-I", "-S", "-B", WORKER / "reference_loads.py"],
+        [environment.executable, "-I", "-S", "-B", WORKER / "standalone/reference_loads.py"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from pydantic import JsonValue
 
-from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Executor
-from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Case, Side
 from orchestrator.model.sample import Sample, Visit

@@ -7,18 +7,18 @@ from pathlib import Path
 from random import Random
 
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.measure import machine
-from orchestrator.measure.children import read_ends
 from orchestrator.measure.deadline import Deadline
-from orchestrator.measure.executor import Executor
+from orchestrator.measure.host import machine
+from orchestrator.measure.host.scratch import scratch_folder
 from orchestrator.measure.interpreters import time_interpreters
 from orchestrator.measure.jobs import MAX_CASES, Job
-from orchestrator.measure.lanes import LaneExecutor
-from orchestrator.measure.probing import diagnose
+from orchestrator.measure.processes.children import read_ends
+from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.rounds import run_rounds
-from orchestrator.measure.scheduler import Satisfied
-from orchestrator.measure.scratch import scratch_folder
+from orchestrator.measure.scheduling.lanes import LaneExecutor
+from orchestrator.measure.scheduling.loop import run_rounds
+from orchestrator.measure.scheduling.probing import diagnose
+from orchestrator.measure.scheduling.stopping import Satisfied
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.files import file_name
-from orchestrator.measure import machine
-from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Workers
 from orchestrator.measure.hints import with_hint, with_refusal
-from orchestrator.measure.parents import Message
-from orchestrator.measure.workload import Workload, digest
+from orchestrator.measure.host import machine
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Workers
+from orchestrator.measure.processes.parents import Message
+from orchestrator.measure.workload_files import WorkloadFiles, digest
 from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.environment import Environment, EnvironmentRecord
@@ -119,7 +119,7 @@ class Recorder:
                 title = f"{side[0]}, round {round_number + 1}"
                 self.log(side[1], title, child.printed()[-4000:] + child.errors())
 
-    def inventory(self, workload: Workload, env: str, reply: Message) -> None:
+    def inventory(self, workload: WorkloadFiles, env: str, reply: Message) -> None:
         """Keeps what a worker found imported: the libraries' versions, and the local modules."""
         record = next(record for record in self.run.manifest.environments if record.name == env)
         side = workload.by_variant(self._variants).get(env, workload)
@@ -133,7 +133,7 @@ class Recorder:
         with self._lock:
             record.imported = dict(sorted((record.imported | versions).items()))
 
-    def sources(self, file: Workload, paths: Iterable[Path] = ()) -> None:
+    def sources(self, file: WorkloadFiles, paths: Iterable[Path] = ()) -> None:
         """Stores the workload and the local modules that it imported."""
         name = self.redactor.name(file.name)
         workload = next(w for w in self.run.manifest.workloads if w.name in (file.name, name))
@@ -148,7 +148,11 @@ class Recorder:
                     self._store(stored, text)
 
     def _own_sources(
-        self, record: EnvironmentRecord, side: Workload, workload: Workload, paths: Iterable[Path]
+        self,
+        record: EnvironmentRecord,
+        side: WorkloadFiles,
+        workload: WorkloadFiles,
+        paths: Iterable[Path],
     ) -> None:
         """Stores the files that a side with a tree of its own has otherwise."""
         with self._lock:
@@ -169,7 +173,7 @@ class Recorder:
             self._folder.remove_source(stored)
 
 
-def _text_of(workload: Workload, path: Path) -> str | None:
+def _text_of(workload: WorkloadFiles, path: Path) -> str | None:
     try:
         return workload.source if path == workload.path else read_text(path)
     except InputError:  # a module that the workload wrote itself, or that only another tree has

@@ -1,4 +1,4 @@
-"""What a case returned, as `worker/outputs.py` describes it in `Sample.result`."""
+"""What a case returned, as `worker/readings/outputs.py` describes it in `Sample.result`."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from pydantic import Field
 
 from orchestrator.model.records import Record
 
-# A weighted sum and the Euclidean norm of a stretch of numbers; see `worker/outputs.py`.
+# A weighted sum and the Euclidean norm of a stretch of numbers; see `worker/readings/outputs.py`.
 Block = tuple[float, float]
 
 

@@ -92,7 +92,7 @@ class Sample(Record):
     value: float | None = None  # of `track` and `reported` cases; bytes for `peakmem`
     extras: dict[str, JsonValue] = {}  # of a `report_benchmark` entry
     memory: MemorySample | None = None
-    result: JsonValue = None  # what the first call returned, as `worker/outputs.py` describes it
+    result: JsonValue = None  # what the first call returned, in the form of `returned.py`
     printed: str | None = None  # a script's standard output, from runs that were not sliced
     # It comes from a bundle, without `result` and `printed`. One sample of each side has `outputs`.
     evidence_only: bool = False

@@ -15,7 +15,7 @@ def main() -> None:
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    parent = __import__("_verdiff_worker.parent").parent
+    parent = __import__("_verdiff_worker.processes.parent").processes.parent
     sys.dont_write_bytecode = writes_bytecode
     parent.serve(int(sys.argv[1]))
 

@@ -15,7 +15,7 @@ _OWN_STANDARD_LIBRARY = {
     os.path.dirname(os.__file__),
     os.path.dirname(os.path.realpath(os.__file__)),
 }
-_WORKER = os.path.dirname(os.path.abspath(__file__))
+WORKER_FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
 class Home(NamedTuple):
@@ -33,7 +33,7 @@ def home_of(path: str, roots: Sequence[str] = ()) -> Optional[Home]:
 
     A virtualenv may lie in the user's folder, and the user's folder in a virtualenv.
     """
-    homes: List[Home] = [Home(_WORKER, WORKER)]
+    homes: List[Home] = [Home(WORKER_FOLDER, WORKER)]
     homes += [Home(folder, LIBRARY) for folder in _PACKAGES.findall(path)]
     for folder in [*_OWN_STANDARD_LIBRARY, *_ANY_STANDARD_LIBRARY.findall(path)]:
         homes.append(Home(folder, STANDARD))

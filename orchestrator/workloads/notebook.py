@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from orchestrator.measure.workload import Reproducer, home_of
+from orchestrator.measure.workload import Reproducer
+from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, WorkloadRecord
 from orchestrator.sources.notebook import Cell, read_notebook

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from orchestrator.errors import InputError
-from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job
-from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.programs.scripts import ScriptJob
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.scripts import ScriptJob
 from orchestrator.measure.workload import Reproducer, Workload
 from orchestrator.model.case import Case, Region
 from orchestrator.model.run import Run, Settings, WorkloadRecord
@@ -23,7 +23,7 @@ from orchestrator.sources.alignment import Group, Statement, shared_groups
 from orchestrator.sources.notebook import Cell
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import is_in_package, parse, top_level
-from orchestrator.worker.statements import outline
+from orchestrator.worker.programs.statements import outline
 
 _MAX_STATEMENTS = 5000
 _OUTLINE_SECONDS = 60.0

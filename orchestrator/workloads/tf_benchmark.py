@@ -10,18 +10,19 @@ from pathlib import Path
 from typing import Self
 
 from orchestrator.analysis.step_times import seconds_per_step
-from orchestrator.measure import machine
-from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executions import Execution
-from orchestrator.measure.executor import Executor
+from orchestrator.measure.host import machine
 from orchestrator.measure.jobs import Job, Probed
-from orchestrator.measure.parents import Message, ParentKey
-from orchestrator.measure.program_round import Played, Program, Round
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.programs.executions import Execution
+from orchestrator.measure.programs.round import Played, Program, Round
+from orchestrator.measure.programs.scripts import SCRIPT_SECONDS
+from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
+from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.scripts import SCRIPT_SECONDS
-from orchestrator.measure.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
-from orchestrator.measure.working_folder import WorkingFolders
-from orchestrator.measure.workload import Reproducer, Workload, home_of, python_files
+from orchestrator.measure.workload import Reproducer, Workload, python_files
+from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.run import Run, WorkloadRecord
 from orchestrator.model.sample import Sample, Visit

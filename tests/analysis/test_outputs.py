@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from orchestrator.analysis.outputs import compare_outputs
 from orchestrator.model.sample import Sample
 from orchestrator.report.wording import sentence
-from orchestrator.worker.outputs import describe
+from orchestrator.worker.readings.outputs import describe
 
 Pair = collections.namedtuple("Pair", "loss accuracy")
 

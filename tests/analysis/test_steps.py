@@ -6,7 +6,7 @@ import pytest
 from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.step_times import seconds_per_step
 from orchestrator.analysis.steps import compare_steps
-from orchestrator.measure.machine import describe
+from orchestrator.measure.host.machine import describe
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Manifest, Run, Settings

@@ -10,7 +10,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.experiments.rerun import plan_rerun
 from orchestrator.locations import BUILT_IN_SUITE
-from orchestrator.measure.machine import available_cpus
+from orchestrator.measure.host.machine import available_cpus
 from orchestrator.workloads import find_workloads
 from tests.driving import Verdiff
 

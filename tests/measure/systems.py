@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.worker import isolation
+from orchestrator.worker.protection import isolation
 
 _CALLS = {
     "x86_64": {"unshare": 272, "mount": 165, "ioctl": 16, "landlock": 444, "seccomp": 317},

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from orchestrator.measure.batches import plan_from_rounds, plan_from_speed
+from orchestrator.measure.scheduling.batches import plan_from_rounds, plan_from_speed
 from orchestrator.model.sample import Batches, Sample
 
 

@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from orchestrator.measure import machine
-from orchestrator.measure.cgroups import Cgroups
+from orchestrator.measure.host import machine
+from orchestrator.measure.host.cgroups import Cgroups
 
 GB = 2**30
 

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from orchestrator.measure import fork_plan
+from orchestrator.measure.programs import fork_plan
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
-from orchestrator.worker import pages
+from orchestrator.worker.processes import pages
 from tests.driving import ROOT, side
 from tests.measure import systems
 from tests.workloads.test_scripts import stored

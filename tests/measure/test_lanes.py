@@ -9,8 +9,8 @@ from collections import Counter
 import psutil
 import pytest
 
-from orchestrator.measure import machine
-from orchestrator.measure.lanes import lanes_for, side_by_side
+from orchestrator.measure.host import machine
+from orchestrator.measure.scheduling.lanes import lanes_for, side_by_side
 from tests.driving import wait_for
 
 needs_two_lanes = pytest.mark.skipif(len(lanes_for(1, 2)) < 2, reason="needs two cores")

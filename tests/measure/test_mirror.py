@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.measure import mirror
+from orchestrator.measure.protection import mirror
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from orchestrator.worker import pages
+from orchestrator.worker.processes import pages
 from tests.driving import side
 from tests.measure import systems
 from tests.workloads.test_scripts import stored

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.measure import machine
-from orchestrator.measure.cgroups import Cgroups
+from orchestrator.measure.host import machine
+from orchestrator.measure.host.cgroups import Cgroups
 from orchestrator.measure.measuring import measure
 from orchestrator.measure.variants import record_of
 from orchestrator.model.run import Manifest, Run, Settings

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.locations import cache_folder
-from orchestrator.worker import isolation
-from orchestrator.worker.write_guard import landlock_version
+from orchestrator.worker.protection import isolation
+from orchestrator.worker.protection.write_guard import landlock_version
 from tests.driving import side
 from tests.measure import systems
 

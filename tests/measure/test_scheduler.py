@@ -9,12 +9,11 @@ import pytest
 from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
 from orchestrator.measure.deadline import Deadline
-from orchestrator.measure.rounds import run_rounds
-from orchestrator.measure.scheduler import (
+from orchestrator.measure.scheduling.budget import Budget, JobInfo
+from orchestrator.measure.scheduling.loop import run_rounds
+from orchestrator.measure.scheduling.scheduler import (
     Bid,
-    Budget,
     Contender,
-    JobInfo,
     RunState,
     most_changed,
     schedule,

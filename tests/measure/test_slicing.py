@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.measure.slicing import changed_the_script
+from orchestrator.measure.programs.slicing import changed_the_script
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
 

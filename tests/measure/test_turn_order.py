@@ -1,7 +1,7 @@
 """The order of a script's turns, with executions that only count time."""
 
-from orchestrator.measure.executions import run_in_turns
-from orchestrator.measure.executor import Workers
+from orchestrator.measure.processes.executor import Workers
+from orchestrator.measure.programs.executions import run_in_turns
 
 
 class CountingExecution:

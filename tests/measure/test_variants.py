@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import InputError
-from orchestrator.measure import machine
+from orchestrator.measure.host import machine
 from orchestrator.measure.measuring import measure
 from orchestrator.measure.variants import planned_variant, record_of
 from orchestrator.model.run import Manifest, Run, Settings

@@ -21,7 +21,8 @@ from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.redaction.secrets import Secret
 from orchestrator.redaction.variables import side_secrets
 from orchestrator.sources.magics import plain_cell
-from orchestrator.worker import failures, outputs
+from orchestrator.worker.processes import failures
+from orchestrator.worker.readings import outputs
 
 VALUE = "Zq7Invented4Xw9"
 

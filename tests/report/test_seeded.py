@@ -14,7 +14,7 @@ import zlib
 
 import pytest
 
-from orchestrator.measure.workload import digest
+from orchestrator.measure.workload_files import digest
 from tests.driving import side
 from tests.published import published_files, publishing, readings
 

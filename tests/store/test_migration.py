@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from orchestrator import cli
 from orchestrator.errors import InputError
-from orchestrator.measure import machine
+from orchestrator.measure.host import machine
 from orchestrator.model.run import FORMAT
 from orchestrator.report.tables import samples_frame
 from orchestrator.store.bundle import extract_bundle

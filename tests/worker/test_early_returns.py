@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.worker.early_returns import RETURNED
-from orchestrator.worker.statements import MARK, with_marks
+from orchestrator.worker.programs.early_returns import RETURNED
+from orchestrator.worker.programs.statements import MARK, with_marks
 
 SKIPS = "if NEW: return"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.worker import gauges
+from orchestrator.worker.readings import gauges
 
 
 def stolen(monkeypatch, irq=0, steal=7, cpus=({1}, {1}), reading_takes=0.0):

@@ -189,7 +189,7 @@ def main():
 @pytest.mark.parametrize("name", ["tf1.15", "tf2.22"])
 def test_tensors_are_described_as_their_values(watch, named_environment, name):
     check = """
-from worker.outputs import describe
+from worker.readings.outputs import describe
 assert describe(x) == describe(tf.Variable(x)) == describe(numpy.ones((300, 300), "float32"))
 assert describe(tf.constant(["a"])) == describe(["a"])
 assert describe(tf.ones(3, tf.bfloat16))["leaves"][0]["values"] == [1, 1, 1]

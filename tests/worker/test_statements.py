@@ -3,7 +3,7 @@ import ast
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.worker.statements import MARK, outline, with_marks
+from orchestrator.worker.programs.statements import MARK, outline, with_marks
 
 simple = st.sampled_from(
     ["import os", "log.append(1)", "x = 2; log.append(x)", "def f():\n    pass"]

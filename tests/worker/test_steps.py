@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from orchestrator.measure.step_log import StepLog
-from orchestrator.worker import loops
-from orchestrator.worker.steps import Tracker
+from orchestrator.measure.programs.step_log import StepLog
+from orchestrator.worker.programs import loops
+from orchestrator.worker.programs.steps import Tracker
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Where an interpreter keeps its stacks. `worker/frame_layout.py` finds that out."""
+"""Where an interpreter keeps its stacks. `worker/standalone/frame_layout.py` finds that out."""
 
 import subprocess
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.worker import frame_layout
+from orchestrator.worker.standalone import frame_layout
 
 _SECONDS = 30.0
 

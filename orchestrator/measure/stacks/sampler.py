@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 import psutil
 
-from orchestrator.measure.children import Child
-from orchestrator.measure.parents import Message
+from orchestrator.measure.processes.children import Child
+from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.stacks.layout import MemoryLayout, layout_of
 from orchestrator.measure.stacks.processes import ProcessTree
 from orchestrator.measure.stacks.reader import UNREADABLE
@@ -20,7 +20,7 @@ from orchestrator.measure.stacks.tally import LineTally, apportion
 from orchestrator.measure.stacks.user_code import NameFile, UserCode
 from orchestrator.model.lines import SampledLines
 from orchestrator.model.records import Notice
-from orchestrator.worker.gauges import resident_mb
+from orchestrator.worker.readings.gauges import resident_mb
 
 _CPU_SHARE = 0.02
 _SHORTEST_INTERVAL = 0.002

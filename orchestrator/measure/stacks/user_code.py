@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.errors import InputError
-from orchestrator.measure.parents import Message
+from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.stacks.reader import Code, RawStack, Reader
 from orchestrator.model.records import storable
 from orchestrator.sources.text import read_text

@@ -16,8 +16,8 @@ from collections import defaultdict
 from time import monotonic, sleep
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from .. import gauges
-from ..function_names import Namer
+from ..readings import gauges
+from ..readings.function_names import Namer
 from . import Probe
 
 MB = 2**20

@@ -2,7 +2,7 @@
 
 from typing import Any, Dict
 
-from ..function_names import Name, Namer
+from ..readings.function_names import Name, Namer
 from . import Probe
 from .profile import children
 from .profile.graph import Functions, Graph

@@ -7,10 +7,12 @@ import statistics
 from time import perf_counter, process_time, sleep
 from typing import Any, Callable, List, NamedTuple, Optional
 
-from .. import asv_format, gauges, inventory, isolation, outputs, timed_loop
+from ..benchmarks import asv_format, timed_loop
 from ..channel import Channel, Message
-from ..failures import Skip, describe
 from ..probes import Probe
+from ..processes.failures import Skip, describe
+from ..protection import isolation
+from ..readings import gauges, inventory, outputs
 from . import asv_cache
 
 # A full collection takes 0.1 s once TensorFlow is imported, so only growth is worth one.

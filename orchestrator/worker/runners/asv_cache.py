@@ -8,9 +8,10 @@ import pickle
 import tempfile
 from typing import Any, List, Optional
 
-from .. import asv_format, view
+from ..benchmarks import asv_format
 from ..channel import Channel, Message
 from ..probes import Probe
+from ..protection import view
 
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:

@@ -7,9 +7,11 @@ import sys
 import textwrap
 from typing import Any, Dict, Iterator, List, Optional
 
-from .. import asv_format, failures, inventory
+from ..benchmarks import asv_format
 from ..channel import Channel, Message
 from ..probes import Probe
+from ..processes import failures
+from ..readings import inventory
 
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:

@@ -2,7 +2,7 @@
 
 from typing import Optional
 
-from .. import asv_format
+from ..benchmarks import asv_format
 from ..channel import Channel, Message
 from ..probes import Probe
 

@@ -6,9 +6,9 @@ import importlib.util
 import sys
 from typing import Any, Dict, Optional
 
-from .. import statements
 from ..channel import Channel, Message
 from ..probes import Probe
+from ..programs import statements
 from . import script
 
 

@@ -13,9 +13,9 @@ import sys
 import types
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
-from .. import spawned_main, statements
 from ..channel import Channel, Message
 from ..probes import Probe
+from ..programs import spawned_main, statements
 from . import script
 
 _COROUTINE = 0x80  # inspect.CO_COROUTINE

@@ -2,9 +2,9 @@
 
 from typing import Optional
 
-from .. import statements
 from ..channel import Channel, Message
 from ..probes import Probe
+from ..programs import statements
 
 
 def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:

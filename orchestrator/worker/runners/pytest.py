@@ -17,10 +17,11 @@ import sys
 from time import monotonic
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
-from .. import failures, gauges, inventory, outputs
 from ..channel import Channel, Message
 from ..probes import Probe
-from ..steps import Tracker
+from ..processes import failures
+from ..programs.steps import Tracker
+from ..readings import gauges, inventory, outputs
 from . import script
 
 _FIXTURES, _CALL, _AFTER = range(3)

@@ -15,13 +15,15 @@ from importlib.machinery import SourceFileLoader
 from time import monotonic
 from typing import Any, Callable, Dict, Optional, Tuple
 
-from .. import child, failures, gauges, inventory, loops, standby, statements
 from ..channel import Channel, Message
-from ..crashes import Crashes
-from ..early_returns import RETURNED
 from ..probes import Probe
-from ..step_hooks import Hooks
-from ..steps import Tracker
+from ..processes import child, failures, standby
+from ..programs import loops, statements
+from ..programs.crashes import Crashes
+from ..programs.early_returns import RETURNED
+from ..programs.step_hooks import Hooks
+from ..programs.steps import Tracker
+from ..readings import gauges, inventory
 
 Program = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
 

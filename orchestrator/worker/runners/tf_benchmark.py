@@ -12,10 +12,10 @@ import sys
 from time import monotonic
 from typing import Any, Callable, Dict, List, Optional
 
-from .. import inventory
 from ..channel import Channel, Message
-from ..failures import Skip
 from ..probes import Probe
+from ..processes.failures import Skip
+from ..readings import inventory
 from . import script
 
 

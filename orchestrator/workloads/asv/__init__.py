@@ -8,10 +8,11 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from orchestrator.locations import BUILT_IN_SUITE
-from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job
+from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.workload import Reproducer, Workload, home_of, python_files
+from orchestrator.measure.workload import Reproducer, Workload, python_files
+from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, WorkloadRecord
 from orchestrator.sources.text import read_text

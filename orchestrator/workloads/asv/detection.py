@@ -18,7 +18,7 @@ from orchestrator.sources.top_level import (
     parse,
     top_level,
 )
-from orchestrator.worker.asv_format import kind_of
+from orchestrator.worker.benchmarks.asv_format import kind_of
 
 _TAKES_PARAMETERS = re.compile(r"\bparams\b|\bsetup_cache\b|\bparameterize")
 _NAMES_A_CASE = re.compile(

@@ -10,10 +10,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import MAX_CASES
-from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.processes.parents import Message, ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Case, Metric
 from orchestrator.model.environment import EnvironmentRecord

@@ -10,13 +10,18 @@ from dataclasses import replace
 from functools import partial
 
 from orchestrator.files import file_name
-from orchestrator.measure import machine
-from orchestrator.measure.batches import BatchPlan, Turn, plan_from_rounds, plan_from_speed
-from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Executor, Workers, is_contended
+from orchestrator.measure.host import machine
 from orchestrator.measure.jobs import Job, Probed
-from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Executor, Workers, is_contended
+from orchestrator.measure.processes.parents import Message, ParentKey
 from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.scheduling.batches import (
+    BatchPlan,
+    Turn,
+    plan_from_rounds,
+    plan_from_speed,
+)
 from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice

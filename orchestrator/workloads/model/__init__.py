@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Self
 
 from orchestrator.errors import InputError
-from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job
-from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.workload import home_of
+from orchestrator.measure.workload_files import home_of
 from orchestrator.model.run import Settings
 from orchestrator.workloads.asv import AsvModule
 from orchestrator.workloads.model.inputs import ModelInput, arrays_in, planned_inputs, read_shapes

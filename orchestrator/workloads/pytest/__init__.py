@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Self
 
 from orchestrator.errors import InputError
-from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job
+from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.workload import Reproducer, Workload, home_of, python_files
+from orchestrator.measure.workload import Reproducer, Workload, python_files
+from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, Settings, WorkloadRecord
 from orchestrator.redaction.parameters import has_stand_in

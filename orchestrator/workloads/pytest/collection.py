@@ -11,11 +11,11 @@ from itertools import chain
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executor import Executor
-from orchestrator.measure.parents import Message, ParentKey
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Case, Region
 from orchestrator.model.records import Notice, storable

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 from pydantic import JsonValue
 
 from orchestrator.analysis.contrasts import SHORTEST_REGION, contrasts
-from orchestrator.measure.children import CaseEnded
-from orchestrator.measure.executions import BlockedError, run_at_once
-from orchestrator.measure.executor import Executor
 from orchestrator.measure.jobs import Job, Probed
-from orchestrator.measure.parents import ParentKey
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.processes.parents import ParentKey
+from orchestrator.measure.programs.executions import BlockedError, run_at_once
+from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice

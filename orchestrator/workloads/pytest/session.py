@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from orchestrator.measure import halts, slicing
-from orchestrator.measure.children import CaseEnded, Child
-from orchestrator.measure.executions import Execution
 from orchestrator.measure.jobs import Job
-from orchestrator.measure.parents import Message
-from orchestrator.measure.program_round import Played, Program, Round, Turns
-from orchestrator.measure.region_watch import RegionWatch
+from orchestrator.measure.processes.children import CaseEnded, Child
+from orchestrator.measure.processes.parents import Message
+from orchestrator.measure.programs import halts, slicing
+from orchestrator.measure.programs.executions import Execution
+from orchestrator.measure.programs.region_watch import RegionWatch
+from orchestrator.measure.programs.round import Played, Program, Round, Turns
+from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.stacks.sampler import Sampler
-from orchestrator.measure.working_folder import WorkingFolders
 from orchestrator.model.case import Region, Side
 from orchestrator.model.lines import SampledLines
 from orchestrator.model.sample import MemorySample, RegionSample, Sample, Visit

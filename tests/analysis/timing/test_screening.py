@@ -6,7 +6,7 @@ import numpy as np
 
 from orchestrator.analysis.contrasts import all_contrasts
 from orchestrator.analysis.intervals import MAX_ROUNDS
-from orchestrator.measure.scheduler import is_settled, open_contrasts
+from orchestrator.measure.scheduling.stopping import is_settled, open_contrasts
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Machine, Manifest, Run, Settings

@@ -19,7 +19,8 @@ from orchestrator.analysis.intervals import (
 from orchestrator.analysis.noise import IN_BATCHES, IN_ONE_PIECE, Spread, learn
 from orchestrator.analysis.pairs import Pair
 from orchestrator.analysis.verdicts import judge
-from orchestrator.measure.scheduler import chances, is_settled, open_contrasts
+from orchestrator.measure.scheduling.scheduler import chances
+from orchestrator.measure.scheduling.stopping import is_settled, open_contrasts
 from orchestrator.model.case import Case
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Machine, Manifest, Run, Settings

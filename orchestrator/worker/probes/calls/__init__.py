@@ -11,8 +11,8 @@ import sys
 import types
 from typing import Any, Dict, List, Optional, Set, Tuple
 
-from ...function_names import Namer
 from ...origins import users_file
+from ...readings.function_names import Namer
 from .. import Probe
 from ..user_modules import rewrite_on_import
 from . import callees, sites

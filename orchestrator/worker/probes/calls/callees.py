@@ -5,7 +5,7 @@ import inspect
 import types
 from typing import Any, Dict, Iterator, List, Optional
 
-from ...function_names import Namer
+from ...readings.function_names import Namer
 from .sites import Arguments
 
 _LONGEST_CHAIN = 20

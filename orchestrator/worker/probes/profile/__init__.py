@@ -7,7 +7,7 @@ import time
 from types import CodeType
 from typing import Any, Dict, List, Optional, Tuple
 
-from ...function_names import Name, Namer
+from ...readings.function_names import Name, Namer
 from .. import Probe
 from . import children
 from .graph import Functions, Graph, Stalls

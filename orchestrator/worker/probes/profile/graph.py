@@ -5,7 +5,7 @@ import os
 from types import CodeType
 from typing import Any, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
-from ...function_names import Name, Namer
+from ...readings.function_names import Name, Namer
 from .recorders import Recording, anchor
 
 _COLLECTOR = Name("gc", "native", 0, "<garbage collection>")

@@ -11,7 +11,7 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any, Dict, List, Optional, Tuple
 
-from ...function_names import Namer
+from ...readings.function_names import Namer
 from .recorders import create_recorder
 
 Focus = Dict[str, Any]  # `roots`, the statement's `file`, and its `lines` less inner statements'

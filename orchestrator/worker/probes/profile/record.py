@@ -3,7 +3,7 @@
 import platform
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
-from ...function_names import Name
+from ...readings.function_names import Name
 from .graph import Functions, Graph, Row
 from .sources import checksum, function_source, is_public
 

@@ -12,7 +12,7 @@ from types import CodeType
 from typing import List, Optional, Set, Tuple
 
 from ... import origins
-from ...function_names import source_file
+from ...readings.function_names import source_file
 
 _MAX_LINES = 300
 _DOCSTRING = re.compile(r"\s*[rRuU]?(\"\"\"|''')")

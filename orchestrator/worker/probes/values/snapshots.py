@@ -8,7 +8,7 @@ import sys
 from itertools import islice
 from typing import Any, Dict, List, Optional
 
-from ... import outputs
+from ...readings import outputs
 
 _MOST_ITEMS = 64  # of a container that holds more than numbers or text
 _MOST_PARTS = 512

@@ -1,0 +1,1 @@
+"""The machine that measures: its CPUs, limits and scratch space, and who else is using it."""

@@ -1,0 +1,307 @@
+"""One forked child: its turns, and the ways in which it can go wrong."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import psutil
+
+from orchestrator.files import remove_tree
+from orchestrator.measure.processes.dumps import dumped_stack
+from orchestrator.measure.processes.parents import Forker, Message, RefusedError, Standby, Wire
+from orchestrator.measure.protection.supervision.refusals import Refusal, Refusals
+from orchestrator.model.steps import HaltKind
+from orchestrator.worker.readings.gauges import resident_mb
+
+if TYPE_CHECKING:  # it needs POSIX
+    from orchestrator.measure.protection.supervision.supervisor import Supervisor
+
+MAX_OUTPUT_BYTES = 256 * 2**20
+KEPT_OUTPUT_BYTES = 64 * 2**10
+
+_CHECK_SECONDS = 0.1
+_LEAST_FREE_MEMORY = 0.03  # of the machine's; a large child is ended before the system has to act
+# One that has done no work for so long, and has been refused so often meanwhile, waits in vain.
+_SECONDS_OF_RETRYING, _ATTEMPTS_OF_RETRYING = 20.0, 3
+_IDLE_SHARE = 0.1  # of a CPU
+
+
+@dataclass
+class CaseEnded(Exception):  # noqa: N818 (a skip is no error)
+    status: Literal["skipped", "failed"]
+    reason: str
+    detail: str | None = None
+    kind: HaltKind = "crash"
+    error: str = ""  # the type of an exception
+    frames: Sequence[tuple[str, int, str]] = ()  # its paths, lines and functions, outermost first
+    refusal: Refusal | None = None  # the connection for want of which it failed
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    remedy: str  # how the user can give it more seconds
+    memory_mb: float
+    abandoned: threading.Event  # Ctrl-C reaches the main thread only
+
+
+@dataclass
+class _Retrying:
+    """A stretch without a message, from the counts at its start."""
+
+    refused: int
+    cpu: float
+    seconds: float = 0.0
+
+
+class Child:
+    def __init__(
+        self, parent: Forker, task: Message, folder: Path, limits: Limits, supervisor: "Supervisor"
+    ) -> None:
+        self.refusals = Refusals(folder / "refusals", task.get("roots", []))
+        self._supervisor = supervisor
+        self._retrying: _Retrying | None = None
+        self.limits = limits
+        self.pid = 0
+        self._parent = parent
+        self.folder = folder
+        self._stdout, self._stderr = folder / "stdout", folder / "stderr"
+        self.step_log = folder / "steps"
+        self._status: int | None = None
+        self._checked = time.monotonic()
+        self._wire = Wire()
+        self._standby_wire = Wire() if "standby_at" in task else None
+        self.standby: Standby | None = None  # once it has ended
+        self.hazard: str | None = None  # why it left none
+        for name in ("cwd", "tmp"):
+            (folder / name).mkdir(parents=True)
+        places = {name: str(folder / name) for name in ("cwd", "tmp", "stdout", "stderr")}
+        try:
+            with suppress(OSError):  # the first reply that is awaited reports it
+                self.pid = parent.fork([self._wire, *filter(None, [self._standby_wire])])
+        except RefusedError:
+            self.close()
+            raise
+        if self.pid:
+            supervisor.follow(self.pid, self.refusals)
+        places |= {"step_log": str(self.step_log), "refusals": str(self.refusals.notes)}
+        self.send(places | task)
+
+    def send(self, message: Message) -> None:
+        with suppress(OSError):
+            self._wire.send(message)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def stop(self) -> None:
+        """Idle threads spin and background ones work ahead, so a waiting child is frozen."""
+        self._signal(signal.SIGSTOP)
+
+    def reply(self, patience: float = 1.0) -> Message:
+        """Wait for the next message, for `patience` times the limit."""
+        deadline = time.monotonic() + self.limits.seconds * patience
+        while (message := self.poll(_CHECK_SECONDS)) is None:
+            if time.monotonic() > deadline:
+                raise self.timed_out()
+        return message
+
+    def poll(self, seconds: float) -> Message | None:
+        if self.limits.abandoned.is_set():
+            raise KeyboardInterrupt
+        try:
+            if not self.pid:
+                raise ConnectionError
+            message = self._wire.receive(seconds)
+            if message is None and not self._healthy():
+                message = self._wire.receive(0)  # it may have replied and left just now
+                if message is None:
+                    raise ConnectionError
+        except ConnectionError:
+            raise self._death() from None
+        if address := self._supervisor.escaped_to:
+            reason = "The run was stopped, since this system cannot refuse what the workload does."
+            raise replace(self._killed(reason), refusal=Refusal(address, was_reached=True))
+        if message is None:
+            self._check_retrying(seconds)
+            return None
+        self._retrying = None
+        if "status" in message:
+            self._check_output()
+            raise self.ending_of(message)
+        return message
+
+    def ending_of(self, message: Message, refused_before: int = 0) -> CaseEnded:
+        """Reads a worker's account of an exception or a skip."""
+        ending = CaseEnded(message["status"], message["reason"], message.get("detail"), "exception")
+        ending.error, ending.frames = message.get("error", ""), message.get("frames", ())
+        if ending.status == "failed" and self.refusals.count:
+            ending.refusal = self.refusals.cause_of(message, self.errors(), refused_before)
+        return ending
+
+    def _check_retrying(self, seconds: float) -> None:
+        """Ends one that does nothing but try a refused connection. It was just given `seconds`."""
+        if not self.refusals.count:
+            return
+        since = self._retrying = self._retrying or _Retrying(self.refusals.count, self._cpu())
+        since.seconds += seconds
+        if since.seconds < _SECONDS_OF_RETRYING:
+            return
+        self._retrying = None
+        is_idle = self._cpu() - since.cpu < _IDLE_SHARE * since.seconds
+        if is_idle and self.refusals.count - since.refused >= _ATTEMPTS_OF_RETRYING:
+            ending = self.given_up(f"It did nothing but try again for {since.seconds:.0f} s.")
+            raise replace(ending, refusal=self.refusals.awaited(dumped_stack(self.all_errors())))
+
+    def _cpu(self) -> float:
+        """Returns the CPU seconds of it and of all that it has started."""
+        seconds = 0.0
+        with suppress(psutil.Error):
+            own = psutil.Process(self.pid)
+            for process in [own, *own.children(recursive=True)]:
+                seconds += sum(process.cpu_times()[:4])
+        return seconds
+
+    def timed_out(self) -> CaseEnded:
+        seconds, remedy = round(self.limits.seconds, 1), self.limits.remedy
+        return self.given_up(f"It timed out after {seconds:g} s. If it needs longer, {remedy}.")
+
+    def given_up(self, reason: str) -> CaseEnded:
+        self.resume()
+        with suppress(OSError):
+            os.kill(self.pid, signal.SIGUSR2)  # makes it print its stacks
+        time.sleep(0.2)
+        return replace(self._killed(reason), kind="unfinished")
+
+    def _healthy(self) -> bool:
+        """False if it is dead, although a process that it started keeps the channel open."""
+        if time.monotonic() - self._checked < _CHECK_SECONDS:
+            return True
+        self._checked = time.monotonic()
+        self._check_output()
+        try:
+            process = psutil.Process(self.pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+            used = resident_mb(str(self.pid)) or process.memory_info().rss / 2**20
+        except psutil.Error:
+            return False
+        if used > self.limits.memory_mb or (used > self.limits.memory_mb / 8 and _memory_is_out()):
+            raise self._killed(
+                f"It ran out of memory: it was ended at {used:,.0f} MB. "
+                "Give it less data, or raise --memory-limit if the machine has more."
+            )
+        return True
+
+    def _check_output(self) -> None:
+        if _size(self._stdout) + _size(self._stderr) > MAX_OUTPUT_BYTES:
+            raise self._killed(
+                f"It flooded its output with more than {MAX_OUTPUT_BYTES // 2**20} MB. Print less."
+            )
+
+    def _killed(self, reason: str) -> CaseEnded:
+        self.end()
+        return CaseEnded("failed", reason, self.errors() or None)
+
+    def _death(self) -> CaseEnded:
+        # Closing descriptors is the start of an exit; a kill now would hide the real status.
+        with suppress(psutil.Error):
+            deadline = time.monotonic() + 1
+            while self.pid and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline:
+                    return self._killed("It closed the descriptor on which it reports its times.")
+                time.sleep(0.01)
+        self.end()
+        return self._killed(_explain(self._status))
+
+    def end(self) -> None:
+        """Kill it and all that it started. Its output stays readable."""
+        if wire := self._standby_wire:
+            self._standby_wire = None
+            self._find_standby(wire)
+        if self.pid:
+            try:
+                self._status = self._parent.reap(self.pid)
+            except (OSError, ValueError):  # the parent has gone
+                self._signal(signal.SIGKILL)
+            self._supervisor.forget(self.pid)
+            self.pid = 0
+        self._wire.close()
+
+    def _find_standby(self, wire: Wire) -> None:
+        told: Message = {}
+        with suppress(ConnectionError):
+            while "hazard" not in told and (message := wire.receive(0)):
+                told |= message
+        self.hazard = told.get("hazard")
+        if told.keys() == {"pid", "hazard"} and not self.hazard:
+            self.standby = Standby(wire, told["pid"], self._parent, self.folder)
+        else:
+            wire.close()
+
+    def close(self) -> None:
+        self.end()
+        if not self.standby:
+            remove_tree(self.folder)
+
+    def printed(self) -> str:
+        return self._text(self._stdout)
+
+    def errors(self) -> str:
+        return self.all_errors()[-8000:]
+
+    def all_errors(self) -> str:
+        return self._text(self._stderr)
+
+    def _text(self, path: Path) -> str:
+        return read_ends(path).replace(str(self.folder), "<scratch>")
+
+    def _signal(self, number: int) -> None:
+        if self.pid:
+            with suppress(OSError):
+                os.killpg(self.pid, number)
+
+
+def read_ends(path: Path) -> str:
+    """The start and the end of an output file, as text whatever its bytes."""
+    half, size = KEPT_OUTPUT_BYTES // 2, _size(path)
+    if not size:
+        return ""
+    with path.open("rb") as file:
+        data = file.read(half)
+        if size > KEPT_OUTPUT_BYTES:
+            data = data.rpartition(b"\n")[0] + b"\n[...]\n"
+            file.seek(-half, os.SEEK_END)
+            file.readline(half // 2)
+        data += file.read(half)
+    return data.decode(errors="replace").replace("\0", "\ufffd")
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
+def _memory_is_out() -> bool:
+    memory = psutil.virtual_memory()
+    return memory.available < _LEAST_FREE_MEMORY * memory.total
+
+
+def _explain(status: int | None) -> str:
+    if status is None:
+        return "The interpreter that started it died. See the environment's log."
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"Its process exited with code {code} before it finished, as os._exit makes it."
+    if -code == signal.SIGKILL:
+        return "It was killed by SIGKILL, which is how the system ends one that is out of memory."
+    names = {number.value: number.name for number in signal.Signals}
+    return f"It crashed with {names.get(-code, f'signal {-code}')} ({signal.strsignal(-code)})."

@@ -1,0 +1,219 @@
+"""Starts workers for the variants of a run, and lets them work together or in turns."""
+
+import itertools
+import math
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from orchestrator import plugins
+from orchestrator.errors import InputError
+from orchestrator.files import writing
+from orchestrator.measure.deadline import Deadline
+from orchestrator.measure.host import machine
+from orchestrator.measure.processes.children import CaseEnded, Child, Limits
+from orchestrator.measure.processes.parents import Message, ParentKey, Parents, Standby
+from orchestrator.measure.protection.policy import Protection
+from orchestrator.model.case import Side
+from orchestrator.model.environment import Environment
+from orchestrator.model.records import Notice
+from orchestrator.model.run import Settings
+from orchestrator.model.variant import Variant
+
+_CONTENDED_LOAD = 0.08  # CPUs; the system's account of idle time is too coarse to show less
+_MOST_REFUSALS_TOLD = 5
+_NOTABLE_HELD_SHARE = 0.05  # the default threshold of a verdict
+_LEAST_HELD_SECONDS = 0.05  # a few calls at the start are no part of what is timed
+_SLOWED_BY_SUPERVISION = Notice(
+    message="The workload makes so many connections, datagrams or files that verdiff's check of "
+    "each took over 5% of its time. Every side pays that, which moves a ratio towards 1.",
+    remedy="--allow-network drops the check of sockets, and --allow-writes that of files.",
+)
+
+
+class Executor:
+    def __init__(
+        self,
+        variants: Sequence[Variant[Environment]],
+        settings: Settings,
+        deadline: Deadline,
+        scratch: Path,
+        notify: Callable[[Notice], None],
+        sources: Iterable[str],
+    ) -> None:
+        _check_interventions(variants)
+        self.variants = {variant.name: variant for variant in variants}
+        self.settings = settings
+        self.deadline = deadline
+        self.scratch = scratch
+        self.cpus = machine.cpu_count(settings.cpus)
+        self.protection = Protection(settings, self.variants, scratch, sources)
+        self._supervisor = self.protection.supervisor
+        self.parents = Parents(
+            self.variants, settings.device, scratch, self.protection.for_parent, self._supervisor
+        )
+        self.standbys: dict[Side, Standby] = {}  # of one execution of one script
+        self.affordable_seconds = math.inf  # for a side of a probe, by what is left of the budget
+        self.abandoned = threading.Event()
+        self._notify = notify
+        self._memory_mb = settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
+        self._numbers = itertools.count(100_000)  # of equal length, like every path of a child
+        self._told: set[str] = set()  # the refused addresses that have had a notice
+        for notice in self.protection.notices():
+            notify(notice)
+
+    @property
+    def forks_after_import(self) -> bool:
+        """A GPU context does not survive a fork, and macOS's frameworks do not either."""
+        return (
+            machine.FORK_IS_SAFE
+            and not self.settings.fresh_processes
+            and self.settings.device == "cpu"
+        )
+
+    @contextmanager
+    def workers(
+        self, key: ParentKey, tasks: Mapping[Side, Message], seconds: float, forked: bool = False
+    ) -> Iterator["Workers"]:
+        """Starts a child for each task at once, spread over the CPUs.
+
+        `seconds` is the limit for each of a child's steps, unless the user gave one. Those
+        that are `forked` come from their side's standby, which may raise RefusedError.
+        """
+        seconds, remedy = self.settings.timeout or seconds, "pass --timeout SECONDS"
+        if self.affordable_seconds < seconds:
+            seconds, remedy = self.affordable_seconds, "raise --budget"
+        elif self.settings.timeout:
+            remedy = "raise --timeout"
+        limits = Limits(seconds, remedy, self._memory_mb, self.abandoned)
+        parents = self.parents.get(key, {env for _, env in tasks})
+        sets = machine.cpu_sets(key.cpus)
+        with ExitStack() as stack:
+            children = {}
+            for position, side in enumerate(random.sample(list(tasks), len(tasks))):
+                variant = self.variants[side[1]]
+                task = {
+                    "cpus": sets[position % len(sets)],
+                    "timed_cpus": sets[0],
+                    "allow_open_port": self.settings.allow_open_port,
+                    "interventions": [each.model_dump() for each in variant.worker_interventions],
+                } | tasks[side]
+                folder = self.scratch / str(next(self._numbers))
+                if not forked:
+                    task["confinement"] = self.protection.for_child(task, variant.name, folder)
+                parent = self.standbys[side] if forked else parents[variant.name]
+                with writing(folder):
+                    children[side] = Child(parent, task, folder, limits, self._supervisor)
+                stack.callback(self._close, side, children[side])
+            workers = Workers(children)
+            began, held = time.monotonic(), self._supervisor.seconds
+            yield workers
+            self._review_supervision(
+                workers, self._supervisor.seconds - held, time.monotonic() - began
+            )
+            if not workers.ended:
+                finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
+                for notice in self.protection.review_writes(finished):
+                    self._notify(notice)
+
+    def _review_supervision(self, workers: "Workers", held: float, seconds: float) -> None:
+        """The children worked for `seconds`, and waited for the supervisor for `held` of them."""
+        refused = [
+            each for child in workers.children.values() for each in child.refusals.survived()
+        ]
+        for refusal in [*refused, *self._supervisor.strays()]:
+            if refusal.address not in self._told and len(self._told) < _MOST_REFUSALS_TOLD:
+                self._told.add(refusal.address)
+                self._notify(refusal.notice())
+        if held > max(_LEAST_HELD_SECONDS, _NOTABLE_HELD_SHARE * seconds):
+            self._notify(_SLOWED_BY_SUPERVISION)
+
+    def close(self) -> None:
+        self.dismiss_standbys()
+        self.parents.close()
+        self._supervisor.close()
+
+    def _close(self, side: Side, child: Child) -> None:
+        child.close()
+        if child.standby:
+            self.standbys[side] = child.standby
+
+    def dismiss_standbys(self) -> None:
+        while self.standbys:
+            self.standbys.popitem()[1].close()
+
+
+def _check_interventions(variants: Sequence[Variant[Environment]]) -> None:
+    known = [name.replace("_", "-") for name in plugins.names("worker.interventions")]
+    for variant in variants:
+        for intervention in variant.worker_interventions:
+            if intervention.kind not in known:
+                raise InputError(
+                    f"{variant.name}: there is no intervention called {intervention.kind!r}.",
+                    f"Besides variables, there are: {', '.join(known)}.",
+                )
+
+
+class Workers:
+    """Children that work side by side. One that ends drops out, and the others go on."""
+
+    def __init__(self, children: dict[Side, Child]) -> None:
+        self.children = children
+        self.ended: dict[Side, CaseEnded] = {}
+
+    @property
+    def working(self) -> list[Side]:
+        """In a new order each time, so that no side always follows another."""
+        sides = [side for side in self.children if side not in self.ended]
+        return random.sample(sides, len(sides))
+
+    def attempt(self, side: Side, action: Callable[[Child], Message | None]) -> Message | None:
+        try:
+            return action(self.children[side])
+        except CaseEnded as ending:
+            self.ended[side] = ending
+            self.children[side].end()
+            return None
+
+    def replies(self, sides: Sequence[Side] | None = None) -> dict[Side, Message]:
+        """Waits for the next message of these children, or of all, and freezes each there."""
+        sides = self.working if sides is None else sides
+        patience = len(sides)  # they share the CPUs meanwhile
+        found = {}
+        for side in sides:
+            reply = self.attempt(side, lambda child: child.reply(patience))
+            if reply is not None:
+                found[side] = reply
+                if not reply.get("done"):  # else it is already leaving
+                    self.children[side].stop()
+        return found
+
+    def together(self, request: Message) -> dict[Side, Message]:
+        """Untimed work, which all do at once."""
+        return self.at_once(dict.fromkeys(self.working, request))
+
+    def at_once(self, requests: Mapping[Side, Message]) -> dict[Side, Message]:
+        for side, request in requests.items():
+            self.children[side].send(request)
+            self.children[side].resume()
+        return self.replies(list(requests))
+
+    def turn(self, side: Side, request: Message) -> Message | None:
+        """Timed work: this child alone runs."""
+        child = self.children[side]
+        child.resume()
+        child.send(request)
+        reply = self.attempt(side, Child.reply)
+        child.stop()
+        return reply
+
+
+def is_contended(cpus: int, foreign_load: float | None) -> bool:
+    """Whether waiting for a CPU was a neighbour's doing.
+
+    On several CPUs a thread also waits for an idle one to wake, which is the case's own cost.
+    """
+    return cpus == 1 or (foreign_load or 0.0) >= _CONTENDED_LOAD

@@ -1,0 +1,1 @@
+"""A round of a whole program, which `round.py` runs: its turns, steps, cuts and hangs."""

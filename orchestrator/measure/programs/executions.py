@@ -1,0 +1,341 @@
+"""Running a script once on each side: whole, in turns of 10 ms, or all at once."""
+
+import itertools
+import math
+import random
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from orchestrator.measure.processes.children import CaseEnded, Child
+from orchestrator.measure.processes.executor import Workers
+from orchestrator.measure.processes.parents import Message
+from orchestrator.measure.programs.slicing import Pace
+from orchestrator.measure.stacks.sampler import Sampler
+from orchestrator.model.case import Region, Side
+from orchestrator.model.sample import MemorySample, RegionSample
+from orchestrator.worker.readings.gauges import queued_by_thread, resident_mb
+
+_TURN_SECONDS = 0.01
+
+_WATCH_SECONDS = 0.02
+_IDLE_WINDOW = 0.25  # a window with less CPU than this was spent waiting
+_TRACE_POINTS = 60
+_MOSTLY = 0.8
+
+
+class BlockedError(Exception):
+    """A side waits for something that a stopped side seems to hold."""
+
+
+class Execution:
+    """One side's progress through the script. The child waits before each statement.
+
+    Only one that takes turns has a `pace`.
+    """
+
+    def __init__(
+        self,
+        child: Child,
+        statements: list[Region],
+        pace: Pace | None,
+        sampler: Sampler | None = None,
+    ) -> None:
+        self.sampler = sampler or Sampler(child)
+        self.regions: dict[int, RegionSample] = {}
+        self.upcoming: int | None = None
+        self.final: Message | None = None
+        self.in_statement = False
+        self.elapsed = 0.0  # in the present statement
+        self.alone = True
+        self.children_cpu = 0.0
+        self.early_returns: dict[int, int | None] = {}
+        self.child = child
+        self.seconds = self.body_seconds = 0.0  # so far, with and without its imports
+        self.pauses: list[tuple[float, float]] = []  # within its body, by the child's clock
+        self.cut: CaseEnded | None = None  # what it comes to, unless its steps can be compared
+        # Asked all along, and told whether the time is up.
+        self.should_end: Callable[[bool], bool] = lambda _: False
+        self._pace = pace
+        self._is_import = [statement.is_import for statement in statements]
+        self._memory_origin: float | None = None
+        self._turns: list[tuple[float, float]] = []
+        self._trace: list[tuple[float, float]] = []
+        self._queued: dict[str, int] = {}  # when the present statement began
+        self._cpu_before = 0.0  # likewise
+        self._idle = 0.0
+        self._asleep = 0.0  # in the present statement
+        self._overslept = 0.0  # in earlier ones, beyond what their whole runs explain
+        # Our clock less the child's, which starts with its process on macOS before Python 3.10.
+        self._clock_offset = math.inf
+
+    @property
+    def takes_turns(self) -> bool:
+        return self._pace is not None
+
+    @property
+    def is_importing(self) -> bool:
+        return self.upcoming is not None and self._is_import[self.upcoming]
+
+    @property
+    def is_asleep(self) -> bool:
+        """For most of the present statement, and with no child process to work for it."""
+        with suppress(psutil.Error):
+            if psutil.Process(self.child.pid).children():
+                return False
+        return self._idle > _MOSTLY * self.elapsed
+
+    def accept(self, message: Message, received: float) -> None:
+        # No message arrives before it was sent, so the quickest is the best estimate.
+        self._clock_offset = min(self._clock_offset, received - message["clock"])
+        if message["ended"]:
+            self._record(message["ended"])
+        self.in_statement = False
+        self.upcoming = message.get("next")
+        if message.get("done"):
+            self.final = message
+            self.child.end()  # its ports and locks are free for the other sides
+
+    def begin_statement(self) -> None:
+        self.in_statement = True
+        self.elapsed = self._idle = self._asleep = 0.0
+        self._turns, self._trace = [], []
+        self._queued, self._cpu_before = queued_by_thread(str(self.child.pid)), self._cpu()
+        self.child.send({})
+
+    def run(self, seconds: float | None) -> None:
+        """Let it work for so long, or until the statement ends."""
+        cpu = self._cpu()
+        began = window = counted = time.monotonic()
+        self.child.resume()
+        self.sampler.resume(self.upcoming or 0, seconds)
+        while (message := self.sampler.poll(seconds or _WATCH_SECONDS)) is None:
+            now, cpu_before, cpu = time.monotonic(), cpu, self._cpu()
+            if cpu - cpu_before < _IDLE_WINDOW * (now - window):
+                self._note_wait(now - window - (cpu - cpu_before))
+            window = now
+            if seconds is not None or self._is_blocked():
+                break
+            self._count(now - counted)
+            counted = now
+            if self._watch():
+                return self.abandon()
+        received = time.monotonic()
+        self.child.stop()
+        ended = time.monotonic()
+        self.sampler.pause(in_statement=message is None)
+        self._turns.append((began, ended))
+        self._count(ended - counted)
+        if message is not None:
+            self._overslept += self._oversleep()
+            self.accept(message, received)
+        elif self._watch():
+            self.abandon()
+        elif self._is_blocked():
+            raise BlockedError
+        return None
+
+    def abandon(self) -> None:
+        """Kills it in the middle of a statement, of which only the waits are then known."""
+        now = queued_by_thread(str(self.child.pid))
+        queued = sum(max(0, each - self._queued.get(thread, 0)) for thread, each in now.items())
+        with suppress(psutil.Error):
+            self.alone &= not psutil.Process(self.child.pid).children()
+        worked = self._cpu() - self._cpu_before
+        self.cut = self.child.given_up(
+            "It was too long to run whole, and the other sides did not take the same steps. "
+            "Raise --window to more than it needs."
+        )
+        index = self.upcoming or 0
+        sample = self.regions.setdefault(index, RegionSample(index=index, wall=0.0, cpu=0.0))
+        sample.wall += self.elapsed
+        sample.cpu += worked
+        sample.queued += queued / 1e9 * self.alone
+        sample.idle += max(self._idle, self.elapsed - worked - sample.queued)
+        sample.slept = True
+        self.in_statement, self.upcoming = False, None
+
+    def _count(self, seconds: float) -> None:
+        self.elapsed += seconds
+        self.seconds += seconds
+        self.body_seconds += 0.0 if self.is_importing else seconds
+
+    def _note_wait(self, seconds: float) -> None:
+        """On a busy machine, getting little CPU need not mean asking for little."""
+        states = set()
+        with suppress(OSError):
+            for stat in Path(f"/proc/{self.child.pid}/task").glob("*/stat"):
+                states.add(stat.read_bytes().rpartition(b") ")[2][:1])
+        if b"R" not in states:
+            self._idle += seconds
+            if b"D" not in states:  # a wait for the disk is no wait for a lock
+                self._asleep += seconds
+
+    def _oversleep(self) -> float:
+        return self._pace.oversleep(self.upcoming or 0, self._asleep) if self._pace else 0.0
+
+    def _is_blocked(self) -> bool:
+        return self._pace is not None and self._pace.is_blocked(
+            self.upcoming or 0, self.elapsed, self._overslept + self._oversleep()
+        )
+
+    def _watch(self) -> bool:
+        """Returns whether to end it here."""
+        timed_out = self.seconds > self.child.limits.seconds
+        if self.should_end(timed_out):
+            return True
+        if timed_out:
+            raise self.child.timed_out()
+        if (memory := resident_mb(str(self.child.pid))) is not None:
+            self._trace.append((self.elapsed, memory))
+        return False
+
+    def _cpu(self) -> float:
+        with suppress(OSError, psutil.Error):
+            if sys.platform == "linux":  # the id that clock_getcpuclockid(3) returns
+                return time.clock_gettime(~self.child.pid << 3 | 2)
+            return sum(psutil.Process(self.child.pid).cpu_times()[:2])
+        return 0.0
+
+    def _record(self, ended: Message) -> None:
+        if len(self._turns) == 1:
+            wall = ended["ended"] - ended["began"]
+        else:
+            first, last = (ended[edge] + self._clock_offset for edge in ("began", "ended"))
+            wall = sum(max(0.0, min(b, last) - max(a, first)) for a, b in self._turns)
+        index = ended["index"]
+        if not self._is_import[index]:
+            gaps = ((before[1], after[0]) for before, after in itertools.pairwise(self._turns))
+            stops = ((a - self._clock_offset, b - self._clock_offset) for a, b in gaps)
+            self.pauses += [
+                (a, b) for a, b in stops if ended["began"] < (a + b) / 2 < ended["ended"]
+            ]
+        sample = self.regions.setdefault(
+            index, RegionSample(index=index, wall=0.0, cpu=0.0, slept=False)
+        )
+        self._record_memory(sample, ended)
+        sample.wall += wall + ended["between"]
+        sample.cpu += ended["cpu"] + ended["between"]
+        sample.queued += ended["queued"]
+        sample.slept |= ended["slept"]
+        if ended["slept"]:
+            # A child process may go on while this one is stopped, so its work counts as a wait.
+            busy = ended["cpu"] - ended["children_cpu"] + ended["queued"]
+            sample.idle += min(wall, max(self._idle, wall - busy))
+        self.alone &= ended["alone"]
+        self.children_cpu += ended["children_cpu"]
+        if ended.get("returned"):
+            line, in_thread = ended["returned"]
+            self.early_returns[line] = None if in_thread else index
+
+    def _record_memory(self, sample: RegionSample, ended: Message) -> None:
+        before, after = ended["memory_before"], ended["memory_after"]
+        if before is None or after is None:
+            return
+        origin = before if self._memory_origin is None else self._memory_origin
+        if self._is_import[sample.index]:
+            self._memory_origin = origin + after - before
+            return
+        self._memory_origin = origin
+        peak = max(before, after, ended["memory_peak"] or 0.0, *(mb for _, mb in self._trace))
+        if sample.memory_before is None:
+            sample.memory_before = round(before - origin, 3)
+        sample.memory_after = round(after - origin, 3)
+        sample.memory_peak = round(max(peak - origin, sample.memory_peak or -1e9), 3)
+        kept = self._trace[:: len(self._trace) // _TRACE_POINTS + 1]
+        sample.trace += [(round(sample.wall + at, 4), round(mb - origin, 3)) for at, mb in kept]
+
+    def memory(self) -> MemorySample | None:
+        seen = [s for s in self.regions.values() if s.memory_peak is not None]
+        if not seen:
+            return None
+        last = max(seen, key=lambda sample: sample.index)
+        peak = max(sample.memory_peak or 0.0 for sample in seen)
+        # The last is the exit, in which threads may still add and handlers may clear up.
+        retained = max(last.memory_before or 0.0, last.memory_after or 0.0)
+        return MemorySample(peak=peak, retained=retained)
+
+
+def _run(workers: Workers, side: Side, execution: Execution, seconds: float | None) -> None:
+    workers.attempt(side, lambda _: execution.run(seconds))
+    if side in workers.ended:
+        execution.in_statement, execution.upcoming = False, None
+
+
+def run_whole(
+    workers: Workers, executions: Mapping[Side, Execution], first: str | None = None
+) -> None:
+    """In any order, but for the environment that goes `first`."""
+    for side in sorted(workers.working, key=lambda side: side[1] != first):
+        while executions[side].upcoming is not None:
+            executions[side].begin_statement()
+            _run(workers, side, executions[side], None)
+
+
+def run_in_turns(
+    workers: Workers,
+    executions: Mapping[Side, Execution],
+    expected: Mapping[Side, Mapping[int, float]],
+    waiting: frozenset[int],
+) -> None:
+    """The sides go through each statement together. Those in `waiting` are not interrupted.
+
+    The side that is least far along, by its `expected` seconds, goes next: a side that is twice
+    as slow gets twice the turns, and both see the same machine load. Raises BlockedError.
+    """
+
+    def progress(side: Side) -> float:
+        execution = executions[side]
+        whole = max(_TURN_SECONDS, expected[side].get(execution.upcoming or 0, 0.0))
+        return (execution.elapsed + _TURN_SECONDS / 2) / whole
+
+    while active := [side for side in workers.working if executions[side].upcoming is not None]:
+        for side in active:
+            executions[side].begin_statement()
+        while active := [side for side in active if executions[side].in_statement]:
+            side = min(active, key=progress)
+            # Turns of one length could fall into step with a periodic neighbour.
+            seconds = _TURN_SECONDS * random.uniform(0.8, 1.2)
+            _run(
+                workers,
+                side,
+                executions[side],
+                None if executions[side].upcoming in waiting else seconds,
+            )
+
+
+def release(workers: Workers, executions: Mapping[Side, Execution], seconds: float) -> None:
+    """Lets sides that took turns finish untimed. Killed, they would leave their lock files."""
+    unfinished = [side for side in workers.working if executions[side].upcoming is not None]
+    for side in unfinished:
+        if not executions[side].in_statement:
+            executions[side].begin_statement()
+        workers.children[side].resume()
+    run_at_once(workers, unfinished, seconds)
+
+
+def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict[Side, Message]:
+    """Returns the last message of each. A side is ended as soon as it has sent that, since another
+    may be waiting for its lock."""
+    deadline = time.monotonic() + seconds
+
+    def poll(child: Child) -> Message | None:
+        message = child.poll(_TURN_SECONDS)
+        if message is None and time.monotonic() > deadline:
+            raise child.timed_out()
+        return message
+
+    finals: dict[Side, Message] = {}
+    while running := [side for side in sides if side not in finals and side not in workers.ended]:
+        for side in running:
+            message = workers.attempt(side, poll)
+            if message and message.get("done"):
+                finals[side] = message
+                workers.children[side].end()
+            elif message:
+                workers.children[side].send({})
+    return finals

@@ -1,0 +1,129 @@
+"""Further executions of a script that do not import again: forks of a round's standbys.
+
+The execution that gives a round's outputs, memory and imports is always a fresh process. Whatever
+goes wrong in a fork is no finding: it ends the forking, and costs only time.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from orchestrator.measure.host import machine
+from orchestrator.measure.processes.children import Child
+from orchestrator.measure.processes.executor import Executor, Workers
+from orchestrator.measure.processes.parents import Message, ParentKey, RefusedError
+from orchestrator.measure.programs import fork_plan
+from orchestrator.measure.programs.executions import BlockedError
+from orchestrator.measure.recorder import Recorder
+from orchestrator.model.case import Region, Side
+from orchestrator.model.sample import RegionSample, Sample
+
+T = TypeVar("T")
+
+_COPIES = 4  # of a side's memory that must fit: its own, its standby's, a fork's, and one to spare
+
+
+class Forks:
+    def __init__(self, regions: Sequence[Region], executor: Executor, recorder: Recorder) -> None:
+        self._regions, self._executor, self._recorder = regions, executor, recorder
+        # With the network, the user has agreed to a number of executions. Forks would add to it.
+        self._allowed = executor.forks_after_import and not executor.settings.allow_network
+        self._at = 0
+
+    def prepare(self, sides: Sequence[Side], indexes: Sequence[int]) -> Message:
+        """Before a fresh execution. Returns the part of its task that makes it leave a standby."""
+        self._executor.dismiss_standbys()
+        earlier = self._earlier(sides)
+        at = fork_plan.fork_point(earlier, self._regions, indexes) if self._allowed else None
+        if at is None:
+            return {}
+        self._at = at
+        room = machine.usable_memory_mb() / len(sides) / _COPIES
+        return {"standby_at": at, "standby_mb": room}
+
+    def review(self, children: Mapping[Side, Child]) -> None:
+        """Stops forking if a fresh execution, now ended, could leave no standby."""
+        for side, child in children.items():
+            if child.hazard:
+                self._give_up([side], child.hazard)
+
+    def repeat(
+        self,
+        samples: Sequence[Sample],
+        key: ParentKey,
+        task: Message,
+        execute: Callable[[Workers], Mapping[Side, Sequence[RegionSample]]],
+    ) -> None:
+        """Adds repeats to a round's samples."""
+        sides = [(sample.case, sample.env) for sample in samples]
+        if any(sample.status != "ok" for sample in samples) or not self._has_standbys(sides):
+            return
+        left = 0.0 if self._executor.settings.quick else self._executor.deadline.left()
+        # Going by this round's own ratio would leave just its odd values without repeats.
+        for _ in range(fork_plan.repeats(self._earlier(sides), self._at, left)):
+            found = self._run(key, dict.fromkeys(sides, task), samples, execute, _cpu_of)
+            if found is None:
+                return
+            for sample, side in zip(samples, sides, strict=True):
+                sample.repeats = [*sample.repeats, list(map(_times_of, found[side]))]
+
+    def watch(
+        self,
+        sides: Sequence[Side],
+        key: ParentKey,
+        task: Message,
+        execute: Callable[[Workers], Mapping[Side, Message]],
+    ) -> Mapping[Side, Message] | None:
+        """Returns each side's last message, or None if the probe needs fresh processes."""
+        if not self._has_standbys(sides):
+            return None
+        samples = [each[-1] for each in self._earlier(sides)]
+        return self._run(key, dict.fromkeys(sides, task), samples, execute, lambda m: m["cpu"])
+
+    def _earlier(self, sides: Sequence[Side]) -> list[list[Sample]]:
+        samples = self._recorder.run.samples
+        return [[each for each in samples(*side) if each.status == "ok"] for side in sides]
+
+    def _has_standbys(self, sides: Sequence[Side]) -> bool:
+        return all(side in self._executor.standbys for side in sides)
+
+    def _run(
+        self,
+        key: ParentKey,
+        tasks: Mapping[Side, Message],
+        samples: Sequence[Sample],
+        execute: Callable[[Workers], Mapping[Side, T]],
+        cpu_of: Callable[[T], float],
+    ) -> Mapping[Side, T] | None:
+        seconds = fork_plan.patience(
+            samples, self._at, probed="probe" in next(iter(tasks.values()))
+        )
+        try:
+            with self._executor.workers(key, tasks, seconds, forked=True) as workers:
+                found = execute(workers)
+        except RefusedError as refusal:
+            why = str(refusal)
+        except BlockedError:
+            why = "a fork was blocked"
+        else:
+            if workers.ended:
+                why = f"a fork failed ({next(iter(workers.ended.values())).reason})"
+            elif fork_plan.did_less(samples, [cpu_of(found[side]) for side in tasks], self._at):
+                why = "a fork did far less work"
+            else:
+                return found
+        self._give_up(list(tasks), why)
+        return None
+
+    def _give_up(self, sides: Sequence[Side], why: str) -> None:
+        self._allowed = False
+        self._executor.dismiss_standbys()
+        for case, env in sides:
+            self._recorder.log(env, case, f"It is not forked after its imports: {why}.")
+
+
+def _cpu_of(parts: Sequence[RegionSample]) -> float:
+    return sum(part.cpu for part in parts)
+
+
+def _times_of(part: RegionSample) -> RegionSample:
+    return RegionSample(**part.model_dump(include={"index", "wall", "cpu", "queued", "slept"}))

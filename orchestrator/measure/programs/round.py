@@ -1,0 +1,149 @@
+"""One round of a program: it runs once on each side, whole or in turns, and is metered meanwhile.
+
+A script, a pytest session and a `tf.test.Benchmark` method are all programs. Each kind supplies
+the tasks and reads the samples. The order, the turns, the metering and the watch are the round's.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from orchestrator.measure.host import machine
+from orchestrator.measure.jobs import Job
+from orchestrator.measure.processes.children import CaseEnded, Child
+from orchestrator.measure.processes.executor import Workers, is_contended
+from orchestrator.measure.processes.parents import Message
+from orchestrator.measure.programs.executions import (
+    BlockedError,
+    Execution,
+    release,
+    run_in_turns,
+    run_whole,
+)
+from orchestrator.measure.programs.slicing import Pace
+from orchestrator.measure.stacks.sampler import Sampler
+from orchestrator.model.case import Region, Side
+from orchestrator.model.sample import Sample, Visit
+
+E = TypeVar("E", bound=Execution)
+
+
+class Watch(Protocol):
+    """Follows the executions of a round, and ends one that is too long or has hung."""
+
+    @property
+    def orders(self) -> Message:
+        """Returns what it adds to every task."""
+
+    @property
+    def knows_the_length(self) -> bool:
+        """Returns whether earlier rounds have shown how long the program takes."""
+
+    def follow(self, executions: Mapping[Side, Execution]) -> None:
+        """Takes up the executions, before any of them has begun."""
+
+
+@dataclass(frozen=True)
+class Turns:
+    """How the sides of a program take turns."""
+
+    paces: Mapping[Side, Pace]
+    waiting: frozenset[int]  # the regions that are not interrupted
+    seconds_to_finish: float  # that they are given, untimed, if one of them is blocked
+
+
+@dataclass(frozen=True)
+class Program(Generic[E]):
+    """What a kind of workload supplies. Without `turns`, the sides run one after the other."""
+
+    regions: list[Region]
+    execution: Callable[[Child, list[Region], Pace | None, Sampler], E]
+    sampler: Callable[[Child, str], Sampler] = lambda child, env: Sampler(child)
+    turns: Turns | None = None
+
+    def start(self, workers: Workers) -> dict[Side, E]:
+        """Returns an execution for each child that has become ready."""
+        executions = {}
+        for side, reply in workers.replies().items():
+            child, pace = workers.children[side], self.turns.paces[side] if self.turns else None
+            sampler = self.sampler(child, side[1])
+            executions[side] = self.execution(child, self.regions, pace, sampler)
+            executions[side].accept(reply, time.monotonic())
+        return executions
+
+    def run(self, workers: Workers, executions: Mapping[Side, E], first: str | None = None) -> None:
+        """Runs the sides in a random order, except for `first`. Raises BlockedError."""
+        if not self.turns:
+            run_whole(workers, executions, first)
+            return
+        expected = {side: pace.seconds for side, pace in self.turns.paces.items()}
+        try:
+            with machine.staying_on_one_cpu():
+                run_in_turns(workers, executions, expected, self.turns.waiting)
+        except BlockedError:
+            release(workers, executions, self.turns.seconds_to_finish)
+            raise
+
+
+@dataclass(frozen=True)
+class Played(Generic[E]):
+    """What the sides of a round did. Their children's output can still be read."""
+
+    sides: Sequence[Side]
+    children: Mapping[Side, Child]
+    executions: Mapping[Side, E]  # of the sides that got as far as the program
+    ended: Mapping[Side, CaseEnded]
+    contended: bool  # whether time spent waiting for a CPU was lost to other programs
+
+
+class Round(Generic[E]):
+    def __init__(self, job: Job, number: int, program: Program[E], watch: Watch) -> None:
+        self._job, self._number, self._program, self._watch = job, number, program, watch
+        self._cpus = machine.cpu_sets(job.key.cpus)[0]
+
+    def run(
+        self,
+        tasks: Mapping[Side, Message],
+        seconds: float,
+        read: Callable[[Played[E]], list[Sample]],
+        salvage: Callable[[], Sequence[Side]] = tuple,
+    ) -> Visit:
+        """Returns the samples that `read` makes, with the state of the machine meanwhile.
+
+        `seconds` is the default time limit. After Ctrl-C, `salvage` names the sides that can be
+        compared all the same, and their visit is recorded. Raises BlockedError.
+        """
+        job, orders = self._job, self._watch.orders | {"cpus": self._cpus}
+        tasks = {side: task | orders for side, task in tasks.items()}
+        # Until the length is known, the baseline's is what tells a hang. After that a fixed order
+        # would be a bias that no interval sees.
+        first = None if self._watch.knows_the_length else job.recorder.baseline
+        with job.executor.workers(job.key, tasks, seconds) as workers:
+            executions = self._program.start(workers)
+            self._watch.follow(executions)
+            began, meter = time.monotonic(), machine.LoadMeter(self._cpus)
+
+            def account(sides: Sequence[Side]) -> Visit:
+                visit = Visit(samples=[], throttled=meter.throttled())
+                if not workers.ended and all(each.alone for each in executions.values()):
+                    parts = (part for each in executions.values() for part in each.regions.values())
+                    visit.foreign_load = meter.foreign_load(sum(part.cpu for part in parts))
+                contended = is_contended(len(self._cpus), visit.foreign_load)
+                played = Played(sides, workers.children, executions, workers.ended, contended)
+                visit.samples = read(played)
+                job.recorder.log_output(workers, self._number)
+                return visit
+
+            try:
+                self._program.run(workers, executions, first)
+            except KeyboardInterrupt:
+                if sides := salvage():
+                    taken = {"seconds": time.monotonic() - began}
+                    job.recorder.visit(account(sides).model_copy(update=taken))
+                raise
+            else:
+                return account(list(tasks))
+            finally:
+                for execution in executions.values():
+                    execution.sampler.close()

@@ -1,0 +1,258 @@
+"""Measures a whole program: a fresh process in every round, timed region by region."""
+
+import time
+from collections.abc import Sequence
+
+from orchestrator.analysis.contrasts import contrasts
+from orchestrator.analysis.intervals import MIN_ROUNDS
+from orchestrator.measure.hints import repeats_of_a_program
+from orchestrator.measure.host import machine
+from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.processes.children import Child
+from orchestrator.measure.processes.executor import Executor, Workers
+from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.programs import slicing
+from orchestrator.measure.programs.executions import BlockedError, Execution, run_at_once
+from orchestrator.measure.programs.forks import Forks
+from orchestrator.measure.programs.round import Played, Program, Round, Turns
+from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
+from orchestrator.measure.programs.working_folder import WorkingFolders
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.stacks.sampler import Sampler
+from orchestrator.measure.workload import Workload
+from orchestrator.model.case import Case, Region, Side
+from orchestrator.model.records import Notice
+from orchestrator.model.sample import RegionSample, Sample, Visit
+from orchestrator.probes import probe_named
+
+SCRIPT_SECONDS = 3600.0  # the default limit for one execution
+
+_LONG_EXECUTION = 10.0
+_MOST_COPYING = 0.01  # of a round, spent on a view's copies of the files that the script changes
+_MOST_IDLE_AT_ONCE = 0.15  # of a probed script that was CPU-bound when it was timed
+
+
+class ScriptJob(Job):
+    diagnosis_cost = 1.5
+
+    def __init__(
+        self,
+        script: Workload,
+        regions: list[Region],
+        tasks: dict[str, Message],
+        executor: Executor,
+        recorder: Recorder,
+    ) -> None:
+        """`tasks` says how each side runs the script, and where it cuts it."""
+        super().__init__(script.name, ParentKey(executor.cpus), executor, recorder)
+        self._script = script
+        self._regions = regions
+        self._tasks = tasks
+        self._folders = WorkingFolders(script, executor, recorder)
+        # One odd round may be the fault of the whole run that it is held against.
+        self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
+        self._probes_at_once = True
+        self._forks = Forks(regions, executor, recorder)
+        self._inventoried: set[str] = set()
+        case = Case(name=self.name, workload=self.name, kind="script", regions=regions)
+        self.cases = [case.model_copy(update={"source": script.source, "cpus": executor.cpus})]
+
+    def register(self) -> None:
+        super().register()
+        self.recorder.sources(self._script)
+        self.recorder.progress.say(
+            f"{self._script.path.name} is taken as a {self._script.kind}. It will run "
+            f"{repeats_of_a_program()}. {self._folders.describe()}"
+        )
+
+    def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
+        try:
+            visit = self._fresh_visit(round_number, sides)
+        except OutOfBudgetError:
+            return Visit(samples=[])
+        if round_number == 0:
+            self._forecast(visit.samples)
+        sliced = visit.samples[0].sliced
+
+        def repeat(workers: Workers) -> dict[Side, list[RegionSample]]:
+            program = self._program(sides, sliced)
+            executions = program.start(workers)
+            program.run(workers, executions)
+            for sample in visit.samples if not workers.ended else ():
+                sampled = executions[sample.case, sample.env].sampler.finish()
+                sample.lines += self._folders.renumbered(sample.env, sampled)
+            return {side: list(each.regions.values()) for side, each in executions.items()}
+
+        task = {"cpus": machine.cpu_sets(self.key.cpus)[0]}
+        self._forks.repeat(visit.samples, self.key, task, repeat)
+        return visit
+
+    def _forecast(self, samples: Sequence[Sample]) -> None:
+        seconds = sum(part.wall for sample in samples for part in sample.regions)
+        if any(sample.status != "ok" for sample in samples):
+            return
+        if window := samples[0].window:
+            self.recorder.progress.say(
+                f"{self.name} is long, so every side is stopped after {window.steps:,} steps. "
+                "--window SECONDS says how much of it to measure."
+            )
+        elif seconds > _LONG_EXECUTION * len(samples) and not self.executor.deadline.seconds:
+            self.recorder.progress.say(
+                f"A round of {self.name} took {seconds:.0f} s. Expect "
+                f"{seconds * (MIN_ROUNDS + 2) / 60:.0f} minutes or more in all; "
+                "--budget SECONDS bounds that."
+            )
+
+    def _fresh_visit(self, round_number: int, sides: Sequence[Side]) -> Visit:
+        earlier = [self._earlier(side) for side in sides]
+        if self._chances and slicing.is_cpu_bound(earlier, self._regions):
+            try:
+                visit = self._execute(round_number, sides, sliced=True)
+                failed = any(sample.status != "ok" for sample in visit.samples)
+            except BlockedError:
+                failed = True
+            if not failed and not slicing.changed_the_script(visit.samples, earlier, self._regions):
+                return visit
+            self._chances = 0 if failed else self._chances - 1
+            if not self._chances:
+                message = (
+                    f"{self.name} behaved differently when its sides took turns (a deadline, a "
+                    "port or a lock does that), so it runs whole, which is noisier."
+                )
+                self.recorder.notice(Notice(message=message))
+        protection = self.executor.protection
+        began, copying = time.monotonic(), protection.copy_seconds
+        visit = self._execute(round_number, sides, sliced=False)
+        copied = protection.copy_seconds - copying > _MOST_COPYING * (time.monotonic() - began)
+        if copied and not any(sample.halt for sample in visit.samples):
+            return self._execute(round_number, sides, sliced=False)  # now they are made beforehand
+        return visit
+
+    def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
+        watch = StepWatch(self, self._regions, self._plan(sides), self._folders.stored_as)
+        orders: Message = {}
+        if watch.plan and not watch.plan.window:  # a fork would not stop at the window's end
+            orders = self._forks.prepare(sides, self._tasks[sides[0][1]]["indexes"])
+        else:
+            self.executor.dismiss_standbys()
+        children: dict[Side, Child] = {}
+
+        def read(played: Played[Execution]) -> list[Sample]:
+            children.update(played.children)
+            samples = {side: self._sample(played, side, round_number) for side in played.sides}
+            for side in samples.keys() - played.ended.keys():
+                self._fill(samples[side], played.executions[side], sliced)
+                samples[side].contended = played.contended
+            watch.complete(samples, played.ended)
+            return list(samples.values())
+
+        tasks = {side: self._task(side) | orders for side in sides}
+        this = Round(self, round_number, self._program(sides, sliced), watch)
+        visit = this.run(tasks, SCRIPT_SECONDS, read, salvage=watch.interrupt)
+        self._forks.review(children)
+        if any(sample.window for sample in visit.samples):
+            self.executor.dismiss_standbys()
+        return visit
+
+    def _plan(self, sides: Sequence[Side]) -> StepPlan | None:
+        return plan_of([self.samples(*side) for side in sides], self._regions)
+
+    def _earlier(self, side: Side) -> list[Sample]:
+        """Those that did the work that the next will."""
+        samples = [each for each in self.samples(*side) if not each.was_interrupted]
+        return [each for each in samples if each.last_step == samples[-1].last_step]
+
+    def _program(self, sides: Sequence[Side], sliced: bool) -> Program[Execution]:
+        def sampler(child: Child, env: str) -> Sampler:
+            return self._folders.sampler(child, env, self._tasks[env])
+
+        if not sliced:
+            return Program(self._regions, Execution, sampler)
+        turns = Turns(
+            paces={side: self._pace(side) for side in sides},
+            waiting=slicing.waiting_statements([self._earlier(side) for side in sides]),
+            seconds_to_finish=10 + 3 * len(sides) * self._seconds(sides),
+        )
+        return Program(self._regions, Execution, sampler, turns)
+
+    def _task(self, side: Side) -> Message:
+        return self._folders.task(side[1]) | self._tasks[side[1]]
+
+    def _sample(self, played: Played[Execution], side: Side, round_number: int) -> Sample:
+        sample = self.recorder.sample(side, round_number, played.ended.get(side))
+        child = played.children[side]
+        if sample.status == "ok":
+            sample.printed = self._folders.as_real(sample.env, child.printed())
+        else:
+            if (sample.reason or "").startswith("It called sys.exit"):
+                sample.detail = f"{child.errors()}{sample.detail}"  # argparse's complaint, say
+            reason = played.ended[side].reason
+            if not sample.refused and (remedy := self._script.remedy(reason)):
+                sample.reason = f"{reason.rstrip('.')}. {remedy}"
+            sample.reason = self._folders.as_real(sample.env, sample.reason or "")
+            sample.detail = sample.detail and self._folders.as_real(sample.env, sample.detail)
+        return sample
+
+    def _fill(self, sample: Sample, execution: Execution, sliced: bool) -> None:
+        sample.regions = sorted(execution.regions.values(), key=lambda each: each.index)
+        sample.memory = execution.memory()
+        sample.sliced = sliced
+        sampled = execution.sampler.finish(execution.final)
+        sample.lines = self._folders.renumbered(sample.env, sampled)
+        final = execution.final or {}
+        sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
+        sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
+        sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)
+        if sliced:  # its own timers counted the pauses; this only shows which lines vary
+            sample.result, sample.printed = sample.printed, None
+        if execution.final and sample.env not in self._inventoried:
+            self._inventoried.add(sample.env)
+            self._folders.take_inventory(sample.env, execution.final)
+
+    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+        """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times. One
+        that takes no times at all does not mind its sides' threads meeting."""
+        parts = [each for side in sides for each in self.samples(*side)[-1].regions]
+        single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
+        single |= probe_named(name).untimed
+        sliced = self.samples(*sides[0])[-1].sliced
+        at_once = self.key.cpus if single and sliced and self._probes_at_once else 1
+        probed: Probed = {}
+        for start in range(0, len(sides), at_once):
+            group = sides[start : start + at_once]
+            found, clashed = self._watch(name, group)
+            if len(group) > 1 and clashed:
+                self._probes_at_once = False
+                for side in group:
+                    found |= self._watch(name, [side])[0]
+            probed |= found
+        return probed
+
+    def _watch(self, name: str, sides: Sequence[Side]) -> tuple[Probed, bool]:
+        """Returns the probe's results, and whether a side may have held another's lock or port."""
+
+        def watch(workers: Workers) -> dict[Side, Message]:
+            limit = workers.children[sides[0]].limits.seconds
+            return run_at_once(workers, sides, limit * len(sides))
+
+        probe = probe_named(name)
+        orders = {"probe": name} | probe.options(contrasts(self.recorder.run, self.cases[0]))
+        replies = self._forks.watch(sides, self.key, orders, watch) if probe.can_fork else None
+        ended: Probed = {}
+        if replies is None:
+            plan = self._plan(sides)
+            orders |= plan.orders if plan and plan.window else {}
+            tasks = {side: self._task(side) | orders for side in sides}
+            with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
+                replies = watch(workers)
+            ended |= workers.ended
+        waited = any(reply["idle_share"] > _MOST_IDLE_AT_ONCE for reply in replies.values())
+        found: Probed = {side: reply["probe"] for side, reply in replies.items()}
+        return found | ended, waited or bool(replies and ended)
+
+    def _pace(self, side: Side) -> slicing.Pace:
+        return slicing.Pace(self._earlier(side) or self.samples(*side), self._regions)
+
+    def _seconds(self, sides: Sequence[Side]) -> float:
+        """Of one execution of the slowest side."""
+        return max(sum(self._pace(side).seconds.values()) for side in sides)

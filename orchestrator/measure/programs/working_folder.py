@@ -1,0 +1,162 @@
+"""Where a script runs: in its real folder if a private view covers that, or else in a copy."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.files import file_name
+from orchestrator.locations import cache_folder
+from orchestrator.measure.processes.children import Child
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.processes.parents import Message
+from orchestrator.measure.protection.mirror import Mirror, strings_in, survey
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.stacks.sampler import Sampler
+from orchestrator.measure.workload_files import WorkloadFiles
+from orchestrator.model.lines import SampledLines, SourceLine
+from orchestrator.sources.alignment import matching_lines
+from orchestrator.sources.text import read_text
+from orchestrator.sources.top_level import statement_starts
+from orchestrator.worker import origins
+
+
+class WorkingFolders:
+    """The folders in which a workload expects to run, for each side."""
+
+    def __init__(self, workload: WorkloadFiles, executor: Executor, recorder: Recorder) -> None:
+        self._workload, self._executor, self._recorder = workload, executor, recorder
+        self._sides = workload.by_variant(executor.variants)
+        self._copies: dict[str, Mirror] = {}
+
+    def task(self, env: str) -> Message:
+        """Puts the side's folders back as they were, and says where things are in them."""
+        if home := self._executor.protection.home_of(env):
+            home.reset()
+        mirrors = [str(home.base)] if home else []
+        if self._works_in_place:
+            return self._task(self._sides[env]) | {"mirrors": mirrors}
+        if not self._copies:
+            self._copy()
+        self._copies[env].reset()
+        mirrors.append(str(self._copies[env].base))
+        return self._task(self._sides[env], self._copies[env].place_of) | {"mirrors": mirrors}
+
+    def _task(self, workload: WorkloadFiles, place: Callable[[Path], Path] = Path) -> Message:
+        path, package, home = map(place, (workload.path, workload.package, workload.home))
+        return replace(workload, path=path, package=package, home=home).task() | {
+            "cwd": str(place(self._cwd_of(workload))),
+            "args": workload.args,
+            "starts_cold": True,
+        }
+
+    def _cwd_of(self, side: WorkloadFiles) -> Path:
+        """A revision has its own files. A tree that holds only code uses the user's data."""
+        return (
+            side.cwd if side.checkout_root != self._workload.checkout_root else self._workload.cwd
+        )
+
+    @cached_property
+    def _works_in_place(self) -> bool:
+        tasks = {each.path: self._task(each) for each in self._sides.values()}
+        return all(map(self._executor.protection.can_work_in_place, tasks.values()))
+
+    def _copy(self) -> None:
+        scratch, sides = self._executor.scratch, self._sides.values()
+        named = " ".join(word for each in sides for word in strings_in(each.source) + each.args)
+        room = shutil.disk_usage(scratch).free // (2 * len(sides))
+        roots = [root for each in sides for root in (each.package, self._cwd_of(each), each.home)]
+        layout = survey(roots, named, room, [cache_folder(), scratch])
+        for number, env in enumerate(self._sides, start=100):
+            folder = scratch / f"{file_name(self._workload.name)}-{number}"
+            self._copies[env] = Mirror(layout, folder)
+        if layout.too_large and self._executor.settings.allow_writes:
+            examples = ", ".join(path.name for path in layout.too_large[:3])
+            self._recorder.progress.say(
+                f"{len(layout.too_large):,} large files and folders are linked, not copied "
+                f"({examples}): what the script writes into those reaches the originals."
+            )
+
+    def describe(self) -> str:
+        """What the user should know before the file runs many times."""
+        settings, protection = self._executor.settings, self._executor.protection
+        if self._works_in_place:
+            said = ["What it writes to files is thrown away each time."]
+        else:
+            said = ["Each execution works in a scratch copy of its folder."]
+            if settings.allow_writes:
+                said.append("Writes elsewhere will repeat.")
+            elif protection.holds_native_writes:
+                said.append("Your own files are protected.")
+        if settings.allow_network:
+            said.append("What it does over the network will repeat.")
+        elif not protection.supervisor.notice():
+            said.append("It can reach only the servers that it starts itself.")
+        return " ".join(said)
+
+    def as_real(self, env: str, text: str) -> str:
+        for mirror in filter(None, (self._copies.get(env), self._executor.protection.home_of(env))):
+            text = text.replace(str(mirror.base), "")
+        return text
+
+    def stored_as(self, env: str, path: str) -> str | None:
+        """Keeps the source of a file of the user's that a worker named, and returns its name."""
+        real, side = Path(self.as_real(env, path)), self._sides[env]
+        is_users = origins.users_file(str(real), [str(side.package), str(side.home)])
+        if not (is_users or real == side.path) or not (stored := side.stored_as(real)):
+            return None
+        self._recorder.sources(self._workload, [self._workload.home / real.relative_to(side.home)])
+        return stored
+
+    def sampler(self, child: Child, env: str, task: Message) -> Sampler:
+        """For one execution. It names the user's files as the run stores them."""
+        if not self._executor.settings.lines:
+            return Sampler(child)
+        place = self._copies[env].place_of if self._copies else Path
+        task = self._task(self._sides[env], place) | task
+
+        def name_file(path: str) -> str | None:
+            own = self._sides[env]
+            real = own.path if path == task["path"] else Path(self.as_real(env, path)).resolve()
+            name = own.stored_as(real)
+            return name and self._recorder.redactor.name(name)
+
+        return Sampler(child, task, name_file, self._recorder.notice)
+
+    def renumbered(self, env: str, executions: list[SampledLines]) -> list[SampledLines]:
+        """With the numbers that the lines have in the stored files, if the side has its own."""
+        own, side = self._workload, self._sides[env]
+        for sampled in executions if side.home != own.home else ():
+            for file in list(sampled.checksums):
+                relative = Path(file.removesuffix(own.stored_suffix)).relative_to(own.prefix)
+                is_own = own.home / relative == own.path
+                with suppress(InputError):
+                    texts = (
+                        w.source if is_own else read_text(w.home / relative) for w in (side, own)
+                    )
+                    _renumber(sampled, file, *texts)
+        return executions
+
+    def take_inventory(self, env: str, reply: Message) -> None:
+        paths = [Path(self.as_real(env, path)).resolve() for path in reply["local_files"]]
+        self._recorder.inventory(self._workload, env, reply | {"local_files": paths})
+
+
+def _renumber(sampled: SampledLines, file: str, theirs: str, own: str) -> None:
+    if theirs == own:
+        return
+    numbers = matching_lines(theirs, own)
+
+    def moved(place: SourceLine) -> SourceLine | None:
+        if place.file != file:
+            return place
+        return place.model_copy(update={"line": n}) if (n := numbers.get(place.line)) else None
+
+    sampled.lines = [each for each in sampled.lines if moved(each.path[-1])]
+    for each in sampled.lines:
+        each.path = list(filter(None, map(moved, each.path)))
+    del sampled.checksums[file]
+    sampled.unmatched[file] = sorted({*statement_starts(own).values()} - {*numbers.values()})

@@ -1,0 +1,205 @@
+"""System calls that the kernel holds until we have answered them. See seccomp_unotify(2)."""
+
+import errno
+import fcntl
+import os
+import platform
+import re
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import addressof, create_string_buffer
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from orchestrator.worker.protection import isolation
+
+# A filter cannot see whether a `sendmsg` names an address, and to hold every one would slow down
+# gRPC. So datagram sockets get descriptors from here up, and only sends on those are held.
+FIRST_DATAGRAM_DESCRIPTOR = 512
+
+_OLDEST_KERNEL = (5, 9)  # the first that lets us add a descriptor
+_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+# fmt: off
+_NUMBERS = {
+    "x86_64": {
+        "socket": 41, "connect": 42, "sendto": 44, "sendmsg": 46, "bind": 49, "listen": 50,
+        "sendmmsg": 307, "seccomp": 317, "io_uring_setup": 425,
+        "open": 2, "truncate": 76, "rename": 82, "mkdir": 83, "rmdir": 84, "creat": 85, "link": 86,
+        "unlink": 87, "symlink": 88, "openat": 257, "mkdirat": 258, "unlinkat": 263,
+        "renameat": 264, "linkat": 265, "symlinkat": 266, "renameat2": 316, "openat2": 437,
+    },
+    "aarch64": {
+        "socket": 198, "connect": 203, "sendto": 206, "sendmsg": 211, "bind": 200, "listen": 201,
+        "sendmmsg": 269, "seccomp": 277, "io_uring_setup": 425,
+        "truncate": 45, "openat": 56, "mkdirat": 34, "unlinkat": 35, "renameat": 38, "linkat": 37,
+        "symlinkat": 36, "renameat2": 276, "openat2": 437,
+    },
+}.get(platform.machine(), {})
+# fmt: on
+_NAMES = {number: name for name, number in _NUMBERS.items()}
+
+_LOAD, _AND, _RETURN = 0x20, 0x54, 0x06
+_IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT = 0x15, 0x35, 0x45
+_ALLOW, _HOLD, _FAIL = 0x7FFF0000, 0x7FC00000, 0x50000
+_NUMBER_OFFSET, _ARCHITECTURE_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
+_SOCKET_TYPE_MASK = 0xF
+_MSG_FASTOPEN = 0x20000000
+
+_SET_FILTER = 1
+_KEEP_SPECULATION = 4  # older kernels otherwise turn on a mitigation that slows all code
+_NEW_LISTENER = 8
+_IGNORE_SIGNALS_ONCE_RECEIVED = 32  # Linux 5.19
+_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_WAKE_ON_THE_SAME_CPU = 1  # Linux 6.6
+_CONTINUE = 1
+_AT_THIS_NUMBER = 1
+
+_TRIAL = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "import orchestrator.measure.protection.supervision.held_calls as held; "
+    "held.Listener([]); print(flush=True); sys.stdin.read()"
+)
+
+Step = tuple[int, int, int, int]  # the code, the jumps if true and if false, and the operand
+
+
+@dataclass(frozen=True)
+class CallRule:
+    """Holds a call: always, or if it passes one of the tests. Each test ends in a comparison."""
+
+    call: str
+    tests: Sequence[Sequence[tuple[int, int]]] = ()
+    action: int = _HOLD
+
+    def steps(self) -> list[Step]:
+        body: list[Step] = []
+        for *before, (comparison, operand) in self.tests:
+            body += [(code, 0, 0, value) for code, value in before]
+            body += [(comparison, 0, 1, operand), (_RETURN, 0, 0, self.action)]
+        body.append((_RETURN, 0, 0, _ALLOW if self.tests else self.action))
+        return [(_IF_EQUAL, 0, len(body), _NUMBERS[self.call]), *body]
+
+
+def _argument(position: int) -> tuple[int, int]:
+    return _LOAD, _ARGUMENTS_OFFSET + 8 * position
+
+
+def has_bits(position: int, bits: int) -> list[tuple[int, int]]:
+    """Returns a test that passes if the argument has any of these bits."""
+    return [_argument(position), (_IF_ANY_BIT, bits)]
+
+
+_ON_A_DATAGRAM_SOCKET = [_argument(0), (_IF_AT_LEAST, FIRST_DATAGRAM_DESCRIPTOR)]
+NETWORK_RULES = (
+    CallRule("socket", [[_argument(1), (_AND, _SOCKET_TYPE_MASK), (_IF_EQUAL, socket.SOCK_DGRAM)]]),
+    CallRule("bind"),
+    CallRule("listen"),
+    CallRule("connect"),
+    CallRule("sendto", [[_argument(5), (_IF_AT_LEAST, 1)]]),
+    CallRule("sendmsg", [_ON_A_DATAGRAM_SOCKET, has_bits(2, _MSG_FASTOPEN)]),
+    CallRule("sendmmsg", [_ON_A_DATAGRAM_SOCKET]),
+    # A ring connects without a system call. Its users do without, as they must in Docker.
+    CallRule("io_uring_setup", action=_FAIL | errno.ENOSYS),
+)
+
+
+@dataclass(frozen=True)
+class HeldCall:
+    id: int
+    thread: int
+    name: str
+    arguments: Sequence[int]
+
+    def place(self, name: str) -> str:
+        """Returns the path of an entry of the calling thread's folder in /proc."""
+        return f"/proc/{self.thread}/{name}"
+
+    def descriptor(self, position: int) -> str:
+        return self.place(f"fd/{self.arguments[position] & 0xFFFFFFFF}")
+
+    def read(self, address: int, size: int) -> bytes:
+        """Returns the caller's memory, up to where it ends. Raises OSError."""
+        memory = os.open(self.place("mem"), os.O_RDONLY)
+        try:
+            return os.pread(memory, size, address)
+        finally:
+            os.close(memory)
+
+
+class Listener:
+    """Puts a filter on the calling thread, for good, and on all that it starts from then on.
+
+    Another thread must answer the calls. Once this is closed, they fail.
+    """
+
+    def __init__(self, rules: Sequence[CallRule]) -> None:
+        steps = [
+            (_LOAD, 0, 0, _ARCHITECTURE_OFFSET),
+            (_IF_EQUAL, 1, 0, _ARCHITECTURES[platform.machine()]),
+            (_RETURN, 0, 0, _ALLOW),
+            (_LOAD, 0, 0, _NUMBER_OFFSET),
+            *(step for rule in rules if rule.call in _NUMBERS for step in rule.steps()),
+            (_RETURN, 0, 0, _ALLOW),
+        ]
+        code = create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        program = struct.pack("HP", len(steps), addressof(code))
+        flags = _NEW_LISTENER | _KEEP_SPECULATION
+        if _kernel() >= (5, 19):
+            flags |= _IGNORE_SIGNALS_ONCE_RECEIVED
+        isolation.gain_no_privileges()
+        self._descriptor = isolation.system_call(_NUMBERS["seccomp"], _SET_FILTER, flags, program)
+        with suppress(OSError):
+            fcntl.ioctl(self._descriptor, _SET_FLAGS, _WAKE_ON_THE_SAME_CPU)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def receive(self) -> HeldCall:
+        """Raises OSError if the caller has died meanwhile, as the other methods do."""
+        notification = bytearray(80)
+        fcntl.ioctl(self._descriptor, _RECEIVE, notification)
+        identity, thread, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notification)
+        return HeldCall(identity, thread, _NAMES[number], arguments)
+
+    def let_through(self, call: HeldCall) -> None:
+        fcntl.ioctl(self._descriptor, _SEND, struct.pack("QqiI", call.id, 0, 0, _CONTINUE))
+
+    def fail(self, call: HeldCall, error: int) -> None:
+        fcntl.ioctl(self._descriptor, _SEND, struct.pack("QqiI", call.id, 0, -error, 0))
+
+    def give(self, call: HeldCall, ours: int, theirs: int, inheritable: bool) -> None:
+        """Makes the call return the descriptor `theirs`, which is a copy of `ours`."""
+        flags = 0 if inheritable else os.O_CLOEXEC
+        request = struct.pack("QIIII", call.id, _AT_THIS_NUMBER, ours, theirs, flags)
+        fcntl.ioctl(self._descriptor, _ADD_DESCRIPTOR, request)
+        fcntl.ioctl(self._descriptor, _SEND, struct.pack("QqiI", call.id, theirs, 0, 0))
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def _kernel() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+
+
+@cache
+def can_hold_calls() -> bool:
+    """Tries it in another process, since a sandbox may kill the one that asks."""
+    if sys.platform != "linux" or not _NUMBERS or _kernel() < _OLDEST_KERNEL:
+        return False
+    command = [sys.executable, "-I", "-S", "-B", "-c", _TRIAL, str(Path(__file__).parents[4])]
+    pipe, silence = subprocess.PIPE, subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=silence) as trial:
+        assert trial.stdout
+        if not trial.stdout.readline():
+            return False
+        try:  # an address is read from its caller's memory, which Yama may forbid
+            os.close(os.open(f"/proc/{trial.pid}/mem", os.O_RDONLY))
+        except OSError:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""Decides what is measured next and when to stop, and so spends the budget."""

@@ -1,0 +1,112 @@
+"""After the timing: runs each probe on the jobs that it selects, as far as the budget allows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from orchestrator.analysis import memory
+from orchestrator.analysis.contrasts import Contrast, contrasts, diagnosis_of, sides_of
+from orchestrator.analysis.lines.compare import compare_lines
+from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.processes.children import CaseEnded
+from orchestrator.measure.processes.executor import Executor
+from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.scheduling.lanes import Dispatch
+from orchestrator.measure.scheduling.stopping import looks_slower
+from orchestrator.model.case import Side
+from orchestrator.model.records import Notice
+from orchestrator.model.run import Run
+from orchestrator.probes import Probe, Targets, all_probes, visit_seconds
+
+_MOST_TESTS = 6
+_LEAST_SECONDS = 5.0  # seconds for a side, however little of the budget is left
+_OUT_OF_TIME = Notice(
+    message="The budget left no time to look into the causes of every case.",
+    remedy="Raise --budget.",
+    until_resumed=True,
+)
+
+
+def diagnose(executor: Executor, recorder: Recorder, jobs: Sequence[Job]) -> None:
+    measured, settings = _measured(recorder.run, jobs), executor.settings
+    by_name = {job.name: job for job in jobs}
+    for probe in all_probes():
+        targets = probe.select(measured, settings)
+        chosen = [by_name[name] for name in targets]
+        if probe.any_order and not executor.deadline.seconds:
+            chosen.sort(key=lambda job: job.key)
+        _run(probe, chosen, targets, executor, recorder)
+    executor.affordable_seconds = math.inf
+
+
+def _measured(run: Run, jobs: Sequence[Job]) -> Targets:
+    """Worst first, in case the budget runs out."""
+    measured = {}
+    for job in jobs:
+        found = (each for case in job.cases if case.probeable for each in contrasts(run, case))
+        comparable = [each for each in found if each.comparable]
+        if any(each.case.regions and not each.case.is_program for each in comparable):
+            comparable = _worst_tests(comparable)
+        if comparable:
+            measured[job.name] = comparable
+    return dict(sorted(measured.items(), key=lambda item: -max(c.time().change for c in item[1])))
+
+
+def _worst_tests(found: Sequence[Contrast]) -> list[Contrast]:
+    """Each costs a process on every side, so only those that got worse are probed."""
+    worse = (
+        each
+        for each in found
+        if each.time().worse
+        or compare_lines(each).worst
+        or memory.needs_growth_probe(each.case, *each.paired_samples())
+    )
+    return sorted(worse, key=lambda each: -each.time().lost)[:_MOST_TESTS]
+
+
+def _run(
+    probe: Probe[Any], jobs: Sequence[Job], targets: Targets, executor: Executor, recorder: Recorder
+) -> None:
+    waiting = {
+        job.name: probe.fixed_seconds
+        + visit_seconds(targets[job.name]) * job.diagnosis_cost * probe.executions
+        for job in jobs
+    }
+    done: Targets = {}
+
+    def wanted(job: Job, sides: Sequence[Side]) -> bool:
+        if probe.has_enough(done, executor.settings):
+            return False
+        to_go = sum(waiting.values())
+        recorder.progress.step(probe.label, len(jobs) - len(waiting), len(jobs), to_go)
+        cost = waiting.pop(job.name)
+        stored = (diagnosis_of(recorder.run, side) for side in sides)
+        if all(probe.name in {*each.records, *each.problems} for each in stored):
+            done[job.name] = targets[job.name]  # before an interruption
+            return False
+        left = executor.deadline.left(overrunning=any(map(looks_slower, targets[job.name])))
+        if cost > left:
+            recorder.notice(_OUT_OF_TIME)
+            return False
+        executor.affordable_seconds = max(_LEAST_SECONDS, left / len(sides))
+        return True
+
+    def keep(job: Job, probed: Probed, lanes: int) -> None:
+        done[job.name] = targets[job.name]
+        for side, result in probed.items():
+            diagnosis = diagnosis_of(recorder.run, side)
+            if isinstance(result, CaseEnded):
+                diagnosis.problems[probe.name] = result.reason
+            else:
+                probe.store(diagnosis, result)
+            recorder.diagnosis(diagnosis)
+
+    def watch(job: Job, sides: Sequence[Side]) -> Probed:
+        return dict(probe.observe(lambda: job.probe(probe.name, sides), targets[job.name]))
+
+    work = [(job, sides_of(targets[job.name])) for job in jobs]
+    Dispatch(executor, wanted, watch, _failed, keep).run(work)
+
+
+def _failed(probed: Probed) -> bool:
+    return any(isinstance(each, CaseEnded) and each.status == "failed" for each in probed.values())

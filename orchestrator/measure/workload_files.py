@@ -1,0 +1,108 @@
+"""Where the files of a workload are: for the user, for each side, and in the stored run."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import ClassVar, Self
+
+from orchestrator.locations import BUILT_IN_SUITE
+from orchestrator.model.environment import Environment
+from orchestrator.model.records import Notice, storable
+from orchestrator.model.variant import Checkout, Variant
+from orchestrator.sources.text import read_text
+
+
+@dataclass
+class WorkloadFiles:
+    """What every kind of workload has, and all that is needed to run and to record it."""
+
+    uses_current_folder: ClassVar[bool] = True  # else it needs only its own
+    stored_suffix: ClassVar[str] = ""  # added to its name if `source` is not what the file holds
+    is_generated: ClassVar[bool] = False  # `source` is ours, and there is no file at `path`
+
+    path: Path
+    source: str
+    package: Path  # the folder from which its sibling modules are imported
+    home: Path  # the folder that the run's `sources/`, and a variant's tree, stand for
+    name: str = ""  # what its cases' names start with
+    prefix: str = ""  # keeps its stored files apart from others of the same name
+    args: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    working_folder: Path | None = None  # stands in for the current folder
+    checkout_root: Path | None = None  # of the revision that these paths lie in, if sides have one
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(path, read_text(path), path.parent, home_of(path.parent))
+
+    @property
+    def cwd(self) -> Path:
+        if not self.uses_current_folder:
+            return self.package
+        return self.working_folder or Path.cwd().resolve()
+
+    def task(self) -> dict[str, object]:
+        """Returns what a worker needs in order to load it. `roots` hold the user's code."""
+        roots = [str(self.package), str(self.home)]
+        task: dict[str, object] = {"path": str(self.path), "source": self.source, "roots": roots}
+        project = [str(self.home), str(self.home / "src")] if self.working_folder else []
+        return task | {"last_on_path": project}
+
+    def by_variant(self, variants: Mapping[str, Variant[Environment]]) -> dict[str, Self]:
+        """Returns it as each side has it: from the side's own tree, if there is one."""
+        return {
+            name: self._in_tree(each.tree) if each.tree else self.in_checkout(each.checkout)
+            for name, each in variants.items()
+        }
+
+    def in_checkout(self, checkout: Checkout | None) -> Self:
+        """As that revision has it, and working in that revision's files."""
+        if checkout is None or self.package == BUILT_IN_SUITE:
+            return self
+        root = self.checkout_root or checkout.repository
+        return replace(
+            self._in_tree(checkout.place_of(self.home, root)),
+            working_folder=checkout.place_of(self.working_folder or Path.cwd().resolve(), root),
+            checkout_root=checkout.root,
+        )
+
+    def _in_tree(self, tree: Path) -> Self:
+        """A revision from before the file was written runs this version of it."""
+        if tree.resolve() == self.home or self.package == BUILT_IN_SUITE:
+            return self
+        tree = tree.resolve()
+        path = tree / self.path.relative_to(self.home)
+        return replace(
+            self if self.is_generated or not path.is_file() else self._version_at(path),
+            path=path,
+            package=tree / self.package.relative_to(self.home),
+            home=tree,
+            name=self.name,
+            prefix=self.prefix,
+            args=self.args,
+            working_folder=self.working_folder,
+            checkout_root=self.checkout_root,
+        )
+
+    def _version_at(self, path: Path) -> Self:
+        return self.read(path)
+
+    def stored_as(self, path: Path) -> str | None:
+        """Where a file goes under `sources/`; None if it is not the user's."""
+        if not path.is_relative_to(self.home):
+            return None
+        stored = storable(str(PurePosixPath(self.prefix, *path.relative_to(self.home).parts)))
+        return stored + self.stored_suffix if path == self.path else stored
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def home_of(folder: Path) -> Path:
+    """Returns the current folder if that holds the workload and does not name the user."""
+    current = Path.cwd().resolve()
+    above_home = current in Path(os.path.expanduser("~")).parents or len(current.parts) == 1
+    return current if folder.is_relative_to(current) and not above_home else folder

@@ -1,0 +1,1 @@
+"""Loads benchmarks by asv's conventions, and times their calls."""

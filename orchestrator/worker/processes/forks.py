@@ -1,0 +1,103 @@
+"""Forks children on request, and clears up after them."""
+
+import array
+import contextlib
+import os
+import signal
+import socket
+import traceback
+from typing import Any, Callable, Collection, List, Optional, Set
+
+from ..channel import Channel
+from ..protection import isolation
+
+_MOST_DESCRIPTORS = 2  # a child's channel, and one for its standby
+
+
+def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: None) -> Optional[int]:
+    """Returns in each child only, with `channel` made the child's own, and gives the descriptor
+    for its standby if it is to leave one. `objection` says why there can be no fork now."""
+    # From here on there are children to clear up, and the channel's end tells us when.
+    isolation.signal_when_orphaned(0)
+    isolation.adopt_orphans()
+    on_termination = signal.signal(signal.SIGTERM, _leave)
+    children: Set[int] = set()
+    try:
+        while True:
+            request = channel.receive()
+            if request["do"] == "reap":
+                channel.send({"status": _reap(request["pid"], children, request["standbys"])})
+                continue
+            refusal = objection()
+            channel.send({"refusal": refusal})
+            if refusal:
+                continue
+            descriptors = _receive_descriptors(channel)
+            pid = fork_group()
+            if pid == 0:
+                children.clear()
+                signal.signal(signal.SIGTERM, on_termination or signal.SIG_DFL)
+                isolation.signal_when_orphaned(signal.SIGKILL)
+                channel.switch_to(descriptors.pop(0))
+                return descriptors[0] if descriptors else None
+            for descriptor in descriptors:
+                os.close(descriptor)
+            children.add(pid)
+            channel.send({"pid": pid})
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    try:
+        for pid in list(children):
+            _reap(pid, children, ())
+        _end_strays(())
+    finally:
+        os._exit(0)
+
+
+def fork_group() -> int:
+    """As `os.fork`, and the new process leads a group of its own."""
+    pid = os.fork()
+    # Set on both sides, so that the group exists whichever of the two runs first.
+    with contextlib.suppress(OSError):
+        os.setpgid(pid, pid)
+    return pid
+
+
+def _leave(*_: Any) -> None:
+    raise EOFError
+
+
+def _receive_descriptors(channel: Channel) -> List[int]:
+    descriptors = array.array("i")
+    room = socket.CMSG_LEN(_MOST_DESCRIPTORS * descriptors.itemsize)
+    with socket.fromfd(channel.descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as connection:
+        connection.setblocking(True)  # a script may have set a default timeout
+        _, ancillary, _, _ = connection.recvmsg(1, room)
+    if not ancillary:
+        raise EOFError
+    descriptors.frombytes(ancillary[0][2])
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return list(descriptors)
+
+
+def _reap(pid: int, children: Set[int], standbys: Collection[int]) -> int:
+    """Ends a child and its group, and returns its wait status. The last takes the strays along."""
+    isolation.kill([-pid, pid])
+    _, status = os.waitpid(pid, 0)
+    children.discard(pid)
+    if not children:
+        _end_strays(standbys)
+    return status
+
+
+def _end_strays(standbys: Collection[int]) -> None:
+    while True:
+        adopted = isolation.descendants(standbys)
+        if not adopted:
+            return
+        isolation.kill(adopted)
+        with contextlib.suppress(ChildProcessError):
+            os.wait()

@@ -1,0 +1,49 @@
+"""The process that imports the libraries once, and forks a child per case."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+from time import process_time
+from typing import List
+
+from ..channel import Channel, Message
+from ..protection import confinement, isolation
+from . import child, forks, heap, pages
+
+
+def serve(descriptor: int) -> None:
+    isolation.signal_when_orphaned(signal.SIGKILL)
+    child.load_runners()
+    channel = Channel(descriptor)
+    start = channel.receive()
+    isolation.pin(start["cpus"])
+    if not confinement.before_imports(start):
+        channel.send({"can_fork": False, "cpu": 0.0})  # it is started again, without the imports
+        return
+    channel.send(_preload(start["preload"], start["seed"]))
+    try:
+        child.serve(channel, forks.serve(channel))
+    finally:
+        os._exit(0)
+
+
+def _preload(modules: List[str], seed: int) -> Message:
+    heap.scatter(seed)  # moves all that the imports allocate, and the gaps that they leave
+    gc.disable()  # imports make many objects and little garbage
+    for name in modules:
+        # The child meets the same error again, and reports it with the user's line.
+        with contextlib.suppress(Exception):
+            __import__(name)
+    # Otherwise each child inherits, by chance, a full collection that is nearly due.
+    gc.collect()
+    gc.enable()
+    if modules:
+        with contextlib.suppress(OSError):  # there is no /proc
+            pages.move_code()
+    heap.scatter(seed + 1)  # changes which gaps a case fills
+    sys.stdout.flush()
+    sys.stderr.flush()
+    threading = sys.modules.get("threading")
+    return {"can_fork": threading is None or threading.active_count() == 1, "cpu": process_time()}

@@ -1,0 +1,1 @@
+"""Keeps this process from the user's files and servers, as the orchestrator has chosen."""

@@ -1,0 +1,67 @@
+"""Keeps this process from the user's files and servers, in the way that the orchestrator chose."""
+
+import os
+import sys
+from json import dumps, loads
+from typing import List
+
+from ..channel import Message
+from . import isolation, sockets, view, write_guard
+
+
+def before_imports(start: Message) -> bool:
+    """For a parent. Returns whether it is safe to import libraries."""
+    orders = start.get("confinement", {})
+    if "home" in orders:
+        os.environ["HOME"] = orders["home"]
+    if "offline" in orders:
+        sockets.go_offline(orders["offline"]["ask_at"])
+    if "writable" in orders:  # its children inherit this
+        os.environ["TMPDIR"] = os.getcwd()
+        write_guard.install([*orders["writable"], *_standard_library()], orders["kept"])
+    elif "view" in orders and start["preload"]:
+        try:
+            _enter_view(orders)
+        except OSError:
+            return False
+    return True
+
+
+def before_task(orders: Message) -> None:
+    """For a child."""
+    if "home" in orders:
+        os.environ["HOME"] = orders["home"]
+    if "view" in orders:
+        try:
+            layered = _enter_view(orders)
+        except OSError as error:
+            raise RuntimeError(
+                f"No private view of the files could be made ({error}). "
+                "Pass --allow-writes to run without one."
+            ) from error
+        write_guard.wrap(os, ["rename", "replace"], view.rename_or_copy)
+        # A disk that is mounted later on, as an automounter does, is not read-only.
+        if orders["view"]["automounts"] and write_guard.landlock_version():
+            shared = [*orders["view"]["shared"], *_standard_library()]
+            write_guard.restrict([*layered, *shared, "/dev", "/proc"])
+
+
+def _enter_view(orders: Message) -> List[str]:
+    shared = [*orders["view"]["shared"], *_standard_library()]
+    return view.enter(dict(orders["view"], shared=shared), orders["layers"])
+
+
+def _standard_library() -> List[str]:
+    """Some Pythons come without its bytecode, and write that on first use."""
+    writes_there = not sys.dont_write_bytecode and not getattr(sys, "pycache_prefix", None)
+    return [os.path.realpath(os.path.dirname(os.__file__))] if writes_there else []
+
+
+def trial() -> None:
+    """A program that prints what the system allows of the orders on its standard input."""
+    orders = loads(sys.stdin.read())
+    try:
+        layered = _enter_view(orders)
+    except OSError:
+        layered = []
+    print(dumps({"layered": layered, "user_namespace": isolation.in_user_namespace()}))

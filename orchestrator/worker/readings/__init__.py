@@ -1,0 +1,1 @@
+"""What is read off a process and its results, outside the timed code."""

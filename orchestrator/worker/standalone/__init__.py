@@ -1,0 +1,1 @@
+"""Programs that an environment's interpreter runs by themselves, without the worker."""
