@@ -14,7 +14,7 @@ TOYS = {
     "workloads/toy.py": '''
         """A `.toy` file holds one expression, whose value is compared."""
         from orchestrator.measure.jobs import Job
-        from orchestrator.measure.parents import ParentKey
+        from orchestrator.measure.processes.parents import ParentKey
         from orchestrator.measure.workload import Workload
         from orchestrator.model.case import Case
         from orchestrator.model.sample import Visit

@@ -103,7 +103,8 @@ def test_a_fork_that_behaves_differently_counts_for_nothing(verdiff, body, why):
 
 LEAVING = """
 import ctypes, mmap, os, signal, socket, subprocess, threading, time
-from orchestrator.worker import channel, standby
+from orchestrator.worker import channel
+from orchestrator.worker.processes import standby
 ours, far = socket.socketpair()
 {setup}
 task = dict(standby_descriptor=os.dup(1), standby_mb=500, tmp="/nonexistent", mirrors=[])
