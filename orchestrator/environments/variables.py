@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.errors import InputError
 from orchestrator.locations import cache_folder
 from orchestrator.model.environment import Environment
-from orchestrator.redaction.variables import is_tuning
+from orchestrator.redaction.variables import may_tune
 
 _ACTIVATED = ("VIRTUAL_ENV", "CONDA_PREFIX")
 _LEAKS = re.compile(
@@ -67,7 +67,7 @@ def tuning_variables() -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(neutral_variables().items())
-        if is_tuning(name) and name != "CUDA_VISIBLE_DEVICES"  # a scheduler sets it for each job
+        if may_tune(name) and name != "CUDA_VISIBLE_DEVICES"  # a scheduler sets it for each job
     }
 
 

@@ -34,11 +34,17 @@ def is_tuning(variable: str) -> bool:
     return bool(_TUNING.fullmatch(variable)) and not _SECRET_VARIABLE.search(variable)
 
 
+def may_tune(variable: str) -> bool:
+    """Returns whether a variable tunes performance, or may be TensorFlow's though not listed."""
+    is_unlisted = variable.upper().startswith("TF_") and not _SECRET_VARIABLE.search(variable)
+    return is_unlisted or is_tuning(variable)
+
+
 def is_shown(name: str, value: str) -> bool:
     """Returns whether the value is published when a side sets it."""
     if secrets.is_secret(name, value) or _SECRET_VARIABLE.search(name):
         return False
-    return is_tuning(name) or name.upper().startswith("TF_") or bool(_SWITCH.fullmatch(value))
+    return may_tune(name) or bool(_SWITCH.fullmatch(value))
 
 
 def side_secrets(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:

@@ -116,7 +116,7 @@ def published(run: Run, evidence: Evidence) -> Run:
         return value
 
     manifest = reduced(run.manifest)
-    for host in manifest.machines:  # an earlier release took any TF_ variable for TensorFlow's
+    for host in manifest.machines:  # other programs have TF_ variables too
         host.variables = {name: value for name, value in host.variables.items() if is_tuning(name)}
     visits = [reduced(visit) for visit in run.visits]
     diagnoses = Diagnoses(map(reduced, run.diagnoses.values()))

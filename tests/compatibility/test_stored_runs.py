@@ -22,6 +22,8 @@ COUNTED_TWICE = {
 }
 # It also flagged each case of this one for the environment's fixed cost in memory.
 FIXED_COST = "suite"
+# It took this variable for one of TensorFlow's, and published it.
+TERRAFORMS = "TF_CLI_CONFIG_FILE"
 # Verdicts are worked out on each reading, so the method may narrow an interval or settle what was
 # open, and the wording may change.
 PROSE = {"headline", "explanation", "sentence", "warnings", "output_detail"}
@@ -73,6 +75,8 @@ def by_side(summary):
 
 def assert_same_summary(run, now):
     then = json.loads(stored(run, "summary.json"))
+    for machine in then["machines"]:
+        machine.get("variables", {}).pop(TERRAFORMS, None)
     if run.stem in COUNTED_TWICE:
         del then["comparisons"][0]["causes"]
         assert now["comparisons"][0]["causes"][0]["function"] == COUNTED_TWICE[run.stem]

@@ -90,6 +90,36 @@ def test_a_moved_run_resumes_from_anywhere_as_it_began(verdiff, state, tmp_path)
         assert SECRET.encode() not in path.read_bytes(), path
 
 
+def test_a_bundle_is_resumed_without_its_output_and_a_late_secret_stays_hidden(verdiff, state):
+    verdiff.write(
+        "script.py",
+        """
+        import os, sys
+        print(sys.argv[1], os.environ["MODE"] == "plain")
+        print({"password": sys.argv[1]})
+        """,
+    )
+    begun = verdiff.compare("script.py", *ONCE, "--", SECRET, sides=SIDES)
+    assert begun.only["output"] == "unchecked"
+    verdiff.run("report", "out/bundle.zip", "--out", "sent")
+    for folder in ("out", "sent"):
+        options = ["--resume", "--no-profile", "--quick", "--out", folder]
+        resumed = verdiff.compare("script.py", *options, "--", SECRET, sides=SIDES)
+        assert resumed.only["output"] == "differs"
+        for path in filter(Path.is_file, resumed.folder.rglob("*")):
+            assert SECRET.encode() not in path.read_bytes(), path
+
+
+def test_a_variable_that_is_not_published_is_still_checked(verdiff, state):
+    verdiff.write("script.py", "pass")
+    verdiff.variables = {"TF_UNLISTED": "1"}
+    begun = verdiff.compare("script.py", *ONCE, sides=SIDES)
+    assert "TF_UNLISTED" not in begun.summary["machines"][0]["variables"]
+    verdiff.variables = {"TF_UNLISTED": "2"}
+    refused = verdiff.compare("script.py", *ONCE, "--resume", sides=SIDES, expect=2)
+    assert "TF_UNLISTED" in refused.stderr
+
+
 def test_a_run_whose_command_is_not_kept_asks_for_it_if_any_is_lost(verdiff, state):
     verdiff.write("script.py", "import os\nassert os.environ['MODE'] in ('plain', 'careful')")
     folder = verdiff.compare("script.py", *ONCE, sides=SIDES).folder
