@@ -48,7 +48,7 @@ def repeats_of_a_program() -> str:
 
 
 def with_refusal(reason: str, refusal: Refusal, is_benchmark: bool) -> str:
-    """A benchmark is called many times in each execution."""
+    """Returns a failure's reason with the connection that was refused, and what to do."""
     done = f"The workload made {refusal}" if refusal.was_reached else f"verdiff refused {refusal}"
     often = ", and calls each benchmark many times in every one" if is_benchmark else ""
     return (
@@ -60,6 +60,7 @@ def with_refusal(reason: str, refusal: Refusal, is_benchmark: bool) -> str:
 
 
 def with_hint(reason: str, settings: Settings) -> str:
+    """Returns a failure's reason with its usual remedy, if one is known."""
     if "'contrib'" in reason or "tensorflow.contrib" in reason:
         hint = "tf.contrib does not exist in TensorFlow 2, not even in compat.v1: port that line."
     elif _TENSORFLOW_1.search(reason) and not settings.compat_v1:

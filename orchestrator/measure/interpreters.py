@@ -23,7 +23,10 @@ _TURNS = 8
 
 
 def time_interpreters(variants: Sequence[Variant[Environment]], recorder: Recorder) -> None:
-    """Adds to the manifest what this machine has not measured yet."""
+    """Times each side's interpreter against the baseline's, and adds that to the manifest.
+
+    Those that are the same binary, or that this machine has timed already, are left out.
+    """
     manifest, here = recorder.run.manifest, machine.identity()
     baseline, *others = variants
     if baseline.name != recorder.baseline:  # it could not be built

@@ -18,6 +18,8 @@ Probed = dict[Side, JsonValue | CaseEnded]
 
 
 class Job(ABC):
+    """A group of cases that are measured together. Each kind of workload has its own subclass."""
+
     diagnosis_cost = 1.0  # of a probe, in visits
 
     def __init__(self, name: str, key: ParentKey, executor: Executor, recorder: Recorder) -> None:
@@ -30,11 +32,11 @@ class Job(ABC):
         self.ruled_out: dict[Side, CaseEnded] = {}
 
     def shares_machine(self) -> bool:
-        """Whether other jobs may be measured meanwhile, on other CPUs."""
+        """Returns whether other jobs may be measured at the same time, on other CPUs."""
         return False
 
     def register(self) -> None:
-        """Enters its cases in the run, once it is certain that this run measures them."""
+        """Enters the job's cases in the run. It is called once they are certain to be measured."""
         self.cases = [self.recorder.case(case) for case in self.cases]
         samples = [
             self.recorder.sample(side, 0, ending)
@@ -51,7 +53,10 @@ class Job(ABC):
 
     @abstractmethod
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
-        """One round. `seconds` is how long to measure each side, where the job has the choice."""
+        """Measures the sides for one round.
+
+        `seconds` is how long to measure each side, where the job has the choice.
+        """
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         """Runs the sides under the probe of that name, if the job can."""

@@ -42,10 +42,10 @@ def measure(
     then: Then | None = None,
     deadline: Deadline | None = None,
 ) -> None:
-    """Adds to `run`, which may already hold rounds, and keeps `folder` up to date throughout.
+    """Measures the workloads on every variant, and keeps `folder` up to date throughout.
 
-    `satisfied` replaces the usual rule for when a comparison has had enough rounds, and
-    `deadline` replaces the run's own budget.
+    `run` may already hold rounds. `satisfied` replaces the usual rule for when a comparison has had
+    enough rounds, and `deadline` replaces the run's own budget.
     """
     settings = run.manifest.settings
     deadline = deadline or Deadline(settings.budget)
@@ -99,7 +99,7 @@ def redactor_for(
 
 
 def _find_jobs(workloads: Sequence[Workload], executor: Executor, recorder: Recorder) -> list[Job]:
-    """Returns those that this run, or this shard of it, measures."""
+    """Returns the jobs that this run, or this shard of it, measures."""
     recorder.progress.step("Finding cases")
     jobs: list[Job] = []
     for notice in (notice for workload in workloads for notice in workload.notices):

@@ -30,6 +30,8 @@ MAX_LOG_CHARACTERS = 2 * 2**20  # for each environment
 
 
 class Recorder:
+    """Takes in what is measured, redacts it, and stores it in the run and in its folder."""
+
     def __init__(
         self,
         run: Run,
@@ -113,7 +115,7 @@ class Recorder:
                 self._folder.log(env, self.redactor.text(f"--- {title}\n{text.rstrip()}\n"))
 
     def log_output(self, workers: Workers, round_number: int) -> None:
-        """Later rounds say the same again, unless they fail."""
+        """Logs what the children printed, in the first round and wherever one failed."""
         for side, child in workers.children.items():
             if round_number == 0 or side in workers.ended:
                 title = f"{side[0]}, round {round_number + 1}"
@@ -154,7 +156,7 @@ class Recorder:
         workload: WorkloadFiles,
         paths: Iterable[Path],
     ) -> None:
-        """Stores the files that a side with a tree of its own has otherwise."""
+        """Stores the files in which a side's own tree differs from the workload's."""
         with self._lock:
             for path in (side.path.relative_to(side.home), *paths):
                 stored = self.redactor.name(side.stored_as(side.home / path) or "")

@@ -45,7 +45,7 @@ class Workload(WorkloadFiles, ABC):
 
     @classmethod
     def detects(cls, path: Path) -> bool:
-        """Whether a file that the user named is of this kind."""
+        """Returns whether a file that the user named is of this kind."""
         return path.suffix.lower() in cls.suffixes
 
     @classmethod
@@ -55,7 +55,7 @@ class Workload(WorkloadFiles, ABC):
 
     @classmethod
     def detects_folder(cls, folder: Path) -> bool:
-        """Whether a folder is one workload of this kind, which `read` then takes."""
+        """Returns whether a folder is one workload of this kind, which `read` then takes."""
         return False
 
     @classmethod
@@ -80,34 +80,39 @@ class Workload(WorkloadFiles, ABC):
     def find_jobs(
         cls, workloads: Sequence[Self], executor: Executor, recorder: Recorder
     ) -> Iterable[Job]:
-        """It is given all the workloads of this kind at once, since they may share imports."""
+        """Returns the jobs of all workloads of this kind, which may share their imports."""
 
     @classmethod
     def reproducer(
         cls, run: Run, record: WorkloadRecord, case: Case, files: dict[str, str]
     ) -> Reproducer | None:
-        """`files` are the workload's stored sources."""
+        """Returns code that shows a case without verdiff, made from the stored `files`."""
         return None
 
     def configure(self, settings: Settings) -> None:
-        """Takes the options that are for its kind."""
+        """Takes over the options that concern this kind of workload."""
         self.args = settings.script_args if self.takes_arguments else []
 
     def texts(self) -> Iterable[str]:
-        """The user's code in which to look for secrets, before anything is run or stored."""
+        """Returns the user's code, in which secrets are looked for before anything is run or
+        stored.
+        """
         return [self.source]
 
     def data_files(self) -> list[Path]:
-        """What a rerun needs beside the code, and a bundle holds only on request."""
+        """Returns the files that a rerun needs beside the code.
+
+        A bundle holds them only on request.
+        """
         return []
 
     def remedy(self, reason: str) -> str:
-        """For a failure that it knows."""
+        """Returns advice for a failure that this kind knows, or else an empty text."""
         return ""
 
     @property
     def named_path(self) -> Path:
-        """What the user named."""
+        """Returns the file or folder that the user named."""
         return self.path
 
     @property

@@ -51,14 +51,14 @@ class WorkloadFiles:
         return task | {"last_on_path": project}
 
     def by_variant(self, variants: Mapping[str, Variant[Environment]]) -> dict[str, Self]:
-        """Returns it as each side has it: from the side's own tree, if there is one."""
+        """Returns the workload as each side has it, from the side's own tree if there is one."""
         return {
             name: self._in_tree(each.tree) if each.tree else self.in_checkout(each.checkout)
             for name, each in variants.items()
         }
 
     def in_checkout(self, checkout: Checkout | None) -> Self:
-        """As that revision has it, and working in that revision's files."""
+        """Returns the workload as a git revision has it, and working in that revision's files."""
         if checkout is None or self.package == BUILT_IN_SUITE:
             return self
         root = self.checkout_root or checkout.repository
@@ -69,7 +69,10 @@ class WorkloadFiles:
         )
 
     def _in_tree(self, tree: Path) -> Self:
-        """A revision from before the file was written runs this version of it."""
+        """Returns the workload as another tree has it.
+
+        A tree that lacks its file runs this version.
+        """
         if tree.resolve() == self.home or self.package == BUILT_IN_SUITE:
             return self
         tree = tree.resolve()
@@ -90,7 +93,7 @@ class WorkloadFiles:
         return self.read(path)
 
     def stored_as(self, path: Path) -> str | None:
-        """Where a file goes under `sources/`; None if it is not the user's."""
+        """Returns where a file goes under `sources/`, or None if it is not the user's."""
         if not path.is_relative_to(self.home):
             return None
         stored = storable(str(PurePosixPath(self.prefix, *path.relative_to(self.home).parts)))

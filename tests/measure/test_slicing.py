@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.measure.programs.slicing import changed_the_script
+from orchestrator.measure.programs.slicing import changed_the_script, is_cpu_bound
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
 
@@ -25,3 +25,10 @@ def sample(wall, cpu, sliced):
 def test_a_deadline_is_told_from_fixed_work_whatever_the_load(whole, sliced, changed):
     earlier, now = [[sample(*whole, False)]] * 2, [sample(*sliced, True)] * 2
     assert changed_the_script(now, earlier, [Region(line=1, end_line=1)]) == changed
+
+
+@pytest.mark.parametrize(("threshold", "takes_turns"), [(0.05, True), (0.02, False)])
+def test_turns_hide_no_wait_as_large_as_the_threshold(threshold, takes_turns):
+    part = RegionSample(index=0, wall=1.0, cpu=0.97, idle=0.03)
+    sample = Sample(case="s", env="old", round=0, regions=[part])
+    assert is_cpu_bound([[sample]], [Region(line=1, end_line=1)], threshold) == takes_turns

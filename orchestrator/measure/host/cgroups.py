@@ -21,17 +21,23 @@ class Cgroups:
         return cls(_folders(process, "cpu"), _folders(process, "memory"))
 
     def cpu_quota(self) -> float:
-        """How many CPUs may be kept busy."""
+        """Returns how many CPUs the groups allow to be kept busy."""
         return min(map(_quota, self.cpu), default=math.inf)
 
     def memory_limit(self) -> float:
-        """In bytes. Past `memory.high` a process is not killed, but slowed down."""
+        """Returns the tightest limit on memory, in bytes.
+
+        `memory.high` counts too: past it a process is not killed, but it is slowed down.
+        """
         names = ("memory.max", "memory.high", "memory.limit_in_bytes")
         limits = (_read(folder / name).strip() for folder in self.memory for name in names)
         return min((int(limit) for limit in limits if limit.isdigit()), default=math.inf)
 
     def throttled_seconds(self) -> float:
-        """So far. A group counts only the time for which its own quota held it back."""
+        """Returns for how long CPU quotas have held the groups back so far.
+
+        A group counts only the time that is due to its own quota, so the groups are added up.
+        """
         found = (
             re.search(r"throttled_(usec|time) (\d+)", _read(folder / "cpu.stat"))
             for folder in self.cpu

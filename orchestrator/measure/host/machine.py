@@ -36,7 +36,7 @@ def _read(path: Path) -> str:
 
 
 def available_cpus() -> CpuSet:
-    """Those that the calling thread may use."""
+    """Returns the CPUs that the calling thread may use."""
     if CAN_PIN:
         return tuple(sorted(os.sched_getaffinity(0)))
     return tuple(range(os.cpu_count() or 1))
@@ -53,7 +53,7 @@ def cpu_count(requested: int | None) -> int:
 
 
 def cpu_sets(count: int) -> list[CpuSet]:
-    """Disjoint sets of so many CPUs. Timing uses the first; untimed work spreads over them all.
+    """Returns disjoint sets of `count` CPUs. Timing uses the first, and other work all of them.
 
     The first holds the highest numbers, since CPU 0 usually serves most interrupts.
     """
@@ -62,19 +62,22 @@ def cpu_sets(count: int) -> list[CpuSet]:
 
 
 def core_of(cpu: int) -> str:
-    """The same for the hyperthreads of one core."""
+    """Returns a name for a CPU's physical core, which its hyperthreads share."""
     topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
     return _read(topology / "thread_siblings_list") or str(cpu)
 
 
 def cpu_quota() -> float:
-    """How many CPUs a container or a job may keep busy."""
+    """Returns how many CPUs a container or a batch job may keep busy."""
     return _CGROUPS.cpu_quota()
 
 
 @contextmanager
 def staying_on_one_cpu() -> Iterator[None]:
-    """The kernel then wakes children that take turns on one other CPU, so all see its load."""
+    """Pins the calling thread to one CPU for the length of the block.
+
+    The kernel then wakes the children that take turns on one other CPU, so all see its load.
+    """
     if not CAN_PIN:
         yield
         return
@@ -87,7 +90,7 @@ def staying_on_one_cpu() -> Iterator[None]:
 
 
 def identity() -> str:
-    """Tells hosts apart. It is too short, and mixed with too much, to give the name away."""
+    """Returns a short digest that tells hosts apart and does not give a host's name away."""
     private = f"{platform.node()} {_read(Path('/etc/machine-id'))}"
     return hashlib.sha256(private.encode()).hexdigest()[:6]
 
@@ -113,7 +116,7 @@ def usable_memory_mb() -> float:
 
 
 class LoadMeter:
-    """What else happened on some CPUs from now on."""
+    """Measures what other programs and CPU quotas take from some CPUs, from its creation on."""
 
     def __init__(self, cpus: Sequence[int]) -> None:
         self._cpus = cpus
@@ -129,7 +132,7 @@ class LoadMeter:
         return sum(times[cpu].idle + getattr(times[cpu], "iowait", 0.0) for cpu in self._cpus)
 
     def foreign_load(self, workers_cpu: float) -> float | None:
-        """How many of the CPUs other programs kept busy, on average."""
+        """Returns how many of the CPUs other programs kept busy on average, or None if unknown."""
         elapsed, idle = time.monotonic() - self._began, self._idle_seconds()
         if idle is None or self._idle is None or elapsed < _SHORTEST_METERED:
             return None
@@ -142,7 +145,7 @@ class LoadMeter:
 
 @contextmanager
 def exclusive_use(progress: Progress) -> Iterator[None]:
-    """Two runs on one machine would time each other, so the second waits."""
+    """Holds the machine's lock, and waits for it, since two runs would slow each other down."""
     path = os.environ.get("VERDIFF_MACHINE_LOCK", "/tmp/verdiff-measuring.lock")
     lock = FileLock(path, mode=0o666)
     try:

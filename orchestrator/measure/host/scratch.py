@@ -16,6 +16,7 @@ _IN_USE = "in-use.lock"
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """Yields a new temporary folder, and removes those that killed runs have left."""
     base = Path(tempfile.gettempdir()).resolve()
     for marker in base.glob(f"{PREFIX}*/{_IN_USE}"):
         # A killed run cannot clear up after itself.

@@ -34,6 +34,8 @@ _IDLE_SHARE = 0.1  # of a CPU
 
 @dataclass
 class CaseEnded(Exception):  # noqa: N818 (a skip is no error)
+    """Says why a child ended without a result: it failed, or it skipped its case."""
+
     status: Literal["skipped", "failed"]
     reason: str
     detail: str | None = None
@@ -53,7 +55,7 @@ class Limits:
 
 @dataclass
 class _Retrying:
-    """A stretch without a message, from the counts at its start."""
+    """A stretch in which a child sent no message, with its refusals and CPU time at the start."""
 
     refused: int
     cpu: float
@@ -61,6 +63,8 @@ class _Retrying:
 
 
 class Child:
+    """A forked worker process that does one task, in a folder of its own."""
+
     def __init__(
         self, parent: Forker, task: Message, folder: Path, limits: Limits, supervisor: "Supervisor"
     ) -> None:
@@ -101,11 +105,11 @@ class Child:
         self._signal(signal.SIGCONT)
 
     def stop(self) -> None:
-        """Idle threads spin and background ones work ahead, so a waiting child is frozen."""
+        """Freezes the child, since idle threads spin and background ones would work ahead."""
         self._signal(signal.SIGSTOP)
 
     def reply(self, patience: float = 1.0) -> Message:
-        """Wait for the next message, for `patience` times the limit."""
+        """Waits for the child's next message, for at most `patience` times its time limit."""
         deadline = time.monotonic() + self.limits.seconds * patience
         while (message := self.poll(_CHECK_SECONDS)) is None:
             if time.monotonic() > deadline:
@@ -113,6 +117,7 @@ class Child:
         return message
 
     def poll(self, seconds: float) -> Message | None:
+        """Returns the child's next message, or None if none came in time. Raises CaseEnded."""
         if self.limits.abandoned.is_set():
             raise KeyboardInterrupt
         try:
@@ -138,7 +143,7 @@ class Child:
         return message
 
     def ending_of(self, message: Message, refused_before: int = 0) -> CaseEnded:
-        """Reads a worker's account of an exception or a skip."""
+        """Turns a worker's account of an exception or a skip into the ending of its case."""
         ending = CaseEnded(message["status"], message["reason"], message.get("detail"), "exception")
         ending.error, ending.frames = message.get("error", ""), message.get("frames", ())
         if ending.status == "failed" and self.refusals.count:
@@ -146,7 +151,10 @@ class Child:
         return ending
 
     def _check_retrying(self, seconds: float) -> None:
-        """Ends one that does nothing but try a refused connection. It was just given `seconds`."""
+        """Ends the child if it does nothing but try a refused connection again and again.
+
+        `seconds` is for how long it has just been allowed to run.
+        """
         if not self.refusals.count:
             return
         since = self._retrying = self._retrying or _Retrying(self.refusals.count, self._cpu())
@@ -160,7 +168,7 @@ class Child:
             raise replace(ending, refusal=self.refusals.awaited(dumped_stack(self.all_errors())))
 
     def _cpu(self) -> float:
-        """Returns the CPU seconds of it and of all that it has started."""
+        """Returns the CPU seconds of the child and of all the processes that it has started."""
         seconds = 0.0
         with suppress(psutil.Error):
             own = psutil.Process(self.pid)
@@ -180,7 +188,10 @@ class Child:
         return replace(self._killed(reason), kind="unfinished")
 
     def _healthy(self) -> bool:
-        """False if it is dead, although a process that it started keeps the channel open."""
+        """Returns whether the child is alive, and ends it if it has passed a limit.
+
+        The channel does not show a death, since a process that the child started may keep it open.
+        """
         if time.monotonic() - self._checked < _CHECK_SECONDS:
             return True
         self._checked = time.monotonic()
@@ -221,7 +232,7 @@ class Child:
         return self._killed(_explain(self._status))
 
     def end(self) -> None:
-        """Kill it and all that it started. Its output stays readable."""
+        """Kills the child and all that it started. Its output stays readable."""
         if wire := self._standby_wire:
             self._standby_wire = None
             self._find_standby(wire)
@@ -269,7 +280,7 @@ class Child:
 
 
 def read_ends(path: Path) -> str:
-    """The start and the end of an output file, as text whatever its bytes."""
+    """Returns the start and the end of an output file, as text whatever its bytes are."""
     half, size = KEPT_OUTPUT_BYTES // 2, _size(path)
     if not size:
         return ""

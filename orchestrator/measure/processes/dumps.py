@@ -8,7 +8,11 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 
 
 def dumped_stack(text: str, of_main_thread: bool = True) -> list[tuple[str, int, str]]:
-    """faulthandler lists the main thread last, and each one's innermost frame first."""
+    """Returns the frames of one thread in a dump, outermost first.
+
+    That is the main thread, or else the one that crashed. faulthandler lists the main thread last,
+    and each thread's innermost frame first.
+    """
     threads = _DUMP.findall(text)
     faulting = [] if of_main_thread else [each for each in threads if each[0] != "Thread"]
     chosen = (faulting or threads or [("", "")])[-1][1]

@@ -35,6 +35,8 @@ _SLOWED_BY_SUPERVISION = Notice(
 
 
 class Executor:
+    """Owns a run's parents and protection, and starts children for the tasks that it is given."""
+
     def __init__(
         self,
         variants: Sequence[Variant[Environment]],
@@ -67,7 +69,10 @@ class Executor:
 
     @property
     def forks_after_import(self) -> bool:
-        """A GPU context does not survive a fork, and macOS's frameworks do not either."""
+        """Returns whether a process may be forked once it has imported its libraries.
+
+        A GPU context does not survive a fork, and macOS's frameworks do not either.
+        """
         return (
             machine.FORK_IS_SAFE
             and not self.settings.fresh_processes
@@ -120,7 +125,10 @@ class Executor:
                     self._notify(notice)
 
     def _review_supervision(self, workers: "Workers", held: float, seconds: float) -> None:
-        """The children worked for `seconds`, and waited for the supervisor for `held` of them."""
+        """Gives notice of refused connections, and of checks that took much of the time.
+
+        The children worked for `seconds`, and waited for the supervisor for `held` of them.
+        """
         refused = [
             each for child in workers.children.values() for each in child.refusals.survived()
         ]
@@ -166,7 +174,7 @@ class Workers:
 
     @property
     def working(self) -> list[Side]:
-        """In a new order each time, so that no side always follows another."""
+        """Returns the sides that have not ended, shuffled so that none always follows another."""
         sides = [side for side in self.children if side not in self.ended]
         return random.sample(sides, len(sides))
 
@@ -179,7 +187,7 @@ class Workers:
             return None
 
     def replies(self, sides: Sequence[Side] | None = None) -> dict[Side, Message]:
-        """Waits for the next message of these children, or of all, and freezes each there."""
+        """Waits for the next message of these children, or of all, and then freezes each one."""
         sides = self.working if sides is None else sides
         patience = len(sides)  # they share the CPUs meanwhile
         found = {}
@@ -192,7 +200,7 @@ class Workers:
         return found
 
     def together(self, request: Message) -> dict[Side, Message]:
-        """Untimed work, which all do at once."""
+        """Has all the children do a request at once, and returns their replies. It is not timed."""
         return self.at_once(dict.fromkeys(self.working, request))
 
     def at_once(self, requests: Mapping[Side, Message]) -> dict[Side, Message]:
@@ -202,7 +210,7 @@ class Workers:
         return self.replies(list(requests))
 
     def turn(self, side: Side, request: Message) -> Message | None:
-        """Timed work: this child alone runs."""
+        """Has one child do a request while the others are frozen, and returns its reply."""
         child = self.children[side]
         child.resume()
         child.send(request)
@@ -212,7 +220,7 @@ class Workers:
 
 
 def is_contended(cpus: int, foreign_load: float | None) -> bool:
-    """Whether waiting for a CPU was a neighbour's doing.
+    """Returns whether time spent waiting for a CPU was lost to other programs.
 
     On several CPUs a thread also waits for an idle one to wake, which is the case's own cost.
     """

@@ -43,6 +43,7 @@ _SECONDS_TO_ANSWER = 600
 
 
 def visible_gpus(variants: Sequence[Variant[Environment]]) -> list[str]:
+    """Returns the names of the GPUs. Raises BuildError if any environment sees none."""
     seen = [_gpus_of(variant) for variant in variants]
     return seen[0]
 
@@ -66,7 +67,7 @@ def _gpus_of(variant: Variant[Environment]) -> list[str]:
 
 
 def _answer(variant: Variant[Environment], program: str) -> tuple[list[str], list[str]]:
-    """The GPUs' names, and the lines that may explain why there are none."""
+    """Runs a program that lists GPUs. Returns their names, and lines that may say why none is."""
     # Not `-I`, which ignores the variables that keep bytecode out of a user's environment.
     with tempfile.TemporaryDirectory(prefix="verdiff-") as empty:
         try:

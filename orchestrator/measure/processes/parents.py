@@ -53,13 +53,16 @@ class Wire:
         self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def hand_over(self, wires: Sequence["Wire"]) -> None:
-        """Sends their far ends."""
+        """Passes the far ends of other wires to the worker, and closes our copies of them."""
         socket.send_fds(self._socket, [b"x"], [wire.far_end.fileno() for wire in wires])
         for wire in wires:
             wire.far_end.close()
 
     def receive(self, seconds: float) -> Message | None:
-        """None if nothing came in time. Raises ConnectionError if the worker has gone."""
+        """Returns the next message, or None if none came in time.
+
+        Raises ConnectionError if the worker has gone.
+        """
         deadline = time.monotonic() + seconds
         searched = 0
         while (end := self._pending.find(b"\n", searched)) < 0:
@@ -95,7 +98,10 @@ class Forker:
         self._lock = threading.Lock()
 
     def fork(self, wires: Sequence[Wire]) -> int:
-        """`wires` are the child's, and one for its standby if it is to leave one."""
+        """Forks a child and returns its process id. Raises RefusedError.
+
+        `wires` holds the child's own, and a second if it is to leave a standby.
+        """
         with self._serving_this_lane():
             self._wire.send({"do": "fork"})
             if refusal := self._reply()["refusal"]:
@@ -109,7 +115,7 @@ class Forker:
             return int(self._reply()["status"])
 
     def dismiss(self) -> None:
-        """The end of the channel tells it to end its children and leave."""
+        """Closes the channel, which tells the process to end its children and leave."""
         self._wire.close()
 
     @contextmanager
@@ -129,7 +135,7 @@ class Forker:
 
 
 class Standby(Forker):
-    """A copy of a script's process after its imports. It keeps that child's folder."""
+    """A copy of a script's process after its imports, from which further executions are forked."""
 
     def __init__(self, wire: Wire, pid: int, parent: Forker, folder: Path) -> None:
         super().__init__(wire)
@@ -146,6 +152,8 @@ class Standby(Forker):
 
 
 class Parent(Forker):
+    """An environment's interpreter, which imports the libraries once and forks the children."""
+
     def __init__(
         self,
         environment: Environment,
@@ -177,7 +185,7 @@ class Parent(Forker):
         return self._process.poll() is None
 
     def wait_for_imports(self) -> bool:
-        """Whether it survived them, in a state from which forking is safe."""
+        """Waits for the imports, and returns whether the parent is alive and safe to fork."""
         try:
             reply = self._wire.receive(_IMPORT_SECONDS)
         except ConnectionError:
@@ -193,7 +201,7 @@ class Parent(Forker):
 
     @contextmanager
     def _serving_this_lane(self) -> Iterator[None]:
-        """On the lane's own CPUs, where forking disturbs no other."""
+        """Moves the parent to the calling lane's CPUs, so that forking disturbs no other lane."""
         with super()._serving_this_lane():
             self.move_to(machine.available_cpus())
             yield
@@ -209,7 +217,10 @@ class Parent(Forker):
 
 @dataclass(frozen=True, order=True)
 class ParentKey:
-    """Thread pools are sized at import, so each number of CPUs needs its own parents."""
+    """Says which cases can share a parent: those with the same imports and number of CPUs.
+
+    The number of CPUs counts because libraries size their thread pools at import.
+    """
 
     cpus: int
     preload: tuple[str, ...] = ()
@@ -246,7 +257,7 @@ class Parents:
 
     @property
     def unforkable(self) -> set[str]:
-        """Environments whose cases import their libraries themselves."""
+        """Returns the environments whose cases have to import their libraries themselves."""
         return {name for _, name in self._cannot_fork}
 
     def begin_round(self) -> None:
@@ -256,7 +267,7 @@ class Parents:
     def start_early(
         self, key: ParentKey, envs: Collection[str], spare: Sequence[machine.CpuSet]
     ) -> None:
-        """The next round's, on CPUs that this round leaves idle."""
+        """Starts the next round's parents now, on CPUs that this round leaves idle."""
         seed = self._next_hash_seed
         shuffled = random.sample(list(envs), len(envs))
         for env, cpus in zip(shuffled, itertools.cycle(spare)):
@@ -269,7 +280,7 @@ class Parents:
             return {env: self._alive[key, env] for env in envs}
 
     def start(self, wanted: Mapping[ParentKey, Collection[str]]) -> None:
-        """Those of the first key, and of further keys as far as there is room."""
+        """Starts the parents for the first key, and for further keys as far as there is room."""
         for slot in [slot for slot, parent in self._alive.items() if not parent.alive]:
             self._alive.pop(slot).close()
         began, first = time.monotonic(), next(iter(wanted))

@@ -25,17 +25,17 @@ _TURN_SECONDS = 0.01
 _WATCH_SECONDS = 0.02
 _IDLE_WINDOW = 0.25  # a window with less CPU than this was spent waiting
 _TRACE_POINTS = 60
-_MOSTLY = 0.8
+_ASLEEP_SHARE = 0.8  # of a statement's time; a process that waits for ever is idle for more
 
 
 class BlockedError(Exception):
-    """A side waits for something that a stopped side seems to hold."""
+    """A side waits for a lock or a port that a stopped side seems to hold."""
 
 
 class Execution:
-    """One side's progress through the script. The child waits before each statement.
+    """One run of a program on one side, which we drive from statement to statement.
 
-    Only one that takes turns has a `pace`.
+    The child waits before each statement. Only an execution that takes turns has a `pace`.
     """
 
     def __init__(
@@ -83,11 +83,11 @@ class Execution:
 
     @property
     def is_asleep(self) -> bool:
-        """For most of the present statement, and with no child process to work for it."""
+        """Returns whether it slept for most of this statement, with no child process at work."""
         with suppress(psutil.Error):
             if psutil.Process(self.child.pid).children():
                 return False
-        return self._idle > _MOSTLY * self.elapsed
+        return self._idle > _ASLEEP_SHARE * self.elapsed
 
     def accept(self, message: Message, received: float) -> None:
         # No message arrives before it was sent, so the quickest is the best estimate.
@@ -108,7 +108,7 @@ class Execution:
         self.child.send({})
 
     def run(self, seconds: float | None) -> None:
-        """Let it work for so long, or until the statement ends."""
+        """Lets the child work for `seconds`, or until its statement ends, and then freezes it."""
         cpu = self._cpu()
         began = window = counted = time.monotonic()
         self.child.resume()
@@ -140,7 +140,7 @@ class Execution:
         return None
 
     def abandon(self) -> None:
-        """Kills it in the middle of a statement, of which only the waits are then known."""
+        """Kills the child in the middle of a statement, and records what is known of that one."""
         now = queued_by_thread(str(self.child.pid))
         queued = sum(max(0, each - self._queued.get(thread, 0)) for thread, each in now.items())
         with suppress(psutil.Error):
@@ -154,7 +154,8 @@ class Execution:
         sample = self.regions.setdefault(index, RegionSample(index=index, wall=0.0, cpu=0.0))
         sample.wall += self.elapsed
         sample.cpu += worked
-        sample.queued += queued / 1e9 * self.alone
+        if self.alone:
+            sample.queued += queued / 1e9
         sample.idle += max(self._idle, self.elapsed - worked - sample.queued)
         sample.slept = True
         self.in_statement, self.upcoming = False, None
@@ -165,7 +166,10 @@ class Execution:
         self.body_seconds += 0.0 if self.is_importing else seconds
 
     def _note_wait(self, seconds: float) -> None:
-        """On a busy machine, getting little CPU need not mean asking for little."""
+        """Counts a stretch with little CPU time as idle, unless a thread was ready to run.
+
+        On a busy machine a process may get little CPU although it asks for much.
+        """
         states = set()
         with suppress(OSError):
             for stat in Path(f"/proc/{self.child.pid}/task").glob("*/stat"):
@@ -184,7 +188,7 @@ class Execution:
         )
 
     def _watch(self) -> bool:
-        """Returns whether to end it here."""
+        """Samples the child's memory, and returns whether to cut the execution here."""
         timed_out = self.seconds > self.child.limits.seconds
         if self.should_end(timed_out):
             return True
@@ -269,7 +273,7 @@ def _run(workers: Workers, side: Side, execution: Execution, seconds: float | No
 def run_whole(
     workers: Workers, executions: Mapping[Side, Execution], first: str | None = None
 ) -> None:
-    """In any order, but for the environment that goes `first`."""
+    """Runs the sides one after the other, in a random order except for the environment `first`."""
     for side in sorted(workers.working, key=lambda side: side[1] != first):
         while executions[side].upcoming is not None:
             executions[side].begin_statement()
@@ -282,10 +286,11 @@ def run_in_turns(
     expected: Mapping[Side, Mapping[int, float]],
     waiting: frozenset[int],
 ) -> None:
-    """The sides go through each statement together. Those in `waiting` are not interrupted.
+    """Takes the sides through each statement together, in short turns. Raises BlockedError.
 
-    The side that is least far along, by its `expected` seconds, goes next: a side that is twice
-    as slow gets twice the turns, and both see the same machine load. Raises BlockedError.
+    The side that is least far along, by its `expected` seconds, goes next. So a side that is twice
+    as slow gets twice the turns, and both see the same machine load. The statements in `waiting`
+    are not interrupted.
     """
 
     def progress(side: Side) -> float:
@@ -309,7 +314,7 @@ def run_in_turns(
 
 
 def release(workers: Workers, executions: Mapping[Side, Execution], seconds: float) -> None:
-    """Lets sides that took turns finish untimed. Killed, they would leave their lock files."""
+    """Lets sides that took turns finish untimed, since a kill would leave their lock files."""
     unfinished = [side for side in workers.working if executions[side].upcoming is not None]
     for side in unfinished:
         if not executions[side].in_statement:
@@ -319,8 +324,10 @@ def release(workers: Workers, executions: Mapping[Side, Execution], seconds: flo
 
 
 def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict[Side, Message]:
-    """Returns the last message of each. A side is ended as soon as it has sent that, since another
-    may be waiting for its lock."""
+    """Runs the sides at the same time, untimed, and returns the last message of each.
+
+    A side is ended as soon as it has sent that, since another may be waiting for its lock.
+    """
     deadline = time.monotonic() + seconds
 
     def poll(child: Child) -> Message | None:

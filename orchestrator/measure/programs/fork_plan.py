@@ -11,7 +11,7 @@ _LEAST_IMPORTS = 0.3  # seconds; a fork takes a third of that
 _MOST_SHARED = 0.01  # of the body's time
 _MOST_SHARED_MB = 1.0
 _MOST_REPEATS = 4  # forks share their import's luck, so more add little
-_FAR = 1.5  # the least number of rounds settles such a change as it is
+_LARGE_RATIO = 1.5  # the least number of rounds settles such a change as it is
 _ROUNDS_AHEAD = 3  # a verdict needs rounds more than it needs repeats, and its cause needs time
 _LEAST_CPU = 0.5  # a neighbour that leaves saves less
 _PADDING = 0.02  # seconds, so that a tiny script shows no change
@@ -20,8 +20,11 @@ _PADDING = 0.02  # seconds, so that a tiny script shows no change
 def fork_point(
     sides: Sequence[Sequence[Sample]], regions: Sequence[Region], indexes: Sequence[int]
 ) -> int | None:
-    """The region that follows the last import that can be shared. `indexes` has the region of each
-    statement in order: those of a notebook's cell alternate."""
+    """Returns the region at which to fork: the one after the last import that forks can share.
+
+    Returns None if forking would not pay. `indexes` has the region of each statement in order, and
+    those of a notebook's cell alternate.
+    """
     if not all(sides) or any(each.children_cpu for samples in sides for each in samples):
         return None
     for position in reversed(range(1, len(indexes))):
@@ -35,7 +38,7 @@ def fork_point(
 
 
 def _split(sample: Sample, at: int) -> tuple[float, float]:
-    """The seconds before that region, and from there on."""
+    """Returns the seconds of an execution before the region `at`, and from there on."""
     before = sum(part.wall for part in sample.regions if part.index < at)
     return before, sum(part.wall for part in sample.regions) - before
 
@@ -51,10 +54,13 @@ def _is_light(sample: Sample, regions: Sequence[Region], at: int) -> bool:
 
 
 def repeats(sides: Sequence[Sequence[Sample]], at: int, seconds_left: float) -> int:
-    """As many as take about the time of a round's imports, while there is time for more rounds."""
+    """Returns how many forks to add to a round: about as many as take the time of its imports.
+
+    It is none if the change is large already, or if time is too short for more rounds.
+    """
     splits = [[_split(sample, at) for sample in samples] for samples in sides]
     before, after = ([statistics.median(s[n] for s in each) for each in splits] for n in (0, 1))
-    if all(max(each / after[0], after[0] / each) > _FAR for each in after[1:]):
+    if all(max(each / after[0], after[0] / each) > _LARGE_RATIO for each in after[1:]):
         return 0
     count = min(_MOST_REPEATS, round(sum(before) / sum(after)))
     round_seconds = sum(before) + (1 + count) * sum(after)
@@ -62,13 +68,16 @@ def repeats(sides: Sequence[Sequence[Sample]], at: int, seconds_left: float) -> 
 
 
 def patience(samples: Sequence[Sample], at: int, probed: bool) -> float:
-    """Seconds after which a fork is taken to hang."""
+    """Returns the seconds after which a fork is taken to hang."""
     longest = max(_split(sample, at)[1] for sample in samples)
     return 30 + 20 * longest if probed else 5 + 5 * longest
 
 
 def did_less(samples: Sequence[Sample], cpus: Sequence[float], at: int) -> bool:
-    """Than the executions that the forks repeat, as when a deadline counts from before the fork."""
+    """Returns whether the forks did much less work than the executions that they repeat.
+
+    That happens when a script's own deadline was set before the fork.
+    """
     first = (sum(part.cpu for part in sample.regions if part.index >= at) for sample in samples)
     ratios = ((_PADDING + now) / (_PADDING + then) for now, then in zip(cpus, first, strict=True))
     return statistics.geometric_mean(ratios) < _LEAST_CPU

@@ -30,7 +30,7 @@ class Forks:
         self._at = 0
 
     def prepare(self, sides: Sequence[Side], indexes: Sequence[int]) -> Message:
-        """Before a fresh execution. Returns the part of its task that makes it leave a standby."""
+        """Returns the part of a fresh execution's task that makes it leave a standby, if any."""
         self._executor.dismiss_standbys()
         earlier = self._earlier(sides)
         at = fork_plan.fork_point(earlier, self._regions, indexes) if self._allowed else None
@@ -53,7 +53,7 @@ class Forks:
         task: Message,
         execute: Callable[[Workers], Mapping[Side, Sequence[RegionSample]]],
     ) -> None:
-        """Adds repeats to a round's samples."""
+        """Runs the script's body again in forks, and adds their times to the round's samples."""
         sides = [(sample.case, sample.env) for sample in samples]
         if any(sample.status != "ok" for sample in samples) or not self._has_standbys(sides):
             return

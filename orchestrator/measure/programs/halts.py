@@ -18,7 +18,10 @@ _MACHINERY = re.compile(r"<frozen (importlib|runpy)|<verdiff")
 
 
 def hangs(overrun: float, stepping: Track | None, their_steps: int, asleep: bool) -> bool:
-    """`overrun` is its time over another side's, which took `their_steps` in the same unit."""
+    """Returns whether an execution has hung, as opposed to being merely slow.
+
+    `overrun` is its time divided by another side's. That side took `their_steps` steps.
+    """
     if stepping is None:
         return overrun > (_OVERRUN if asleep else _OVERRUN_IF_BUSY)
     endless = stepping.total is None and stepping.done > FAR_PAST * their_steps
@@ -26,6 +29,7 @@ def hangs(overrun: float, stepping: Track | None, their_steps: int, asleep: bool
 
 
 def end_as_hung(child: Child, seconds: float) -> CaseEnded:
+    """Kills a child that has hung, and returns the ending to report."""
     return child.given_up(
         f"It seemed to hang, and was ended after {seconds:.0f} s. "
         "If it is only slow, --timeout says how long to wait."
@@ -33,7 +37,10 @@ def end_as_hung(child: Child, seconds: float) -> CaseEnded:
 
 
 def stack_of(ending: CaseEnded, stderr: str, stored_as: Callable[[str], str | None]) -> list[Frame]:
-    """`stored_as` names a file of the user's, and gives None for any other."""
+    """Returns the stack at which an execution failed, without verdiff's own frames.
+
+    `stored_as` names a file of the user's, and gives None for any other.
+    """
     frames = []
     for path, line, function in ending.frames or dumped_stack(stderr, ending.kind != "crash"):
         home = origins.home_of(path)

@@ -98,6 +98,8 @@ class Played(Generic[E]):
 
 
 class Round(Generic[E]):
+    """Runs a program once on every side, and owns the order, the turns and the metering."""
+
     def __init__(self, job: Job, number: int, program: Program[E], watch: Watch) -> None:
         self._job, self._number, self._program, self._watch = job, number, program, watch
         self._cpus = machine.cpu_sets(job.key.cpus)[0]

@@ -51,6 +51,7 @@ class ScriptJob(Job):
         self._folders = WorkingFolders(script, executor, recorder)
         # One odd round may be the fault of the whole run that it is held against.
         self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
+        self._threshold = executor.settings.threshold
         self._probes_at_once = True
         self._forks = Forks(regions, executor, recorder)
         self._inventoried: set[str] = set()
@@ -105,7 +106,7 @@ class ScriptJob(Job):
 
     def _fresh_visit(self, round_number: int, sides: Sequence[Side]) -> Visit:
         earlier = [self._earlier(side) for side in sides]
-        if self._chances and slicing.is_cpu_bound(earlier, self._regions):
+        if self._chances and slicing.is_cpu_bound(earlier, self._regions, self._threshold):
             try:
                 visit = self._execute(round_number, sides, sliced=True)
                 failed = any(sample.status != "ok" for sample in visit.samples)
@@ -158,7 +159,7 @@ class ScriptJob(Job):
         return plan_of([self.samples(*side) for side in sides], self._regions)
 
     def _earlier(self, side: Side) -> list[Sample]:
-        """Those that did the work that the next will."""
+        """Returns a side's earlier samples that did the same work as the next round will."""
         samples = [each for each in self.samples(*side) if not each.was_interrupted]
         return [each for each in samples if each.last_step == samples[-1].last_step]
 
@@ -210,8 +211,11 @@ class ScriptJob(Job):
             self._folders.take_inventory(sample.env, execution.final)
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
-        """Single-threaded sides run at once, one to a CPU: a probe gives shares, not times. One
-        that takes no times at all does not mind its sides' threads meeting."""
+        """Runs the sides under a probe, at the same time where that cannot distort its result.
+
+        Single-threaded sides get a CPU each, since a probe gives shares and not times. A probe that
+        takes no times at all does not mind the sides' threads meeting.
+        """
         parts = [each for side in sides for each in self.samples(*side)[-1].regions]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
         single |= probe_named(name).untimed
@@ -251,8 +255,10 @@ class ScriptJob(Job):
         return found | ended, waited or bool(replies and ended)
 
     def _pace(self, side: Side) -> slicing.Pace:
-        return slicing.Pace(self._earlier(side) or self.samples(*side), self._regions)
+        return slicing.Pace(
+            self._earlier(side) or self.samples(*side), self._regions, self._threshold
+        )
 
     def _seconds(self, sides: Sequence[Side]) -> float:
-        """Of one execution of the slowest side."""
+        """Returns how long one execution of the slowest side takes."""
         return max(sum(self._pace(side).seconds.values()) for side in sides)

@@ -12,7 +12,9 @@ from orchestrator.analysis.pairs import own_time
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
 
-_MOST_IDLE = 0.04  # of the body; slicing can hide no more than this, which is under the threshold
+# Turns can hide a script's waits, so its idle share must stay this far under the threshold.
+_IDLE_PER_THRESHOLD = 0.8
+_MOST_IDLE = 0.04  # under a wide threshold too, since the ratio itself is reported
 _WAITING_STATEMENT = 0.1  # idle, of its own time
 _LARGE_STATEMENT = 0.1  # of the body
 # Sliced against whole. Code that works until a deadline runs for half as long, or less.
@@ -26,9 +28,11 @@ _LEAST_OVERRUN = 5.0  # seconds
 
 
 class Pace:
-    """What one side's statements took in earlier rounds."""
+    """How long each statement took on one side in earlier rounds, and how much of that it slept."""
 
-    def __init__(self, samples: Sequence[Sample], statements: Sequence[Region]) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], statements: Sequence[Region], threshold: float
+    ) -> None:
         walls: dict[int, list[float]] = {}
         for part in (part for sample in samples for part in sample.regions):
             walls.setdefault(part.index, []).append(part.wall)
@@ -37,16 +41,23 @@ class Pace:
         for part in (part for sample in _whole(samples) for part in sample.regions):
             self._idle[part.index] = max(self._idle[part.index], part.idle)
         body = sum(each for index, each in self.seconds.items() if not statements[index].is_import)
-        self._most_oversleep = max(_LEAST_OVERSLEEP, _MOST_IDLE * body)
+        self._most_oversleep = max(_LEAST_OVERSLEEP, _most_idle(threshold) * body)
 
     def oversleep(self, index: int, asleep: float) -> float:
-        """The part of a statement's sleep that is far beyond any of its whole runs."""
+        """Returns by how much a statement's sleep exceeds twice the longest in its whole runs."""
         return max(0.0, asleep - 2 * self._idle[index])
 
     def is_blocked(self, index: int, elapsed: float, overslept: float) -> bool:
-        """A side that waits for a lock sleeps, or else spins without end."""
+        """Returns whether a side seems to wait for a lock: it sleeps too long, or spins without
+        end.
+        """
         overrun = elapsed > _LEAST_OVERRUN + _MOST_OVERRUN * self.seconds.get(index, 0.0)
         return overrun or overslept > self._most_oversleep
+
+
+def _most_idle(threshold: float) -> float:
+    """Returns the share of its time that a script may wait and still take turns."""
+    return min(_MOST_IDLE, _IDLE_PER_THRESHOLD * threshold)
 
 
 def _body(sample: Sample, statements: Sequence[Region]) -> list[RegionSample]:
@@ -61,11 +72,16 @@ def _whole(samples: Sequence[Sample]) -> list[Sample]:
     return [sample for sample in samples if sample.status == "ok" and not sample.sliced]
 
 
-def is_cpu_bound(sides: Sequence[Sequence[Sample]], statements: Sequence[Region]) -> bool:
-    """On every side, judging by its calmest whole run: a cold disk cache passes."""
+def is_cpu_bound(
+    sides: Sequence[Sequence[Sample]], statements: Sequence[Region], threshold: float
+) -> bool:
+    """Returns whether every side spends nearly all of its body computing.
+
+    Each is judged by its least idle whole run, so that a cold disk cache does not count.
+    """
     return all(
         min((_idle_share(_body(sample, statements)) for sample in _whole(samples)), default=1.0)
-        <= _MOST_IDLE
+        <= _most_idle(threshold)
         for samples in sides
     )
 
@@ -85,7 +101,7 @@ def waiting_statements(sides: Sequence[Sequence[Sample]]) -> frozenset[int]:
 def changed_the_script(
     sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], statements: Sequence[Region]
 ) -> bool:
-    """In the body as a whole, or in any large statement."""
+    """Returns whether taking turns changed the work of the body, or of a large statement."""
     body = _body(sliced[0], statements)
     large = _LARGE_STATEMENT * sum(each.wall for each in body)
     groups = [{each.index for each in body}, *({each.index} for each in body if each.wall > large)]
@@ -95,10 +111,12 @@ def changed_the_script(
 def _changed(
     sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], indexes: set[int]
 ) -> bool:
-    """Code that works until a deadline does less when sliced; code that waits seems busier.
+    """Returns whether these statements did less, or seemed busier, when the sides took turns.
 
-    CPU time alone can miss a deadline. On a busy machine a process that was just continued is
-    given more of the CPU than one that runs whole, which makes up for some of its lost turns.
+    Code that works until a deadline does less when sliced; code that waits seems busier.
+
+    CPU time alone can miss a deadline. On a busy machine a process that was just continued is given
+    more of the CPU than one that runs whole, which makes up for some of its lost turns.
     """
     cpus, walls, busyness = [], [], []
     for sample, earlier in zip(sliced, sides, strict=True):

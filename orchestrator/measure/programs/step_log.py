@@ -22,7 +22,10 @@ class StepMark(NamedTuple):
 
 @dataclass
 class Track:
-    """One candidate for the unit of progress, in one execution."""
+    """The steps of one loop or repeated call in one execution.
+
+    One track becomes the unit of progress.
+    """
 
     key: str
     kind: UnitKind
@@ -67,7 +70,10 @@ class StepLog:
 def without_pauses(
     checkpoints: Sequence[StepMark], pauses: Sequence[tuple[float, float]]
 ) -> list[StepMark]:
-    """`pauses` are the stretches, by the worker's clock, for which it was stopped in its body."""
+    """Returns the checkpoints less the time for which the process was stopped.
+
+    `pauses` are those stretches, by the worker's clock.
+    """
     middles = [(began + ended) / 2 for began, ended in pauses]
     paused = [0.0, *accumulate(ended - began for began, ended in pauses)]
     return [

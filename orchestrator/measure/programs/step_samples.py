@@ -33,7 +33,10 @@ def steps_of(
 
 
 def end_at(sample: Sample, regions: Sequence[Region], last: StepMark) -> None:
-    """Takes out what ran after that checkpoint. Output and memory cannot be turned back."""
+    """Cuts a sample back to a checkpoint.
+
+    Its output and memory are dropped, as they cannot be cut.
+    """
     kept = [part for part in sample.regions if part.index < last.region]
     body = [part for part in kept if not regions[part.index].is_import]
     whole = next(part for part in sample.regions if part.index == last.region)

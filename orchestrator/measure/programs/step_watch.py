@@ -28,12 +28,12 @@ _FEWEST_STEPS = 2  # one holds the start-up
 
 
 class OutOfBudgetError(Exception):
-    """A later round takes longer than the earlier ones promised."""
+    """A later round has run past the deadline, though it should have fitted."""
 
 
 @dataclass(frozen=True)
 class StepPlan:
-    """What the earlier rounds of a job settled."""
+    """What a job's earlier rounds settled: its unit of progress, its window and its length."""
 
     unit: Unit | None
     window: Window | None
@@ -46,14 +46,14 @@ class StepPlan:
 
     @property
     def orders(self) -> Message:
-        """For a worker's task."""
+        """Returns the part of a task that tells a worker which steps to count and where to stop."""
         if self.unit is None:
             return {}
         return {"steps": {"unit": self.unit.key, "stop": self.window and self.window.steps}}
 
 
 def plan_of(earlier: Sequence[Sequence[Sample]], regions: Sequence[Region]) -> StepPlan | None:
-    """None until a round has ended."""
+    """Returns the plan that the latest finished round implies, or None if there is none yet."""
     latest = [s[-1] for s in earlier if s and s[-1].status == "ok" and not s[-1].was_interrupted]
     if not latest:
         return None
@@ -73,6 +73,8 @@ class _Cut:
 
 
 class StepWatch:
+    """Follows a program by its steps. It cuts a long execution, and ends one that has hung."""
+
     def __init__(
         self,
         job: Job,
@@ -126,7 +128,7 @@ class StepWatch:
     # While an execution runs.
 
     def _should_end(self, side: Side, timed_out: bool) -> bool:
-        """Whether to cut it here. Raises CaseEnded for one that has nothing to show."""
+        """Returns whether to cut the execution here. Raises CaseEnded if it has nothing to show."""
         execution, now = self._executions[side], time.monotonic()
         due = self._due.get(side) or self._due.setdefault(side, now + self._share())
         if not timed_out and (
@@ -187,7 +189,7 @@ class StepWatch:
         return True
 
     def _stepping(self, side: Side) -> Track | None:
-        """Of those that are under way, and that the sides before it have too."""
+        """Returns the leading track that is under way, of those that earlier sides have too."""
         others = [self._tracks(other) for other in self._ended_before(side)]
         going = windows.under_way(self._tracks(side), self._executions[side].body_seconds)
         return windows.leading(t for t in going if all(t.key in each for each in others))
@@ -247,7 +249,7 @@ class StepWatch:
                 self._add_steps(side, sample, tracks[side])
 
     def _endless(self, samples: Mapping[Side, Sample]) -> dict[Side, CaseEnded]:
-        """Sides that were cut before another showed how few steps the job needs."""
+        """Returns the sides that were cut before another showed that they should have ended."""
         executions = {side: each for side, each in self._executions.items() if side in samples}
         if not any(each.final for each in executions.values()):
             return {}

@@ -35,7 +35,7 @@ _SHORTEST_LOOP = 0.1
 
 @dataclass(frozen=True)
 class Allowance:
-    """Seconds of an execution's body."""
+    """The seconds that an execution's body may take before it is cut, and those that it keeps."""
 
     whole: float  # one that needs no more is not cut
     window: float
@@ -45,7 +45,10 @@ class Allowance:
 def allowance(
     settings: Settings, budget: float | None, executions: int, cuts_unasked: bool
 ) -> Allowance:
-    """`executions` is how many a round of the whole run has."""
+    """Returns how long an execution may take.
+
+    `executions` is their number in a round of the run.
+    """
     if settings.window:
         return Allowance(settings.window, settings.window, "window")
     whole = (_LONG_IF_QUICK if settings.quick else _LONG) if cuts_unasked else math.inf
@@ -58,8 +61,10 @@ def allowance(
 
 
 def coverage(track: Track) -> float:
-    """The seconds that its steps explain, at the pace of the median one. A small loop that is
-    entered now and then spans much time, but explains little of it."""
+    """Returns the seconds that a track's steps explain, at the pace of its median step.
+
+    A small loop that is entered now and then spans much time, but explains little of it.
+    """
     stretches = sorted(
         ((after.wall - before.wall) / (after.done - before.done), after.done - before.done)
         for before, after in pairwise(track.checkpoints)
@@ -74,22 +79,27 @@ def coverage(track: Track) -> float:
 
 
 def is_under_way(track: Track, seconds: float) -> bool:
-    """Whether it was still taking steps when the body had run for so long."""
+    """Returns whether a track was still taking steps when the body had run for `seconds`."""
     last = [each.wall for each in track.checkpoints[-_LAST_STRETCHES - 1 :]]
     longest = max((after - before for before, after in pairwise(last)), default=0.0)
     return len(last) > 1 and seconds - last[-1] <= max(_LEAST_OVERDUE, _OVERDUE * longest)
 
 
 def leading(tracks: Iterable[Track]) -> Track | None:
-    """Of those that explain about as much, the coarsest with enough steps, or else the finest.
+    """Returns the track that best measures the program's progress.
 
-    The user's loops and Keras's batches come before calls, whose number may differ by version.
+    Of those that explain about as much time, that is the coarsest with enough steps, or else the
+    finest. The user's loops and Keras's batches come before calls, whose number may differ by
+    version.
     """
     covered = [(track, coverage(track)) for track in tracks]
     best = max((seconds for _, seconds in covered), default=0.0)
 
     def is_wide(track: Track, seconds: float) -> bool:
-        """A main loop that began late is not passed over for a helper's, which set-up ran too."""
+        """Returns whether a track explains enough time to lead.
+
+        A main loop that began late is not passed over for a helper's loop that set-up ran too.
+        """
         span = track.checkpoints[-1].wall - track.checkpoints[0].wall
         return seconds > _NEARLY_AS_WIDE * min(best, max(span, _LATE_START * best))
 
@@ -114,8 +124,10 @@ def under_way(tracks: Mapping[str, Track], seconds: float) -> list[Track]:
 
 
 def reach(track: Track, window: float) -> StepMark | None:
-    """Where a window of so many seconds ends, if it has. Half of it at least is steps, however
-    long the start-up."""
+    """Returns the checkpoint at which a window of so many seconds ends, if it has been reached.
+
+    At least half of the window is steps, however long the start-up was.
+    """
     steady = track.checkpoints[1:]
     return next(
         (
@@ -130,8 +142,11 @@ def reach(track: Track, window: float) -> StepMark | None:
 
 
 def is_long(track: Track, seconds: float, allowed: Allowance) -> bool:
-    """Whether to cut a body that has run for so long. Unless the user asked for a window, a loop
-    that is known to be nearly over is let end, since what follows it is worth measuring."""
+    """Returns whether to cut a body that has run for `seconds`.
+
+    Unless the user asked for a window, a loop that is known to be nearly over may end, since what
+    follows it is worth measuring.
+    """
     left = _seconds_left(track)
     if left is None:
         return seconds > allowed.whole
@@ -139,7 +154,7 @@ def is_long(track: Track, seconds: float, allowed: Allowance) -> bool:
 
 
 def _seconds_left(track: Track) -> float | None:
-    """By the pace of the later half of the steps so far."""
+    """Estimates the time that a loop still needs, by the pace of the later half of its steps."""
     first, last = track.checkpoints[0], track.checkpoints[-1]
     middle = next((c for c in reversed(track.checkpoints) if 2 * c.done <= last.done), first)
     if not track.total or track.total < last.done or middle is last:
@@ -148,13 +163,16 @@ def _seconds_left(track: Track) -> float | None:
 
 
 def common_step(tracks: Sequence[Track], most: int) -> int | None:
-    """The last checkpoint that all passed."""
+    """Returns the last step, up to `most`, at which every track has a checkpoint."""
     shared = set.intersection(*({each.done for each in track.checkpoints} for track in tracks))
     return max((done for done in shared if 0 < done <= most), default=None)
 
 
 def unit_of_whole(sides: Sequence[tuple[Mapping[str, Track], float]]) -> str | None:
-    """The key for executions that ran to their end, given each one's tracks and seconds."""
+    """Returns the key of the track whose steps to report, for executions that ran to their end.
+
+    Each side is given as its tracks and its seconds.
+    """
     shared = set.intersection(*(set(tracks) for tracks, _ in sides))
     for tracks, seconds in sorted(sides, key=lambda side: -side[1]):
         worthwhile = (
@@ -175,5 +193,5 @@ def unit_of_whole(sides: Sequence[tuple[Mapping[str, Track], float]]) -> str | N
 
 
 def _repeating(track: Track, seconds: float) -> float:
-    """The body after the first step. Start-up may well be most of a short job."""
+    """Returns the seconds of the body after the first step, which holds the start-up."""
     return seconds - track.checkpoints[1].wall if len(track.checkpoints) > 1 else seconds

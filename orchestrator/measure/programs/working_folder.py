@@ -33,7 +33,7 @@ class WorkingFolders:
         self._copies: dict[str, Mirror] = {}
 
     def task(self, env: str) -> Message:
-        """Puts the side's folders back as they were, and says where things are in them."""
+        """Puts a side's folders back as they were, and returns the task's paths within them."""
         if home := self._executor.protection.home_of(env):
             home.reset()
         mirrors = [str(home.base)] if home else []
@@ -54,7 +54,9 @@ class WorkingFolders:
         }
 
     def _cwd_of(self, side: WorkloadFiles) -> Path:
-        """A revision has its own files. A tree that holds only code uses the user's data."""
+        """Returns a side's current folder: its own revision's, or else the user's, which has the
+        data.
+        """
         return (
             side.cwd if side.checkout_root != self._workload.checkout_root else self._workload.cwd
         )
@@ -81,7 +83,7 @@ class WorkingFolders:
             )
 
     def describe(self) -> str:
-        """What the user should know before the file runs many times."""
+        """Tells the user which of the workload's effects are thrown away, and which will repeat."""
         settings, protection = self._executor.settings, self._executor.protection
         if self._works_in_place:
             said = ["What it writes to files is thrown away each time."]
@@ -112,7 +114,7 @@ class WorkingFolders:
         return stored
 
     def sampler(self, child: Child, env: str, task: Message) -> Sampler:
-        """For one execution. It names the user's files as the run stores them."""
+        """Returns a stack sampler for one execution, which names files as the run stores them."""
         if not self._executor.settings.lines:
             return Sampler(child)
         place = self._copies[env].place_of if self._copies else Path
@@ -127,7 +129,9 @@ class WorkingFolders:
         return Sampler(child, task, name_file, self._recorder.notice)
 
     def renumbered(self, env: str, executions: list[SampledLines]) -> list[SampledLines]:
-        """With the numbers that the lines have in the stored files, if the side has its own."""
+        """Returns sampled lines with their numbers in the stored files, where a side's files
+        differ.
+        """
         own, side = self._workload, self._sides[env]
         for sampled in executions if side.home != own.home else ():
             for file in list(sampled.checksums):

@@ -43,7 +43,10 @@ def strings_in(source: str) -> list[str]:
 
 
 def survey(roots: Sequence[Path], named_in: str, room: int, left_out: Sequence[Path]) -> Layout:
-    """`named_in` is the script's strings and arguments; `room` is the disk space for one mirror."""
+    """Decides which files of the `roots` a mirror copies, and which it only links to.
+
+    `named_in` is the script's strings and arguments. `room` is the disk space for one mirror.
+    """
     layout = Layout()
     for root in roots:
         layout.folders |= dict.fromkeys([*reversed(root.parents), root])
@@ -80,7 +83,7 @@ def survey(roots: Sequence[Path], named_in: str, room: int, left_out: Sequence[P
 
 
 def survey_home(home: Path) -> Layout:
-    """Links to all that is there, in folders of its own where programs keep their caches."""
+    """Plans a stand-in for the home folder: links, in real folders where programs keep caches."""
     layout = Layout(folders=dict.fromkeys([*reversed(home.parents), home]))
     queue = deque([home])
     while queue:
@@ -101,7 +104,7 @@ def survey_home(home: Path) -> Layout:
 
 
 def entries_of(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
-    """Past a `limit`, one more shows that there are too many."""
+    """Lists a folder. With a `limit`, it returns one entry more to show that there are too many."""
     with suppress(OSError), os.scandir(folder) as scan:
         return list(islice(scan, limit + 1 if limit else None))
     return []
@@ -116,7 +119,10 @@ def holds_no_inputs(folder: Path) -> bool:
 
 
 def _choose_copies(layout: Layout, sizes: dict[Path, int], words: set[str], room: int) -> None:
-    """A link cannot take a write, so copy first what the script is likely to write to."""
+    """Fills the room with copies, first of the files that the script is likely to write to.
+
+    A link cannot take a write.
+    """
     named = {path for path in sizes if path.stem in words or path.parent.name in words}
     allowance = MAX_COPIED_BYTES
     for path in sorted(sizes, key=lambda path: (path not in named, sizes[path])):
@@ -130,6 +136,8 @@ def _choose_copies(layout: Layout, sizes: dict[Path, int], words: set[str], room
 
 
 class Mirror:
+    """A copy of some of the user's folders, which can be put back as it was made."""
+
     def __init__(self, layout: Layout, base: Path) -> None:
         self.base = base
         self._layout = layout

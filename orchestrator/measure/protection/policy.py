@@ -34,6 +34,8 @@ _COPIED_BYTES_PER_SECOND = 100e6  # on a slow disk
 
 
 class Protection:
+    """Chooses how this system can protect the user's files and servers, and writes the orders."""
+
     def __init__(
         self,
         settings: Settings,
@@ -41,7 +43,10 @@ class Protection:
         scratch: Path,
         sources: Iterable[str],
     ) -> None:
-        """`sources` are the workloads' code."""
+        """Tries what the system allows, and starts the supervisor.
+
+        `sources` are the workloads' code.
+        """
         # Not at the top: they need POSIX, and a report loads the kinds on any system.
         from orchestrator.measure.protection.supervision import shared_memory
         from orchestrator.measure.protection.supervision.held_calls import can_hold_calls
@@ -76,11 +81,11 @@ class Protection:
 
     @property
     def holds_native_writes(self) -> bool:
-        """Whether native code and other programs are kept from the user's files, as Python is."""
+        """Returns whether native code and other programs are kept from the user's files too."""
         return self.has_view or (self._wanted and _has_landlock() and not self._kept)
 
     def notices(self) -> Iterator[Notice]:
-        """Says what can still reach the user's files and servers."""
+        """Yields warnings of what can still reach the user's files and servers."""
         if not self._wanted:
             yield Notice(
                 message="With --allow-writes, what a workload writes outside a script's own "
@@ -120,14 +125,15 @@ class Protection:
         return {"home": str(home.place_of(self._home))} if home and not is_set else {}
 
     def can_work_in_place(self, task: Message) -> bool:
-        """Whether a view would take every write to the task's own folders."""
+        """Returns whether a private view would take every write to the task's own folders."""
         if not self.has_view:
             return False
         roots = [Path(task["cwd"]), *map(Path, task["roots"])]
         return self._takes_writes(self._try(self._plan_for(task)), roots, view_plan.contents(roots))
 
     def home_of(self, env: str, starts_cold: bool = True) -> Mirror | None:
-        """The environment's stand-in for the home folder, if no view covers the real one.
+        """Returns the environment's stand-in for the home folder, or None if a view covers the real
+        one.
 
         Scripts have theirs put back before each execution. Suites keep theirs, for `setup_cache`.
         """
@@ -139,7 +145,10 @@ class Protection:
             return self._homes.get(key)
 
     def review_writes(self, finished: Mapping[str, tuple[Message, Path]]) -> Iterator[Notice]:
-        """`finished` holds each environment's task, and the folder of the child that did it."""
+        """Looks at what the children wrote, and returns warnings of caches that suit one side only.
+
+        `finished` holds each environment's task, and the folder of the child that did it.
+        """
         at_home = {}
         for env, (task, folder) in finished.items():
             if self._wanted and task.get("starts_cold") and not task.get("probe"):
@@ -154,13 +163,19 @@ class Protection:
         return self._uneven_caches(at_home)
 
     def _copy_beforehand(self, written: Iterable[Path], plan: Message) -> None:
-        """A layer copies an original when it is opened to write. Later children do that untimed."""
+        """Has later children copy these files into their layers before timing starts.
+
+        A layer otherwise copies an original when it is opened to write.
+        """
         originals = set(map(str, filter(_is_plain_file, written))).difference(plan["copies"])
         plan["copies"] += originals
         self.copy_seconds += sum(map(os.path.getsize, originals)) / _COPIED_BYTES_PER_SECOND
 
     def _uneven_caches(self, written: Mapping[str, list[Path]]) -> Iterator[Notice]:
-        """A cache that the user's own runs have filled may suit one side only."""
+        """Warns of a cache under home that one side fills and another does not need to.
+
+        The user's own runs may have filled it for that other side.
+        """
         for env, other in itertools.permutations(written, 2):
             programs = set(map(_program_of, written[other]))
             alone = [path for path in written[env] if _program_of(path) not in programs]
@@ -173,7 +188,7 @@ class Protection:
                 )
 
     def _written(self, env: str, task: Message, folder: Path) -> list[Path]:
-        """The real paths of the files in a child's layers, and in its stand-in for home."""
+        """Returns the real paths of the files in a child's layers and in its stand-in for home."""
         places = {home.base: Path("/")} if (home := self.home_of(env)) else {}
         for number, overlay in enumerate(self._plan_for(task)["overlays"] if self.has_view else []):
             places[folder / "layers" / str(number) / "upper"] = Path(overlay["folder"])
@@ -206,7 +221,10 @@ class Protection:
 
     @cached_property
     def _shared(self) -> list[Path]:
-        """Our own folders. Without the cache, every import could have to compile its module."""
+        """Returns verdiff's own folders, which stay writable.
+
+        Without the cache, every import could have to compile its module.
+        """
         cache = cache_folder().resolve()
         if any(folder.is_relative_to(cache) for folder in (self._home, Path.cwd().resolve())):
             cache = bytecode_folder().resolve()
@@ -241,7 +259,10 @@ class Protection:
             return self._plans[key]
 
     def _try(self, plan: Message) -> Message:
-        """In a process of its own, since a namespace that was entered cannot be left."""
+        """Returns what the system allows of a planned view.
+
+        It is tried in a process of its own, since a namespace that was entered cannot be left.
+        """
         orders = {"view": plan, "layers": str(self._new_folder())}
         done = subprocess.run(
             [sys.executable, "-I", "-S", "-B", "-c", _TRIAL, WORKER.parent],
@@ -268,5 +289,8 @@ def _is_plain_file(path: Path) -> bool:
 
 
 def _program_of(path: Path) -> tuple[str, ...]:
-    """The folder under home that one program keeps. Names below it may hold a time or a number."""
+    """Returns the folder under home that one program keeps.
+
+    The names below it are left out, since they may hold a time or a number.
+    """
     return path.parent.parts[: 2 if path.parts[0] in (".cache", ".config") else 1]

@@ -20,7 +20,7 @@ _MOST_NEIGHBOURS = 32  # each layer costs every child a mount
 
 
 def usual_places() -> list[Path]:
-    """Where any program may write: home, the temporary folders and the data disks."""
+    """Returns where any program may write: home, the temporary folders and the data disks."""
     home = Path.home()
     places = [home, Path.cwd(), Path(tempfile.gettempdir()), Path("/tmp"), Path("/var/tmp")]
     places += [Path(entry.path) for entry in entries_of(home) if entry.is_symlink()]
@@ -32,7 +32,7 @@ def usual_places() -> list[Path]:
 
 
 def named_places(words: Iterable[str], working_folder: Path) -> list[Path]:
-    """The folders, open to this user, that strings, arguments and variables point into."""
+    """Returns the writable folders that strings, arguments and variables point into."""
     places = []
     for word in words:
         text = os.path.expanduser(word.rpartition("=")[2].replace("\0", ""))
@@ -45,7 +45,7 @@ def named_places(words: Iterable[str], working_folder: Path) -> list[Path]:
 
 
 def contents(roots: Sequence[Path]) -> Iterator[os.DirEntry[str]]:
-    """The first entries of a project, from the top down."""
+    """Yields the first entries of a project's folders, from the top down."""
 
     def walk() -> Iterator[os.DirEntry[str]]:
         queue = deque(dict.fromkeys(roots))
@@ -59,7 +59,10 @@ def contents(roots: Sequence[Path]) -> Iterator[os.DirEntry[str]]:
 
 
 def is_foreign(path: str | os.PathLike[str]) -> bool:
-    """A user namespace knows one owner and one group, and a layer takes no file of another."""
+    """Returns whether a file has another owner or group than this process.
+
+    A user namespace knows one owner and one group, and a layer takes no file of another.
+    """
     with suppress(OSError):
         status = os.lstat(path)
         return (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
@@ -67,7 +70,10 @@ def is_foreign(path: str | os.PathLike[str]) -> bool:
 
 
 def plan_view(places: Iterable[Path], shared: Sequence[Path], durable: Sequence[Path]) -> Message:
-    """`shared` stays as it is, writable. The layers over `durable` honour fsync."""
+    """Returns the overlays and mounts of a private view that takes writes to `places`.
+
+    The `shared` folders stay as they are, and writable. The layers over `durable` honour fsync.
+    """
     real = {Path(os.path.realpath(place)) for place in places if os.path.exists(place)}
     folders = {place if place.is_dir() else place.parent for place in real}
     mounts = psutil.disk_partitions(all=True)
@@ -106,7 +112,10 @@ def plan_view(places: Iterable[Path], shared: Sequence[Path], durable: Sequence[
 
 
 def _sockets() -> set[Path]:
-    """A server's socket, such as a database's under /tmp, cannot be reached through a layer."""
+    """Returns the paths of servers' sockets, which are mounted into a view one by one.
+
+    A socket, such as a database's under /tmp, cannot be reached through a layer.
+    """
     with suppress(OSError):
         table = os.fsdecode(Path("/proc/net/unix").read_bytes())
         paths = set(re.findall(r"(?m)^(?:\S+ +){7}(/.*)$", table))

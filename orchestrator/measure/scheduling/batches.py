@@ -40,7 +40,7 @@ _LEAST_BATCHES = 10  # fewer do not show how they scatter
 
 
 class Turn(NamedTuple):
-    """The same on every side, so that all are equally far along."""
+    """One batch of calls. Every side gets the same turns, so that all are equally far along."""
 
     calls: int
     lead_in: int = 0
@@ -58,12 +58,18 @@ class BatchPlan:
         return (self.calls + self.lead_in) * self.seconds_per_call
 
     def turn(self) -> Turn:
-        """Lead-ins of one length could hide a periodic cost in every one, or in none."""
+        """Returns one turn, whose lead-in varies at random.
+
+        Lead-ins of one length could hide a periodic cost in every one, or in none.
+        """
         reach = max(0.75, self.lead_in / 4) if self.lead_in else 0.0
         return Turn(self.calls, round(self.lead_in + random.uniform(-reach, reach)))
 
     def turns(self, stretch: float = 1.0) -> list[Turn]:
-        """A short batch comes first: a fresh fork has to fault its pages in."""
+        """Returns a round's turns.
+
+        A short one comes first, as a fresh fork has to fault its pages in.
+        """
         first = self.calls - 1 if self.lead_in else math.ceil(self.calls / 3)
         short = [Turn(first, round(self.lead_in))] if self.calls > 1 else []
         return short + [self.turn() for _ in range(max(1, round(self.batches * stretch)))]
@@ -93,7 +99,10 @@ def plan_from_speed(
 def plan_from_rounds(
     sides: Sequence[Sequence[Sample]], seconds: float, threshold: float, can_lead_in: bool
 ) -> BatchPlan | None:
-    """None until every side has been measured."""
+    """Plans a round's batches from the earlier rounds.
+
+    Returns None until every side has had one.
+    """
     if not all(sides):
         return None
     speeds = [statistics.median(map(_late_seconds_per_call, samples)) for samples in sides]
@@ -117,7 +126,10 @@ def _late_seconds_per_call(sample: Sample) -> float:
 
 
 def _batches_for_scatter(paired: Sequence[Pair], threshold: float, usual: float) -> int:
-    """The nearer the ratio lies to the threshold, the more precise a round has to be."""
+    """Returns how many batches a round needs, given how much the earlier ones scattered.
+
+    The nearer the ratio lies to the threshold, the more precise a round has to be.
+    """
     change = abs(estimate(paired).centre)
     margin = math.log1p(threshold) - change
     error = max(_LEAST_ERROR, _ERROR_PER_MARGIN * margin, _ERROR_PER_CHANGE * change)

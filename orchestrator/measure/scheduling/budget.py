@@ -42,7 +42,7 @@ class JobInfo:
 
 @dataclass(frozen=True)
 class _Defaults:
-    """What a run spends without --budget."""
+    """How many rounds and seconds a run may spend if the user gave no --budget."""
 
     assured_rounds: int  # for an open case, however long they take
     most_rounds: int
@@ -91,7 +91,7 @@ class Budget:
         )
 
     def cost(self, name: str, sides: Sequence[Side]) -> float:
-        """Of one more visit. Nothing, until there has been one."""
+        """Returns the expected seconds of one more visit to a job, or zero before its first."""
         return self.side_seconds.get(name, 0.0) * len(sides)
 
     def with_suspects(self, run: Run, jobs: Mapping[str, JobInfo]) -> Self:
@@ -101,14 +101,19 @@ class Budget:
             suspects = [each for each in found if looks_slower(each)]
             seconds = job.probe_cost * self.cost(name, sides_of(suspects))
             suspect += seconds
-            slower += seconds * any(each.time().worse for each in suspects)
+            if any(each.time().worse for each in suspects):
+                slower += seconds
         return replace(self, suspect_seconds=suspect, slower_seconds=slower)
 
     def without_probes(self) -> Self:
         return replace(self, probe_seconds=0.0, suspect_seconds=0.0, slower_seconds=0.0)
 
     def left(self, reserving: bool) -> float:
-        """Time to explain a proven slowdown is always kept back; `reserving` keeps the rest."""
+        """Returns the seconds that are left for rounds.
+
+        Time to explain a proven slowdown is always kept back. With `reserving`, so is time for the
+        other probes.
+        """
         usual = max(self.defaults.least_seconds, 20 * self.first_round_seconds)
         # Half the threshold needs half the error, and so four times the samples.
         usual *= max(1.0, Settings().threshold / self.settings.threshold) ** 2
@@ -119,13 +124,13 @@ class Budget:
         return whole - max(min(causes, _SHARE_FOR_SUSPECTS * whole), others) - self.spent
 
     def seconds_per_side(self, work: Work) -> float:
-        """How long a round measures each side, where the job has the choice."""
+        """Returns how long a round measures each side, where the job has the choice."""
         least, most = _ROUND_SECONDS
         shared = min(most, max(least, self.import_seconds / 2)) / len(work)
         return max(_LEAST_SIDE_SECONDS, shared) / (_QUICK_SHORTENING if self.settings.quick else 1)
 
     def forecast(self, number: int, in_round: float, round_seconds: float) -> float | None:
-        """The seconds still to go, with `in_round` of this round's left."""
+        """Estimates the seconds until the run ends, with `in_round` seconds left of this round."""
         if not round_seconds:
             return None
         assured = max(0, self.defaults.assured_rounds - number - 1) * round_seconds

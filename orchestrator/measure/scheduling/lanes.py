@@ -31,7 +31,10 @@ _MOST_UNASKED = 4  # lanes share the memory, its bus and the last cache
 
 
 def lanes_for(cpus: int, wanted: int | None) -> list[CpuSet]:
-    """At least one. No two have a core in common, and together they stay within any CPU quota."""
+    """Returns the CPUs of each lane, of which there is at least one.
+
+    No two lanes have a core in common, and together they stay within any CPU quota.
+    """
     lanes: list[CpuSet] = []
     taken: set[str] = set()
     for candidate in machine.cpu_sets(cpus):
@@ -46,9 +49,10 @@ def lanes_for(cpus: int, wanted: int | None) -> list[CpuSet]:
 def side_by_side(
     tasks: Iterable[Callable[[], T]], lanes: Sequence[CpuSet], abandoned: threading.Event
 ) -> Generator[T, None, None]:
-    """Yields results as they come. A task is drawn once a lane is free, so it can depend on them.
+    """Runs the tasks in the lanes, and yields their results as they come.
 
-    If the caller gives up, `abandoned` tells the tasks that are still running.
+    A task is drawn only once a lane is free, so it can depend on earlier results. If the caller
+    gives up, `abandoned` tells the tasks that are still running.
     """
     if len(lanes) == 1:
         yield from (task() for task in tasks)
@@ -87,7 +91,10 @@ class Dispatch(Generic[T]):
     keep: Callable[[Job, T, int], None]  # with the number of lanes
 
     def run(self, work: _Queue) -> None:
-        """Neighbours in `work` that share their parents share the machine."""
+        """Does the work in order.
+
+        Consecutive jobs that share their parents may run side by side.
+        """
         groups = itertools.groupby(work, lambda item: (item[0].key, item[0].shares_machine()))
         for (key, shares), group in groups:
             together = list(group)

@@ -21,7 +21,7 @@ class RoundExecutor(Protocol):
     def import_seconds(self) -> float: ...
 
     def jobs(self) -> Mapping[str, JobInfo]:
-        """By name, as they are now: some learn their cases only by running."""
+        """Returns the jobs by name, as they are now. Some learn their cases only by running."""
 
     def begin_round(self, work: Work) -> None:
         """Starts the round's interpreters."""
@@ -46,7 +46,7 @@ def run_rounds(
     satisfied: Satisfied | None = None,
     diagnose: Callable[[], None] | None = None,
 ) -> None:
-    """Goes on from the rounds that the run has, until every case is settled or time is up.
+    """Measures further rounds until every case is settled or time is up.
 
     Time is kept back for `diagnose`. What that leaves of a `--budget` goes to further rounds.
     """

@@ -28,6 +28,7 @@ _OUT_OF_TIME = Notice(
 
 
 def diagnose(executor: Executor, recorder: Recorder, jobs: Sequence[Job]) -> None:
+    """Runs each probe on the jobs that it selects, as far as the budget allows."""
     measured, settings = _measured(recorder.run, jobs), executor.settings
     by_name = {job.name: job for job in jobs}
     for probe in all_probes():
@@ -40,7 +41,7 @@ def diagnose(executor: Executor, recorder: Recorder, jobs: Sequence[Job]) -> Non
 
 
 def _measured(run: Run, jobs: Sequence[Job]) -> Targets:
-    """Worst first, in case the budget runs out."""
+    """Returns the comparisons that can be probed, worst first in case the budget runs out."""
     measured = {}
     for job in jobs:
         found = (each for case in job.cases if case.probeable for each in contrasts(run, case))
@@ -53,7 +54,7 @@ def _measured(run: Run, jobs: Sequence[Job]) -> Targets:
 
 
 def _worst_tests(found: Sequence[Contrast]) -> list[Contrast]:
-    """Each costs a process on every side, so only those that got worse are probed."""
+    """Returns the few tests that lost the most, since each costs a process on every side."""
     worse = (
         each
         for each in found

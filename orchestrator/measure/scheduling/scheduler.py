@@ -71,7 +71,10 @@ def schedule(state: RunState, random: Random) -> Work:
 
 
 def can_afford(state: RunState, name: str, sides: Sequence[Side], imports: float = 0.0) -> bool:
-    """Asked again when the job's turn comes. Every case gets one round, whatever the budget."""
+    """Returns whether the time left allows one more visit to a job.
+
+    Every case gets one round, whatever the budget.
+    """
     budget, had = state.budget, _rounds_had(state.run, sides)
     if had < (1 if budget.limit else budget.defaults.assured_rounds):
         return True
@@ -144,7 +147,7 @@ def _open(state: RunState, satisfied: Satisfied) -> _Open:
 
 @dataclass(frozen=True)
 class Bid:
-    """One open comparison."""
+    """An open comparison's claim on the time that is left: its chances, its worth and its cost."""
 
     chances: Sequence[float]  # that it has a verdict after one more round, two more, and so on
     worth: float  # of that verdict
@@ -152,7 +155,7 @@ class Bid:
     imports: Mapping[Hashable, float]  # likewise; shared by so many that they set no priority
 
     def best(self, seconds: float) -> tuple[float, int]:
-        """The most worth per second that so much time can give, and the rounds that it takes."""
+        """Returns the most worth per second that `seconds` can buy, and in how many rounds."""
         own = max(sum(self.sides.values()), 1e-6)
         most = seconds / (own + sum(self.imports.values()))
         offers = (
@@ -164,7 +167,10 @@ class Bid:
 
 
 def winners(bids: Sequence[Bid], seconds: float) -> list[int]:
-    """Returns their positions. A side or an import that several need is paid for once."""
+    """Returns the positions of the bids that give most worth per second and fit into `seconds`.
+
+    A side or an import that several bids need is paid for once.
+    """
     offers = [bid.best(seconds) for bid in bids]
     paid: dict[Hashable, int] = {}
     chosen = []
@@ -180,7 +186,7 @@ def winners(bids: Sequence[Bid], seconds: float) -> list[int]:
 
 
 def _is_early(contrast: Contrast, assured_rounds: int) -> bool:
-    """Too early to tell its chances, or to give up on what looks slower."""
+    """Returns whether a comparison has had too few rounds to be judged by its chances."""
     if len(contrast.rounds) <= MIN_ROUNDS:
         return True
     if len(contrast.rounds) >= assured_rounds:
@@ -210,7 +216,7 @@ def _bid(state: RunState, name: str, contrast: Contrast) -> Bid:
 
 
 def chances(found: LogRatio, threshold: float, comparisons: int) -> list[float]:
-    """Of an answer after one more round, after two more, and so on."""
+    """Returns the chance of a verdict after one more round, after two more, and so on."""
     further = range(found.rounds + 1, MAX_ROUNDS + 1)
     return [_chance(found, math.log1p(threshold), comparisons, rounds) for rounds in further]
 
@@ -242,10 +248,10 @@ class Contender:
 def most_changed(
     contenders: Sequence[Contender], seconds: float, import_seconds: float, owed: int
 ) -> set[str]:
-    """Returns the names of those to go on with. `owed` more get the least rounds at any cost.
+    """Returns the names of the jobs to go on with, those that look most changed first.
 
-    Of those, only the worst may be far dearer than the rest. Each group costs its imports in
-    every round.
+    `owed` of them get the least number of rounds whatever that costs. Of these, only the worst may
+    cost more than four times the median round. Each group costs its imports in every round.
     """
     chosen: set[str] = set()
     rounds_of_imports: dict[int, int] = {}

@@ -20,7 +20,7 @@ from orchestrator.model.run import Run
 Satisfied = Callable[[Contrast], bool]
 
 _NARROW = 0.03  # the half-width that it seeks
-_FAR = 2.0  # nobody needs so large a ratio to three digits
+_LARGE_RATIO = 2.0  # nobody needs so large a ratio to three digits
 ROUNDS_FOR_A_VERDICT = MIN_ROUNDS + 1  # the least number confirms only a very large change
 _PATIENT_ROUNDS = 14  # before a case that is not expected to settle is given up
 _ROUNDS_TO_NARROW = 6
@@ -35,7 +35,10 @@ _BY_CHANCE = 0.4  # of a 99% interval's half, which is about one standard error
 
 @dataclass(frozen=True)
 class FromTheStart:
-    """A `Satisfied` that is asked after every round. What it ends early proves nothing."""
+    """A rule for stopping that is asked after every round, and not only at the planned looks.
+
+    A comparison that it ends early proves nothing, so it serves for screening.
+    """
 
     is_met: Satisfied
 
@@ -44,7 +47,7 @@ class FromTheStart:
 
 
 def looks_slower(contrast: Contrast) -> bool:
-    """Settled or not."""
+    """Returns whether a comparison is slower or points that way, with or without a verdict."""
     return contrast.time().worse or contrast.time().looks_slower
 
 
@@ -68,7 +71,7 @@ def is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
 
 
 def is_settled(contrast: Contrast) -> bool:
-    """Whether the user's question has its answer."""
+    """Returns whether a comparison answers the user's question, so that it needs no more rounds."""
     time = contrast.time()
     if contrast.case.screened and _is_screened_out(time):
         return not _is_suspect(contrast.notable_imports() or Timing())
@@ -81,7 +84,7 @@ def is_settled(contrast: Contrast) -> bool:
 
 
 def _is_screened_out(time: Timing) -> bool:
-    """A short test that does not look slower, or by less than its noise often makes it."""
+    """Returns whether a test is short, and looks slower by no more than noise often makes it."""
     if time.obstacle == "too_short":
         return True
     is_short = (time.seconds or 0.0) < _SHORT_TEST and time.verdict == "inconclusive"
@@ -90,7 +93,10 @@ def _is_screened_out(time: Timing) -> bool:
 
 
 def has_verdict(contrast: Contrast) -> bool:
-    """Or is only not slower, with `same` and `faster` not to be told apart soon."""
+    """Returns whether a comparison is settled, and more rounds would not soon say more.
+
+    One that is only `not slower` goes on if `same` and `faster` can soon be told apart.
+    """
     times = contrast.time(), contrast.time_at_last_look()
     soon = any(t.not_slower and (t.rounds_to_settle or math.inf) <= _PATIENT_ROUNDS for t in times)
     return is_settled(contrast) and (contrast.case.screened or not soon)
@@ -98,12 +104,19 @@ def has_verdict(contrast: Contrast) -> bool:
 
 def is_settled_and_narrow(contrast: Contrast) -> bool:
     time = contrast.time()
-    is_wide = time.worse and (time.ratio or _FAR) < _FAR and time.half_width > math.log1p(_NARROW)
+    is_wide = (
+        time.worse
+        and (time.ratio or _LARGE_RATIO) < _LARGE_RATIO
+        and time.half_width > math.log1p(_NARROW)
+    )
     return has_verdict(contrast) and not is_wide
 
 
 def _is_firm(time: Timing) -> bool:
-    """A slowdown whose interval only just clears 1 may yet turn out smaller than the threshold."""
+    """Returns whether more rounds are unlikely to change a verdict, or to bring one.
+
+    A slowdown whose interval only just clears 1 may yet turn out smaller than the threshold.
+    """
     if time.not_slower:
         return True
     if time.verdict == "inconclusive":
@@ -114,7 +127,7 @@ def _is_firm(time: Timing) -> bool:
 
 
 def _is_vague(case: Case, time: Timing) -> bool:
-    """A few rounds can prove a slowdown and leave its size wide open."""
+    """Returns whether a cheap case is proved slower while the size of the slowdown is wide open."""
     timed_in_worker = case.metric == "time" and case.probeable
     wide = (time.high or 1.0) > _WIDEST_USEFUL * (time.ratio or 1.0)
     cheap = (time.seconds or 0.0) < _LONGEST_TO_NARROW and time.rounds < _ROUNDS_TO_NARROW
@@ -122,17 +135,21 @@ def _is_vague(case: Case, time: Timing) -> bool:
 
 
 def _may_be_luck(case: Case, time: Timing) -> bool:
-    """Where each process draws one of two speeds, three rounds agree on a change once in 32 times.
+    """Returns whether a change that only three cheap rounds show deserves a fourth.
 
-    Nothing in them shows it, so a case whose rounds are cheap gets a fourth.
+    Where each process draws one of two speeds, three rounds agree on a change once in 32 times, and
+    nothing in them shows it.
     """
     is_cheap = case.metric == "time" and not case.regions
-    is_near = 1 / _FAR < (time.ratio or _FAR) < _FAR
+    is_near = 1 / _LARGE_RATIO < (time.ratio or _LARGE_RATIO) < _LARGE_RATIO
     return is_cheap and is_near and time.changed and time.rounds < ROUNDS_FOR_A_VERDICT
 
 
 def has_suspect_region(contrast: Contrast) -> bool:
-    """Once a script is proved slower, only a part that may hold most of its loss counts."""
+    """Returns whether a statement, a line or the imports look slower and need more rounds.
+
+    Once a script is proved slower, only a part that may hold most of its loss counts.
+    """
     regions, body = contrast.regions() if contrast.case.regions else [], contrast.time()
     notable = [each.time for each in regions if (each.body_share or 0) >= NOTABLE_SHARE]
     least = body.lost / 2 if body.worse else 0.0

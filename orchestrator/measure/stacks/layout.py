@@ -45,7 +45,7 @@ _known: dict[str, MemoryLayout | None] = {}
 
 
 def layout_of(executable: str, variables: Mapping[str, str]) -> MemoryLayout | None:
-    """None for an interpreter whose structures are not recognised."""
+    """Returns where an interpreter keeps its stacks, or None if its structures are unknown."""
     if executable not in _known:
         layout = None
         with suppress(OSError, subprocess.SubprocessError, ValidationError):

@@ -9,7 +9,10 @@ _ENTRY = re.compile(rb"[\x80-\xff][\x00-\x7f]*")
 
 
 def line_at(table: bytes, first_line: int, offset: int, version: tuple[int, int]) -> int:
-    """`offset` is in bytes. An instruction without a line gets that of the one before it."""
+    """Returns the source line of the instruction at `offset` bytes into a code object.
+
+    An instruction without a line gets that of the one before it.
+    """
     steps = _locations(table) if version >= (3, 11) else _pairs(table, version)
     line, end = first_line, 0
     for length, delta in steps:
@@ -20,7 +23,7 @@ def line_at(table: bytes, first_line: int, offset: int, version: tuple[int, int]
 
 
 def _pairs(table: bytes, version: tuple[int, int]) -> Iterator[tuple[int, int]]:
-    """Each step moves the line, and then covers so many bytes."""
+    """Yields the steps of a table up to Python 3.10: the bytes covered, and the change of line."""
     lengths, deltas = table[::2], memoryview(table).cast("b")[1::2].tolist()
     if version >= (3, 10):
         return zip(lengths, (0 if delta == -128 else delta for delta in deltas), strict=False)

@@ -14,7 +14,7 @@ _MOST_PROCESSES = 128  # each takes a descriptor
 
 @dataclass
 class Activity:
-    """One thread, since the last sample."""
+    """What one thread has done since the last sample."""
 
     pid: int
     stack: Stack = ()
@@ -47,7 +47,10 @@ class ProcessTree:
             reader.close()
 
     def look(self, seconds: float) -> tuple[Activity, list[Activity]] | None:
-        """The main thread and the others, `seconds` after the last look."""
+        """Samples all threads, `seconds` after the last look.
+
+        Returns the main one and the others.
+        """
         reader = self._readers[self._pid]
         try:
             states = reader.threads()
@@ -71,7 +74,7 @@ class ProcessTree:
         return main, [each for each in self._threads.values() if each is not main]
 
     def _in_descendants(self, own_threads: list[int]) -> list[tuple[int, int, int]]:
-        """Processes of other programs, such as a shell, are looked through."""
+        """Returns the Python threads of descendant processes, also of those below a shell."""
         found: list[tuple[int, int, int]] = []
         waiting, readable = list(_children(self._pid, own_threads)), {self._pid}
         for pid in waiting:
@@ -94,7 +97,7 @@ class ProcessTree:
 
 
 def _note_work(activity: Activity, thread: int, seconds: float) -> bool:
-    """Returns whether its stack may have changed."""
+    """Books a thread's CPU time since the last sample, and returns whether its stack may be new."""
     # Not its time in the run queue: on a busy machine, a heartbeat has much of that.
     running = _task_file(activity.pid, thread, "schedstat").partition(b" ")[0]
     before, activity.clock = activity.clock, int(running or 0) / 1e9

@@ -53,7 +53,7 @@ class Reader:
         self._file.close()
 
     def threads(self) -> dict[int, int]:
-        """The address of each thread's state, by its id in the kernel."""
+        """Returns the address of each thread's state, by the thread's id in the kernel."""
         layout = self._layout
         state = self._word(self._word(self.base + layout.interpreter) + layout.first_thread)
         found, seen = {}, set()
@@ -68,7 +68,10 @@ class Reader:
         return found
 
     def stack(self, thread: int) -> RawStack | None:
-        """A walk that met a frame which had just returned ends elsewhere than the last one did."""
+        """Returns a thread's stack, or None if it kept changing while it was read.
+
+        A walk that met a frame which had just returned ends elsewhere than the last one did.
+        """
         for _ in range(_ATTEMPTS):
             with suppress(*UNREADABLE):
                 stack, outermost = self._walk(thread)
@@ -116,7 +119,7 @@ class Reader:
         return 2 * position if layout.version == (3, 10) else position
 
     def _code(self, address: int) -> tuple[int, Code | None]:
-        """The frames by which C enters the interpreter have no code."""
+        """Reads the code object at an address. The frames by which C enters Python have none."""
         layout = self._layout
         data = self._read(address, layout.code_size) if address else bytes(layout.code_size)
         if _WORD.unpack_from(data, layout.object_type)[0] != self.base + layout.code_type:

@@ -30,7 +30,10 @@ _FORBIDDEN = "reading a child's memory is forbidden, as by kernel.yama.ptrace_sc
 
 
 class Sampler:
-    """Where stacks cannot be read, as on macOS, it says so and gives no result."""
+    """Samples the stacks of one execution from outside, and adds up their time by line.
+
+    Where stacks cannot be read, as on macOS, it says so and gives no result.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,7 @@ class Sampler:
         self._due = 0.0
 
     def resume(self, region: int, turn: float | None) -> None:
-        """The process has just been continued in this statement, for a `turn` or until its end."""
+        """Notes that the process is running a statement again, for a `turn` or until its end."""
         self._since, self._turn = time.monotonic(), turn
         if self._region is None and self._layout and region not in self._imports:
             if self._pid != self._child.pid:
@@ -66,7 +69,7 @@ class Sampler:
         self._due = self._since + self._interval() * random.random()
 
     def poll(self, seconds: float) -> Message | None:
-        """Does as the child's `poll`, and samples meanwhile."""
+        """Waits for the child's next message as its `poll` does, and takes samples meanwhile."""
         poll = self._child.poll
         deadline = time.monotonic() + seconds
         while self._region is not None and not self._turn and self._due < deadline:
@@ -81,7 +84,7 @@ class Sampler:
         return poll(max(0.0, deadline - time.monotonic()))
 
     def pause(self, in_statement: bool) -> None:
-        """The process has just been stopped, or has ended its statement."""
+        """Notes that the process has been stopped, or has ended its statement."""
         if self._region is None:
             return
         if in_statement:
@@ -90,7 +93,10 @@ class Sampler:
             self._end(self._region, self._unbooked + time.monotonic() - self._since)
 
     def finish(self, final: Message | None = None) -> list[SampledLines]:
-        """One record, or none if stacks cannot be read. `final` is the worker's last message."""
+        """Ends the sampling, and returns one record, or none if stacks cannot be read.
+
+        `final` is the worker's last message.
+        """
         if self._region is not None:
             self._end(self._region, self._unbooked)
         self.close()
@@ -100,10 +106,11 @@ class Sampler:
         return [self._tally.result(checksums, self._turn or self._interval())]
 
     def take(self) -> list[SampledLines]:
-        """Between statements: the record so far, after which a new one begins."""
+        """Returns the record so far, and begins a new one. It is called between statements."""
         tally, self._tally = self._tally, LineTally()
-        checksums = self._code.checksums([]) if self._layout else {}
-        return [tally.result(checksums, self._turn or self._interval())] * bool(self._layout)
+        if self._layout is None:
+            return []
+        return [tally.result(self._code.checksums([]), self._turn or self._interval())]
 
     def _find_layout(self) -> MemoryLayout | None:
         if sys.platform != "linux":

@@ -18,10 +18,10 @@ _Shares = dict[Stack, float]
 
 
 def apportion(main: Activity, others: Sequence[Activity]) -> list[tuple[int, Stack, float]]:
-    """Each thread's process, stack, and share of the time since the last sample.
+    """Shares the time since the last sample among threads. Returns process, stack and share.
 
-    The others together get the time once, however many work at the same moment. What they leave
-    is the main thread's, or theirs too if the main thread only waits for them.
+    The other threads together get the time once, however many work at the same moment. What they
+    leave is the main thread's, or theirs too if the main thread only waits for them.
     """
     active = [each for each in others if each.in_user_code or (main.waits and not each.waits)]
     busy = sum(each.busy for each in active)
@@ -48,7 +48,10 @@ def _user_part(stack: Stack) -> Stack:
 
 
 def _path(stack: Stack) -> Stack:
-    """Recursion would make a path of each depth, so a line stands only in its innermost place."""
+    """Returns the user's lines in a stack.
+
+    A line that recurs stands only in its innermost place.
+    """
     return tuple(reversed(dict.fromkeys(reversed(_user_part(stack)))))
 
 
@@ -106,7 +109,7 @@ class LineTally:
         threads: Sequence[tuple[int, Stack, float]],
         memory: Mapping[int, float],
     ) -> None:
-        """`threads` is as `apportion` returns it, and `memory` is by process."""
+        """Books one sample. `threads` is as `apportion` returns it, and `memory` is by process."""
         self._samples += 1
         stacks: _Shares = defaultdict(float)
         paths: _Shares = defaultdict(float)
@@ -125,7 +128,7 @@ class LineTally:
             self._note_memory(region, pid, next(alone, ()), megabytes)
 
     def end(self, region: int, seconds: float, memory: Mapping[int, float]) -> None:
-        """The statement has ended, so many `seconds` after its last sample, if it had any."""
+        """Books the end of a statement, which came `seconds` after its last sample."""
         if self._last_stacks:
             self._book(region, seconds)
             self._note_edges(region, {}, self._last_seconds)
@@ -164,8 +167,11 @@ class LineTally:
             self._lines[region, path].seconds += share * seconds
 
     def _note_edges(self, region: int, paths: _Shares, seconds: float) -> None:
-        """Half the squared successive differences (von Neumann, 1941). For lines that alternate
-        quickly that is the binomial variance, and for one long stay only its two ends count."""
+        """Adds to each line's variance half its squared successive difference (von Neumann, 1941).
+
+        For lines that alternate quickly that is the binomial variance. For one long stay only its
+        two ends count.
+        """
         for path in paths.keys() | self._last_paths.keys():
             step = paths.get(path, 0.0) - self._last_paths.get(path, 0.0)
             self._lines[region, path].variance += (step * seconds) ** 2 / 2

@@ -49,7 +49,10 @@ class _File:
         self._text = text
 
     def frame(self, function: str, line: int) -> SampledFunction:
-        """Pythons disagree on which line of a long statement is running, so this is its first."""
+        """Returns a frame at the first line of the statement that holds `line`.
+
+        Python versions disagree on which line of a long statement is running.
+        """
         return SampledFunction(
             self.name, function, self._starts.get(line, line), line in self._looped
         )
@@ -73,12 +76,12 @@ class UserCode:
         self._frames: dict[tuple[Code, int], SampledFunction | None] = {}
 
     def checksums(self, imported: Iterable[str]) -> dict[str, int]:
-        """Of the files that were seen to run, and those that were `imported`."""
+        """Returns a checksum of each user's file that was seen to run, or that was `imported`."""
         files = map(self._file, [self._task["path"], *self._files, *imported])
         return {file.name: file.checksum for file in files if file}
 
     def stack(self, raw: RawStack, reader: Reader) -> Stack:
-        """From the user's outermost frame, if there is one."""
+        """Names the frames of a raw stack, from the user's outermost frame on if there is one."""
         frames: list[SampledFunction] = []
         for entry in raw:
             if entry not in self._frames:

@@ -69,6 +69,7 @@ class PytestSession:
         sliced: bool,
     ) -> None:
         self._job, self._folders, self._tests, self._sliced = job, folders, tests, sliced
+        self._threshold = job.executor.settings.threshold
         self._sides = [(job.name, env) for env in envs]
         parts = [Region(line=1, end_line=1, is_import=part != _CALL) for part in range(3)]
         self._regions = parts * len(tests)
@@ -82,7 +83,9 @@ class PytestSession:
         self._in_turns = {  # the calls that only compute
             3 * position + _CALL
             for position, test in enumerate(tests if sliced else ())
-            if slicing.is_cpu_bound([self._earlier(test, env) for env in envs], test.case.regions)
+            if slicing.is_cpu_bound(
+                [self._earlier(test, env) for env in envs], test.case.regions, self._threshold
+            )
         }
 
     def run(self, round_number: int) -> Visit:
@@ -136,7 +139,7 @@ class PytestSession:
             elif part != _CALL and not self._tests[position].case.screened:
                 wall = idle = _UNKNOWN_SECONDS + dearest  # a benchmark is warmed up there
             whole.regions.append(RegionSample(index=index, wall=wall, cpu=wall, idle=idle))
-        return slicing.Pace([whole], self._regions)
+        return slicing.Pace([whole], self._regions, self._threshold)
 
     def _sample(
         self, position: int, side: Side, played: Played[_Execution], round_number: int

@@ -70,7 +70,7 @@ Step = tuple[int, int, int, int]  # the code, the jumps if true and if false, an
 
 @dataclass(frozen=True)
 class CallRule:
-    """Holds a call: always, or if it passes one of the tests. Each test ends in a comparison."""
+    """Says when the filter holds a system call: always, or if its arguments pass a test."""
 
     call: str
     tests: Sequence[Sequence[tuple[int, int]]] = ()
@@ -160,7 +160,10 @@ class Listener:
         return self._descriptor
 
     def receive(self) -> HeldCall:
-        """Raises OSError if the caller has died meanwhile, as the other methods do."""
+        """Returns the next held call.
+
+        Like the other methods, it raises OSError if the caller has died.
+        """
         notification = bytearray(80)
         fcntl.ioctl(self._descriptor, _RECEIVE, notification)
         identity, thread, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notification)
@@ -189,7 +192,10 @@ def _kernel() -> tuple[int, ...]:
 
 @cache
 def can_hold_calls() -> bool:
-    """Tries it in another process, since a sandbox may kill the one that asks."""
+    """Returns whether this system can hold calls for us.
+
+    It is tried in another process, since a sandbox may kill the one that asks.
+    """
     if sys.platform != "linux" or not _NUMBERS or _kernel() < _OLDEST_KERNEL:
         return False
     command = [sys.executable, "-I", "-S", "-B", "-c", _TRIAL, str(Path(__file__).parents[4])]

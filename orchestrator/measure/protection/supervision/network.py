@@ -61,7 +61,11 @@ class Network:
         return None
 
     def _make_datagram_socket(self, call: HeldCall) -> None:
-        """Where that cannot be done, the kernel makes it as usual, or says what is wrong."""
+        """Makes the socket for the caller, with a descriptor so high that the filter holds its
+        sends.
+
+        Where that cannot be done, the kernel makes it as usual, or says what is wrong.
+        """
         family, kind, protocol = (each & 0x7FFFFFFF for each in call.arguments[:3])
         with suppress(OSError):
             used = set(map(int, os.listdir(call.place("fd"))))

@@ -49,7 +49,10 @@ class Refusal:
 
 
 class Refusals:
-    """The supervisor adds what it refuses. The worker's `notes` add host names and stacks."""
+    """The connections that one execution was refused.
+
+    The supervisor adds the addresses. The worker's `notes` add host names and stacks.
+    """
 
     def __init__(self, notes: Path, roots: Sequence[str]) -> None:
         self.notes = notes

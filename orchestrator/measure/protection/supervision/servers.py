@@ -30,7 +30,7 @@ _MOST_LINKS = 40
 
 
 class Servers:
-    """Is told of each socket that the workload binds, before the kernel binds it."""
+    """Knows which sockets the workload has bound, and so who is behind an address."""
 
     def __init__(self) -> None:
         self._own_network = os.readlink("/proc/self/ns/net")
@@ -52,7 +52,7 @@ class Servers:
         return os.readlink(call.place("ns/net")) != self._own_network
 
     def owner(self, call: HeldCall, address: Address) -> Owner:
-        """The call's first argument is the socket that is to reach the address."""
+        """Returns who would get what the call's socket sends to the address."""
         if isinstance(address, UnixName):
             if _OF_THE_SYSTEM.match(address.name):
                 return "workload"
@@ -69,7 +69,10 @@ class Servers:
         return "outside" if owner == "nobody" and address.port == _NAME_SERVICE_PORT else owner
 
     def _owner_of(self, table: str, address: Address, inodes: Iterator[int]) -> Owner:
-        """The kernel's tables are slow to read, so they are not while the last answer holds."""
+        """Returns who holds the sockets in `inodes`.
+
+        The kernel's tables are slow to read, so they are not read while the last answer holds.
+        """
         with suppress(KeyError, OSError):
             inode = self._known[table, address]
             if os.readlink(self._holders[inode]) == f"socket:[{inode}]":
@@ -102,7 +105,7 @@ def protocol_of(call: HeldCall) -> str:
 
 
 def _as_seen_by(call: HeldCall, path: str) -> str:
-    """The caller may have a private view of the files."""
+    """Returns a path to the file that the caller means, which may be in its private view."""
     if path.startswith("/proc/self/"):  # how programs get round the limit on a socket's path
         return call.place(path.removeprefix("/proc/self/"))
     return call.place(f"root{path}" if path.startswith("/") else f"cwd/{path}")
@@ -128,7 +131,10 @@ def _sockets_at(table: str, address: Endpoint) -> Iterator[int]:
 
 
 def _rows(table: str) -> Iterator[list[str]]:
-    """TCP's listeners come first, and to read on would walk the kernel's whole hash table."""
+    """Yields the rows of a table in /proc/net, but of TCP's only the listeners.
+
+    They come first, and to read on would walk the kernel's whole hash table.
+    """
     with suppress(FileNotFoundError), open(f"/proc/net/{table}", "rb", buffering=256) as file:
         next(file)
         for line in file:
@@ -145,7 +151,7 @@ def _endpoint(written: str) -> Endpoint:
 
 
 def _abstract_sockets(address: UnixName) -> Iterator[int]:
-    """A connection has its server's name too, but only the server is the workload's by a bind."""
+    """Yields the inodes of the servers that have this abstract name."""
     name = os.fsencode(address.name).replace(b"\0", b"@")
     with open("/proc/net/unix", "rb") as file:
         for line in file:

@@ -106,7 +106,7 @@ def _flags_of(call: HeldCall) -> int:
 
 
 def _real_path(call: HeldCall, folder: int | None, position: int) -> Path:
-    """Without a view, the caller sees the files as we do."""
+    """Returns the real path of one of the call's arguments, as we see the files too."""
     written = call.read(call.arguments[position], _LONGEST_PATH).partition(b"\0")[0]
     path = os.fsdecode(written).replace("/proc/self/", call.place(""), 1)
     if not path.startswith("/"):

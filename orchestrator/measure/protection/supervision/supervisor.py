@@ -37,6 +37,8 @@ class _Followed:
 
 
 class Supervisor:
+    """Answers the held calls of a run's workers, in a thread of its own."""
+
     def __init__(self, offline: bool, guards_shared_memory: bool, writable: Sequence[Path]) -> None:
         """Inside /dev/shm, only the `writable` folders may be changed if that is guarded."""
         self.offline = offline
@@ -64,7 +66,7 @@ class Supervisor:
         self._thread.start()
 
     def notice(self) -> Notice | None:
-        """Says what can still reach the outside."""
+        """Returns a warning if this system lets some connections through, and else None."""
         if not self._lookout:
             return None
         return Notice(
@@ -88,7 +90,7 @@ class Supervisor:
         return process
 
     def follow(self, pid: int, refusals: Refusals) -> None:
-        """What that process and its descendants are refused is added to `refusals`."""
+        """Adds whatever that process and its descendants are refused from now on to `refusals`."""
         self._followed[pid] = _Followed(refusals)
 
     def forget(self, pid: int) -> None:
@@ -100,7 +102,7 @@ class Supervisor:
         return self._strays.refusals.survived()
 
     def close(self) -> None:
-        """Call it after the interpreters have ended: they end with the thread that started them."""
+        """Stops supervising. Any interpreter that is left ends with the thread that started it."""
         self._launcher.shutdown()
         os.close(self._stop)
         if self._thread:
