@@ -77,7 +77,7 @@ def read_switches(own: Sequence[Path]) -> list[SwitchFile]:
 
 
 def _read(path: Path) -> SwitchFile:
-    remedy = "docs/fix.md describes the file."
+    remedy = "docs/reference/search.md describes the file."
     try:
         found = SwitchFile.model_validate(tomllib.loads(read_text(path)))
     except tomllib.TOMLDecodeError as error:

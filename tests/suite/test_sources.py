@@ -46,6 +46,6 @@ def test_every_case_has_a_description_for_the_report():
 
 
 def test_the_manual_lists_exactly_the_cases():
-    manual = (CHECKOUT / "docs" / "suite.md").read_text(encoding="utf-8")
+    manual = (CHECKOUT / "docs" / "reference" / "suite.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `(\w+\.\w+\.time\w+)`", manual, flags=re.MULTILINE)
     assert sorted(listed) == sorted(name for name, _ in timed_methods())
