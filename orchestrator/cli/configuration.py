@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.options import OPTIONS
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_loosely, read_toml
 
 _OPTIONS = {option.key: option for option in OPTIONS}
 _OTHER_LISTS = ("workloads", "environments", "fail-on")
@@ -34,12 +34,11 @@ def configured_defaults(start: Path) -> dict[str, Any]:
 
 
 def _table(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    if "verdiff" not in text.lower():
+    if "verdiff" not in read_loosely(path).lower():  # then its faults are not our concern
         return {}
     try:
         # As text, or `python = 3.10` would become 3.1.
-        tools = tomllib.loads(text, parse_float=str).get("tool", {})
+        tools = tomllib.loads(read_toml(path), parse_float=str).get("tool", {})
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.", "Fix that line.") from error
     named = tools.items() if isinstance(tools, dict) else []

@@ -22,7 +22,7 @@ from orchestrator.environments.spec import Spec, markers_for, read_lock, urls_in
 from orchestrator.environments.tools import Tools, Word, cutoff, scratch
 from orchestrator.errors import InputError
 from orchestrator.model.records import Record
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_toml
 
 
 class _Built(Record):
@@ -168,7 +168,7 @@ def _build_tools_of(project: Path) -> list[Path]:
     """Returns the folders that uv builds in order to build the project."""
     found = []
     with suppress(InputError, tomllib.TOMLDecodeError, KeyError, TypeError, InvalidRequirement):
-        table = tomllib.loads(read_text(project / "pyproject.toml"))
+        table = tomllib.loads(read_toml(project / "pyproject.toml"))
         urls = sources_of(project)[0]
         for each in map(Requirement, table["build-system"]["requires"]):
             if (url := each.url or urls.get(name_in(each.name), "")).startswith("file:"):
@@ -179,7 +179,7 @@ def _build_tools_of(project: Path) -> list[Path]:
 def _point_at_copies(pyproject: Path, folders: list[Path], root: Path) -> None:
     """An absolute path would lead out of the copy."""
     for folder in folders:
-        text, copy = read_text(pyproject), staging.place_in(root, folder)
+        text, copy = read_toml(pyproject), staging.place_in(root, folder)
         text = text.replace(folder.as_uri(), copy.as_uri()).replace(f'"{folder}"', f'"{copy}"')
         pyproject.write_text(text, encoding="utf-8")
 

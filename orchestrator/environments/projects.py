@@ -32,7 +32,7 @@ from orchestrator.environments.settings import (
 from orchestrator.environments.spec import Conda, IndexOptions, known_pythons, markers_for
 from orchestrator.environments.tools import Tools, scratch, write_lines
 from orchestrator.errors import BuildError, InputError
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_loosely, read_toml, read_unicode
 
 POETRY = "poetry>=2.1,<3 poetry-plugin-export>=1.9,<2"
 _MEND_IT = "Look for a merge conflict in it, or have its own tool write it again."
@@ -63,7 +63,9 @@ def reader_for(path: Path, text: str) -> FormReader | None:
     return next(found, None) or names.get(path.name.lower()) or names.get(path.suffix.lower())
 
 
-def read_project(reader: FormReader, text: str, path: Path, choice: Choice) -> SideRequest:
+def read_project(reader: FormReader, path: Path, choice: Choice) -> SideRequest:
+    """Returns what a project's file asks for. Any fault in it raises an error that names it."""
+    text = read_unicode(path) if reader in (_pipfile_lock, _environment_yml) else read_toml(path)
     side = SideRequest(name=path.stem, path=path, index_options=IndexOptions(project=path.parent))
     try:
         reader(side, text, path, choice)
@@ -88,7 +90,7 @@ def _uv_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
         write_lines(folder / "uv.lock", [text])
         write_lines(folder / "pyproject.toml", [_project_of(tomllib.loads(text), path)])
         Tools().uv("export", *options, "--output-file=pylock.toml", folder=folder)
-        _pylock(side, read_text(folder / "pylock.toml"), path, Choice())
+        _pylock(side, read_toml(folder / "pylock.toml"), path, Choice())
 
 
 def _project_of(lock: dict[str, Any], path: Path) -> str:
@@ -98,7 +100,7 @@ def _project_of(lock: dict[str, Any], path: Path) -> str:
     project = path.with_name("pyproject.toml")
     if path.name == "uv.lock" and project.is_file():
         # It says which groups are the default. The uv that runs here is ours, not theirs.
-        return re.sub(r"(?m)^required-version *=.*", "", read_text(project))
+        return re.sub(r"(?m)^required-version *=.*", "", read_toml(project))
     if root is None:
         return "[tool.uv.workspace]"
     extras: dict[str, list[str]] = {name: [] for name in root.get("optional-dependencies", {})}
@@ -171,9 +173,9 @@ def _poetry_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> No
         with cache.downloading(), scratch() as folder:
             words = ["poetry", "export", f"--project={path.parent}", f"--output={folder / 'r'}"]
             Tools().tool(POETRY, *words, *options, POETRY_VIRTUALENVS_CREATE="false")
-            return cache.Answer(text=read_text(folder / "r"))
+            return cache.Answer(text=read_loosely(folder / "r"))
 
-    exported = cache.answer(cache.key_of(text, read_text(project), path, options), export)
+    exported = cache.answer(cache.key_of(text, read_toml(project), path, options), export)
     read_requirements(side, exported.text, path)
     side.locked, side.frozen = True, False
     for package in lock["package"]:
@@ -313,7 +315,7 @@ def sources_of(project: Path) -> tuple[dict[str, str], dict[str, str]]:
 
 def _table_in(path: Path) -> Table:
     with contextlib.suppress(InputError, tomllib.TOMLDecodeError):
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_toml(path))
     return {}
 
 

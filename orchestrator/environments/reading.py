@@ -24,7 +24,7 @@ from orchestrator.environments.variables import checked_variables, is_environmen
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.model.environment import EnvironmentOptions
 from orchestrator.redaction.credentials import without_credentials
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_loosely, read_toml
 
 _FILE_SUFFIXES = (".txt", ".toml", ".in", ".lock", ".yml", ".yaml")
 _SETTINGS = ("python=", "as-of=", "name=", "extras=", "groups=")
@@ -206,9 +206,9 @@ def _side_at(head: str, choice: Choice) -> SideRequest:
 
 
 def _read_file(path: Path, choice: Choice) -> SideRequest:
-    text = read_text(path)
+    text = read_loosely(path)
     if reader := reader_for(path, text):
-        return read_project(reader, text, path, choice)
+        return read_project(reader, path, choice)
     if path.name.lower() == "pipfile":
         raise InputError(f"{path} is not read.", "Give the Pipfile.lock that `pipenv lock` writes.")
     if path.suffix.lower() == ".toml":
@@ -260,7 +260,7 @@ def _add_requirement(side: SideRequest, word: str) -> None:
 
 
 def read_toml_file(path: Path) -> SideRequest:
-    text = read_text(path)
+    text = read_toml(path)
     try:
         return _side_in(_table(text), path)
     except InputError as error:
@@ -273,7 +273,7 @@ def source_of(side: SideRequest) -> str:
 
 
 def _with_its_lock(side: SideRequest, toml: Path) -> SideRequest:
-    text = read_text(lock) if (lock := toml.with_suffix(".lock")).is_file() else ""
+    text = read_loosely(lock) if (lock := toml.with_suffix(".lock")).is_file() else ""
     if header := _LOCK_HEADER.search(text):
         python, platform, day, source = header.groups()
         as_of = None if day == "None" else read_date(day)

@@ -25,7 +25,7 @@ from orchestrator.model.records import Notice
 from orchestrator.model.variant import Checkout
 from orchestrator.redaction.credentials import without_credentials
 from orchestrator.redaction.well_known import is_well_known
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_loosely, read_toml
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")
 # What a word processor or a web page makes of pasted text.
@@ -170,10 +170,11 @@ def _name_at(url: str) -> str:
     if url.startswith("file:"):
         url = str(folder := local_path(url))
         with contextlib.suppress(InputError, tomllib.TOMLDecodeError, KeyError):
-            return str(tomllib.loads(read_text(folder / "pyproject.toml"))["project"]["name"])
+            return str(tomllib.loads(read_toml(folder / "pyproject.toml"))["project"]["name"])
         for name in ("setup.cfg", "setup.py", "pyproject.toml"):
             with contextlib.suppress(InputError):
-                if match := re.search(r"\bname\s*=\s*['\"]?([\w.-]+)", read_text(folder / name)):
+                text = read_loosely(folder / name)
+                if match := re.search(r"\bname\s*=\s*['\"]?([\w.-]+)", text):
                     return match[1]
     raise InputError(
         f"Cannot tell which package {without_credentials(url)} holds.",
@@ -189,6 +190,8 @@ def read_requirements(
         raise InputError(f"{path} includes itself.", "Remove the line that closes the loop.")
     for number, line in _lines(text):
         try:
+            if "\ufffd" in line:
+                raise InputError("It is not text in UTF-8 or UTF-16.", "Save the file as UTF-8.")
             for part in re.split(r"\s+(?=--[a-z]|-[if]\s)", line) if line[0] == "-" else ():
                 _read_option(side, part, path, (*above, path.resolve()))
             if line[0] != "-":
@@ -232,7 +235,7 @@ def _read_option(side: SideRequest, line: str, path: Path, above: tuple[Path, ..
         if "://" in value and not value.startswith("file:"):
             raise InputError(f"{typed} names a URL.", "Download that file and name the copy.")
         included, count = path.parent / local_path(value.replace("\\", "/")), len(side.requirements)
-        read_requirements(side, read_text(included), included, above)
+        read_requirements(side, read_loosely(included), included, above)
         while option == "--constraint" and len(side.requirements) > count:
             (constraint := side.requirements.pop(count)).extras = set()
             side.constraints.append(str(constraint))

@@ -22,7 +22,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.environments.spec import IndexOptions
 from orchestrator.errors import InputError
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_loosely, read_toml
 
 Table = dict[str, Any]
 PYPI = "https://pypi.org/simple"
@@ -166,7 +166,7 @@ def _pip_settings() -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     for path in filter(os.path.isfile, [] if chosen == os.devnull else files):
         try:
-            parser.read_string(read_text(path))
+            parser.read_string(read_loosely(path))
         except configparser.Error:  # its message quotes the line, which may hold a password
             raise InputError(
                 f"pip's configuration in {path} cannot be read.", "`pip config list` says why."
@@ -218,7 +218,7 @@ def _uv_variables() -> Table:
 
 def _uv_table(path: Path) -> Table:
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(read_toml(path))
     except (InputError, tomllib.TOMLDecodeError):
         return {}
     return dict(table.get("tool", {}).get("uv", {})) if path.name == "pyproject.toml" else table

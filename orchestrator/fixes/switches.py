@@ -21,7 +21,7 @@ from orchestrator.fixes.library import Library
 from orchestrator.fixes.regression import Regression
 from orchestrator.fixes.settings import setting
 from orchestrator.model.fix import Fix
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_toml
 
 KNOWN = Path(__file__).parent / "known"
 
@@ -79,7 +79,7 @@ def read_switches(own: Sequence[Path]) -> list[SwitchFile]:
 def _read(path: Path) -> SwitchFile:
     remedy = "docs/reference/search.md describes the file."
     try:
-        found = SwitchFile.model_validate(tomllib.loads(read_text(path)))
+        found = SwitchFile.model_validate(tomllib.loads(read_toml(path)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.", "Fix that line.") from error
     except ValidationError as error:

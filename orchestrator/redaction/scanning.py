@@ -18,7 +18,7 @@ from orchestrator.errors import InputError
 from orchestrator.redaction import literals, secrets, shapes
 from orchestrator.redaction.secrets import LONG_SECRET, Secret
 from orchestrator.sources.magics import shell_lines
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_for_secrets
 from orchestrator.sources.top_level import parse
 
 # How a value without quotes is read: as a value, as a value unless it is quoted code, or as code.
@@ -110,7 +110,7 @@ def in_configuration(places: Iterable[Path]) -> Iterator[Secret]:
     by_promise = sorted(dict.fromkeys(paths), key=lambda path: not _NAMED_FOR_IT.match(path.name))
     for path in by_promise[:_MOST_FILES]:
         with suppress(InputError):  # then it is data, or the workload cannot read it either
-            text = read_text(path, _LARGEST_FILE)
+            text = read_for_secrets(path, _LARGEST_FILE)
             if path.suffix == ".py":
                 yield from in_source(text)
             else:

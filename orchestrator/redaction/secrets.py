@@ -18,7 +18,7 @@ from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
 
 from orchestrator.errors import InputError
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_for_secrets
 
 LONG_SECRET = 8  # characters; a shorter value turns up in ordinary text by chance
 
@@ -156,7 +156,7 @@ def dotenv_variables(folders: Iterable[Path]) -> list[tuple[str, str]]:
         with suppress(InputError, OSError):  # then the workload cannot read it either
             if path.is_file() and path.suffix not in _TEMPLATES:
                 # `dotenv_values` would warn of each line that it cannot parse.
-                lines = parse_stream(io.StringIO(read_text(path)))
+                lines = parse_stream(io.StringIO(read_for_secrets(path)))
                 written = [(line.key, line.value) for line in lines if line.key]
                 found += [*written, *resolve_variables(written, override=True).items()]
     return [(name, value) for name, value in dict.fromkeys(found) if value]

@@ -74,12 +74,20 @@ def test_pyproject_gives_defaults_that_flags_override(verdiff):
     assert (outcome.only["case"], outcome.only["time"]["threshold"]) == ("b.time_a", 0.3)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_configuration_as_people_save_it(tmp_path, encoding):
     text = "[tool.Verdiff]\r\nPython = 3.10\r\nas_of = 2024-04-05\r\nwith = 'scipy'\r\n"
     (tmp_path / "pyproject.toml").write_bytes(text.encode(encoding))
     expected = {"python": "3.10", "as_of": "2024-04-05", "with_packages": ["scipy"]}
     assert configured_defaults(tmp_path) == expected
+
+
+def test_configuration_in_utf16_is_refused_only_if_it_is_ours(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.ruff]\n", "utf-16")
+    assert configured_defaults(tmp_path) == {}
+    (tmp_path / "pyproject.toml").write_text("[tool.verdiff]\nquick = true\n", "utf-16")
+    with pytest.raises(InputError, match="saved as UTF-16"):
+        configured_defaults(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ def read(name, content):
     [
         "lib==1.0\ndep==2.0",
         "lib==1.0\r\ndep==2.0\r\n".encode("utf-16"),
+        "# café\r\nlib==1.0\r\ndep==2.0\r\n".encode("cp1252"),
         "\ufeff# saved\n\n  LIB == 1.0  # why\nDep==2.0\xa0\n",
         f"lib==1.0 \\\n    --hash=sha256:{'0' * 64} \\\n    --hash sha256:{'1' * 64}\ndep==2.0 \\",
         "Package    Version\n---------- -------\nlib        1.0\ndep        2.0\n",
@@ -70,7 +71,7 @@ def test_includes_constraints_and_index_options(monkeypatch):
     ],
 )
 def test_a_toml_file_however_it_was_typed(content):
-    request = read("prod.toml", content.encode("utf-16"))
+    request = read("prod.toml", content.encode("utf-8-sig"))
     assert (request.name, request.python, request.as_of) == ("prod", "3.10", date(2024, 4, 5))
     assert ([str(each) for each in request.requirements], request.variables) == (
         ["lib==1.0"],
@@ -82,6 +83,8 @@ def test_a_toml_file_however_it_was_typed(content):
     ("name", "content", "hint"),
     [
         ("r.txt", "# nothing\n", "lists no packages"),
+        ("r.txt", "lib\n./café\n".encode("cp1252"), "line 2: It is not text in UTF-8"),
+        ("e.toml", 'requirements = ["lib"]'.encode("utf-16"), "saved as UTF-16"),
         (
             "r.txt",
             "dep\nlib=1.0\n",

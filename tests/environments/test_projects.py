@@ -73,8 +73,11 @@ def test_a_uv_lock_is_installed_as_locked_from_its_own_index(index, uv_lock, mak
 
 def test_a_uv_lock_under_another_name_is_reused_offline(index, uv_lock, make):
     built = make("uv.lock")
-    Path("before.lock").write_text(uv_lock.read_text(), "utf-16")  # as PowerShell's `>` saves it
     index.stop()
+    Path("before.lock").write_text(uv_lock.read_text(), "utf-16")  # as PowerShell's `>` saves it
+    with pytest.raises(InputError, match=r"before\.lock is saved as UTF-16"):
+        make("before.lock")
+    Path("before.lock").write_text(uv_lock.read_text(), "utf-8-sig", newline="\r\n")
     assert make("before.lock").folder == built.folder
 
 

@@ -3,6 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from orchestrator.errors import InputError
+from orchestrator.workloads import find_workloads
 from tests.driving import side
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -138,8 +142,14 @@ def test_a_syntax_error_is_bad_input_and_leaves_no_folder(verdiff):
     assert not outcome.folder.exists()
 
 
-def test_a_script_saved_by_powershell_runs(verdiff):
-    (verdiff.folder / "script.py").write_bytes("x = 'é'\r\nprint(x)\r\n".encode("utf-16"))
+def test_a_script_saved_as_utf16_is_refused_as_python_refuses_it(verdiff):
+    (verdiff.folder / "script.py").write_bytes("print(1)\r\n".encode("utf-16"))
+    with pytest.raises(InputError, match="saved as UTF-16, and Python cannot read it"):
+        find_workloads([verdiff.folder / "script.py"])
+
+
+def test_a_script_saved_by_notepad_runs(verdiff):
+    (verdiff.folder / "script.py").write_bytes("x = 'é'\r\nprint(x)\r\n".encode("utf-8-sig"))
     outcome = verdiff.compare("script.py", *ONCE, sides=[side(PYTHONUTF8=1)] * 2)
     assert stored(outcome)[0]["printed"] == "é\n"
 

@@ -18,7 +18,7 @@ from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, Settings, WorkloadRecord
 from orchestrator.redaction.parameters import has_stand_in
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_for_secrets, read_text
 from orchestrator.sources.top_level import top_level
 from orchestrator.workloads.pytest.job import SuiteJob
 
@@ -109,7 +109,7 @@ class PytestSuite(Workload):
         paths = python_files(named) if named.is_dir() else [named]
         for path in [*paths, *filter(os.path.isfile, (each / "conftest.py" for each in above))]:
             with suppress(InputError):
-                yield read_text(path)
+                yield read_for_secrets(path)
 
     def task(self) -> dict[str, object]:
         return super().task() | {"runner": "pytest", "target": str(self.named_path)}
