@@ -35,20 +35,20 @@ class RunResult:
         return self._result.folder
 
     def summary(self) -> dict[str, Any]:
-        """What `summary.json` holds."""
+        """Returns the content of `summary.json`."""
         run = public_part(self._result.run, self._result.findings, self._result.folder).run
         return dict(json.loads(render_json(run, analyse(run), workload_advice(run))))
 
     def comparisons(self) -> pd.DataFrame:
-        """A row for each case and environment, worst first."""
+        """Returns a table with a row for each case and environment, worst first."""
         return comparisons_frame(self._result.findings)
 
     def samples(self) -> pd.DataFrame:
-        """A row for each batch, statement or reported value."""
+        """Returns a table with a row for each batch, statement or reported value."""
         return samples_frame(self._result.run)
 
     def exit_code(self, fail_on: Iterable[str] = ()) -> int:
-        """What the command would exit with."""
+        """Returns the code that the command would exit with under these `--fail-on` conditions."""
         return self._result.exit_code(fail_on)
 
 
@@ -80,7 +80,7 @@ def compare(
     allow_network: bool = False,
     include_output: bool = False,
 ) -> RunResult:
-    """What `verdiff compare` does with the options of the same names. Prints nothing."""
+    """Runs `verdiff compare` with the options of the same names, and prints nothing."""
     # Each keyword is named as its option's field is.
     given = locals() | {
         "out": Path(out) if out else None,
@@ -95,7 +95,7 @@ def compare(
 
 
 def load(folder: StrPath) -> RunResult:
-    """Open a run's folder. Nothing is run or written."""
+    """Opens a stored run's folder. Nothing is run or written."""
     run = load_run(Path(folder))
     return RunResult(Result(run, analyse(run), Path(folder)))
 

@@ -7,7 +7,7 @@ INTERRUPTED = 130  # the exit code after Ctrl-C
 
 
 class VerdiffError(Exception):
-    """Names the cause and the remedy."""
+    """An error that names its cause and its remedy."""
 
     exit_code = 3
 
@@ -21,7 +21,7 @@ class VerdiffError(Exception):
 
 
 class InputError(VerdiffError):
-    """Bad usage, or a file that cannot be used."""
+    """An error in the user's command, or a file that cannot be used."""
 
     exit_code = 2
 
@@ -31,7 +31,7 @@ class BuildError(VerdiffError):
 
 
 def did_you_mean(given: str, choices: Iterable[str]) -> str:
-    """A sentence offering the nearest choice, or nothing when none is near."""
+    """Returns a sentence that offers the nearest choice, or an empty string if none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(given.lower(), by_lower, n=1)
     return f"Did you mean {by_lower[nearest[0]]}?" if nearest else ""

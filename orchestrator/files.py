@@ -48,7 +48,7 @@ def encoded(content: str | bytes) -> bytes:
 
 
 def file_name(name: str) -> str:
-    """A short name that is safe on any file system, and different for different names."""
+    """Returns a short file name that is safe on any file system, and unique to `name`."""
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("._")[:80]
     if plain == name and name.islower():
         return plain
@@ -56,7 +56,7 @@ def file_name(name: str) -> str:
 
 
 def delete(path: Path) -> None:
-    """Whatever is there: a folder, a stray file or a link."""
+    """Deletes a folder, a file or a link, even if it is read-only. A missing path is no error."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -71,6 +71,9 @@ def delete(path: Path) -> None:
 
 
 def remove_tree(path: Path) -> None:
-    """What a workload left and cannot be deleted is no reason to lose its measurement."""
+    """Deletes a path as far as possible, and ignores any failure.
+
+    A file that a workload left and that cannot be deleted is no reason to lose its measurement.
+    """
     with suppress(OSError):
         delete(path)

@@ -37,7 +37,7 @@ class Option:
 
     @property
     def key(self) -> str:
-        """In `[tool.verdiff]`."""
+        """Returns the option's key in `[tool.verdiff]`."""
         is_long = self.flag.startswith("--")
         return self.flag.removeprefix("--").removeprefix("no-") if is_long else self.field
 
@@ -103,18 +103,6 @@ OPTIONS = (
            "workload did not start (default: it is refused).", negatable=False, agreed="resume"),
 )
 # fmt: on
-
-# Released, and so fixed. Options that are not named here follow in the table's order.
-_STORED_ORDER = (
-    *("-k", "--kind", "--cpus", "--lanes", "--python", "--as-of", "--backend", "--threshold"),
-    *("--timeout", "--budget", "--memory-limit", "--device", "--with"),
-)
-
-
-def in_stored_order() -> list[Option]:
-    """As a run's stored command has them, the switches first."""
-    rank = {flag: position for position, flag in enumerate(_STORED_ORDER)}
-    return sorted(OPTIONS, key=lambda each: (not each.is_switch, rank.get(each.flag, len(rank))))
 
 
 def must_agree(purpose: Agreement) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def join_words(words: Iterable[str]) -> str:
-    """Such as `a, b and c`."""
+    """Joins words as in `a, b and c`."""
     *rest, last = [*words] or [""]
     return f"{', '.join(rest)} and {last}" if rest else last
 

@@ -2,13 +2,13 @@
 
 
 class Progress:
-    """Hears nothing. The command's subclass draws on the terminal."""
+    """A receiver of progress reports that ignores them. The command's subclass draws them."""
 
     def say(self, text: str) -> None:
-        """A line that stays."""
+        """Shows a line of text that stays on the screen."""
 
     def step(self, label: str, done: int = 0, total: int = 0, left: float | None = None) -> None:
-        """`done` of `total` things under `label` are finished, with about `left` seconds to go."""
+        """Reports that `done` of `total` items are finished, with about `left` seconds to go."""
 
     def steps(self, label: str, done: int, total: int | None) -> None:
-        """A long execution of the user's program has taken so many of its own steps."""
+        """Reports how many of its own steps a long execution of the user's program has taken."""

@@ -6,12 +6,12 @@ from orchestrator.cli.compare import command
 from orchestrator.experiments.request import Request
 from orchestrator.options import OPTIONS, must_agree
 
-# Every option, as the release would store it.
+# Every option, as a run stores it: in the order of --help.
 STORED = """
-    --quick --compat-v1 --no-fork --no-slice --no-lines --no-profile --no-source --allow-open-port
-    --allow-writes -k sin --kind tf-benchmark --cpus 2 --lanes 3 --python 3.10 --as-of today
-    --backend virtualenv --threshold 7 --timeout 1.5 --budget 60 --memory-limit 900 --device gpu
-    --with a --with b --window 20 -- --epochs 1
+    -k sin --quick --budget 60 --window 20 --threshold 7 --cpus 2 --lanes 3 --device gpu --compat-v1
+    --kind tf-benchmark --python 3.10 --as-of today --with a --with b --backend virtualenv
+    --timeout 1.5 --memory-limit 900 --no-fork --no-slice --no-lines --no-profile --no-source
+    --allow-open-port --allow-writes -- --epochs 1
 """
 CONFIGURATION = """
 [tool.verdiff]

@@ -20,7 +20,10 @@ _NOT_THE_USERS = frozenset({"__pycache__", "__MACOSX", "site-packages", "node_mo
 
 
 def choose_rules(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> list[str]:
-    """The rules in `select`, or all, less those in `ignore`. An entry may be a list with commas."""
+    """Returns the names of the rules in `select`, or of all rules, except those in `ignore`.
+
+    An entry may hold several names, separated by commas.
+    """
     selected, ignored = _rule_names(select) or RULES.keys(), _rule_names(ignore)
     chosen = [name for name in RULES if name in selected and name not in ignored]
     if not chosen:
@@ -29,7 +32,7 @@ def choose_rules(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> list
 
 
 def advise(paths: Iterable[Path | str], rules: Iterable[str] = ()) -> Advice:
-    """Checks scripts, notebooks and folders as one program; with no `rules`, by all of them."""
+    """Checks scripts, notebooks and folders as one program, by the given rules or else by all."""
     chosen, given = choose_rules(rules), [Path(path) for path in paths]
     files = _source_files(given)
     if not files:
@@ -63,7 +66,7 @@ def advise(paths: Iterable[Path | str], rules: Iterable[str] = ()) -> Advice:
 
 
 def advise_sources(sources: Mapping[str, str]) -> list[Finding]:
-    """Checks Python texts by path, and passes over any that does not parse. Reads no file.
+    """Returns the findings in Python texts, keyed by path. A text that does not parse is skipped.
 
     Lines count from the top of each text, even where its path is a notebook's.
     """
@@ -106,7 +109,10 @@ def _rule_names(entries: Iterable[str]) -> set[str]:
 
 
 def _read_cells(path: str, notebook: Notebook, unparsed: list[Unparsed]) -> Module:
-    """Cells run on their own, so a broken one is blanked and the others are still checked."""
+    """Reads a notebook as one module, without the cells that do not parse.
+
+    Cells run on their own, so the others are still checked. Each broken one is added to `unparsed`.
+    """
     with contextlib.suppress(SyntaxError):
         return read_module(path, notebook.source)
     lines = notebook.source.split("\n")
@@ -132,7 +138,7 @@ def _move_into_cell(place: CodeLine, notebooks: Mapping[str, Notebook]) -> None:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Nearly all that is built stays alive to the end, so collecting only costs time."""
+    """Pauses the garbage collector, which would find little to free while files are read."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -143,7 +149,10 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _source_files(paths: Iterable[Path]) -> list[Path]:
-    """Each file once. A file that is named is read whatever its suffix."""
+    """Returns the scripts and notebooks under the paths, each once.
+
+    A file that is named directly is included whatever its suffix.
+    """
     files: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():

@@ -7,7 +7,7 @@ from orchestrator.model.records import Record
 
 
 class CodeLine(Record):
-    """`line` counts from the top of the file, or of the cell where there is one."""
+    """A place in the source. `line` counts from the top of the file, or of the cell if any."""
 
     path: str
     line: int
@@ -27,7 +27,7 @@ class ChainStep(CodeLine):
 
 @dataclass(frozen=True)
 class Hit:
-    """What a rule says about one call."""
+    """A rule's complaint about one call, with the fix that it suggests."""
 
     call: Call
     message: str

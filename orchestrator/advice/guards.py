@@ -23,7 +23,9 @@ def is_single_pass(iterable: ast.expr) -> bool:
 
 
 def runs_once(test: ast.expr, block: Sequence[ast.stmt], when: bool) -> bool:
-    """Whether `block`, entered `when` the test is true or false, keeps itself from running again.
+    """Returns whether a branch of an `if` keeps itself from running again.
+
+    `block` is the branch, which is entered if `test` has the truth value `when`.
 
     That is `if self.session is None: self.session = ...` in its many spellings, and `if i == 0`.
     """

@@ -68,7 +68,10 @@ class Program:
         self._origins.clear()
 
     def origins(self, value: Value) -> tuple[Value, ...]:
-        """What the value may be. One that cannot be followed further is its own origin."""
+        """Returns the values that a value may come from, following names, parameters and returns.
+
+        A value that cannot be followed further is its own origin.
+        """
         known = self._origins.get(value)
         if known is not None:
             return known
@@ -82,20 +85,24 @@ class Program:
         return found
 
     def names(self, value: Value) -> list[str]:
-        """The canonical names of the outside things that the value may be."""
+        """Returns the dotted names, such as `tensorflow.Session`, of library objects a value may
+        be.
+        """
         return [o.dotted for o in self.origins(value) if isinstance(o, External)]
 
     def base_names(self, value: Value) -> list[str]:
-        """The canonical names of the outside classes that the value is, or derives from."""
+        """Returns the dotted names of the library classes that a value is or derives from."""
         return [base.dotted for base in self._ancestry(value) if isinstance(base, External)]
 
     def makes(self, call: Call, kind: re.Pattern[str]) -> bool:
-        """Whether the callee, or a class that it derives from, has such an outside name."""
+        """Returns whether the callee, or a class that it derives from, has a library name like
+        `kind`.
+        """
         callees = self.origins(call.callee)
         return any(kind.fullmatch(name) for callee in callees for name in self.base_names(callee))
 
     def functions(self, value: Value) -> list[SourceFunction]:
-        """The functions of the given files that run when the value is called."""
+        """Returns the functions in the given files that may run when the value is called."""
         found: list[Value] = []
         for origin in self.origins(value):
             if isinstance(origin, SourceFunction):
@@ -113,7 +120,7 @@ class Program:
         return [function for function in found if isinstance(function, SourceFunction)]
 
     def _ancestry(self, made: Value) -> list[Value]:
-        """The class and its bases, nearest first, outside ones included."""
+        """Returns a class and all its bases, nearest first, including those from libraries."""
         line = [made]
         for ancestor in line:
             if isinstance(ancestor, Class):
@@ -246,7 +253,10 @@ class Program:
 
 
 def _exports(library: str, name: str) -> bool:
-    """Which library a bare name comes from after `import *` is known only for the telling ones."""
+    """Returns whether `from library import *` is known to bring this name.
+
+    Only a few are listed.
+    """
     if library.startswith("keras"):
         return name in ("Sequential", "Model", "load_model")
     return library == "tensorflow" and name in ("Session", "InteractiveSession", "function", "data")
@@ -263,7 +273,10 @@ def _parts(path: str) -> _Parts:
 
 
 class _ImportIndex:
-    """The search path is not known, so a name matches by the end of a file's path."""
+    """An index that finds which of the given files an import means.
+
+    The search path is not known, so a name matches by the end of a file's path.
+    """
 
     def __init__(self, modules: Iterable[Module]) -> None:
         self._by_ending: dict[_Parts, list[_Parts]] = {}

@@ -39,7 +39,7 @@ _MARK = re.compile(r"verdiff\s*:\s*ignore\b(?:\s*\[([^\]]*)\])?", re.IGNORECASE)
 
 
 def parse(text: str) -> ast.Module:
-    """Raises SyntaxError for whatever cannot be parsed."""
+    """Parses Python source without warnings, and raises `SyntaxError` for any failure."""
     with warnings.catch_warnings():
         # Old code is full of invalid escapes, which are not our subject.
         warnings.simplefilter("ignore")
@@ -63,7 +63,10 @@ def read_module(path: str, text: str) -> Module:
 
 
 def _silenced_lines(text: str) -> dict[int, frozenset[str]]:
-    """A comment on a line of its own silences the next line."""
+    """Maps each line with a `# verdiff: ignore` comment to the rules that it names.
+
+    A comment on a line of its own applies to the next line.
+    """
     silenced: dict[int, frozenset[str]] = {}
     if not _MARK.search(text):
         return silenced
@@ -78,7 +81,10 @@ def _silenced_lines(text: str) -> dict[int, frozenset[str]]:
 
 
 class _Reader:
-    """`names` holds what each local name, and each attribute of one, has at the current point."""
+    """A reader of one function's statements, in order, which records its calls and loops.
+
+    `names` holds the value of each local name, and of each attribute of one, at the current point.
+    """
 
     def __init__(self, function: SourceFunction) -> None:
         self.function = function
@@ -164,7 +170,10 @@ class _Reader:
                 self._class(node)
 
     def _branches(self, *branches: tuple[Sequence[ast.stmt], ast.expr | None]) -> None:
-        """Each branch comes with the test, if any, that lets it run only once."""
+        """Reads alternative branches, and joins what the names hold after each.
+
+        Each branch comes with the test, if any, that lets it run only once.
+        """
         before, outcomes = self.names, []
         for statements, guard in branches:
             self.names = dict(before) if statements else before
@@ -230,7 +239,10 @@ class _Reader:
         self.names[node.name] = made
 
     def _decorated(self, node: _Def, owner: Class | None) -> SourceFunction:
-        """A decorator is recorded as a call, and taken to leave the function callable as it is."""
+        """Reads a function's definition, and records each of its decorators as a call.
+
+        A decorator is taken to leave the function callable as it is.
+        """
         function = self._read_function(node, owner)
         for decorator in node.decorator_list:
             self.statement = (decorator.lineno, node.lineno)
@@ -322,7 +334,7 @@ class _Reader:
 
     @contextmanager
     def _guarded_by(self, test: ast.expr) -> Iterator[None]:
-        """For code that fills in whatever `test` found missing."""
+        """Marks the calls read within as lazy initialisation of whatever `test` found missing."""
         saved = self.loop, self.once, self.unless_given
         tested = (self.names.get(n.id) for n in ast.walk(test) if isinstance(n, ast.Name))
         subject = next(tested, None)

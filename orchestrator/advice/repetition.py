@@ -34,7 +34,7 @@ _MEMOISERS = frozenset(
 
 @dataclass(frozen=True)
 class Route:
-    """`calls` runs from the call that stands in the loop to the one that is repeated."""
+    """A chain of calls by which a loop repeats a call. The first of `calls` stands in the loop."""
 
     loop: Loop
     calls: tuple[Call, ...]
@@ -51,7 +51,9 @@ class Route:
         return links
 
     def how(self) -> str:
-        """Ends a sentence such as "A Session is made ..."."""
+        """Returns how the call is repeated, as the end of a sentence such as "A Session is made
+        ...".
+        """
         through = " -> ".join(call.function.name for call in self.calls[1:])
         return "on every pass of a loop" + (f", through {through}" if through else "")
 
@@ -61,7 +63,10 @@ def step_at(place: Call | Loop, text: str) -> ChainStep:
 
 
 def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
-    """Each way in which a loop repeats the call, shortest first. A silenced line ends a way."""
+    """Yields each route by which a loop repeats the call, shortest first.
+
+    A route through a line on which the rule is silenced is left out.
+    """
     seen: set[SourceFunction] = set()
     paths: list[tuple[Call, ...]] = [(call,)]
     for calls in paths:
@@ -80,7 +85,7 @@ def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
 
 
 def _leads_to(caller: Call, call: Call) -> bool:
-    """Whether every `caller` of the function that `call` stands in makes that call again."""
+    """Returns whether `caller` makes `call` happen every time, not only to initialise lazily."""
     if call.unless_given is None:
         return not call.once
     given = caller.argument(call.unless_given.position, call.unless_given.name)
@@ -88,7 +93,7 @@ def _leads_to(caller: Call, call: Call) -> bool:
 
 
 def is_element(value: Value, loop: Loop) -> bool:
-    """The loop's variable, a part of it, or the item that it selects."""
+    """Returns whether a value is the loop's variable, a part of it, or an item that it selects."""
     match value:
         case Element():
             return value.loop is loop
@@ -100,7 +105,7 @@ def is_element(value: Value, loop: Loop) -> bool:
 
 
 class Reach:
-    """Answers whether a call is of some kind, or leads to one within `hops` calls."""
+    """The calls in a program that are of a wanted kind, or lead to one within `hops` calls."""
 
     def __init__(
         self, program: Program, is_wanted: Callable[[Call], bool], hops: float = math.inf
@@ -125,7 +130,7 @@ class Reach:
         return any(call in self._next for call in calls)
 
     def way_from(self, call: Call) -> tuple[Call, ...]:
-        """The calls from this one to a wanted one; empty if there is no way."""
+        """Returns the shortest chain of calls from this one to a wanted one, or an empty tuple."""
         if call not in self._next:
             return ()
         way = [call]

@@ -21,7 +21,7 @@ class Constant(Value):
 
 @dataclass(eq=False, slots=True)
 class Imported(Value):
-    """`level` counts the leading dots of a relative import."""
+    """An imported name. `level` counts the leading dots of a relative import."""
 
     dotted: str
     module: Module
@@ -51,14 +51,14 @@ class Attribute(Value):
 
 @dataclass(eq=False, slots=True)
 class Either(Value):
-    """What a name holds after branches join."""
+    """A value that may be any of several, as a name's is after branches join."""
 
     options: tuple[Value, ...]
 
 
 @dataclass(eq=False, slots=True)
 class Item(Value):
-    """`base[key]`, or a part of `base` taken by unpacking."""
+    """A value that is `base[key]`, or a part of `base` taken by unpacking."""
 
     base: Value
     key: object = None
@@ -97,7 +97,11 @@ class Parameter(Value):
 
 @dataclass(frozen=True, slots=True)
 class Instance(Value):
-    """`self` may be an instance of a subclass; the result of a constructor is `exact`."""
+    """An instance of a class in the given files.
+
+    It is `exact` if a constructor made it. `self` is not, since it may be an instance of a
+    subclass.
+    """
 
     of: Class
     exact: bool
@@ -105,7 +109,7 @@ class Instance(Value):
 
 @dataclass(eq=False, slots=True)
 class Call(Value):
-    """`name` is the last word of the callee as written.
+    """A call in the source. `name` is the last word of the callee as written.
 
     `once` marks lazy initialisation. With `unless_given`, what is initialised is that parameter,
     so the call is made again whenever a caller leaves the parameter out.
@@ -133,14 +137,17 @@ class Call(Value):
         return self.keywords.get(keyword)
 
     def is_silenced(self, rule: str) -> bool:
-        """Formatters move a comment to a statement's last line, so its first and last count."""
+        """Returns whether a `# verdiff: ignore` comment turns the rule off for this call.
+
+        Formatters move comments, so the first and the last line of the statement count too.
+        """
         module = self.function.module
         return any(module.silences(line, rule) for line in (self.line, *self.statement))
 
 
 @dataclass(eq=False, slots=True)
 class Loop:
-    """`calls` includes those of the loops inside it."""
+    """A loop in the source. `calls` includes the calls of the loops inside it."""
 
     node: ast.AST
     line: int
@@ -183,7 +190,10 @@ class Class(Value):
 
 @dataclass(eq=False, slots=True)
 class Module(Value):
-    """`functions` starts with the top level. `silenced` maps a line to rules; empty means all."""
+    """One source file. Its top level is the first of `functions`.
+
+    `silenced` maps a line to the rules that are turned off there; an empty set means all.
+    """
 
     path: str
     silenced: dict[int, frozenset[str]]
@@ -211,7 +221,7 @@ def either(*values: Value) -> Value:
 
 
 def ingredients(value: Value) -> list[Value]:
-    """The values that this one is written in terms of."""
+    """Returns the values that an expression is directly made of, such as a call's arguments."""
     match value:
         case Call():
             return [value.callee, *value.args, *value.keywords.values()]

@@ -15,7 +15,10 @@ _KEYS = (*_OTHER_LISTS, *_OPTIONS)
 
 
 def configured_defaults(start: Path) -> dict[str, Any]:
-    """By the options' parameter names. Paths in the file are relative to the file."""
+    """Returns the defaults in the nearest pyproject.toml, keyed by the options' parameter names.
+
+    Relative paths in the file are taken from the file's folder.
+    """
     candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
     path = next(filter(os.path.isfile, candidates), None)
     if path is None:

@@ -97,7 +97,11 @@ def build_environments(
 
 
 def serve_nox(request: "Request", session: str) -> None:
-    """Under `compare` it prints the sessions that build the sides. Under those, it builds."""
+    """Does the work of a Nox session that prepares a comparison.
+
+    Under the session `compare`, it prints the names of the sessions that build the sides. Under one
+    of those sessions, it builds that session's environments.
+    """
     from orchestrator.environments.named import names
     from orchestrator.experiments.compare import planned_comparison
 

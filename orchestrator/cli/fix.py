@@ -96,7 +96,10 @@ def _own(given: dict[str, Any]) -> "FixOptions":
 
 
 def _from_comparison(ctx: click.Context, given: dict[str, Any]) -> "Run | None":
-    """If WORKLOAD is a run's folder, fills `given` in from the command that made it."""
+    """Returns the stored run if WORKLOAD is a run's folder, and otherwise None.
+
+    It also fills `given` in from the command that made that run.
+    """
     from orchestrator.store.folder import MANIFEST, load_run
 
     folder = given["workload"]
@@ -134,7 +137,7 @@ def _from_comparison(ctx: click.Context, given: dict[str, Any]) -> "Run | None":
 
 
 def _workload_of(run: "Run", name: str, paths: tuple[Path, ...]) -> Path | None:
-    """Of those that were named, the one that holds this workload."""
+    """Returns the path among `paths` that holds the workload called `name`, or else the first."""
     from orchestrator.workloads import find_workloads
 
     settings = run.manifest.settings

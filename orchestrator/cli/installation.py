@@ -11,7 +11,7 @@ from orchestrator.redaction.credentials import without_credentials
 
 
 def install_command(extra: str) -> str:
-    """The command that adds an optional extra to the running installation."""
+    """Returns the shell command that adds an optional extra to the running installation."""
     if util.find_spec("pip"):
         return shlex.join([sys.executable, "-m", "pip", "install", _requirement(extra)])
     return shlex.join(["uv", "pip", "install", "--python", sys.executable, _requirement(extra)])

@@ -25,7 +25,7 @@ SCRIPT_ARGS = "verdiff.script_args"
 
 
 class MeasuringCommand(click.Command):
-    """Takes its defaults from `[tool.verdiff]`, and keeps what follows `--` for the script."""
+    """A command with defaults from `[tool.verdiff]`, that passes words after `--` to the script."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
@@ -110,7 +110,10 @@ _CHECKS: dict[str | None, dict[str, Any]] = {
 
 
 def _declared(option: Option) -> Callable[[Any], Any]:
-    """One that is not given is None, so that its field keeps its default."""
+    """Returns the click decorator that declares an option.
+
+    An option that the user leaves out has the value None, so that its field keeps its default.
+    """
     flags, details = option.flag, _CHECKS.get(option.metavar, {})
     if option.choices:
         details = {"type": click.Choice(option.choices, case_sensitive=False)}
@@ -137,7 +140,10 @@ measuring_options = together(_first, out_option, _resume_option, *_others)
 
 
 def revisions(against: str) -> tuple[str, str]:
-    """The two sides that --against stands for. A file and settings after REV apply to both."""
+    """Returns the two environments that `--against REV` stands for: REV and the working tree.
+
+    A file and settings that follow REV apply to both.
+    """
     revision = re.match(r"(?:git:)?((?:[^\s:{]|\{[^}]*\})*)", against.strip())
     assert revision
     rest = against.strip()[revision.end() :]
@@ -152,7 +158,7 @@ def require_posix() -> None:
 def request_from(
     workloads: tuple[Path, ...], environments: tuple[str, ...], given: dict[str, Any]
 ) -> "Request":
-    """`given` holds the values of `measuring_options`."""
+    """Builds a comparison's request. `given` holds the values of `measuring_options`."""
     from orchestrator.experiments.request import Request
 
     values = given | {"script_args": click.get_current_context().meta[SCRIPT_ARGS]}
@@ -186,7 +192,10 @@ def run_and_exit(experiment: Callable[["Progress"], "Result"], fail_on: list[str
 
 
 def _should_run_online(ctx: click.Context, result: "Result") -> bool:
-    """Asks, if a new run has failed for want of a connection and somebody is at the terminal."""
+    """Asks whether to run again with the network allowed, and returns the answer.
+
+    It asks only if a new run failed for want of a connection and somebody is at the terminal.
+    """
     is_new = ctx.params.get("resume") is False and not result.interrupted
     was_refused = any(c.ending and c.ending.refused for c in result.findings.comparisons)
     if not (is_new and was_refused and os.isatty(0) and os.isatty(1) and not os.environ.get("CI")):

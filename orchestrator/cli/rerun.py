@@ -104,7 +104,10 @@ def command(ctx: click.Context, /, bundle: Path, yes: bool, **given: Any) -> Non
 
 
 def _inert(line: str) -> str:
-    """A stranger's text can neither steer the terminal nor pass for a line of ours."""
+    """Escapes the unprintable characters in a line of text from a bundle.
+
+    A stranger's text can then neither steer the terminal nor pass for a line of ours.
+    """
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)
 
 

@@ -18,7 +18,10 @@ from orchestrator.store.folder import read_manifest, run_to_resume
 
 
 def restate(ctx: click.Context, given: dict[str, Any]) -> Manifest:
-    """Fills `given` in, and returns to the folder and the variables of the run's beginning."""
+    """Restores the command that began the run to resume, and returns that run's manifest.
+
+    It fills `given` in, and goes back to the folder and the variables that the run began with.
+    """
     folder = given["out"] = run_to_resume(given["out"])
     manifest = read_manifest(folder)
     if manifest.command[1:2] != [ctx.command.name]:

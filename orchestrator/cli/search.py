@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def search_options(metric: str, *other_metrics: str) -> Callable[[Any], Any]:
-    """`metric` is the default."""
+    """Returns a decorator that declares every search's options. `metric` is the default metric."""
     metrics = click.Choice(sorted((metric, *other_metrics), reverse=True), case_sensitive=False)
     # fmt: off
     return options.together(
@@ -115,7 +115,10 @@ def blame_command(ctx: click.Context, /, **given: Any) -> None:
 def request_from(
     ctx: click.Context, given: dict[str, Any], shares_budget: bool = False
 ) -> "SearchRequest":
-    """`given` holds the command's values, and gains the stored ones after a bare `--resume`."""
+    """Builds a search's request from the command's values.
+
+    After a bare `--resume`, `given` is first filled in from the stored command.
+    """
     options.require_posix()
     if given["against"] is not None:
         if given["good"] or given["bad"]:

@@ -47,7 +47,10 @@ _POLL_SECONDS = 0.25
 
 
 def distribute(request: Request, address: str, count: int | None, progress: Progress) -> Result:
-    """No `count` means a shard for each host. An interruption gives a partial result."""
+    """Measures a comparison in `count` shards on a Dask cluster, and writes one report.
+
+    Without `count`, each host gets one shard. An interruption gives a partial result.
+    """
     anywhere = request.settings.model_copy(update={"cpus": None})  # it counts the workers' CPUs
     files, planned = planned_comparison(replace(request, settings=anywhere))
     if any(spec.checkout for spec in planned.specs):
@@ -78,11 +81,16 @@ def _pack(
     out: Path,
     progress: Progress,
 ) -> Upload:
-    """Takes the folders that a run here would see: each workload's, and a script's current one."""
+    """Packs what each worker needs in order to measure its shard.
+
+    That includes the folders that a local run would see: each workload's own, and the current
+    folder if a script uses it.
+    """
     current = Path.cwd().resolve()
     own = [file for file in files if file.package != BUILT_IN_SUITE]
     roots = [file.package for file in own]
-    roots += [current] * any(file.uses_current_folder for file in own)
+    if any(file.uses_current_folder for file in own):
+        roots.append(current)
     named = " ".join(word for file in own for word in (file.path.name, file.source, *file.args))
     layout = survey(roots, named, MAX_UPLOAD_BYTES, [cache_folder(), state_folder(), out.resolve()])
     contents = {
@@ -149,7 +157,7 @@ def _one_worker_per_host(client: Any, progress: Progress) -> list[str]:
 
 
 def _measure(client: Any, workers: list[str], upload: Upload, downloads: "_Downloads") -> bool:
-    """Returns whether it was interrupted."""
+    """Has the workers measure every shard, and returns whether the user interrupted them."""
     stop = distributed.Event(f"verdiff-{uuid.uuid4().hex}", client)
     indexes = range(1, downloads.count + 1)
     downloads.progress.say(
@@ -200,7 +208,10 @@ def _collect(pending: dict[int, Any], downloads: "_Downloads", deadline: float) 
 
 
 def _explained(error: Exception) -> str:
-    """Dask's own messages hold the workers' addresses, and a report goes public."""
+    """Returns why a shard's task failed, in words that are safe to publish.
+
+    Dask's own messages hold the workers' addresses.
+    """
     if isinstance(error, distributed.KilledWorker):
         return "every worker that ran it was lost"
     if isinstance(error, CancelledError):
@@ -209,7 +220,10 @@ def _explained(error: Exception) -> str:
 
 
 class _Downloads:
-    """Shards go to disk as they come, so `verdiff merge` can join them if this process dies."""
+    """The shards that have come back from the workers.
+
+    Each goes to disk as it comes, so that `verdiff merge` can join them if this process dies.
+    """
 
     def __init__(self, folder: Path, count: int, progress: Progress) -> None:
         self.count = count
@@ -239,7 +253,7 @@ class _Downloads:
         self._notices.append(Redactor().record(notice))
 
     def _unpack(self, index: int, packed: bytes) -> None:
-        """As strictly as a stranger's bundle."""
+        """Extracts a shard that a worker sent, and checks it as strictly as a stranger's bundle."""
         archive, folder = self._folder / f".{index}.zip", self._folder / str(index)
         write_atomically(archive, packed)
         try:

@@ -75,7 +75,10 @@ def _measure(scratch: Path, shard: Shard) -> None:
 
 
 def _unpack(upload: Upload, base: Path) -> list[Workload]:
-    """Each file stands at the sender's path below `base`, so relative paths still resolve."""
+    """Writes the uploaded files below `base`, and returns the workloads at their new paths.
+
+    Each file keeps the sender's path below `base`, so that relative paths still resolve.
+    """
 
     def here(path: Path) -> Path:
         return base / path.relative_to(path.anchor)

@@ -29,7 +29,10 @@ _MOST_CHARACTERS = 4000
 
 
 def measure_shard(index: int, *, count: int, upload: bytes, version: str, stop: str) -> Reply:
-    """Setting the Dask event named `stop` makes it return what it has."""
+    """Measures one shard on this Dask worker, and returns the exit code, output and packed run.
+
+    Setting the Dask event named `stop` makes it return what it has so far.
+    """
     if version != __version__:
         return 2, f"A worker has verdiff {__version__}, not {version}. Install the same.", b""
     worker, event = distributed.get_worker(), distributed.Event(stop)
@@ -61,7 +64,10 @@ def measure_shard(index: int, *, count: int, upload: bytes, version: str, stop: 
 
 
 def _without_the_nannys() -> dict[str, str]:
-    """A nanny tunes its worker, as with OMP_NUM_THREADS=1. The upload brings the user's values."""
+    """Returns this process's variables, without those that Dask's nanny set.
+
+    The nanny tunes its worker, as with OMP_NUM_THREADS=1. The upload brings the user's own values.
+    """
     tuned = dask.config.get("distributed.nanny.pre-spawn-environ", {})
     return {name: value for name, value in os.environ.items() if name not in tuned}
 

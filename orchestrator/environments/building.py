@@ -35,6 +35,7 @@ from orchestrator.environments.spec import (
     GRACE,
     Pin,
     Spec,
+    limiting,
     pins_of,
     this_platform,
     today,
@@ -48,6 +49,7 @@ from orchestrator.files import delete
 from orchestrator.locations import cache_folder
 from orchestrator.model.environment import Backend, Environment, EnvironmentRecord, Provenance
 from orchestrator.model.records import Notice
+from orchestrator.phrases import plural
 from orchestrator.redaction.credentials import MASK
 from orchestrator.redaction.package_names import without_private
 
@@ -61,7 +63,10 @@ _NEVER_IMPORTED = ("tests", "include", "__pycache__", "pip")
 def build(
     spec: Spec, backend: Backend = "uv", on_progress: Callable[[str], None] = lambda step: None
 ) -> Environment:
-    """The environment, from the cache if it is there. It stays in use until this process ends."""
+    """Builds the environment for a spec, or takes it from the cache.
+
+    It stays marked as in use until this process ends.
+    """
     log = _log_for(spec)
     try:
         with cache.downloading():
@@ -91,7 +96,10 @@ def remove(built: Iterable[Path]) -> None:
 
 
 def write_lock_file(text: str, on_progress: Callable[[str], None]) -> Path:
-    """`text` is a TOML file's path, or the name of a shipped one."""
+    """Resolves an environment's TOML file, writes the lock beside it and returns the lock's path.
+
+    `text` is the file's path, or the name of a shipped environment.
+    """
     toml = Path(text) if text.lower().endswith(".toml") else named.path_of(text)
     if not toml:
         raise InputError(
@@ -126,7 +134,10 @@ def write_lock_file(text: str, on_progress: Callable[[str], None]) -> Path:
 def _interpreter_for(
     spec: Spec, backend: Backend, tools: Tools, facts: Facts | None
 ) -> Interpreter | None:
-    """A conda environment brings its own, which is needed beforehand only to build a folder."""
+    """Returns the interpreter that a spec is built with, or None if it is not needed yet.
+
+    A conda environment brings its own, which is needed beforehand only to build a local project.
+    """
     if spec.existing:
         return pythons.interpreter_of(spec.existing, facts)
     if not spec.conda:
@@ -165,7 +176,11 @@ class _Job:
     existing: Facts | None = None
 
     def run(self) -> Environment:
-        """Within its 30 days, a release is sometimes broken by a dependency's next one."""
+        """Builds the environment. If the default date fails, it tries the day after the release.
+
+        The default is 30 days later, and by then a dependency's next release has sometimes broken
+        it.
+        """
         spec = self.spec
         if not (spec.date_is_default and spec.as_of and spec.as_of < today()):
             return self._with_additions(spec)
@@ -176,9 +191,11 @@ class _Job:
         return self._either(self._with_additions, spec, earlier, message)
 
     def with_conda(self) -> Environment:
-        """As conda does it: its own packages, then pip's into the same folder."""
+        """Builds a conda environment as conda does: its own packages, then pip's in the same
+        folder.
+        """
         spec, tools = self.spec, self.tools
-        limit = spec.as_of if spec.as_of and spec.as_of < today() else None
+        limit = limiting(spec.as_of)
 
         def fill(prefix: Path, afresh: bool) -> None:
             assert spec.conda
@@ -192,9 +209,9 @@ class _Job:
                     write_lines(folder / "o", spec.requirements if spec.frozen else ())
                     words = ["-r", "r", "-c", "c", "--overrides=o", *cutoff(limit)]
                     write_lines(folder / "r", spec.requirements)
-                    tools.uv(
-                        "pip", "install", python, *words, *["--refresh"] * afresh, folder=folder
-                    )
+                    if afresh:
+                        words.append("--refresh")
+                    tools.uv("pip", "install", python, *words, folder=folder)
                 if spec.additions:
                     own = packages.versions(packages.installed(packages.site_folders(prefix)))
                     shared = [line for line in spec.preferred if name_in(line) not in own]
@@ -238,7 +255,10 @@ class _Job:
     def _either(
         self, make: Callable[[Spec], Environment], first: Spec, second: Spec, message: str
     ) -> Environment:
-        """A second choice that worked is remembered, or every run would fail at the first again."""
+        """Builds the spec `first`, or if that fails `second`, with a notice that says why.
+
+        A second choice that worked is remembered, or every run would fail at the first again.
+        """
         specs = [replace(each, name="", variables={}) for each in (first, second)]
         path = (
             cache_folder() / "locks" / f"second-choice-{cache.key_of(specs, self.interpreter)}.json"
@@ -273,7 +293,7 @@ class _Job:
         def fill(prefix: Path, afresh: bool) -> None:
             if afresh and pins:  # its files are hard links to the downloads, which share the damage
                 self.tools.uv("cache", "clean", *(pin.name for pin in pins))
-            self.tools.on_progress(f"installing {len(pins)} package{'s' * (len(pins) != 1)}")
+            self.tools.on_progress(f"installing {plural(len(pins), 'package')}")
             if self.backend != "uv" or answer.needs_pip or not self._with_uv(spec, prefix, pins):
                 self._with_pip(prefix, pins)
             if sites is not None:
@@ -289,7 +309,11 @@ class _Job:
     def _cached(
         self, spec: Spec, answer: Answer, key: str, fill: Callable[[Path, bool], None]
     ) -> Environment:
-        """Makes it at most once, whoever else asks for it at the same time."""
+        """Returns the environment cached under `key`, and has `fill` build it if missing or
+        damaged.
+
+        It is built only once, however many processes ask for it at the same time.
+        """
         folder, say = cache.environments_folder() / key, self.tools.on_progress
         with contextlib.ExitStack() as stack:
             try:
@@ -315,7 +339,10 @@ class _Job:
         return replace(environment, cached=False)
 
     def _with_uv(self, spec: Spec, prefix: Path, pins: list[Pin]) -> bool:
-        """Returns False if uv refuses a package that pip may take."""
+        """Installs the pins into a new virtualenv with uv, and returns whether that worked.
+
+        False means that uv refuses a package which pip may take. Other failures are raised.
+        """
         assert self.interpreter
         tools = self.tools
         with scratch() as folder:
@@ -353,7 +380,11 @@ class _Job:
                 self.tools.pip(prefix, "--no-deps", "--force-reinstall", *words, indexes=indexes)
 
     def _indexes(self, pin: Pin) -> list[Table]:
-        """pip pools its indexes, so it is given only the one that uv would take the pin from."""
+        """Returns the indexes to give pip for one pin.
+
+        pip pools its indexes, so where it matters it gets only the one that uv would take the pin
+        from.
+        """
         settings = self.tools.settings
         own, strategy = settings.indexes_for(pin.name), settings.uv["index-strategy"]
         # A hash or a URL admits no other file, and a source needs its build tools.
@@ -462,7 +493,10 @@ class _Job:
         return provenance.private_in(below | own, taken, self.tools.settings)
 
     def _bytecode_notices(self) -> list[Notice]:
-        """Before Python 3.8, bytecode that is missing cannot be kept anywhere else."""
+        """Returns a warning if an existing environment on Python 3.6 or 3.7 mostly lacks bytecode.
+
+        Before Python 3.8, the missing bytecode cannot be kept anywhere else.
+        """
         old = self.existing and self.existing.version.startswith(("3.6.", "3.7."))
         sites = map(Path, self.existing.sites if self.existing and old else ())
         found = [package for site in sites for package in site.glob("*/__init__.py")]
@@ -489,7 +523,10 @@ def _satisfied(line: str, pins: list[Pin]) -> bool:
 
 
 def _compile_bytecode(prefix: Path, log: Path | None) -> None:
-    """So that no measurement pays for it. uv's own option fails on 3.6, and compiles tests too."""
+    """Compiles an environment's modules to bytecode, so that no measurement pays for that.
+
+    uv's own option fails on Python 3.6, and compiles tests too.
+    """
     sources = []
     for site in packages.site_folders(prefix):
         for folder, inner, files in os.walk(site):

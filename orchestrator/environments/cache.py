@@ -32,7 +32,7 @@ _leases_guard = threading.Lock()
 
 
 class Answer(Record):
-    """What a resolver or an exporter gave."""
+    """The output of a resolver or an exporter, as it is cached."""
 
     text: str
     notices: list[Notice] = []
@@ -41,7 +41,7 @@ class Answer(Record):
 
 
 class Receipt(Record):
-    """Written last, so an environment without one was interrupted."""
+    """The record of a finished build. It is written last, so an interrupted build has none."""
 
     name: str
     python: str
@@ -64,12 +64,15 @@ def environments_folder() -> Path:
 
 
 def downloads_folder() -> Path:
-    """Ours rather than uv's own cache: it holds hard links, and pruning must free the disk."""
+    """Returns the folder that holds the installers' downloads.
+
+    uv's own cache is not used: environments are hard links into it, and pruning must free the disk.
+    """
     return cache_folder() / "downloads"
 
 
 def wheels_folder() -> Path:
-    """Holds the wheels that were made here, of the user's projects and installed packages."""
+    """Returns the folder of wheels made here from the user's projects and installed packages."""
     return downloads_folder().resolve() / "wheels-made-here"
 
 
@@ -89,7 +92,7 @@ def load(path: Path, model: type[Stored]) -> Stored | None:
 
 
 def remember(path: Path, value: Record) -> None:
-    """Saves what can be worked out again, if the disk allows."""
+    """Writes a record to the cache, and ignores a failure, since it can be worked out again."""
     with contextlib.suppress(OSError), replacing(path) as draft:
         draft.write_text(value.model_dump_json(), encoding="utf-8")
 
@@ -99,7 +102,10 @@ def answer_path(key: str) -> Path:
 
 
 def answer(key: str, ask: Callable[[], Answer]) -> Answer:
-    """Asks once, or once a day. Offline, an earlier day's answer serves."""
+    """Returns the cached answer for `key`, and calls `ask` if there is none or its day has passed.
+
+    If `ask` fails for the machine's sake, as when offline, an earlier day's answer serves.
+    """
     path = answer_path(key)
     stored = load(path, Answer)
     if stored and stored.day in (None, today()):
@@ -134,7 +140,7 @@ def exclusively(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Ite
 
 @contextlib.contextmanager
 def downloading() -> Iterator[None]:
-    """Keeps the downloads from being pruned. Any number of builds may do so at once."""
+    """Holds a shared lock that keeps the downloads from being pruned during a build."""
     path = _users(downloads_folder()) / uuid.uuid4().hex
     lock = FileLock(path)
     with contextlib.suppress(OSError), exclusively(downloads_folder()):
@@ -165,7 +171,10 @@ def seal(folder: Path, receipt: Receipt) -> None:
 
 
 def intact(folder: Path) -> Receipt | None:
-    """Its receipt, if no file has gone or changed size and no package has been added."""
+    """Returns a built environment's receipt, or None if it is unfinished or damaged.
+
+    It is damaged if a file has gone or changed size, or a package has been added.
+    """
     receipt = load(folder / "receipt.json", Receipt)
     if not receipt or receipt.location != folder or not executable_in(folder).exists():
         return None
@@ -175,7 +184,10 @@ def intact(folder: Path) -> Receipt | None:
 
 
 def lease(folder: Path) -> None:
-    """Marks it as in use until this process ends. Call it while holding the folder's lock."""
+    """Marks an environment as in use until this process ends.
+
+    The caller holds the folder's lock.
+    """
     with _leases_guard, contextlib.suppress(OSError):
         os.utime(folder)
         if folder not in _leases or not os.path.exists(_leases[folder].lock_file):
@@ -206,7 +218,7 @@ def in_use(folder: Path) -> bool:
 
 
 def discard(folder: Path) -> bool:
-    """Deletes it, unless some process is building or using it."""
+    """Deletes an environment unless a process is building or using it, and returns True if so."""
     try:
         with _lock_of(folder).acquire(timeout=0):
             if in_use(folder):
@@ -220,7 +232,10 @@ def discard(folder: Path) -> bool:
 
 
 def prune(chosen: Callable[[Entry], bool], everything: bool) -> tuple[list[Entry], list[Entry]]:
-    """Removes the chosen and the interrupted environments. Returns those, and those in use."""
+    """Removes the chosen and the unfinished environments, and the downloads that nothing uses.
+
+    Returns the environments that were removed, and those that were kept because they are in use.
+    """
     removed: list[Entry] = []
     used: list[Entry] = []
     for entry in entries():
@@ -233,8 +248,8 @@ def prune(chosen: Callable[[Entry], bool], everything: bool) -> tuple[list[Entry
         unneeded = _ours(downloads_folder(), r"uv|pip|conda|tools|virtualenv-[\d.]+-\w+-\d+")
         unneeded.append(wheels_folder())
         remaining = [entry.receipt.interpreter for entry in entries() if entry.receipt]
-        for folder in _ours(interpreters_folder(), r"(conda-forge-)?3(\.\d+)+") * everything:
-            if not any(path.is_relative_to(folder.resolve()) for path in remaining):
+        for folder in _ours(interpreters_folder(), r"(conda-forge-)?3(\.\d+)+"):
+            if everything and not any(path.is_relative_to(folder.resolve()) for path in remaining):
                 unneeded.append(folder)
         if everything and not remaining:
             unneeded.append(bytecode_folder())
@@ -252,7 +267,7 @@ def total_size() -> int:
 
 
 def size_of(*folders: Path) -> int:
-    """Bytes on disk, counting a file once however many hard links it has here."""
+    """Returns the bytes that the folders hold, counting a file once however many links it has."""
     sizes = {}
     for top in folders:
         for folder, _, files in os.walk(top):
@@ -264,7 +279,10 @@ def size_of(*folders: Path) -> int:
 
 
 def _ours(folder: Path, pattern: str) -> list[Path]:
-    """Only what we made: VERDIFF_CACHE_DIR may name a folder with a `downloads` of its own."""
+    """Returns the entries of a cache folder whose names show that verdiff made them.
+
+    VERDIFF_CACHE_DIR may name a folder that has a `downloads` of its own.
+    """
     return [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]
 
 

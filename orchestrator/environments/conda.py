@@ -11,7 +11,7 @@ from orchestrator.environments import cache
 from orchestrator.environments.failures import InstallError
 from orchestrator.environments.packages import name_in
 from orchestrator.environments.requirements import SideRequest
-from orchestrator.environments.spec import Conda, known_pythons, this_platform, today
+from orchestrator.environments.spec import Conda, known_pythons, limiting, this_platform, today
 from orchestrator.environments.tools import INSIDE, Tools
 from orchestrator.errors import BuildError, InputError
 
@@ -34,7 +34,7 @@ def settle(side: SideRequest) -> None:
     if os.path.isabs(side.python):
         remedy = "Give a version instead, such as python=3.7."
         raise InputError(f"{side.name} is a conda environment, which has its own Python.", remedy)
-    limit = side.as_of if side.as_of and side.as_of < today() else None
+    limit = limiting(side.as_of)
     asked = side.python.removeprefix("conda-forge:")
     others = [each for each in side.conda.packages if not (asked and _PYTHON.match(each))]
     # conda gives every Python a pip, and that brings setuptools.

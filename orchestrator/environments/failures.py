@@ -67,7 +67,7 @@ _KINDS: tuple[tuple[FailureKind, str, str], ...] = (
 
 
 class InstallError(BuildError):
-    """Knows its kind, so that the builder can tell whether another way is worth trying."""
+    """A failed installation. Its `kind` tells the builder whether another way is worth trying."""
 
     def __init__(self, cause: str, remedy: str = "", kind: FailureKind = "other", output: str = ""):
         super().__init__(cause, remedy)
@@ -76,7 +76,9 @@ class InstallError(BuildError):
 
     @property
     def is_the_machines(self) -> bool:
-        """No other choice of packages would help."""
+        """Returns whether the fault is the disk's, the network's or a lack of rights, not a
+        package's.
+        """
         return self.kind in ("disk", "permission", "credentials", "network")
 
 

@@ -36,7 +36,10 @@ def names_a_path(spec: Spec) -> bool:
 
 
 def with_wheels(spec: Spec, interpreter: Interpreter, tools: Tools) -> Spec:
-    """Returns the spec with its folders built, and with where their own dependencies come from."""
+    """Returns the spec with each local project folder replaced by a wheel built from it.
+
+    The result also says where those projects' own dependencies come from.
+    """
     if not names_a_path(spec):
         return spec
     builder = _Builder(interpreter, tools, spec.as_of)
@@ -88,7 +91,9 @@ class _Builder:
         return built.wheel.as_uri() if built and built.wheel != local_path(url) else url
 
     def follow(self, requirements: Iterable[Requirement]) -> None:
-        """Notes where the local projects among them, and among theirs, take dependencies from."""
+        """Notes the URLs and indexes from which local projects take their dependencies,
+        recursively.
+        """
         waiting, seen = list(requirements), set()
         markers = markers_for(self.interpreter.version)
         for requirement in waiting:  # it grows
@@ -177,7 +182,7 @@ def _build_tools_of(project: Path) -> list[Path]:
 
 
 def _point_at_copies(pyproject: Path, folders: list[Path], root: Path) -> None:
-    """An absolute path would lead out of the copy."""
+    """Rewrites a copied pyproject.toml so that its absolute paths lead to the copied folders."""
     for folder in folders:
         text, copy = read_toml(pyproject), staging.place_in(root, folder)
         text = text.replace(folder.as_uri(), copy.as_uri()).replace(f'"{folder}"', f'"{copy}"')

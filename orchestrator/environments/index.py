@@ -46,7 +46,9 @@ class Release(Record):
 
     @property
     def pythons(self) -> list[str]:
-        """Those that have a wheel for this platform, oldest first."""
+        """Returns the Python versions that have a wheel of this release for this platform, oldest
+        first.
+        """
         return sorted(self.wheels, key=Version)
 
     @property
@@ -67,7 +69,9 @@ def releases(
     options: IndexOptions | None = None,
     suffices: Callable[[list[Release]], bool] | None = None,
 ) -> list[Release]:
-    """In version order; empty for an unknown package. Offline, the last answer is used.
+    """Returns a package's releases in version order, or an empty list for an unknown package.
+
+    Offline, the last answer is used.
 
     `suffices` says whether a stored answer will do, whatever its age.
     """
@@ -93,7 +97,10 @@ def releases(
 
 
 def releases_in(files: Iterable[File]) -> list[Release]:
-    """Of one package's files. Those with no date are a copy's, and have no say on a yank."""
+    """Groups one package's files into releases, in version order.
+
+    A file without a date is from a copy of the index, and cannot overrule a dated one on a yank.
+    """
     found: dict[Version, Release] = {}
     for file in sorted(files, key=lambda file: file.uploaded or date.max):
         if not (archive := archive_at(file.name)):
@@ -113,7 +120,7 @@ def releases_in(files: Iterable[File]) -> list[Release]:
 
 
 def wheel_rank(name: str, python: str) -> int | None:
-    """0 for the wheel that fits that Python here best, and None for a file that does not fit."""
+    """Returns how well a wheel suits a Python on this platform: 0 is best, None not at all."""
     return _rank("-".join(name[:-4].split("-")[-3:]), python) if name.endswith(".whl") else None
 
 
@@ -122,7 +129,7 @@ def file_name(url: str) -> str:
 
 
 def archive_at(url: str) -> tuple[str, Version] | None:
-    """None for eggs, installers and versions from before the standard."""
+    """Returns the name and version in a wheel's or sdist's URL, or None for any other file."""
     name = file_name(url)
     try:
         return parse_wheel_filename(name)[:2] if name[-4:] == ".whl" else parse_sdist_filename(name)
@@ -139,7 +146,7 @@ def files_in(
 
 
 def linked(settings: InstallerSettings) -> set[str]:
-    """The packages that find-links offer beside an index."""
+    """Returns the packages that find-links offer. If there is no index besides, it returns none."""
     links = settings.uv["find-links"] if settings.indexes_for("") else []
     files = (file for link in links for file in files_at(link, settings))
     return {archive[0] for file in files if (archive := archive_at(file.name))}
@@ -168,7 +175,7 @@ def _all_files(package: str, settings: InstallerSettings, patience: float) -> li
 
 
 def files_at(url: str, settings: InstallerSettings, patience: float = 30) -> list[File]:
-    """What a page or a folder lists."""
+    """Returns the package files that an index page or a local folder lists."""
     from unearth import Link, collector  # slow to import
 
     shown, path = without_credentials(url), local_path(url)
@@ -221,7 +228,7 @@ def files_at(url: str, settings: InstallerSettings, patience: float = 30) -> lis
 
 
 def _get(url: str, settings: InstallerSettings, patience: float) -> "requests.Response":
-    """Through the library that pip uses, so that proxies and `.netrc` mean the same."""
+    """Fetches a URL with requests, as pip does, so that proxies and `.netrc` mean the same."""
     import requests
     import urllib3
 
@@ -259,7 +266,7 @@ def _get(url: str, settings: InstallerSettings, patience: float) -> "requests.Re
 
 
 def _trust(certificates: str | None) -> ssl.SSLContext:
-    """The system's certificates, and the user's."""
+    """Returns a TLS context that trusts the system's certificates and the user's own."""
     import truststore
 
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -290,7 +297,9 @@ def _accepted(python: str) -> dict[tags.Tag, int]:
     version, platforms = Version(python).release, list(tags.platform_tags())
     interpreter = f"cp{version[0]}{version[1]}"
     best_first = (
-        *tags.cpython_tags(version, [interpreter + "m" * (version < (3, 8))], platforms),
+        *tags.cpython_tags(
+            version, [f"{interpreter}m" if version < (3, 8) else interpreter], platforms
+        ),
         *tags.compatible_tags(version, interpreter, platforms),
     )
     return {tag: rank for rank, tag in enumerate(best_first)}

@@ -15,13 +15,13 @@ _NOT_ON_INTEL_MACS = ("tf2.22",)
 
 
 def names() -> list[str]:
-    """In version order."""
+    """Returns the names of the shipped environments, in version order."""
     found = (path.stem for path in NAMED_ENVIRONMENTS.glob("*.toml"))
     return sorted(found, key=lambda name: ([*map(int, re.findall(r"\d+", name))], name))
 
 
 def default_names() -> list[str]:
-    """The baseline comes first."""
+    """Returns the environments that are compared when the user gives none, the baseline first."""
     wanted = {*_DEFAULTS, _STAND_IN} if unavailable_defaults() else set(_DEFAULTS)
     return [name for name in names() if name in wanted and has_wheels(name)]
 

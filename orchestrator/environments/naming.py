@@ -20,7 +20,10 @@ _SAYS_NOTHING = ("venv", "env", "virtualenv", "usr", "local", "")
 
 
 def names_for(sides: Sequence[SideRequest]) -> list[str]:
-    """Sides that would share a name gain what tells them apart; equal ones gain `#2`."""
+    """Returns a unique name for each side.
+
+    Sides that would share a name gain what tells them apart, and sides that are equal gain `#2`.
+    """
     names = [safe_name(_first_name(side, sides)) for side in sides]
     details: tuple[Callable[[SideRequest, list[SideRequest]], str], ...] = (
         _folder,
@@ -42,13 +45,16 @@ def names_for(sides: Sequence[SideRequest]) -> list[str]:
 
 
 def safe_name(text: str) -> str:
-    """Fit for a file's name and a table's cell."""
+    """Returns the text as a short name that is safe in a file name and in a table's cell."""
     text = unicodedata.normalize("NFC", text)
     return re.sub(r"[^\w.+=#-]+", "-", text).strip("-.")[:_MAX_LENGTH] or "environment"
 
 
 def in_version_order(sides: Sequence[SideRequest]) -> list[SideRequest]:
-    """The baseline stays first. Without a version for each of the rest, they stay as given."""
+    """Returns the sides with the baseline first and the rest in version order.
+
+    If one of the rest has no version, all stay in the order given.
+    """
     asked = dict.fromkeys(each.name for side in sides for each in side.requirements)
     shared = [name for name in asked if all(name in side.versions for side in sides)]
     try:
@@ -63,7 +69,7 @@ def in_version_order(sides: Sequence[SideRequest]) -> list[SideRequest]:
 
 
 def _subject(side: SideRequest, sides: Sequence[SideRequest]) -> str:
-    """The package under comparison: TensorFlow if it is there, else the first that varies."""
+    """Returns the package under comparison: TensorFlow if present, else the first that varies."""
     asked = [each.name for other in (side, *sides) for each in other.requirements]
     mine = [
         name for name in dict.fromkeys([*asked, "numpy", *side.versions]) if name in side.versions
@@ -93,7 +99,7 @@ def _first_name(side: SideRequest, sides: Sequence[SideRequest]) -> str:
 
 
 def _public(folder: Path) -> str:
-    """A home folder's name is its user's."""
+    """Returns a folder's name, or nothing for a home folder, whose name is that of its user."""
     is_home = folder.name == Path.home().name or folder.parent.name in ("home", "Users")
     return "" if is_home else folder.name
 
@@ -125,7 +131,10 @@ def _packages(side: SideRequest, group: list[SideRequest]) -> str:
 
 
 def _variables(side: SideRequest, group: list[SideRequest]) -> str:
-    """A longer value might be a path or a secret, so such values are only numbered."""
+    """Returns the part of a side's name that shows how its variables differ from the group's.
+
+    A long value might be a path or a secret, so such values are only numbered.
+    """
     parts = []
     for name, value in side.variables.items():
         values = list(dict.fromkeys(other.variables.get(name) for other in group))

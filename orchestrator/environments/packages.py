@@ -23,13 +23,16 @@ def name_in(requirement: str) -> str:
 
 
 def site_folders(prefix: Path) -> list[Path]:
-    """Of an environment that we made. conda links `python3.1` to `python3.11`."""
+    """Returns the site-packages folders of an environment that verdiff built.
+
+    Linked ones are left out, since conda links `python3.1` to `python3.11`.
+    """
     found = [*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages")]
     return [site for site in dict.fromkeys(found) if not site.parent.is_symlink()]
 
 
 def installed(folders: Iterable[Path | str]) -> dict[str, Distribution]:
-    """By canonical name. The first folder wins, as it does on import."""
+    """Returns the installed packages by canonical name. The first folder wins, as on import."""
     found: dict[str, Distribution] = {}
     for distribution in distributions(path=[str(folder) for folder in folders]):
         if name := _header(distribution, "Name"):
@@ -52,7 +55,7 @@ def installer_of(distribution: Distribution) -> str:
 
 
 def modules_to_check(package: str, provided: list[str]) -> list[str]:
-    """Importing any one of these shows that the package works."""
+    """Returns the modules of a package of which one must import for it to count as working."""
     if is_tensorflow(package):
         return ["tensorflow"]
     namesakes = [name for name in provided if canonicalize_name(name) == package]
@@ -62,7 +65,10 @@ def modules_to_check(package: str, provided: list[str]) -> list[str]:
 
 
 def _header(distribution: Distribution, key: str) -> str:
-    """Several times quicker than parsing the whole file as mail, and safe on a damaged one."""
+    """Returns a field of a package's metadata, or an empty string.
+
+    This is several times quicker than parsing the whole file, and safe on a damaged one.
+    """
     for name in ("METADATA", "PKG-INFO", ""):
         with contextlib.suppress(OSError, UnicodeError):
             if match := re.search(rf"^{key}: *(\S+)", distribution.read_text(name) or "", re.M):

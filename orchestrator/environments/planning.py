@@ -52,7 +52,7 @@ class Plan:
 
 @dataclass
 class _Open:
-    """What is still to be decided for a side."""
+    """A side whose Python and date are still to be decided, with the choices that it has."""
 
     side: SideRequest
     pythons: dict[str, str]  # those that it allows: "3.7" -> "3.7", or "3.7.4" if that matters
@@ -64,7 +64,10 @@ class _Open:
 
 
 def plan(texts: Sequence[str], options: EnvironmentOptions, needed: Sequence[str] = ()) -> Plan:
-    """No texts means the default environments. A side that lacks a `needed` package gains it."""
+    """Turns the ENVs that the user gave, or else the default ones, into specs that can be built.
+
+    A side that lacks a `needed` package gains it.
+    """
     # By path, so that a folder called `tf2.3` does not take a default's place.
     defaults = [str(named.path_of(name)) for name in named.default_names()]
     sides = [read_side(text, options) for text in texts or defaults]
@@ -172,7 +175,10 @@ def _version_of(python: str) -> str:
 
 
 def _settle_all(opens: list[_Open]) -> dict[int, str | None]:
-    """Gives each side the Python that the most can use. Returns the reasons for their dates."""
+    """Chooses each side's Python and date, with one Python for as many sides as possible.
+
+    Returns the reason for each side's date, keyed by the side's `id`.
+    """
     sides = [each.side for each in opens]
     existing = {minor_of(_version_of(s.python)): s.python for s in sides[::-1] if s.existing}
     reasons = {
@@ -192,7 +198,7 @@ def _settle_all(opens: list[_Open]) -> dict[int, str | None]:
 
 
 def _suitable(each: _Open) -> list[str]:
-    """The Pythons on which it installs with the fewest packages built from source."""
+    """Returns the Pythons on which a side installs with the fewest packages built from source."""
     day, sources = each.day, {}
     for minor, python in each.pythons.items():
         needed = [wanted for wanted in each.wanted if python in wanted.pythons]
@@ -225,7 +231,7 @@ def _best_python(opens: list[_Open], waiting: list[tuple[_Open, list[str]]]) -> 
 
 
 def _settle(each: _Open, python: str) -> str | None:
-    """Fixes a side's Python and date. Returns the reason for a date that is to be told."""
+    """Sets a side's Python and date, and returns the reason for the date if it is to be shown."""
     side = each.side
     side.minor = minor = minor_of(_version_of(python))
     version = each.pythons[minor]
@@ -271,7 +277,7 @@ def _check_wheel(side: SideRequest, wanted: Wanted) -> None:
 
 
 def _for_this_machine(requirements: Sequence[Requirement], python: str) -> list[Requirement]:
-    """Those whose marker holds, without it."""
+    """Returns the requirements that apply to this machine and Python, without their markers."""
     kept = [each for each in requirements if applies(each, python)]
     for requirement in kept:
         requirement.marker = None
@@ -279,7 +285,9 @@ def _for_this_machine(requirements: Sequence[Requirement], python: str) -> list[
 
 
 def _share(addition: Requirement, sides: Sequence[SideRequest]) -> str | None:
-    """A pin for a `--with` package that has wheels for every side, if there is a choice."""
+    """Returns a pin of a `--with` package that suits every side, or None if there is no such
+    choice.
+    """
     name = addition.name
     held = [side.versions[name] for side in sides if name in side.versions]
     if addition.url or len(held) == len(sides):

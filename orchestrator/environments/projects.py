@@ -48,7 +48,10 @@ FormReader = Callable[[SideRequest, str, Path, Choice], None]
 
 
 def reader_for(path: Path, text: str) -> FormReader | None:
-    """By content, since the two sides' files cannot both have the usual name in one folder."""
+    """Returns the function that reads this kind of project file, or None if it is not one.
+
+    The content counts before the name, since two sides' files cannot share a name in one folder.
+    """
     signs: dict[str, FormReader] = {
         r"\A\s*\{(?s:.*)\"_meta\"": _pipfile_lock,
         r"^\W?lock-version\W? *=(?s:.*)^\W?created-by\W? *=": _pylock,
@@ -94,7 +97,10 @@ def _uv_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
 
 
 def _project_of(lock: dict[str, Any], path: Path) -> str:
-    """uv exports only a recent lock without its project, so an outline of that stands in."""
+    """Returns the text of the pyproject.toml that `uv export` needs beside a lock.
+
+    That is the project's own if it is there, and otherwise an outline made from the lock.
+    """
     packages = lock.get("package", [])
     root = next((each for each in packages if "." in each.get("source", {}).values()), None)
     project = path.with_name("pyproject.toml")
@@ -187,7 +193,9 @@ def _poetry_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> No
 def _poetry_groups(
     side: SideRequest, project: Path, choice: Choice
 ) -> dict[str, list[Requirement]]:
-    """The chosen groups' dependencies. It notes the Pythons that the project allows."""
+    """Returns the dependencies of a Poetry project's chosen groups, and notes its Pythons on
+    `side`.
+    """
     from poetry.core.factory import Factory
 
     package = Factory().create_poetry(project.parent).package
@@ -273,7 +281,7 @@ def _pyproject(side: SideRequest, text: str, path: Path, choice: Choice) -> None
 
 
 def _expanded(lines: list[str], table: Table, path: Path) -> list[str]:
-    """With the project's dependencies in place of its own name, as in `all = ["me[gpu]"]`."""
+    """Replaces each requirement on the project itself, such as `me[gpu]`, by its dependencies."""
     project = table.get("project", {})
     extras: Table = {
         canonicalize_name(k): v for k, v in project.get("optional-dependencies", {}).items()
@@ -329,7 +337,10 @@ def _poetry_indexes(poetry: Table) -> dict[str, str]:
 
 
 def _source_url(entries: Table | list[Table], path: Path) -> str | None:
-    """Of an entry in `[tool.uv.sources]`. `settings` reads those that name an index."""
+    """Returns the URL that an entry of `[tool.uv.sources]` gives, or None if it gives none here.
+
+    Entries that name an index are read in `settings`.
+    """
     for entry in entries if isinstance(entries, list) else [entries]:
         if "index" in entry or not holds(entry):
             continue
@@ -371,7 +382,10 @@ def _chosen(kind: str, asked: Iterable[str], known: Iterable[str]) -> frozenset[
 
 
 def _tie(side: SideRequest, package: str, index: str | None) -> None:
-    """PyPI stands for the user's default index, which may be a mirror. The hashes hold on any."""
+    """Notes on `side` that a package must come from the given index, unless that is PyPI.
+
+    PyPI stands for the user's default index, which may be a mirror. The hashes hold on any.
+    """
     if index and not PYPI_HOSTS.match(index):
         sources = (*side.index_options.sources, (canonicalize_name(package), index))
         side.index_options = replace(side.index_options, sources=sources)

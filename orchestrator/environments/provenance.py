@@ -42,7 +42,10 @@ from orchestrator.redaction.well_known import is_well_known
 def private_in(
     found: Mapping[str, Distribution], taken: Iterable[Pin], settings: InstallerSettings
 ) -> dict[str, Provenance]:
-    """Judges installed packages. `taken` are those that were installed here, with `settings`."""
+    """Returns the origin of each installed package that is not known to be from the public index.
+
+    `taken` are the packages that verdiff installed itself, with `settings`.
+    """
     pins = {pin.name: pin for pin in taken if pin.name in found}
     listed = _kinds([pin for pin in pins.values() if not pin.url], settings)
     private = {}
@@ -73,7 +76,7 @@ def divided(record: EnvironmentRecord) -> tuple[list[Pin], dict[Pin, Provenance]
 
 @dataclass(frozen=True)
 class Whereabouts:
-    """Where an environment's private packages are on this machine, for others made from it."""
+    """The places on this machine from which an environment's private packages can be installed."""
 
     urls: dict[str, str] = field(default_factory=dict, repr=False)
     indexes: dict[str, str] = field(default_factory=dict, repr=False)
@@ -146,7 +149,10 @@ def whereabouts_of(
 
 
 def _stated_kind(installed: Distribution) -> ProvenanceKind | None:
-    """Returns what its metadata shows. No installer notes which index it took a package from."""
+    """Returns where a package's metadata says that it came from, such as a folder or a URL.
+
+    It returns None for a package from an index, since no installer notes which index that was.
+    """
     site = Path(str(installed.locate_file("")))
     if packages.installer_of(installed) == "conda":
         return None  # its direct_url.json is of the machine that built it
@@ -166,7 +172,7 @@ def _stated_kind(installed: Distribution) -> ProvenanceKind | None:
 
 
 def _kinds(pins: Sequence[Pin], settings: InstallerSettings) -> dict[str, ProvenanceKind]:
-    """Returns the kinds of those pins that an index other than the public one supplied."""
+    """Returns the kind of origin of each pin that did not come from the public index."""
     failed = set()
 
     def kind_of(pin: Pin) -> ProvenanceKind | None:

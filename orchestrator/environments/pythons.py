@@ -24,7 +24,7 @@ _ASK_AGAIN_SECONDS = 3600
 
 
 class Facts(Record):
-    """What `inside/describe.py` prints."""
+    """The facts that `inside/describe.py` prints about an interpreter."""
 
     executable: Path
     version: str
@@ -59,7 +59,7 @@ class Interpreter(Record):
 
 
 class _Miss(Record):
-    """conda-forge could not be reached, or lacked a version."""
+    """A note of when conda-forge could not be reached, or lacked a Python version."""
 
     at: float
 
@@ -73,7 +73,7 @@ def minor_of(version: str) -> str:
 
 
 def read_python(text: str, folder: Path) -> str:
-    """A version, "conda-forge:" and a version, or the absolute path of an interpreter."""
+    """Parses a choice of Python into a version, `conda-forge:VERSION` or an interpreter's path."""
     text = text.strip()
     if match := _VERSION.fullmatch(text):
         source, major, minor, patch = match.groups("")
@@ -92,7 +92,10 @@ def read_python(text: str, folder: Path) -> str:
 
 
 def interpreter_at(path: Path) -> Path | None:
-    """The interpreter that a path stands for. Links stay, since they make a virtualenv."""
+    """Returns the interpreter that a file or an environment's folder stands for, or None.
+
+    Symbolic links are not resolved, since that would lead out of a virtualenv.
+    """
     path = Path(os.path.abspath(path))
     if os.path.isfile(path):
         if path.name == "pyvenv.cfg" or path.stem.lower() == "activate":
@@ -106,9 +109,10 @@ def interpreter_at(path: Path) -> Path | None:
 
 
 def obtain(request: str, tools: Tools) -> Interpreter:
-    """Builds differ in speed, so a minor version is conda-forge's wherever that can be had.
+    """Returns the requested Python, and fetches it if necessary.
 
-    That maker has every version from 3.6. Failing it, an installed one serves, and then uv's.
+    Builds differ in speed, so a minor version comes from conda-forge where possible, which has
+    every one from 3.6. Failing that, an installed Python serves, and then one that uv fetches.
     """
     if not is_ours_to_choose(request) and (found := find(request)):
         return found
@@ -143,7 +147,10 @@ def is_ours_to_choose(request: str) -> bool:
 
 
 def find(request: str) -> Interpreter | None:
-    """One on this machine. The first answer is kept, so a change of PATH builds nothing again."""
+    """Returns the requested Python if it is on this machine, and otherwise None.
+
+    The first answer is remembered, so that a change of PATH does not cause new builds.
+    """
     if is_path(request):
         return interpreter_of(Path(request))
     choice = cache_folder() / "pythons" / f"chosen-{request.replace(':', '-')}.json"
@@ -176,7 +183,7 @@ def describe(executable: Path) -> Facts:
 
 
 def interpreter_of(executable: Path, facts: Facts | None = None) -> Interpreter:
-    """The installation behind an executable, which may be a virtualenv's."""
+    """Returns the Python installation behind an executable, which may be a virtualenv's."""
     if known := cache.load(_identity_file(executable.resolve()), Interpreter):
         return known
     facts = facts or describe(executable)
@@ -233,7 +240,10 @@ def _build(facts: Facts) -> str:
 
 
 def _installed(version: str) -> Interpreter | None:
-    """uv looks on PATH and among its own. pyenv's shims run only the versions that are selected."""
+    """Returns an installed Python of this version from PATH, uv or pyenv, or None.
+
+    pyenv's own folders are searched, since its shims run only the versions that are selected.
+    """
     homes = _pyenv_versions().glob(f"{minor_of(version)}.*/bin")
     newest = sorted(homes, key=lambda home: [*map(int, re.findall(r"\d+", home.parent.name))])[::-1]
     shims = str(_pyenv_versions().with_name("shims"))

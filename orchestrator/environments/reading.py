@@ -36,7 +36,10 @@ _OPERATOR = r"(?:[<>]=?|[=!~]=+|@)"
 
 
 def read_side(text: str, options: EnvironmentOptions) -> SideRequest:
-    """A setting in the ENV wins over an option, and an option over a file."""
+    """Parses the text of an ENV into a request for one side.
+
+    A setting in the ENV wins over a command's option, and an option over a file.
+    """
     revision = _REVISION.match(text := text.strip())
     head, words = ("", split_words(plain(text[revision.end() :]))) if revision else _head(text)
     settings = dict(map(_setting, filter(_is_setting, words)))
@@ -84,14 +87,18 @@ def _check_packages(side: SideRequest, text: str) -> None:
 
 
 def split_words(text: str) -> list[str]:
-    """Not shlex, which would eat the backslashes of a Windows path and a marker's quotes."""
+    """Splits an ENV into words, and keeps each requirement whole even if it holds spaces.
+
+    shlex would eat the backslashes of a Windows path and the quotes of a marker.
+    """
     if _WORD.sub("", text).strip():
         raise InputError("A quote is not closed in the environment.", "Close it, or remove it.")
     words = [""]
     for word in _WORD.findall(text):
         last = words[-1]
         joined = re.search(rf"(?:{_OPERATOR}|;|;.* (and|or|in|not))$", last)
-        joins = re.match(rf"{_OPERATOR}|[;,\[]" + "|(and|or|in|not)$" * (";" in last), word)
+        continues_marker = ";" in last and word in ("and", "or", "in", "not")
+        joins = continues_marker or re.match(rf"{_OPERATOR}|[;,\[]", word)
         if last and not _is_setting(last) and (joined or joins):
             words[-1] += f" {word}"
         else:
@@ -131,7 +138,10 @@ def _setting(word: str) -> tuple[str, str]:
 
 
 def _head(text: str) -> tuple[str, list[str]]:
-    """The path or name that the ENV starts with, and the rest. A path may hold spaces unquoted."""
+    """Returns the path or name that an ENV starts with, and its other words.
+
+    A path may hold spaces without being quoted.
+    """
     for end in [len(text), *(gap.start() for gap in reversed([*re.finditer(r"\s+", text)]))]:
         if _is_place(_unquote(text[:end])):
             return _unquote(text[:end]), split_words(plain(text[end:]))
@@ -152,7 +162,10 @@ def _head(text: str) -> tuple[str, list[str]]:
 
 
 def _is_place(text: str) -> bool:
-    """A folder that merely shares a package's name, such as `numpy`, does not hide it."""
+    """Returns whether the text names an existing file or folder, and not a package.
+
+    A folder that merely shares a package's name, such as `numpy`, does not count.
+    """
     path = Path(os.path.expanduser(text))
     if text and os.path.isdir(path):
         return is_location(text) or is_environment(path) or bool(interpreter_at(path))
@@ -268,7 +281,7 @@ def read_toml_file(path: Path) -> SideRequest:
 
 
 def source_of(side: SideRequest) -> str:
-    """What a TOML file's lock was made from, so that a stale one is noticed."""
+    """Returns a key of what a TOML file's lock is made from, so that a stale lock is noticed."""
     return key_of(sorted(map(str, side.requirements)), side.python or None)
 
 

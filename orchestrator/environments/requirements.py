@@ -52,7 +52,7 @@ _PUBLIC_BUILDER = re.compile(
 
 @dataclass
 class SideRequest:
-    """Reading fills in what was asked for, and planning decides the rest."""
+    """The user's request for one side's environment, which planning then completes."""
 
     origin: EnvironmentOrigin = "requirements"
     name: str = ""  # empty when it is to be made from the requirements
@@ -89,12 +89,15 @@ class SideRequest:
 
 
 def plain(text: str) -> str:
-    """Without what pasting from a ticket or a document adds."""
+    """Returns pasted text without code fences, and with plain quotes and spaces."""
     return re.sub(r"(?m)^```\w*[ \t]*$", "", text.translate(_TYPOGRAPHY))
 
 
 def read_date(text: str) -> date:
-    """Only with the year first: 01/02/2024 could be either of two days."""
+    """Parses a date or `today`. A date in the future counts as today.
+
+    The year must come first, since 01/02/2024 could be either of two days.
+    """
     text = text.strip()
     if text.lower() in ("today", "now", "latest"):
         return today()
@@ -106,7 +109,7 @@ def read_date(text: str) -> date:
 
 
 def read_requirement(text: str, folder: Path) -> Requirement:
-    """PEP 508, a URL, or a path, which is taken from `folder`."""
+    """Parses a requirement given as PEP 508 text, a URL, or a path relative to `folder`."""
     line = text = text.strip()
     parts = re.fullmatch(r"(.*?)(\[[\w,. -]*\])?\s*(;\s*[a-z_(].*)?", text, re.DOTALL)
     location, extras, marker = parts.groups("") if parts else (text, "", "")
@@ -132,7 +135,7 @@ def is_location(text: str) -> bool:
 
 
 def exact_version(requirement: Requirement) -> str | None:
-    """The one version that it allows, if so."""
+    """Returns the version to which a requirement pins its package, or None if there is none."""
     if requirement.url:
         archive = archive_at(requirement.url)
         return str(archive[1]) if archive else None
@@ -185,7 +188,7 @@ def _name_at(url: str) -> str:
 def read_requirements(
     side: SideRequest, text: str, path: Path, above: tuple[Path, ...] = ()
 ) -> None:
-    """Adds what a requirements file, a `pip freeze` or a `pip list` holds."""
+    """Adds to `side` what a requirements file, a `pip freeze` or a `pip list` holds."""
     if path.resolve() in above:
         raise InputError(f"{path} includes itself.", "Remove the line that closes the loop.")
     for number, line in _lines(text):
@@ -203,7 +206,10 @@ def read_requirements(
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Joined, without comments, and with `pip list`'s table read as pins."""
+    """Yields the numbered lines of a requirements file, with continuations joined and no comments.
+
+    The rows of a `pip list` table come as pins.
+    """
     pending, table, has_folders = "", False, False
     for number, raw in enumerate([*plain(text).split("\n"), ""], start=1):
         line = re.sub(r"(^|\s)#.*", "", raw).rstrip()

@@ -19,6 +19,7 @@ from orchestrator.environments.settings import local_path
 from orchestrator.environments.spec import (
     Pin,
     Spec,
+    limiting,
     pins_of,
     read_lock,
     this_platform,
@@ -42,7 +43,7 @@ def pins_in(answer: Answer) -> list[Pin]:
 
 
 def local_stamps(requirements: Iterable[str]) -> list[str]:
-    """Changes whenever a local file does."""
+    """Returns a key for each local file that the requirements name, from its size and mtime."""
     urls = (Requirement(line).url or "" for line in requirements if "file:" in line)
     paths = [local_path(url) for url in urls if url.startswith("file:")]
     statuses = ((path, path.stat()) for path in paths if path.exists())
@@ -55,7 +56,10 @@ class Resolver:
     interpreter: Interpreter
 
     def lock(self, spec: Spec) -> Answer:
-        """The spec's own packages, without its additions."""
+        """Returns exact versions for a spec's own packages, without its `--with` additions.
+
+        The spec's lock is used if it still fits. Otherwise the requirements are resolved.
+        """
         lock = spec.lock
         if lock and (lock.requirements, lock.as_of) == (spec.requirements, spec.as_of):
             here = (None, self.interpreter.minor, this_platform())
@@ -95,8 +99,11 @@ class Resolver:
         )
 
     def resolve(self, spec: Spec, kept: Sequence[Pin] = ()) -> Answer:
-        """`kept` are versions to stay with where they fit, with the hashes they must have."""
-        limit = spec.as_of if spec.as_of and spec.as_of < today() else None
+        """Resolves a spec with uv, or with pip if uv rejects a package's metadata.
+
+        The versions in `kept` stay where they fit, and keep their hashes.
+        """
+        limit = limiting(spec.as_of)
         spec, notices = replace(spec, as_of=limit), list[Notice]()
         given = urls_in((*spec.requirements, *spec.overrides))
         located = {name: url for name, url in urls_in(spec.located).items() if name not in given}
@@ -142,7 +149,10 @@ class Resolver:
         return cache.answer(key, ask)
 
     def _installable(self, spec: Spec, text: str) -> Answer:
-        """Someone's own environment also holds their project, conda's tools and the like."""
+        """Returns a frozen environment's lock without the packages that the index cannot supply.
+
+        Someone's own environment also holds their project, conda's tools and the like.
+        """
 
         def is_there(pin: Pin) -> bool:
             wanted = Requirement(str(pin))
@@ -162,14 +172,17 @@ class Resolver:
             lacking = ", ".join(str(pin) for pin in pins if not there[pin])
             notice = Notice(message=f"Left out, since the index lacks them: {lacking}.")
             return Answer(
-                text=write_lock(filter(there.get, pins)), notices=[notice] * bool(lacking)
+                text=write_lock(filter(there.get, pins)), notices=[notice] if lacking else []
             )
 
         pins = read_lock(text, allow_urls=True)
         return cache.answer(cache.key_of(pins, self.interpreter.minor, this_platform()), ask)
 
     def _with_uv(self, spec: Spec, kept: Sequence[Pin], notices: list[Notice]) -> list[Pin]:
-        """Each failure that has a remedy loosens one thing, until none is left to loosen."""
+        """Resolves a spec with uv.
+
+        After each failure that has a remedy, it relaxes one limit and retries.
+        """
         exempt: set[str] = set()  # from the date
         while True:
             try:
@@ -205,16 +218,19 @@ class Resolver:
         return pins
 
     def _compile(self, spec: Spec, kept: Sequence[Pin], exempt: set[str]) -> list[Pin]:
-        """uv ties only a direct requirement to its index, so one that is needed is made direct.
+        """Runs `uv pip compile` on a spec, and returns the pins.
 
-        Until then an empty project stands in for it, and no other index is asked for its name.
+        uv ties only a direct requirement to its index. So an empty project stands in for a tied
+        package until it proves to be needed, and then it is made direct. That way no other index is
+        asked for its name.
         """
         by_url = urls_in((*spec.requirements, *spec.constraints)).keys()
         tied = self.tools.settings.sources.keys() - by_url
         direct = tied & {*map(name_in, spec.requirements)}
         options = ["--generate-hashes", "--no-header", "--no-annotate", "--quiet"]
         options += [*cutoff(spec.as_of), *(f"--exclude-newer-package={n}=false" for n in exempt)]
-        options += ["--prerelease=allow"] * spec.index_options.prereleases
+        if spec.index_options.prereleases:
+            options.append("--prerelease=allow")
         options += ["--constraints=c.txt", "--overrides=o.txt", "--output-file=lock.txt"]
         with scratch() as folder:
             write_lines(folder / "r.txt", spec.requirements)
@@ -233,9 +249,14 @@ class Resolver:
                 direct |= needed
 
     def _with_pip(self, spec: Spec) -> list[Pin]:
-        """pip knows no dates, so what it takes that is too new is ruled out, and it runs again."""
+        """Resolves a spec by installing it with pip into a scratch virtualenv.
+
+        pip knows no dates, so versions that prove too new are ruled out, and it runs again.
+        """
         urls = urls_in((*spec.constraints, *spec.requirements))
-        options = ["--pre"] * spec.index_options.prereleases + ["--no-deps"] * spec.frozen
+        options = ["--pre"] if spec.index_options.prereleases else []
+        if spec.frozen:
+            options.append("--no-deps")
         constraints = list(spec.constraints)
         with scratch() as folder:
             prefix, wanted = folder / "venv", write_lines(folder / "r.txt", spec.requirements)
@@ -252,7 +273,9 @@ class Resolver:
                 constraints += late
 
     def _undated(self, spec: Spec, output: str) -> set[str]:
-        """Those that uv misses because the date hides their files that lack one."""
+        """Returns the packages that uv cannot find because the index gives no dates for their
+        files.
+        """
         missed = {name_in(first or second) for first, second in _UNDATED.findall(output)}
         # One that is missed suggests more, and each would cost an attempt.
         direct = {name_in(line) for line in spec.requirements if "==" in line} if missed else set()
@@ -265,7 +288,9 @@ class Resolver:
         }
 
     def _late(self, spec: Spec, pins: list[Pin], undated: date) -> list[str]:
-        """Constraints that rule out what came after the date, for the pins that did."""
+        """Returns constraints that exclude releases after the spec's date, for each pin that is too
+        new.
+        """
         found = []
         for pin in (pin for pin in pins if spec.as_of and not pin.url):
             known = index.releases(pin.name, spec.index_options)

@@ -25,7 +25,10 @@ _checkouts: dict[Path, Checkout] = {}  # the revisions that have been written, b
 
 
 def checkout(revision: str) -> Checkout:
-    """Of the repository that holds the current folder."""
+    """Returns a git revision's files, from the repository that holds the current folder.
+
+    They are written to a temporary folder, unless the revision is the working tree.
+    """
     here = Path.cwd().resolve()
     repository = Path(_git(here, "rev-parse", "--show-toplevel").removesuffix("\n")).resolve()
     if revision.upper() == WORKTREE:
@@ -101,7 +104,10 @@ def _listed(repository: Path, *options: str) -> list[str]:
 
 
 def dependency_file(found: Checkout, named: str) -> Path | None:
-    """The one that is `named`, or else the nearest from the current folder upwards."""
+    """Returns the file that lists a revision's dependencies, or None if there is none.
+
+    That is the file that the user `named`, or else the nearest from the current folder upwards.
+    """
     current = found.place_of(Path.cwd().resolve(), found.repository)
     folders = [each for each in (current, *current.parents) if each.is_relative_to(found.root)]
     if named:
@@ -124,7 +130,10 @@ def _is_borrowed(path: Path, found: Checkout) -> bool:
 
 @functools.cache
 def _written(repository: Path, commit: str) -> "tempfile.TemporaryDirectory[str]":
-    """It lasts as long as this process. `git archive` would leave out what is export-ignored."""
+    """Writes a commit's files to a temporary folder that lasts as long as this process.
+
+    `git archive` is not used, since it would leave out what is marked export-ignore.
+    """
     kept = tempfile.TemporaryDirectory(prefix="verdiff-revision-", ignore_cleanup_errors=True)
     root = Path(kept.name).resolve()
     with tempfile.TemporaryDirectory(prefix="verdiff-") as scratch:
@@ -144,7 +153,7 @@ def _written(repository: Path, commit: str) -> "tempfile.TemporaryDirectory[str]
 
 
 def _borrow(untracked: Path, place: Path) -> None:
-    """What git does not track is the same for every revision, unless one has a file of its own."""
+    """Links or copies an untracked file or folder into a revision's tree, unless it has its own."""
     if untracked.name in _CACHES or place.parent.resolve() != place.parent:
         return
     if place.is_dir() and not place.is_symlink() and untracked.is_dir():

@@ -53,7 +53,10 @@ class InstallerSettings:
 
     @property
     def tables(self) -> list[Table]:
-        """The indexes that are up. The last takes the place of uv's default, PyPI."""
+        """Returns uv's tables for the indexes that are not known to be down.
+
+        If none is marked as the default, the last one takes the place of PyPI.
+        """
         tables = [table for table in self.uv["index"] if table["url"] not in self.down]
         if any(table.get("default") for table in tables):
             return tables
@@ -62,7 +65,7 @@ class InstallerSettings:
 
     @property
     def is_pooled(self) -> bool:
-        """Whether any package may come from any of the indexes, which is all that pip can do."""
+        """Returns whether any package may come from any of the indexes, as pip always assumes."""
         alone = len(self.indexes_for("")) < 2
         return not self.sources and (self.uv["index-strategy"] == POOLED or alone)
 
@@ -93,7 +96,9 @@ def is_public(url: str) -> bool:
 
 
 def settings_for(options: IndexOptions | None = None) -> InstallerSettings:
-    """A file's options win over uv's settings, and those over pip's."""
+    """Returns the installer's settings: a file's `options` over uv's settings, and those over
+    pip's.
+    """
     options = options or IndexOptions()
     try:
         return _combine(options, _pip_settings(), uv_settings(options.project or Path.cwd()))
@@ -178,7 +183,10 @@ def _pip_settings() -> dict[str, str]:
 
 
 def uv_settings(folder: Path) -> Table:
-    """As uv would find them there, with every index as a table and every location as a URL."""
+    """Returns the settings that uv would find in a folder, from its files and variables.
+
+    Every index is given as a table, and every location as a URL.
+    """
     nearby = (each / n for each in (folder, *folder.parents) for n in ("uv.toml", "pyproject.toml"))
     files = [Path("/etc/uv/uv.toml"), _configuration_home() / "uv" / "uv.toml"]
     files += [*filter(_uv_table, nearby)][:1]
@@ -225,7 +233,10 @@ def _uv_table(path: Path) -> Table:
 
 
 def _sources(folder: Path, uv: Table) -> Iterator[tuple[str, Table]]:
-    """`[tool.uv.sources]` of the project and of the workspace around it, the nearest last."""
+    """Yields each package that `[tool.uv.sources]` ties to an index, with that index's table.
+
+    It reads the project and the folders above it, the nearest last.
+    """
     known = {table.get("name"): table for table in uv["index"]}
     for base in (*reversed(folder.parents), folder):
         project = _uv_table(base / "pyproject.toml")
@@ -249,7 +260,7 @@ def holds(source: Table) -> bool:
 
 
 def signed_in(url: str, name: str, prefix: str = "UV_INDEX") -> str:
-    """With the credentials that variables such as UV_INDEX_<NAME>_PASSWORD hold."""
+    """Returns an index's URL with the credentials from variables like UV_INDEX_<NAME>_PASSWORD."""
     stem = re.sub(r"\W", "_", f"{prefix}_{name}").upper()
     user, password = (os.environ.get(f"{stem}_{part}", "") for part in ("USERNAME", "PASSWORD"))
     if not (user or password) or "@" in url:

@@ -26,8 +26,13 @@ _ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|zst|egg
 
 
 def today() -> date:
-    """In UTC, like an index's upload dates."""
+    """Returns today's date in UTC, the zone of an index's upload dates."""
     return datetime.now(UTC).date()
+
+
+def limiting(as_of: date | None) -> date | None:
+    """Returns the date if it is in the past, and otherwise None, since it then hides no release."""
+    return as_of if as_of and as_of < today() else None
 
 
 def this_platform() -> str:
@@ -35,19 +40,22 @@ def this_platform() -> str:
 
 
 def known_pythons() -> tuple[str, ...]:
-    """Every one that the worker runs on, oldest first."""
+    """Returns every Python minor version that the worker runs on, oldest first."""
     candidates = (f"3.{minor}" for minor in range(6, today().year - 2010))
     return tuple(python for python in candidates if released(python) <= today())
 
 
 def released(python: str) -> date:
-    """Since 3.8 there is one every October (PEP 602)."""
+    """Returns about when a Python minor version came out: since 3.8, each October (PEP 602)."""
     early = {"3.6": date(2016, 12, 23), "3.7": date(2018, 6, 27)}
     return early.get(python) or date(2011 + int(python.split(".")[1]), 10, 31)
 
 
 def markers_for(python: str) -> dict[str, str]:
-    """A minor version counts as its last patch, which is the one that is fetched."""
+    """Returns the values of the environment markers (PEP 508) that depend on the Python version.
+
+    A minor version counts as its last patch release, which is the one that is fetched.
+    """
     major, minor, patch = f"{python}.99".split(".")[:3]
     full = f"{major}.{minor}.{patch}"
     names = ("python_full_version", "implementation_version")
@@ -56,7 +64,10 @@ def markers_for(python: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Lock:
-    """Exact versions, and what they were resolved from. None means that it does not matter."""
+    """A set of exact versions, with the requirements, date, Python and platform it was made for.
+
+    A field that is None matches anything.
+    """
 
     text: str
     requirements: tuple[str, ...]
@@ -67,7 +78,10 @@ class Lock:
 
 @dataclass(frozen=True)
 class IndexOptions:
-    """Where a file says that its packages are. URLs may hold credentials."""
+    """The indexes and links from which a file says to take its packages.
+
+    URLs may hold passwords.
+    """
 
     index: str | None = field(default=None, repr=False)
     extra_indexes: tuple[str, ...] = field(default=(), repr=False)
@@ -87,9 +101,11 @@ class Conda:
 
 @dataclass(frozen=True)
 class Spec:
-    """Copy it with `dataclasses.replace`: a lock that no longer fits the copy is resolved again.
+    """An environment that is fully planned and not yet built.
 
-    While the date stays, the lock's other versions stay too: that is one package moved.
+    Change it with `dataclasses.replace`. If the lock no longer fits the copy, it is resolved again.
+    As long as the date stays, the lock's other versions stay too, so one package can be moved
+    alone.
     """
 
     name: str
@@ -125,7 +141,7 @@ class Pin:
 
 
 def is_plain(name: str, version: str) -> bool:
-    """Whether an installer can take `name==version` for nothing else, such as a file's name."""
+    """Returns whether `name==version` cannot be mistaken for a file name or an option."""
     return bool(
         re.fullmatch(_NAME, name)
         and re.fullmatch(_VERSION, version)
@@ -134,7 +150,7 @@ def is_plain(name: str, version: str) -> bool:
 
 
 def read_lock(text: str, allow_urls: bool = False) -> list[Pin]:
-    """Refuses anything else, since a lock may come from a stranger."""
+    """Parses a lock into pins. Any other line is refused, since a lock may come from a stranger."""
     pins = []
     for line in text.replace("\r\n", "\n").replace("\\\n", " ").split("\n"):
         words = line.split()
@@ -171,5 +187,5 @@ def urls_in(lines: Iterable[str]) -> dict[str, str]:
 
 
 def pins_of(versions: Mapping[str, str]) -> list[Pin]:
-    """Leaves out a version that no index could have, such as a missing one."""
+    """Returns a pin for each package, except where no index could have its name or version."""
     return [Pin(name, version) for name, version in versions.items() if is_plain(name, version)]

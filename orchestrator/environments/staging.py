@@ -55,7 +55,7 @@ class Stage:
         return key_of(contents, data, self.checkout and revisions.state_of(self.checkout))
 
     def write(self, root: Path) -> Path:
-        """Makes the copy below `root`, and returns the project's place in it."""
+        """Copies the project and what its build needs below `root`, and returns the copy's path."""
         for path in (*self.copied, *self.linked):
             place_in(root, path).parent.mkdir(parents=True, exist_ok=True)
         for path in self.copied:
@@ -87,7 +87,11 @@ def way_to(path: Path, copy: Path, root: Path) -> str:
 
 
 def stage_of(project: Path, others: Iterable[Path] = ()) -> Stage:
-    """Surveys a project, the neighbours that its build files name, and `others` that it builds."""
+    """Plans which files to copy and which to link, so that a project can be built in a copy.
+
+    The plan covers the project, the neighbours that its build files name, and the `others` that are
+    built with it.
+    """
     checkout = revisions.checkout_holding(project)
     tops = {project, *others, *_named_neighbours(project, checkout)}
     tops = {top for top in tops if tops.isdisjoint(top.parents)}
@@ -107,7 +111,10 @@ def stage_of(project: Path, others: Iterable[Path] = ()) -> Stage:
 
 
 def _named_neighbours(project: Path, checkout: Checkout | None) -> Iterator[Path]:
-    """A build may write in these too, as it does with `package_dir={"": "../src"}`."""
+    """Yields the files and folders outside a project that its build files refer to.
+
+    A build may write in these too, as it does with `package_dir={"": "../src"}`.
+    """
     text = ""
     for name in _BUILD_FILES:
         with contextlib.suppress(OSError):

@@ -41,7 +41,7 @@ def run(
     timeout: float | None = None,
     folder: Path | None = None,
 ) -> str:
-    """Runs them side by side, and returns their output. If one fails, the error explains it."""
+    """Runs the commands side by side and returns their output, or raises why one of them failed."""
     with tempfile.TemporaryFile() as sink, contextlib.ExitStack() as stack:
         children = []
         for command in commands:
@@ -80,7 +80,7 @@ def _end_group(pid: int) -> None:
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    """Private and short-lived, since the URLs in its files may hold passwords."""
+    """Yields a private temporary folder, since the URLs in its files may hold passwords."""
     with tempfile.TemporaryDirectory(prefix="verdiff-") as name:
         yield Path(name).resolve()
 
@@ -98,13 +98,19 @@ def write_project(folder: Path, name: str, needs: Iterable[str] = (), **uv: obje
 
 
 def cutoff(as_of: date | None) -> list[str]:
-    """uv would read a bare date in the local time zone."""
+    """Returns uv's option that hides releases after a date.
+
+    The time is given in UTC, since uv would read a bare date in the local time zone.
+    """
     return [f"--exclude-newer={as_of}T23:59:59Z"] if as_of else []
 
 
 @dataclass(frozen=True)
 class Tools:
-    """Indexes travel in a file or in variables, because any user can read a command line."""
+    """The installers, run with the user's settings.
+
+    Indexes are passed in a file or in variables, because any user can read a command line.
+    """
 
     settings: InstallerSettings = field(default_factory=settings_for)
     log: Path | None = None
@@ -125,7 +131,9 @@ class Tools:
         return self.uv(*words, folder=folder, **variables)
 
     def tool(self, requirements: str, module: str, *words: Word, **variables: str) -> str:
-        """Runs a program from the user's index, in a virtualenv of its own."""
+        """Installs a tool from the user's index into its own virtualenv, runs it and returns its
+        output.
+        """
         prefix = downloads_folder() / "tools" / key_of(requirements, sys.executable, sys.version)
         with exclusively(prefix):
             if not (prefix / "ready").exists():
@@ -137,7 +145,11 @@ class Tools:
         return self.run([executable_in(prefix), "-I", "-m", module, *words], None, **variables)
 
     def tied(self, packages: Iterable[str], folder: Path) -> list[Path]:
-        """A further input for uv, if any of the packages is tied to an index."""
+        """Writes a pyproject.toml that makes uv take packages from the indexes that they are tied
+        to.
+
+        Returns its path in a list, which is empty if none of `packages` is tied.
+        """
         tied = {
             name: self.settings.sources[name] for name in self.settings.sources.keys() & packages
         }
@@ -165,7 +177,7 @@ class Tools:
             PIP_DISABLE_PIP_VERSION_CHECK="1",
             PIP_PROGRESS_BAR="off",
             PIP_NO_INPUT="1",
-            PIP_NO_INDEX="1" * (settings.uv["offline"] or not urls),
+            PIP_NO_INDEX="1" if settings.uv["offline"] or not urls else "",
             PIP_INDEX_URL="".join(urls[:1]),
             PIP_EXTRA_INDEX_URL=" ".join(urls[1:]),
             PIP_FIND_LINKS=" ".join([*flat, *settings.uv["find-links"]]),
@@ -175,13 +187,16 @@ class Tools:
         )
 
     def virtualenv(self, python: Path, minor: str, prefix: Path) -> None:
-        """Not Nox's own virtualenv, which refuses the Pythons that TensorFlow 1 needs.
+        """Makes a virtualenv with a release of `virtualenv` that supports this Python.
 
-        20.21.1 is the last to make 3.6, and 20.26.2 the last whose pip takes old metadata.
+        Nox's own refuses the Pythons that TensorFlow 1 needs. 20.21.1 is the last to make 3.6, and
+        20.26.2 the last whose pip takes old metadata.
         """
         number = Version(minor).minor
         version = "20.21.1" if number == 6 else "20.26.2" if number < 14 else "20.35.4"
-        options = ["--no-setuptools", "--no-periodic-update", *["--no-wheel"] * (number < 12)]
+        options = ["--no-setuptools", "--no-periodic-update"]
+        if number < 12:
+            options.append("--no-wheel")
         options += [f"--app-data={downloads_folder() / 'pip' / version}", f"--python={python}"]
         delete(prefix)
         self.tool(f"virtualenv=={version}", "virtualenv", *options, prefix)

@@ -22,7 +22,7 @@ _WINDOWS_FOLDERS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin
 
 
 def clean_variables(environment: Environment) -> dict[str, str]:
-    """This process's variables, as if only that environment had been activated."""
+    """Returns this process's variables as if only the given environment were activated."""
     variables = neutral_variables()
     prefix = prefix_of(environment.executable)
     folders = [environment.executable.parent, *_program_folders(prefix)]
@@ -40,7 +40,7 @@ def clean_variables(environment: Environment) -> dict[str, str]:
 
 
 def neutral_variables() -> dict[str, str]:
-    """This process's variables, without any that would steer a Python."""
+    """Returns this process's variables, without any that would change how a Python starts."""
     variables = {
         name: value
         for name, value in os.environ.items()
@@ -58,12 +58,12 @@ def neutral_variables() -> dict[str, str]:
 
 
 def without_repository(variables: Mapping[str, str]) -> dict[str, str]:
-    """Drops those by which git, as in a hook, would take the user's repository for any other."""
+    """Returns the variables without those that tie git to one repository, as it sets in a hook."""
     return {name: value for name, value in variables.items() if name not in _OF_A_REPOSITORY}
 
 
 def tuning_variables() -> dict[str, str]:
-    """Those of this process that every side inherits, and that can change its speed."""
+    """Returns this process's variables that every side inherits and that can change its speed."""
     return {
         name: value
         for name, value in sorted(neutral_variables().items())
@@ -82,7 +82,7 @@ def checked_variables(variables: Mapping[str, str], where: str) -> dict[str, str
 
 
 def is_environment(prefix: Path) -> bool:
-    """A virtualenv or a conda environment, as opposed to a Python that the system shares."""
+    """Returns whether a folder is a virtualenv or a conda environment, not a system's Python."""
     return any(
         os.path.exists(prefix / name) for name in ("pyvenv.cfg", "conda-meta", "bin/activate")
     )
@@ -108,7 +108,10 @@ def _program_folders(prefix: Path) -> list[Path]:
 
 
 def _bytecode_elsewhere(python: str) -> dict[str, str]:
-    """Python 3.8 learnt to keep bytecode in another tree; before, it can only go without."""
+    """Returns the variables that keep Python from writing bytecode into the user's environment.
+
+    From 3.8 it goes to our cache. Older Pythons cannot redirect it, so they write none.
+    """
     if python.startswith(("3.6.", "3.7.")) or not os.access(cache_folder(), os.W_OK):
         return {"PYTHONDONTWRITEBYTECODE": "1"}
     return {"PYTHONPYCACHEPREFIX": str(bytecode_folder())}

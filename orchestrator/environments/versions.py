@@ -58,7 +58,11 @@ def applies(requirement: Requirement, python: str) -> bool:
 
 
 def pythons_for(side: SideRequest, minor: str) -> list[str]:
-    """That minor version if the side allows its last patches, else those that it names."""
+    """Returns the Python versions to try within a minor series, best first.
+
+    The series itself leads, and stands for its last patch. The patches near those that the side
+    names follow.
+    """
     markers = {str(each.marker) for each in side.requirements if each.marker}
     patches = re.findall(rf"\b{re.escape(minor)}\.(\d+)", f"{side.allowed} {markers}")
     near = sorted({0, *(max(0, int(patch) - step) for patch in patches for step in (0, 1))})
@@ -66,13 +70,20 @@ def pythons_for(side: SideRequest, minor: str) -> list[str]:
 
 
 def allows(side: SideRequest, python: str) -> bool:
-    """`poetry export` says which Pythons it is for with a marker on every line."""
+    """Returns whether a side's Python range and its requirements' markers allow this Python.
+
+    `poetry export` says which Pythons it is for only with a marker on every line.
+    """
     for_it = not side.requirements or any(applies(each, python) for each in side.requirements)
     return for_it and markers_for(python)["python_full_version"] in side.allowed
 
 
 def look_up(side: SideRequest, pythons: list[str]) -> list[Wanted]:
-    """Turns `==2.12.*` into one release. Removes from `pythons` those that it rules out."""
+    """Asks the index for the usable releases of each of a side's requirements.
+
+    It turns `==2.12.*` into one release, and removes from `pythons` the versions that a requirement
+    rules out.
+    """
     needed = [(r, on) for r in side.requirements if (on := [p for p in pythons if applies(r, p)])]
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(lambda pair: releases_for(pair[0], side.index_options), needed))
@@ -113,7 +124,10 @@ def releases_for(requirement: Requirement, options: IndexOptions) -> list[Releas
 
 
 def default_date(wanted: list[Wanted]) -> tuple[date | None, str]:
-    """And the reason for it. None if the index has no dates."""
+    """Returns the date to resolve at when the user gives none, and the reason for it.
+
+    That is shortly after the newest pinned release, or today. It is None if the index has no dates.
+    """
     from_index = [each for each in wanted if not each.requirement.url]
     if from_index and not any(r.uploaded for each in from_index for r in each.releases):
         return None, ""
@@ -152,7 +166,7 @@ def _usable(
     pythons: list[str],
     whole: bool,
 ) -> list[Release] | None:
-    """None for a line of a freeze that is left out."""
+    """Returns the releases that can satisfy a requirement, or None to leave a freeze's line out."""
     name, version = requirement.name, exact_version(requirement)
     matching = _within(requirement.specifier, releases)
     series = SpecifierSet(f"=={version}.*" if re.fullmatch(r"\d+(\.\d+)?", version or "") else "<0")

@@ -34,7 +34,10 @@ class _Member(NamedTuple):
 
 
 def requirements_in(wheel: Path) -> list[Requirement]:
-    """Returns none for a damaged wheel, which the installer will explain."""
+    """Returns the requirements that a wheel declares.
+
+    A damaged wheel gives an empty list, and the installer will explain the damage.
+    """
     found = []
     with suppress(OSError, zipfile.BadZipFile, StopIteration), zipfile.ZipFile(wheel) as archive:
         text = archive.read(next(filter(_METADATA.fullmatch, archive.namelist())))
@@ -109,7 +112,10 @@ def of_files(name: str, version: str, files: Mapping[str, str]) -> Path:
 
 
 def digest_of(installed: Distribution) -> str:
-    """Returns a key of its files, which reads only those whose hash the installer did not note."""
+    """Returns a digest of an installed package's files.
+
+    It reads only the files whose hash the installer did not record.
+    """
     noted = {row[0]: row[1] for row in _record_of(installed) if row[1:]}
     files = _files_of(installed)
     return cache.key_of([(n, noted.get(n) or _hash(path.read_bytes())) for n, path in files])
@@ -120,7 +126,9 @@ def _record_of(installed: Distribution) -> list[list[str]]:
 
 
 def _files_of(installed: Distribution) -> list[tuple[str, Path]]:
-    """Returns what it put beside its metadata, by name and place, less bytecode."""
+    """Returns the name and path of each file that a package installed, except bytecode and
+    metadata.
+    """
     site = Path(str(installed.locate_file("")))
     names = [row[0] for row in _record_of(installed)]
     for module in () if names else packages.top_level(installed):

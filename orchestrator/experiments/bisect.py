@@ -36,7 +36,7 @@ def bisect(request: SearchRequest, options: BisectOptions, progress: Progress) -
 
 @dataclass(frozen=True)
 class Bisection:
-    """What the halving of a line of releases has shown so far."""
+    """The state of a bisection: the releases that it may try, and what it has found so far."""
 
     package: str
     fixed: bool
@@ -166,7 +166,7 @@ class BisectSearch(Search):
                 self._latest.against_python = good.python
 
     def last_good(self) -> ReleasePoint | None:
-        """The release before the first step, if one was found."""
+        """Returns the release before the one that brought the change, or None if none was found."""
         main = self._bisection and self._bisection.result().main
         points = (
             self._bisection.points if self._bisection and main and not main.within_release else []
@@ -220,7 +220,10 @@ class BisectSearch(Search):
 
 
 def _other_differences(package: str, manifest: Manifest) -> list[str]:
-    """Each release has the dependencies of its day, so the step may be theirs."""
+    """Returns the other imported packages whose versions differ between two releases' sides.
+
+    Each release has the dependencies of its day, so one of these may have caused the change.
+    """
     good, bad = manifest.environments
     others = (name for name in imported([good, bad]) if line_name(name) != package)
     return sorted(name for name in others if good.packages.get(name) != bad.packages.get(name))

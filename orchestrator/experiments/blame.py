@@ -87,7 +87,7 @@ class BlameSearch(Search):
             experiment.diagnose(self.shown())
 
     def only_package(self) -> str | None:
-        """If the change was traced to one that both ends have."""
+        """Returns the package to blame, if there is exactly one and both environments have it."""
         culprits = self._narrowing.culprits if self._narrowing else []
         names = [name for each in culprits for name in each.names if is_package(name)]
         shared = len(names) == 1 and self._good.value(names[0]) and self._bad.value(names[0])

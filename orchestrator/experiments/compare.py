@@ -36,7 +36,7 @@ _LOG_TAIL = 64 * 2**10
 
 
 def compare(request: Request, progress: Progress) -> Result:
-    """An interruption returns a partial result, with its report."""
+    """Runs a comparison and writes its report. An interruption gives a partial result."""
     named = request.workloads or request.settings.module or request.settings.filter
     if request.resume and not (named or request.environments or request.shard):
         run_to_resume(request.out)  # or a mistyped folder would start the whole built-in suite
@@ -50,7 +50,10 @@ def compare(request: Request, progress: Progress) -> Result:
 
 
 def planned_comparison(request: Request) -> tuple[list[Workload], Plan]:
-    """With git revisions, the workloads are the last side's: the report shows its code."""
+    """Finds the workloads and plans the environments of a comparison, without building any.
+
+    With git revisions, the workloads are the last side's, since the report shows its code.
+    """
     files = workload_files(request)
     if len(request.environments) == 1 or len(request.environments) > MAX_ENVIRONMENTS:
         raise InputError(
@@ -101,7 +104,10 @@ def started(
 def new_manifest(
     request: Request, command: list[str], files: Sequence[Workload], planned: Plan
 ) -> Manifest:
-    """Its environments are only named as yet; building them fills them in."""
+    """Returns the redacted manifest of a run that is about to begin.
+
+    Its environments have only their names. Building them fills in the rest.
+    """
     manifest = Manifest(
         verdiff=__version__,
         created=datetime.now(UTC).replace(microsecond=0),
@@ -135,7 +141,7 @@ def complete(
     backend: Backend,
     progress: Progress,
 ) -> Result:
-    """Builds, measures and publishes."""
+    """Builds the variants, measures the run and writes its report, a partial one if interrupted."""
     try:
         build_and_measure(run, folder, files, variants, backend, progress)
     except KeyboardInterrupt:
@@ -156,7 +162,10 @@ def build_and_measure(
     then: Then | None = None,
     deadline: Deadline | None = None,
 ) -> None:
-    """The record of a variant that cannot be built says why."""
+    """Builds each variant's environment, and measures the variants that could be built.
+
+    For a variant that cannot be built, the manifest records why.
+    """
     built = [
         found
         for position, variant in enumerate(variants)

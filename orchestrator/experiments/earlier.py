@@ -17,7 +17,10 @@ def worst_of(run: Run) -> Comparison | None:
 
 
 def take_over(earlier: Run, experiment: Experiment, ends: VariantPair) -> None:
-    """Copies what the two ends measured, unless the workload or an environment has changed."""
+    """Copies a finished comparison's samples of the good and bad sides into a search's first trial.
+
+    Nothing is copied if the workload or an environment has changed since.
+    """
     fresh = experiment.stored(ends)
     records = {record.name: record for record in earlier.manifest.environments}
     if fresh.visits or not all(end.name in records for end in ends):

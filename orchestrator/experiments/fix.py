@@ -46,7 +46,10 @@ _OUTCOMES = ("works", "general", "unconfirmed", "wrong", "skips_work", "no_gain"
 def fix(
     request: SearchRequest, options: FixOptions, progress: Progress, earlier: Run | None = None
 ) -> Result:
-    """`earlier` is a comparison of the two ends, whose rounds and profiles are taken over."""
+    """Searches for a change that cures a regression, and writes the report.
+
+    `earlier` is a finished comparison of the two sides, whose rounds and profiles are reused.
+    """
     command = request.command("fix", options.words())
     return run_search(request, command, partial(FixSearch, options), progress, earlier)
 
@@ -106,7 +109,10 @@ class FixSearch(Search):
         manifest.fix = self.with_subject(result)
 
     def main_package(self) -> str | None:
-        """The upgrade that the regression is in. None leaves the choice to `ReleaseLine`."""
+        """Returns the upgraded package that the slow code is in.
+
+        None leaves the choice of a package to `ReleaseLine`.
+        """
         good, bad = (each.record.packages for each in self._built)
         lines = [{line_name(name): each for name, each in side.items()} for side in (good, bad)]
         suspects = map(line_name, packages.on_the_slow_path(self._regression))
@@ -140,7 +146,11 @@ class FixSearch(Search):
         return Regression(comparison, subject.metric, good, bad, code, profiles)
 
     def _watch_calls(self) -> Calls:
-        """A side that hangs or fails reports nothing, so the good one stands in for it."""
+        """Runs the workload once, and returns which library functions its calls reached.
+
+        It watches the bad side. If that side hangs or fails, it would report nothing, so the good
+        side is watched instead.
+        """
         subject = self.experiment.subject
         side = self.ends[0] if subject and subject.halt else self.ends[1]
         found = self.experiment.watch(self.ends, side, CALLS)
@@ -162,7 +172,10 @@ class FixSearch(Search):
         yield from reverts(regression)
 
     def _try(self, candidates: Sequence[Candidate]) -> None:
-        """Under a budget, what looks useful is confirmed before more is screened."""
+        """Screens the candidate fixes in groups, and confirms those that look useful.
+
+        Under a budget, each group is confirmed before the next is screened.
+        """
         left, screened = list(candidates), list[Candidate]()
         while left:
             count = self._trials.side_by_side()
@@ -179,7 +192,10 @@ class FixSearch(Search):
         self._waiting = [each for each in self._waiting if each not in candidates]
 
     def _confirm(self, candidates: Iterable[Candidate]) -> None:
-        """The best of each kind first. After a cure, only kinds that have had no turn."""
+        """Measures the promising candidates in fresh rounds, the best of each kind first.
+
+        Once a cure is found, only the kinds of fix that have had no turn are still measured.
+        """
         promising = [each for each in candidates if each.fix.outcome == "unconfirmed"]
         promising.sort(key=lambda each: _rank(each.fix))
         had_turn: set[str] = set()
@@ -210,7 +226,11 @@ class FixSearch(Search):
             self.say(wording.tried(together.fix))
 
     def _try_packages(self, whole: Estimate) -> None:
-        """Each needs a build, so they come last: first those that keep the upgrade."""
+        """Tries other versions of packages as fixes, unless a cure has been found.
+
+        Each needs a build, so they are the last fixes to be tried. Those that keep the upgrade come
+        before those that undo it.
+        """
         if self._is_cured():
             return
         bisection = BisectSearch(
@@ -244,7 +264,7 @@ class FixSearch(Search):
             self._name_version(candidate)
 
     def _name_version(self, candidate: Candidate) -> None:
-        """A package that was only asked to be newer, by the release that it came to."""
+        """Puts the installed version into the title and command of a fix that only said "newer"."""
         asked = candidate.spec.requirements[-1] if candidate.spec else ""
         name, is_open, _ = asked.partition(">")
         if candidate.spec and is_open and (built := self.experiment.environment(candidate.spec)):
@@ -253,7 +273,10 @@ class FixSearch(Search):
             candidate.fix.apply = f"pip install {name}=={version}"
 
     def _try_later_releases(self, line: ReleaseLine) -> None:
-        """The last release of each later series: in growing strides, and then by halving.
+        """Looks for a later release that cures the regression, among the last of each series.
+
+        It goes forward in growing strides, and then halves. A release that cannot run the workload
+        is taken to lie past those that can.
 
         One that cannot run the workload is taken to lie past those that can.
         """
@@ -311,7 +334,10 @@ def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
 
 
 def _rank(fix: Fix) -> tuple[object, ...]:
-    """Of cures, that which keeps the upgrade and changes least. Of the rest, the largest gain."""
+    """Returns the key that sorts fixes best first.
+
+    Among cures, the best keeps the upgrade and changes least. Among the rest, it gains most.
+    """
     recovered = fix.recovered or 0.0
     is_cure = recovered >= CURE
     changes = (fix.undoes, fix.output != "equal", fix.kind == "package", fix.broad)

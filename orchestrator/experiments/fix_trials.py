@@ -49,12 +49,14 @@ class FixTrials:
         self._reference = self._good if self._subject.is_binary else self._bad
 
     def side_by_side(self) -> int:
-        """How many to screen at once, so that a budget still has room to confirm one."""
+        """Returns how many candidates to screen at once, leaving the budget room to confirm one."""
         executions = self._experiment.executions_left() - 3 * MIN_ROUNDS
         return int(min(max(executions / 2 - 1, 1), _MOST_SIDE_BY_SIDE))
 
     def screen(self, candidates: Sequence[Candidate]) -> None:
-        """Gives each candidate's fix an outcome, which is `unconfirmed` if it looks useful."""
+        """Measures candidates briefly and sets each one's outcome: `unconfirmed` if it looks
+        useful.
+        """
         variants = {v.name: (each, v) for each in candidates if (v := self._built(each))}
         if not variants:
             return
@@ -87,7 +89,8 @@ class FixTrials:
                 return self._is_twin_known(contrast, owners[name])
             return all(self._is_decided(run, each) for each in variants if name in (each, bad.name))
 
-        sides = [good, *[bad] * (not binary), *(v for _, v in variants.values()), *twins.values()]
+        ends = [good] if binary else [good, bad]
+        sides = [*ends, *(v for _, v in variants.values()), *twins.values()]
         run = self._experiment.rounds(sides, satisfied)
         patched = [v for each, v in variants.values() if each.patch and self._ran(run, v.name)]
         broken = self._experiment.broken_by([bad, *patched]) if patched else {}
@@ -125,7 +128,7 @@ class FixTrials:
         return left.half_width <= margin(self._whole) or rounds >= _ROUNDS_TO_NARROW
 
     def _is_twin_known(self, contrast: Contrast, owner: str) -> bool:
-        """Whether it is clear which side gains more."""
+        """Returns whether it is clear yet which side a fix speeds up more, the good or the bad."""
         run, on_good = contrast.run, self._subject.estimate(contrast)
         if on_good.reason or self._is_decided(run, owner):
             return True
@@ -155,7 +158,10 @@ class FixTrials:
             fix.outcome = "works"
 
     def _judge(self, fix: Fix, contrast: Contrast, loss: Estimate) -> bool:
-        """Notes its gain. Returns False, having said why, if it has none that counts."""
+        """Records a fix's measured gain on `fix`, and returns whether the measurement counts.
+
+        If the fix failed or skipped work, its outcome is set to say so.
+        """
         found = self._subject.estimate(contrast)
         fix.against_bad = fix.recovered = None
         if _skips_work(contrast):
@@ -169,7 +175,10 @@ class FixTrials:
         return fix.recovered is not None
 
     def _output(self, run: Run, name: str) -> OutputVerdict:
-        """The ends may differ themselves, and then to agree with either is no fault."""
+        """Returns whether the output under a fix equals that of the good or the bad side.
+
+        The two sides may differ from each other, and then to agree with either is no fault.
+        """
         ends = [self._good] if self._subject.is_binary else [self._good, self._bad]
         verdicts = {output_of(self._between(run, end.name, name)).verdict for end in ends}
         order: tuple[OutputVerdict, ...] = ("equal", "differs", "unchecked")
@@ -188,7 +197,10 @@ class FixTrials:
         return None
 
     def _variant(self, candidate: Candidate, base: Variant[Spec]) -> Variant[Spec]:
-        """Its name stands for all that it changes, so that a resumed search finds its rounds."""
+        """Returns the variant that is `base` with a candidate fix applied.
+
+        Its name holds a hash of all that it changes, so that a resumed search finds its rounds.
+        """
         spec = candidate.spec or base.environment
         if candidate.additions:
             spec = replace(spec, additions=(*spec.additions, *candidate.additions))
@@ -210,7 +222,7 @@ class FixTrials:
 
 
 def _slack(found: Estimate, contrast: Contrast) -> float:
-    """How far off it may well be, on the scale of its change, after however few rounds."""
+    """Returns how far an estimate's change may well be off, even after very few rounds."""
     if not (found.ratio and contrast.pairs):
         return float(getattr(found, "noise_floor_mb", math.inf))
     spread = intervals.estimate(contrast.pairs, contrast.noise).likely_spread
@@ -218,7 +230,7 @@ def _slack(found: Estimate, contrast: Contrast) -> float:
 
 
 def _recovered(change: float, loss: Estimate) -> float:
-    """The share of the loss, in seconds or megabytes, that this change to the bad side undoes."""
+    """Returns the share of the loss, in seconds or MB, that a change to the bad side undoes."""
     if loss.ratio is None:
         return -change / loss.change
     return -math.expm1(min(change, math.log(1e6))) * loss.ratio / (loss.ratio - 1)

@@ -35,7 +35,10 @@ class Stretch:
 
 
 class Halving:
-    """`weights[i]` is how likely a step between points i and i + 1 is.
+    """A binary search for the steps in a measured figure, along a line of points.
+
+    `weights[i]` is how likely a step between points i and i + 1 is. `borders` holds each i whose
+    gap to i + 1 is measured by itself, whatever else is found.
 
     `borders` holds each i whose gap to i + 1 is measured by itself, whatever else is found.
     """
@@ -60,7 +63,7 @@ class Halving:
         self._trial = trial
 
     def advance(self) -> None:
-        """Works on the earliest open stretch. An interruption leaves it open."""
+        """Splits or settles the earliest open stretch of points. An interruption leaves it open."""
         stretch = self.pending[0]
         middle = self._middle(stretch)
         self.pending[:1] = self._close(stretch) if middle is None else self._cut(stretch, middle)
@@ -68,16 +71,19 @@ class Halving:
             self.found.append(Stretch(0, len(self._positions) - 1, self.whole, gradual=True))
 
     def _passed_through(self) -> bool:
-        """Whether some point lies well between the ends, though no step to it was large."""
+        """Returns whether some point's level lies well between those of the two ends."""
         return any(self.margin < n < self.whole.change - self.margin for n in self._levels.values())
 
     def lasting(self) -> list[Stretch]:
-        """The rises, less those after which it is known to have become good again."""
+        """Returns the rises that were found, except those that a later point is known to undo."""
         good = [point for point, level in self._levels.items() if level < self.margin / 2]
         return [s for s in self.found if s.estimate.change > 0 and s.end > max(good)]
 
     def trend(self, estimate: Estimate) -> Literal["rise", "level", "fall"] | None:
-        """None while the interval allows both a step and nothing to speak of."""
+        """Returns whether an estimate shows a rise, a fall or no change to speak of.
+
+        It returns None if the trial failed, or while the interval allows both a rise and none.
+        """
         if estimate.reason:
             return None
         low, high = estimate.bounds
@@ -88,7 +94,10 @@ class Halving:
         return "rise" if low > self.margin / 2 else None
 
     def _middle(self, stretch: Stretch) -> int | None:
-        """The point farthest from everything that was tried."""
+        """Returns the next point to measure within a stretch, or None if there is none to try.
+
+        That is a point which must be measured, or else the one farthest from all that were tried.
+        """
         inside = range(stretch.start + 1, stretch.end)
         tried = [point for point in inside if point in self.unusable]
         if sum(not self.unusable[point].reason for point in tried) >= _MOST_UNCLEAR:
@@ -134,7 +143,7 @@ class Halving:
         return border or bool(self._forced(stretch)) or self.trend(stretch.estimate) != "level"
 
     def _close(self, stretch: Stretch) -> list[Stretch]:
-        """Nothing between its ends can be tried, so they meet head to head."""
+        """Settles a stretch with no point left to try, by comparing its two ends directly."""
 
         def enough(estimate: Estimate) -> bool:
             trend = self.trend(estimate)
@@ -163,7 +172,10 @@ class Halving:
 
 
 def _remainder(whole: Estimate, part: Estimate) -> Estimate:
-    """It only steers the search and is never quoted, so its interval is bolder."""
+    """Returns the part of the change `whole` that is left once `part` is taken away.
+
+    The result only steers the search and is never quoted, so its interval is made narrower.
+    """
     change = whole.change - part.change
     half_width = math.hypot(whole.half_width, part.half_width) / STRICTNESS
     low, high = change - half_width, change + half_width

@@ -85,14 +85,16 @@ def differences(good: End, bad: End) -> list[str]:
     variables = good.record.variables.keys() | bad.record.variables.keys()
     names = [VARIABLE + name for name in sorted(variables)]
     names = [name for name in names if good.value(name) != bad.value(name)]
-    names += [PYTHON] * (good.record.python_id != bad.record.python_id)
-    names += [CODE] * (good.value(CODE) != bad.value(CODE))
+    if good.record.python_id != bad.record.python_id:
+        names.append(PYTHON)
+    if good.value(CODE) != bad.value(CODE):
+        names.append(CODE)
     every = sorted((good.pins.keys() | bad.pins.keys()) - {PYTHON})
     return names + [name for name in every if good.identity(name) != bad.identity(name)]
 
 
 def needs(good: End, bad: End, names: Iterable[str]) -> dict[str, set[str]]:
-    """For each of these differences, those that must come with it from the bad side."""
+    """Returns, for each difference, the others that must be taken from the bad side with it."""
     names = set(names)
     found: dict[str, set[str]] = defaultdict(set)
     for name in names:
@@ -115,7 +117,7 @@ def needs(good: End, bad: End, names: Iterable[str]) -> dict[str, set[str]]:
 
 
 def _unmet_across(own: End, other: End, name: str) -> set[str]:
-    """The dependencies of a package that its own side meets and the other does not."""
+    """Returns a package's dependencies that its own side satisfies and the other side does not."""
     required = own.requires.get(name, ())
     return {canonicalize_name(r.name) for r in required if own.meets(r) and not other.meets(r)}
 
@@ -135,7 +137,10 @@ def _without_wheel(end: End, names: set[str], python: str) -> set[str]:
 
 
 def imported(records: Iterable[EnvironmentRecord]) -> set[str]:
-    """The packages that the workload used on either side. One without modules may be a library."""
+    """Returns the packages that the workload imported on either side.
+
+    A package without Python modules counts too, since it may be a native library.
+    """
     return {
         name
         for record in records
@@ -148,7 +153,10 @@ class Hybrids:
     def __init__(
         self, good: End, bad: End, suspects: list[str], used: set[str], settings: Settings
     ) -> None:
-        """`used` are the packages that the workload imports."""
+        """Prepares to mix the two environments.
+
+        `used` are the packages that the workload imports.
+        """
         self._good, self._bad = good, bad
         self._suspects = suspects
         self._all = differences(good, bad)
@@ -160,7 +168,10 @@ class Hybrids:
         self._copied = foreign and not _needs_no_build(self._all)
 
     def variant(self, hybrid: Hybrid) -> Variant[Spec]:
-        """Hybrids that take only variables or code are variants of the good environment itself."""
+        """Returns the variant that is the good side with the hybrid's differences taken over.
+
+        A hybrid that takes only variables or code runs in the good environment itself.
+        """
         good, bad = self._good, self._bad
         if not self._copied and hybrid in (GOOD, frozenset(self._all)):
             return planned_variant((bad if hybrid else good).spec, self._settings)
@@ -173,7 +184,7 @@ class Hybrids:
         return replace(planned_variant(side, self._settings), environment=spec)
 
     def in_order(self, names: Iterable[str]) -> list[str]:
-        """The likeliest first."""
+        """Returns the named differences, sorted with the likeliest culprit first."""
         chosen = set(names)
         return [name for name in dict.fromkeys(self._suspects + self._all) if name in chosen]
 
@@ -200,7 +211,10 @@ class Hybrids:
         return self._bad if name in hybrid else self._good
 
     def _package_side(self, name: str, hybrid: Hybrid) -> End:
-        """Packages that are not under suspicion stay with the interpreter that they suit."""
+        """Returns the side, good or bad, from which a hybrid takes a package.
+
+        A package that is not under suspicion comes from the same side as the interpreter.
+        """
         return self._side(name if name in hybrid or name in self._suspects else PYTHON, hybrid)
 
     def _pins(self, hybrid: Hybrid) -> list[Pin]:
@@ -220,7 +234,7 @@ class Hybrids:
 
     def _name(self, hybrid: Hybrid) -> str:
         words = [self._word(name) for name in self.in_order(hybrid)]
-        rest = [f"{len(words) - _MOST_NAMED}-more"] * (len(words) > _MOST_NAMED)
+        rest = [f"{len(words) - _MOST_NAMED}-more"] if len(words) > _MOST_NAMED else []
         name = "+".join([self._good.spec.name, *(words[:_MOST_NAMED] or ["copy"]), *rest])
         return f"{name}+hybrid" if name == self._bad.spec.name else name
 

@@ -12,7 +12,10 @@ from orchestrator.store.merge import check_shards, load_shard, write_merged
 
 
 def merge(sources: Sequence[Path], out: Path | None, progress: Progress) -> Result:
-    """Each source is a shard's folder or its bundle. Missing shards give a partial run."""
+    """Joins shards into one run and writes its report.
+
+    Each source is a shard's folder or its bundle. Missing shards give a partial run.
+    """
     with ExitStack() as stack:
         shards = [load_shard(str(path), stack.enter_context(opened(path))) for path in sources]
         check_shards(shards)

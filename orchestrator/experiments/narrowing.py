@@ -30,7 +30,10 @@ class Culprit:
 
 
 class Narrowing:
-    """`needs` says which differences cannot be taken without which others."""
+    """A search for the fewest differences between two environments that carry a regression.
+
+    `needs` says which differences cannot be taken without which others.
+    """
 
     def __init__(
         self, needs: Mapping[str, Iterable[str]], whole: Estimate, trial: Trial[Hybrid]
@@ -47,16 +50,19 @@ class Narrowing:
         self._answers: dict[Hybrid, bool | None] = {GOOD: False}
 
     def without_culprits(self, names: Iterable[str]) -> Hybrid:
-        """Less the culprits, and less whatever needs them."""
+        """Returns the named differences, except the culprits and those that need a culprit."""
         guilty = GOOD.union(*(culprit.names for culprit in self.culprits))
         return frozenset(name for name in names if not self._closed([name]) & guilty)
 
     def matters(self, estimate: Estimate) -> bool | None:
-        """Whether a hybrid carries a notable share. None while that is not known."""
+        """Returns whether a hybrid carries a notable share of the change, or None if unknown."""
         return None if estimate.reason else _is_notable(*map(self._share, estimate.bounds))
 
     def search(self, suspects: Sequence[str]) -> None:
-        """The likeliest come first. `smallest` stays None if even all of them do not carry it."""
+        """Finds the culprits among `suspects`, which are given with the likeliest first.
+
+        `smallest` stays None if even all the suspects together do not carry the change.
+        """
         chosen: list[str] = []
         rest = list(suspects)
         while not self._carries(chosen) and (span := self._shortest_prefix(chosen, rest)):
@@ -65,7 +71,7 @@ class Narrowing:
             self._apportion(suspects)
 
     def _closed(self, names: Iterable[str]) -> Hybrid:
-        """With everything that they need."""
+        """Returns the named differences with all that they need, directly or not."""
         found, waiting = set[str](), list(names)
         while waiting:
             if (name := waiting.pop()) not in found:
@@ -74,11 +80,14 @@ class Narrowing:
         return frozenset(found)
 
     def _share(self, change: float) -> float:
-        """Of a hybrid against the good environment."""
+        """Returns what share of the whole regression a change from the good environment is."""
         return self._amount(change) / self._whole
 
     def _shortest_prefix(self, chosen: list[str], rest: list[str]) -> tuple[int, int] | None:
-        """The longest start of `rest` that does not carry it, and the shortest that does."""
+        """Finds how many of `rest`, from its start, must join `chosen` to carry the change.
+
+        Returns the largest count known not to and the smallest known to, or None if none does.
+        """
         innocent, guilty, tried = 0, None, set[int]()
         length = 0
         while guilty is None and length < len(rest):
@@ -116,7 +125,10 @@ class Narrowing:
         return False if high < _CARRIES + _DOUBT else None
 
     def _apportion(self, suspects: Sequence[str]) -> None:
-        """Takes each group out in turn, head to head. One that makes no difference stays out."""
+        """Measures each culprit's share, by taking each group of differences out in turn.
+
+        A group whose removal makes no difference stays out.
+        """
         kept = self.smallest or GOOD
         parts: list[Culprit] = []
         bound: list[Hybrid] = []  # those that the others cannot run without
@@ -137,7 +149,9 @@ class Narrowing:
         # They are mostly harmless companions, and then one trial clears them all.
         together = self._closed(GOOD.union(*bound))
         if len(bound) > 1 and together < kept:
-            bound *= self._contribution(GOOD, together, None)[1] is not False
+            _, notable = self._contribution(GOOD, together, None)
+            if notable is False:
+                bound = []
         for group in bound:
             part, notable = self._contribution(self._closed(group) - group, group, None)
             if notable:
@@ -161,7 +175,7 @@ class Narrowing:
         return sorted(parts, key=lambda part: -part.share)
 
     def _groups(self, hybrid: Hybrid, suspects: Sequence[str]) -> list[Hybrid]:
-        """Names that need each other are one group. Those that need most come first."""
+        """Splits a hybrid into groups of differences that need each other, the neediest first."""
         rank = {name: position for position, name in enumerate(suspects)}
         groups: dict[Hybrid, Hybrid] = {}
         for name in sorted(hybrid, key=lambda name: (-rank.get(name, len(rank)), name)):
@@ -172,7 +186,11 @@ class Narrowing:
     def _contribution(
         self, base: Hybrid, group: Hybrid, top: float | None
     ) -> tuple[Culprit, bool | None]:
-        """`top` is the level with the group, if known; if not, `base` is taken to be good."""
+        """Measures what adding `group` to `base` costs, and returns that and whether it is notable.
+
+        `top` is the change from the good environment with the group added, if that is known. If it
+        is not, `base` is taken to be as fast as the good environment.
+        """
 
         def share(change: float) -> float:
             if top is None or not base:

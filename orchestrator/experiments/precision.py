@@ -33,18 +33,24 @@ def margin(estimate: Estimate) -> float:
 
 
 def is_precise(estimate: Estimate) -> bool:
-    """Fit to be quoted, and to have other estimates subtracted from it."""
+    """Returns whether an estimate is precise enough to quote, and to subtract others from."""
     return estimate.half_width <= 0.6 * margin(estimate) or estimate.rounds >= PATIENT_ROUNDS
 
 
 def is_convincing(estimate: Estimate) -> bool:
-    """Fit to name a culprit, which takes more than an interval that clears zero."""
+    """Returns whether an estimate is firm enough to name a culprit.
+
+    That takes more than an interval that excludes zero.
+    """
     lucky = estimate.ratio is not None and estimate.rounds < _CONVINCING_ROUNDS
     return not lucky and abs(estimate.change) > STRICTNESS * estimate.half_width
 
 
 def may_stop(estimate: Estimate, enough: Enough) -> bool:
-    """An interval holds only at the planned looks, or sooner for a change that is very large."""
+    """Returns whether a trial may end now, because it failed or its estimate is `enough`.
+
+    An interval is valid only at the planned counts of rounds, or sooner for a very large change.
+    """
     is_look = estimate.rounds in LOOKS or (estimate.rounds < LOOKS[0] and estimate.changed)
     return bool(estimate.reason) or (is_look and enough(estimate))
 

@@ -44,7 +44,10 @@ class PackageRelease:
 
     @property
     def pythons(self) -> list[str]:
-        """Building from source would change its speed, so that is only for want of any wheel."""
+        """Returns the Python versions on which this release can be installed.
+
+        Building from source would change its speed, so that counts only if it has no wheel at all.
+        """
         return self.release.pythons or self.release.source_pythons
 
 
@@ -82,7 +85,10 @@ class ReleaseLine:
         options: BisectOptions,
         is_named: bool,
     ) -> None:
-        """`is_named` says that the user named the package, and so vouches for its name."""
+        """Chooses the package to bisect, and finds where its releases come from.
+
+        `is_named` says that the user named the package, and so vouches for its name.
+        """
         records = built[0].record, built[1].record
         self._specs, self._records, self._options = specs, records, options
         asked = [Requirement(line).name for spec in specs for line in spec.requirements]
@@ -123,7 +129,9 @@ class ReleaseLine:
         self._imported: list[str] = []
 
     def _check_public(self, name: str, is_named: bool) -> None:
-        """Refuses to look for releases under a name that may be private."""
+        """Raises an error if asking the public index for this package could give away a private
+        name.
+        """
         if is_well_known(name) or not settings_for(self._indexes).may_publish(name):
             return
         marks = [mark for each in self._records if (mark := each.private.get(name))]
@@ -139,7 +147,10 @@ class ReleaseLine:
         )
 
     def learn_imports(self, sources: Iterable[str]) -> None:
-        """Of a whole environment, a release in between gets what the workload itself imports."""
+        """Notes which other packages the workload's sources import.
+
+        If an end is a whole environment, the releases in between are installed with only these.
+        """
         modules = {module for source in sources for module in _imports(source)}
         self._imported = sorted(
             {
@@ -173,7 +184,10 @@ class ReleaseLine:
         return with_labels([good, *inner, bad])
 
     def latest(self) -> ReleasePoint | None:
-        """None if one of the ends is the latest. On the good end's Python, if it has a wheel."""
+        """Returns the point for the package's latest release, or None if an end has that already.
+
+        It uses the good end's Python if the release has a wheel for it, and else the bad end's.
+        """
         newer = [
             each
             for each in self._candidates
@@ -189,14 +203,16 @@ class ReleaseLine:
         return _renamed(point, point.version, "+latest" if clashes else "")
 
     def later_series(self) -> list[PackageRelease]:
-        """The last release of each series from the bad end's on, nearest first."""
+        """Returns the last release of each minor series that is newer than the bad end, oldest
+        first.
+        """
         wanted = replace(self._options, yanked=False)
         later = (each for each in self._candidates if each.version > self.versions[1])
         usable = (each for each in later if each.pythons and is_wanted(each, wanted))
         return list({each.version.release[:2]: each for each in usable}.values())
 
     def at(self, release: PackageRelease) -> ReleasePoint:
-        """On the bad end's Python, if it has a wheel."""
+        """Returns the point for a release, on the bad end's Python if it has a wheel for that."""
         python = self._pythons[1]
         return self._point(_Stop(release, python if python in release.pythons else ""))
 
@@ -259,7 +275,9 @@ class ReleaseLine:
         return self._whereabouts.applied_to(spec)
 
     def _other_requirements(self) -> tuple[list[str], list[str]]:
-        """Those that both ends state alike, and the names of the rest."""
+        """Returns the other packages' requirements that both ends state alike, and the rest by
+        name.
+        """
         good, bad = (
             [
                 line
@@ -300,7 +318,7 @@ def weights(points: list[ReleasePoint]) -> list[float]:
 
 
 def borders(points: list[ReleasePoint]) -> list[int]:
-    """The gaps at which the interpreter changes."""
+    """Returns each position i at which points i and i + 1 have different interpreters."""
     pairs = enumerate(itertools.pairwise(points))
     return [gap for gap, (first, second) in pairs if first.interpreter != second.interpreter]
 
@@ -327,8 +345,11 @@ def with_labels(points: list[ReleasePoint]) -> list[ReleasePoint]:
     for position, point in enumerate(points):
         twins = [other for other in points if other.version == point.version and other is not point]
         is_end = position in (0, len(points) - 1)
-        details = [f"Python {point.python}"] * any(t.python != point.python for t in twins)
-        details += ["as given"] * (is_end and any(t.python == point.python for t in twins))
+        details = []
+        if any(twin.python != point.python for twin in twins):
+            details.append(f"Python {point.python}")
+        if is_end and any(twin.python == point.python for twin in twins):
+            details.append("as given")
         label = f"{point.version} ({', '.join(details)})" if details else point.version
         suffix = f"+py{point.python}" if details and not is_end else ""
         if point.spec and not is_end and point.spec.name + suffix in taken:
@@ -343,7 +364,7 @@ def _renamed(point: ReleasePoint, label: str, suffix: str) -> ReleasePoint:
 
 
 def line_name(distribution: str) -> str:
-    """TensorFlow's distributions are one line of releases."""
+    """Returns a package's canonical name, with one name for all of TensorFlow's distributions."""
     return _TENSORFLOW if is_tensorflow(distribution) else canonicalize_name(distribution)
 
 
@@ -354,7 +375,11 @@ def _distribution_in(packages: Mapping[str, str], package: str) -> str | None:
 def choose_package(
     good: Mapping[str, str], bad: Mapping[str, str], asked: Sequence[str], named: str | None
 ) -> str:
-    """TensorFlow if it differs, else the only package asked for that does, else the only one."""
+    """Returns the package to bisect, or raises an error if the choice is not clear.
+
+    That is the one that the user `named`, else TensorFlow if it differs, else the only differing
+    package that was `asked` for, else the only one that differs.
+    """
     ours, theirs = _versions(good), _versions(bad)
     differing = sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
     blame = "`verdiff blame` finds which of the other differences matters."
@@ -372,7 +397,7 @@ def choose_package(
     if _TENSORFLOW in differing or len(chosen) == 1:
         return _TENSORFLOW if _TENSORFLOW in differing else chosen[0]
     raise InputError(
-        f"--good and --bad differ in {', '.join(chosen[:12])}{', …' * (len(chosen) > 12)}.",
+        f"--good and --bad differ in {', '.join(chosen[:12])}{', …' if len(chosen) > 12 else ''}.",
         "Name one with --package, or let `verdiff blame` find which matters.",
     )
 
@@ -388,7 +413,10 @@ def _versions(packages: Mapping[str, str]) -> dict[str, Version]:
 def _all_candidates(
     distributions: Sequence[str], options: BisectOptions, indexes: IndexOptions, gpu: bool
 ) -> list[PackageRelease]:
-    """In version order, each from the first distribution that has it for this platform."""
+    """Returns a package's releases in version order.
+
+    Each comes from the first distribution that has it for this platform.
+    """
     names = list(distributions)
     if is_tensorflow(names[0]):
         names = _tensorflow_distributions(names, options.nightly, gpu)
@@ -403,10 +431,13 @@ def _all_candidates(
 
 
 def _tensorflow_distributions(own: list[str], nightly: bool, gpu: bool) -> list[str]:
+    """Returns the distributions in which to look for a release of TensorFlow, preferred first."""
     cpu_only = not gpu and any(name.endswith("-cpu") for name in own)
-    names = ["tensorflow-cpu"] * cpu_only + own + [_TENSORFLOW] + ["tensorflow-cpu"] * (not gpu)
+    names = [*own, _TENSORFLOW]
+    if not gpu:
+        names.insert(0 if cpu_only else len(names), "tensorflow-cpu")
     if nightly:
-        names += ["tf-nightly-cpu"] * cpu_only + ["tf-nightly"]
+        names += ["tf-nightly-cpu", "tf-nightly"] if cpu_only else ["tf-nightly"]
     return list(dict.fromkeys(names))
 
 
@@ -419,7 +450,7 @@ def is_wanted(candidate: PackageRelease, options: BisectOptions) -> bool:
 
 
 def route(candidates: Sequence[PackageRelease], first: str, last: str) -> list[_Stop]:
-    """From Python `first` to `last`, changing only where the wheels end.
+    """Chooses a Python for each release, from `first` to `last`, changing only where wheels end.
 
     Where it changes, one release comes twice, once on each Python, if any release has both.
     """

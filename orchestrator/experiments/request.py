@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from orchestrator.errors import InputError
 from orchestrator.model.environment import EnvironmentOptions
 from orchestrator.model.run import Settings, Shard
-from orchestrator.options import OPTIONS, in_stored_order
+from orchestrator.options import OPTIONS
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,11 @@ class Request:
     def of(
         cls, workloads: tuple[Path, ...], environments: tuple[str, ...], given: Mapping[str, Any]
     ) -> "Request":
-        """`given` holds `out`, `resume`, `script_args` and options, by field, as they are typed."""
+        """Builds a request from options as the user typed them, and raises an error for a bad
+        value.
+
+        `given` holds `out`, `resume`, `script_args` and the options, keyed by field.
+        """
         values = {"script_args": given["script_args"]}
         for option in OPTIONS:
             if (value := given.get(option.field)) is not None:
@@ -42,11 +46,11 @@ class Request:
         return cls(workloads, environments, settings, options, given["out"], given["resume"])
 
     def values(self) -> dict[str, Any]:
-        """Of every option, by field."""
+        """Returns the value of every option, keyed by field."""
         return dict(self.settings) | asdict(self.options)
 
     def command(self) -> list[str]:
-        """The words that repeat the whole comparison."""
+        """Returns the command line that repeats the whole comparison."""
         sides = [word for text in self.environments for word in ("-e", text)]
         return ["verdiff", "compare", *map(str, self.workloads), *sides, *self.option_words()]
 
@@ -56,7 +60,7 @@ class Request:
 
     def _changed_options(self) -> Iterator[str]:
         values, defaults = self.values(), Request().values()
-        for option in in_stored_order():
+        for option in OPTIONS:
             value = values[option.field]
             if value == defaults[option.field]:
                 continue
@@ -78,16 +82,19 @@ class SearchRequest:
     shares_budget: bool = False  # --budget is for all its trials together, and not for each
 
     def command(self, verb: str, own: list[str]) -> list[str]:
-        """The words that repeat the search."""
+        """Returns the command line that repeats the search."""
         comparison = self.comparison
         good, bad = comparison.environments
         words = ["verdiff", verb, *map(str, comparison.workloads), "--good", good, "--bad", bad]
-        words += ["--metric", self.metric] * (
-            self.metric != ("any" if self.shares_budget else "time")
-        )
-        words += ["--line", str(self.line)] * bool(self.line)
-        words += ["--cell", str(self.cell)] * bool(self.cell)
-        return [*words, *["--keep"] * self.keep, *own, *comparison.option_words()]
+        if self.metric != ("any" if self.shares_budget else "time"):
+            words += ["--metric", self.metric]
+        if self.line:
+            words += ["--line", str(self.line)]
+        if self.cell:
+            words += ["--cell", str(self.cell)]
+        if self.keep:
+            words.append("--keep")
+        return [*words, *own, *comparison.option_words()]
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,9 @@ class BisectOptions:
             f"--{name}" for name in ("fixed", "pre", "yanked", "nightly") if getattr(self, name)
         ]
         named = ["--package", self.package] if self.package else []
-        return [*named, *switches, *["--no-latest"] * (not self.latest)]
+        if not self.latest:
+            switches.append("--no-latest")
+        return [*named, *switches]
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,10 @@ class BundledWorkloads:
         return self.sources | self.own_sources.get(env, {})
 
     def write_tree(self, scratch: Path, args: list[str], out: Path, env: str = "") -> Path:
-        """Writes the sources into a copy of the current folder, which supplies the data files."""
+        """Writes the bundle's sources into a copy of the current folder, and returns the copy.
+
+        The current folder supplies the data files, which a bundle does not hold.
+        """
         current = Path.cwd().resolve()
         sources = self.sources_of(env)
         named = " ".join([*sources.values(), *args])
@@ -87,7 +90,7 @@ class BundledWorkloads:
 
 @dataclass(frozen=True)
 class Rerun:
-    """Everything that will be installed and run."""
+    """The plan of a rerun: everything that will be installed and run."""
 
     specs: list[Spec]
     workloads: BundledWorkloads
@@ -105,7 +108,10 @@ def plan_rerun(
     allow_network: bool = False,
     include_output: bool = False,
 ) -> Rerun:
-    """`variables`, `script_args` and `supplies` give what the bundle does not hold."""
+    """Reads a bundle, and returns what a rerun of it would install and run.
+
+    `variables`, `script_args` and `supplies` give what the bundle does not hold.
+    """
     try:
         with opened(bundle) as folder:
             run = load_run(folder)
@@ -153,7 +159,7 @@ def carry_out(rerun: Rerun, out: Path | None, resume: bool, progress: Progress) 
 
 
 def _choose_workloads(run: Run, notices: list[Notice]) -> BundledWorkloads:
-    """Reads only; nothing is written or imported."""
+    """Returns the bundle's workloads that can be run again. Nothing is written or imported."""
     manifest = run.manifest
     chosen = BundledWorkloads(manifest.cases)
     measured = {case.workload for case in manifest.cases}
@@ -218,7 +224,10 @@ def _add_data(workloads: BundledWorkloads, held: Mapping[str, Path]) -> None:
 def _installed(
     workload: WorkloadRecord, sources: Mapping[str, str], suite: Sequence[Workload]
 ) -> Workload | None:
-    """Our own copy, unless the bundle brings another: `built_in` is only the stranger's word."""
+    """Returns our own copy of a built-in workload, or None if the bundle's source differs from it.
+
+    The bundle's claim that a workload is built in is only a stranger's word.
+    """
     for path, text in sources.items():
         ours = BUILT_IN_SUITE / PurePosixPath(path).name
         if not (ours.is_file() and read_text(ours) == text):
@@ -230,7 +239,11 @@ def _installed(
 
 
 def _make_room(layout: Layout, current: Path, sources: Sequence[Path]) -> None:
-    """Leaves no link for a source to be written through, and no module of ours to be imported."""
+    """Changes the plan for copying the current folder, so that a bundle's sources can go into it.
+
+    No link is left that a source could be written through, and no local module that it could
+    import.
+    """
     taken = set(sources)
     folders = dict.fromkeys(folder for path in sources for folder in reversed(path.parents))
 
@@ -276,7 +289,7 @@ def _origin_notices(manifest: Manifest, allow_network: bool) -> Iterator[Notice]
 
 
 def _built(manifest: Manifest, notices: list[Notice]) -> list[EnvironmentRecord]:
-    """The environments that the reporter could build: only those have a lock."""
+    """Returns the baseline and the environments that the reporter built, which have a lock."""
     baseline, *others = records = manifest.environments
     if not 2 <= len({record.name for record in records}) == len(records) <= MAX_ENVIRONMENTS:
         raise InputError(
@@ -293,7 +306,10 @@ def _built(manifest: Manifest, notices: list[Notice]) -> list[EnvironmentRecord]
 def _with_variables(
     records: list[EnvironmentRecord], given: _Variables, notices: list[Notice]
 ) -> list[EnvironmentRecord]:
-    """A withheld value is stored as a short hash, which tells whose a given value is."""
+    """Returns the environments with the variables' values that the bundle withholds filled in.
+
+    A withheld value is stored as a short hash, which shows to which side a given value belongs.
+    """
     redactor = Redactor()
     hidden = {
         item for record in records for item in record.variables.items() if has_placeholder(item[1])
@@ -370,7 +386,10 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
 
 
 def _cpus(manifest: Manifest, notices: list[Notice]) -> int | None:
-    """As many as the reporter had, since their number changes the answer."""
+    """Returns how many CPUs the rerun uses, or None for all of them.
+
+    It takes as many as the reporter had, if it can, since their number changes the answer.
+    """
     theirs = max(1, manifest.settings.cpus or max(host.cores for host in manifest.machines))
     available = len(machine.available_cpus())
     if theirs > available:

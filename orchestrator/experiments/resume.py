@@ -38,7 +38,10 @@ def has_placeholder(stored: str) -> bool:
 
 
 def may_be_redacted(stored: str) -> bool:
-    """A `.` may stand for the absolute path of the folder in which it was typed."""
+    """Returns whether a word of a stored command may differ from what was typed.
+
+    Besides a placeholder, a `.` may stand for the absolute path of the current folder.
+    """
     return has_placeholder(stored) or _CURRENT_FOLDER.search(stored) is not None
 
 
@@ -51,7 +54,7 @@ def _refusal(what: str) -> InputError:
 
 @dataclass(frozen=True)
 class Invocation:
-    """How a run was begun, exactly. Its folder is redacted and goes public, so this lies elsewhere.
+    """The exact command, folder and variables with which a run was begun.
 
     It is kept in the user's state folder under the run's id, and so follows a folder that is moved.
     """
@@ -86,7 +89,7 @@ def load_invocation(run_id: str) -> Invocation | None:
 def remembered(
     invocation: Invocation, wanted: Manifest, folder: Path, progress: Progress
 ) -> Iterator[None]:
-    """Keeps it for the run in `folder`, whose id `wanted` takes. One that differs is refused.
+    """Saves the invocation of the run in `folder`, and refuses one that differs from the saved one.
 
     If the request then turns out to be wrong, what was kept before is put back.
     """
@@ -117,7 +120,10 @@ def remembered(
 
 
 def _check_invocation(earlier: Invocation, now: Invocation) -> None:
-    """Names what differs, and never shows a value."""
+    """Raises an error if the arguments or variables have changed.
+
+    It names them but shows no value.
+    """
     if earlier.script_args != now.script_args:
         raise _refusal("the script's arguments are not as they were")
     for before, after in zip(earlier.variables, now.variables, strict=False):
@@ -154,7 +160,11 @@ def _prune(folder: Path) -> None:
 
 
 def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[Workload]) -> None:
-    """Checks the request against the stored run, and takes over its other settings."""
+    """Prepares a stored run's manifest to be resumed with the request in `wanted`.
+
+    It raises an error if the two would not measure the same thing, and otherwise takes over the new
+    settings.
+    """
     # An earlier release may have stored in the open what is hidden now.
     exact, redacted = next((file.args for file in files), []), wanted.settings.script_args
     if len(exact) == len(redacted) == len(stored.settings.script_args):

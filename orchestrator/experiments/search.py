@@ -13,7 +13,7 @@ from orchestrator.experiments.earlier import take_over
 from orchestrator.experiments.precision import is_precise
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.result import Result, conclude
-from orchestrator.experiments.trial import TRIALS, Experiment, VariantPair
+from orchestrator.experiments.trial import Experiment, VariantPair
 from orchestrator.files import remove_tree
 from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment
@@ -34,7 +34,6 @@ from orchestrator.store.folder import (
 R = TypeVar("R", bound=SearchResult)
 
 _OF_THE_SHOWN_TRIAL = ("diagnoses", "locks", "logs", "profiles", "sources")
-_TRIALS_IN_FORMAT_1 = "probes"
 
 
 class Search(ABC):
@@ -48,11 +47,14 @@ class Search(ABC):
 
     @abstractmethod
     def prepare(self, good: Environment, bad: Environment) -> None:
-        """Refuses what cannot be searched, once the ends are built and before they are measured."""
+        """Raises an error if the search is impossible.
+
+        It is called before the ends are measured.
+        """
 
     @abstractmethod
     def pursue(self, whole: Estimate) -> None:
-        """Searches. It is called only if the bad end is worse."""
+        """Carries out the search. It is called only if the bad end is worse than the good one."""
 
     @abstractmethod
     def shown(self) -> VariantPair:
@@ -60,10 +62,10 @@ class Search(ABC):
 
     @abstractmethod
     def record(self, manifest: Manifest, whole: Estimate) -> None:
-        """Adds what is known so far."""
+        """Adds the search's results so far to the manifest."""
 
     def knows_ends(self, whole: Estimate) -> bool:
-        """Whether the bad end, which is worse, has been measured well enough to search."""
+        """Returns whether the regression has been measured well enough for the search to begin."""
         return is_precise(whole)
 
     def with_subject(self, result: R) -> R:
@@ -98,7 +100,7 @@ def run_search(
     progress: Progress,
     earlier: Run | None = None,
 ) -> Result:
-    """An interruption returns a partial result, with its report."""
+    """Runs a search from start to finish and writes its report, a partial one if interrupted."""
     comparison = request.comparison
     files, planned = planned_comparison(comparison)
     if earlier:  # the request's -k is not the user's own, but names that run's worst case
@@ -139,8 +141,6 @@ def _open(folder: Path, opening: Manifest) -> None:
             "Repeat that with --resume, or start a new search without it.",
         )
     opening.created = stored.created
-    if (folder / _TRIALS_IN_FORMAT_1).is_dir() and not (folder / TRIALS).exists():
-        (folder / _TRIALS_IN_FORMAT_1).rename(folder / TRIALS)
 
 
 def _question(command: list[str]) -> list[str]:
@@ -150,7 +150,7 @@ def _question(command: list[str]) -> list[str]:
 
 
 def _publish(search: Search, opening: Manifest, folder: Path, finished: bool) -> Result:
-    """The search's folder becomes an ordinary run: a copy of one trial, with the outcome."""
+    """Writes a search's report, by making its folder a copy of one trial with the outcome added."""
     source = search.experiment.folder_of(search.shown())
     tried = (source / MANIFEST).exists()
     run = load_run(source if tried else folder)

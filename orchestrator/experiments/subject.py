@@ -58,7 +58,10 @@ class Subject:
 
     @property
     def is_binary(self) -> bool:
-        """A side has the fault or has not, which shows only beside the good one."""
+        """Returns whether the fault is all or nothing: a hang, a failure or a different output.
+
+        Such a fault shows only in a comparison with the good side.
+        """
         return self.halt is not None or self.figure == "output"
 
     def __str__(self) -> str:
@@ -145,7 +148,11 @@ def badness(estimate: Estimate) -> tuple[bool, bool, bool, bool, float]:
 
 
 def _worst_kind(contrast: Contrast, time: Subject, memory: Subject) -> Subject:
-    """Time, unless the peak of memory grew by a larger factor. Failing both, the output."""
+    """Chooses whether a search follows time, memory or output.
+
+    It takes time, unless the peak of memory grew by a larger factor. If neither got worse, it takes
+    the output if that differs.
+    """
     slower, peak = time.estimate(contrast), estimate_memory(contrast, "peak", memory.index)
     if memory.estimate(contrast).worse:
         return time if slower.worse and not (peak and peak.factor > (slower.ratio or 1)) else memory
@@ -177,7 +184,10 @@ def _new_halt(contrast: Contrast) -> Halt | None:
 
 
 def _is_alike(halt: Halt, other: Halt) -> bool:
-    """A hang is caught at any line of its loop. An exception elsewhere is another fault."""
+    """Returns whether two hangs or failures are the same fault.
+
+    A hang may be caught at any line of its loop, but an exception must come from the same place.
+    """
     same_place = halt.kind == "hang" or halt.place == other.place
     return (halt.kind, halt.error) == (other.kind, other.error) and same_place
 
@@ -212,5 +222,5 @@ def _asked_region(case: Case, request: SearchRequest) -> int | None:
     places = list(dict.fromkeys(format_place(each) for each in case.regions if each.source))
     raise InputError(
         f"{case.name} has no statement at {asked}.",
-        f"It has {', '.join(places[:30])}{', …' * (len(places) > 30)}.",
+        f"It has {', '.join(places[:30])}{', …' if len(places) > 30 else ''}.",
     )

@@ -28,7 +28,7 @@ _MOST_NAMED = 20
 
 @dataclass(frozen=True)
 class Supplies:
-    """What the user says about them."""
+    """The user's choices for a bundle's private packages: supply, take from the index, or omit."""
 
     locations: Sequence[str] = ()  # each is [SIDE=]LOCATION
     from_index: Sequence[str] = ()
@@ -219,7 +219,10 @@ def _is_version(version: str, pin: Pin) -> bool:
 
 
 def _in_sources(need: _Need, needs: Sequence[_Need], sources: Mapping[str, str]) -> dict[str, str]:
-    """Returns its files, by their paths once installed, if the workload ran it from its folder."""
+    """Returns a private package's files from the bundle's sources, keyed by installed path.
+
+    The result is empty unless the workload ran the package from its own folder.
+    """
     record, name = need.record, need.pin.name
     modules = record.modules.get(name) or [name.replace("-", "_")]
     is_alike = all(each.identity == need.identity for each in needs if each.pin.name == name)

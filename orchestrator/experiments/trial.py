@@ -33,7 +33,6 @@ from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.measuring import Then
 from orchestrator.measure.scheduling.stopping import FromTheStart, Satisfied, is_settled
-from orchestrator.measure.variants import planned_variant
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
@@ -47,8 +46,6 @@ from orchestrator.redaction.redactor import Redactor
 from orchestrator.report.wording import search as wording
 from orchestrator.store.folder import RunFolder
 
-TRIALS = "trials"
-
 _ADDED = "built.txt"
 _EVERY_CASE = "*"  # in the key of a trial's folder; no filter can be spelt so
 # Of a shared budget, for the first comparison and again for its profiles.
@@ -60,11 +57,11 @@ VariantPair = tuple[Variant[Spec], Variant[Spec]]  # the known side first
 
 
 class OutOfTimeError(Exception):
-    """The budget that all trials share is spent."""
+    """Raised when the budget that all trials share is spent."""
 
 
 class Experiment:
-    """Trials of one workload that follow one figure, and the environments that they need.
+    """The trials of one search, which all follow one figure, and the environments that they need.
 
     `notices` come from planning the first trial's environments, and are stored with it.
     """
@@ -83,7 +80,7 @@ class Experiment:
         self.files = files
         budget = request.comparison.settings.budget if request.shares_budget else None
         self.deadline = Deadline(budget)  # of all trials together
-        self._folder = folder / TRIALS
+        self._folder = folder / "trials"
         self._notices = list(notices)
         self._first: list[Variant[Spec]] = []  # the sides of the trial that chose the subject
         self._environments: dict[str, Environment] = {}
@@ -95,7 +92,7 @@ class Experiment:
             self._added = set((self._folder / _ADDED).read_text(encoding="utf-8").split())
 
     def trial(self, a: Variant[Spec], b: Variant[Spec], enough: Enough = is_precise) -> Estimate:
-        """Returns `b` against `a`. If one cannot be built or run, the estimate has the reason.
+        """Measures `b` against `a` until the estimate is `enough`, and returns the estimate.
 
         The first trial measures every case, and the one that got worst is the subject of the rest.
         """
@@ -107,7 +104,11 @@ class Experiment:
         return self._trial(subject, a, b, enough)
 
     def _halt_trial(self, subject: Subject, a: Variant[Spec], b: Variant[Spec]) -> Estimate:
-        """It shows only beside a side without it, so the good end stands in for a bad one."""
+        """Finds whether `a` and `b` have an all-or-nothing fault, such as a hang.
+
+        The fault shows only beside a side without it, so the good end stands in for an `a` that has
+        it.
+        """
         good = self._first[0]
         if a != good and repr(a) not in self._halts:
             known = self._halt_trial(subject, good, a)
@@ -152,7 +153,10 @@ class Experiment:
         return run
 
     def diagnose(self, pair: VariantPair, briefly: bool = False) -> Run:
-        """Adds profiles to a trial, unless they are not wanted. `briefly` spares native code."""
+        """Adds profiles to a trial, unless the user turned them off.
+
+        `briefly` skips native code.
+        """
         run = self.stored(pair)
         settings = run.manifest.settings
         if self.request.comparison.settings.diagnose and not (self.subject and self.subject.halt):
@@ -216,10 +220,13 @@ class Experiment:
         names = "--".join(re.sub(r"[^\w.+-]", "_", variant.name)[:40] for variant in pair[:2])
         cases = None if self._is_first(pair) else self._filter(pair)
         cases = _EVERY_CASE if every_case else cases
-        return self._folder / f"{names}-{cache.key_of(*map(self._identity, pair), cases)[:8]}"
+        return self._folder / f"{names}-{cache.key_of(*map(_identity, pair), cases)[:8]}"
 
     def environment(self, spec: Spec) -> Environment | None:
-        """None if it cannot be built. Trouble with the disk or the network is raised."""
+        """Returns the environment for a spec, building it once, or None if it cannot be built.
+
+        Trouble with the disk or the network is raised instead.
+        """
         key = repr(spec)
         if key not in self._environments and key not in self._failures:
             self.progress.label = spec.name
@@ -240,7 +247,9 @@ class Experiment:
         return self._environments.get(key)
 
     def executions_left(self) -> float:
-        """For how many rounds of one side a shared budget has room, going by the first trial."""
+        """Returns how many more rounds of one side fit in the shared budget, going by the first
+        trial.
+        """
         visits = self.stored(self._first).visits if self.deadline.seconds else []
         seconds = visits[-1].seconds / len(self._first) if visits else 0.0
         return self.deadline.left() / max(seconds, 1e-3)
@@ -249,12 +258,15 @@ class Experiment:
         return self._failures[repr(spec)].partition("\n")[0].partition(": ")[2]
 
     def keep_only(self, specs: Iterable[Spec]) -> None:
-        """The rest go before the next measurement. Those of the first trial always stay."""
+        """Marks all other environments for removal before the next measurement.
+
+        Those of the first trial always stay.
+        """
         keys = set(map(repr, [*specs, *(variant.environment for variant in self._first)]))
         self._environments = {k: built for k, built in self._environments.items() if k in keys}
 
     def clear_up(self) -> None:
-        """Frees what was built for a trial and is no longer needed."""
+        """Deletes the environments that were built for a trial and are no longer needed."""
         needed = {each.folder.name for each in self._environments.values() if each.folder}
         if not self.request.keep and (unwanted := self._added - needed):
             remove(entry.folder for entry in cache.entries() if entry.folder.name in unwanted)
@@ -292,7 +304,7 @@ class Experiment:
         return worst
 
     def _measure_in_time(self, run: Run, pair: Variants, satisfied: Satisfied) -> None:
-        """Raises OutOfTimeError in place of a round that a shared budget has no room for."""
+        """Measures until `satisfied`, or raises `OutOfTimeError` if the shared budget runs out."""
         if not self.deadline.seconds:
             self._measure(run, pair, satisfied)
             return
@@ -321,7 +333,10 @@ class Experiment:
         every_case: bool = False,
         seconds: float | None = None,
     ) -> None:
-        """`seconds` replaces the part of a shared budget that such a trial usually gets."""
+        """Builds a trial's variants and measures them until `satisfied`.
+
+        `seconds` replaces the part of a shared budget that such a trial usually gets.
+        """
         folder = self.folder_of(pair, every_case)
         for variant, record in zip(pair, run.manifest.environments, strict=True):
             spec = variant.environment
@@ -353,15 +368,11 @@ class Experiment:
             return self.request.comparison.settings.filter
         return f"^{re.escape(case.name)}$"
 
-    def _identity(self, variant: Variant[Spec]) -> str:
-        """A variant that a spec can state has that spec's key, as it had in format 1."""
-        spec = _as_spec(variant)
-        plain = planned_variant(spec, self.request.comparison.settings)
-        is_plain = (variant.tree, variant.interventions) == (plain.tree, plain.interventions)
-        if is_plain and not variant.checkout:
-            return cache.key_of(repr(spec))
-        # A scratch tree lies elsewhere each time, and its variant is named for what it holds.
-        return cache.key_of(repr(replace(variant, tree=variant.tree and Path())))
+
+def _identity(variant: Variant[Spec]) -> str:
+    """Returns a key for a variant that stays the same when the search is resumed."""
+    # A scratch tree lies elsewhere each time, and its variant is named for what it holds.
+    return cache.key_of(repr(replace(variant, tree=variant.tree and Path())))
 
 
 def _as_spec(variant: Variant[Spec]) -> Spec:
@@ -374,7 +385,7 @@ def _unbuilt(run: Run) -> Estimate | None:
 
 
 class _LabelledProgress(Progress):
-    """Says which trial a step belongs to, and does not repeat for every trial what was said."""
+    """A `Progress` that labels each step with its trial, and says each message only once."""
 
     def __init__(self, progress: Progress) -> None:
         self.label = ""

@@ -98,7 +98,8 @@ class Regression:
             signs += [f"<{probe}> {change.name}" for change in grown][:_MOST_CAUSES]
         if explanation:
             signs += [f"<more> {counter.name}" for counter in explanation.moved_counters]
-            signs += ["<native>"] * explanation.mostly_native
+            if explanation.mostly_native:
+                signs.append("<native>")
         return "\n".join(signs)
 
     @cached_property

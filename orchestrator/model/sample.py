@@ -7,7 +7,7 @@ left out: they differ by tens of megabytes between versions and cost the user no
 from itertools import zip_longest
 from typing import Literal, Self
 
-from pydantic import AliasChoices, Field, JsonValue, model_validator
+from pydantic import JsonValue, model_validator
 
 from orchestrator.model.lines import SampledLines
 from orchestrator.model.output import StoredOutput
@@ -75,10 +75,7 @@ class Sample(Record):
     setup_per_call: float = 0.0  # untimed: setups between the calls, or what a `timer` leaves out
     setup_each_call: bool | None = None  # False if a trial showed that one setup is enough
     batches: Batches = Batches()
-    regions: list[RegionSample] = Field(
-        default=[],
-        validation_alias=AliasChoices("regions", "statements"),  # format 1's name
-    )
+    regions: list[RegionSample] = []
     # Further executions, forked after the same imports: the regions that each ran from there on.
     # Entry `i` was taken next to entry `i` of every other side.
     repeats: list[list[RegionSample]] = []

@@ -15,7 +15,7 @@ class Statement(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Statements that every version has, in some form."""
+    """A set of statements that has a counterpart in every version of a file."""
 
     position: int  # among the first version's statements
     is_same: bool  # the statement at that position, and not the differing ones before it
@@ -24,7 +24,7 @@ class Group(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def matching_lines(theirs: str, own: str) -> Mapping[int, int]:
-    """By the number of each line of `theirs` that has a counterpart, that of the counterpart."""
+    """Maps each line number in the text `theirs` to that of its counterpart in `own`, if any."""
     old, new = ([line.strip() for line in text.split("\n")] for text in (theirs, own))
     found: dict[int, int] = {}
     for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
@@ -38,7 +38,7 @@ def matching_lines(theirs: str, own: str) -> Mapping[int, int]:
 def _similar(
     old: Sequence[str], these: range, new: Sequence[str], those: range
 ) -> Iterator[tuple[int, int]]:
-    """The most alike pair, and then the same above it and below it."""
+    """Yields pairs of similar lines from two ranges, the most alike first, with no two crossing."""
     if len(these) * len(those) > _MOST_PAIRS:
         return
     scores = [(_likeness(old[i], new[j]), i, j) for i in these for j in those if old[i] and new[j]]
@@ -55,7 +55,7 @@ def _likeness(one: str, other: str) -> float:
 
 
 def shared_groups(versions: Sequence[tuple[str, Sequence[Statement]]]) -> list[list[Group]] | None:
-    """For each version's source and statements, the group of each statement.
+    """Groups the statements of several versions of a file, and returns each statement's group.
 
     What differs between two shared statements is one group. If some version has nothing there, it
     joins the next of its kind. Returns None if only some versions have imports, or a body.

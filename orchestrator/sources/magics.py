@@ -34,7 +34,7 @@ class PlainCell:
 
 
 def plain_cell(text: str) -> PlainCell:
-    """The cell as Python, with as many lines as it had."""
+    """Returns a notebook cell as plain Python, with the same number of lines."""
     lines = _dedented(text.split("\n"))
     cell = PlainCell()
     while (start := len(cell.lines)) < len(lines):
@@ -60,7 +60,7 @@ def plain_cell(text: str) -> PlainCell:
 
 
 def shell_lines(source: str) -> list[str]:
-    """The commands that `plain_cell` left in `source` as comments, without their `!` or `%`."""
+    """Returns the commands that `plain_cell` turned into comments, without their `!` or `%`."""
     commands, in_cell_magic = [], False
     for line in re.sub(r"\\[ \t]*\n# ", " ", source).split("\n"):
         code, _, comment = line.partition("# ")
@@ -74,14 +74,17 @@ def shell_lines(source: str) -> list[str]:
 
 
 def _dedented(lines: list[str]) -> list[str]:
-    """IPython removes the first line's indentation from the whole cell."""
+    """Removes the first line's indentation from every line of a cell, as IPython does."""
     first = next((line for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
     indent = first.removesuffix(first.lstrip())
     return [line.removeprefix(indent) for line in lines]
 
 
 def _is_magic(code: str) -> bool:
-    """A pattern alone cannot tell: in `print("n = %d" % n)` the `= %` lies inside a string."""
+    """Returns whether a line is IPython's own syntax, such as a magic or a shell command.
+
+    A pattern alone cannot tell: in `print("n = %d" % n)` the `= %` lies inside a string.
+    """
     from IPython.core.inputtransformer2 import TransformerManager, make_tokens_by_line
 
     if _WITHOUT_SIGN.fullmatch(code):
@@ -111,7 +114,10 @@ def _unwrapped(code: str, cell: PlainCell) -> str:
 
 
 def _stand_in(code: str, cell: PlainCell, in_block: bool) -> str:
-    """Python that keeps the surrounding block valid, and an assigned name defined."""
+    """Returns the Python line that replaces a magic or a shell command.
+
+    It keeps the surrounding block valid, and defines any name that the magic assigned to.
+    """
     match = _ESCAPE.fullmatch(code)
     sets_variable = match and match["sign"] == "%" and match["name"] in ("env", "set_env")
     if match and sets_variable and (setting := _ASSIGNMENT.fullmatch(match["rest"])):
@@ -130,7 +136,7 @@ def _end_of_magic(lines: list[str], start: int) -> int:
 
 
 def _end_of_statement(lines: list[str], start: int) -> int:
-    """The index after the logical line at `start`: a magic can begin nowhere inside it."""
+    """Returns the index after the logical line that begins at `start`. No magic can begin in it."""
     from IPython.core.inputtransformer2 import make_tokens_by_line
 
     length = 1  # doubled, since reading the rest of the cell for each statement would be slow

@@ -45,7 +45,7 @@ class Notebook(Record):
 
 
 def read_notebook(path: Path) -> Notebook:
-    """All code cells in order. Every line of a cell is one line of `source`."""
+    """Reads a notebook's code cells in order. Every line of a cell is one line of `source`."""
     plain = {
         number: plain_cell(text)
         for number, cell in enumerate(_stored_cells(path), start=1)
@@ -84,7 +84,10 @@ def _stored_cells(path: Path) -> list[Any]:
 
 
 def _within_schema(entry: dict[str, Any]) -> dict[str, Any]:
-    """Is given each object of the JSON. Its keys tell the format, whatever it declares."""
+    """Strips a notebook's top-level JSON object to what nbformat needs. Others pass unchanged.
+
+    The notebook's keys decide its format, whatever version it declares.
+    """
     metadata = entry["metadata"] if isinstance(entry.get("metadata"), dict) else {}
     if isinstance(cells := entry.get("cells"), list):
         return {"nbformat": 4, "metadata": metadata, "cells": list(map(_bare_cell, cells))}
@@ -94,7 +97,10 @@ def _within_schema(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _bare_cell(cell: object) -> dict[str, Any]:
-    """Format 3 calls a code cell's text `input`, and format 4 `source`."""
+    """Returns a cell with only its type and code.
+
+    nbformat 3 calls a code cell's text `input` and nbformat 4 `source`, so both are set.
+    """
     given = cell if isinstance(cell, dict) else {}
     kind = str(given.get("cell_type", "")).strip().lower()
     text = given.get("source") or given.get("input") or ""

@@ -29,12 +29,12 @@ def parse(source: str) -> ast.Module | None:
 
 @lru_cache(maxsize=64)  # each kind asks, and the modules of a folder import the same few
 def top_level(source: str) -> "TopLevel":
-    """A source that does not parse has an empty one."""
+    """Returns the top-level statements of a source, or none if it does not parse."""
     return TopLevel(parse(source) or ast.Module([], []))
 
 
 def statement_starts(source: str) -> dict[int, int]:
-    """For each line, the first line of the innermost statement that it is in."""
+    """Maps each line number to the first line of the innermost statement that holds that line."""
     starts: dict[int, int] = {}
     for node in ast.walk(parse(source) or ast.Module([], [])):  # outer ones first
         if isinstance(node, ast.stmt):
@@ -59,12 +59,15 @@ class TopLevel:
         return names_read(self.definitions)
 
     def derives_classes(self) -> bool:
-        """Such a class may inherit from an installed library, which only an import can show."""
+        """Returns whether a public class in the file has a base class.
+
+        It may inherit from an installed library, which only an import can show.
+        """
         classes = [node for node in self.definitions if isinstance(node, ast.ClassDef)]
         return any(node.bases and not node.name.startswith("_") for node in classes)
 
     def unreached(self) -> set[str]:
-        """The public definitions to which no top-level code leads."""
+        """Returns the public functions and classes that running the file never uses."""
         left, names = self.definitions, names_read(self.code)
         while reached := [node for node in left if node.name in names]:
             left, names = [node for node in left if node not in reached], names_read(reached)
@@ -72,7 +75,7 @@ class TopLevel:
 
     @cached_property
     def results(self) -> set[str]:
-        """Variables that calls compute for the top level alone."""
+        """Returns the top-level variables that a call computes and no function or class reads."""
         assigned = {
             part.id
             for node in self.code
@@ -84,7 +87,7 @@ class TopLevel:
         return {name for name in unread if not _NAME_OF_A_DECLARATION.fullmatch(name)}
 
     def only_defines(self, in_package: bool) -> bool:
-        """Whether it defines things for others to use, and does no more than prepare them."""
+        """Returns whether the file only defines and prepares things for other code to use."""
         if not self.definitions or self.does_work():
             return False
         functions = {node.name for node in self.definitions if not isinstance(node, ast.ClassDef)}
@@ -100,7 +103,9 @@ class TopLevel:
         return not self.results - names_read(assignments)
 
     def holds_tests(self, path: Path) -> bool:
-        """Whatever else their file computes, tests that nothing calls are what it is for."""
+        """Returns whether the file is meant for a test runner: it has tests that nothing in it
+        calls.
+        """
         for_a_runner = any(
             re.search(r"\b(pytest|unittest)\b", ast.unparse(n)) for n in self.imports
         )
@@ -111,7 +116,7 @@ class TopLevel:
         )
 
     def reports(self, node: ast.stmt) -> bool:
-        """Whether it prints what the file has worked out, and not just that it is loading."""
+        """Returns whether a statement prints a computed result, and not just a fixed message."""
         prints = [call for call in _calls_in(node) if called_name(call) == "print"]
         own = {definition.name for definition in self.definitions}
         return any(
@@ -125,7 +130,7 @@ class TopLevel:
         return any(map(self._works, self.code))
 
     def _uses_a_result(self, functions: set[str]) -> bool:
-        """Whether it has a function of its own run for the effect, or prints a call's result."""
+        """Returns whether the top level calls `functions` for their effect, or prints a result."""
         computed = {
             name.id
             for node in self.code
@@ -155,7 +160,10 @@ class TopLevel:
 
 
 def _flattened(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
-    """Conditions and handlers around imports and definitions change nothing of their kind."""
+    """Yields the statements of a body, with `if` and `try` replaced by the statements within.
+
+    `if __name__ == "__main__"` is kept whole.
+    """
     for node in body:
         if isinstance(node, ast.If) and not is_main_guard(node):
             yield from _flattened(node.body + node.orelse)
@@ -178,7 +186,10 @@ def is_main_guard(node: ast.stmt) -> bool:
 
 
 def names_read(nodes: Iterable[ast.AST]) -> set[str]:
-    """Variables and attributes. Setting `time_x.params` is no use of `time_x`."""
+    """Returns the variables and attributes that the nodes read.
+
+    Setting `time_x.params` does not count as reading `time_x`.
+    """
     parts = [part for node in nodes for part in ast.walk(node)]
     configured = {
         id(part.value)

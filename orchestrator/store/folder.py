@@ -18,7 +18,7 @@ from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Notice
 from orchestrator.model.run import FORMAT, Diagnoses, Manifest, Run
 from orchestrator.model.sample import Visit
-from orchestrator.store.migration import migrate, with_private_marked
+from orchestrator.store.migration import migrate, migrated_visit, with_private_marked
 
 DATA = "data"
 MANIFEST = "run.json"
@@ -307,7 +307,7 @@ def _read_visits(folder: Path, manifest: Manifest) -> list[Visit]:
     with suppress(FileNotFoundError), (folder / SAMPLES).open("rb") as file:
         for line in filter(bytes.strip, file):
             try:
-                visits.append(Visit.model_validate_json(line))
+                visits.append(Visit.model_validate_json(migrated_visit(line)))
             except ValidationError:
                 damaged += 1
     lost = max(damaged, manifest.visit_count - len(visits))

@@ -1,10 +1,12 @@
 """Brings what earlier releases stored up to the present format.
 
-Only `run.json` needs it. Samples and diagnoses are read as they are, in any format, so a folder
-that was interrupted while it was being rewritten still opens.
+Only `run.json` goes by the format that it states. Samples and diagnoses are read in any format, so
+a folder that was interrupted while it was being rewritten still opens.
 """
 
+import json
 import re
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -31,6 +33,20 @@ def migrate(manifest: dict[str, Any]) -> None:
         _from_format_1(manifest)
     if manifest["format"] == 2:
         _from_format_2(manifest)
+
+
+def migrated_visit(line: bytes) -> bytes:
+    """Returns a line of `samples.jsonl` in the present format, or unchanged if it is damaged.
+
+    Format 1 called a sample's regions `statements`.
+    """
+    if b'"statements"' in line:
+        with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            visit = json.loads(line)
+            for sample in visit["samples"]:
+                sample.setdefault("regions", sample.pop("statements", []))
+            return json.dumps(visit).encode()
+    return line
 
 
 def _from_format_2(manifest: dict[str, Any]) -> None:

@@ -54,7 +54,6 @@ def test_bisect_survives_an_interruption_and_a_kill(verdiff, publish, search, ca
     wait_for(lambda: begun() >= 4)
     process.kill()
     process.communicate()
-    trials.rename(trials.with_name("probes"))  # as format 1 called it
 
     outcome = succeed(verdiff, ["bisect", "--resume", "--out", "out"])
     summary, found = outcome.summary, outcome.summary["bisect"]

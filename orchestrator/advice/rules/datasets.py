@@ -36,7 +36,7 @@ _ITERATING = frozenset({"enumerate", "tqdm", "iter", "zip", "as_numpy_iterator",
 
 
 class _Pipelines:
-    """The steps of pipelines, linked through chains, names, parameters and returns."""
+    """The steps of a program's tf.data pipelines, each linked to those before and after it."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -66,11 +66,17 @@ class _Pipelines:
         return _walk(self._before, step, through)
 
     def downstream(self, step: Call, through: Callable[[Call], bool] = bool) -> list[Call]:
-        """Later steps, nearest first. One that fails `through` is included, and ends its branch."""
+        """Returns the later steps of a pipeline, nearest first.
+
+        A step that fails `through` is included, and ends its branch.
+        """
         return _walk(self._after, step, through)
 
     def surely_fed_by(self, step: Call, later: Call) -> bool:
-        """A helper that many files' pipelines pass through seems to join each to all the others."""
+        """Returns whether the data of `step` surely reaches the `later` step.
+
+        A helper that many files' pipelines pass through only seems to join each to all the others.
+        """
         if later.function.module is step.function.module:
             return True
         return all(
@@ -79,19 +85,26 @@ class _Pipelines:
         )
 
     def _sources(self, step: Call) -> Iterator[Value]:
-        """What the pipeline starts from."""
+        """Yields the values from which a step's pipeline starts."""
         for each in (step, *self.upstream(step)):
             for origin in self._program.origins(each.receiver or each):
                 if origin not in self._before:
                     yield self._container(self._container(origin))
 
     def _container(self, value: Value) -> Value:
-        """`tfds.load` gives a dictionary or a tuple of datasets, perhaps inside another tuple."""
+        """Returns the dictionary or tuple that a value was taken from, or else the value itself.
+
+        `tfds.load` gives its datasets in such a container, perhaps inside another tuple.
+        """
         outer = self._program.origins(value.base) if isinstance(value, Item) else ()
         return outer[0] if outer else value
 
     def made_outside(self, data: Value | None, loop: Loop | None) -> list[Call]:
-        """A pipeline that the loop builds anew would lose its cache with each pass."""
+        """Returns the steps of the pipeline behind `data` that `loop` does not build anew.
+
+        A step that the loop builds would lose its cache with each pass. With no loop, only the last
+        steps are returned.
+        """
         last = self._steps_giving(data) if data else []
         if loop is None:
             return last
@@ -103,7 +116,7 @@ class _Pipelines:
         ]
 
     def reads_published_records(self, step: Call) -> bool:
-        """Whether the step gets a catalogue's records as they come, with fields we cannot see."""
+        """Returns whether a step gets records straight from `tfds.load`, with unknown fields."""
         names = (name for source in self._sources(step) for name in self._names(source))
         mapped_before = any(earlier.name == "map" for earlier in self.upstream(step))
         return not mapped_before and "tensorflow_datasets.load" in names
@@ -248,7 +261,7 @@ def _repeats(program: Program, step: Call) -> bool:
 def _consumed_each_epoch(
     program: Program, pipelines: _Pipelines, rule: str
 ) -> dict[Call, ChainStep]:
-    """The last steps of the pipelines that `fit` or a loop reads more than once."""
+    """Returns the pipeline steps that `fit` or a loop reads more than once, and where."""
     found: dict[Call, ChainStep] = {}
     for call in program.calls:
         if call.name == "fit":

@@ -83,7 +83,10 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
 
 
 def _visits_parts(program: Program, iterable: Value | None) -> bool:
-    """A loop over named things, variables or tensors builds a different op for each, once."""
+    """Returns whether a loop goes over named things, variables or tensors.
+
+    Such a loop builds a different op for each of them, and only once.
+    """
     if isinstance(iterable, Call) and iterable.name in ("enumerate", "zip", "sorted", "list"):
         return any(_visits_parts(program, argument) for argument in iterable.args)
     for origin in program.origins(iterable) if iterable else ():
@@ -97,7 +100,9 @@ def _visits_parts(program: Program, iterable: Value | None) -> bool:
 
 
 def _in_test_case(program: Program, loop: Loop) -> bool:
-    """A unit test that loops over examples is there to build the op anew for each."""
+    """Returns whether a loop is in a unit test, which builds an op anew for each example on
+    purpose.
+    """
     owner = loop.function.owner
     bases = program.base_names(owner) if owner else []
     return any(base.endswith("TestCase") for base in bases)
@@ -137,7 +142,7 @@ def _serves_eager_too(function: SourceFunction) -> bool:
 
 
 def _is_fetched(builder: Call, runs: set[Call]) -> bool:
-    """Whether the function that calls the builder goes on to run what it built."""
+    """Returns whether the function that calls `builder` goes on to run the op that it built."""
     values: list[Value] = []
     for run in runs.intersection(builder.function.calls):
         values += run.args[:1] or [run.receiver or run]
@@ -207,7 +212,7 @@ def _is_op(name: str) -> bool:
 
 
 def _from_tensorflow(program: Program, origin: Value, steps: int = 8) -> bool:
-    """Made by TensorFlow, or by a method of something that was, and not yet run."""
+    """Returns whether a value comes from TensorFlow, directly or by methods, and is not yet run."""
     if not isinstance(origin, Call) or origin.name in ("run", "eval", "numpy") or not steps:
         return False
     if names := program.names(origin.callee):
@@ -229,7 +234,10 @@ def _is_tensor(program: Program, value: Value, steps: int = 4) -> bool:
 
 
 def _fetches_new_op(program: Program, run: Call) -> bool:
-    """`sess.run(x * 2)` and `sess.run(x[i])` add an op without naming one."""
+    """Returns whether a `run` or `eval` in a loop fetches an op that its own argument creates.
+
+    `sess.run(x * 2)` and `sess.run(x[i])` add an op without naming one.
+    """
     fetched = run.receiver if run.name == "eval" else run.argument(0, "fetches")
     for part in fetched.parts if isinstance(fetched, Collection) else [fetched]:
         if isinstance(part, Computed) and part.arithmetic and part.loop is run.loop:

@@ -59,7 +59,10 @@ _SELECTS_ONLY = (
 
 @dataclass(frozen=True)
 class Mapped:
-    """`unseen` names what it calls that is neither in the given files nor in a known library."""
+    """A summary of what the function given to `Dataset.map` does.
+
+    `unseen` names what it calls that is neither in the given files nor in a known library.
+    """
 
     calls: tuple[str, ...]
     unseen: tuple[str, ...]
@@ -82,7 +85,10 @@ class Mapped:
 
     @property
     def needs_single_elements(self) -> bool:
-        """A random draw would be shared by the whole batch, so it counts too."""
+        """Returns whether the mapped function would go wrong if it were given a whole batch.
+
+        A random draw counts, since the whole batch would share it.
+        """
         return (
             self.random
             or self.slices
@@ -132,7 +138,7 @@ def inspect_map(program: Program, step: Call) -> Mapped:
 
 
 def _layers(value: Value) -> list[str]:
-    """The names that make up a callable such as `Sequential([Resizing(8, 8), RandomFlip()])`."""
+    """Returns the layers' names in a callable like `Sequential([Resizing(8, 8), RandomFlip()])`."""
     if isinstance(value, Call):
         return [value.name, *(name for part in value.args for name in _layers(part))]
     parts = value.parts if isinstance(value, Collection) else []
@@ -140,7 +146,10 @@ def _layers(value: Value) -> list[str]:
 
 
 def _ragged_features(module: Module) -> list[str]:
-    """The features to parse are usually described away from the mapped function."""
+    """Returns the kinds of variable-length feature that a module mentions anywhere.
+
+    The features to parse are usually described away from the mapped function.
+    """
     names = (call.name for function in module.functions for call in function.calls)
     return [name for name in names if name in ("VarLenFeature", "FixedLenSequenceFeature")]
 
@@ -166,7 +175,7 @@ def _is_known(value: Value, names: list[str], word: str) -> bool:
 
 
 def _nodes(function: SourceFunction) -> list[ast.AST]:
-    """Everything in its body."""
+    """Returns every syntax node in a function's body."""
     if isinstance(function.node, ast.Lambda):
         return list(ast.walk(function.node.body))
     body = function.node.body if isinstance(function.node, ast.FunctionDef) else []
@@ -174,7 +183,9 @@ def _nodes(function: SourceFunction) -> list[ast.AST]:
 
 
 def _only_selects(function: SourceFunction) -> bool:
-    """As in `lambda image, label: image`, which picks a part and computes nothing."""
+    """Returns whether a function only picks parts of its input, as `lambda image, label: image`
+    does.
+    """
     parameters = [value for value in function.names.values() if isinstance(value, Parameter)]
     returned = [
         part
@@ -192,7 +203,7 @@ def _only_selects(function: SourceFunction) -> bool:
 
 
 def _ignores_input(function: SourceFunction) -> bool:
-    """Then its result would not grow a batch dimension."""
+    """Returns whether a lambda uses none of its parameters, so its result would not be batched."""
     given = {value.name for value in function.names.values() if isinstance(value, Parameter)}
     used = {node.id for node in _nodes(function) if isinstance(node, ast.Name)}
     return isinstance(function.node, ast.Lambda) and bool(given) and not given & used
@@ -208,7 +219,7 @@ def _picks_fields(function: SourceFunction) -> bool:
 
 
 def _truncates(function: SourceFunction) -> bool:
-    """`tokens[:limit]` cuts elements of different lengths to a shape that can be batched."""
+    """Returns whether a function slices as in `tokens[:limit]`, which gives elements one length."""
     return any(
         isinstance(node, ast.Slice) and isinstance(node.upper, ast.Name | ast.Attribute)
         for node in _nodes(function)

@@ -69,7 +69,10 @@ def function_in_loop(program: Program, rule: str) -> Iterator[Hit]:
 
 
 def _is_needed_or_rare(call: Call, route: Route) -> bool:
-    """One function for each of several callables or objects is not one function made twice."""
+    """Returns whether making a `tf.function` in a loop is probably intended or seldom repeated.
+
+    One function for each of several callables or objects is not one function made twice.
+    """
     if any(step.function.name.endswith(".__init__") for step in route.calls[1:]):
         return True
     # Another library's decorator may trace the function, and never run its Python again.
@@ -155,7 +158,10 @@ def _takes_many_batches(program: Program, call: Call) -> bool:
 
 
 def _is_whole_evaluation(call: Call, route: Route, new_model: Reach) -> bool:
-    """One `predict` for each model, or over the same data after each epoch, is the intended use."""
+    """Returns whether a `predict` in a loop evaluates a whole data set, which is its intended use.
+
+    That is one call for each model, or one over the same data after each epoch.
+    """
     loop, first = route.loop, route.calls[0]
     model = _passed_in(call.receiver or call, route)
     if is_element(model, loop):
@@ -182,7 +188,7 @@ def _counts_epochs(loop: Loop) -> bool:
 
 
 def _passed_in(value: Value, route: Route) -> Value:
-    """Follows a parameter or `self` of the route's last function back towards the loop."""
+    """Returns what the callers on a route pass for a parameter or `self` of its last function."""
     for call in reversed(route.calls[:-1]):
         root = value
         while isinstance(root, Attribute):
@@ -195,7 +201,7 @@ def _passed_in(value: Value, route: Route) -> Value:
 
 
 def _arguments_change(call: Call, loop: Loop) -> bool:
-    """Whether the arguments use a name that the loop assigns, or call something."""
+    """Returns whether a call's arguments use a name that the loop assigns, or call something."""
     assigned = {
         node.id
         for node in ast.walk(loop.node)
