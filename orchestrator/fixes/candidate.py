@@ -26,13 +26,15 @@ class Candidate:
 
     @property
     def changes(self) -> tuple[object, ...]:
-        """Holds all that it changes, as plain data."""
+        """Returns everything that the candidate changes, as plain data that can be hashed into a
+        key.
+        """
         files = [(each.name, each.new) for each in self.patch.files] if self.patch else []
         return self.variables, self.interventions, files
 
     @property
     def diff(self) -> str:
-        """Is empty unless the patch is all that was measured."""
+        """Returns the candidate's diff, or an empty string if it changes more than files."""
         more = self.variables or self.interventions or self.additions or self.spec
         return self.patch.diff() if self.patch and not more else ""
 
@@ -44,14 +46,18 @@ class Candidate:
 
 
 def patching(fix: Fix, patch: Patch, suggested: bool) -> Candidate:
-    """A setting that has to split a line is an edit, since its lines then quote the user's."""
+    """Returns a candidate that applies a patch to the user's files.
+
+    If the patch changes existing lines, the fix counts as an edit, since it then quotes the user's
+    code.
+    """
     lines, where = patch.to_paste()
     said = {"apply": lines, "where": where, "kind": fix.kind if patch.only_adds else "edit"}
     return Candidate(fix.model_copy(update=said), suggested, patch=patch)
 
 
 def combined(parts: Sequence[Candidate], code: UserFiles) -> Candidate | None:
-    """Returns None if their edits cannot all be made."""
+    """Returns one candidate that applies all of `parts`, or None if their edits conflict."""
     edits = [edit for each in parts if each.patch for edit in each.patch.edits]
     patch = code.patch(edits)
     if edits and not patch:
@@ -89,7 +95,10 @@ def combined(parts: Sequence[Candidate], code: UserFiles) -> Candidate | None:
 def shell_lines(
     variables: Mapping[str, str | None], packages: Sequence[str] = (), private: bool = True
 ) -> str:
-    """`private` values may be the user's secrets."""
+    """Returns the shell commands that install the packages and set or unset the variables.
+
+    If `private`, the values may be the user's secrets, and are redacted.
+    """
     given = {name: value for name, value in variables.items() if value is not None}
     shown = Redactor().variables(given) if private else given
     lines = [shlex.join(["pip", "install", *packages])] if packages else []

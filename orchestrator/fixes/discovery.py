@@ -56,7 +56,10 @@ def _variable(title: str, name: str, value: str | None, effect: str, suggested: 
 
 
 def changed_defaults(regression: Regression) -> Iterator[Candidate]:
-    """The old value, passed by the user's own calls and made the default again."""
+    """Yields fixes for library functions whose default arguments changed between the sides.
+
+    One passes the old value in the user's calls, and another makes it the default again.
+    """
     origin = regression.comparison.output_origin
     for each in origin.defaults[:_MOST] if origin and regression.metric == "output" else ():
         if not each.was.startswith("<"):
@@ -77,7 +80,7 @@ def _omits(functions: Collection[LibraryFunction], argument: str, callee: Callee
 
 
 def _passed_as_at(changed: ChangedDefault, code: UserFiles) -> Iterator[Candidate]:
-    """Passes it to the function whose default the call on that line was seen to use."""
+    """Yields an edit that passes an old default to the function that was seen to use the new one."""
     functions = {
         LibraryFunction(each.path, each.name)
         for file, call, callee in code.calls_to(lambda callee: callee.name == changed.function)
@@ -113,7 +116,9 @@ def _defaults(node: ast.FunctionDef) -> dict[str, Default]:
 
 
 def _literal(node: ast.expr) -> str:
-    """Empty unless it is a plain value, which means the same in any module."""
+    """Returns the source of a constant, which means the same in any module, or else an empty
+    string.
+    """
     inner = node.operand if isinstance(node, ast.UnaryOp) else node
     return ast.unparse(node) if isinstance(inner, ast.Constant) else ""
 
@@ -140,7 +145,10 @@ def _default_put_back(
 
 
 def changed_flags(regression: Regression) -> Iterator[Candidate]:
-    """Plain values of modules, classes and tables of options, which the slow path reads."""
+    """Yields fixes that restore a library's changed constants, if the slow code reads them.
+
+    The constants may be in a module, a class or a table of options.
+    """
     functions = regression.slow_path[:_MOST_FUNCTIONS]
     nodes = list(filter(None, (regression.bad.function(*each) for each in functions)))
     constants = (
@@ -172,7 +180,10 @@ def changed_flags(regression: Regression) -> Iterator[Candidate]:
 
 
 def _flags(scope: ast.Module | ast.ClassDef) -> dict[str, tuple[str, str]]:
-    """By how each is spelt from its module: the word that code reads it by, and its value."""
+    """Returns the constants that a module or class sets, keyed by how each is written from there.
+
+    Each comes with the word by which code reads it, and its value.
+    """
     found: dict[str, tuple[str, str]] = {}
     for node in scope.body:
         if isinstance(node, ast.ClassDef):
@@ -192,7 +203,10 @@ def _flags(scope: ast.Module | ast.ClassDef) -> dict[str, tuple[str, str]]:
 
 
 def new_variables(regression: Regression, covered: Collection[str]) -> Iterator[Candidate]:
-    """Those that only the bad version reads. A `covered` package is searched on its slow path."""
+    """Yields fixes that set the environment variables which only the bad version reads.
+
+    A package in `covered` is searched only in the files of its slow code.
+    """
     good, bad = regression.good, regression.bad
     slow = dict.fromkeys(each.path for each in regression.slow_path)
     found: dict[str, tuple[bool, list[str]]] = {}
@@ -220,7 +234,7 @@ def new_variables(regression: Regression, covered: Collection[str]) -> Iterator[
 
 
 def _variables_read(side: Library, paths: list[str]) -> Mapping[str, str]:
-    """Each with the first file that reads it."""
+    """Maps each environment variable that the given files read to the first file that reads it."""
     found: dict[str, str] = {}
     for path in paths:
         if "env" in (text := side.text(path)):
@@ -230,7 +244,10 @@ def _variables_read(side: Library, paths: list[str]) -> Mapping[str, str]:
 
 
 def _values(side: Library, path: str, name: str) -> list[str]:
-    """What the statement that reads it compares it with, or the opposite of that or its default."""
+    """Returns the values worth trying for an environment variable that a library's file reads.
+
+    That is the opposite of its default, else what the code compares it with, else 1 and 0.
+    """
     words: list[str] = []
     default = None
     for node in ast.walk(side.tree(path)):

@@ -76,7 +76,7 @@ def _advised(regression: Regression) -> Iterator[Candidate]:
 
 
 def _sites(file: UserFile, line: int, function: str) -> Iterator[Site]:
-    """Yields those on the line that reached a function whose `path:name` fits the pattern."""
+    """Yields the calls and decorators on a line that reached a function matching `function`."""
     for site, callee in file.callees.items():
         if any(re.fullmatch(function, f"{each.path}:{each.name}") for each in callee.reached):
             # In a chain over several lines, a method is on the line of its name.

@@ -33,7 +33,7 @@ class Guess:
     requirements: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        """With `env:` before each variable, by which redaction knows it."""
+        """Returns the guess as text, with `env:` before each variable so that redaction knows it."""
         quoted = (f"env:{n}='{v}'" if " " in v else f"env:{n}={v}" for n, v in self.variables)
         return self.code or " ".join([*quoted, *self.requirements])
 
@@ -57,7 +57,7 @@ def read_guess(text: str) -> Guess:
 
 
 def _package_used(text: str) -> str | None:
-    """By code that calls or sets something of it."""
+    """Returns the first package that a line of Python imports, calls or assigns to, or None."""
     for node in (parse(text) or ast.Module([], [])).body:
         if isinstance(node, ast.Import | ast.ImportFrom):
             module = node.names[0].name if isinstance(node, ast.Import) else node.module

@@ -41,7 +41,7 @@ def hoisted(file: UserFile, site: Site) -> tuple[str, list[Edit]] | None:
 
 
 def _statements(block: cst.BaseSuite) -> list[cst.CSTNode]:
-    """Returns them as `ast` counts them."""
+    """Returns a block's statements as `ast` counts them, with `a; b` as two."""
     lines = (e.body if isinstance(e, cst.SimpleStatementLine) else [e] for e in block.body)
     return [each for line in lines for each in line]
 
@@ -128,7 +128,7 @@ def _from_with(
 
 
 def _on_own_line(file: UserFile, statement: cst.CSTNode) -> cst.BaseStatement:
-    """Returns it with its comments, unless they are those of a line that it shares."""
+    """Returns a statement as a line of its own, with its comments unless it shared their line."""
     if isinstance(statement, cst.BaseCompoundStatement):
         return statement
     line = next(file.around(statement))

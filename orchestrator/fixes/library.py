@@ -18,13 +18,16 @@ _NOT_RUN = ("test", "tests", "include", "__pycache__")
 
 class Library:
     def __init__(self, executable: Path, record: EnvironmentRecord) -> None:
-        """`record` is a measured run's, which knows what was imported."""
+        """Prepares to read an environment.
+
+        `record` is a measured run's, and says what was imported.
+        """
         self.record = record
         self.executable = executable
         self._trees: dict[str, ast.Module] = {}
 
     def text(self, path: str) -> str:
-        """Empty if there is no such file."""
+        """Returns the text of a library's file, or an empty string if it cannot be read."""
         for folder in self._folders:
             with suppress(InputError):
                 return read_text(folder / path)
@@ -36,7 +39,10 @@ class Library:
         return self._trees[path]
 
     def function(self, path: str, name: str) -> ast.FunctionDef | None:
-        """By its qualified name. Of several, the last, which follows its overloads."""
+        """Returns the definition of the function with this qualified name in a file, or None.
+
+        Of several definitions it takes the last, which follows any overloads.
+        """
         node: ast.AST | None = self.tree(path)
         for part in name.split("."):
             kinds = (ast.FunctionDef, ast.ClassDef)

@@ -14,13 +14,13 @@ _MOST_DEPENDENCIES = 2
 
 
 def on_the_slow_path(regression: Regression) -> list[str]:
-    """Distributions, the likeliest first."""
+    """Returns the packages that hold the slow code, the likeliest cause first."""
     owners = (regression.bad.distribution_of(each.package) for each in regression.slow_path)
     return list(dict.fromkeys(filter(None, owners)))
 
 
 def moved_dependencies(regression: Regression, bad: Spec, main: str) -> Iterator[Candidate]:
-    """One package forward to its latest release, or back, while `main` and the rest stay."""
+    """Yields fixes that upgrade or roll back one package on the slow path, other than `main`."""
     unlisted = _whereabouts(regression, bad).urls  # no index is known to have their releases
     names = [name for name in on_the_slow_path(regression) if name not in (main, *unlisted)]
     for name in names[:_MOST_DEPENDENCIES]:
@@ -37,7 +37,10 @@ def moved_dependencies(regression: Regression, bad: Spec, main: str) -> Iterator
 def with_packages(
     regression: Regression, bad: Spec, requirements: Sequence[str], title: str
 ) -> Candidate:
-    """Every other package keeps its version, so one that does not fit them is not built."""
+    """Returns a fix that installs `requirements` on the bad side and keeps every other version.
+
+    If they do not fit those versions, its environment fails to build.
+    """
     record, moved = regression.bad.record, set(map(name_in, requirements))
     held = [str(pin) for pin in pins_of(record.packages) if pin.name not in moved]
     # A side that hangs has not said what it imported.

@@ -12,7 +12,7 @@ _NO_LINE_END = "\n\\ No newline at end of file\n"
 
 
 class Hunk(NamedTuple):
-    """Puts `lines` in place of the file's lines from `start` up to `end`, counted from 0."""
+    """A change that replaces a file's lines from `start` up to `end`, counted from 0, by `lines`."""
 
     file: str
     start: int
@@ -50,7 +50,7 @@ class PatchedFile:
         return set(self._plain(self.old)[start:end]) <= set(self.stored.split("\n"))
 
     def diff(self, context: int) -> str:
-        """Returns that of the bytes, with their line ends and byte-order mark.
+        """Returns the file's unified diff, which keeps its line ends and byte-order mark.
 
         It is empty for a link, for what is not UTF-8, and if it would show what the run withholds.
         """
@@ -73,7 +73,10 @@ class PatchedFile:
 
 @dataclass(frozen=True)
 class Patch:
-    """What is measured, what is shown and what `fix.patch` holds all come from these bytes."""
+    """A fix's edits, with the bytes of each changed file before and after.
+
+    What is measured, what is shown and what `fix.patch` holds all come from these bytes.
+    """
 
     edits: tuple[Edit, ...]
     files: tuple[PatchedFile, ...]
@@ -83,7 +86,7 @@ class Patch:
         return all(hunk.start == hunk.end for file in self.files for hunk in file.hunks())
 
     def diff(self) -> str:
-        """Returns one for `git apply` or `patch -p1`, or nothing if none can be published."""
+        """Returns a diff for `git apply` or `patch -p1`, or nothing if none can be published."""
         for context in (3, 1):
             if all(diffs := [file.diff(context) for file in self.files]):
                 return "".join(diffs)

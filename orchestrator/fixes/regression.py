@@ -30,7 +30,7 @@ class LibraryFunction(NamedTuple):
 
     @property
     def identifier(self) -> str:
-        """As a cause has it."""
+        """Returns the function as `path:name` without its class, which is how a cause names it."""
         return f"{self.path}:{self.name.rpartition('.')[2]}"
 
 
@@ -45,7 +45,9 @@ class Regression:
 
     @cached_property
     def causes(self) -> list[tuple[LibraryFunction, str]]:
-        """Library functions that the leading causes name, each with its cause's identifier."""
+        """Returns the library functions that the leading causes name, each with its cause's
+        identifier.
+        """
         explanation = self.comparison.explanation
         found: dict[LibraryFunction, str] = {}
         for cause in explanation.causes[:_MOST_CAUSES] if explanation else ():
@@ -59,7 +61,9 @@ class Regression:
 
     @cached_property
     def slow_path(self) -> list[LibraryFunction]:
-        """Library functions under which much of the loss lies, or the stack of a hang."""
+        """Returns the library functions under which much of the loss lies, or those on a hang's
+        stack.
+        """
         if (found := self.comparison.halt) and found.halt:
             frames = reversed(found.halt.stack)
             return [
@@ -77,7 +81,10 @@ class Regression:
 
     @cached_property
     def called_directly(self) -> list[LibraryFunction]:
-        """By the user's code. A constructor's defaults matter, however quick it is."""
+        """Returns the library functions that the user's code calls, however little time they take.
+
+        A constructor is quick, but its defaults matter.
+        """
         profile = self.profiles[1]
         if profile is None:
             return []
@@ -90,7 +97,9 @@ class Regression:
 
     @cached_property
     def suspicious(self) -> str:
-        """A line for each sign, which a switch's `suggested_by` is searched in."""
+        """Returns the signs of what got slower, one to a line, for matching a switch's
+        `suggested_by`.
+        """
         found, explanation = self.comparison, self.comparison.explanation
         signs = [f"{each.path}:{each.name}" for each in self.slow_path] + [f"<{self.metric}>"]
         for probe in ("ops", "symbols"):
@@ -104,19 +113,21 @@ class Regression:
 
     @cached_property
     def ran(self) -> str | None:
-        """A line for each library function that ran on the bad side; None without a profile."""
+        """Returns the library functions that ran on the bad side, one to a line, or None if
+        unprofiled.
+        """
         lines = (f"{each.path}:{each.name}" for each in self._seconds)
         return "\n".join(lines) if self.profiles[1] else None
 
     def counterpart(self, function: LibraryFunction) -> LibraryFunction:
-        """On the good side, where its folder may be another."""
+        """Returns the good side's version of a library function, which may be in another folder."""
         namesakes = self._on_good_side.get((function.path.rpartition("/")[2], function.name), [])
         return namesakes[0] if len(namesakes) == 1 else function
 
     def definitions(
         self, function: LibraryFunction
     ) -> tuple[ast.FunctionDef, ast.FunctionDef] | None:
-        """On the good side and the bad."""
+        """Returns a function's definitions on the good and the bad side, or None if one lacks it."""
         before = self.counterpart(function)
         old, new = self.good.function(*before), self.bad.function(*function)
         return (old, new) if old and new else None
@@ -140,7 +151,7 @@ def _library_functions(profile: Profile) -> Iterator[tuple[int, LibraryFunction]
 
 
 def _library_seconds(profile: Profile | None) -> dict[LibraryFunction, float]:
-    """With their callees, for one call of the case."""
+    """Returns each library function's seconds in one call of the case, including its callees."""
     if profile is None:
         return {}
     functions, seconds = dict(_library_functions(profile)), dict[LibraryFunction, float]()

@@ -39,7 +39,10 @@ def _reverts(regression: Regression) -> Iterator[Candidate]:
 
 
 def _bare(definition: ast.FunctionDef) -> str:
-    """Only what runs in a call. Decorators have been applied, and annotations may not evaluate."""
+    """Returns a function's source without its decorators, annotations and docstring.
+
+    The decorators have been applied already, and the annotations may fail to evaluate.
+    """
     node = copy.deepcopy(definition)
     node.decorator_list, node.returns = [], None
     if ast.get_docstring(node) is not None:

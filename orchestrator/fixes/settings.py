@@ -22,7 +22,9 @@ _WRAPPER = "_apply_setting"
 
 
 def setting(fix: Fix, package: str, lines: str, code: UserFiles, suggested: bool) -> Candidate:
-    """`lines` call the package by its usual alias or its name, and import anything else.
+    """Returns a fix that runs some lines of Python right after the first import of a package.
+
+    `lines` call the package by its usual alias or its name, and import anything else they need.
 
     Where the import lies in no file that can be edited, the worker runs them right after it.
     """
@@ -42,7 +44,7 @@ def setting(fix: Fix, package: str, lines: str, code: UserFiles, suggested: bool
 
 
 def _pasted(whole: str, package: str, name: str, file: UserFile, line: int) -> Iterator[Edit]:
-    """Yields the edit, if there is one. `whole` imports the package as `name`.
+    """Yields the edit that pastes the code `whole`, which imports the package as `name`, at a line.
 
     It follows the import on that line. If the line loads the package in another way, it may use it
     at once, so the lines go before it.
@@ -97,7 +99,10 @@ def _bound_by(anchor: cst.CSTNode, package: str) -> str | None:
 def _spelt_as(
     own: str, statements: Sequence[Any], package: str, name: str
 ) -> Sequence[cst.BaseStatement]:
-    """Returns them without their import of the package as `name`, if they can use `own` for it."""
+    """Rewrites statements to use `own`, the file's name for a package, and drops their own import.
+
+    They are returned unchanged if that is not safe.
+    """
     opening = cst.parse_statement(_opening(package, name))
     rest = cst.Module([each for each in statements if not each.deep_equals(opening)])
     if own == name:
@@ -131,7 +136,7 @@ def _may_shadow(statements: Sequence[cst.BaseStatement], taken: set[str], own: s
 
 
 def _wrapped(statements: Sequence[cst.BaseStatement], file: UserFile) -> syntax.Statements:
-    """Returns them in a function that is called at once, so that their names stay their own."""
+    """Wraps statements in a function that is called at once, so that their names stay local."""
     name, taken = _WRAPPER, file.names
     while name in taken:
         name += "_"

@@ -71,7 +71,7 @@ class SwitchFile(BaseModel):
 
 
 def read_switches(own: Sequence[Path]) -> list[SwitchFile]:
-    """The user's files, and then ours."""
+    """Reads the files of known switches: the user's `own` first, and then those that we ship."""
     theirs = [_read(path).model_copy(update={"is_users": True}) for path in own]
     return [*theirs, *map(_read, sorted(KNOWN.glob("*.toml")))]
 
@@ -146,6 +146,9 @@ def _candidate(switch: Switch, file: SwitchFile, regression: Regression) -> Iter
 
 
 def _merged(name: str, value: str, present: dict[str, str]) -> str:
-    """A list of flags keeps those that it has."""
+    """Returns the value to give a variable.
+
+    One whose name ends in `_FLAGS` keeps its present flags.
+    """
     earlier = present.get(name, "") if name.endswith("_FLAGS") else ""
     return earlier if value in earlier.split() else f"{earlier} {value}".strip()

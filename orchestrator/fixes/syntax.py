@@ -35,7 +35,10 @@ class Edit:
 def applied(
     module: cst.Module, edits: Sequence[Edit], entered: Container[cst.CSTNode]
 ) -> cst.Module:
-    """`entered` has every node that holds an edited one. The others are not looked into."""
+    """Returns the module with the edits made.
+
+    `entered` has every node that holds an edited one. Other nodes are not looked into.
+    """
     return module.visit(_Editor(edits, entered))
 
 
@@ -121,7 +124,7 @@ def numbered_sites(module: cst.Module) -> list[cst.Call | cst.Decorator]:
 
 
 def _beside_others(value: cst.BaseExpression) -> cst.BaseExpression:
-    """A generator needs brackets of its own once it is not the only argument."""
+    """Returns an argument in a form that can stand beside others: a generator gains brackets."""
     if isinstance(value, cst.GeneratorExp) and not value.lpar:
         return value.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
     return value
@@ -183,7 +186,7 @@ class _Editor(cst.CSTTransformer):
         return any(self._placing(node))
 
     def _spread(self, original: Any, updated: Any) -> Any:
-        """Breaks a line of statements where others go in. A one-line body becomes a block.
+        """Splits a line of statements where edits insert others. A one-line body becomes a block.
 
         A line that is removed whole takes its comments along, for whoever puts it elsewhere.
         """
@@ -229,7 +232,7 @@ class _Editor(cst.CSTTransformer):
 
 
 def _leading(new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
-    """Puts `new` before `old`, below its blank lines and above the comment that belongs to it."""
+    """Returns `new` followed by `old`, with `old`'s blank lines moved above and its comment kept."""
     if not (new and old):
         return [*new, *old]
     lines = old[0].leading_lines

@@ -26,7 +26,7 @@ _UNUSABLE = (SyntaxError, ValueError, RecursionError, cst.ParserSyntaxError, cst
 
 class UserFile:
     def __init__(self, name: str, data: bytes, seen: FileCalls) -> None:
-        """Raises one of `_UNUSABLE` unless the file can be written back as it is."""
+        """Parses a file, and raises one of `_UNUSABLE` if it could not be written back unchanged."""
         self.name, self.data, self._seen = name, data, seen
         _compile(data)
         self.module = cst.parse_module(data)
@@ -35,7 +35,7 @@ class UserFile:
 
     @cached_property
     def callees(self) -> dict[Site, Callee]:
-        """Has the calls and decorators that ran, and reached the same functions every time.
+        """Maps each call or decorator that ran, and always reached the same functions, to those.
 
         Those in `f"{call()=}"` are left out, since their source is part of the text.
         """
@@ -58,7 +58,10 @@ class UserFile:
         return syntax.names_in(self.module)
 
     def edited(self, edits: Sequence[Edit]) -> bytes:
-        """Raises one of `_UNUSABLE` if the result does not compile or has lost a comment."""
+        """Returns the file's bytes with the edits made.
+
+        It raises one of `_UNUSABLE` if the result does not compile or has lost a comment.
+        """
         entered = {node for edit in edits for node in self.around(edit.node)}
         data = syntax.applied(self.module, edits, entered).bytes
         _compile(data)
@@ -71,7 +74,7 @@ class UserFile:
         return range(place.start.line, place.end.line + 1)
 
     def around(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-        """Yields the nodes that hold it, innermost first."""
+        """Yields the nodes that enclose the given node, innermost first."""
         while node in self._parents:
             yield (node := self._parents[node])
 
@@ -90,7 +93,7 @@ class UserFile:
 
 class UserFiles:
     def __init__(self, home: Path, stored: Mapping[str, str], watch: Callable[[], Calls]) -> None:
-        """`stored` has the files that the workload ran, as the run keeps them: redacted.
+        """Prepares to edit the workload's files, of which `stored` has the run's redacted copies.
 
         `watch` costs an execution, so it is called only once an edit is in sight.
         """
@@ -104,7 +107,7 @@ class UserFiles:
         return self._watch() if self.names else Calls()
 
     def file(self, name: str) -> UserFile | None:
-        """Returns None for one that did not run or cannot be edited."""
+        """Returns the user's file of this name, or None if it did not run or cannot be edited."""
         if name not in self._files:
             self._files[name] = None
             if name in self.names and name in self.seen.files:
@@ -124,7 +127,10 @@ class UserFiles:
                         yield file, call, callee
 
     def patch(self, edits: Sequence[Edit]) -> Patch | None:
-        """Returns None if there are none, or if a file would not compile or lose a comment."""
+        """Returns the patch that makes the edits, or None if there is no edit.
+
+        It is also None if a file would not compile or would lose a comment.
+        """
         files = []
         for name in sorted({edit.file for edit in edits}):
             file = self.file(name)
@@ -139,7 +145,7 @@ class UserFiles:
         return Patch(tuple(edits), tuple(files)) if files else None
 
     def write_tree(self, patch: Patch, tree: Path) -> None:
-        """Writes copies of the code, among links to all that lies beside it."""
+        """Writes a patched copy of the user's code to `tree`, with links to the files beside it."""
         edited = {Path(each.name): each.new for each in patch.files}
         own = set(map(Path, self.names))
         folders = {folder for path in own for folder in path.parents}

@@ -10,7 +10,10 @@ from orchestrator.redaction.masking import HIDDEN, MASK
 
 
 def withhold_digests(run: Run) -> None:
-    """Changes a copy that is to be published. Sides whose files differ are still told apart."""
+    """Hides the digests of files that lost a secret, in a copy of a run that is to be published.
+
+    Sides whose files differ can still be told apart.
+    """
     masked = {path for path, text in run.sources.items() if MASK.search(text)}
     for workload in run.manifest.workloads:
         workload.file_digests |= dict.fromkeys(masked & workload.file_digests.keys(), HIDDEN)

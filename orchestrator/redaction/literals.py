@@ -30,7 +30,10 @@ def spellings(source: str) -> Iterator[str]:
 
 
 def rewritten(source: str, in_text: Rewrite, in_code: Callable[[str], str]) -> str:
-    """`in_code` applies only to a source that is not Python, such as a patch or a shell line."""
+    """Returns source with `in_text` applied to its strings and comments.
+
+    `in_code` is applied as well only if the source is not Python, as with a patch or a shell line.
+    """
     result = _with_literals(source, in_text)
     whole = in_code(result)
     return result if whole == result or parse(textwrap.dedent(source)) else whole

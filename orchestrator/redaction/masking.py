@@ -61,7 +61,7 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
 
 
 class _Index:
-    """Finds known words in a text by their first characters, at the same cost however many."""
+    """An index that finds known words in a text, at a cost that does not grow with their number."""
 
     def __init__(self) -> None:
         self._words: dict[str, list[str]] = {}  # in order, by their start
@@ -96,7 +96,7 @@ class _Index:
 
 
 class Masker:
-    """Holds the known secrets, in all their spellings."""
+    """A set of known secrets, in all their spellings, which it masks in text."""
 
     def __init__(self) -> None:
         self._labels: dict[str, str] = {}  # each says which secret stood there
@@ -129,7 +129,7 @@ class Masker:
         return masked(text, spans if labelled else _unlabelled(spans))
 
     def in_name(self, text: str) -> str:
-        """Cases that differ only in a secret parameter keep different names."""
+        """Masks the secrets in a case's name. Names that differ only in a secret stay different."""
         text = masked(text, [*self._whole(text, _in_code), *self._heads(text, _ELLIPSIS)])
         return _PARAMETERS.sub(lambda match: self.in_prose(match[0], labelled=True), text)
 
@@ -149,7 +149,10 @@ class Masker:
         return bool(_LABEL.search(text, max(0, start - 40), start))
 
     def _whole(self, text: str, counts: Callable[[str, str, int], bool]) -> Iterator[_Replacement]:
-        """`counts` says whether a secret that is easily mistaken is one, as a word there."""
+        """Yields the span and label of each known secret that stands whole in the text.
+
+        One that could be an ordinary word must stand alone, and `counts` must accept it there.
+        """
         for start, lengths in self._forwards.places(text):
             for secret in filter(self.__contains__, (text[start : start + n] for n in lengths)):
                 end = start + len(secret)
@@ -181,7 +184,10 @@ def fingerprint(secret: str) -> str:
 
 
 def masked(text: str, spans: list[_Replacement]) -> str:
-    """Overlapping spans become one mask, and a mask that is already there stays."""
+    """Returns the text with each span replaced by its mask.
+
+    Overlapping spans become one mask, and a mask that is already there stays.
+    """
     if not spans:
         return text
     spans = [*((*mask.span(), mask[0]) for mask in MASK.finditer(text)), *spans]

@@ -39,7 +39,9 @@ def without_private(lock: str, private: Mapping[str, Provenance]) -> str:
 
 
 def marked(record: EnvironmentRecord) -> EnvironmentRecord:
-    """Marks the packages of a record that does not say where they came from.
+    """Returns an environment's record with every package that is not well known marked as private.
+
+    It is for records that do not say where their packages came from.
 
     A hash shows nothing, since a local wheel and a private index give one too.
     """

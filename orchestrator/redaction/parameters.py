@@ -33,10 +33,16 @@ def has_stand_in(name: str) -> bool:
 
 
 class CaseNames:
-    """Cases that are listed in the same order get the same names, in a shard or on resuming."""
+    """A source of case names that hide private parameter values.
+
+    Cases that are listed in the same order get the same names, in a shard or on resuming.
+    """
 
     def __init__(self, remover: SecretRemover, stored: Iterable[Case] = ()) -> None:
-        """Cases that an earlier release `stored` keep their names, so that they can be resumed."""
+        """Starts with no names.
+
+        `stored` cases whose names were never vetted keep them, for resuming.
+        """
         self._remover = remover
         self._raw = {case.name for case in stored if case.raw_parameters}
         self._hidden: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
@@ -57,7 +63,9 @@ class CaseNames:
         return self._names[original]
 
     def part(self, stem: str, parameter: Parameter, written: Vocabulary) -> str:
-        """Returns what stands for one value in the names of the function `stem`."""
+        """Returns the text that stands for one parameter value in the case names of the function
+        `stem`.
+        """
         found = list(scanning.in_pair(*parameter))
         self._remover.learn(found)
         masked = self._remover.name(f"[{parameter.text}]")[1:-1]
@@ -68,7 +76,9 @@ class CaseNames:
         return f"<{name}_{positions.setdefault(parameter.text, len(positions) + 1)}>"
 
     def matching(self, names: Sequence[str], pattern: str) -> set[str]:
-        """Returns those that -k chooses, by the name as printed or by the values that it hides."""
+        """Returns the case names that `-k` chooses, going by each name or by the values that it
+        hides.
+        """
         spelt = [(name, each) for name in names for each in (name, self._originals.get(name, name))]
         chosen = {name for name, each in spelt if pattern in each or re.search(pattern, each)}
         return chosen or {name for name, each in spelt if re.search(pattern, each, re.IGNORECASE)}
@@ -81,7 +91,8 @@ class CaseNames:
 
 
 def with_vetted_names(run: Run, sources: Mapping[str, str]) -> Run:
-    """Gives stand-ins to the cases that an earlier release named after values from elsewhere.
+    """Returns the run with stand-ins in the unvetted case names that hold values from outside its
+    code.
 
     Without its source nothing tells a value's origin, and the run keeps its names.
     """
@@ -125,7 +136,7 @@ def _vet_filters(manifest: Manifest) -> None:
 
 
 class _Renamer(SecretRemover):
-    """Replaces whole names, also where a message or a filter quotes one."""
+    """A walk over a run that replaces whole case names, also where a message or filter quotes one."""
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__()

@@ -39,12 +39,12 @@ _ORDINARY = re.compile(
 
 
 def is_hidden(value: str) -> bool:
-    """Whether a stored value was withheld or respelt, and so cannot repeat the run."""
+    """Returns whether a stored value was withheld or respelt, so that it cannot repeat the run."""
     return bool(MASK.search(value) or re.search(r"<0x[0-9A-F]{2}>", value))
 
 
 class Redactor(SecretRemover):
-    """Knows this machine's private names. The keyword arguments stand in for the real ones."""
+    """A remover of secrets that also hides this machine's user name, host name and folders."""
 
     def __init__(
         self,
@@ -56,9 +56,10 @@ class Redactor(SecretRemover):
         host: str | None = None,
         environ: Mapping[str, str] | None = None,
     ) -> None:
-        """`folders` gives further folders to hide, each with the label that replaces it.
+        """Learns this machine's private names and secrets, or takes the ones that are given.
 
-        `near` gives the folders, besides the current one, from which a `.env` file may be loaded.
+        `folders` gives further folders to hide, each with the label that replaces it. `near` gives
+        the folders, besides the current one, from which a `.env` file may be loaded.
         """
         environ = os.environ if environ is None else environ
         dotenv = secrets.dotenv_variables([Path.cwd(), *near])
@@ -92,12 +93,12 @@ class Redactor(SecretRemover):
         return storable(super().source(text))
 
     def record(self, record: R) -> R:
-        """The secrets in the record's own command and variables go too."""
+        """Returns a redacted record, after learning the secrets in its own command and variables."""
         self.learn(_secrets_of(record))
         return super().record(record)
 
     def variables(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Variables outside the allow-list keep their name and lose their value."""
+        """Returns the variables with their values withheld, except those on the allow-list."""
         return {name: self._value(name, value) for name, value in variables.items()}
 
     def _in_literal(self, text: str, before: str) -> str:
@@ -120,7 +121,7 @@ class Redactor(SecretRemover):
         return super()._field(record, key, value)
 
     def _arguments(self, arguments: list[str]) -> list[str]:
-        """A secret is taken from its own place however short it is."""
+        """Returns a command's arguments redacted. A secret among them goes, however short it is."""
         return [
             self.text(masked(word, [(start, end, HIDDEN) for _, start, end in places]))
             for word, places in secrets.places_in(arguments)
@@ -158,7 +159,7 @@ class Redactor(SecretRemover):
 
 
 def _secrets_of(record: Record) -> Iterator[Secret]:
-    """Those that a manifest, its settings or an environment's record brings with it."""
+    """Yields the secrets that a manifest, its settings or an environment's record brings with it."""
     yield from secrets.in_arguments(getattr(getattr(record, "settings", record), "script_args", []))
     yield from side_secrets(getattr(record, "variables", {}).items())
     ours, theirs = _split_command(getattr(record, "command", []))
@@ -206,7 +207,7 @@ def _folder_rules(folders: Mapping[Path, str]) -> list[tuple[re.Pattern[str], st
 
 
 def _context_rules(user: str, host: str) -> list[tuple[re.Pattern[str], str]]:
-    """Places where a word is surely the user's or the host's name, however ordinary it is."""
+    """Returns patterns and replacements for places where a word must be the user's or host's name."""
     user_name, host_name = re.escape(user), re.escape(host)
     rules = []
     if user and host:

@@ -45,12 +45,17 @@ _SCANNERS: dict[_Kind, Callable[[str], Iterator[Secret]]] = {
 
 
 def names_a_side(record: Record, key: str) -> bool:
-    """Such a name is chosen to be published, and every record must agree on it."""
+    """Returns whether a record's field holds the name of a side, which is never redacted.
+
+    Such a name is chosen to be published, and every record must agree on it.
+    """
     return key == ("name" if isinstance(record, EnvironmentRecord) else "env")
 
 
 class SecretRemover:
-    """Remembers each secret that it meets, and removes it from all that it is given afterwards."""
+    """A filter that remembers each secret it meets, and removes it from all that it gets
+    afterwards.
+    """
 
     def __init__(self, known: Iterable[Secret] = ()) -> None:
         self._masker = Masker()
@@ -60,7 +65,7 @@ class SecretRemover:
 
     @property
     def secrets_known(self) -> int:
-        """It grows whenever a new one is found."""
+        """Returns how many secrets are known. The number grows whenever a new one is found."""
         return len(self._masker)
 
     def secrets_only(self) -> "SecretRemover":
@@ -168,14 +173,17 @@ class SecretRemover:
 
 
 def _may_hold_text(value: object) -> bool:
-    """Most of a run is rows of numbers, which are passed over quickly."""
+    """Returns whether a value is worth scanning for text. Most of a run is rows of numbers."""
     return (
         str in map(type, value) if isinstance(value, tuple) else not isinstance(value, int | float)
     )
 
 
 def _in_mapping(mapping: dict[object, object]) -> Iterator[Secret]:
-    """A part of a returned value has its name under `path`, and its repr under `text`."""
+    """Yields the secrets among a mapping's names and values.
+
+    A part of a returned value has its name under `path`, and its repr under `text`.
+    """
     if {"path", "text"} <= mapping.keys():
         yield from scanning.in_text(f"{mapping['path']} = {mapping['text']}")
     for name, value in mapping.items():
@@ -184,7 +192,7 @@ def _in_mapping(mapping: dict[object, object]) -> Iterator[Secret]:
 
 
 def _without_logins(text: str) -> str:
-    """A user's name in a URL goes with the password, and so does a signature in the query."""
+    """Returns the text with the login and any signature hidden in each URL."""
 
     def login(match: re.Match[str]) -> str:
         is_template = _FILLED_IN.fullmatch(match[0])

@@ -136,7 +136,10 @@ def _unnamed(values: Iterable[str]) -> Iterator[Secret]:
 
 
 def _by_name(text: str, bare: _Bare) -> Iterator[Secret]:
-    """Reads JSON, YAML, INI, TOML, XML, a repr, a command line and a connection string alike."""
+    """Yields the secrets that stand after a telling name, such as `password=`, in any syntax.
+
+    It reads JSON, YAML, INI, TOML, XML, a repr, a command line and a connection string alike.
+    """
     for name, value in dict.fromkeys(_pairs(text, bare)):
         yield from in_pair(name, value)
 
@@ -154,7 +157,7 @@ def _pairs(text: str, bare: _Bare) -> Iterator[tuple[str, str]]:
 
 
 def _bare_value(text: str, pair: re.Match[str], bare: _Bare) -> str:
-    """Returns an empty string where what follows the name is code, or the rest of a sentence."""
+    """Returns the unquoted value after a name, or nothing if it is code or the rest of a sentence."""
     before = text[max(0, pair.start() - _LOOK_BACK) : pair.start()]
     line, word = _REST_OF_LINE.match(text, pair.end()), _WORD.match(text, pair.end())
     value = word[0].rstrip(".)]}") if word else ""
@@ -172,7 +175,10 @@ def _bare_value(text: str, pair: re.Match[str], bare: _Bare) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _is_credential(name: str, value: str) -> bool:
-    """Returns false for a prompt, a template, a path and the name of a variable or a field."""
+    """Returns whether a name and its value look like a real credential.
+
+    A prompt, a template, a path and the name of a variable or a field do not.
+    """
     if not _KEYWORD.search(name) or _TEMPLATE.fullmatch(value):
         return False
     words, is_secret = secrets.name_words(name), secrets.is_secret(name, value)

@@ -30,7 +30,7 @@ class Secret(NamedTuple):
 
 
 class SecretPlace(NamedTuple):
-    """Where in an argument a secret stands."""
+    """The span that a secret takes up within a command's argument."""
 
     name: str
     start: int
@@ -143,13 +143,16 @@ def in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
 
 
 def in_dotenv(variables: Sequence[tuple[str, str]]) -> Iterator[Secret]:
-    """Such a file is kept for secrets, so a value that looks generated counts under any name."""
+    """Yields the secrets among the variables of a `.env` file.
+
+    Such a file is kept for secrets, so a value that looks generated counts under any name.
+    """
     yield from in_variables(variables)
     yield from (Secret(name, value) for name, value in variables if _GENERATED.search(value))
 
 
 def dotenv_variables(folders: Iterable[Path]) -> list[tuple[str, str]]:
-    """Of `.env`, `.env.local`, `prod.env` and the like, in these folders and above them."""
+    """Returns the variables of `.env`, `prod.env` and similar files, in these folders and above."""
     above = {each for f in map(Path.resolve, folders) for each in (f, *f.parents)}
     found: list[tuple[str, str | None]] = []
     for path in sorted({p for each in above for name in _DOTENV_NAMES for p in each.glob(name)}):
@@ -181,7 +184,9 @@ def _places_within(text: str) -> Iterator[SecretPlace]:
 
 
 def with_parts(name: str, value: str) -> Iterator[Secret]:
-    """The value, and what a program makes of it: unquoted, or split at `user:`, `Bearer `, `,`."""
+    """Yields a secret and what a program may make of it: unquoted, or split at `user:`, `Bearer` or
+    `,`.
+    """
     values = [value, unquote(value), value.strip().strip("'\"")]
     values += filter(_GENERATED.search, value.split(","))
     with suppress(ValueError):

@@ -85,7 +85,10 @@ def _is_random(run: str) -> bool:
 
 @functools.cache
 def _token_pattern() -> re.Pattern[str]:
-    """The library is imported on first use, which keeps it out of every command's start."""
+    """Returns the pattern that matches the tokens of known providers.
+
+    detect-secrets is imported only here, which keeps it out of every command's start.
+    """
     patterns = list(_OWN_TOKENS)
     for module, name in _PLUGINS.items():
         plugin = getattr(importlib.import_module(f"detect_secrets.plugins.{module}"), name)

@@ -34,6 +34,9 @@ class Vocabulary:
 
 
 def _telling_digits(number: str) -> int:
-    """A round number or a power of two says little, however long it is."""
+    """Returns how many digits of a number could identify it.
+
+    A round number or a power of two says little, however long it is.
+    """
     is_power_of_two = len(number) < 20 and int(number).bit_count() == 1
     return 1 if is_power_of_two else len(number.rstrip("0"))

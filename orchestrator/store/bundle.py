@@ -29,7 +29,7 @@ _ASK_AGAIN = "Ask for the bundle.zip that verdiff wrote, unchanged."
 
 
 def write_bundle(run: Run, texts: Mapping[str, str], exports: list[Path], folder: Path) -> None:
-    """Packs a published run with `texts`, which are its renderings and logs by their paths.
+    """Writes a published run's `bundle.zip`. `texts` are its renderings and logs, keyed by path.
 
     Profile exports go in last, while there is room: `verdiff report` makes them again.
     """
@@ -70,7 +70,7 @@ def opened(source: Path) -> Iterator[Path]:
 
 
 def extract_bundle(bundle: Path, folder: Path) -> None:
-    """Unpack into `folder`, replacing nothing. All entries are checked before one is written."""
+    """Unpacks a bundle into `folder`, and replaces no file. Every entry is checked first."""
     try:
         _check_size(bundle)
         with zipfile.ZipFile(bundle) as archive:
@@ -88,7 +88,10 @@ def extract_bundle(bundle: Path, folder: Path) -> None:
 
 
 def _refuse_links(folder: Path) -> None:
-    """A stranger's bundle that another tool unpacked could lead to any file of ours."""
+    """Raises an error if a run's folder holds a symbolic link where verdiff reads or writes.
+
+    A stranger's bundle that another tool unpacked could otherwise lead to any file of ours.
+    """
     if not (folder / MANIFEST).exists():
         return
     own = (folder / name for name in ("sources", "diagnoses", "profiles", DATA))
@@ -118,7 +121,10 @@ def _refusal(bundle: Path, why: str) -> InputError:
 
 
 def _check_size(bundle: Path) -> None:
-    """`zipfile` reads the whole table of contents on opening, so its size is checked first."""
+    """Raises an error if a bundle or its table of contents is too large.
+
+    This comes before opening it, since `zipfile` then reads the whole table.
+    """
     size = bundle.stat().st_size
     if size > MAX_BUNDLE_BYTES:
         raise _refusal(bundle, f"it is larger than the limit of {MAX_BUNDLE_BYTES // 2**20} MB")

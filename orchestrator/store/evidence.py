@@ -32,7 +32,7 @@ _LAST_WORDS = re.compile(
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the analysis of the whole run found in the program's own text."""
+    """The findings about a program's output and crashes, which are published in place of that text."""
 
     outputs: Mapping[Side, list[StoredOutput]]  # by the side that was compared with another
     crashes: Set[str]  # of threads and processes, on one side only
@@ -63,7 +63,7 @@ class Evidence:
         return sample
 
     def _diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
-        """The traced values explain a changed result, and go if later rounds showed none."""
+        """Drops a diagnosis's traced origin of a changed result, if later rounds showed no change."""
         found = self.outputs.get((diagnosis.case, diagnosis.env), [])
         traced = diagnosis.records.get("values")
         if traced and all(each.output.verdict != "differs" for each in found):
@@ -72,7 +72,10 @@ class Evidence:
 
 
 def _cut(output: Output) -> Output:
-    """A difference that may have happened by itself is no evidence."""
+    """Returns an output comparison cut down to an outline of the change and the changed lines.
+
+    If the difference may have happened by itself, nothing of it is kept.
+    """
     change = output.change if output.verdict != "unchecked" else None
     if change and isinstance(change.was, Leaf) and isinstance(change.now, Leaf):
         change = change.model_copy(
@@ -87,7 +90,7 @@ def _outline(leaf: Leaf) -> Leaf:
 
 
 def _changed_lines(diff: str) -> str:
-    """Returns the first of them, without the unchanged lines around them."""
+    """Returns the first changed lines of a diff, without the unchanged lines around them."""
     rows: list[str] = []
     count = 0
     for row in diff.split("\n"):

@@ -30,7 +30,7 @@ _COPY_AGAIN = "Copy the run again, or repeat the comparison."
 
 
 def claim_folder(path: Path) -> None:
-    """Make `path` for a new run. A folder that holds anything is refused."""
+    """Makes the folder for a new run, and raises an error if it exists and is not empty."""
     if (path / MANIFEST).exists():
         raise InputError(
             f"{path} already holds a run.", "Choose another --out, or finish it with --resume."
@@ -78,7 +78,7 @@ def _dated_folder() -> Path:
 
 @contextmanager
 def occupied(out: Path | None, resume: bool) -> Iterator[Path]:
-    """The folder, which holds a run only if that is to be resumed.
+    """Yields a run's folder, locked for this process. It may hold a run only if `resume` is set.
 
     If the request turns out to be wrong, a new folder is left as it was found.
     """
@@ -115,7 +115,7 @@ def _lock(descriptor: int, folder: Path) -> None:
 
 
 class RunFolder:
-    """Writes each part of a run as it becomes known."""
+    """A run's folder on disk, to which each part of the run is written as it becomes known."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -150,11 +150,16 @@ class RunFolder:
         (self.path / _source_file(relative)).unlink(missing_ok=True)
 
     def write_legend(self, text: str) -> None:
-        """Tells the user what the stand-ins in the cases' names stand for. No bundle holds it."""
+        """Writes `parameters.txt`, which explains the stand-ins in case names.
+
+        No bundle holds it.
+        """
         write_atomically(self.path / "parameters.txt", text)
 
     def rewrite(self, run: Run, revised: Callable[[str], str]) -> None:
-        """Stores the run anew, with no file left under a name that it had, and revises its logs."""
+        """Stores the run anew, deletes the files that it no longer has, and applies `revised` to
+        its logs.
+        """
         save_run(run, self.path)
         current = {self.path / name for name, _ in stored_files(run)}
         for path in [*self.path.glob("diagnoses/*"), *self.path.glob("sources/**/*")]:
@@ -191,13 +196,16 @@ def stored_logs(folder: Path) -> list[Path]:
 
 
 def stored_data(folder: Path) -> dict[str, Path]:
-    """The files of a saved model that were asked to be kept, by their place among the sources."""
+    """Returns the files of a saved model that a run keeps, keyed by their path among the sources."""
     files = filter(_is_own_file, sorted((folder / DATA).rglob("*")))
     return {path.relative_to(folder / DATA).as_posix(): path for path in files}
 
 
 def _is_own_file(path: Path) -> bool:
-    """Never a link: in a stranger's folder it could lead any file of ours into the bundle."""
+    """Returns whether a path is a real file, and not a link or in a linked folder.
+
+    In a stranger's folder, a link could lead any file of ours into the bundle.
+    """
     return path.is_file() and not (path.is_symlink() or path.parent.is_symlink())
 
 
@@ -301,7 +309,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _read_visits(folder: Path, manifest: Manifest) -> list[Visit]:
-    """Whole lines are kept. A run that has lost any is marked partial."""
+    """Reads the whole lines of `samples.jsonl`, and marks the run as partial if any are lost."""
     visits, damaged = [], 0
     # As bytes, so that a cut inside a character costs only its own line.
     with suppress(FileNotFoundError), (folder / SAMPLES).open("rb") as file:

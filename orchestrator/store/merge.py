@@ -37,7 +37,7 @@ class StoredShard:
 
     @property
     def began(self) -> bool:
-        """Whether it got as far as finding its cases."""
+        """Returns whether the shard got as far as finding its cases."""
         return self.manifest.job_count > 0
 
 
@@ -53,7 +53,7 @@ def load_shard(label: str, folder: Path) -> StoredShard:
 
 
 def check_shards(shards: Sequence[StoredShard]) -> None:
-    """Refuses a shard that is repeated, or that does not match the others."""
+    """Raises an error if a shard is repeated or does not match the others."""
     by_index: dict[int, StoredShard] = {}
     facts: dict[str, tuple[object, StoredShard]] = {}
     for shard in shards:
@@ -75,7 +75,9 @@ def check_shards(shards: Sequence[StoredShard]) -> None:
 
 
 def _facts(shard: StoredShard) -> Iterator[tuple[str, object]]:
-    """What it knows that every other shard must agree with, the likelier causes first."""
+    """Yields each fact on which all shards must agree, with its name, the likeliest to differ
+    first.
+    """
     manifest = shard.manifest
     yield "the N of --shard I/N", shard.count
     yield "the version of verdiff", manifest.verdiff
@@ -125,7 +127,7 @@ def _shown(value: object) -> str:
 def write_merged(
     shards: Sequence[StoredShard], folder: Path, progress: Progress, notices: Sequence[Notice] = ()
 ) -> None:
-    """Store the data of shards that `check_shards` has passed, as one run."""
+    """Stores the data of shards that `check_shards` has passed, as one run."""
     shards = sorted(shards, key=lambda shard: shard.index)
     manifest = _manifest(shards)
     for notice in [*_gaps(shards), *_differences(shards)]:
@@ -178,7 +180,10 @@ def _environments(manifests: Sequence[Manifest]) -> list[EnvironmentRecord]:
 
 
 def _workload(name: str, manifests: Sequence[Manifest]) -> WorkloadRecord:
-    """Only the shard that ran a script knows which modules it imports."""
+    """Returns a workload's record with the files that any shard lists for it.
+
+    Only the shard that ran a script knows which modules it imports.
+    """
     records = [each for manifest in manifests for each in manifest.workloads if each.name == name]
     merged = max(records, key=lambda record: len(record.files)).model_copy(deep=True)
     for record in records:
@@ -189,7 +194,7 @@ def _workload(name: str, manifests: Sequence[Manifest]) -> WorkloadRecord:
 
 
 def _visits(shard: StoredShard, merged: Manifest) -> Iterator[Visit]:
-    """An environment that failed to build in this shard alone fails this shard's cases alone."""
+    """Yields a shard's visits, plus failed samples for an environment that only it could not build."""
     yield from shard.run.visits
     for own, shared in zip(shard.manifest.environments, merged.environments, strict=True):
         if own.failure and not shared.failure and shard.manifest.cases:
@@ -234,7 +239,7 @@ def _gaps(shards: Sequence[StoredShard]) -> Iterator[Notice]:
 
 
 def _differences(shards: Sequence[StoredShard]) -> Iterator[Notice]:
-    """Ways in which the hosts differ that leave each ratio valid, but could have changed it."""
+    """Yields warnings of differences between hosts that leave each ratio valid but may affect it."""
     manifests = [shard.manifest for shard in shards if shard.manifest.cases]
     cores = sorted({machine.cores for manifest in manifests for machine in manifest.machines})
     if len(cores) > 1 and manifests[0].settings.cpus is None:

@@ -50,7 +50,7 @@ def migrated_visit(line: bytes) -> bytes:
 
 
 def _from_format_2(manifest: dict[str, Any]) -> None:
-    """Format 3 lets a sample hold a finding in place of its results, and vets a case's name."""
+    """Brings a manifest from format 2 to 3, by marking the case names that are still to be vetted."""
     manifest["format"] = 3
     for case in manifest.get("cases", []):
         case["raw_parameters"] = "[" in case["name"]
@@ -76,7 +76,11 @@ def _from_format_1(manifest: dict[str, Any]) -> None:
 
 
 def with_private_marked(manifest: Manifest) -> Manifest:
-    """Takes names that may be private out of the locks and pip lines of a run that marks none."""
+    """Marks the packages that may be private in a run that was stored without such marks.
+
+    Their names are taken out of the locks, and pip lines are kept from asking the public index for
+    them.
+    """
     manifest.environments = [
         each if "private" in each.model_fields_set else marked(each)
         for each in manifest.environments

@@ -134,7 +134,10 @@ def public_fields(model: type[Record], source: bool, output: bool) -> frozenset[
 
 
 def _is_safe(annotation: Any) -> bool:
-    """Whether it holds no text but in records, which can be built from their public fields."""
+    """Returns whether a field of this type can be published without being listed.
+
+    It may hold text only inside records, which are cut down to their own public fields.
+    """
     generic, arguments = get_origin(annotation), get_args(annotation)
     if generic is not None:
         inner = arguments[:1] if generic is Annotated else arguments

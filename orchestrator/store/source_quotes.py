@@ -42,7 +42,9 @@ class SourceRemover:
         }
 
     def remove_from(self, record: Record) -> None:
-        """Changes a record that holds only its public fields. Those within it are left alone."""
+        """Takes quoted source out of one record's public fields, but not out of the records within
+        it.
+        """
         match record:
             case Manifest():
                 for case, whole in zip(record.cases, self._run.manifest.cases, strict=True):
@@ -65,7 +67,10 @@ class SourceRemover:
                 record.reason = self._text(record.reason)
 
     def _from_diagnosis(self, public: Diagnosis) -> None:
-        """The record of a probe that this version does not know may hold anything, so it goes."""
+        """Takes the user's source out of a diagnosis.
+
+        The record of a probe that this version does not know may hold anything, so it is dropped.
+        """
         public.records = {n: each for n, each in public.records.items() if n in RECORD_TYPES}
         public.problems = {probe: self._text(why) for probe, why in public.problems.items()}
         for name, record in list(public.records.items()):
@@ -95,7 +100,10 @@ class SourceRemover:
         return _stand_in(line) if _INDENTED_WORD.match(line) else self._text(line)
 
     def _text(self, text: str) -> str:
-        """Warnings and TensorFlow's own messages quote lines too, outside any traceback."""
+        """Returns a message with each quoted line of the user's source replaced by a stand-in.
+
+        Warnings and TensorFlow's own messages quote lines too, outside any traceback.
+        """
         text = _QUOTED_CODE.sub(lambda m: f"{m['place']}\n{_stand_in(m['code'])}", text)
         return "\n".join(
             _stand_in(line) if line.strip().removesuffix("*").strip() in self._lines else line
@@ -104,11 +112,14 @@ class SourceRemover:
 
 
 def _frames_and_messages(detail: str) -> str:
-    """Quoted code is indented, and a cut may have taken the frame above it."""
+    """Returns a traceback without its quoted code, which is every indented line but a frame's."""
     kept = (line for line in detail.split("\n") if not line[:1].isspace() or re.match(_FRAME, line))
     return "\n".join(kept)
 
 
 def _stand_in(code: str) -> str:
-    """Output is compared, so different lines must stay different."""
+    """Returns the placeholder for a line of source.
+
+    It holds a short hash, since output is compared and different lines must stay different.
+    """
     return f"[source left out: line_{hashlib.sha256(code.encode()).hexdigest()[:4]}]"
