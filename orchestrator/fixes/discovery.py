@@ -80,7 +80,7 @@ def _omits(functions: Collection[LibraryFunction], argument: str, callee: Callee
 
 
 def _passed_as_at(changed: ChangedDefault, code: UserFiles) -> Iterator[Candidate]:
-    """Yields an edit that passes an old default to the function that was seen to use the new one."""
+    """Yields an edit that passes an old default to the function seen to use the new one."""
     functions = {
         LibraryFunction(each.path, each.name)
         for file, call, callee in code.calls_to(lambda callee: callee.name == changed.function)

@@ -33,7 +33,7 @@ class Guess:
     requirements: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        """Returns the guess as text, with `env:` before each variable so that redaction knows it."""
+        """Returns the guess as text, with `env:` before each variable for redaction's sake."""
         quoted = (f"env:{n}='{v}'" if " " in v else f"env:{n}={v}" for n, v in self.variables)
         return self.code or " ".join([*quoted, *self.requirements])
 

@@ -12,7 +12,7 @@ _NO_LINE_END = "\n\\ No newline at end of file\n"
 
 
 class Hunk(NamedTuple):
-    """A change that replaces a file's lines from `start` up to `end`, counted from 0, by `lines`."""
+    """New `lines` that replace a file's lines from `start` up to `end`, counted from 0."""
 
     file: str
     start: int

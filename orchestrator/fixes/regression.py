@@ -127,7 +127,7 @@ class Regression:
     def definitions(
         self, function: LibraryFunction
     ) -> tuple[ast.FunctionDef, ast.FunctionDef] | None:
-        """Returns a function's definitions on the good and the bad side, or None if one lacks it."""
+        """Returns a function's definitions on the good and bad side, or None if one lacks it."""
         before = self.counterpart(function)
         old, new = self.good.function(*before), self.bad.function(*function)
         return (old, new) if old and new else None

@@ -232,7 +232,7 @@ class _Editor(cst.CSTTransformer):
 
 
 def _leading(new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
-    """Returns `new` followed by `old`, with `old`'s blank lines moved above and its comment kept."""
+    """Returns `new` followed by `old`, with `old`'s blank lines moved above but not its comment."""
     if not (new and old):
         return [*new, *old]
     lines = old[0].leading_lines

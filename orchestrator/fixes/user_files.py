@@ -26,7 +26,7 @@ _UNUSABLE = (SyntaxError, ValueError, RecursionError, cst.ParserSyntaxError, cst
 
 class UserFile:
     def __init__(self, name: str, data: bytes, seen: FileCalls) -> None:
-        """Parses a file, and raises one of `_UNUSABLE` if it could not be written back unchanged."""
+        """Parses a file, and raises one of `_UNUSABLE` if it cannot be written back unchanged."""
         self.name, self.data, self._seen = name, data, seen
         _compile(data)
         self.module = cst.parse_module(data)

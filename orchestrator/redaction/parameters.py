@@ -136,7 +136,7 @@ def _vet_filters(manifest: Manifest) -> None:
 
 
 class _Renamer(SecretRemover):
-    """A walk over a run that replaces whole case names, also where a message or filter quotes one."""
+    """A pass over a run that replaces whole case names, also in messages and filters."""
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__()

@@ -93,7 +93,7 @@ class Redactor(SecretRemover):
         return storable(super().source(text))
 
     def record(self, record: R) -> R:
-        """Returns a redacted record, after learning the secrets in its own command and variables."""
+        """Returns a redacted record, having learnt the secrets in its command and variables."""
         self.learn(_secrets_of(record))
         return super().record(record)
 
@@ -159,7 +159,7 @@ class Redactor(SecretRemover):
 
 
 def _secrets_of(record: Record) -> Iterator[Secret]:
-    """Yields the secrets that a manifest, its settings or an environment's record brings with it."""
+    """Yields the secrets that a manifest, its settings or an environment's record holds."""
     yield from secrets.in_arguments(getattr(getattr(record, "settings", record), "script_args", []))
     yield from side_secrets(getattr(record, "variables", {}).items())
     ours, theirs = _split_command(getattr(record, "command", []))
@@ -207,7 +207,7 @@ def _folder_rules(folders: Mapping[Path, str]) -> list[tuple[re.Pattern[str], st
 
 
 def _context_rules(user: str, host: str) -> list[tuple[re.Pattern[str], str]]:
-    """Returns patterns and replacements for places where a word must be the user's or host's name."""
+    """Returns patterns and replacements for where a word must be the user's or host's name."""
     user_name, host_name = re.escape(user), re.escape(host)
     rules = []
     if user and host:

@@ -157,7 +157,7 @@ def _pairs(text: str, bare: _Bare) -> Iterator[tuple[str, str]]:
 
 
 def _bare_value(text: str, pair: re.Match[str], bare: _Bare) -> str:
-    """Returns the unquoted value after a name, or nothing if it is code or the rest of a sentence."""
+    """Returns the unquoted value after a name, or nothing if it is code or part of a sentence."""
     before = text[max(0, pair.start() - _LOOK_BACK) : pair.start()]
     line, word = _REST_OF_LINE.match(text, pair.end()), _WORD.match(text, pair.end())
     value = word[0].rstrip(".)]}") if word else ""

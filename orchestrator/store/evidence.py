@@ -32,7 +32,7 @@ _LAST_WORDS = re.compile(
 
 @dataclass(frozen=True)
 class Evidence:
-    """The findings about a program's output and crashes, which are published in place of that text."""
+    """The findings about a program's output and crashes, published in place of the text."""
 
     outputs: Mapping[Side, list[StoredOutput]]  # by the side that was compared with another
     crashes: Set[str]  # of threads and processes, on one side only
@@ -63,7 +63,7 @@ class Evidence:
         return sample
 
     def _diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
-        """Drops a diagnosis's traced origin of a changed result, if later rounds showed no change."""
+        """Drops the traced origin of a changed result, if later rounds showed no change."""
         found = self.outputs.get((diagnosis.case, diagnosis.env), [])
         traced = diagnosis.records.get("values")
         if traced and all(each.output.verdict != "differs" for each in found):

@@ -196,7 +196,7 @@ def stored_logs(folder: Path) -> list[Path]:
 
 
 def stored_data(folder: Path) -> dict[str, Path]:
-    """Returns the files of a saved model that a run keeps, keyed by their path among the sources."""
+    """Returns the files of a saved model that a run keeps, keyed by path among the sources."""
     files = filter(_is_own_file, sorted((folder / DATA).rglob("*")))
     return {path.relative_to(folder / DATA).as_posix(): path for path in files}
 

@@ -194,7 +194,7 @@ def _workload(name: str, manifests: Sequence[Manifest]) -> WorkloadRecord:
 
 
 def _visits(shard: StoredShard, merged: Manifest) -> Iterator[Visit]:
-    """Yields a shard's visits, plus failed samples for an environment that only it could not build."""
+    """Yields a shard's visits, plus failed samples for an environment only it failed to build."""
     yield from shard.run.visits
     for own, shared in zip(shard.manifest.environments, merged.environments, strict=True):
         if own.failure and not shared.failure and shard.manifest.cases:
@@ -239,7 +239,7 @@ def _gaps(shards: Sequence[StoredShard]) -> Iterator[Notice]:
 
 
 def _differences(shards: Sequence[StoredShard]) -> Iterator[Notice]:
-    """Yields warnings of differences between hosts that leave each ratio valid but may affect it."""
+    """Yields warnings of hosts' differences that leave each ratio valid but may affect it."""
     manifests = [shard.manifest for shard in shards if shard.manifest.cases]
     cores = sorted({machine.cores for manifest in manifests for machine in manifest.machines})
     if len(cores) > 1 and manifests[0].settings.cpus is None:

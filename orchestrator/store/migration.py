@@ -50,7 +50,7 @@ def migrated_visit(line: bytes) -> bytes:
 
 
 def _from_format_2(manifest: dict[str, Any]) -> None:
-    """Brings a manifest from format 2 to 3, by marking the case names that are still to be vetted."""
+    """Brings a manifest from format 2 to 3, by marking the case names still to be vetted."""
     manifest["format"] = 3
     for case in manifest.get("cases", []):
         case["raw_parameters"] = "[" in case["name"]
