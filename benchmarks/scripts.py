@@ -131,6 +131,23 @@ def forked_against_fresh(bench: Bench) -> Iterator[Row]:
         )
 
 
+def worth_of_forks(bench: Bench) -> Iterator[Row]:
+    """Measures what forking after the imports buys in a default run, with its cause."""
+    for script in ("session_script", "keras_script"):
+        path, costs, said = SUBJECTS / f"{script}.py", [], []
+        for options in ([], ["--no-fork"]):
+            run = bench.compare(f"{script}-worth{len(options)}", [OLD, NEW], path, *options)
+            # Half the width takes four times as long, so this is the time for a given width.
+            costs.append(run.seconds * half_width(run.timing) ** 2)
+            said.append(f"{estimate(run.timing)} in {run.seconds:.0f} s")
+        yield Row(
+            f"With forks, and with `--no-fork`: {script}",
+            f"{said[0]}, and {said[1]}",
+            "less time for the same width",
+            costs[0] < costs[1],
+        )
+
+
 def _fresh_and_forked(sample: Sample) -> tuple[float, float]:
     def seconds(parts: Sequence[RegionSample]) -> float:
         return sum(own_time(p.wall, p.cpu, p.queued, p.slept, sample.contended) for p in parts)
