@@ -11,7 +11,6 @@ from orchestrator.measure.hints import with_hint, with_refusal
 from orchestrator.measure.host import machine
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Workers
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.workload_files import WorkloadFiles, digest
 from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
@@ -25,6 +24,7 @@ from orchestrator.redaction.parameters import CaseNames
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.sources.text import declared_utf8, read_text
 from orchestrator.store.folder import RunFolder
+from orchestrator.worker.protocol import Inventory
 
 MAX_LOG_CHARACTERS = 2 * 2**20  # for each environment
 
@@ -121,16 +121,16 @@ class Recorder:
                 title = f"{side[0]}, round {round_number + 1}"
                 self.log(side[1], title, child.printed()[-4000:] + child.errors())
 
-    def inventory(self, workload: WorkloadFiles, env: str, reply: Message) -> None:
+    def inventory(self, workload: WorkloadFiles, env: str, inventory: Inventory) -> None:
         """Keeps what a worker found imported: the libraries' versions, and the local modules."""
         record = next(record for record in self.run.manifest.environments if record.name == env)
         side = workload.by_variant(self._variants).get(env, workload)
-        paths = [Path(path) for path in reply["local_files"]]
+        paths = [Path(path) for path in inventory["local_files"]]
         inner = [path.relative_to(side.home) for path in paths if path.is_relative_to(side.home)]
         self.sources(workload, [workload.home / path for path in inner])
         if side.home != workload.home:
             self._own_sources(record, side, workload, inner)
-        versions = reply["imported"]
+        versions = inventory["imported"]
         versions = {storable(name): self.redactor.name(each) for name, each in versions.items()}
         with self._lock:
             record.imported = dict(sorted((record.imported | versions).items()))

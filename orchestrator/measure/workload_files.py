@@ -12,12 +12,14 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice, storable
 from orchestrator.model.variant import Checkout, Variant
 from orchestrator.sources.text import read_text
+from orchestrator.worker.protocol import Task
 
 
 @dataclass
 class WorkloadFiles:
     """What every kind of workload has, and all that is needed to run and to record it."""
 
+    runner: ClassVar[str] = "script"  # the module of `worker/runners/` that runs it
     uses_current_folder: ClassVar[bool] = True  # else it needs only its own
     stored_suffix: ClassVar[str] = ""  # added to its name if `source` is not what the file holds
     is_generated: ClassVar[bool] = False  # `source` is ours, and there is no file at `path`
@@ -43,12 +45,17 @@ class WorkloadFiles:
             return self.package
         return self.working_folder or Path.cwd().resolve()
 
-    def task(self) -> dict[str, object]:
+    def task(self) -> Task:
         """Returns what a worker needs in order to load it. `roots` hold the user's code."""
         roots = [str(self.package), str(self.home)]
-        task: dict[str, object] = {"path": str(self.path), "source": self.source, "roots": roots}
         project = [str(self.home), str(self.home / "src")] if self.working_folder else []
-        return task | {"last_on_path": project}
+        return Task(
+            runner=self.runner,
+            path=str(self.path),
+            source=self.source,
+            roots=roots,
+            last_on_path=project,
+        )
 
     def by_variant(self, variants: Mapping[str, Variant[Environment]]) -> dict[str, Self]:
         """Returns the workload as each side has it, from the side's own tree if there is one."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from pydantic import JsonValue, ValidationError
+from pydantic import ValidationError
 
 from orchestrator import plugins
 from orchestrator.analysis import compare
@@ -20,6 +20,7 @@ from orchestrator.model.case import Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Record
 from orchestrator.model.run import Run, Settings
+from orchestrator.worker.protocol import ProbeOptions
 
 R = TypeVar("R", bound=Record)
 
@@ -53,7 +54,7 @@ class Probe(ABC, Generic[R]):
         """Whether the rest of what it selected may be left out."""
         return False
 
-    def options(self, found: Sequence[Contrast]) -> dict[str, JsonValue]:
+    def options(self, found: Sequence[Contrast]) -> ProbeOptions:
         """For its other half, when that watches a script."""
         return {}
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from pydantic import JsonValue
-
 from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.contrasts import Contrast
@@ -14,6 +12,7 @@ from orchestrator.model.profile import STATEMENT, Profile
 from orchestrator.probes import Probe
 from orchestrator.probes.cprofile import as_shown
 from orchestrator.sources.top_level import statement_starts
+from orchestrator.worker.protocol import ProbeOptions
 
 _LEAST_LEFT = 0.75  # of a line's loss; if the profile has less to explain, gains offset the rest
 
@@ -28,7 +27,7 @@ class LineProfileProbe(Probe[Profile]):
     def applies(self, contrast: Contrast) -> bool:
         return _offset_line(contrast) is not None
 
-    def options(self, found: Sequence[Contrast]) -> dict[str, JsonValue]:
+    def options(self, found: Sequence[Contrast]) -> ProbeOptions:
         """Environments share the baseline's profile, so it is of the line that lost the most."""
         place = max(filter(None, map(_offset_line, found)), key=lambda e: e.time.lost).location
         starts = statement_starts(found[0].run.sources.get(place.file, ""))

@@ -2,9 +2,8 @@
 
 import os
 from json import dumps, loads
-from typing import Any, Dict
 
-Message = Dict[str, Any]
+from .protocol import Message
 
 
 class Channel:

@@ -12,6 +12,7 @@ from orchestrator.measure.workload import Reproducer
 from orchestrator.model.case import Case, Region
 from orchestrator.model.run import Run, WorkloadRecord
 from orchestrator.sources.text import read_text
+from orchestrator.worker.protocol import Task
 from orchestrator.workloads.script import Script, module_name
 
 _INSTALLED = '''"""python -m {name}"""
@@ -69,9 +70,9 @@ class PythonModule(Script):
         command = variable + shlex.join(["python", "-m", name, *settings.script_args])
         return None if settings.compat_v1 else Reproducer(case.name, files, command)
 
-    def task(self) -> dict[str, object]:
+    def task(self) -> Task:
         name = ".".join(self.path.with_suffix("").relative_to(self.package).parts)
-        return super().task() | {"module": name}
+        return {**super().task(), "target": name}
 
     def remedy(self, reason: str) -> str:
         return ""

@@ -8,12 +8,12 @@ import sys
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
 from orchestrator.errors import InputError
 from orchestrator.measure.jobs import Job
 from orchestrator.measure.processes.executor import Executor
-from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs.scripts import ScriptJob
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.workload import Reproducer, Workload
@@ -24,6 +24,7 @@ from orchestrator.sources.notebook import Cell
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import is_in_package, parse, top_level
 from orchestrator.worker.programs.statements import outline
+from orchestrator.worker.protocol import Cut, Cuts, ScriptOutline
 
 _MAX_STATEMENTS = 5000
 _OUTLINE_SECONDS = 60.0
@@ -37,7 +38,6 @@ _COMPAT_V1 = (
 
 class Script(Workload):
     precedence = 100  # it takes what no other kind wants
-    runner: ClassVar[str] = "script"
 
     @classmethod
     def detects(cls, path: Path) -> bool:
@@ -96,7 +96,9 @@ class Script(Workload):
         by_side = {env: by_source[side.source] for env, side in sides.items()}
         return ScriptJob(self, regions, by_side, executor, recorder)
 
-    def outline(self, others: list[Self], executor: Executor) -> tuple[list[Region], list[Message]]:
+    def outline(
+        self, others: list[Self], executor: Executor
+    ) -> tuple[list[Region], list[ScriptOutline]]:
         """Returns its regions, and the part of a task that tells the worker where they are, for
         itself and for each of its other versions."""
         versions = [self, *others]
@@ -113,11 +115,19 @@ class Script(Workload):
                 "Compare a script that every side has.",
             )
         regions, index_of = self._statements(cuts[0], groups[0])
-        task = self._completed(regions)
-        return regions, [task | {"indexes": [index_of[each] for each in own]} for own in groups]
+        self._complete(regions)
+        return regions, [
+            ScriptOutline(
+                imports=[index for index, each in enumerate(regions) if each.is_import],
+                exit_index=len(regions) - 1,
+                statement_lines=[each.line for each in regions],
+                indexes=[index_of[each] for each in own],
+            )
+            for own in groups
+        ]
 
-    def _completed(self, regions: list[Region]) -> Message:
-        """Adds the exit and the sources, and returns what every side's task says of them."""
+    def _complete(self, regions: list[Region]) -> None:
+        """Gives each region its source, and appends the region of the exit."""
         if all(region.is_import for region in regions):
             raise InputError(
                 f"{self.path} has nothing to time: it holds no statement but imports.",
@@ -133,16 +143,9 @@ class Script(Workload):
             region.source = "\n".join(lines[region.line - 1 : region.end_line])
         end = len(self.source.rstrip("\n").split("\n")) + 1
         regions.append(Region(line=end, end_line=end, source=_EXIT, is_exit=True))
-        return {
-            "runner": self.runner,
-            "script": True,
-            "imports": [index for index, each in enumerate(regions) if each.is_import],
-            "statement_lines": [each.line for each in regions],
-            "exit_index": next(index for index, each in enumerate(regions) if each.is_exit),
-        }
 
     def _statements(
-        self, cuts: list[Message], groups: list[Group]
+        self, cuts: list[Cut], groups: list[Group]
     ) -> tuple[list[Region], dict[Group, int]]:
         """Also returns, for the group of each of the worker's cuts, the index of its region."""
         positions: dict[Hashable, int] = {}
@@ -154,23 +157,32 @@ class Script(Workload):
             if group not in indexes and identity not in positions:
                 positions[identity] = len(regions)
                 parent = None if cell or cut["parent"] is None else indexes[groups[cut["parent"]]]
-                regions.append(Region(**cut | {"parent": parent, "cell": cell and cell.number}))
+                regions.append(
+                    Region(
+                        line=cut["line"],
+                        end_line=cut["end_line"],
+                        is_import=cut["is_import"],
+                        parent=parent,
+                        cell=cell.number if cell else None,
+                    )
+                )
             region = regions[indexes.setdefault(group, positions.get(identity, 0))]
             region.end_line = max(region.end_line, cut["end_line"])
         return regions, indexes
 
-    def _cuts(self, executor: Executor) -> list[Message]:
+    def _cuts(self, executor: Executor) -> list[Cut]:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return outline(self.source)
         except (SyntaxError, ValueError, RecursionError) as error:
             # The environments' Python may know syntax that ours does not.
-            task = {"runner": "outline", "source": self.source}
+            task = self.task()
+            task["runner"] = "outline"
             tasks = {("", env): task for env in executor.variants}
             with executor.workers(ParentKey(executor.cpus), tasks, _OUTLINE_SECONDS) as workers:
-                replies = workers.replies()
+                replies = workers.replies(Cuts)
             if len(replies) == len(tasks):
-                return list(next(iter(replies.values()))["cuts"])
+                return next(iter(replies.values()))["cuts"]
             line = getattr(error, "lineno", None) or 1
             cell = self.cell_at(line)
             place = f"cell {cell.number}, line {line - cell.line + 1}" if cell else f"line {line}"

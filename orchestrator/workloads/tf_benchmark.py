@@ -9,12 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from pydantic import JsonValue
+
 from orchestrator.analysis.step_times import seconds_per_step
 from orchestrator.measure.host import machine
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Executor
-from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs.executions import Execution
 from orchestrator.measure.programs.round import Played, Program, Round
 from orchestrator.measure.programs.scripts import SCRIPT_SECONDS
@@ -28,14 +30,27 @@ from orchestrator.model.run import Run, WorkloadRecord
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import parse
+from orchestrator.worker.protocol import (
+    Account,
+    Entry,
+    Mark,
+    Message,
+    MethodListing,
+    MethodTask,
+    Orders,
+    Task,
+)
 from orchestrator.workloads.script import python_words
 
 _NO_ENTRY = CaseEnded("skipped", "It made no such report_benchmark entry in this environment.")
 _REGIONS = [Region(line=1, end_line=1, is_import=True), Region(line=1, end_line=1)]  # load, run
 
+_Reported = dict[str, object]  # the fields of a sample that one entry sets
+
 
 class BenchmarkFile(Workload):
     precedence = 10
+    runner = "tf_benchmark"
 
     @classmethod
     def detects(cls, path: Path) -> bool:
@@ -54,14 +69,13 @@ class BenchmarkFile(Workload):
     ) -> Iterator[Job]:
         for file in workloads:
             folders = WorkingFolders(file, executor, recorder)
-            listing = {"runner": "tf_benchmark"}
-            tasks = {(file.name, env): folders.task(env) | listing for env in executor.variants}
+            tasks = {(file.name, env): _task(folders.task(env)) for env in executor.variants}
             with executor.workers(ParentKey(executor.cpus), tasks, SCRIPT_SECONDS) as workers:
-                replies = workers.replies()
+                replies = workers.replies(MethodListing)
                 recorder.log_output(workers, 0)
             recorder.sources(file)
             for (_, env), reply in replies.items():
-                folders.take_inventory(env, reply)
+                folders.take_inventory(env, reply["inventory"])
             methods = sorted({method for reply in replies.values() for method in reply["methods"]})
             for method in methods or [""] * bool(workers.ended):
                 job = _MethodJob(file, method, folders, executor, recorder)
@@ -75,6 +89,10 @@ class BenchmarkFile(Workload):
         command = shlex.join([*python_words(run.manifest.settings), record.path])
         flag = "--benchmark_filter=.  # --benchmarks=. on older versions"
         return Reproducer(case.name, files, f"{command} {flag}")
+
+
+def _task(task: Task, method: str | None = None) -> MethodTask:
+    return MethodTask(**task, method=method, imports=[0], exit_index=None)
 
 
 def _is_benchmark(node: ast.stmt) -> bool:
@@ -134,7 +152,7 @@ class _MethodJob(Job):
         whole = {sample.env: sample for sample in visit.samples}
         if not any(self.samples(case.name, env) for case in self.cases for env in envs):
             names = list(dict.fromkeys(name for found in entries.values() for name in found))
-            shared: Message = {"siblings": max(1, len(names))}
+            shared: dict[str, object] = {"siblings": max(1, len(names))}
             if any(sample.window for sample in whole.values()):
                 shared["unit"] = "seconds"
             self.cases = [
@@ -156,20 +174,24 @@ class _MethodJob(Job):
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         envs = list(dict.fromkeys(env for _, env in sides))
         plan = self._plan(envs)
-        tasks = self._tasks(envs, {"probe": name} | (plan.orders if plan else {}))
+        orders = plan.orders if plan else Orders()
+        tasks = self._tasks(envs, {**orders, "probe": name})
         with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
             workers.replies()
-            replies = {side[1]: workers.turn(side, {}) or {} for side in workers.working}
+            probed: dict[str, JsonValue | CaseEnded] = {}
+            for side in workers.working:
+                last = workers.turn(side, Message(), Mark)
+                probed[side[1]] = last["account"]["probe"] if last else None
             self.recorder.log_output(workers, 1)
-        return {s: workers.ended.get((self.name, s[1])) or replies[s[1]]["probe"] for s in sides}
+        return {s: workers.ended.get((self.name, s[1])) or probed[s[1]] for s in sides}
 
     def _run(
         self, envs: Sequence[str], round_number: int
-    ) -> tuple[Visit, dict[str, dict[str, Message]]]:
+    ) -> tuple[Visit, dict[str, dict[str, _Reported]]]:
         """Returns a visit with samples of the whole method, and each side's entries by name."""
         plan = self._plan(envs)
         watch = StepWatch(self, _REGIONS, plan, self._folders.stored_as, cuts_unasked=False)
-        finals: dict[str, Message] = {}
+        finals: dict[str, Account] = {}
 
         def read(played: Played[Execution]) -> list[Sample]:
             samples = {
@@ -178,7 +200,8 @@ class _MethodJob(Job):
             }
             for side, execution in played.executions.items():
                 samples[side].regions = list(execution.regions.values())
-                finals[side[1]] = execution.final or {}
+                if execution.final:
+                    finals[side[1]] = execution.final
             watch.complete(samples, played.ended)
             return list(samples.values())
 
@@ -188,7 +211,7 @@ class _MethodJob(Job):
         # These were stopped before they could report.
         cut = {each.env: each.steps for each in visit.samples if each.window and each.steps}
         per_step = dict(zip(cut, seconds_per_step(list(cut.values())) if cut else [], strict=True))
-        entries = {}
+        entries: dict[str, dict[str, _Reported]] = {}
         for sample in visit.samples:
             sample.regions = []
             if sample.env in per_step:
@@ -204,17 +227,20 @@ class _MethodJob(Job):
             return replace(plan, seconds=self._timed.seconds, body_seconds=self._timed.body_seconds)
         return plan
 
-    def _tasks(self, envs: Sequence[str], orders: Message) -> dict[Side, Message]:
-        cpus = machine.cpu_sets(self.key.cpus)[0]
-        task = {"runner": "tf_benchmark", "method": self._method, "cpus": cpus} | orders
-        return {(self.name, env): self._folders.task(env) | task for env in envs}
+    def _tasks(self, envs: Sequence[str], orders: Orders) -> dict[Side, MethodTask]:
+        orders = {**orders, "cpus": machine.cpu_sets(self.key.cpus)[0]}
+        return {
+            (self.name, env): {**_task(self._folders.task(env), self._method), **orders}
+            for env in envs
+        }
 
-    def _named(self, entries: Sequence[Message]) -> dict[str, Message]:
+    def _named(self, entries: Sequence[Entry]) -> dict[str, _Reported]:
         seen: Counter[str] = Counter()
-        named = {}
+        named: dict[str, _Reported] = {}
         for entry in entries:
             seen[entry["name"]] += 1
             label = entry["name"] + (f"#{seen[entry['name']]}" if seen[entry["name"]] > 1 else "")
             name = f"{self.name}[{label}]" if label else self.name
-            named[self.recorder.redactor.name(name)] = {k: entry[k] for k in ("value", "extras")}
+            reported: _Reported = {"value": entry["value"], "extras": entry["extras"]}
+            named[self.recorder.redactor.name(name)] = reported
         return named

@@ -107,9 +107,9 @@ from orchestrator.worker import channel
 from orchestrator.worker.processes import standby
 ours, far = socket.socketpair()
 {setup}
-task = dict(standby_descriptor=os.dup(1), standby_mb=500, tmp="/nonexistent", mirrors=[])
+task = dict(standby_descriptor=os.dup(1), place=dict(tmp="/nonexistent"), mirrors=[])
 ours.close()
-standby.leave(channel.Channel(far.fileno()), task)
+standby.leave(channel.Channel(far.fileno()), task, most_mb=500)
 os._exit(0)
 """
 NATIVE_THREAD = (

@@ -8,19 +8,30 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 import psutil
 
 from orchestrator.files import remove_tree
 from orchestrator.measure.processes.dumps import dumped_stack
-from orchestrator.measure.processes.parents import Forker, Message, RefusedError, Standby, Wire
+from orchestrator.measure.processes.parents import Forker, RefusedError, Standby, Wire
 from orchestrator.measure.protection.supervision.refusals import Refusal, Refusals
 from orchestrator.model.steps import HaltKind
+from orchestrator.worker.protocol import (
+    Conditions,
+    Failure,
+    Message,
+    Orders,
+    Place,
+    Reply,
+    StandbyNews,
+)
 from orchestrator.worker.readings.gauges import resident_mb
 
 if TYPE_CHECKING:  # it needs POSIX
     from orchestrator.measure.protection.supervision.supervisor import Supervisor
+
+R = TypeVar("R", bound=Reply)
 
 MAX_OUTPUT_BYTES = 256 * 2**20
 KEPT_OUTPUT_BYTES = 64 * 2**10
@@ -66,9 +77,17 @@ class Child:
     """A forked worker process that does one task, in a folder of its own."""
 
     def __init__(
-        self, parent: Forker, task: Message, folder: Path, limits: Limits, supervisor: "Supervisor"
+        self,
+        parent: Forker,
+        orders: Orders,
+        roots: Sequence[str],
+        conditions: Conditions,
+        folder: Path,
+        limits: Limits,
+        supervisor: "Supervisor",
     ) -> None:
-        self.refusals = Refusals(folder / "refusals", task.get("roots", []))
+        """`orders` are a whole task, unless `parent` is a standby. `roots` hold the user's code."""
+        self.refusals = Refusals(folder / "refusals", roots)
         self._supervisor = supervisor
         self._retrying: _Retrying | None = None
         self.limits = limits
@@ -80,12 +99,11 @@ class Child:
         self._status: int | None = None
         self._checked = time.monotonic()
         self._wire = Wire()
-        self._standby_wire = Wire() if "standby_at" in task else None
+        self._standby_wire = Wire() if orders.get("standby") else None
         self.standby: Standby | None = None  # once it has ended
         self.hazard: str | None = None  # why it left none
         for name in ("cwd", "tmp"):
             (folder / name).mkdir(parents=True)
-        places = {name: str(folder / name) for name in ("cwd", "tmp", "stdout", "stderr")}
         try:
             with suppress(OSError):  # the first reply that is awaited reports it
                 self.pid = parent.fork([self._wire, *filter(None, [self._standby_wire])])
@@ -94,8 +112,17 @@ class Child:
             raise
         if self.pid:
             supervisor.follow(self.pid, self.refusals)
-        places |= {"step_log": str(self.step_log), "refusals": str(self.refusals.notes)}
-        self.send(places | task)
+        place = Place(
+            **conditions,
+            cwd=str(folder / "cwd"),
+            tmp=str(folder / "tmp"),
+            stdout=str(self._stdout),
+            stderr=str(self._stderr),
+            step_log=str(self.step_log),
+            refusals=str(self.refusals.notes),
+        )
+        placed: Orders = {**orders, "place": place}
+        self.send(placed)
 
     def send(self, message: Message) -> None:
         with suppress(OSError):
@@ -108,24 +135,24 @@ class Child:
         """Freezes the child, since idle threads spin and background ones would work ahead."""
         self._signal(signal.SIGSTOP)
 
-    def reply(self, patience: float = 1.0) -> Message:
+    def reply(self, expected: type[R], patience: float = 1.0) -> R:
         """Waits for the child's next message, for at most `patience` times its time limit."""
         deadline = time.monotonic() + self.limits.seconds * patience
-        while (message := self.poll(_CHECK_SECONDS)) is None:
+        while (message := self.poll(_CHECK_SECONDS, expected)) is None:
             if time.monotonic() > deadline:
                 raise self.timed_out()
         return message
 
-    def poll(self, seconds: float) -> Message | None:
+    def poll(self, seconds: float, expected: type[R]) -> R | None:
         """Returns the child's next message, or None if none came in time. Raises CaseEnded."""
         if self.limits.abandoned.is_set():
             raise KeyboardInterrupt
         try:
             if not self.pid:
                 raise ConnectionError
-            message = self._wire.receive(seconds)
+            message = self._wire.receive(seconds, expected)
             if message is None and not self._healthy():
-                message = self._wire.receive(0)  # it may have replied and left just now
+                message = self._wire.receive(0, expected)  # it may have replied and left just now
                 if message is None:
                     raise ConnectionError
         except ConnectionError:
@@ -137,12 +164,12 @@ class Child:
             self._check_retrying(seconds)
             return None
         self._retrying = None
-        if "status" in message:
+        if (failure := cast(Failure, message)).get("status"):  # it may take the place of any reply
             self._check_output()
-            raise self.ending_of(message)
+            raise self.ending_of(failure)
         return message
 
-    def ending_of(self, message: Message, refused_before: int = 0) -> CaseEnded:
+    def ending_of(self, message: Failure, refused_before: int = 0) -> CaseEnded:
         """Turns a worker's account of an exception or a skip into the ending of its case."""
         ending = CaseEnded(message["status"], message["reason"], message.get("detail"), "exception")
         ending.error, ending.frames = message.get("error", ""), message.get("frames", ())
@@ -246,12 +273,12 @@ class Child:
         self._wire.close()
 
     def _find_standby(self, wire: Wire) -> None:
-        told: Message = {}
+        told = StandbyNews()
         with suppress(ConnectionError):
-            while "hazard" not in told and (message := wire.receive(0)):
+            while not told.get("is_settled") and (message := wire.receive(0, StandbyNews)):
                 told |= message
         self.hazard = told.get("hazard")
-        if told.keys() == {"pid", "hazard"} and not self.hazard:
+        if told.get("pid") and told.get("is_settled") and not self.hazard:
             self.standby = Standby(wire, told["pid"], self._parent, self.folder)
         else:
             wire.close()

@@ -6,8 +6,9 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple, TypeVar, overload
 
 from orchestrator import plugins
 from orchestrator.errors import InputError
@@ -15,13 +16,17 @@ from orchestrator.files import writing
 from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.host import machine
 from orchestrator.measure.processes.children import CaseEnded, Child, Limits
-from orchestrator.measure.processes.parents import Message, ParentKey, Parents, Standby
+from orchestrator.measure.processes.parents import Forker, ParentKey, Parents, Standby
 from orchestrator.measure.protection.policy import Protection
 from orchestrator.model.case import Side
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Settings
 from orchestrator.model.variant import Variant
+from orchestrator.worker.protocol import Conditions, Confinement, Message, Orders, Reply, Task
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Reply)
 
 _CONTENDED_LOAD = 0.08  # CPUs; the system's account of idle time is too coarse to show less
 _MOST_REFUSALS_TOLD = 5
@@ -32,6 +37,14 @@ _SLOWED_BY_SUPERVISION = Notice(
     "each took over 5% of its time. Every side pays that, which moves a ratio towards 1.",
     remedy="--allow-network drops the check of sockets, and --allow-writes that of files.",
 )
+
+
+class _Origin(NamedTuple):
+    """Where a child comes from, and how it is kept from the user's files."""
+
+    forker: Forker
+    confinement: Confinement
+    roots: Sequence[str]  # of the user's code
 
 
 class Executor:
@@ -81,37 +94,68 @@ class Executor:
 
     @contextmanager
     def workers(
-        self, key: ParentKey, tasks: Mapping[Side, Message], seconds: float, forked: bool = False
+        self, key: ParentKey, tasks: Mapping[Side, Task], seconds: float
     ) -> Iterator["Workers"]:
         """Starts a child for each task at once, spread over the CPUs.
 
-        `seconds` is the limit for each of a child's steps, unless the user gave one. Those
-        that are `forked` come from their side's standby, which may raise RefusedError.
+        `seconds` is the limit for each of a child's steps, unless the user gave one.
         """
+        parents = self.parents.get(key, {env for _, env in tasks})
+
+        def origin(side: Side, folder: Path) -> _Origin:
+            confinement = self.protection.for_child(tasks[side], side[1], folder)
+            return _Origin(parents[side[1]], confinement, tasks[side]["roots"])
+
+        with self._started(key, tasks, seconds, origin) as workers:
+            yield workers
+            if not workers.ended:
+                finished = {s[1]: (tasks[s], workers.children[s].folder) for s in tasks}
+                for notice in self.protection.review_writes(finished):
+                    self._notify(notice)
+
+    def forks(
+        self, key: ParentKey, orders: Mapping[Side, Orders], seconds: float
+    ) -> AbstractContextManager["Workers"]:
+        """Starts children as `workers` does, but from the sides' standbys. Raises RefusedError.
+
+        A standby is confined already, and has the rest of its task.
+        """
+        return self._started(key, orders, seconds, lambda s, _: _Origin(self.standbys[s], {}, ()))
+
+    @contextmanager
+    def _started(
+        self,
+        key: ParentKey,
+        orders: Mapping[Side, Orders],
+        seconds: float,
+        origin: Callable[[Side, Path], _Origin],
+    ) -> Iterator["Workers"]:
         seconds, remedy = self.settings.timeout or seconds, "pass --timeout SECONDS"
         if self.affordable_seconds < seconds:
             seconds, remedy = self.affordable_seconds, "raise --budget"
         elif self.settings.timeout:
             remedy = "raise --timeout"
         limits = Limits(seconds, remedy, self._memory_mb, self.abandoned)
-        parents = self.parents.get(key, {env for _, env in tasks})
         sets = machine.cpu_sets(key.cpus)
         with ExitStack() as stack:
             children = {}
-            for position, side in enumerate(random.sample(list(tasks), len(tasks))):
-                variant = self.variants[side[1]]
-                task = {
-                    "cpus": sets[position % len(sets)],
-                    "timed_cpus": sets[0],
-                    "allow_open_port": self.settings.allow_open_port,
-                    "interventions": [each.model_dump() for each in variant.worker_interventions],
-                } | tasks[side]
+            for position, side in enumerate(random.sample(list(orders), len(orders))):
                 folder = self.scratch / str(next(self._numbers))
-                if not forked:
-                    task["confinement"] = self.protection.for_child(task, variant.name, folder)
-                parent = self.standbys[side] if forked else parents[variant.name]
+                forker, confinement, roots = origin(side, folder)
+                conditions = Conditions(
+                    cpus=orders[side].get("cpus", sets[position % len(sets)]),
+                    timed_cpus=sets[0],
+                    allow_open_port=self.settings.allow_open_port,
+                    interventions=[
+                        {"kind": each.kind, "arguments": each.arguments}
+                        for each in self.variants[side[1]].worker_interventions
+                    ],
+                    confinement=confinement,
+                )
                 with writing(folder):
-                    children[side] = Child(parent, task, folder, limits, self._supervisor)
+                    children[side] = Child(
+                        forker, orders[side], roots, conditions, folder, limits, self._supervisor
+                    )
                 stack.callback(self._close, side, children[side])
             workers = Workers(children)
             began, held = time.monotonic(), self._supervisor.seconds
@@ -119,10 +163,6 @@ class Executor:
             self._review_supervision(
                 workers, self._supervisor.seconds - held, time.monotonic() - began
             )
-            if not workers.ended:
-                finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
-                for notice in self.protection.review_writes(finished):
-                    self._notify(notice)
 
     def _review_supervision(self, workers: "Workers", held: float, seconds: float) -> None:
         """Gives notice of refused connections, and of checks that took much of the time.
@@ -178,7 +218,7 @@ class Workers:
         sides = [side for side in self.children if side not in self.ended]
         return random.sample(sides, len(sides))
 
-    def attempt(self, side: Side, action: Callable[[Child], Message | None]) -> Message | None:
+    def attempt(self, side: Side, action: Callable[[Child], T]) -> T | None:
         try:
             return action(self.children[side])
         except CaseEnded as ending:
@@ -186,35 +226,44 @@ class Workers:
             self.children[side].end()
             return None
 
-    def replies(self, sides: Sequence[Side] | None = None) -> dict[Side, Message]:
+    @overload
+    def replies(self) -> Mapping[Side, Reply]: ...
+    @overload
+    def replies(
+        self, expected: type[R], sides: Sequence[Side] | None = None
+    ) -> Mapping[Side, R]: ...
+
+    def replies(
+        self, expected: type[Reply] = Reply, sides: Sequence[Side] | None = None
+    ) -> Mapping[Side, Reply]:
         """Waits for the next message of these children, or of all, and then freezes each one."""
         sides = self.working if sides is None else sides
         patience = len(sides)  # they share the CPUs meanwhile
         found = {}
         for side in sides:
-            reply = self.attempt(side, lambda child: child.reply(patience))
+            reply = self.attempt(side, lambda child: child.reply(expected, patience))
             if reply is not None:
                 found[side] = reply
                 if not reply.get("done"):  # else it is already leaving
                     self.children[side].stop()
         return found
 
-    def together(self, request: Message) -> dict[Side, Message]:
-        """Has all the children do a request at once, and returns their replies. It is not timed."""
-        return self.at_once(dict.fromkeys(self.working, request))
-
-    def at_once(self, requests: Mapping[Side, Message]) -> dict[Side, Message]:
-        for side, request in requests.items():
+    def together(
+        self, request: Message, expected: type[R], sides: Sequence[Side] | None = None
+    ) -> Mapping[Side, R]:
+        """Has these children, or all, do an untimed request at once, and returns their replies."""
+        sides = self.working if sides is None else sides
+        for side in sides:
             self.children[side].send(request)
             self.children[side].resume()
-        return self.replies(list(requests))
+        return self.replies(expected, sides)
 
-    def turn(self, side: Side, request: Message) -> Message | None:
+    def turn(self, side: Side, request: Message, expected: type[R]) -> R | None:
         """Has one child do a request while the others are frozen, and returns its reply."""
         child = self.children[side]
         child.resume()
         child.send(request)
-        reply = self.attempt(side, Child.reply)
+        reply = self.attempt(side, lambda child: child.reply(expected))
         child.stop()
         return reply
 

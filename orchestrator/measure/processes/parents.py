@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from orchestrator.environments.variables import clean_variables
 from orchestrator.files import remove_tree
@@ -22,11 +22,22 @@ from orchestrator.locations import WORKER
 from orchestrator.measure.host import machine
 from orchestrator.model.environment import Environment
 from orchestrator.model.variant import Variant
+from orchestrator.worker.protocol import (
+    Confinement,
+    Fork,
+    ForkAnswer,
+    Forked,
+    Message,
+    Reap,
+    Reaped,
+    Start,
+    Started,
+)
 
 if TYPE_CHECKING:  # it needs POSIX
     from orchestrator.measure.protection.supervision.supervisor import Supervisor
 
-Message = dict[str, Any]
+M = TypeVar("M", bound=Message)
 
 _IMPORT_SECONDS = 300.0
 _REPLY_SECONDS = 60.0
@@ -58,8 +69,8 @@ class Wire:
         for wire in wires:
             wire.far_end.close()
 
-    def receive(self, seconds: float) -> Message | None:
-        """Returns the next message, or None if none came in time.
+    def receive(self, seconds: float, expected: type[M]) -> M | None:
+        """Returns the next message, taken to be as `expected`, or None if none came in time.
 
         Raises ConnectionError if the worker has gone.
         """
@@ -75,7 +86,7 @@ class Wire:
         line = self._pending[:end]
         del self._pending[: end + 1]
         try:
-            return dict(json.loads(line))
+            return cast(M, dict(json.loads(line)))
         except (ValueError, TypeError) as error:  # the workload wrote to our descriptor
             raise ConnectionError from error
 
@@ -103,16 +114,16 @@ class Forker:
         `wires` holds the child's own, and a second if it is to leave a standby.
         """
         with self._serving_this_lane():
-            self._wire.send({"do": "fork"})
-            if refusal := self._reply()["refusal"]:
+            self._wire.send(Fork(do="fork"))
+            if refusal := self._reply(ForkAnswer)["refusal"]:
                 raise RefusedError(refusal)
             self._wire.hand_over(wires)
-            return int(self._reply()["pid"])
+            return self._reply(Forked)["pid"]
 
     def reap(self, pid: int) -> int:
         with self._serving_this_lane():
-            self._wire.send({"do": "reap", "pid": pid, "standbys": list(self.standbys)})
-            return int(self._reply()["status"])
+            self._wire.send(Reap(do="reap", pid=pid, standbys=list(self.standbys)))
+            return self._reply(Reaped)["wait_status"]
 
     def dismiss(self) -> None:
         """Closes the channel, which tells the process to end its children and leave."""
@@ -123,9 +134,9 @@ class Forker:
         with self._lock:
             yield
 
-    def _reply(self) -> Message:
+    def _reply(self, expected: type[M]) -> M:
         try:
-            reply = self._wire.receive(_REPLY_SECONDS)
+            reply = self._wire.receive(_REPLY_SECONDS, expected)
         except KeyboardInterrupt:
             self._wire.close()  # a late reply would answer the wrong request
             raise
@@ -158,7 +169,7 @@ class Parent(Forker):
         self,
         environment: Environment,
         variables: dict[str, str],
-        start: Message,
+        start: Start,
         log: Path,
         supervisor: "Supervisor",
     ) -> None:
@@ -187,7 +198,7 @@ class Parent(Forker):
     def wait_for_imports(self) -> bool:
         """Waits for the imports, and returns whether the parent is alive and safe to fork."""
         try:
-            reply = self._wire.receive(_IMPORT_SECONDS)
+            reply = self._wire.receive(_IMPORT_SECONDS, Started)
         except ConnectionError:
             return False
         self._imported = reply is not None
@@ -238,7 +249,7 @@ class Parents:
         variants: Mapping[str, Variant[Environment]],
         device: str,
         logs: Path,
-        confinement: Callable[[str], Message],
+        confinement: Callable[[str], Confinement],
         supervisor: "Supervisor",
     ) -> None:
         self._supervisor = supervisor
@@ -334,8 +345,9 @@ class Parents:
         variables = {"PYTHONHASHSEED": str(hash_seed), "MPLBACKEND": "agg"}
         variables |= worker_variables(self._variants[env], self._device)
         preload = () if (key, env) in self._cannot_fork else key.preload
-        start = {"cpus": cpus, "preload": preload, "seed": hash_seed}
-        start["confinement"] = self._confinement(env)
+        start = Start(
+            cpus=cpus, preload=preload, seed=hash_seed, confinement=self._confinement(env)
+        )
         environment = self._variants[env].environment
         return Parent(environment, variables, start, self.log_of(env), self._supervisor)
 

@@ -13,11 +13,11 @@ import psutil
 
 from orchestrator.measure.processes.children import CaseEnded, Child
 from orchestrator.measure.processes.executor import Workers
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.programs.slicing import Pace
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import MemorySample, RegionSample
+from orchestrator.worker.protocol import Account, Mark, Message, RegionEnd
 from orchestrator.worker.readings.gauges import queued_by_thread, resident_mb
 
 _TURN_SECONDS = 0.01
@@ -48,7 +48,7 @@ class Execution:
         self.sampler = sampler or Sampler(child)
         self.regions: dict[int, RegionSample] = {}
         self.upcoming: int | None = None
-        self.final: Message | None = None
+        self.final: Account | None = None
         self.in_statement = False
         self.elapsed = 0.0  # in the present statement
         self.alone = True
@@ -89,15 +89,15 @@ class Execution:
                 return False
         return self._idle > _ASLEEP_SHARE * self.elapsed
 
-    def accept(self, message: Message, received: float) -> None:
+    def accept(self, message: Mark, received: float) -> None:
         # No message arrives before it was sent, so the quickest is the best estimate.
         self._clock_offset = min(self._clock_offset, received - message["clock"])
         if message["ended"]:
             self._record(message["ended"])
         self.in_statement = False
         self.upcoming = message.get("next")
-        if message.get("done"):
-            self.final = message
+        if message.get("account"):
+            self.final = message["account"]
             self.child.end()  # its ports and locks are free for the other sides
 
     def begin_statement(self) -> None:
@@ -105,7 +105,7 @@ class Execution:
         self.elapsed = self._idle = self._asleep = 0.0
         self._turns, self._trace = [], []
         self._queued, self._cpu_before = queued_by_thread(str(self.child.pid)), self._cpu()
-        self.child.send({})
+        self.child.send(Message())
 
     def run(self, seconds: float | None) -> None:
         """Lets the child work for `seconds`, or until its statement ends, and then freezes it."""
@@ -205,11 +205,11 @@ class Execution:
             return sum(psutil.Process(self.child.pid).cpu_times()[:2])
         return 0.0
 
-    def _record(self, ended: Message) -> None:
+    def _record(self, ended: RegionEnd) -> None:
         if len(self._turns) == 1:
             wall = ended["ended"] - ended["began"]
         else:
-            first, last = (ended[edge] + self._clock_offset for edge in ("began", "ended"))
+            first, last = (at + self._clock_offset for at in (ended["began"], ended["ended"]))
             wall = sum(max(0.0, min(b, last) - max(a, first)) for a, b in self._turns)
         index = ended["index"]
         if not self._is_import[index]:
@@ -232,11 +232,11 @@ class Execution:
             sample.idle += min(wall, max(self._idle, wall - busy))
         self.alone &= ended["alone"]
         self.children_cpu += ended["children_cpu"]
-        if ended.get("returned"):
+        if ended["returned"]:
             line, in_thread = ended["returned"]
             self.early_returns[line] = None if in_thread else index
 
-    def _record_memory(self, sample: RegionSample, ended: Message) -> None:
+    def _record_memory(self, sample: RegionSample, ended: RegionEnd) -> None:
         before, after = ended["memory_before"], ended["memory_after"]
         if before is None or after is None:
             return
@@ -323,26 +323,26 @@ def release(workers: Workers, executions: Mapping[Side, Execution], seconds: flo
     run_at_once(workers, unfinished, seconds)
 
 
-def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict[Side, Message]:
-    """Runs the sides at the same time, untimed, and returns the last message of each.
+def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict[Side, Account]:
+    """Runs the sides at the same time, untimed, and returns the account of each.
 
     A side is ended as soon as it has sent that, since another may be waiting for its lock.
     """
     deadline = time.monotonic() + seconds
 
-    def poll(child: Child) -> Message | None:
-        message = child.poll(_TURN_SECONDS)
+    def poll(child: Child) -> Mark | None:
+        message = child.poll(_TURN_SECONDS, Mark)
         if message is None and time.monotonic() > deadline:
             raise child.timed_out()
         return message
 
-    finals: dict[Side, Message] = {}
+    finals: dict[Side, Account] = {}
     while running := [side for side in sides if side not in finals and side not in workers.ended]:
         for side in running:
             message = workers.attempt(side, poll)
-            if message and message.get("done"):
-                finals[side] = message
+            if message and message.get("account"):
+                finals[side] = message["account"]
                 workers.children[side].end()
             elif message:
-                workers.children[side].send({})
+                workers.children[side].send(Message())
     return finals

@@ -10,12 +10,13 @@ from typing import TypeVar
 from orchestrator.measure.host import machine
 from orchestrator.measure.processes.children import Child
 from orchestrator.measure.processes.executor import Executor, Workers
-from orchestrator.measure.processes.parents import Message, ParentKey, RefusedError
+from orchestrator.measure.processes.parents import ParentKey, RefusedError
 from orchestrator.measure.programs import fork_plan
 from orchestrator.measure.programs.executions import BlockedError
 from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import RegionSample, Sample
+from orchestrator.worker.protocol import Account, Orders
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class Forks:
         self._allowed = executor.forks_after_import and not executor.settings.allow_network
         self._at = 0
 
-    def prepare(self, sides: Sequence[Side], indexes: Sequence[int]) -> Message:
+    def prepare(self, sides: Sequence[Side], indexes: Sequence[int]) -> Orders:
         """Returns the part of a fresh execution's task that makes it leave a standby, if any."""
         self._executor.dismiss_standbys()
         earlier = self._earlier(sides)
@@ -38,7 +39,7 @@ class Forks:
             return {}
         self._at = at
         room = machine.usable_memory_mb() / len(sides) / _COPIES
-        return {"standby_at": at, "standby_mb": room}
+        return {"standby": {"at": at, "most_mb": room}}
 
     def review(self, children: Mapping[Side, Child]) -> None:
         """Stops forking if a fresh execution, now ended, could leave no standby."""
@@ -50,7 +51,7 @@ class Forks:
         self,
         samples: Sequence[Sample],
         key: ParentKey,
-        task: Message,
+        orders: Orders,
         execute: Callable[[Workers], Mapping[Side, Sequence[RegionSample]]],
     ) -> None:
         """Runs the script's body again in forks, and adds their times to the round's samples."""
@@ -60,7 +61,7 @@ class Forks:
         left = 0.0 if self._executor.settings.quick else self._executor.deadline.left()
         # Going by this round's own ratio would leave just its odd values without repeats.
         for _ in range(fork_plan.repeats(self._earlier(sides), self._at, left)):
-            found = self._run(key, dict.fromkeys(sides, task), samples, execute, _cpu_of)
+            found = self._run(key, sides, orders, samples, execute, _cpu_of)
             if found is None:
                 return
             for sample, side in zip(samples, sides, strict=True):
@@ -70,14 +71,14 @@ class Forks:
         self,
         sides: Sequence[Side],
         key: ParentKey,
-        task: Message,
-        execute: Callable[[Workers], Mapping[Side, Message]],
-    ) -> Mapping[Side, Message] | None:
-        """Returns each side's last message, or None if the probe needs fresh processes."""
+        orders: Orders,
+        execute: Callable[[Workers], Mapping[Side, Account]],
+    ) -> Mapping[Side, Account] | None:
+        """Returns each side's account, or None if the probe needs fresh processes."""
         if not self._has_standbys(sides):
             return None
         samples = [each[-1] for each in self._earlier(sides)]
-        return self._run(key, dict.fromkeys(sides, task), samples, execute, lambda m: m["cpu"])
+        return self._run(key, sides, orders, samples, execute, lambda m: m["cpu"])
 
     def _earlier(self, sides: Sequence[Side]) -> list[list[Sample]]:
         samples = self._recorder.run.samples
@@ -89,16 +90,15 @@ class Forks:
     def _run(
         self,
         key: ParentKey,
-        tasks: Mapping[Side, Message],
+        sides: Sequence[Side],
+        orders: Orders,
         samples: Sequence[Sample],
         execute: Callable[[Workers], Mapping[Side, T]],
         cpu_of: Callable[[T], float],
     ) -> Mapping[Side, T] | None:
-        seconds = fork_plan.patience(
-            samples, self._at, probed="probe" in next(iter(tasks.values()))
-        )
+        seconds = fork_plan.patience(samples, self._at, probed=bool(orders.get("probe")))
         try:
-            with self._executor.workers(key, tasks, seconds, forked=True) as workers:
+            with self._executor.forks(key, dict.fromkeys(sides, orders), seconds) as workers:
                 found = execute(workers)
         except RefusedError as refusal:
             why = str(refusal)
@@ -107,11 +107,11 @@ class Forks:
         else:
             if workers.ended:
                 why = f"a fork failed ({next(iter(workers.ended.values())).reason})"
-            elif fork_plan.did_less(samples, [cpu_of(found[side]) for side in tasks], self._at):
+            elif fork_plan.did_less(samples, [cpu_of(found[side]) for side in sides], self._at):
                 why = "a fork did far less work"
             else:
                 return found
-        self._give_up(list(tasks), why)
+        self._give_up(sides, why)
         return None
 
     def _give_up(self, sides: Sequence[Side], why: str) -> None:

@@ -6,10 +6,10 @@ It is never cut. A region has hung if it takes far longer than it did elsewhere.
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.programs import halts
 from orchestrator.measure.programs.executions import Execution
 from orchestrator.model.case import Side
+from orchestrator.worker.protocol import Orders
 
 
 class RegionWatch:
@@ -26,7 +26,7 @@ class RegionWatch:
         self._executions: Mapping[Side, Execution] = {}
 
     @property
-    def orders(self) -> Message:
+    def orders(self) -> Orders:
         return {}
 
     @property

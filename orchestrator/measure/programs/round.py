@@ -13,7 +13,6 @@ from orchestrator.measure.host import machine
 from orchestrator.measure.jobs import Job
 from orchestrator.measure.processes.children import CaseEnded, Child
 from orchestrator.measure.processes.executor import Workers, is_contended
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.programs.executions import (
     BlockedError,
     Execution,
@@ -25,6 +24,7 @@ from orchestrator.measure.programs.slicing import Pace
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import Sample, Visit
+from orchestrator.worker.protocol import Mark, Orders, ProgramTask
 
 E = TypeVar("E", bound=Execution)
 
@@ -33,7 +33,7 @@ class Watch(Protocol):
     """Follows the executions of a round, and ends one that is too long or has hung."""
 
     @property
-    def orders(self) -> Message:
+    def orders(self) -> Orders:
         """Returns what it adds to every task."""
 
     @property
@@ -65,7 +65,7 @@ class Program(Generic[E]):
     def start(self, workers: Workers) -> dict[Side, E]:
         """Returns an execution for each child that has become ready."""
         executions = {}
-        for side, reply in workers.replies().items():
+        for side, reply in workers.replies(Mark).items():
             child, pace = workers.children[side], self.turns.paces[side] if self.turns else None
             sampler = self.sampler(child, side[1])
             executions[side] = self.execution(child, self.regions, pace, sampler)
@@ -106,7 +106,7 @@ class Round(Generic[E]):
 
     def run(
         self,
-        tasks: Mapping[Side, Message],
+        tasks: Mapping[Side, ProgramTask],
         seconds: float,
         read: Callable[[Played[E]], list[Sample]],
         salvage: Callable[[], Sequence[Side]] = tuple,
@@ -116,8 +116,8 @@ class Round(Generic[E]):
         `seconds` is the default time limit. After Ctrl-C, `salvage` names the sides that can be
         compared all the same, and their visit is recorded. Raises BlockedError.
         """
-        job, orders = self._job, self._watch.orders | {"cpus": self._cpus}
-        tasks = {side: task | orders for side, task in tasks.items()}
+        job, orders = self._job, self._watch.orders
+        tasks = {side: {**task, **orders, "cpus": self._cpus} for side, task in tasks.items()}
         # Until the length is known, the baseline's is what tells a hang. After that a fixed order
         # would be a bias that no interval sees.
         first = None if self._watch.knows_the_length else job.recorder.baseline

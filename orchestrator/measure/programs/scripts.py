@@ -10,7 +10,7 @@ from orchestrator.measure.host import machine
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.processes.children import Child
 from orchestrator.measure.processes.executor import Executor, Workers
-from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs import slicing
 from orchestrator.measure.programs.executions import BlockedError, Execution, run_at_once
 from orchestrator.measure.programs.forks import Forks
@@ -24,6 +24,7 @@ from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import RegionSample, Sample, Visit
 from orchestrator.probes import probe_named
+from orchestrator.worker.protocol import Account, Orders, ScriptOutline, ScriptTask
 
 SCRIPT_SECONDS = 3600.0  # the default limit for one execution
 
@@ -39,15 +40,15 @@ class ScriptJob(Job):
         self,
         script: Workload,
         regions: list[Region],
-        tasks: dict[str, Message],
+        outlines: dict[str, ScriptOutline],
         executor: Executor,
         recorder: Recorder,
     ) -> None:
-        """`tasks` says how each side runs the script, and where it cuts it."""
+        """`outlines` says how each side runs the script, and where it cuts it."""
         super().__init__(script.name, ParentKey(executor.cpus), executor, recorder)
         self._script = script
         self._regions = regions
-        self._tasks = tasks
+        self._outlines = outlines
         self._folders = WorkingFolders(script, executor, recorder)
         # One odd round may be the fault of the whole run that it is held against.
         self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
@@ -84,8 +85,8 @@ class ScriptJob(Job):
                 sample.lines += self._folders.renumbered(sample.env, sampled)
             return {side: list(each.regions.values()) for side, each in executions.items()}
 
-        task = {"cpus": machine.cpu_sets(self.key.cpus)[0]}
-        self._forks.repeat(visit.samples, self.key, task, repeat)
+        orders = Orders(cpus=machine.cpu_sets(self.key.cpus)[0])
+        self._forks.repeat(visit.samples, self.key, orders, repeat)
         return visit
 
     def _forecast(self, samples: Sequence[Sample]) -> None:
@@ -131,9 +132,9 @@ class ScriptJob(Job):
 
     def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
         watch = StepWatch(self, self._regions, self._plan(sides), self._folders.stored_as)
-        orders: Message = {}
+        orders = Orders()
         if watch.plan and not watch.plan.window:  # a fork would not stop at the window's end
-            orders = self._forks.prepare(sides, self._tasks[sides[0][1]]["indexes"])
+            orders = self._forks.prepare(sides, self._outlines[sides[0][1]]["indexes"])
         else:
             self.executor.dismiss_standbys()
         children: dict[Side, Child] = {}
@@ -147,7 +148,7 @@ class ScriptJob(Job):
             watch.complete(samples, played.ended)
             return list(samples.values())
 
-        tasks = {side: self._task(side) | orders for side in sides}
+        tasks = {side: self._task(side, orders) for side in sides}
         this = Round(self, round_number, self._program(sides, sliced), watch)
         visit = this.run(tasks, SCRIPT_SECONDS, read, salvage=watch.interrupt)
         self._forks.review(children)
@@ -165,7 +166,7 @@ class ScriptJob(Job):
 
     def _program(self, sides: Sequence[Side], sliced: bool) -> Program[Execution]:
         def sampler(child: Child, env: str) -> Sampler:
-            return self._folders.sampler(child, env, self._tasks[env])
+            return self._folders.sampler(child, env, self._outlines[env]["imports"])
 
         if not sliced:
             return Program(self._regions, Execution, sampler)
@@ -176,8 +177,8 @@ class ScriptJob(Job):
         )
         return Program(self._regions, Execution, sampler, turns)
 
-    def _task(self, side: Side) -> Message:
-        return self._folders.task(side[1]) | self._tasks[side[1]]
+    def _task(self, side: Side, orders: Orders) -> ScriptTask:
+        return {**self._folders.task(side[1]), **self._outlines[side[1]], **orders}
 
     def _sample(self, played: Played[Execution], side: Side, round_number: int) -> Sample:
         sample = self.recorder.sample(side, round_number, played.ended.get(side))
@@ -200,7 +201,7 @@ class ScriptJob(Job):
         sample.sliced = sliced
         sampled = execution.sampler.finish(execution.final)
         sample.lines = self._folders.renumbered(sample.env, sampled)
-        final = execution.final or {}
+        final = execution.final or Account(probe=None)
         sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
         sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
         sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)
@@ -208,7 +209,7 @@ class ScriptJob(Job):
             sample.result, sample.printed = sample.printed, None
         if execution.final and sample.env not in self._inventoried:
             self._inventoried.add(sample.env)
-            self._folders.take_inventory(sample.env, execution.final)
+            self._folders.take_inventory(sample.env, execution.final["inventory"])
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         """Runs the sides under a probe, at the same time where that cannot distort its result.
@@ -235,18 +236,20 @@ class ScriptJob(Job):
     def _watch(self, name: str, sides: Sequence[Side]) -> tuple[Probed, bool]:
         """Returns the probe's results, and whether a side may have held another's lock or port."""
 
-        def watch(workers: Workers) -> dict[Side, Message]:
+        def watch(workers: Workers) -> dict[Side, Account]:
             limit = workers.children[sides[0]].limits.seconds
             return run_at_once(workers, sides, limit * len(sides))
 
         probe = probe_named(name)
-        orders = {"probe": name} | probe.options(contrasts(self.recorder.run, self.cases[0]))
+        options = probe.options(contrasts(self.recorder.run, self.cases[0]))
+        orders = Orders(probe=name, probe_options=options)
         replies = self._forks.watch(sides, self.key, orders, watch) if probe.can_fork else None
         ended: Probed = {}
         if replies is None:
             plan = self._plan(sides)
-            orders |= plan.orders if plan and plan.window else {}
-            tasks = {side: self._task(side) | orders for side in sides}
+            if plan and plan.window:
+                orders |= plan.orders
+            tasks = {side: self._task(side, orders) for side in sides}
             with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
                 replies = watch(workers)
             ended |= workers.ended

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from orchestrator.measure.jobs import Job
 from orchestrator.measure.processes.children import CaseEnded
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.programs import halts, step_samples, windows
 from orchestrator.measure.programs.executions import Execution
 from orchestrator.measure.programs.step_log import StepLog, Track, without_pauses
 from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import Sample
 from orchestrator.model.steps import Halt, Unit, Window, WindowCause
+from orchestrator.worker.protocol import Orders
 
 _FIRST_LOOK = 0.5  # seconds into an execution
 _LOOK_SECONDS = 0.1
@@ -45,11 +45,13 @@ class StepPlan:
         return self.window.steps if self.window else self.unit.total if self.unit else None
 
     @property
-    def orders(self) -> Message:
+    def orders(self) -> Orders:
         """Returns the part of a task that tells a worker which steps to count and where to stop."""
         if self.unit is None:
             return {}
-        return {"steps": {"unit": self.unit.key, "stop": self.window and self.window.steps}}
+        return {
+            "steps": {"unit": self.unit.key, "stop": self.window.steps if self.window else None}
+        }
 
 
 def plan_of(earlier: Sequence[Sequence[Sample]], regions: Sequence[Region]) -> StepPlan | None:
@@ -100,7 +102,7 @@ class StepWatch:
         self._looked = 0.0
 
     @property
-    def orders(self) -> Message:
+    def orders(self) -> Orders:
         return self.plan.orders if self.plan else {"steps": {}}
 
     @property
@@ -216,8 +218,9 @@ class StepWatch:
 
     def _count(self, side: Side, key: str) -> int:
         track = self._tracks(side).get(key)
-        counts = (self._executions[side].final or {}).get("steps", {})
-        return int(counts.get(key, track.done if track else 0))
+        final = self._executions[side].final
+        counts = final["steps"] if final else {}
+        return counts.get(key, track.done if track else 0)
 
     # When the round is over.
 
@@ -243,7 +246,7 @@ class StepWatch:
                 step_samples.end_at(sample, self._regions, last)
             elif execution and execution.cut:
                 self._fail(side, sample, execution.cut)
-            elif self.plan and execution and (execution.final or {}).get("stopped"):
+            elif self.plan and execution and execution.final and execution.final.get("stopped"):
                 sample.window = self.plan.window
             if side in tracks:
                 self._add_steps(side, sample, tracks[side])

@@ -12,16 +12,16 @@ from orchestrator.files import file_name
 from orchestrator.locations import cache_folder
 from orchestrator.measure.processes.children import Child
 from orchestrator.measure.processes.executor import Executor
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.protection.mirror import Mirror, strings_in, survey
 from orchestrator.measure.recorder import Recorder
-from orchestrator.measure.stacks.sampler import Sampler
+from orchestrator.measure.stacks.sampler import SampledTask, Sampler
 from orchestrator.measure.workload_files import WorkloadFiles
 from orchestrator.model.lines import SampledLines, SourceLine
 from orchestrator.sources.alignment import matching_lines
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import statement_starts
 from orchestrator.worker import origins
+from orchestrator.worker.protocol import Inventory, Task
 
 
 class WorkingFolders:
@@ -32,22 +32,23 @@ class WorkingFolders:
         self._sides = workload.by_variant(executor.variants)
         self._copies: dict[str, Mirror] = {}
 
-    def task(self, env: str) -> Message:
+    def task(self, env: str) -> Task:
         """Puts a side's folders back as they were, and returns the task's paths within them."""
         if home := self._executor.protection.home_of(env):
             home.reset()
         mirrors = [str(home.base)] if home else []
         if self._works_in_place:
-            return self._task(self._sides[env]) | {"mirrors": mirrors}
+            return {**self._task(self._sides[env]), "mirrors": mirrors}
         if not self._copies:
             self._copy()
         self._copies[env].reset()
         mirrors.append(str(self._copies[env].base))
-        return self._task(self._sides[env], self._copies[env].place_of) | {"mirrors": mirrors}
+        return {**self._task(self._sides[env], self._copies[env].place_of), "mirrors": mirrors}
 
-    def _task(self, workload: WorkloadFiles, place: Callable[[Path], Path] = Path) -> Message:
+    def _task(self, workload: WorkloadFiles, place: Callable[[Path], Path] = Path) -> Task:
         path, package, home = map(place, (workload.path, workload.package, workload.home))
-        return replace(workload, path=path, package=package, home=home).task() | {
+        return {
+            **replace(workload, path=path, package=package, home=home).task(),
             "cwd": str(place(self._cwd_of(workload))),
             "args": workload.args,
             "starts_cold": True,
@@ -113,12 +114,12 @@ class WorkingFolders:
         self._recorder.sources(self._workload, [self._workload.home / real.relative_to(side.home)])
         return stored
 
-    def sampler(self, child: Child, env: str, task: Message) -> Sampler:
+    def sampler(self, child: Child, env: str, imports: list[int]) -> Sampler:
         """Returns a stack sampler for one execution, which names files as the run stores them."""
         if not self._executor.settings.lines:
             return Sampler(child)
         place = self._copies[env].place_of if self._copies else Path
-        task = self._task(self._sides[env], place) | task
+        task = SampledTask(**self._task(self._sides[env], place), imports=imports)
 
         def name_file(path: str) -> str | None:
             own = self._sides[env]
@@ -144,9 +145,9 @@ class WorkingFolders:
                     _renumber(sampled, file, *texts)
         return executions
 
-    def take_inventory(self, env: str, reply: Message) -> None:
-        paths = [Path(self.as_real(env, path)).resolve() for path in reply["local_files"]]
-        self._recorder.inventory(self._workload, env, reply | {"local_files": paths})
+    def take_inventory(self, env: str, inventory: Inventory) -> None:
+        paths = [str(Path(self.as_real(env, path)).resolve()) for path in inventory["local_files"]]
+        self._recorder.inventory(self._workload, env, {**inventory, "local_files": paths})
 
 
 def _renumber(sampled: SampledLines, file: str, theirs: str, own: str) -> None:

@@ -24,7 +24,7 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Settings
 from orchestrator.model.variant import Variant
-from orchestrator.worker.channel import Message
+from orchestrator.worker.protocol import Confinement, Task, ViewPlan, ViewTrial
 
 _TRIAL = (
     "import sys; sys.path.append(sys.argv[1]); import worker.protection.confinement as c; c.trial()"
@@ -58,7 +58,7 @@ class Protection:
         self._scratch = scratch
         self._home = Path.home().resolve()
         self._homes: dict[tuple[str, bool], Mirror] = {}
-        self._plans: dict[tuple[str, ...], Message] = {}
+        self._plans: dict[tuple[str, ...], ViewPlan] = {}
         self._uneven: set[str] = set()
         self._numbers = itertools.count(100_000)
         self._lock = threading.Lock()
@@ -102,7 +102,7 @@ class Protection:
         if notice := self.supervisor.notice():
             yield notice
 
-    def for_parent(self, env: str) -> Message:
+    def for_parent(self, env: str) -> Confinement:
         orders = self.supervisor.orders()
         if not self._wanted:
             return orders
@@ -113,18 +113,18 @@ class Protection:
             orders["kept"] = list(map(str, self._kept))
         return orders | self._home_orders(env, starts_cold=False)
 
-    def for_child(self, task: Message, env: str, folder: Path) -> Message:
+    def for_child(self, task: Task, env: str, folder: Path) -> Confinement:
         orders = self._home_orders(env, bool(task.get("starts_cold")))
         if self.has_view:
             orders |= {"view": self._plan_for(task), "layers": str(folder / "layers")}
         return orders
 
-    def _home_orders(self, env: str, starts_cold: bool) -> Message:
+    def _home_orders(self, env: str, starts_cold: bool) -> Confinement:
         home = self.home_of(env, starts_cold)
         is_set = "HOME" in self._variables[env]
         return {"home": str(home.place_of(self._home))} if home and not is_set else {}
 
-    def can_work_in_place(self, task: Message) -> bool:
+    def can_work_in_place(self, task: Task) -> bool:
         """Returns whether a private view would take every write to the task's own folders."""
         if not self.has_view:
             return False
@@ -144,7 +144,7 @@ class Protection:
                 self._homes[key].reset()
             return self._homes.get(key)
 
-    def review_writes(self, finished: Mapping[str, tuple[Message, Path]]) -> Iterator[Notice]:
+    def review_writes(self, finished: Mapping[str, tuple[Task, Path]]) -> Iterator[Notice]:
         """Looks at what the children wrote, and returns warnings of caches that suit one side only.
 
         `finished` holds each environment's task, and the folder of the child that did it.
@@ -162,7 +162,7 @@ class Protection:
                 )
         return self._uneven_caches(at_home)
 
-    def _copy_beforehand(self, written: Iterable[Path], plan: Message) -> None:
+    def _copy_beforehand(self, written: Iterable[Path], plan: ViewPlan) -> None:
         """Has later children copy these files into their layers before timing starts.
 
         A layer otherwise copies an original when it is opened to write.
@@ -187,7 +187,7 @@ class Protection:
                     remedy=f"Run the workload once in {env} yourself, or delete the cache.",
                 )
 
-    def _written(self, env: str, task: Message, folder: Path) -> list[Path]:
+    def _written(self, env: str, task: Task, folder: Path) -> list[Path]:
         """Returns the real paths of the files in a child's layers and in its stand-in for home."""
         places = {home.base: Path("/")} if (home := self.home_of(env)) else {}
         for number, overlay in enumerate(self._plan_for(task)["overlays"] if self.has_view else []):
@@ -208,7 +208,7 @@ class Protection:
         return not self._takes_writes(self._usual_trial, [self._home], folders)
 
     def _takes_writes(
-        self, trial: Message, folders: Sequence[Path], entries: Iterable[os.DirEntry[str]]
+        self, trial: ViewTrial, folders: Sequence[Path], entries: Iterable[os.DirEntry[str]]
     ) -> bool:
         for folder in folders:
             is_shared = any(map(folder.is_relative_to, self._shared))
@@ -238,32 +238,32 @@ class Protection:
         return view_plan.usual_places() + view_plan.named_places(values, Path.cwd())
 
     @cached_property
-    def _usual_plan(self) -> Message:
+    def _usual_plan(self) -> ViewPlan:
         return view_plan.plan_view(self._usual_places, self._shared, [])
 
     @cached_property
-    def _usual_trial(self) -> Message:
+    def _usual_trial(self) -> ViewTrial:
         return self._try(self._usual_plan)
 
-    def _plan_for(self, task: Message) -> Message:
-        key = (task.get("path", ""), task.get("cwd", ""))
+    def _plan_for(self, task: Task) -> ViewPlan:
+        key = (task["path"], task.get("cwd", ""))
         with self._lock:
             if key not in self._plans:
-                own = [Path(task["cwd"])] if "cwd" in task else []
-                roots = [*own, *map(Path, task.get("roots", []))]
-                words = [*strings_in(task.get("source", "")), *task.get("args", [])]
+                own = [Path(task["cwd"])] if task.get("cwd") else []
+                roots = [*own, *map(Path, task["roots"])]
+                words = [*strings_in(task["source"]), *task.get("args", [])]
                 words += [entry.path for entry in view_plan.contents(roots) if entry.is_symlink()]
                 named = view_plan.named_places(words, own[0] if own else self._scratch)
                 places = [*self._usual_places, *roots, *named]
                 self._plans[key] = view_plan.plan_view(places, self._shared, own)
             return self._plans[key]
 
-    def _try(self, plan: Message) -> Message:
+    def _try(self, plan: ViewPlan) -> ViewTrial:
         """Returns what the system allows of a planned view.
 
         It is tried in a process of its own, since a namespace that was entered cannot be left.
         """
-        orders = {"view": plan, "layers": str(self._new_folder())}
+        orders = Confinement(view=plan, layers=str(self._new_folder()))
         done = subprocess.run(
             [sys.executable, "-I", "-S", "-B", "-c", _TRIAL, WORKER.parent],
             input=json.dumps(orders).encode(),
@@ -271,8 +271,10 @@ class Protection:
             cwd=self._scratch,
             check=False,
         )
-        # A sandbox may kill the process that asks.
-        return dict(json.loads(done.stdout)) if done.returncode == 0 else {"layered": []}
+        if done.returncode:  # a sandbox may kill the process that asks
+            return ViewTrial(layered=[], user_namespace=False)
+        trial: ViewTrial = json.loads(done.stdout)
+        return trial
 
     def _new_folder(self) -> Path:
         return self._scratch / f"private-{next(self._numbers)}"

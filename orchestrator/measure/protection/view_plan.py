@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from orchestrator.measure.protection.mirror import MAX_ENTRIES, entries_of, holds_no_inputs
-from orchestrator.worker.channel import Message
+from orchestrator.worker.protocol import Overlay, ViewPlan
 
 _SYSTEM_FOLDERS = re.compile(r"/(s?bin|boot|dev|etc|lib\w*|proc|run|snap|sys|usr|var/lib)(/|$)")
 _SHARED_MEMORY = Path("/dev/shm")
@@ -69,7 +69,7 @@ def is_foreign(path: str | os.PathLike[str]) -> bool:
     return False
 
 
-def plan_view(places: Iterable[Path], shared: Sequence[Path], durable: Sequence[Path]) -> Message:
+def plan_view(places: Iterable[Path], shared: Sequence[Path], durable: Sequence[Path]) -> ViewPlan:
     """Returns the overlays and mounts of a private view that takes writes to `places`.
 
     The `shared` folders stay as they are, and writable. The layers over `durable` honour fsync.
@@ -90,7 +90,7 @@ def plan_view(places: Iterable[Path], shared: Sequence[Path], durable: Sequence[
             while len(chain) > 1 and not is_foreign(chain[-1]):
                 chain.pop()
             covered.setdefault(chain[0], set()).update(chain[1:])
-    overlays = [
+    overlays: list[Overlay] = [
         {
             "folder": str(top),
             "foreign": [str(each.relative_to(top)) for each in sorted(foreign)],
@@ -104,7 +104,7 @@ def plan_view(places: Iterable[Path], shared: Sequence[Path], durable: Sequence[
     automounted = [mount.mountpoint for mount in mounts if mount.fstype == "autofs"]
     return {
         "overlays": overlays,
-        "copies": [],  # originals to copy into their layers at the start
+        "copies": [],
         "shared": list(map(str, shared)),
         "sockets": list(map(str, sockets)),
         "automounts": any(not _SYSTEM_FOLDERS.match(point) for point in automounted),

@@ -12,7 +12,6 @@ from collections.abc import Callable
 import psutil
 
 from orchestrator.measure.processes.children import Child
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.stacks.layout import MemoryLayout, layout_of
 from orchestrator.measure.stacks.processes import ProcessTree
 from orchestrator.measure.stacks.reader import UNREADABLE
@@ -20,6 +19,7 @@ from orchestrator.measure.stacks.tally import LineTally, apportion
 from orchestrator.measure.stacks.user_code import NameFile, UserCode
 from orchestrator.model.lines import SampledLines
 from orchestrator.model.records import Notice
+from orchestrator.worker.protocol import Account, Mark, Task
 from orchestrator.worker.readings.gauges import resident_mb
 
 _CPU_SHARE = 0.02
@@ -27,6 +27,13 @@ _SHORTEST_INTERVAL = 0.002
 _SMOOTHING = 0.05  # of a sample's cost; the rate must not follow what was just seen
 _FIRST_COST = 1e-4  # seconds
 _FORBIDDEN = "reading a child's memory is forbidden, as by kernel.yama.ptrace_scope above 1"
+_NO_TASK = Task(runner="", path="", source="", roots=[], last_on_path=[])
+
+
+class SampledTask(Task):
+    """The task of a program whose stacks are sampled."""
+
+    imports: list[int]  # the regions that are not sampled
 
 
 class Sampler:
@@ -38,7 +45,7 @@ class Sampler:
     def __init__(
         self,
         child: Child,
-        task: Message | None = None,
+        task: SampledTask | None = None,
         name_file: NameFile = str,
         notify: Callable[[Notice], None] = lambda _: None,
     ) -> None:
@@ -48,7 +55,7 @@ class Sampler:
         self._imports = set(task["imports"] if task else ())
         self._layout = self._find_layout() if task else None
         library = self._layout.standard_library if self._layout else ""
-        self._code = UserCode(task or {}, name_file, library)
+        self._code = UserCode(task or _NO_TASK, name_file, library)
         self._tree: ProcessTree | None = None
         self._tally = LineTally()
         self._region: int | None = None
@@ -68,20 +75,20 @@ class Sampler:
             self._tally.begin(self._pid, resident_mb(str(self._pid)) or 0.0)
         self._due = self._since + self._interval() * random.random()
 
-    def poll(self, seconds: float) -> Message | None:
+    def poll(self, seconds: float) -> Mark | None:
         """Waits for the child's next message as its `poll` does, and takes samples meanwhile."""
         poll = self._child.poll
         deadline = time.monotonic() + seconds
         while self._region is not None and not self._turn and self._due < deadline:
             spent = time.thread_time()
-            if (message := poll(max(0.0, self._due - time.monotonic()))) is not None:
+            if (message := poll(max(0.0, self._due - time.monotonic()), Mark)) is not None:
                 return message
             self._sample(self._region)
             cost = min(time.thread_time() - spent, 4 * self._cost)  # a first look parses source
             self._cost += _SMOOTHING * (cost - self._cost)
             # A fixed rate could fall into step with a loop.
             self._due = time.monotonic() + self._interval() * random.uniform(0.5, 1.5)
-        return poll(max(0.0, deadline - time.monotonic()))
+        return poll(max(0.0, deadline - time.monotonic()), Mark)
 
     def pause(self, in_statement: bool) -> None:
         """Notes that the process has been stopped, or has ended its statement."""
@@ -92,7 +99,7 @@ class Sampler:
         else:
             self._end(self._region, self._unbooked + time.monotonic() - self._since)
 
-    def finish(self, final: Message | None = None) -> list[SampledLines]:
+    def finish(self, final: Account | None = None) -> list[SampledLines]:
         """Ends the sampling, and returns one record, or none if stacks cannot be read.
 
         `final` is the worker's last message.
@@ -102,7 +109,7 @@ class Sampler:
         self.close()
         if self._layout is None:
             return []
-        checksums = self._code.checksums((final or {}).get("local_files", []))
+        checksums = self._code.checksums(final["inventory"]["local_files"] if final else [])
         return [self._tally.result(checksums, self._turn or self._interval())]
 
     def take(self) -> list[SampledLines]:

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.errors import InputError
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.stacks.reader import Code, RawStack, Reader
 from orchestrator.model.records import storable
 from orchestrator.sources.text import read_text
 from orchestrator.sources.top_level import parse, statement_starts
 from orchestrator.worker import origins
+from orchestrator.worker.protocol import Task
 
 NameFile = Callable[[str], str | None]  # a path's place under `sources/`; None outside the user's
 
@@ -69,7 +69,7 @@ class _File:
 
 
 class UserCode:
-    def __init__(self, task: Message, name_file: NameFile, standard_library: str) -> None:
+    def __init__(self, task: Task, name_file: NameFile, standard_library: str) -> None:
         self._task, self._name_file = task, name_file
         self._standard_library = os.path.join(os.path.realpath(standard_library), "")
         self._files: dict[str, _File | None] = {}

@@ -12,8 +12,8 @@ import sys
 import types
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from ..channel import Message
 from ..probes import Probe
+from ..protocol import AsvCase, AsvTask
 from . import asv_marks
 
 _KINDS = {
@@ -33,12 +33,12 @@ def kind_of(name: str) -> Optional[str]:
     return None
 
 
-def load(task: Message, probe: Optional[Probe] = None) -> types.ModuleType:
+def load(task: AsvTask, probe: Optional[Probe] = None) -> types.ModuleType:
     """Import `path` as a module of the package in the folder `package`."""
     asv_marks.install()
     sys.dont_write_bytecode = True
     folder = task["package"]
-    sys.path.extend(task.get("last_on_path", []))
+    sys.path.extend(task["last_on_path"])
     package = _import_package(folder)
     parts = os.path.splitext(os.path.relpath(task["path"], folder))[0].split(os.sep)
     owner = importlib.import_module(".".join([package, *parts[:-1]]))
@@ -80,7 +80,7 @@ def _is_installed(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
 
 
-def targets(module: types.ModuleType) -> Iterator[Message]:
+def targets(module: types.ModuleType) -> Iterator[AsvCase]:
     """Everything that is named like a case. As in asv, what the module imports counts too."""
     for name, member in list(vars(module).items()):
         if name.startswith("_"):
@@ -94,10 +94,10 @@ def targets(module: types.ModuleType) -> Iterator[Message]:
                     yield from _as_case(name, attribute, method)
 
 
-def _as_case(owner: Optional[str], name: str, function: Any) -> List[Message]:
+def _as_case(owner: Optional[str], name: str, function: Any) -> List[AsvCase]:
     renamed = getattr(function, "benchmark_name", None)
     kind = kind_of(renamed.rpartition(".")[2] if renamed else name)
-    return [{"owner": owner, "function": name, "kind": kind, "name": renamed}] if kind else []
+    return [AsvCase(owner=owner, function=name, kind=kind, name=renamed, labels=[])] if kind else []
 
 
 class Target:

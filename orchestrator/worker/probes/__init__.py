@@ -1,8 +1,7 @@
 """Probes watch a case in a process of its own, never while it is being timed.
 
-Each is the module or package of its name here, and has a function `create(options)`. Its result is
-stored under that name in the case's diagnosis. `options` always has `roots` (the folders of the
-user's code), `script` (whether the case is one) and `folder` (scratch space).
+Each is the module or package of its name here, and has a function `create(options)`, which gets a
+`protocol.ProbeSetup`. Its result is stored under that name in the case's diagnosis.
 """
 
 import ast

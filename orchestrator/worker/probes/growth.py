@@ -16,6 +16,7 @@ from collections import defaultdict
 from time import monotonic, sleep
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
+from ..protocol import ProbeSetup
 from ..readings import gauges
 from ..readings.function_names import Namer
 from . import Probe
@@ -43,7 +44,7 @@ _ALLOCATES_FOR_OTHERS = re.compile(
 _WORKER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
-def create(options: Dict[str, Any]) -> Probe:
+def create(options: ProbeSetup) -> Probe:
     return ScriptGrowth(options["roots"]) if options["script"] else CallGrowth(options["roots"])
 
 

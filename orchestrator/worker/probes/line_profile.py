@@ -2,24 +2,25 @@
 
 from typing import Any, Dict
 
+from ..protocol import ProbeSetup
 from ..readings.function_names import Name, Namer
 from . import Probe
 from .profile import children
 from .profile.graph import Functions, Graph
-from .profile.one_line import LineRecorder
+from .profile.one_line import Focus, LineRecorder
 from .profile.record import as_record
 from .profile.recorders import measure_overhead
 
 
-def create(options: Dict[str, Any]) -> Probe:
+def create(options: ProbeSetup) -> Probe:
     return _LineProfile(options)
 
 
 class _LineProfile(Probe):
-    def __init__(self, options: Dict[str, Any]) -> None:
+    def __init__(self, options: ProbeSetup) -> None:
         self._functions = Functions(Namer(options["roots"]))
         file = options["focus_file"] or self._functions.namer.place(options["path"])[0]
-        focus = {"roots": options["roots"], "file": file, "lines": options["focus_lines"]}
+        focus = Focus(roots=options["roots"], file=file, lines=options["focus_lines"])
         self._root = Name(file, "user", min(options["focus_lines"]), "<statement>")
         self._recorder = LineRecorder(focus)
         self._children = children.follow(self._recorder, options["folder"], focus)

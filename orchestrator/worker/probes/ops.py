@@ -15,6 +15,7 @@ from collections import defaultdict
 from time import monotonic
 from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple
 
+from ..protocol import ProbeSetup
 from . import Probe
 
 # A trace takes about 100 bytes an event, so a long statement is sampled after its start. Its start
@@ -34,7 +35,7 @@ Event = Tuple[float, float, str]  # start and length in seconds, and a name
 Stop = Callable[[], Dict[str, float]]
 
 
-def create(options: Dict[str, Any]) -> Probe:
+def create(options: ProbeSetup) -> Probe:
     return Ops(options["folder"], options["script"])
 
 

@@ -9,8 +9,9 @@ import subprocess
 import time
 from bisect import bisect_right
 from collections import Counter
-from typing import Any, Dict, List, Optional
+from typing import Any, List, Optional
 
+from ..protocol import ProbeSetup
 from . import Probe
 
 # An asv case is watched for a fraction of a second, and a script for as long as it takes.
@@ -27,7 +28,7 @@ _SAMPLE = re.compile(r"\s*(\d+\.\d+):\s+[0-9a-f]+ (.*?) \(([^()]*(?:\(deleted\))
 _LIBRARY = re.compile(r"\w*[A-Za-z+_]")
 
 
-def create(options: Dict[str, Any]) -> Probe:
+def create(options: ProbeSetup) -> Probe:
     perf = shutil.which("perf")
     if perf is None:
         raise RuntimeError("perf is not installed (Debian: linux-perf, Ubuntu: linux-tools).")

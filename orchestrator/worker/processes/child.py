@@ -7,12 +7,13 @@ import os
 import signal
 import sys
 from importlib.machinery import SourceFileLoader
-from typing import Any, Iterator, List, Optional
+from typing import Any, Iterator, List, Optional, cast
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..origins import WORKER_FOLDER, users_file
 from ..probes import Probe
 from ..protection import confinement, isolation, sockets
+from ..protocol import Orders, Place, ProbeSetup, Reply, Task
 from . import failures, heap
 
 _OWN_PATH = list(sys.path)
@@ -27,24 +28,32 @@ def load_runners() -> None:
 
 def serve(channel: Channel, standby_descriptor: Optional[int]) -> None:
     try:
-        task = channel.receive()
-        task["standby_descriptor"] = standby_descriptor
+        task = cast(Task, channel.receive())
+        if standby_descriptor is not None:
+            task["standby_descriptor"] = standby_descriptor
         _settle_in(task)
-        reply = _load("runners", task["runner"]).serve(channel, task, _create_probe(task))
+        reply: Reply = _load("runners", task["runner"]).serve(channel, task, _create_probe(task))
     except BaseException as error:
         reply = failures.describe(error)
+    send_last(channel, reply)
+
+
+def send_last(channel: Channel, reply: Reply) -> None:
+    """Flushes the workload's output, and sends the reply with which this child ends."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
     if channel.is_ours:
-        channel.send(dict(reply, done=True))
+        reply["done"] = True
+        channel.send(reply)
 
 
-def take_over(task: Message, orders: Message) -> Optional[Probe]:
+def take_over(task: Task, orders: Orders) -> Optional[Probe]:
     """For a standby's fork, which is confined and settled already. Updates `task`."""
-    task.update(orders)
-    _redirect_output(task)
-    isolation.pin(task["cpus"])
+    earlier: Orders = task
+    earlier.update(orders)
+    _redirect_output(task["place"])
+    isolation.pin(task["place"]["cpus"])
     if not task.get("probe"):
         heap.scatter(os.getpid())
     path, sys.path = sys.path, _OWN_PATH  # the script's folder may hold a profile.py
@@ -54,37 +63,38 @@ def take_over(task: Message, orders: Message) -> Optional[Probe]:
         sys.path = path
 
 
-def _redirect_output(task: Message) -> None:
-    sockets.note_in(task["refusals"])
-    for descriptor, path in ((1, task["stdout"]), (2, task["stderr"])):
+def _redirect_output(place: Place) -> None:
+    sockets.note_in(place["refusals"])
+    for descriptor, path in ((1, place["stdout"]), (2, place["stderr"])):
         opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(opened, descriptor)
         os.close(opened)
 
 
-def _settle_in(task: Message) -> None:
-    _redirect_output(task)
-    if "steps" in task:  # the folder is out of reach once it is confined
-        task["step_descriptor"] = os.open(task["step_log"], os.O_WRONLY | os.O_CREAT)
+def _settle_in(task: Task) -> None:
+    place = task["place"]
+    _redirect_output(place)
+    if task.get("steps") is not None:  # the folder is out of reach once it is confined
+        task["step_descriptor"] = os.open(place["step_log"], os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(2)
     # The orchestrator sends this to a child that hangs, to learn where.
     faulthandler.register(signal.SIGUSR2, 2)
-    confinement.before_task(task["confinement"])
-    os.chdir(task["cwd"])
-    os.environ["TMPDIR"] = task["tmp"]
+    confinement.before_task(place["confinement"])
+    os.chdir(task.get("cwd", place["cwd"]))
+    os.environ["TMPDIR"] = place["tmp"]
     tempfile: Any = sys.modules.get("tempfile")
     if tempfile:
         tempfile.tempdir = None
     isolation.volunteer_for_oom_kill()
-    isolation.pin(task["cpus"])
+    isolation.pin(place["cpus"])
     if task.get("listens"):
-        _keep_off_the_network(task["allow_open_port"])
+        _keep_off_the_network(place["allow_open_port"])
     isolation.drop_capabilities()
     if task.get("starts_cold"):
         _ignore_bytecode(task["roots"])
-    for intervention in task["interventions"]:
+    for intervention in place["interventions"]:
         module = _load("interventions", intervention["kind"].replace("-", "_"))
-        module.apply(intervention["arguments"], task.get("roots", []))
+        module.apply(intervention["arguments"], task["roots"])
 
 
 def _ignore_bytecode(roots: List[str]) -> None:
@@ -111,12 +121,20 @@ def _keep_off_the_network(allow_open_port: bool) -> None:
             ) from error
 
 
-def _create_probe(task: Message) -> Optional[Probe]:
+def _create_probe(task: Task) -> Optional[Probe]:
     if not task.get("probe"):
         return None
+    options = task.get("probe_options", {})
+    setup = ProbeSetup(
+        **options,
+        roots=task["roots"],
+        path=task["path"],
+        folder=task["place"]["tmp"],
+        script=bool(task.get("statement_lines")),
+        statement_lines=task.get("statement_lines", []),
+    )
     with _without_bytecode():  # a probe may import more as it is made
-        options = dict(task, folder=task["tmp"], script=task.get("script", False))
-        probe: Probe = _load("probes", task["probe"]).create(options)
+        probe: Probe = _load("probes", task["probe"]).create(setup)
     return probe
 
 

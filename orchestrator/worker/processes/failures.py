@@ -2,9 +2,9 @@
 
 import traceback
 
-from ..channel import Message
 from ..origins import WORKER_FOLDER
 from ..protection import sockets
+from ..protocol import Failure
 
 _OUR_FILES = (WORKER_FOLDER, "<verdiff>", "<frozen importlib")
 _MAX_REASON = 400
@@ -15,7 +15,7 @@ class Skip(BaseException):
     """The case cannot run here, and that is no fault."""
 
 
-def describe(error: BaseException) -> Message:
+def describe(error: BaseException) -> Failure:
     if isinstance(error, Skip) or type(error).__name__ == "SkipNotImplemented":
         return {"status": "skipped", "reason": str(error)[:_MAX_REASON] or "The case skips itself."}
     account = traceback.TracebackException.from_exception(error)

@@ -6,10 +6,11 @@ import os
 import signal
 import socket
 import traceback
-from typing import Any, Callable, Collection, List, Optional, Set
+from typing import Any, Callable, Collection, List, Optional, Set, cast
 
 from ..channel import Channel
 from ..protection import isolation
+from ..protocol import ForkAnswer, Forked, ForkerRequest, Reaped
 
 _MOST_DESCRIPTORS = 2  # a child's channel, and one for its standby
 
@@ -24,12 +25,13 @@ def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: Non
     children: Set[int] = set()
     try:
         while True:
-            request = channel.receive()
+            request = cast(ForkerRequest, channel.receive())
             if request["do"] == "reap":
-                channel.send({"status": _reap(request["pid"], children, request["standbys"])})
+                status = _reap(request["pid"], children, request["standbys"])
+                channel.send(Reaped(wait_status=status))
                 continue
             refusal = objection()
-            channel.send({"refusal": refusal})
+            channel.send(ForkAnswer(refusal=refusal))
             if refusal:
                 continue
             descriptors = _receive_descriptors(channel)
@@ -43,7 +45,7 @@ def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: Non
             for descriptor in descriptors:
                 os.close(descriptor)
             children.add(pid)
-            channel.send({"pid": pid})
+            channel.send(Forked(pid=pid))
     except (EOFError, ConnectionError):
         pass
     except BaseException:

@@ -6,10 +6,11 @@ import os
 import signal
 import sys
 from time import process_time
-from typing import List
+from typing import Sequence, cast
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..protection import confinement, isolation
+from ..protocol import Start, Started
 from . import child, forks, heap, pages
 
 
@@ -17,10 +18,10 @@ def serve(descriptor: int) -> None:
     isolation.signal_when_orphaned(signal.SIGKILL)
     child.load_runners()
     channel = Channel(descriptor)
-    start = channel.receive()
+    start = cast(Start, channel.receive())
     isolation.pin(start["cpus"])
     if not confinement.before_imports(start):
-        channel.send({"can_fork": False, "cpu": 0.0})  # it is started again, without the imports
+        channel.send(Started(can_fork=False, cpu=0.0))
         return
     channel.send(_preload(start["preload"], start["seed"]))
     try:
@@ -29,7 +30,7 @@ def serve(descriptor: int) -> None:
         os._exit(0)
 
 
-def _preload(modules: List[str], seed: int) -> Message:
+def _preload(modules: Sequence[str], seed: int) -> Started:
     heap.scatter(seed)  # moves all that the imports allocate, and the gaps that they leave
     gc.disable()  # imports make many objects and little garbage
     for name in modules:

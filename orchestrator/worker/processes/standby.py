@@ -7,10 +7,11 @@ import signal
 import stat
 import sys
 import time
-from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple, cast
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..protection import view
+from ..protocol import Orders, StandbyNews, Task
 from ..readings import gauges
 from . import forks, pages
 
@@ -19,7 +20,7 @@ _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 _THREAD_EXIT_SECONDS = 0.02  # a thread that was joined is still listed for a moment
 
 
-def leave(channel: Channel, task: Message) -> Optional[Message]:
+def leave(channel: Channel, task: Task, most_mb: float) -> Optional[Orders]:
     """Returns None to the script's own process, and its orders to each fork of the standby.
 
     The standby's channel is told its `pid`, and then of the `hazard` that rules it out, if any.
@@ -28,7 +29,7 @@ def leave(channel: Channel, task: Message) -> Optional[Message]:
     try:
         hazard = _hazard(
             [0, 1, 2, task.get("step_descriptor", 0), channel.descriptor, spare.descriptor],
-            task["standby_mb"],
+            most_mb,
         )
         if not hazard:
             files, resident, restore_random = _Files(task), pages.resident(), _random_restorer()
@@ -41,11 +42,11 @@ def leave(channel: Channel, task: Message) -> Optional[Message]:
             # The script must not find a child that it did not start.
             pid = forks.fork_group()
             if pid:
-                spare.send({"pid": pid})
+                spare.send(StandbyNews(pid=pid))
                 os._exit(0)
             channel.switch_to(spare.descriptor)
             forks.serve(channel, files.objection)
-            orders = channel.receive()
+            orders = cast(Orders, channel.receive())
             restore_random()
             pages.touch(resident)
             return orders
@@ -58,7 +59,7 @@ def leave(channel: Channel, task: Message) -> Optional[Message]:
             os.kill(go_between, signal.SIGKILL)  # it may be waiting for a lock of theirs
         _spin(lambda: os.waitpid(go_between, os.WNOHANG)[0] != 0, math.inf)
         pages.touch(resident)
-    spare.send({"hazard": hazard})
+    spare.send(StandbyNews(is_settled=True, hazard=hazard))
     os.close(spare.descriptor)
     return None
 
@@ -105,9 +106,9 @@ def _random_restorer() -> Any:
 class _Files:
     """All that the script can write to. Forks share it, so each must find it as the first did."""
 
-    def __init__(self, task: Message) -> None:
-        self._temporary = task["tmp"]
-        self._folders: List[str] = [task["tmp"], *view.layers(), *task["mirrors"]]
+    def __init__(self, task: Task) -> None:
+        self._temporary = task["place"]["tmp"]
+        self._folders: List[str] = [self._temporary, *view.layers(), *task["mirrors"]]
         self._before = self._survey()
 
     def objection(self) -> Optional[str]:

@@ -1,8 +1,9 @@
 """Where a script is cut into statements. The orchestrator uses the same cuts to name them."""
 
 import ast
-from typing import Any, Callable, Dict, List, Optional, Sequence
+from typing import Callable, Dict, List, Optional, Sequence
 
+from ..protocol import Cut
 from . import early_returns
 
 MARK = "__verdiff_mark__"
@@ -51,18 +52,20 @@ def _cut(body: List[ast.stmt], visit: Callable[[ast.stmt], List[ast.stmt]]) -> L
     return rewritten
 
 
-def outline(source: str) -> List[Dict[str, Any]]:
+def outline(source: str) -> List[Cut]:
     """Each cut in order: its lines, whether it is an import, and the `with` that it is in."""
     tree = ast.parse(source)
-    cuts: List[Dict[str, Any]] = []
+    cuts: List[Cut] = []
     parents: Dict[ast.AST, int] = {}
 
     def note(node: ast.stmt) -> List[ast.stmt]:
         line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
         last = node.items[-1].context_expr if isinstance(node, ast.With) else node
         end_line: Optional[int] = getattr(last, "end_lineno", None)
-        cut = {"line": line, "end_line": end_line or line, "is_import": is_import(node)}
-        cuts.append(dict(cut, parent=parents.get(node)))
+        parent = parents.get(node)
+        cuts.append(
+            Cut(line=line, end_line=end_line or line, is_import=is_import(node), parent=parent)
+        )
         if isinstance(node, ast.With):
             parents.update(dict.fromkeys(ast.walk(node), len(cuts) - 1))
         return []

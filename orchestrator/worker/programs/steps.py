@@ -18,8 +18,8 @@ from time import monotonic, process_time
 from types import FrameType
 from typing import Any, Callable, Container, Dict, Iterator, List, Optional, Tuple
 
-from ..channel import Message
 from ..origins import users_file
+from ..protocol import Task
 
 _CHECKPOINT_BITS = 5
 _SHORTEST_GAP = 1e-3  # seconds between written checkpoints, of which each takes some microseconds
@@ -79,18 +79,19 @@ class Tracker:
     """The task's `steps` are absent, or name the one `unit` to count and the step to `stop` at.
     Without a unit, every candidate is counted."""
 
-    def __init__(self, task: Message) -> None:
+    def __init__(self, task: Task) -> None:
         self.counters: Dict[str, Counter] = {}
         self._task = task
         self.at_stop: Callable[[], None] = lambda: None  # a runner's, which does not return
-        self._descriptor: int = task.get("step_descriptor", -1)
+        self._descriptor = task.get("step_descriptor", -1)
         self._home = (os.getpid(), get_ident())
         self._region: Optional[int] = None  # None outside the body
         self._wall = self._cpu = 0.0  # of the body so far; less the clocks, while it runs
 
     @property
     def is_scouting(self) -> bool:
-        return "steps" in self._task and not self._task["steps"].get("unit")
+        orders = self._task.get("steps")
+        return orders is not None and not orders.get("unit")
 
     def wants(self, *prefixes: str) -> bool:
         """Whether it counts anything whose key starts so."""

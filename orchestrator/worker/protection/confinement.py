@@ -5,21 +5,21 @@ import sys
 from json import dumps, loads
 from typing import List
 
-from ..channel import Message
+from ..protocol import Confinement, Start, ViewTrial
 from . import isolation, sockets, view, write_guard
 
 
-def before_imports(start: Message) -> bool:
+def before_imports(start: Start) -> bool:
     """For a parent. Returns whether it is safe to import libraries."""
-    orders = start.get("confinement", {})
-    if "home" in orders:
+    orders = start["confinement"]
+    if orders.get("home"):
         os.environ["HOME"] = orders["home"]
-    if "offline" in orders:
+    if orders.get("offline"):
         sockets.go_offline(orders["offline"]["ask_at"])
-    if "writable" in orders:  # its children inherit this
+    if orders.get("writable"):  # its children inherit this
         os.environ["TMPDIR"] = os.getcwd()
         write_guard.install([*orders["writable"], *_standard_library()], orders["kept"])
-    elif "view" in orders and start["preload"]:
+    elif orders.get("view") and start["preload"]:
         try:
             _enter_view(orders)
         except OSError:
@@ -27,11 +27,11 @@ def before_imports(start: Message) -> bool:
     return True
 
 
-def before_task(orders: Message) -> None:
+def before_task(orders: Confinement) -> None:
     """For a child."""
-    if "home" in orders:
+    if orders.get("home"):
         os.environ["HOME"] = orders["home"]
-    if "view" in orders:
+    if orders.get("view"):
         try:
             layered = _enter_view(orders)
         except OSError as error:
@@ -46,9 +46,9 @@ def before_task(orders: Message) -> None:
             write_guard.restrict([*layered, *shared, "/dev", "/proc"])
 
 
-def _enter_view(orders: Message) -> List[str]:
+def _enter_view(orders: Confinement) -> List[str]:
     shared = [*orders["view"]["shared"], *_standard_library()]
-    return view.enter(dict(orders["view"], shared=shared), orders["layers"])
+    return view.enter({**orders["view"], "shared": shared}, orders["layers"])
 
 
 def _standard_library() -> List[str]:
@@ -59,9 +59,9 @@ def _standard_library() -> List[str]:
 
 def trial() -> None:
     """A program that prints what the system allows of the orders on its standard input."""
-    orders = loads(sys.stdin.read())
+    orders: Confinement = loads(sys.stdin.read())
     try:
         layered = _enter_view(orders)
     except OSError:
         layered = []
-    print(dumps({"layered": layered, "user_namespace": isolation.in_user_namespace()}))
+    print(dumps(ViewTrial(layered=layered, user_namespace=isolation.in_user_namespace())))

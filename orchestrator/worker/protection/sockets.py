@@ -14,7 +14,7 @@ from contextlib import suppress
 from json import dumps
 from typing import Any, Callable, Dict, Optional, Set, Tuple
 
-from ..channel import Message
+from ..protocol import RefusalNote
 from . import retries, write_guard
 
 _NOTE = "_verdiff_refusal"  # an attribute of the error
@@ -89,7 +89,7 @@ class _Offline:
         retries.note_refusal(error, sys._getframe(1))
         frames = traceback.walk_stack(sys._getframe(1))
         stack = [(frame.f_code.co_filename, line) for frame, line in frames][::-1]
-        note = vars(error)[_NOTE] = {"address": address, "stack": stack}
+        note = vars(error)[_NOTE] = RefusalNote(address=address, stack=stack)
         if self.notes and address not in self._noted and len(self._noted) < _MOST_NOTES:
             self._noted.add(address)
             with suppress(OSError), open(self.notes, "a") as file:
@@ -120,12 +120,13 @@ def stop_asking() -> None:
     _offline.ask_at = None
 
 
-def refusal_behind(error: BaseException) -> Optional[Message]:
+def refusal_behind(error: BaseException) -> Optional[RefusalNote]:
     """Returns the note on the refusal that led to this exception, if one did."""
     chain = [error]
     for each in chain:
         if _NOTE in vars(each):
-            return dict(vars(each)[_NOTE])
+            note: RefusalNote = vars(each)[_NOTE]
+            return note
         earlier = (each.__cause__, each.__context__)
         chain += [e for e in earlier if e is not None and all(e is not seen for seen in chain)]
     return None

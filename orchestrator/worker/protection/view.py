@@ -13,7 +13,7 @@ import sys
 from typing import Any, Callable, Dict, List
 
 from .. import origins
-from ..channel import Message
+from ..protocol import Overlay, ViewPlan
 from . import isolation
 
 _MS_BIND = 0x1000
@@ -27,7 +27,7 @@ _AT_RECURSIVE = 0x8000
 _layers: Dict[str, str] = {}  # this process's, by the folder that each covers
 
 
-def enter(plan: Message, folder: str) -> List[str]:
+def enter(plan: ViewPlan, folder: str) -> List[str]:
     """Returns the folders that got a layer, which is kept in `folder`.
 
     Raises OSError where the system allows no view, and may then have left this process half way.
@@ -84,7 +84,7 @@ def _libraries(shared: List[str]) -> List[str]:
     return sorted(path for path in real if not os.path.join(path, "").startswith(inside))
 
 
-def _overlay(overlay: Message, lower: str, layer: str) -> None:
+def _overlay(overlay: Overlay, lower: str, layer: str) -> None:
     folder = overlay["folder"]
     os.mkdir(layer)
     if overlay["in_memory"]:

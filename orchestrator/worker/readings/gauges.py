@@ -10,6 +10,8 @@ import time
 from time import monotonic, process_time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
+from ..protocol import Usage
+
 with contextlib.suppress(ImportError):  # Windows lacks it, and loads this module to write a report
     import resource
 
@@ -176,7 +178,7 @@ def unreaped_cpu() -> float:
     return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
 
-class Usage:
+class UsageGauge:
     """How the scheduler treated this process from now until `stop`."""
 
     def __init__(self, read_queued: Callable[[], Dict[str, int]] = queued_by_thread) -> None:
@@ -186,7 +188,7 @@ class Usage:
         self._switches = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
         self._cpu = process_time()
 
-    def stop(self) -> Dict[str, Any]:
+    def stop(self) -> Usage:
         cpu = process_time() - self._cpu
         slept = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw > self._switches
         queued = sum(

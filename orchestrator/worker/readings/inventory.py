@@ -4,10 +4,10 @@ import sys
 from typing import Dict, List, Sequence
 
 from .. import origins
-from ..channel import Message
+from ..protocol import Inventory
 
 
-def take(roots: Sequence[str]) -> Message:
+def take(roots: Sequence[str]) -> Inventory:
     """Library versions by top-level module, and the files that came from the user's folders."""
     versions: Dict[str, str] = {}
     local_files: List[str] = []

@@ -5,13 +5,24 @@ import gc
 import os
 import statistics
 from time import perf_counter, process_time, sleep
-from typing import Any, Callable, List, NamedTuple, Optional
+from typing import Any, Callable, List, NamedTuple, Optional, cast
 
 from ..benchmarks import asv_format, timed_loop
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..processes.failures import Skip, describe
 from ..protection import isolation
+from ..protocol import (
+    Batch,
+    CaseMemory,
+    CaseRequest,
+    CaseTask,
+    Finished,
+    FirstCall,
+    Ready,
+    SetupNeed,
+    Usage,
+)
 from ..readings import gauges, inventory, outputs
 from . import asv_cache
 
@@ -31,7 +42,7 @@ _LONGEST_COOLING = 0.02  # by then the CPU's own caches hold nothing of the case
 _COOLING_BYTES = 4 * 2**20  # more than a core's own caches
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: CaseTask, probe: Optional[Probe]) -> Finished:
     case = _Case(task, probe)
     try:
         case.prepare()
@@ -42,19 +53,20 @@ def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
         raise
 
 
-def _take_turns(channel: Channel, task: Message, case: "_Case") -> Message:
-    isolation.pin(task["cpus" if task.get("untimed") else "timed_cpus"])
-    channel.send({"setup": case.setup_needed()})
+def _take_turns(channel: Channel, task: CaseTask, case: "_Case") -> Finished:
+    place = task["place"]
+    isolation.pin(place["cpus"] if task["untimed"] else place["timed_cpus"])
+    channel.send(Ready(setup=case.setup_needed()))
     while True:
-        request = channel.receive()
+        request = cast(CaseRequest, channel.receive())
         if request["do"] == "first":
             channel.send(case.first_call())
         elif request["do"] == "batch":
-            case.lead_in(request.get("lead_in", 0))
-            channel.send(case.batch(request["calls"], request["fresh"], "watched" in request))
+            case.lead_in(request["lead_in"])
+            channel.send(case.batch(request["calls"], request["fresh"], request["watched"]))
         else:
-            isolation.pin(task["cpus"])
-            return case.finish(request.get("tolerance"))
+            isolation.pin(place["cpus"])
+            return case.finish(request["tolerance"])
 
 
 def _tracked_value(returned: Any) -> float:
@@ -76,8 +88,12 @@ def _let_threads_settle() -> None:
         sleep(min(threads * _SECONDS_TO_WAKE, 1e-3))
 
 
+class _Timed(Usage):
+    wall: float
+
+
 class _Case:
-    def __init__(self, task: Message, probe: Optional[Probe]) -> None:
+    def __init__(self, task: CaseTask, probe: Optional[Probe]) -> None:
         self._task = task
         self._probe = probe
         self._watched_calls = 0
@@ -105,13 +121,13 @@ class _Case:
                 lambda: target.function(*self._arguments),
                 max(1, self._number),
                 target.attribute("env", {}),
-                os.path.join(self._task["tmp"], "seconds"),
+                os.path.join(self._task["place"]["tmp"], "seconds"),
             )
         else:
             self._loop = timed_loop.in_process(target.function, self._arguments, self._timer)
         self._after_first_call = self._memory()
 
-    def setup_needed(self) -> str:
+    def setup_needed(self) -> SetupNeed:
         """How often: "once", for "each" call, or "unknown" until there has been a trial."""
         target = self._target
         repeats = self._task["kind"] == "time" and (target.setups or target.teardowns)
@@ -151,17 +167,17 @@ class _Case:
         self._peak = max(self._peak, now - self._after_imports)
         return now - self._after_imports
 
-    def first_call(self) -> Message:
+    def first_call(self) -> FirstCall:
         began = self._timer()
         returned = self._target.function(*self._arguments)
         self._first_call = self._timer() - began
-        reply = {"wall": self._first_call}
+        value = None
         if self._task["kind"] == "track":
-            reply["value"] = _tracked_value(returned)
-            returned = reply["value"] if isinstance(returned, dict) else returned
-        reply["result"] = outputs.describe(returned)
+            value = _tracked_value(returned)
+            returned = value if isinstance(returned, dict) else returned
+        result = outputs.describe(returned)
         self._after_first_call = self._memory()
-        return reply
+        return {"wall": self._first_call, "result": result, "value": value}
 
     def lead_in(self, calls: int) -> None:
         """Untimed calls, which bring the case back into the CPU's caches."""
@@ -170,7 +186,7 @@ class _Case:
         else:
             _let_threads_settle()
 
-    def batch(self, calls: int, fresh: bool, watched: bool) -> Message:
+    def batch(self, calls: int, fresh: bool, watched: bool) -> Batch:
         fresh = fresh and self.setup_needed() != "once"
         # With only a teardown, asv runs it after every `number` calls.
         step = calls if not fresh else 1 if self._target.setups else self._number or 1
@@ -180,8 +196,10 @@ class _Case:
                 self._set_up_again()
             parts.append(self._timed(min(step, calls - done), watched))
         untimed = perf_counter() - began - sum(part["wall"] for part in parts)
-        return dict(
-            {key: sum(part[key] for part in parts) for key in ("wall", "cpu", "queued")},
+        return Batch(
+            wall=sum(part["wall"] for part in parts),
+            cpu=sum(part["cpu"] for part in parts),
+            queued=sum(part["queued"] for part in parts),
             slept=any(part["slept"] for part in parts),
             alone=all(part["alone"] for part in parts),
             setup_per_call=untimed / calls if fresh or self._timer is not perf_counter else 0.0,
@@ -189,38 +207,40 @@ class _Case:
             memory=self._memory(),
         )
 
-    def _timed(self, calls: int, watched: bool) -> Message:
+    def _timed(self, calls: int, watched: bool) -> _Timed:
         if watched and self._probe:
             self._probe.resume()
             self._loop(calls)
             self._watched_calls += calls
             self._probe.pause(self._watched_calls)
-            return {"wall": 0.0, "cpu": 0.0, "queued": 0.0, "slept": True, "alone": True}
+            return _Timed(wall=0.0, cpu=0.0, children_cpu=0.0, queued=0.0, slept=True, alone=True)
         self._steal_gauge.start()
-        usage = gauges.Usage(self._queue_gauge.read)
+        usage = gauges.UsageGauge(self._queue_gauge.read)
         wall = self._loop(calls)
         used = usage.stop()
         if self._timer is not perf_counter:  # nothing is known to take off another clock's time
-            return dict(used, wall=wall, queued=0.0, slept=True)
-        return dict(used, wall=wall, queued=used["queued"] + self._steal_gauge.stop())
+            return {**used, "wall": wall, "queued": 0.0, "slept": True}
+        return {**used, "wall": wall, "queued": used["queued"] + self._steal_gauge.stop()}
 
-    def finish(self, tolerance: Optional[float]) -> Message:
+    def finish(self, tolerance: Optional[float]) -> Finished:
         """A tolerance asks for the trial of its setup."""
         if self._probe:
             watched = self._probe.result(self._watched_calls)
             self.tear_down()
             return {"probe": watched}
-        reply = inventory.take(self._task["roots"]) if self._task["inventory"] else {}
+        reply = Finished()
+        if self._task["inventory"]:
+            reply["inventory"] = inventory.take(self._task["roots"])
         reply["memory"] = self._peak_and_retained()
         if tolerance is not None and self.setup_needed() == "unknown":
             reply.update(self._try_setup(tolerance))
         self.tear_down()
         return reply
 
-    def _try_setup(self, tolerance: float) -> Message:
+    def _try_setup(self, tolerance: float) -> Finished:
         def time_call() -> float:
             took = self._timed(1, False)
-            return float(took["wall"] - min(took["queued"], max(0.0, took["wall"] - took["cpu"])))
+            return took["wall"] - min(took["queued"], max(0.0, took["wall"] - took["cpu"]))
 
         try:
             enough = _one_setup_is_enough(
@@ -232,17 +252,18 @@ class _Case:
             return {"unrepeatable": describe(error)["reason"]}
         return {"needs_fresh": not enough}
 
-    def _peak_and_retained(self) -> Optional[Message]:
+    def _peak_and_retained(self) -> Optional[CaseMemory]:
         retained, peak = self._memory(), self._peak_gauge.read()
         if retained is None or peak is None or self._after_imports is None:
             return None
-        memory: Message = {"retained": retained}
+        collected = None
         grew = retained - (self._after_first_call or 0.0) > _GROWTH_WORTH_COLLECTING_MB
         if grew and self._task["collect"]:
             gc.collect()
-            memory["retained"] = self._memory()
-            memory["collected"] = retained - memory["retained"]
-        return dict(memory, peak=max(self._peak, peak - self._after_imports))
+            before, retained = retained, self._memory() or 0.0
+            collected = before - retained
+        peak = max(self._peak, peak - self._after_imports)
+        return {"peak": peak, "retained": retained, "collected": collected}
 
 
 class _Cost(NamedTuple):

@@ -9,12 +9,13 @@ import tempfile
 from typing import Any, List, Optional
 
 from ..benchmarks import asv_format
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..protection import view
+from ..protocol import CaseTask, Reply
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: CaseTask, probe: Optional[Probe]) -> Reply:
     target = asv_format.Target(asv_format.load(task), task["owner"], task["function"])
     folder = _enter_folder(target, task)
     if folder is None:
@@ -33,7 +34,7 @@ def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     return {}
 
 
-def arguments(target: asv_format.Target, task: Message) -> List[Any]:
+def arguments(target: asv_format.Target, task: CaseTask) -> List[Any]:
     """What goes before the case's parameters. The case then runs among the cache's files."""
     folder = _enter_folder(target, task)
     if folder is None:
@@ -44,13 +45,13 @@ def arguments(target: asv_format.Target, task: Message) -> List[Any]:
     return [] if value is None else [value]
 
 
-def _enter_folder(target: asv_format.Target, task: Message) -> Optional[str]:
+def _enter_folder(target: asv_format.Target, task: CaseTask) -> Optional[str]:
     setup_cache = target.attribute("setup_cache")
     if setup_cache is None:
         return None
     code = inspect.unwrap(setup_cache).__code__
     place = os.fsencode(f"{code.co_filename}:{code.co_firstlineno}")
-    folder: str = os.path.join(task["shared"], hashlib.sha256(place).hexdigest()[:16])
+    folder = os.path.join(task["shared"], hashlib.sha256(place).hexdigest()[:16])
     os.makedirs(folder, exist_ok=True)
     os.chdir(folder)
     return folder

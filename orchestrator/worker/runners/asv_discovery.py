@@ -5,57 +5,57 @@ import inspect
 import itertools
 import sys
 import textwrap
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Dict, Iterator, Optional, Tuple
 
 from ..benchmarks import asv_format
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..processes import failures
+from ..protocol import AsvAttributes, AsvCase, AsvListing, DiscoveryTask
 from ..readings import inventory
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: DiscoveryTask, probe: Optional[Probe]) -> AsvListing:
     module = asv_format.load(task)
     found = (case for each in asv_format.targets(module) for case in _cases(module, each))
     cases = list(itertools.islice(found, task["max_cases"] + 1))
-    return dict(inventory.take(task["roots"]), cases=cases)
+    return {"inventory": inventory.take(task["roots"]), "cases": cases}
 
 
-def _cases(module: Any, identity: Message) -> Iterator[Message]:
+def _cases(module: Any, identity: AsvCase) -> Iterator[AsvCase]:
     owner, name = identity["owner"], identity["function"]
     try:
         target = asv_format.Target(module, owner, name)
-        shared = dict(identity, **_attributes(target, getattr(module, owner) if owner else None))
+        attributes = _attributes(target, getattr(module, owner) if owner else None)
         listens = target.attribute("verdiff_listens", False)
         for labels, values in target.combinations():
-            yield dict(
-                shared,
-                labels=labels,
-                listens=bool(listens(*values) if callable(listens) else listens),
-                skip=_why_skipped(target, values),
-            )
+            yield {
+                **identity,
+                **attributes,
+                "labels": labels,
+                "listens": bool(listens(*values) if callable(listens) else listens),
+                "skip": _why_skipped(target, values),
+            }
     except Exception as error:
-        yield dict(identity, labels=[], problem=failures.describe(error))
+        yield {**identity, "problem": failures.describe(error)}
 
 
-def _attributes(target: asv_format.Target, owner: Any) -> Message:
+def _attributes(target: asv_format.Target, owner: Any) -> AsvAttributes:
     description = inspect.getdoc(target.function) or (owner and owner.__doc__) or ""
     source = ""
     with contextlib.suppress(Exception):
         source = textwrap.dedent(inspect.getsource(target.function))
     requires = target.attribute("verdiff_requires", [])
     setup_cache = target.attribute("setup_cache")
-    numbers = {
-        "cpus": target.attribute("verdiff_cpus"),
-        "threshold": target.attribute("verdiff_threshold"),
-        "timeout": target.attribute("timeout"),
-        "cache_timeout": getattr(setup_cache, "timeout", None),
-    }
-    for key in ("cpus", "threshold"):
-        if numbers[key] is not None and not _is_positive(numbers[key]):
-            raise ValueError(f"verdiff_{key} must be a positive number, not {numbers[key]!r}")
-    return dict(
-        {key: value for key, value in numbers.items() if _is_positive(value)},
+    cpus, threshold = target.attribute("verdiff_cpus"), target.attribute("verdiff_threshold")
+    for name, value in (("verdiff_cpus", cpus), ("verdiff_threshold", threshold)):
+        if value is not None and _if_positive(value) is None:
+            raise ValueError(f"{name} must be a positive number, not {value!r}")
+    return AsvAttributes(
+        cpus=cpus,
+        threshold=threshold,
+        timeout=_if_positive(target.attribute("timeout")),
+        cache_timeout=_if_positive(getattr(setup_cache, "timeout", None)),
         description=description.strip().split("\n")[0],
         source=source,
         param_names=list(map(str, target.attribute("param_names", []))),
@@ -66,11 +66,11 @@ def _attributes(target: asv_format.Target, owner: Any) -> Message:
     )
 
 
-def _is_positive(value: Any) -> bool:
-    return isinstance(value, (int, float)) and 0 < value < sys.maxsize
+def _if_positive(value: Any) -> Optional[float]:
+    return value if isinstance(value, (int, float)) and 0 < value < sys.maxsize else None
 
 
-def _reference(target: asv_format.Target) -> Optional[List[Any]]:
+def _reference(target: asv_format.Target) -> Optional[Tuple[int, str]]:
     """[position of the parameter whose values are spellings, the reference's label]."""
     declared: Dict[str, Any] = target.attribute("verdiff_reference")
     if not declared:
@@ -84,7 +84,7 @@ def _reference(target: asv_format.Target) -> Optional[List[Any]]:
     axis = target.axes()[names.index(name)]
     if value not in axis:
         raise ValueError(f"verdiff_reference names {value!r}, which is not among {axis!r}")
-    return [names.index(name), asv_format.labels(axis)[axis.index(value)]]
+    return names.index(name), asv_format.labels(axis)[axis.index(value)]
 
 
 def _why_skipped(target: asv_format.Target, values: Any) -> Optional[str]:

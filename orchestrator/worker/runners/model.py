@@ -3,9 +3,10 @@
 from typing import Optional
 
 from ..benchmarks import asv_format
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
+from ..protocol import AsvTask, ModelInputs
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: AsvTask, probe: Optional[Probe]) -> ModelInputs:
     return {"inputs": asv_format.load(task).describe()}

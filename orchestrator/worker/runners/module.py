@@ -6,17 +6,18 @@ import importlib.util
 import sys
 from typing import Any, Dict, Optional
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..programs import statements
+from ..protocol import Mark, ScriptTask
 from . import script
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: ScriptTask, probe: Optional[Probe]) -> Mark:
     main = script.become_main(task)
     sys.path[:1] = dict.fromkeys(task["roots"])
-    package = task["module"].rpartition(".")[0]
-    main.__spec__ = importlib.util.spec_from_file_location(task["module"], task["path"])
+    package = task["target"].rpartition(".")[0]
+    main.__spec__ = importlib.util.spec_from_file_location(task["target"], task["path"])
     main.__package__ = package
     tree, code, tracker = script.compiled(task, probe)
 

@@ -13,9 +13,10 @@ import sys
 import types
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..programs import spawned_main, statements
+from ..protocol import Failure, Mark, ScriptTask
 from . import script
 
 _COROUTINE = 0x80  # inspect.CO_COROUTINE
@@ -25,7 +26,7 @@ _SCOPES = (*_DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, a
 _NOT_CONSTANT = (ast.Call, ast.Await, ast.List, ast.Dict, ast.Set, ast.Attribute, *_SCOPES)
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: ScriptTask, probe: Optional[Probe]) -> Mark:
     script.become_main(task)
     try:
         tree = statements.with_marks(task["source"], task["path"], task["indexes"])
@@ -98,8 +99,8 @@ def _is_future(node: ast.stmt) -> bool:
     return isinstance(node, ast.ImportFrom) and node.module == "__future__"
 
 
-def _serve_spawned_processes(channel: Channel, task: Message) -> None:
-    complaint = os.path.join(task["tmp"], "verdiff-missing-name")
+def _serve_spawned_processes(channel: Channel, task: ScriptTask) -> None:
+    complaint = os.path.join(task["place"]["tmp"], "verdiff-missing-name")
 
     def fail(*_: Any) -> None:
         """No exception will do: a pool would go on replacing its workers, or it may be caught."""
@@ -109,7 +110,7 @@ def _serve_spawned_processes(channel: Channel, task: Message) -> None:
                 "the imports, functions, classes and constants that the cells define once. Pass it "
                 "as an argument, or move that code into a .py file beside the notebook."
             )
-        channel.send({"status": "failed", "reason": reason})
+        channel.send(Failure(status="failed", reason=reason))
         os._exit(0)
 
     signal.signal(signal.SIGUSR1, fail)

@@ -2,10 +2,11 @@
 
 from typing import Optional
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..programs import statements
+from ..protocol import Cuts, Task
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: Task, probe: Optional[Probe]) -> Cuts:
     return {"cuts": statements.outline(task["source"])}

@@ -17,10 +17,22 @@ import sys
 from time import monotonic
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..processes import failures
 from ..programs.steps import Tracker
+from ..protocol import (
+    Account,
+    Failure,
+    ListedTest,
+    Mark,
+    Outcome,
+    Place,
+    PytestListing,
+    PytestTask,
+    RegionEnd,
+    Reply,
+)
 from ..readings import gauges, inventory, outputs
 from . import script
 
@@ -42,7 +54,7 @@ _OPTIONS = ("--maxfail=0", "--continue-on-collection-errors", "--tb=native", "--
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: PytestTask, probe: Optional[Probe]) -> Reply:
     """With no `tests`, lists them."""
     home = task["roots"][-1]
     sys.path.insert(0, home)  # as under `python -m pytest`
@@ -51,21 +63,23 @@ def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
     faulthandler.register(signal.SIGUSR2, os.dup(2))  # pytest captures descriptor 2
     pytest: Any = importlib.import_module("pytest")
     session = _Session(task, _Stopwatch(channel, task, probe, Tracker(task)))
-    cache = "cache_dir=" + os.path.join(task["tmp"], "pytest-cache")
+    cache = "cache_dir=" + os.path.join(task["place"]["tmp"], "pytest-cache")
     pytest.main([*sys.argv[1:], *_OPTIONS, "-o", cache], plugins=[_plugin(pytest, session)])
     if session.listing is None:
-        return _not_started(task)
-    reply = dict(inventory.take(task["roots"]), ended=session.finish(), clock=monotonic())
-    if "tests" not in task:
-        reply.update(tests=session.listing, broken=session.broken)
-    if probe and session.outcome.get("status"):
-        return session.outcome
-    return dict(reply, probe=probe.result(session.outcome.get("calls", 1)) if probe else None)
+        return _not_started(task["place"])
+    imported = inventory.take(task["roots"])
+    if task["tests"] is None:
+        return PytestListing(inventory=imported, tests=session.listing, broken=session.broken)
+    ended = session.finish()
+    if probe and session.outcome.get("failure"):
+        return session.outcome["failure"]
+    watched = probe.result(session.outcome.get("calls", 1)) if probe else None
+    return Mark(ended=ended, account=Account(inventory=imported, probe=watched), clock=monotonic())
 
 
-def _not_started(task: Message) -> Message:
+def _not_started(place: Place) -> Failure:
     sys.stdout.flush()
-    with open(task["stderr"], errors="replace") as errors, open(task["stdout"]) as printed:
+    with open(place["stderr"], errors="replace") as errors, open(place["stdout"]) as printed:
         said = (printed.read() + errors.read()).strip()[-8000:]
     return {"status": "failed", "reason": _gist(said, "pytest did not start."), "detail": said}
 
@@ -76,7 +90,7 @@ def _gist(text: str, otherwise: str) -> str:
 
 
 class _Stopwatch(script.Stopwatch):
-    outcome: Optional[Message] = None  # of the test whose last region this is
+    outcome: Optional[Outcome] = None  # of the test whose last region this is
 
     def forget_peak(self) -> None:
         """Or an earlier test's peak would hide this one's."""
@@ -84,7 +98,7 @@ class _Stopwatch(script.Stopwatch):
             references.write("5")
         self._peak = gauges.PeakGauge()
 
-    def stop(self) -> Optional[Message]:
+    def stop(self) -> Optional[RegionEnd]:
         ended = super().stop()
         if ended and ended["index"] % 3 == _AFTER:
             ended["outcome"], self.outcome = self.outcome, None
@@ -92,12 +106,12 @@ class _Stopwatch(script.Stopwatch):
 
 
 class _Session:
-    def __init__(self, task: Message, stopwatch: _Stopwatch) -> None:
-        self.listing: Optional[List[Message]] = None
-        self.broken: Dict[str, Message] = {}  # why a file or folder gave no tests, by its path
-        self.outcome: Message = {}
-        self._home: str = task["roots"][-1]
-        self._wanted: List[Optional[str]] = task.get("tests", [])
+    def __init__(self, task: PytestTask, stopwatch: _Stopwatch) -> None:
+        self.listing: Optional[List[ListedTest]] = None
+        self.broken: Dict[str, Failure] = {}
+        self.outcome: Outcome = {}
+        self._home = task["roots"][-1]
+        self._wanted = task["tests"] or []
         self._positions = {name: number for number, name in enumerate(self._wanted)}
         self._stopwatch = stopwatch
         self._region = -1
@@ -113,7 +127,7 @@ class _Session:
         by_name = {self.name_of(item): item for item in items}
         items[:] = [by_name[name] for name in self._wanted if name in by_name]
 
-    def _described(self, item: Any) -> Message:
+    def _described(self, item: Any) -> ListedTest:
         path, line = item.reportinfo()[:2]
         known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
         makers = (each.func for name in _BENCHMARK_FIXTURES for each in known.get(name, ()))
@@ -161,20 +175,23 @@ class _Session:
         self.enter(_AFTER)
         self._stopwatch.outcome = self.outcome
 
-    def finish(self) -> Optional[Message]:
+    def finish(self) -> Optional[RegionEnd]:
         return self._stopwatch.stop()
 
     def note(self, report: Any, raised: Any) -> None:
-        if self.outcome.get("status") == "failed":
+        if self.outcome.get("failure") and self.outcome["failure"]["status"] == "failed":
             return
-        if report.failed:
-            reason = _gist(report.longreprtext, "It failed.")
-            self.outcome = {"status": "failed", "reason": reason}
-            self.outcome.update(failures.describe(raised.value) if raised else {})
+        if report.failed and raised:
+            failure = failures.describe(raised.value)
+        elif report.failed:
+            failure = Failure(status="failed", reason=_gist(report.longreprtext, "It failed."))
         elif hasattr(report, "wasxfail") and report.skipped:
-            self.outcome = {"status": "skipped", "reason": "It is expected to fail."}
+            failure = Failure(status="skipped", reason="It is expected to fail.")
         elif report.skipped:
-            self.outcome = {"status": "skipped", "reason": str(report.longrepr[-1])[:400]}
+            failure = Failure(status="skipped", reason=str(report.longrepr[-1])[:400])
+        else:
+            return
+        self.outcome = {"failure": failure}
 
     @contextlib.contextmanager
     def calling(self, item: Any) -> Iterator[None]:
@@ -216,7 +233,8 @@ class _Session:
         for _ in range(calls):
             latest = call()
         self.enter(_AFTER)
-        self.outcome.update(calls=calls, result=outputs.describe(returned if most > 1 else latest))
+        self.outcome["calls"] = calls
+        self.outcome["result"] = outputs.describe(returned if most > 1 else latest)
         return latest
 
 
@@ -256,7 +274,7 @@ class _Benchmark:
     """The fixture, where neither plugin is installed."""
 
     def __init__(self) -> None:
-        self.extra_info: Message = {}
+        self.extra_info: Dict[str, Any] = {}
 
 
 def _plugin(pytest: Any, session: _Session) -> object:

@@ -15,7 +15,7 @@ from importlib.machinery import SourceFileLoader
 from time import monotonic
 from typing import Any, Callable, Dict, Optional, Tuple
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..processes import child, failures, standby
 from ..programs import loops, statements
@@ -23,6 +23,7 @@ from ..programs.crashes import Crashes
 from ..programs.early_returns import RETURNED
 from ..programs.step_hooks import Hooks
 from ..programs.steps import Tracker
+from ..protocol import Account, Mark, ProgramTask, RegionEnd, Reply, ScriptTask, Task
 from ..readings import gauges, inventory
 
 Program = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
@@ -30,13 +31,15 @@ Program = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
 _SWITCH_SECONDS = 5e-5
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: ScriptTask, probe: Optional[Probe]) -> Mark:
     become_main(task)
     tree, code, tracker = compiled(task, probe)
     return execute(channel, task, probe, tree, functools.partial(exec, code), tracker)
 
 
-def compiled(task: Message, probe: Optional[Probe]) -> Tuple[ast.Module, types.CodeType, Tracker]:
+def compiled(
+    task: ScriptTask, probe: Optional[Probe]
+) -> Tuple[ast.Module, types.CodeType, Tracker]:
     tree = statements.with_marks(task["source"], task["path"], task["indexes"])
     if probe:
         probe.rewrite(tree, task["path"])
@@ -44,7 +47,7 @@ def compiled(task: Message, probe: Optional[Probe]) -> Tuple[ast.Module, types.C
     return tree, compile(tree, task["path"], "exec", dont_inherit=True), tracker
 
 
-def count_steps(task: Message, tree: ast.Module) -> Tracker:
+def count_steps(task: Task, tree: ast.Module) -> Tracker:
     """Marks the loops of the tree, and those that are yet to be imported, as the task asks."""
     tracker = Tracker(task)
     vars(sys.modules["__main__"]).update(loops.mark(tree, task["path"], tracker))
@@ -55,25 +58,31 @@ def count_steps(task: Message, tree: ast.Module) -> Tracker:
 
 def execute(
     channel: Channel,
-    task: Message,
+    task: ScriptTask,
     probe: Optional[Probe],
     tree: ast.Module,
     run: Program,
     tracker: Tracker,
-) -> Message:
+) -> Mark:
     """Runs the marked code in `__main__`, and then what Python does at exit."""
     module = sys.modules["__main__"]
     crashes = Crashes()
     stopwatch = Stopwatch(channel, task, probe, tracker)
 
-    def account() -> Message:
-        probe = stopwatch.probe
-        reply: Message = {"ended": stopwatch.stop(), "steps": tracker.counts()}
-        reply.update(crashes=crashes.described(task["stderr"]), unreaped_cpu=gauges.unreaped_cpu())
-        reply.update(inventory.take(task["roots"]), probe=probe.result(1) if probe else None)
-        return dict(reply, idle_share=stopwatch.idle_share(), cpu=stopwatch.cpu)
+    def last_mark() -> Mark:
+        probe, ended = stopwatch.probe, stopwatch.stop()
+        account = Account(
+            steps=tracker.counts(),
+            crashes=crashes.described(task["place"]["stderr"]),
+            unreaped_cpu=gauges.unreaped_cpu(),
+            inventory=inventory.take(task["roots"]),
+            probe=probe.result(1) if probe else None,
+            idle_share=stopwatch.idle_share(),
+            cpu=stopwatch.cpu,
+        )
+        return Mark(ended=ended, account=account, clock=monotonic())
 
-    tracker.at_stop = functools.partial(stop_here, channel, account)
+    tracker.at_stop = functools.partial(stop_here, channel, last_mark)
     setattr(builtins, statements.MARK, stopwatch.mark)
     exit_line = None
     try:
@@ -82,27 +91,28 @@ def execute(
         if request.code not in (None, 0):
             raise
         exit_line = _line_of(request, tree, task["path"])
-    stopwatch.mark(task["exit_index"])
+    if task["exit_index"] is not None:
+        stopwatch.mark(task["exit_index"])
     _shut_down()
-    reply = account()
+    last = last_mark()
     _finalize(vars(module))
-    return dict(reply, exit_line=exit_line, clock=monotonic())
+    last["account"]["exit_line"], last["clock"] = exit_line, monotonic()
+    return last
 
 
-def stop_here(channel: Channel, account: Callable[[], Message]) -> None:
-    """Ends at a window's last step. An exception might be caught, or set off a last save."""
+def stop_here(channel: Channel, last_mark: Callable[[], Mark]) -> None:
+    """Ends the process at a window's last step. An exception might be caught, or set off a save."""
     try:
-        reply = dict(account(), stopped=True, clock=monotonic())
+        last = last_mark()
+        last["account"]["stopped"] = True
+        reply: Reply = last
     except Exception as error:
         reply = failures.describe(error)
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__):
-        with contextlib.suppress(Exception):
-            stream.flush()  # type: ignore[union-attr]
-    channel.send(dict(reply, done=True))
+    child.send_last(channel, reply)
     os._exit(0)
 
 
-def become_main(task: Message) -> types.ModuleType:
+def become_main(task: Task) -> types.ModuleType:
     """Gives this process the `__main__`, arguments and path that the script would have had."""
     path = task["path"]
     module = types.ModuleType("__main__")
@@ -118,7 +128,7 @@ def become_main(task: Message) -> types.ModuleType:
     sys.argv = [path, *task["args"]]
     sys.path.insert(0, os.path.dirname(path))
     # A revision's own project is not installed, so its folders stand in for that.
-    sys.path.extend(task.get("last_on_path", []))
+    sys.path.extend(task["last_on_path"])
     # For a notebook, or a file that Python itself could not decode, the file is not the source.
     linecache.cache[path] = (len(task["source"]), None, task["source"].splitlines(True), path)
     return module
@@ -128,7 +138,7 @@ class Stopwatch:
     """Reports each stretch between two marks, and waits there for the other sides."""
 
     def __init__(
-        self, channel: Channel, task: Message, probe: Optional[Probe], tracker: Tracker
+        self, channel: Channel, task: ProgramTask, probe: Optional[Probe], tracker: Tracker
     ) -> None:
         self._channel = channel
         self._task = task
@@ -139,7 +149,7 @@ class Stopwatch:
         self._globals = vars(sys.modules["__main__"])
         self._index: Optional[int] = None
         self._peak = gauges.PeakGauge()
-        self._usage = gauges.Usage()
+        self._usage = gauges.UsageGauge()
         self._began = monotonic()
         self.cpu = self._wall = self._idle = 0.0  # of the body
         self._between = 0.0  # what the script's threads did since the last statement
@@ -156,16 +166,17 @@ class Stopwatch:
             sys.setswitchinterval(_SWITCH_SECONDS)
         worked = gauges.other_threads_cpu()
         ended = self.stop()
-        if index == self._task.get("standby_at") and self._leave_standby():
+        orders = self._task.get("standby")
+        if orders and index == orders["at"] and self._leave_standby():
             ended = None
         if not self.probe:  # a watched run is not timed, and waits for nobody
-            self._channel.send({"ended": ended, "next": index, "clock": monotonic()})
+            self._channel.send(Mark(ended=ended, next=index, clock=monotonic()))
             self._channel.receive()
         elif index == self._exit_index:
             _cache_sources()
         self._index = index
         self._memory_before = gauges.resident_mb()
-        self._usage = gauges.Usage()
+        self._usage = gauges.UsageGauge()
         if self.probe and index not in self._imports:
             self.probe.resume()
         self._between = 0.0
@@ -178,15 +189,14 @@ class Stopwatch:
 
     def _leave_standby(self) -> bool:
         """Returns True in each of its forks, whose execution begins here."""
-        del self._task["standby_at"]
-        orders = standby.leave(self._channel, self._task)
+        orders = standby.leave(self._channel, self._task, self._task.pop("standby")["most_mb"])
         if orders:
             self.probe = child.take_over(self._task, orders)
         gauges.release_free_heap()
         self._peak = gauges.PeakGauge()
         return bool(orders)
 
-    def stop(self) -> Optional[Message]:
+    def stop(self) -> Optional[RegionEnd]:
         ended = monotonic()
         self._tracker.pause()
         index, self._index = self._index, None
@@ -201,8 +211,8 @@ class Stopwatch:
             self._idle += max(0.0, ended - self._began - usage["cpu"] - usage["queued"])
         else:
             gauges.release_free_heap()
-        return dict(
-            usage,
+        return RegionEnd(
+            **usage,
             index=index,
             began=self._began,
             ended=ended,
@@ -211,6 +221,7 @@ class Stopwatch:
             memory_before=self._memory_before,
             memory_after=gauges.resident_mb(),
             memory_peak=self._peak.read(),
+            outcome=None,
         )
 
 

@@ -12,9 +12,10 @@ import sys
 from time import monotonic
 from typing import Any, Callable, Dict, List, Optional
 
-from ..channel import Channel, Message
+from ..channel import Channel
 from ..probes import Probe
 from ..processes.failures import Skip
+from ..protocol import Account, Entry, Mark, MethodListing, MethodTask, Reply
 from ..readings import inventory
 from . import script
 
@@ -23,34 +24,35 @@ class _ReachedMain(BaseException):
     pass
 
 
-def serve(channel: Channel, task: Message, probe: Optional[Probe]) -> Message:
+def serve(channel: Channel, task: MethodTask, probe: Optional[Probe]) -> Reply:
     """With no `method`, lists the methods."""
-    entries: List[Message] = []
+    entries: List[Entry] = []
     script.become_main(task)
     tree = ast.parse(task["source"], task["path"])
     tracker = script.count_steps(task, tree)
     methods = _load(tree, task["path"], entries)
-    if not task.get("method"):
-        return dict(inventory.take(task["roots"]), methods=sorted(methods))
+    if not task["method"]:
+        return MethodListing(inventory=inventory.take(task["roots"]), methods=sorted(methods))
     if task["method"] not in methods:
         raise Skip("The file does not define it in this environment.")
     run = methods[task["method"]]()
-    stopwatch = script.Stopwatch(channel, dict(task, imports=[0], exit_index=None), probe, tracker)
+    stopwatch = script.Stopwatch(channel, task, probe, tracker)
 
-    def account() -> Message:
-        reply = {"ended": stopwatch.stop(), "steps": tracker.counts(), "entries": entries}
-        return dict(reply, probe=probe.result(1) if probe else None)
+    def last_mark() -> Mark:
+        ended, steps = stopwatch.stop(), tracker.counts()
+        account = Account(steps=steps, entries=entries, probe=probe.result(1) if probe else None)
+        return Mark(ended=ended, account=account, clock=monotonic())
 
-    tracker.at_stop = functools.partial(script.stop_here, channel, account)
+    tracker.at_stop = functools.partial(script.stop_here, channel, last_mark)
     if probe:  # the sides are still watched one at a time
-        channel.send({})
+        channel.send(Reply())
         channel.receive()
     stopwatch.mark(1)
     run()
-    return dict(account(), clock=monotonic())
+    return last_mark()
 
 
-def _load(tree: ast.Module, path: str, entries: List[Message]) -> Dict[str, Callable[[], Any]]:
+def _load(tree: ast.Module, path: str, entries: List[Entry]) -> Dict[str, Callable[[], Any]]:
     module = sys.modules["__main__"]
     watcher = _MainWatcher(entries)
     sys.settrace(watcher.trace)
@@ -82,7 +84,7 @@ class _MainWatcher:
 
     _MODULE = "tensorflow.python.platform.benchmark"
 
-    def __init__(self, entries: List[Message]) -> None:
+    def __init__(self, entries: List[Entry]) -> None:
         self._entries = entries
         self._benchmark: Any = None
 
@@ -111,7 +113,7 @@ def _stop_at_main(*_: Any, **__: Any) -> None:
     raise _ReachedMain
 
 
-def _entry(given: Dict[str, Any]) -> Message:
+def _entry(given: Dict[str, Any]) -> Entry:
     extras = dict(given.get("extras") or {})
     extras.update({key: given.get(key) for key in ("iters", "cpu_time", "throughput")})
     extras.update({metric["name"]: metric["value"] for metric in given.get("metrics") or []})

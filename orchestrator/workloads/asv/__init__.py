@@ -16,6 +16,7 @@ from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, WorkloadRecord
 from orchestrator.sources.text import read_text
+from orchestrator.worker.protocol import AsvTask
 from orchestrator.workloads.asv.detection import is_asv_module, may_have_cases
 from orchestrator.workloads.asv.discovery import discover
 
@@ -25,6 +26,7 @@ _DRIVER = Path(__file__).with_name("time_case.py.txt")
 @dataclass
 class AsvModule(Workload):
     precedence = 20
+    runner = "asv"
     takes_arguments = False
     uses_current_folder = False
 
@@ -97,6 +99,9 @@ class AsvModule(Workload):
             [*pinned, "python", "time_case.py", _module(path.removeprefix(top)), *attributes]
         )
         return Reproducer(case.name, {**shown, "time_case.py": driver}, command)
+
+    def task(self) -> AsvTask:
+        return AsvTask(**super().task(), package=str(self.package), setup_once=self.setup_once)
 
 
 def _module(path: str) -> str:

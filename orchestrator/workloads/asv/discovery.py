@@ -13,14 +13,15 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.measure.jobs import MAX_CASES
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Executor
-from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
-from orchestrator.model.case import Case, Metric
+from orchestrator.model.case import Case, Metric, Side
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.redaction.parameters import Parameter
 from orchestrator.redaction.vocabulary import Vocabulary
 from orchestrator.sources.text import readable_texts
 from orchestrator.sources.top_level import top_level
+from orchestrator.worker.protocol import AsvCase, AsvListing, DiscoveryTask
 from orchestrator.workloads.asv.job import STEP_SECONDS, AsvJob
 from orchestrator.workloads.asv.preload import shared_preloads
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from orchestrator.workloads.asv import AsvModule
 
 _METRICS: dict[str, Metric] = {"peakmem": "memory", "mem": "memory", "track": "value"}
+# Stands in for the cases of a module that no side could load.
+_UNSEEN = AsvCase(owner=None, function="", kind="time", name=None, labels=[])
 
 
 def discover(
@@ -61,10 +64,10 @@ class _Listing:
     ) -> None:
         self._module, self._key, self._executor, self._recorder = module, key, executor, recorder
         self._written = Vocabulary([])
-        self._tasks = {
-            env: each.task() | {"package": str(each.package), "setup_once": module.setup_once}
-            for env, each in module.by_variant(executor.variants).items()
-        }
+        sides = module.by_variant(executor.variants)
+        self._tasks = {env: each.task() for env, each in sides.items()}
+        for task in self._tasks.values():  # a side's own tree is read anew, without this
+            task["setup_once"] = module.setup_once
 
     def jobs(self, taken: set[str]) -> list[AsvJob]:
         """Leaves out the cases that are named in `taken`, and adds the others' names to it."""
@@ -73,7 +76,7 @@ class _Listing:
         for name in [name for name in listed if name not in taken]:
             taken.add(name)
             answers = listed[name].values()
-            found = min(answers, key=lambda each: "problem" in each, default={"kind": "time"})
+            found = min(answers, key=lambda each: bool(each.get("problem")), default=_UNSEEN)
             case = self._case(name, found)
             family = case.reference or name
             key = ParentKey(case.cpus or self._executor.cpus, self._key.preload)
@@ -87,28 +90,32 @@ class _Listing:
                     job.ruled_out[name, env] = ending
         # Whichever case comes first fills the cache, so each allows it the longest of their limits.
         cached = [each for j in jobs.values() for each in j.found.values() if each.get("has_cache")]
-        longest = max((each.get("timeout", STEP_SECONDS) for each in cached), default=STEP_SECONDS)
+        longest = max((each["timeout"] or STEP_SECONDS for each in cached), default=STEP_SECONDS)
         for each in cached:
-            each.setdefault("cache_timeout", longest)
+            each["cache_timeout"] = each["cache_timeout"] or longest
         return list(jobs.values())
 
-    def _ask(self) -> tuple[dict[str, dict[str, Message]], dict[str, CaseEnded]]:
+    def _ask(self) -> tuple[dict[str, dict[str, AsvCase]], dict[str, CaseEnded]]:
         """Returns the answers by case and side, and the sides that could not load the module."""
         module, recorder = self._module, self._recorder
-        request = {"runner": "asv_discovery", "max_cases": MAX_CASES}
-        tasks = {(module.name, env): task | request for env, task in self._tasks.items()}
+        tasks: dict[Side, DiscoveryTask] = {
+            (module.name, env): {**task, "runner": "asv_discovery", "max_cases": MAX_CASES}
+            for env, task in self._tasks.items()
+        }
         with self._executor.workers(self._key, tasks, STEP_SECONDS) as workers:
-            replies = workers.replies()
+            replies = workers.replies(AsvListing)
             recorder.log_output(workers, 0)
         recorder.sources(module)
-        files = (Path(path) for reply in replies.values() for path in reply["local_files"])
+        files = (
+            Path(path) for each in replies.values() for path in each["inventory"]["local_files"]
+        )
         self._written = Vocabulary(chain([module.source], readable_texts(files)))
         cases = (found for reply in replies.values() for found in reply["cases"])
         for found in sorted(cases, key=lambda each: each["labels"]):  # which numbers the stand-ins
             self._name(found, found["labels"])
-        listed: dict[str, dict[str, Message]] = {}
+        listed: dict[str, dict[str, AsvCase]] = {}
         for side in filter(replies.__contains__, tasks):  # the baseline's come first
-            recorder.inventory(module, side[1], replies[side])
+            recorder.inventory(module, side[1], replies[side]["inventory"])
             for found in replies[side]["cases"]:
                 listed.setdefault(self._name(found, found["labels"]), {})[side[1]] = found
         broken = {env: ending for (_, env), ending in workers.ended.items()}
@@ -116,16 +123,16 @@ class _Listing:
             listed[module.name] = {}
         return listed, broken
 
-    def _name(self, found: Message, labels: list[str]) -> str:
+    def _name(self, found: AsvCase, labels: list[str]) -> str:
         parameters = _parameters(found, labels)
         return self._recorder.names.of(self._stem(found), parameters, ", ", self._written)
 
-    def _stem(self, found: Message) -> str:
+    def _stem(self, found: AsvCase) -> str:
         parts = filter(None, [self._module.name, found["owner"], found["function"]])
         return found["name"] or ".".join(parts)
 
-    def _case(self, name: str, found: Message) -> Case:
-        cpus = self._executor.cpus
+    def _case(self, name: str, found: AsvCase) -> Case:
+        cpus, percent = self._executor.cpus, found.get("threshold")
         metric = _METRICS.get(found["kind"], "time")
         case = Case(
             name=name,
@@ -133,14 +140,14 @@ class _Listing:
             kind="peakmem" if found["kind"] == "mem" else found["kind"],
             description=found.get("description", ""),
             source=found.get("source", ""),
-            cpus=min(cpus, max(1, int(found.get("cpus", cpus)))),
-            threshold=found["threshold"] / 100 if "threshold" in found else None,
+            cpus=min(cpus, max(1, int(found.get("cpus") or cpus))),
+            threshold=percent / 100 if percent else None,
             metric=metric,
             unit={"time": "seconds", "value": found.get("unit")}.get(metric),
             probeable=found["kind"] == "time",
         )
-        if found.get("reference"):
-            position, reference = found["reference"]
+        if declared := found.get("reference"):
+            position, reference = declared
             labels = list(found["labels"])
             spelling = _parameters(found, labels)[position]
             case.spelling = self._recorder.names.part(self._stem(found), spelling, self._written)
@@ -149,12 +156,12 @@ class _Listing:
         return case
 
 
-def _parameters(found: Message, labels: list[str]) -> list[Parameter]:
+def _parameters(found: AsvCase, labels: list[str]) -> list[Parameter]:
     names = chain(found.get("param_names", []), repeat("param"))
     return list(map(Parameter, names, labels))
 
 
-def _why_not(found: Message | None, record: EnvironmentRecord) -> CaseEnded | None:
+def _why_not(found: AsvCase | None, record: EnvironmentRecord) -> CaseEnded | None:
     if found is None:
         return CaseEnded("skipped", "The workload does not define it in this environment.")
     if problem := found.get("problem"):

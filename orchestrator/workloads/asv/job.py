@@ -14,7 +14,7 @@ from orchestrator.measure.host import machine
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Executor, Workers, is_contended
-from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.scheduling.batches import (
     BatchPlan,
@@ -27,6 +27,18 @@ from orchestrator.model.case import Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import MemorySample, Sample, Visit
 from orchestrator.probes import probe_named
+from orchestrator.worker.protocol import (
+    AsvCase,
+    AsvTask,
+    Batch,
+    CallFirst,
+    CaseTask,
+    Finish,
+    Finished,
+    FirstCall,
+    Ready,
+    RunBatch,
+)
 
 STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
@@ -46,20 +58,20 @@ class AsvJob(Job):
         name: str,
         key: ParentKey,
         module: Workload,
-        tasks: dict[str, Message],
+        tasks: dict[str, AsvTask],
         executor: Executor,
         recorder: Recorder,
     ) -> None:
         """`tasks` says how each side loads the module."""
         super().__init__(name, key, executor, recorder)
-        self.found: dict[str, Message] = {}  # by case: what discovery said of it
+        self.found: dict[str, AsvCase] = {}  # by case: what discovery said of it
         self._module = module
         self._module_tasks = tasks
         self._cached: set[str] = set()  # the sides whose `setup_cache` has run
 
     def shares_machine(self) -> bool:
         """asv runs one case at a time, and a suite written for it may count on that."""
-        asked = self.executor.settings.lanes or "cpus" in self.found[self.cases[0].name]
+        asked = self.executor.settings.lanes or self.found[self.cases[0].name].get("cpus")
         return bool(asked) and self.executor.settings.device == "cpu"
 
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
@@ -81,9 +93,9 @@ class AsvJob(Job):
     ) -> tuple[Visit, str | None]:
         """With `fresh`, a setup comes before each call. Also returns why one should have."""
         samples = {side: self.recorder.sample(side, round_number) for side in sides}
-        visit, finish = Visit(samples=[]), dict[str, object](do="finish")
+        visit, finish = Visit(samples=[]), Finish(do="finish", tolerance=None)
         with self.executor.workers(self.key, self._tasks(sides), self._timeout()) as workers:
-            needs = {side: reply["setup"] for side, reply in workers.replies().items()}
+            needs = {side: reply["setup"] for side, reply in workers.replies(Ready).items()}
             fresh = fresh or "each" in needs.values()
             if self.cases[0].kind != "timeraw":
                 self._first_calls(workers, samples)
@@ -95,7 +107,7 @@ class AsvJob(Job):
                 visit.throttled = meter.throttled()
             if not all(_has_had_trial(self.samples(*side)) for side in reusing):
                 finish["tolerance"] = self._threshold()
-            replies = workers.together(finish)
+            replies = workers.together(finish, Finished)
             if any(side in workers.ended for side in reusing):
                 return visit, "fails when called repeatedly after one setup"
             if any(reply.get("needs_fresh") for reply in replies.values()):
@@ -122,7 +134,8 @@ class AsvJob(Job):
         if not (found.get("has_cache") and waiting):
             return {}
         tasks = self._tasks(list(waiting.values()), runner="asv_cache")
-        with self.executor.workers(self.key, tasks, found["cache_timeout"]) as workers:
+        seconds = found["cache_timeout"] or STEP_SECONDS
+        with self.executor.workers(self.key, tasks, seconds) as workers:
             self._cached.update(env for _, env in workers.replies())
             self.recorder.log_output(workers, round_number)
         endings = {env: ending for (_, env), ending in workers.ended.items()}
@@ -137,17 +150,19 @@ class AsvJob(Job):
             share = _SECONDS_FOR_ALL_JOBS / self.recorder.run.manifest.job_count
             seconds = min(seconds, max(seconds / 3, share))
         seconds /= 2 if self.executor.settings.quick else 1
-        tasks = self._tasks(sides, probe=name, untimed=probe.untimed)
+        tasks = self._tasks(sides)
+        for task in tasks.values():
+            task["probe"], task["untimed"] = name, probe.untimed
         with self.executor.workers(self.key, tasks, 4 * self._timeout()) as workers:
-            needs = [reply["setup"] for reply in workers.replies().values()]
+            needs = [reply["setup"] for reply in workers.replies(Ready).values()]
             fresh = self._is_fresh() or "each" in needs
-            workers.together({"do": "first"})
+            workers.together(CallFirst(do="first"), FirstCall)
             for case in {case for case, _ in sides}:
                 envs = [env for each, env in sides if each == case]
                 if plan := self.plan(case, envs, seconds, fresh):
                     batch = partial(_probe_batch, workers, case, fresh, probe.untimed)
                     _watch(batch, plan.seconds_per_call, seconds, _LONGEST_PROBE * len(envs))
-            replies = workers.together({"do": "finish"})
+            replies = workers.together(Finish(do="finish", tolerance=None), Finished)
         return {side: reply["probe"] for side, reply in replies.items()} | workers.ended
 
     def plan(self, case: str, envs: Sequence[str], seconds: float, fresh: bool) -> BatchPlan | None:
@@ -165,39 +180,43 @@ class AsvJob(Job):
         return self.cases[0].threshold or self.executor.settings.threshold
 
     def _timeout(self) -> float:
-        return float(self.found[self.cases[0].name].get("timeout", STEP_SECONDS))
+        return float(self.found[self.cases[0].name].get("timeout") or STEP_SECONDS)
 
-    def _tasks(self, sides: Sequence[Side], **extra: object) -> dict[Side, Message]:
-        passed_on = ("owner", "function", "kind", "labels", "listens")
+    def _tasks(self, sides: Sequence[Side], runner: str = "asv") -> dict[Side, CaseTask]:
+        return {side: self._task(*side, runner) for side in sides}
+
+    def _task(self, case: str, env: str, runner: str) -> CaseTask:
+        found = self.found[case]
         return {
-            (case, env): self._module_tasks[env]
-            | {key: self.found[case].get(key) for key in passed_on}
-            | {
-                "runner": "asv",
-                **extra,
-                "shared": str(self.executor.scratch / "setup-cache" / file_name(env)),
-                "inventory": not self.samples(case, env),
-                "collect": _may_leave_garbage(self.samples(case, env)),
-            }
-            for case, env in sides
+            **self._module_tasks[env],
+            "runner": runner,
+            "owner": found["owner"],
+            "function": found["function"],
+            "kind": found["kind"],
+            "labels": found["labels"],
+            "listens": found.get("listens", False),
+            "shared": str(self.executor.scratch / "setup-cache" / file_name(env)),
+            "untimed": False,
+            "inventory": not self.samples(case, env),
+            "collect": _may_leave_garbage(self.samples(case, env)),
         }
 
     def _first_calls(self, workers: Workers, samples: dict[Side, Sample]) -> None:
         for side in workers.working:
-            if reply := workers.turn(side, {"do": "first"}):
+            if reply := workers.turn(side, CallFirst(do="first"), FirstCall):
                 sample = samples[side]
-                sample.result, sample.value = reply["result"], reply.get("value")
+                sample.result, sample.value = reply["result"], reply["value"]
                 sample.first_call = reply["wall"] if self.cases[0].kind == "time" else None
 
-    def _finish(self, sample: Sample, reply: Message) -> None:
+    def _finish(self, sample: Sample, reply: Finished) -> None:
         if reply["memory"] and self.cases[0].kind != "timeraw":
             sample.memory = MemorySample.model_validate(reply["memory"])
             if self.cases[0].kind == "peakmem":
                 sample.value = sample.memory.peak * 2**20
-        if "unrepeatable" in reply:
+        if reply.get("unrepeatable"):
             self.recorder.notice(_set_up_once(sample.case, reply["unrepeatable"]))
-        if "imported" in reply:
-            self.recorder.inventory(self._module, sample.env, reply)
+        if reply.get("inventory"):
+            self.recorder.inventory(self._module, sample.env, reply["inventory"])
 
 
 def _watch(batch: Callable[..., float], per_call: float, seconds: float, limit: float) -> None:
@@ -213,15 +232,15 @@ def _watch(batch: Callable[..., float], per_call: float, seconds: float, limit: 
 
 
 def _probe_batch(
-    workers: Workers, case: str, fresh: bool, at_once: bool, calls: int, **extra: bool
+    workers: Workers, case: str, fresh: bool, at_once: bool, calls: int, watched: bool = False
 ) -> float:
     """The same calls on each side of the case. Returns the slowest side's seconds per call."""
-    request = {"do": "batch", "calls": calls, "fresh": fresh, **extra}
+    request = RunBatch(do="batch", calls=calls, lead_in=0, fresh=fresh, watched=watched)
     sides = [side for side in workers.working if side[0] == case]
     if at_once:
-        replies = list(workers.at_once(dict.fromkeys(sides, request)).values())
+        replies = list(workers.together(request, Batch, sides).values())
     else:
-        replies = [reply for side in sides if (reply := workers.turn(side, request))]
+        replies = [reply for side in sides if (reply := workers.turn(side, request, Batch))]
     return max((reply["wall"] / calls + reply["setup_per_call"] for reply in replies), default=0.0)
 
 
@@ -293,9 +312,11 @@ class _Batches:
     def _turn(self, case: str, turn: Turn) -> list[float]:
         """One batch for each side of the case. Returns their seconds per call."""
         speeds, calls = [], turn.calls
-        request = {"do": "batch", "calls": calls, "lead_in": turn.lead_in, "fresh": self._fresh}
+        request = RunBatch(
+            do="batch", calls=calls, lead_in=turn.lead_in, fresh=self._fresh, watched=False
+        )
         for side in [side for side in self._workers.working if side[0] == case]:
-            if reply := self._workers.turn(side, request):
+            if reply := self._workers.turn(side, request, Batch):
                 batches = self._samples[side].batches
                 batches.calls.append(calls)
                 batches.lead_in.append(turn.lead_in)

@@ -15,7 +15,9 @@ from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.workload_files import home_of
+from orchestrator.model.case import Side
 from orchestrator.model.run import Settings
+from orchestrator.worker.protocol import AsvTask, ModelInputs
 from orchestrator.workloads.asv import AsvModule
 from orchestrator.workloads.model.inputs import ModelInput, arrays_in, planned_inputs, read_shapes
 
@@ -98,12 +100,12 @@ class SavedModel(AsvModule):
 
     def _ask_for_inputs(self, executor: Executor) -> tuple[list[ModelInput] | None, list[str]]:
         """Returns those of the first side that loads the model, and the sides that do not."""
-        tasks = {
-            (self.name, env): side.task() | {"runner": "model", "package": str(side.package)}
+        tasks: dict[Side, AsvTask] = {
+            (self.name, env): {**side.task(), "runner": "model"}
             for env, side in self.by_variant(executor.variants).items()
         }
         with executor.workers(ParentKey(executor.cpus), tasks, _SECONDS_TO_LOAD) as workers:
-            replies = workers.replies()
+            replies = workers.replies(ModelInputs)
         found = next((replies[side]["inputs"] for side in tasks if side in replies), None)
         inputs = None if found is None else [ModelInput(*each) for each in found]
         return inputs, [env for _, env in workers.ended]

@@ -20,6 +20,7 @@ from orchestrator.model.run import Run, Settings, WorkloadRecord
 from orchestrator.redaction.parameters import has_stand_in
 from orchestrator.sources.text import read_for_secrets, read_text
 from orchestrator.sources.top_level import top_level
+from orchestrator.worker.protocol import Task
 from orchestrator.workloads.pytest.job import SuiteJob
 
 _PREFIX, _OF_A_FOLDER = "verdiff-", "verdiff-pytest.py"
@@ -40,6 +41,7 @@ class PytestSuite(Workload):
     """Its own file stands beside the tests, and `home` is the project's folder."""
 
     precedence = 30
+    runner = "pytest"
     uses_current_folder = False
     is_generated = True
     needs = ("pytest",)
@@ -111,8 +113,8 @@ class PytestSuite(Workload):
             with suppress(InputError):
                 yield read_for_secrets(path)
 
-    def task(self) -> dict[str, object]:
-        return super().task() | {"runner": "pytest", "target": str(self.named_path)}
+    def task(self) -> Task:
+        return {**super().task(), "target": str(self.named_path)}
 
 
 def _is_named_like_tests(path: Path) -> bool:

@@ -7,13 +7,12 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Executor
-from orchestrator.measure.processes.parents import Message, ParentKey
+from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.workload import Workload
@@ -25,6 +24,7 @@ from orchestrator.redaction.parameters import Parameter
 from orchestrator.redaction.vocabulary import Vocabulary
 from orchestrator.sources.text import read_text, readable_texts
 from orchestrator.sources.top_level import parse
+from orchestrator.worker.protocol import Failure, ListedTest, PytestListing, PytestTask
 
 _SECONDS_TO_COLLECT = 900.0
 _ABSENT = CaseEnded("skipped", "This side has no such test.")
@@ -42,23 +42,29 @@ def collect(
     suite: Workload, folders: WorkingFolders, executor: Executor, recorder: Recorder
 ) -> list[CollectedTest]:
     """In the order of the last side, whose names they have."""
-    own: Message = {"imports": [], "exit_index": None}
-    tasks = {(suite.name, env): folders.task(env) | own for env in executor.variants}
+    tasks = {
+        (suite.name, env): PytestTask(**folders.task(env), tests=None, imports=[], exit_index=None)
+        for env in executor.variants
+    }
     with executor.workers(ParentKey(executor.cpus), tasks, _SECONDS_TO_COLLECT) as workers:
-        replies = {env: reply for (_, env), reply in workers.replies().items()}
+        replies = {env: reply for (_, env), reply in workers.replies(PytestListing).items()}
         recorder.log_output(workers, 0)
     recorder.sources(suite)
     for env, reply in replies.items():
-        folders.take_inventory(env, reply)
+        folders.take_inventory(env, reply["inventory"])
     broken = {env: reply["broken"] for env, reply in replies.items()}
     failed = {env: ending for (_, env), ending in workers.ended.items()}
     sides = [env for env in reversed(executor.variants) if env in replies]
-    files = (folders.as_real(env, path) for env in sides for path in replies[env]["local_files"])
+    local = {env: replies[env]["inventory"]["local_files"] for env in sides}
+    files = (folders.as_real(env, path) for env in sides for path in local[env])
     written = Vocabulary(readable_texts(map(Path, files)))
     listed = {env: replies[env]["tests"] for env in sides}
-    for item in sorted(chain(*listed.values()), key=lambda each: each["name"]):
-        item["shown"] = _shown_name(item, written, recorder)
-    tests = _matched(listed, suite, folders, recorder)
+    everywhere = ((env, item) for env, items in listed.items() for item in items)
+    shown = {
+        (env, item["name"]): _shown_name(item, written, recorder)
+        for env, item in sorted(everywhere, key=lambda each: each[1]["name"])
+    }
+    tests = _matched(listed, shown, suite, folders, recorder)
     nowhere = _broken_everywhere(broken, recorder)
     if not tests and (failed or nowhere):  # the suite stands in for the tests that nobody saw
         case = Case(name=suite.name, workload=suite.name, kind="pytest")
@@ -70,7 +76,7 @@ def collect(
     return tests
 
 
-def _shown_name(item: Message, written: Vocabulary, recorder: Recorder) -> str:
+def _shown_name(item: ListedTest, written: Vocabulary, recorder: Recorder) -> str:
     path, colons, test = storable(item["name"]).partition("::")
     function, bracket, rest = test.partition("[")
     parts = _id_parts(rest.removesuffix("]"), item["parameters"]) if bracket else []
@@ -95,7 +101,8 @@ def _id_parts(test_id: str, parameters: list[tuple[str, str]]) -> list[Parameter
 
 
 def _matched(
-    listed: Mapping[str, list[Message]],
+    listed: Mapping[str, list[ListedTest]],
+    shown: Mapping[tuple[str, str], str],
     suite: Workload,
     folders: WorkingFolders,
     recorder: Recorder,
@@ -113,13 +120,13 @@ def _matched(
             name = item["name"] if item["name"] in tests else renamed.get(own[item["name"]])
             if name is None:
                 name, path = item["name"], folders.stored_as(env, item["path"])
-                case = _case(item, functions[name], path, suite, recorder)
+                case = _case(shown[env, name], item, functions[name], path, suite, recorder)
                 tests[name], contents[name] = CollectedTest(case), own[name]
             tests[name].ids[env] = item["name"]
     return list(tests.values())
 
 
-def _function(folders: WorkingFolders, env: str, item: Message) -> _Function | None:
+def _function(folders: WorkingFolders, env: str, item: ListedTest) -> _Function | None:
     with suppress(InputError):
         return _functions_in(read_text(Path(folders.as_real(env, item["path"])))).get(item["line"])
     return None
@@ -139,7 +146,12 @@ def _content(name: str, function: _Function | None) -> str:
 
 
 def _case(
-    item: Message, function: _Function | None, path: str | None, suite: Workload, recorder: Recorder
+    name: str,
+    item: ListedTest,
+    function: _Function | None,
+    path: str | None,
+    suite: Workload,
+    recorder: Recorder,
 ) -> Case:
     first = function.lineno if function else item["line"]
     last = (function and function.end_lineno) or first
@@ -148,7 +160,7 @@ def _case(
     source = "\n".join(recorder.run.sources.get(path, "").split("\n")[first - 1 : last])
     call = Region(file=path, line=first, end_line=last, source=source)
     return Case(
-        name=item["shown"],
+        name=name,
         workload=suite.name,
         kind="pytest",
         source=source,
@@ -158,7 +170,7 @@ def _case(
     )
 
 
-def _why_absent(test: CollectedTest, broken: Mapping[str, Message]) -> CaseEnded:
+def _why_absent(test: CollectedTest, broken: Mapping[str, Failure]) -> CaseEnded:
     for path, found in broken.items():
         if any(each.startswith((f"{path}::", f"{path}/")) for each in test.ids.values()):
             return CaseEnded(found["status"], found["reason"])
@@ -166,7 +178,7 @@ def _why_absent(test: CollectedTest, broken: Mapping[str, Message]) -> CaseEnded
 
 
 def _broken_everywhere(
-    broken: Mapping[str, Mapping[str, Message]], recorder: Recorder
+    broken: Mapping[str, Mapping[str, Failure]], recorder: Recorder
 ) -> CaseEnded | None:
     """Says which files no side could collect, and returns the first one's failure."""
     failed = [

@@ -19,6 +19,7 @@ from orchestrator.model.records import Notice
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.phrases import plural
 from orchestrator.probes import probe_named
+from orchestrator.worker.protocol import PytestTask
 from orchestrator.workloads.pytest.collection import CollectedTest, collect
 from orchestrator.workloads.pytest.session import TEST_SECONDS, PytestSession, ids_on
 
@@ -168,10 +169,15 @@ class SuiteJob(Job):
         tests, env = self._to_run([side[0]], {side[0]} - self._independent), side[1]
         case = tests[-1].case
         probe = probe_named(name)
-        task = self._folders.task(env)
-        task |= probe.options(contrasts(self.recorder.run, case))
-        task |= {"probe": name, "script": True, "tests": ids_on(env, tests), "exit_index": None}
-        task |= {"imports": [0, 2], "statement_lines": [case.regions[-1].line] * 3}
+        task = PytestTask(
+            **self._folders.task(env),
+            probe=name,
+            probe_options=probe.options(contrasts(self.recorder.run, case)),
+            tests=ids_on(env, tests),
+            imports=[0, 2],
+            exit_index=None,
+            statement_lines=[case.regions[-1].line] * 3,
+        )
         task["path"] = f"{task['roots'][-1]}/{tests[-1].ids[env].partition('::')[0]}"
         with self.executor.workers(self.key, {side: task}, TEST_SECONDS) as workers:
             replies = run_at_once(workers, [side], workers.children[side].limits.seconds)

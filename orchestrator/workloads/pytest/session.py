@@ -5,7 +5,6 @@ from functools import partial
 
 from orchestrator.measure.jobs import Job
 from orchestrator.measure.processes.children import CaseEnded, Child
-from orchestrator.measure.processes.parents import Message
 from orchestrator.measure.programs import halts, slicing
 from orchestrator.measure.programs.executions import Execution
 from orchestrator.measure.programs.region_watch import RegionWatch
@@ -16,6 +15,7 @@ from orchestrator.model.case import Region, Side
 from orchestrator.model.lines import SampledLines
 from orchestrator.model.sample import MemorySample, RegionSample, Sample, Visit
 from orchestrator.model.steps import Halt
+from orchestrator.worker.protocol import Mark, Outcome, PytestTask
 from orchestrator.workloads.pytest.collection import CollectedTest
 
 TEST_SECONDS = 900.0  # the default limit for a test's fixtures, and for its call
@@ -35,7 +35,7 @@ class _Execution(Execution):
         self, child: Child, regions: list[Region], pace: slicing.Pace | None, sampler: Sampler
     ) -> None:
         super().__init__(child, regions, pace, sampler)
-        self.outcomes: dict[int, Message] = {}
+        self.outcomes: dict[int, Outcome] = {}
         self.lines: dict[int, list[SampledLines]] = {}
         self.endings: dict[int, CaseEnded] = {}  # of the tests that failed or were skipped
         self.position = 0
@@ -45,14 +45,15 @@ class _Execution(Execution):
         self.seconds, self.position = 0.0, (self.upcoming or 0) // 3
         super().begin_statement()
 
-    def accept(self, message: Message, received: float) -> None:
-        position, part = divmod(message["ended"]["index"], 3) if message["ended"] else (0, None)
+    def accept(self, message: Mark, received: float) -> None:
+        ended = message["ended"]
+        position, part = divmod(ended["index"], 3) if ended else (0, None)
         if part == _CALL:
             self.lines[position] = self.sampler.take()
-        elif part == _AFTER and message["ended"]["outcome"] is not None:
-            outcome = self.outcomes[position] = message["ended"]["outcome"]
-            if "status" in outcome:
-                self.endings[position] = self.child.ending_of(outcome, self._refused_before)
+        elif ended and part == _AFTER and (outcome := ended["outcome"]) is not None:
+            self.outcomes[position] = outcome
+            if failure := outcome.get("failure"):
+                self.endings[position] = self.child.ending_of(failure, self._refused_before)
             elif outcome.get("calls") == 0:
                 self.endings[position] = _NEVER_CALLED
             self._refused_before = self.child.refusals.count
@@ -91,16 +92,20 @@ class PytestSession:
     def run(self, round_number: int) -> Visit:
         """Samples the tests up to the first that ends a side's process. Raises BlockedError."""
         imports = [index for index, region in enumerate(self._regions) if region.is_import]
-        orders: Message = {"imports": imports, "exit_index": None}
         tasks = {
-            side: self._folders.task(side[1]) | orders | {"tests": ids_on(side[1], self._tests)}
+            side: PytestTask(
+                **self._folders.task(side[1]),
+                imports=imports,
+                exit_index=None,
+                tests=ids_on(side[1], self._tests),
+            )
             for side in self._sides
         }
         waiting = frozenset(range(len(self._regions))) - self._in_turns
         program = Program(
             self._regions,
             _Execution,
-            lambda child, env: self._folders.sampler(child, env, orders),
+            lambda child, env: self._folders.sampler(child, env, imports),
             Turns(self._paces, waiting, _UNKNOWN_SECONDS) if self._sliced else None,
         )
         this = Round(self._job, round_number, program, self._watch)
@@ -115,7 +120,7 @@ class PytestSession:
         ]
         for side, execution in played.executions.items():
             if execution.final and round_number == 0:
-                self._folders.take_inventory(side[1], execution.final)
+                self._folders.take_inventory(side[1], execution.final["inventory"])
         return samples
 
     def _show(self, side: Side, index: int) -> None:
@@ -186,7 +191,7 @@ def ids_on(env: str, tests: Sequence[CollectedTest]) -> list[str | None]:
 
 
 def _fill(
-    sample: Sample, regions: Mapping[int, RegionSample], position: int, outcome: Message
+    sample: Sample, regions: Mapping[int, RegionSample], position: int, outcome: Outcome
 ) -> None:
     """Memory is over the start of the call, so that no test is blamed for those before it."""
     fixtures, call = (regions[3 * position + part] for part in (_FIXTURES, _CALL))

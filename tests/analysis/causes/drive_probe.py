@@ -51,7 +51,7 @@ def main(path, calls, *focus):
     sys.path[0] = os.path.dirname(path)
     with open(path, "rb") as file:
         tree = ast.parse(file.read())
-    lines = {str(index): node.lineno for index, node in enumerate(tree.body)}
+    lines = [node.lineno for node in tree.body]
     options = {"roots": sys.path[:1], "script": not calls, "path": path, "statement_lines": lines}
     options.update(folder=os.path.dirname(path), focus_file=None, focus_lines=focus)
     probe = load_probe(options)

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from orchestrator.model.records import Notice
 from orchestrator.worker import origins
+from orchestrator.worker.protocol import Failure, RefusalNote
 
 RawStack = Sequence[Sequence[str | int]]  # a path and a line begin each frame, outermost first
 
@@ -67,7 +67,7 @@ class Refusals:
             self._seen.pop(refusal, None)
             self._seen[refusal] = None
 
-    def cause_of(self, failure: Mapping[str, Any], errors: str, since: int = 0) -> Refusal | None:
+    def cause_of(self, failure: Failure, errors: str, since: int = 0) -> Refusal | None:
         """Returns the refusal whose effect a failure shows. To follow one is not enough.
 
         `failure` is as a worker describes it, and `errors` is the end of the standard error.
@@ -114,7 +114,7 @@ class Refusals:
                 noted.append(self._from_note(note))
         return noted
 
-    def _from_note(self, note: Mapping[str, Any]) -> Refusal:
+    def _from_note(self, note: RefusalNote) -> Refusal:
         return Refusal(note["address"], place=self._place(note["stack"]))
 
     def _place(self, stack: RawStack) -> str:

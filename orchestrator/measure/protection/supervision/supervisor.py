@@ -26,6 +26,7 @@ from orchestrator.measure.protection.supervision.lookout import Lookout
 from orchestrator.measure.protection.supervision.network import Network
 from orchestrator.measure.protection.supervision.refusals import Refusal, Refusals
 from orchestrator.model.records import Notice
+from orchestrator.worker.protocol import Confinement
 
 _OF_THE_NETWORK = {rule.call for rule in NETWORK_RULES}
 
@@ -76,7 +77,7 @@ class Supervisor:
             remedy="Point the workload at a copy of any service that it could change.",
         )
 
-    def orders(self) -> dict[str, object]:
+    def orders(self) -> Confinement:
         """Returns what the worker needs for its part."""
         if not self.offline:
             return {}

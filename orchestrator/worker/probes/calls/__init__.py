@@ -12,6 +12,7 @@ import types
 from typing import Any, Dict, List, Optional, Set, Tuple
 
 from ...origins import users_file
+from ...protocol import ProbeSetup
 from ...readings.function_names import Namer
 from .. import Probe
 from ..user_modules import rewrite_on_import
@@ -20,7 +21,7 @@ from . import callees, sites
 _MOST_CALLEES = 2  # of one site; a second already rules out an edit
 
 
-def create(options: Dict[str, Any]) -> Probe:
+def create(options: ProbeSetup) -> Probe:
     return _CallsProbe(options["roots"], options["folder"])
 
 

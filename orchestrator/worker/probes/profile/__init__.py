@@ -7,6 +7,7 @@ import time
 from types import CodeType
 from typing import Any, Dict, List, Optional, Tuple
 
+from ...protocol import ProbeSetup
 from ...readings.function_names import Name, Namer
 from .. import Probe
 from . import children
@@ -20,15 +21,15 @@ _LONG_PAUSE = 0.002  # seconds; shorter collections are many, and fall evenly
 Pauses = List[Tuple[CodeType, float]]
 
 
-def create(options: Dict[str, Any]) -> Probe:
+def create(options: ProbeSetup) -> Probe:
     return _Profile(options)
 
 
 class _Profile(Probe):
-    def __init__(self, options: Dict[str, Any]) -> None:
+    def __init__(self, options: ProbeSetup) -> None:
         self._options = options
-        self._script = bool(options.get("script"))
-        self._functions = Functions(Namer(options.get("roots", [])))
+        self._script = options["script"]
+        self._functions = Functions(Namer(options["roots"]))
         self._recorder = create_recorder()
         self._thread = threading.get_ident()
         # What cProfile recorded, by statement. It is digested at the end, so that pauses are short.
@@ -98,20 +99,20 @@ class _Profile(Probe):
         self._others.extend(by_line.items())
 
     def _line_of(self, position: int) -> int:
-        lines = self._options.get("statement_lines", [])
-        pairs = lines.items() if isinstance(lines, dict) else enumerate(lines)
-        return next((int(line) for index, line in pairs if int(index) == position), 0)
+        lines = self._options["statement_lines"]
+        return lines[position] if 0 <= position < len(lines) else 0
 
     def _line_beside(self, child: children.Child) -> int:
         """The statement that ran for the longest while the process did."""
-        return max(self._stretches, key=lambda s: min(s[1], child.ended) - max(s[0], child.began))[
-            2
-        ]
+        longest = max(
+            self._stretches, key=lambda s: min(s[1], child.ended) - max(s[0], child.began)
+        )
+        return longest[2]
 
     def _root(self, line: Optional[int]) -> int:
         if line is None:
             return self._functions.add(Name("", "generated", 0, "<case>"))
-        path, _ = self._functions.namer.place(self._options.get("path", "<script>"))
+        path, _ = self._functions.namer.place(self._options["path"])
         return self._functions.add(Name(path, "user", line, "<statement>"))
 
     def _graphs(self) -> Graphs:

@@ -11,10 +11,17 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any, Dict, List, Optional, Tuple
 
+from ...protocol import Message
 from ...readings.function_names import Namer
 from .recorders import create_recorder
 
-Focus = Dict[str, Any]  # `roots`, the statement's `file`, and its `lines` less inner statements'
+
+class Focus(Message):
+    """The statement to profile. A new interpreter is given this as text."""
+
+    roots: List[str]
+    file: str
+    lines: List[int]  # without those of the statements within it
 
 
 class LineRecorder:

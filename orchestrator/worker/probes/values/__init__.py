@@ -12,6 +12,7 @@ import sys
 import zlib
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
+from ...protocol import ProbeSetup
 from .. import Probe
 from ..user_modules import rewrite_on_import
 from . import defaults, sites
@@ -30,7 +31,7 @@ _SUMMED.update(dict.fromkeys(("float", "float64", "float32"), "float32"))
 _UNINITIALISED = ("empty", "empty_like", "ndarray")
 
 
-def create(options: Dict[str, Any]) -> "ValuesProbe":
+def create(options: ProbeSetup) -> "ValuesProbe":
     return ValuesProbe(options["roots"])
 
 

@@ -1,0 +1,534 @@
+"""Every message between the orchestrator and a worker. Both ends import these declarations.
+
+A message is a line of JSON, and a plain dict at run time. mypy checks its keys where it is written
+and where it is read. The worker runs on Python 3.6, so `TypedDict` is real only for mypy. Ask for
+an optional key with `get`, since mypy does not check the key of `"key" in message`.
+
+A conversation goes like this:
+
+1. A parent gets `Start`, and answers `Started`. It then serves `Fork` and `Reap` requests.
+2. A child gets a `Task`, whose `runner` names the module of `runners/` that does it.
+3. That runner may exchange further messages. Its last `Reply` has `done`.
+
+A `Failure` may take the place of any reply of a child.
+"""
+
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence, Tuple, Union
+
+if not TYPE_CHECKING:
+
+    class TypedDict:
+        def __init_subclass__(cls, total=True):
+            pass
+
+        def __new__(cls, **keys):
+            return keys
+
+    class _AnyType:
+        def __getitem__(self, arguments):
+            return Any
+
+    Literal = NotRequired = _AnyType()
+else:
+    from typing import Literal, NotRequired, TypedDict
+
+Json = Any  # free-form data, which a pydantic model validates on arrival
+
+
+class Message(TypedDict):
+    """Any message. It has no keys, so one that has must be built by the name of its own type."""
+
+
+class Reply(TypedDict):
+    """Any message from a child."""
+
+    done: NotRequired[bool]  # it is the last, and the child is leaving
+
+
+# Confinement: what keeps a worker from the user's files and servers.
+
+
+class Overlay(TypedDict):
+    """A folder whose writes go to a layer that is thrown away."""
+
+    folder: str
+    foreign: List[str]  # the folders within it that have another owner, relative to it
+    in_memory: bool
+    durable: bool  # its layer honours fsync
+
+
+class ViewPlan(TypedDict):
+    """A private view of the files. What it does not name is read-only."""
+
+    overlays: List[Overlay]
+    copies: List[str]  # originals to copy into their layers at the start
+    shared: List[str]  # folders that stay as they are, writable
+    sockets: List[str]  # of servers, which cannot be reached through a layer
+    automounts: bool  # a disk may be mounted later, and would not be read-only
+
+
+class ViewTrial(TypedDict):
+    """What the system allowed of a `ViewPlan`."""
+
+    layered: List[str]  # the folders that got a layer
+    user_namespace: bool
+
+
+class Offline(TypedDict):
+    ask_at: Optional[int]  # the orchestrator's port, if it cannot hold a socket's calls itself
+
+
+class Confinement(TypedDict, total=False):
+    """A process gets a `view` with `layers`, or `writable` with `kept`, or neither."""
+
+    home: str  # stands in for the home folder
+    offline: Offline
+    view: ViewPlan
+    layers: str  # a new folder for the view's layers
+    writable: List[str]  # a write to any other folder is refused
+    kept: List[str]  # paths within `writable` that are refused too
+
+
+class RefusalNote(TypedDict):
+    """A connection that was refused, as Python saw it."""
+
+    address: str  # with the host's name, if it was looked up
+    stack: List[Tuple[str, int]]  # paths and lines, outermost first
+
+
+# A process that forks children: a parent, or a standby.
+
+
+class Start(TypedDict):
+    cpus: Sequence[int]
+    preload: Sequence[str]  # the modules to import
+    seed: int  # for the layout of the heap
+    confinement: Confinement
+
+
+class Started(TypedDict):
+    can_fork: bool  # otherwise it is started again, without the imports
+    cpu: float  # seconds so far
+
+
+class Fork(TypedDict):
+    """`ForkAnswer` follows. Unless that refuses, descriptors are sent, and `Forked` follows."""
+
+    do: Literal["fork"]
+
+
+class ForkAnswer(TypedDict):
+    refusal: Optional[str]  # why there can be no fork now
+
+
+class Forked(TypedDict):
+    pid: int
+
+
+class Reap(TypedDict):
+    """Ends a child and all that it started. `Reaped` follows."""
+
+    do: Literal["reap"]
+    pid: int
+    standbys: List[int]  # the processes to spare
+
+
+class Reaped(TypedDict):
+    wait_status: int
+
+
+ForkerRequest = Union[Fork, Reap]
+
+
+class StandbyNews(TypedDict, total=False):
+    """What a standby's channel is told first: its `pid` if it was made, and then the rest."""
+
+    pid: int
+    is_settled: bool  # the script's process has looked for every hazard
+    hazard: Optional[str]  # what rules the standby out
+
+
+# What every task has.
+
+
+class Intervention(TypedDict):
+    kind: str  # names a module of `interventions/`
+    arguments: Dict[str, str]
+
+
+class Conditions(TypedDict):
+    """What the executor decides for a child."""
+
+    cpus: Sequence[int]
+    timed_cpus: Sequence[int]  # on which the sides of an asv case take their turns
+    allow_open_port: bool
+    interventions: List[Intervention]
+    confinement: Confinement
+
+
+class Place(Conditions):
+    """A child's conditions, and the paths in its scratch folder."""
+
+    cwd: str  # unless the task has its own
+    tmp: str
+    stdout: str
+    stderr: str
+    step_log: str
+    refusals: str  # gets a `RefusalNote` to a line
+
+
+class StepOrders(TypedDict, total=False):
+    """Which steps a program counts. Without a `unit`, it counts every candidate."""
+
+    unit: str
+    stop: Optional[int]  # the step at which it ends
+
+
+class StandbyOrders(TypedDict):
+    at: int  # the region before which a script leaves its standby
+    most_mb: float  # a larger process leaves none
+
+
+class ProbeOptions(TypedDict, total=False):
+    """What the orchestrator's half of a probe tells the worker's half."""
+
+    focus_file: Optional[str]  # of the line to profile; None for the workload's own file
+    focus_lines: List[int]
+
+
+class ProbeSetup(ProbeOptions):
+    """What a probe's `create` is given."""
+
+    roots: List[str]
+    path: str
+    folder: str  # scratch space
+    script: bool  # it watches a program's regions, and not a benchmark's calls
+    statement_lines: List[int]  # of each region
+
+
+class Orders(TypedDict, total=False):
+    """What may differ between executions of the same code. A standby's fork gets only these."""
+
+    cpus: Sequence[int]  # without them, the executor spreads the children out
+    probe: str  # names a module of `probes/`
+    probe_options: ProbeOptions
+    steps: StepOrders
+    standby: StandbyOrders
+    place: Place  # the executor adds it, so every child has one
+
+
+class Task(Orders):
+    """What a child is to do, and where its side's workload is. A runner's own type adds to it."""
+
+    runner: str
+    path: str
+    source: str  # the code to run, which need not be what the file holds
+    roots: List[str]  # the folders of the user's code; the last is the project's
+    last_on_path: List[str]  # folders to append to `sys.path`
+    target: NotRequired[str]  # the name that `python -m` is given, or the path that pytest is
+    listens: NotRequired[bool]  # it starts a server, and so gets a private network
+    statement_lines: NotRequired[List[int]]  # of each region, if a probe is to watch regions
+    # These are for a program, which runs as it would from the command line.
+    cwd: NotRequired[str]
+    args: NotRequired[List[str]]
+    starts_cold: NotRequired[bool]  # it finds no bytecode or cache of an earlier execution
+    mirrors: NotRequired[List[str]]  # the scratch copies in which it can write
+    # The child adds these itself.
+    standby_descriptor: NotRequired[int]
+    step_descriptor: NotRequired[int]
+
+
+# What replies of several runners hold.
+
+
+class Failure(Reply):
+    """An exception or a skip. All but the first two keys are known only for an exception."""
+
+    status: Literal["skipped", "failed"]
+    reason: str
+    detail: NotRequired[str]  # the traceback
+    error: NotRequired[str]  # the exception's type
+    frames: NotRequired[List[Tuple[str, int, str]]]  # paths, lines and functions, outermost first
+    refusal: NotRequired[Optional[RefusalNote]]  # the one that led to the exception
+
+
+class Inventory(TypedDict):
+    """What a workload really imported."""
+
+    imported: Dict[str, str]  # versions by top-level module, and "" for one that states none
+    local_files: List[str]  # the user's
+
+
+class Usage(TypedDict):
+    """How the system's scheduler treated a process for a while. Times are in seconds."""
+
+    cpu: float  # with that of the child processes that ended
+    children_cpu: float
+    queued: float  # ready to run, and given no CPU
+    slept: bool  # it may have waited of its own accord
+    alone: bool  # it had no child process
+
+
+# Programs: the runners script, notebook, module, pytest and tf_benchmark.
+
+
+class Regions(TypedDict):
+    imports: List[int]  # the regions that are no part of the body
+    exit_index: Optional[int]  # the region of what Python does at exit
+
+
+class ProgramTask(Task, Regions):
+    """The child sends a `Mark` before each region, and waits for an empty `Message`.
+
+    Under a probe it waits for nobody, and sends only its last `Mark`.
+    """
+
+
+class Outcome(TypedDict, total=False):
+    """How one of pytest's tests went."""
+
+    failure: Failure
+    calls: int  # of a benchmark fixture's function, that were timed
+    result: Json  # describes what that function returned
+
+
+class RegionEnd(Usage):
+    """The readings of a region that has just ended."""
+
+    index: int
+    began: float  # by the child's clock
+    ended: float
+    between: float  # CPU seconds of the program's threads, since the region before
+    returned: Optional[Tuple[int, bool]]  # an early return's line, and whether in a thread
+    memory_before: Optional[float]  # megabytes
+    memory_after: Optional[float]
+    memory_peak: Optional[float]
+    outcome: Optional[Outcome]  # for the last region of a test
+
+
+class Entry(TypedDict):
+    """One call of `report_benchmark`."""
+
+    name: str
+    value: Optional[float]  # its `wall_time`
+    extras: Dict[str, Json]
+
+
+class Account(TypedDict):
+    """What is known of a program once it has ended."""
+
+    probe: Json  # its result, or None without one
+    inventory: NotRequired[Inventory]  # not from tf_benchmark
+    steps: NotRequired[Dict[str, int]]  # how many it began, by unit; not from pytest
+    stopped: NotRequired[bool]  # it ended at the step that its orders named
+    entries: NotRequired[List[Entry]]  # from tf_benchmark
+    # The rest is from a script, a notebook or a module.
+    crashes: NotRequired[List[str]]  # of its threads and processes
+    cpu: NotRequired[float]  # seconds, in its body
+    unreaped_cpu: NotRequired[float]  # of the child processes that are still there
+    idle_share: NotRequired[float]  # of its body's time
+    exit_line: NotRequired[Optional[int]]  # at which it called `sys.exit`
+
+
+class Mark(Reply):
+    """A program is between two regions, or has ended."""
+
+    ended: Optional[RegionEnd]
+    clock: float  # the child's, as it sends this
+    next: NotRequired[int]  # the region that it waits to begin
+    account: NotRequired[Account]  # in the last, which has no `next`
+
+
+class ScriptTask(ProgramTask):
+    indexes: List[int]  # the region of each `Cut`
+
+
+class ScriptOutline(Regions):
+    """The keys of a `ScriptTask` that follow from the script's source."""
+
+    indexes: List[int]
+    statement_lines: List[int]
+
+
+class Cut(TypedDict):
+    """A statement before which a script can wait."""
+
+    line: int
+    end_line: int
+    is_import: bool
+    parent: Optional[int]  # the position among the cuts of the `with` that it is in
+
+
+class Cuts(Reply):
+    """The reply of the runner outline."""
+
+    cuts: List[Cut]
+
+
+class PytestTask(ProgramTask):
+    """If `tests` is None, the reply is a `PytestListing`."""
+
+    tests: Optional[List[Optional[str]]]  # node ids, and None for a test that this side lacks
+
+
+class ListedTest(TypedDict):
+    name: str  # its node id
+    parameters: List[Tuple[str, str]]  # the names and values of those that are text or numbers
+    path: str
+    line: int
+    benchmark: bool  # it uses a benchmark fixture
+
+
+class PytestListing(Reply):
+    inventory: Inventory
+    tests: List[ListedTest]
+    broken: Dict[str, Failure]  # why a file or folder gave no tests, by its path
+
+
+class MethodTask(ProgramTask):
+    """For tf_benchmark. If `method` is None, the reply is a `MethodListing`.
+
+    Under a probe the child sends an empty `Reply` once it is loaded, and waits for its turn.
+    """
+
+    method: Optional[str]  # as Class.method
+
+
+class MethodListing(Reply):
+    inventory: Inventory
+    methods: List[str]
+
+
+# asv modules: the runners asv_discovery, asv_cache, asv and model.
+
+
+class AsvTask(Task):
+    package: str  # the suite's folder
+    setup_once: bool  # the default of `verdiff_setup_once`
+
+
+class ModelInputs(Reply):
+    """The reply of the runner model."""
+
+    inputs: List[Tuple[str, Optional[List[Optional[int]]], str]]  # names, shapes and dtypes
+
+
+class DiscoveryTask(AsvTask):
+    max_cases: int  # one more is listed, to show that there are too many
+
+
+class AsvAttributes(TypedDict, total=False):
+    """What a suite says of a function. A number is None unless it is set and positive."""
+
+    description: str
+    source: str
+    param_names: List[str]
+    unit: str
+    has_cache: bool  # it has a `setup_cache`
+    requires: List[str]
+    reference: Optional[Tuple[int, str]]  # a parameter's position, and the reference's label
+    cpus: Optional[float]
+    threshold: Optional[float]  # percent
+    timeout: Optional[float]
+    cache_timeout: Optional[float]
+
+
+class AsvCase(AsvAttributes):
+    """A function with one combination of parameters. With a `problem`, it has no attributes."""
+
+    owner: Optional[str]  # its class
+    function: str
+    kind: str  # the prefix of its name, such as time or peakmem
+    name: Optional[str]  # its `benchmark_name`
+    labels: List[str]  # of its parameters' values
+    problem: NotRequired[Failure]
+    listens: NotRequired[bool]
+    skip: NotRequired[Optional[str]]  # why the suite skips it
+
+
+class AsvListing(Reply):
+    inventory: Inventory
+    cases: List[AsvCase]
+
+
+class CaseTask(AsvTask):
+    """The runner asv sends `Ready`, and then serves each `CaseRequest`."""
+
+    owner: Optional[str]
+    function: str
+    kind: str
+    labels: List[str]
+    shared: str  # the folder for the results of `setup_cache` on this side
+    untimed: bool  # it need not move to the `timed_cpus`
+    inventory: bool  # whether to take one
+    collect: bool  # whether to collect garbage if memory has grown
+
+
+SetupNeed = Literal["once", "each", "unknown"]  # "each" call; "unknown" until there was a trial
+
+
+class Ready(Reply):
+    setup: SetupNeed
+
+
+class CallFirst(TypedDict):
+    """`FirstCall` follows."""
+
+    do: Literal["first"]
+
+
+class FirstCall(Reply):
+    wall: float
+    result: Json  # describes what it returned
+    value: Optional[float]  # of a track_* case
+
+
+class RunBatch(TypedDict):
+    """`Batch` follows."""
+
+    do: Literal["batch"]
+    calls: int
+    lead_in: int  # untimed calls before them
+    fresh: bool  # a setup comes before each call
+    watched: bool  # by the probe, and so not timed
+
+
+class Batch(Reply):
+    """Times are in seconds, over all of the calls. `Usage` explains the keys that it shares."""
+
+    wall: float
+    cpu: float
+    queued: float
+    slept: bool
+    alone: bool
+    setup_per_call: float  # the untimed seconds that each call costs
+    process_cpu: float  # since the process began
+    memory: Optional[float]  # megabytes, over what it had after its imports
+
+
+class Finish(TypedDict):
+    """`Finished` follows."""
+
+    do: Literal["finish"]
+    tolerance: Optional[float]  # asks for the trial of whether one setup is enough
+
+
+class CaseMemory(TypedDict):
+    """Megabytes, over what the process had after its imports."""
+
+    peak: float
+    retained: float
+    collected: Optional[float]  # what a collection of garbage freed, if there was one
+
+
+class Finished(Reply, total=False):
+    """Under a probe it has only `probe`. Otherwise it has `memory`, and what was asked for."""
+
+    probe: Json
+    memory: Optional[CaseMemory]
+    inventory: Inventory
+    needs_fresh: bool  # the trial found that one setup is not enough
+    unrepeatable: str  # the error of a second setup, in the trial
+
+
+CaseRequest = Union[CallFirst, RunBatch, Finish]
