@@ -51,11 +51,11 @@ class Probe(ABC, Generic[R]):
         return first((f for f in found if visit_seconds(f[1]) < self.longest_visit), self.most)
 
     def has_enough(self, probed: Targets, settings: Settings) -> bool:
-        """Whether the rest of what it selected may be left out."""
+        """Returns whether the remaining selected jobs may be left out."""
         return False
 
     def options(self, found: Sequence[Contrast]) -> ProbeOptions:
-        """For its other half, when that watches a script."""
+        """Returns the options for the worker's half of the probe, when it watches a program."""
         return {}
 
     def observe(
@@ -66,15 +66,15 @@ class Probe(ABC, Generic[R]):
         return watch()
 
     def problem(self, record: R) -> str | None:
-        """Why a new record cannot be trusted, if it cannot."""
+        """Returns why a new record cannot be trusted, or None if it can."""
         return None
 
     @abstractmethod
     def compare(self, baseline: R, env: R, comparison: Comparison) -> object:
-        """Returns its finding, as a record or JSON data, or None."""
+        """Returns the finding for two sides' records, as a record or JSON data, or None."""
 
     def store(self, diagnosis: Diagnosis, result: object) -> None:
-        """Adds what the worker returned, or why that is of no use."""
+        """Adds the worker's result to the diagnosis, or the reason why it is of no use."""
         if record := self._parsed(diagnosis, result):
             if problem := self.problem(record):
                 diagnosis.problems[self.name] = problem
@@ -95,7 +95,7 @@ class Probe(ABC, Generic[R]):
 
 
 def all_probes() -> list[Probe[Any]]:
-    """In the order in which they run."""
+    """Returns every probe, in the order in which they run."""
     found = (plugins.load("probes", name).PROBE for name in plugins.names("probes"))
     return sorted(found, key=lambda probe: probe.order)
 
@@ -109,11 +109,11 @@ def analyse(run: Run) -> Findings:
 
 
 def first(targets: Iterable[tuple[str, list[Contrast]]], count: int | None) -> Targets:
-    """Returns the first so many jobs that have something to probe."""
+    """Returns the first `count` jobs that have something to probe."""
     return dict(islice((item for item in targets if item[1]), count))
 
 
 def visit_seconds(found: Sequence[Contrast]) -> float:
-    """What running all of their sides took in the last round."""
+    """Returns how long all the sides of these contrasts ran in the last round."""
     samples = [found[0].run.samples(*side)[-1] for side in sides_of(found)]
     return sum(sum(s.batches.wall) + sum(each.wall for each in s.regions) for s in samples)

@@ -59,15 +59,18 @@ def explanation_of(contrast: Contrast, time: Timing) -> Explanation | None:
 
 
 def as_shown(found: Explanation, comparison: Comparison) -> Explanation:
-    """True stacks, where there are enough, replace the inferred ones."""
+    """Returns the explanation with sampled stacks in place of inferred ones, if there are any."""
     if comparison.lines.flame:
         found.flame, found.flame_sampled = comparison.lines.flame, True
     return found
 
 
 def _unless_in_children(found: Explanation, waits: Waits, profile: Profile) -> Explanation:
-    """A function that waits for a child is no cause. A child that itself waits uses no CPU, so
-    then the place of the wait decides."""
+    """Returns the explanation without its causes if the time was lost in child processes.
+
+    A function that waits for a child is no cause. A child that itself waits uses no CPU, so then
+    the place of the wait decides.
+    """
     places = (p for c in found.causes[:1] for p in (c.function, c.caller or "", *c.path))
     awaited = waits.beside_children and any(map(_WAIT_FOR_CHILD.search, places))
     unseen = waits.children_worked and all(each.name != CHILDREN for each in profile.functions)
@@ -78,6 +81,9 @@ def _unless_in_children(found: Explanation, waits: Waits, profile: Profile) -> E
 
 
 def _as_profiled(case: Case, time: Timing) -> Timing:
-    """A case's own timing has no known unit, and covers only a part of what was profiled."""
+    """Returns the timing, without its seconds if the case times itself.
+
+    A case's own timing has no known unit, and covers only a part of what was profiled.
+    """
     unknown = {"baseline_seconds": None, "seconds": None}
     return time.model_copy(update=unknown) if case.self_timed else time

@@ -28,7 +28,7 @@ class LineProfileProbe(Probe[Profile]):
         return _offset_line(contrast) is not None
 
     def options(self, found: Sequence[Contrast]) -> ProbeOptions:
-        """Environments share the baseline's profile, so it is of the line that lost the most."""
+        """Names the line that lost the most, since all sides share the baseline's profile."""
         place = max(filter(None, map(_offset_line, found)), key=lambda e: e.time.lost).location
         starts = statement_starts(found[0].run.sources.get(place.file, ""))
         lines = {place.line, *(line for line, start in starts.items() if start == place.line)}
@@ -59,5 +59,5 @@ def _offset_line(contrast: Contrast) -> LineComparison | None:
 
 
 def _is_of(line: LineComparison, profile: Profile) -> bool:
-    """More rounds may have put another line first."""
+    """Returns whether the profile is of this line. More rounds may have put another first."""
     return any((f.name, f.line) == (STATEMENT, line.location.line) for f in profile.functions)

@@ -39,7 +39,10 @@ class MemoryProbe(Probe[Growth]):
         return first(suspects, 2 if settings.quick else self.most) or first(growing, 1)
 
     def has_enough(self, probed: Targets, settings: Settings) -> bool:
-        """The likeliest leaks come first, so after a few that are none, the rest hardly will be."""
+        """Returns whether enough suspects have turned out not to leak.
+
+        The likeliest leaks come first, so after a few that are none, the rest hardly will be.
+        """
         cleared = sum(not any(map(_leaks, found)) for found in probed.values())
         return cleared >= (1 if settings.quick else _MOST_FALSE_SUSPECTS)
 
@@ -60,7 +63,7 @@ def _leaks(contrast: Contrast) -> bool:
 
 
 def grown_sites(baseline: Growth, env: Growth) -> list[AllocationSite]:
-    """The lines whose Python objects take more memory than they did."""
+    """Returns the lines whose Python objects take more memory than they did."""
     before, after = _by_identity(baseline), _by_identity(env)
     grown = [
         AllocationSite(
@@ -75,7 +78,10 @@ def grown_sites(baseline: Growth, env: Growth) -> list[AllocationSite]:
 
 
 def _by_identity(growth: Growth) -> dict[tuple[str, str], list[Site]]:
-    """Folders are renamed and lines shift, but a file keeps its name and a line its text."""
+    """Groups allocation sites by their file's name and their line's text.
+
+    Folders are renamed and lines shift, but a file keeps its name and a line its text.
+    """
     found = defaultdict(list)
     for site in sorted(growth.sites, key=lambda site: -site.mb):
         found[PurePosixPath(site.path).name, site.code or str(site.line)].append(site)

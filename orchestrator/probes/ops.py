@@ -11,7 +11,7 @@ class OpsProbe(NativeProbe):
     most = 3
 
     def applies(self, contrast: Contrast) -> bool:
-        """A model's ops are of interest however its time changed."""
+        """Returns True for a native slowdown, and for a model however its time changed."""
         is_model = bool(contrast.case.items) and not contrast.run.manifest.settings.quick
         return is_model or super().applies(contrast)
 

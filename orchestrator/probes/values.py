@@ -33,7 +33,10 @@ class ValuesProbe(Probe[Traced]):
     def observe(
         self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]
     ) -> Mapping[Side, Any]:
-        """The traces hold the user's data, so only the origin is kept."""
+        """Traces each side several times, and returns where their values first differ.
+
+        The traces hold the user's data, so only the origin is kept.
+        """
         traces: dict[Side, list[Trace]] = defaultdict(list)
         is_cheap = visit_seconds(found) < _LONGEST_TO_REPEAT
         searches: list[OriginSearch] = []

@@ -8,7 +8,10 @@ from .origins import users_file
 
 
 def after_import(module: str, roots: Sequence[str], action: Callable[[], None]) -> None:
-    """After the `import` in the user's files that brings it in, where they would put the line."""
+    """Calls `action` after the user's `import` that loads the module, or now if it is loaded.
+
+    That is where the user would put such a line.
+    """
     if _is_ready(module):
         action()
         return

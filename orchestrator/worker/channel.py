@@ -15,11 +15,11 @@ class Channel:
 
     @property
     def is_ours(self) -> bool:
-        """False in a fork that the workload made."""
+        """Returns whether this process may use the channel. A fork of the workload's may not."""
         return os.getpid() == self._pid
 
     def switch_to(self, descriptor: int) -> None:
-        """For a fork of ours, which has its own connection."""
+        """Takes over another connection, in a fork of ours that has been given its own."""
         os.dup2(descriptor, self.descriptor, inheritable=False)
         os.close(descriptor)
         self._pid = os.getpid()
@@ -30,7 +30,7 @@ class Channel:
             data = data[os.write(self.descriptor, data) :]
 
     def receive(self) -> Message:
-        """Raises EOFError when the orchestrator has gone."""
+        """Waits for the next message. Raises EOFError when the orchestrator has gone."""
         while b"\n" not in self._pending:
             chunk = os.read(self.descriptor, 1 << 16)
             if not chunk:

@@ -43,7 +43,7 @@ def home_of(path: str, roots: Sequence[str] = ()) -> Optional[Home]:
 
 
 def origin_of(path: str, roots: Sequence[str] = ()) -> Optional[str]:
-    """Returns None for a file that lies in none of the known folders."""
+    """Returns whose a file is, or None if it lies in none of the known folders."""
     home = home_of(path, roots)
     return home.origin if home else None
 

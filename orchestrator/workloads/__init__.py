@@ -20,7 +20,10 @@ from orchestrator.workloads.module import PythonModule
 def find_workloads(
     paths: Sequence[Path], kind: str | None = None, module: str | None = None
 ) -> list[Workload]:
-    """No paths and no module means the built-in suite. `kind` is that of every file among them."""
+    """Returns the workloads that the paths or the module name, or else the built-in suite.
+
+    `kind` is that of every file among the paths.
+    """
     kinds = sorted(map(kind_named, kind_names()), key=lambda each: each.precedence)
     chosen = kind_named(kind) if kind else None
     if module is not None:
@@ -79,7 +82,10 @@ def _existing(given: Path) -> Path:
 def _in_folder(
     folder: Path, kinds: Sequence[type[Workload]], chosen: type[Workload] | None
 ) -> list[Workload]:
-    """Benchmark files come first, and a file that several kinds would take goes to the first."""
+    """Returns the workloads in a folder.
+
+    Benchmark files come first, and a file that several kinds would take goes to the first.
+    """
     if chosen and chosen.detects_folder(folder):
         return [chosen.read(folder)]
     found = {each.path: each for kind in reversed(kinds) for each in kind.in_folder(folder)}
@@ -101,7 +107,7 @@ def _in_folder(
 
 
 def _name(files: list[Workload]) -> None:
-    """Names that collide gain their folder, and then their suffix."""
+    """Names each workload by its file. Names that collide gain their folder, then their suffix."""
     spellings = {}
     for file in files:
         parts = file.named_path.with_suffix("").parts[1:]

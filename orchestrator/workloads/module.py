@@ -24,7 +24,10 @@ runpy.run_module("{name}", run_name="__main__", alter_sys=True)
 
 @dataclass
 class PythonModule(Script):
-    """`package` is the folder that holds its top-level package, and `name` is its dotted name."""
+    """A module that runs as under `python -m`.
+
+    `package` is the folder that holds its top-level package, and `name` is its dotted name.
+    """
 
     precedence = 90
     runner = "module"
@@ -40,7 +43,10 @@ class PythonModule(Script):
 
     @classmethod
     def named(cls, name: str) -> Script:
-        """Looks in the current folder, then in `src/`. Any other is left to the environments."""
+        """Returns the module of that name from the current folder, or else from `src/`.
+
+        Any other module is left for the environments to find.
+        """
         parts, current = name.split("."), Path.cwd().resolve()
         if not all(part.replace("-", "_").isidentifier() for part in parts) or parts[-1] == "py":
             dotted = name.removesuffix(".py").strip("/").removeprefix("src/").replace("/", ".")
@@ -55,7 +61,7 @@ class PythonModule(Script):
                     return cls(path, read_text(path), root, current, name=name)
             if (root / parts[0] / "__init__.py").is_file():
                 raise _not_found(name, place)
-        parent = f"import {name.rpartition('.')[0]}\n" * (len(parts) > 1)
+        parent = f"import {name.rpartition('.')[0]}\n" if len(parts) > 1 else ""
         source = _INSTALLED.format(name=name, parent=parent)
         return Script(current / f"run-{name}.py", source, current, current, name=name)
 
@@ -66,7 +72,7 @@ class PythonModule(Script):
         settings, parts = run.manifest.settings, Path(record.path).with_suffix("").parts
         root, inner = parts[: -1 - record.package_depth], parts[-1 - record.package_depth :]
         name = ".".join(inner).removesuffix(".__main__")
-        variable = f"PYTHONPATH={shlex.quote('/'.join(root))} " * bool(root)
+        variable = f"PYTHONPATH={shlex.quote('/'.join(root))} " if root else ""
         command = variable + shlex.join(["python", "-m", name, *settings.script_args])
         return None if settings.compat_v1 else Reproducer(case.name, files, command)
 
@@ -78,9 +84,10 @@ class PythonModule(Script):
         return ""
 
     def leading_regions(self) -> Sequence[Region]:
+        if self.path.parent == self.package:
+            return []
         source = f"import {'.'.join(self.path.parent.relative_to(self.package).parts)}"
-        is_inner = self.path.parent != self.package
-        return [Region(line=0, end_line=0, source=source, is_import=True)] * is_inner
+        return [Region(line=0, end_line=0, source=source, is_import=True)]
 
     def _version_at(self, path: Path) -> Self:
         return replace(self, source=read_text(path))

@@ -40,7 +40,7 @@ class NotebookFile(Script):
     def restore(
         cls, record: WorkloadRecord, source: str, cases: Sequence[Case], tree: Path, args: list[str]
     ) -> Self:
-        """Its regions say which cell each line of the stored code was in."""
+        """Restores a stored notebook, whose regions say which cell each line was in."""
         cells: dict[int, Cell] = {}
         for region in (r for case in cases if case.workload == record.name for r in case.regions):
             if (number := region.cell) is not None:
@@ -68,7 +68,7 @@ class NotebookFile(Script):
 
 
 def _needs_ipython(source: str) -> bool:
-    """Whether it awaits at the top level, which `python` refuses."""
+    """Returns whether the code awaits at the top level, which `python` refuses."""
     try:
         with warnings.catch_warnings(action="ignore"):
             code = compile(source, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)

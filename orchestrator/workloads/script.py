@@ -41,13 +41,14 @@ class Script(Workload):
 
     @classmethod
     def detects(cls, path: Path) -> bool:
-        """Refuses a file whose time as a script would say nothing of the code in it."""
+        """Returns True, or raises InputError if the file's time as a script would mean nothing."""
         source = read_text(path)
         top = top_level(source)
         anyway = "To time the file as it is, pass --kind script."
         if top.only_defines(is_in_package(path)):
-            inherited = " If its classes inherit asv cases, pass --kind asv."
-            inherited *= top.derives_classes()
+            inherited = ""
+            if top.derives_classes():
+                inherited = " If its classes inherit asv cases, pass --kind asv."
             raise InputError(
                 f"{path.name} only defines things: run as a script, it would call none of them.",
                 f"Compare a script that calls them, or add time_* functions.{inherited} {anyway}",
@@ -75,17 +76,17 @@ class Script(Workload):
         return Reproducer(case.name, files, shlex.join(words))
 
     def remedy(self, reason: str) -> str:
-        """For a file that imports its own package, which Python does not find from there."""
+        """Returns advice if the file failed to import its own package, and otherwise ""."""
         top = re.escape(module_name(self.path)[1].partition(".")[0])
         lacks = rf"ModuleNotFoundError: No module named '{top}'|.*attempted relative import"
         return _as_module(self.path) if re.match(lacks, reason) else ""
 
     def leading_regions(self) -> Sequence[Region]:
-        """What runs before the file's first statement."""
+        """Returns the regions that run before the file's first statement."""
         return []
 
     def cell_at(self, line: int) -> Cell | None:
-        """The statements of a cell are timed together."""
+        """Returns the notebook's cell that holds a line. Its statements are timed together."""
         return None
 
     def _job(self, executor: Executor, recorder: Recorder) -> ScriptJob:
@@ -99,8 +100,7 @@ class Script(Workload):
     def outline(
         self, others: list[Self], executor: Executor
     ) -> tuple[list[Region], list[ScriptOutline]]:
-        """Returns its regions, and the part of a task that tells the worker where they are, for
-        itself and for each of its other versions."""
+        """Returns the script's regions, and where they lie in it and in each of its `others`."""
         versions = [self, *others]
         cuts = [each._cuts(executor) for each in versions]
         groups = shared_groups(
@@ -147,7 +147,7 @@ class Script(Workload):
     def _statements(
         self, cuts: list[Cut], groups: list[Group]
     ) -> tuple[list[Region], dict[Group, int]]:
-        """Also returns, for the group of each of the worker's cuts, the index of its region."""
+        """Returns the regions, and the index of the region for each group of the worker's cuts."""
         positions: dict[Hashable, int] = {}
         regions = list(self.leading_regions())
         indexes: dict[Group, int] = {}
@@ -200,7 +200,7 @@ def python_words(settings: Settings) -> list[str]:
 
 
 def module_name(path: Path) -> tuple[Path, str]:
-    """The folder from which a file is imported, and its name there."""
+    """Returns the folder from which a file is imported, and its dotted name there."""
     root, current = path.parent, Path.cwd().resolve()
     while (root / "__init__.py").is_file():
         root = root.parent
@@ -219,7 +219,7 @@ def _as_module(path: Path) -> str:
 
 
 def _relative_import(source: str) -> ast.ImportFrom | None:
-    """The first one that running the file as a script is sure to fail on."""
+    """Returns the first relative import on which the file is sure to fail as a script."""
     tree = parse(source)
     if tree is None or "__package__" in source:
         return None

@@ -77,7 +77,9 @@ class BenchmarkFile(Workload):
             for (_, env), reply in replies.items():
                 folders.take_inventory(env, reply["inventory"])
             methods = sorted({method for reply in replies.values() for method in reply["methods"]})
-            for method in methods or [""] * bool(workers.ended):
+            if workers.ended and not methods:
+                methods = [""]  # the file stands in for the methods that nobody saw
+            for method in methods:
                 job = _MethodJob(file, method, folders, executor, recorder)
                 job.ruled_out = {(job.name, env): end for (_, env), end in workers.ended.items()}
                 yield job

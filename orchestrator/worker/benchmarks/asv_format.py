@@ -34,7 +34,7 @@ def kind_of(name: str) -> Optional[str]:
 
 
 def load(task: AsvTask, probe: Optional[Probe] = None) -> types.ModuleType:
-    """Import `path` as a module of the package in the folder `package`."""
+    """Imports the task's `path` as a module of the package in its folder `package`."""
     asv_marks.install()
     sys.dont_write_bytecode = True
     folder = task["package"]
@@ -76,12 +76,18 @@ def _import_package(folder: str) -> str:
 
 
 def _is_installed(name: str) -> bool:
-    """A suite kept inside a project's source tree must not hide the version under test."""
+    """Returns whether a module of that name can be imported already.
+
+    A suite kept inside a project's source tree must not hide the version under test.
+    """
     return importlib.util.find_spec(name) is not None
 
 
 def targets(module: types.ModuleType) -> Iterator[AsvCase]:
-    """Everything that is named like a case. As in asv, what the module imports counts too."""
+    """Yields everything that is named like a case, without its parameters.
+
+    As in asv, what the module imports counts too.
+    """
     for name, member in list(vars(module).items()):
         if name.startswith("_"):
             continue
@@ -115,7 +121,7 @@ class Target:
         return next((value for value in values if value is not None), default)
 
     def _hooks(self, name: str) -> List[Any]:
-        """`setup` or `teardown` from each place, in any letter case."""
+        """Returns each place's function called `name`, in any letter case, nearest first."""
         found = (
             getattr(source, spelling)
             for source in self._sources
@@ -131,14 +137,14 @@ class Target:
         return [list(axis) for axis in params]
 
     def combinations(self) -> Iterator[Tuple[List[str], Tuple[Any, ...]]]:
-        """(labels, values) for each combination of parameters."""
+        """Yields the labels and the values of each combination of parameters."""
         labelled = [list(zip(labels(axis), axis)) for axis in self.axes()]
         for combination in itertools.product(*labelled):
             yield [label for label, _ in combination], tuple(value for _, value in combination)
 
 
 def labels(axis: List[Any]) -> List[str]:
-    """A name for each value that is the same in every process and every version."""
+    """Returns a name for each value that is the same in every process and every version."""
     seen: Dict[str, int] = {}
     unique = []
     for label in map(_label, axis):

@@ -43,7 +43,7 @@ os._exit(0)  # unloading TensorFlow takes a third as long as importing it
 def in_process(
     function: Callable[..., Any], arguments: Sequence[Any], clock: Callable[[], float]
 ) -> Loop:
-    """A function that makes so many calls and returns the seconds that they took."""
+    """Returns a function that makes a given number of calls and returns their seconds."""
     names = ", ".join(f"argument{position}" for position in range(len(arguments)))
     call = f"case({names})"
     source = _TEMPLATE.format(arguments=names, call=call, ten_calls="; ".join([call] * 10))
@@ -56,7 +56,7 @@ def in_process(
 def in_new_interpreters(
     function: Callable[[], Any], number: int, variables: Dict[Any, Any], result_path: str
 ) -> Loop:
-    """The same for `timeraw_*`, which returns code, or code and its setup.
+    """Returns a timed loop for a `timeraw_*` function, which returns code, or code and setup.
 
     Each interpreter runs the code `number` times, and that counts as one call of their mean time.
     """

@@ -9,21 +9,23 @@ from typing import Any
 
 
 class Probe:
-    """Made before the workload is loaded, so that it can see the threads that `setup` starts.
+    """An instrument that watches a case. It is made before the workload is loaded.
 
-    An asv case is warmed up, and then each of its batches runs between `resume` and `pause`.
-    A script runs once, with each statement that is not an import between the two.
+    That lets it see the threads that `setup` starts.
+
+    An asv case is warmed up, and then each of its batches runs between `resume` and `pause`. A
+    script runs once, with each statement that is not an import between the two.
     """
 
     def rewrite(self, tree: ast.Module, path: str) -> None:
-        """May change a script's marked tree before it is compiled."""
+        """Changes a script's marked tree before it is compiled, if the probe needs to."""
 
     def resume(self) -> None:
         pass
 
     def pause(self, position: int) -> None:
-        """`position` is the number of calls watched so far, or the statement's index."""
+        """Stops watching. `position` is the calls watched so far, or the statement's index."""
 
     def result(self, calls: int) -> Any:
-        """JSON data. `calls` is 1 for a script."""
+        """Returns what the probe saw, as JSON data. `calls` is 1 for a script."""
         raise NotImplementedError

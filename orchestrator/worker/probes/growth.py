@@ -49,7 +49,7 @@ def create(options: ProbeSetup) -> Probe:
 
 
 class Heap:
-    """Readings of live memory, without garbage, free pages or the cost of tracing."""
+    """Reads the live memory, without garbage, free pages or the cost of tracing."""
 
     def __init__(self, roots: List[str]) -> None:
         self._namer = Namer(roots)
@@ -67,7 +67,10 @@ class Heap:
         tracemalloc.start(FRAMES)
 
     def stop_tracing_if_idle(self) -> None:
-        """Tracing makes an import many times slower, but stopping it forgets what it has seen."""
+        """Stops the tracing if it holds almost nothing.
+
+        Tracing makes an import many times slower, but stopping it forgets what it has seen.
+        """
         if tracemalloc.get_traced_memory()[0] < NOTHING_TO_LOSE_BYTES:
             tracemalloc.stop()
 
@@ -85,7 +88,7 @@ class Heap:
         self._offsets = (last[1] - now[1], last[2] - now[2])
 
     def sites(self) -> List[Dict[str, Any]]:
-        """Ends the tracing."""
+        """Ends the tracing, and returns the lines whose objects hold the most memory."""
         if not tracemalloc.is_tracing():  # the workload stopped it
             return []
         snapshot = tracemalloc.take_snapshot()
@@ -124,7 +127,7 @@ class Heap:
 
 
 class CallGrowth(Probe):
-    """An asv case: a checkpoint after each batch."""
+    """Watches the memory of an asv case, with checkpoints between its batches."""
 
     def __init__(self, roots: List[str]) -> None:
         self._heap = Heap(roots)
@@ -147,7 +150,7 @@ class CallGrowth(Probe):
 
 
 class ScriptGrowth(Probe):
-    """A script: checkpoints all through each statement, on a clock that stops for them."""
+    """Watches a script's memory all through each statement, on a clock that stops for that."""
 
     def __init__(self, roots: List[str]) -> None:
         self._heap = Heap(roots)
@@ -232,6 +235,6 @@ class Ticker:
 
 
 def _digest(line: str) -> str:
-    """The user may have asked that no source be stored."""
+    """Returns a checksum of a line, since the user may have asked that no source be stored."""
     text = line.strip().encode("utf-8", "replace")
     return f"{zlib.crc32(text):08x}" if text else ""

@@ -108,7 +108,10 @@ class Window:
         self._sampler.start()
 
     def close(self) -> Dict[str, float]:
-        """Each trace stands for the gap before it too, and the last for the gap after it."""
+        """Ends the tracing, and returns the estimated seconds of each op over the whole window.
+
+        Each trace stands for the gap before it too, and the last for the gap after it.
+        """
         ended = monotonic()
         self._closing.set()
         self._sampler.join()
@@ -195,12 +198,15 @@ def _start_tracing(folder: str) -> Optional[Stop]:
 
 
 def _is_op(name: str) -> bool:
-    """A function, whose name starts with `__`, is none: its ops count by themselves."""
+    """Returns whether a name is that of an op that does work.
+
+    A function, whose name starts with `__`, is none: its ops count by themselves.
+    """
     return name not in _PLUMBING and not name.startswith("__")
 
 
 def _start_profiler(profiler: Any, logs: str) -> Stop:
-    """2.2 and later."""
+    """Starts the profiler of TensorFlow 2.2 and later, and returns what ends it."""
     profiler.start(logs)
 
     def stop() -> Dict[str, float]:
@@ -217,7 +223,10 @@ def _start_profiler(profiler: Any, logs: str) -> Stop:
 
 
 def _start_eager_profiler(native: Any) -> Optional[Stop]:
-    """1.15 to 2.1. Its Python wrapper is avoided, as that would freeze the thread settings."""
+    """Starts the profiler of TensorFlow 1.15 to 2.1, and returns what ends it.
+
+    Its Python wrapper is avoided, as that would freeze the thread settings.
+    """
     try:
         handle = native.TFE_NewProfiler()
     except TypeError:  # before 1.15 it needed a context
@@ -284,7 +293,7 @@ def _is_wanted(name: str) -> bool:
 
 
 def _by_op(threads: Iterable[List[Event]]) -> Dict[str, float]:
-    """Each op's own time, without the ops that it ran on its thread."""
+    """Returns each op's self time, which leaves out the ops that it ran on its thread."""
     seconds: Dict[str, float] = defaultdict(float)
     for events in threads:
         running: List[Tuple[float, str]] = []
@@ -299,7 +308,10 @@ def _by_op(threads: Iterable[List[Event]]) -> Dict[str, float]:
 
 
 def _op_events(events: List[Event]) -> Iterator[Event]:
-    """Recent versions leave no event for an eager op's kernel, only for the steps around it."""
+    """Yields one thread's ops in order, each named by its type.
+
+    Recent versions leave no event for an eager op's kernel, only for the steps around it.
+    """
     eager_op = None
     for start, length, name in sorted(events, key=lambda event: (event[0], -event[1])):
         dispatch, kernel = _EAGER_OP.match(name), _KERNEL.fullmatch(name)

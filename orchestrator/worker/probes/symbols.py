@@ -37,7 +37,7 @@ def create(options: ProbeSetup) -> Probe:
 
 
 class Symbols(Probe):
-    """perf samples from the first `resume` on, and what fell outside the batches is dropped."""
+    """Has perf sample from the first `resume` on, and drops what fell outside the batches."""
 
     def __init__(self, perf: str, folder: str, period_ns: int) -> None:
         self._perf = perf

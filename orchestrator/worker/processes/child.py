@@ -20,7 +20,7 @@ _OWN_PATH = list(sys.path)
 
 
 def load_runners() -> None:
-    """For the parent, whose children inherit them."""
+    """Imports every runner in the parent, so that its children inherit them."""
     for name in sorted(os.listdir(os.path.join(WORKER_FOLDER, "runners"))):
         if name.endswith(".py") and name[0].isalpha():
             _load("runners", name[: -len(".py")])
@@ -49,7 +49,10 @@ def send_last(channel: Channel, reply: Reply) -> None:
 
 
 def take_over(task: Task, orders: Orders) -> Optional[Probe]:
-    """For a standby's fork, which is confined and settled already. Updates `task`."""
+    """Gives a standby's fork its orders, which update `task`, and returns its probe.
+
+    The fork is confined and settled already.
+    """
     earlier: Orders = task
     earlier.update(orders)
     _redirect_output(task["place"])
@@ -98,7 +101,10 @@ def _settle_in(task: Task) -> None:
 
 
 def _ignore_bytecode(roots: List[str]) -> None:
-    """The user's `__pycache__` suits one side's Python at most, so every side compiles."""
+    """Has the user's modules compiled from their source at each import.
+
+    The user's `__pycache__` suits one side's Python at most, so every side compiles.
+    """
     path_stats = SourceFileLoader.path_stats
 
     def unless_theirs(loader: SourceFileLoader, path: str) -> Any:
@@ -145,7 +151,10 @@ def _load(package: str, name: str) -> Any:
 
 @contextlib.contextmanager
 def _without_bytecode() -> Iterator[None]:
-    """The worker's folder is shared by all the Pythons under test, and may not be ours to write."""
+    """Keeps imports from writing bytecode meanwhile.
+
+    The worker's folder is shared by all the Pythons under test, and may not be ours to write.
+    """
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield

@@ -16,8 +16,11 @@ _MOST_DESCRIPTORS = 2  # a child's channel, and one for its standby
 
 
 def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: None) -> Optional[int]:
-    """Returns in each child only, with `channel` made the child's own, and gives the descriptor
-    for its standby if it is to leave one. `objection` says why there can be no fork now."""
+    """Serves requests to fork and to reap, and returns only in each new child.
+
+    There `channel` has become the child's own, and the result is the descriptor for its standby, if
+    it is to leave one. `objection` says why there can be no fork now.
+    """
     # From here on there are children to clear up, and the channel's end tells us when.
     isolation.signal_when_orphaned(0)
     isolation.adopt_orphans()
@@ -59,7 +62,7 @@ def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: Non
 
 
 def fork_group() -> int:
-    """As `os.fork`, and the new process leads a group of its own."""
+    """Forks as `os.fork` does, and makes the new process lead a group of its own."""
     pid = os.fork()
     # Set on both sides, so that the group exists whichever of the two runs first.
     with contextlib.suppress(OSError):

@@ -61,7 +61,7 @@ def move_code() -> None:
 
 
 def _flags(start: int, end: int) -> bytes:
-    """A byte for each page."""
+    """Returns the top byte of the pagemap entry of each page between two addresses."""
     first, count = start // mmap.PAGESIZE, (end - start) // mmap.PAGESIZE
     with open("/proc/self/pagemap", "rb", buffering=0) as file:
         entries = os.pread(file.fileno(), count * _ENTRY_BYTES, first * _ENTRY_BYTES)

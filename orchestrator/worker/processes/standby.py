@@ -21,9 +21,9 @@ _THREAD_EXIT_SECONDS = 0.02  # a thread that was joined is still listed for a mo
 
 
 def leave(channel: Channel, task: Task, most_mb: float) -> Optional[Orders]:
-    """Returns None to the script's own process, and its orders to each fork of the standby.
+    """Leaves a standby, unless a hazard rules that out, and tells its channel which.
 
-    The standby's channel is told its `pid`, and then of the `hazard` that rules it out, if any.
+    Returns None in the script's own process, and its orders in each fork of the standby.
     """
     spare = Channel(task.pop("standby_descriptor"))
     try:
@@ -65,7 +65,7 @@ def leave(channel: Channel, task: Task, most_mb: float) -> Optional[Orders]:
 
 
 def _hazard(ours: Sequence[int], most_mb: float) -> Optional[str]:
-    """What a fork would lose, or share with the process that it copies."""
+    """Returns what a fork would lose or would share with this process, or None if nothing."""
     if not pages.can_touch():
         return "that needs Linux 5.14"
     if (gauges.resident_mb() or 0.0) > most_mb:
@@ -87,7 +87,10 @@ def _hazard(ours: Sequence[int], most_mb: float) -> Optional[str]:
 
 
 def _spin(is_done: Callable[[], bool], seconds: float) -> bool:
-    """A side that slept in its turn would seem to wait for another side's lock."""
+    """Waits without sleeping until `is_done`, and returns whether that came in time.
+
+    A side that slept in its turn would seem to wait for another side's lock.
+    """
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         if is_done():
@@ -97,14 +100,17 @@ def _spin(is_done: Callable[[], bool], seconds: float) -> bool:
 
 
 def _random_restorer() -> Any:
-    """Python seeds `random` anew in a fork, and would undo the script's own seed."""
+    """Returns a function that gives `random` its present state back.
+
+    Python seeds `random` anew in a fork, and would undo the script's own seed.
+    """
     generator = getattr(sys.modules.get("random"), "_inst", None)
     state = generator and generator.getstate()
     return lambda: generator and generator.setstate(state)
 
 
 class _Files:
-    """All that the script can write to. Forks share it, so each must find it as the first did."""
+    """The files that the script can write to. Forks share them, so they must stay the same."""
 
     def __init__(self, task: Task) -> None:
         self._temporary = task["place"]["tmp"]

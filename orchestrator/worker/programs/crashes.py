@@ -14,7 +14,7 @@ _NO_CRASH = (None, 0, -signal.SIGINT, -signal.SIGTERM, -9, 128 + signal.SIGTERM)
 
 
 class Crashes:
-    """Watches from now on, with no frame of its own beneath the script's work."""
+    """Notes the threads and processes that fail from now on, and adds no frame to their stacks."""
 
     def __init__(self) -> None:
         self._errors: List[str] = []
@@ -33,15 +33,18 @@ class Crashes:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        """multiprocessing imports one of these as it starts its first process. Importing it
-        ahead of the script would take that time out of the script's imports."""
+        """Starts watching processes when multiprocessing starts its first. Finds no module.
+
+        It then imports a `popen_` module. Importing multiprocessing ahead of the script would take
+        that time out of the script's imports.
+        """
         if name.startswith("multiprocessing.popen_"):
             module = vars(sys.modules["multiprocessing.process"])
             self._processes.update(module["_children"])
             module["_children"] = self._processes
 
     def described(self, stderr: str) -> List[str]:
-        """A process leaves its exception only in the file `stderr`."""
+        """Returns a phrase for each crash. A process's exception is read from the file `stderr`."""
         found = [f"a thread ended in {error}" for error in self._errors]
         for name, code in self._processes.failed:
             error = _printed_error(stderr, name)

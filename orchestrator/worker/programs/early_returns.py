@@ -14,7 +14,10 @@ _MESSAGE = re.compile(r"print\w*|log|warn(ing)?|info|debug|error|exception|echo|
 
 
 def mark(tree: ast.Module, source: str) -> None:
-    """The mark is an assignment: no profile shows it, and it works in any process."""
+    """Makes each early return of an entry function set the global that RETURNED names.
+
+    The mark is an assignment: no profile shows it, and it works in any process.
+    """
     entries = _entries(tree)
     for function in _walk(tree, _SCOPES):
         if not (isinstance(function, _FUNCTIONS) and function.name in entries):
@@ -36,7 +39,10 @@ def mark(tree: ast.Module, source: str) -> None:
 
 
 def _entries(tree: ast.Module) -> Dict[str, bool]:
-    """The names that the top level calls or hands over to be run, and that nothing else uses."""
+    """Returns the names that the top level calls or hands over to be run, and nothing else uses.
+
+    Each maps to whether it is handed over as a `target=`.
+    """
     uses: Dict[ast.AST, bool] = {}
     for node in _walk(tree, _REPEATED):
         if isinstance(node, ast.Call):
@@ -52,7 +58,7 @@ def _entries(tree: ast.Module) -> Dict[str, bool]:
 
 
 def _gives_up(block: Any) -> bool:
-    """It returns nothing or a constant, having at most said why."""
+    """Returns whether a block returns nothing or a constant, having at most said why."""
     if not (block and isinstance(block[-1], ast.Return)):
         return False
     names = (part.id for part in ast.walk(block[-1]) if isinstance(part, ast.Name))
@@ -67,7 +73,7 @@ def _is_work(node: ast.AST) -> bool:
 
 
 def _walk(node: ast.AST, closed: Any) -> Iterator[Any]:
-    """What is below `node`, without looking into the `closed` types."""
+    """Yields the nodes below `node`, without looking into those of the `closed` types."""
     for child in ast.iter_child_nodes(node):
         yield child
         if not isinstance(child, closed):

@@ -31,7 +31,10 @@ class _Hook(partial):  # type: ignore[type-arg]
         self.__setstate__((function, args, keywords, vars(self)))  # type: ignore[attr-defined]
 
     def __reduce__(self) -> Any:
-        """cloudpickle sends a function's globals to processes that do not have our code."""
+        """Pickles as the hook's idle function.
+
+        cloudpickle sends a function's globals to processes that do not have our code.
+        """
         return partial, (self.idle,)
 
 
@@ -65,7 +68,10 @@ class _Loop(Counter):
 
 
 def mark(tree: ast.AST, path: str, tracker: Tracker) -> Dict[str, Any]:
-    """Returns the names that it made up, which it has also added to the builtins."""
+    """Makes the tree's loops count, and returns the names that it made up for their hooks.
+
+    It also adds those names to the builtins.
+    """
     if not tracker.wants("loop"):
         return {}
     compiled = bool(_COMPILES_BYTECODE.search("".join(linecache.getlines(path))))
@@ -85,7 +91,10 @@ def mark(tree: ast.AST, path: str, tracker: Tracker) -> Dict[str, Any]:
 
 
 def mark_modules(tracker: Tracker) -> None:
-    """Those of the user's that are imported from now on. Their bytecode is not cached."""
+    """Marks the loops of the user's modules that are imported from now on.
+
+    Their bytecode is not cached.
+    """
     if not tracker.wants("loop"):
         return
     source_to_code = SourceFileLoader.source_to_code
@@ -100,7 +109,10 @@ def mark_modules(tracker: Tracker) -> None:
 
 
 def _loops(tree: ast.AST, in_functions: bool) -> Iterator[Any]:
-    """A loop that yields runs as far ahead as its reader likes, so it is no measure of progress."""
+    """Yields the loops and comprehensions that can be counted.
+
+    A loop that yields runs as far ahead as its reader likes, so it is no measure of progress.
+    """
     for node in ast.walk(tree) if in_functions else _walk(tree, _SCOPES):
         if isinstance(node, (ast.For, ast.While)):
             if not any(isinstance(p, (ast.Yield, ast.YieldFrom)) for p in _walk(node, _SCOPES)):
@@ -129,7 +141,10 @@ def _ends_early(loop: ast.AST) -> Iterator[bool]:
 
 
 def _length(items: Any) -> Optional[int]:
-    """Without running any code of the user's or a library's: `len` of a dataset runs an op."""
+    """Returns how many items there are, or None if that is not known.
+
+    It runs no code of the user's or a library's: `len` of a dataset runs an op.
+    """
     home = type(items).__module__.partition(".")[0]
     if type(items) in (enumerate, zip):
         parts = [_length(part) for part in items.__reduce__()[1] if not isinstance(part, int)]
@@ -144,7 +159,7 @@ def _length(items: Any) -> Optional[int]:
 
 
 def _walk(node: ast.AST, closed: Tuple[Any, ...]) -> Iterator[ast.AST]:
-    """What is below `node`, without looking into the `closed` types."""
+    """Yields the nodes below `node`, without looking into those of the `closed` types."""
     waiting = list(ast.iter_child_nodes(node))
     for child in waiting:
         yield child

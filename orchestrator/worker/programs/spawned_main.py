@@ -17,7 +17,7 @@ Notebook = Dict[str, Any]  # made by runners/notebook.py
 
 
 def install(notebook: Notebook) -> None:
-    """In a process that may start others."""
+    """Makes the processes that this one spawns get the notebook's `__main__`."""
     from multiprocessing import spawn  # it remembers the `__main__` and folder of its import
 
     prepare = spawn.get_preparation_data

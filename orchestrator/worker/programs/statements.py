@@ -20,7 +20,7 @@ def _is_main_guard(node: ast.stmt) -> bool:
 
 
 def is_import(node: ast.stmt) -> bool:
-    """An import, or one wrapped in `try` or `if` with nothing but cheap fallbacks."""
+    """Returns whether a statement imports, by itself or in a `try` or `if` with cheap fallbacks."""
     if not isinstance(node, (ast.Try, ast.If)):
         return isinstance(node, (ast.Import, ast.ImportFrom))
     return any(map(is_import, node.body)) and all(
@@ -30,7 +30,7 @@ def is_import(node: ast.stmt) -> bool:
 
 
 def _preamble_length(tree: ast.Module) -> int:
-    """The docstring and `__future__` imports, before which nothing may be put."""
+    """Counts the docstring and the `__future__` imports, before which nothing may be put."""
     length = int(ast.get_docstring(tree) is not None)
     while length < len(tree.body) and getattr(tree.body[length], "module", "") == "__future__":
         length += 1
@@ -38,7 +38,7 @@ def _preamble_length(tree: ast.Module) -> int:
 
 
 def _cut(body: List[ast.stmt], visit: Callable[[ast.stmt], List[ast.stmt]]) -> List[ast.stmt]:
-    """Put `visit(statement)` before each statement, and again before a `with` block's exit."""
+    """Returns the body with `visit(statement)` before each statement and each `with`'s exit."""
     rewritten: List[ast.stmt] = []
     for node in body:
         if isinstance(node, ast.If) and _is_main_guard(node):
@@ -53,7 +53,7 @@ def _cut(body: List[ast.stmt], visit: Callable[[ast.stmt], List[ast.stmt]]) -> L
 
 
 def outline(source: str) -> List[Cut]:
-    """Each cut in order: its lines, whether it is an import, and the `with` that it is in."""
+    """Returns the statements before which the script can wait, in order."""
     tree = ast.parse(source)
     cuts: List[Cut] = []
     parents: Dict[ast.AST, int] = {}
@@ -75,7 +75,7 @@ def outline(source: str) -> List[Cut]:
 
 
 def with_marks(source: str, filename: str, indexes: Sequence[int]) -> ast.Module:
-    """The script with a call of MARK before each cut, given the statement that it belongs to."""
+    """Returns the script's tree with a call of MARK before each cut, given the cut's region."""
     tree = ast.parse(source, filename)
     early_returns.mark(tree, source)
     remaining = iter(indexes)

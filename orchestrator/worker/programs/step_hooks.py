@@ -56,7 +56,10 @@ class Hooks:
             sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        """Finds nothing. A library goes on importing after the module that we wait for."""
+        """Wraps the awaited classes that have been loaded by now, and finds no module.
+
+        A library goes on importing after the module that we wait for, so this is called again.
+        """
         for module in list(self._loading):
             for endings, attribute, wrap in self._targets:
                 found = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
@@ -131,7 +134,7 @@ class Hooks:
 
 
 class _Calls(Counter):
-    """All calls of one kind, from whatever line."""
+    """Counts all calls of one kind, from whatever line."""
 
     def __init__(self, tracker: Tracker, kind: str) -> None:
         super().__init__(tracker, kind, kind, "", 0)

@@ -53,7 +53,7 @@ class Counter:
         return self._issued - length_hint(self._chunk)
 
     def encloses(self, frame: FrameType) -> bool:
-        """Whether that frame is in the middle of one of its steps."""
+        """Returns whether the frame is in the middle of one of this counter's steps."""
         return False
 
     def before_checkpoint(self, done: int) -> None:
@@ -76,8 +76,7 @@ class Counter:
 
 
 class Tracker:
-    """The task's `steps` are absent, or name the one `unit` to count and the step to `stop` at.
-    Without a unit, every candidate is counted."""
+    """Holds an execution's counters, and logs their checkpoints as the task's `steps` ask."""
 
     def __init__(self, task: Task) -> None:
         self.counters: Dict[str, Counter] = {}
@@ -94,7 +93,7 @@ class Tracker:
         return orders is not None and not orders.get("unit")
 
     def wants(self, *prefixes: str) -> bool:
-        """Whether it counts anything whose key starts so."""
+        """Returns whether it may count anything whose key starts with one of the prefixes."""
         unit = self._task.get("steps", {}).get("unit") or ""
         return self.is_scouting or unit.startswith(prefixes)
 
@@ -152,7 +151,7 @@ class Tracker:
         return path == self._task["path"] or bool(users_file(path, self._task["roots"]))
 
     def users_line(self) -> Optional[Tuple[str, int]]:
-        """The innermost that is running."""
+        """Returns the path and line of the user's innermost running frame, if there is one."""
         places = ((frame.f_code.co_filename, frame.f_lineno) for frame in _stack())
         return next((place for place in places if self.is_users(place[0])), None)
 
@@ -162,7 +161,7 @@ class Tracker:
 
 
 def key_of(kind: str, path: str, line: int, taken: Container[str] = ()) -> str:
-    """From the line's text, which finds it again in a tree where it has moved."""
+    """Returns a counter's key, made from its line's text so that the line may move."""
     text = f"{os.path.basename(path)} {linecache.getline(path, line).strip()}"
     key = f"{kind}-{zlib.crc32(text.encode('utf-8', 'replace')):08x}"
     while key in taken:

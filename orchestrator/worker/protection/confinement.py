@@ -10,7 +10,7 @@ from . import isolation, sockets, view, write_guard
 
 
 def before_imports(start: Start) -> bool:
-    """For a parent. Returns whether it is safe to import libraries."""
+    """Confines a parent, and returns whether it is safe to import libraries."""
     orders = start["confinement"]
     if orders.get("home"):
         os.environ["HOME"] = orders["home"]
@@ -28,7 +28,7 @@ def before_imports(start: Start) -> bool:
 
 
 def before_task(orders: Confinement) -> None:
-    """For a child."""
+    """Confines a child, before it loads its workload."""
     if orders.get("home"):
         os.environ["HOME"] = orders["home"]
     if orders.get("view"):
@@ -52,13 +52,16 @@ def _enter_view(orders: Confinement) -> List[str]:
 
 
 def _standard_library() -> List[str]:
-    """Some Pythons come without its bytecode, and write that on first use."""
+    """Returns the standard library's folder if Python may write there, and otherwise nothing.
+
+    Some Pythons come without its bytecode, and write that on first use.
+    """
     writes_there = not sys.dont_write_bytecode and not getattr(sys, "pycache_prefix", None)
     return [os.path.realpath(os.path.dirname(os.__file__))] if writes_there else []
 
 
 def trial() -> None:
-    """A program that prints what the system allows of the orders on its standard input."""
+    """Tries the orders on its standard input, and prints what the system allowed of them."""
     orders: Confinement = loads(sys.stdin.read())
     try:
         layered = _enter_view(orders)

@@ -28,7 +28,7 @@ _IFF_UP = 1
 
 
 def call(function: str, *arguments: Any) -> int:
-    """A function of the C library. Raises OSError if it fails."""
+    """Calls a function of the C library, and returns its result. Raises OSError if it fails."""
     result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -36,7 +36,7 @@ def call(function: str, *arguments: Any) -> int:
 
 
 def system_call(*arguments: Any) -> int:
-    """For those that an older C library has no function for."""
+    """Makes a system call by its number, since an older C library may have no function for it."""
     return call("syscall", *(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
 
 
@@ -54,7 +54,7 @@ def gain_no_privileges() -> None:
 
 
 def adopt_orphans() -> None:
-    """A process that a workload detaches then stays our descendant, where we can find it."""
+    """Keeps a process that a workload detaches as our descendant, where we can find it."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -76,7 +76,7 @@ def _threads(pid: int) -> List[int]:
 
 
 def descendants(spared: Container[int] = ()) -> List[int]:
-    """Without those that are `spared`, or theirs."""
+    """Returns this process's descendants, without the `spared` and their own descendants."""
     if not has_children() or not os.path.isdir("/proc"):
         return []
     children: Dict[int, List[int]] = {}
@@ -97,7 +97,7 @@ def kill(pids: Sequence[int]) -> None:
 
 
 def pin(cpus: Sequence[int]) -> None:
-    """Move every thread and child process of this one to `cpus`."""
+    """Moves every thread and descendant of this process to `cpus`."""
     if not hasattr(os, "sched_setaffinity"):
         return
     for pid in [os.getpid(), *descendants()]:
@@ -107,7 +107,10 @@ def pin(cpus: Sequence[int]) -> None:
 
 
 def unshare(namespace: int) -> None:
-    """Without the right to make it, from a new user namespace, which needs a single thread."""
+    """Enters a new namespace of the given kind.
+
+    Without the right to make one, it enters a new user namespace too, which needs a single thread.
+    """
     try:
         call("unshare", namespace)
     except PermissionError:
@@ -125,7 +128,10 @@ def in_user_namespace() -> bool:
 
 
 def drop_capabilities() -> None:
-    """A user namespace grants them all, and with them writes to the user's read-only files."""
+    """Gives up the capabilities that a user namespace has granted.
+
+    It grants them all, and with them writes to the user's read-only files.
+    """
     if sys.platform == "linux" and os.geteuid() != 0 and in_user_namespace():
         header, sets = struct.pack("Ii", _CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
         # perf may not watch a thread that is permitted more than it is, and nor may we pin one.
@@ -143,7 +149,7 @@ def _unshare_network() -> None:
 
 
 def enter_private_network() -> None:
-    """Leave this process with loopback only, or raise OSError and leave it as it was."""
+    """Leaves this process with loopback only, or raises OSError and leaves it as it was."""
     if sys.platform != "linux":
         raise OSError("network namespaces exist only on Linux")
     # Ubuntu 24.04 grants the namespace and denies its loopback, and there is no way back out.

@@ -47,7 +47,7 @@ class _Offline:
         return found
 
     def reach(self, call: Callable[..., Any], own: Any, address: Any, *args: Any) -> Any:
-        """Makes a call of a socket's that names `address`."""
+        """Calls a socket's method that names `address`, and notes a refusal."""
         try:
             if self.ask_at and address is not None:
                 self._ask(own, address, self.ask_at)
@@ -100,7 +100,10 @@ _offline = _Offline()
 
 
 def go_offline(ask_at: Optional[int]) -> None:
-    """`ask_at` is the orchestrator's port, if it cannot hold the calls itself."""
+    """Wraps Python's sockets, so that refused connections are noted.
+
+    `ask_at` is the orchestrator's port, if it cannot hold the calls itself.
+    """
     _offline.ask_at = ask_at
     # TensorFlow's native code otherwise tries Google's metadata server for a minute.
     os.environ.setdefault("NO_GCE_CHECK", "true")
@@ -116,7 +119,7 @@ def note_in(path: str) -> None:
 
 
 def stop_asking() -> None:
-    """In a private network nothing outside can be reached, the orchestrator included."""
+    """Stops asking the orchestrator, which a private network cannot reach."""
     _offline.ask_at = None
 
 

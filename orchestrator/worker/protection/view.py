@@ -28,7 +28,7 @@ _layers: Dict[str, str] = {}  # this process's, by the folder that each covers
 
 
 def enter(plan: ViewPlan, folder: str) -> List[str]:
-    """Returns the folders that got a layer, which is kept in `folder`.
+    """Enters the view, and returns the folders that got a layer. Layers are kept in `folder`.
 
     Raises OSError where the system allows no view, and may then have left this process half way.
     """
@@ -76,7 +76,7 @@ def layers() -> List[str]:
 
 
 def _libraries(shared: List[str]) -> List[str]:
-    """They are left read-only, since an import through a layer is slower."""
+    """Returns the libraries' folders, which stay read-only: an import through a layer is slower."""
     folders = [os.path.dirname(os.__file__)]
     folders += [p for p in sys.path if origins.home_of(p + "/") == (p, origins.LIBRARY)]
     real = {os.path.realpath(folder) for folder in folders if os.path.isdir(folder)}
@@ -116,7 +116,7 @@ def _set_read_only(path: str, read_only: bool, flags: int = 0) -> None:
 
 
 def keep(store: str) -> None:
-    """Save what has been written so far, for `restore` in other views."""
+    """Saves what has been written so far, for `restore` in other views."""
     import shutil
 
     for folder, layer in _layers.items():
@@ -144,7 +144,10 @@ def _rebuild(source: str, target: str, make_file: Callable[[str, str], object]) 
 
 
 def rename_or_copy(rename: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
-    """The kernel renames nothing between layers, and in a user namespace no original folder."""
+    """Renames a file or folder, or copies and removes it where the kernel refuses.
+
+    The kernel renames nothing between layers, and in a user namespace no original folder.
+    """
     try:
         rename(src, dst, **options)
     except OSError as error:

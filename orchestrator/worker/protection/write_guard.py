@@ -26,7 +26,7 @@ _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 def landlock_version() -> int:
-    """0 where there is no Landlock."""
+    """Returns the version of the kernel's Landlock, or 0 where there is none."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             return isolation.system_call(_SYS_LANDLOCK_CREATE_RULESET, 0, 0, _ASK_VERSION)
@@ -34,9 +34,10 @@ def landlock_version() -> int:
 
 
 def install(writable: Sequence[str], kept: Sequence[str]) -> None:
-    """Landlock holds native code and other programs too. What it misses is checked in Python.
+    """Refuses this process's writes outside the `writable` folders, and to the `kept` paths.
 
-    It cannot refuse writes to `kept`, which are paths inside the writable folders.
+    Landlock holds native code and other programs too, and what it misses is checked in Python. It
+    cannot refuse writes to `kept`, which lie inside the writable folders.
     """
     checks = _Checks(writable, kept)
     wrap(os, ["chmod", "chown", "truncate", "utime"], checks.change)
@@ -74,7 +75,10 @@ def _folder_of(descriptor: Optional[int]) -> str:
 
 
 class _Checks:
-    """Wrappers, since an audit hook needs Python 3.8 and slows every call of `id`."""
+    """Checks the paths that Python's own functions write to.
+
+    These are wrappers, since an audit hook needs Python 3.8 and slows every call of `id`.
+    """
 
     def __init__(self, writable: Sequence[str], kept: Sequence[str]) -> None:
         self._kept = tuple(os.path.join(path, "") for path in kept)
@@ -120,7 +124,7 @@ class _Checks:
 
 
 class _Wrapped:
-    """Like a built-in, it pickles by name and is no method of a class that stores it."""
+    """A wrapped built-in. Like the original, it pickles by name and never binds as a method."""
 
     def __init__(self, original: Any, wrapper: Callable[..., Any], module: str) -> None:
         self._call = functools.partial(wrapper, original)
@@ -135,7 +139,7 @@ class _Wrapped:
 
 
 def wrap(module: Any, names: Sequence[str], wrapper: Callable[..., Any]) -> None:
-    """`wrapper` gets the original function, and then the arguments of the call."""
+    """Replaces a module's functions. `wrapper` gets the original, then the call's arguments."""
     for name in names:
         original = getattr(module, name)
         wrapped = _Wrapped(original, wrapper, module.__name__)

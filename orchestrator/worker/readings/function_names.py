@@ -44,7 +44,7 @@ class Namer:
         return Name(path, origin, 0 if origin == "generated" else code.co_firstlineno, name)
 
     def place(self, filename: str) -> Tuple[str, str]:
-        """The file's relative path, and its origin."""
+        """Returns the file's relative path, and its origin."""
         if filename not in self._places:
             path, origin = self._locate(source_file(filename))
             self._places[filename] = path.replace(os.sep, "/"), origin
@@ -68,7 +68,10 @@ class Namer:
         return os.path.relpath(real, folder), "library"
 
     def _qualify(self, code: CodeType) -> str:
-        """Before 3.11 a code object does not know its class, but its module's code does."""
+        """Returns the qualified name of a function.
+
+        Before 3.11 a code object does not know its class, but its module's code does.
+        """
         filename = code.co_filename
         if filename not in self._outlines:
             outline = self._outlines.setdefault(filename, {})
@@ -82,7 +85,10 @@ class Namer:
 
 
 def source_file(filename: str) -> str:
-    """Which modules are frozen depends on the Python version; their files do not."""
+    """Returns the source file of a frozen module, and any other name as it is.
+
+    Which modules are frozen depends on the Python version; their files do not.
+    """
     frozen = _FROZEN.fullmatch(filename)
     return os.path.join(_STDLIB, *frozen.group(1).split(".")) + ".py" if frozen else filename
 

@@ -34,14 +34,17 @@ def _read(path: str) -> bytes:
 
 
 def resident_mb(process: str = "self") -> Optional[float]:
-    """Anonymous resident memory. Mapped files are left out: a fork faults them in again."""
+    """Returns the anonymous resident memory. Mapped files are left out: a fork faults them in."""
     fields = _read(f"/proc/{process}/statm").split()
     return (int(fields[1]) - int(fields[2])) * _PAGE_MB if fields else None
 
 
 def release_free_heap() -> None:
-    """Imports leave megabytes of freed heap, more in one process than in the next, and growth
-    into those would go unseen."""
+    """Gives the freed heap back to the system, where the C library can.
+
+    Imports leave megabytes of freed heap, more in one process than in the next, and growth into
+    those would go unseen.
+    """
     trim = _malloc_trim()
     if trim:
         trim(0)
@@ -53,7 +56,7 @@ def _malloc_trim() -> Any:
 
 
 class PeakGauge:
-    """The peak of `resident_mb` since the last reading, where it beat all earlier peaks.
+    """Reads the peak of `resident_mb` since the last reading, if it beat all earlier peaks.
 
     The kernel's high-water mark is not reset, because the workload may be reading it too.
     """
@@ -91,14 +94,16 @@ def _schedstat(thread: str, process: str = "self") -> str:
 
 
 def queued_by_thread(process: str = "self") -> Dict[str, int]:
-    """Nanoseconds for which each was ready to run, and given no CPU."""
+    """Returns the nanoseconds for which each thread was ready to run, and given no CPU."""
     stats = ((thread, _read(_schedstat(thread, process)).split()) for thread in _threads(process))
     return {thread: int(fields[1]) for thread, fields in stats if fields}
 
 
 class QueueGauge:
-    """`queued_by_thread` from files that stay open: for a gRPC server's hundred threads, opening
-    them takes as long as a batch."""
+    """Reads what `queued_by_thread` does, from files that stay open.
+
+    For a gRPC server's hundred threads, opening them takes as long as a batch.
+    """
 
     def __init__(self) -> None:
         self._descriptors: Dict[str, int] = {}
@@ -121,7 +126,7 @@ class QueueGauge:
 
 
 class StealGauge:
-    """Time for which a virtual machine's host kept this process's one CPU from it.
+    """Measures the time for which a virtual machine's host kept this process's one CPU from it.
 
     /proc/stat has that in ticks of 10 ms. But the scheduler's clock stands still meanwhile, and
     /proc shows that one to the nanosecond.
@@ -141,7 +146,7 @@ class StealGauge:
         return max(0.0, now[1] - before[1]) if before and now and before[0] == now[0] else 0.0
 
     def _lag(self) -> Optional[Tuple[int, float]]:
-        """The CPU, and how far its clock is behind."""
+        """Returns the CPU and how far its scheduler's clock is behind, or None if unknown."""
         if not self._usable or len(os.sched_getaffinity(0)) > 1:
             return None
         began = monotonic()
@@ -161,7 +166,10 @@ def has_children() -> bool:
 
 
 def other_threads_cpu() -> float:
-    """Zero where a thread's own clock is missing, as in older builds for macOS."""
+    """Returns the CPU seconds of this process's other threads.
+
+    It is zero where a thread's own clock is missing, as in older builds for macOS.
+    """
     clock = getattr(time, "CLOCK_THREAD_CPUTIME_ID", None)
     return 0.0 if clock is None else process_time() - time.clock_gettime(clock)
 
@@ -172,14 +180,17 @@ def _children_cpu() -> float:
 
 
 def unreaped_cpu() -> float:
-    """Of the child processes that are still there, such as a fork server, and of their own."""
+    """Returns the CPU seconds of the child processes that are still there, as a fork server is.
+
+    That includes the children that those have reaped.
+    """
     pids = b" ".join(_read(f"/proc/self/task/{thread}/children") for thread in _threads()).split()
     stats = (_read(f"/proc/{int(pid)}/stat").rpartition(b") ")[2].split() for pid in pids)
     return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
 
 class UsageGauge:
-    """How the scheduler treated this process from now until `stop`."""
+    """Measures how the scheduler treats this process from now until `stop`."""
 
     def __init__(self, read_queued: Callable[[], Dict[str, int]] = queued_by_thread) -> None:
         self._read_queued = read_queued

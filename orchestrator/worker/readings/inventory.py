@@ -8,7 +8,7 @@ from ..protocol import Inventory
 
 
 def take(roots: Sequence[str]) -> Inventory:
-    """Library versions by top-level module, and the files that came from the user's folders."""
+    """Returns the versions of the imported libraries, and the user's files that were imported."""
     versions: Dict[str, str] = {}
     local_files: List[str] = []
     for name, module in list(sys.modules.items()):

@@ -49,7 +49,7 @@ _TENSOR_PARTS = {
 
 
 def describe(value: Any) -> Any:
-    """Strict JSON of a few kilobytes, or None for None. Never raises."""
+    """Returns a few kilobytes of strict JSON about a value, or None for None. It never raises."""
     if value is None:
         return None
     try:
@@ -124,7 +124,7 @@ class _Unreadable:
 
 
 def _plain(value: Any) -> Any:
-    """Tensors as arrays, and numbers or long lists of them as `Numbers`."""
+    """Returns tensors, arrays, numbers and long lists of numbers as `Numbers`, where it can."""
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, os.PathLike):
@@ -187,7 +187,7 @@ def _children(value: Any) -> Optional[List[Tuple[str, Any]]]:
 
 
 def _key(key: Any) -> str:
-    """A spelling that does not depend on the version or on an address."""
+    """Returns a spelling of a key that does not depend on the version or on an address."""
     if isinstance(key, tuple):
         return "({})".format(", ".join(map(_key, key)))
     if isinstance(key, str):
@@ -217,7 +217,7 @@ def _leaf(value: Any, room: int) -> Leaf:
 
 
 def _text(value: Any) -> Leaf:
-    """Text and its UTF-8 bytes are the same: libraries have moved from one to the other."""
+    """Returns the same leaf for text and for its UTF-8 bytes, since libraries swap the two."""
     data = value.encode("utf-8", "backslashreplace") if isinstance(value, str) else value
     start = bytes(data[:LONGEST_TEXT]).decode("utf-8", "replace")
     text = ascii(start)[: LONGEST_TEXT + 2] + ("..." if len(data) > LONGEST_TEXT else "")
@@ -230,7 +230,7 @@ def _opaque(value: Any) -> Leaf:
 
 
 def _summarise(source: Numbers, room: int) -> Leaf:
-    """A leaf that holds about `room` numbers."""
+    """Returns a leaf that holds about `room` numbers."""
     size = source.size
     whole = size <= room
     positions = list(range(size)) if whole else _spread_out(size, room // 4)
@@ -248,7 +248,7 @@ def _summarise(source: Numbers, room: int) -> Leaf:
 
 
 def _pool(leaves: List[Leaf]) -> Dict[str, Any]:
-    """Many leaves as one: a digest of what must match exactly, and blocks of the numbers."""
+    """Returns many leaves as one: a digest of what must match exactly, and blocks of numbers."""
     exact = []
     blocks = [[0.0, 0.0] for _ in range(POOLED_BLOCKS)]
     dtype = "float64"
@@ -322,7 +322,7 @@ def _sum_list(chunk: List[Any], non_finite: List[int]) -> Tuple[float, float]:
 
 
 def _int_bytes(chunk: Any) -> Any:
-    """The same for every width of integer, and for a list as for an array."""
+    """Returns integers as bytes that are the same for every width, and for a list or an array."""
     if not isinstance(chunk, list):
         return chunk.astype("<i8").tobytes()
     try:
@@ -333,7 +333,10 @@ def _int_bytes(chunk: Any) -> Any:
 
 @functools.lru_cache(maxsize=None)
 def _weights() -> List[float]:
-    """Between a half and one, of either sign, and the same in every Python and numpy."""
+    """Returns fixed pseudo-random weights between a half and one, of either sign.
+
+    They are the same in every Python and numpy.
+    """
     noise = hashlib.shake_128(b"verdiff").digest(CHUNK)
     return [(0.5 + (byte >> 1) / 256) * (1 if byte & 1 else -1) for byte in noise]
 
@@ -344,14 +347,20 @@ def _weight_array() -> Any:
 
 
 def _spread_out(size: int, count: int) -> List[int]:
-    """Both ends, and steps of the golden ratio, which fall in step with no row length."""
+    """Returns up to `count` positions: both ends, and steps of the golden ratio.
+
+    Those fall in step with no row length.
+    """
     if not count:
         return []
     return sorted({0, size - 1, *(int(size * (n * _GOLDEN % 1)) for n in range(1, count - 1))})
 
 
 def _came_from_float32(items: Sequence[Any]) -> bool:
-    """As `float(loss)` did: it is exact in 24 bits, and needs most of them."""
+    """Returns whether the floats seem converted from float32, as `float(loss)` is.
+
+    Such a value is exact in 24 bits, and needs most of them.
+    """
     fractions = [
         math.frexp(item)[0]
         for item in items

@@ -70,7 +70,7 @@ def _take_turns(channel: Channel, task: CaseTask, case: "_Case") -> Finished:
 
 
 def _tracked_value(returned: Any) -> float:
-    """A number, or the median of samples given as asv's timing benchmarks give theirs."""
+    """Returns a tracked number, or the median of samples given as asv's timers give theirs."""
     is_samples = isinstance(returned, dict) and {"samples", "number"} <= returned.keys()
     try:
         return statistics.median(map(float, returned["samples"] if is_samples else [returned]))
@@ -82,7 +82,10 @@ def _tracked_value(returned: Any) -> float:
 
 
 def _let_threads_settle() -> None:
-    """Being continued wakes every thread. With a gRPC server's, that is 3% of a batch."""
+    """Sleeps for a moment if the process has many threads.
+
+    Being continued wakes every thread. With a gRPC server's, that is 3% of a batch.
+    """
     threads = gauges.thread_count()
     if threads > _FEW_THREADS:
         sleep(min(threads * _SECONDS_TO_WAKE, 1e-3))
@@ -128,7 +131,7 @@ class _Case:
         self._after_first_call = self._memory()
 
     def setup_needed(self) -> SetupNeed:
-        """How often: "once", for "each" call, or "unknown" until there has been a trial."""
+        """Returns how often the case must be set up, as far as is known without a trial."""
         target = self._target
         repeats = self._task["kind"] == "time" and (target.setups or target.teardowns)
         if not repeats or target.attribute("verdiff_setup_once", self._task["setup_once"]):
@@ -180,7 +183,7 @@ class _Case:
         return {"wall": self._first_call, "result": result, "value": value}
 
     def lead_in(self, calls: int) -> None:
-        """Untimed calls, which bring the case back into the CPU's caches."""
+        """Makes untimed calls, which bring the case back into the CPU's caches."""
         if calls:
             self._loop(calls)
         else:
@@ -223,7 +226,7 @@ class _Case:
         return {**used, "wall": wall, "queued": used["queued"] + self._steal_gauge.stop()}
 
     def finish(self, tolerance: Optional[float]) -> Finished:
-        """A tolerance asks for the trial of its setup."""
+        """Tears the case down and returns its last reply. A tolerance asks for a setup trial."""
         if self._probe:
             watched = self._probe.result(self._watched_calls)
             self.tear_down()
@@ -284,7 +287,7 @@ def _one_setup_is_enough(
     first_call: float,
     tolerance: float,
 ) -> bool:
-    """Whether the case takes as long on the state that its calls left as just after `setup`.
+    """Returns whether a call takes as long after earlier calls as it does just after `setup`.
 
     asv sets up before every call. One setup for all is cheaper and gives more calls to average, so
     it is kept where this finds no difference. Noise errs towards asv's way. It is asked after a

@@ -35,7 +35,7 @@ def serve(channel: Channel, task: CaseTask, probe: Optional[Probe]) -> Reply:
 
 
 def arguments(target: asv_format.Target, task: CaseTask) -> List[Any]:
-    """What goes before the case's parameters. The case then runs among the cache's files."""
+    """Returns what `setup_cache` passes before the case's parameters, and enters its folder."""
     folder = _enter_folder(target, task)
     if folder is None:
         return []
@@ -58,7 +58,10 @@ def _enter_folder(target: asv_format.Target, task: CaseTask) -> Optional[str]:
 
 
 def _needs_no_arguments(setup: Any) -> bool:
-    """asv runs such a setup before `setup_cache` too, unless it is a method."""
+    """Returns whether a setup takes no arguments and is no method.
+
+    asv runs such a setup before `setup_cache` too.
+    """
     try:
         inspect.signature(setup).bind()
     except TypeError:

@@ -71,7 +71,7 @@ def _if_positive(value: Any) -> Optional[float]:
 
 
 def _reference(target: asv_format.Target) -> Optional[Tuple[int, str]]:
-    """[position of the parameter whose values are spellings, the reference's label]."""
+    """Returns the position of the parameter that holds spellings, and the reference's label."""
     declared: Dict[str, Any] = target.attribute("verdiff_reference")
     if not declared:
         return None

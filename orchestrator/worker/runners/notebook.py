@@ -49,7 +49,10 @@ def _compile(tree: ast.Module, body: Sequence[ast.stmt], path: str, flags: int =
 
 
 def _program(tree: ast.Module, path: str) -> script.Program:
-    """A notebook that awaits runs inside an event loop from start to end, as in Jupyter."""
+    """Compiles the notebook, and returns the function that runs it.
+
+    A notebook that awaits runs inside an event loop from start to end, as in Jupyter.
+    """
     flag = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
     try:
         code = _compile(tree, tree.body, path, flag)
@@ -67,7 +70,10 @@ def _program(tree: ast.Module, path: str) -> script.Program:
 
 
 def _as_coroutine(tree: ast.Module, path: str) -> Any:
-    """Python 3.7 awaits only in a function, so this makes one whose names are all global."""
+    """Returns the notebook's code as that of a coroutine.
+
+    Python 3.7 awaits only in a function, so this makes one whose names are all global.
+    """
     function: Any = ast.parse("async def f(): pass").body[0]
     function.name = "<module>"
     function.body = [_InFunction().visit(node) for node in tree.body if not _is_future(node)]
@@ -103,7 +109,10 @@ def _serve_spawned_processes(channel: Channel, task: ScriptTask) -> None:
     complaint = os.path.join(task["place"]["tmp"], "verdiff-missing-name")
 
     def fail(*_: Any) -> None:
-        """No exception will do: a pool would go on replacing its workers, or it may be caught."""
+        """Reports the name that a spawned process lacks, and ends this process.
+
+        No exception will do: a pool would go on replacing its workers, or it may be caught.
+        """
         with open(complaint, encoding="utf-8") as file:
             reason = (
                 f"A process started by spawn or forkserver needs `{file.read()}`, and gets only "
@@ -129,7 +138,7 @@ def _serve_spawned_processes(channel: Channel, task: ScriptTask) -> None:
 
 
 def _definitions(tree: ast.Module, path: str) -> Dict[str, Any]:
-    """The statements that a spawned process may repeat, and which of them define each name.
+    """Returns the statements that a spawned process may repeat, and those that define each name.
 
     A name has None if its value depends on how far the notebook has run.
     """

@@ -55,7 +55,7 @@ _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def serve(channel: Channel, task: PytestTask, probe: Optional[Probe]) -> Reply:
-    """With no `tests`, lists them."""
+    """Runs the task's `tests`, or lists the suite's tests if that is None."""
     home = task["roots"][-1]
     sys.path.insert(0, home)  # as under `python -m pytest`
     sys.path.append(os.path.join(home, "src"))
@@ -93,7 +93,7 @@ class _Stopwatch(script.Stopwatch):
     outcome: Optional[Outcome] = None  # of the test whose last region this is
 
     def forget_peak(self) -> None:
-        """Or an earlier test's peak would hide this one's."""
+        """Resets the peak of memory, since an earlier test's would hide this one's."""
         with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as references:
             references.write("5")
         self._peak = gauges.PeakGauge()
@@ -118,7 +118,7 @@ class _Session:
         self._first: Optional[int] = None  # region of the present test; None if it is not watched
 
     def name_of(self, node: Any) -> str:
-        """Its node id, as pytest takes it in the project's folder."""
+        """Returns a node's id, as pytest takes it in the project's folder."""
         path = os.path.relpath(str(getattr(node, "path", None) or node.fspath), self._home)
         return path + "".join(node.nodeid.partition("::")[1:])
 
@@ -154,7 +154,10 @@ class _Session:
         self.outcome = {}
 
     def _collect_garbage(self) -> None:
-        """A full collection would fall on one test on this side, and on another on the next."""
+        """Collects garbage between tests, and freezes what survives if that was slow.
+
+        A full collection would fall on one test on this side, and on another on the next.
+        """
         if not hasattr(gc, "freeze"):
             gc.collect(1)
             return
@@ -164,7 +167,7 @@ class _Session:
             gc.freeze()
 
     def enter(self, part: int) -> None:
-        """Passes through the regions before it too, so that the sides stay in step."""
+        """Enters a region of this test, through those before it, to keep the sides in step."""
         while self._first is not None and self._region < self._first + part:
             self._region += 1
             if self._region == self._first + _CALL:
@@ -222,7 +225,7 @@ class _Session:
             self.enter(_AFTER)
 
     def _benchmark(self, call: Callable[[], Any], most: int) -> Any:
-        """`most` is how often the test allows the call to be made."""
+        """Times a fixture's function and returns its result. The test allows `most` calls."""
         if self.outcome.get("calls"):
             return call()
         calls, returned = 1, None
@@ -239,7 +242,7 @@ class _Session:
 
 
 def _calls_to_time(call: Callable[[], Any], allowed: int) -> int:
-    """Spends up to half of the `allowed` calls on finding how many fill the time."""
+    """Returns how many calls fill the time. Finding out uses up to half of those `allowed`."""
     began, done = monotonic(), 0
     while done < allowed // 2 and monotonic() - began < _BENCHMARK_SECONDS / 10:
         call()
@@ -249,7 +252,10 @@ def _calls_to_time(call: Callable[[], Any], allowed: int) -> int:
 
 
 def _take_over(fixture: Any, measure: Callable[[Callable[[], Any], int], Any]) -> None:
-    """The object stays the plugin's own, which checks its type after the test."""
+    """Makes a benchmark fixture hand its function to `measure`.
+
+    The object stays the plugin's own, which checks its type after the test.
+    """
 
     def __call__(self: Any, function: Any, *args: Any, **keywords: Any) -> Any:  # noqa: N807
         return measure(functools.partial(function, *args, **keywords), sys.maxsize)
@@ -271,7 +277,7 @@ def _take_over(fixture: Any, measure: Callable[[Callable[[], Any], int], Any]) -
 
 
 class _Benchmark:
-    """The fixture, where neither plugin is installed."""
+    """Stands in for the benchmark fixture where neither plugin is installed."""
 
     def __init__(self) -> None:
         self.extra_info: Dict[str, Any] = {}

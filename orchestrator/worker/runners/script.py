@@ -188,7 +188,7 @@ class Stopwatch:
         self._began = monotonic()
 
     def _leave_standby(self) -> bool:
-        """Returns True in each of its forks, whose execution begins here."""
+        """Leaves a standby, and returns True in each of its forks, whose execution begins here."""
         orders = standby.leave(self._channel, self._task, self._task.pop("standby")["most_mb"])
         if orders:
             self.probe = child.take_over(self._task, orders)
@@ -226,8 +226,10 @@ class Stopwatch:
 
 
 def _line_of(request: SystemExit, tree: ast.Module, path: str) -> Optional[int]:
-    """The first line of the script's innermost statement that was running. Before Python 3.8 a
-    traceback names the last line of a call instead."""
+    """Returns the first line of the script's innermost statement that was running at the exit.
+
+    Before Python 3.8 a traceback names the last line of a call instead.
+    """
     frames = traceback.walk_tb(request.__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename == path]
     starts = (node.lineno for node in ast.walk(tree) if isinstance(node, ast.stmt))
@@ -235,14 +237,19 @@ def _line_of(request: SystemExit, tree: ast.Module, path: str) -> Optional[int]:
 
 
 def _cache_sources() -> None:
-    """A probe quotes source after the exit handlers, and one may delete a generated module."""
+    """Reads the source of the user's modules into `linecache`.
+
+    A probe quotes source after the exit handlers, and one may delete a generated module.
+    """
     for path in inventory.take([os.sep])["local_files"]:
         linecache.getlines(path)
 
 
 def _shut_down() -> None:
-    """What Python does after the last statement, in its order: it joins threads, and then calls
-    the exit handlers, one of which joins processes. Their errors do not fail a script."""
+    """Joins the threads and then calls the exit handlers, as Python does after the last line.
+
+    One of the handlers joins processes. Their errors do not fail a script.
+    """
     threading: Any = sys.modules.get("threading")
     if threading:
         try:

@@ -25,7 +25,7 @@ class _ReachedMain(BaseException):
 
 
 def serve(channel: Channel, task: MethodTask, probe: Optional[Probe]) -> Reply:
-    """With no `method`, lists the methods."""
+    """Runs the task's `method`, or lists the file's methods if that is None."""
     entries: List[Entry] = []
     script.become_main(task)
     tree = ast.parse(task["source"], task["path"])

@@ -18,7 +18,7 @@ _HAS_FRAME_OBJECTS = sys.version_info < (3, 11)
 
 
 def _read(address: int, size: int) -> bytes:
-    """Through the kernel, so that a word that is no address cannot crash this process."""
+    """Reads this process's memory through the kernel, so that a bad address cannot crash it."""
     try:
         with open("/proc/self/mem", "rb", buffering=0) as memory:
             return os.pread(memory.fileno(), size, address)
@@ -27,7 +27,7 @@ def _read(address: int, size: int) -> bytes:
 
 
 def _values(address: int, size: int, kind: str = "Q") -> Dict[int, int]:
-    """By offset."""
+    """Returns the words at an address, by their offsets."""
     data, width = _read(address, size), struct.calcsize(kind)
     offsets = range(0, len(data) - width + 1, width)
     return {offset: struct.unpack_from(kind, data, offset)[0] for offset in offsets}
@@ -48,7 +48,7 @@ def _call(name: str) -> int:
 
 
 def _park() -> Tuple[int, int, int]:
-    """Returns the new thread's state, identity and id in the kernel."""
+    """Starts a thread that blocks, and returns its state, its identity and its id in the kernel."""
     ready, never = _thread.allocate_lock(), _thread.allocate_lock()
     found: List[int] = []
 
@@ -70,7 +70,10 @@ def _park() -> Tuple[int, int, int]:
 
 
 def _address(frame: FrameType) -> int:
-    """From Python 3.11, a frame object only points to what the interpreter runs on."""
+    """Returns the address of the structure that the interpreter runs a frame on.
+
+    From Python 3.11, a frame object only points to what the interpreter runs on.
+    """
     if _HAS_FRAME_OBJECTS:
         return id(frame)
     words = _values(id(frame), 64).values()
@@ -85,7 +88,10 @@ def _instruction_offsets(frame: FrameType) -> Set[int]:
 
 
 def _way_to(frame: int, state: int) -> List[int]:
-    """Python 3.11 and 3.12 reach the running frame through a second structure."""
+    """Returns the offsets that lead from a thread's state to its running frame.
+
+    Python 3.11 and 3.12 reach the running frame through a second structure.
+    """
     direct = _offsets(state, 256, frame)
     if direct:
         return [min(direct)]
@@ -94,7 +100,7 @@ def _way_to(frame: int, state: int) -> List[int]:
 
 
 def _binary() -> Tuple[str, int, int]:
-    """The file that holds the interpreter: its name, and where it and its variables start."""
+    """Returns the name of the interpreter's file, and where it and its variables start."""
     with open("/proc/self/maps", "rb") as file:
         rows = [line.split(None, 5) for line in file]
     maps = [([int(end, 16) for end in row[0].split(b"-")], row[1], row[5:]) for row in rows]

@@ -75,7 +75,7 @@ class AsvModule(Workload):
     def reproducer(
         cls, run: Run, record: WorkloadRecord, case: Case, files: dict[str, str]
     ) -> Reproducer | None:
-        """The case's module and the local ones that it names, with a driver that times it."""
+        """Returns the case's module and the local ones that it imports, with a timing driver."""
         dotted = case.name.partition("[")[0].replace("/", ".")
         for length in (1, 2):  # a function, or a class and its method
             module, *attributes = dotted.rsplit(".", length)

@@ -27,7 +27,7 @@ _NAMES_A_CASE = re.compile(
 
 
 def is_asv_module(source: str, path: Path) -> bool:
-    """The local modules that it imports are read too."""
+    """Returns whether a file is an asv module. The local modules that it imports are read too."""
     top = top_level(source)
     if not top.statements and parse(source) is None:
         return bool(re.search(r"^\s*def time_\w+\((self)?\)", source, re.M))
@@ -35,7 +35,10 @@ def is_asv_module(source: str, path: Path) -> bool:
 
 
 def may_have_cases(source: str, path: Path, beside_cases: bool) -> bool:
-    """For a file in a suite's folder, where a module of a package gets the benefit of the doubt."""
+    """Returns whether a file in a suite's folder may define or inherit cases.
+
+    Only a module of a package gets this benefit of the doubt.
+    """
     if not is_in_package(path):
         return False
     top = top_level(source)
@@ -44,7 +47,10 @@ def may_have_cases(source: str, path: Path, beside_cases: bool) -> bool:
 
 
 def _leaves_cases_to_asv(top: TopLevel, source: str, path: Path) -> bool:
-    """`time_step` is a case only if the file leaves it alone, and does no work of its own."""
+    """Returns whether the file has cases that it does not run itself.
+
+    `time_step` is a case only if the file leaves it alone, and does no work of its own.
+    """
     cases = dict(_own_cases(top, source))
     working = [node for node in top.statements if not _is_debugging_aid(node, cases)]
     if any(_runs_as_a_program(node, top) for node in working):
@@ -63,7 +69,7 @@ def _leaves_cases_to_asv(top: TopLevel, source: str, path: Path) -> bool:
 
 
 def _own_cases(top: TopLevel, source: str) -> Iterator[tuple[str, str]]:
-    """(function, its class or itself) for each one that asv could call."""
+    """Yields the name of each function that asv could call, with its class's or its own again."""
     parameterised = bool(_TAKES_PARAMETERS.search(source))
     has_siblings = any(getattr(node, "level", 0) for node in top.code)
     for node in top.definitions:
@@ -94,7 +100,7 @@ def _generates_cases(top: TopLevel, source: str) -> bool:
 def _imported_cases(
     top: TopLevel, path: Path, seen: dict[Path, set[str]], wanted: set[str]
 ) -> Iterator[str]:
-    """Which of the wanted names are cases, or classes with cases, of other local modules."""
+    """Yields the wanted names that are cases, or classes with cases, of other local modules."""
     for node in top.imports:
         level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
         for alias in node.names:
@@ -105,11 +111,14 @@ def _imported_cases(
                 yield from _case_holders(submodule, seen) & top.bases
             elif file := _local_file(path, level, module):
                 holders = _case_holders(file, seen)
-                yield from holders if name == "*" else [name] * (alias.name in holders)
+                if name == "*":
+                    yield from holders
+                elif alias.name in holders:
+                    yield name
 
 
 def _case_holders(path: Path, seen: dict[Path, set[str]]) -> set[str]:
-    """The names in a module that are cases, or classes with cases."""
+    """Returns the names in a module that are cases, or classes with cases."""
     if path not in seen:
         holders = seen[path] = set()
         with suppress(InputError):
@@ -125,7 +134,10 @@ def _case_holders(path: Path, seen: dict[Path, set[str]]) -> set[str]:
 
 
 def _local_file(importer: Path, level: int, module: str) -> Path | None:
-    """Absolute imports are looked for where a suite's are: beside it, and beside its package."""
+    """Returns the local file that an import names, or None.
+
+    Absolute imports are looked for where a suite's are: beside it, and beside its package.
+    """
     if level:
         folders = list(importer.parents)[level - 1 : level]
     else:
@@ -140,7 +152,7 @@ def _local_file(importer: Path, level: int, module: str) -> Path | None:
 
 
 def _is_debugging_aid(node: ast.stmt, cases: dict[str, str]) -> bool:
-    """Suites often end with a main block that tries one of their classes' cases."""
+    """Returns whether a statement is a main block that tries a class's case, as suites often do."""
     used = names_read([node]) if is_main_guard(node) else set()
     return any(name != owner and {name, owner} <= used for name, owner in cases.items())
 

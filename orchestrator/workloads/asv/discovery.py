@@ -46,7 +46,7 @@ def discover(
 
 
 def declared_cpus(source: str) -> Iterator[int]:
-    """The plain numbers that are assigned to `verdiff_cpus`. Only an import can show the rest."""
+    """Yields the plain numbers assigned to `verdiff_cpus`. Only an import can show other values."""
     for node in (part for each in top_level(source).statements for part in ast.walk(each)):
         match node:
             case ast.Assign(
@@ -70,7 +70,7 @@ class _Listing:
             task["setup_once"] = module.setup_once
 
     def jobs(self, taken: set[str]) -> list[AsvJob]:
-        """Leaves out the cases that are named in `taken`, and adds the others' names to it."""
+        """Returns the module's jobs, without the cases in `taken`. It adds the others to that."""
         listed, broken = self._ask()
         jobs: dict[str, AsvJob] = {}
         for name in [name for name in listed if name not in taken]:
@@ -174,7 +174,10 @@ def _why_not(found: AsvCase | None, record: EnvironmentRecord) -> CaseEnded | No
 
 
 def _unmet(text: str, record: EnvironmentRecord) -> CaseEnded | None:
-    """The name is a module's or a distribution's, so `tensorflow` covers `tensorflow-cpu`."""
+    """Returns the ending of a case whose requirement is not met, or None if it is met.
+
+    The name is a module's or a distribution's, so `tensorflow` covers `tensorflow-cpu`.
+    """
     try:
         wanted = Requirement(text)
     except InvalidRequirement:

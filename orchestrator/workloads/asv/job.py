@@ -70,7 +70,10 @@ class AsvJob(Job):
         self._cached: set[str] = set()  # the sides whose `setup_cache` has run
 
     def shares_machine(self) -> bool:
-        """asv runs one case at a time, and a suite written for it may count on that."""
+        """Returns whether the user or the suite allows other jobs meanwhile, on the CPU.
+
+        asv runs one case at a time, and a suite written for it may count on that.
+        """
         asked = self.executor.settings.lanes or self.found[self.cases[0].name].get("cpus")
         return bool(asked) and self.executor.settings.device == "cpu"
 
@@ -91,7 +94,10 @@ class AsvJob(Job):
     def _visit(
         self, round_number: int, sides: Sequence[Side], seconds: float, fresh: bool
     ) -> tuple[Visit, str | None]:
-        """With `fresh`, a setup comes before each call. Also returns why one should have."""
+        """Measures one round, with a setup before each call if `fresh`.
+
+        Returns the visit and None, or an empty visit and why each call needs its own setup.
+        """
         samples = {side: self.recorder.sample(side, round_number) for side in sides}
         visit, finish = Visit(samples=[]), Finish(do="finish", tolerance=None)
         with self.executor.workers(self.key, self._tasks(sides), self._timeout()) as workers:
@@ -123,7 +129,10 @@ class AsvJob(Job):
         return visit, None
 
     def _is_fresh(self) -> bool:
-        """All sides are measured alike, so what one of them needed holds for all."""
+        """Returns whether an earlier round set the case up before each call.
+
+        All sides are measured alike, so what one of them needed holds for all.
+        """
         sides = itertools.product((case.name for case in self.cases), self.executor.variants)
         return any(sample.setup_each_call for side in sides for sample in self.samples(*side))
 
@@ -234,7 +243,7 @@ def _watch(batch: Callable[..., float], per_call: float, seconds: float, limit: 
 def _probe_batch(
     workers: Workers, case: str, fresh: bool, at_once: bool, calls: int, watched: bool = False
 ) -> float:
-    """The same calls on each side of the case. Returns the slowest side's seconds per call."""
+    """Makes the same calls on each side, and returns the slowest side's seconds per call."""
     request = RunBatch(do="batch", calls=calls, lead_in=0, fresh=fresh, watched=watched)
     sides = [side for side in workers.working if side[0] == case]
     if at_once:
@@ -257,7 +266,10 @@ def _set_up_once(name: str, error: str) -> Notice:
 
 
 def _may_leave_garbage(samples: Sequence[Sample]) -> bool:
-    """A full collection takes as long as a round's batches, so it stops once it proves useless."""
+    """Returns whether it is still worth collecting garbage at the end of a round.
+
+    A full collection takes as long as a round's batches, so it stops once it proves useless.
+    """
     freed = [s.memory.collected for s in samples if s.memory and s.memory.collected is not None]
     return len(freed) < 2 or max(freed) > _GARBAGE_THAT_MATTERS_MB
 
@@ -274,7 +286,10 @@ class _Batches:
         self._cpu_clocks: dict[Side, tuple[float, float]] = {}  # at the start, and latest
 
     def take(self, seconds: float) -> float | None:
-        """The CPU seconds that the children used; None if they have processes of their own."""
+        """Times the batches, and returns the CPU seconds that the children used.
+
+        That is None if they have processes of their own.
+        """
         # Rounds of one length would all end on the same side of a periodic cost.
         stretch = random.uniform(0.75, 1.25)
         turns: dict[str, list[Turn]] = {}
@@ -290,19 +305,22 @@ class _Batches:
         return used if self._alone else None
 
     def _calibrate(self, case: str, seconds: float) -> list[Turn]:
-        """Grow the batch until it is long enough, and return the turns still to take."""
+        """Grows the batch until it is long enough, and returns the turns still to take."""
         turn, can_lead_in = Turn(1), not self._fresh
         while speeds := self._turn(case, turn):
             calls = turn.calls
             plan = plan_from_speed(speeds, seconds * _FIRST_ROUND_STRETCH, can_lead_in)
             if plan.calls <= 1.5 * calls and bool(plan.lead_in) <= bool(turn.lead_in):
-                settled = replace(plan, calls=calls, lead_in=plan.lead_in * bool(turn.lead_in))
+                settled = replace(plan, calls=calls, lead_in=plan.lead_in if turn.lead_in else 0)
                 return self._rest_of_first_round(case, settled)
             turn = plan.turn() if plan.calls <= 30 * calls else Turn(30 * calls)
         return []
 
     def _rest_of_first_round(self, case: str, plan: BatchPlan) -> list[Turn]:
-        """The first calls may be several times slower than the rest, and leave it too short."""
+        """Takes a few turns, and returns the rest, which are more if the calls became faster.
+
+        The first calls may be several times slower than the rest, and leave the round too short.
+        """
         trial = min(plan.batches - 1, _TURNS_OF_TRIAL)
         speeds = [self._turn(case, plan.turn()) for _ in range(trial)]
         fastest = min(map(statistics.fmean, filter(None, speeds)), default=math.inf)
@@ -310,7 +328,7 @@ class _Batches:
         return [plan.turn() for _ in range(min(batches, 5 * plan.batches) - 1 - trial)]
 
     def _turn(self, case: str, turn: Turn) -> list[float]:
-        """One batch for each side of the case. Returns their seconds per call."""
+        """Has each side of the case run one batch, and returns their seconds per call."""
         speeds, calls = [], turn.calls
         request = RunBatch(
             do="batch", calls=calls, lead_in=turn.lead_in, fresh=self._fresh, watched=False

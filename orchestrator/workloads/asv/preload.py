@@ -16,7 +16,10 @@ from orchestrator.sources.top_level import parse
 def shared_preloads(
     modules: Sequence[Workload], variants: Mapping[str, Variant[Environment]]
 ) -> dict[Path, tuple[str, ...]]:
-    """Modules that use the same libraries share their parents."""
+    """Returns what to import in the parent of each module, by the module's path.
+
+    Modules that use the same libraries share their parents.
+    """
     imports = {}
     for module in modules:
         copies = {each.path: each for each in module.by_variant(variants).values()}
@@ -30,7 +33,7 @@ def shared_preloads(
 
 
 def leading_imports(file: Workload) -> list[str]:
-    """Libraries imported, here or through sibling modules, before anything else is done.
+    """Returns the libraries that a file, with its siblings, imports before it does anything else.
 
     What comes after `os.environ[...] = ...`, say, must be imported after it, in the child.
     """
@@ -46,7 +49,7 @@ class _Walk:
         self._seen: set[Path] = set()
 
     def follow(self, path: Path) -> bool:
-        """Whether what is imported after this module may still be preloaded."""
+        """Notes a module's imports, and returns whether later ones may still be preloaded."""
         if path in self._seen or not path.is_file():
             return True
         self._seen.add(path)

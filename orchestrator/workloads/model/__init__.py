@@ -36,7 +36,7 @@ _UNLOADED = CaseEnded("skipped", "The model does not load here.")
 
 @dataclass
 class SavedModel(AsvModule):
-    """Its own file stands beside the model, under the model's name with `.py` added."""
+    """A saved model. Its generated module stands beside it, under its name with `.py` added."""
 
     precedence = 0
     suffixes = tuple(_FORMATS)
@@ -99,7 +99,7 @@ class SavedModel(AsvModule):
         return Path(os.path.normpath(self.package / self.inputs)) if self.inputs else None
 
     def _ask_for_inputs(self, executor: Executor) -> tuple[list[ModelInput] | None, list[str]]:
-        """Returns those of the first side that loads the model, and the sides that do not."""
+        """Returns the model's inputs, by the first side that loads it, and the sides that fail."""
         tasks: dict[Side, AsvTask] = {
             (self.name, env): {**side.task(), "runner": "model"}
             for env, side in self.by_variant(executor.variants).items()
@@ -152,7 +152,7 @@ def _files_of(path: Path) -> list[Path]:
 
 
 def _digest(path: Path) -> str:
-    """So that a run is not resumed with another model."""
+    """Returns a digest of the model's files, so that a run is not resumed with another model."""
     whole = hashlib.sha256()
     for each in _files_of(path):
         with each.open("rb") as file:

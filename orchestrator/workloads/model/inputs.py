@@ -55,7 +55,7 @@ def planned_inputs(
 
 
 def read_shapes(texts: Sequence[str]) -> dict[str, list[int]]:
-    """By the input's name, which is empty if none was given."""
+    """Returns the shapes of `--shape` by the input's name, which is empty if none was given."""
     shapes = {}
     for text in texts:
         name, _, sizes = text.rpartition("=")
@@ -69,7 +69,7 @@ def read_shapes(texts: Sequence[str]) -> dict[str, list[int]]:
 
 
 def arrays_in(file: Path) -> dict[str, tuple[int, ...]]:
-    """The shape of each."""
+    """Returns the shape of each array in an .npz file."""
     try:
         with zipfile.ZipFile(file), np.load(file) as arrays:
             return {key: arrays[key].shape for key in arrays}

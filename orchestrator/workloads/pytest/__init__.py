@@ -38,7 +38,7 @@ if __name__ == "__main__":
 
 @dataclass
 class PytestSuite(Workload):
-    """Its own file stands beside the tests, and `home` is the project's folder."""
+    """A suite of tests. Its generated file stands beside them, and `home` is the project."""
 
     precedence = 30
     runner = "pytest"
@@ -55,7 +55,10 @@ class PytestSuite(Workload):
 
     @classmethod
     def detects_folder(cls, folder: Path) -> bool:
-        """A project may have its own pattern for the files' names, so their content counts too."""
+        """Returns whether the folder holds tests.
+
+        A project may have its own pattern for the files' names, so their content counts too.
+        """
         files = python_files(folder)
         return any(map(_is_named_like_tests, files)) or any(map(_defines_tests, files))
 
@@ -77,7 +80,8 @@ class PytestSuite(Workload):
         for suite in workloads:
             job = SuiteJob(suite, taken, suite.permitted, executor, recorder)
             taken.update(case.name for case in job.cases)
-            yield from [job] * bool(job.cases)
+            if job.cases:
+                yield job
         if not taken:
             raise InputError(
                 f"pytest finds no tests in {workloads[0].named_path.name}.",

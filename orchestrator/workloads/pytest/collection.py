@@ -41,7 +41,7 @@ class CollectedTest:
 def collect(
     suite: Workload, folders: WorkingFolders, executor: Executor, recorder: Recorder
 ) -> list[CollectedTest]:
-    """In the order of the last side, whose names they have."""
+    """Returns the tests of all sides, with the order and the names that the last side gives."""
     tasks = {
         (suite.name, env): PytestTask(**folders.task(env), tests=None, imports=[], exit_index=None)
         for env in executor.variants
@@ -107,7 +107,11 @@ def _matched(
     folders: WorkingFolders,
     recorder: Recorder,
 ) -> list[CollectedTest]:
-    """By node id. Failing that by content, which finds a test that was renamed or moved."""
+    """Returns the tests, matched between the sides by node id, or failing that by content.
+
+    The content finds a test that was renamed or moved. `shown` holds the name of each test's case,
+    by its side and node id.
+    """
     tests: dict[str, CollectedTest] = {}
     contents: dict[str, str] = {}  # by the same names
     for env, items in listed.items():
@@ -134,7 +138,7 @@ def _function(folders: WorkingFolders, env: str, item: ListedTest) -> _Function 
 
 @functools.lru_cache(maxsize=4)
 def _functions_in(source: str) -> dict[int, _Function]:
-    """By the line of the `def`, and by that of each decorator."""
+    """Returns a file's functions by the line of their `def`, and by that of each decorator."""
     nodes = ast.walk(parse(source) or ast.Module([], []))
     functions = (node for node in nodes if isinstance(node, _Function))
     return {part.lineno: each for each in functions for part in (each, *each.decorator_list)}

@@ -35,7 +35,7 @@ class SuiteJob(Job):
         executor: Executor,
         recorder: Recorder,
     ) -> None:
-        """The tests named in `taken` are another job's.
+        """Collects the suite's tests. Those named in `taken` are another job's.
 
         Besides its cases, only tests that match `permitted` are run for those that need them.
         """
@@ -95,7 +95,7 @@ class SuiteJob(Job):
         )
 
     def _to_run(self, names: Collection[str], dependent: Iterable[str] = ()) -> list[CollectedTest]:
-        """Those tests, and all before the last that depends on others."""
+        """Returns the named tests, and all before the last of them that depends on others."""
         needy = {*dependent, *self._dependent.intersection(names)}
         last = max((n for n, test in enumerate(self._tests) if test.case.name in needy), default=0)
         return [
@@ -109,7 +109,7 @@ class SuiteJob(Job):
         return any(sample.halt and sample.halt.kind != "exception" for sample in samples)
 
     def _with_predecessors(self, tests: Sequence[CollectedTest]) -> set[str]:
-        """The names of those that no test was left out before."""
+        """Returns the names of the tests before which no other test was left out."""
         chosen, found = {test.case.name for test in tests}, set()
         for test in self._tests:
             if test.case.name in chosen:
@@ -119,7 +119,7 @@ class SuiteJob(Job):
         return found
 
     def _is_doubtful(self, samples: Sequence[Sample], in_company: bool, sliced: bool) -> bool:
-        """Whether its result may be due to chance, to the turns, or to the tests left out."""
+        """Returns whether a result may be due to chance, to the turns, or to the tests left out."""
         if any(sample.halt and sample.halt.kind != "exception" for sample in samples):
             return sliced or not in_company
         if failed := [sample for sample in samples if sample.status == "failed"]:
@@ -127,7 +127,10 @@ class SuiteJob(Job):
         return not in_company and any(map(self._did_other_work, samples))
 
     def _did_other_work(self, sample: Sample) -> bool:
-        """As when it is now the first to import something, or to fill a cache."""
+        """Returns whether a test's CPU time was far from its usual.
+
+        That happens when it is now the first to import something, or to fill a cache.
+        """
         earlier = [each for each in self.samples(sample.case, sample.env) if each.regions]
         if not earlier or not sample.regions:
             return bool(earlier)
@@ -138,7 +141,10 @@ class SuiteJob(Job):
     def _run(
         self, tests: list[CollectedTest], envs: Sequence[str], round_number: int, sliced: bool
     ) -> dict[Side, Sample]:
-        """A test that ends its process costs another session, for the tests after it."""
+        """Runs the tests on every side, and returns their samples.
+
+        A test that ends its process costs another session, for the tests after it.
+        """
         samples: dict[Side, Sample] = {}
         while tests:
             session = PytestSession(self, self._folders, tests, envs, sliced and self._chances > 0)
@@ -151,7 +157,10 @@ class SuiteJob(Job):
         return samples
 
     def _excuse_shared_failures(self, by_test: Sequence[Sequence[Sample]]) -> None:
-        """A test that fails everywhere says nothing of the difference, unless all do."""
+        """Turns the tests that fail on every side into skips, unless all tests do.
+
+        Such a test says nothing of the difference between the sides.
+        """
         failing = [each for each in by_test if all(s.status == "failed" for s in each)]
         if not failing or len(failing) == len(self.cases):
             return

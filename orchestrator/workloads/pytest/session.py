@@ -29,7 +29,7 @@ _NEVER_CALLED = CaseEnded("skipped", "It never calls its benchmark fixture.")
 
 
 class _Execution(Execution):
-    """Its time limit is for each region, and it keeps each test's outcome and lines apart."""
+    """One side's session. Its time limit is per region, and it keeps each test's results apart."""
 
     def __init__(
         self, child: Child, regions: list[Region], pace: slicing.Pace | None, sampler: Sampler
@@ -131,7 +131,10 @@ class PytestSession:
         return [each for each in self._job.samples(test.case.name, env) if each.status == "ok"]
 
     def _pace(self, env: str) -> slicing.Pace:
-        """Fixtures are shared, so any test may be the one that sets up the dearest."""
+        """Returns how long each region is expected to take on one side.
+
+        Fixtures are shared, so any test may be the one that sets up the dearest.
+        """
         earlier = [self._earlier(test, env)[:1] for test in self._tests]
         dearest = max((s.regions[_FIXTURES].wall for each in earlier for s in each), default=0.0)
         whole = Sample(case="", env=env, round=0)
@@ -193,7 +196,10 @@ def ids_on(env: str, tests: Sequence[CollectedTest]) -> list[str | None]:
 def _fill(
     sample: Sample, regions: Mapping[int, RegionSample], position: int, outcome: Outcome
 ) -> None:
-    """Memory is over the start of the call, so that no test is blamed for those before it."""
+    """Gives a test's sample its times per call, its memory and its result.
+
+    Memory is over the start of the call, so that no test is blamed for those before it.
+    """
     fixtures, call = (regions[3 * position + part] for part in (_FIXTURES, _CALL))
     calls = outcome.get("calls", 1)
     times = {name: getattr(call, name) / calls for name in ("wall", "cpu", "queued", "idle")}
@@ -211,7 +217,10 @@ def _fill(
 
 
 def _per_call(sampled: SampledLines, calls: int) -> SampledLines:
-    """As the only statement of its case. A thousand tests share the run's file, so little stays."""
+    """Returns a test's sampled lines per call, as the only statement of its case.
+
+    A thousand tests share the run's file, so little else is kept.
+    """
     seconds = sum(sampled.watched.values())
     files = {place.file for each in sampled.lines for place in each.path}
     for each in sampled.lines:

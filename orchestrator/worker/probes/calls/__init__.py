@@ -47,7 +47,7 @@ class _Hook:
         return value
 
     def __reduce__(self) -> Any:
-        """In another process, a function that was pickled by value gets a hook that is idle."""
+        """Pickles as an idle hook, for a function that is sent by value to another process."""
         return eval, ("lambda event, value: value", {})
 
 
@@ -100,7 +100,7 @@ class _CallsProbe(Probe):
             self._note_import(package)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        """Finds no module. The last search for a package is the one that loads it."""
+        """Notes an import, and finds no module. The last search for a package loads it."""
         if "." not in name:
             self._note_import(name)
 

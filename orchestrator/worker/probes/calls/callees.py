@@ -14,7 +14,10 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 
 
 def token_of(callee: Any) -> object:
-    """Returns what is the same for callees that are, or None. It keeps no instance alive."""
+    """Returns an object that equivalent callees share, or None if there is no such object.
+
+    It keeps no instance alive.
+    """
     kind = type(callee)
     if kind is types.MethodType:
         return token_of(callee.__func__)
@@ -27,7 +30,7 @@ def token_of(callee: Any) -> object:
 
 
 def described(callee: Any, arguments: Arguments, namer: Namer) -> Dict[str, Any]:
-    """Returns a `model.calls.Callee`."""
+    """Returns the functions that a call reaches, as the JSON of a `model.calls.Callee`."""
     reached = []
     for function, omitted in _reached(callee, arguments, _LONGEST_CHAIN):
         code = getattr(function, "__code__", None)
@@ -70,7 +73,7 @@ def _reached(callee: Any, arguments: Arguments, depth: int) -> Iterator[Any]:
 
 
 def _constructors(made: type, arguments: Arguments, depth: int) -> Iterator[Any]:
-    """A constructor hands its `**keywords` on to that of its base class."""
+    """Yields the constructors that a call reaches. Each hands its `**keywords` to its base's."""
     for base in made.__mro__[:-1]:
         found = list(_reached(vars(base).get("__init__"), arguments, depth))
         yield from found

@@ -103,7 +103,7 @@ class _Profile(Probe):
         return lines[position] if 0 <= position < len(lines) else 0
 
     def _line_beside(self, child: children.Child) -> int:
-        """The statement that ran for the longest while the process did."""
+        """Returns the line of the statement that overlapped a child process for the longest."""
         longest = max(
             self._stretches, key=lambda s: min(s[1], child.ended) - max(s[0], child.began)
         )

@@ -39,7 +39,7 @@ except ImportError:
 
 
 class Entry(NamedTuple):
-    """As cProfile's own."""
+    """One function's totals, with the same fields as an entry of cProfile's."""
 
     code: Any
     callcount: int
@@ -57,7 +57,7 @@ class Child(NamedTuple):
 
 
 def follow(recorder: Recorder, scratch: str, focus: Optional[Focus] = None) -> str:
-    """Returns the folder for `finished`."""
+    """Has child processes record their profiles, and returns the folder to give `finished`."""
     folder = os.path.join(scratch, f"verdiff-children-{os.getpid()}")
     os.mkdir(folder)
     with open(os.path.join(folder, "sitecustomize.py"), "w", encoding="utf-8") as file:

@@ -37,7 +37,7 @@ class Functions:
         return self._by_name[name]
 
     def of(self, code: Any) -> Optional[int]:
-        """None for the worker's own code."""
+        """Returns the number of the code's function, or None for the worker's own code."""
         if id(code) not in self._by_code:
             filename = getattr(code, "co_filename", "")
             index = None
@@ -65,7 +65,10 @@ class Graph:
         return sum(row[2] for row in self.tallies.values())
 
     def add_main(self, recording: Recording, root: int, runs_code: bool) -> None:
-        """`runs_code`: the root is a statement, whose own time is part of the case."""
+        """Adds the main thread's recording below the root.
+
+        With `runs_code` the root is a statement, whose own time is part of the case.
+        """
         self.watched += recording.seconds
         own = 0.0
         if recording.entries is not None:
@@ -85,12 +88,15 @@ class Graph:
         self._close(root, 0.0)
 
     def add_line(self, entries: List[Any], seconds: float, root: int) -> None:
-        """What the entries leave of the `seconds` is the line's own, such as its operators."""
+        """Adds the recording of one line below the root.
+
+        What the entries leave of the `seconds` is the line's own, such as its operators.
+        """
         self._add_first_calls(entries, root, native=True)
         self._close(root, max(0.0, seconds - sum(entry.inlinetime for entry in entries)))
 
     def _add_first_calls(self, entries: List[Any], root: int, native: bool) -> None:
-        """They are those that no recorded function made."""
+        """Adds the entries, and gives the root the calls that no recorded function made."""
         self._add_entries(entries, root)
         uncalled = {i: list(row) for i, row in self.tallies.items() if i not in self.roots}
         for (_, callee), row in self.edges.items():
@@ -100,7 +106,10 @@ class Graph:
                 _add(self.edges, (root, index), [calls, calls, own, max(own, total)])
 
     def move_to_collector(self, pauses: Iterable[Tuple[CodeType, float]], root: int) -> None:
-        """A collection strikes whichever function allocates next, which is not its cause."""
+        """Moves the time of garbage collections to a function of their own.
+
+        A collection strikes whichever function allocates next, which is not its cause.
+        """
         for code, seconds in pauses:
             victim = self._victim(self.functions.of(code), seconds * _CLOCK_SLACK)
             if victim is None:
@@ -181,7 +190,10 @@ class Graph:
         self.tallies[root] = [1, 1, own, own + below]
 
     def _victim(self, running: Optional[int], seconds: float) -> Optional[int]:
-        """The Python function that was running, or a C function that it was calling."""
+        """Returns the function that was charged for a pause, or None if none took that long.
+
+        It is the Python function that was running, or a C function that this was calling.
+        """
         if running is None or running in self.roots:
             return None
         suspects = [running] + [
@@ -204,7 +216,7 @@ class Stalls:
         self._history: Dict[int, Tuple[Any, List[Tuple[int, float]]]] = {}
 
     def note(self, entries: List[Any]) -> None:
-        """`entries` are cProfile's, over all the batches so far."""
+        """Notes the end of a batch. `entries` are cProfile's, over all the batches so far."""
         self.batches += 1
         for entry in entries:
             _, sums = self._history.setdefault(id(entry.code), (entry.code, [(0, 0.0)]))
@@ -227,7 +239,7 @@ class Stalls:
 
 
 def _outermost_seconds(entries: List[Any]) -> float:
-    """In the calls made by frames that were already running."""
+    """Returns the seconds in the calls made by frames that were already running."""
     calls = [call for e in entries if e.code is anchor.__code__ for call in e.calls or ()]
     return float(sum(call.totaltime for call in calls if call.code is not anchor.__code__))
 

@@ -55,7 +55,7 @@ class LineRecorder:
         self.recording = False
 
     def start_in_child(self) -> None:
-        """A process that the line itself forks runs other lines."""
+        """Starts anew in a child process, outside the line even if the line itself forked it."""
         self.calls.listen(False)
         self.calls.others, self._since, self._seconds = {}, {}, 0.0
         self.recording = True
@@ -70,7 +70,10 @@ class LineRecorder:
         sys.settrace(self._on_call)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
-        """It runs for every call of the libraries too, so those return first."""
+        """Decides whether to listen as a frame begins, and returns that frame's trace function.
+
+        It runs for every call of the libraries too, so those return first.
+        """
         code = frame.f_code
         if self._is_users.get(code.co_filename) is False:
             return None

@@ -82,7 +82,10 @@ def _section(
 def _sources(
     functions: Functions, graphs: List[Graph], numbers: Dict[int, int]
 ) -> List[Dict[str, Any]]:
-    """Costliest first. What is cheap here may be a cause on the other side, so many stay."""
+    """Returns the source of as many functions as fit, costliest first.
+
+    What is cheap here may be a cause on the other side, so many stay.
+    """
     seconds: Dict[int, float] = {}
     for graph in graphs:
         for index, row in graph.tallies.items():
@@ -102,12 +105,12 @@ def _sources(
 
 
 def _whole(row: Row) -> List[int]:
-    """Counts, and seconds as nanoseconds."""
+    """Returns a row as integers, with its seconds in nanoseconds."""
     return [max(0, round(value)) for value in (row[0], row[1], row[2] * 1e9, row[3] * 1e9)]
 
 
 def _count(calls: Iterable[Tuple[Name, int]]) -> Dict[str, int]:
-    """Every counter if any of TensorFlow ran, and none otherwise.
+    """Returns every counter if any of TensorFlow ran, and none otherwise.
 
     Nothing is patched, so counting costs nothing and cannot change what runs.
     """

@@ -32,7 +32,7 @@ _SLOWEST_BYTECODE = 2.0
 
 
 class Recording(NamedTuple):
-    """Of the main thread."""
+    """What was recorded of the main thread."""
 
     entries: Optional[List[Any]]  # cProfile's; None if another profiler displaced it
     seconds: float  # by the wall clock
@@ -51,7 +51,10 @@ def anchor(depth: int) -> None:
 
 
 def _anchor_depth() -> int:
-    """Each running frame, and a C function that it is calling, may return and drop a level."""
+    """Returns how many levels of the anchor the present stack needs.
+
+    Each running frame, and a C function that it is calling, may return and drop a level.
+    """
     frames = 0
     frame: Optional[FrameType] = sys._getframe()
     while frame:
@@ -60,7 +63,7 @@ def _anchor_depth() -> int:
 
 
 class CallRecorder:
-    """Up to Python 3.11, where a profiler is installed by the thread that it watches."""
+    """Records calls up to Python 3.11, where each thread installs its own profiler."""
 
     def __init__(self) -> None:
         self.main: Any = Profiler()
@@ -89,7 +92,10 @@ class CallRecorder:
         self._enable(_anchor_depth())
 
     def stop(self, keep_busy_threads: bool = False) -> None:
-        """cProfile cannot take up a call that is under way, so a busy thread is best left alone."""
+        """Stops recording, but with `keep_busy_threads` not on other threads that are at work.
+
+        cProfile cannot take up a call that is under way, so a busy thread is best left alone.
+        """
         self._disable()
         if self.trace:
             sys.settrace(None)
@@ -116,12 +122,12 @@ class CallRecorder:
         self.listen(True)
 
     def listen(self, on: bool) -> None:
-        """To the calling thread, as one of the others."""
+        """Starts or stops recording the calling thread, as one of the other threads."""
         profiler = self._this_thread()
         profiler.enable() if on else profiler.disable()
 
     def take_all_threads(self) -> Tuple[List[Any], float]:
-        """Their entries, and the seconds that those were to cover, where that is known."""
+        """Returns the other threads' entries, and 0 for their seconds, which are not known here."""
         self.keep_threads(set())
         return [entry for ident in list(self.others) for entry in self.take_thread(ident)], 0.0
 
@@ -157,7 +163,10 @@ class CallRecorder:
         profiler.disable()
 
     def _follow_native_threads(self, registry: Any) -> None:
-        """TensorFlow's own threads enter Python through this one method, and inherit no hook."""
+        """Records TensorFlow's own threads, which inherit no hook.
+
+        They all enter Python through the registry's `__call__`.
+        """
         original = registry.__call__
 
         def choose(instance: Any) -> Callable[..., Any]:
@@ -198,7 +207,10 @@ class _PerThread(threading.local):
 
 
 class MonitoringRecorder(CallRecorder):
-    """From Python 3.12, where cProfile hears every thread and would put them all on one stack."""
+    """Records calls from Python 3.12 on, with a profiler for each thread.
+
+    There cProfile hears every thread, and would put them all on one stack.
+    """
 
     _TOOL = 4  # not cProfile's own slot, which the watched code may want
     _EVENTS = (
@@ -271,7 +283,10 @@ def create_recorder() -> CallRecorder:
 
 
 def measure_overhead(recorder: CallRecorder) -> Dict[str, float]:
-    """Nanoseconds a call, by who is charged for them."""
+    """Returns the nanoseconds that profiling adds to a call, by who is charged for them.
+
+    The key "bytecode" holds the factor by which it slows code that makes no calls.
+    """
     overhead = {"bytecode": _bytecode_factor(recorder)}
     for kind, loop in (("python", _call_python), ("native", _call_native)):
         trials = [_trial(recorder, loop) for _ in range(_TRIALS)]
@@ -303,7 +318,7 @@ def _call_nothing() -> float:
 
 
 def _bytecode_factor(recorder: CallRecorder) -> float:
-    """Python 3.11 above all runs its bytecode more slowly while a profiler is installed."""
+    """Returns how many times slower bytecode runs under a profiler, as in Python 3.11 above all."""
     plain = min(_call_nothing() for _ in range(_WARM_UP + _TRIALS))
     recorder.start()
     profiled = min(_call_nothing() for _ in range(_TRIALS))

@@ -21,7 +21,10 @@ _SIGNATURE_END = re.compile(r":\s*(?:#.*)?$")
 
 
 def function_source(code: CodeType) -> List[Tuple[int, str]]:
-    """Runs of lines with the number of the first of each. A long docstring is left out."""
+    """Returns a function's text in runs of lines, each with the number of its first line.
+
+    A docstring of several lines is left out.
+    """
     lines = linecache.getlines(source_file(code.co_filename))
     first = code.co_firstlineno - 1
     if code.co_name == "<module>" or not 0 <= first < len(lines):
@@ -33,7 +36,7 @@ def function_source(code: CodeType) -> List[Tuple[int, str]]:
 
 
 def is_public(code: CodeType) -> bool:
-    """Whether its file is the standard library's, or was installed from an index or by conda.
+    """Returns whether the code is the standard library's, or came from an index or from conda.
 
     Anything else may be the user's: an editable install, a folder on `sys.path`, a local build.
     """
@@ -49,7 +52,10 @@ def is_public(code: CodeType) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _installed(site: str) -> Tuple[Set[str], Set[str]]:
-    """The files of public distributions, and of the others. One that lists none gives its name."""
+    """Returns the files of the public distributions in a folder, and those of the others.
+
+    A distribution that lists no files gives its name instead.
+    """
     public: Set[str] = set()
     local: Set[str] = set()
     for folder in glob.glob(os.path.join(glob.escape(site), "*.dist-info")):
@@ -70,7 +76,10 @@ def _lines(folder: str, name: str) -> List[str]:
 
 
 def checksum(code: Optional[CodeType]) -> int:
-    """Of what the code does, wherever it stands. Strings are left out: one is the docstring."""
+    """Returns a checksum of what the code does, which does not depend on where it stands.
+
+    Strings are left out, since one of them is the docstring.
+    """
     if code is None:
         return 0
     numbers = [const for const in code.co_consts if isinstance(const, (int, float))]
@@ -90,7 +99,10 @@ def _indent(line: str) -> int:
 
 
 def _end(lines: List[str], first: int, last_with_code: int) -> int:
-    """Closing brackets and the like may follow the last line that has bytecode."""
+    """Returns the index of the line after a function's last.
+
+    Closing brackets and the like may follow the last line that has bytecode.
+    """
     end = min(last_with_code, len(lines))
     for index in range(end, len(lines)):
         if lines[index].strip():
@@ -101,7 +113,7 @@ def _end(lines: List[str], first: int, last_with_code: int) -> int:
 
 
 def _docstring(lines: List[str], first: int, end: int) -> Tuple[int, int]:
-    """The span of a docstring of several lines; an empty one at `first` if there is none."""
+    """Returns the span of a docstring of several lines, or else an empty span at `first`."""
     header = next((i for i in range(first, end) if _DEFINITION.match(lines[i])), end)
     start = next((i + 1 for i in range(header, end) if _SIGNATURE_END.search(lines[i])), end)
     opening = _DOCSTRING.match(lines[start]) if start < end else None

@@ -65,7 +65,7 @@ class _Hook:
         return value
 
     def __reduce__(self) -> Any:
-        """In another process, a function that was pickled by value gets a hook that is idle."""
+        """Pickles as an idle hook, for a function that is sent by value to another process."""
         return eval, ("lambda number, value: value", {})
 
 
@@ -165,14 +165,19 @@ class ValuesProbe(Probe):
         described = snapshot.described()
         if described:
             structured = snapshot.size > 1 or len(described["returned"]["leaves"]) > 1
-            cost = _COST_OF_A_STRUCTURE * structured + snapshot.size // _ELEMENTS_FOR_ONE
+            cost = snapshot.size // _ELEMENTS_FOR_ONE
+            if structured:
+                cost += _COST_OF_A_STRUCTURE
             watch.spent += cost
             self._spent += cost + 1
             watch.blind = was_blind or described["partial"]
             self._event(self._tick, site, passes, 0, described)
 
     def _add_to_sums(self, watch: _Watch, value: Any) -> None:
-        """So that one odd pass of a long loop still shows, if its value is a number or text."""
+        """Adds a pass that is not described to the site's sums, if it is a number or text.
+
+        One odd pass of a long loop then still shows.
+        """
         watch.gap, watch.last = watch.gap or self._tick, self._tick
         kind = type(value)
         if kind is str and not os.path.isabs(value):
@@ -213,7 +218,10 @@ class ValuesProbe(Probe):
 
 
 def _zero(value: Any) -> None:
-    """What `numpy.empty` holds is arbitrary, and may be the same each time on one side."""
+    """Fills a new numpy array of numbers with zeros.
+
+    What `numpy.empty` holds is arbitrary, and may be the same each time on one side.
+    """
     numpy = sys.modules.get("numpy")
     fresh = numpy and type(value) is numpy.ndarray and value.flags.owndata
     if fresh and value.dtype.kind in "biufc":

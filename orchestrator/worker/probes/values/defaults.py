@@ -11,13 +11,19 @@ _FUNCTIONS = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionT
 
 
 def has_signature(callee: Any) -> bool:
-    """Asking any other callable object for its signature could run its `__getattr__`."""
+    """Returns whether the callee is a function, a method or a class.
+
+    Asking any other callable object for its signature could run its `__getattr__`.
+    """
     kind = type(callee)
     return issubclass(kind, _FUNCTIONS) or kind.__name__ == "_ArrayFunctionDispatcher"
 
 
 def left_out(callee: Any, positional: Optional[int]) -> Dict[str, str]:
-    """Whatever is not given by position. `positional` is None for a call with `*arguments`."""
+    """Returns the default of each parameter that is not given by position.
+
+    `positional` is None for a call with `*arguments`.
+    """
     found: Dict[str, str] = {}
     named = set()
     for parameters in _parameter_lists(callee):
@@ -31,7 +37,10 @@ def left_out(callee: Any, positional: Optional[int]) -> Dict[str, str]:
 
 
 def _parameter_lists(callee: Any) -> Iterator[Iterable[inspect.Parameter]]:
-    """A constructor hands its `**keywords` on to that of its base class."""
+    """Yields the parameters of each function that gets the call's keywords.
+
+    A constructor hands its `**keywords` on to that of its base class.
+    """
     bases = callee.__mro__[:-1] if isinstance(callee, type) else ()
     constructors = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
     for function in constructors or [callee]:
@@ -45,7 +54,10 @@ def _parameter_lists(callee: Any) -> Iterator[Iterable[inspect.Parameter]]:
 
 
 def _spelt(default: Any) -> str:
-    """In angle brackets unless it is a literal. Never an address, which would always differ."""
+    """Returns a default as text, in angle brackets unless it is a short literal.
+
+    The text never holds an address, which would always differ.
+    """
     items = default if type(default) in (tuple, list) else [default]
     if all(type(item) in _LITERALS for item in items) and len(repr(default)) <= _LONGEST:
         return repr(default)

@@ -43,7 +43,7 @@ class Program:
         self.statements: Dict[str, Dict[int, int]] = {}  # by path and then by first line
 
     def rewrite(self, tree: ast.Module, path: str, file: str) -> None:
-        """`file` names it alike on every side."""
+        """Puts the hooks into a file's tree. `file` names it alike on every side."""
         _Rewriter(self, tree, file, self.statements.setdefault(path, {})).run()
 
     def statement_at(self, path: str, line: int) -> Optional[int]:
@@ -60,7 +60,10 @@ class _Scope:
         self.control: List[Input] = [f"call of {self.called}", f"jumps in {name}"]
 
     def variable(self, name: str) -> str:
-        """Globals, attributes and functions of one name are one variable, in whatever file."""
+        """Returns the variable that a name stands for in this scope.
+
+        Globals, attributes and functions of one name are one variable, in whatever file.
+        """
         if name in self.local:
             return f"{self.name}:{name}"
         return self.outer.variable(name) if self.outer else name
@@ -126,7 +129,10 @@ class _Rewriter:
         return [node, *map(ast.fix_missing_locations, after)]
 
     def _parts(self, node: Any, site: int) -> None:
-        """A statement's own expressions feed what it assigns, and govern its blocks."""
+        """Rewrites a statement's expressions and blocks.
+
+        A statement's own expressions feed what it assigns, and govern its blocks.
+        """
         inputs = self._program.sites[site]["inputs"]
         clauses = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
         blocks = [
@@ -153,7 +159,7 @@ class _Rewriter:
         self._scope.control.pop()
 
     def _function(self, node: Any) -> List[Input]:
-        """Returns the inputs of a lambda."""
+        """Rewrites a function's body. Returns the inputs of a lambda, and none for a `def`."""
         if not self._enters_functions:
             return []
         outer, outer_class = self._scope, self._class
@@ -254,7 +260,7 @@ class _Rewriter:
         return [node.attr] if isinstance(node, ast.Attribute) else []
 
     def _changed(self, name: str, statement: int, place: ast.AST) -> ast.expr:
-        """Reads a variable that a statement may have changed in place."""
+        """Returns a watched read of a variable that a statement may have changed in place."""
         node = ast.copy_location(ast.Name(id=name, ctx=ast.Load()), place)
         site = self._site(node, name, [statement, self._scope.variable(name)])
         self._flow(self._scope.variable(name), [site])
@@ -271,7 +277,7 @@ class _Rewriter:
             self._change(_variables(target), inputs)
 
     def _change(self, chain: List[str], inputs: List[Input]) -> None:
-        """`chain` is a variable and the attributes that follow it."""
+        """Notes that `inputs` flow into `chain`: a variable and the attributes that follow it."""
         if chain and chain[0] not in self._modules:
             for variable in (self._scope.variable(chain[0]), *chain[1:]):
                 self._flow(variable, inputs)
@@ -309,7 +315,7 @@ class _Rewriter:
 
 
 def _is_ours(node: Any) -> bool:
-    """What the runner put there: a call or an assignment."""
+    """Returns whether the node is a call or an assignment that the runner put there."""
     if isinstance(node, ast.Expr):
         node = node.value
     node = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "func", node)
@@ -321,7 +327,7 @@ def _root(node: Any) -> str:
 
 
 def _variables(node: Any) -> List[str]:
-    """For `self.rows[0].total`: self, rows and total."""
+    """Returns the names along a chain: self, rows and total for `self.rows[0].total`."""
     if isinstance(node, ast.Name):
         return [node.id]
     chain = _variables(node.value) if isinstance(node, (ast.Attribute, ast.Subscript)) else []
@@ -329,7 +335,7 @@ def _variables(node: Any) -> List[str]:
 
 
 def _may_change(node: ast.stmt) -> Iterator[str]:
-    """The variables that it may leave changed without any expression giving the new value."""
+    """Yields the variables that a statement may change with no expression giving the new value."""
     if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
         yield node.target.id
     elif isinstance(node, (ast.Assign, ast.AugAssign)):
@@ -350,7 +356,7 @@ def _assigned(function: ast.AST) -> Set[str]:
 
 
 def _label(node: Any) -> str:
-    """The expression in outline. It has names only: a literal may be a secret."""
+    """Returns an expression in outline, with names only, since a literal may be a secret."""
     if isinstance(node, ast.Name):
         return node.id
     if isinstance(node, ast.Attribute):

@@ -28,7 +28,7 @@ class Snapshot:
         self._plain = self._read(value, 0)
 
     def described(self) -> Optional[Dict[str, Any]]:
-        """None for a value of which nothing could be read."""
+        """Returns the value's description as JSON data, or None if nothing could be read."""
         if self._plain is _UNREAD:
             return None
         returned = outputs.describe(self._plain) or {
