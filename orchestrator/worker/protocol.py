@@ -13,7 +13,7 @@ A conversation goes like this:
 A `Failure` may take the place of any reply of a child.
 """
 
-from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence, Tuple, Union
+from typing import TYPE_CHECKING, Any
 
 if not TYPE_CHECKING:
 
@@ -28,9 +28,10 @@ if not TYPE_CHECKING:
         def __getitem__(self, arguments):
             return Any
 
-    Literal = NotRequired = _AnyType()
+    # The real generic types are slow to subscript, and every worker would pay for that.
+    Dict = List = Literal = NotRequired = Optional = Sequence = Tuple = Union = _AnyType()
 else:
-    from typing import Literal, NotRequired, TypedDict
+    from typing import Dict, List, Literal, NotRequired, Optional, Sequence, Tuple, TypedDict, Union
 
 Json = Any  # free-form data, which a pydantic model validates on arrival
 
