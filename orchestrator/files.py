@@ -15,7 +15,7 @@ from orchestrator.errors import VerdiffError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft to write, which takes the place of `path` unless the block fails."""
+    """Yields a temporary path to write, which replaces `path` unless the block fails."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Several processes may write one file of the cache at once.
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")

@@ -18,7 +18,7 @@ _KINDS = ("script", "notebook", *(name.replace("_", "-") for name in plugins.nam
 
 @dataclass(frozen=True)
 class Option:
-    """One with neither `metavar` nor `choices` is a switch: `flag` reverses the field's default."""
+    """A command-line option. Without `metavar` or `choices` it is a switch that flips its field."""
 
     flag: str
     field: str  # of `Settings` or of `EnvironmentOptions`, which holds the default

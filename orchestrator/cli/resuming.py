@@ -44,7 +44,10 @@ def adopt(
     invocation: Invocation | None,
     words: list[str],
 ) -> dict[str, Any]:
-    """Returns the values of an earlier command, having taken those that are not typed now."""
+    """Fills `given` in from an earlier command's words, and returns all of that command's values.
+
+    An option that is typed now keeps its new value.
+    """
     cut = words.index("--") if "--" in words else len(words)
     ctx.meta[SCRIPT_ARGS] = ctx.meta[SCRIPT_ARGS] or words[cut + 1 :]
     # As a plain command: the words already hold what [tool.verdiff] gave at the time.

@@ -116,7 +116,7 @@ class _Builder:
                 waiting.append(needed)
 
     def _at(self, url: str) -> _Built | None:
-        """Returns what stands for a local project or wheel, and None for anything else."""
+        """Returns the wheel to install for a local project or wheel, and None for any other URL."""
         if not url.startswith("file:") or wheels.is_installed(url):
             return None
         if (path := local_path(url)) not in self._built:

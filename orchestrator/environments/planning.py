@@ -113,7 +113,7 @@ def plan_sides(sides: list[SideRequest], needed: Sequence[str] = ()) -> Plan:
 
 
 def spec_from_record(record: EnvironmentRecord, supplied: Sequence[Pin] = ()) -> Spec:
-    """Returns the same environment again, with its public packages and those that are `supplied`.
+    """Returns a spec that rebuilds a stored environment from its public and `supplied` packages.
 
     The record may be a stranger's, so only versions are taken from it.
     """

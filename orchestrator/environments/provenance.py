@@ -84,7 +84,7 @@ class Whereabouts:
     trusted_hosts: tuple[str, ...] = ()
 
     def __or__(self, other: "Whereabouts") -> "Whereabouts":
-        """Returns both together. The other's place for a package wins."""
+        """Returns the union of two sets of places. For a package in both, `other` wins."""
         own = self.without({*other.urls, *other.indexes})
         return Whereabouts(
             own.urls | other.urls,
@@ -101,7 +101,7 @@ class Whereabouts:
         )
 
     def options(self, given: IndexOptions) -> IndexOptions:
-        """Returns options under which each package is asked of its own index alone."""
+        """Returns the options extended so that each private package comes from its own index."""
         options = replace(
             given,
             find_links=tuple(dict.fromkeys(given.find_links + self.links)),

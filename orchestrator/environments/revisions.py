@@ -62,7 +62,7 @@ def checkout_holding(folder: Path) -> Checkout | None:
 
 
 def state_of(found: Checkout) -> list[str]:
-    """Returns all that a version from git depends on: the commit, its tags, and any change."""
+    """Returns what a version derived from git depends on: the commit, its tags and any change."""
     commit = _commit_of(found)
     tags = _git(found.repository, "for-each-ref", f"--merged={commit}", "refs/tags")
     return [commit, tags, *_entries(found), "changed" if _changed(found) else ""]

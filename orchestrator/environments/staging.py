@@ -82,7 +82,7 @@ def place_in(root: Path, path: Path) -> Path:
 
 
 def way_to(path: Path, copy: Path, root: Path) -> str:
-    """Returns a path that a build in `copy` gave, as it is reached from the project itself."""
+    """Returns a path from a build in `copy`, made relative to the project if it is in the copy."""
     return os.path.relpath(path, copy) if path.is_relative_to(root) else str(path)
 
 

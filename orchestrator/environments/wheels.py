@@ -49,7 +49,10 @@ def requirements_in(wheel: Path) -> list[Requirement]:
 
 
 def kept(wheel: Path) -> Path:
-    """Returns a copy in the cache. Its metadata names no path that an installer could build in."""
+    """Copies a wheel into the cache and returns the copy.
+
+    Local paths are taken out of its requirements, so that no installer builds in those folders.
+    """
 
     def members() -> Iterator[_Member]:
         with zipfile.ZipFile(wheel) as archive:
@@ -106,7 +109,7 @@ def tag_of(url: str) -> str:
 
 
 def of_files(name: str, version: str, files: Mapping[str, str]) -> Path:
-    """Returns a wheel of these texts, which are given by their paths once installed."""
+    """Makes a wheel from texts that are keyed by their installed paths, and returns its path."""
     about = {"METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"}
     return _made(about, _ANYWHERE, lambda: (_Member(n, encoded(t)) for n, t in files.items()))
 

@@ -33,7 +33,9 @@ class End:
     whereabouts: Whereabouts
 
     def identity(self, name: str) -> tuple[str, str] | None:
-        """Returns what tells this side's package from another of the same name."""
+        """Returns a package's version and content digest on this side, or None if it has no such
+        one.
+        """
         provenance = self.record.private.get(name)
         contents = provenance.contents if provenance else ""
         return (self.record.packages[name], contents) if name in self.pins else None

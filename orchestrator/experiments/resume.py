@@ -217,7 +217,10 @@ def _changed_file(workload: WorkloadRecord, file: Workload) -> str | None:
 
 
 def same_environment(stored: EnvironmentRecord, built: EnvironmentRecord) -> EnvironmentRecord:
-    """Returns the record to keep. One that was never built has no samples to contradict."""
+    """Returns the record to keep on resuming, and raises an error if the environment has changed.
+
+    An environment that was never built has no samples to contradict, so its new record is taken.
+    """
     if not stored.python:
         return built
     if built.failure:

@@ -144,7 +144,7 @@ def _open(folder: Path, opening: Manifest) -> None:
 
 
 def _question(command: list[str]) -> list[str]:
-    """Returns the verb and the two ends."""
+    """Returns the words that identify a search: its subcommand, and its --good and --bad."""
     start = command.index("--good") if "--good" in command else len(command)
     return command[1:2] + command[start : start + 4]
 

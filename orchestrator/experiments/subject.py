@@ -124,7 +124,7 @@ def failed(reason: str) -> Estimate:
 
 
 def subject_of(contrast: Contrast, request: SearchRequest) -> Subject:
-    """Returns what shows this case's change best, within what was asked for."""
+    """Chooses the figure that a search follows: the one that best shows this case's regression."""
     case, metric = contrast.case, request.metric
     index = _asked_region(case, request)
     halted = one_sided_halt(contrast) if _new_halt(contrast) else None
@@ -193,7 +193,7 @@ def _is_alike(halt: Halt, other: Halt) -> bool:
 
 
 def _telling_region(contrast: Contrast) -> int | None:
-    """Returns the region that is slower when the whole case is not, or barely."""
+    """Returns the index of a statement or cell that is slower when the whole case is barely so."""
     body = contrast.time()
     slower = [
         each

@@ -110,7 +110,10 @@ def supplied(
 
 
 def _vouched_for(need: _Need) -> Pin:
-    """Returns the pin to ask the user's index for, unless that can only be another's package."""
+    """Returns the pin for a package that the user says to take from the index.
+
+    It raises an error if what the index has under that name must be someone else's package.
+    """
     name, mark = need.pin.name, need.provenance
     if mark.may_be_public:
         return need.pin
@@ -163,7 +166,10 @@ def _offers(text: str, records: Sequence[EnvironmentRecord]) -> Iterator[_Offer]
 
 
 def _offered(needs: Sequence[_Need], offers: Sequence[_Offer]) -> list[_Offer | None]:
-    """Returns the offer that serves each need. One for its own side wins, and then a wheel."""
+    """Returns, for each private package that is needed, the `--supply` that serves it, or None.
+
+    One that is given for the package's own side wins, and then a wheel.
+    """
     ranked = sorted(offers, key=lambda o: (not o.side, not str(o.requirement).endswith(".whl")))
     chosen = [next((offer for offer in ranked if offer.serves(need)), None) for need in needs]
     for text in {offer.text for offer in offers} - {offer.text for offer in chosen if offer}:
@@ -196,7 +202,7 @@ def _names(typed: Sequence[str], needs: Sequence[_Need]) -> set[str]:
 
 
 def _used(records: Sequence[EnvironmentRecord]) -> set[str]:
-    """Returns the packages that were asked for or imported. A run that ended early cannot say."""
+    """Returns the packages that were asked for or imported, or all if the run noted no imports."""
     if not any(record.imported for record in records):
         return {name for record in records for name in record.packages}
     unlisted = (name for r in records for name in r.packages if name not in r.modules)
@@ -205,7 +211,7 @@ def _used(records: Sequence[EnvironmentRecord]) -> set[str]:
 
 
 def _is_at_hand(need: _Need) -> bool:
-    """Returns whether an index of the user's has it, where no public one would be asked too."""
+    """Returns whether a private index has the needed release, with no public index being asked."""
     if need.provenance.contents or settings_for().may_publish(need.pin.name):
         return False
     return any(_is_version(each.version, need.pin) for each in index.releases(need.pin.name))

@@ -15,7 +15,10 @@ _Statement = cst.BaseSmallStatement | cst.BaseCompoundStatement
 
 
 def hoisted(file: UserFile, site: Site) -> tuple[str, list[Edit]] | None:
-    """Returns the name of what the site makes, and the edits. None if the loop needs it anew."""
+    """Returns the variable that a call assigns, and the edits that move the call before its loop.
+
+    It returns None if the loop needs a new value on each pass.
+    """
     made = [each for each in file.around(site) if isinstance(each, _Statement)][:2]
     if len(made) < 2 or not isinstance(loop := made[1], cst.For | cst.While):
         return None
@@ -47,7 +50,7 @@ def _statements(block: cst.BaseSuite) -> list[cst.CSTNode]:
 
 
 def _target(statement: cst.CSTNode, site: Site) -> cst.Name | cst.Attribute | None:
-    """Returns the name that gets what the site makes, if the statement does nothing more."""
+    """Returns the name to which a statement binds a call's result, if it does nothing more."""
     found: cst.BaseExpression | None = None
     match statement:
         case cst.FunctionDef(name=name, decorators=decorators):
@@ -73,7 +76,7 @@ def _calls_other_code(site: Site) -> bool:
 def _is_invariant(
     loop: ast.For | ast.AsyncFor | ast.While, at: int, name: str, closes: list[int]
 ) -> bool:
-    """Returns whether no pass changes what the statement uses or makes, or needs the last one's."""
+    """Returns whether statement `at` can move out of a loop, because every pass gives the same."""
     statement = loop.body[at]
     moved = statement.items[0] if isinstance(statement, ast.With) else statement
     header = [loop.test] if isinstance(loop, ast.While) else [loop.target]

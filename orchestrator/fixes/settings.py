@@ -68,7 +68,7 @@ def _pasted(whole: str, package: str, name: str, file: UserFile, line: int) -> I
 
 
 def _statements_on(file: UserFile, line: int) -> list[cst.CSTNode]:
-    """Returns the small statements on that line, or else the innermost compound one around it."""
+    """Returns the simple statements on a line, or else the innermost compound one around it."""
     kinds = (cst.BaseSmallStatement, cst.BaseCompoundStatement)
     found = [n for n in file.nodes if isinstance(n, kinds) and line in file.lines_of(n)]
     small: list[cst.CSTNode] = [each for each in found if isinstance(each, cst.BaseSmallStatement)]
@@ -88,7 +88,7 @@ def _naming(statement: cst.Import | cst.ImportFrom, package: str) -> Iterator[cs
 
 
 def _bound_by(anchor: cst.CSTNode, package: str) -> str | None:
-    """Returns what that import calls the package itself."""
+    """Returns the name that an import binds to the package itself, or None."""
     if not isinstance(anchor, cst.ImportAlias):
         return None
     if anchor.asname:
@@ -122,7 +122,7 @@ def _opening(package: str, name: str) -> str:
 
 
 def _may_shadow(statements: Sequence[cst.BaseStatement], taken: set[str], own: str | None) -> bool:
-    """Returns whether they bind a variable, or import under a name that the file has a use for."""
+    """Returns whether pasting the statements into a file could overwrite one of its names."""
     tree = parse("".join(map(cst.Module([]).code_for_node, statements)))
     for node in ast.walk(tree) if tree else ():
         if isinstance(node, ast.alias):

@@ -51,7 +51,7 @@ def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
 
 
 def names_in(*nodes: cst.CSTNode) -> set[str]:
-    """Returns all that they use or bind. The module of a `from … import` is neither."""
+    """Returns the names that the nodes use or bind, without the module of a `from … import`."""
     parts = [part for node in nodes for part in walk(node)]
     sources = (each.module for each in parts if isinstance(each, cst.ImportFrom) and each.module)
     unbound = {part for each in sources for part in walk(each)}
@@ -59,7 +59,7 @@ def names_in(*nodes: cst.CSTNode) -> set[str]:
 
 
 def with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
-    """Returns the call with a last argument, which takes over the comma and comment at its end."""
+    """Returns the call with `name=value` appended, ahead of any trailing comma and comment."""
     new = cst.Arg(
         cst.parse_expression(value), cst.Name(name), cst.AssignEqual(_NO_SPACE, _NO_SPACE)
     )
@@ -77,7 +77,7 @@ def with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
 
 
 def with_only(call: cst.Call, function: cst.BaseExpression, value: cst.BaseExpression) -> cst.Call:
-    """Returns `function(value)`, made of the call's own parts. The rest's comments follow it."""
+    """Returns `function(value)` in place of a call, and keeps the dropped arguments' comments."""
     kept = {each for part in (function, value, *call.lpar, *call.rpar) for each in walk(part)}
     left = [each for each in walk(call) if isinstance(each, cst.Comment) and each not in kept]
     closing: cst.BaseParenthesizableWhitespace = _NO_SPACE
@@ -216,7 +216,10 @@ class _Editor(cst.CSTTransformer):
         return _flattened(lines)
 
     def _pieces(self, original: Any, updated: Any) -> Iterator[tuple[cst.CSTNode, Any]]:
-        """Yields each small statement under its anchor. An `import` is cut after a placed name."""
+        """Yields each simple statement of a line with the node that edits refer to it by.
+
+        `import a, b` is split after a name beside which an edit puts something.
+        """
         for was, now in zip(original.body, updated.body, strict=True):
             start = 0
             names = was.names if isinstance(was, cst.Import) else ()

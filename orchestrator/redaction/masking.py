@@ -75,14 +75,14 @@ class _Index:
         self._start_lengths |= {len(start)}
 
     def places(self, text: str) -> Iterator[tuple[int, list[int]]]:
-        """Yields each place at which a word may begin, with the lengths that it may have."""
+        """Yields each index at which a known word may begin, with its possible lengths."""
         lengths = self._lengths
         for n in self._start_lengths:
             found = [i for i in range(len(text) - n + 1) if text[i : i + n] in lengths]
             yield from ((i, lengths[text[i : i + n]]) for i in found)
 
     def beginnings(self, text: str) -> Iterator[tuple[int, str, str]]:
-        """Yields each place at which a word is begun, the longest such beginning, and its word."""
+        """Yields each index at which a known word starts, the matching part, and the word."""
         done = 0
         for start in range(len(text) if self._words else 0):
             key = text[start : start + _SHORTEST_FRAGMENT]
@@ -162,14 +162,14 @@ class Masker:
                     break
 
     def _heads(self, text: str, cut: re.Pattern[str]) -> Iterator[_Replacement]:
-        """Yields the start of a secret, where a cut follows."""
+        """Yields the span and label of each secret's beginning that a sign of a cut follows."""
         for start, head, secret in self._forwards.beginnings(text) if cut.search(text) else ():
             end = start + len(head.rstrip("."))
             if _stands_out(text[start:end], _SHORTEST_FRAGMENT) and cut.match(text, end):
                 yield start, end, self._labels[secret]
 
     def _tails(self, text: str) -> Iterator[_Replacement]:
-        """Yields the end of a secret, where a cut precedes."""
+        """Yields the span and label of each secret's ending that comes after a sign of a cut."""
         for from_end, tail, secret in self._backwards.beginnings(text[::-1]):
             end = len(text) - from_end
             start = end - len(tail)
@@ -178,7 +178,7 @@ class Masker:
 
 
 def fingerprint(secret: str) -> str:
-    """Returns a mask with 16 bits of a hash, which keep apart two sides that differ in it alone."""
+    """Returns a secret's mask, with 16 bits of its hash to keep different secrets apart."""
     digest = hashlib.sha256(secret.encode(errors="replace")).hexdigest()
     return f"<hidden-{digest[:4]}>"
 

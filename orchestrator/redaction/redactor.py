@@ -171,7 +171,7 @@ def _secrets_of(record: Record) -> Iterator[Secret]:
 
 
 def _split_command(command: list[str]) -> tuple[list[str], list[str]]:
-    """Returns our own words, and the script's."""
+    """Splits a command into verdiff's own words and the script's arguments."""
     end = command.index("--") + 1 if "--" in command else len(command)
     return command[:end], command[end:]
 

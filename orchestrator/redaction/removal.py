@@ -129,7 +129,7 @@ class SecretRemover:
         return cast(R, self._walk(record, "text"))
 
     def run(self, run: Run) -> Run:
-        """Returns a redacted copy. `scan_run` comes first, unless all of it has been seen."""
+        """Returns a redacted copy of a run. Call `scan_run` first, unless all of it was scanned."""
         visits = [self.record(visit) for visit in run.visits]
         diagnoses = Diagnoses(map(self.record, run.diagnoses.values()))
         sources = {self.name(path): self.source(text) for path, text in run.sources.items()}

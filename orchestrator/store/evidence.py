@@ -38,7 +38,9 @@ class Evidence:
     crashes: Set[str]  # of threads and processes, on one side only
 
     def alone(self, run: Run) -> Run:
-        """Returns a copy in which findings stand for results, and nothing else was said."""
+        """Returns a copy of the run in which these findings replace the program's results and
+        output.
+        """
         written = Vocabulary(run.sources.values())
         waiting = dict(self.outputs)
         visits = []
@@ -113,7 +115,10 @@ def _extra(value: JsonValue, written: Vocabulary) -> JsonValue:
 
 
 def _failure(detail: str, reason: str) -> str | None:
-    """Returns an exception's own traceback whole. Of a log, returns the stacks and last words."""
+    """Returns the publishable part of a failure's detail.
+
+    That is all of an exception's own traceback, but only the stacks and last words of a log.
+    """
     follows_a_log = re.search(r"^SystemExit\b", detail, re.MULTILINE)
     if not follows_a_log and (named := _TYPE_IN_REASON.search(reason)):
         raised = re.compile(rf"^[ |]*(?:[\w.<>]+\.)?{named[1]}(?::|$)", re.MULTILINE)

@@ -92,7 +92,7 @@ _WITHOUT_TEXT = (int, float, bool, date, datetime, NoneType, Ellipsis)
 
 
 def published(run: Run, evidence: Evidence) -> Run:
-    """Returns the part that the run's settings choose. Its analysis gives the same verdicts."""
+    """Returns the part of a run that its settings allow to be published, with the same verdicts."""
     settings = run.manifest.settings
     source = None if settings.include_source else SourceRemover(run)
     if not settings.include_output:
