@@ -1,9 +1,10 @@
-"""From a stored run to its findings."""
+"""Turns a stored run into its findings."""
 
 import math
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.conditions import case_notices, machine_notices
 from orchestrator.analysis.contrasts import Contrast, contrasts, remedy_contrasts
 from orchestrator.analysis.findings import (
@@ -43,7 +44,7 @@ class ComparesRecords(Protocol):
 
 
 def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
-    """`orchestrator.probes.analyse` calls this with every probe."""
+    """Returns the findings of a run. `orchestrator.probes.analyse` calls this with every probe."""
     found = [
         (contrast, _compare(contrast))
         for case in run.manifest.cases
@@ -52,7 +53,9 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
     fixed_costs = list(_take_out_fixed_costs(found))
     found.sort(key=lambda item: _badness(item[1]))
     measured = [item for item in found if item[0].comparable]
-    measured.sort(key=lambda item: not (item[1].time.changed or item[1].is_regression))
+    measured.sort(
+        key=lambda item: not (item[1].time.changed or conclusion_of(item[1]).is_regression)
+    )
     for contrast, comparison in measured[:_MOST_DETAILED]:
         _add_detail(contrast, comparison, probes)
     return Findings(
@@ -146,14 +149,18 @@ def _add_detail(
 
 
 def _badness(comparison: Comparison) -> tuple[float, float, str, str]:
-    rank: float = 0 if comparison.is_slowdown else _ORDER.index(comparison.time.verdict)
-    if comparison.is_regression or comparison.parting:
-        rank = min(rank, 0.5)
-    elif comparison.newly_halts:
+    """Returns a key that sorts comparisons with the worst first."""
+    conclusion = conclusion_of(comparison)
+    rank: float = _ORDER.index(comparison.time.verdict)
+    if conclusion.has("halt"):
         rank = -1
-    elif comparison.time.obstacle == "too_short":
+    elif conclusion.is_slowdown:
+        rank = 0
+    elif conclusion.is_regression or comparison.parting:
+        rank = 0.5
+    elif conclusion.time_word == "too short":
         rank = _ORDER.index("same") + 0.5
-    elif comparison.time.verdict == "inconclusive" and comparison.time.not_slower:
+    elif conclusion.time_word == "not slower":
         rank += 0.5
     return rank, -math.log(comparison.time.ratio or 1.0), comparison.case.name, comparison.env
 

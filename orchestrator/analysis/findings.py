@@ -1,4 +1,7 @@
-"""Everything that a report says about a run, as data. `report/wording/` puts it into words."""
+"""Everything that was found in a run, as data.
+
+`conclusion.py` and `headline.py` decide what it comes to, and `report/wording/` has the words.
+"""
 
 from typing import Any, Literal
 
@@ -6,7 +9,7 @@ from pydantic import JsonValue
 
 from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.leaks import Trend
-from orchestrator.analysis.lines.findings import LineComparison, Lines
+from orchestrator.analysis.lines.findings import Lines
 from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
@@ -52,7 +55,7 @@ class Memory(Record):
 
     @property
     def verdict(self) -> str:
-        """A leak is `more` however little it has taken so far."""
+        """Returns the verdict on memory. A leak is `more` however little it has taken so far."""
         return "more" if self.leak else self.deciding.verdict if self.deciding else "unchecked"
 
     @property
@@ -60,8 +63,19 @@ class Memory(Record):
         return self.new_leak is not None
 
     @property
+    def growth(self) -> tuple[float, Literal["peak", "retained"]]:
+        """Returns the megabytes that carry the verdict, net of any fixed cost, and their kind."""
+        figures = self.figures
+        peak, retained = (
+            figures["net_peak_delta_mb"] or 0.0,
+            figures["net_retained_delta_mb"] or 0.0,
+        )
+        peak_decides = peak <= retained if self.verdict == "less" else peak > retained
+        return (peak, "peak") if peak_decides and not self.leak else (retained, "retained")
+
+    @property
     def figures(self) -> dict[str, float | None]:
-        """Under their names in `summary.json` and the CSV files."""
+        """Returns the megabytes under their names in `summary.json` and the CSV files."""
         sources = {
             "peak_delta_mb": self.peak and self.peak.delta_mb,
             "retained_delta_mb": self.retained and self.retained.delta_mb,
@@ -211,7 +225,7 @@ class Comparison(Record):
 
     @property
     def interpreter_bearing(self) -> Literal["explains", "hides"] | None:
-        """Whether, on one interpreter, its change might vanish, or a slowdown appear."""
+        """Returns whether the other interpreter may explain the change, or hide a slowdown."""
         effect, time = self.interpreter, self.time
         if effect is None or effect.ratio is None or time.ratio is None:
             return None
@@ -225,7 +239,7 @@ class Comparison(Record):
 
     @property
     def worst_region(self) -> RegionComparison | None:
-        """The headlined one that added the most time."""
+        """Returns the headlined region that lost the most time."""
         headlined = [each for each in self.regions if each.headlined]
         return max(headlined, key=lambda each: each.time.lost, default=None)
 
@@ -236,60 +250,11 @@ class Comparison(Record):
 
     @property
     def throughput(self) -> tuple[float, float] | None:
-        """Items a second, in the baseline and in the environment."""
+        """Returns the items a second, in the baseline and in the environment."""
         items, time = self.case.items, self.time
         if not (items and time.baseline_seconds and time.seconds):
             return None
         return items / time.baseline_seconds, items / time.seconds
-
-    @property
-    def is_slowdown(self) -> bool:
-        return self.time.verdict == "slower" or self.has_slower_line or self.has_slower_steps
-
-    @property
-    def has_slower_steps(self) -> bool:
-        return self.steps is not None and self.steps.is_slowdown
-
-    @property
-    def newly_halts(self) -> bool:
-        """It hung or crashed in the environment, at a known place, and the baseline did not."""
-        return self.halt is not None and self.halt.halt is not None and not self.halt.in_baseline
-
-    @property
-    def has_slower_line(self) -> bool:
-        """Or, where no stacks were sampled, a slower statement."""
-        return self.lines.worst is not None or self.worst_region is not None
-
-    @property
-    def grown_line(self) -> LineComparison | None:
-        """The one that takes the most extra memory, unless that is the environment's fixed cost."""
-        only_fixed = self.memory.fixed_peak_mb > 0 and self.memory.verdict != "more"
-        return None if only_fixed else self.lines.worst_memory
-
-    @property
-    def grown_region(self) -> Region | None:
-        """The statement that leaks, or else the one whose peak grew most, if the whole's did."""
-        peaks = [(p.delta_mb, e.region) for e in self.regions if (p := e.memory.peak) and p.worse]
-        if self.memory.leaking_region or self.memory.verdict != "more" or not peaks:
-            return self.memory.leaking_region
-        return max(peaks, key=lambda item: item[0])[1]
-
-    @property
-    def is_mainly_memory(self) -> bool:
-        """It uses more, and is either not slower or slower by less than the factor of its peak."""
-        factor = self.memory.peak.factor if self.memory.peak else 1.0
-        outgrows = not self.is_slowdown or factor > max(self.time.ratio or 1.0, 1.0)
-        return self.memory.verdict == "more" and outgrows
-
-    @property
-    def is_regression(self) -> bool:
-        return (
-            self.is_slowdown
-            or self.has_slower_imports
-            or self.memory.verdict == "more"
-            or self.grown_line is not None
-            or self.output.verdict == "differs"
-        )
 
 
 class Remedy(Record):

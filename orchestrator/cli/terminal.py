@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.findings import Comparison
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.resume import load_invocation
@@ -19,13 +20,18 @@ from orchestrator.report import formatting
 from orchestrator.report.first_screen import Part, first_screen
 from orchestrator.report.publishing import describe_bundle
 from orchestrator.report.wording import sentence
-from orchestrator.report.wording.caveats import probe_warnings
-from orchestrator.report.wording.places import worst_place
+from orchestrator.report.wording.places import slower_parts
 from orchestrator.report.wording.rounds import odd_rounds_flag
 
 _SECONDS_BETWEEN_LINES = 20
 _MOST_ROWS = 40
-_STYLES = {"slower": "bold red", "failed": "red", "faster": "green", "inconclusive": "yellow"}
+_STYLES = {
+    "slower": "bold red",
+    "slower in part": "red",
+    "failed": "red",
+    "faster": "green",
+    "inconclusive": "yellow",
+}
 
 
 def _time_left(seconds: float | None) -> str:
@@ -107,9 +113,10 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
         console.print(_table(comparisons[:_MOST_ROWS]))
     if len(comparisons) > _MOST_ROWS:
         lines.say(f"... and {len(comparisons) - _MOST_ROWS:,} more in the report.")
-    for comparison in [c for c in comparisons if c.time.verdict in ("failed", "skipped")][:10]:
-        verdict = comparison.time.verdict
-        lines.say(f"{comparison.case.name} on {comparison.env} {verdict}: {sentence(comparison)}")
+    ended = [c for c in comparisons if conclusion_of(c).word in ("failed", "skipped")]
+    for comparison in ended[:10]:
+        word = conclusion_of(comparison).word
+        lines.say(f"{comparison.case.name} on {comparison.env} {word}: {sentence(comparison)}")
     for notice in result.findings.notices[len(result.run.manifest.notices) :]:
         lines.say(f"Warning: {sentence(notice)}")
     _show_answer(result, lines)
@@ -123,10 +130,9 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
 
 def _show_answer(result: Result, lines: _Lines) -> None:
     manifest = result.run.manifest
-    # That takes up this run's rounds, which only this machine can do.
-    command = shlex.join(["verdiff", "fix", str(result.folder)]) * bool(
-        load_invocation(manifest.id)
-    )
+    # `fix RUN_DIR` takes up this run's rounds, which only the machine that measured them can do.
+    was_measured_here = bool(load_invocation(manifest.id))
+    command = shlex.join(["verdiff", "fix", str(result.folder)]) if was_measured_here else ""
     screen = first_screen(result.run, result.findings, command)
 
     def show(part: Part) -> None:
@@ -145,9 +151,8 @@ def _show_answer(result: Result, lines: _Lines) -> None:
     for part in screen.closing:
         show(part)
     for finding in screen.findings[:1]:
-        for warning in probe_warnings(finding.comparison):
-            if all(warning not in part.text for part in finding.parts):
-                lines.say(f"Warning: {warning}")
+        for warning in finding.untold_warnings:
+            lines.say(f"Warning: {warning}")
 
 
 def _table(comparisons: list[Comparison]) -> Table:
@@ -159,7 +164,7 @@ def _table(comparisons: list[Comparison]) -> Table:
         values = (
             formatting.format_value(v, case) for v in (timing.baseline_seconds, timing.seconds)
         )
-        verdict = formatting.format_verdict(timing)
+        verdict = conclusion_of(comparison).word
         table.add_row(
             Text(printable(case.name)),
             Text(printable(comparison.env)),
@@ -172,12 +177,8 @@ def _table(comparisons: list[Comparison]) -> Table:
 
 
 def _remarks(comparison: Comparison) -> Iterator[str]:
-    if worst := worst_place(comparison):
-        yield f"{worst.words} {worst.ratio}"
-    if comparison.has_slower_imports and comparison.imports:
-        yield f"{comparison.case.preparation} {formatting.format_ratio(comparison.imports)}"
-    if comparison.steps and comparison.has_slower_steps:
-        yield f"a step {formatting.format_ratio(comparison.steps.per_step)}"
+    for part in slower_parts(comparison):
+        yield f"{part.words} {part.ratio}"
     if comparison.windowed:
         yield "a window"
     if odd := odd_rounds_flag(comparison.time):
@@ -186,7 +187,7 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
         yield "ran other statements"
     if comparison.memory.verdict in ("more", "less"):
         yield "leaks" if comparison.memory.leak else f"{comparison.memory.verdict} memory"
-    if comparison.output.verdict == "differs":
+    if conclusion_of(comparison).has("output"):
         yield "output differs"
     if comparison.different_interpreter and comparison.time.ratio is not None:
         effect = comparison.interpreter

@@ -1,6 +1,7 @@
 """A finished comparison as the first trial of a search, so that nothing is measured twice."""
 
 from orchestrator.analysis.findings import Comparison
+from orchestrator.analysis.headline import worst_regressions
 from orchestrator.errors import InputError
 from orchestrator.experiments.resume import continue_with, same_environment
 from orchestrator.experiments.trial import Experiment, VariantPair
@@ -8,12 +9,11 @@ from orchestrator.measure.variants import record_of
 from orchestrator.model.run import Diagnoses, Run
 from orchestrator.probes import analyse
 from orchestrator.redaction.redactor import Redactor
-from orchestrator.report.overview import worst_regressions
 from orchestrator.store.folder import save_run
 
 
 def worst_of(run: Run) -> Comparison | None:
-    return next(iter(worst_regressions(analyse(run), most=1)), None)
+    return next(iter(worst_regressions(analyse(run))), None)
 
 
 def take_over(earlier: Run, experiment: Experiment, ends: VariantPair) -> None:

@@ -1,40 +1,41 @@
-"""The conditions of `--fail-on`. `--help` lists them, so nothing heavy is imported here."""
+"""The conditions of `--fail-on`. `--help` lists them, so nothing heavy is imported at the top."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from orchestrator.analysis.findings import Comparison, Findings
+    from orchestrator.analysis.conclusion import Aspect, Conclusion
+    from orchestrator.analysis.findings import Findings
 
 Condition = Callable[["Findings"], bool]
 
 
-def _in_any(test: Callable[["Comparison"], bool]) -> Condition:
-    return lambda findings: any(map(test, findings.comparisons))
+def _in_any(test: Callable[["Conclusion"], bool]) -> Condition:
+    """Returns the condition that some comparison's conclusion passes the test."""
+
+    def holds(findings: "Findings") -> bool:
+        from orchestrator.analysis.conclusion import conclusion_of
+
+        return any(test(conclusion_of(comparison)) for comparison in findings.comparisons)
+
+    return holds
 
 
-def _is_slower(comparison: "Comparison") -> bool:
-    """A line within a statement has a condition of its own."""
-    in_part = comparison.worst_region is not None or comparison.has_slower_steps
-    return comparison.time.verdict == "slower" or in_part
-
-
-def _is_unsettled(comparison: "Comparison") -> bool:
-    time = comparison.time
-    return time.verdict == "inconclusive" and not time.not_slower and time.obstacle != "too_short"
+def _worse(*aspects: "Aspect") -> Condition:
+    """Returns the condition that one of the aspects got worse in some comparison."""
+    return _in_any(lambda conclusion: conclusion.has(*aspects))
 
 
 def _uses_more_memory(findings: "Findings") -> bool:
-    in_a_case = any(comparison.memory.verdict == "more" for comparison in findings.comparisons)
-    return in_a_case or any(cost.mb > 0 for cost in findings.fixed_costs)
+    return _worse("memory")(findings) or any(cost.mb > 0 for cost in findings.fixed_costs)
 
 
 CONDITIONS: dict[str, Condition] = {
-    "slower": _in_any(_is_slower),
-    "line": _in_any(lambda comparison: comparison.has_slower_line),
-    "imports": _in_any(lambda comparison: comparison.has_slower_imports),
+    "slower": _worse("step", "time", "statement"),
+    "line": _worse("line", "statement"),
+    "imports": _worse("imports"),
     "memory": _uses_more_memory,
-    "output": _in_any(lambda comparison: comparison.output.verdict == "differs"),
-    "inconclusive": _in_any(lambda comparison: comparison.time.verdict == "inconclusive"),
-    "unsettled": _in_any(_is_unsettled),
+    "output": _worse("output"),
+    "inconclusive": _in_any(lambda conclusion: conclusion.is_inconclusive),
+    "unsettled": _in_any(lambda conclusion: conclusion.time_word == "inconclusive"),
 }

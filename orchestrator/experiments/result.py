@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.findings import Findings
 from orchestrator.experiments.fail_on import CONDITIONS
 from orchestrator.model.run import Run
@@ -21,7 +22,7 @@ class Result:
 
     @property
     def broken(self) -> bool:
-        """An environment or a case failed, or nothing was measured."""
+        """Returns whether something failed, nothing was measured, or the run is partial."""
         manifest, comparisons = self.run.manifest, self.findings.comparisons
         measured = any(c.time.rounds or c.memory.verdict != "unchecked" for c in comparisons)
         spare_shard = manifest.shard is not None and manifest.shard.index > manifest.job_count > 0
@@ -29,7 +30,7 @@ class Result:
             return not manifest.complete
         return (
             any(environment.failure for environment in manifest.environments)
-            or any(comparison.time.verdict == "failed" for comparison in comparisons)
+            or any(conclusion_of(comparison).word == "failed" for comparison in comparisons)
             or not (measured or spare_shard)
             or not manifest.complete
         )

@@ -5,18 +5,24 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.analysis.conclusion import conclusion_of
+from orchestrator.analysis.findings import Comparison, Findings, RegionComparison
+from orchestrator.analysis.headline import SEARCHES, Claim, Topic, worst_regressions
+from orchestrator.analysis.lines.findings import LineComparison, Location
+from orchestrator.model.case import Region
 from orchestrator.model.fix import FixResult
+from orchestrator.model.origin import Origin
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.formatting import format_seconds
-from orchestrator.report.overview import worst_regressions
+from orchestrator.report.marks import plain
 from orchestrator.report.wording import fixes, sentence
 from orchestrator.report.wording.caveats import probe_warnings
 from orchestrator.report.wording.halts import stack_lines
-from orchestrator.report.wording.headline import finding_sentences, headline_sentences
-from orchestrator.report.wording.origin import origin_place
-from orchestrator.report.wording.places import quoted_place
-from orchestrator.report.wording.why import hidden_by_gains, second_line, why, why_slower
+from orchestrator.report.wording.headline import worded_claims
+from orchestrator.report.wording.lines import marked_place
+from orchestrator.report.wording.origin import describe_origin, origin_place
+from orchestrator.report.wording.places import Place, place_of
+from orchestrator.report.wording.why import Why, hidden_by_gains, second_line, why, why_slower
 
 _MOST_FINDINGS = 4
 _MOST_LINES = 6
@@ -25,19 +31,33 @@ _OF_ONE_COMPARISON = ("-k", "--budget")  # options that take a value
 
 @dataclass(frozen=True)
 class Part:
+    """One labelled paragraph, with the code that it quotes."""
+
     label: str
-    text: str
+    marked: str  # the words, with their code marked
     code: str = ""
     language: str = "python"
     line: int | None = None  # the number of the first line of `code`
     note: str = ""  # after the code
 
+    @property
+    def text(self) -> str:
+        return plain(self.marked)
+
 
 @dataclass(frozen=True)
 class Explained:
+    """A comparison that got worse, with where and why."""
+
     comparison: Comparison
+    why: Why
     parts: list[Part]
     alike: list[Comparison] = field(default_factory=list)  # other cases with the same cause
+
+    @property
+    def untold_warnings(self) -> list[str]:
+        """Returns the probes' warnings, unless they already stand in for a missing reason."""
+        return probe_warnings(self.comparison) if self.why.marked else []
 
 
 @dataclass(frozen=True)
@@ -49,106 +69,122 @@ class FirstScreen:
 
     @property
     def parts(self) -> list[Part]:
-        """Where there is one finding, or none."""
+        """Returns all the parts in one list, which suits a run with one finding or none."""
         own = [part for finding in self.findings for part in finding.parts]
         return [*filter(None, [self.what]), *own, *self.closing]
 
 
 def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstScreen:
+    """Returns the title and the parts. `next_command` replaces the one that is worked out here."""
     manifest = run.manifest
-    title = headline_sentences(run, findings)[0]
-    worst = worst_regressions(findings, most=len(findings.comparisons))
+    (opening, title), *claims = worded_claims(manifest, findings)
+    worst = worst_regressions(findings)
     followed = manifest.fix and [each for each in worst if each.case.name == manifest.fix.case]
-    grouped = _grouped(followed or worst, manifest, run)
-    # What has a part of its own is not said twice.
-    told = " ".join([title, *(part.text for each in grouped[:1] for part in each.parts)])
-    rest = [text for text in finding_sentences(run, findings) if text not in told]
-    for part in (part for each in grouped[:1] for part in each.parts if part.label == "Why"):
-        rest = [text.removesuffix(f" {part.text}") for text in rest]
-    closing = [*_fix(manifest.fix, title), *_searches(manifest, title)]
+    shown = _grouped(followed or worst, run)[:_MOST_FINDINGS]
+    closing = [*_fix(manifest.fix, opening.topic == "fix"), *_searches(manifest, opening.topic)]
     if worst and manifest.command[1:2] == ["compare"]:
         command = next_command or _next_command(manifest, worst[0])
         closing.append(Part("Next", "Look for a fix, and measure it:", command, "sh"))
-    what = Part("What", " ".join(rest)) if rest else None
-    return FirstScreen(title, what, grouped[:_MOST_FINDINGS], closing)
+    what = " ".join(_untold(claims, shown))
+    return FirstScreen(title, Part("What", what) if what else None, shown, closing)
 
 
-def _grouped(worst: list[Comparison], manifest: Manifest, run: Run) -> list[Explained]:
+def _untold(claims: list[tuple[Claim, str]], shown: list[Explained]) -> Iterator[str]:
+    """Yields the words of the claims, without what has a part of its own."""
+    by_a_default = [each.comparison.output_origin for each in shown if each.why.about == "output"]
+    for claim, text in claims:
+        origin = claim.comparisons[0].output_origin if claim.topic == "origin" else None
+        if origin and origin in by_a_default:
+            yield describe_origin(origin, defaults_told=1)
+        elif claim.topic not in SEARCHES:
+            yield text
+
+
+def _grouped(worst: list[Comparison], run: Run) -> list[Explained]:
+    """Returns one finding for each cause, with the further cases that share it."""
     by_cause: dict[object, Explained] = {}
     for comparison in worst:
-        key = why(comparison).key
-        shared = (comparison.env, key) if key else comparison.case.name
+        reason = why(comparison)
+        shared = (comparison.env, reason.key) if reason.key else comparison.case.name
         if shared in by_cause:
             by_cause[shared].alike.append(comparison)
         else:
-            parts = [*_where(comparison, run), *_why(comparison, manifest.fix)]
-            by_cause[shared] = Explained(comparison, parts)
+            parts = [*_where(comparison, run), *_why(comparison, reason, run.manifest.fix)]
+            by_cause[shared] = Explained(comparison, reason, parts)
     return list(by_cause.values())
 
 
 def _where(comparison: Comparison, run: Run) -> Iterator[Part]:
-    origin = comparison.output_origin if comparison.output.verdict == "differs" else None
-    if origin:
-        lines = run.sources.get(origin.file, "").split("\n")[origin.line - 1 : origin.line]
-        yield Part("Where", _begun(origin_place(origin)), "".join(lines).strip(), line=origin.line)
-    elif place := quoted_place(comparison):
-        time, text = place.time, _begun(place.words)
-        if not comparison.halt and time.seconds is not None:
-            before = "less than " * place.bounded + format_seconds(time.baseline_seconds)
-            change = ", which is new:" if place.is_new else f": {before} →"
-            text = f"{text[:-1]}{change} {format_seconds(time.seconds)}."
-        stack = stack_lines(comparison.halt)[-_MOST_LINES:] if comparison.halt else []
-        source = "\n".join(place.source.split("\n")[:_MOST_LINES])
-        text = f"{text} {hidden_by_gains(comparison)}".strip()
-        yield Part("Where", text, source, line=place.line)
-        if stack:
-            yield Part("Stack", "", "\n".join(stack), "text")
-    elif line := comparison.grown_line:
-        at = line.location
-        yield Part("Where", _begun(sentence(at)), at.source, line=at.line)
-    elif region := comparison.grown_region:
-        source = "\n".join(region.source.split("\n")[:_MOST_LINES])
-        yield Part("Where", f"The statement at line {region.line}.", source, line=region.line)
+    located = conclusion_of(comparison).located
+    match located.place if located else None:
+        case Origin() as at:
+            source = "".join(run.sources.get(at.file, "").split("\n")[at.line - 1 : at.line])
+            yield Part("Where", f"{_capital(origin_place(at))}.", source.strip(), line=at.line)
+        case Location() as at:
+            yield Part("Where", f"{_capital(marked_place(at))}.", at.source, line=at.line)
+            if comparison.halt and (stack := stack_lines(comparison.halt)):
+                yield Part("Stack", "", "\n".join(stack[-_MOST_LINES:]), "text")
+        case LineComparison() | RegionComparison() as compared:
+            place = place_of(compared)
+            text = f"{_with_times(place)} {hidden_by_gains(comparison)}".strip()
+            yield Part("Where", text, _first_lines(place.source), line=place.line)
+        case Region() as region:
+            text = f"The statement at line {region.line}."
+            yield Part("Where", text, _first_lines(region.source), line=region.line)
 
 
-def _why(comparison: Comparison, result: FixResult | None) -> Iterator[Part]:
-    found, explanation = why(comparison), comparison.explanation
-    said = [found.text]
-    if found.cause and (proved := result and result.confirming(found.cause.function)):
-        said.append(fixes.proof(proved))
-    elif found.cause and explanation and explanation.weak:
-        said.append("The evidence is weak.")
-    if comparison.output.verdict == "differs" and not comparison.output_origin:
+def _with_times(place: Place) -> str:
+    """Returns a sentence such as "Line 8: 66.7 ms → 483 ms."."""
+    where, time = _capital(place.marked), place.time
+    if time.seconds is None:
+        return f"{where}."
+    before, after = format_seconds(time.baseline_seconds), format_seconds(time.seconds)
+    if place.is_new:
+        return f"{where}, which is new: {after}."
+    return f"{where}: {'less than ' if place.bounded else ''}{before} → {after}."
+
+
+def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Iterator[Part]:
+    """Yields the parts that follow "Where": a changed output, the reasons, and a second line."""
+    output = conclusion_of(comparison).regressions.get("output")
+    if output and not output.place:
         rows = (comparison.output.diff or "").split("\n")
         first = (next((row for row in rows if row.startswith(sign)), "") for sign in "-+")
         yield Part("Output", sentence(comparison.output), "\n".join(filter(None, first)), "diff")
-    said += probe_warnings(comparison) if not found.text else []
-    if text := " ".join(filter(None, said)):
-        yield Part("Why", text)
-    slower = why_slower(comparison).text if comparison.is_slowdown else ""
-    if slower not in text:
-        yield Part("Why slower", slower)
+    said = [reason.marked] if reason.marked else probe_warnings(comparison)
+    if proof := _proof(reason, result):
+        said.append(proof)
+    elif reason.cause and comparison.explanation and comparison.explanation.weak:
+        said.append("The evidence is weak.")
+    if said:
+        yield Part("Why", " ".join(said))
+    slower = reason if reason.about == "time" else why_slower(comparison)
+    if slower is not reason and slower.marked:
+        yield Part("Why slower", slower.marked)
     if line := second_line(comparison):
-        found, at = why_slower(comparison, line), line.location
-        times = (
-            f"{format_seconds(line.time.baseline_seconds)} → {format_seconds(line.time.seconds)}"
-        )
-        said = [f"{_begun(sentence(at))[:-1]}: {times}.", found.text * (found.text not in text)]
-        if found.cause and (proved := result and result.confirming(found.cause.function)):
-            said.append(fixes.proof(proved))
-        yield Part("Also", " ".join(filter(None, said)), at.source, line=at.line)
+        place, its_own = place_of(line), why_slower(comparison, line)
+        is_told = its_own.key == slower.key
+        said = [_with_times(place), "" if is_told else its_own.marked, _proof(its_own, result)]
+        yield Part("Also", " ".join(filter(None, said)), place.source, line=place.line)
 
 
-def _fix(result: FixResult | None, title: str) -> Iterator[Part]:
+def _proof(reason: Why, result: FixResult | None) -> str:
+    """Returns the sentence on a fix that confirms the reason's cause, or nothing."""
+    proved = result.confirming(reason.cause.function) if result and reason.cause else None
+    return fixes.proof(proved) if proved else ""
+
+
+def _fix(result: FixResult | None, is_title: bool) -> Iterator[Part]:
     if not (result and result.whole and result.whole.worse):
         return
-    best, said = result.best, sentence(result)
-    text = "" if said in title else said
+    best, text = result.best, "" if is_title else sentence(result)
     if best is None:
-        yield from [Part("Fix", text)] * bool(text)
+        if text:
+            yield Part("Fix", text)
         return
-    if best.apply and (where := best.where or "in the bad side's environment" * (not text)):
-        text = f"{text} {_begun(where)[:-1]}:".strip()
+    if best.apply and (best.where or is_title):
+        where = best.where or "in the bad side's environment"
+        text = f"{text} {_capital(where)}:".strip()
     note = best.side_effects
     if patched := result.patched:
         holds = (
@@ -159,14 +195,15 @@ def _fix(result: FixResult | None, title: str) -> Iterator[Part]:
     yield Part("Fix", text, best.apply, language, note=note)
 
 
-def _searches(manifest: Manifest, title: str) -> Iterator[Part]:
-    for label, result in (("Fault", manifest.blame), ("Since", manifest.bisect)):
-        if result and (text := sentence(result)) not in title:
+def _searches(manifest: Manifest, in_title: Topic) -> Iterator[Part]:
+    searches = (("Fault", "blame", manifest.blame), ("Since", "bisect", manifest.bisect))
+    for label, topic, result in searches:
+        if topic != in_title and (text := sentence(result)):
             yield Part(label, text)
 
 
 def _next_command(manifest: Manifest, worst: Comparison) -> str:
-    """The run's own, for the two sides of its worst case."""
+    """Returns an `investigate` command with the run's options, for the sides of its worst case."""
     words = manifest.command[2:]
     first = next((n for n, word in enumerate(words) if word.startswith("-")), len(words))
     workloads, rest = words[:first], words[first:]
@@ -185,10 +222,14 @@ def _next_command(manifest: Manifest, worst: Comparison) -> str:
         workloads = [next(holding, path)]
     name = worst.case.selector or worst.case.name
     is_part = any(name in other.name != name for other in manifest.cases) or "[" in name
-    only = ["-k", f"^{re.escape(name)}$" if is_part else name] * (not worst.case.is_program)
+    only = [] if worst.case.is_program else ["-k", f"^{re.escape(name)}$" if is_part else name]
     ends = ["--good", sides.get(names[0], names[0]), "--bad", sides.get(worst.env, worst.env)]
     return shlex.join(["verdiff", "investigate", *workloads, *ends, *only, *rest])
 
 
-def _begun(words: str) -> str:
-    return f"{words[0].upper()}{words[1:]}."
+def _first_lines(source: str) -> str:
+    return "\n".join(source.split("\n")[:_MOST_LINES])
+
+
+def _capital(words: str) -> str:
+    return f"{words[0].upper()}{words[1:]}"

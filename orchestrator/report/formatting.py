@@ -82,14 +82,6 @@ def format_threshold(threshold: float) -> str:
     return f"{threshold * 100:g}%"
 
 
-def format_verdict(estimate: Estimate) -> str:
-    """As a reader sees it. The files for scripts keep `inconclusive`, beside `not_slower`."""
-    if getattr(estimate, "obstacle", None) == "too_short":
-        return "too short"
-    is_open = estimate.verdict == "inconclusive"
-    return "not slower" if is_open and estimate.not_slower else estimate.verdict
-
-
 def format_ratio(estimate: Estimate) -> str:
     """Such as `1.31×`."""
     if (ratio := finite(estimate.ratio)) is None:

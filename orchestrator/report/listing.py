@@ -12,16 +12,14 @@ from pygments.lexers.python import PythonLexer
 
 from orchestrator.analysis.findings import Comparison, RegionComparison
 from orchestrator.report.formatting import shortened
+from orchestrator.report.marks import CODE, END, PLACE, plain
 
 _MOST_HIGHLIGHTED = 100_000  # characters; past it, plain text is shown at once
 _LONGEST_LINE = 400
 _MOST_ROWS = 300
 _LINES_SHOWN, _LINES_SHOWN_IF_FLAGGED = 12, 60
 _MOST_DIFF_LINES = 120
-_PLACE_OR_IDENTIFIER = re.compile(
-    r"`([^`\n]{1,200})`|"
-    r"(\([^\s()]{1,200}\.(?:py|ipynb):\d+\))|(\b[A-Za-z_]\w*(?:\.[A-Za-z_]\w+)+|\b(?=\w*_)\w+)"
-)
+_CODE = re.compile(f"`([^`\n]{{1,200}})`|([{CODE}{PLACE}])([^{CODE}{PLACE}{END}]*){END}")
 
 
 @dataclass(frozen=True)
@@ -65,21 +63,15 @@ def statement_rows(comparison: Comparison) -> list[StatementRow]:
     return rows
 
 
-def with_code(sentence: str) -> Markup:
-    """A sentence with its identifiers set as code, and their places in files subdued."""
-    pieces = _PLACE_OR_IDENTIFIER.split(sentence[:2000])
-    styles = itertools.cycle(
-        ("{}", "<code>{}</code>", '<span class="place">{}</span>', "<code>{}</code>")
-    )
-    return Markup().join(
-        Markup(style).format(piece) for style, piece in zip(styles, pieces, strict=False) if piece
-    )
-
-
-def with_backticks(text: str) -> Markup:
-    """A docstring or a warning, with what it quotes in backticks set as code."""
-    escaped = str(escape(text))  # given a Markup, `re.sub` would escape the tags that it adds
-    return Markup(re.sub(r"`([^`\n]{1,80})`", r"<code>\1</code>", escaped))
+def with_code(text: str) -> Markup:
+    """Returns the text as HTML. What is marked or between backticks is code, and the rest text."""
+    pieces, done = [], 0
+    for match in _CODE.finditer(text):
+        quoted, mark, marked = match.groups()
+        style = '<span class="place">{}</span>' if mark == PLACE else "<code>{}</code>"
+        pieces += [plain(text[done : match.start()]), Markup(style).format(plain(quoted or marked))]
+        done = match.end()
+    return Markup().join([*pieces, plain(text[done:])])
 
 
 def diff_lines(diff: str) -> list[tuple[str, str]]:

@@ -5,11 +5,12 @@ import re
 from orchestrator.advice.finding import Finding
 from orchestrator.analysis.causes.findings import Cause
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.analysis.headline import worst_regressions
 from orchestrator.measure.workload import Reproducer
 from orchestrator.model.run import Run
 from orchestrator.phrases import printable
-from orchestrator.report import overview
 from orchestrator.report.formatting import shortened
+from orchestrator.report.marks import CODE, END, PLACE, plain
 from orchestrator.report.templating import shared_context, template_environment
 from orchestrator.report.wording.headline import headline
 from orchestrator.report.wording.why import why_slower
@@ -20,8 +21,9 @@ MOST_CHARACTERS = 65_535  # GitHub refuses a longer comment
 _ALLOWANCES = ((60, 30_000), (25, 30_000), (25, 10_000), (8, 4_000), (2, 0))
 _LONGEST_NAME, _LONGEST_SENTENCE = 300, 1500
 
-_QUOTE = re.compile(r"(\(?)`([^`\n]+)`([.,;:)]*)")
-_QUOTE_OR_WORD = re.compile(r"\(?`[^`\n]+`[.,;:)]*(?!\S)|\S+")
+_CODE = f"`[^`\n]+`|[{CODE}{PLACE}][^{CODE}{PLACE}{END}]+{END}"
+_QUOTE = re.compile(rf"(\(?)({_CODE})([.,;:)]*)")
+_QUOTE_OR_WORD = re.compile(rf"\(?(?:{_CODE})[.,;:)]*(?!\S)|\S+")
 _PLAIN_WORD = re.compile(r"(?:[^\W_]|[-+.,;:()%×µ–−→…/'\"=?!])*")
 _LINK_LIKE = re.compile(r"://|www\.|^[-+=]+$", re.IGNORECASE)
 _WORD = re.compile(r"(\(?)(.*?)([.,;:]*)")
@@ -30,7 +32,7 @@ _WORD = re.compile(r"(\(?)(.*?)([.,;:]*)")
 def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
     template = _TEMPLATES.get_template("summary.md.j2")
     context = shared_context(run, findings, advice)
-    context["worst"] = overview.worst_regressions(findings, most=5)
+    context["worst"] = worst_regressions(findings)[:5]
     context["reproducer"] = reproducer(run, findings)
     for rows, characters in _ALLOWANCES:
         text = printable(template.render(context, most=rows, most_source=characters))
@@ -42,7 +44,7 @@ def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
 
 def reproducer(run: Run, findings: Findings) -> Reproducer | None:
     """Code that shows the worst finding with nothing of ours installed."""
-    chosen = overview.worst_regressions(findings, most=1) or findings.comparisons
+    chosen = worst_regressions(findings) or findings.comparisons
     if not chosen:
         return None
     case = chosen[0].case
@@ -55,7 +57,7 @@ def reproducer(run: Run, findings: Findings) -> Reproducer | None:
 
 def code(value: object) -> str:
     """A name, shown as it is. Code is the one place where nothing links, mentions or formats."""
-    text = shortened(" ".join(str(value).split()), _LONGEST_NAME)
+    text = shortened(" ".join(plain(str(value)).split()), _LONGEST_NAME)
     # Between backticks, a table cell cannot hold a bar.
     if set(text) & set("|`"):
         entities = re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text)
@@ -64,7 +66,11 @@ def code(value: object) -> str:
 
 
 def prose(value: object) -> str:
-    """A sentence. What it quotes, and any word that Markdown might act on, is set as code."""
+    """Returns a sentence as Markdown, in which what is marked or between backticks is code.
+
+    Any other word that Markdown might act on is set as code too. That is how a user's text is
+    escaped, since a backslash does not keep GitHub from making a mention or a link.
+    """
     return " ".join(map(_word, _QUOTE_OR_WORD.findall(shortened(str(value), _LONGEST_SENTENCE))))
 
 
@@ -83,7 +89,7 @@ def _word(word: str) -> str:
     if _PLAIN_WORD.fullmatch(word) and not _LINK_LIKE.search(word):
         return word
     if quote := _QUOTE.fullmatch(word):
-        return f"{quote[1]}{code(quote[2])}{quote[3]}"
+        return f"{quote[1]}{code(quote[2][1:-1])}{quote[3]}"
     match = _WORD.fullmatch(word)
     before, core, after = match.groups() if match else ("", word, "")
     if core.endswith(")") and core.count(")") > core.count("("):

@@ -6,41 +6,31 @@ from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
 from orchestrator.analysis.causes.findings import Cause, Explanation
+from orchestrator.analysis.conclusion import causes_of_slowdown, conclusion_of
 from orchestrator.analysis.findings import Comparison, Findings, Remedy
+from orchestrator.analysis.headline import worst_regressions
 from orchestrator.model.records import Record
 from orchestrator.report.wording import as_json
-from orchestrator.report.wording.headline import memory_growth
 
 # The findings of these have their own keys in `summary.json`, and their own templates.
 _PROBES_WITH_A_PLACE = ("profile", "line_profile", "growth", "ops", "symbols", "values")
 
 
 def is_notable(comparison: Comparison) -> bool:
+    """Returns whether anything changed or failed, for better or worse."""
+    conclusion = conclusion_of(comparison)
     return (
-        comparison.is_regression
+        conclusion.is_regression
         or comparison.parting is not None
-        or comparison.time.verdict in ("faster", "failed")
+        or conclusion.word in ("slower in part", "faster", "failed")
         or comparison.memory.verdict == "less"
     )
 
 
-def worst_regressions(findings: Findings, most: int) -> list[Comparison]:
-    """Each case once, in the environment where it is worst."""
-    by_case: dict[str, Comparison] = {}
-    halts = [c for c in findings.comparisons if c.newly_halts]
-    changed = [c for c in findings.comparisons if c.output.verdict == "differs"]
-    slowdowns = [c for c in findings.comparisons if c.is_slowdown]
-    others = [c for c in findings.comparisons if c.is_regression]
-    others.sort(key=lambda c: (c.memory.leak, memory_growth(c.memory)), reverse=True)
-    for comparison in [*halts, *changed, *slowdowns, *others]:
-        by_case.setdefault(comparison.case.name, comparison)
-    return list(by_case.values())[:most]
-
-
 def blamed_modules(findings: Findings) -> set[str]:
-    """The top-level modules in which the first causes of the worst slowdowns lie."""
-    explained = (c.explanation for c in worst_regressions(findings, most=3) if c.is_slowdown)
-    causes = (cause for found in explained if found for cause in found.causes[:1])
+    """Returns the top-level modules in which the first causes of the worst slowdowns lie."""
+    worst = worst_regressions(findings)[:3]
+    causes = (cause for comparison in worst for cause in causes_of_slowdown(comparison)[:1])
     return {re.split("[/.:]", cause.function)[0] for cause in causes}
 
 

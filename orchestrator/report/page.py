@@ -9,6 +9,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from orchestrator.advice.finding import Finding
+from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.files import file_name
 from orchestrator.model.run import Run
@@ -16,9 +17,7 @@ from orchestrator.phrases import printable
 from orchestrator.report import line_listing, listing, overview
 from orchestrator.report.charts import flame, forest, plots
 from orchestrator.report.charts.steps import steps_plot
-from orchestrator.report.formatting import format_verdict
 from orchestrator.report.templating import shared_context, template_environment
-from orchestrator.report.wording.headline import memory_growth
 
 _STATIC = Path(__file__).parent / "static"
 _STYLES = ("theme.css", "page.css", "charts.css", "code.css", "media.css")
@@ -50,7 +49,7 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
     return printable(
         page.render(
             shared_context(run, findings, advice),
-            tally=Counter(format_verdict(comparison.time) for comparison in comparisons),
+            tally=Counter(conclusion_of(comparison).word for comparison in comparisons),
             ratios=forest.Forest(comparison.time for comparison in comparisons),
             sweeps=list(sweeps.items())[:_MOST_SWEEPS],
             sweep_count=len(sweeps),
@@ -116,10 +115,8 @@ _TEMPLATES.filters |= {
     "anchor": _anchor,
     "pins": _pins,
     "steps_plot": steps_plot,
-    "memory_growth": memory_growth,
     "other_findings": overview.other_findings,
     "with_code": listing.with_code,
-    "with_backticks": listing.with_backticks,
 }
 _TEMPLATES.globals |= {
     "flame": flame,

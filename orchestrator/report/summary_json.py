@@ -17,8 +17,10 @@ from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.fix import Fix
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.formatting import format_file
+from orchestrator.report.marks import plain
 from orchestrator.report.overview import other_findings
 from orchestrator.report.wording import as_json, sentence
+from orchestrator.report.wording.causes import marked_explanation
 from orchestrator.report.wording.caveats import case_warnings, reason_of, warnings
 from orchestrator.report.wording.headline import headline
 from orchestrator.report.wording.interpreters import interpreter_sentence
@@ -90,7 +92,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "output": comparison.output.verdict,
         "output_detail": sentence(comparison.output) or None,
         "output_origin": as_json(origin) if (origin := comparison.output_origin) else None,
-        "explanation": sentence(explanation) if explanation else None,
+        "explanation": plain(marked_explanation(comparison)) if explanation else None,
         "causes": [
             as_json(cause) | {"measured": bool(fix and fix.confirming(cause.function))}
             for cause in (explanation.causes if explanation else [])

@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 
 from orchestrator.advice.finding import Finding
+from orchestrator.analysis.conclusion import causes_of_slowdown, conclusion_of, word_for
 from orchestrator.analysis.findings import Findings
 from orchestrator.model.run import Run
 from orchestrator.phrases import plural
@@ -14,6 +15,7 @@ from orchestrator.report.differences import code_changes, side_by_side
 from orchestrator.report.first_screen import first_screen
 from orchestrator.report.overview import blamed_modules, listed_causes, remedy_rows
 from orchestrator.report.wording import (
+    causes,
     caveats,
     fixes,
     halts,
@@ -47,7 +49,13 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         "machine": caveats.describe_machine,
         "interpreter_flag": interpreters.interpreter_flag,
         "interpreter_sentence": interpreters.interpreter_sentence,
-        "worst_place": places.worst_place,
+        "conclusion": conclusion_of,
+        "verdict": word_for,
+        "causes_of_slowdown": causes_of_slowdown,
+        "slower_parts": places.slower_parts,
+        "lead_figure": places.lead_figure,
+        "marked_explanation": causes.marked_explanation,
+        "marked_evidence": causes.marked_evidence,
         "fix_effect": fixes.effect,
         "fix_outcome": fixes.outcome,
         "fix_measured": fixes.measured,

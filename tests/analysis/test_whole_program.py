@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Machine, Manifest, Run, Settings
@@ -84,7 +85,7 @@ def test_the_baseline_can_be_the_side_that_stopped():
     rounds = [(took(0.1, 1.0), took(0.1, 1.0, 5.0))] * 4
     run = run_of(script(1, 2), rounds)
     findings = analyse(run)
-    assert not findings.comparisons[0].is_slowdown
+    assert not conclusion_of(findings.comparisons[0]).is_slowdown
     assert "old stopped short in line 2, and never ran line 3" in headline(run, findings)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from markupsafe import Markup, escape
 from packaging.version import InvalidVersion, Version
 
+from orchestrator.analysis.conclusion import conclusion_of, word_for
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest
@@ -17,7 +18,6 @@ from orchestrator.report.formatting import (
     format_number,
     format_ratio,
     format_value,
-    format_verdict,
 )
 
 # A shape for each verdict, so that colour is never the only sign.
@@ -168,10 +168,10 @@ def _baseline_text(comparisons: list[Comparison]) -> str:
 
 def _level(comparison: Comparison) -> Level:
     time = comparison.time
-    verdict = format_verdict(time)
+    verdict = conclusion_of(comparison).word
     text = verdict if time.ratio is None else f"{format_ratio(time)}, {verdict}"
     return Level(comparison.env, time.ratio, time.low, time.high, text, _tone(time))
 
 
 def _tone(timing: Timing) -> str:
-    return format_verdict(timing).replace(" ", "-")
+    return word_for(timing).replace(" ", "-")

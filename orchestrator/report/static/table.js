@@ -30,10 +30,10 @@
     for (const row of rows) {
       const data = row.dataset;
       const text = `${data.case} ${data.env}`.toLowerCase();
-      const hasVerdict = data.verdict === verdict || (verdict === "slower" && "slowdown" in data);
+      const hasVerdict = data.verdict.startsWith(verdict); // "slower" takes in "slower in part"
       row.hidden = !(
         words.every((word) => text.includes(word)) &&
-        (!verdict || hasVerdict) &&
+        hasVerdict &&
         (!env || data.env === env)
       );
     }

@@ -1,6 +1,10 @@
-"""The words for a cause, and the paragraph that opens a case."""
+"""The words for a cause, and the paragraph that opens a case.
+
+The `marked_` functions mark their code, and `sentence` gives the same words plain.
+"""
 
 from collections.abc import Iterator
+from functools import partial
 
 from pydantic import JsonValue
 
@@ -12,11 +16,15 @@ from orchestrator.analysis.causes.findings import (
     FunctionChange,
     Mention,
 )
+from orchestrator.analysis.conclusion import conclusion_of
+from orchestrator.analysis.findings import Comparison
 from orchestrator.report.formatting import format_share
+from orchestrator.report.marks import as_code, as_place, plain
 from orchestrator.report.wording import as_json, sentence
 
 _SECOND_CAUSE = 0.2  # the share from which it joins the first in the paragraph
 _UNSEEN = "operators or native calls that cProfile does not list"
+_PART_UNEXPLAINED = "The profile does not single out the slower part, so no cause is claimed."
 _DOUBTS: dict[Doubt, str] = {
     "not_reproduced": "under the profiler the ratio was {profiled:.2f}×, not {measured:.2f}×",
     "no_suspect": "no function stands out",
@@ -26,8 +34,27 @@ _DOUBTS: dict[Doubt, str] = {
 }
 
 
+def marked_explanation(comparison: Comparison) -> str:
+    """Returns the paragraph on the comparison's profile, or nothing if it has none."""
+    found = comparison.explanation
+    return _explained(found, conclusion_of(comparison).has_slower_part) if found else ""
+
+
+def marked_lack_of_cause(found: Explanation) -> str:
+    """Returns what can be said of a slowdown for which the profile names no cause."""
+    if found.change == "faster":  # the rest of its paragraph is about that gain
+        return " ".join([_PART_UNEXPLAINED, *_hidden(found)])
+    if found.enclosing:
+        return marked_evidence(found.enclosing)
+    return _explained(found, has_slower_part=True)
+
+
 @sentence.register
 def _explanation(found: Explanation) -> str:
+    return plain(_explained(found, has_slower_part=False))
+
+
+def _explained(found: Explanation, has_slower_part: bool) -> str:
     if "not_apart" in found.doubts:
         what = "The exit" if found.line == found.exit_line else f"Line {found.line}"
         return f"{what} took too little time on one side to be profiled apart."
@@ -36,25 +63,29 @@ def _explanation(found: Explanation) -> str:
     if found.in_children:
         most = f"Most of the {_change(found.change == 'slower')}"
         return f"{most} is in time spent in child processes that could not be profiled."
-    return " ".join(_paragraph(found))
+    return " ".join(_paragraph(found, has_slower_part))
 
 
-def _paragraph(found: Explanation) -> Iterator[str]:
+def _paragraph(found: Explanation, has_slower_part: bool) -> Iterator[str]:
     change = _change(found.change == "slower")
-    if found.change is None:
+    if found.change is None and has_slower_part:
+        yield _PART_UNEXPLAINED
+    elif found.change is None:
         yield "No change in time was established, so no cause is claimed."
     if place := found.only_in:
         change = "line's loss"
-        yield f"Gains elsewhere offset line {place.line} of {place.file}, so it was profiled alone."
+        line = f"line {place.line} of {as_code(place.file)}"
+        yield f"Gains elsewhere offset {line}, so it was profiled alone."
     if found.causes:
         first, *others = [cause for cause in found.causes if cause.within is None]
-        yield sentence(first)
+        yield marked_evidence(first.evidence)
         yield f"That is an estimated {format_share(first.share)} of the {change}."
-        yield from [sentence(c) for c in found.causes if c.within == first.function][:1]
+        if part := next((each for each in found.causes if each.within == first.function), None):
+            yield marked_evidence(part.evidence)
         if others and (others[0].share or 0) >= _SECOND_CAUSE:
-            yield f"Next, at {format_share(others[0].share)}: {sentence(others[0])}"
+            yield f"Next, at {format_share(others[0].share)}: {marked_evidence(others[0].evidence)}"
     if found.enclosing:
-        yield sentence(found.enclosing)
+        yield marked_evidence(found.enclosing)
     if found.moved_counters:
         yield _counters(found)
     if found.mostly_native:
@@ -64,13 +95,17 @@ def _paragraph(found: Explanation) -> Iterator[str]:
         what = "'s build or to contention" if old == new else f": Python {old} → {new}"
         alike = f"Functions that did not change are all {found.change} alike"
         yield f"{alike}, which points to the interpreter{what}."
-    if found.hidden:
-        yield f"All the same, {sentence(found.hidden)}"
-        yield f"That is about {format_share(found.hidden.share)} of the time now taken."
+    yield from _hidden(found)
     if found.doubts:
         doubts = "; ".join(_DOUBTS[doubt] for doubt in found.doubts)
         ratios = {"profiled": found.profiled_ratio, "measured": found.measured_ratio}
         yield f"The evidence is weak: {doubts.format(**ratios)}."
+
+
+def _hidden(found: Explanation) -> Iterator[str]:
+    if found.hidden:
+        yield f"All the same, {marked_evidence(found.hidden.evidence)}"
+        yield f"That is about {format_share(found.hidden.share)} of the time now taken."
 
 
 def _counters(found: Explanation) -> str:
@@ -99,29 +134,36 @@ def _cause_json(cause: Cause) -> dict[str, JsonValue]:
 
 @sentence.register
 def _evidence(seen: Evidence) -> str:
-    function, name = seen.function, _named(seen.function)
+    return plain(marked_evidence(seen))
+
+
+def marked_evidence(seen: Evidence, *, with_places: bool = True) -> str:
+    """Returns the sentence on one function. `with_places` gives functions their file and line."""
+    named = partial(_named, with_place=with_places)
+    function, name = seen.function, named(seen.function)
     old_calls, new_calls = map(_number, seen.calls)
     old, new = map(_duration, seen.seconds)
     takes = f"takes {new}{'' if function.is_statement else ' a call'} instead of {old}"
     match seen.kind, seen.other:
         case "called_by", Mention() as caller:
-            return f"{_named(caller)} {_calls(_named(function, caller), seen)}{_aside(seen)}."
+            return f"{named(caller)} {_calls(named(function, caller), seen)}{_aside(seen)}."
         case "called_under" | "one_side", caller:
-            where = f", chiefly under {_named(caller)}" if caller else ""
+            where = f", chiefly under {named(caller)}" if caller else ""
             return f"{name} is {_called(seen)}{where}."
         case "calls", Mention() as callee:
             same = " Its source is unchanged, so look at its input." if seen.same_source else ""
-            return f"{name} {_calls(callee.title, seen)}.{same}"
+            return f"{name} {_calls(as_code(callee.title), seen)}.{same}"
         case "helper", Mention() as helper:
             native = "native " if helper.is_native else ""
-            return f"{name} {takes}; the difference is in {native}{helper.title}."
+            return f"{name} {takes}; the difference is in {native}{as_code(helper.title)}."
         case "native", caller:
-            where = f", called from {_named(caller)}," if caller else ""
-            return f"{'Native ' if function.is_native else ''}{function.title}{where} {takes}."
+            where = f", called from {named(caller)}," if caller else ""
+            native = "Native " if function.is_native else ""
+            return f"{native}{as_code(function.title)}{where} {takes}."
         case "part", Mention() as whole:
             how = f"which {takes}" if old_calls == new_calls else _called(seen)
             verb = "adds" if seen.slower else "saves"
-            return f"Much of what {whole.title} {verb} is in {name}, {how}."
+            return f"Much of what {as_code(whole.title)} {verb} is in {name}, {how}."
         case "collector", _:
             return f"Long garbage collections take {new}{_per_call(seen)}, against {old}."
         case "operators", _:
@@ -137,7 +179,8 @@ def _evidence(seen: Evidence) -> str:
 
 def _aside(seen: Evidence) -> str:
     if seen.displaced:
-        return f", {'and no longer' if seen.slower else 'but now calls'} {seen.displaced.title}"
+        instead = "and no longer" if seen.slower else "but now calls"
+        return f", {instead} {as_code(seen.displaced.title)}"
     return "; the old source has that call too, but did not reach it" if seen.unreached else ""
 
 
@@ -159,11 +202,11 @@ def _called(seen: Evidence) -> str:
     return f"called {_times(new)}{_per_call(seen)} instead of {_number(old)}"
 
 
-def _named(function: Mention, beside: Mention | None = None) -> str:
-    """With its place, unless that of a function `beside` it in the same file was just given."""
-    if not function.path or (beside and beside.path == function.path):
-        return function.title
-    return f"{function.title} ({function.path}:{function.line})"
+def _named(function: Mention, beside: Mention | None = None, *, with_place: bool) -> str:
+    """Returns the name with its place, unless a function `beside` it has just named that file."""
+    if not (with_place and function.path) or (beside and beside.path == function.path):
+        return as_code(function.title)
+    return f"{as_code(function.title)} {as_place(function.path, function.line)}"
 
 
 def _change(slower: bool) -> str:

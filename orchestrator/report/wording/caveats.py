@@ -2,13 +2,14 @@
 
 import math
 
+from orchestrator.analysis.conclusion import word_for
 from orchestrator.analysis.conditions import BusyMachine, Drift, Throttling, TrackedValue
 from orchestrator.analysis.findings import Comparison, Ending, Findings
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.analysis.verdicts import Obstacle, Timing
 from orchestrator.model.run import Machine, Manifest, Run
 from orchestrator.phrases import join_words, plural
-from orchestrator.report.formatting import format_place, format_threshold, format_verdict
+from orchestrator.report.formatting import format_place, format_threshold
 from orchestrator.report.wording import sentence
 
 _PROBES = {
@@ -97,7 +98,7 @@ def _tracked(found: TrackedValue) -> str:
 
 @sentence.register
 def _to_settle(time: Timing) -> str:
-    if format_verdict(time) == "not slower":
+    if word_for(time) == "not slower":
         return (
             f"A slowdown of {format_threshold(time.threshold)} or more is ruled out. "
             "Whether it is the same or faster is left open."

@@ -1,8 +1,12 @@
-"""The finding, in words."""
+"""The words for each claim of the headline. `analysis/headline.py` chooses the claims."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from typing import assert_never
 
-from orchestrator.analysis.findings import Comparison, Findings, Memory
+from orchestrator.analysis.conclusion import conclusion_of
+from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.analysis.headline import Claim, choose_headline
+from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
 from orchestrator.phrases import join_words, plural
@@ -16,12 +20,10 @@ from orchestrator.report.formatting import (
     format_seconds,
     format_threshold,
     format_value,
-    format_verdict,
 )
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
 from orchestrator.report.wording.interpreters import differing_interpreters
-from orchestrator.report.wording.lines import takes_memory
 from orchestrator.report.wording.places import worst_place
 from orchestrator.report.wording.rounds import describe_odd_rounds
 from orchestrator.report.wording.steps import headline_of_steps
@@ -32,85 +34,88 @@ _STANDS_OUT = 1.15  # a statement's ratio over the body's, past which both are w
 
 
 def headline(run: Run, findings: Findings) -> str:
-    return " ".join(headline_sentences(run, findings))
+    """Returns the whole headline as one paragraph."""
+    return " ".join(text for _, text in worded_claims(run.manifest, findings))
 
 
-def headline_sentences(run: Run, findings: Findings) -> list[str]:
-    """A search opens with its answer, and an investigation with the finding."""
-    manifest = run.manifest
-    searches = [sentence(each) for each in (manifest.fix, manifest.blame, manifest.bisect) if each]
-    found = finding_sentences(run, findings)
-    is_investigation = manifest.command[1:2] == ["investigate"]
-    first, *rest = [*found, *searches] if is_investigation else [*searches, *found]
-    return [first if manifest.complete else f"Partial run: {first}", *rest]
+def worded_claims(manifest: Manifest, findings: Findings) -> list[tuple[Claim, str]]:
+    """Returns each claim of the headline with its words. The first is the title."""
+    claims = choose_headline(manifest, findings)
+    # A search that an earlier release stored may have no words.
+    (first, title), *rest = [(c, text) for c in claims if (text := _words(c, manifest, findings))]
+    return [(first, title if manifest.complete else f"Partial run: {title}"), *rest]
 
 
-def finding_sentences(run: Run, findings: Findings) -> list[str]:
-    """The main finding, then whatever a reader must not miss beside it."""
-    manifest, comparisons = run.manifest, findings.comparisons
-    time, output = _time(manifest, findings), _output(comparisons)
-    imports, parted = _imports(manifest, comparisons), _parted(comparisons)
-    slowed = any(comparison.is_slowdown for comparison in comparisons)
-    halted = _halted(comparisons)
-    timing = _with_steps(time, manifest, comparisons)
-    memory_leads = len(comparisons) == 1 and comparisons[0].is_mainly_memory
-    memory = _memory(findings, follows=slowed and len(comparisons) == 1 and not memory_leads)
-    changes = (
-        [memory, *timing, imports, parted] if memory_leads else [*timing, imports, parted, memory]
-    )
-    sentences = [
-        sentence(halted.halt) if halted else "",
-        *([*output, *changes] if slowed else []),
-        *([] if slowed else [parted, *output, imports, memory, *timing]),
-        _failures(manifest, comparisons, halted),
-        _code(manifest),
-        *differing_interpreters(manifest, comparisons),
-    ]
-    return [text for text in sentences if text] or ["Nothing was measured."]
+def _words(claim: Claim, manifest: Manifest, findings: Findings) -> str:  # noqa: C901
+    """Returns the words of one claim. It is one flat `match`, so that mypy misses no topic."""
+    about, baseline = claim.comparisons, manifest.environments[0].name
+    match claim.topic:
+        case "fix" | "blame" | "bisect":
+            return sentence(getattr(manifest, claim.topic))
+        case "halt":
+            return sentence(about[0].halt)
+        case "output":
+            return _output(about)
+        case "origin":
+            return sentence(about[0].output_origin)
+        case "slowdown":
+            return _slowdown(about, claim.among, baseline)
+        case "only_case":
+            return _only_case(about[0], baseline)
+        case "no_slowdown":
+            return _no_slowdown(claim.among, baseline)
+        case "unsettled":
+            return _unsettled(about[0], claim.among, baseline)
+        case "too_short":
+            return f"{plural(_cases(about), 'test')} took under a millisecond, too little to time."
+        case "odd_rounds":
+            return describe_odd_rounds(about[0].time)
+        case "trade":
+            return _trade(about[0], baseline)
+        case "in_all":
+            return f"In all it {_measure(about[0])}."
+        case "steps":
+            return _steps(about[0], claim.follows)
+        case "imports":
+            return _imports(about, baseline)
+        case "parting":
+            return _parting(about)
+        case "memory":
+            return _memory(about, claim.follows)
+        case "line_memory":
+            return _line_memory(about[0])
+        case "fixed_cost":
+            costs = sorted(findings.fixed_costs, key=lambda cost: -cost.mb)
+            return " ".join(map(sentence, costs[:_MOST_ENVIRONMENTS]))
+        case "no_more_memory":
+            return "No case was found to use more memory."
+        case "unbuilt":
+            unbuilt = (each.name for each in manifest.environments if each.failure)
+            return f"{join_words(unbuilt)} could not be built."
+        case "failures":
+            return _failures(about, claim.follows)
+        case "code":
+            return _code(manifest)
+        case "interpreters":
+            return differing_interpreters(manifest, about, is_only=len(claim.among) == 1)
+        case "nothing":
+            skipped = f": {plural(_cases(about), 'case')} skipped" if about else ""
+            return f"Nothing was measured{skipped}."
+    assert_never(claim.topic)
 
 
-def memory_growth(memory: Memory) -> tuple[float, str]:
-    """The figure that carries a memory verdict, and which one it is."""
-    peak = (memory.figures["net_peak_delta_mb"] or 0.0, "at peak")
-    retained = (memory.figures["net_retained_delta_mb"] or 0.0, "retained")
-    if memory.leak:
-        return retained
-    return min(peak, retained) if memory.verdict == "less" else max(peak, retained)
+def _cases(comparisons: Iterable[Comparison]) -> int:
+    return len({comparison.case.name for comparison in comparisons})
 
 
-def _cases(comparisons: list[Comparison], test: Callable[[Comparison], bool] = bool) -> int:
-    return len({comparison.case.name for comparison in comparisons if test(comparison)})
-
-
-def _halted(comparisons: list[Comparison]) -> Comparison | None:
-    """The hang or crash to open with. Beside a suite's timings, a plain failure is only counted."""
-    alone = all(comparison.time.ratio is None for comparison in comparisons)
-    return next((c for c in comparisons if c.newly_halts or (alone and c.halt)), None)
-
-
-def _with_steps(time: str, manifest: Manifest, comparisons: list[Comparison]) -> list[str]:
-    """The sentence on time, with what qualifies the ratio that it gives."""
-    timed = [comparison for comparison in comparisons if comparison.time.ratio is not None]
-    named = timed[0] if timed and (len(timed) == 1 or timed[0].is_slowdown) else None
-    said = [time, describe_odd_rounds(named.time) if named else ""]
-    told = ((c, c.steps, headline_of_steps(c.steps, c.env)) for c in timed if c.steps)
-    if not (found := next((each for each in told if each[2]), None)):
-        return said
-    comparison, steps, text = found
-    name, env, baseline = comparison.case.name, comparison.env, manifest.environments[0].name
-    if comparison is not named:
-        return [*said, f"{name} on {env}: {text}"]
-    if not steps.break_even or (steps.per_step.worse and comparison.time.worse):
-        return [*said, text]
-    # The whole's ratio then holds only for this number of steps.
-    start, then = ("sooner", "slower") if steps.per_step.worse else ("later", "faster")
-    trade = f"{name} gets going {start} on {env} than on {baseline}, and then its steps are {then}."
-    whole = f"In all it {_measure(comparison)}." if len(timed) == 1 else time
-    return [trade, text, whole, *said[1:]]
+def _other_cases(comparisons: Sequence[Comparison]) -> str:
+    """Returns a count such as "2 other cases", or nothing if the first is the only case."""
+    others = _cases(comparisons) - 1
+    return plural(others, "other case") if others else ""
 
 
 def _measure(comparison: Comparison) -> str:
-    """What the ratio says, as the end of a sentence about the case."""
+    """Returns what the ratio says, as the end of a sentence about the case."""
     case, time = comparison.case, comparison.time
     if time.ratio is None:
         before, after = (format_value(v, case) for v in (time.baseline_seconds, time.seconds))
@@ -127,22 +132,12 @@ def _times(timing: Timing, what: str) -> str:
     return f"{format_ratio(timing)} {what}" + (f" ({interval})" if interval else "")
 
 
-def _time(manifest: Manifest, findings: Findings) -> str:
-    comparisons = findings.comparisons
-    timed = [c for c in comparisons if c.time.ratio is not None or c.is_slowdown or c.time.changed]
-    if not timed:
-        return "" if findings.fixed_costs or _halted(comparisons) else _nothing_timed(comparisons)
-    baseline = manifest.environments[0].name
-    total = _cases(timed) + _cases(comparisons, _is_too_short)
-    worst = next((c for c in timed if c.is_slowdown), None)
-    if worst is None:
-        said = _one_case(timed[0], baseline) if len(timed) == 1 else _no_slowdown(timed, baseline)
-        return f"{said} {_too_short(comparisons)}".strip()
-    slower = _cases(timed, lambda c: c.is_slowdown)
+def _slowdown(slowed: Sequence[Comparison], among: Sequence[Comparison], baseline: str) -> str:
+    worst, slower, total = slowed[0], _cases(slowed), _cases(among)
     if slower == 1:
         which = worst.case.name + (f", alone of {total:,} cases," if total > 1 else "")
         return f"{which} is slower on {worst.env} than on {baseline}: {_how(worst)}."
-    suspect = _cases(timed, lambda c: c.is_slowdown or c.time.looks_slower) - slower
+    suspect = _cases([*slowed, *(c for c in among if c.time.looks_slower)]) - slower
     unsettled = f", and {suspect:,} more may be" if suspect else ""
     return (
         f"{slower:,} of {total:,} cases are slower than on {baseline}{unsettled}. "
@@ -150,101 +145,89 @@ def _time(manifest: Manifest, findings: Findings) -> str:
     )
 
 
-def _is_too_short(comparison: Comparison) -> bool:
-    return comparison.time.obstacle == "too_short"
-
-
-def _too_short(comparisons: list[Comparison]) -> str:
-    count = _cases(comparisons, _is_too_short)
-    return f"{plural(count, 'test')} took under a millisecond, too little to time." * bool(count)
-
-
-def _nothing_timed(comparisons: list[Comparison]) -> str:
-    if said := _too_short(comparisons):
-        return said
-    memory = {comparison.memory.verdict for comparison in comparisons} - {"unchecked"}
-    if memory:
-        return "" if "more" in memory else "No case was found to use more memory."
-    if any(comparison.time.verdict == "inconclusive" for comparison in comparisons):
-        return ""
-    if skipped := _cases(comparisons, lambda c: c.time.verdict == "skipped"):
-        return f"Nothing was measured: {plural(skipped, 'case')} skipped."
-    return "Nothing was measured."
-
-
 def _how(comparison: Comparison) -> str:
-    worst = worst_place(comparison)
-    if comparison.steps and comparison.has_slower_steps:
+    """Returns how much slower the case is, and where."""
+    conclusion, worst = conclusion_of(comparison), worst_place(comparison)
+    if (step := conclusion.regressions.get("step")) and step.time:
         where = f", with the largest loss in {worst.words}" if worst else ""
-        return f"a step takes {_times(comparison.steps.per_step, 'as long')}{where}"
+        return f"a step takes {_times(step.time, 'as long')}{where}"
     if worst is None:
         return f"it {_measure(comparison)}"
     place, estimate = worst.words, worst.estimate
-    if comparison.time.verdict == "slower":
+    if conclusion.has("time"):
         if worst.is_new or (worst.time.ratio or 0) < _STANDS_OUT * (comparison.time.ratio or 0):
             return f"it {_measure(comparison)}, with the largest loss in {place}"
         return f"it {_measure(comparison)}, and {place} takes {estimate}"
-    verdict = format_verdict(comparison.time).replace("same", "the same")
+    verdict = "the same" if conclusion.time_word == "same" else conclusion.time_word
     whole = f"{verdict}, at {format_estimate(comparison.time)}"
     takes = f"{estimate} as long" if worst.bounded else _times(worst.time, "as long")
     return f"{place} takes {takes}, though the whole is {whole}"
 
 
-def _one_case(comparison: Comparison, baseline: str) -> str:
-    name, env, time = comparison.case.name, comparison.env, comparison.time
-    rest = comparison.has_slower_imports
-    name, inner_name = (f"The rest of {name}", f"the rest of {name}") if rest else (name, name)
-    if time.verdict == "faster":
-        return f"{name} is faster on {env} than on {baseline}: it {_measure(comparison)}."
-    if time.verdict == "same":
-        within = format_threshold(time.threshold)
-        return (
-            f"{name} is the same on {env} as on {baseline}, within {within}: "
-            f"it {_measure(comparison)}."
-        )
-    if time.not_slower:
-        return f"{name} is not slower on {env} than on {baseline}: it {_measure(comparison)}."
+def _only_case(comparison: Comparison, baseline: str) -> str:
+    conclusion, name, env = conclusion_of(comparison), comparison.case.name, comparison.env
+    subject = name
+    if conclusion.has("imports"):
+        subject, name = f"The rest of {name}", f"the rest of {name}"
+    word, measure = conclusion.time_word, _measure(comparison)
+    if word in ("faster", "not slower"):
+        return f"{subject} is {word} on {env} than on {baseline}: it {measure}."
+    if word == "same":
+        within = format_threshold(comparison.time.threshold)
+        return f"{subject} is the same on {env} as on {baseline}, within {within}: it {measure}."
     return (
-        f"It is not settled whether the time of {inner_name} differs between {baseline} and {env}: "
-        f"so far it {_measure(comparison)}."
+        f"It is not settled whether the time of {name} differs between {baseline} and {env}: "
+        f"so far it {measure}."
     )
 
 
-def _no_slowdown(timed: list[Comparison], baseline: str) -> str:
-    verdicts = [format_verdict(comparison.time) for comparison in timed]
-    counts = [
-        f"{verdicts.count(verdict):,} {verdict}"
-        for verdict in ("faster", "same", "not slower", "inconclusive")
-        if verdict in verdicts
-    ]
-    tally = f"of {len(timed):,} comparisons, {join_words(counts)}"
-    if len(counts) == 1:
-        every = "both" if len(timed) == 2 else f"all {len(timed):,}"
-        tally = f"{every} comparisons came out {verdicts[0]}"
-    unsettled = [c for c in timed if format_verdict(c.time) == "inconclusive"]
-    if not unsettled:
-        nothing = "Nothing else" if any(c.has_slower_imports for c in timed) else "Nothing"
-        return f"{nothing} is slower than on {baseline}: {tally}."
-    top = max(unsettled, key=lambda c: c.time.ratio or 0.0)
+def _no_slowdown(timed: Sequence[Comparison], baseline: str) -> str:
+    in_part = any(conclusion_of(c).word == "slower in part" for c in timed)
+    nothing = "Nothing else" if in_part else "Nothing"
+    return f"{nothing} is slower than on {baseline}: {_tally(timed)}."
+
+
+def _unsettled(top: Comparison, timed: Sequence[Comparison], baseline: str) -> str:
     return (
-        f"No slowdown is established against {baseline}: {tally}. So far {top.case.name} "
+        f"No slowdown is established against {baseline}: {_tally(timed)}. So far {top.case.name} "
         f"{_measure(top)} on {top.env}."
     )
 
 
-def _imports(manifest: Manifest, comparisons: list[Comparison]) -> str:
-    slower = [(c, c.imports) for c in comparisons if c.has_slower_imports and c.imports]
-    if not slower:
-        return ""
-    worst, time = max(slower, key=lambda item: item[1].lost)
+def _tally(timed: Sequence[Comparison]) -> str:
+    words = [conclusion_of(comparison).time_word for comparison in timed]
+    counts = [
+        f"{words.count(word):,} {word}"
+        for word in ("faster", "same", "not slower", "inconclusive")
+        if word in words
+    ]
+    if len(counts) == 1:
+        every = "both" if len(timed) == 2 else f"all {len(timed):,}"
+        return f"{every} comparisons came out {words[0]}"
+    return f"of {len(timed):,} comparisons, {join_words(counts)}"
+
+
+def _trade(comparison: Comparison, baseline: str) -> str:
+    name, env, steps = comparison.case.name, comparison.env, comparison.steps
+    start, then = ("sooner", "slower") if steps and steps.per_step.worse else ("later", "faster")
+    return f"{name} gets going {start} on {env} than on {baseline}, and then its steps are {then}."
+
+
+def _steps(comparison: Comparison, is_named: bool) -> str:
+    text = headline_of_steps(comparison.steps, comparison.env) if comparison.steps else ""
+    return text if is_named else f"{comparison.case.name} on {comparison.env}: {text}"
+
+
+def _imports(slower: Sequence[Comparison], baseline: str) -> str:
+    worst, others = slower[0], _other_cases(slower)
+    time = worst.imports or Timing()
     several = sum(each.region.is_import for each in worst.regions) > 1
     line = worst.worst_import if several else None
     where = f", with the largest loss in {format_place(line.region)}" if line else ""
-    others = _cases(comparisons, lambda c: c.has_slower_imports) - 1
-    also = f" Those of {plural(others, 'other case')} are slower too." if others else ""
+    also = f" Those of {others} are slower too." if others else ""
     return (
         f"The {worst.case.preparation} of {worst.case.name} are slower on {worst.env} than on "
-        f"{manifest.environments[0].name}: they take {_times(time, 'as long')}, "
+        f"{baseline}: they take {_times(time, 'as long')}, "
         f"{format_seconds(time.lost)} more{where}.{also}"
     )
 
@@ -252,66 +235,45 @@ def _imports(manifest: Manifest, comparisons: list[Comparison]) -> str:
 def _code(manifest: Manifest) -> str:
     files = sorted({format_file(path) for e in manifest.environments for path in e.own_files})
     which = join_words(files) if len(files) <= _MOST_FILES else plural(len(files), "file")
-    return f"The code differs too, in {which}." if files else ""
+    return f"The code differs too, in {which}."
 
 
-def _parted(comparisons: list[Comparison]) -> str:
-    parted = [comparison for comparison in comparisons if comparison.parting]
-    if not parted:
-        return ""
-    others = _cases(parted) - 1
-    also = f" The same holds for {plural(others, 'other case')}." if others else ""
+def _parting(parted: Sequence[Comparison]) -> str:
+    others = _other_cases(parted)
+    also = f" The same holds for {others}." if others else ""
     return f"{parted[0].case.name} has no verdict on time. {describe_parting(parted[0])}{also}"
 
 
-def _memory(findings: Findings, follows: bool) -> str:
-    costs = sorted(findings.fixed_costs, key=lambda cost: -cost.mb)
-    said = [sentence(cost) for cost in costs[:_MOST_ENVIRONMENTS]]
-    return " ".join(filter(None, [_own_memory(findings.comparisons, follows), *said]))
-
-
-def _own_memory(comparisons: list[Comparison], follows: bool) -> str:
-    """It `follows` the slowdown of the only case."""
-    grown = [comparison for comparison in comparisons if comparison.memory.verdict == "more"]
-    if not grown:
-        found = ((c, line) for c in comparisons if (line := c.grown_line))
-        return next(
-            (f"In {c.case.name} on {c.env}, {takes_memory(at)} memory." for c, at in found), ""
-        )
-    worst = max(grown, key=lambda c: (c.memory.leak, memory_growth(c.memory)))
-    megabytes, when = memory_growth(worst.memory)
+def _memory(grown: Sequence[Comparison], follows: bool) -> str:
+    worst, others = grown[0], _other_cases(grown)
+    found = conclusion_of(worst).regressions["memory"]
+    subject = f"{worst.case.name} also" if follows else worst.case.name
     what = "leaks memory" if worst.memory.leak else "uses more memory"
-    others = _cases(grown) - 1
-    also = f", and memory grew in {plural(others, 'other case')}" if others else ""
-    amount = format_megabytes(megabytes, signed=True)
-    where = f", most of all in {sentence(line.location)}" if (line := worst.grown_line) else ""
-    subject = worst.case.name + " also" * follows
+    amount = format_megabytes(found.megabytes, signed=True)
+    when = "at peak" if worst.memory.growth[1] == "peak" else "retained"
+    where = f", most of all in {sentence(found.place)}" if isinstance(found.place, Location) else ""
+    also = f", and memory grew in {others}" if others else ""
     return f"{subject} {what} on {worst.env} ({amount} {when}){where}{also}."
 
 
-def _output(comparisons: list[Comparison]) -> list[str]:
-    differing = [c for c in comparisons if c.output.verdict == "differs"]
-    if not differing:
-        return []
-    first = next((c for c in differing if c.output_origin), differing[0])
+def _line_memory(comparison: Comparison) -> str:
+    found = conclusion_of(comparison).regressions["line_memory"]
+    takes = f"{sentence(found.place)} takes {format_megabytes(found.megabytes)} more memory"
+    return f"In {comparison.case.name} on {comparison.env}, {takes}."
+
+
+def _output(differing: Sequence[Comparison]) -> str:
+    first, others = differing[0], _other_cases(differing)
     what = "printed output" if first.case.is_program else "result"
-    others = _cases(differing) - 1
-    also = f", as in {plural(others, 'other case')}" if others else ""
-    differs = f"The {what} of {first.case.name} differs on {first.env}{also}."
-    return [differs, sentence(first.output_origin)]
+    also = f", as in {others}" if others else ""
+    return f"The {what} of {first.case.name} differs on {first.env}{also}."
 
 
-def _failures(manifest: Manifest, comparisons: list[Comparison], told: Comparison | None) -> str:
-    unbuilt = [environment.name for environment in manifest.environments if environment.failure]
-    failed = [c for c in comparisons if c.time.verdict == "failed" and c.env not in unbuilt]
-    failed = [comparison for comparison in failed if comparison is not told]
+def _failures(failed: Sequence[Comparison], follows: bool) -> str:
     count = _cases(failed)
-    parts = [f"{join_words(unbuilt)} could not be built."] if unbuilt else []
-    if count and not manifest.environments[0].failure:
-        which = failed[0].case.name if count == 1 else plural(count, "case")
-        envs = list(dict.fromkeys(c.ending.env for c in failed if c.ending))
-        too = f" on {join_words(envs[:_MOST_ENVIRONMENTS])} too" if told else ""
-        is_offline = all(c.ending and c.ending.refused for c in failed)
-        why = " for want of a network connection, which needs --allow-network" if is_offline else ""
-        parts.append(f"{which} failed{too}{why}.")
-    return " ".join(parts)
+    which = failed[0].case.name if count == 1 else plural(count, "case")
+    envs = list(dict.fromkeys(c.ending.env for c in failed if c.ending))
+    too = f" on {join_words(envs[:_MOST_ENVIRONMENTS])} too" if follows else ""
+    is_offline = all(c.ending and c.ending.refused for c in failed)
+    why = " for want of a network connection, which needs --allow-network" if is_offline else ""
+    return f"{which} failed{too}{why}."

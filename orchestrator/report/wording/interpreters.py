@@ -1,5 +1,7 @@
 """What sides with different interpreters owe to that."""
 
+from collections.abc import Sequence
+
 from pydantic import JsonValue
 
 from orchestrator.analysis.findings import Comparison, InterpreterEffect
@@ -11,11 +13,13 @@ from orchestrator.report.wording import as_json
 _MOST_NAMED = 3
 
 
-def differing_interpreters(manifest: Manifest, comparisons: list[Comparison]) -> list[str]:
-    """For the headline. The comparisons come worst first."""
-    affected = [c for c in comparisons if c.different_interpreter and c.time.ratio is not None]
-    if not affected:
-        return []
+def differing_interpreters(
+    manifest: Manifest, affected: Sequence[Comparison], is_only: bool
+) -> str:
+    """Returns what the headline says of the comparisons whose sides ran on different Pythons.
+
+    `is_only` says that the run has one comparison, whose own figures are then given.
+    """
     baseline, names = manifest.environments[0], {c.env for c in affected}
     others = [environment for environment in manifest.environments if environment.name in names]
     sides = [
@@ -30,15 +34,15 @@ def differing_interpreters(manifest: Manifest, comparisons: list[Comparison]) ->
         f"The interpreters differ, and the ratios include that: {baseline.name} runs on "
         f"Python {baseline.python}, {join_words(sides)}."
     )
-    if len(comparisons) == 1:
-        return [differ, interpreter_sentence(affected[0])]
+    if is_only:
+        return f"{differ} {interpreter_sentence(affected[0])}".strip()
     effects = {c.env: c.interpreter for c in affected if c.interpreter}
     timed = [f"{_pure(effects[e.name])} on {e.name}" for e in others if e.name in effects]
     if not timed:
-        return [differ]
+        return differ
     turned = sum(c.interpreter_bearing is not None for c in affected)
     which = f", which may decide {turned:,} of the verdicts" if turned else ""
-    return [differ, f"Pure Python takes {join_words(timed[:_MOST_NAMED])}{which}."]
+    return f"{differ} Pure Python takes {join_words(timed[:_MOST_NAMED])}{which}."
 
 
 def interpreter_sentence(comparison: Comparison) -> str:

@@ -7,18 +7,27 @@ from orchestrator.report.formatting import (
     format_ratio,
     format_seconds,
 )
+from orchestrator.report.marks import as_code, plain
 from orchestrator.report.wording import sentence
 
 
 @sentence.register
 def place(location: Location) -> str:
-    """As in "line 16 (in evaluate)". It names a file other than the workload's own."""
+    """Returns words such as "line 16 (in evaluate)", with the file if it is not the workload."""
+    return plain(marked_place(location))
+
+
+def marked_place(location: Location) -> str:
+    """Returns the words of `place`, with the file and the function marked as code."""
     if location.cell is not None:
         where = f"cell {location.cell}"
         where += f", line {location.line} of the code"
     else:
-        where = f"line {location.line}" + ("" if location.in_workload else f" of {location.file}")
-    return where if location.function.startswith("<") else f"{where} (in {location.function})"
+        where = f"line {location.line}"
+        where += "" if location.in_workload else f" of {as_code(location.file)}"
+    if location.function.startswith("<"):
+        return where
+    return f"{where} (in {as_code(location.function)})"
 
 
 def takes(line: LineComparison) -> str:

@@ -19,8 +19,9 @@ _MOST_CALLS = 3
 
 
 @sentence.register
-def _origin(origin: Origin) -> str:
-    parts = [_where(origin), *changed_defaults(origin)[:_MOST_CALLS]]
+def describe_origin(origin: Origin, defaults_told: int = 0) -> str:
+    """Returns where the results part, and the changed defaults after the first `defaults_told`."""
+    parts = [_where(origin), *changed_defaults(origin)[defaults_told:_MOST_CALLS]]
     if not origin.exact:
         parts.append("Long loops were only sampled, so it may have begun earlier in one.")
     return " ".join(parts)

@@ -1,25 +1,42 @@
-"""The place in a script that a slowdown is pinned on: one of its lines, or else a statement."""
+"""The words for the parts of a case that got worse, and for the figure that leads it."""
 
 from dataclasses import dataclass
 
+from orchestrator.analysis.conclusion import Regression, conclusion_of
 from orchestrator.analysis.findings import Comparison, RegionComparison
+from orchestrator.analysis.lines.findings import LineComparison
 from orchestrator.analysis.verdicts import Timing
-from orchestrator.report.formatting import format_estimate, format_place, format_ratio
-from orchestrator.report.wording import sentence
+from orchestrator.report.formatting import (
+    format_estimate,
+    format_interval,
+    format_megabytes,
+    format_place,
+    format_ratio,
+)
+from orchestrator.report.marks import plain
+from orchestrator.report.wording.lines import marked_place
 
 
 @dataclass(frozen=True)
 class Place:
-    words: str  # "line 16 (in evaluate)"
+    """A part of a case that has a time of its own: a line, a statement, the imports or a step."""
+
+    marked: str  # "line 16 (in evaluate)", with its code marked
     time: Timing
-    source: str
-    line: int | None  # the number of the first line of `source`
+    source: str = ""
+    line: int | None = None  # the number of the first line of `source`
     bounded: bool = False  # its ratio is a lower bound
     is_new: bool = False  # the baseline's code lacks it, so it has no ratio worth giving
 
     @property
+    def words(self) -> str:
+        return plain(self.marked)
+
+    @property
     def ratio(self) -> str:
-        return "new" if self.is_new else "≥" * self.bounded + format_ratio(self.time)
+        if self.is_new:
+            return "new"
+        return f"≥{format_ratio(self.time)}" if self.bounded else format_ratio(self.time)
 
     @property
     def estimate(self) -> str:
@@ -28,24 +45,65 @@ class Place:
         return f"at least {format_ratio(self.time)}" if self.bounded else format_estimate(self.time)
 
 
-def worst_place(comparison: Comparison) -> Place | None:
-    if line := comparison.lines.worst:
-        at = line.location
-        return Place(sentence(at), line.time, at.source.strip(), at.line, line.bounded, line.is_new)
-    return _of_region(comparison.worst_region)
+@dataclass(frozen=True)
+class LeadFigure:
+    """What stands in large type beside a finding."""
+
+    text: str
+    notes: tuple[str, ...] = ()
+    is_ratio: bool = False
 
 
-def quoted_place(comparison: Comparison) -> Place | None:
-    """The one whose source is worth showing beside the finding."""
-    if comparison.halt and (at := comparison.halt.location):
-        return Place(sentence(at), comparison.time, at.source, at.line)
-    imports = comparison.worst_import if comparison.has_slower_imports else None
-    return worst_place(comparison) or _of_region(imports)
-
-
-def _of_region(compared: RegionComparison | None) -> Place | None:
-    if compared is None:
-        return None
+def place_of(compared: LineComparison | RegionComparison) -> Place:
+    """Returns the words, the time and the source of a line or a statement."""
+    if isinstance(compared, LineComparison):
+        at, time = compared.location, compared.time
+        source = at.source.strip()
+        return Place(marked_place(at), time, source, at.line, compared.bounded, compared.is_new)
     region = compared.region
     line = None if region.is_exit else region.line or None
     return Place(format_place(region), compared.time, region.source, line)
+
+
+def worst_place(comparison: Comparison) -> Place | None:
+    """Returns the line that a slowdown is pinned on, or else the statement."""
+    regressions = conclusion_of(comparison).regressions
+    found = regressions.get("line") or regressions.get("statement")
+    return _part(found, comparison) if found else None
+
+
+def slower_parts(comparison: Comparison) -> list[Place]:
+    """Returns the slower parts that a table names in the comparison's row."""
+    regressions = conclusion_of(comparison).regressions
+    others = (regressions.get("imports"), regressions.get("step"))
+    parts = [worst_place(comparison), *(_part(each, comparison) for each in others if each)]
+    return [part for part in parts if part]
+
+
+def lead_figure(comparison: Comparison) -> LeadFigure:
+    """Returns the figure of the regression that leads the comparison, or else that of its time."""
+    lead = conclusion_of(comparison).lead or Regression("time", comparison.time)
+    if part := _part(lead, comparison):
+        interval = "" if part.bounded or part.is_new else format_interval(part.time)
+        return LeadFigure(part.ratio, (interval, part.words), is_ratio=True)
+    if lead.time:
+        return LeadFigure(format_ratio(lead.time), (format_interval(lead.time),), is_ratio=True)
+    if lead.megabytes is not None:
+        what = "a leak" if comparison.memory.leak else "memory"
+        return LeadFigure(format_megabytes(lead.megabytes, signed=True), (what,))
+    if lead.aspect == "output":
+        return LeadFigure("Output")
+    halt = comparison.halt.halt if comparison.halt else None
+    return LeadFigure("Hangs" if halt and halt.kind == "hang" else "Fails")
+
+
+def _part(regression: Regression, comparison: Comparison) -> Place | None:
+    """Returns the part of the case whose time the regression is about, if it is about a part."""
+    match regression:
+        case Regression("step", Timing() as time):
+            return Place("a step", time)
+        case Regression("imports", Timing() as time):
+            return Place(comparison.case.preparation, time)
+        case Regression(place=LineComparison() | RegionComparison() as compared):
+            return place_of(compared)
+    return None

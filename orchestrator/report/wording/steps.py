@@ -33,9 +33,7 @@ _VERDICTS = {"same": "the same", "inconclusive": "not proved to differ"}
 
 
 def headline_of_steps(steps: StepComparison, env: str) -> str:
-    """What a reader of the whole's ratio must not miss. Mostly nothing."""
-    if not (steps.window or steps.break_even or steps.grows_anew):
-        return ""
+    """Returns what a reader of the case's ratio must know of its steps."""
     parts = (_times(steps), _break_even(steps, env), _growth(steps, env), _window(steps))
     return " ".join(filter(None, parts))
 

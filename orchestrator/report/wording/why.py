@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from orchestrator.analysis.causes.findings import Cause, Counter, Explanation
+from orchestrator.analysis.conclusion import Aspect, causes_of_slowdown, conclusion_of
 from orchestrator.analysis.findings import Comparison, NativeChange
 from orchestrator.analysis.lines.findings import LineComparison, Location
 from orchestrator.model.steps import Unit
@@ -17,7 +18,9 @@ from orchestrator.report.formatting import (
     format_share,
     shortened,
 )
+from orchestrator.report.marks import as_code, as_place, plain
 from orchestrator.report.wording import sentence
+from orchestrator.report.wording.causes import marked_evidence, marked_lack_of_cause
 from orchestrator.report.wording.origin import changed_defaults
 
 _MOSTLY = 0.5  # of the loss
@@ -35,34 +38,42 @@ _COUNTED = {
 
 
 class Why(NamedTuple):
-    text: str
+    """The reason for one aspect of a comparison."""
+
+    marked: str  # the words, with their code marked
     key: str = ""  # equal for cases that share the cause
     cause: Cause | None = None  # the profile's, if the text rests on it
+    about: Aspect = "time"
+
+    @property
+    def text(self) -> str:
+        return plain(self.marked)
 
 
 def why(comparison: Comparison) -> Why:
-    """Of what the comparison's own finding is: a halt, a changed result, time, or memory."""
-    if comparison.newly_halts:
-        return Why(_of_halt(comparison))
+    """Returns the reason for the gravest aspect that has one: a halt, output, memory or time."""
+    conclusion = conclusion_of(comparison)
+    if conclusion.has("halt"):
+        return Why(_of_halt(comparison), about="halt")
     if (origin := comparison.output_origin) and (defaults := changed_defaults(origin)):
-        return Why(defaults[0])
-    if comparison.is_mainly_memory:
-        return Why(_of_memory(comparison))
-    return why_slower(comparison) if comparison.is_slowdown else Why("")
+        return Why(defaults[0], about="output")
+    if conclusion.is_mainly_memory:
+        return Why(_of_memory(comparison), about="memory")
+    return why_slower(comparison)
 
 
 def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Why:
-    """Of that line, or else of the worst. Lines may be slower for reasons of their own."""
-    found = comparison.explanation
-    if found is None:
+    """Returns why `line` is slower, or else the worst one. Each line may have its own reason."""
+    found, every_cause = comparison.explanation, causes_of_slowdown(comparison)
+    if found is None or not conclusion_of(comparison).is_slowdown:
         return Why("")
-    if not found.causes:
-        return Why(sentence(found.enclosing) if found.enclosing else sentence(found))
     at = line or comparison.lines.worst
-    causes = [each for each in found.causes if at and _is_under(each, at.location, comparison)]
+    causes = [each for each in every_cause if at and _is_under(each, at.location, comparison)]
     if line:
         return next(_of_causes(causes)) if causes else Why("")
-    return next(_mechanisms(comparison, found, causes or found.causes))
+    if not every_cause:
+        return Why(marked_lack_of_cause(found))
+    return next(_mechanisms(comparison, found, causes or every_cause))
 
 
 def second_line(comparison: Comparison) -> LineComparison | None:
@@ -98,7 +109,7 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
     if counted := _counted_work(comparison, found):
         yield Why(counted, f"counters {[each.name for each in found.moved_counters]}", first)
     if _left_its_graph(found):
-        under = first.evidence.function.title
+        under = as_code(first.evidence.function.title)
         yield Why(
             f"It ran as a graph in a Session, and now runs op by op, in {under}.", "eager", first
         )
@@ -131,11 +142,13 @@ def _left_its_graph(found: Explanation) -> bool:
 def _of_causes(causes: list[Cause]) -> Iterator[Why]:
     first, seen = causes[0], causes[0].evidence
     if seen.displaced and seen.other:
-        branch = f"it calls {seen.function.title} in place of {seen.displaced.title}"
-        yield Why(f"{seen.other.title} now takes another path: {branch}.", first.function, first)
+        caller, new, old = (as_code(f.title) for f in (seen.other, seen.function, seen.displaced))
+        text = f"{caller} now takes another path: it calls {new} in place of {old}."
+        yield Why(text, first.function, first)
     cause = _below_entry_point(causes)
     share = f" That is an estimated {format_share(cause.share)} of the loss." if cause.share else ""
-    yield Why(_without_places(sentence(cause)) + share, cause.function, cause)
+    # The case's own section has each function's file and line.
+    yield Why(marked_evidence(cause.evidence, with_places=False) + share, cause.function, cause)
 
 
 def _counted_work(comparison: Comparison, found: Explanation) -> str:
@@ -171,7 +184,7 @@ def _is_on_a_path(function: str, found: Explanation) -> bool:
 def _doing(name: str, count: int, more: bool) -> str:
     verb, noun = _COUNTED[name]
     amount = f"{count:,} more" if more else "a" if count == 1 else f"{count:,}"
-    return f"{verb} {amount} {noun}{'s' * (count != 1)}"
+    return f"{verb} {amount} {noun}{'' if count == 1 else 's'}"
 
 
 def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
@@ -194,11 +207,6 @@ def _below_entry_point(causes: list[Cause]) -> Cause:
     return parts[0] if is_entry and parts else first
 
 
-def _without_places(text: str) -> str:
-    """The case's own section has each function's file and line."""
-    return re.sub(r" \([^\s()]+:\d+\)", "", text)
-
-
 def _of_halt(comparison: Comparison) -> str:
     found = comparison.halt
     if not (found and found.halt):
@@ -209,9 +217,9 @@ def _of_halt(comparison: Comparison) -> str:
         endless = f"It keeps taking steps, and no longer stops after {found.other_steps:,}."
         return _of_lost_length(found.unit, found.other_unit) or endless
     inner = next((each for each in reversed(found.halt.stack) if not each.is_users), None)
-    return (
-        f"It stays in {inner.function} ({format_file(inner.file)}:{inner.line})." if inner else ""
-    )
+    if inner is None:
+        return ""
+    return f"It stays in {as_code(inner.function)} {as_place(format_file(inner.file), inner.line)}."
 
 
 def _of_lost_length(unit: Unit | None, other: Unit | None) -> str:
@@ -232,7 +240,7 @@ def _of_memory(comparison: Comparison) -> str:
     text = sentence(comparison.memory)
     for count, more in enumerate(accumulate(s.mb - s.baseline_mb for s in sites), start=1):
         if more >= grown and count <= _MOST_SITES:
-            places = join_words(each.site for each in sites[:count])
+            places = join_words(as_code(each.site) for each in sites[:count])
             return f"{text} {places} allocated {format_megabytes(more)} of it."
     if comparison.memory.new_leak and comparison.memory.new_leak.is_native:
         return f"{text} Native code holds it: Python's objects and arrays do not grow with it."

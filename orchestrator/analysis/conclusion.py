@@ -1,0 +1,164 @@
+"""Decides what one comparison found: what got worse, what leads, and the word that a reader sees.
+
+Every rendering and every `--fail-on` condition reads a `Conclusion`, and decides none of this for
+itself. `headline.py` does the same for a whole run. To add an aspect, name it in `Aspect` and yield
+it from `_regressions`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.analysis.causes.findings import Cause
+from orchestrator.analysis.findings import Comparison, RegionComparison
+from orchestrator.analysis.lines.findings import LineComparison, Location
+from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.case import Region
+from orchestrator.model.estimate import Estimate, Verdict
+from orchestrator.model.origin import Origin
+
+Aspect = Literal[
+    "halt",  # it hung or crashed, and the baseline did not
+    "output",
+    "step",  # of a job that was cut
+    "time",  # of the case: a call, or a script's body
+    "line",
+    "statement",
+    "imports",  # or a test's fixtures
+    "memory",
+    "line_memory",  # one line takes more, and the case does not
+]
+Word = Verdict | Literal["slower in part", "not slower", "too short"]
+
+_SLOWDOWNS: tuple[Aspect, ...] = ("step", "time", "line", "statement")
+_PARTS_OF_TIME: tuple[Aspect, ...] = ("step", "line", "statement", "imports")
+
+
+@dataclass(frozen=True)
+class Regression:
+    """One aspect that got worse, with its figure and its place where it has them."""
+
+    aspect: Aspect
+    time: Timing | None = None
+    megabytes: float | None = None
+    place: Location | Origin | LineComparison | RegionComparison | Region | None = None
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """What a comparison found."""
+
+    regressions: dict[Aspect, Regression]  # in the order of `Aspect`
+    word: Word  # for the tables; it is about time, and never denies a slower part
+    time_word: Word  # for the case's own time alone
+    is_inconclusive: bool  # the verdict on that time is, whatever its word
+    is_mainly_memory: bool  # memory grew, and by a larger factor than any slowdown
+    has_slower_part: bool  # even steps that count as no regression, because the job ran whole
+
+    def has(self, *aspects: Aspect) -> bool:
+        """Returns whether any of these aspects got worse."""
+        return any(aspect in self.regressions for aspect in aspects)
+
+    @property
+    def is_regression(self) -> bool:
+        return bool(self.regressions)
+
+    @property
+    def is_slowdown(self) -> bool:
+        """Returns whether the case or a part of it is slower. Its imports do not count."""
+        return self.has(*_SLOWDOWNS)
+
+    @property
+    def lead(self) -> Regression | None:
+        """Returns the regression to open with: the first, unless memory outweighs a slowdown."""
+        first = next(iter(self.regressions.values()), None)
+        if first and first.aspect in _SLOWDOWNS and self.is_mainly_memory:
+            return self.regressions["memory"]
+        return first
+
+    @property
+    def located(self) -> Regression | None:
+        """Returns the first regression that has a place in the user's code."""
+        return next((each for each in self.regressions.values() if each.place), None)
+
+
+def conclusion_of(comparison: Comparison) -> Conclusion:
+    """Returns what the comparison found."""
+    regressions = {each.aspect: each for each in _regressions(comparison)}
+    time, steps = comparison.time, comparison.steps
+    in_part = any(aspect in regressions for aspect in _PARTS_OF_TIME)
+    is_slowdown = any(aspect in regressions for aspect in _SLOWDOWNS)
+    word = time_word = word_for(time)
+    # Sides that did different work get no verdict, whatever their imports took.
+    if (in_part or falls_behind(comparison)) and word != "slower" and not comparison.parting:
+        word = "slower in part"
+    peak_factor = comparison.memory.peak.factor if comparison.memory.peak else 1.0
+    outgrows_time = not is_slowdown or peak_factor > max(time.ratio or 1.0, 1.0)
+    return Conclusion(
+        regressions,
+        word,
+        time_word,
+        is_inconclusive=time.verdict == "inconclusive",
+        is_mainly_memory="memory" in regressions and outgrows_time,
+        has_slower_part=in_part or (steps is not None and steps.per_step.worse),
+    )
+
+
+def word_for(estimate: Estimate) -> Word:
+    """Returns an estimate's verdict as a reader sees it.
+
+    The files for scripts keep `inconclusive`, and give `not_slower` beside it.
+    """
+    if isinstance(estimate, Timing) and estimate.obstacle == "too_short":
+        return "too short"
+    is_open = estimate.verdict == "inconclusive"
+    return "not slower" if is_open and estimate.not_slower else estimate.verdict
+
+
+def falls_behind(comparison: Comparison) -> bool:
+    """Returns whether the case starts sooner and has slower steps, so that a longer job loses."""
+    steps = comparison.steps
+    return steps is not None and bool(steps.break_even) and steps.per_step.worse
+
+
+def causes_of_slowdown(comparison: Comparison) -> list[Cause]:
+    """Returns the profile's causes, if they are those of a loss.
+
+    Where only a part is slower, the profile may explain a gain of the whole instead.
+    """
+    found = comparison.explanation
+    return found.causes if found and found.change == "slower" else []
+
+
+def _regressions(comparison: Comparison) -> Iterator[Regression]:
+    """Yields each aspect that got worse, the gravest first."""
+    halt, steps, memory = comparison.halt, comparison.steps, comparison.memory
+    if halt and halt.halt and not halt.in_baseline:
+        yield Regression("halt", place=halt.location)
+    if comparison.output.verdict == "differs":
+        yield Regression("output", place=comparison.output_origin)
+    if steps and steps.is_slowdown:
+        yield Regression("step", steps.per_step)
+    if comparison.time.verdict == "slower":
+        yield Regression("time", comparison.time)
+    if line := comparison.lines.worst:
+        yield Regression("line", line.time, place=line)
+    if statement := comparison.worst_region:
+        yield Regression("statement", statement.time, place=statement)
+    if comparison.has_slower_imports and comparison.imports:
+        yield Regression("imports", comparison.imports, place=comparison.worst_import)
+    grown = comparison.lines.worst_memory
+    if memory.verdict == "more":
+        place = grown.location if grown else _grown_statement(comparison)
+        yield Regression("memory", megabytes=memory.growth[0], place=place)
+    # An environment's fixed cost falls on some line too, and is not that line's fault.
+    elif grown and grown.memory and memory.fixed_peak_mb <= 0:
+        yield Regression("line_memory", megabytes=grown.memory.delta_mb, place=grown.location)
+
+
+def _grown_statement(comparison: Comparison) -> Region | None:
+    """Returns the statement that leaks, or else the one whose peak grew most."""
+    if comparison.memory.leaking_region:
+        return comparison.memory.leaking_region
+    peaks = [(p.delta_mb, e.region) for e in comparison.regions if (p := e.memory.peak) and p.worse]
+    return max(peaks, key=lambda item: item[0])[1] if peaks else None

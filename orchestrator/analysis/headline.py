@@ -1,0 +1,234 @@
+"""Chooses the headline of a run: which claims it makes, in what order, and about which comparisons.
+
+The first claim is the report's title. `report/wording/headline.py` has the words for each topic.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.analysis.conclusion import Aspect, conclusion_of, falls_behind
+from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.model.run import Manifest
+
+Topic = Literal[
+    "fix",
+    "blame",
+    "bisect",
+    "halt",
+    "output",
+    "origin",  # of the changed output
+    "slowdown",
+    "only_case",  # one comparison was timed, and is not slower
+    "no_slowdown",  # several were, and a slowdown is ruled out in each
+    "unsettled",  # several were, none is slower, and some may be
+    "too_short",
+    "odd_rounds",
+    "trade",  # start-up and steps moved opposite ways
+    "in_all",  # what that trade came to
+    "steps",
+    "imports",
+    "parting",
+    "memory",
+    "line_memory",
+    "fixed_cost",
+    "no_more_memory",
+    "unbuilt",
+    "failures",
+    "code",  # the sides have different revisions of the user's own
+    "interpreters",
+    "nothing",  # was measured
+]
+SEARCHES: tuple[Topic, ...] = ("fix", "blame", "bisect")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One thing that the headline says."""
+
+    topic: Topic
+    comparisons: Sequence[Comparison] = ()  # of which it holds; it names the first
+    among: Sequence[Comparison] = ()  # all that it counts those against
+    follows: bool = False  # it adds to an earlier claim about the same case or trouble
+
+
+def choose_headline(manifest: Manifest, findings: Findings) -> list[Claim]:
+    """Returns the headline's claims in order. There is always one.
+
+    A search opens with its answer, and an investigation with what it investigated.
+    """
+    results = (manifest.fix, manifest.blame, manifest.bisect)
+    searches = [Claim(topic) for topic, result in zip(SEARCHES, results, strict=True) if result]
+    found = _of_comparisons(manifest, findings) or [Claim("nothing")]
+    is_investigation = manifest.command[1:2] == ["investigate"]
+    return [*found, *searches] if is_investigation else [*searches, *found]
+
+
+def worst_regressions(findings: Findings) -> list[Comparison]:
+    """Returns each case that got worse, in the environment where it is worst. The first leads."""
+    comparisons = findings.comparisons
+    slowdowns = [c for c in comparisons if conclusion_of(c).is_slowdown]
+    others = _by_growth([c for c in comparisons if conclusion_of(c).is_regression])
+    by_case: dict[str, Comparison] = {}
+    for each in [*_with("halt", comparisons), *_with("output", comparisons), *slowdowns, *others]:
+        by_case.setdefault(each.case.name, each)
+    return list(by_case.values())
+
+
+def _of_comparisons(manifest: Manifest, findings: Findings) -> list[Claim]:
+    """Returns the main finding, and then whatever a reader must not miss beside it."""
+    comparisons = findings.comparisons
+    halted = _halted(comparisons)
+    is_slower = any(conclusion_of(c).is_slowdown for c in comparisons)
+    is_single = len(comparisons) == 1
+    memory_leads = is_single and conclusion_of(comparisons[0]).is_mainly_memory
+    output, imports = _of_output(comparisons), _of_imports(comparisons)
+    time = _of_time(comparisons, may_be_silent=bool(halted or findings.fixed_costs))
+    parting = _claim("parting", [c for c in comparisons if c.parting])
+    memory = _of_memory(findings, follows=is_slower and is_single and not memory_leads)
+    if not is_slower:
+        changes = [*parting, *output, *imports, *memory, *time]
+    elif memory_leads:
+        changes = [*output, *memory, *time, *imports, *parting]
+    else:
+        changes = [*output, *time, *imports, *parting, *memory]
+    claims = [*_claim("halt", halted), *changes, *_of_failures(manifest, comparisons, halted)]
+    if any(environment.own_files for environment in manifest.environments):
+        claims.append(Claim("code"))
+    on_other_pythons = [c for c in _with_a_ratio(comparisons) if c.different_interpreter]
+    return [*claims, *_claim("interpreters", on_other_pythons, among=comparisons)]
+
+
+def _halted(comparisons: list[Comparison]) -> list[Comparison]:
+    """Returns the one hang or crash to open with, if there is any.
+
+    Where other cases were timed, the baseline's halt or one with no stack only counts as a failure.
+    """
+    is_alone = not _with_a_ratio(comparisons)
+    return [c for c in comparisons if conclusion_of(c).has("halt") or (is_alone and c.halt)][:1]
+
+
+def _of_output(comparisons: list[Comparison]) -> list[Claim]:
+    differing = sorted(_with("output", comparisons), key=lambda c: c.output_origin is None)
+    traced = [c for c in differing[:1] if c.output_origin]
+    return [*_claim("output", differing), *_claim("origin", traced)]
+
+
+def _of_time(comparisons: list[Comparison], may_be_silent: bool) -> list[Claim]:
+    """Returns the claim on time, with those that qualify the ratio that it gives."""
+    too_short = [c for c in comparisons if conclusion_of(c).time_word == "too short"]
+    timed = [
+        c
+        for c in comparisons
+        if c.time.ratio is not None or c.time.changed or conclusion_of(c).is_slowdown
+    ]
+    if not timed:
+        return [] if may_be_silent else _claim("too_short", too_short) or _of_no_time(comparisons)
+    if slowed := [c for c in timed if conclusion_of(c).is_slowdown]:
+        verdict = [Claim("slowdown", slowed, among=[*timed, *too_short])]
+    else:
+        verdict = [_of_no_slowdown(timed), *_claim("too_short", too_short)]
+    return _with_steps(verdict, _with_a_ratio(comparisons))
+
+
+def _of_no_slowdown(timed: list[Comparison]) -> Claim:
+    if len(timed) == 1:
+        return Claim("only_case", timed)
+    unsettled = [c for c in timed if conclusion_of(c).time_word == "inconclusive"]
+    unsettled.sort(key=lambda c: c.time.ratio or 0.0, reverse=True)
+    return Claim("unsettled" if unsettled else "no_slowdown", unsettled, among=timed)
+
+
+def _of_no_time(comparisons: list[Comparison]) -> list[Claim]:
+    """Returns what to say of a run that timed nothing, unless another claim says enough."""
+    conclusions = [conclusion_of(c) for c in comparisons]
+    if any(c.memory.verdict != "unchecked" for c in comparisons):
+        return [] if any(each.has("memory") for each in conclusions) else [Claim("no_more_memory")]
+    if any(each.is_inconclusive for each in conclusions):
+        return []
+    return [Claim("nothing", [c for c in comparisons if conclusion_of(c).word == "skipped"])]
+
+
+def _with_steps(verdict: list[Claim], timed: list[Comparison]) -> list[Claim]:
+    """Returns the `verdict` on time, with the claims on odd rounds and on steps around it."""
+    names_one = bool(timed) and (len(timed) == 1 or conclusion_of(timed[0]).is_slowdown)
+    named = timed[:1] if names_one else []
+    odd = _claim("odd_rounds", [c for c in named if c.time.two_speeds or c.time.set_aside])
+    # The title must not say that nothing is slower, above a table that says "slower in part".
+    behind = [c for c in timed if falls_behind(c)] if verdict[0].topic != "slowdown" else []
+    stepping = (behind or [c for c in timed if _steps_matter(c)])[:1]
+    if not stepping:
+        return [*verdict, *odd]
+    (comparison,) = stepping
+    is_named = bool(behind) or any(each is comparison for each in named)
+    steps = Claim("steps", stepping, follows=is_named)
+    if not (is_named and _ratio_depends_on_length(comparison)):
+        return [*verdict, *odd, steps]
+    whole = [Claim("in_all", stepping)] if len(timed) == 1 else verdict
+    return [Claim("trade", stepping), steps, *whole, *odd]
+
+
+def _steps_matter(comparison: Comparison) -> bool:
+    """Returns whether the case's ratio would mislead a reader who knew nothing of its steps."""
+    steps = comparison.steps
+    return steps is not None and bool(steps.window or steps.break_even or steps.grows_anew)
+
+
+def _ratio_depends_on_length(comparison: Comparison) -> bool:
+    """Returns whether start-up and steps moved opposite ways, unless more steps only lose more."""
+    steps = comparison.steps
+    if steps is None or not steps.break_even:
+        return False
+    return not (steps.per_step.worse and comparison.time.worse)
+
+
+def _of_imports(comparisons: list[Comparison]) -> list[Claim]:
+    slower = _with("imports", comparisons)
+    slower.sort(key=lambda c: c.imports.lost if c.imports else 0.0, reverse=True)
+    return _claim("imports", slower)
+
+
+def _of_memory(findings: Findings, follows: bool) -> list[Claim]:
+    if grown := _with("memory", findings.comparisons):
+        own = [Claim("memory", _by_growth(grown), follows=follows)]
+    else:
+        own = _claim("line_memory", _with("line_memory", findings.comparisons))
+    return [*own, Claim("fixed_cost")] if findings.fixed_costs else own
+
+
+def _of_failures(
+    manifest: Manifest, comparisons: list[Comparison], halted: list[Comparison]
+) -> list[Claim]:
+    """Returns the claims on environments that were not built, and on failures not yet told."""
+    unbuilt = [environment.name for environment in manifest.environments if environment.failure]
+    claims = [Claim("unbuilt")] if unbuilt else []
+    failed = [
+        c
+        for c in comparisons
+        if conclusion_of(c).word == "failed"
+        and c.env not in unbuilt
+        and not any(c is told for told in halted)
+    ]
+    if failed and not manifest.environments[0].failure:
+        claims.append(Claim("failures", failed, follows=bool(halted)))
+    return claims
+
+
+def _claim(
+    topic: Topic, comparisons: list[Comparison], among: Sequence[Comparison] = ()
+) -> list[Claim]:
+    """Returns a claim about the comparisons, or no claim if there are none."""
+    return [Claim(topic, comparisons, among)] if comparisons else []
+
+
+def _with(aspect: Aspect, comparisons: list[Comparison]) -> list[Comparison]:
+    return [c for c in comparisons if conclusion_of(c).has(aspect)]
+
+
+def _with_a_ratio(comparisons: list[Comparison]) -> list[Comparison]:
+    return [c for c in comparisons if c.time.ratio is not None]
+
+
+def _by_growth(comparisons: list[Comparison]) -> list[Comparison]:
+    """Returns the comparisons with leaks first, and then by how much their memory grew."""
+    return sorted(comparisons, key=lambda c: (c.memory.leak, c.memory.growth), reverse=True)
