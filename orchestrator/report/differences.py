@@ -45,13 +45,13 @@ class SideBySide:
 
     @property
     def leading(self) -> list[Property]:
-        """Of what differs, that which is likeliest to matter. A date only explains versions."""
+        """Returns the differences likeliest to matter. A date is none: it explains versions."""
         own = [row for row in (*self.requested, *self.setup) if row.differs and row.label != _DATE]
         return own + self.changed_dependencies[:_MOST_LEADING]
 
 
 def side_by_side(environments: list[EnvironmentRecord], blamed: Collection[str] = ()) -> SideBySide:
-    """The packages of the `blamed` modules come first."""
+    """Returns the rows that compare the environments, the `blamed` modules' packages first."""
     built = [environment for environment in environments if not environment.failure]
     packages = {name for environment in built for name in environment.packages}
     requested = packages & _requested(built)
@@ -85,7 +85,7 @@ def side_by_side(environments: list[EnvironmentRecord], blamed: Collection[str] 
 
 @dataclass(frozen=True)
 class CodeChange:
-    """A file that ran, and that one side's revision has otherwise than the last side's."""
+    """A file that ran, and that differs between one side's revision and the last side's."""
 
     env: str
     file: str
@@ -106,7 +106,7 @@ def code_changes(run: Run) -> list[CodeChange]:
 
 
 def _one_tensorflow(rows: list[Property]) -> list[Property]:
-    """The sides may have it from distributions of different names."""
+    """Returns the rows with one for TensorFlow, even if its distributions' names differ."""
     own = [row for row in rows if row.label in _TENSORFLOW]
     held = [
         [v for v in side if v != MISSING] for side in zip(*(r.values for r in own), strict=True)
@@ -118,7 +118,10 @@ def _one_tensorflow(rows: list[Property]) -> list[Property]:
 
 
 def _requested(environments: list[EnvironmentRecord]) -> set[str]:
-    """An existing environment or a `pip freeze` asks for everything, which singles out nothing."""
+    """Returns the names of the packages that were asked for, and TensorFlow's.
+
+    A long list, such as a `pip freeze`, singles out nothing and is ignored.
+    """
     names = {
         str(canonicalize_name(match[0]))
         for environment in environments
@@ -145,7 +148,7 @@ def _setup(environments: list[EnvironmentRecord]) -> list[Property]:
 
 
 def _builds(environments: list[EnvironmentRecord]) -> list[str]:
-    """Two binaries can share a description, and must still look different."""
+    """Returns each interpreter's build, with its digest if two binaries share a description."""
     builds = []
     for environment in environments:
         twins = {

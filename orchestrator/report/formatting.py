@@ -17,7 +17,7 @@ def finite(value: float | None) -> float | None:
 
 
 def format_number(value: float | None, digits: int = 3) -> str:
-    """`digits` significant digits, with an exponent only for the very large and very small."""
+    """Returns `digits` significant digits. Only very large and small values get an exponent."""
     if (value := finite(value)) is None:
         return MISSING
     if value == 0:
@@ -39,7 +39,7 @@ def format_seconds(seconds: float | None, *, signed: bool = False) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """How long something took, as people say it."""
+    """Returns a duration as people say it, such as `6 min 30 s`."""
     minutes, rest = divmod(round(finite(seconds) or 0), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
@@ -47,7 +47,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_megabytes(megabytes: float | None, *, signed: bool = False) -> str:
-    """Resident memory is not known to better than a tenth of a megabyte."""
+    """Returns megabytes to a tenth at most, since resident memory is known no better."""
     if (megabytes := finite(megabytes)) is None:
         return MISSING
     size = abs(megabytes)
@@ -58,7 +58,7 @@ def format_megabytes(megabytes: float | None, *, signed: bool = False) -> str:
 
 
 def format_value(value: float | None, case: Case) -> str:
-    """A case's own measure: seconds, unless it reports a value itself."""
+    """Returns a case's measure: seconds, unless the case reports a value of its own."""
     if case.metric == "value" and value is not None:
         number = format_calls(value) if math.isfinite(value) else str(value)
         return f"{number} {case.unit or ''}".strip()
@@ -66,7 +66,7 @@ def format_value(value: float | None, case: Case) -> str:
 
 
 def format_calls(calls: float) -> str:
-    """Calls per call of the case: whole numbers stay whole."""
+    """Returns a count, or a mean count to three digits. Whole numbers stay whole."""
     if abs(calls) < 1e12 and calls == round(calls):
         return f"{calls:,.0f}"
     return format_number(calls)
@@ -83,14 +83,14 @@ def format_threshold(threshold: float) -> str:
 
 
 def format_ratio(estimate: Estimate) -> str:
-    """Such as `1.31×`."""
+    """Returns the ratio, such as `1.31×`."""
     if (ratio := finite(estimate.ratio)) is None:
         return MISSING
     return f"{ratio:,.{_decimals(estimate)}f}×"
 
 
 def format_interval(estimate: Estimate) -> str:
-    """Such as `1.28–1.34`, or nothing where there is no interval."""
+    """Returns the ratio's interval, such as `1.28–1.34`, or nothing if it has none."""
     low, high = finite(estimate.low), finite(estimate.high)
     if low is None or high is None or estimate.ratio is None:  # a difference has no ratio
         return ""
@@ -102,13 +102,13 @@ def format_interval(estimate: Estimate) -> str:
 
 
 def format_estimate(estimate: Estimate) -> str:
-    """Such as `1.31× (1.28–1.34)`."""
+    """Returns the ratio with its interval, such as `1.31× (1.28–1.34)`."""
     interval = format_interval(estimate)
     return f"{format_ratio(estimate)} ({interval})" if interval else format_ratio(estimate)
 
 
 def format_change(estimate: Estimate) -> str:
-    """Of time or of memory."""
+    """Returns a change in time as a ratio, and one in memory as megabytes."""
     if estimate.delta_mb is None:
         return format_estimate(estimate)
     return format_megabytes(estimate.delta_mb, signed=True)
@@ -123,7 +123,7 @@ def format_place(region: Region) -> str:
 
 
 def format_file(path: str) -> str:
-    """A notebook's code is stored beside its name, as `name.ipynb.py`."""
+    """Returns the path as the user knows it. A notebook's code is stored as `name.ipynb.py`."""
     return path.removesuffix(".py") if path.lower().endswith(".ipynb.py") else path
 
 
@@ -141,7 +141,7 @@ def _bounds(estimate: Estimate) -> tuple[float, float]:
 
 
 def _rough(end: float, limits: tuple[float, ...]) -> str:
-    """An end of a wide interval."""
+    """Returns one end of a wide interval, with as few digits as keep it on its side of `limits`."""
     if not 0.001 <= end <= 10_000:
         return "0" if end < 1 else "∞"
     decimals = max(0, 1 - math.floor(math.log10(end)))
@@ -151,7 +151,7 @@ def _rough(end: float, limits: tuple[float, ...]) -> str:
 
 
 def _decimals(estimate: Estimate) -> int:
-    """As many as the interval supports, and then as many as keep the verdict readable.
+    """Returns how many decimals the interval supports, or more if the verdict needs them.
 
     A lower end of 1.003 must not be shown as 1.00 beside the word "slower".
     """
@@ -177,7 +177,7 @@ def _decimals(estimate: Estimate) -> int:
 
 
 def _crosses(value: float | None, decimals: int, limits: Iterable[float]) -> bool:
-    """Whether rounding moves the value onto a limit, or past it."""
+    """Returns whether rounding moves the value onto a limit, or past it."""
     if value is None:
         return False
     shown = round(value, decimals)

@@ -19,7 +19,7 @@ class SourceRow:
 
 
 def source_rows(lines: Lines, most: int) -> dict[str, list[SourceRow]]:
-    """By file, that of the worst line first. It shows the `most` lines that changed most."""
+    """Returns the rows around the `most` lines that changed most, by file, the worst first."""
     shown = sorted(
         lines.ranked, key=lambda each: (not (each.headlined or each.memory), -abs(each.time.lost))
     )[:most]

@@ -42,7 +42,7 @@ def highlighted_lines(source: str) -> list[Markup]:
 
 
 def statement_rows(comparison: Comparison) -> list[StatementRow]:
-    """Each statement with the lines that lead up to it: comments, or the `with` around it."""
+    """Returns each statement with the lines that lead up to it, such as comments or a `with`."""
     source = comparison.case.source
     lines = highlighted_lines(source) if source else []
     rows, shown_to = [], 0
@@ -75,7 +75,7 @@ def with_code(text: str) -> Markup:
 
 
 def diff_lines(diff: str) -> list[tuple[str, str]]:
-    """Each line of a unified diff with its kind."""
+    """Returns the first lines of a unified diff, each with its kind."""
     kinds = {"+": "added", "-": "removed", "@": "hunk"}
     lines = diff.rstrip("\n").split("\n")
     headers = {

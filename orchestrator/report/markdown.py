@@ -43,7 +43,7 @@ def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
 
 
 def reproducer(run: Run, findings: Findings) -> Reproducer | None:
-    """Code that shows the worst finding with nothing of ours installed."""
+    """Returns code that shows the worst finding with nothing of verdiff's installed."""
     chosen = worst_regressions(findings) or findings.comparisons
     if not chosen:
         return None
@@ -56,7 +56,7 @@ def reproducer(run: Run, findings: Findings) -> Reproducer | None:
 
 
 def code(value: object) -> str:
-    """A name, shown as it is. Code is the one place where nothing links, mentions or formats."""
+    """Returns a name as code, the one place where nothing links, mentions or formats."""
     text = shortened(" ".join(plain(str(value)).split()), _LONGEST_NAME)
     # Between backticks, a table cell cannot hold a bar.
     if set(text) & set("|`"):
@@ -80,7 +80,7 @@ def fenced(text: str, language: str = "text") -> str:
 
 
 def _said_cause(comparison: Comparison) -> Cause | None:
-    """That whose own sentence is on the first screen."""
+    """Returns the cause whose own sentence is on the first screen, if there is one."""
     found = why_slower(comparison)
     return found.cause if found.cause and found.key == found.cause.function else None
 

@@ -35,7 +35,7 @@ def blamed_modules(findings: Findings) -> set[str]:
 
 
 def remedy_rows(findings: Findings) -> list[dict[str, Remedy]]:
-    """For each spelling, what it gains by environment."""
+    """Returns, for each spelling, what it gains in each environment."""
     by_case: dict[str, dict[str, Remedy]] = {}
     for remedy in findings.remedies:
         by_case.setdefault(remedy.case.name, {})[remedy.env] = remedy
@@ -43,7 +43,7 @@ def remedy_rows(findings: Findings) -> list[dict[str, Remedy]]:
 
 
 def other_findings(comparison: Comparison) -> dict[str, JsonValue]:
-    """What any further probe found, by its name, as plain data."""
+    """Returns what each probe without a template of its own found, as plain data."""
     return {
         name: as_json(found) if isinstance(found, Record) else to_jsonable_python(found)
         for name, found in comparison.probes.items()
@@ -52,7 +52,7 @@ def other_findings(comparison: Comparison) -> dict[str, JsonValue]:
 
 
 def listed_causes(explanation: Explanation, most: int) -> tuple[list[Cause], float]:
-    """The first few, each part right below its whole, and the share of those left out."""
+    """Returns the first causes, each part right below its whole, and the share of the rest."""
     first, rest = explanation.causes[:most], explanation.causes[most:]
     names = [cause.function for cause in first]
     first.sort(key=lambda cause: names.index(cause.within or cause.function))

@@ -62,12 +62,12 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
 
 
 def _anchor(comparison: Comparison) -> str:
-    """Made of the names alone, so a link outlives a new rendering."""
+    """Returns an id made of the names alone, so that a link outlives a new rendering."""
     return file_name(f"{comparison.case.name}--{comparison.env}")
 
 
 def _sections(run: Run, findings: Findings) -> _Sections:
-    """Worst first, for as long as the page has room."""
+    """Renders a section for each comparison, worst first, for as long as the page has room."""
     comparisons = findings.comparisons
     notable = [comparison for comparison in comparisons if overview.is_notable(comparison)]
     unchanged = [comparison for comparison in comparisons if not overview.is_notable(comparison)]
@@ -101,7 +101,7 @@ def _sections(run: Run, findings: Findings) -> _Sections:
 
 
 def _pins(lock: str) -> str:
-    """A lock without its hashes, which would outweigh the rest of the page."""
+    """Returns a lock without its hashes, which would outweigh the rest of the page."""
     lines = (line.partition("--hash")[0].strip(" \\") for line in lock.split("\n"))
     return "\n".join(line for line in lines if line)
 

@@ -11,7 +11,7 @@ Row = list[int]  # calls, outermost calls, own and total nanoseconds
 
 
 def write_pstats(profile: Profile, path: Path) -> None:
-    """For `pstats` and snakeviz."""
+    """Writes the profile in the format of `pstats` and snakeviz."""
     tallies, edges = _merged(profile)
     callers: dict[Key, dict[Key, tuple[int, int, float, float]]] = defaultdict(dict)
     for (caller, callee), (calls, outermost, own, total) in edges.items():
@@ -26,7 +26,7 @@ def write_pstats(profile: Profile, path: Path) -> None:
 
 
 def write_callgrind(profile: Profile, path: Path) -> None:
-    """For KCachegrind and `callgrind_annotate`."""
+    """Writes the profile in the format of KCachegrind and `callgrind_annotate`."""
     tallies, edges = _merged(profile)
     callees = defaultdict(list)
     for (caller, callee), row in edges.items():
@@ -49,7 +49,7 @@ def write_callgrind(profile: Profile, path: Path) -> None:
 
 
 def _name(key: Key) -> str:
-    """Callgrind knows a function by file and name alone."""
+    """Returns the name with its line, since Callgrind knows a function by file and name alone."""
     return f"{key[2]}:{key[1]}" if key[1] else key[2]
 
 
@@ -72,7 +72,7 @@ def _keys(profile: Profile) -> list[Key]:
 
 
 def _merged(profile: Profile) -> tuple[dict[Key, Row], dict[tuple[Key, Key], Row]]:
-    """All sections together, under one root, because snakeviz draws a single tree."""
+    """Returns the sums of all sections under one root, because snakeviz draws a single tree."""
     keys = _keys(profile)
     tallies: dict[Key, Row] = defaultdict(lambda: [0, 0, 0, 0])
     edges: dict[tuple[Key, Key], Row] = defaultdict(lambda: [0, 0, 0, 0])

@@ -35,7 +35,10 @@ _MOST_FILES = 20
 
 
 def publish(run: Run, findings: Findings, folder: Path) -> None:
-    """Each file is replaced whole or not at all, and the same run gives the same bytes."""
+    """Writes the renderings, the bundle and any patch into the folder.
+
+    Each file is replaced whole or not at all, and the same run gives the same bytes.
+    """
     if patched := run.manifest.fix and run.manifest.fix.patched:
         write_atomically(folder / "fix.patch", patched.patch)
     public = public_part(run, findings, folder)
@@ -86,7 +89,7 @@ def describe_bundle(run: Run) -> list[str]:
 
 
 def published_sources(run: Run) -> list[str]:
-    """The user's own files that go into the report and the bundle."""
+    """Returns the user's own files that go into the report and the bundle."""
     others = [path for side in run.manifest.environments for path in side.own_files.values()]
     return [*sorted(_own_sources(run)), *others] if run.manifest.settings.include_source else []
 
@@ -97,7 +100,10 @@ def _own_sources(run: Run) -> dict[str, str]:
 
 
 def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
-    """Worst case first. A large run exports only the profiles of the changes that it explains."""
+    """Writes the profiles in other tools' formats, and returns their paths, worst case first.
+
+    A large run exports only those of the changes that it explains.
+    """
     large = len(findings.comparisons) > LARGE_RUN
     baseline = run.manifest.environments[0].name
     sides = dict.fromkeys(
@@ -126,7 +132,10 @@ def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
 def republish(
     source: Path, out: Path | None, *, leave_source_out: bool = False, include_output: bool = False
 ) -> tuple[Run, Findings, Path]:
-    """Returns the folder that was written. With `out`, it is a whole run of its own."""
+    """Renders a stored run again, and returns it with its findings and the folder written.
+
+    With `out`, that folder is a whole run of its own.
+    """
     with opened(source) as stored:
         run = load_run(stored)
         if leave_source_out:
@@ -146,7 +155,10 @@ def republish(
 
 
 def analyse_stored(run: Run, source: Path) -> Findings:
-    """Well-formed data can still be impossible, such as a negative time or a lost statement."""
+    """Returns the findings of a stored run, or raises `InputError` if its data is impossible.
+
+    Well-formed data can still hold a negative time, or lack a statement.
+    """
     try:
         return analyse(run)
     except (ArithmeticError, LookupError, ValueError) as error:
@@ -163,7 +175,7 @@ def _new_folder(run: Run) -> Path:
 
 
 def _copy(run: Run, stored: Path, out: Path) -> None:
-    """The data alone: what a stranger rendered is never passed on."""
+    """Copies the run's data to `out`. What a stranger rendered is never passed on."""
     for name, data in stored_data(stored).items() if run.manifest.settings.include_model else ():
         RunFolder(out).copy_data(name, data)
     save_run(run, out)
@@ -174,7 +186,7 @@ def _copy(run: Run, stored: Path, out: Path) -> None:
 
 
 def workload_advice(run: Run) -> list[Finding]:
-    """Static advice on the user's own workloads, placed by line or by notebook cell."""
+    """Returns static advice on the user's own workloads, placed by line or by notebook cell."""
     manifest = run.manifest
     paths = {w.name: w.path for w in manifest.workloads if not w.built_in}
     regions = {paths[c.workload]: c.regions for c in manifest.cases if c.workload in paths}

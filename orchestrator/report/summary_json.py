@@ -185,7 +185,7 @@ def _halt(found: OneSidedHalt) -> JsonValue:
 
 
 def _fix(fix: Fix) -> JsonValue:
-    """Its `time` has every key of a comparison's."""
+    """Returns a fix's object, whose `time` has every key of a comparison's."""
     found = fix.against_good
     return as_json(fix) | {"time": _time(Timing(**dict(found))) if found and found.ratio else None}
 

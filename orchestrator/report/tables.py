@@ -24,13 +24,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def comparisons_frame(findings: Findings) -> pd.DataFrame:
-    """A row for each case in each environment, worst first."""
+    """Returns a row for each case in each environment, worst first."""
     rows = [_comparison_row(comparison) for comparison in findings.comparisons]
     return pd.DataFrame(rows, columns=_COMPARISON_COLUMNS)
 
 
 def samples_frame(run: Run) -> pd.DataFrame:
-    """A row for each batch, statement, first call or reported value, as `part` says."""
+    """Returns a row for each batch, statement, first call or reported value, as `part` says."""
     rows = [
         (sample.case, sample.env, sample.round, sample.machine, sample.status, *part)
         for visit in run.visits
@@ -43,7 +43,7 @@ def samples_frame(run: Run) -> pd.DataFrame:
 
 
 def render_csv(frame: pd.DataFrame) -> str:
-    """Text cells stay text when a spreadsheet opens the file."""
+    """Returns the frame as CSV, in which text stays text when a spreadsheet opens it."""
     frame = frame.copy(deep=False)
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         risky = {

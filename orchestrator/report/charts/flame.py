@@ -25,7 +25,10 @@ class _Frame:
 
 
 def drawn_from_baseline(root: FlameNode) -> bool:
-    """After a speed-up, the paths worth seeing exist only in the baseline."""
+    """Returns whether widths are the baseline's times.
+
+    After a speed-up, the paths worth seeing exist only in the baseline.
+    """
     return root.baseline > root.seconds
 
 
@@ -39,7 +42,7 @@ def flame_graph(root: FlameNode, most_frames: int) -> Markup:
 
 
 def _lay_out(root: FlameNode, most_frames: int) -> list[_Frame]:
-    """The widest frames, each caller before its callees."""
+    """Returns the widest frames, each caller before its callees."""
     from_baseline = drawn_from_baseline(root)
 
     def weight(node: FlameNode) -> float:

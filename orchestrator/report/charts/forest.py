@@ -95,7 +95,7 @@ class Level:
 
 
 def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup:
-    """A row for each version, so that names of any length fit and any number of them."""
+    """Returns a table with a bar for each version, so that any number of long names fit."""
     anchor = 0.0 if megabytes else 1.0
     reach = [anchor, anchor + 1 if megabytes else _LEAST_REACH]
     scale = fit([*reach, *(v.value for v in levels if v.value is not None)], log=not megabytes)
@@ -119,7 +119,7 @@ def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup
 
 
 def sweep_levels(manifest: Manifest, findings: Findings) -> dict[str, list[Level]]:
-    """By case, worst first. Two environments are no sweep."""
+    """Returns each case's levels, worst case first, if there are three environments or more."""
     if len(manifest.environments) < 3:
         return {}
     order = {environment.name: index for index, environment in enumerate(manifest.environments)}
@@ -137,7 +137,7 @@ def sweep_levels(manifest: Manifest, findings: Findings) -> dict[str, list[Level
 
 
 def bisect_levels(bisect: BisectResult) -> list[Level]:
-    """Each release once, as its last trial left it, against the good end."""
+    """Returns each release's level against the good end, as its last trial left it."""
     memory = bisect.metric == "memory"
     levels: dict[str, Level] = {}
     if bisect.steps:

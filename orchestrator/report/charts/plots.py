@@ -21,7 +21,7 @@ _DASHED = 'stroke-dasharray="5 5"'
 
 
 def samples_plot(comparison: Comparison, most_dots: int) -> Markup:
-    """Each steady batch as a dot, round by round, and each side's mean as a line."""
+    """Draws each steady batch as a dot, round by round, and each side's mean as a line."""
     series, time = comparison.series, comparison.time
     if series is None:
         return Markup()
@@ -62,7 +62,7 @@ def memory_plot(detail: MemoryDetail) -> Markup:
 
 
 def lines_plot(title: str, sides: list[list[_Point]], x: _Axis, y: _Axis) -> Markup:
-    """The baseline's line, and the environment's."""
+    """Draws one line for the baseline and one for the environment."""
     shapes = [
         _path("M" + "L".join(_at(x[0], y[0], at) for at in side), f'{style} stroke-width="2"')
         for style, side in zip((f"{_BASELINE} {_DASHED}", _ENV), sides, strict=True)
@@ -72,7 +72,7 @@ def lines_plot(title: str, sides: list[list[_Point]], x: _Axis, y: _Axis) -> Mar
 
 
 def _dots(rounds: list[list[float]], offset: float, most: int) -> list[_Point]:
-    """A round's batches lie in order across this side's half of the round."""
+    """Returns a dot for each batch shown. They lie in order across one side's half of a round."""
     each = max(1, most // max(1, len(rounds)))
     dots = []
     for index, batches in enumerate(rounds):

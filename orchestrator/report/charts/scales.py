@@ -14,7 +14,7 @@ class Scale:
     log: bool = False
 
     def percent(self, value: float) -> float:
-        """From 0 to 100; a value beyond an end stops there."""
+        """Returns the value's position, from 0 to 100. A value beyond an end stops there."""
         value = min(max(value, self.low), self.high)
         if self.log:
             return round(100 * math.log(value / self.low) / math.log(self.high / self.low), 1)
@@ -30,7 +30,7 @@ class Scale:
         return [float(f"{index * step:.12g}") for index in range(first, last + 1)]
 
     def _log_ticks(self, most: int) -> list[float]:
-        """The roundest values first, each only where it has room."""
+        """Returns the ticks of a log scale. The roundest values get their room first."""
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         candidates = [
             float(f"{mantissa}e{power}")
@@ -52,7 +52,7 @@ def drawable(value: float | None) -> bool:
 
 
 def fit(values: Iterable[float], *, log: bool = False) -> Scale:
-    """A scale that holds the values, with a margin."""
+    """Returns a scale that holds the values, with a margin."""
     usable = [value for value in values if drawable(value) and (value > _TINY or not log)] or [1.0]
     low, high = min(usable), max(usable)
     if log:

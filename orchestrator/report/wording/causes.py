@@ -222,7 +222,7 @@ def _times(count: float) -> str:
 
 
 def _number(count: float) -> str:
-    """Unlike a table's figures, those in a sentence have no trailing zeros."""
+    """Returns a count for a sentence, without the trailing zeros that a table would show."""
     return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
 
 

@@ -55,7 +55,7 @@ def case_warnings(comparison: Comparison) -> list[str]:
 
 
 def probe_warnings(comparison: Comparison) -> list[str]:
-    """One for each probe and reason, however many sides it concerns."""
+    """Returns one warning for each failed probe and reason, however many sides it concerns."""
     envs: dict[tuple[str, str], list[str]] = {}
     for failed in comparison.failed_probes:
         envs.setdefault((failed.probe, failed.reason), []).append(failed.env)
@@ -121,7 +121,7 @@ def _why_not_timed(comparison: Comparison) -> str:
 
 
 def describe_parting(comparison: Comparison) -> str:
-    """Nothing, if the sides ran the same statements."""
+    """Returns how the work of the sides differed, or nothing if it did not."""
     parting, statements = comparison.parting, comparison.case.regions
     if parting is None:
         return ""
@@ -141,12 +141,12 @@ def describe_parting(comparison: Comparison) -> str:
 
 
 def reason_of(comparison: Comparison) -> str | None:
-    """Why it has no verdict on time."""
+    """Returns why the comparison has no verdict on time, if it ended, parted or is not timed."""
     return sentence(comparison) or describe_parting(comparison) or None
 
 
 def conditions(run: Run) -> list[str]:
-    """Settings that can change the answer, a sentence each."""
+    """Returns a sentence for each setting that can change the answer."""
     manifest, settings = run.manifest, run.manifest.settings
     sentences = [_cpus(manifest), f"The threshold is {format_threshold(settings.threshold)}."]
     if (lanes := max((visit.lanes for visit in run.visits), default=1)) > 1:

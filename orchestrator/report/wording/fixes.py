@@ -55,7 +55,7 @@ def _answer(result: FixResult) -> str:
 
 
 def effect(fix: Fix, result: FixResult) -> str:
-    """As in "1.27× → 0.92× (0.91–0.93); results equal"."""
+    """Returns what the fix did, as in "1.27× → 0.92× (0.91–0.93); results equal"."""
     results = _RESULTS.get(fix.output, "results differ")
     if result.halt:
         return f"it ends well; {results}"
@@ -73,12 +73,12 @@ def outcome(fix: Fix) -> str:
 
 
 def measured(fix: Fix) -> str:
-    """Against the bad side."""
+    """Returns the fix's change against the bad side, or nothing if that was not measured."""
     return format_change(fix.against_bad) if fix.against_bad else ""
 
 
 def proof(fix: Fix) -> str:
-    """Of a cause that this fix removes."""
+    """Returns the sentence that confirms a cause which this fix removes."""
     return f"A trial confirms it: “{fix.title}” wins back {format_share(fix.recovered)}."
 
 

@@ -22,7 +22,7 @@ def _halted(found: OneSidedHalt) -> str:
 
 
 def stack_lines(found: OneSidedHalt) -> list[str]:
-    """Outermost first: all of the user's frames, and the innermost of the libraries'."""
+    """Returns all of the user's frames and the libraries' innermost ones, outermost first."""
     stack = found.halt.stack if found.halt else []
     lines: list[str] = []
     for position, frame in enumerate(stack):

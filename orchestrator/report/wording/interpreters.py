@@ -82,7 +82,7 @@ def _effect_json(effect: InterpreterEffect) -> dict[str, JsonValue]:
 
 
 def interpreter_flag(comparison: Comparison) -> str:
-    """For a table's row."""
+    """Returns the note for a table's row whose sides ran on different Pythons, or nothing."""
     if not comparison.different_interpreter:
         return ""
     effect = comparison.interpreter

@@ -31,7 +31,7 @@ def marked_place(location: Location) -> str:
 
 
 def takes(line: LineComparison) -> str:
-    """As in "line 16 (in evaluate) takes 9.1× as long (8.2 to 10)"."""
+    """Returns words such as "line 16 (in evaluate) takes 9.1× as long (8.2–10.0)"."""
     time = line.time
     if line.is_new:
         return f"{place(line.location)} is new"
@@ -43,7 +43,7 @@ def takes(line: LineComparison) -> str:
 
 
 def takes_memory(line: LineComparison) -> str:
-    """As in "line 16 (in evaluate) takes 700 MB more"."""
+    """Returns words such as "line 16 (in evaluate) takes 700 MB more"."""
     megabytes = format_megabytes(line.memory.delta_mb if line.memory else None)
     return f"{place(line.location)} takes {megabytes} more"
 

@@ -80,7 +80,10 @@ def _leak(leak: Trend, region: Region | None) -> str:
 
 
 def _leaked(memory: Memory) -> str:
-    """One size, the headline's. The search for the leak is another run, of another length."""
+    """Returns what a timed round retains, which is the size that the headline gives.
+
+    The search for the leak ran for another length of time, so its own total would differ.
+    """
     retained, peak = (memory.figures[f"net_{name}_delta_mb"] for name in ("retained", "peak"))
     if retained is None:
         return ""

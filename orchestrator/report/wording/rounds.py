@@ -6,7 +6,7 @@ from orchestrator.report.formatting import format_number
 
 
 def odd_rounds_flag(time: Timing) -> str:
-    """For a table's row."""
+    """Returns the note for a table's row on two speeds or rounds set aside, or nothing."""
     if time.two_speeds:
         return "two speeds"
     return f"{plural(len(time.set_aside), 'round')} set aside" if time.set_aside else ""

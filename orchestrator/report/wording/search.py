@@ -234,7 +234,7 @@ def _step_row(step: BisectStep) -> dict[str, Any]:
 
 
 def _row(part: BisectStep | BisectChange | BlameShare, *keys: str) -> dict[str, Any]:
-    """`low` and `high` are those of a ratio, so they are null for memory."""
+    """Returns the keys with the estimate. `low` and `high` are a ratio's, so null for memory."""
     estimate, megabytes = part.estimate, part.estimate.delta_mb
     return {key: getattr(part, key) for key in keys} | {
         **{key: estimate.ratio and getattr(estimate, key) for key in ("ratio", "low", "high")},

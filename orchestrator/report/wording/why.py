@@ -77,13 +77,13 @@ def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Wh
 
 
 def second_line(comparison: Comparison) -> LineComparison | None:
-    """One that lost nearly as much as the worst."""
+    """Returns a further slower line that lost at least half as much as the worst."""
     slower = [each for each in comparison.lines.ranked if each.headlined]
     return next((e for e in slower[1:] if e.time.lost >= _MOSTLY * slower[0].time.lost), None)
 
 
 def _is_under(cause: Cause, line: Location, comparison: Comparison) -> bool:
-    """Whether the last of the user's functions on its path is that of the line."""
+    """Returns whether the last of the user's functions on the cause's path holds the line."""
     files = {each.location.file.rpartition("/")[2] for each in comparison.lines.ranked}
     steps = (_STEP.fullmatch(step) for step in cause.path)
     own = [step for step in steps if step and step["file"] in files]
@@ -104,7 +104,7 @@ def hidden_by_gains(comparison: Comparison) -> str:
 
 
 def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause]) -> Iterator[Why]:
-    """The strongest first."""
+    """Yields the reasons that the evidence supports, the strongest first."""
     first = causes[0]
     if counted := _counted_work(comparison, found):
         yield Why(counted, f"counters {[each.name for each in found.moved_counters]}", first)
@@ -131,7 +131,7 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
 
 
 def _left_its_graph(found: Explanation) -> bool:
-    """No Session and no traced function is left, and the loss is in calls that are new."""
+    """Returns whether no Session or traced function is left, and the loss is in new calls."""
     counters = {each.name: each for each in found.counters}
     sessions, traces = counters.get("Sessions created"), counters.get("tf.function traces")
     is_new = found.causes[0].evidence.kind == "called_by" and not found.causes[0].evidence.calls[0]
@@ -152,7 +152,7 @@ def _of_causes(causes: list[Cause]) -> Iterator[Why]:
 
 
 def _counted_work(comparison: Comparison, found: Explanation) -> str:
-    """As in "Each step now traces 3 functions and builds a dataset"."""
+    """Returns a sentence such as "Each step now traces 3 functions", or nothing."""
     moved = {each.name: each for each in found.moved_counters if each.name in _COUNTED}
     if not _is_on_a_path("create_op", found):  # a few nodes cost next to nothing
         moved.pop("graph nodes added", None)
@@ -168,7 +168,10 @@ def _counted_work(comparison: Comparison, found: Explanation) -> str:
 
 
 def _counted_in_all(moved: list[Counter], found: Explanation) -> str:
-    """Set-up also traces and builds, so this needs the profile to have lost its time there."""
+    """Returns a sentence on a script's total count, if the profile lost its time in tracing.
+
+    Set-up also traces and builds, so the count alone would prove nothing.
+    """
     if not _is_on_a_path("func_graph_from_py_func", found):
         return ""
     first = min(moved, key=lambda each: list(_COUNTED).index(each.name))
@@ -188,7 +191,7 @@ def _doing(name: str, count: int, more: bool) -> str:
 
 
 def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
-    """One that grew by most of what was lost."""
+    """Returns the op or symbol that grew most, if it holds at least half of the loss."""
     changes: list[NativeChange] = comparison.probes.get(probe, [])
     top = max(changes, key=lambda each: each.seconds - each.baseline_seconds, default=None)
     grew = top.seconds - top.baseline_seconds if top else 0.0
@@ -196,7 +199,10 @@ def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
 
 
 def _below_entry_point(causes: list[Cause]) -> Cause:
-    """That the user's call now reaches another function says nothing of what that does."""
+    """Returns the first cause, or one below it if the first is only the user's own call.
+
+    That the user's call now reaches another function says nothing of what that function does.
+    """
     first = causes[0]
     caller = first.evidence.other
     is_entry = first.evidence.kind == "called_by" and caller and len(first.path) <= 2
@@ -223,7 +229,10 @@ def _of_halt(comparison: Comparison) -> str:
 
 
 def _of_lost_length(unit: Unit | None, other: Unit | None) -> str:
-    """Keras tells its callbacks how many steps it plans, if it can work that out."""
+    """Returns a sentence on a Keras loop that no longer knows its length, or nothing.
+
+    Keras tells its callbacks how many steps it plans, if it can work that out.
+    """
     if not (unit and other and unit.key == other.key and other.total and unit.total is None):
         return ""
     if unit.kind not in ("fit", "evaluate", "predict"):
