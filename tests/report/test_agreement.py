@@ -31,7 +31,8 @@ from orchestrator.store.bundle import opened
 from orchestrator.store.folder import load_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-RUNS = [FIXTURES / "format-1.zip", *sorted(FIXTURES.glob("format-*/*.zip"))]
+RUNS = sorted(FIXTURES.rglob("*.zip"))
+MARKDOWN_ROWS, TERMINAL_ROWS = 60, 40  # the rest are only counted
 SAYS_SLOWER = re.compile(r"(?<!Nothing )(?<!Nothing else )\b(is|are) slower")
 
 
@@ -88,9 +89,9 @@ def check_agreement(run, findings, folder, capsys):
     table = page.partition('<table id="comparisons">')[2].partition("</table>")[0]
     assert re.findall(r'<span class="verdict [\w-]+">(.*?)</span>', table) == words
     rows = markdown.partition("| Case | Environment |")[2].partition("\n\n")[0].split("\n")[2:]
-    assert [row.split(" | ")[2].strip("*") for row in rows] == words
-    rows = terminal.split("\n")[1 : 1 + len(words)]
-    assert [re.split(" {2,}", row)[2] for row in rows] == words
+    assert [row.split(" | ")[2].strip("*") for row in rows] == words[:MARKDOWN_ROWS]
+    rows = terminal.split("\n")[1 : 1 + len(words)][:TERMINAL_ROWS]
+    assert [re.split(" {2,}", row)[2] for row in rows] == words[:TERMINAL_ROWS]
 
     title = html.unescape(re.sub("</?code>", "", re.search("<h1>(.*)</h1>", page)[1]))
     assert markdown.replace("`", "").startswith(f"**{title}**\n")
