@@ -28,14 +28,14 @@ Aspect = Literal[
     "memory",
     "line_memory",  # one line takes more, and the case does not
 ]
-Word = Verdict | Literal["slower in part", "not slower", "too short"]
+VerdictWord = Verdict | Literal["slower in part", "not slower", "too short"]
 
 _SLOWDOWNS: tuple[Aspect, ...] = ("step", "time", "line", "statement")
 _PARTS_OF_TIME: tuple[Aspect, ...] = ("step", "line", "statement", "imports")
 
 
 @dataclass(frozen=True)
-class Regression:
+class WorseAspect:
     """One aspect that got worse, with its figure and its place where it has them."""
 
     aspect: Aspect
@@ -48,9 +48,9 @@ class Regression:
 class Conclusion:
     """What a comparison found."""
 
-    regressions: dict[Aspect, Regression]  # in the order of `Aspect`
-    word: Word  # for the tables; it is about time, and never denies a slower part
-    time_word: Word  # for the case's own time alone
+    regressions: dict[Aspect, WorseAspect]  # in the order of `Aspect`
+    word: VerdictWord  # for the tables; it is about time, and never denies a slower part
+    time_word: VerdictWord  # for the case's own time alone
     is_inconclusive: bool  # the verdict on that time is, whatever its word
     is_mainly_memory: bool  # memory grew, and by a larger factor than any slowdown
     has_slower_part: bool  # even steps that count as no regression, because the job ran whole
@@ -69,7 +69,7 @@ class Conclusion:
         return self.has(*_SLOWDOWNS)
 
     @property
-    def lead(self) -> Regression | None:
+    def lead(self) -> WorseAspect | None:
         """Returns the regression to open with: the first, unless memory outweighs a slowdown."""
         first = next(iter(self.regressions.values()), None)
         if first and first.aspect in _SLOWDOWNS and self.is_mainly_memory:
@@ -77,7 +77,7 @@ class Conclusion:
         return first
 
     @property
-    def located(self) -> Regression | None:
+    def located(self) -> WorseAspect | None:
         """Returns the first regression that has a place in the user's code."""
         return next((each for each in self.regressions.values() if each.place), None)
 
@@ -104,7 +104,7 @@ def conclusion_of(comparison: Comparison) -> Conclusion:
     )
 
 
-def word_for(estimate: Estimate) -> Word:
+def word_for(estimate: Estimate) -> VerdictWord:
     """Returns an estimate's verdict as a reader sees it.
 
     The files for scripts keep `inconclusive`, and give `not_slower` beside it.
@@ -130,30 +130,30 @@ def causes_of_slowdown(comparison: Comparison) -> list[Cause]:
     return found.causes if found and found.change == "slower" else []
 
 
-def _regressions(comparison: Comparison) -> Iterator[Regression]:
+def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
     """Yields each aspect that got worse, the gravest first."""
     halt, steps, memory = comparison.halt, comparison.steps, comparison.memory
     if halt and halt.halt and not halt.in_baseline:
-        yield Regression("halt", place=halt.location)
+        yield WorseAspect("halt", place=halt.location)
     if comparison.output.verdict == "differs":
-        yield Regression("output", place=comparison.output_origin)
+        yield WorseAspect("output", place=comparison.output_origin)
     if steps and steps.is_slowdown:
-        yield Regression("step", steps.per_step)
+        yield WorseAspect("step", steps.per_step)
     if comparison.time.verdict == "slower":
-        yield Regression("time", comparison.time)
+        yield WorseAspect("time", comparison.time)
     if line := comparison.lines.worst:
-        yield Regression("line", line.time, place=line)
+        yield WorseAspect("line", line.time, place=line)
     if statement := comparison.worst_region:
-        yield Regression("statement", statement.time, place=statement)
+        yield WorseAspect("statement", statement.time, place=statement)
     if comparison.has_slower_imports and comparison.imports:
-        yield Regression("imports", comparison.imports, place=comparison.worst_import)
+        yield WorseAspect("imports", comparison.imports, place=comparison.worst_import)
     grown = comparison.lines.worst_memory
     if memory.verdict == "more":
         place = grown.location if grown else _grown_statement(comparison)
-        yield Regression("memory", megabytes=memory.growth[0], place=place)
+        yield WorseAspect("memory", megabytes=memory.growth[0], place=place)
     # An environment's fixed cost falls on some line too, and is not that line's fault.
     elif grown and grown.memory and memory.fixed_peak_mb <= 0:
-        yield Regression("line_memory", megabytes=grown.memory.delta_mb, place=grown.location)
+        yield WorseAspect("line_memory", megabytes=grown.memory.delta_mb, place=grown.location)
 
 
 def _grown_statement(comparison: Comparison) -> Region | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.analysis.conclusion import Regression, conclusion_of
+from orchestrator.analysis.conclusion import WorseAspect, conclusion_of
 from orchestrator.analysis.findings import Comparison, RegionComparison
 from orchestrator.analysis.lines.findings import LineComparison
 from orchestrator.analysis.verdicts import Timing
@@ -82,7 +82,7 @@ def slower_parts(comparison: Comparison) -> list[Place]:
 
 def lead_figure(comparison: Comparison) -> LeadFigure:
     """Returns the figure of the regression that leads the comparison, or else that of its time."""
-    lead = conclusion_of(comparison).lead or Regression("time", comparison.time)
+    lead = conclusion_of(comparison).lead or WorseAspect("time", comparison.time)
     if part := _part(lead, comparison):
         interval = "" if part.bounded or part.is_new else format_interval(part.time)
         return LeadFigure(part.ratio, (interval, part.words), is_ratio=True)
@@ -97,13 +97,13 @@ def lead_figure(comparison: Comparison) -> LeadFigure:
     return LeadFigure("Hangs" if halt and halt.kind == "hang" else "Fails")
 
 
-def _part(regression: Regression, comparison: Comparison) -> Place | None:
+def _part(regression: WorseAspect, comparison: Comparison) -> Place | None:
     """Returns the part of the case whose time the regression is about, if it is about a part."""
     match regression:
-        case Regression("step", Timing() as time):
+        case WorseAspect("step", Timing() as time):
             return Place("a step", time)
-        case Regression("imports", Timing() as time):
+        case WorseAspect("imports", Timing() as time):
             return Place(comparison.case.preparation, time)
-        case Regression(place=LineComparison() | RegionComparison() as compared):
+        case WorseAspect(place=LineComparison() | RegionComparison() as compared):
             return place_of(compared)
     return None
