@@ -43,6 +43,10 @@ def compare_memory(
 ) -> Memory:
     """Of the case, or of its region at that index. Only `growth`, of both sides, shows a leak."""
     memory = _compare_levels(_levels(case, baseline, region), _levels(case, env, region))
+    after_imports = [sample.memory.after_imports for sample in baseline if sample.memory]
+    for estimate in (memory.peak, memory.retained):
+        if estimate and after_imports:
+            estimate.after_imports_mb = median(after_imports)
     if not (memory.peak and growth):
         return memory
     before, after = (leaks.steady_spans(side, only=region) for side in growth)

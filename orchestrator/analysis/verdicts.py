@@ -22,6 +22,7 @@ from orchestrator.analysis.noise import Noise
 from orchestrator.analysis.odd_rounds import Sorted, TwoSpeeds, sort_out
 from orchestrator.analysis.pairs import Floats, Pair
 from orchestrator.model.estimate import Estimate, Verdict
+from orchestrator.model.sample import ASSUMED_AFTER_IMPORTS_MB
 
 _LARGE = 2.0  # two rounds can settle a change that is so many times in both
 _ROUNDING = 1e-12
@@ -38,7 +39,6 @@ _MB_WITH_FEW_ROUNDS = {1: 32.0, 2: 8.0}
 _SHARE_OF_HEAP = 0.03
 _SHARE_OF_A_STRAY = 0.4
 _LEAST_HALF_WIDTH_MB = 1.0  # rounds that agree better than this do so by luck
-_AFTER_IMPORTS_MB = 200.0  # figures leave this out; a round figure for a library and its Python
 
 Obstacle = Literal[
     "no_rounds", "few_rounds", "wide", "near_threshold", "noisy", "parted", "no_ratio", "too_short"
@@ -77,15 +77,14 @@ class MemoryEstimate(Estimate):
     baseline_mb: float
     mb: float
     noise_floor_mb: float  # what a change had to exceed
+    after_imports_mb: float = ASSUMED_AFTER_IMPORTS_MB  # the baseline's; the levels leave it out
 
     @property
     def factor(self) -> float:
         """By which the whole process grew, roughly. 1 unless it is `more`."""
-        return (
-            (_AFTER_IMPORTS_MB + self.mb) / (_AFTER_IMPORTS_MB + self.baseline_mb)
-            if self.worse
-            else 1.0
-        )
+        if not self.worse:
+            return 1.0
+        return (self.after_imports_mb + self.mb) / (self.after_imports_mb + self.baseline_mb)
 
 
 def judge(

@@ -14,6 +14,9 @@ from orchestrator.model.output import StoredOutput
 from orchestrator.model.records import Record
 from orchestrator.model.steps import Halt, Steps, Window
 
+# Stands in where a stored run did not measure it: a round figure for a large library and Python.
+ASSUMED_AFTER_IMPORTS_MB = 200.0
+
 
 class Batches(Record):
     """One process's batches, as columns, from the call after the first, warm-up included.
@@ -45,6 +48,7 @@ class MemorySample(Record):
     peak: float
     retained: float  # at the end; for an asv case that grew, after garbage collection
     collected: float | None = None  # what that collection freed, if there was one
+    after_imports: float = ASSUMED_AFTER_IMPORTS_MB  # the level from which the others are counted
 
 
 class RegionSample(Record):

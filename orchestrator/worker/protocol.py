@@ -520,6 +520,7 @@ class CaseMemory(TypedDict):
     peak: float
     retained: float
     collected: Optional[float]  # what a collection of garbage freed, if there was one
+    after_imports: float  # the level from which `peak` and `retained` are counted
 
 
 class Finished(Reply, total=False):

@@ -253,3 +253,15 @@ def test_a_site_that_only_moved_did_not_grow():
     )
     sites = memory_detail(SCRIPT, watched(flat), watched(flat), grown_sites(old, new)).sites
     assert [(site.site, site.baseline_mb, site.mb) for site in sites] == [("lib/a.py:3", 0, 5)]
+
+
+@pytest.mark.parametrize(
+    ("stored", "factor"),
+    [({"after_imports": 10.0}, 6.0), ({"after_imports": 990.0}, 1.1), ({}, 31 / 21)],
+)
+def test_the_factor_of_growth_is_of_the_whole_process(stored, factor):
+    before, after = (
+        [Sample(case="c", env="e", round=0, memory={"peak": mb, "retained": 0.0} | stored)] * 4
+        for mb in (10.0, 110.0)
+    )
+    assert compare_memory(CALLS, before, after).peak.factor == pytest.approx(factor)

@@ -62,7 +62,7 @@ class Execution:
         self.should_end: Callable[[bool], bool] = lambda _: False
         self._pace = pace
         self._is_import = [statement.is_import for statement in statements]
-        self._memory_origin: float | None = None
+        self.memory_origin: float | None = None
         self._turns: list[tuple[float, float]] = []
         self._trace: list[tuple[float, float]] = []
         self._queued: dict[str, int] = {}  # when the present statement began
@@ -240,11 +240,11 @@ class Execution:
         before, after = ended["memory_before"], ended["memory_after"]
         if before is None or after is None:
             return
-        origin = before if self._memory_origin is None else self._memory_origin
+        origin = before if self.memory_origin is None else self.memory_origin
         if self._is_import[sample.index]:
-            self._memory_origin = origin + after - before
+            self.memory_origin = origin + after - before
             return
-        self._memory_origin = origin
+        self.memory_origin = origin
         peak = max(before, after, ended["memory_peak"] or 0.0, *(mb for _, mb in self._trace))
         if sample.memory_before is None:
             sample.memory_before = round(before - origin, 3)
@@ -255,13 +255,13 @@ class Execution:
 
     def memory(self) -> MemorySample | None:
         seen = [s for s in self.regions.values() if s.memory_peak is not None]
-        if not seen:
+        if not seen or self.memory_origin is None:
             return None
         last = max(seen, key=lambda sample: sample.index)
         peak = max(sample.memory_peak or 0.0 for sample in seen)
         # The last is the exit, in which threads may still add and handlers may clear up.
         retained = max(last.memory_before or 0.0, last.memory_after or 0.0)
-        return MemorySample(peak=peak, retained=retained)
+        return MemorySample(peak=peak, retained=retained, after_imports=self.memory_origin)
 
 
 def _run(workers: Workers, side: Side, execution: Execution, seconds: float | None) -> None:

@@ -266,7 +266,12 @@ class _Case:
             before, retained = retained, self._memory() or 0.0
             collected = before - retained
         peak = max(self._peak, peak - self._after_imports)
-        return {"peak": peak, "retained": retained, "collected": collected}
+        return {
+            "peak": peak,
+            "retained": retained,
+            "collected": collected,
+            "after_imports": self._after_imports,
+        }
 
 
 class _Cost(NamedTuple):

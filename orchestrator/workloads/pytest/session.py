@@ -167,7 +167,7 @@ class PytestSession:
             if execution and ending.status == "failed":
                 sample.halt = self._halt(execution, env, ending, position)
         elif execution and outcome is not None:
-            _fill(sample, execution.regions, position, outcome)
+            _fill(sample, execution.regions, position, outcome, execution.memory_origin)
             calls = outcome.get("calls", 1)
             lines = [_per_call(each, calls) for each in execution.lines.get(position, [])]
             sample.lines = self._folders.renumbered(env, lines)
@@ -194,7 +194,11 @@ def ids_on(env: str, tests: Sequence[CollectedTest]) -> list[str | None]:
 
 
 def _fill(
-    sample: Sample, regions: Mapping[int, RegionSample], position: int, outcome: Outcome
+    sample: Sample,
+    regions: Mapping[int, RegionSample],
+    position: int,
+    outcome: Outcome,
+    origin: float | None,
 ) -> None:
     """Gives a test's sample its times per call, its memory and its result.
 
@@ -204,14 +208,16 @@ def _fill(
     calls = outcome.get("calls", 1)
     times = {name: getattr(call, name) / calls for name in ("wall", "cpu", "queued", "idle")}
     own = RegionSample(index=_CALL, slept=call.slept, **times)
-    if (start := call.memory_before) is not None:
+    if (start := call.memory_before) is not None and origin is not None:
         own.memory_before = 0.0
         own.memory_after = round((call.memory_after or 0.0) - start, 3)
         own.memory_peak = round((call.memory_peak or 0.0) - start, 3)
         own.trace = [(at / calls, round(mb - start, 3)) for at, mb in call.trace]
         # The sides repeat a benchmark's function unequally often.
         retained = own.memory_after if calls == 1 else 0.0
-        sample.memory = MemorySample(peak=own.memory_peak, retained=retained)
+        sample.memory = MemorySample(
+            peak=own.memory_peak, retained=retained, after_imports=origin + start
+        )
     sample.regions = [fixtures.model_copy(update={"index": _FIXTURES}), own]
     sample.result = outcome.get("result")
 
