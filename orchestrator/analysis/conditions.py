@@ -7,45 +7,60 @@ from orchestrator.analysis.pairs import drift
 from orchestrator.model.records import Record
 from orchestrator.model.run import Run
 
-_BUSY_LOAD = 0.15  # CPUs
-_THROTTLED_SHARE = 0.01
+# Other programs may occupy this many of the measuring CPUs, on average, without a warning.
+_MOST_FOREIGN_CPUS = 0.15
+# Throttling can move a ratio by its share of the time, so it is reported from a fifth of the
+# threshold.
+_THRESHOLD_OVER_THROTTLING = 5
 
 
 class BusyMachine(Record):
+    """A warning that other programs used the CPUs on which the run was measuring."""
+
     load: float  # measuring CPUs that other programs occupied
 
 
 class Throttling(Record):
+    """A warning that a CPU quota held the measurements back for so many seconds."""
+
     seconds: float
 
 
 class Drift(Record):
+    """A warning that a case's time per call rises or falls as it runs in one environment."""
+
     env: str
     factor: float  # late over early time per call
 
 
 class TrackedValue(Record):
+    """A warning that a case reports a value that is no timing, so that lower may not be better."""
+
     unit: str | None
 
 
 def machine_notices(run: Run) -> Iterator[Record]:
+    """Yields a warning if other programs used the measuring CPUs, and one for throttling."""
     watched = [visit for visit in run.visits if visit.foreign_load is not None and visit.seconds]
     seconds = sum(visit.seconds for visit in watched)
     load = sum((visit.foreign_load or 0.0) * visit.seconds for visit in watched) / (seconds or 1)
-    if load > _BUSY_LOAD:
+    if load > _MOST_FOREIGN_CPUS:
         yield BusyMachine(load=load)
     throttled = sum(visit.throttled for visit in run.visits)
-    if throttled > _THROTTLED_SHARE * sum(visit.seconds for visit in run.visits):
+    tolerated_share = run.manifest.settings.threshold / _THRESHOLD_OVER_THROTTLING
+    if throttled > tolerated_share * sum(visit.seconds for visit in run.visits):
         yield Throttling(seconds=throttled)
 
 
 def case_notices(contrast: Contrast) -> Iterator[Record]:
+    """Yields a warning for each side whose time drifts, and one if the case tracks a value."""
     sides = {
         contrast.baseline[1]: [pair.baseline_batches for pair in contrast.pairs],
         contrast.other[1]: [pair.env_batches for pair in contrast.pairs],
     }
     for env, rounds in sides.items():
-        if factor := drift([batches for batches in rounds if batches is not None]):
+        batched = [batches for batches in rounds if batches is not None]
+        if factor := drift(batched, contrast.threshold):
             yield Drift(env=env, factor=factor)
     if contrast.is_tracked:
         yield TrackedValue(unit=contrast.case.unit)

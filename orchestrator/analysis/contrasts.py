@@ -1,4 +1,4 @@
-"""Two sides of a run, paired by round. The scheduler and the report both read timings from here."""
+"""Pairs two sides of a run by round. The scheduler and the report both read timings from here."""
 
 import math
 import statistics
@@ -19,16 +19,29 @@ from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample
 
-NOTABLE_SHARE = 0.01  # of a script's body
-SHORTEST_REGION = 1e-3  # below this, waking the process up is most of what is seen
-_SHORTEST_IMPORTS = 0.02  # seconds lost; finding a module among more packages costs some
-_MOSTLY = 0.6  # of a change in time
-_LEAST_CPU_SHARE = 0.2  # of the time for which a child works; a busy machine gives it little
+# A line or region with less than this share of a script's body is never headlined. `--fail-on`
+# documents the figure.
+NOTABLE_SHARE = 0.01
+SHORTEST_REGION = 1e-3  # seconds; below this, waking the process up is most of what is seen
+# Imports must lose this much to be reported, since merely finding a module among more packages
+# costs some time.
+_LEAST_IMPORT_LOSS_SECONDS = 0.02
+# A change counts as waiting if idle time makes up this share of it. That is more than half, since
+# idle time is an estimate.
+_LEAST_IDLE_SHARE = 0.6
+# Child processes count as working if their CPU time makes up this share of a change. It is low,
+# since a busy machine gives them little.
+_LEAST_CHILD_CPU_SHARE = 0.2
 _OWN_FIGURES = {"baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"}
 
 
 class Contrast:
-    """Two sides to be told apart: a case in two environments, or two spellings in one."""
+    """The paired rounds of two sides that are to be compared, and the timings that follow.
+
+    The sides are one case in two environments, or two spellings of a case in one environment.
+    `rounds` holds the samples of each round that both completed, and `pairs` their times. `parting`
+    is set if the sides of a script did not run the same statements.
+    """
 
     def __init__(self, run: Run, case: Case, baseline: Side, other: Side) -> None:
         self.run = run
@@ -50,23 +63,24 @@ class Contrast:
 
     @property
     def comparable(self) -> bool:
-        """Both sides ran, and did the same work."""
+        """Returns whether both sides ran without failing, and did the same work."""
         return bool(self.rounds) and not self.parting and not self.ending()
 
     @property
     def is_tracked(self) -> bool:
-        """Its value is no timing, and so may have no noise at all."""
+        """Returns whether the case reports a value that is no timing, and so may have no noise."""
         return self.case.metric == "value" and not self.case.self_timed
 
     def paired_samples(self) -> tuple[list[Sample], list[Sample]]:
-        """The baseline's and the other side's, from the rounds that they share."""
+        """Returns the baseline's samples and the other side's, from the rounds that they share."""
         return [pair[0] for pair in self.rounds], [pair[1] for pair in self.rounds]
 
     def diagnoses(self) -> tuple[Diagnosis, Diagnosis]:
+        """Returns what the probes recorded of the baseline and of the other side."""
         return diagnosis_of(self.run, self.baseline), diagnosis_of(self.run, self.other)
 
     def ending(self) -> Ending | None:
-        """The side that failed or, failing that, was skipped."""
+        """Returns which side failed or was skipped, and why, or None. A failure outranks a skip."""
         for record in self.run.manifest.environments:
             if record.failure and record.name in (self.baseline[1], self.other[1]):
                 return Ending(status="failed", env=record.name, reason=record.failure, unbuilt=True)
@@ -86,16 +100,23 @@ class Contrast:
 
     @property
     def noise(self) -> Noise | None:
-        """What the run's cases have in common, if this one is timed as they are."""
+        """Returns the noise learned from the run's cases that are timed as this one is.
+
+        Returns None for a case that shares its way of timing with no others, such as a script.
+        """
         if self.case.screened and self.pairs:
             return _noise_in_one_piece(self.run).get(_length_class(self.pairs))
         return _noise_in_batches(self.run) if _is_batched(self.case) else None
 
     def time(self) -> Timing:
+        """Returns the ratio, interval and verdict on the case's time, from all rounds so far."""
         return self._time
 
     def time_at_last_look(self) -> Timing:
-        """As it stood after the latest of the planned numbers of rounds."""
+        """Returns the timing as it stood at the latest look that the rounds have reached.
+
+        A look is one of the planned numbers of rounds, `LOOKS`, at which a comparison may stop.
+        """
         rounds = len(self.rounds)
         since = rounds - max((look for look in LOOKS if look <= rounds), default=rounds)
         return self._judge(self.pairs[:-since]) if since and self._time.ratio else self._time
@@ -118,19 +139,29 @@ class Contrast:
         return judge(paired, self.threshold, self.comparisons, self.is_tracked, self.noise)
 
     def first_call(self) -> Timing | None:
+        """Compares the time of the case's first call. Returns None if that was not recorded."""
         return self._aside(pairs.of_values(self.rounds, lambda sample: sample.first_call))
 
     def imports(self) -> Timing | None:
+        """Compares the summed time of the import regions. Returns None if there are none."""
         return self._aside(self._summed_regions(imports=True))
 
     def notable_imports(self) -> Timing | None:
-        """The imports, if they lost enough time for the script's user to notice."""
+        """Returns the timing of the imports if they lost enough for a user to notice, else None."""
         time = self.imports()
         body = sum(pair.baseline for pair in self.pairs) / max(1, len(self.pairs))
-        return time if time and time.lost > max(_SHORTEST_IMPORTS, NOTABLE_SHARE * body) else None
+        return (
+            time
+            if time and time.lost > max(_LEAST_IMPORT_LOSS_SECONDS, NOTABLE_SHARE * body)
+            else None
+        )
 
     def regions(self) -> list[RegionComparison]:
-        """The time of each that both sides ran to its end."""
+        """Compares the time of each region that both sides ran to its end.
+
+        The regions share the error rate (Bonferroni). One that is too short to time gets no ratio,
+        and Python's exit is listed only if it takes a notable share of the body.
+        """
         found = {
             index: paired
             for index in self._finished_by_both()
@@ -147,7 +178,8 @@ class Contrast:
             if index not in timed:
                 time = _too_short(time)
             elif not region.is_import and _is_all_of(body, time) and time.verdict != body.verdict:
-                # Judged as one of several, it would get a wider interval for the same figures.
+                # A region that is the whole body takes the body's verdict. Judged as one of
+                # several, it would get a wider interval for the same figures.
                 time = body.model_copy(update=time.model_dump(include=_OWN_FIGURES))
             if region.is_exit and not (index in timed and _is_notable_in(body, time)):
                 continue
@@ -159,7 +191,10 @@ class Contrast:
         return compared
 
     def waits(self, index: int | None = None) -> Waits:
-        """Of one region, or else of the body."""
+        """Returns whether a change in time is mostly spent waiting beside child processes.
+
+        It looks at the region at `index`, or at the whole body if that is None.
+        """
         if not any(sample.children_cpu for pair in self.rounds for sample in pair):
             return Waits()
         body = {i for i, region in enumerate(self.case.regions) if not region.is_import}
@@ -170,9 +205,9 @@ class Contrast:
 
         wall = growth(lambda s: sum(each.wall for each in s.regions if each.index in chosen))
         idle = growth(lambda s: sum(each.idle for each in s.regions if each.index in chosen))
-        if not wall or idle / wall < _MOSTLY:
+        if not wall or idle / wall < _LEAST_IDLE_SHARE:
             return Waits()
-        worked = growth(lambda sample: sample.children_cpu) / wall >= _LEAST_CPU_SHARE
+        worked = growth(lambda sample: sample.children_cpu) / wall >= _LEAST_CHILD_CPU_SHARE
         return Waits(beside_children=True, children_worked=worked)
 
     def _finished_by_both(self) -> range:
@@ -194,13 +229,13 @@ class Contrast:
 
 
 def contrasts(run: Run, case: Case) -> list[Contrast]:
-    """The case in each environment against the baseline."""
+    """Returns the contrasts that compare a case in each other environment with the baseline."""
     baseline, *others = (environment.name for environment in run.manifest.environments)
     return [Contrast(run, case, (case.name, baseline), (case.name, env)) for env in others]
 
 
 def remedy_contrasts(run: Run, case: Case) -> list[Contrast]:
-    """The case against its reference spelling, in each environment."""
+    """Returns a contrast of a case with its reference spelling for each environment."""
     if case.reference is None:
         return []
     names = [environment.name for environment in run.manifest.environments]
@@ -208,16 +243,18 @@ def remedy_contrasts(run: Run, case: Case) -> list[Contrast]:
 
 
 def all_contrasts(run: Run, cases: Iterable[Case]) -> Iterator[Contrast]:
+    """Yields every contrast of these cases, between environments and between spellings."""
     for case in cases:
         yield from contrasts(run, case) + remedy_contrasts(run, case)
 
 
 def sides_of(found: Iterable[Contrast]) -> list[Side]:
+    """Returns each (case, environment) that occurs in these contrasts, once and in order."""
     return list(dict.fromkeys(side for each in found for side in (each.baseline, each.other)))
 
 
 def diagnosis_of(run: Run, side: Side) -> Diagnosis:
-    """Returns an empty one for a side that was not probed."""
+    """Returns what the probes recorded of a side, or an empty diagnosis if it was not probed."""
     return run.diagnoses.get(side) or Diagnosis(case=side[0], env=side[1])
 
 
@@ -226,7 +263,10 @@ def _is_batched(case: Case) -> bool:
 
 
 def _noise_in_batches(run: Run) -> Noise:
-    """Learned from the samples alone, so it is the same however they were split into shards."""
+    """Returns the noise that is usual among the run's batched cases, and caches it on the run.
+
+    It is learned from the samples alone, so it is the same however they were split into shards.
+    """
     if Noise not in run.derived:
         found = all_contrasts(run, filter(_is_batched, run.manifest.cases))
         spreads = [estimate(sort_out(each.pairs).kept).spread for each in found if each.pairs]
@@ -235,7 +275,10 @@ def _noise_in_batches(run: Run) -> Noise:
 
 
 def _noise_in_one_piece(run: Run) -> dict[int, Noise]:
-    """A single timing is the noisier the shorter it is, so each class of length has its own."""
+    """Returns the usual noise of cases that are timed once a round, by their order of magnitude.
+
+    A shorter timing is noisier, so each power of ten of seconds has its own figure.
+    """
     if OnePiece not in run.derived:
         by_length = defaultdict(list)
         for each in all_contrasts(run, (case for case in run.manifest.cases if case.screened)):
@@ -250,6 +293,7 @@ def _length_class(paired: Sequence[pairs.Pair]) -> int:
 
 
 def _is_too_short(paired: Sequence[pairs.Pair]) -> bool:
+    """Returns whether the quickest round of each side took no more than `SHORTEST_REGION`."""
     quickest = (min((getattr(p, s) for p in paired), default=math.inf) for s in ("baseline", "env"))
     return max(quickest) <= SHORTEST_REGION
 
@@ -264,6 +308,7 @@ def _is_notable_in(body: Timing, part: Timing) -> bool:
 
 
 def _is_all_of(body: Timing, part: Timing) -> bool:
+    """Returns whether a region takes all of the body's time on both sides, but for a trifle."""
     sides = ((body.baseline_seconds, part.baseline_seconds), (body.seconds, part.seconds))
     return all(
         whole and own and whole - own <= max(NOTABLE_SHARE * whole, SHORTEST_REGION)
@@ -272,12 +317,16 @@ def _is_all_of(body: Timing, part: Timing) -> bool:
 
 
 def _too_short(time: Timing) -> Timing:
+    """Returns a copy of a timing that has no ratio, and is `inconclusive` as too short to time."""
     nothing = dict.fromkeys(("ratio", "low", "high", "rounds_to_settle"))
     return time.model_copy(update={**nothing, "verdict": "inconclusive", "obstacle": "too_short"})
 
 
 def _parting(regions: Sequence[Region], baseline: Sample, env: Sample) -> Parting | None:
-    """If the two sides of a script did not run the same statements, their times say nothing."""
+    """Returns where two executions of a script stopped running the same statements, or None.
+
+    The times of sides that did different work cannot be compared.
+    """
     # Every execution reaches Python's own exit.
     reached_by_all = {index for index, region in enumerate(regions) if region.is_exit}
     ours, theirs = ({each.index for each in s.regions} - reached_by_all for s in (baseline, env))
@@ -299,7 +348,10 @@ def _parting(regions: Sequence[Region], baseline: Sample, env: Sample) -> Partin
 
 
 def _crash(regions: Sequence[Region], baseline: Sample, env: Sample) -> Parting | None:
-    """Messages differ between versions, so only the kinds are compared."""
+    """Returns a parting if a thread or child process crashed on one side and not on the other.
+
+    Messages differ between versions, so only the kinds of crash are compared.
+    """
     for sample, other in ((env, baseline), (baseline, env)):
         ours, theirs = (Counter(c.partition(":")[0] for c in s.crashes) for s in (sample, other))
         for crash in sample.crashes:
@@ -311,7 +363,11 @@ def _crash(regions: Sequence[Region], baseline: Sample, env: Sample) -> Parting 
 def _early_return(
     regions: Sequence[Region], baseline: Sample, env: Sample, threshold: float
 ) -> Parting | None:
-    """A guard in a statement that is too short to move the verdict is a helper's."""
+    """Returns a parting if an entry function returned early on one side only.
+
+    A return is ignored if its statement takes no more than `threshold` of the other side's body.
+    Skipping so little cannot move the verdict, and the function is probably a helper.
+    """
     for sample, other in ((env, baseline), (baseline, env)):
         walls = {r.index: r.wall for r in other.regions if not regions[r.index].is_import}
         for line, index in sample.early_returns.items():
@@ -327,7 +383,11 @@ def _first_of_body(regions: Sequence[Region]) -> int:
 
 
 def _early_exit(regions: Sequence[Region], sample: Sample) -> int | None:
-    """A last call such as `app.run(main)` may exit in one version and return in another."""
+    """Returns the line at which a script called exit before its end, or None if it did not.
+
+    An exit on the last line does not count, since a last call such as `app.run(main)` may exit in
+    one version and return in another.
+    """
     last = [region for region in regions if not region.is_exit][-1:]
     ends = {each.end_line for each in last if each.line == each.end_line or each.cell}
     return None if sample.exit_line in ends else sample.exit_line

@@ -1,4 +1,4 @@
-"""Memory that an environment adds to most cases alike, whatever their size.
+"""Finds memory that an environment adds to most cases alike, whatever their size.
 
 A library may set itself up on first use: TensorFlow 2.22 takes 20 MB for a process's first op. Each
 case has a process of its own and so pays again, but a program pays once. Only many cases of
@@ -11,15 +11,18 @@ from statistics import median
 from orchestrator.analysis.findings import FixedCost, Memory
 from orchestrator.analysis.verdicts import MemoryEstimate
 
-_FEWEST_CASES = 5
+_FEWEST_CASES = 5  # fewer could show the same change by chance
 # Changes within a quarter of their median differ by a factor of 5/3 at most. So if the cases differ
 # in size by more than that, the change is not in proportion to their size.
-_TOLERANCE = 0.25
-_LEAST_SPAN = 2.0
+_MOST_SHARE_FROM_MEDIAN = 0.25
+_LEAST_RATIO_OF_SIZES = 2.0
 
 
 def find_fixed_cost(env: str, cases: Sequence[Memory]) -> FixedCost | None:
-    """`cases` are all of the environment's, each judged by itself."""
+    """Returns the memory that `env` adds to most of its cases alike, or None if there is none.
+
+    `cases` holds the memory comparison of every case in that environment, each judged by itself.
+    """
     peaks = _alike([memory.peak for memory in cases if memory.peak])
     kept = _alike([memory.retained for memory in cases if memory.retained])
     if not (peaks or kept):
@@ -35,10 +38,16 @@ def find_fixed_cost(env: str, cases: Sequence[Memory]) -> FixedCost | None:
 
 
 def _alike(estimates: Sequence[MemoryEstimate]) -> list[MemoryEstimate]:
-    """Returns those that show a fixed cost, or none."""
+    """Returns the estimates whose change is near the median, if they show a fixed cost.
+
+    They do if they are a majority, enough of them changed, and their cases differ widely in size.
+    Otherwise the list is empty.
+    """
     typical = median([each.delta_mb for each in estimates] or [0.0])
-    alike = [e for e in estimates if abs(e.delta_mb - typical) <= _TOLERANCE * abs(typical)]
+    alike = [
+        e for e in estimates if abs(e.delta_mb - typical) <= _MOST_SHARE_FROM_MEDIAN * abs(typical)
+    ]
     if 2 * len(alike) <= len(estimates) or sum(each.changed for each in alike) < _FEWEST_CASES:
         return []
     sizes = [min(each.baseline_mb, each.mb) for each in alike]
-    return alike if max(sizes) >= _LEAST_SPAN * min(sizes) else []
+    return alike if max(sizes) >= _LEAST_RATIO_OF_SIZES * min(sizes) else []

@@ -1,4 +1,4 @@
-"""A side that hung or crashed where the other did not."""
+"""Finds a side that hung or crashed where the other did not."""
 
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.lines.compare import locate
@@ -10,11 +10,17 @@ from orchestrator.model.sample import Sample
 
 
 def one_sided_halt(contrast: Contrast) -> OneSidedHalt | None:
+    """Describes the failure of one side of a case that the other side ran well.
+
+    Returns None if both or neither failed, if the other side has no good round, if verdiff caused
+    the failure by refusing a connection, or if the side only ran out of time and the other was cut
+    short too.
+    """
     sides = [contrast.run.samples(*side) for side in (contrast.other, contrast.baseline)]
     failed = [next((s for s in samples if s.status == "failed"), None) for samples in sides]
     if all(failed) or not (sample := failed[0] or failed[1]):
         return None
-    if sample.refused:  # our doing, and not its version's
+    if sample.refused:  # verdiff refused a connection, so the version is not at fault
         return None
     ours, theirs = sides if failed[0] else reversed(sides)
     other = next((s for s in reversed(theirs) if s.status == "ok"), None)

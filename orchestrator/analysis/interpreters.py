@@ -1,4 +1,4 @@
-"""How much of a ratio is owed to the sides' interpreters. It is an estimate, and moves no verdict.
+"""Estimates how much of a ratio is due to the sides' interpreters. It moves no verdict.
 
 The part of the baseline's time that is Python code is taken to change as the reference loads did,
 and the rest not at all.
@@ -13,7 +13,11 @@ from orchestrator.model.run import Manifest
 
 
 def interpreter_effect(manifest: Manifest, env: str, machine: str) -> InterpreterEffect | None:
-    """On pure Python. Returns None if that machine did not time it."""
+    """Returns how the time of pure Python on `env`'s interpreter compares with the baseline's.
+
+    The figure is the geometric mean of the reference loads' median ratios. Returns None if that
+    machine did not time them.
+    """
     for each in manifest.interpreters:
         if (each.env, each.machine) == (env, machine) and each.loads:
             loads = [median(ratios) for ratios in each.loads.values()]
@@ -22,7 +26,10 @@ def interpreter_effect(manifest: Manifest, env: str, machine: str) -> Interprete
 
 
 def python_share(profile: Profile) -> float | None:
-    """The part of the time that the interpreter itself takes, and no library's native code."""
+    """Returns the share of a profile's time that is spent in the interpreter, not in native code.
+
+    Returns None for an empty profile.
+    """
     graph = build_graph(profile)
     native = sum(
         cost.own if function.is_native else function.beyond_bytecode(cost.calls, cost.own)

@@ -1,4 +1,4 @@
-"""A ratio's interval, valid at each of the planned points at which a comparison may stop."""
+"""Estimates a ratio of times, with an interval that holds wherever a comparison may stop."""
 
 import math
 from collections.abc import Sequence
@@ -10,20 +10,22 @@ import numpy as np
 from orchestrator.analysis.noise import IN_BATCHES, IN_ONE_PIECE, IN_PARTS, Noise, OnePiece, Spread
 from orchestrator.analysis.pairs import Floats, Pair
 
-# The numbers of rounds at which a verdict ends a comparison. One that the clock ends in between
-# has that look in place of its next.
+# A look is a number of rounds at which a verdict may end a comparison. A comparison that the budget
+# ends between two looks is judged once more, in place of its next look.
 LOOKS = (3, 4, 6, 9, 14, 24, 40)
 MIN_ROUNDS, MAX_ROUNDS = LOOKS[0], LOOKS[-1]
 
-ERROR_RATE = 0.05  # of an interval over all looks, and of a run's claims of change together
-FALSE_ALARM_RATE = 0.003  # of one claim of change, however few there are
+# The chance that an interval misses the true ratio at any look. It also bounds the chance that any
+# of a run's claims of change is false.
+ERROR_RATE = 0.05
+FALSE_ALARM_RATE = 0.003  # the most that one claim of change may risk, however few there are
 # Looks share most of their data, so each may spend more than a seventh (Pocock, 1977).
-_LOOK_SHARE = 0.2
+_ERROR_SHARE_OF_A_LOOK = 0.2
 
 
 @dataclass(frozen=True)
 class LogRatio:
-    """In logarithms, where a ratio's error is symmetric."""
+    """An estimated ratio of times and its noise, in logarithms, where its error is symmetric."""
 
     centre: float
     spread: Spread
@@ -35,22 +37,25 @@ class LogRatio:
 
     @property
     def likely_spread(self) -> float:
+        """Returns the best estimate of the true standard deviation of one round's log ratio."""
         return self.noise.likely(self.spread)
 
     def half_width(self) -> float:
-        return self._reach(ERROR_RATE * _LOOK_SHARE)
+        """Returns half the width of the interval, which misses at `ERROR_RATE` over all looks."""
+        return self._reach(ERROR_RATE * _ERROR_SHARE_OF_A_LOOK)
 
     def least_change(self, comparisons: int) -> float:
-        """That chance does not explain, in one of so many comparisons (Bonferroni).
+        """Returns the smallest log ratio that is significant in a run of so many comparisons.
 
-        The look at N rounds spends an Nth of the error rate, and those shares add up to one. The
-        early looks need most, since their spread is least known.
+        The comparisons share the error rate equally (Bonferroni). The look at N rounds spends an
+        Nth of what is left, and those shares add up to about one. The early looks get most, since
+        their spread is least known.
         """
         look = next((each for each in LOOKS if each >= self.rounds), MAX_ROUNDS)
         return self._reach(min(FALSE_ALARM_RATE, ERROR_RATE / comparisons) / look)
 
     def after(self, rounds: int) -> Self:
-        """What is expected once it has had so many."""
+        """Returns the estimate that is expected after `rounds` rounds in all, at the same ratio."""
         had, more = self.rounds - 1, rounds - self.rounds
         squares = had * self.spread.seen**2 + more * self.likely_spread**2
         spread = self.spread._replace(seen=math.sqrt(squares / (had + more)), rounds=rounds)
@@ -61,9 +66,11 @@ class LogRatio:
 
 
 def weights_of(pairs: Sequence[Pair]) -> Floats:
-    """They add up to one. A round does not count for more because the machine was slow in it.
+    """Returns the weight of each round in the mean. The weights add up to one.
 
-    What slows only one side may be the case's own cost, and keeps its full weight.
+    A round is weighted by its precision, and divided by the slowness that both its sides share, so
+    that it does not count for more because the machine was slow. What slows only one side may be
+    the case's own cost, and keeps its full weight.
     """
     times = np.array([(pair.baseline, pair.env) for pair in pairs])
     slowness = (times / times.min(axis=0)).min(axis=1)
@@ -72,13 +79,15 @@ def weights_of(pairs: Sequence[Pair]) -> Floats:
 
 
 def variance_of_a_batch(pairs: Sequence[Pair]) -> float:
+    """Returns the variance of the log ratio of a single batch, averaged over the rounds."""
     return float(np.mean([pair.variance * pair.batches for pair in pairs]))
 
 
 def _precisions(pairs: Sequence[Pair]) -> Floats:
-    """A long round counts for more, as far as batches rather than processes make the error.
+    """Returns the inverse of the variance that is expected of each round's log ratio.
 
-    All rounds share one scatter, or one that met a rare cost would count for less.
+    More batches make a round more precise, down to the noise between processes. All rounds are
+    given the same variance per batch, or one that met a rare cost would count for less.
     """
     batches = np.array([pair.batches for pair in pairs], dtype=float)
     variances: Floats = IN_BATCHES.between**2 + variance_of_a_batch(pairs) / batches
@@ -86,9 +95,10 @@ def _precisions(pairs: Sequence[Pair]) -> Floats:
 
 
 def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:
-    """The ratio of mean times, with the jackknife's spread over rounds.
+    """Estimates the ratio of the sides' weighted mean times, and its spread by the jackknife.
 
-    `noise` is what the run's cases that are timed alike have in common.
+    The jackknife leaves out one round at a time. `noise` is what was learned from the run's cases
+    that are timed alike; without it a default from `noise.py` applies.
     """
     count, weights = len(pairs), weights_of(pairs)
     baseline = weights * [pair.baseline for pair in pairs]

@@ -13,26 +13,31 @@ Curve = Sequence[tuple[float, float]]  # (position, megabytes), in order
 # asv case has filled in its warm-up.
 _SMALLEST_LEAK_OF_CALLS_MB = 0.25
 _SMALLEST_LEAK_OF_STATEMENT_MB = 2.5
-# A list that is built on purpose grows on both sides, twice as fast if a dtype became wider.
-_TIMES_THE_BASELINE = 3.0
-# Of the second half's growth: the least in each of the last two sixths, the most in one step.
-_LEAST_IN_A_SIXTH = 0.12
-_MOST_IN_ONE_STEP = 0.6
-# New threads' stacks and arenas add this much in a few jumps, so less must come in every tenth.
-_FAINT_MB = 1.0
-_LEAST_IN_A_TENTH = 0.07
-# A stretch is at rest below a twentieth of the second half's pace, and counts from this share up.
-_AT_REST = 0.1
-_SHORTEST_REST = 0.05
-# A function frees its working memory as it returns, which hides how it grew until then.
-_BEFORE_TEARDOWN = 0.92
-_MOST_PYTHON_OF_NATIVE = 0.25
-_LEAST_TRACED_CHECKPOINTS = 4
+# A leak must grow this many times as much as the baseline does. A list that is built on purpose
+# grows on both sides, and twice as fast if a dtype became wider.
+_LEAST_TIMES_THE_BASELINE = 3.0
+# Growth is steady if each of the last two sixths has this share of the second half's growth (even
+# growth has a third), and no single step has more than the next share.
+_LEAST_SHARE_IN_A_SIXTH = 0.12
+_MOST_SHARE_IN_ONE_STEP = 0.6
+# New threads' stacks and arenas add up to this much in a few jumps. Smaller growth is therefore
+# steady only if each tenth has the next share of it (even growth has a fifth).
+_FAINT_GROWTH_MB = 1.0
+_LEAST_SHARE_IN_A_TENTH = 0.07
+# A stretch is at rest if, at its pace, the whole span would gain less than this share of the late
+# growth. That is a twentieth of the second half's pace.
+_MOST_PACE_AT_REST = 0.1
+_SHORTEST_REST_SHARE = 0.05  # of the span; a shorter rest may be a pause between two steps
+# A function frees its working memory as it returns, which hides how it grew until then. So a
+# statement is also judged by this share of its length alone.
+_SHARE_BEFORE_TEARDOWN = 0.92
+_MOST_PYTHON_SHARE_IF_NATIVE = 0.25  # of a leak's pace; native objects have small Python wrappers
+_LEAST_TRACED_CHECKPOINTS = 4  # fewer give no pace for the second half
 
 
 @dataclass(frozen=True)
 class Trend:
-    """What one span did on one side."""
+    """How memory grew on one side over one span: a statement, or all the calls of a case."""
 
     statement: int | None
     length: float  # calls or seconds
@@ -43,8 +48,11 @@ class Trend:
 
     @property
     def is_native(self) -> bool:
+        """Returns whether tracemalloc saw so little of the growth that native code must hold it."""
         pace = self.late / (self.length / 2)
-        return self.python_pace is not None and self.python_pace < _MOST_PYTHON_OF_NATIVE * pace
+        return (
+            self.python_pace is not None and self.python_pace < _MOST_PYTHON_SHARE_IF_NATIVE * pace
+        )
 
 
 def _smallest_leak(statement: int | None) -> float:
@@ -52,13 +60,17 @@ def _smallest_leak(statement: int | None) -> float:
 
 
 def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
-    """The spans that leak in `env` and not, or far more slowly, in `baseline`; worst first."""
+    """Returns the spans that leak in `env` and not, or far more slowly, in `baseline`.
+
+    A leak grows steadily in its second half, and at least half of its excess is still held at the
+    end. The span that kept most comes first.
+    """
     before = {span.statement: _trend(span) for span in baseline.spans}
     kept_in_the_end = _final(env) - _final(baseline)
     leaks = []
     for after in map(_trend, env.spans):
         other = before.get(after.statement)
-        if other is None or not after.steady or after.late < _TIMES_THE_BASELINE * other.late:
+        if other is None or not after.steady or after.late < _LEAST_TIMES_THE_BASELINE * other.late:
             continue
         excess = after.late - other.late
         survives = min(after.kept - other.kept, kept_in_the_end) >= excess / 2
@@ -68,16 +80,20 @@ def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
 
 
 def _smallest_excess(baseline: Trend) -> float:
-    """Where both sides creep, a bounded cache is probably filling on both.
+    """Returns the megabytes by which late growth must exceed the baseline's to be a new leak.
 
-    TensorFlow's gRPC server, for one, remembers its last 100,000 requests.
+    The limit is higher if the baseline creeps up too, since a bounded cache is then probably
+    filling on both sides. A server that remembers its latest requests is an example.
     """
     creeps = baseline.steady and baseline.late >= _SMALLEST_LEAK_OF_CALLS_MB / 10
     return _SMALLEST_LEAK_OF_STATEMENT_MB if creeps else _smallest_leak(baseline.statement)
 
 
 def steady_spans(growth: Growth, only: int | None = None) -> dict[int | None, Trend]:
-    """The spans that grew to their end and kept it, whatever the other side did."""
+    """Returns one side's spans that grew steadily to their end and kept the memory, by statement.
+
+    If `only` is given, no other statement is looked at.
+    """
     trends = (_trend(span) for span in growth.spans if only in (None, span.statement))
     return {
         found.statement: found
@@ -87,6 +103,7 @@ def steady_spans(growth: Growth, only: int | None = None) -> dict[int | None, Tr
 
 
 def _trend(span: Span) -> Trend:
+    """Returns the trend of a span's resident or Python memory, whichever looks more like a leak."""
     if len(span.checkpoints) < 2:
         return Trend(span.statement, 0.0, 0.0, 0.0, steady=False)
     length = span.checkpoints[-1].position
@@ -96,7 +113,7 @@ def _trend(span: Span) -> Trend:
     trends = []
     for curve in curves:
         views = [curve]
-        working = [point for point in curve if point[0] <= _BEFORE_TEARDOWN * length]
+        working = [point for point in curve if point[0] <= _SHARE_BEFORE_TEARDOWN * length]
         if span.statement is not None and working and working[-1][1] > curve[-1][1] + smallest:
             views.append(working)
         for view in views:
@@ -106,7 +123,11 @@ def _trend(span: Span) -> Trend:
 
 
 def _traced_pace(python: Curve) -> float | None:
-    """Over the second half of what was traced. Where tracing has ended, the curve is level."""
+    """Returns the pace at which Python's memory grew in the second half of what was traced.
+
+    The curve is level once tracing has ended, so that part is left out. Returns None if too few
+    checkpoints were traced.
+    """
     moving = [after for before, after in pairwise(python) if after[1] != before[1]]
     if len(moving) < _LEAST_TRACED_CHECKPOINTS:
         return None
@@ -115,7 +136,10 @@ def _traced_pace(python: Curve) -> float | None:
 
 
 def _late_growth(curve: Curve) -> tuple[float, bool]:
-    """What was gained in the second half and not given back, and whether it came steadily."""
+    """Returns the megabytes that a curve gains and keeps in its second half.
+
+    The second value says whether that growth was steady.
+    """
     if len(curve) < 2:
         return 0.0, False
     positions = [position for position, _ in curve]
@@ -128,22 +152,26 @@ def _late_growth(curve: Curve) -> tuple[float, bool]:
     largest_step = max(after - max(before, half) for before, after in pairwise(lowest))
     steady = (
         late > 0
-        and min(five_sixths - two_thirds, lowest[-1] - five_sixths) >= _LEAST_IN_A_SIXTH * late
-        and largest_step <= _MOST_IN_ONE_STEP * late
+        and min(five_sixths - two_thirds, lowest[-1] - five_sixths)
+        >= _LEAST_SHARE_IN_A_SIXTH * late
+        and largest_step <= _MOST_SHARE_IN_ONE_STEP * late
         and not _came_to_rest(floor, late)
-        and (late >= _FAINT_MB or _is_even(floor, late))
+        and (late >= _FAINT_GROWTH_MB or _is_even(floor, late))
     )
     return late, steady
 
 
 def _is_even(floor: Curve, late: float) -> bool:
+    """Returns whether each tenth of a curve's second half has a fair share of the late growth."""
     start, length = floor[0][0], floor[-1][0] - floor[0][0]
     levels = [_at(floor, start + length * tenth / 10) for tenth in range(5, 11)]
-    return min(after - before for before, after in pairwise(levels)) >= _LEAST_IN_A_TENTH * late
+    return (
+        min(after - before for before, after in pairwise(levels)) >= _LEAST_SHARE_IN_A_TENTH * late
+    )
 
 
 def _came_to_rest(floor: Curve, late: float) -> bool:
-    """Whether it ends on a level stretch that is far longer than any between its steps.
+    """Returns whether a curve ends on a level stretch far longer than any between its steps.
 
     Touching new pages is slow, so a first call that fills a pool can take up most of a statement.
     """
@@ -151,28 +179,33 @@ def _came_to_rest(floor: Curve, late: float) -> bool:
     rests = [0.0]
     for (left, low), (right, high) in pairwise(floor):
         if right > (start + end) / 2:
-            if high - low < _AT_REST * late * (right - left) / (end - start):
+            if high - low < _MOST_PACE_AT_REST * late * (right - left) / (end - start):
                 rests[-1] += right - left
             else:
                 rests.append(0.0)
-    return rests[-1] > max(_SHORTEST_REST * (end - start), 3 * max(rests[:-1], default=0.0))
+    return rests[-1] > max(_SHORTEST_REST_SHARE * (end - start), 3 * max(rests[:-1], default=0.0))
 
 
 def levelled_off(curve: Curve, leak: Trend) -> bool:
-    """Whether a timing round took the same memory and then stood still.
+    """Returns whether a timing round took much of a suspected leak's memory and then stood still.
 
-    Tracing can draw out a first call, which fills pools and caches, until it passes for a leak.
+    Such a round refutes the leak. Tracing can draw out a first call, which fills pools and caches,
+    until it passes for one.
     """
     ending = [mb for position, mb in curve if position >= 0.75 * curve[-1][0]]
     return (
         len(ending) >= 4
         and curve[-1][1] - curve[0][1] >= leak.kept / 2
-        and max(ending) - min(ending) < _LEAST_IN_A_SIXTH * leak.late / 2
+        and max(ending) - min(ending) < _LEAST_SHARE_IN_A_SIXTH * leak.late / 2
     )
 
 
 def new_late_growth(baseline: Sequence[Curve], env: Sequence[Curve]) -> float:
-    """What a typical round gains late beyond the baseline's, if it gains twice as much."""
+    """Returns by how many megabytes the median round's late growth exceeds the baseline's.
+
+    Late growth is what a round gains in its second half. Returns 0 unless it is at least twice the
+    baseline's.
+    """
     before, after = (
         median(_late_growth(curve)[0] for curve in side) if side else 0.0
         for side in (baseline, env)
@@ -181,6 +214,7 @@ def new_late_growth(baseline: Sequence[Curve], env: Sequence[Curve]) -> float:
 
 
 def _at(curve: Curve, position: float) -> float:
+    """Returns the level of a curve at a position, by linear interpolation."""
     for (left, low), (right, high) in pairwise(curve):
         if left <= position < right:
             return low + (high - low) * (position - left) / (right - left)
@@ -188,21 +222,23 @@ def _at(curve: Curve, position: float) -> float:
 
 
 def _curves(checkpoints: Sequence[Checkpoint]) -> tuple[Curve, Curve]:
-    """Resident and Python memory from the start, less what came with an import.
+    """Returns the curves of resident and of Python memory, each counted from the first checkpoint.
 
-    A library that loads lazily, as Keras does, otherwise looks just like a leak.
+    Stretches in which a module was imported are left out. A library that loads lazily, as Keras
+    does, otherwise looks just like a leak.
     """
     resident, python = [(checkpoints[0].position, 0.0)], [(checkpoints[0].position, 0.0)]
     for before, after in pairwise(checkpoints):
-        counts = after.modules == before.modules
-        resident.append(
-            (after.position, resident[-1][1] + counts * (after.resident - before.resident))
-        )
-        python.append((after.position, python[-1][1] + counts * (after.python - before.python)))
+        resident_mb, python_mb = resident[-1][1], python[-1][1]
+        if after.modules == before.modules:
+            resident_mb += after.resident - before.resident
+            python_mb += after.python - before.python
+        resident.append((after.position, resident_mb))
+        python.append((after.position, python_mb))
     return resident, python
 
 
 def _final(growth: Growth) -> float:
-    """What all the spans kept between them: a later statement may free what one built."""
+    """Returns the megabytes that all spans kept together, since one may free what another built."""
     curves = [_curves(span.checkpoints) for span in growth.spans if span.checkpoints]
     return max(sum(pair[kind][-1][1] for pair in curves) for kind in (0, 1))

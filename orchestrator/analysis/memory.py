@@ -1,6 +1,6 @@
-"""The memory of a case or a region: its levels, its course over time, and whether it leaks.
+"""Compares the memory of a case or a region: its levels, its course, and whether it leaks.
 
-The samples are the ok ones, paired by round.
+The samples that these functions take are those with the status `ok`, paired by round.
 """
 
 from collections.abc import Sequence
@@ -21,13 +21,13 @@ from orchestrator.model.sample import RegionSample, Sample
 SUSPECT_GROWTH_OF_CALLS_MB = 0.05
 _SUSPECT_GROWTH_OF_REGION_MB = 1.0
 _BYTES_PER_MB = 2**20
-_MOST_POINTS = 100  # of a plotted curve
+_MOST_PLOTTED_POINTS = 100  # of one curve, to keep the report small
 
 Samples = Sequence[Sample]
 
 
 class _Level(NamedTuple):
-    """One round on one side."""
+    """The megabytes that one side used in one round."""
 
     peak: float
     retained: float | None
@@ -41,7 +41,10 @@ def compare_memory(
     growth: tuple[Growth, Growth] | None = None,
     region: int | None = None,
 ) -> Memory:
-    """Of the case, or of its region at that index. Only `growth`, of both sides, shows a leak."""
+    """Compares the peak and retained memory of a case, or of its region at the index `region`.
+
+    Leaks are looked for only if `growth` holds the memory probe's records of both sides.
+    """
     memory = _compare_levels(_levels(case, baseline, region), _levels(case, env, region))
     after_imports = [sample.memory.after_imports for sample in baseline if sample.memory]
     for estimate in (memory.peak, memory.retained):
@@ -68,7 +71,7 @@ def compare_memory(
 
 
 def net_of(cost: FixedCost, memory: Memory, contrast: Contrast) -> Memory:
-    """Judges a case's memory again, without the environment's fixed cost."""
+    """Returns a case's memory comparison, judged again without the environment's fixed cost."""
     if memory.peak is None:
         return memory
     peak = _paid(cost.peak_mb, memory.peak)
@@ -86,21 +89,27 @@ def net_of(cost: FixedCost, memory: Memory, contrast: Contrast) -> Memory:
 
 
 def _paid(cost: float, change: MemoryEstimate) -> float:
-    """A case that never uses the library pays less, or nothing, and has not gained by that."""
+    """Returns the megabytes of a fixed cost that a case paid: its change, between 0 and `cost`.
+
+    A case that never uses the library pays less, or nothing, and must not seem to gain by that.
+    """
     return median((0.0, change.delta_mb, cost))
 
 
 def estimate_memory(
     contrast: Contrast, figure: Literal["peak", "retained"], region: int | None = None
 ) -> MemoryEstimate | None:
-    """Of the case, or of its region at that index. Returns None if it was not measured."""
+    """Compares one memory figure of a case, or of its region at the index `region`.
+
+    Returns None if it was not measured.
+    """
     memory = compare_memory(contrast.case, *contrast.paired_samples(), region=region)
     return memory.peak if figure == "peak" else memory.retained
 
 
 def _levels(case: Case, samples: Samples, region: int | None) -> list[_Level]:
     if region is not None:
-        # Over the region's own start, so that it is not blamed for those before it.
+        # A region is counted from its own start, so that it is not blamed for those before it.
         return [
             _Level(max(start, end, each.memory_peak or start) - start, end - start, start)
             for each in _region_samples(region, samples)
@@ -132,7 +141,7 @@ def growth_of(contrast: Contrast) -> tuple[Growth, Growth] | None:
 
 
 def needs_growth_probe(case: Case, baseline: Samples, env: Samples) -> bool:
-    """Whether the environment keeps more memory than the baseline, or goes on growing."""
+    """Returns whether to look for a leak: the case retains more than before, or keeps growing."""
     if case.self_timed or not case.probeable:
         return False
     if (retained := compare_memory(case, baseline, env).retained) is None:
@@ -144,7 +153,10 @@ def needs_growth_probe(case: Case, baseline: Samples, env: Samples) -> bool:
 
 
 def leak_suspicion(case: Case, baseline: Samples, env: Samples) -> float:
-    """Megabytes of new growth late in the rounds. Where not all can be probed, take the highest."""
+    """Returns the megabytes of new growth late in a case's timing rounds, in its worst region.
+
+    When there is no time to probe every case, those with the highest figure go first.
+    """
     if not case.regions:
         return leaks.new_late_growth(*([_over_calls(s) for s in side] for side in (baseline, env)))
     return max(
@@ -158,7 +170,7 @@ def leak_suspicion(case: Case, baseline: Samples, env: Samples) -> float:
 
 
 def _confirmed_leaks(env: Samples, baseline_growth: Growth, env_growth: Growth) -> list[Trend]:
-    """Those that the probe found and the timing rounds do not contradict."""
+    """Returns the leaks that the probe found, less those that level off in most timing rounds."""
     confirmed = []
     for leak in leaks.new_leaks(baseline_growth, env_growth):
         rounds = [] if leak.statement is None else _region_curves(leak.statement, env)
@@ -170,7 +182,10 @@ def _confirmed_leaks(env: Samples, baseline_growth: Growth, env_growth: Growth) 
 def memory_detail(
     case: Case, baseline: Samples, env: Samples, sites: Sequence[AllocationSite] = ()
 ) -> MemoryDetail | None:
-    """Memory over time in a typical round, beside the allocation sites that grew."""
+    """Returns both sides' memory curves in the round with the median peak, for plotting.
+
+    `sites` are the allocation sites that grew. Returns None if there is nothing to show.
+    """
     # Both sides come from one round, since the number of calls differs between rounds.
     rounds = sorted(
         zip(baseline, env, strict=True),
@@ -221,9 +236,12 @@ def _over_body(case: Case, sample: Sample) -> Curve:
 
 
 def _thinned(curve: Curve) -> list[tuple[float, float]]:
-    """Keeps both ends, and the highest and lowest point of each stretch, so no spike is lost."""
-    if len(curve) > _MOST_POINTS:
-        stretches = (_MOST_POINTS - 2) // 2
+    """Returns a curve with few enough points to plot.
+
+    It keeps both ends, and the highest and lowest point of each stretch, so no spike is lost.
+    """
+    if len(curve) > _MOST_PLOTTED_POINTS:
+        stretches = (_MOST_PLOTTED_POINTS - 2) // 2
         kept = {0, len(curve) - 1}
         for number in range(stretches):
             start, stop = (len(curve) * n // stretches for n in (number, number + 1))

@@ -1,4 +1,4 @@
-"""Which ops or native symbols take more or less time than they did."""
+"""Finds the ops or native symbols that take more or less time than they did."""
 
 import math
 import re
@@ -7,10 +7,11 @@ from collections import defaultdict
 from orchestrator.analysis.findings import NativeChange
 from orchestrator.model.diagnosis import NativeTimes
 
-_MOST_CHANGES = 15
-_SMALLEST_SHARE = 0.005  # of the slower side's total
-# Sample counts are about Poisson, so a difference has a variance of their sum.
-_STANDARD_ERRORS = 2.0
+_MOST_LISTED_CHANGES = 15
+_SMALLEST_LISTED_SHARE = 0.005  # of the slower side's total
+# A change must exceed this many. Sample counts are about Poisson, so the variance of a difference
+# is their sum.
+_LEAST_STANDARD_ERRORS = 2.0
 
 # Spellings that change between builds while the code stays the same.
 _SYMBOL_NOISE = re.compile(
@@ -33,7 +34,10 @@ _OP_VARIANT = re.compile(r"^_(?:MklNative|MklEager|Mkl|OneDnn)|(?<=[a-zD])V\d$")
 
 
 def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange]:
-    """Largest changes first. Where one op stands in for another, the row has both names."""
+    """Returns the ops or symbols whose time changed beyond sampling error, largest change first.
+
+    Where one op stands in for another, the row has both names.
+    """
     if not baseline.seconds or not env.seconds:
         return []
     before, after = _grouped(baseline), _grouped(env)
@@ -42,17 +46,17 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
     for key in before.keys() | after.keys():
         old, new = before.get(key, {}), after.get(key, {})
         was, now = sum(old.values()), sum(new.values())
-        noise = _STANDARD_ERRORS * math.sqrt(was * baseline.resolution + now * env.resolution)
-        if abs(now - was) > max(noise, _SMALLEST_SHARE * total):
+        noise = _LEAST_STANDARD_ERRORS * math.sqrt(was * baseline.resolution + now * env.resolution)
+        if abs(now - was) > max(noise, _SMALLEST_LISTED_SHARE * total):
             names = [max(side, key=side.__getitem__) for side in (old, new) if side]
             label = " → ".join(dict.fromkeys(names))
             changes.append(NativeChange(name=label, baseline_seconds=was, seconds=now))
     changes.sort(key=lambda change: (-abs(change.seconds - change.baseline_seconds), change.name))
-    return changes[:_MOST_CHANGES]
+    return changes[:_MOST_LISTED_CHANGES]
 
 
 def _grouped(times: NativeTimes) -> dict[str, dict[str, float]]:
-    """Seconds by what a name means in any version, then by its readable spelling."""
+    """Groups a side's seconds by a key that is the same in every version, then by readable name."""
     groups: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for raw, seconds in times.seconds.items():
         name = _readable(raw)
@@ -63,6 +67,7 @@ def _grouped(times: NativeTimes) -> dict[str, dict[str, float]]:
 
 
 def _readable(name: str) -> str:
+    """Returns a C++ symbol without its arguments, template arguments and compiler suffixes."""
     if _EIGEN_LOOP.search(name) and (parts := _EIGEN_PART.findall(name)):
         return f"Eigen expression ({', '.join(list(dict.fromkeys(parts))[:4])})"
     name = _SYMBOL_NOISE.sub("", name)

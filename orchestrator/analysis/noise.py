@@ -1,4 +1,4 @@
-"""How far a case's rounds really differ, from their own spread and from what is usual.
+"""Estimates how far a case's rounds really differ, from their own spread and from what is usual.
 
 Noise has levels (Kalibera and Jones, 2013): batches scatter within a process, and processes differ
 among themselves. Batches are many, so a case knows its own scatter well. Its rounds are few, so the
@@ -27,14 +27,15 @@ _UNUSUAL_SHARE = 0.05
 _UNUSUAL_LOG_FACTOR = math.log(3)
 _UNUSUAL_WIDTH = 1.0
 
-_LEAST_CASES = 8  # to learn from
+_FEWEST_CASES_TO_LEARN = 8  # with fewer, the defaults below apply
+# The grids on which the noise is fitted.
 _BETWEEN_CHOICES = np.geomspace(0.005, 0.16, 21)
 _ONE_PIECE_CHOICES = np.geomspace(0.02, 0.64, 21)
 _WIDTH_CHOICES = (0.25, 0.35, 0.5, 0.7, 1.0)  # the least is worth about 8 degrees of freedom
 
 
 class Spread(NamedTuple):
-    """What a case's rounds show. Spreads are standard deviations of one round's log ratio."""
+    """The noise that one case's rounds show, as standard deviations of one round's log ratio."""
 
     seen: float  # between its rounds
     scatter: float  # what its batches alone imply
@@ -43,25 +44,31 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Noise:
-    """What is usual for cases like this one."""
+    """The prior for a case's spread: the noise that is usual for cases that are timed alike."""
 
     between: float  # the spread that processes add to the batches' own
     width: float  # how far cases differ from what is expected of them, in logarithms
 
     def expected(self, scatter: float) -> float:
+        """Returns the spread expected of a case whose batches alone imply `scatter`."""
         return math.hypot(scatter, self.between)
 
     def likely(self, spread: Spread) -> float:
-        """The best single figure for the true spread."""
+        """Estimates a case's true spread, as the geometric mean of its posterior."""
         return self.expected(spread.scatter) * math.exp(self._posterior(spread) @ _LOG_FACTORS)
 
     def reach(self, spread: Spread, error_rate: float) -> float:
-        """The error of one round that is exceeded so often, allowing for the unknown spread."""
+        """Returns the error of one round's log ratio that is exceeded with chance `error_rate`.
+
+        The tail is two-sided and normal, averaged over the posterior of the unknown spread. It
+        plays the part of Student's t times the standard deviation.
+        """
         tails = np.log(np.maximum(_TAILS @ self._posterior(spread), 1e-300))
         reach = np.interp(-math.log(error_rate), -tails, _LOG_REACHES)
         return self.expected(spread.scatter) * math.exp(reach)
 
     def _posterior(self, spread: Spread) -> Floats:
+        """Returns the probability of each of `_LOG_FACTORS`, given the spread that was seen."""
         factor = np.array(spread.seen / self.expected(spread.scatter))
         logs = _log_prior(self.width) + _log_likelihood(factor, np.array(spread.rounds - 1))
         weights: Floats = np.exp(logs - logs.max())
@@ -69,10 +76,11 @@ class Noise:
 
 
 class OnePiece(Noise):
-    """Of timings that have no parts to show their scatter."""
+    """The usual noise of timings that are taken once a round, with no batches to show a scatter."""
 
 
-# For a run with too few cases to learn from. Processes that take turns differ by 1 to 3%.
+# These apply when a run has too few cases to learn from.
+# Processes that take turns differ by 1 to 3%.
 IN_BATCHES = Noise(between=0.018, width=0.45)
 # An execution's steps or repeats show only a part of what the machine did to it.
 IN_PARTS = Noise(between=0.03, width=0.7)
@@ -81,18 +89,25 @@ IN_ONE_PIECE = OnePiece(between=0.05, width=0.8)
 
 
 def learn(spreads: Sequence[Spread]) -> Noise:
-    """The noise under which these cases' rounds are likeliest."""
+    """Fits the usual noise of batched cases to their spreads (empirical Bayes).
+
+    Returns `IN_BATCHES` if too few cases have batches and more than one round.
+    """
     known = sorted(spread for spread in spreads if spread.rounds > 1 and spread.scatter)
     return _likeliest(known, IN_BATCHES, _BETWEEN_CHOICES)
 
 
 def learn_one_piece(spreads: Sequence[Spread]) -> Noise:
-    """Likewise, for timings that have no batches."""
+    """Fits the usual noise of cases that are timed once a round to their spreads (empirical Bayes).
+
+    Returns `IN_ONE_PIECE` if there are too few.
+    """
     return _likeliest(sorted(spreads), IN_ONE_PIECE, _ONE_PIECE_CHOICES)
 
 
 def _likeliest(spreads: Sequence[Spread], usual: Noise, choices: Floats) -> Noise:
-    if len(spreads) < _LEAST_CASES:
+    """Returns the noise on a grid with the highest marginal likelihood, less `_surprise`."""
+    if len(spreads) < _FEWEST_CASES_TO_LEARN:
         return usual
     seen, scatter, rounds = np.array(spreads).T
     fits = {}
@@ -108,13 +123,19 @@ def _likeliest(spreads: Sequence[Spread], usual: Noise, choices: Floats) -> Nois
 
 
 def _surprise(noise: Noise, usual: Noise) -> float:
-    """Keeps a run of few cases near the usual figures: each is given a factor of about 1.6."""
+    """Returns the penalty for a fit that strays from the default noise, as a negative log prior.
+
+    Each figure is expected within a factor of about 1.6, which keeps a run of few cases near the
+    default.
+    """
     away = math.log(noise.between / usual.between), math.log(noise.width / usual.width)
     return sum((each / 0.5) ** 2 / 2 for each in away)
 
 
 @functools.cache
 def _log_prior(width: float) -> Floats:
+    """Returns the log prior of each of `_LOG_FACTORS`: a normal mixture of usual and odd cases."""
+
     def bell(centre: float, deviation: float) -> Floats:
         return -(((_LOG_FACTORS - centre) / deviation) ** 2) / 2 - math.log(deviation)
 
@@ -124,7 +145,10 @@ def _log_prior(width: float) -> Floats:
 
 
 def _log_likelihood(seen: Floats, freedom: Floats) -> Floats:
-    """Of each factor, given a spread that was seen with so many degrees of freedom."""
+    """Returns the chi-squared log likelihood of each of `_LOG_FACTORS`, up to a constant.
+
+    `seen` is the observed spread over the expected one, and `freedom` its degrees of freedom.
+    """
     squares = seen[..., None] ** 2 * np.exp(-2 * _LOG_FACTORS)
     logs: Floats = -freedom[..., None] * (_LOG_FACTORS + squares / 2)
     return logs

@@ -1,4 +1,7 @@
-"""Rounds that lie far from the rest: a rare one is an accident, and several are a second speed."""
+"""Finds rounds that lie far from the rest.
+
+A rare one is an accident; several are a second speed.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,13 +14,13 @@ from orchestrator.analysis.pairs import Pair
 from orchestrator.model.records import Record
 
 # With fewer, the rest can agree by chance although processes come in two speeds.
-_LEAST_ROUNDS = 6
-_ROUNDS_PER_ACCIDENT = 10
-_FAR = 5.0  # standard deviations
+_FEWEST_ROUNDS_TO_SORT = 6
+_ROUNDS_PER_ACCIDENT = 10  # odd rounds that come more often are the case's own behaviour
+_OUTLIER_DEVIATIONS = 5.0  # standard deviations; normal noise all but never goes so far
 
 
 class TwoSpeeds(Record):
-    """Ratios of the rounds at each speed."""
+    """The median ratio of the usual rounds, and that of a separate cluster of rounds."""
 
     usual: float
     other: float
@@ -25,13 +28,20 @@ class TwoSpeeds(Record):
 
 
 class Sorted(NamedTuple):
+    """A case's rounds, divided into those that count and the outliers that are set aside."""
+
     kept: Sequence[Pair]
     set_aside: list[float]  # their ratios
     two_speeds: TwoSpeeds | None = None
 
 
 def sort_out(pairs: Sequence[Pair]) -> Sorted:
-    if len(pairs) < _LEAST_ROUNDS:
+    """Sets rare outlying rounds aside, and returns them with the rounds that are kept.
+
+    One outlier may go, or up to a tenth of the rounds. If there are more, all rounds are kept, and
+    outliers that agree with each other are reported as a second speed.
+    """
+    if len(pairs) < _FEWEST_ROUNDS_TO_SORT:
         return Sorted(pairs, [])
     ratios = np.array([pair.env / pair.baseline for pair in pairs])
     odd = _odd(pairs)
@@ -41,16 +51,19 @@ def sort_out(pairs: Sequence[Pair]) -> Sorted:
     usual = float(np.median(np.delete(ratios, odd)))
     other = max(ratios[odd][ratios[odd] > usual], ratios[odd][ratios[odd] < usual], key=len)
     # Rounds that are merely scattered are no second speed.
-    if len(other) < 2 or np.abs(np.log(other / usual)).min() < _FAR * np.log(other).std(ddof=1):
+    if len(other) < 2 or np.abs(np.log(other / usual)).min() < _OUTLIER_DEVIATIONS * np.log(
+        other
+    ).std(ddof=1):
         return Sorted(pairs, [])
     return Sorted(pairs, [], TwoSpeeds(usual=usual, other=np.median(other), rounds=len(other)))
 
 
 def _odd(pairs: Sequence[Pair]) -> list[int]:
-    """The positions of those that are all far from the rest, which are at least half.
+    """Returns the positions of the outlying rounds, by a forward search from the median ratio.
 
-    A cost that the case pays now and then makes one of its batches long. Such a round's own
-    batches show that it could lie that far out, so it is never odd.
+    Each outlier is `_OUTLIER_DEVIATIONS` from the mean of the rest, which are at least half. The
+    deviation is the rest's or the round's own, whichever is larger. So a round that is slow from
+    one long batch is no outlier: that is a cost which the case pays now and then.
     """
     logs = np.log([pair.env / pair.baseline for pair in pairs])
     own = np.array(
@@ -61,9 +74,12 @@ def _odd(pairs: Sequence[Pair]) -> list[int]:
     )
     distances = np.abs(logs - np.sort(logs)[(len(logs) - 1) // 2])
     nearest_first = np.argsort(distances / own)
-    least = max(_LEAST_ROUNDS - 2, math.ceil(len(pairs) / 2))
+    least = max(_FEWEST_ROUNDS_TO_SORT - 2, math.ceil(len(pairs) / 2))
     for count in range(least, len(pairs)):
         rest, odd = logs[nearest_first[:count]], nearest_first[count:]
-        if (np.abs(logs[odd] - rest.mean()) > _FAR * np.maximum(own[odd], rest.std(ddof=1))).all():
+        if (
+            np.abs(logs[odd] - rest.mean())
+            > _OUTLIER_DEVIATIONS * np.maximum(own[odd], rest.std(ddof=1))
+        ).all():
             return [int(position) for position in odd]
     return []

@@ -1,4 +1,4 @@
-"""Where a changed result begins.
+"""Finds the line at which a changed result begins.
 
 From each statement whose printing changed, the search goes back along the flow of values, and stops
 at those that agree. The origin is the earliest differing value that it reaches. So a value that
@@ -16,13 +16,13 @@ from orchestrator.model.origin import ChangedDefault, Origin, Values
 from orchestrator.model.output import ResultChange
 from orchestrator.model.returned import Leaf
 
-_MOST_DEFAULTS = 10
-_COSMETIC = {"verbose", "name", "n_jobs"}  # parameters that change no value
+_MOST_LISTED_DEFAULTS = 10
+_COSMETIC_PARAMETERS = {"verbose", "name", "n_jobs"}  # their defaults change no value
 
 
 @dataclass(frozen=True)
 class _Lead:
-    """The origin of one statement's changed printing."""
+    """A candidate for the origin: where the change in one statement's printed output begins."""
 
     site: int
     tick: int
@@ -31,7 +31,11 @@ class _Lead:
 
 
 class OriginSearch:
-    """Each side has at least two executions. `stored_as` names a site's file as the run does."""
+    """Searches the traced executions of two sides for the origin of a changed output.
+
+    Each side must have at least two executions. `cut` says that they were stopped early, and
+    `stored_as` maps a site's file to its name in the run.
+    """
 
     def __init__(
         self,
@@ -52,11 +56,15 @@ class OriginSearch:
 
     @property
     def may_be_chance(self) -> bool:
-        """A value such as a coin's can repeat on each side, and differ between them."""
+        """Returns whether the differing values are so coarse that they could be random.
+
+        A value such as a coin toss can repeat on each side, and still differ between the sides.
+        """
         change = self._lead.change if self._lead else None
         return change is not None and change.was.is_coarse and change.now.is_coarse
 
     def origin(self) -> Origin | None:
+        """Returns the earliest differing value that reaches the changed output, or None."""
         if not (lead := self._lead):
             return None
         site = self._sites[lead.site]
@@ -78,6 +86,7 @@ class OriginSearch:
         return origin
 
     def _leads(self) -> Iterator[_Lead]:
+        """Yields a lead for each statement whose printed output changed, or may have."""
         for number, site in enumerate(self._sites):
             sides = [
                 [trace.by_key.get(site.key) for trace in side]
@@ -94,6 +103,7 @@ class OriginSearch:
                 yield _Lead(number, site.last, printed=first_changed_number(before, after, cut))
 
     def _earliest_change(self, statement: int) -> _Lead | None:
+        """Returns the earliest credible change among the values that flow into a statement."""
         last = self._sites[statement].last
         leads = [
             _Lead(number, change.tick, change)
@@ -102,16 +112,20 @@ class OriginSearch:
             if change.tick < last or not last or change.passes.last
         ]
         credible = list(self._without_noise(sorted(leads, key=lambda lead: lead.tick)))
-        # Rounding is everywhere, so it is named only if no more follows than text that spells it.
+        # Rounding differs everywhere. It is the origin only if no larger change follows, or if
+        # the first that does is text, which merely spells the rounded number.
         for lead in credible:
             if lead.change and not lead.change.is_rounding:
                 return credible[0] if lead.change.is_text else lead
         return next(iter(credible), None)
 
     def _without_noise(self, leads: Sequence[_Lead]) -> Iterator[_Lead]:
-        """A number made from one that varies, as a rounded time is, may repeat and still differ."""
+        """Yields the leads, less coarse values that were computed from a number that varies.
+
+        Such a value, a rounded time for example, may repeat on each side by chance.
+        """
         noisy: set[int] = set()
-        values = []  # of those, by which they are known again in a variable
+        values = []  # the noisy sites' values, to recognise them when read from a variable
         for lead in leads:
             assert lead.change
             value = lead.change.was, lead.change.now
@@ -126,7 +140,10 @@ class OriginSearch:
                 yield lead
 
     def _reached(self, start: int) -> Iterator[int]:
-        """The sites that lead to this one by no value that agrees, the nearest first."""
+        """Yields `start` and the sites whose values flow into it, nearest first.
+
+        The search does not pass through a site whose value agrees on both sides.
+        """
         waiting, met = deque[Input]([start]), set[Input]([start])
         while waiting:
             node = waiting.popleft()
@@ -141,6 +158,7 @@ class OriginSearch:
             met.update(inputs)
 
     def _changed_defaults(self, calls: Sequence[WatchedSite]) -> list[ChangedDefault]:
+        """Returns the arguments that these calls leave out and whose defaults differ by side."""
         found: dict[tuple[str, str], ChangedDefault] = {}
         for call in calls:
             theirs = self._env[0].by_key.get(call.key)
@@ -152,7 +170,7 @@ class OriginSearch:
                     if now != was and argument not in {
                         *call.keywords,
                         *theirs.keywords,
-                        *_COSMETIC,
+                        *_COSMETIC_PARAMETERS,
                     }:
                         changed = ChangedDefault(
                             file=self._stored_as(call.file),
@@ -163,10 +181,11 @@ class OriginSearch:
                             now=now,
                         )
                         found.setdefault((new.name, argument), changed)
-        return list(found.values())[:_MOST_DEFAULTS]
+        return list(found.values())[:_MOST_LISTED_DEFAULTS]
 
 
 def _describe(origin: Origin, expression: str, found: ValueChange) -> None:
+    """Fills in `origin` with the kind of change and the two values."""
     origin.execution, origin.summed = found.passes.first, bool(found.passes.last)
     values = origin.values = Values(expression=expression)
     change = found.change
@@ -199,7 +218,7 @@ def _describe_leaves(origin: Origin, values: Values, change: ResultChange) -> No
 
 
 def _told_apart(change: ResultChange) -> tuple[str, str]:
-    """With no more digits than that takes."""
+    """Formats a change's two values with the fewest of 6, 9 or 17 digits that tell them apart."""
     for digits in (6, 9, 17):
         was, now = (
             f"{value:.{digits}g}" if isinstance(value, float) else str(value)

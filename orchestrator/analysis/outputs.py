@@ -1,4 +1,4 @@
-"""Whether two environments gave the same answer, apart from what varies by itself."""
+"""Decides whether two environments gave the same answer, apart from what varies by itself."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,9 @@ from orchestrator.model.output import Output, ResultChange
 from orchestrator.model.returned import Block, Leaf, Pool, Returned
 from orchestrator.model.sample import Sample
 
-# Relative. Versions sum in different orders and fuse different ops, so these are far wider than
-# one rounding, and far narrower than a wrong formula.
-_TOLERANCE = {
+# Versions sum in different orders and fuse different ops, so these are far wider than one rounding,
+# and far narrower than a wrong formula.
+_RELATIVE_TOLERANCE = {
     "int": 0.0,
     "float64": 1e-7,
     "float32": 1e-4,
@@ -22,15 +22,20 @@ _TOLERANCE = {
     "bfloat16": 5e-2,
     "float8": 0.25,
 }
-# A lone number has no neighbours to give it a scale, and may be what is left of a cancellation.
-_NEGLIGIBLE = {"float64": 1e-14, "float32": 1e-6, "float16": 1e-3, "bfloat16": 1e-2}
+# These apply to a lone number. It has no neighbours to give it a scale, and may be what is left of
+# a cancellation.
+_ABSOLUTE_TOLERANCE = {"float64": 1e-14, "float32": 1e-6, "float16": 1e-3, "bfloat16": 1e-2}
 # A block's sum moves by about the error of its elements times its norm.
-_BLOCK_ALLOWANCE = 2.0
+_TOLERANCES_PER_BLOCK = 2.0
 _WEIGHTIEST_FIRST = ("differs", "equal", "unchecked")
 
 
 def output_of(contrast: Contrast) -> Output:
-    """Rounds that come from a bundle count through its stored finding, beside any added since."""
+    """Compares what the two sides of a contrast printed or returned.
+
+    Rounds from a bundle hold a stored finding in place of their results. Of those findings and that
+    of any other rounds, `differs` outranks `equal`, which outranks `unchecked`.
+    """
     whole = [pair for pair in contrast.rounds if not any(each.evidence_only for each in pair)]
     samples = contrast.run.samples(*contrast.other)
     found = [
@@ -41,6 +46,7 @@ def output_of(contrast: Contrast) -> Output:
 
 
 def compare_outputs(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output:
+    """Compares the samples' printed text if both sides have any, and else their returned values."""
     if not baseline or not env:
         return Output(basis="not_run")
     if all(texts := (_printed(baseline), _printed(env))):
@@ -54,7 +60,10 @@ def compare_outputs(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output
 
 
 def _printed(samples: Sequence[Sample]) -> list[str]:
-    """Runs that were not sliced come first: a sliced script's own timers count its pauses."""
+    """Returns the text that each sample printed, with the rounds that were not sliced first.
+
+    Those are the better ones to show, since a sliced script's own timers count its pauses.
+    """
     plain = [sample.printed for sample in samples if sample.printed is not None]
     sliced = [s.result for s in samples if s.printed is None and isinstance(s.result, str)]
     return plain + sliced
@@ -70,6 +79,7 @@ def _distinct_results(samples: Sequence[Sample]) -> list[Returned]:
 
 
 def _compare_results(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output:
+    """Compares returned values. They differ only if each side repeats its own in several rounds."""
     before, after = _distinct_results(baseline), _distinct_results(env)
     for (first, *others), samples in ((before, baseline), (after, env)):
         if any(_compare_returned(first, other).verdict == "differs" for other in others):
@@ -85,7 +95,7 @@ def _compare_results(baseline: Sequence[Sample], env: Sequence[Sample]) -> Outpu
 
 
 def _compare_returned(baseline: Returned, env: Returned) -> Output:
-    """Within a tolerance that suits the precision of the values."""
+    """Compares two returned values, within a tolerance that suits the precision of their dtype."""
     baseline, env = _aligned(baseline, env)
     largest = largest_change(baseline, env)
     if largest and not largest.tolerated:
@@ -99,12 +109,16 @@ def _compare_returned(baseline: Returned, env: Returned) -> Output:
 
 
 def largest_change(baseline: Returned, env: Returned) -> ResultChange | None:
-    """One that is past the tolerance, if any is."""
+    """Returns the largest difference between two values, or None if there is none.
+
+    A difference that is past the tolerance outranks any that is within it.
+    """
     changes = _changes(*_aligned(baseline, env))
     return max(changes, key=lambda each: (not each.tolerated, each.size), default=None)
 
 
 def _aligned(baseline: Returned, env: Returned) -> tuple[Returned, Returned]:
+    """Returns both values in a form in which a small array equals a list of the same numbers."""
     if len(baseline.leaves) != len(env.leaves) or baseline.leaves[0].path != env.leaves[0].path:
         unpacked = _as_lists(baseline), _as_lists(env)
         if len(unpacked[0].leaves) == len(unpacked[1].leaves):
@@ -113,7 +127,7 @@ def _aligned(baseline: Returned, env: Returned) -> tuple[Returned, Returned]:
 
 
 def _as_lists(returned: Returned) -> Returned:
-    """Small arrays number by number, as a short list of the same values is described."""
+    """Returns a value with each small array split into one leaf per number, as a list would be."""
     leaves = []
     for leaf in returned.leaves:
         if leaf.positions is not None or not leaf.values:
@@ -176,14 +190,14 @@ def _element_changes(old: Leaf, new: Leaf, dtype: str) -> Iterator[ResultChange]
     sizes = [abs(value) for value in old.values if value and not isinstance(value, str)]
     # An element near zero carries the rounding errors of the typical ones that made it.
     typical = median_low(sizes) if len(sizes) > 1 else 0.0
-    negligible = _NEGLIGIBLE.get(dtype, 0.0) if len(pairs) == 1 else 0.0
+    negligible = _ABSOLUTE_TOLERANCE.get(dtype, 0.0) if len(pairs) == 1 else 0.0
     for position, (was, now) in zip(new.positions or range(len(pairs)), pairs, strict=False):
         if was == now:
             continue
         path = new.path + _index(position, new.shape)
         change = ResultChange(what="special", path=path, was=was, now=now)
         if not (isinstance(was, str) or isinstance(now, str)):
-            allowed = _TOLERANCE[dtype] * (max(abs(was), abs(now)) + typical) + negligible
+            allowed = _RELATIVE_TOLERANCE[dtype] * (max(abs(was), abs(now)) + typical) + negligible
             change.what, change.size = "element", abs(now - was)
             change.sampled, change.tolerated = new.positions is not None, change.size <= allowed
         yield change
@@ -199,9 +213,14 @@ def _pools_differ(old: Pool, new: Pool) -> bool:
 def _moved_block(
     old: Sequence[Block], new: Sequence[Block], dtype: str
 ) -> tuple[int, float] | None:
-    """The block whose sum moved most, if any moved by more than rounding explains."""
+    """Returns the index of the block whose sum moved most, and by how much.
+
+    Returns None if no sum moved by more than rounding explains.
+    """
     # Even the sums of integers are rounded.
-    tolerance = _BLOCK_ALLOWANCE * (_TOLERANCE[dtype] or _TOLERANCE["float64"])
+    tolerance = _TOLERANCES_PER_BLOCK * (
+        _RELATIVE_TOLERANCE[dtype] or _RELATIVE_TOLERANCE["float64"]
+    )
     moved = [
         (number, abs(now - was))
         for number, ((was, old_norm), (now, new_norm)) in enumerate(zip(old, new, strict=False))
@@ -211,11 +230,13 @@ def _moved_block(
 
 
 def _coarser(*dtypes: str) -> str:
-    known = [dtype if dtype in _TOLERANCE else "float64" for dtype in dtypes]
-    return max(known, key=_TOLERANCE.__getitem__)
+    """Returns the dtype with the widest tolerance. An unknown one counts as float64."""
+    known = [dtype if dtype in _RELATIVE_TOLERANCE else "float64" for dtype in dtypes]
+    return max(known, key=_RELATIVE_TOLERANCE.__getitem__)
 
 
 def _index(position: int, shape: Sequence[int]) -> str:
+    """Formats a position in a flattened array as an index into its shape, such as `[0, 3]`."""
     indices: list[int] = []
     for length in reversed(shape):
         position, index = divmod(position, max(length, 1))

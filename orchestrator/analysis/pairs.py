@@ -1,7 +1,7 @@
-"""From the samples of two sides to one pair of numbers per round."""
+"""Reduces the samples of two sides to one pair of times for each round."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,15 +12,16 @@ from orchestrator.model.sample import Sample
 Floats = NDArray[np.float64]
 SamplePairs = Sequence[tuple[Sample, Sample]]
 
-_COLD_MARGIN = 1.1  # over the slower of the late batches
-_MIN_BATCHES = 6  # fewer show no trend
-_DRIFT = 1.1
-_ENOUGH_SLICED_ROUNDS = 3
+# An early batch is warm-up if it is this many times the 90th percentile of the late ones. The
+# margin keeps ordinary scatter from passing for warm-up.
+_LEAST_COLD_RATIO = 1.1
+_FEWEST_FOR_A_TREND = 6  # batches or blocks, so that each third has at least two
+ENOUGH_SLICED_ROUNDS = 3  # as many as a verdict needs
 
 
 @dataclass(frozen=True)
 class Pair:
-    """One round: mean seconds per call on each side."""
+    """The mean seconds per call of the baseline and of the other side, in one round."""
 
     baseline: float
     env: float
@@ -32,13 +33,14 @@ class Pair:
 
     @property
     def batches(self) -> int:
+        """Returns how many batches the side with fewer has, or 1 if the round has no batches."""
         if self.baseline_batches is None or self.env_batches is None:
             return 1
         return min(len(self.baseline_batches), len(self.env_batches))
 
 
 def by_round(baseline: Sequence[Sample], env: Sequence[Sample]) -> SamplePairs:
-    """The rounds in which both sides were measured, on one machine."""
+    """Pairs the samples of two sides that succeeded in the same round on the same machine."""
     others = {(s.machine, s.round): s for s in env if s.status == "ok"}
     return [
         (sample, others[sample.machine, sample.round])
@@ -48,7 +50,11 @@ def by_round(baseline: Sequence[Sample], env: Sequence[Sample]) -> SamplePairs:
 
 
 def of_batches(rounds: SamplePairs, same_case: bool = True) -> list[Pair]:
-    """Both sides of one case lose the same calls to warm-up, so they are compared at equal age."""
+    """Returns each round's mean seconds per call on both sides, without the warm-up batches.
+
+    If `same_case`, both sides lose the same number of calls to warm-up, so that they are compared
+    at equal age.
+    """
     # Once a case has proved to need a setup before each call, only such rounds count.
     rounds = [pair for pair in rounds if pair[0].setup_each_call] or rounds
     warm_ups = [warm_up_calls([pair[side] for pair in rounds]) for side in (0, 1)]
@@ -70,6 +76,7 @@ def of_batches(rounds: SamplePairs, same_case: bool = True) -> list[Pair]:
 
 
 def _steady(sample: Sample, warm_up: int) -> tuple[Floats, float]:
+    """Returns the seconds per call of each batch after warm-up, and the CPU time per call."""
     start = _first_steady_batch(sample, warm_up)
     calls = np.array(sample.batches.calls[start:])
     cpu = sum(sample.batches.cpu[start:]) / max(1, int(calls.sum()))
@@ -81,13 +88,16 @@ def _variance_of_mean(values: Floats) -> float:
 
 
 def counted_rounds(rounds: SamplePairs) -> SamplePairs:
-    """Whole runs are far noisier, so they count only until there are enough sliced ones."""
+    """Returns the sliced rounds if there are enough of them, and otherwise all rounds.
+
+    In a sliced round the sides take short turns, which is far less noisy than running each whole.
+    """
     sliced = [pair for pair in rounds if pair[0].sliced]
-    return sliced if len(sliced) >= _ENOUGH_SLICED_ROUNDS else rounds
+    return sliced if len(sliced) >= ENOUGH_SLICED_ROUNDS else rounds
 
 
 def of_regions(rounds: SamplePairs, indexes: frozenset[int]) -> list[Pair]:
-    """The summed time of some regions of a case."""
+    """Returns, for each round, the summed time of the regions at `indexes` on both sides."""
     pairs = []
     for samples in counted_rounds(rounds):
         ours, theirs = (_executions(sample, indexes) for sample in samples)
@@ -101,7 +111,10 @@ def of_regions(rounds: SamplePairs, indexes: frozenset[int]) -> list[Pair]:
 
 
 def _executions(sample: Sample, indexes: frozenset[int]) -> Floats:
-    """Wall and CPU time, a row for each. A repeat shares what ran before it was forked."""
+    """Returns a row of summed wall and CPU seconds for each execution of these regions in a sample.
+
+    A forked repeat takes the first execution's times for the regions that ran before the fork.
+    """
     first = {part.index: part for part in sample.regions if part.index in indexes}
     rows = []
     for repeat in ([], *sample.repeats):
@@ -112,13 +125,16 @@ def _executions(sample: Sample, indexes: frozenset[int]) -> Floats:
 
 
 def of_values(rounds: SamplePairs, value: Callable[[Sample], float | None]) -> list[Pair]:
-    """Only positive values have a ratio."""
+    """Returns each round's `value` on both sides.
+
+    Rounds where either is not positive are left out.
+    """
     values = ((value(baseline) or 0.0, value(env) or 0.0) for baseline, env in rounds)
     return [Pair(baseline, env) for baseline, env in values if baseline > 0 and env > 0]
 
 
 def own_time(wall: float, cpu: float, queued: float, slept: bool, contended: bool) -> float:
-    """Wall time less what other programs took.
+    """Returns wall time less the time that other programs took from the process.
 
     Slow batches are never dropped for being slow: a garbage collection or a flush is the user's
     cost too. Only time that the scheduler shows to have gone elsewhere is taken off.
@@ -130,35 +146,40 @@ def own_time(wall: float, cpu: float, queued: float, slept: bool, contended: boo
 
 
 def batch_seconds(sample: Sample) -> Floats:
+    """Returns the wall time of each of a sample's batches, less what other programs took."""
     batches = sample.batches
     columns = zip(batches.wall, batches.cpu, batches.queued, batches.slept, strict=True)
     return np.array([own_time(*batch, sample.contended) for batch in columns])
 
 
 def warm_up_calls(samples: Sequence[Sample]) -> int:
-    """How many calls one side needs before it is steady.
+    """Returns how many calls one side needs before its time per call is steady.
 
-    The longest rounds know best, and two of three must agree: one slow start may be the machine's.
+    It is the low median over the three longest rounds, since one slow start may be the machine's.
     """
     longest = sorted(samples, key=lambda sample: -sum(sample.batches.calls))[:3]
     return statistics.median_low(map(_cold_calls, longest)) if longest else 0
 
 
 def _cold_calls(sample: Sample) -> int:
+    """Returns the calls up to the end of a sample's warm-up.
+
+    That is the last slow batch of the first two thirds up to which 80% of the batches were slow.
+    """
     calls = np.array(sample.batches.calls)
-    if len(calls) < _MIN_BATCHES:
+    if len(calls) < _FEWEST_FOR_A_TREND:
         return 0
     per_call = batch_seconds(sample) / calls
     early = 2 * len(calls) // 3
     late = np.sort(per_call[early:])
-    cold = per_call[:early] > _COLD_MARGIN * late[9 * (len(late) - 1) // 10]
+    cold = per_call[:early] > _LEAST_COLD_RATIO * late[9 * (len(late) - 1) // 10]
     mostly_cold_so_far = np.cumsum(cold) >= 0.8 * np.arange(1, early + 1)
     ends = np.flatnonzero(cold & mostly_cold_so_far)
     return sum(sample.batches.calls_made()[: ends[-1] + 1]) if len(ends) else 0
 
 
 def _first_steady_batch(sample: Sample, warm_up: int) -> int:
-    """The batches before it are warm-up, or the short ones that lead up to the full size."""
+    """Returns the index of the first batch that has the full size and follows `warm_up` calls."""
     batches, done = sample.batches, 0
     for position, made in enumerate(batches.calls_made()):
         if done >= warm_up and batches.calls[position] == batches.calls[-1]:
@@ -167,14 +188,26 @@ def _first_steady_batch(sample: Sample, warm_up: int) -> int:
     return len(batches.calls)
 
 
-def drift(rounds: Sequence[Floats]) -> float | None:
-    """Late over early time per call, if every round moves the same way and most move far."""
-    trends = [
-        float(np.median(times[-(len(times) // 3) :]) / np.median(times[: len(times) // 3]))
-        for times in rounds
-        if len(times) >= _MIN_BATCHES and times.min() > 0
-    ]
+def drift(rounds: Sequence[Floats], threshold: float) -> float | None:
+    """Returns the median ratio of late to early time per call if a case drifts, and else None.
+
+    A case drifts if at least three rounds all move the same way, by more than twice `threshold` at
+    the median. An even drift of that size moves the mean by about the threshold.
+    """
+    trends = trends_of(rounds)
     if len(trends) < 3 or min(trends) < 1 < max(trends):
         return None
     typical = statistics.median(trends)
-    return typical if max(typical, 1 / typical) > _DRIFT else None
+    return typical if max(typical, 1 / typical) > 1 + 2 * threshold else None
+
+
+def trends_of(rounds: Iterable[Floats]) -> list[float]:
+    """Returns, for each round's times, the median of the last third over that of the first third.
+
+    A round with too few times, or with one that is not positive, is left out.
+    """
+    return [
+        float(np.median(times[-(len(times) // 3) :]) / np.median(times[: len(times) // 3]))
+        for times in rounds
+        if len(times) >= _FEWEST_FOR_A_TREND and times.min() > 0
+    ]

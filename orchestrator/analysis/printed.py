@@ -16,10 +16,10 @@ from orchestrator.analysis.printed_lines import VERSION, Shown, comparable_lines
 from orchestrator.model.output import Output
 
 _MOST_DIFF_LINES = 200
-_LONGEST_LINE = 400
-_MOST_ALIGNED = 1000  # lines; aligning is quadratic, so longer stretches are paired in order
+_LONGEST_DIFF_LINE = 400  # characters
+_MOST_ALIGNED_LINES = 1000  # aligning is quadratic, so longer stretches are paired in order
 # A float32 that is printed in full ends in a digit or two of rounding.
-_TOLERANCE = 2e-6
+_RELATIVE_TOLERANCE = 2e-6
 
 _NUMBER = r"(?:[-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|-?\b(?:nan|inf)\b)"
 _TOKEN = re.compile(rf"0x[0-9a-f]{{6,}}|({_NUMBER})|\w+|\S")
@@ -28,11 +28,13 @@ _CLOCK_LABEL = re.compile(
 )
 _CLOCK_UNIT = re.compile(r" ?(?:[mnuµ]?s|sec(?:ond)?s?|\w*/s(?:ec)?)\b|:\d\d")
 _MEMORY_LABEL = re.compile(r"(?i)(?<![a-z])(rss|mem|memory|ram|heap)(?![a-z])[\w ()]{0,20}\W{0,3}$")
-_CLOCK_DIGITS = 4  # a timer does not repeat to this many digits by chance
+_DIGITS_NO_TIMER_REPEATS = 4  # a number that repeats to this many digits is a result
 
 
 @dataclass
 class _Line:
+    """A printed line, split into words and numbers, with what varies between one side's runs."""
+
     text: str
     plain: str  # what is compared of it
     words: tuple[str, ...]  # with "#" for each number
@@ -43,14 +45,14 @@ class _Line:
 
     @property
     def steady(self) -> bool:
-        """Whether anything in it can be compared."""
+        """Returns whether the line holds anything that is the same in every run and no version."""
         if self.words_vary or self.comes_and_goes:
             return False
         return len(self.varying) < len(self.numbers) if self.numbers else VERSION not in self.plain
 
 
 class _Printout:
-    """The first run's lines, marked with what the other runs did differently."""
+    """The lines that one side's first run printed, marked where its other runs differed."""
 
     def __init__(self, runs: Sequence[Shown]) -> None:
         self.repeated = len(runs) > 1
@@ -80,9 +82,10 @@ class _Printout:
 
 
 def compare_printed(baseline: Sequence[str], env: Sequence[str], cut: bool = False) -> Output:
-    """Each is what the runs of one side printed. The diff shows the first of each.
+    """Compares the text that each run of two sides printed, and diffs the first run of each.
 
-    `cut` says that runs were stopped, so that only what all of them reached can be compared.
+    The verdict is `differs` only if both sides have several runs. `cut` says that the runs were
+    stopped, so that only what all of them reached can be compared.
     """
     before, after = _printouts(baseline, env, cut)
     if not before.lines and not after.lines:
@@ -106,7 +109,10 @@ def compare_printed(baseline: Sequence[str], env: Sequence[str], cut: bool = Fal
 def first_changed_number(
     baseline: Sequence[str], env: Sequence[str], cut: bool
 ) -> tuple[str, str] | None:
-    """As each side printed it, among words that stayed the same."""
+    """Returns the first result number that changed, as each side printed it, or None.
+
+    Only lines whose words stayed the same are looked at.
+    """
     before, after = _printouts(baseline, env, cut)
     for old, new in _paired(before.lines, after.lines):
         if old and new and old.words == new.words and _judge(old, new, before, after) == "changed":
@@ -123,7 +129,11 @@ def _printouts(
 
 
 def _judge(old: _Line | None, new: _Line | None, before: _Printout, after: _Printout) -> str:
-    """One of `same`, `changed`, `doubtful` and `varies`."""
+    """Classifies a pair of aligned lines as `same`, `changed`, `doubtful` or `varies`.
+
+    A line `varies` if it differs between one side's own runs. It is `doubtful` if the only numbers
+    that changed look like noise, timings or readings of memory.
+    """
     present = [line for line in (old, new) if line is not None]
     if any(line.words_vary or line.comes_and_goes for line in present):
         return "varies"
@@ -136,7 +146,7 @@ def _judge(old: _Line | None, new: _Line | None, before: _Printout, after: _Prin
 
 
 def _changed_results(old: _Line, new: _Line, before: _Printout, after: _Printout) -> list[int]:
-    """The changed numbers that look neither like noise nor like timings or readings of memory."""
+    """Returns the indices of a line's changed numbers, less noise, timings and memory readings."""
     noisy = before.noisy_columns | after.noisy_columns
     repeated = before.repeated and after.repeated
     return [
@@ -149,9 +159,12 @@ def _changed_results(old: _Line, new: _Line, before: _Printout, after: _Printout
 
 
 def _may_be_a_timing(old: _Line, new: _Line, index: int, repeated: bool) -> bool:
-    """`took 0.5 s` is often the same twice running, and still no result."""
+    """Returns whether a printed number looks like a timing, by the label or unit next to it.
+
+    A coarse timing such as `took 0.5 s` is often the same twice running, and is still no result.
+    """
     digits = max(len(re.sub(r"\D", "", line.numbers[index]).lstrip("0")) for line in (old, new))
-    if repeated and digits >= _CLOCK_DIGITS:
+    if repeated and digits >= _DIGITS_NO_TIMER_REPEATS:
         return False
     start, end = _span(old, index)
     return bool(_CLOCK_LABEL.search(old.plain[:start]) or _CLOCK_UNIT.match(old.plain[end:]))
@@ -172,7 +185,7 @@ def _changed_numbers(old: _Line, new: _Line) -> set[int]:
 def _close(was: str, now: str) -> bool:
     if was.lstrip("+-").isdigit() and now.lstrip("+-").isdigit():
         return False
-    return math.isclose(float(was), float(now), rel_tol=_TOLERANCE)
+    return math.isclose(float(was), float(now), rel_tol=_RELATIVE_TOLERANCE)
 
 
 def _lines(shown: Shown) -> list[_Line]:
@@ -185,14 +198,17 @@ def _lines(shown: Shown) -> list[_Line]:
 
 
 def _paired(old: list[_Line], new: list[_Line]) -> Iterator[tuple[_Line | None, _Line | None]]:
-    """Lines are aligned by their words, whatever their numbers."""
+    """Aligns two lists of lines by their words, ignoring numbers.
+
+    A lone line is paired with None.
+    """
     before, after = [line.words for line in old], [line.words for line in new]
     shortest = min(len(old), len(new))
     head = next((i for i in range(shortest) if before[i] != after[i]), shortest)
     tail = next((i for i in range(shortest - head) if before[~i] != after[~i]), shortest - head)
     yield from zip(old[:head], new[:head], strict=True)
     old_end, new_end = len(old) - tail, len(new) - tail
-    if max(old_end, new_end) - head > _MOST_ALIGNED:
+    if max(old_end, new_end) - head > _MOST_ALIGNED_LINES:
         yield from zip_longest(old[head:old_end], new[head:new_end])
     else:
         matcher = difflib.SequenceMatcher(None, before[head:old_end], after[head:new_end])
@@ -202,7 +218,7 @@ def _paired(old: list[_Line], new: list[_Line]) -> Iterator[tuple[_Line | None, 
 
 
 def _diff(pairs: Sequence[tuple[_Line | None, _Line | None]], marked: Sequence[bool]) -> str | None:
-    """In unified form, with two lines of context around each marked pair."""
+    """Returns a unified diff of the marked pairs with two lines of context, or None if none is."""
     shown = {i + step for i, mark in enumerate(marked) if mark for step in range(-2, 3)}
     rows = []
     old_number = new_number = 1
@@ -211,7 +227,7 @@ def _diff(pairs: Sequence[tuple[_Line | None, _Line | None]], marked: Sequence[b
             if index == 0 or index - 1 not in shown:
                 rows.append(f"@@ -{old_number} +{new_number} @@")
             signs = (("-", old), ("+", new)) if marked[index] else ((" ", new or old),)
-            rows += [sign + line.text[:_LONGEST_LINE] for sign, line in signs if line]
+            rows += [sign + line.text[:_LONGEST_DIFF_LINE] for sign, line in signs if line]
         old_number += old is not None
         new_number += new is not None
     if len(rows) > _MOST_DIFF_LINES:

@@ -1,4 +1,4 @@
-"""What is compared of each printed line: no versions, and of a progress bar only its figures."""
+"""Reduces printed lines to what can be compared: no versions, and only a progress bar's metrics."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,10 @@ _TQDM_BAR = re.compile(r"\d+%\|[^|]*\| *\S+/\S+ \[[\d:]+<[\d:?]+, [^,\]]*")
 
 
 def comparable_lines(runs: Sequence[str], cut: bool) -> list[Shown]:
-    """Of each run, the stretches that all of them have. `cut` runs were stopped before the end."""
+    """Returns each run's printed lines, trimmed to the stretches that all the runs have.
+
+    A long output lacks its middle, and `cut` says that the runs were stopped before their end.
+    """
     halves = [[_visible(half) for half in _halves(run, cut)] for run in runs]
     # Versions rename metrics, and add some.
     named = [{name for half in run for line in half for name in _metrics(line)} for run in halves]
@@ -47,16 +50,21 @@ def comparable_lines(runs: Sequence[str], cut: bool) -> list[Shown]:
 
 
 def without_versions(text: str) -> str:
+    """Returns `text` with every version number replaced by the placeholder `VERSION`."""
     return _VERSIONS.sub(VERSION, text)
 
 
 def _halves(run: str, cut: bool) -> list[str]:
-    """Less a last line that was not finished."""
+    """Splits a run's output where its middle was left out.
+
+    Of a `cut` run only the first part is returned, without its unfinished last line.
+    """
     halves = run.split(_LEFT_OUT, 1)
     return [halves[0].rpartition("\n")[0]] if cut else halves
 
 
 def _visible(text: str) -> list[str]:
+    """Returns the lines of `text` as a terminal would leave them on the screen."""
     # Before Python 3.10, `sys.version` has two lines.
     text = re.sub(r"\) ?\n(?=\[(?:GCC|Clang) )", ") ", _TERMINAL_CODE.sub("", text))
     # A progress bar redraws itself after a carriage return; its last state is what stays.
@@ -72,7 +80,7 @@ def _shown(lines: Sequence[str], metrics: set[str]) -> Shown:
 
 
 def _plain(line: str, metrics: set[str]) -> str:
-    """Empty if nothing in it is a result."""
+    """Returns the part of a printed line that is compared, or "" if nothing in it is a result."""
     if bar := _KERAS_BAR.fullmatch(line):
         done, total = bar["done"], bar["total"] or ""
         if bar["eta"] or (total.isdigit() and int(done) < int(total)):

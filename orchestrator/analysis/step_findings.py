@@ -1,4 +1,4 @@
-"""What the steps say of a comparison."""
+"""The findings about a program's steps, such as a loop's passes or a fit's batches."""
 
 from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.verdicts import Timing
@@ -7,7 +7,7 @@ from orchestrator.model.steps import Halt, Unit, UnitKind, Window
 
 
 class Projection(Record):
-    """Seconds for start-up and all the steps, if those go on as in the window."""
+    """The seconds that a job which was cut short would take whole, at the measured pace."""
 
     steps: int
     baseline_seconds: float
@@ -15,13 +15,15 @@ class Projection(Record):
 
 
 class StepSeries(Record):
-    """For plotting: (step, seconds per step), the median of the rounds."""
+    """The points (step, seconds per step) of each side's plot, as medians over the rounds."""
 
     baseline: list[tuple[float, float]] = []
     env: list[tuple[float, float]] = []
 
 
 class StepComparison(Record):
+    """A comparison of two sides' start-up time and time per step."""
+
     kind: UnitKind
     location: Location
     count: int  # in the environment; those of the window, if there is one
@@ -29,7 +31,7 @@ class StepComparison(Record):
     warm_up: int  # the steps whose extra cost counts as start-up
     startup: Timing | None  # None if it is too short to time
     per_step: Timing
-    # Late steps over early ones, on a side where they clearly grow.
+    # The time of late steps over that of early ones; None unless it clearly grows on that side.
     baseline_growth: float | None = None
     growth: float | None = None
     break_even: int | None = None  # steps; only if start-up and steps moved opposite ways
@@ -40,16 +42,20 @@ class StepComparison(Record):
 
     @property
     def is_slowdown(self) -> bool:
-        """The steps are most of a job that was cut, whatever share of its window they have."""
+        """Returns whether the job was cut short and its steps are slower.
+
+        Steps are most of such a job, however small their share of the window that was measured.
+        """
         return self.window is not None and self.per_step.verdict == "slower"
 
     @property
     def grows_anew(self) -> bool:
+        """Returns whether steps get slower as the job goes on, and did not in the baseline."""
         return self.growth is not None and self.baseline_growth is None
 
 
 class OneSidedHalt(Record):
-    """`env` hung or failed, and `other` ran the same case well."""
+    """A hang or failure of a case in the environment `env`, where `other` ran it well."""
 
     case: str
     env: str

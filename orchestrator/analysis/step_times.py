@@ -1,4 +1,4 @@
-"""The times at which two sides of a round reached the same steps."""
+"""Works out the times at which the two sides of a round reached the same steps."""
 
 import functools
 from collections.abc import Sequence
@@ -11,17 +11,22 @@ from orchestrator.analysis.pairs import Floats
 from orchestrator.model.sample import Sample
 from orchestrator.model.steps import Steps
 
-_BLOCKS = 9
-_FEWEST_BLOCKS = 4
-_MOST_CORRELATION = 0.6  # so few blocks give only a rough figure
-# A cost is start-up's if it is this many times any that comes later, and this share of the steps.
-_STANDS_OUT = 2.0
-_LEAST_SHARE = 0.01
+_BATCH_MEANS_BLOCKS = 9  # few enough that each is long, and so nearly independent of the next
+_FEWEST_BLOCKS_FOR_VARIANCE = 4
+_MOST_CORRELATION = 0.6  # a cap, since so few blocks estimate the correlation only roughly
+# An early cost belongs to start-up if it is this many times any that comes later, and also the next
+# share of all the steps' time.
+_ONE_OFF_TIMES_LATER_COSTS = 2.0
+_LEAST_ONE_OFF_SHARE = 0.01
 
 
 @dataclass(frozen=True)
 class Course:
-    """One round. Row 0 of `seconds` and `cpu` is the baseline's, since the body began."""
+    """The time that each side of one round had used at each checkpoint that they share.
+
+    `done` holds the steps completed. `seconds` and `cpu` have a row for each side, the baseline
+    first, and count from the start of the body.
+    """
 
     done: Floats
     seconds: Floats
@@ -29,37 +34,44 @@ class Course:
     sliced: bool
 
     def after(self, steps: float) -> "Course":
-        """From the first checkpoint past so many steps. At least the last stretch is left."""
+        """Returns the course from the first checkpoint with at least `steps` steps done.
+
+        The last stretch is always kept.
+        """
         start = min(int(np.searchsorted(self.done, steps)), len(self.done) - 2)
         return self._at(np.arange(start, len(self.done)))
 
-    def blocks(self, count: int = _BLOCKS) -> "Course":
-        """With only those checkpoints that cut it into about equal parts."""
+    def blocks(self, count: int = _BATCH_MEANS_BLOCKS) -> "Course":
+        """Returns the course with only the checkpoints that cut it into `count` like parts."""
         wanted = np.linspace(self.done[0], self.done[-1], count + 1)
         return self._at(np.unique(np.abs(self.done[:, None] - wanted).argmin(axis=0)))
 
     def per_step(self) -> Floats:
-        """Of each side, in each stretch between two checkpoints."""
+        """Returns each side's seconds per step in each stretch between two checkpoints."""
         return np.diff(self.seconds) / np.diff(self.done)
 
     def mean(self, column: Floats) -> Floats:
-        """For a step, on each side."""
+        """Returns each side's mean cost of a step, where `column` is `seconds` or `cpu`."""
         means: Floats = (column[:, -1] - column[:, 0]) / (self.done[-1] - self.done[0])
         return means
 
     def variance(self) -> float:
-        """Of the log ratio, by batch means. Neighbouring steps share the machine's state, and
-        what correlation is left between the blocks widens it. Zero where it cannot be told: sides
-        that ran one after the other met different loads, which their steps do not show."""
+        """Estimates the variance of the round's log ratio by the method of batch means.
+
+        Neighbouring steps share the machine's state, so the lag-1 correlation between blocks widens
+        the estimate. Returns 0 if it cannot be told: with too few blocks, or if the sides ran one
+        after the other and so met different loads, which their steps do not show.
+        """
         spent = np.diff(self.blocks().seconds)
         count = spent.shape[1]
-        if not self.sliced or count < _FEWEST_BLOCKS or spent.sum(axis=1).min() <= 0:
+        if not self.sliced or count < _FEWEST_BLOCKS_FOR_VARIANCE or spent.sum(axis=1).min() <= 0:
             return 0.0
         shares = spent / spent.sum(axis=1, keepdims=True)
         residuals = shares[1] - shares[0]
         squares = float(residuals @ residuals)
         lagged = float(residuals[1:] @ residuals[:-1]) / squares if squares else 0.0
-        correlation = min(max(lagged + 1 / count, 0.0), _MOST_CORRELATION)  # less its bias
+        # The sample correlation is too low by about 1 / count.
+        correlation = min(max(lagged + 1 / count, 0.0), _MOST_CORRELATION)
         return float(squares * count / (count - 1) * (1 + correlation) / (1 - correlation))
 
     def _at(self, kept: NDArray[np.intp]) -> "Course":
@@ -67,6 +79,7 @@ class Course:
 
 
 def course(baseline: Sample, env: Sample) -> Course | None:
+    """Lines up two samples by their checkpoints. Returns None unless they share at least two."""
     ours, theirs = baseline.steps, env.steps
     if ours is None or theirs is None or ours.unit.key != theirs.unit.key:
         return None
@@ -79,13 +92,13 @@ def course(baseline: Sample, env: Sample) -> Course | None:
 
 
 def own_seconds(steps: Steps) -> Floats:
-    """At each checkpoint, less what other programs took."""
+    """Returns the seconds elapsed at each checkpoint, less what other programs took."""
     wall, cpu = (np.diff(column, prepend=0.0) for column in (steps.wall, steps.cpu))
     return np.cumsum(wall - steps.foreign_share * np.maximum(0.0, wall - cpu))
 
 
 def seconds_per_step(sides: Sequence[Steps]) -> list[float]:
-    """For each side of one round, after the steps that hold any side's start-up."""
+    """Returns each side's mean seconds per step in one round, once all are past their start-up."""
     done = functools.reduce(np.intersect1d, (each.done for each in sides), np.array(sides[0].done))
     seconds = np.array([own_seconds(each)[np.isin(each.done, done)] for each in sides])
     whole = Course(done.astype(float), seconds, seconds, sliced=False)
@@ -94,8 +107,11 @@ def seconds_per_step(sides: Sequence[Steps]) -> list[float]:
 
 
 def warm_up(courses: Sequence[Course]) -> float:
-    """The steps that hold the start-up: the first, and up to the last early one with a cost that
-    never comes again, such as tracing the first validation. Most rounds must agree."""
+    """Returns the number of the step at which start-up is over on every side.
+
+    Start-up holds the first step, and runs to the last early step with a cost that never comes
+    again, such as tracing the first validation. Most rounds must show that cost.
+    """
     sides = range(len(courses[0].seconds))
     ends = np.array([[_last_one_off(each, side) for side in sides] for each in courses])
     agreed = np.sort(ends, axis=0)[(len(courses) - 1) // 2]
@@ -103,16 +119,20 @@ def warm_up(courses: Sequence[Course]) -> float:
 
 
 def _last_one_off(course: Course, side: int) -> float:
+    """Returns the step that ends the last outstanding cost in a side's first half, or 0 if none."""
     steps, spent = np.diff(course.done), np.diff(course.seconds[side])
     late = course.done[1:] > (course.done[0] + course.done[-1]) / 2
     excess = spent - steps * spent[late].sum() / steps[late].sum()
-    least = max(_STANDS_OUT * excess[late].max(), _LEAST_SHARE * spent.sum())
+    least = max(_ONE_OFF_TIMES_LATER_COSTS * excess[late].max(), _LEAST_ONE_OFF_SHARE * spent.sum())
     return float(course.done[1:][~late & (excess > least)].max(initial=0.0))
 
 
 def of_equal_work(rounds: Sequence[tuple[Sample, Sample]]) -> Sequence[tuple[Sample, Sample]]:
-    """A timeout or an interruption cuts a round at another step than the rest. Those count that
-    most rounds share, or else the latest."""
+    """Returns the largest group of rounds in which both sides ended at one and the same step.
+
+    A timeout or an interruption cuts a round at another step than the rest. Of groups of equal
+    size, the one that began latest is taken.
+    """
     groups: dict[int | None, list[tuple[Sample, Sample]]] = {}
     for pair in rounds:
         if pair[0].last_step == pair[1].last_step:

@@ -1,4 +1,4 @@
-"""Start-up, the time per step, its growth, and what they come to for the whole job."""
+"""Compares start-up time, time per step and its growth, and projects them onto the whole job."""
 
 import math
 from collections.abc import Sequence
@@ -6,24 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from orchestrator.analysis import step_times
-from orchestrator.analysis.contrasts import Contrast
+from orchestrator.analysis.contrasts import SHORTEST_REGION, Contrast
 from orchestrator.analysis.lines.compare import locate
-from orchestrator.analysis.pairs import Pair
+from orchestrator.analysis.pairs import ENOUGH_SLICED_ROUNDS, Pair, trends_of
 from orchestrator.analysis.step_findings import Projection, StepComparison, StepSeries
 from orchestrator.analysis.step_times import Course
 from orchestrator.analysis.verdicts import Timing, judge
 from orchestrator.model.lines import SourceLine
 
-_ENOUGH_SLICED_ROUNDS = 3
-_SHORTEST_STARTUP = 1e-3
-# Late steps over early ones: in the typical round, and in every one.
-_GROWTH = 1.25
-_LEAST_GROWTH = 1.1
-_FEWEST_BLOCKS = 6
-_POINTS = 60
+# Steps grow if late ones take this many times as long as early ones in the median round, and the
+# next factor in every round. Less could be a change in the machine's speed.
+_LEAST_MEDIAN_GROWTH = 1.25
+_LEAST_GROWTH_IN_EVERY_ROUND = 1.1
+_PLOTTED_POINTS = 60
 
 
 def compare_steps(contrast: Contrast) -> StepComparison | None:
+    """Compares the start-up and the steps of two sides. Returns None if they share no steps."""
     if not contrast.comparable or not (courses := _courses(contrast)):
         return None
     baseline, env, window = next(
@@ -52,6 +51,7 @@ def compare_steps(contrast: Contrast) -> StepComparison | None:
 
 
 def per_step(contrast: Contrast) -> Timing | None:
+    """Compares the time per step after start-up. Returns None if the sides share no steps."""
     if not contrast.comparable or not (courses := _courses(contrast)):
         return None
     warm_up = step_times.warm_up(courses)
@@ -59,14 +59,17 @@ def per_step(contrast: Contrast) -> Timing | None:
 
 
 def _courses(contrast: Contrast) -> list[Course]:
-    """Whole runs are far noisier, so they count only until there are enough sliced ones."""
+    """Returns the courses of the sliced rounds if there are enough, and otherwise of all rounds.
+
+    Rounds in which each side ran whole are far noisier.
+    """
     found = [each for pair in contrast.rounds if (each := step_times.course(*pair))]
     sliced = [each for each in found if each.sliced]
-    return sliced if len(sliced) >= _ENOUGH_SLICED_ROUNDS else found
+    return sliced if len(sliced) >= ENOUGH_SLICED_ROUNDS else found
 
 
 def _per_step(contrast: Contrast, steady: Sequence[Course]) -> Timing:
-    """A round's own blocks tell its error only where all rounds were sliced."""
+    """Judges the mean time per step. A round's own variance is used only if all were sliced."""
     pairs, sliced = [], all(each.sliced for each in steady)
     for each in steady:
         (baseline, env), cpu = each.mean(each.seconds).tolist(), each.mean(each.cpu).tolist()
@@ -78,7 +81,10 @@ def _per_step(contrast: Contrast, steady: Sequence[Course]) -> Timing:
 def _startup(
     contrast: Contrast, courses: Sequence[Course], steady: Sequence[Course]
 ) -> Timing | None:
-    """All before the first step, and what the first steps took beyond the usual."""
+    """Judges start-up: the time before the first step, plus what early steps took beyond the usual.
+
+    Returns None if it is too short to time.
+    """
     pairs = []
     for whole, rest in zip(courses, steady, strict=True):
         usual = (rest.done[0] - whole.done[0]) * rest.mean(rest.seconds)
@@ -86,24 +92,21 @@ def _startup(
         pairs.append(Pair(baseline, env))
     longest = max(min(pair.baseline for pair in pairs), min(pair.env for pair in pairs))
     pairs = [pair for pair in pairs if pair.baseline > 0 and pair.env > 0]
-    if longest < _SHORTEST_STARTUP or not pairs:
+    if longest < SHORTEST_REGION or not pairs:
         return None
     return judge(pairs, contrast.threshold, 2 * contrast.comparisons)
 
 
 def _growth(steady: Sequence[Course], side: int) -> float | None:
-    trends = []
-    for each in steady:
-        blocks = each.blocks().per_step()[side]
-        third = len(blocks) // 3
-        if len(blocks) >= _FEWEST_BLOCKS and blocks.min() > 0:
-            trends.append(float(np.median(blocks[-third:]) / np.median(blocks[:third])))
-    if len(trends) < 2 or min(trends) < _LEAST_GROWTH:
+    """Returns the median ratio of late to early time per step, or None unless it clearly grows."""
+    trends = trends_of(each.blocks().per_step()[side] for each in steady)
+    if len(trends) < 2 or min(trends) < _LEAST_GROWTH_IN_EVERY_ROUND:
         return None
-    return typical if (typical := float(np.median(trends))) > _GROWTH else None
+    return typical if (typical := float(np.median(trends))) > _LEAST_MEDIAN_GROWTH else None
 
 
 def _break_even(found: StepComparison) -> int | None:
+    """Returns after how many steps opposite changes in start-up and in steps cancel, or None."""
     once, each = found.startup, found.per_step
     steady = not (found.growth or found.baseline_growth)
     if not (once and once.changed and each.changed and once.worse != each.worse and steady):
@@ -123,9 +126,12 @@ def _projection(found: StepComparison) -> Projection | None:
 
 
 def _series(courses: Sequence[Course]) -> StepSeries:
-    """The first step stands alone. Each point lies at the last step of its stretch."""
+    """Returns each side's median seconds per step along the job, for plotting.
+
+    The first stretch has a point of its own. Each point lies at the last step of its stretch.
+    """
     shortest = min(courses, key=lambda each: each.done[-1])
-    done = np.union1d(shortest.done[:2], shortest.blocks(_POINTS).done)
+    done = np.union1d(shortest.done[:2], shortest.blocks(_PLOTTED_POINTS).done)
     sides = []
     for side in (0, 1):
         rounds = [np.diff(np.interp(done, each.done, each.seconds[side])) for each in courses]

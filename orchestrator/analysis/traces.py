@@ -1,4 +1,4 @@
-"""The values that executions passed through, and at which sites two sides' values differ.
+"""Holds the values that traced executions computed, and finds the sites where two sides differ.
 
 A site is an expression or a statement of the user's; see `worker/probes/values/`.
 """
@@ -24,12 +24,18 @@ _LONGEST_ROUND_NUMBER = 7  # characters; a longer one does not repeat by chance
 
 
 class Callee(Record):
+    """A library function that a site called, with the defaults of its parameters."""
+
     name: str
     defaults: dict[str, str]  # of the parameters that are not given by position
 
 
 class WatchedSite(Record):
-    """Ticks count what the execution passed through, and so give an order."""
+    """An expression or statement of the user's, with what one execution recorded of it.
+
+    A pass is one evaluation of the site. A tick is a count of all passes so far, which puts events
+    in order.
+    """
 
     key: str  # the same on every side
     file: str  # relative to its root; empty for the workload's own
@@ -49,6 +55,8 @@ class WatchedSite(Record):
 
 
 class Described(Record):
+    """A snapshot of the value that a site had in one pass."""
+
     returned: Returned
     dtypes: list[str] = []  # of its arrays
     partial: bool = False
@@ -59,19 +67,21 @@ class Described(Record):
 
     @property
     def is_coarse(self) -> bool:
-        """Were it random, it might still repeat."""
+        """Returns whether the value's numbers have so few digits that random ones might repeat."""
         leaves = self.returned.leaves
         numbers = [n for leaf in leaves for n in (*leaf.values, *(b[0] for b in leaf.blocks))]
         return all(len(str(number)) <= _LONGEST_ROUND_NUMBER for number in numbers)
 
 
 class Passes(NamedTuple):
+    """The pass of a site, or the range of its passes, that one snapshot covers."""
+
     first: int
     last: int  # 0 unless several were summed
 
 
 class Trace(Record):
-    """One execution."""
+    """The record of one execution: its sites, how values flow among them, and their snapshots."""
 
     sites: list[WatchedSite]
     flows: dict[str, list[Input]]  # into each variable
@@ -84,7 +94,7 @@ class Trace(Record):
 
     @cached_property
     def seen(self) -> dict[str, dict[Passes, tuple[int, str]]]:
-        """Ticks and snapshots, by the key of their site."""
+        """Returns the tick and snapshot of each recorded pass, by the key of its site."""
         seen: dict[str, dict[Passes, tuple[int, str]]] = defaultdict(dict)
         for tick, site, first, last, snapshot in self.events:
             seen[self.sites[site].key][Passes(first, last)] = tick, self.snapshots[snapshot]
@@ -93,7 +103,7 @@ class Trace(Record):
 
 @dataclass(frozen=True)
 class ValueChange:
-    """Between the sides, at a pass whose value each side repeats."""
+    """A difference between the sides in one pass of a site, whose value each side repeats."""
 
     tick: int
     passes: Passes
@@ -112,6 +122,8 @@ class ValueChange:
 
 @dataclass(frozen=True)
 class SiteComparison:
+    """Whether a site's values agree between the sides, and the first change if they do not."""
+
     agrees: bool = False  # exactly, in all of its passes
     noisy_number: bool = False  # it is a number, and differs between the executions of a side
     first: ValueChange | None = None  # past the tolerance, if any is
@@ -120,6 +132,10 @@ class SiteComparison:
 def compare_site(
     site: WatchedSite, baseline: Sequence[Trace], env: Sequence[Trace]
 ) -> SiteComparison:
+    """Compares a site's values across all executions of both sides, pass by pass.
+
+    A pass whose value varies within one side is noise, and counts as no change.
+    """
     traces = [*baseline, *env]
     sites = [trace.by_key.get(site.key) for trace in traces]
     seen = [trace.seen[site.key] for trace in traces]
@@ -145,7 +161,7 @@ def compare_site(
 
 
 def _noise(texts: Sequence[str]) -> Described | None:
-    """The value, if it differs by more than rounding between these executions of a side."""
+    """Returns the first of a side's snapshots if another differs beyond rounding, and else None."""
     for other in set(texts) - {texts[0]}:
         was, now = map(Described.model_validate_json, (texts[0], other))
         change = largest_change(was.returned, now.returned)

@@ -24,20 +24,21 @@ from orchestrator.analysis.pairs import Floats, Pair
 from orchestrator.model.estimate import Estimate, Verdict
 from orchestrator.model.sample import ASSUMED_AFTER_IMPORTS_MB
 
-_LARGE = 2.0  # two rounds can settle a change that is so many times in both
-_ROUNDING = 1e-12
-_WIDEST = math.log(1e6)
+_LEAST_RATIO_FOR_TWO_ROUNDS = 2.0  # two rounds can settle a change if both show this ratio
+_FLOAT_ROUNDING = 1e-12  # a smaller spread means that a tracked value is exact
+_WIDEST_LOG_INTERVAL = math.log(1e6)  # keeps the ends of an interval finite
 
 # Resident memory moves in jumps (an arena, a thread's heap) that a few rounds may never show, so
 # their spread alone is no guide. A change must also be this large, in megabytes and as a share.
 _SMALLEST_CHANGE_MB = 4.0
-_SMALLEST_SHARE = 0.10
+_SMALLEST_MEMORY_SHARE = 0.10
 _SHARE_WITH_FEW_ROUNDS = {1: 0.40, 2: 0.25, 3: 0.15}
 # Two processes of one environment that copy 4 MB arrays were seen to keep 9 MB and 33 MB.
 _MB_WITH_FEW_ROUNDS = {1: 32.0, 2: 8.0}
 # A statement can reuse what earlier ones freed, so its noise follows the size of the whole heap.
 _SHARE_OF_HEAP = 0.03
-_SHARE_OF_A_STRAY = 0.4
+# A change must also exceed this share of the rounds' full range, stray rounds included.
+_SHARE_OF_FULL_RANGE = 0.4
 _LEAST_HALF_WIDTH_MB = 1.0  # rounds that agree better than this do so by luck
 
 Obstacle = Literal[
@@ -46,7 +47,7 @@ Obstacle = Literal[
 
 
 class Timing(Estimate):
-    """`ratio` is environment over baseline, of mean time per call."""
+    """An estimate for time, whose `ratio` is the environment's mean time over the baseline's."""
 
     baseline_seconds: float | None = None  # or the case's own unit, if it reports a value
     seconds: float | None = None
@@ -61,17 +62,17 @@ class Timing(Estimate):
 
     @property
     def looks_slower(self) -> bool:
-        """Past the threshold, but not settled."""
+        """Returns whether the ratio is past the threshold while the verdict is still open."""
         return self.verdict == "inconclusive" and (self.ratio or 1.0) > 1 + self.threshold
 
     @property
     def lost(self) -> float:
-        """Seconds; negative for a gain."""
+        """Returns the environment's seconds less the baseline's, which is negative for a gain."""
         return (self.seconds or 0.0) - (self.baseline_seconds or 0.0)
 
 
 class MemoryEstimate(Estimate):
-    """`delta_mb` is environment less baseline, of the medians of their rounds."""
+    """An estimate for memory, whose `delta_mb` is the environment's median less the baseline's."""
 
     delta_mb: float
     baseline_mb: float
@@ -81,7 +82,7 @@ class MemoryEstimate(Estimate):
 
     @property
     def factor(self) -> float:
-        """By which the whole process grew, roughly. 1 unless it is `more`."""
+        """Returns roughly how many times larger the whole process became, or 1 unless it grew."""
         if not self.worse:
             return 1.0
         return (self.after_imports_mb + self.mb) / (self.after_imports_mb + self.baseline_mb)
@@ -94,7 +95,15 @@ def judge(
     exact: bool = False,
     noise: Noise | None = None,
 ) -> Timing:
-    """`comparisons` is how many verdicts share the error rate. `exact` values may have no noise."""
+    """Returns the ratio of two sides' times, with its 95% interval and a verdict.
+
+    The verdict is `slower` or `faster` if the ratio is past `threshold` and differs significantly
+    from 1, with a Bonferroni correction for `comparisons` verdicts. It is `same` if the whole
+    interval lies within the threshold. Otherwise it is `inconclusive`, and `obstacle` says why.
+
+    Rare outlying rounds are set aside first. `exact` says that the values are no timings, so that
+    they may have no noise and none is an outlier. `noise` is the prior for the spread.
+    """
     if not pairs:
         return Timing(threshold=threshold, obstacle="no_rounds")
     kept, set_aside, two_speeds = Sorted(pairs, []) if exact else sort_out(pairs)
@@ -113,10 +122,10 @@ def judge(
     if len(pairs) < MIN_ROUNDS and (exact or not _is_large(pairs, found, threshold, comparisons)):
         timing.obstacle = "few_rounds"
         return timing
-    if exact and found.spread.seen < _ROUNDING:
-        found = replace(found, noise=Noise(between=_ROUNDING, width=found.noise.width))
+    if exact and found.spread.seen < _FLOAT_ROUNDING:
+        found = replace(found, noise=Noise(between=_FLOAT_ROUNDING, width=found.noise.width))
     timing.verdict = _decide(found, threshold, comparisons)
-    half_width = min(found.half_width(), _WIDEST)
+    half_width = min(found.half_width(), _WIDEST_LOG_INTERVAL)
     timing.low, timing.high = (math.exp(found.centre + end) for end in (-half_width, half_width))
     if timing.verdict == "inconclusive":
         if abs(found.centre) > math.log1p(threshold):  # the stricter test has not ruled 1 out
@@ -126,12 +135,14 @@ def judge(
 
 
 def _is_large(pairs: Sequence[Pair], found: LogRatio, threshold: float, comparisons: int) -> bool:
+    """Returns whether a change is significant, and so large in each round that two settle it."""
     ratios = [pair.env / pair.baseline for pair in pairs]
-    far = len(pairs) > 1 and max(min(ratios), 1 / max(ratios)) >= _LARGE
+    far = len(pairs) > 1 and max(min(ratios), 1 / max(ratios)) >= _LEAST_RATIO_FOR_TWO_ROUNDS
     return far and _decide(found, threshold, comparisons) != "inconclusive"
 
 
 def _decide(found: LogRatio, threshold: float, comparisons: int) -> Verdict:
+    """Returns `same` by a test of equivalence, a change by a two-sided test, or `inconclusive`."""
     limit, change = math.log1p(threshold), abs(found.centre)
     if change <= limit:
         return "same" if change + found.half_width() < limit else "inconclusive"
@@ -141,15 +152,19 @@ def _decide(found: LogRatio, threshold: float, comparisons: int) -> Verdict:
 
 
 def _add_obstacle(timing: Timing, found: LogRatio, comparisons: int) -> None:
+    """Records on an inconclusive timing why it is open, and what would settle it."""
     for rounds in (look for look in LOOKS if look > timing.rounds):
         if _decide(found.after(rounds), timing.threshold, comparisons) != "inconclusive":
             timing.obstacle, timing.rounds_to_settle = "wide", rounds
             return
     if found.after(max(found.rounds, MAX_ROUNDS)).half_width() < math.log1p(timing.threshold):
-        reach = min(abs(found.centre) + found.half_width(), _WIDEST)
+        reach = min(abs(found.centre) + found.half_width(), _WIDEST_LOG_INTERVAL)
         timing.obstacle, timing.threshold_to_settle = "near_threshold", math.expm1(reach)
     else:
-        timing.obstacle, timing.noise = "noisy", math.expm1(min(found.likely_spread, _WIDEST))
+        timing.obstacle, timing.noise = (
+            "noisy",
+            math.expm1(min(found.likely_spread, _WIDEST_LOG_INTERVAL)),
+        )
 
 
 def _mean(values: Sequence[float | None], weights: Floats) -> float | None:
@@ -160,7 +175,11 @@ def _mean(values: Sequence[float | None], weights: Floats) -> float | None:
 def judge_without_ratio(
     values: Sequence[tuple[float | None, float | None]], threshold: float
 ) -> Timing:
-    """For tracked values, by round, of which some are not finite and positive."""
+    """Judges a tracked value that is not always finite and positive, and so has no ratio.
+
+    `values` holds the baseline's and the other side's for each round. There is a verdict only if
+    enough rounds all agree: every value is equal, or the same side is infinite.
+    """
     verdicts = {_by_order(*pair) for pair in values}
     distinct = {value for pair in values for value in pair}
     agreed = len(verdicts) == 1 and (verdicts != {"same"} or len(distinct) == 1)
@@ -176,7 +195,7 @@ def judge_without_ratio(
 
 
 def _by_order(baseline: float | None, env: float | None) -> Verdict:
-    """Infinity is past any threshold."""
+    """Returns `same` for equal values, a change if one is infinite, and else `inconclusive`."""
     if baseline is None or env is None or math.isnan(baseline) or math.isnan(env):
         return "inconclusive"
     if baseline == env:
@@ -189,9 +208,15 @@ def _by_order(baseline: float | None, env: float | None) -> Verdict:
 def judge_memory(
     baseline: Sequence[float], env: Sequence[float], scale: float, heap: float
 ) -> MemoryEstimate:
-    """Megabytes by round. `scale` is what the work takes, and `heap` what was there before it."""
+    """Compares the median megabytes of two sides' rounds, and returns the difference and a verdict.
+
+    The verdict is `more` or `less` if the difference exceeds a noise floor, which grows with the
+    range of the rounds and is higher when they are few. It is `same` if the difference is too small
+    to matter beside `scale`, the megabytes that the work takes, and `heap`, those in use before it.
+    The interval is Student's t on the paired differences, and does not affect the verdict.
+    """
     rounds = min(len(baseline), len(env))
-    matters = max(_SMALLEST_CHANGE_MB, _SHARE_OF_HEAP * heap, _SMALLEST_SHARE * scale)
+    matters = max(_SMALLEST_CHANGE_MB, _SHARE_OF_HEAP * heap, _SMALLEST_MEMORY_SHARE * scale)
     floor = max(
         matters,
         _MB_WITH_FEW_ROUNDS.get(rounds, 0.0),
@@ -199,7 +224,7 @@ def judge_memory(
         # The ranges of two or three rounds understate the noise.
         _noise(baseline, env, strays=rounds // 5) * (2.0 if rounds < 4 else 1.0),
         # A stray round shows how far the allocator can move a process, and so a median.
-        _noise(baseline, env, strays=0) * _SHARE_OF_A_STRAY,
+        _noise(baseline, env, strays=0) * _SHARE_OF_FULL_RANGE,
     )
     before, after = statistics.median(baseline), statistics.median(env)
     delta = after - before
@@ -224,15 +249,20 @@ def judge_memory(
 
 
 def _noise(baseline: Sequence[float], env: Sequence[float], strays: int) -> float:
-    """What moves both sides of a round alike, as a cold first round does, is not noise."""
+    """Returns the megabytes by which rounds vary, without `strays` rounds at each extreme.
+
+    It is the sum of the sides' ranges, or the scaled range of their differences if that is less.
+    What moves both sides of a round alike, as a cold first round does, is thus no noise.
+    """
     apart = _range(baseline, strays) + _range(env, strays)
     if len(baseline) != len(env):
         return apart
     differences = [after - before for before, after in zip(baseline, env, strict=True)]
-    return min(apart, 1.5 * _range(differences, strays))  # alike, for independent noise
+    # The factor makes the two about equal when the sides' noise is independent.
+    return min(apart, 1.5 * _range(differences, strays))
 
 
 def _range(values: Sequence[float], strays: int) -> float:
-    """Less so many rounds at each end."""
+    """Returns the range of the values, without the `strays` lowest and the `strays` highest."""
     ordered = sorted(values)
     return ordered[-1 - strays] - ordered[strays]

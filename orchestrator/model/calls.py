@@ -1,10 +1,13 @@
-"""What the user's calls were seen to reach. `fix` edits by it, and no run stores it."""
+"""The functions that the user's calls were seen to reach.
+
+`fix` edits by them; no run stores them.
+"""
 
 from orchestrator.model.records import Record
 
 
 class Reached(Record):
-    """A function that gets a call's arguments."""
+    """A function that receives the arguments of one of the user's calls."""
 
     path: str  # within site-packages; empty for the user's own
     name: str  # qualified
@@ -12,12 +15,18 @@ class Reached(Record):
 
 
 class Callee(Record):
+    """What one of the user's calls invoked, and the functions that its arguments passed through."""
+
     name: str = ""  # the library's name for it: "LSTM", "DataFrame.sum"
     reached: list[Reached] = []  # through decorators and base classes, outermost first
 
 
 class FileCalls(Record):
-    """A site is a call or a bare decorator, numbered in a depth-first walk of the file's `ast`."""
+    """The callees of each call site in one of the user's files.
+
+    A site is a call or a bare decorator. Sites are numbered in a depth-first walk of the file's
+    `ast`, and `count` is how many there are.
+    """
 
     count: int
     sites: dict[int, list[Callee]] = {}  # those that ran
@@ -31,5 +40,7 @@ class FirstImport(Record):
 
 
 class Calls(Record):
+    """The calls and first imports that were seen in one execution of a workload."""
+
     files: dict[str, FileCalls] = {}  # by their paths within the workload's home
     imports: dict[str, FirstImport] = {}  # by top-level module

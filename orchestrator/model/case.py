@@ -1,4 +1,4 @@
-"""One thing measured, and the parts of its source that get figures of their own."""
+"""A case, which is one thing measured, and the regions of its source that get their own figures."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ Side = tuple[str, str]  # (case, environment)
 
 
 class Region(Record):
-    """Lines of the user's source: a statement or a cell. Its time leaves out its children's."""
+    """A statement or a cell of the user's source. Its time leaves out that of regions within it."""
 
     file: str = ""  # under the run's `sources/`; empty for the workload's own file
     line: int  # 0 for the import of the package that holds a module
@@ -22,7 +22,10 @@ class Region(Record):
 
 
 class Case(Record):
-    """It says how it is to be judged, so that nothing needs to know its kind."""
+    """One thing that is measured, such as a benchmark function, a test or a script.
+
+    Its fields say how it is to be judged, so that no other code needs to know its kind.
+    """
 
     name: str
     workload: str  # a WorkloadRecord's name
@@ -42,11 +45,12 @@ class Case(Record):
     reference: str | None = None  # the case of which this one is another spelling (a remedy)
     spelling: str | None = None  # the parameter value that names this spelling
     preparation: Literal["imports", "fixtures"] = "imports"  # what its import regions stand for
-    # One of many that are timed once a round. A short one is followed only while it looks slower.
+    # Whether it is one of many cases that are timed once a round, as tests are. A short one gets
+    # more rounds only while it looks slower.
     screened: bool = False
     items: int | None = None  # that one call works through, for its throughput
 
     @property
     def is_program(self) -> bool:
-        """Whether it is its whole workload, as a script is."""
+        """Returns whether the case is its whole workload, as a script is."""
         return bool(self.regions) and self.name == self.workload

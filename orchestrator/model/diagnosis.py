@@ -1,4 +1,4 @@
-"""`diagnoses/`: what the probes saw of one case in one environment, apart from the timing."""
+"""The files in `diagnoses/`, which hold what the probes saw of one case in one environment."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,10 @@ from orchestrator.model.records import Record
 
 
 class Checkpoint(NamedTuple):
-    """Megabytes just after garbage collection. Only differences within a span mean anything."""
+    """A reading of memory, in megabytes, just after garbage collection.
+
+    Only differences between the checkpoints of one span mean anything.
+    """
 
     position: float  # calls so far, or seconds into the statement
     resident: float  # without the probe's own
@@ -19,7 +22,7 @@ class Checkpoint(NamedTuple):
 
 
 class Span(Record):
-    """One statement of a script, or all the watched calls of an asv case."""
+    """The memory checkpoints of one statement of a script, or of all the calls of an asv case."""
 
     statement: int | None = None  # an index into the case's statements
     checkpoints: list[Checkpoint] = []
@@ -35,13 +38,15 @@ class Site(Record):
 
 
 class Growth(Record):
-    """Memory after garbage collection, as the calls or statements go on."""
+    """The memory probe's record: the memory left after garbage collection as a case goes on."""
 
     spans: list[Span] = []
     sites: list[Site] = []
 
 
 class NativeTimes(Record):
+    """The record of a probe that times a library's ops or native symbols."""
+
     seconds: dict[str, float] = {}  # per call of the case, by op type or by symbol
     resolution: float = 0.0  # the seconds per call that one sample stands for, where sampled
 
@@ -58,7 +63,10 @@ RECORD_TYPES: dict[str, type[Record]] = {
 
 
 class Diagnosis(Record):
-    """In its file, each record is a key of its own beside `case` and `env`."""
+    """The records of all probes for one case in one environment.
+
+    In its file, each record is a key of its own beside `case` and `env`.
+    """
 
     case: str
     env: str

@@ -1,4 +1,4 @@
-"""What the rest of the program knows about an environment."""
+"""The types that describe a Python environment, as it is asked for, stored and built."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -16,7 +16,7 @@ ProvenanceKind = Literal[
 
 @dataclass(frozen=True)
 class EnvironmentOptions:
-    """Settings that apply to every side."""
+    """The options for building an environment that apply to every side."""
 
     python: str | None = None
     as_of: str | None = None  # an ISO date, or "today"
@@ -25,7 +25,10 @@ class EnvironmentOptions:
 
 
 class Provenance(Record):
-    """Where a package came from that is not known to be the public index's. It names no place."""
+    """The kind of source of a package that is not known to come from the public index.
+
+    It holds no URL or path, since those may be private.
+    """
 
     kind: ProvenanceKind
     hashes: list[str] = []  # of its files, if an index listed them
@@ -61,6 +64,7 @@ class EnvironmentRecord(Record):
 
     @property
     def python_maker(self) -> str:
+        """Returns who built the interpreter, such as "conda-forge"."""
         return self.python_build.partition(",")[0]
 
 

@@ -1,4 +1,4 @@
-"""How one side compares with the baseline, in time or in memory."""
+"""The result of comparing one side with the baseline, in time or in memory."""
 
 import math
 from typing import Literal
@@ -7,16 +7,21 @@ from orchestrator.model.records import Record
 
 Verdict = Literal["slower", "faster", "more", "less", "same", "inconclusive", "skipped", "failed"]
 
+DEFAULT_THRESHOLD = 0.05  # the smallest change in time that matters, unless `--threshold` is given
+
 
 class Estimate(Record):
-    """A ratio, or for memory a difference. `low`, `high` and `threshold` are in its terms."""
+    """A ratio of times or a difference in memory, with its interval and verdict.
+
+    `low` and `high` are ratios for time, and megabytes for memory.
+    """
 
     verdict: Verdict = "inconclusive"
     ratio: float | None = None
     delta_mb: float | None = None
     low: float | None = None
     high: float | None = None
-    threshold: float = 0.05  # the smallest change that matters: a fraction, or megabytes
+    threshold: float = DEFAULT_THRESHOLD  # the least change that matters: a fraction, or megabytes
     rounds: int = 0
     reason: str | None = None  # why one of the sides could not be built or run
     # In place of a ratio: whether each side has the hang, exception or changed output in question.
@@ -24,6 +29,7 @@ class Estimate(Record):
 
     @property
     def worse(self) -> bool:
+        """Returns whether the side is slower, uses more memory, or alone has a fault."""
         return self.verdict in ("slower", "more") or self.halts == (False, True)
 
     @property
@@ -32,7 +38,7 @@ class Estimate(Record):
 
     @property
     def not_slower(self) -> bool:
-        """A slowdown past the threshold is ruled out, though the verdict may be open."""
+        """Returns whether a slowdown past the threshold is ruled out, even with an open verdict."""
         below = self.ratio is not None and (self.high or math.inf) < 1 + self.threshold
         return self.verdict in ("same", "faster") or (self.verdict == "inconclusive" and below)
 
@@ -42,14 +48,18 @@ class Estimate(Record):
 
     @property
     def change(self) -> float:
-        """On a scale on which changes add up: the logarithm of the ratio, or megabytes."""
+        """Returns the change on a scale on which changes add up: the log ratio, or megabytes.
+
+        For `halts` it is 1 if only this side has the fault, -1 if only the baseline has, and else
+        0.
+        """
         if self.halts:
             return self.halts[1] - self.halts[0]
         return math.log(self.ratio) if self.ratio else self.delta_mb or 0.0
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The interval on the scale of `change`. An end that is not known is infinite."""
+        """Returns the interval on the scale of `change`. An end that is not known is infinite."""
         if self.halts:
             return self.change, self.change
         low, high = self.low, self.high

@@ -1,4 +1,4 @@
-"""What `fix` adds to a run."""
+"""The results that the `fix` command stores in a run."""
 
 from typing import Literal
 
@@ -18,11 +18,13 @@ FixOutcome = Literal[
 ]
 OutputVerdict = Literal["equal", "differs", "unchecked"]
 
-CURE = 0.8  # of the loss; a fix that wins back so much ends the search
+# A fix that wins back this share of the loss is a cure, and ends the search. It is below 1 because
+# the share is a noisy estimate.
+CURE = 0.8
 
 
 class Fix(Record):
-    """One thing that was tried on the bad side."""
+    """One candidate fix that was tried on the bad side, with what it did."""
 
     kind: FixKind
     title: str
@@ -49,29 +51,43 @@ class Fix(Record):
 
     @property
     def is_usable(self) -> bool:
-        """A revert is proof for a maintainer, and nothing that a user can keep."""
+        """Returns whether the fix works and a user can keep it.
+
+        A revert of a library's code is proof for a maintainer, and nothing that a user can keep.
+        """
         return self.works and self.kind != "revert"
 
     @property
     def cures(self) -> bool:
+        """Returns whether the fix is usable and wins back at least `CURE` of the loss.
+
+        A fix that speeds the good side up as much is no cure.
+        """
         return self.is_usable and self.outcome == "works" and (self.recovered or 0.0) >= CURE
 
 
 class FixResult(SearchResult):
+    """All the candidates that one search for a fix tried."""
+
     fixes: list[Fix] = []  # best first
     untried: int = 0  # candidates that the budget left no time for
     finished: bool = False
 
     @property
     def best(self) -> Fix | None:
+        """Returns the best usable fix, or None."""
         return next((fix for fix in self.fixes if fix.is_usable), None)
 
     @property
     def patched(self) -> Fix | None:
-        """The one that `fix.patch` holds."""
+        """Returns the best usable fix that has a patch, which is the one written to `fix.patch`."""
         return next((fix for fix in self.fixes if fix.is_usable and fix.patch), None)
 
     def confirming(self, function: str) -> Fix | None:
+        """Returns a fix that proves `function` to be a cause, or None.
+
+        Such a fix is known to remove that function's cost, and won back at least half of the loss.
+        """
         cured = (fix for fix in self.fixes if fix.outcome == "works")
         return next(
             (f for f in cured if function in f.confirms and (f.recovered or 0) >= 0.5), None

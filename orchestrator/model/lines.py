@@ -1,4 +1,4 @@
-"""Where one execution of a script spent its time, by samples of its stacks."""
+"""The stack samples that show where one execution of a script spent its time."""
 
 from typing import NamedTuple, Self
 
@@ -18,7 +18,10 @@ class SourceLine(Record):
 
 
 class LineSample(Record):
-    """The time in a line itself: in the libraries that it calls, and in no other of the user's."""
+    """The sampled self time of one of the user's lines in one execution.
+
+    It includes the libraries that the line calls, and leaves out the user's other lines.
+    """
 
     region: int  # the top-level statement during which it ran
     path: list[SourceLine] = Field(min_length=1)  # its commonest, from the entry point to itself
@@ -30,12 +33,16 @@ class LineSample(Record):
 
 
 class StackFrame(NamedTuple):
+    """A frame in the tree of sampled stacks, from which the flame graph is drawn."""
+
     parent: int  # the index of an earlier frame; -1 at the entry point
     name: str
     seconds: float  # with its callees
 
 
 class SampledLines(Record):
+    """All that stack sampling recorded of one execution."""
+
     interval: float = Field(gt=0)  # the mean seconds that a sample stands for
     watched: dict[int, float] = {}  # the seconds that the samples cover, by region
     lines: list[LineSample] = []

@@ -1,4 +1,4 @@
-"""Where a changed result begins. It is all that a run keeps of the values that were watched."""
+"""The place where a changed result begins, which is all that a run keeps of watched values."""
 
 from typing import Literal
 
@@ -17,7 +17,10 @@ class ChangedDefault(Record):
 
 
 class Values(Record):
-    """The user's data, and so withheld under `--no-source`."""
+    """The expression that differs and its value on each side.
+
+    This is the user's data, so `--no-source` withholds it.
+    """
 
     expression: str = ""  # in outline: "model.predict(...)"
     path: str = ""  # of the part that is shown: "['loss'][0, 3]"
@@ -42,6 +45,9 @@ class Origin(Record):
 
 
 class Traced(Record):
-    """The `values` probe's record. The baseline's has no origin."""
+    """The record of the probe that watches values to find where a changed output begins.
+
+    The baseline's record has no origin.
+    """
 
     origin: Origin | None = None

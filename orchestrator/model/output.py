@@ -1,4 +1,4 @@
-"""How the results of two sides compare: what they printed, or what they returned."""
+"""The types that say how two sides' printed text or returned values compare."""
 
 import math
 from typing import Literal
@@ -35,6 +35,8 @@ class ResultChange(Record):
 
 
 class Output(Record):
+    """The verdict on whether two sides gave the same result. `basis` says what it rests on."""
+
     verdict: Literal["equal", "differs", "unchecked"] = "unchecked"
     basis: Literal[
         "none",

@@ -1,4 +1,4 @@
-"""A cProfile pass, as JSON. Rows are arrays, because a script has thousands of them.
+"""The stored form of a cProfile pass. Rows are arrays, because a script has thousands of them.
 
 Times are nanoseconds as cProfile saw them, overhead included, summed over all `Profile.calls`.
 """
@@ -21,9 +21,10 @@ ROOTS = (CASE, STATEMENT, *BRANCHES)
 # Pauses of the collector, taken out of whichever functions they interrupted.
 COLLECTOR = "<garbage collection>"
 
-# Own times add up but for rounding and the two clocks' readings, which this is ample for.
-_TOLERATED_SHARE = 0.01
-_TOLERATED_NANOSECONDS = 1_000_000
+# A profile's own times must add up to the time watched. These two margins are ample for rounding
+# and for the readings of two clocks.
+_TOLERATED_SUM_ERROR_SHARE = 0.01
+_TOLERATED_SUM_ERROR_NANOSECONDS = 1_000_000
 
 
 class ProfiledFile(Record):
@@ -41,6 +42,8 @@ class ProfiledFunction(NamedTuple):
 
 
 class Tally(NamedTuple):
+    """The calls, self time (`own`) and cumulative time (`total`) of one function in a section."""
+
     function: int  # an index into the functions
     calls: int
     outermost: int  # the calls that were not recursive
@@ -60,7 +63,7 @@ class Edge(NamedTuple):
 
 
 class Section(Record):
-    """What ran under one statement, or under the whole case, on the main thread or off it."""
+    """The part of a profile for one statement or the whole case, on the main thread or off it."""
 
     line: int | None = None  # None for an asv case, and for a script's cheap statements together
     other_threads: bool = False  # and child processes
@@ -73,7 +76,7 @@ class Section(Record):
 
 
 class Overhead(Record):
-    """Nanoseconds that cProfile adds for each call, to the callee's own time and the caller's."""
+    """The nanoseconds that cProfile adds per call to the own times of callee and caller."""
 
     python_callee: float = 0.0
     python_caller: float = 0.0
@@ -83,6 +86,8 @@ class Overhead(Record):
 
 
 class Source(Record):
+    """The stored source text of one profiled function."""
+
     function: int
     # Runs of lines, each with the number of its first. The gap between two is a docstring.
     parts: list[tuple[int, str]]
@@ -91,6 +96,8 @@ class Source(Record):
 
 
 class Profile(Record):
+    """The record of running one case under cProfile in one environment."""
+
     calls: int  # of the case; 1 for a script
     python: str = ""  # "3.7.16"
     files: list[ProfiledFile] = []
@@ -114,7 +121,7 @@ class Profile(Record):
         return self
 
     def problem(self) -> str | None:
-        """Why it cannot be trusted, if its own times do not add up to the time watched."""
+        """Returns a message if the own times do not add up to the time watched, and else None."""
         sums = [
             (section.watched, section.left_out + sum(tally.own for tally in section.tallies))
             for section in self.sections
@@ -122,7 +129,7 @@ class Profile(Record):
         ]
         watched, counted = (sum(pair[position] for pair in sums) for position in (0, 1))
         error = sum(abs(a - b) for a, b in sums)
-        if error <= _TOLERATED_SHARE * watched + _TOLERATED_NANOSECONDS:
+        if error <= _TOLERATED_SUM_ERROR_SHARE * watched + _TOLERATED_SUM_ERROR_NANOSECONDS:
             return None
         return (
             f"The profile accounts for {counted / 1e9:.3g} s of the {watched / 1e9:.3g} s watched, "
@@ -130,10 +137,10 @@ class Profile(Record):
         )
 
     def corrected_sections(self) -> list[Section]:
-        """Mends a profile that has no `watched`, in which a script's last statement counts twice.
+        """Returns the sections, mended if the profile is of the old kind that has no `watched`.
 
-        All that the statement called was added to its own time. The wait for threads at exit, which
-        is a statement after the last, has the same fault.
+        In such a profile, all that a script's last statement called was also added to its own time.
+        The wait for threads at exit, which is a statement after the last, has the same fault.
         """
         if any(section.watched is not None for section in self.sections):
             return self.sections
@@ -159,7 +166,10 @@ class Profile(Record):
         return exits.union(in_order[-1:])
 
     def without_user_source(self) -> Self:
-        """Generated code goes too, since AutoGraph writes it from the user's."""
+        """Returns a copy that keeps only the source of libraries and of the standard library.
+
+        Generated code goes too, since AutoGraph writes it from the user's.
+        """
         public = [
             source
             for source in self.sources
@@ -169,6 +179,7 @@ class Profile(Record):
 
 
 def _once(statement: Tally) -> Tally:
+    """Returns a statement's tally without the callees' time that was counted twice in it."""
     called = statement.total - statement.own
     if statement.own < called:  # too short to hold its calls, so it was not the last to run
         return statement

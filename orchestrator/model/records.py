@@ -9,13 +9,16 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Record(BaseModel):
-    """Plain JSON data. Unknown keys are ignored, so a field can be added without a new format."""
+    """The base class of plain JSON data.
+
+    Unknown keys are ignored, so a field can be added without a new format.
+    """
 
     model_config = ConfigDict(extra="ignore", ser_json_inf_nan="strings")
 
 
 class Notice(Record):
-    """Something the reader should know, and what would cure it."""
+    """A warning or remark for the reader of a report, with what would cure it."""
 
     message: str
     remedy: str = ""

@@ -1,4 +1,7 @@
-"""What a case returned, as `worker/readings/outputs.py` describes it in `Sample.result`."""
+"""The description of a case's returned value that `worker/readings/outputs.py` writes.
+
+It is stored in `Sample.result`.
+"""
 
 from typing import Literal
 
@@ -11,6 +14,8 @@ Block = tuple[float, float]
 
 
 class Leaf(Record):
+    """One part of a returned value: an array or number, an exact value, or an unreadable object."""
+
     path: str  # "[0]['loss']"
     kind: Literal["numbers", "exact", "opaque"]
     text: str = ""  # the start of an exact value, or the type of an opaque one
@@ -24,7 +29,7 @@ class Leaf(Record):
 
 
 class Pool(Record):
-    """The leaves that were too many to list."""
+    """A checksum of the parts of a returned value that were too many to list one by one."""
 
     count: int
     opaque: int = 0
@@ -34,6 +39,8 @@ class Pool(Record):
 
 
 class Returned(Record):
+    """A returned value, flattened into leaves that can be compared across environments."""
+
     leaves: list[Leaf] = Field(min_length=1)
     rest: Pool | None = None
     cut_short: bool = False

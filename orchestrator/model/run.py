@@ -1,4 +1,4 @@
-"""A run in memory: the input of every analysis and every rendering."""
+"""A run as it is held in memory. It is the input of every analysis and every rendering."""
 
 import re
 import zlib
@@ -13,7 +13,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_v
 from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.environment import EnvironmentRecord
-from orchestrator.model.estimate import Estimate
+from orchestrator.model.estimate import DEFAULT_THRESHOLD, Estimate
 from orchestrator.model.fix import FixResult
 from orchestrator.model.records import Notice, Record
 from orchestrator.model.sample import Sample, Visit
@@ -23,9 +23,9 @@ FORMAT = 3
 
 
 class Settings(Record):
-    """What shapes a measurement. `orchestrator.options` says how each is set."""
+    """The options that shape a measurement. `orchestrator.options` says how each is set."""
 
-    threshold: float = Field(default=0.05, gt=0)  # a fraction
+    threshold: float = Field(default=DEFAULT_THRESHOLD, gt=0)  # a fraction
     quick: bool = False
     budget: PositiveFloat | None = None  # seconds
     window: PositiveFloat | None = None  # seconds of each execution of a script
@@ -77,6 +77,8 @@ class Machine(Record):
 
 
 class WorkloadRecord(Record):
+    """A workload as a run stores it: its kind, its files and their digests."""
+
     name: str
     kind: str
     path: str  # POSIX, relative to the run's `sources/`; a file or an asv folder
@@ -89,7 +91,7 @@ class WorkloadRecord(Record):
 
 
 class InterpreterRatios(Record):
-    """Pure-Python loads on an environment's interpreter, over their time on the baseline's."""
+    """The ratios of pure-Python loads' times on an environment's interpreter to the baseline's."""
 
     env: str
     machine: str
@@ -97,12 +99,14 @@ class InterpreterRatios(Record):
 
 
 class Shard(Record):
+    """The place of a partial run among the parts into which a comparison was split."""
+
     index: int  # from 1
     count: int
 
 
 class Manifest(Record):
-    """`run.json`: what a run set out to measure, and where."""
+    """The contents of `run.json`, which says what a run set out to measure, and where."""
 
     format: int = Field(default=FORMAT, ge=FORMAT, le=FORMAT)  # an earlier one is migrated first
     verdiff: str
@@ -131,7 +135,11 @@ class Manifest(Record):
 
 
 class Diagnoses(Mapping[Side, Diagnosis]):
-    """Held as compressed JSON and parsed on demand: parsed, a large run's would fill memory."""
+    """A mapping from (case, environment) to what the probes recorded there.
+
+    Each entry is held as compressed JSON and parsed on demand, since a large run's would otherwise
+    fill memory.
+    """
 
     def __init__(self, diagnoses: Iterable[Diagnosis] = ()) -> None:
         self._packed: dict[Side, bytes] = {}
@@ -167,6 +175,8 @@ class Diagnoses(Mapping[Side, Diagnosis]):
 
 @dataclass
 class Run:
+    """One comparison's manifest, samples, diagnoses and source files."""
+
     manifest: Manifest
     visits: list[Visit] = field(default_factory=list)
     diagnoses: Diagnoses = field(default_factory=Diagnoses)
@@ -185,13 +195,13 @@ class Run:
         self._index(visit)
 
     def become(self, other: "Run") -> None:
-        """Takes the place of another copy of this run, for all who hold this one."""
+        """Replaces this run's contents with those of `other`, in place, for all who hold it."""
         vars(self.manifest).update(vars(other.manifest))
         self.visits, self.diagnoses, self.sources = other.visits, other.diagnoses, other.sources
         self.__post_init__()
 
     def samples(self, case: str, env: str) -> list[Sample]:
-        """In order of rounds, whatever their status."""
+        """Returns the samples of a case in an environment in order of rounds, failures included."""
         return self._by_side.get((case, env), [])
 
     def _index(self, visit: Visit) -> None:

@@ -1,4 +1,6 @@
-"""`samples.jsonl`: raw measurements. Times are seconds and memory is megabytes (2**20 bytes).
+"""The raw measurements in `samples.jsonl`.
+
+Times are seconds, and memory is megabytes of 2**20 bytes.
 
 Memory is anonymous resident memory over the state after imports. Pages of shared libraries are
 left out: they differ by tens of megabytes between versions and cost the user nothing.
@@ -19,9 +21,10 @@ ASSUMED_AFTER_IMPORTS_MB = 200.0
 
 
 class Batches(Record):
-    """One process's batches, as columns, from the call after the first, warm-up included.
+    """The timed batches of calls that one process made, as columns.
 
-    Entry `i` was taken next to entry `i` of every other side, with the same number of calls.
+    They start after the first call, and include the warm-up. Entry `i` was taken next to entry `i`
+    of every other side, with the same number of calls.
     """
 
     calls: list[int] = []
@@ -40,11 +43,13 @@ class Batches(Record):
         return self
 
     def calls_made(self) -> list[int]:
-        """In each turn, timed or not."""
+        """Returns the number of calls made for each batch, including the untimed ones before it."""
         return [sum(both) for both in zip_longest(self.calls, self.lead_in, fillvalue=0)]
 
 
 class MemorySample(Record):
+    """The memory that one side of a case used in one round."""
+
     peak: float
     retained: float  # at the end; for an asv case that grew, after garbage collection
     collected: float | None = None  # what that collection freed, if there was one
@@ -52,6 +57,8 @@ class MemorySample(Record):
 
 
 class RegionSample(Record):
+    """The time and memory of one region in one execution."""
+
     index: int  # into the case's regions
     wall: float  # without the time for which it was stopped
     cpu: float
@@ -65,7 +72,7 @@ class RegionSample(Record):
 
 
 class Sample(Record):
-    """One case, in one environment, in one round."""
+    """The measurements of one case in one environment in one round."""
 
     case: str
     env: str
@@ -105,7 +112,7 @@ class Sample(Record):
 
     @property
     def last_step(self) -> int | None:
-        """None if it ran to its end."""
+        """Returns the step at which the execution was cut, or None if it ran to its end."""
         return self.window.steps if self.window else None
 
     @property
@@ -114,7 +121,10 @@ class Sample(Record):
 
 
 class Visit(Record):
-    """One line of the file: the samples that were taken side by side."""
+    """The samples that were taken side by side in one round of a job.
+
+    A visit is one line of `samples.jsonl`.
+    """
 
     samples: list[Sample]
     seconds: float = 0.0

@@ -1,4 +1,4 @@
-"""What `bisect` and `blame` add to a run."""
+"""The results that the `bisect` and `blame` commands store in a run."""
 
 from typing import Literal
 
@@ -19,6 +19,8 @@ ChangeKind = Literal["release", "python", "setup", "gradual"]
 
 
 class SearchResult(Record):
+    """What every search stores: the case and metric that it followed, and how its ends compare."""
+
     case: str = ""  # the one that was followed
     region: Region | None = None  # of that case, if only so much was followed
     metric: SearchMetric = "time"
@@ -29,7 +31,7 @@ class SearchResult(Record):
 
 
 class BisectStep(Record):
-    """One trial: a release measured against a side already known."""
+    """One trial of a bisection, in which a release was measured against a side already known."""
 
     version: str
     against: str
@@ -41,7 +43,7 @@ class BisectStep(Record):
 
 
 class BisectChange(Record):
-    """One of the steps in which the difference came."""
+    """A pair of versions between which all or a part of the difference appeared."""
 
     last_good: str  # the version, and what tells it from others of that version
     first_bad: str
@@ -55,6 +57,7 @@ class BisectChange(Record):
 
     @property
     def within_release(self) -> bool:
+        """Returns whether the change came from the interpreter or the setup, not from a release."""
         return self.kind in ("python", "setup")
 
     @property
@@ -63,6 +66,8 @@ class BisectChange(Record):
 
 
 class BisectResult(SearchResult):
+    """The trials of a bisection over a package's releases, and the changes that it found."""
+
     status: Literal["found", "range", "no_difference"]
     package: str = ""
     # A search for a fix runs back in time, so `last_good` is the release that fixed it.
@@ -77,13 +82,16 @@ class BisectResult(SearchResult):
 
     @property
     def main(self) -> BisectChange | None:
-        """The first lasting step between two releases, or failing that any other."""
+        """Returns the first lasting change between two releases, or else the first lasting one."""
         lasting = (change for change in self.changes if change.lasting)
         return min(lasting, key=lambda change: change.within_release, default=None)
 
 
 class BlameShare(Record):
-    """A difference between the two environments, or a group that cannot be separated."""
+    """The share of a slowdown that is due to one difference between two environments.
+
+    Differences that cannot be separated have one share together.
+    """
 
     names: list[str]
     good: list[str | None] = []  # each one's version or value on the good side
@@ -93,6 +101,8 @@ class BlameShare(Record):
 
 
 class BlameResult(SearchResult):
+    """The differences between two environments that carry a change, and those that do not."""
+
     culprits: list[str] = []
     shares: list[BlameShare] = []
     companions: list[str] = []  # what the culprits need in order to run, and is harmless alone

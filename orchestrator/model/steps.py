@@ -1,4 +1,4 @@
-"""How far an execution got: its steps, the window at which it was cut, and where it halted."""
+"""The types that say how far an execution got: its steps, where it was cut, and where it halted."""
 
 from typing import Literal, Self
 
@@ -10,11 +10,13 @@ UnitKind = Literal["loop", "fit", "evaluate", "predict", "session", "function"]
 WindowCause = Literal["window", "budget", "timeout", "length", "interruption"]
 HaltKind = Literal["hang", "unfinished", "exception", "crash"]
 
-FAR_PAST = 4  # times the steps of a side that finished
+# A side that has taken this many times the steps of one that finished is taken to be in an endless
+# loop.
+FAR_PAST = 4
 
 
 class Unit(Record):
-    """What a program counts its progress in."""
+    """The loop or library call whose repetitions are counted as a program's steps."""
 
     key: str  # by which a worker finds it again, on any side
     kind: UnitKind
@@ -24,7 +26,10 @@ class Unit(Record):
 
 
 class Steps(Record):
-    """Checkpoints, as columns. At entry `i`, `done[i]` steps were over and the next one began."""
+    """The checkpoints of an execution's progress, as columns.
+
+    At entry `i`, `done[i]` steps were over and the next one began.
+    """
 
     unit: Unit
     count: int  # the steps that it took
@@ -41,13 +46,15 @@ class Steps(Record):
 
 
 class Window(Record):
-    """The execution was cut, as was every other side of its round, after so many steps."""
+    """The step at which all sides of a round were stopped before their end, and the reason."""
 
     steps: int
     cause: WindowCause
 
 
 class Frame(Record):
+    """A frame of the stack at which an execution halted."""
+
     file: str  # under the run's `sources/` if it is the user's, else from its package on
     line: int
     function: str
@@ -55,10 +62,10 @@ class Frame(Record):
 
 
 class Halt(Record):
-    """Why and where a failed execution ended.
+    """The reason for which a failed execution ended, and its stack at that moment.
 
-    A `hang` ran far longer than another side needed. One that is only `unfinished` ran out of
-    time with nothing to show that it would not have ended. A `crash` is the death of its process.
+    A `hang` ran far longer than another side needed. One that is only `unfinished` ran out of time
+    with nothing to show that it would not have ended. A `crash` is the death of its process.
     """
 
     kind: HaltKind
@@ -68,5 +75,5 @@ class Halt(Record):
 
     @property
     def place(self) -> Frame | None:
-        """The innermost of the user's lines."""
+        """Returns the innermost frame of the stack that is in the user's code, or None."""
         return next((frame for frame in reversed(self.stack) if frame.is_users), None)

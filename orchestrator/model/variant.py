@@ -1,4 +1,4 @@
-"""One side of a comparison."""
+"""A variant, which is one side of a comparison, and the parts that define it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,13 +42,19 @@ class Checkout:
         return self.revision[:10]
 
     def place_of(self, path: Path, root: Path) -> Path:
-        """Of a path in the checkout at `root`. Any other is the same for every revision."""
+        """Maps a path in the checkout at `root` to the same path in this checkout.
+
+        A path outside `root` is the same for every revision, and is returned unchanged.
+        """
         return self.root / path.relative_to(root) if path.is_relative_to(root) else path
 
 
 @dataclass(frozen=True)
 class Variant(Generic[E]):
-    """`environment` is a `Spec` while it is planned, and an `Environment` once it is built."""
+    """One side of a comparison: an environment, the workload's files, and any interventions.
+
+    `environment` is a `Spec` while it is planned, and an `Environment` once it is built.
+    """
 
     name: str
     environment: E
@@ -58,12 +64,15 @@ class Variant(Generic[E]):
 
     @property
     def variables(self) -> dict[str, str]:
+        """Returns the environment variables that the interventions set."""
         chosen = (each for each in self.interventions if each.kind == _VARIABLE)
         return {name: value for each in chosen for name, value in each.arguments.items()}
 
     @property
     def worker_interventions(self) -> list[Intervention]:
+        """Returns the interventions that the worker applies, which are all but the variables."""
         return [each for each in self.interventions if each.kind != _VARIABLE]
 
     def built(self, environment: Built) -> "Variant[Built]":
+        """Returns a copy of this variant with its built environment in place of the planned one."""
         return Variant(self.name, environment, self.tree, self.interventions, self.checkout)

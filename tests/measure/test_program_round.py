@@ -133,3 +133,11 @@ def test_throttling_is_recorded(rounds, tmp_path, monkeypatch):
     body = f"open({str(statistics)!r}, 'w').write('throttled_usec 2500000')"
     run = rounds(body, lambda _: True)
     assert run.visits[0].throttled == 2.5
+
+
+@pytest.mark.parametrize("kind", ["script", "pytest"])
+def test_the_memory_held_after_imports_is_measured(rounds):
+    run = rounds("block = b'x' * 200 * 2**20\ntime.sleep(0.2)", lambda _: True)
+    for sample in samples_of(run):
+        assert 1 < sample.memory.after_imports < 150 < sample.memory.peak
+    assert samples_of(run)

@@ -1,4 +1,4 @@
-"""Splits the change among functions, so that the parts add up to it.
+"""Splits a change in time among functions, so that the parts add up to it.
 
 Seconds here count towards the change: for a speed-up, they are seconds saved.
 """
@@ -10,24 +10,28 @@ from dataclasses import dataclass, field
 
 from orchestrator.analysis.causes.matching import Costs, Link, Node, PairedGraph
 
-_WITNESSES = 8  # unchanged functions that it takes to tell how everything else moved
-_WITNESS_SHARE = 0.002  # of the case's time; cheaper functions are mostly profiler overhead
-_HEAVIEST_WITNESSES = 40
-_ERRORS = 2.5  # standard errors that a difference must exceed; many functions get a chance to
+# A witness is a function with the same code and calls on both sides. It takes this many to tell how
+# the speed of everything else moved.
+_FEWEST_WITNESSES = 8
+_LEAST_WITNESS_SHARE = 0.002  # of the case's time; cheaper functions are mostly profiler overhead
+_MOST_WITNESSES = 40  # the costliest are used, since their times are the most precise
+# A difference in own time must exceed this many. It is above 2 because many functions are tested.
+_LEAST_STANDARD_ERRORS = 2.5
 
-_DOWNWARD_SWEEPS = 2
+_DOWNWARD_SWEEPS = 2  # passes over the graph; more than one is needed only for cycles
 _UPWARD_SWEEPS = 25
-_NEGLIGIBLE = 1e-4  # of the case's time
-_TRACKED = 0.002  # of the case's time; less is not followed back out of a wrapper
-_AFFINITY = 20.0  # the weight of each sign that ties a way into a wrapper to a way out
+_LEAST_CARRIED_SHARE = 1e-4  # of the case's time; less is not carried round a cycle again
+_LEAST_TRACKED_SHARE = 0.002  # of the case's time; less is not followed back out of a wrapper
+_WEIGHT_OF_A_SIGN = 20.0  # each sign that ties a way into a wrapper to a way out multiplies by this
 
 
 @dataclass
 class Volumes:
-    """Seconds that one side spends in calls that the other does not make."""
+    """The seconds that one side spends in calls that the other side does not make."""
 
     own: dict[Node, float] = field(default_factory=dict)  # the part of each function's own time
-    # By link: what its caller chose to add, and what it added as it was itself called more.
+    # By link: the seconds in extra calls that its caller chose to make, and in those that it made
+    # only because it was itself called more often.
     chosen: dict[Link, float] = field(default_factory=lambda: defaultdict(float))
     inherited: dict[Link, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -37,7 +41,7 @@ class Volumes:
 
 @dataclass
 class Blame:
-    """What one function answers for."""
+    """The seconds of a change that are attributed to one function, by their source."""
 
     own: float = 0.0  # its own code, call for call
     calls: dict[Link, float] = field(default_factory=lambda: defaultdict(float))  # more or fewer
@@ -51,6 +55,8 @@ class Blame:
 
 @dataclass
 class Ledger:
+    """The attribution of one change in time to all the functions of a paired call graph."""
+
     side: int  # the slower one
     change: float  # seconds, above zero
     blames: dict[Node, Blame]
@@ -58,11 +64,17 @@ class Ledger:
     background: float  # seconds that go with a drift common to unchanged functions
 
     def growth(self, item: Node | Link) -> float:
+        """Returns by how many seconds a function's or link's total is higher on the slower side."""
         return item.costs[self.side].total - item.costs[1 - self.side].total
 
 
 def assign_blame(graph: PairedGraph, side: int, change: float) -> Ledger:
-    """`change` is the seconds to be explained, against which blame is large or small."""
+    """Attributes the extra time of the slower `side` to functions, and returns the ledger.
+
+    Time in extra calls goes to the function that decided to make them. What is left of a change in
+    a function's own time stays with it, less noise and the drift that unchanged functions share.
+    `change` is the seconds to be explained, against which blame is large or small.
+    """
     added, dropped = _trace_volumes(graph, side), _trace_volumes(graph, 1 - side)
     drift = _common_drift(graph, side)
     blames: dict[Node, Blame] = defaultdict(Blame)
@@ -82,25 +94,33 @@ def assign_blame(graph: PairedGraph, side: int, change: float) -> Ledger:
 
 
 def _beyond_noise(node: Node, seconds: float) -> float:
-    """Shrinks a difference in time to nothing as it nears its own error (James and Stein)."""
+    """Shrinks a difference in a function's own time towards 0 (positive-part James-Stein).
+
+    A difference within `_LEAST_STANDARD_ERRORS` standard errors becomes 0.
+    """
     sides = zip((node.old, node.new), node.costs, strict=True)
-    noise = _ERRORS * math.hypot(*(side.error * cost.own for side, cost in sides if side))
+    noise = _LEAST_STANDARD_ERRORS * math.hypot(
+        *(side.error * cost.own for side, cost in sides if side)
+    )
     return seconds * (1 - (noise / seconds) ** 2) if abs(seconds) > noise else 0.0
 
 
 def _common_drift(graph: PairedGraph, side: int) -> float:
-    """How much slower the typical unchanged function is: the interpreter, or the machine."""
-    floor = _WITNESS_SHARE * graph.root.costs[1 - side].total
+    """Returns the median ratio of own time among unchanged functions, or 1 if there are too few.
+
+    Such a common change is due to the interpreter or the machine.
+    """
+    floor = _LEAST_WITNESS_SHARE * graph.root.costs[1 - side].total
     witnesses = [
         node
         for node in graph.nodes
         if node.costs[1 - side].own > floor and not node.edited and _same_calls(node)
     ]
-    if len(witnesses) < _WITNESSES:
+    if len(witnesses) < _FEWEST_WITNESSES:
         return 1.0
     witnesses.sort(key=lambda node: -node.costs[1 - side].own)
     return statistics.median(
-        node.costs[side].own / node.costs[1 - side].own for node in witnesses[:_HEAVIEST_WITNESSES]
+        node.costs[side].own / node.costs[1 - side].own for node in witnesses[:_MOST_WITNESSES]
     )
 
 
@@ -109,7 +129,7 @@ def _same_calls(node: Node) -> bool:
 
 
 def _trace_volumes(graph: PairedGraph, side: int) -> Volumes:
-    """Passes the time of extra calls up to the functions that decided to make them.
+    """Attributes the time of one side's extra calls to the functions that decided to make them.
 
     Only own times are moved, so nothing is counted twice however the functions recurse. Total times
     serve as weights: they tell whose calls to a shared wrapper were the costly ones.
@@ -126,6 +146,8 @@ def _clamp(value: float) -> float:
 
 
 class _Tracer:
+    """Prices one side's extra calls from the root down, then carries their time up to callers."""
+
     def __init__(self, graph: PairedGraph, side: int) -> None:
         self.graph, self.side = graph, side
         self.volumes = Volumes()
@@ -141,7 +163,7 @@ class _Tracer:
                     self.time[link] = self.at_average_price(link.costs)
 
     def extra(self, costs: Costs) -> float:
-        """The fraction of this side's calls that the other side does not make."""
+        """Returns the fraction of this side's calls that the other side does not make."""
         here, there = costs[self.side].calls, costs[1 - self.side].calls
         return 1 - there / here if here > there else 0.0
 
@@ -149,10 +171,11 @@ class _Tracer:
         return max(0.0, costs[self.side].total - costs[1 - self.side].total)
 
     def at_average_price(self, costs: Costs) -> float:
+        """Returns what the extra calls would cost at the mean time of a call, up to the growth."""
         return min(self.extra(costs) * costs[self.side].total, self.growth(costs))
 
     def price(self, node: Node) -> None:
-        """Shares what the function's extra calls cost among its own time and its callees."""
+        """Divides the cost of a function's extra calls between its own time and its callees."""
         arriving = [link for link in node.callers if link in self.time]
         leaving = [link for link in node.callees if link in self.time]
         if not (arriving or leaving):
@@ -187,7 +210,10 @@ class _Tracer:
         self._weigh(node, arriving, leaving)
 
     def _extra_from_outside(self, node: Node) -> float:
-        """Deeper recursion is the function's own doing."""
+        """Returns the fraction of the calls from other functions to this one that are extra.
+
+        Calls from itself are left out, since deeper recursion is the function's own doing.
+        """
         here, there = (
             sum(link.costs[side].calls for link in node.callers if link.caller is not node)
             for side in (self.side, 1 - self.side)
@@ -195,6 +221,7 @@ class _Tracer:
         return 1 - there / here if here > there else 0.0
 
     def _weigh(self, node: Node, arriving: list[Link], leaving: list[Link]) -> None:
+        """Records, for each link out of a function, the share that no dropped calls offset."""
         arrived = sum(self.time[link] for link in arriving)
         left = sum(self.time[link] for link in leaving)
         above = sum(self.time[k] * self.lasting.get(k, 1) for k in arriving) / (arrived or 1)
@@ -203,6 +230,7 @@ class _Tracer:
             self.lasting[link] = self.follows[link] * above + (1 - self.follows[link]) * here
 
     def carry_up(self) -> None:
+        """Moves the own time of extra calls up the graph, to the links that chose to add them."""
         # Time that enters a wrapper keeps the link by which it came, to find its way out again.
         carried: dict[Node, dict[Link | None, float]] = defaultdict(lambda: defaultdict(float))
         for node, seconds in self.volumes.own.items():
@@ -210,7 +238,7 @@ class _Tracer:
         whole = self.graph.root.costs[self.side].total
         for sweep in range(_UPWARD_SWEEPS):
             for node in reversed(self.graph.nodes):
-                if sum(carried[node].values()) <= (_NEGLIGIBLE * whole if sweep else 0):
+                if sum(carried[node].values()) <= (_LEAST_CARRIED_SHARE * whole if sweep else 0):
                     continue
                 for origin, seconds in carried.pop(node).items():
                     for link, share in self._shares(node, origin):
@@ -219,12 +247,12 @@ class _Tracer:
                         onward = seconds * share * follows
                         self.volumes.chosen[link] += seconds * share - onward
                         self.volumes.inherited[link] += onward
-                        tracked = link.caller.is_passage and onward > _TRACKED * whole
+                        tracked = link.caller.is_passage and onward > _LEAST_TRACKED_SHARE * whole
                         entry = origin if node.is_passage else link
                         carried[link.caller][entry if tracked else None] += onward
 
     def _shares(self, node: Node, origin: Link | None) -> list[tuple[Link, float]]:
-        """How the time of a function's extra calls divides among its callers."""
+        """Returns each caller's link with its share of the time of a function's extra calls."""
         if (node, origin) not in self.shares:
             weights = [
                 (link, (self.time[link] + 1e-18) * (self.lasting[link] + 0.01))
@@ -238,9 +266,12 @@ class _Tracer:
         return self.shares[node, origin]
 
     def _affinity(self, entry: Link, exit_: Link) -> float:
-        """Signs that calls into a wrapper are the ones that leave it by a given link."""
+        """Returns a weight for how likely calls that enter a wrapper by `entry` leave by `exit_`.
+
+        The weight rises if both links gained as many calls, and if the caller names the callee.
+        """
         if entry.caller is exit_.callee:
             return 1.0  # it trivially names itself, and its time would go round for ever
         gained, passed_on = (self.extra(k.costs) * k.costs[self.side].calls for k in (entry, exit_))
         same_count = math.isclose(gained, passed_on, rel_tol=0.01)
-        return _AFFINITY ** (same_count + entry.caller.mentions(exit_.callee))
+        return _WEIGHT_OF_A_SIGN ** (same_count + entry.caller.mentions(exit_.callee))

@@ -1,4 +1,4 @@
-"""From two profiles and the measured times to an explanation."""
+"""Builds the explanation of a change from two profiles and the measured times."""
 
 import math
 import re
@@ -28,15 +28,16 @@ from orchestrator.analysis.causes.ranking import Clue, Paths, Suspect, enclosing
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.profile import COLLECTOR, STATEMENT, Profile
 
-_WORTH_A_MENTION = 0.04  # of the case's time
-_MOSTLY = 0.6  # of a change; more than half, since shares are estimates
-_COUNTER_CHANGE = 1.5  # a smaller ratio is not worth a sentence
+_LEAST_HIDDEN_SHARE = 0.04  # of the case's time, for a slowdown that gains hide to be reported
+_MAJORITY_SHARE = 0.6  # of a change; more than half, since shares are estimates
+_LEAST_COUNTER_RATIO = 1.5  # a smaller ratio is not worth a sentence
 
-# Where the evidence counts as weak.
-_REPRODUCED = 0.3  # the least that the profiles must show of the measured change, on a log scale
-_LEADING_SHARE = 0.25  # the least that the first cause must have
-_OFFSET = 2.0  # causes that add up to more than this many changes are cancelled by others
-_CLEAR_RATIO = 1.15  # one profile's times vary by about this much
+# The evidence counts as weak past any of the next four limits. The profiles must show this share of
+# the measured change, on a log scale.
+_LEAST_REPRODUCED_SHARE = 0.3
+_LEAST_FIRST_CAUSE_SHARE = 0.25  # of the change; with less, the change is scattered
+_MOST_CAUSES_OVER_CHANGE = 2.0  # causes that add up to more are cancelled by gains elsewhere
+_PROFILE_NOISE_RATIO = 1.15  # one profile's times vary by about this much
 
 
 def explain(
@@ -46,7 +47,12 @@ def explain(
     line: int | None = None,
     exit_line: int | None = None,
 ) -> Explanation:
-    """`line` narrows a script to the statement that starts there; `timing` is then that one's."""
+    """Returns the likely causes of a measured change, from a profile of each side.
+
+    The profiles are scaled to the times in `timing`, and causes are ranked only if its verdict is a
+    change. `line` narrows a script to the statement that starts there, and `timing` must then be
+    that statement's. `exit_line` is the line number that stands for the script's exit.
+    """
     if line is not None and line not in _lines_kept_apart(baseline, env):
         return Explanation(line=line, exit_line=exit_line, doubts=["not_apart"])
     old, new = (build_graph(profile, line, exit_line) for profile in (baseline, env))
@@ -78,7 +84,7 @@ def explain(
     slower = timing.verdict == "slower"
     if timing.changed and change * (1 if slower else -1) > 0:
         found.change = "slower" if slower else "faster"
-        found.mostly_native = native / change >= _MOSTLY
+        found.mostly_native = native / change >= _MAJORITY_SHARE
         _add_causes(found, graph, assign_blame(graph, ENV if slower else BASELINE, abs(change)))
     # Counts are exact, however unsure the times are.
     side = BASELINE if found.change == "faster" else ENV
@@ -93,6 +99,7 @@ def _positive(value: float | None) -> float | None:
 
 
 def _lines_kept_apart(baseline: Profile, env: Profile) -> set[int | None]:
+    """Returns the lines of the statements that have a section of their own in both profiles."""
     return {section.line for section in baseline.sections} & {s.line for s in env.sections}
 
 
@@ -101,7 +108,7 @@ def _add_causes(found: Explanation, graph: PairedGraph, ledger: Ledger) -> None:
     found.causes = causes = _causes(suspects, graph, ledger, found.script)
     explained = sum(cause.share or 0.0 for cause in causes if cause.within is None)
     found.unexplained = max(0.0, round(1 - explained, 6))
-    found.mostly_drift = ledger.background / ledger.change >= _MOSTLY
+    found.mostly_drift = ledger.background / ledger.change >= _MAJORITY_SHARE
     found.doubts = list(_doubts(found, ledger, suspects))
     if (not causes or (causes[0].share or 0) < 0.5) and (node := enclosing(graph.root, ledger)):
         found.enclosing = _evidence("enclosing", node)
@@ -109,11 +116,11 @@ def _add_causes(found: Explanation, graph: PairedGraph, ledger: Ledger) -> None:
 
 
 def _hidden_cause(graph: PairedGraph, script: bool) -> Cause | None:
-    """A regression that gains elsewhere hide is still worth a report, if counts prove it."""
+    """Returns a slowdown that gains elsewhere hide, if changed call counts prove one, else None."""
     seconds = graph.root.costs[ENV].total
-    ledger = assign_blame(graph, ENV, seconds * _WORTH_A_MENTION * 5)
+    ledger = assign_blame(graph, ENV, seconds * _LEAST_HIDDEN_SHARE * 5)
     suspect = next((s for s in rank_suspects(ledger) if s.main.link), None)
-    if suspect is None or suspect.seconds < _WORTH_A_MENTION * seconds:
+    if suspect is None or suspect.seconds < _LEAST_HIDDEN_SHARE * seconds:
         return None
     (cause,) = _causes([suspect], graph, ledger, script)
     cause.share = min(suspect.seconds / seconds, 1.0)
@@ -154,7 +161,10 @@ def _causes(
 
 
 def _classify(node: Node, clue: Clue, caller: Node | None) -> Evidence:
-    """`caller` is the nearest function above it that is worth naming."""
+    """Returns the kind of evidence that a clue gives against a function, with its figures.
+
+    `caller` is the nearest function above it that is worth naming.
+    """
     if node.function.name == COLLECTOR:
         return _evidence("collector", node)
     if clue.kind == "part":
@@ -170,7 +180,7 @@ def _classify(node: Node, clue: Clue, caller: Node | None) -> Evidence:
     if clue.kind == "native":
         return _evidence("native", node, caller)
     growth = node.costs[ENV].own - node.costs[BASELINE].own
-    if growth and node.native_growth / growth > _MOSTLY:
+    if growth and node.native_growth / growth > _MAJORITY_SHARE:
         return _evidence("operators", node)
     if node.edited is False or node.function.name == STATEMENT:
         return _evidence("input", node)
@@ -186,7 +196,7 @@ def _changed_calls(node: Node, clue: Clue, caller: Node | None) -> Evidence:
     if clue.displaced and clue.displaced.function.title != node.function.title:
         evidence.displaced = _mention(clue.displaced.function)
     if direct and not direct.costs[BASELINE].calls and caller.old:
-        # Only of a plain function: a method of that name may be another class's.
+        # Only a plain call counts, since a method of that name may be another class's.
         call = rf"(?<![\w.])(?<!def ){re.escape(node.function.name)}\("
         evidence.unreached = re.search(call, caller.old.source) is not None
     return evidence
@@ -195,7 +205,7 @@ def _changed_calls(node: Node, clue: Clue, caller: Node | None) -> Evidence:
 def _evidence(
     kind: EvidenceKind, node: Node, other: Node | None = None, link: Link | None = None
 ) -> Evidence:
-    """With the calls along `link`, if it is about those."""
+    """Builds the evidence against a function. Calls are counted along `link`, if one is given."""
     own = kind in ("operators", "input", "recursion", "own_code")
     old, new = (
         (cost.own if own else cost.total) / (1 if kind == "collector" else cost.calls or 1)
@@ -225,13 +235,17 @@ def _mention(function: Function) -> Mention:
 def _moved_counters(
     baseline: Profile, env: Profile, graph: PairedGraph, side: int
 ) -> tuple[list[Counter], int | None]:
-    """For a script, of the statements that changed most: its set-up would hide a loop's traces."""
+    """Returns the counters that are clearly higher on `side`, and the statement's line, if any.
+
+    In a script, the statements that slowed most are tried first, because the counts of its set-up
+    would hide those of a loop.
+    """
 
     def moved(line: int | None) -> list[Counter]:
         counters = details.compare_counters(baseline, env, line)
         if side == ENV:
-            return [c for c in counters if c.count > _COUNTER_CHANGE * c.baseline]
-        return [c for c in counters if c.baseline > _COUNTER_CHANGE * c.count]
+            return [c for c in counters if c.count > _LEAST_COUNTER_RATIO * c.baseline]
+        return [c for c in counters if c.baseline > _LEAST_COUNTER_RATIO * c.count]
 
     growth = {
         node.function.line: node.costs[side].total - node.costs[1 - side].total
@@ -246,17 +260,21 @@ def _moved_counters(
 
 
 def _doubts(found: Explanation, ledger: Ledger, suspects: list[Suspect]) -> Iterator[Doubt]:
-    if math.log(found.profiled_ratio) / math.log(found.measured_ratio) < _REPRODUCED:
+    """Yields each reason for which the ranked causes should be shown as weak evidence."""
+    if math.log(found.profiled_ratio) / math.log(found.measured_ratio) < _LEAST_REPRODUCED_SHARE:
         yield "not_reproduced"
     if not suspects:
         yield "no_suspect"
         return
     first = suspects[0]
-    if first.seconds < _LEADING_SHARE * ledger.change:
+    if first.seconds < _LEAST_FIRST_CAUSE_SHARE * ledger.change:
         yield "scattered"
-    if sum(s.seconds for s in suspects if s.within is None) > _OFFSET * ledger.change:
+    if (
+        sum(s.seconds for s in suspects if s.within is None)
+        > _MOST_CAUSES_OVER_CHANGE * ledger.change
+    ):
         yield "cancelling"
     faster_total = first.node.costs[1 - ledger.side].total
     times_alone = first.main.link is None and not first.node.edited
-    if times_alone and first.seconds < (_CLEAR_RATIO - 1) * faster_total:
+    if times_alone and first.seconds < (_PROFILE_NOISE_RATIO - 1) * faster_total:
         yield "times_alone"

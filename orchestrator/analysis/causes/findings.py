@@ -1,4 +1,7 @@
-"""Why a time changed. Times are estimated seconds per call of the case, without overhead."""
+"""The findings about why a time changed.
+
+Times are estimated seconds per call of the case, without the profiler's overhead.
+"""
 
 from typing import Literal
 
@@ -34,7 +37,7 @@ Doubt = Literal[
 
 
 class Mention(Record):
-    """A function that the evidence involves."""
+    """The name and place of a function that a piece of evidence refers to."""
 
     title: str  # "Tensor.__hash__"
     path: str = ""  # empty if it has no file to open
@@ -44,12 +47,12 @@ class Mention(Record):
 
 
 class Evidence(Record):
-    """What the profiles show of one function. Pairs are (baseline, environment)."""
+    """What the profiles show of one suspected function. Pairs are (baseline, environment)."""
 
     kind: EvidenceKind
     function: Mention
     other: Mention | None = None
-    # Of the function; or between the two, where the kind is that one calls the other.
+    # The calls of the function or, where the kind is that one calls the other, between the two.
     calls: tuple[float, float] = (0.0, 0.0)
     # For each call of the function: its own time where the kind is about that, else its total.
     # For the collector, all of its pauses together.
@@ -62,7 +65,7 @@ class Evidence(Record):
 
 
 class FunctionChange(Record):
-    """One function, matched across the two versions."""
+    """The calls and times of one function, matched across the two versions."""
 
     function: str  # "tensorflow/python/framework/ops.py:get_controller"
     qualified_name: str = ""  # "_DefaultGraphStack.get_controller"
@@ -77,6 +80,8 @@ class FunctionChange(Record):
 
 
 class Cause(FunctionChange):
+    """A function that is held responsible for a share of the change, with the evidence."""
+
     share: float | None = None  # of the measured change, 0 to 1; an estimate
     evidence: Evidence
     path: list[str] = []  # from the user's line down to the function
@@ -87,6 +92,8 @@ class Cause(FunctionChange):
 
 
 class FlameNode(Record):
+    """A frame of a flame graph, with its seconds in the baseline and in the environment."""
+
     name: str
     baseline: float
     seconds: float
@@ -95,12 +102,16 @@ class FlameNode(Record):
 
 
 class Counter(Record):
+    """How often an event, such as a `tf.function` trace, happened on each side."""
+
     name: str  # "tf.function traces"
     baseline: float  # per call of the case
     count: float
 
 
 class Explanation(Record):
+    """Everything that two profiles say about a change in time: causes, doubts and detail."""
+
     change: Literal["slower", "faster"] | None = None  # None if none was established
     script: bool = False
     line: int | None = None  # the statement that it is narrowed to

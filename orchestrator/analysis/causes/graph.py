@@ -1,4 +1,4 @@
-"""One profile as a call graph: seconds per call of the case, with cProfile's overhead taken out."""
+"""Turns one profile into a call graph, in seconds per call and without cProfile's overhead."""
 
 import re
 from collections import defaultdict
@@ -19,9 +19,9 @@ from orchestrator.model.profile import (
 )
 
 _FORWARDING = re.compile(r"(?<!def )\b\w+\((?:[\w.]+,\s*)*\*\w+,\s*\*\*\w+\)(?!\s*(?::|->))")
-_LONGEST_FORWARDER = 45  # lines
+_MOST_FORWARDER_LINES = 45  # a longer `__call__` does work of its own
 _LOOP = re.compile(r"\b(?:for|while)\b[^\n]*(?::\s*$|\bin\b)|\bwhile\b", re.MULTILINE)
-_SLOWEST_LINE = 2e-6  # seconds; bytecode alone takes less on any machine
+_MOST_SECONDS_PER_LINE = 2e-6  # a line's bytecode alone takes less on any machine
 # C functions of these modules are the interpreter at work, not a library's native code.
 _INTERPRETER = frozenset(
     {
@@ -38,12 +38,14 @@ _WAITING_MODULES = frozenset(
     {"_thread", "_queue", "_multiprocessing", "select", "_socket", "posix", "time"}
 )
 _PIPE_WAITS = ("Connection._recv", "Connection._send")  # a pool's worker that has no task
-_LONG_CALL = 10_000  # nanoseconds; a shorter C call cannot be waiting for another thread
-_SWEEPS = 4  # over cycles; a graph without any needs one
+_SHORTEST_WAIT_NANOSECONDS = 10_000  # a shorter C call cannot be waiting for another thread
+_SWEEPS_OVER_CYCLES = 4  # a graph without any cycle needs only one
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
+    """A profiled function on one side, with its source if that was stored."""
+
     path: str
     origin: FileOrigin
     line: int
@@ -64,11 +66,12 @@ class Function:
 
     @property
     def identifier(self) -> str:
+        """Returns the `path:name` by which `summary.json` and known fixes refer to the function."""
         return f"{self.path}:{'<module>' if self.name == STATEMENT else self.plain_name}"
 
     @property
     def title(self) -> str:
-        """What a sentence calls it."""
+        """Returns the name by which a sentence of the report refers to the function."""
         if self.is_exit:
             return f"{self.path} at exit"
         if self.name == STATEMENT:
@@ -84,18 +87,21 @@ class Function:
 
     @property
     def place(self) -> str:
-        """Where to look, if it has a file."""
+        """Returns the function's `path:line`, or "" if it has no file to open."""
         has_file = self.origin in ("user", "library", "stdlib") and self.name != STATEMENT
         return f"{self.path}:{self.line}" if has_file else ""
 
     @property
     def label(self) -> str:
-        """Its title and a short place, for paths and flame graphs."""
+        """Returns the function's title with its file name and line, for paths and flame graphs."""
         return f"{self.title} ({self.place.rpartition('/')[2]})" if self.place else self.title
 
     @cached_property
     def is_generic(self) -> bool:
-        """It works on its caller's behalf, so naming it would not say which file to open."""
+        """Returns whether the function only works for its caller, as a builtin or lambda does.
+
+        Naming such a function as a cause would not say which file to open.
+        """
         if self.name in (STATEMENT, COLLECTOR):
             return False
         if self.origin == "generated":
@@ -104,41 +110,52 @@ class Function:
 
     @cached_property
     def is_forwarder(self) -> bool:
-        """A decorator's wrapper or a dispatcher, which merges the calls to many functions."""
+        """Returns whether the function only passes calls on, as a decorator's wrapper does.
+
+        A profile merges the calls to many different functions in such a one.
+        """
         nested = "<locals>" in self.name
         if not self.source:
             return nested and bool(re.search("wrap|decorat|handler|inner", self.plain_name))
-        short = self.source.count("\n") <= _LONGEST_FORWARDER
+        short = self.source.count("\n") <= _MOST_FORWARDER_LINES
         return (nested or (short and self.plain_name == "__call__")) and bool(
             _FORWARDING.search(self.source)
         )
 
     @property
     def is_native(self) -> bool:
+        """Returns whether this is a C function of a library, rather than of the interpreter."""
         return self.origin == "native" and self.path not in _INTERPRETER
 
     def beyond_bytecode(self, calls: float, own: float) -> float:
-        """cProfile books operators, ufuncs and Cython to their Python caller.
+        """Returns the seconds of `own` time that are too long for the function's bytecode.
 
-        A function without a loop cannot spend long in bytecode, so the rest of its time is theirs.
+        cProfile books operators, ufuncs and Cython to their Python caller. A function without a
+        loop cannot spend long in bytecode, so the rest of its time is theirs. Returns 0 if the
+        function has a loop, or no stored source.
         """
-        seconds = own - calls * self.source.count("\n") * _SLOWEST_LINE
+        seconds = own - calls * self.source.count("\n") * _MOST_SECONDS_PER_LINE
         return seconds if seconds > 0 and self.source and not _LOOP.search(self.source) else 0.0
 
     def mentions(self, other: "Function") -> bool:
-        """Whether its source names the other function, or the class of a special method."""
+        """Returns whether this function's source names `other`, or a special method's class."""
         words = other.name.split(".")
         word = words[-2] if other.plain_name.startswith("__") and words[:-1] else words[-1]
         return word in self._words
 
     @cached_property
     def _words(self) -> frozenset[str]:
-        """For generated code, which has no source, the name of what it stands in for."""
+        """Returns the words of the function's source, or of its name if it has no source.
+
+        Generated code has no source, but is named after what it stands in for.
+        """
         return frozenset(re.findall(r"\w+", self.source or self.plain_name))
 
 
 @dataclass(slots=True)
 class Cost:
+    """A number of calls, their self time (`own`), and their time with callees (`total`)."""
+
     calls: float = 0.0
     own: float = 0.0
     total: float = 0.0
@@ -146,6 +163,8 @@ class Cost:
 
 @dataclass
 class CallGraph:
+    """The cost of each function on one side, and of the calls from each function to another."""
+
     root: Function
     costs: dict[Function, Cost] = field(default_factory=lambda: defaultdict(Cost))
     callees: dict[Function, dict[Function, Cost]] = field(
@@ -165,7 +184,7 @@ class CallGraph:
 
 
 def postorder(root: T, children: Callable[[T], Iterable[T]]) -> list[T]:
-    """Callees before their callers, cycles apart."""
+    """Returns all that `root` reaches, with children before their parents except in cycles."""
     order, seen, stack = [], {root}, [(root, iter(children(root)))]
     while stack:
         for child in stack[-1][1]:
@@ -181,7 +200,11 @@ def postorder(root: T, children: Callable[[T], Iterable[T]]) -> list[T]:
 def build_graph(
     profile: Profile, line: int | None = None, exit_line: int | None = None
 ) -> CallGraph:
-    """`line` keeps one statement of a script."""
+    """Builds the call graph of a profile, in seconds per call of the case.
+
+    If `line` is given, only the script's statement that starts there is kept. `exit_line` is the
+    line number that stands for the script's exit.
+    """
     functions = _list_functions(profile, exit_line)
     root = next((f for f in functions if f.name == CASE), Function("", "generated", 0, CASE))
     graph = CallGraph(root)
@@ -214,6 +237,7 @@ def _list_functions(profile: Profile, exit_line: int | None) -> list[Function]:
 
 
 def _own_times(section: Section, functions: list[Function], profile: Profile) -> dict[int, float]:
+    """Returns each function's own nanoseconds, less the profiler's overhead and threads' waits."""
     overhead = profile.overhead
     own = {tally.function: float(tally.own) for tally in section.tallies}
     waited: dict[int, int] = defaultdict(int)
@@ -251,11 +275,15 @@ def _replace_waiting(
     thread_own: dict[int, float],
     functions: list[Function],
 ) -> None:
-    """Other threads' time stands in for the main thread's waiting, or it would count twice."""
+    """Takes the time that other threads worked off the main thread's blocking calls, in place.
+
+    Otherwise that time would count twice, once as work and once as waiting.
+    """
     blocking = [
         tally.function
         for tally in main.tallies
-        if functions[tally.function].is_native and tally.own > tally.calls * _LONG_CALL
+        if functions[tally.function].is_native
+        and tally.own > tally.calls * _SHORTEST_WAIT_NANOSECONDS
     ]
     blocked = sum(main_own[index] for index in blocking)
     spent = {t.function: float(t.own) for t in threads.tallies if thread_own[t.function]}
@@ -282,7 +310,7 @@ def _replace_waiting(
 
 
 def _total_factors(section: Section, own: dict[int, float], roots: list[int]) -> dict[int, float]:
-    """For each function, its corrected total time over the recorded one."""
+    """Returns, for each function, its corrected total time over the one that cProfile recorded."""
     callees: dict[int, dict[int, int]] = defaultdict(dict)
     for edge in section.edges:
         callees[edge.caller][edge.callee] = edge.total
@@ -290,7 +318,7 @@ def _total_factors(section: Section, own: dict[int, float], roots: list[int]) ->
     overall = sum(own.values()) / max(sum(tally.own for tally in section.tallies), 1)
     factors: dict[int, float] = defaultdict(lambda: overall)
     order = postorder(-1, lambda index: roots if index < 0 else callees[index])
-    for index in [index for index in order if index in tallies] * _SWEEPS:
+    for index in [index for index in order if index in tallies] * _SWEEPS_OVER_CYCLES:
         tally, below = tallies[index], callees[index]
         corrected = own[index] + sum(total * factors[callee] for callee, total in below.items())
         # Under recursion, the parts add up to more than the whole.
@@ -299,7 +327,10 @@ def _total_factors(section: Section, own: dict[int, float], roots: list[int]) ->
 
 
 def _hosts(section: Section, functions: list[Function]) -> dict[int, int]:
-    """The function that each comprehension is written in. Python 3.12 inlines most of them."""
+    """Maps the index of each comprehension to that of the function in which it is written.
+
+    Python 3.12 inlines most comprehensions, so they are merged into their hosts on every version.
+    """
     by_name = defaultdict(list)
     for tally in section.tallies:
         function = functions[tally.function]
@@ -355,7 +386,10 @@ def _add_section(
 def _parent(
     graph: CallGraph, root: Function, section: Section, functions: list[Function]
 ) -> Function:
-    """Other threads hang under the statement during which they ran."""
+    """Returns the function under which a section's root belongs in the graph.
+
+    A statement belongs under the case, and other threads under the statement during which they ran.
+    """
     if root.name == STATEMENT:
         return graph.root
     return next((f for f in functions if (f.name, f.line) == (STATEMENT, section.line)), graph.root)

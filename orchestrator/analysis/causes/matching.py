@@ -18,7 +18,7 @@ BASELINE, ENV = 0, 1
 
 Costs = tuple[Cost, Cost]  # in the baseline, and in the environment
 
-_MOST_CANDIDATES = 2500  # pairs under one key; beyond that, the key says nothing
+_MOST_CANDIDATE_PAIRS = 2500  # under one key; beyond that, the key says nothing
 
 # What a pair must score under each looser rule. A sign of likeness, such as having the same
 # callers, is worth up to 1. All five are judgements, not fits, and lean to leaving a pair apart:
@@ -27,24 +27,26 @@ _MOST_CANDIDATES = 2500  # pairs under one key; beyond that, the key says nothin
 #
 # One whole sign is enough beside the qualified name; being a method is not. Every candidate
 # scored 1.8 or more, so those profiles do not test it.
-_MOVED = 0.9
+_LEAST_MOVED_SCORE = 0.9
 # A plain name is weaker: it takes a sign and a half. Unrelated `__init__`s scored up to 0.5 and
 # matches from 1.5. It misses DeviceSpec's methods becoming DeviceSpecV2's, at 0.8 to 1.2.
-_REGROUPED = 1.4
+_LEAST_REGROUPED_SCORE = 1.4
 # In one file, it takes three quarters of the text, or the same callees and half of the name.
 # Unrelated siblings scored 0 and matches from 1.8. It misses five likely renames, at 0.6 to 1.3.
-_RENAMED = 1.45
+_LEAST_RENAMED_SCORE = 1.45
 # With name and file both changed only the text is left, so nearly all of it must agree.
 # Candidates scored up to 0.2, and none matched.
-_RENAMED_AND_MOVED = 0.8
+_LEAST_RENAMED_AND_MOVED_SCORE = 0.8
 # Over half of the words, since one library's C functions share a prefix. No candidate arose.
-_NATIVE_RENAMED = 0.55
+_LEAST_NATIVE_RENAMED_SCORE = 0.55
 
 _Score = Callable[[Function, Function], float]
 
 
 @dataclass(eq=False)
 class Node:
+    """One function in both versions, with its cost in each. `old` or `new` may be missing."""
+
     old: Function | None
     new: Function | None
     function: Function  # the newer of the two
@@ -58,7 +60,7 @@ class Node:
 
     @property
     def is_passage(self) -> bool:
-        """Calls to it are meant for something behind it."""
+        """Returns whether the function is generic or a wrapper, so that blame passes through it."""
         return self.function.is_generic or self.function.is_forwarder
 
     def mentions(self, other: "Node") -> bool:
@@ -66,7 +68,7 @@ class Node:
 
     @cached_property
     def edited(self) -> bool | None:
-        """Whether its code differs, if that can be told."""
+        """Returns whether the function's code differs between the sides, or None if unknown."""
         old, new = self.old, self.new
         if old is None or new is None:
             return None
@@ -78,14 +80,17 @@ class Node:
 
     @property
     def native_growth(self) -> float:
-        """Seconds in native code, environment less baseline."""
+        """Returns how many more own seconds the function spends in native code than it did."""
         old, new = self.costs
         if self._runs_the_same_bytecode():
             return new.own - old.own
         return _native_seconds(self.new, new) - _native_seconds(self.old, old)
 
     def _runs_the_same_bytecode(self) -> bool:
-        """The user's code, on one Python, making the same calls: only its operators can differ."""
+        """Returns whether this is unedited user code that makes the same calls on the same Python.
+
+        A change in its own time can then come only from its operators.
+        """
         if not (self.old and self.new and self.new.origin == "user") or self.edited:
             return False
         counts = [self.costs, *(link.costs for link in self.callees)]
@@ -94,6 +99,8 @@ class Node:
 
 @dataclass(eq=False)
 class Link:
+    """The calls from one function to another, with their cost on each side."""
+
     caller: Node
     callee: Node
     costs: Costs
@@ -101,11 +108,14 @@ class Link:
 
 @dataclass
 class PairedGraph:
+    """The call graphs of two sides, merged into one by matching their functions."""
+
     root: Node
     nodes: list[Node]  # callers before callees, cycles apart
 
 
 def pair_graphs(baseline: CallGraph, env: CallGraph) -> PairedGraph:
+    """Matches the functions of two call graphs, and returns one graph with both sides' costs."""
     matches = _match_functions(baseline, env)
     olds = {new: old for old, new in matches.items()}
     nodes: dict[Function, Node] = {}
@@ -137,6 +147,7 @@ _DOCSTRING = re.compile(r"""(:[ \t]*(?:#[^\n]*)?\n)\s*[rRuU]?("{3}|'{3})(?:(?!\2
 
 
 def _code(source: str) -> str:
+    """Returns source without docstrings, comment lines and white space, for comparison."""
     bare = _DOCSTRING.sub(r"\1", source)
     lines = (line for line in bare.splitlines() if not line.lstrip().startswith("#"))
     return "".join("".join(lines).split())
@@ -149,7 +160,7 @@ def _native_seconds(function: Function | None, cost: Cost) -> float:
 
 
 def _match_functions(baseline: CallGraph, env: CallGraph) -> dict[Function, Function]:
-    """From the baseline's functions to the environment's."""
+    """Maps each of the baseline's functions to the same function in the environment, if found."""
     matcher = _Matcher(baseline, env)
     matcher.apply(_identity, matcher.namesakes)
     matcher.apply(lambda f: (_kind(f), f.name) if f.origin != "native" else f, matcher.moved)
@@ -186,15 +197,15 @@ class _Matcher:
         self.matches: dict[Function, Function] = {}
 
     def apply(self, key: Callable[[Function], Hashable], score: _Score) -> None:
-        """Within each key, pairs the functions that score above zero, best first."""
+        """Matches functions that have the same `key` and a `score` above zero, best pair first."""
         new_groups = self.new.grouped(key)
         for value, olds in self.old.grouped(key).items():
             news = new_groups.get(value, [])
-            if len(olds) * len(news) <= _MOST_CANDIDATES:
+            if len(olds) * len(news) <= _MOST_CANDIDATE_PAIRS:
                 self._pair_best([(old, new) for old in olds for new in news], score)
 
     def apply_renames(self) -> None:
-        """Under a matched caller, a callee that went and one that came may be the same."""
+        """Finds renames, by matching the callees that a caller lost with those that it gained."""
         waiting = list(self.matches)
         while waiting:
             known = len(self.matches)
@@ -221,22 +232,29 @@ class _Matcher:
         return _overlap(self.old.callee_names(old), self.new.callee_names(new))
 
     def _likeness(self, old: Function, new: Function) -> float:
-        """0 to 3: the same callers, the same callees, the same text."""
+        """Scores two functions from 0 to 3, by the overlap of their callers, callees and text."""
         return self._callers(old, new) + self._callees(old, new) + _text_likeness(old, new)
 
     def namesakes(self, old: Function, new: Function) -> float:
-        """Always above zero. A file may have several: lambdas, or a getter and its setter."""
+        """Scores two functions with the same file and name.
+
+        The score is always above zero. It chooses among several in one file, such as lambdas, or a
+        getter and its setter.
+        """
         return self._likeness(old, new) + 1 / (2 + abs(old.line - new.line))
 
     def moved(self, old: Function, new: Function) -> float:
-        """The same qualified name in another file."""
+        """Scores two functions with one qualified name in different files; above 0 is a match."""
         likeness = self._likeness(old, new) + _overlap(_words(old.path), _words(new.path))
         same_file_name = _file_name(old.path) == _file_name(new.path)
         has_class = "." in old.name and "<locals>" not in old.name
-        return likeness + same_file_name + has_class / 2 - _MOVED
+        return likeness + same_file_name + has_class / 2 - _LEAST_MOVED_SCORE
 
     def regrouped(self, old: Function, new: Function) -> float:
-        """The same plain name in another class, or in another extension module."""
+        """Scores two functions with one plain name in different classes or extension modules.
+
+        A score above 0 is a match.
+        """
         if old.origin == "native":
             generic_owner = "builtins" in (old.path, new.path) and old.name != new.name
             if generic_owner and "." in old.name and "." in new.name:
@@ -246,18 +264,25 @@ class _Matcher:
         same_file_name = _file_name(old.path) == _file_name(new.path)
         # Two functions seldom share a name of several words by chance.
         extra_words = min(len(_words(old.plain_name)) - 1, 2)
-        return self._likeness(old, new) + (same_file_name + extra_words) / 2 - _REGROUPED
+        return (
+            self._likeness(old, new) + (same_file_name + extra_words) / 2 - _LEAST_REGROUPED_SCORE
+        )
 
     def renamed(self, old: Function, new: Function) -> float:
+        """Scores two functions with different names under one caller; above 0 is a match."""
         if _kind(old) != _kind(new) or "<" in old.plain_name + new.plain_name:
             return 0
         names = _overlap(_words(old.plain_name), _words(new.plain_name))
         if old.origin == "native":
             same_calls = self.old.graph.costs[old].calls == self.new.graph.costs[new].calls
-            return names - _NATIVE_RENAMED if same_calls and old.is_native and new.is_native else 0
+            return (
+                names - _LEAST_NATIVE_RENAMED_SCORE
+                if same_calls and old.is_native and new.is_native
+                else 0
+            )
         if _file_name(old.path) != _file_name(new.path):
-            return _text_likeness(old, new) - _RENAMED_AND_MOVED
-        return 2 * _text_likeness(old, new) + self._callees(old, new) + names - _RENAMED
+            return _text_likeness(old, new) - _LEAST_RENAMED_AND_MOVED_SCORE
+        return 2 * _text_likeness(old, new) + self._callees(old, new) + names - _LEAST_RENAMED_SCORE
 
 
 def _identity(function: Function) -> Hashable:
@@ -271,7 +296,7 @@ def _kind(function: Function) -> str:
 
 
 def _file_name(path: str) -> str:
-    """The same for `re.py` and `re/__init__.py`, and for a module that was made private."""
+    """Returns a path's module name: the same for `re.py`, `_re.py` and `re/__init__.py`."""
     return path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2].lstrip("_")
 
 
@@ -292,4 +317,5 @@ def _text_likeness(old: Function, new: Function) -> float:
 
 
 def _overlap(first: set[str] | frozenset[str], second: set[str] | frozenset[str]) -> float:
+    """Returns the Jaccard index of two sets, or 0 if either is empty."""
     return len(first & second) / len(first | second) if first and second else 0.0

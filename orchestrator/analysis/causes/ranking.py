@@ -13,29 +13,33 @@ from orchestrator.analysis.causes.matching import Link, Node
 from orchestrator.model.profile import BRANCHES, STATEMENT
 
 _MOST_SUSPECTS = 8
-_SMALLEST_SHARE = 0.03  # of the change
-_MAJOR_SHARE = 0.2
-_TRACE_SHARE = 0.002  # below this, blame is not worth following
-_STANDS_OUT = 0.2  # of what the caller answers for
-_DOMINATES = 0.4  # of a suspect's time, for one callee to be named as its part
-_CALL_SECONDS = 3e-7  # what one more call may add to its caller's own time
-_DEEPEST = 12  # generic functions and wrappers to look through
+_LEAST_SUSPECT_SHARE = 0.03  # of the change; a smaller suspect is not listed
+_MAJOR_SUSPECT_SHARE = 0.2  # of the change; a major suspect also has its largest part named
+_LEAST_FOLLOWED_SHARE = 0.002  # of the change; less blame is not worth following
+_LEAST_CALLEE_SHARE = 0.2  # of a caller's blame, for the calls to one callee to be named
+_LEAST_PART_SHARE = 0.4  # of a suspect's time, for one callee to be named as its part
+_MOST_SECONDS_TO_CALL = 3e-7  # what one more call may add to its caller's own time
+_MOST_PASSAGE_DEPTH = 12  # generic functions and wrappers to look through
 
 # calls: `other` calls it more. work: its own code takes longer, or it calls `other` more.
 # helper: the unchanged `other` takes longer for it. native: it takes longer when `other` calls it.
 # part: it is where much of the time of `other`, an earlier suspect, goes.
 _ClueKind = Literal["calls", "work", "helper", "native", "part"]
 
-_LEVELS = 2  # of unchanged callers to look past; further up, an edit is likely a coincidence
-_ENOUGH = 0.7  # of the extra time
-_ALONE = 0.85  # of the extra time, for one caller to answer for it without an edit
-_NEGLIGIBLE = 0.05  # of the extra time
+# A provider is a caller that gives an unchanged function more to do. This many levels of callers
+# are searched; further up, an edit is likely a coincidence.
+_MOST_PROVIDER_LEVELS = 2
+_LEAST_PROVIDED_SHARE = 0.7  # of the extra time, for providers to be blamed in the function's place
+_LEAST_SOLE_PROVIDER_SHARE = 0.85  # of the extra time, for a caller to be blamed without an edit
+_LEAST_PROVIDER_SHARE = 0.05  # of the extra time; a caller with less is not looked at
 
-_ENCLOSED = 0.6  # of the change
+_LEAST_ENCLOSED_SHARE = 0.6  # of the change; more than half, so that only one branch has it
 
 
 @dataclass
 class Clue:
+    """One reason to suspect a function, with the seconds of the change that it accounts for."""
+
     kind: _ClueKind
     seconds: float
     other: Node | None = None
@@ -45,6 +49,8 @@ class Clue:
 
 @dataclass
 class Suspect:
+    """A function that may be a cause. `within` is the suspect whose time includes this one's."""
+
     node: Node
     clues: list[Clue] = field(default_factory=list)
     within: "Suspect | None" = None
@@ -59,6 +65,11 @@ class Suspect:
 
 
 def rank_suspects(ledger: Ledger) -> list[Suspect]:
+    """Returns the functions to name as causes, from the blame in a ledger.
+
+    The major suspects come first, then the callees that hold most of their time, then the minor
+    ones. Each group is ordered by seconds.
+    """
     ranker = _Ranker(ledger)
     for node, blame in list(ledger.blames.items()):
         if node.function.is_generic:
@@ -68,8 +79,8 @@ def rank_suspects(ledger: Ledger) -> list[Suspect]:
             ranker.settle(node, blame)
     ranked = sorted(ranker.suspects.values(), key=lambda suspect: -suspect.seconds)
     whole = max(ledger.change, sum(suspect.seconds for suspect in ranked[:_MOST_SUSPECTS]))
-    kept = [s for s in ranked if s.seconds >= _SMALLEST_SHARE * whole][:_MOST_SUSPECTS]
-    major = [s for s in kept if s is kept[0] or s.seconds >= _MAJOR_SHARE * whole]
+    kept = [s for s in ranked if s.seconds >= _LEAST_SUSPECT_SHARE * whole][:_MOST_SUSPECTS]
+    major = [s for s in kept if s is kept[0] or s.seconds >= _MAJOR_SUSPECT_SHARE * whole]
     named = {suspect.node for suspect in kept}
     parts = {
         part.node: part
@@ -82,14 +93,14 @@ def rank_suspects(ledger: Ledger) -> list[Suspect]:
 class _Ranker:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.trace = _TRACE_SHARE * ledger.change
+        self.trace = _LEAST_FOLLOWED_SHARE * ledger.change
         self.suspects: dict[Node, Suspect] = {}
 
     def accuse(self, node: Node, clue: Clue) -> None:
         self.suspects.setdefault(node, Suspect(node)).clues.append(clue)
 
     def settle_generic(self, node: Node, blame: Blame) -> None:
-        """Its blame goes to the function that it now calls, or else to those that it works for."""
+        """Passes a generic function's blame to callees that it calls more, or to its callers."""
         rest = blame.seconds
         if rest > self.trace:
             rest -= self._accuse_callees(node, blame)
@@ -98,6 +109,7 @@ class _Ranker:
                 self.ledger.blames[host].helpers[node] += rest * share
 
     def settle(self, node: Node, blame: Blame) -> None:
+        """Turns a function's blame into clues against its callees, its callers or itself."""
         rest = blame.seconds
         if rest <= self.trace:
             return
@@ -114,7 +126,7 @@ class _Ranker:
             items += [Clue("helper", s, helper) for helper, s in blame.helpers.items()]
             main = max(items, key=lambda item: item.seconds)
             busiest = max(items, key=lambda item: item.seconds if item.link else 0.0)
-            if busiest.link and busiest.seconds > _STANDS_OUT * rest:
+            if busiest.link and busiest.seconds > _LEAST_CALLEE_SHARE * rest:
                 main = busiest  # a count is better evidence than a time
             providers = _find_providers(node, self.ledger)
             for provider, part in providers.items():
@@ -123,10 +135,10 @@ class _Ranker:
                 self.accuse(node, Clue(main.kind, rest, main.other, main.link))
 
     def _accuse_callees(self, node: Node, blame: Blame) -> float:
-        """Names the callees whose extra calls stand out, and returns the seconds that they take."""
+        """Accuses the callees whose extra calls stand out, and returns those calls' seconds."""
         net = blame.seconds
         gross = max(blame.own, 0) + sum(s for s in blame.calls.values() if s > 0)
-        enough = min(_STANDS_OUT * gross, _MAJOR_SHARE / 2 * self.ledger.change)
+        enough = min(_LEAST_CALLEE_SHARE * gross, _MAJOR_SUSPECT_SHARE / 2 * self.ledger.change)
         named: list[tuple[Node, Link, float]] = []
         for link, seconds in blame.calls.items():
             if seconds <= self.trace or seconds < enough:
@@ -141,7 +153,7 @@ class _Ranker:
         taken = min(whole, net)
         dropped = [link for link in blame.calls if not link.costs[self.ledger.side].calls]
         rival = min(dropped, key=lambda link: blame.calls[link], default=None)
-        replaced = rival and len(named) == 1 and -blame.calls[rival] > _STANDS_OUT * whole
+        replaced = rival and len(named) == 1 and -blame.calls[rival] > _LEAST_CALLEE_SHARE * whole
         displaced = rival.callee if rival and replaced and not rival.callee.is_passage else None
         for target, link, seconds in named:
             self.accuse(target, Clue("calls", taken * seconds / whole, node, link, displaced))
@@ -150,14 +162,17 @@ class _Ranker:
         return taken
 
     def _cost_of_calling(self, link: Link, blame: Blame) -> float:
-        """Takes from the caller's own blame what its loop and the calls themselves could cost."""
+        """Removes from a caller's own blame what making a link's extra calls could cost it.
+
+        Returns the seconds that were removed.
+        """
         extra = link.costs[self.ledger.side].calls - link.costs[1 - self.ledger.side].calls
-        seconds = max(0.0, min(blame.own, extra * _CALL_SECONDS))
+        seconds = max(0.0, min(blame.own, extra * _MOST_SECONDS_TO_CALL))
         blame.own -= seconds
         return seconds
 
     def _target(self, link: Link) -> Node | None:
-        """The function that these calls are meant for, behind any wrappers."""
+        """Returns the function that a link's calls are meant for, behind any wrappers, or None."""
         if not link.callee.is_passage:
             return link.callee
         reached = self._beyond(link.callee)
@@ -169,10 +184,13 @@ class _Ranker:
         return None if link.callee.function.is_generic else link.callee
 
     def _beyond(self, start: Node) -> dict[Node, float]:
-        """Follows extra calls down to the first functions that are neither generic nor wrappers."""
+        """Follows extra calls down from `start`, through generic functions and wrappers.
+
+        Returns the first other functions that they reach, each with its share of the time.
+        """
         volumes, front = self.ledger.volumes, {start: 1.0}
         reached: dict[Node, float] = defaultdict(float)
-        for _ in range(_DEEPEST):
+        for _ in range(_MOST_PASSAGE_DEPTH):
             below: dict[Node, float] = defaultdict(float)
             for node, part in front.items():
                 flows = [(link, volumes.inherited.get(link, 0.0)) for link in node.callees]
@@ -185,11 +203,14 @@ class _Ranker:
         return reached
 
     def _hosts(self, node: Node, sign: int) -> dict[Node, float]:
-        """The nearest callers that are not generic, by how much longer their usual calls take."""
+        """Returns the nearest callers of a function that are not generic, each with a share.
+
+        The shares follow how much longer each one's usual calls take, or shorter if `sign` is -1.
+        """
         hosts: dict[Node, float] = defaultdict(float)
         front = {node: 1.0}
         seen: set[Node] = set()
-        for _ in range(_DEEPEST):
+        for _ in range(_MOST_PASSAGE_DEPTH):
             above: dict[Node, float] = defaultdict(float)
             seen.update(front)
             for callee, part in front.items():
@@ -211,7 +232,7 @@ class _Ranker:
         return hosts
 
     def largest_part(self, suspect: Suspect) -> Suspect | None:
-        """The callee in which most of a suspect's extra time is spent, if there is one."""
+        """Returns the callee that holds a large part of a suspect's extra time, or None."""
         main = suspect.main
         if main.kind == "calls":
             parts = self._beyond(suspect.node)
@@ -222,16 +243,20 @@ class _Ranker:
         else:
             return None
         best = max(parts, key=lambda node: parts[node], default=None)
-        if best is None or parts[best] < _DOMINATES:
+        if best is None or parts[best] < _LEAST_PART_SHARE:
             return None
         seconds = min(parts[best], 1.0) * suspect.seconds
-        if seconds < _MAJOR_SHARE * self.ledger.change:
+        if seconds < _MAJOR_SUSPECT_SHARE * self.ledger.change:
             return None
         return Suspect(best, [Clue("part", seconds, suspect.node)], within=suspect)
 
 
 def _answers_for_itself(helper: Node, host: Node) -> bool:
-    """If the caller did not change, the change is in the native library, or in Python itself."""
+    """Returns whether a slower generic function is to be blamed rather than its caller, `host`.
+
+    It is if the caller was not edited, and the function belongs to a native library or is a part of
+    Python that a script's statement uses directly.
+    """
     if host.edited:
         return False
     function = helper.function
@@ -241,16 +266,21 @@ def _answers_for_itself(helper: Node, host: Node) -> bool:
 
 
 def _find_providers(node: Node, ledger: Ledger) -> dict[Node, float]:
-    """Unchanged code that works harder was given more to do.
+    """Returns the callers that gave an unchanged function more to do, each with its share.
 
-    Returns the callers that changed what it is given, with their parts; none if that is not clear.
+    The result is empty unless the function is known to be unchanged and those callers account for
+    most of its extra time.
     """
     if node.edited is not False:
         return {}
-    providers = _providers(node, ledger, _LEVELS)
+    providers = _providers(node, ledger, _MOST_PROVIDER_LEVELS)
     providers.pop(node, None)
     found = sum(providers.values())
-    return {caller: part / found for caller, part in providers.items()} if found > _ENOUGH else {}
+    return (
+        {caller: part / found for caller, part in providers.items()}
+        if found > _LEAST_PROVIDED_SHARE
+        else {}
+    )
 
 
 def _providers(node: Node, ledger: Ledger, levels: int) -> dict[Node, float]:
@@ -263,7 +293,7 @@ def _providers(node: Node, ledger: Ledger, levels: int) -> dict[Node, float]:
     whole = sum(slowing.values())
     providers: dict[Node, float] = defaultdict(float)
     for link, seconds in slowing.items():
-        if seconds <= _NEGLIGIBLE * whole:
+        if seconds <= _LEAST_PROVIDER_SHARE * whole:
             continue
         caller, part = link.caller, seconds / whole
         if _call_was_edited(link):
@@ -271,7 +301,11 @@ def _providers(node: Node, ledger: Ledger, levels: int) -> dict[Node, float]:
             continue
         above = _providers(caller, ledger, levels - 1) if levels > 1 and not caller.edited else {}
         # Slower for one of its callers and not for the others: the difference is that caller's.
-        alone = part > _ALONE and len(usual) > 1 and _spares_others(link, usual, ledger.side)
+        alone = (
+            part > _LEAST_SOLE_PROVIDER_SHARE
+            and len(usual) > 1
+            and _spares_others(link, usual, ledger.side)
+        )
         if not above and alone and not caller.is_passage and caller.function.origin != "user":
             above = {caller: 1.0}
         for provider, inner in above.items():
@@ -280,24 +314,27 @@ def _providers(node: Node, ledger: Ledger, levels: int) -> dict[Node, float]:
 
 
 def _ratio(link: Link, side: int) -> float:
+    """Returns the time of one call along a link on `side`, over that on the other side."""
     here, there = link.costs[side], link.costs[1 - side]
     return here.total / here.calls / max(there.total / there.calls, 1e-12)
 
 
 def _slowing(link: Link, side: int) -> float:
-    """Seconds by which the calls that both sides make take longer."""
+    """Returns the seconds by which the calls that both sides make along a link take longer."""
     there = link.costs[1 - side]
     common = min(link.costs[side].calls, there.calls)
     return max(0.0, _ratio(link, side) - 1) * there.total / there.calls * common
 
 
 def _spares_others(slowed: Link, usual: list[Link], side: int) -> bool:
+    """Returns whether a function's other callers were slowed far less than the link `slowed`."""
     ratio = _ratio(slowed, side)
     limit = max(ratio**0.5, ratio / 3)
     return all(_ratio(link, side) < limit for link in usual if link is not slowed)
 
 
 def _call_was_edited(link: Link) -> bool:
+    """Returns whether the caller's source passes other arguments to the callee than it did."""
     old, new = link.caller.old, link.caller.new
     if not (old and new and link.caller.edited) or link.caller.is_passage:
         return False
@@ -306,13 +343,13 @@ def _call_was_edited(link: Link) -> bool:
 
 
 def _arguments(caller: Function, name: str) -> set[str]:
-    """What follows each call of `name`, up to the end of the line."""
+    """Returns the text that follows each call of `name` in a function, to the end of its line."""
     lines = ("".join(line.partition("#")[0].split()) for line in caller.source.splitlines())
     return {line.partition(f"{name}(")[2] for line in lines if f"{name}(" in line}
 
 
 class Paths:
-    """The likeliest call path to each function. cProfile records pairs of calls, not stacks.
+    """Finds the likeliest call path to each function, since cProfile records no stacks.
 
     Of all the paths to a function, it takes the one whose weakest link grew the most.
     """
@@ -335,7 +372,10 @@ class Paths:
                     heapq.heappush(heap, entry)
 
     def to(self, node: Node, caller: Node | None = None) -> list[Node]:
-        """From the user's code down to the function, without the wrappers between them."""
+        """Returns the path from the user's code down to a function, without wrappers.
+
+        If `caller` is given, the path reaches the function through it.
+        """
         path = [node, caller] if caller else [node]
         while (parent := self._parents.get(path[-1])) is not None:
             path.append(parent)
@@ -350,12 +390,15 @@ class Paths:
 
 
 def enclosing(root: Node, ledger: Ledger) -> Node | None:
-    """The deepest library function under which most of a scattered change lies."""
+    """Returns the deepest library function under which most of a change lies, or None."""
     node, deepest, seen = root, None, {root}
     while links := [link for link in node.callees if link.callee not in seen]:
         link = max(links, key=ledger.growth)
         # A function that was replaced has all its time as growth, but saves its forerunner's.
-        if min(ledger.growth(link), ledger.growth(link.callee)) < _ENCLOSED * ledger.change:
+        if (
+            min(ledger.growth(link), ledger.growth(link.callee))
+            < _LEAST_ENCLOSED_SHARE * ledger.change
+        ):
             break
         node = link.callee
         seen.add(node)

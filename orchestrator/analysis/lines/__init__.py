@@ -1,1 +1,1 @@
-"""The user's own lines, compared by the stacks that were sampled during the timed rounds."""
+"""Compares the user's own lines, by the stacks that were sampled during the timed rounds."""

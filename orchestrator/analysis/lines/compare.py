@@ -1,4 +1,4 @@
-"""From the sampled lines of each round to a verdict on each line.
+"""Gives a verdict on each of the user's lines, from the stack samples of each round.
 
 Samples say how a statement's time divides among lines. How much time there is comes from the
 statement's own timing, so that lines and statements add up to the same whole.
@@ -18,16 +18,18 @@ from orchestrator.analysis.verdicts import MemoryEstimate, Timing, judge, judge_
 from orchestrator.model.lines import LineSample, SourceLine
 from orchestrator.model.sample import Sample
 
-_MOST_LINES = 30
+_MOST_COMPARED_LINES = 30  # each one more makes the test of the others stricter
 _FEWEST_SAMPLES = 2  # in an execution; a line with fewer on both sides gets no ratio
-_FASTEST_GROWTH = 4000.0  # megabytes a second that page faults allow; so much hides between samples
-_ABOUT_AS_MUCH = 1.5
-_DRIFT = 0.05  # of a machine's speed, between the moments at which two sides run one line
+# Page faults keep memory from growing faster than this. What can grow between two samples may
+# belong to a neighbouring line, so a line's rise must be larger.
+_MOST_MB_PER_SECOND = 4000.0
+_MOST_NEW_LINE_OVER_LOSS = 1.5  # a new line that takes more has taken over other lines' work
+_MACHINE_SPEED_DRIFT = 0.05  # a share, between the moments at which two sides run one line
 
 
 @dataclass
 class _Time:
-    """Of one line, on one side, in one round."""
+    """The estimated time of one line on one side in one round, with the samples behind it."""
 
     seconds: float = 0.0
     variance: float = 0.0
@@ -35,6 +37,8 @@ class _Time:
 
 
 class _Round:
+    """The time of every sampled line on both sides of one round, scaled to its region's timing."""
+
     def __init__(self, samples: tuple[Sample, Sample]) -> None:
         self.samples = samples
         indexes = {index for s in samples for each in s.lines for index in each.watched}
@@ -60,7 +64,7 @@ class _Round:
 
 
 class _Line:
-    """One line over all rounds."""
+    """The times of one line on both sides, over all rounds."""
 
     def __init__(self, key: SourceLine, rounds: Sequence[_Round], interval: float) -> None:
         self.key, self._rounds, self._interval = key, rounds, interval
@@ -71,6 +75,7 @@ class _Line:
 
     @property
     def is_resolved(self) -> bool:
+        """Returns whether the line takes long enough on either side for sampling to time it."""
         return max(self.seconds) >= _FEWEST_SAMPLES * self._interval
 
     @property
@@ -80,6 +85,7 @@ class _Line:
 
     @property
     def is_bounded(self) -> bool:
+        """Returns whether one side spends less on the line than sampling can resolve."""
         return any(self.seconds[side] < self._resolution(side) for side in (0, 1))
 
     def pairs(self) -> list[pairs.Pair]:
@@ -97,7 +103,11 @@ class _Line:
         ]
 
     def _resolution(self, side: int) -> float:
-        """A line that no sample met took less than one stands for, and than its statements."""
+        """Returns the least time that the line can be given on a side.
+
+        A line that no sample met took less than one sampling interval, and less than the statements
+        that it ran in.
+        """
         statements = statistics.fmean(
             sum(each.region_seconds(index, side) for index in self._regions)
             for each in self._rounds
@@ -105,7 +115,7 @@ class _Line:
         return min(self._interval, statements) or self._interval
 
     def _side(self, side: int) -> tuple[list[float], float]:
-        """Its seconds by round, and the variance of their logarithm."""
+        """Returns the line's seconds by round on a side, and the variance of their logarithm."""
         times, least = self._times[side], self._resolution(side)
         variance = statistics.fmean(time.variance for time in times)
         if self.seconds[side] >= least:
@@ -115,7 +125,10 @@ class _Line:
         return [least] * len(times), 0.0 if by_statement else max(variance / least**2, 0.25)
 
     def more_memory(self) -> MemoryEstimate | None:
-        """Holds what the environment surely took against all that the baseline may have."""
+        """Returns the estimate of the line's memory if it takes more than before, and else None.
+
+        It compares what the environment surely took with the most that the baseline may have taken.
+        """
         env = [max((seen.rise_mb for seen in time.seen), default=0.0) for time in self._times[1]]
         baseline = [
             max(
@@ -125,7 +138,9 @@ class _Line:
             for time, each in zip(self._times[0], self._rounds, strict=True)
         ]
         found = judge_memory(baseline, env, scale=statistics.median(baseline), heap=0.0)
-        return found if found.worse and found.delta_mb > _FASTEST_GROWTH * self._interval else None
+        return (
+            found if found.worse and found.delta_mb > _MOST_MB_PER_SECOND * self._interval else None
+        )
 
     def _statement_rise(self, sample: Sample) -> float:
         chosen = (each for each in sample.regions if each.index in self._regions)
@@ -133,6 +148,10 @@ class _Line:
 
 
 def compare_lines(contrast: Contrast) -> Lines:
+    """Judges the time and memory of each notable line, and ranks the lines by the time lost.
+
+    The lines share the error rate (Bonferroni). The result is empty if no stacks were sampled.
+    """
     rounds = _sampled_rounds(contrast)
     if not rounds:
         return Lines()
@@ -170,7 +189,7 @@ def compare_lines(contrast: Contrast) -> Lines:
 
 
 def time_of_line(contrast: Contrast, key: SourceLine) -> Timing | None:
-    """Of one line, however little it takes. None if no stacks were sampled."""
+    """Judges the time of one line, however little it takes. Returns None without stack samples."""
     rounds = _sampled_rounds(contrast)
     if not rounds:
         return None
@@ -180,7 +199,7 @@ def time_of_line(contrast: Contrast, key: SourceLine) -> Timing | None:
 
 
 def has_unsettled_line(contrast: Contrast) -> bool:
-    """Whether no line is known to be slower, but one has looked so in every round.
+    """Returns whether no line is known to be slower, but one has looked so in every round.
 
     Among many lines some always look slower by chance, so each round must show it clearly.
     """
@@ -198,7 +217,7 @@ def has_unsettled_line(contrast: Contrast) -> bool:
     return any(
         all(
             math.log(pair.env / pair.baseline / (1 + contrast.threshold))
-            > math.sqrt(pair.variance + _DRIFT**2)
+            > math.sqrt(pair.variance + _MACHINE_SPEED_DRIFT**2)
             for pair in line.pairs()
         )
         for line in suspects
@@ -217,8 +236,12 @@ def _interval(rounds: Sequence[_Round]) -> float:
 
 
 def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
-    """One number in two different texts is not one line. A line that only one side has may just
-    do what others did, so it counts only if the whole lost about as much."""
+    """Returns the costliest lines that take a notable share of the body on either side.
+
+    Files whose text differs between executions are left out, since their line numbers do not
+    correspond. A line that the baseline lacks may just do what other lines did, so it counts only
+    if the whole body lost about as much time as the line takes.
+    """
     checksums = defaultdict(set)
     for execution in (e for each in rounds for sample in each.samples for e in sample.lines):
         for file, checksum in execution.checksums.items():
@@ -229,7 +252,8 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
     lines = [
         line
         for line in lines
-        if not line.is_new or (body.worse and 0 < line.seconds[1] < _ABOUT_AS_MUCH * body.lost)
+        if not line.is_new
+        or (body.worse and 0 < line.seconds[1] < _MOST_NEW_LINE_OVER_LOSS * body.lost)
     ]
     wholes = body.baseline_seconds or 0.0, body.seconds or 0.0
     notable = (
@@ -237,10 +261,11 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
         for line in lines
         if any(own > NOTABLE_SHARE * whole for own, whole in zip(line.seconds, wholes, strict=True))
     )
-    return sorted(notable, key=lambda line: -max(line.seconds))[:_MOST_LINES]
+    return sorted(notable, key=lambda line: -max(line.seconds))[:_MOST_COMPARED_LINES]
 
 
 def _judged(line: _Line, threshold: float, comparisons: int, interval: float) -> Timing:
+    """Judges a line's time, or marks it too short if it or its change is below the resolution."""
     paired = line.pairs()
     if line.is_resolved:
         time = judge(paired, threshold, comparisons)
@@ -257,6 +282,7 @@ def _judged(line: _Line, threshold: float, comparisons: int, interval: float) ->
 
 
 def locate(place: SourceLine, contrast: Contrast) -> Location:
+    """Returns a line's location for the report, with its text and its notebook cell."""
     run, case = contrast.run, contrast.case
     text = run.sources.get(place.file, "").split("\n")[place.line - 1 : place.line]
     own = any(w.name == case.workload and w.path == place.file for w in run.manifest.workloads)

@@ -1,4 +1,4 @@
-"""What the sampled stacks say of the user's lines."""
+"""The findings about the user's own lines, from the sampled stacks."""
 
 from orchestrator.analysis.causes.findings import FlameNode
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing
@@ -22,6 +22,8 @@ class Location(Record):
 
 
 class LineComparison(Record):
+    """The time and memory of one of the user's lines, compared between the sides."""
+
     location: Location
     callers: list[Location] = []  # from the entry point
     time: Timing
@@ -35,6 +37,8 @@ class LineComparison(Record):
 
 
 class Lines(Record):
+    """All the compared lines of one case, with their sources and the sampled flame graph."""
+
     ranked: list[LineComparison] = []  # by the time lost
     interval: float = 0.0  # seconds between samples
     sources: dict[str, str] = {}  # of the files that the ranked lines are in
@@ -42,10 +46,11 @@ class Lines(Record):
 
     @property
     def worst(self) -> LineComparison | None:
-        """The headlined one that lost the most time."""
+        """Returns the headlined line that lost the most time, or None if no line is headlined."""
         return next((each for each in self.ranked if each.headlined), None)
 
     @property
     def worst_memory(self) -> LineComparison | None:
+        """Returns the line whose memory grew by the most megabytes, or None if none grew."""
         grown = [(each.memory.delta_mb, each) for each in self.ranked if each.memory]
         return max(grown, key=lambda item: item[0])[1] if grown else None

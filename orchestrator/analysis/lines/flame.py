@@ -1,17 +1,21 @@
-"""The flame graph of a script, from the stacks that were sampled while it was timed."""
+"""Builds the flame graph of a script from the stacks that were sampled while it was timed."""
 
 from collections.abc import Sequence
 
+from orchestrator.analysis.causes.details import NARROWEST_FRAME_SHARE
 from orchestrator.analysis.causes.findings import FlameNode
 from orchestrator.analysis.pairs import SamplePairs
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.lines import SampledLines
 
 _FEWEST_SAMPLES = 100  # on the slower side; with fewer, cProfile's inferred stacks show more
-_NARROWEST = 0.004  # of the script's time
 
 
 def sampled_flame(rounds: SamplePairs, body: Timing) -> FlameNode | None:
+    """Merges both sides' sampled stacks into one flame graph, scaled to the times in `body`.
+
+    Returns None if there are too few samples.
+    """
     sides = [[each for pair in rounds for each in pair[side].lines] for side in (0, 1)]
     samples = (sum(_watched(each) / each.interval for each in side) for side in sides)
     if max(samples) < _FEWEST_SAMPLES or not (body.baseline_seconds and body.seconds):
@@ -19,7 +23,7 @@ def sampled_flame(rounds: SamplePairs, body: Timing) -> FlameNode | None:
     root = FlameNode(name="all", baseline=body.baseline_seconds, seconds=body.seconds)
     _add(root, "baseline", sides[0])
     _add(root, "seconds", sides[1])
-    _prune(root, _NARROWEST * max(root.baseline, root.seconds))
+    _prune(root, NARROWEST_FRAME_SHARE * max(root.baseline, root.seconds))
     return root
 
 
