@@ -41,7 +41,7 @@ def has_slower_steps(found):
 
 
 def conditions_of(found):
-    """Returns the conditions that docs/ci.md says one comparison meets."""
+    """Returns the conditions that one comparison meets, by docs/reference/commands.md."""
     time = found["time"]
     statement = any(each["headlined"] for each in found["statements"])
     steps = found["windowed"] and has_slower_steps(found)
