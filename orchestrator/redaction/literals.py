@@ -13,7 +13,7 @@ Rewrite = Callable[[str, str], str]
 _STRING_OR_COMMENT = re.compile(
     r"(?P<comment>#[^\n]*)|(?:(?<!\w)(?P<prefix>[rRbBuUfFtT]{1,2}))?"
     r"(?:(?P<long>\"\"\"|''')(?P<lines>(?:\\.|[^\\])*?)(?P=long)"
-    r"|(?P<short>['\"])(?P<line>(?:\\.|(?!(?P=short))[^\\\n])*+)(?P=short))",
+    r"|(?P<short>['\"])(?P<line>(?:\\.|(?!(?P=short))[^\\\n])*)(?P=short))",
     re.DOTALL,
 )
 _FIELD = re.compile(r"(\{\{|\}\}|\{[^{}]*\})")

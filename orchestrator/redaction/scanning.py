@@ -35,10 +35,10 @@ _LOGIN_NAME = re.compile(r"(\w+_)?(login|auth|credentials|creds)")
 _KEYWORD = re.compile(r"(?i)pass|pw|secret|token|key|auth|cred|cookie")
 
 _NAMED = re.compile(
-    r"(?<![\w.-])(?P<name>[\w.-]{1,100}+)(?P<quoted>\\*['\"])?\]?[ \t]*"
+    r"(?<![\w.-])(?P<name>[\w.-]{1,100})(?![\w.-])(?P<quoted>\\*['\"])?\]?[ \t]*"
     r"(?P<sign>: ?(?:str|bytes) ?=|=>|[=:](?![=:])|>(?=[^<>\n]{1,256}</))[ \t]*"
 )
-_OPTION = re.compile(r"(?<![\w-])(?P<name>--[\w-]{1,100}+)(?P<quoted>)(?P<sign> |['\"], )")
+_OPTION = re.compile(r"(?<![\w-])(?P<name>--[\w-]{1,100})(?P<quoted>)(?P<sign> |['\"], )")
 _QUOTED = re.compile(r"\(?[bru]?(\\*['\"])(?P<value>(?:\\.|[^\\\n]){0,512}?)\1(?!\w)")
 _REST_OF_LINE = re.compile(r"(?:[|>][-+]?\n[ \t]+)?(?P<value>[^\n]{1,512}?)(?: +#.*|[ \r]*)$", re.M)
 # A comma, `;` or `&` ends it only where the text goes on to something else.

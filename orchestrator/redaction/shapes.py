@@ -35,7 +35,7 @@ _OWN_TOKENS = (
 )
 _MAY_HOLD_A_TOKEN = re.compile(r"[\w-]{16}|Bearer |Basic |/services/|/webhooks/")
 _PRIVATE_KEY = re.compile(
-    r"BEGIN [A-Z2 ]*PRIVATE KEY[A-Z ]*-++((?s:(?!-----).){1,8192}+)(?:-+END|\Z)"
+    r"BEGIN [A-Z2 ]*PRIVATE KEY[A-Z ]*-+(?!-)((?s:(?!-----).){1,8192})(?:-+END|\Z)"
 )
 _LINE_OF_A_KEY = re.compile(r"(?<!\\)(?:[A-Za-z0-9+/]{20,}=*|[A-Za-z0-9+/]{4,}=+)")
 
