@@ -14,7 +14,7 @@ from orchestrator.fixes.library import Library
 from orchestrator.fixes.regression import LibraryFunction, Regression
 from orchestrator.fixes.settings import setting
 from orchestrator.fixes.user_files import UserFiles
-from orchestrator.model.calls import Callee
+from orchestrator.model.calls import CallTarget
 from orchestrator.model.fix import Fix
 from orchestrator.model.origin import ChangedDefault
 from orchestrator.sources.top_level import names_read
@@ -74,7 +74,7 @@ def changed_defaults(regression: Regression) -> Iterator[Candidate]:
         yield _default_put_back(function, argument, was.value, now, regression)
 
 
-def _omits(functions: Collection[LibraryFunction], argument: str, callee: Callee) -> bool:
+def _omits(functions: Collection[LibraryFunction], argument: str, callee: CallTarget) -> bool:
     reached = (each for each in callee.reached if (each.path, each.name) in functions)
     return any(argument in each.omitted for each in reached)
 

@@ -19,8 +19,8 @@ from orchestrator.fixes.candidate import Candidate, patching
 from orchestrator.fixes.hoisting import hoisted
 from orchestrator.fixes.regression import Regression
 from orchestrator.fixes.syntax import Edit
-from orchestrator.fixes.user_files import Site, UserFile, UserFiles
-from orchestrator.model.calls import Callee
+from orchestrator.fixes.user_files import CallNode, UserFile, UserFiles
+from orchestrator.model.calls import CallTarget
 from orchestrator.model.fix import Fix
 from orchestrator.sources.text import read_text
 
@@ -36,7 +36,7 @@ def advised_edits(regression: Regression) -> Iterator[Candidate]:
 
 
 def passing_argument(
-    code: UserFiles, called: str, argument: str, value: str, omits: Callable[[Callee], bool]
+    code: UserFiles, called: str, argument: str, value: str, omits: Callable[[CallTarget], bool]
 ) -> Iterator[Candidate]:
     """Yields the edit of every call whose callee `omits` the argument, if there is any."""
     edits = []
@@ -75,7 +75,7 @@ def _advised(regression: Regression) -> Iterator[Candidate]:
                     yield patching(fix, patch, is_slow or make is not _without_predict)
 
 
-def _sites(file: UserFile, line: int, function: str) -> Iterator[Site]:
+def _sites(file: UserFile, line: int, function: str) -> Iterator[CallNode]:
     """Yields the calls and decorators on a line that reached a function matching `function`."""
     for site, callee in file.callees.items():
         if any(re.fullmatch(function, f"{each.path}:{each.name}") for each in callee.reached):
@@ -85,7 +85,7 @@ def _sites(file: UserFile, line: int, function: str) -> Iterator[Site]:
                 yield site
 
 
-def _without_predict(file: UserFile, call: Site) -> Iterator[Proposal]:
+def _without_predict(file: UserFile, call: CallNode) -> Iterator[Proposal]:
     if not (isinstance(call, cst.Call) and isinstance(call.func, cst.Attribute)):
         return
     names = [each.keyword.value if each.keyword else "" for each in call.args]
@@ -115,13 +115,13 @@ def _without_predict(file: UserFile, call: Site) -> Iterator[Proposal]:
         yield f"Call {what} in place of `predict`", effect, [edit]
 
 
-def _with_cache(file: UserFile, call: Site) -> Iterator[Proposal]:
+def _with_cache(file: UserFile, call: CallNode) -> Iterator[Proposal]:
     change = partial(syntax.followed_by, method="cache")
     edit = Edit(file.name, call, change, claims=frozenset({call}))
     yield "Cache the dataset after its map", "All the mapped elements stay in memory.", [edit]
 
 
-def _made_once(file: UserFile, site: Site) -> Iterator[Proposal]:
+def _made_once(file: UserFile, site: CallNode) -> Iterator[Proposal]:
     if found := hoisted(file, site):
         name, edits = found
         effect = "Its state, such as variables and traces, now lasts from one pass to the next."
@@ -130,7 +130,7 @@ def _made_once(file: UserFile, site: Site) -> Iterator[Proposal]:
 
 _TENSORFLOW = r"tensorflow(_core)?/python"
 # By rule: the function that a call must have reached, and the edit.
-_EDITS: dict[str, tuple[str, Callable[[UserFile, Site], Iterator[Proposal]]]] = {
+_EDITS: dict[str, tuple[str, Callable[[UserFile, CallNode], Iterator[Proposal]]]] = {
     "predict-in-loop": (rf"((tf_)?keras|{_TENSORFLOW}/keras)/.*:\w+\.predict", _without_predict),
     "missing-cache": (rf"{_TENSORFLOW}/data/.*:\w+\.map", _with_cache),
     "session-in-loop": (rf"{_TENSORFLOW}/(client|training)/.*:\w*Session(\.__init__)?", _made_once),

@@ -8,13 +8,13 @@ from libcst.helpers import get_full_name_for_node
 
 from orchestrator.fixes import syntax
 from orchestrator.fixes.syntax import Edit
-from orchestrator.fixes.user_files import Site, UserFile
+from orchestrator.fixes.user_files import CallNode, UserFile
 from orchestrator.sources.top_level import names_read, parse
 
 _Statement = cst.BaseSmallStatement | cst.BaseCompoundStatement
 
 
-def hoisted(file: UserFile, site: Site) -> tuple[str, list[Edit]] | None:
+def hoisted(file: UserFile, site: CallNode) -> tuple[str, list[Edit]] | None:
     """Returns the variable that a call assigns, and the edits that move the call before its loop.
 
     It returns None if the loop needs a new value on each pass.
@@ -49,7 +49,7 @@ def _statements(block: cst.BaseSuite) -> list[cst.CSTNode]:
     return [each for line in lines for each in line]
 
 
-def _target(statement: cst.CSTNode, site: Site) -> cst.Name | cst.Attribute | None:
+def _target(statement: cst.CSTNode, site: CallNode) -> cst.Name | cst.Attribute | None:
     """Returns the name to which a statement binds a call's result, if it does nothing more."""
     found: cst.BaseExpression | None = None
     match statement:
@@ -62,7 +62,7 @@ def _target(statement: cst.CSTNode, site: Site) -> cst.Name | cst.Attribute | No
     return found if isinstance(found, cst.Name | cst.Attribute) else None
 
 
-def _calls_other_code(site: Site) -> bool:
+def _calls_other_code(site: CallNode) -> bool:
     """Returns whether an argument may be new on each pass, as `next(configs)` is.
 
     A call of the same library, such as `tf.ConfigProto()`, is taken to give the same each time.

@@ -17,9 +17,9 @@ from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 from orchestrator.fixes import syntax
 from orchestrator.fixes.patches import Patch, PatchedFile
 from orchestrator.fixes.syntax import Edit
-from orchestrator.model.calls import Callee, Calls, FileCalls
+from orchestrator.model.calls import Calls, CallTarget, FileCalls
 
-Site = cst.Call | cst.Decorator
+CallNode = cst.Call | cst.Decorator
 
 _UNUSABLE = (SyntaxError, ValueError, RecursionError, cst.ParserSyntaxError, cst.CSTValidationError)
 
@@ -34,7 +34,7 @@ class UserFile:
             raise ValueError(f"{name} cannot be edited without changing other lines")
 
     @cached_property
-    def callees(self) -> dict[Site, Callee]:
+    def callees(self) -> dict[CallNode, CallTarget]:
         """Maps each call or decorator that ran, and always reached the same functions, to those.
 
         Those in `f"{call()=}"` are left out, since their source is part of the text.
@@ -78,7 +78,7 @@ class UserFile:
         while node in self._parents:
             yield (node := self._parents[node])
 
-    def _is_text(self, site: Site) -> bool:
+    def _is_text(self, site: CallNode) -> bool:
         fields = (n for n in self.around(site) if isinstance(n, cst.FormattedStringExpression))
         return any(each.equal for each in fields)
 
@@ -117,8 +117,8 @@ class UserFiles:
         return self._files[name]
 
     def calls_to(
-        self, is_wanted: Callable[[Callee], bool]
-    ) -> Iterator[tuple[UserFile, cst.Call, Callee]]:
+        self, is_wanted: Callable[[CallTarget], bool]
+    ) -> Iterator[tuple[UserFile, cst.Call, CallTarget]]:
         for name, seen in self.seen.files.items():
             has_any = any(is_wanted(each) for found in seen.sites.values() for each in found)
             if has_any and (file := self.file(name)):

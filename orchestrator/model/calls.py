@@ -14,7 +14,7 @@ class Reached(Record):
     omitted: list[str] = []  # defaults that the call leaves to it, and could pass by name
 
 
-class Callee(Record):
+class CallTarget(Record):
     """What one of the user's calls invoked, and the functions that its arguments passed through."""
 
     name: str = ""  # the library's name for it: "LSTM", "DataFrame.sum"
@@ -29,7 +29,7 @@ class FileCalls(Record):
     """
 
     count: int
-    sites: dict[int, list[Callee]] = {}  # those that ran
+    sites: dict[int, list[CallTarget]] = {}  # those that ran
 
 
 class FirstImport(Record):

@@ -23,7 +23,7 @@ _STAND_IN = re.compile(rf"\[.*(<\w+_\d+>|{MASK.pattern})")
 _PERSONAL = re.compile(r"\w@[\w-]+\.[A-Za-z]|(?<![\d.])(?:\d{9,}[1-9]|\d{4}(?:[ -]\d{4}){3})")
 
 
-class Parameter(NamedTuple):
+class CaseParameter(NamedTuple):
     name: str  # of the argument
     text: str  # of its value, as the case's name has it
 
@@ -49,7 +49,9 @@ class CaseNames:
         self._names: dict[str, str] = {}  # by the original
         self._originals: dict[str, str] = {}
 
-    def of(self, stem: str, parts: Sequence[Parameter], separator: str, written: Vocabulary) -> str:
+    def of(
+        self, stem: str, parts: Sequence[CaseParameter], separator: str, written: Vocabulary
+    ) -> str:
         """Returns the name of a case. The same case has the same name on every side."""
         if not parts:
             return self._remover.name(stem)
@@ -62,7 +64,7 @@ class CaseNames:
             self._originals[name] = original
         return self._names[original]
 
-    def part(self, stem: str, parameter: Parameter, written: Vocabulary) -> str:
+    def part(self, stem: str, parameter: CaseParameter, written: Vocabulary) -> str:
         """Returns the text that stands for one parameter value in the case names of the function
         `stem`.
         """

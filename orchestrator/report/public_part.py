@@ -16,7 +16,7 @@ from orchestrator.redaction.digests import withhold_digests
 from orchestrator.redaction.parameters import with_vetted_names
 from orchestrator.redaction.removal import SecretRemover
 from orchestrator.store.bundle import log_tails
-from orchestrator.store.evidence import Evidence
+from orchestrator.store.evidence import OutputEvidence
 from orchestrator.store.published import published
 
 
@@ -44,11 +44,11 @@ def publishes_logs(settings: Settings) -> bool:
     return settings.include_output and settings.include_source
 
 
-def _evidence(findings: Findings, baseline: str) -> Evidence:
+def _evidence(findings: Findings, baseline: str) -> OutputEvidence:
     outputs: dict[Side, list[StoredOutput]] = defaultdict(list)
     found = [(c.case.name, c.env, (c.case.name, baseline), c.output) for c in findings.comparisons]
     found += [(r.case.name, r.env, (r.reference.name, r.env), r.output) for r in findings.remedies]
     for case, env, against, output in found:
         outputs[case, env].append(StoredOutput(against=against, output=output))
     crashes = {c.parting.crash for c in findings.comparisons if c.parting and c.parting.crash}
-    return Evidence(outputs, crashes)
+    return OutputEvidence(outputs, crashes)

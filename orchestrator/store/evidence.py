@@ -31,7 +31,7 @@ _LAST_WORDS = re.compile(
 
 
 @dataclass(frozen=True)
-class Evidence:
+class OutputEvidence:
     """The findings about a program's output and crashes, published in place of the text."""
 
     outputs: Mapping[Side, list[StoredOutput]]  # by the side that was compared with another

@@ -31,7 +31,7 @@ from orchestrator.model.run import (
 from orchestrator.model.sample import Sample
 from orchestrator.model.variant import Intervention
 from orchestrator.redaction.variables import is_tuning
-from orchestrator.store.evidence import Evidence
+from orchestrator.store.evidence import OutputEvidence
 from orchestrator.store.source_quotes import SourceRemover
 
 R = TypeVar("R", bound=Record)
@@ -91,7 +91,7 @@ _OUTPUT_TEXT: dict[type, str] = {Sample: "result printed"}
 _WITHOUT_TEXT = (int, float, bool, date, datetime, NoneType, Ellipsis)
 
 
-def published(run: Run, evidence: Evidence) -> Run:
+def published(run: Run, evidence: OutputEvidence) -> Run:
     """Returns the part of a run that its settings allow to be published, with the same verdicts."""
     settings = run.manifest.settings
     source = None if settings.include_source else SourceRemover(run)

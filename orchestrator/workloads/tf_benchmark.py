@@ -18,7 +18,7 @@ from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs.executions import Execution
-from orchestrator.measure.programs.round import Played, Program, Round
+from orchestrator.measure.programs.round import Played, ProgramPlan, Round
 from orchestrator.measure.programs.scripts import SCRIPT_SECONDS
 from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
 from orchestrator.measure.programs.working_folder import WorkingFolders
@@ -207,7 +207,7 @@ class _MethodJob(Job):
             watch.complete(samples, played.ended)
             return list(samples.values())
 
-        this = Round(self, round_number, Program(_REGIONS, Execution), watch)
+        this = Round(self, round_number, ProgramPlan(_REGIONS, Execution), watch)
         visit = this.run(self._tasks(envs, {}), SCRIPT_SECONDS, read)
         self._timed = plan_of([[each] for each in visit.samples], _REGIONS) or self._timed
         # These were stopped before they could report.

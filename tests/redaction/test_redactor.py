@@ -90,9 +90,9 @@ def test_variables_outside_the_allow_list_lose_their_value_but_stay_apart(redact
                 variables={"MODE": mode, "TF_ENABLE_ONEDNN_OPTS": "0", "TF_TOKEN_X": mode},
             )
         )
-        for mode in ("private", "confidential")
+        for mode in ("confidential", "personal")
     )
-    assert "private" not in first.model_dump_json()
+    assert "confidential" not in first.model_dump_json()
     assert first.name != second.name
     assert first.name.endswith("env:TF_ENABLE_ONEDNN_OPTS=0")
     assert [is_hidden(value) for value in first.variables.values()] == [True, False, True]

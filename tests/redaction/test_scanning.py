@@ -10,7 +10,7 @@ import time
 import pytest
 
 from orchestrator.redaction import scanning
-from orchestrator.redaction.parameters import CaseNames, Parameter
+from orchestrator.redaction.parameters import CaseNames, CaseParameter
 from orchestrator.redaction.removal import SecretRemover
 from orchestrator.redaction.vocabulary import Vocabulary
 from tests.driving import ROOT
@@ -124,7 +124,7 @@ def test_a_token_has_one_label_whatever_was_met_before():
 )
 def test_a_parameter_stays_only_if_it_tells_of_nobody(value, stays):
     written = Vocabulary(["np.float32, 'map_first', 'joe@example.org', 4000000000000002"])
-    name = CaseNames(SecretRemover()).of("f", [Parameter("x", value)], "-", written)
+    name = CaseNames(SecretRemover()).of("f", [CaseParameter("x", value)], "-", written)
     assert name == f"f[{value if stays else '<x_1>'}]"
 
 

@@ -54,7 +54,7 @@ class Turns:
 
 
 @dataclass(frozen=True)
-class Program(Generic[E]):
+class ProgramPlan(Generic[E]):
     """What a kind of workload supplies. Without `turns`, the sides run one after the other."""
 
     regions: list[Region]
@@ -100,7 +100,7 @@ class Played(Generic[E]):
 class Round(Generic[E]):
     """Runs a program once on every side, and owns the order, the turns and the metering."""
 
-    def __init__(self, job: Job, number: int, program: Program[E], watch: Watch) -> None:
+    def __init__(self, job: Job, number: int, program: ProgramPlan[E], watch: Watch) -> None:
         self._job, self._number, self._program, self._watch = job, number, program, watch
         self._cpus = machine.cpu_sets(job.key.cpus)[0]
 

@@ -14,7 +14,7 @@ from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs import slicing
 from orchestrator.measure.programs.executions import BlockedError, Execution, run_at_once
 from orchestrator.measure.programs.forks import Forks
-from orchestrator.measure.programs.round import Played, Program, Round, Turns
+from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns
 from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
 from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.recorder import Recorder
@@ -164,18 +164,18 @@ class ScriptJob(Job):
         samples = [each for each in self.samples(*side) if not each.was_interrupted]
         return [each for each in samples if each.last_step == samples[-1].last_step]
 
-    def _program(self, sides: Sequence[Side], sliced: bool) -> Program[Execution]:
+    def _program(self, sides: Sequence[Side], sliced: bool) -> ProgramPlan[Execution]:
         def sampler(child: Child, env: str) -> Sampler:
             return self._folders.sampler(child, env, self._outlines[env]["imports"])
 
         if not sliced:
-            return Program(self._regions, Execution, sampler)
+            return ProgramPlan(self._regions, Execution, sampler)
         turns = Turns(
             paces={side: self._pace(side) for side in sides},
             waiting=slicing.waiting_statements([self._earlier(side) for side in sides]),
             seconds_to_finish=10 + 3 * len(sides) * self._seconds(sides),
         )
-        return Program(self._regions, Execution, sampler, turns)
+        return ProgramPlan(self._regions, Execution, sampler, turns)
 
     def _task(self, side: Side, orders: Orders) -> ScriptTask:
         return {**self._folders.task(side[1]), **self._outlines[side[1]], **orders}

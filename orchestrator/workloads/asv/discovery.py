@@ -17,7 +17,7 @@ from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Case, Metric, Side
 from orchestrator.model.environment import EnvironmentRecord
-from orchestrator.redaction.parameters import Parameter
+from orchestrator.redaction.parameters import CaseParameter
 from orchestrator.redaction.vocabulary import Vocabulary
 from orchestrator.sources.text import readable_texts
 from orchestrator.sources.top_level import top_level
@@ -156,9 +156,9 @@ class _Listing:
         return case
 
 
-def _parameters(found: AsvCase, labels: list[str]) -> list[Parameter]:
+def _parameters(found: AsvCase, labels: list[str]) -> list[CaseParameter]:
     names = chain(found.get("param_names", []), repeat("param"))
-    return list(map(Parameter, names, labels))
+    return list(map(CaseParameter, names, labels))
 
 
 def _why_not(found: AsvCase | None, record: EnvironmentRecord) -> CaseEnded | None:

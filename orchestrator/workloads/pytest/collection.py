@@ -20,7 +20,7 @@ from orchestrator.model.case import Case, Region
 from orchestrator.model.records import Notice, storable
 from orchestrator.phrases import plural
 from orchestrator.redaction import scanning
-from orchestrator.redaction.parameters import Parameter
+from orchestrator.redaction.parameters import CaseParameter
 from orchestrator.redaction.vocabulary import Vocabulary
 from orchestrator.sources.text import read_text, readable_texts
 from orchestrator.sources.top_level import parse
@@ -85,7 +85,7 @@ def _shown_name(item: ListedTest, written: Vocabulary, recorder: Recorder) -> st
     return recorder.names.of(path + colons + function, parts, "-", written)
 
 
-def _id_parts(test_id: str, parameters: list[tuple[str, str]]) -> list[Parameter]:
+def _id_parts(test_id: str, parameters: list[tuple[str, str]]) -> list[CaseParameter]:
     """Splits an id into the values that pytest joined. What is left over is named `id`."""
     names = {value.encode("unicode_escape").decode(): name for name, value in parameters if value}
     values = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
@@ -94,9 +94,9 @@ def _id_parts(test_id: str, parameters: list[tuple[str, str]]) -> list[Parameter
     parts = []
     for after, before, match in zip(ends[::2], ends[1::2], [*spelt, None], strict=True):
         if before - after > 1:
-            parts.append(Parameter("id", test_id[after + 1 : before - 1]))
+            parts.append(CaseParameter("id", test_id[after + 1 : before - 1]))
         if match:
-            parts.append(Parameter(names[match[0]], match[0]))
+            parts.append(CaseParameter(names[match[0]], match[0]))
     return parts
 
 

@@ -8,7 +8,7 @@ from orchestrator.measure.processes.children import CaseEnded, Child
 from orchestrator.measure.programs import halts, slicing
 from orchestrator.measure.programs.executions import Execution
 from orchestrator.measure.programs.region_watch import RegionWatch
-from orchestrator.measure.programs.round import Played, Program, Round, Turns
+from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns
 from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.model.case import Region, Side
@@ -102,7 +102,7 @@ class PytestSession:
             for side in self._sides
         }
         waiting = frozenset(range(len(self._regions))) - self._in_turns
-        program = Program(
+        program = ProgramPlan(
             self._regions,
             _Execution,
             lambda child, env: self._folders.sampler(child, env, imports),

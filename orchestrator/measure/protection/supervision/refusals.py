@@ -11,7 +11,7 @@ from orchestrator.model.records import Notice
 from orchestrator.worker import origins
 from orchestrator.worker.protocol import Failure, RefusalNote
 
-RawStack = Sequence[Sequence[str | int]]  # a path and a line begin each frame, outermost first
+NotedStack = Sequence[Sequence[str | int]]  # a path and a line begin each frame, outermost first
 
 # How programs report what a refused call returns, and a lookup that no name server answered.
 _SIGNS = re.compile(
@@ -88,7 +88,7 @@ class Refusals:
         self._blamed = True
         return replace(cause, place=cause.place or self._place(failure.get("frames", ())))
 
-    def awaited(self, stack: RawStack) -> Refusal:
+    def awaited(self, stack: NotedStack) -> Refusal:
         """Returns the refusal that an execution with this stack keeps trying to overcome."""
         last = list(self._seen)[-1]
         cause = last if last.program else [last, *self._noted()][-1]
@@ -117,7 +117,7 @@ class Refusals:
     def _from_note(self, note: RefusalNote) -> Refusal:
         return Refusal(note["address"], place=self._place(note["stack"]))
 
-    def _place(self, stack: RawStack) -> str:
+    def _place(self, stack: NotedStack) -> str:
         for path, line, *_ in reversed(stack):
             if file := origins.users_file(str(path), self._roots):
                 # A notebook's lines are numbered by cell, which only the report knows.

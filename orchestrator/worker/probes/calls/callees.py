@@ -30,7 +30,7 @@ def token_of(callee: Any) -> object:
 
 
 def described(callee: Any, arguments: Arguments, namer: Namer) -> Dict[str, Any]:
-    """Returns the functions that a call reaches, as the JSON of a `model.calls.Callee`."""
+    """Returns the functions that a call reaches, as the JSON of a `model.calls.CallTarget`."""
     reached = []
     for function, omitted in _reached(callee, arguments, _LONGEST_CHAIN):
         code = getattr(function, "__code__", None)
