@@ -31,8 +31,9 @@ _PASSWORD_NAME = re.compile(
 _KEY_NAME = re.compile(
     r"\w*(secrets?|keys?|(access|auth|api|bearer|refresh|bot|hf|github|private)_?token)"
 )
-_LOGIN_NAME = re.compile(r"(\w+_)?(login|auth|credentials|creds)")
-_KEYWORD = re.compile(r"(?i)pass|pw|secret|token|key|auth|cred|cookie")
+_LOGIN_NAME = re.compile(r"(\w+_)?(login|auth|credentials|creds|smtp|imap|ftp)")
+_KEYWORD = re.compile(r"(?i)pass|pw|secret|token|key|auth|cred|cookie|webhook")
+_WEBHOOK = re.compile(r"https?://[^\s/]+/[^\s{}<>]{8,}")  # whoever knows its path can post to it
 
 _NAMED = re.compile(
     r"(?<![\w.-])(?P<name>[\w.-]{1,100})(?![\w.-])(?P<quoted>\\*['\"])?\]?[ \t]*"
@@ -179,6 +180,8 @@ def _is_credential(name: str, value: str) -> bool:
 
     A prompt, a template, a path and the name of a variable or a field do not.
     """
+    if "webhook" in name.lower() and _WEBHOOK.fullmatch(value):
+        return True
     if not _KEYWORD.search(name) or _TEMPLATE.fullmatch(value):
         return False
     words, is_secret = secrets.name_words(name), secrets.is_secret(name, value)

@@ -30,6 +30,7 @@ _OWN_TOKENS = (
     r"xox[a-z]-[\w-]{10,}",
     r"AIza[\w-]{35}",
     r"(?<=Bearer )(?=[a-zA-Z_.-]*\d)[\w.~+/=-]{16,}",
+    r"(?i:(?:(?<=[?&]appid=)|(?<=[?&]app_id=))[\da-f]{20,})",
     r"(?<=Authorization: Basic )[\w+/=]{8,}",
     r"(?:(?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/))[\w/-]{16,}",
 )

@@ -30,6 +30,7 @@ from orchestrator.store.folder import (
     stored_data,
     stored_logs,
 )
+from orchestrator.workloads import kind_named, kind_names
 
 _MOST_FILES = 20
 
@@ -91,7 +92,9 @@ def describe_bundle(run: Run) -> list[str]:
 def published_sources(run: Run) -> list[str]:
     """Returns the user's own files that go into the report and the bundle."""
     others = [path for side in run.manifest.environments for path in side.own_files.values()]
-    return [*sorted(_own_sources(run)), *others] if run.manifest.settings.include_source else []
+    known = (w for w in run.manifest.workloads if w.kind in kind_names())
+    own = _own_sources(run).keys() - {w.path for w in known if kind_named(w.kind).is_generated}
+    return [*sorted(own), *others] if run.manifest.settings.include_source else []
 
 
 def _own_sources(run: Run) -> dict[str, str]:

@@ -21,6 +21,10 @@ _TYPE_IN_REASON = re.compile(r"(?:^|\. )(\w+)(?:: |\. |$)")
 _TRACEBACK = re.compile(r"[ +]*(?:Exception Group )?Traceback \(most recent call last\):")
 _FRAME = re.compile(r'[ |]*File "[^\n]*", line \d+(?P<quotes>, in )?')
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:: |$)")
+# The start of a traceback that is not chained to the one before it.
+_FIRST_OF_A_CHAIN = re.compile(
+    r"(?m)(?<!exception occurred:\n\n)(?<!exception:\n\n)^Traceback \(most"
+)
 # What Python, a native library or argparse says as it ends the process.
 _LAST_WORDS = re.compile(
     r"Fatal Python error: |(?:Current thread|Thread) 0x[0-9a-f]+ |Stack \(most recent call first"
@@ -125,13 +129,19 @@ def _failure(detail: str, reason: str) -> str | None:
         opens_with_it = _TRACEBACK.match(detail) or _FRAME.match(detail) or raised.match(detail)
         if opens_with_it and raised.search(detail):
             return detail
-    return "\n".join(_stacks_and_last_words(detail)) or None
+    # An exception that was only logged is no evidence, and its message may quote the user's data.
+    starts = [match.start() for match in _FIRST_OF_A_CHAIN.finditer(detail)]
+    own = starts[-1] if starts and follows_a_log else len(detail)
+    logged = _stacks_and_last_words(detail[:own], with_messages=False)
+    return "\n".join([*logged, *_stacks_and_last_words(detail[own:], with_messages=True)]) or None
 
 
-def _stacks_and_last_words(log: str) -> Iterator[str]:
+def _stacks_and_last_words(log: str, with_messages: bool) -> Iterator[str]:
     quoting = False
     for line in log.split("\n"):
         frame, ends_a_stack = _FRAME.match(line), quoting and _EXCEPTION.match(line)
         quoting = bool(frame["quotes"]) if frame else quoting and line.startswith("    ")
-        if frame or quoting or ends_a_stack or _TRACEBACK.match(line) or _LAST_WORDS.match(line):
+        if frame or quoting or _TRACEBACK.match(line) or _LAST_WORDS.match(line):
             yield line
+        elif ends_a_stack:
+            yield line if with_messages else line.partition(":")[0]

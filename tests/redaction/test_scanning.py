@@ -143,3 +143,16 @@ def test_the_cost_grows_as_the_text_does_when_tokens_begin_alike():
 def test_the_scanner_is_not_imported_at_the_start():
     code = "import sys, orchestrator.api, orchestrator.cli; print('detect_secrets' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("form", "secret"),
+    [
+        ('URL = "https://api.example.invalid/weather?q=Oslo&appid=@@"', "0f3a" * 8),
+        ('slack_webhook = "https://chat.example.invalid/@@"', "hooks/T1/invented"),
+        ('SMTP = ("mailer", "@@")', "Copper-finch-6604"),
+    ],
+)
+def test_a_key_in_a_url_or_a_login_leaves_source(form, secret):
+    source = form.replace("@@", secret)
+    assert any(secret in each.value for each in scanning.in_source(source))

@@ -159,7 +159,7 @@ def test_equal_output_is_not_published_at_all(verdiff, planted):
     [
         ("connect(**options)", "unknown option in {'user': 'etl', 'password': '<hidden>'}"),
         ("os.abort()", "Fatal Python error"),
-        ("logged(connect); sys.exit('Fatal. TypeError: above')", "TypeError: unknown option in {}"),
+        ("logged(connect, sys.exit)", "TypeError: unknown option in {}"),
     ],
     ids=["exception", "crash", "exit"],
 )
@@ -173,13 +173,15 @@ def test_a_failure_is_published_without_the_log_before_it(verdiff, planted, endi
         import os, sys, traceback
         def connect(**options):
             raise TypeError("unknown option in %r" % options)
-        def logged(call):
+        def logged(call, then=int):
             try:
                 call()
-            except TypeError:
+            except (TypeError, ValueError):
                 traceback.print_exc()
+                then(1)
         options = dict(zip(["user", "password"], open("vault.dat").read().split()))
         logged(connect)
+        logged(lambda: int(open("rows.csv").read()))
         print(open("rows.csv").read(), options["password"], file=sys.stderr, flush=True)
         if os.environ["TF_TEST_SIDE"] == "new":
             {ending}
