@@ -112,6 +112,8 @@ def run_search(
         _open(folder, opening)
         for notice in planned.notices:
             progress.say(str(notice))
+        if comparison.settings.allow_network:
+            progress.say(wording.REPEATS_OF_A_SEARCH)
         experiment = Experiment(request, files, folder, progress, planned.notices)
         search = new_search(experiment, (good, bad))
         search.show_progress = partial(_publish, search, opening, folder, finished=False)

@@ -42,7 +42,7 @@ _MODELS = {
 
 def repeats_of_a_program() -> str:
     return (
-        f"about {MIN_ROUNDS + 1} to 8 times in each environment ({MAX_ROUNDS} rounds at most, if "
+        f"about {MIN_ROUNDS} to 8 times in each environment ({MAX_ROUNDS} rounds at most, if "
         "the verdict stays open)"
     )
 

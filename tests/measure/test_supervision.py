@@ -222,7 +222,7 @@ def test_its_own_servers_work(verdiff, system, named_environment):
     ("code", "said"),
     [
         ("socket.create_connection(where.tcp)", "to 127.0.0.1:{port} (job.py:4)"),
-        ("sys.exit(socket.socket().connect_ex(where.tcp) and 'down')", None),
+        ("sys.exit(socket.socket().connect_ex(where.tcp) and 1)", "127.0.0.1:{port} (job.py:4)"),
         ("subprocess.run(['bash', '-c', echo], check=True)", "{port} by bash (job.py:4)"),
         ("sys.exit(subprocess.call(['bash', '-c', echo]))", "{port} by bash (job.py:4)"),
     ],
@@ -241,14 +241,11 @@ def test_a_failure_for_want_of_a_connection_names_it(verdiff, outside, code, sai
     outcome = verdiff.compare("job.py", expect=3)
     assert outside.reached == []
     assert stored(outcome, "round") == {0}
-    if said is None:  # nothing shows that the one led to the other
-        assert f"127.0.0.1:{outside.port}" in warnings_of(outcome)
-        return
     reason = outcome.only["reason"]
     assert said.format(port=outside.port) in reason
     assert "once beforehand" in reason
     assert "--allow-network" in reason
-    assert "4 to 8 times" in reason
+    assert "3 to 8 times" in reason
     assert "for want of a network connection" in (outcome.folder / "summary.md").read_text()
 
 
@@ -275,6 +272,8 @@ def test_a_refusal_is_neither_a_regression_nor_the_cause_of_any_failure(verdiff,
         is_new = os.environ["TF_TEST_SIDE"] == "new"
         def test_online_when_new():
             is_new and socket.create_connection(where.tcp)
+        def test_always_online():
+            socket.create_connection(where.tcp)
         def test_broken_when_new():
             with contextlib.suppress(OSError):
                 socket.create_connection(where.tcp)
@@ -285,6 +284,7 @@ def test_a_refusal_is_neither_a_regression_nor_the_cause_of_any_failure(verdiff,
     online, broken = (cases[f"test_it.py::test_{name}_when_new"] for name in ("online", "broken"))
     assert "(test_it.py:4)" in online["reason"]
     assert online["halt"] is None
+    assert cases["test_it.py::test_always_online"]["time"]["verdict"] == "failed"
     assert "--allow-network" not in broken["reason"]
     assert broken["halt"] is not None
     assert outside.reached == []
@@ -333,16 +333,17 @@ def test_a_library_waits_for_no_retry_but_its_other_sleeps_count(verdiff, outsid
     assert warnings_of(outcome).count("verdiff refused") == 1
 
 
-def test_one_that_tries_for_ever_is_ended(verdiff, outside):
+@pytest.mark.parametrize("options", [[], ["--window", "1"]], ids=["whole", "cut"])
+def test_one_that_tries_for_ever_is_ended(verdiff, outside, options):
     verdiff.write(
         "wait.py",
         """
         import os, socket, time, where
         while os.environ["TF_TEST_SIDE"] == "old" and socket.socket().connect_ex(where.tcp):
-            time.sleep(1)
+            time.sleep(0.3)
         """,
     )
-    reason = verdiff.compare("wait.py", expect=3).only["reason"]
+    reason = verdiff.compare("wait.py", *options, expect=3).only["reason"]
     assert "did nothing but try again" in reason
     assert f"127.0.0.1:{outside.port} (wait.py:" in reason
 

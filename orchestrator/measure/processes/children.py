@@ -38,8 +38,9 @@ KEPT_OUTPUT_BYTES = 64 * 2**10
 
 _CHECK_SECONDS = 0.1
 _LEAST_FREE_MEMORY = 0.03  # of the machine's; a large child is ended before the system has to act
-# One that has done no work for so long, and has been refused so often meanwhile, waits in vain.
-_SECONDS_OF_RETRYING, _ATTEMPTS_OF_RETRYING = 20.0, 3
+# A child that does no work and is refused again and again waits in vain. It is ended after so long.
+_SECONDS_OF_RETRYING = 20.0
+_FEWEST_RETRIES = 2
 _IDLE_SHARE = 0.1  # of a CPU
 
 
@@ -188,11 +189,16 @@ class Child:
         since.seconds += seconds
         if since.seconds < _SECONDS_OF_RETRYING:
             return
+        if self._only_retries():
+            raise self.given_up("")
         self._retrying = None
-        is_idle = self._cpu() - since.cpu < _IDLE_SHARE * since.seconds
-        if is_idle and self.refusals.count - since.refused >= _ATTEMPTS_OF_RETRYING:
-            ending = self.given_up(f"It did nothing but try again for {since.seconds:.0f} s.")
-            raise replace(ending, refusal=self.refusals.awaited(dumped_stack(self.all_errors())))
+
+    def _only_retries(self) -> bool:
+        """Returns whether the child has lately done no work but to try a refused connection."""
+        since = self._retrying
+        if since is None or self.refusals.count - since.refused < _FEWEST_RETRIES:
+            return False
+        return self._cpu() - since.cpu < _IDLE_SHARE * since.seconds
 
     def _cpu(self) -> float:
         """Returns the CPU seconds of the child and of all the processes that it has started."""
@@ -208,11 +214,20 @@ class Child:
         return self.given_up(f"It timed out after {seconds:g} s. If it needs longer, {remedy}.")
 
     def given_up(self, reason: str) -> CaseEnded:
+        """Kills a child that has not finished, and returns its ending with its stacks.
+
+        If it was only waiting for a refused connection, that takes the place of `reason`.
+        """
+        waits_in_vain = self._only_retries()
         self.resume()
         with suppress(OSError):
             os.kill(self.pid, signal.SIGUSR2)  # makes it print its stacks
         time.sleep(0.2)
-        return replace(self._killed(reason), kind="unfinished")
+        ending = replace(self._killed(reason), kind="unfinished")
+        if waits_in_vain:
+            ending.reason = "It did nothing but try again."
+            ending.refusal = self.refusals.awaited(dumped_stack(self.all_errors()))
+        return ending
 
     def _healthy(self) -> bool:
         """Returns whether the child is alive, and ends it if it has passed a limit.

@@ -31,7 +31,7 @@ R = TypeVar("R", bound=Reply)
 _CONTENDED_LOAD = 0.08  # CPUs; the system's account of idle time is too coarse to show less
 _MOST_REFUSALS_TOLD = 5
 _NOTABLE_HELD_SHARE = 0.05  # the default threshold of a verdict
-_LEAST_HELD_SECONDS = 0.05  # a few calls at the start are no part of what is timed
+_FEWEST_HELD_CALLS = 1000  # fewer take long only on a busy machine, which has its own warning
 _SLOWED_BY_SUPERVISION = Notice(
     message="The workload makes so many connections, datagrams or files that verdiff's check of "
     "each took over 5% of its time. Every side pays that, which moves a ratio towards 1.",
@@ -158,17 +158,16 @@ class Executor:
                     )
                 stack.callback(self._close, side, children[side])
             workers = Workers(children)
-            began, held = time.monotonic(), self._supervisor.seconds
+            began, calls, held = time.monotonic(), self._supervisor.calls, self._supervisor.seconds
             yield workers
-            self._review_supervision(
-                workers, self._supervisor.seconds - held, time.monotonic() - began
-            )
+            self._report_refusals(workers)
+            held, seconds = self._supervisor.seconds - held, time.monotonic() - began
+            are_many = self._supervisor.calls - calls >= _FEWEST_HELD_CALLS
+            if are_many and held > _NOTABLE_HELD_SHARE * seconds:
+                self._notify(_SLOWED_BY_SUPERVISION)
 
-    def _review_supervision(self, workers: "Workers", held: float, seconds: float) -> None:
-        """Gives notice of refused connections, and of checks that took much of the time.
-
-        The children worked for `seconds`, and waited for the supervisor for `held` of them.
-        """
+    def _report_refusals(self, workers: "Workers") -> None:
+        """Gives notice of each refused address that the workload carried on without."""
         refused = [
             each for child in workers.children.values() for each in child.refusals.survived()
         ]
@@ -176,8 +175,6 @@ class Executor:
             if refusal.address not in self._told and len(self._told) < _MOST_REFUSALS_TOLD:
                 self._told.add(refusal.address)
                 self._notify(refusal.notice())
-        if held > max(_LEAST_HELD_SECONDS, _NOTABLE_HELD_SHARE * seconds):
-            self._notify(_SLOWED_BY_SUPERVISION)
 
     def close(self) -> None:
         self.dismiss_standbys()

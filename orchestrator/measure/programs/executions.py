@@ -123,7 +123,7 @@ class Execution:
             self._count(now - counted)
             counted = now
             if self._watch():
-                return self.abandon()
+                return self._cut_short()
         received = time.monotonic()
         self.child.stop()
         ended = time.monotonic()
@@ -134,10 +134,17 @@ class Execution:
             self._overslept += self._oversleep()
             self.accept(message, received)
         elif self._watch():
-            self.abandon()
+            self._cut_short()
         elif self._is_blocked():
             raise BlockedError
         return None
+
+    def _cut_short(self) -> None:
+        """Ends a long execution. Raises CaseEnded if its steps were only attempts to connect."""
+        self.abandon()
+        if (ending := self.cut) and ending.refusal:
+            self.cut = None
+            raise ending
 
     def abandon(self) -> None:
         """Kills the child in the middle of a statement, and records what is known of that one."""

@@ -63,7 +63,7 @@ class ScriptJob(Job):
         super().register()
         self.recorder.sources(self._script)
         self.recorder.progress.say(
-            f"{self._script.path.name} is taken as a {self._script.kind}. It will run "
+            f"{self._script.path.name} is taken as a {self._script.kind}. A comparison runs it "
             f"{repeats_of_a_program()}. {self._folders.describe()}"
         )
 
@@ -186,8 +186,8 @@ class ScriptJob(Job):
         if sample.status == "ok":
             sample.printed = self._folders.as_real(sample.env, child.printed())
         else:
-            if (sample.reason or "").startswith("It called sys.exit"):
-                sample.detail = f"{child.errors()}{sample.detail}"  # argparse's complaint, say
+            if (sample.reason or "").startswith("It called sys.exit"):  # as argparse does
+                sample.detail = f"{child.errors().rstrip()}\n{sample.detail}".lstrip("\n")
             reason = played.ended[side].reason
             if not sample.refused and (remedy := self._script.remedy(reason)):
                 sample.reason = f"{reason.rstrip('.')}. {remedy}"

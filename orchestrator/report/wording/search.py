@@ -23,6 +23,10 @@ from orchestrator.report.formatting import (
 )
 from orchestrator.report.wording import as_json, sentence
 
+REPEATS_OF_A_SEARCH = (
+    "A search makes a comparison for each release, package or fix that it tries. So the workload's "
+    "requests will repeat dozens of times, and may repeat hundreds of times."
+)
 INTERRUPTED = "Interrupted. Writing a partial report; --resume finishes the search."
 
 _MOSTLY = 0.7  # of the whole change; if the steps add up to less, that is said

@@ -161,7 +161,7 @@ class SuiteJob(Job):
 
         Such a test says nothing of the difference between the sides.
         """
-        failing = [each for each in by_test if all(s.status == "failed" for s in each)]
+        failing = [each for each in by_test if all(map(_failed_by_itself, each))]
         if not failing or len(failing) == len(self.cases):
             return
         message = f"{plural(len(failing), 'test')} failed on every side, and so went unmeasured, "
@@ -191,3 +191,8 @@ class SuiteJob(Job):
         with self.executor.workers(self.key, {side: task}, TEST_SECONDS) as workers:
             replies = run_at_once(workers, [side], workers.children[side].limits.seconds)
         return workers.ended.get(side) or replies[side]["probe"]
+
+
+def _failed_by_itself(sample: Sample) -> bool:
+    """Returns whether a test failed for another reason than a connection that verdiff refused."""
+    return sample.status == "failed" and not sample.refused

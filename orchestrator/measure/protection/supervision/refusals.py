@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ _SIGNS = re.compile(
 )
 _NAME_SERVER = re.compile(r":53$|/run/systemd/resolve/")
 _MOST_KEPT = 1000
+# A program that catches the error, logs it and exits with a failure does so within this time.
+_SECONDS_TO_GIVE_UP = 3.0
 
 
 @dataclass(frozen=True)
@@ -59,17 +62,19 @@ class Refusals:
         self.count = 0
         self._roots = roots[::-1]  # the project's own folder first
         self._seen: dict[Refusal, None] = {}  # the latest last
+        self._latest = 0.0  # when the last one came, by the monotonic clock
         self._blamed = False
 
     def add(self, refusal: Refusal) -> None:
-        self.count += 1
+        self.count, self._latest = self.count + 1, time.monotonic()
         if len(self._seen) < _MOST_KEPT:
             self._seen.pop(refusal, None)
             self._seen[refusal] = None
 
     def cause_of(self, failure: Failure, errors: str, since: int = 0) -> Refusal | None:
-        """Returns the refusal whose effect a failure shows. To follow one is not enough.
+        """Returns the refusal that made an execution fail, if one did.
 
+        An exception must show the refusal's effect. An exit has only to follow it at once.
         `failure` is as a worker describes it, and `errors` is the end of the standard error.
         The first `since` refusals came before the work that failed.
         """
@@ -79,8 +84,11 @@ class Refusals:
         # These two carry no cause of their own: it was printed, or another program had it.
         is_mute = self.count > since and error in ("CalledProcessError", "SystemExit")
         said = f"{failure['reason']} {failure.get('detail')} {errors if is_mute else ''}"
+        gave_up = time.monotonic() - self._latest < _SECONDS_TO_GIVE_UP
         if note := failure.get("refusal"):
             cause = self._from_note(note)
+        elif is_mute and error == "SystemExit" and (gave_up or _SIGNS.search(said)):
+            cause = self._latest_named()
         elif _SIGNS.search(said) or (is_mute and last.program and error != "SystemExit"):
             cause = last
         else:
@@ -90,10 +98,16 @@ class Refusals:
 
     def awaited(self, stack: NotedStack) -> Refusal:
         """Returns the refusal that an execution with this stack keeps trying to overcome."""
-        last = list(self._seen)[-1]
-        cause = last if last.program else [last, *self._noted()][-1]
+        cause = self._latest_named()
         self._blamed = True
         return replace(cause, place=self._place(stack) or cause.place)
+
+    def _latest_named(self) -> Refusal:
+        """Returns the latest refusal, with its host's name and line if Python's sockets saw it."""
+        last = list(self._seen)[-1]
+        port = last.address.rpartition(":")[2]
+        alike = [n for n in self._noted() if last.is_lookup or n.address.endswith(port)]
+        return alike[-1] if alike and not last.program else last
 
     def survived(self) -> list[Refusal]:
         """Returns those that no failure has been put down to."""

@@ -43,7 +43,8 @@ class Supervisor:
     def __init__(self, offline: bool, guards_shared_memory: bool, writable: Sequence[Path]) -> None:
         """Inside /dev/shm, only the `writable` folders may be changed if that is guarded."""
         self.offline = offline
-        self.seconds = 0.0  # for which the workload has waited for our answers
+        self.calls = 0  # that have been answered
+        self.seconds = 0.0  # for which the workload has waited for those answers
         self.escaped_to: str | None = None  # an outside address that was reached all the same
         self._followed: dict[int, _Followed] = {}
         self._strays = _Followed(Refusals(Path(os.devnull), []))  # imports, and detached processes
@@ -126,6 +127,7 @@ class Supervisor:
                         (network if call.name in _OF_THE_NETWORK else self._files).answer(call)
                     except (ValueError, OverflowError, struct.error):  # its arguments are wrong
                         listener.fail(call, errno.EINVAL)
+                self.calls += 1
                 self.seconds += time.monotonic() - began
         finally:
             listener.close()
