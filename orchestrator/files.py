@@ -1,4 +1,7 @@
-"""Writing and deleting files. An interruption or a full disk leaves the old or the new, whole."""
+"""Writes and deletes files safely.
+
+After an interruption or a full disk, a file has its old content or its new, never a part.
+"""
 
 import hashlib
 import os

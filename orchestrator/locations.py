@@ -9,7 +9,10 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def _shipped(name: str) -> Path:
-    """Returns a shipped data folder, inside the package in a wheel and beside it in git."""
+    """Returns the path of a data folder that ships with verdiff.
+
+    In a wheel, the folder is inside the package. In a git checkout, it is beside the package.
+    """
     in_wheel = _PACKAGE / "_data" / name
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / name
 

@@ -1,7 +1,8 @@
-"""The options that shape a measurement. A new one is its field of `Settings` and a row here.
+"""The options that affect a measurement.
 
-From its row follow its flag and help, its key in `[tool.verdiff]`, its words in a run's stored
-command, and whether a resumed run and merged shards must agree on it.
+To add an option, add a field to `Settings` and a row to `OPTIONS`. The row gives the option's flag,
+its help, its key in `[tool.verdiff]` and its form in a run's stored command. The row also says
+whether a resumed run and merged shards must have the same value for the option.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,11 @@ _KINDS = ("script", "notebook", *(name.replace("_", "-") for name in plugins.nam
 
 @dataclass(frozen=True)
 class Option:
-    """A command-line option. Without `metavar` or `choices` it is a switch that flips its field."""
+    """A command-line option.
+
+    An option without `metavar` or `choices` is a switch. Its flag sets a boolean field to the
+    opposite of the field's default.
+    """
 
     flag: str
     field: str  # of `Settings` or of `EnvironmentOptions`, which holds the default
@@ -106,7 +111,10 @@ OPTIONS = (
 
 
 def must_agree(purpose: Agreement) -> Iterator[tuple[str, str]]:
-    """Yields each field of `Settings` that may not differ, and what the user calls it."""
+    """Yields the settings that must be equal in order to resume a run, or to merge shards.
+
+    Each is a pair: the name of a field of `Settings`, and the name that the user knows it by.
+    """
     yield "script_args", "the script's arguments"
     for option in OPTIONS:
         if option.agreed in ("resume", purpose):

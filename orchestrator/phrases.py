@@ -1,4 +1,4 @@
-"""The few pieces of wording that errors and notices need at every layer."""
+"""Small text helpers, such as plurals and aligned tables, for messages in any folder."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -11,4 +11,4 @@ class Progress:
         """Reports that `done` of `total` items are finished, with about `left` seconds to go."""
 
     def steps(self, label: str, done: int, total: int | None) -> None:
-        """Reports how many of its own steps a long execution of the user's program has taken."""
+        """Reports that a long execution of the user's program has done `done` steps of its loop."""

@@ -1,6 +1,6 @@
-"""Finds slow TensorFlow patterns in source, without running it.
+"""Finds slow TensorFlow patterns in source code, without running the code.
 
-`reading` reduces each file to its calls and the values that reach them, `program` links the files,
-and each rule in `rules` is a query on the result. Where the source leaves a doubt, a rule stays
-quiet: advice that is often wrong is not read.
+`reading` reduces each file to its calls and the values that reach those calls. `program` links the
+files together. Each rule in `rules` searches the linked program for one pattern. If the source
+leaves a doubt, a rule reports nothing, because nobody reads advice that is often wrong.
 """

@@ -1,4 +1,4 @@
-"""Runs the rules over the scripts and notebooks under some paths, or over texts."""
+"""Checks scripts and notebooks against the rules. They are given as paths or as source text."""
 
 import contextlib
 import gc

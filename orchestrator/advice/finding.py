@@ -20,7 +20,7 @@ class CodeLine(Record):
 
 
 class ChainStep(CodeLine):
-    """One step on the way from a loop to the slow line."""
+    """One source line in the chain of calls that leads from a loop to a slow line."""
 
     text: str
 
@@ -45,7 +45,7 @@ class Finding(CodeLine):
 
 
 class Unparsed(Record):
-    """A file, or one cell of a notebook, that was passed over."""
+    """A file or a notebook's cell that was not checked, because reading or parsing it failed."""
 
     path: str
     reason: str

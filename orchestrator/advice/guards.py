@@ -1,4 +1,4 @@
-"""Recognises code that stands in a loop and still runs only once."""
+"""Recognises code that is inside a loop but runs only once, such as lazy initialisation."""
 
 import ast
 from collections.abc import Sequence
@@ -23,11 +23,11 @@ def is_single_pass(iterable: ast.expr) -> bool:
 
 
 def runs_once(test: ast.expr, block: Sequence[ast.stmt], when: bool) -> bool:
-    """Returns whether a branch of an `if` keeps itself from running again.
+    """Returns whether a branch of an `if` statement runs only once, even inside a loop.
 
-    `block` is the branch, which is entered if `test` has the truth value `when`.
-
-    That is `if self.session is None: self.session = ...` in its many spellings, and `if i == 0`.
+    `block` is the branch. It is entered if `test` has the truth value `when`. Two patterns are
+    recognised: `if self.session is None: self.session = ...` in its many spellings, and
+    `if i == 0`.
     """
     match test:
         case ast.UnaryOp(op=ast.Not(), operand=inner):

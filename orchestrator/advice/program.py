@@ -1,7 +1,7 @@
-"""Links the given files: where a value may come from, and which function a call may reach.
+"""Links source files, to find where a value may come from and which function a call may run.
 
-The analysis does not tell one call of a function from another. A parameter may be anything that
-some caller passes, and a call may give anything that its function returns.
+The analysis does not tell one call of a function from another. So a parameter may hold anything
+that any caller passes, and a call may give anything that the function ever returns.
 """
 
 import os
@@ -85,8 +85,9 @@ class Program:
         return found
 
     def names(self, value: Value) -> list[str]:
-        """Returns the dotted names, such as `tensorflow.Session`, of library objects a value may
-        be.
+        """Returns the dotted names of the library objects that a value may refer to.
+
+        An example is `tensorflow.Session`.
         """
         return [o.dotted for o in self.origins(value) if isinstance(o, External)]
 
@@ -95,8 +96,9 @@ class Program:
         return [base.dotted for base in self._ancestry(value) if isinstance(base, External)]
 
     def makes(self, call: Call, kind: re.Pattern[str]) -> bool:
-        """Returns whether the callee, or a class that it derives from, has a library name like
-        `kind`.
+        """Returns whether a call is to a library class or function whose name matches `kind`.
+
+        The full dotted name is matched. A call to a subclass of such a class counts too.
         """
         callees = self.origins(call.callee)
         return any(kind.fullmatch(name) for callee in callees for name in self.base_names(callee))
@@ -273,9 +275,9 @@ def _parts(path: str) -> _Parts:
 
 
 class _ImportIndex:
-    """An index that finds which of the given files an import means.
+    """An index that finds which of the checked files an import statement refers to.
 
-    The search path is not known, so a name matches by the end of a file's path.
+    Python's search path is not known, so a module's name is matched against the end of each path.
     """
 
     def __init__(self, modules: Iterable[Module]) -> None:

@@ -1,4 +1,4 @@
-"""Reads a file in order, tracking what each name holds, and records its calls."""
+"""Reads a source file from top to bottom, and records its calls and the values of its names."""
 
 import ast
 import io
@@ -170,9 +170,10 @@ class _Reader:
                 self._class(node)
 
     def _branches(self, *branches: tuple[Sequence[ast.stmt], ast.expr | None]) -> None:
-        """Reads alternative branches, and joins what the names hold after each.
+        """Reads alternative branches, such as those of an `if`, and merges their variables' values.
 
-        Each branch comes with the test, if any, that lets it run only once.
+        Each branch is a pair of statements and a condition. The condition is None, unless the
+        branch is taken to run only once, as the body of `if self.session is None` is.
         """
         before, outcomes = self.names, []
         for statements, guard in branches:
@@ -334,7 +335,10 @@ class _Reader:
 
     @contextmanager
     def _guarded_by(self, test: ast.expr) -> Iterator[None]:
-        """Marks the calls read within as lazy initialisation of whatever `test` found missing."""
+        """Marks the calls that are read inside the `with` block as lazy initialisation.
+
+        Such calls run only once. `test` is the condition that checks whether the value is missing.
+        """
         saved = self.loop, self.once, self.unless_given
         tested = (self.names.get(n.id) for n in ast.walk(test) if isinstance(n, ast.Name))
         subject = next(tested, None)
@@ -388,7 +392,10 @@ class _Reader:
     def _enter_loop(
         self, node: ast.AST, line: int, over: ast.expr, iterable: Value | None
     ) -> Value:
-        """Returns the loop's variable. The caller restores `self.loop`."""
+        """Records the start of a loop, and returns the value of the loop's variable.
+
+        A loop with a single pass is not recorded. The caller must restore `self.loop` afterwards.
+        """
         if is_single_pass(over):
             return Item(iterable or UNKNOWN)
         self.loop = Loop(node, line, self.function, self.loop, iterable)

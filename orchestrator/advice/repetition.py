@@ -34,7 +34,10 @@ _MEMOISERS = frozenset(
 
 @dataclass(frozen=True)
 class Route:
-    """A chain of calls by which a loop repeats a call. The first of `calls` stands in the loop."""
+    """A chain of calls that leads from a loop to a call that the loop repeats.
+
+    The first of `calls` is in the loop's body, and the last is the repeated call.
+    """
 
     loop: Loop
     calls: tuple[Call, ...]
@@ -51,9 +54,7 @@ class Route:
         return links
 
     def how(self) -> str:
-        """Returns how the call is repeated, as the end of a sentence such as "A Session is made
-        ...".
-        """
+        """Returns a phrase for how the call is repeated, such as "on every pass of a loop"."""
         through = " -> ".join(call.function.name for call in self.calls[1:])
         return "on every pass of a loop" + (f", through {through}" if through else "")
 
@@ -63,9 +64,9 @@ def step_at(place: Call | Loop, text: str) -> ChainStep:
 
 
 def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
-    """Yields each route by which a loop repeats the call, shortest first.
+    """Yields each chain of calls that leads from a loop to `call`, shortest first.
 
-    A route through a line on which the rule is silenced is left out.
+    A chain is left out if a `# verdiff: ignore` comment turns `rule` off on one of its lines.
     """
     seen: set[SourceFunction] = set()
     paths: list[tuple[Call, ...]] = [(call,)]
@@ -85,7 +86,10 @@ def routes_to(program: Program, call: Call, rule: str) -> Iterator[Route]:
 
 
 def _leads_to(caller: Call, call: Call) -> bool:
-    """Returns whether `caller` makes `call` happen every time, not only to initialise lazily."""
+    """Returns whether `call` runs every time that `caller` calls the function which contains it.
+
+    A call that only does lazy initialisation does not run every time.
+    """
     if call.unless_given is None:
         return not call.once
     given = caller.argument(call.unless_given.position, call.unless_given.name)
@@ -93,7 +97,10 @@ def _leads_to(caller: Call, call: Call) -> bool:
 
 
 def is_element(value: Value, loop: Loop) -> bool:
-    """Returns whether a value is the loop's variable, a part of it, or an item that it selects."""
+    """Returns whether a value comes from a loop's variable.
+
+    For the variable `x`, examples are `x`, `x[0]`, `x.name` and `models[x]`.
+    """
     match value:
         case Element():
             return value.loop is loop
@@ -105,7 +112,10 @@ def is_element(value: Value, loop: Loop) -> bool:
 
 
 class Reach:
-    """The calls in a program that are of a wanted kind, or lead to one within `hops` calls."""
+    """The set of calls in a program that match a condition, or that lead to a matching call.
+
+    `is_wanted` is the condition. `hops` limits the number of function calls on the way.
+    """
 
     def __init__(
         self, program: Program, is_wanted: Callable[[Call], bool], hops: float = math.inf
@@ -130,7 +140,10 @@ class Reach:
         return any(call in self._next for call in calls)
 
     def way_from(self, call: Call) -> tuple[Call, ...]:
-        """Returns the shortest chain of calls from this one to a wanted one, or an empty tuple."""
+        """Returns the shortest chain of calls from `call` to a call that matches the condition.
+
+        If there is no such chain, it returns an empty tuple.
+        """
         if call not in self._next:
             return ()
         way = [call]

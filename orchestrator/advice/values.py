@@ -1,7 +1,7 @@
-"""What is kept of a file: its functions, loops and calls, and the values that reach the calls.
+"""The types that describe a parsed source file: its functions, loops, calls and values.
 
-A local name is replaced by what was assigned to it at that point, so aliases and reassignments are
-gone by the time that a rule looks. Everything here compares by identity.
+A local name is replaced by the value that it holds at that point, so rules never see aliases or
+reassignments. Except for `External` and `Instance`, objects of these types compare by identity.
 """
 
 from __future__ import annotations
@@ -30,14 +30,17 @@ class Imported(Value):
 
 @dataclass(frozen=True, slots=True)
 class External(Value):
-    """A name from outside the given files, in its one canonical spelling."""
+    """A library's object, defined outside the checked files, under its one standard dotted name."""
 
     dotted: str
 
 
 @dataclass(eq=False, slots=True)
 class Free(Value):
-    """A name from an enclosing scope, looked up once that scope has been read to its end."""
+    """A name that a function takes from an enclosing scope.
+
+    Its value is looked up later, when all of that scope has been read.
+    """
 
     name: str
     scope: SourceFunction
@@ -51,7 +54,7 @@ class Attribute(Value):
 
 @dataclass(eq=False, slots=True)
 class Either(Value):
-    """A value that may be any of several, as a name's is after branches join."""
+    """A value that may be any of several, such as a variable set in both branches of an `if`."""
 
     options: tuple[Value, ...]
 
@@ -79,7 +82,7 @@ class Collection(Value):
 
 @dataclass(eq=False, slots=True)
 class Computed(Value):
-    """The result of an operator, or of any expression that is not followed."""
+    """The result of an operator, or of an expression that no other kind of `Value` describes."""
 
     parts: list[Value]
     arithmetic: bool = False
@@ -97,10 +100,10 @@ class Parameter(Value):
 
 @dataclass(frozen=True, slots=True)
 class Instance(Value):
-    """An instance of a class in the given files.
+    """An instance of a class that is defined in the checked files.
 
-    It is `exact` if a constructor made it. `self` is not, since it may be an instance of a
-    subclass.
+    `exact` is true if the class's constructor made the instance. It is false for `self`, which may
+    be an instance of a subclass.
     """
 
     of: Class
@@ -109,10 +112,11 @@ class Instance(Value):
 
 @dataclass(eq=False, slots=True)
 class Call(Value):
-    """A call in the source. `name` is the last word of the callee as written.
+    """A call in the source code. `name` is the last word of the called expression, as written.
 
-    `once` marks lazy initialisation. With `unless_given`, what is initialised is that parameter,
-    so the call is made again whenever a caller leaves the parameter out.
+    `once` is true if the call is lazy initialisation, which runs only once. If the call initialises
+    a parameter, `unless_given` is that parameter. The call then runs again whenever a caller leaves
+    the parameter out.
     """
 
     callee: Value

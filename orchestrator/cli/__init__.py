@@ -1,4 +1,7 @@
-"""The `verdiff` command: parse, call, print. Heavy modules load only when a command runs."""
+"""The `verdiff` command, which parses arguments, calls the code that works, and prints.
+
+Modules that are slow to import are loaded only when a command runs.
+"""
 
 import signal
 import sys

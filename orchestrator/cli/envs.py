@@ -97,10 +97,10 @@ def build_environments(
 
 
 def serve_nox(request: "Request", session: str) -> None:
-    """Does the work of a Nox session that prepares a comparison.
+    """Does the work of a Nox session that prepares the environments of a comparison.
 
-    Under the session `compare`, it prints the names of the sessions that build the sides. Under one
-    of those sessions, it builds that session's environments.
+    If `session` is `compare`, it prints the names of the Nox sessions that build the environments.
+    If `session` is one of those names, it builds that session's environments.
     """
     from orchestrator.environments.named import names
     from orchestrator.experiments.compare import planned_comparison

@@ -96,9 +96,9 @@ def _own(given: dict[str, Any]) -> "FixOptions":
 
 
 def _from_comparison(ctx: click.Context, given: dict[str, Any]) -> "Run | None":
-    """Returns the stored run if WORKLOAD is a run's folder, and otherwise None.
+    """Loads and returns the stored run if the WORKLOAD argument is a run's folder, or else None.
 
-    It also fills `given` in from the command that made that run.
+    It also updates the option values in `given` from the command that made the run.
     """
     from orchestrator.store.folder import MANIFEST, load_run
 

@@ -1,4 +1,7 @@
-"""Where this verdiff was installed from. It is on no index, so its name alone installs nothing."""
+"""Works out how to install an optional extra from the place that verdiff was installed from.
+
+verdiff is on no package index, so `pip install verdiff[extra]` would not work.
+"""
 
 import json
 import shlex

@@ -1,4 +1,7 @@
-"""The options that `compare`, `bisect` and `blame` share, the request they make, and its run."""
+"""The options that `compare`, `bisect` and `blame` share.
+
+This module also turns the options into a request, runs the request and shows the result.
+"""
 
 import math
 import os
@@ -25,7 +28,7 @@ SCRIPT_ARGS = "verdiff.script_args"
 
 
 class MeasuringCommand(click.Command):
-    """A command with defaults from `[tool.verdiff]`, that passes words after `--` to the script."""
+    """A command with defaults from `[tool.verdiff]`. It passes what follows `--` to the script."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
@@ -142,7 +145,7 @@ measuring_options = together(_first, out_option, _resume_option, *_others)
 def revisions(against: str) -> tuple[str, str]:
     """Returns the two environments that `--against REV` stands for: REV and the working tree.
 
-    A file and settings that follow REV apply to both.
+    If a dependency file or settings follow REV in the text, both environments get them.
     """
     revision = re.match(r"(?:git:)?((?:[^\s:{]|\{[^}]*\})*)", against.strip())
     assert revision

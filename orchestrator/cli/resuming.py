@@ -1,4 +1,7 @@
-"""A bare `--resume`: the command that began the run, with whatever is typed now on top."""
+"""Handles `--resume` when the user does not repeat the original command.
+
+The command that began the run is restored, and any option typed now overrides it.
+"""
 
 import os
 import shlex
@@ -18,9 +21,10 @@ from orchestrator.store.folder import read_manifest, run_to_resume
 
 
 def restate(ctx: click.Context, given: dict[str, Any]) -> Manifest:
-    """Restores the command that began the run to resume, and returns that run's manifest.
+    """Restores the command that began an unfinished run, and returns that run's manifest.
 
-    It fills `given` in, and goes back to the folder and the variables that the run began with.
+    It puts that command's option values into `given`. It also restores the working folder and the
+    tuning environment variables that the run began with.
     """
     folder = given["out"] = run_to_resume(given["out"])
     manifest = read_manifest(folder)
@@ -44,9 +48,9 @@ def adopt(
     invocation: Invocation | None,
     words: list[str],
 ) -> dict[str, Any]:
-    """Fills `given` in from an earlier command's words, and returns all of that command's values.
+    """Parses an earlier command line, copies its option values into `given`, and returns them.
 
-    An option that is typed now keeps its new value.
+    An option that the user typed this time keeps its new value in `given`.
     """
     cut = words.index("--") if "--" in words else len(words)
     ctx.meta[SCRIPT_ARGS] = ctx.meta[SCRIPT_ARGS] or words[cut + 1 :]

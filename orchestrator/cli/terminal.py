@@ -1,4 +1,4 @@
-"""Progress while a run goes on, and its outcome at the end."""
+"""Shows progress in the terminal during a run, and the run's result at the end."""
 
 import shlex
 import time
@@ -103,7 +103,7 @@ def shown_progress() -> Iterator[Progress]:
 
 
 def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
-    """Prints the table, worst first, and where the report is. Returns the exit code."""
+    """Prints a run's table of cases, worst first, and its report's path. Returns the exit code."""
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 400

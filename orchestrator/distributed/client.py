@@ -1,4 +1,7 @@
-"""`compare --scheduler`: Dask places the shards and repeats lost ones; we send, check and merge."""
+"""The client of `compare --scheduler`, which sends out shards, checks them and merges them.
+
+Dask decides where each shard runs, and runs a lost shard again.
+"""
 
 import logging
 import os
@@ -81,10 +84,10 @@ def _pack(
     out: Path,
     progress: Progress,
 ) -> Upload:
-    """Packs what each worker needs in order to measure its shard.
+    """Collects the plan and the files that each Dask worker needs in order to measure its shard.
 
-    That includes the folders that a local run would see: each workload's own, and the current
-    folder if a script uses it.
+    The files come from the folders that a local run would see: each workload's own folder, and the
+    current folder if a script uses it.
     """
     current = Path.cwd().resolve()
     own = [file for file in files if file.package != BUILT_IN_SUITE]
@@ -157,7 +160,10 @@ def _one_worker_per_host(client: Any, progress: Progress) -> list[str]:
 
 
 def _measure(client: Any, workers: list[str], upload: Upload, downloads: "_Downloads") -> bool:
-    """Has the workers measure every shard, and returns whether the user interrupted them."""
+    """Sends every shard to the Dask workers and collects the results.
+
+    Returns whether the user interrupted the measurement.
+    """
     stop = distributed.Event(f"verdiff-{uuid.uuid4().hex}", client)
     indexes = range(1, downloads.count + 1)
     downloads.progress.say(

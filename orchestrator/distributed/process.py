@@ -1,6 +1,7 @@
 """The process in which a Dask worker measures a shard: `python -m ... SCRATCH INDEX COUNT`.
 
-It stops when its standard input closes, which happens however the worker ends.
+The process stops when its standard input closes. That happens whenever the Dask worker ends, for
+any reason.
 """
 
 import os
@@ -29,7 +30,10 @@ from orchestrator.sources.text import read_text
 
 @dataclass(frozen=True)
 class Upload:
-    """A planned comparison. Its paths are the sender's, and mean nothing until it is unpacked."""
+    """A planned comparison with its files, as it is sent to a Dask worker.
+
+    The paths are those of the sending machine. They cannot be used until the upload is unpacked.
+    """
 
     manifest: Manifest
     specs: Sequence[Spec]

@@ -64,9 +64,10 @@ def measure_shard(index: int, *, count: int, upload: bytes, version: str, stop: 
 
 
 def _without_the_nannys() -> dict[str, str]:
-    """Returns this process's variables, without those that Dask's nanny set.
+    """Returns this process's environment variables, except those that Dask's nanny process sets.
 
-    The nanny tunes its worker, as with OMP_NUM_THREADS=1. The upload brings the user's own values.
+    The nanny tunes its worker with settings such as OMP_NUM_THREADS=1. The user's own values come
+    with the uploaded comparison instead.
     """
     tuned = dask.config.get("distributed.nanny.pre-spawn-environ", {})
     return {name: value for name, value in os.environ.items() if name not in tuned}

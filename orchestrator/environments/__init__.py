@@ -1,5 +1,9 @@
-"""What installs with the user's own tool installs here, with the same versions from the same index.
+"""Turns the user's description of an environment (an ENV argument) into a built environment.
 
-`reading` turns an ENV into a `SideRequest`. `planning` decides all that could change a verdict (the
-Python, the date, the versions), says it aloud, and gives a `Spec`. `building` carries that out.
+Whatever the user's own tool can install, verdiff should install too, with the same versions from
+the same index.
+
+`reading` turns an ENV into a `SideRequest`. `planning` makes every choice that could change a
+verdict (the Python, the date, the versions), tells the user, and returns a `Spec`. `building`
+builds the environment from the `Spec`.
 """

@@ -1,4 +1,4 @@
-"""Carries a spec out. This is the one builder, under Nox's sessions and the command alike."""
+"""Builds the environment that a `Spec` describes. Nox's sessions and the command both use this."""
 
 import contextlib
 import json
@@ -176,10 +176,11 @@ class _Job:
     existing: Facts | None = None
 
     def run(self) -> Environment:
-        """Builds the environment. If the default date fails, it tries the day after the release.
+        """Builds the environment, with a second try at an earlier date if the default date fails.
 
-        The default is 30 days later, and by then a dependency's next release has sometimes broken
-        it.
+        By default, dependencies are resolved as of 30 days after the requested package's release.
+        By then, a new release of a dependency has sometimes broken the package. So the second try
+        resolves as of the day after the release.
         """
         spec = self.spec
         if not (spec.date_is_default and spec.as_of and spec.as_of < today()):
@@ -191,9 +192,7 @@ class _Job:
         return self._either(self._with_additions, spec, earlier, message)
 
     def with_conda(self) -> Environment:
-        """Builds a conda environment as conda does: its own packages, then pip's in the same
-        folder.
-        """
+        """Builds a conda environment as conda does: conda packages first, then pip packages."""
         spec, tools = self.spec, self.tools
         limit = limiting(spec.as_of)
 
@@ -255,9 +254,10 @@ class _Job:
     def _either(
         self, make: Callable[[Spec], Environment], first: Spec, second: Spec, message: str
     ) -> Environment:
-        """Builds the spec `first`, or if that fails `second`, with a notice that says why.
+        """Builds the spec `first`. If that fails, builds `second` and adds a notice that says why.
 
-        A second choice that worked is remembered, or every run would fail at the first again.
+        If `second` worked, that is noted in the cache. Otherwise every run would try `first` again,
+        and fail again.
         """
         specs = [replace(each, name="", variables={}) for each in (first, second)]
         path = (
@@ -309,8 +309,7 @@ class _Job:
     def _cached(
         self, spec: Spec, answer: Answer, key: str, fill: Callable[[Path, bool], None]
     ) -> Environment:
-        """Returns the environment cached under `key`, and has `fill` build it if missing or
-        damaged.
+        """Returns the environment cached under `key`. `fill` builds it if missing or damaged.
 
         It is built only once, however many processes ask for it at the same time.
         """
@@ -380,10 +379,10 @@ class _Job:
                 self.tools.pip(prefix, "--no-deps", "--force-reinstall", *words, indexes=indexes)
 
     def _indexes(self, pin: Pin) -> list[Table]:
-        """Returns the indexes to give pip for one pin.
+        """Returns the package indexes that pip should be given for one pinned package.
 
-        pip pools its indexes, so where it matters it gets only the one that uv would take the pin
-        from.
+        pip has no order of priority among its indexes. So where the choice matters, pip gets only
+        the index from which uv would take the package.
         """
         settings = self.tools.settings
         own, strategy = settings.indexes_for(pin.name), settings.uv["index-strategy"]
@@ -493,9 +492,10 @@ class _Job:
         return provenance.private_in(below | own, taken, self.tools.settings)
 
     def _bytecode_notices(self) -> list[Notice]:
-        """Returns a warning if an existing environment on Python 3.6 or 3.7 mostly lacks bytecode.
+        """Returns a warning if an existing Python 3.6 or 3.7 environment mostly lacks bytecode.
 
-        Before Python 3.8, the missing bytecode cannot be kept anywhere else.
+        Before Python 3.8, bytecode cannot be written to a separate folder instead. The result is a
+        list with one notice or none.
         """
         old = self.existing and self.existing.version.startswith(("3.6.", "3.7."))
         sites = map(Path, self.existing.sites if self.existing and old else ())

@@ -1,4 +1,7 @@
-"""The cache: what it holds, what is in use, and its removal. Any file may be missing or damaged."""
+"""verdiff's cache of environments and downloads: listing, locking and removing its entries.
+
+Any file in the cache may be missing or damaged.
+"""
 
 import contextlib
 import hashlib
@@ -32,7 +35,7 @@ _leases_guard = threading.Lock()
 
 
 class Answer(Record):
-    """The output of a resolver or an exporter, as it is cached."""
+    """The cached output of a tool that resolves dependencies or exports a lock file."""
 
     text: str
     notices: list[Notice] = []
@@ -66,13 +69,14 @@ def environments_folder() -> Path:
 def downloads_folder() -> Path:
     """Returns the folder that holds the installers' downloads.
 
-    uv's own cache is not used: environments are hard links into it, and pruning must free the disk.
+    uv's usual cache folder is not used. An environment's files are hard links to the downloads, so
+    pruning frees disk space only if verdiff may delete the downloads too.
     """
     return cache_folder() / "downloads"
 
 
 def wheels_folder() -> Path:
-    """Returns the folder of wheels made here from the user's projects and installed packages."""
+    """Returns the folder of wheels that verdiff made from local projects or installed packages."""
     return downloads_folder().resolve() / "wheels-made-here"
 
 
@@ -92,7 +96,7 @@ def load(path: Path, model: type[Stored]) -> Stored | None:
 
 
 def remember(path: Path, value: Record) -> None:
-    """Writes a record to the cache, and ignores a failure, since it can be worked out again."""
+    """Writes an object to the cache. A failure is ignored, since it can be computed again."""
     with contextlib.suppress(OSError), replacing(path) as draft:
         draft.write_text(value.model_dump_json(), encoding="utf-8")
 
@@ -102,9 +106,11 @@ def answer_path(key: str) -> Path:
 
 
 def answer(key: str, ask: Callable[[], Answer]) -> Answer:
-    """Returns the cached answer for `key`, and calls `ask` if there is none or its day has passed.
+    """Returns a resolver's cached output for `key`, or calls `ask` to get the output.
 
-    If `ask` fails for the machine's sake, as when offline, an earlier day's answer serves.
+    `ask` is called if nothing is cached, or if the cached output was valid only on an earlier day.
+    If `ask` fails because of a problem with the machine, such as no network, the outdated output is
+    returned with a notice.
     """
     path = answer_path(key)
     stored = load(path, Answer)
@@ -125,7 +131,10 @@ def answer(key: str, ask: Callable[[], Answer]) -> Answer:
 
 @contextlib.contextmanager
 def exclusively(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Keeps other processes and threads from a folder. The system frees it if we are killed."""
+    """Locks a folder against other processes and threads for the duration of the `with` block.
+
+    The operating system releases the lock if this process is killed.
+    """
     lock = _lock_of(folder)
     try:
         lock.acquire(timeout=0.5)
@@ -218,7 +227,10 @@ def in_use(folder: Path) -> bool:
 
 
 def discard(folder: Path) -> bool:
-    """Deletes an environment unless a process is building or using it, and returns True if so."""
+    """Deletes a cached environment, unless a process is building or using it.
+
+    Returns whether the environment was deleted.
+    """
     try:
         with _lock_of(folder).acquire(timeout=0):
             if in_use(folder):

@@ -1,4 +1,7 @@
-"""Solves and installs conda packages. rattler runs as a program, so Ctrl-C can end it at once."""
+"""Resolves and installs conda packages with the library rattler.
+
+rattler runs in a separate process, so that Ctrl-C can end it at once.
+"""
 
 import json
 import os
@@ -29,7 +32,10 @@ def url_of(channel: str) -> str:
 
 
 def settle(side: SideRequest) -> None:
-    """Solves the side's conda packages, which decide its Python."""
+    """Resolves a side's conda packages to exact versions, and stores those in `side`.
+
+    This also decides the side's Python version.
+    """
     assert side.conda
     if os.path.isabs(side.python):
         remedy = "Give a version instead, such as python=3.7."

@@ -1,4 +1,4 @@
-"""Turns an installer's or an import's output into a cause of a line or two, and a remedy."""
+"""Turns the output of a failed installation or import into a short cause and a remedy."""
 
 import errno
 import re
@@ -76,8 +76,9 @@ class InstallError(BuildError):
 
     @property
     def is_the_machines(self) -> bool:
-        """Returns whether the fault is the disk's, the network's or a lack of rights, not a
-        package's.
+        """Returns whether the cause is the disk, the network, permissions or credentials.
+
+        Such a failure is not the fault of a package.
         """
         return self.kind in ("disk", "permission", "credentials", "network")
 
@@ -93,7 +94,7 @@ def explain(output: str) -> InstallError:
 
 
 def raised_in(output: str) -> str:
-    """Returns the last error that a build backend printed, or nothing."""
+    """Returns the last error message that a build backend printed, or an empty string."""
     own = output.partition("error: Failed to build")[0]
     raised = re.findall(r"^\s*((?:[\w.]*(?:Error|Exception)|error): .+)", own, re.MULTILINE)
     return _shorten(raised[-1:])

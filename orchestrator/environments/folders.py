@@ -1,6 +1,6 @@
-"""Puts wheels in the place of the folders that a spec names, so no installer is given a folder.
+"""Builds a wheel for each local project in a spec, so that no installer is given a folder.
 
-pip and uv build in the folder that they are given, even to read its metadata.
+pip and uv would build inside the user's folder, even if only to read the project's metadata.
 """
 
 import tomllib
@@ -91,8 +91,9 @@ class _Builder:
         return built.wheel.as_uri() if built and built.wheel != local_path(url) else url
 
     def follow(self, requirements: Iterable[Requirement]) -> None:
-        """Notes the URLs and indexes from which local projects take their dependencies,
-        recursively.
+        """Records the URLs and indexes from which local projects take their dependencies.
+
+        A dependency that is itself a local project is followed in the same way.
         """
         waiting, seen = list(requirements), set()
         markers = markers_for(self.interpreter.version)
@@ -170,7 +171,10 @@ def _paths_in(wheel: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _build_tools_of(project: Path) -> list[Path]:
-    """Returns the folders that uv builds in order to build the project."""
+    """Returns the folders of the local projects among a project's `build-system.requires`.
+
+    uv builds those projects first, in order to build this one.
+    """
     found = []
     with suppress(InputError, tomllib.TOMLDecodeError, KeyError, TypeError, InvalidRequirement):
         table = tomllib.loads(read_toml(project / "pyproject.toml"))

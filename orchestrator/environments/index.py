@@ -1,4 +1,4 @@
-"""A package's releases, as the user's indexes have them for this platform."""
+"""Lists a package's releases for this platform, from the user's package indexes."""
 
 import functools
 import os
@@ -46,8 +46,9 @@ class Release(Record):
 
     @property
     def pythons(self) -> list[str]:
-        """Returns the Python versions that have a wheel of this release for this platform, oldest
-        first.
+        """Returns the Python versions for which this release has a wheel, oldest first.
+
+        Only wheels for this machine's platform count.
         """
         return sorted(self.wheels, key=Version)
 
@@ -71,9 +72,8 @@ def releases(
 ) -> list[Release]:
     """Returns a package's releases in version order, or an empty list for an unknown package.
 
-    Offline, the last answer is used.
-
-    `suffices` says whether a stored answer will do, whatever its age.
+    The list is cached, and the cached list is used if the index cannot be reached. If `suffices` is
+    given, it decides whether the cached list is good enough, however old the list is.
     """
     package, settings = canonicalize_name(package), settings_for(options)
     urls = [table["url"] for table in settings.indexes_for(package)]
@@ -99,7 +99,8 @@ def releases(
 def releases_in(files: Iterable[File]) -> list[Release]:
     """Groups one package's files into releases, in version order.
 
-    A file without a date is from a copy of the index, and cannot overrule a dated one on a yank.
+    A file without an upload date comes from a mirror of the index. Such a file cannot change
+    whether a release counts as yanked.
     """
     found: dict[Version, Release] = {}
     for file in sorted(files, key=lambda file: file.uploaded or date.max):
@@ -146,7 +147,10 @@ def files_in(
 
 
 def linked(settings: InstallerSettings) -> set[str]:
-    """Returns the packages that find-links offer. If there is no index besides, it returns none."""
+    """Returns the names of the packages that the `find-links` locations offer.
+
+    If no package index is configured besides those locations, it returns an empty set.
+    """
     links = settings.uv["find-links"] if settings.indexes_for("") else []
     files = (file for link in links for file in files_at(link, settings))
     return {archive[0] for file in files if (archive := archive_at(file.name))}

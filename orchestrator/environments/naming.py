@@ -22,7 +22,8 @@ _SAYS_NOTHING = ("venv", "env", "virtualenv", "usr", "local", "")
 def names_for(sides: Sequence[SideRequest]) -> list[str]:
     """Returns a unique name for each side.
 
-    Sides that would share a name gain what tells them apart, and sides that are equal gain `#2`.
+    If sides would share a name, what differs between them is added to it, such as a Python version.
+    If nothing differs, a number such as `#2` is added.
     """
     names = [safe_name(_first_name(side, sides)) for side in sides]
     details: tuple[Callable[[SideRequest, list[SideRequest]], str], ...] = (
@@ -69,7 +70,10 @@ def in_version_order(sides: Sequence[SideRequest]) -> list[SideRequest]:
 
 
 def _subject(side: SideRequest, sides: Sequence[SideRequest]) -> str:
-    """Returns the package under comparison: TensorFlow if present, else the first that varies."""
+    """Returns the name of the package that is being compared.
+
+    That is TensorFlow if the side has it, or else the first package whose version differs by side.
+    """
     asked = [each.name for other in (side, *sides) for each in other.requirements]
     mine = [
         name for name in dict.fromkeys([*asked, "numpy", *side.versions]) if name in side.versions
@@ -99,7 +103,7 @@ def _first_name(side: SideRequest, sides: Sequence[SideRequest]) -> str:
 
 
 def _public(folder: Path) -> str:
-    """Returns a folder's name, or nothing for a home folder, whose name is that of its user."""
+    """Returns a folder's name, or an empty string for a home folder, which has its user's name."""
     is_home = folder.name == Path.home().name or folder.parent.name in ("home", "Users")
     return "" if is_home else folder.name
 

@@ -55,7 +55,10 @@ def installer_of(distribution: Distribution) -> str:
 
 
 def modules_to_check(package: str, provided: list[str]) -> list[str]:
-    """Returns the modules of a package of which one must import for it to count as working."""
+    """Returns the modules to import in order to check that a package works.
+
+    The package counts as working if any one of them imports.
+    """
     if is_tensorflow(package):
         return ["tensorflow"]
     namesakes = [name for name in provided if canonicalize_name(name) == package]

@@ -1,4 +1,8 @@
-"""Decides every side's Python, date and name, alike in what is not being compared, and says so."""
+"""Chooses each side's name, its Python, and the date as of which its dependencies resolve.
+
+The sides are kept as alike as possible, except in what is being compared. Notices tell the user
+about the choices.
+"""
 
 import re
 from collections.abc import Sequence
@@ -64,9 +68,9 @@ class _Open:
 
 
 def plan(texts: Sequence[str], options: EnvironmentOptions, needed: Sequence[str] = ()) -> Plan:
-    """Turns the ENVs that the user gave, or else the default ones, into specs that can be built.
+    """Turns the user's ENV arguments, or else the default environments, into specs to build.
 
-    A side that lacks a `needed` package gains it.
+    Each package in `needed` is added to any side that lacks it.
     """
     # By path, so that a folder called `tf2.3` does not take a default's place.
     defaults = [str(named.path_of(name)) for name in named.default_names()]
@@ -113,9 +117,10 @@ def plan_sides(sides: list[SideRequest], needed: Sequence[str] = ()) -> Plan:
 
 
 def spec_from_record(record: EnvironmentRecord, supplied: Sequence[Pin] = ()) -> Spec:
-    """Returns a spec that rebuilds a stored environment from its public and `supplied` packages.
+    """Returns a spec that rebuilds an environment from its stored description.
 
-    The record may be a stranger's, so only versions are taken from it.
+    The spec has the environment's public packages, and the private ones in `supplied`. The
+    description may come from a stranger, so only the packages' versions are taken from it.
     """
     if not re.fullmatch(r"3\.\d{1,2}(\.\d{1,3})?", record.python):
         raise InputError(
@@ -175,9 +180,9 @@ def _version_of(python: str) -> str:
 
 
 def _settle_all(opens: list[_Open]) -> dict[int, str | None]:
-    """Chooses each side's Python and date, with one Python for as many sides as possible.
+    """Chooses each side's Python and resolution date, with one Python for as many as possible.
 
-    Returns the reason for each side's date, keyed by the side's `id`.
+    Returns the reason for each side's date, keyed by `id(side)`.
     """
     sides = [each.side for each in opens]
     existing = {minor_of(_version_of(s.python)): s.python for s in sides[::-1] if s.existing}
@@ -231,7 +236,10 @@ def _best_python(opens: list[_Open], waiting: list[tuple[_Open, list[str]]]) -> 
 
 
 def _settle(each: _Open, python: str) -> str | None:
-    """Sets a side's Python and date, and returns the reason for the date if it is to be shown."""
+    """Sets a side's Python, and the date as of which the side's dependencies resolve.
+
+    Returns the reason for the date, or None if the date need not be shown to the user.
+    """
     side = each.side
     side.minor = minor = minor_of(_version_of(python))
     version = each.pythons[minor]
@@ -285,8 +293,9 @@ def _for_this_machine(requirements: Sequence[Requirement], python: str) -> list[
 
 
 def _share(addition: Requirement, sides: Sequence[SideRequest]) -> str | None:
-    """Returns a pin of a `--with` package that suits every side, or None if there is no such
-    choice.
+    """Chooses one version of a `--with` package for all sides, and returns it as `name==version`.
+
+    Returns None if no version suits every side, or if there is nothing to choose.
     """
     name = addition.name
     held = [side.versions[name] for side in sides if name in side.versions]

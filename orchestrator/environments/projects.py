@@ -1,4 +1,4 @@
-"""The files that projects have: their locks, `pyproject.toml` and conda's `environment.yml`."""
+"""Reads a project's dependency files: lock files, `pyproject.toml` and `environment.yml`."""
 
 import contextlib
 import json
@@ -48,9 +48,10 @@ FormReader = Callable[[SideRequest, str, Path, Choice], None]
 
 
 def reader_for(path: Path, text: str) -> FormReader | None:
-    """Returns the function that reads this kind of project file, or None if it is not one.
+    """Returns the function that reads this kind of project file, or None for any other file.
 
-    The content counts before the name, since two sides' files cannot share a name in one folder.
+    The file's content is checked before its name. Two sides' files in one folder cannot have the
+    same name, so one of them may have been renamed.
     """
     signs: dict[str, FormReader] = {
         r"\A\s*\{(?s:.*)\"_meta\"": _pipfile_lock,
@@ -67,7 +68,10 @@ def reader_for(path: Path, text: str) -> FormReader | None:
 
 
 def read_project(reader: FormReader, path: Path, choice: Choice) -> SideRequest:
-    """Returns what a project's file asks for. Any fault in it raises an error that names it."""
+    """Reads a project's dependency file, and returns the environment that the file asks for.
+
+    Any fault in the file raises an error that names the file.
+    """
     text = read_unicode(path) if reader in (_pipfile_lock, _environment_yml) else read_toml(path)
     side = SideRequest(name=path.stem, path=path, index_options=IndexOptions(project=path.parent))
     try:
@@ -97,9 +101,10 @@ def _uv_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> None:
 
 
 def _project_of(lock: dict[str, Any], path: Path) -> str:
-    """Returns the text of the pyproject.toml that `uv export` needs beside a lock.
+    """Returns the text of the pyproject.toml that `uv export` needs beside a `uv.lock` file.
 
-    That is the project's own if it is there, and otherwise an outline made from the lock.
+    The project's own pyproject.toml is used if it exists. Otherwise a minimal one is made from the
+    lock.
     """
     packages = lock.get("package", [])
     root = next((each for each in packages if "." in each.get("source", {}).values()), None)
@@ -193,8 +198,9 @@ def _poetry_lock(side: SideRequest, text: str, path: Path, choice: Choice) -> No
 def _poetry_groups(
     side: SideRequest, project: Path, choice: Choice
 ) -> dict[str, list[Requirement]]:
-    """Returns the dependencies of a Poetry project's chosen groups, and notes its Pythons on
-    `side`.
+    """Returns the dependencies of a Poetry project's chosen groups, keyed by group.
+
+    It also stores the Python versions that the project allows in `side.allowed`.
     """
     from poetry.core.factory import Factory
 
@@ -302,7 +308,10 @@ def _expanded(lines: list[str], table: Table, path: Path) -> list[str]:
 
 
 def sources_of(project: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """Returns the URLs and the indexes that a project names for its dependencies, by package."""
+    """Returns where a project says that its dependencies come from, as two dictionaries.
+
+    The first maps a package to its own URL. The second maps a package to its index's URL.
+    """
     urls: dict[str, str] = {}
     tied = settings_for(IndexOptions(project=project)).sources
     indexes = {name: table["url"] for name, table in tied.items()}
@@ -337,9 +346,9 @@ def _poetry_indexes(poetry: Table) -> dict[str, str]:
 
 
 def _source_url(entries: Table | list[Table], path: Path) -> str | None:
-    """Returns the URL that an entry of `[tool.uv.sources]` gives, or None if it gives none here.
+    """Returns the URL in an entry of `[tool.uv.sources]`, or None if none applies to this machine.
 
-    Entries that name an index are read in `settings`.
+    Entries that name an index are skipped. The module `settings` reads those.
     """
     for entry in entries if isinstance(entries, list) else [entries]:
         if "index" in entry or not holds(entry):
@@ -382,9 +391,10 @@ def _chosen(kind: str, asked: Iterable[str], known: Iterable[str]) -> frozenset[
 
 
 def _tie(side: SideRequest, package: str, index: str | None) -> None:
-    """Notes on `side` that a package must come from the given index, unless that is PyPI.
+    """Records in `side` that a package must come from the given index, unless that is PyPI.
 
-    PyPI stands for the user's default index, which may be a mirror. The hashes hold on any.
+    PyPI is taken to mean the user's default index, which may be a mirror. A lock's hashes are valid
+    on any mirror.
     """
     if index and not PYPI_HOSTS.match(index):
         sources = (*side.index_options.sources, (canonicalize_name(package), index))

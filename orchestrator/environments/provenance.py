@@ -1,6 +1,7 @@
-"""Which packages are not known to be the public index's, and where each can be had instead.
+"""Finds an environment's private packages, and the places from which they can be installed.
 
-Anyone may register a private package's name there, so such a name is never sent to it.
+A package counts as private unless it is known to come from the public index. Anyone may register a
+private package's name on the public index, so that index is never asked for such a name.
 """
 
 import json
@@ -64,7 +65,10 @@ def private_in(
 
 
 def divided(record: EnvironmentRecord) -> tuple[list[Pin], dict[Pin, Provenance]]:
-    """Returns a record's public pins, and the rest with their provenance."""
+    """Splits the packages in an environment's stored description into public and private ones.
+
+    Returns a list of the public pins, and a dictionary from each private pin to its origin.
+    """
     private = record.private
     held = (pin for pin in pins_of(record.packages) if pin.name in private)
     # Through the lock's reader, since the hashes may be a stranger's.
@@ -84,7 +88,7 @@ class Whereabouts:
     trusted_hosts: tuple[str, ...] = ()
 
     def __or__(self, other: "Whereabouts") -> "Whereabouts":
-        """Returns the union of two sets of places. For a package in both, `other` wins."""
+        """Combines two sets of package locations. For a package in both, `other` wins."""
         own = self.without({*other.urls, *other.indexes})
         return Whereabouts(
             own.urls | other.urls,
@@ -101,7 +105,7 @@ class Whereabouts:
         )
 
     def options(self, given: IndexOptions) -> IndexOptions:
-        """Returns the options extended so that each private package comes from its own index."""
+        """Returns the index options, extended so that each private package uses its own index."""
         options = replace(
             given,
             find_links=tuple(dict.fromkeys(given.find_links + self.links)),
@@ -123,9 +127,10 @@ class Whereabouts:
 def whereabouts_of(
     spec: Spec, record: EnvironmentRecord, executable: Path, other: EnvironmentRecord
 ) -> Whereabouts:
-    """Finds each private package's URL or index. Failing those, what is installed is copied.
+    """Finds where each of an environment's private packages can be installed from.
 
-    A name that the `other` environment had from the public index is known to be public.
+    That is the package's URL or its index. If neither is known, the installed files are copied. A
+    package that the `other` environment got from the public index is known to be public.
     """
     public = public_names([other])
     options, settings = spec.index_options, settings_for(spec.index_options)
@@ -149,9 +154,9 @@ def whereabouts_of(
 
 
 def _stated_kind(installed: Distribution) -> ProvenanceKind | None:
-    """Returns where a package's metadata says that it came from, such as a folder or a URL.
+    """Returns the kind of source, such as a folder or a URL, named in a package's metadata.
 
-    It returns None for a package from an index, since no installer notes which index that was.
+    It returns None for a package from an index, since no installer records which index it used.
     """
     site = Path(str(installed.locate_file("")))
     if packages.installer_of(installed) == "conda":
@@ -172,7 +177,7 @@ def _stated_kind(installed: Distribution) -> ProvenanceKind | None:
 
 
 def _kinds(pins: Sequence[Pin], settings: InstallerSettings) -> dict[str, ProvenanceKind]:
-    """Returns the kind of origin of each pin that did not come from the public index."""
+    """Maps each pinned package that did not come from the public index to its kind of source."""
     failed = set()
 
     def kind_of(pin: Pin) -> ProvenanceKind | None:
@@ -221,7 +226,10 @@ def _listed_kind(pin: Pin, settings: InstallerSettings) -> ProvenanceKind | None
 
 
 def _others(package: str, settings: InstallerSettings) -> list[Table]:
-    """Returns the places that may have a package, besides the public and the default index."""
+    """Returns the indexes and `find-links` locations that may have a package.
+
+    The public index and the default index are left out.
+    """
     links = [] if package in settings.sources else settings.uv["find-links"]
     tables = [*({"url": url, "format": "flat"} for url in links), *settings.indexes_for(package)]
     return [t for t in tables if not settings.is_usual(t) and t["url"] not in settings.down]

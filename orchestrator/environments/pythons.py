@@ -1,4 +1,4 @@
-"""Interpreters: how a user asks for one, where it comes from, and what it is."""
+"""Finds, downloads and describes Python interpreters."""
 
 import contextlib
 import hashlib
@@ -44,7 +44,7 @@ class Facts(Record):
 
 
 class Interpreter(Record):
-    """A Python installation, never a virtualenv."""
+    """A base installation of Python, as opposed to a virtualenv."""
 
     executable: Path
     prefix: Path
@@ -59,7 +59,7 @@ class Interpreter(Record):
 
 
 class _Miss(Record):
-    """A note of when conda-forge could not be reached, or lacked a Python version."""
+    """A cache entry that says when fetching a Python version from conda-forge last failed."""
 
     at: float
 
@@ -109,10 +109,11 @@ def interpreter_at(path: Path) -> Path | None:
 
 
 def obtain(request: str, tools: Tools) -> Interpreter:
-    """Returns the requested Python, and fetches it if necessary.
+    """Returns the requested Python interpreter, and downloads it if necessary.
 
-    Builds differ in speed, so a minor version comes from conda-forge where possible, which has
-    every one from 3.6. Failing that, an installed Python serves, and then one that uv fetches.
+    Builds of Python differ in speed. So a minor version such as 3.9 comes from conda-forge if
+    possible, because conda-forge has every version from 3.6. The second choice is an installed
+    Python, and the third is one that uv downloads.
     """
     if not is_ours_to_choose(request) and (found := find(request)):
         return found

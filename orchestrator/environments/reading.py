@@ -1,4 +1,8 @@
-"""Reads an ENV: a path, else a name from `envs/`, else requirements; each may have settings."""
+"""Parses an ENV argument, which is the user's description of one environment.
+
+The text is tried as a path, then as a name from `envs/`, then as requirements. Each form may be
+followed by settings such as `python=3.9`.
+"""
 
 import os
 import re
@@ -36,9 +40,9 @@ _OPERATOR = r"(?:[<>]=?|[=!~]=+|@)"
 
 
 def read_side(text: str, options: EnvironmentOptions) -> SideRequest:
-    """Parses the text of an ENV into a request for one side.
+    """Parses the text of an ENV argument into a request for one side's environment.
 
-    A setting in the ENV wins over a command's option, and an option over a file.
+    A setting in the text overrides a command-line option. An option overrides a value in a file.
     """
     revision = _REVISION.match(text := text.strip())
     head, words = ("", split_words(plain(text[revision.end() :]))) if revision else _head(text)
@@ -281,7 +285,7 @@ def read_toml_file(path: Path) -> SideRequest:
 
 
 def source_of(side: SideRequest) -> str:
-    """Returns a key of what a TOML file's lock is made from, so that a stale lock is noticed."""
+    """Returns a hash of a side's requirements and Python, used to notice an outdated lock file."""
     return key_of(sorted(map(str, side.requirements)), side.python or None)
 
 

@@ -1,6 +1,7 @@
-"""What the user asks for on one side, and pip's notation for it: a line, or a whole file.
+"""The type for one side's requested environment, and parsers for pip's requirements format.
 
-uv could read these files, but the Python and the date are chosen from what they list.
+uv could read requirements files itself. But verdiff needs their contents first, to choose the
+Python and the date as of which dependencies resolve.
 """
 
 import contextlib
@@ -188,7 +189,7 @@ def _name_at(url: str) -> str:
 def read_requirements(
     side: SideRequest, text: str, path: Path, above: tuple[Path, ...] = ()
 ) -> None:
-    """Adds to `side` what a requirements file, a `pip freeze` or a `pip list` holds."""
+    """Parses a requirements file, `pip freeze` or `pip list`, and adds its contents to `side`."""
     if path.resolve() in above:
         raise InputError(f"{path} includes itself.", "Remove the line that closes the loop.")
     for number, line in _lines(text):
@@ -206,9 +207,10 @@ def read_requirements(
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Yields the numbered lines of a requirements file, with continuations joined and no comments.
+    """Yields each line of a requirements file with its line number.
 
-    The rows of a `pip list` table come as pins.
+    Comments are removed and continued lines are joined. A row of a `pip list` table is converted to
+    a requirement such as `name==version`.
     """
     pending, table, has_folders = "", False, False
     for number, raw in enumerate([*plain(text).split("\n"), ""], start=1):

@@ -1,4 +1,7 @@
-"""The exact versions for a spec: its own lock, or what uv resolves, kept for next time."""
+"""Finds the exact package versions for a spec, from its lock or by resolving with uv.
+
+A resolved result is cached.
+"""
 
 import contextlib
 import re
@@ -43,7 +46,7 @@ def pins_in(answer: Answer) -> list[Pin]:
 
 
 def local_stamps(requirements: Iterable[str]) -> list[str]:
-    """Returns a key for each local file that the requirements name, from its size and mtime."""
+    """Returns a hash of the path, size and mtime of each local file that the requirements name."""
     urls = (Requirement(line).url or "" for line in requirements if "file:" in line)
     paths = [local_path(url) for url in urls if url.startswith("file:")]
     statuses = ((path, path.stat()) for path in paths if path.exists())
@@ -69,7 +72,7 @@ class Resolver:
         return self._remembered(spec, kept) if spec.requirements else Answer(text="")
 
     def add(self, spec: Spec, base: Answer) -> Answer:
-        """Adds the `--with` packages and keeps every version of `base`."""
+        """Resolves the `--with` packages and adds them to the lock `base`, changing no version."""
         own = {pin.name: pin for pin in pins_in(base)}
         held = [str(pin) for pin in own.values() if not pin.url]
         held += [line for line in spec.preferred if name_in(line) not in own]
@@ -99,9 +102,9 @@ class Resolver:
         )
 
     def resolve(self, spec: Spec, kept: Sequence[Pin] = ()) -> Answer:
-        """Resolves a spec with uv, or with pip if uv rejects a package's metadata.
+        """Resolves a spec's requirements with uv, or with pip if uv rejects a package's metadata.
 
-        The versions in `kept` stay where they fit, and keep their hashes.
+        The pins in `kept` keep their versions and hashes, as far as the requirements allow.
         """
         limit = limiting(spec.as_of)
         spec, notices = replace(spec, as_of=limit), list[Notice]()
@@ -149,9 +152,9 @@ class Resolver:
         return cache.answer(key, ask)
 
     def _installable(self, spec: Spec, text: str) -> Answer:
-        """Returns a frozen environment's lock without the packages that the index cannot supply.
+        """Returns a lock copied from a real environment, without the packages that the index lacks.
 
-        Someone's own environment also holds their project, conda's tools and the like.
+        A user's own environment also holds things such as their project and conda's tools.
         """
 
         def is_there(pin: Pin) -> bool:
@@ -179,9 +182,9 @@ class Resolver:
         return cache.answer(cache.key_of(pins, self.interpreter.minor, this_platform()), ask)
 
     def _with_uv(self, spec: Spec, kept: Sequence[Pin], notices: list[Notice]) -> list[Pin]:
-        """Resolves a spec with uv.
+        """Resolves a spec's requirements with uv, and returns the pinned packages.
 
-        After each failure that has a remedy, it relaxes one limit and retries.
+        After some kinds of failure, it relaxes one restriction, such as the date, and tries again.
         """
         exempt: set[str] = set()  # from the date
         while True:
@@ -218,11 +221,12 @@ class Resolver:
         return pins
 
     def _compile(self, spec: Spec, kept: Sequence[Pin], exempt: set[str]) -> list[Pin]:
-        """Runs `uv pip compile` on a spec, and returns the pins.
+        """Runs `uv pip compile` on a spec, and returns the pinned packages.
 
-        uv ties only a direct requirement to its index. So an empty project stands in for a tied
-        package until it proves to be needed, and then it is made direct. That way no other index is
-        asked for its name.
+        Some packages must come from one particular index, but uv honours that only for a direct
+        requirement. So each such package is first replaced by an empty project. If the package
+        proves to be needed, it is made a direct requirement and uv runs again. In this way, no
+        other index is asked for the package's name.
         """
         by_url = urls_in((*spec.requirements, *spec.constraints)).keys()
         tied = self.tools.settings.sources.keys() - by_url
@@ -249,9 +253,10 @@ class Resolver:
                 direct |= needed
 
     def _with_pip(self, spec: Spec) -> list[Pin]:
-        """Resolves a spec by installing it with pip into a scratch virtualenv.
+        """Resolves a spec's requirements by installing them with pip into a temporary virtualenv.
 
-        pip knows no dates, so versions that prove too new are ruled out, and it runs again.
+        pip cannot resolve as of a date. So if it installs versions that are too new, those are
+        excluded and pip runs again.
         """
         urls = urls_in((*spec.constraints, *spec.requirements))
         options = ["--pre"] if spec.index_options.prereleases else []
@@ -273,8 +278,9 @@ class Resolver:
                 constraints += late
 
     def _undated(self, spec: Spec, output: str) -> set[str]:
-        """Returns the packages that uv cannot find because the index gives no dates for their
-        files.
+        """Returns the packages that uv cannot find because their files have no upload dates.
+
+        `output` is what the failed uv command printed.
         """
         missed = {name_in(first or second) for first, second in _UNDATED.findall(output)}
         # One that is missed suggests more, and each would cost an attempt.
@@ -288,8 +294,9 @@ class Resolver:
         }
 
     def _late(self, spec: Spec, pins: list[Pin], undated: date) -> list[str]:
-        """Returns constraints that exclude releases after the spec's date, for each pin that is too
-        new.
+        """Returns a constraint for each pinned package whose version is newer than the spec's date.
+
+        The constraint excludes all of that package's releases after the date.
         """
         found = []
         for pin in (pin for pin in pins if spec.as_of and not pin.url):

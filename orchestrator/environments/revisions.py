@@ -1,4 +1,7 @@
-"""`git:REV`: a revision's files, written to a temporary folder. The repository is only read."""
+"""Writes the files of a git revision (`git:REV`) to a temporary folder.
+
+The user's repository is only read, never changed.
+"""
 
 import contextlib
 import functools
@@ -25,9 +28,9 @@ _checkouts: dict[Path, Checkout] = {}  # the revisions that have been written, b
 
 
 def checkout(revision: str) -> Checkout:
-    """Returns a git revision's files, from the repository that holds the current folder.
+    """Returns a checkout of a git revision of the repository that holds the current folder.
 
-    They are written to a temporary folder, unless the revision is the working tree.
+    The files are written to a temporary folder, unless the revision is the working tree.
     """
     here = Path.cwd().resolve()
     repository = Path(_git(here, "rev-parse", "--show-toplevel").removesuffix("\n")).resolve()
@@ -49,7 +52,10 @@ def checkout(revision: str) -> Checkout:
 
 
 def checkout_holding(folder: Path) -> Checkout | None:
-    """Returns the revision or working tree that a folder lies in, if it has a commit."""
+    """Returns the checked-out revision or git working tree that contains a folder.
+
+    It returns None if there is none, or if the repository has no commit.
+    """
     for root in (folder, *folder.parents):
         if root in _checkouts:
             return _checkouts[root]
@@ -62,16 +68,20 @@ def checkout_holding(folder: Path) -> Checkout | None:
 
 
 def state_of(found: Checkout) -> list[str]:
-    """Returns what a version derived from git depends on: the commit, its tags and any change."""
+    """Returns the git state that can affect a package version derived from git, as strings.
+
+    That is the commit, the tags in its history, and whether there are uncommitted changes.
+    """
     commit = _commit_of(found)
     tags = _git(found.repository, "for-each-ref", f"--merged={commit}", "refs/tags")
     return [commit, tags, *_entries(found), "changed" if _changed(found) else ""]
 
 
 def lend_history(found: Checkout, copy: Path) -> None:
-    """Makes `copy` a repository at the same commit, which shares the objects and nothing else.
+    """Turns the folder `copy` into a git repository at the same commit as the checkout `found`.
 
-    However little of the tree was copied, git calls it changed only if the original is.
+    The new repository shares only git's objects with the original. Even if only some files were
+    copied, git reports a file as changed only if it is changed in the original.
     """
     commit, own = _commit_of(found), str(copy / ".git")
     _git(copy, "clone", "--bare", "--shared", "--template=", str(found.repository), own)
@@ -153,7 +163,10 @@ def _written(repository: Path, commit: str) -> "tempfile.TemporaryDirectory[str]
 
 
 def _borrow(untracked: Path, place: Path) -> None:
-    """Links or copies an untracked file or folder into a revision's tree, unless it has its own."""
+    """Links or copies an untracked file or folder of the working tree into a revision's folder.
+
+    A file that the revision already has is not replaced.
+    """
     if untracked.name in _CACHES or place.parent.resolve() != place.parent:
         return
     if place.is_dir() and not place.is_symlink() and untracked.is_dir():

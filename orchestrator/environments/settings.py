@@ -1,7 +1,8 @@
-"""Where packages are and how to reach them: uv's own settings, with pip's and a file's added.
+"""Combines the package index settings of uv, of pip and of a requirements file.
 
-They are kept in the terms of `uv.toml`, and uv is handed them as one. It is not left to find them,
-since a project's overrides or date would then change every environment that is built beside it.
+The result has the format of `uv.toml`, and is given to uv as such a file. uv is not allowed to find
+its settings itself. If it did, a project's overrides or cut-off date would change every environment
+that is built in that project's folder.
 """
 
 import configparser
@@ -53,9 +54,9 @@ class InstallerSettings:
 
     @property
     def tables(self) -> list[Table]:
-        """Returns uv's tables for the indexes that are not known to be down.
+        """Returns the entries for uv's `index` setting, without the indexes known to be down.
 
-        If none is marked as the default, the last one takes the place of PyPI.
+        If no index is marked as the default, the last one becomes the default in place of PyPI.
         """
         tables = [table for table in self.uv["index"] if table["url"] not in self.down]
         if any(table.get("default") for table in tables):
@@ -75,7 +76,7 @@ class InstallerSettings:
         return [table for table in self.uv["index"] if not table.get("explicit")]
 
     def is_usual(self, table: Table) -> bool:
-        """Returns whether an index is the public one or the default, which may be its proxy."""
+        """Returns whether an index is PyPI, or the user's default index, which may proxy PyPI."""
         return table["url"] == self.main or is_public(table["url"])
 
     def may_publish(self, package: str) -> bool:
@@ -90,14 +91,15 @@ class InstallerSettings:
 
 
 def is_public(url: str) -> bool:
-    """Returns whether an index is PyPI, or the mirror that is said to hold nothing else."""
+    """Returns whether an index is PyPI, or the pure mirror of PyPI named in VERDIFF_PYPI_MIRROR."""
     mirror = _without_user(os.environ.get("VERDIFF_PYPI_MIRROR", "")).rstrip("/")
     return bool(PYPI_HOSTS.match(url)) or _without_user(url) == mirror
 
 
 def settings_for(options: IndexOptions | None = None) -> InstallerSettings:
-    """Returns the installer's settings: a file's `options` over uv's settings, and those over
-    pip's.
+    """Returns the combined settings for installing packages.
+
+    A requirements file's `options` override uv's settings, and uv's settings override pip's.
     """
     options = options or IndexOptions()
     try:
@@ -233,9 +235,9 @@ def _uv_table(path: Path) -> Table:
 
 
 def _sources(folder: Path, uv: Table) -> Iterator[tuple[str, Table]]:
-    """Yields each package that `[tool.uv.sources]` ties to an index, with that index's table.
+    """Yields each package that `[tool.uv.sources]` assigns to an index, with that index's settings.
 
-    It reads the project and the folders above it, the nearest last.
+    It reads pyproject.toml in `folder` and in every folder above. The nearest is read last.
     """
     known = {table.get("name"): table for table in uv["index"]}
     for base in (*reversed(folder.parents), folder):

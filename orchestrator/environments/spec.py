@@ -1,4 +1,4 @@
-"""An environment, fully planned and not yet built, and the text of its lock."""
+"""`Spec`, the plan of an environment that is not yet built, and the format of lock files."""
 
 import platform
 import re
@@ -31,7 +31,10 @@ def today() -> date:
 
 
 def limiting(as_of: date | None) -> date | None:
-    """Returns the date if it is in the past, and otherwise None, since it then hides no release."""
+    """Returns the cut-off date for releases if it is in the past, and otherwise None.
+
+    A date of today or later excludes no release.
+    """
     return as_of if as_of and as_of < today() else None
 
 
@@ -64,9 +67,10 @@ def markers_for(python: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Lock:
-    """A set of exact versions, with the requirements, date, Python and platform it was made for.
+    """A set of exact package versions, with the request for which they were resolved.
 
-    A field that is None matches anything.
+    The request consists of the requirements, date, Python and platform. A `python` or `platform` of
+    None matches anything.
     """
 
     text: str
@@ -101,11 +105,11 @@ class Conda:
 
 @dataclass(frozen=True)
 class Spec:
-    """An environment that is fully planned and not yet built.
+    """The plan of an environment, with every choice made, ready to be built.
 
-    Change it with `dataclasses.replace`. If the lock no longer fits the copy, it is resolved again.
-    As long as the date stays, the lock's other versions stay too, so one package can be moved
-    alone.
+    Make a changed copy with `dataclasses.replace`. If the lock does not match the copy, the
+    requirements are resolved again. As long as the date is unchanged, the lock's other versions are
+    kept, so that one package's version can be changed alone.
     """
 
     name: str
@@ -150,7 +154,10 @@ def is_plain(name: str, version: str) -> bool:
 
 
 def read_lock(text: str, allow_urls: bool = False) -> list[Pin]:
-    """Parses a lock into pins. Any other line is refused, since a lock may come from a stranger."""
+    """Parses a lock file into pinned packages.
+
+    Any line that is not a pin or a comment is refused, since a lock may come from a stranger.
+    """
     pins = []
     for line in text.replace("\r\n", "\n").replace("\\\n", " ").split("\n"):
         words = line.split()
@@ -181,11 +188,11 @@ def write_lock(pins: Iterable[Pin]) -> str:
 
 
 def urls_in(lines: Iterable[str]) -> dict[str, str]:
-    """Returns the URLs that requirements give, by package. The last wins."""
+    """Maps each package that is required as `name @ URL` to its URL. A later line wins."""
     found = (Requirement(line) for line in lines if "@" in line)
     return {canonicalize_name(each.name): each.url for each in found if each.url}
 
 
 def pins_of(versions: Mapping[str, str]) -> list[Pin]:
-    """Returns a pin for each package, except where no index could have its name or version."""
+    """Returns a pin for each package, except one whose name or version is not valid on an index."""
     return [Pin(name, version) for name, version in versions.items() if is_plain(name, version)]

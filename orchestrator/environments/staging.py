@@ -1,7 +1,8 @@
-"""A copy of a user's project for a build backend to write in.
+"""Makes a copy of a user's project, so that a build writes nothing into the original.
 
-Code is copied, data is linked, and what earlier builds left is left out. The copy lies at the
-project's own path below another root, among links to its neighbours, so `..` means what it did.
+Code is copied, large data is linked, and the output of earlier builds is left out. The copy has the
+project's own absolute path below a new root folder. The files and folders around the project are
+linked there too, so that paths with `..` still work.
 """
 
 import contextlib
@@ -48,7 +49,7 @@ class Stage:
     left_out: set[Path]
 
     def stamp(self) -> str:
-        """Returns a key that changes with the project's content, wherever that lies."""
+        """Returns a hash that changes with the project's content, but not with its location."""
         contents = [(self._name(path), _digest(path)) for path in self.copied]
         statuses = [(self._name(path), path.stat()) for path in self.linked]
         data = [(name, each.st_size, each.st_mtime_ns) for name, each in statuses]
@@ -82,7 +83,10 @@ def place_in(root: Path, path: Path) -> Path:
 
 
 def way_to(path: Path, copy: Path, root: Path) -> str:
-    """Returns a path from a build in `copy`, made relative to the project if it is in the copy."""
+    """Converts a path that a build in `copy` reported into one that is valid after the build.
+
+    A path below the temporary `root` is made relative to the project. Any other is unchanged.
+    """
     return os.path.relpath(path, copy) if path.is_relative_to(root) else str(path)
 
 
@@ -132,7 +136,10 @@ def _named_neighbours(project: Path, checkout: Checkout | None) -> Iterator[Path
 
 
 def _contents(top: Path, left_out: set[Path], project: Path) -> list[Path]:
-    """Returns the files, empty folders and data sets at `top`. Links are followed."""
+    """Returns the files, empty folders and data set folders at or below `top`.
+
+    Symbolic links are followed. Paths that must not be copied are added to `left_out`.
+    """
     if top != project and _is_left_out(top):
         left_out.add(top)
         return []

@@ -1,4 +1,7 @@
-"""Runs uv, pip and the rest: logged, without secrets, and never outliving this process."""
+"""Runs uv, pip and other installer tools.
+
+Their output is logged with credentials removed, and they are killed when this process ends.
+"""
 
 import contextlib
 import os
@@ -41,7 +44,10 @@ def run(
     timeout: float | None = None,
     folder: Path | None = None,
 ) -> str:
-    """Runs the commands side by side and returns their output, or raises why one of them failed."""
+    """Runs the commands in parallel, and returns their combined output.
+
+    If one of them fails, it raises an `InstallError` that explains the failure.
+    """
     with tempfile.TemporaryFile() as sink, contextlib.ExitStack() as stack:
         children = []
         for command in commands:
@@ -131,8 +137,9 @@ class Tools:
         return self.uv(*words, folder=folder, **variables)
 
     def tool(self, requirements: str, module: str, *words: Word, **variables: str) -> str:
-        """Installs a tool from the user's index into its own virtualenv, runs it and returns its
-        output.
+        """Runs a Python tool in a virtualenv of its own, and returns the tool's output.
+
+        The first time, the tool is installed from the user's package index.
         """
         prefix = downloads_folder() / "tools" / key_of(requirements, sys.executable, sys.version)
         with exclusively(prefix):
@@ -145,10 +152,10 @@ class Tools:
         return self.run([executable_in(prefix), "-I", "-m", module, *words], None, **variables)
 
     def tied(self, packages: Iterable[str], folder: Path) -> list[Path]:
-        """Writes a pyproject.toml that makes uv take packages from the indexes that they are tied
-        to.
+        """Writes a pyproject.toml that makes uv take certain packages from their assigned indexes.
 
-        Returns its path in a list, which is empty if none of `packages` is tied.
+        Returns a list with the file's path. The list is empty if none of `packages` has an assigned
+        index.
         """
         tied = {
             name: self.settings.sources[name] for name in self.settings.sources.keys() & packages
@@ -187,10 +194,11 @@ class Tools:
         )
 
     def virtualenv(self, python: Path, minor: str, prefix: Path) -> None:
-        """Makes a virtualenv with a release of `virtualenv` that supports this Python.
+        """Makes a virtualenv with a release of the `virtualenv` tool that supports the Python.
 
-        Nox's own refuses the Pythons that TensorFlow 1 needs. 20.21.1 is the last to make 3.6, and
-        20.26.2 the last whose pip takes old metadata.
+        The release that comes with Nox refuses the Pythons that TensorFlow 1 needs. 20.21.1 is the
+        last release that supports Python 3.6. 20.26.2 is the last whose pip accepts old package
+        metadata.
         """
         number = Version(minor).minor
         version = "20.21.1" if number == 6 else "20.26.2" if number < 14 else "20.35.4"

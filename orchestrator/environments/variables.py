@@ -22,7 +22,7 @@ _WINDOWS_FOLDERS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin
 
 
 def clean_variables(environment: Environment) -> dict[str, str]:
-    """Returns this process's variables as if only the given environment were activated."""
+    """Returns this process's environment variables, changed to activate only `environment`."""
     variables = neutral_variables()
     prefix = prefix_of(environment.executable)
     folders = [environment.executable.parent, *_program_folders(prefix)]
@@ -58,12 +58,15 @@ def neutral_variables() -> dict[str, str]:
 
 
 def without_repository(variables: Mapping[str, str]) -> dict[str, str]:
-    """Returns the variables without those that tie git to one repository, as it sets in a hook."""
+    """Returns environment variables without those, such as GIT_DIR, that point git at a repository.
+
+    git sets those variables when it runs a hook.
+    """
     return {name: value for name, value in variables.items() if name not in _OF_A_REPOSITORY}
 
 
 def tuning_variables() -> dict[str, str]:
-    """Returns this process's variables that every side inherits and that can change its speed."""
+    """Returns the environment variables that every side inherits and that can affect speed."""
     return {
         name: value
         for name, value in sorted(neutral_variables().items())
@@ -108,9 +111,10 @@ def _program_folders(prefix: Path) -> list[Path]:
 
 
 def _bytecode_elsewhere(python: str) -> dict[str, str]:
-    """Returns the variables that keep Python from writing bytecode into the user's environment.
+    """Returns environment variables that keep Python from writing bytecode in a user's environment.
 
-    From 3.8 it goes to our cache. Older Pythons cannot redirect it, so they write none.
+    From Python 3.8, bytecode goes to verdiff's cache instead. Older Pythons cannot redirect
+    bytecode, so they are told to write none.
     """
     if python.startswith(("3.6.", "3.7.")) or not os.access(cache_folder(), os.W_OK):
         return {"PYTHONDONTWRITEBYTECODE": "1"}

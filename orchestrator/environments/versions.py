@@ -1,4 +1,8 @@
-"""What a side's requirements mean, going by the index: their releases, Pythons and date."""
+"""Looks up a side's requirements in the package index.
+
+That gives the releases that satisfy them, the Pythons that those releases support, and the default
+date as of which dependencies resolve.
+"""
 
 import contextlib
 import os
@@ -58,10 +62,10 @@ def applies(requirement: Requirement, python: str) -> bool:
 
 
 def pythons_for(side: SideRequest, minor: str) -> list[str]:
-    """Returns the Python versions to try within a minor series, best first.
+    """Returns the Python versions to try within a minor version such as 3.9, best first.
 
-    The series itself leads, and stands for its last patch. The patches near those that the side
-    names follow.
+    The minor version itself is first, and means its latest patch release. After it come the patch
+    releases near any that the side's Python range or markers mention.
     """
     markers = {str(each.marker) for each in side.requirements if each.marker}
     patches = re.findall(rf"\b{re.escape(minor)}\.(\d+)", f"{side.allowed} {markers}")
@@ -72,17 +76,18 @@ def pythons_for(side: SideRequest, minor: str) -> list[str]:
 def allows(side: SideRequest, python: str) -> bool:
     """Returns whether a side's Python range and its requirements' markers allow this Python.
 
-    `poetry export` says which Pythons it is for only with a marker on every line.
+    The markers matter because `poetry export` states its Python range only as a marker on every
+    line.
     """
     for_it = not side.requirements or any(applies(each, python) for each in side.requirements)
     return for_it and markers_for(python)["python_full_version"] in side.allowed
 
 
 def look_up(side: SideRequest, pythons: list[str]) -> list[Wanted]:
-    """Asks the index for the usable releases of each of a side's requirements.
+    """Asks the package index for the usable releases of each of a side's requirements.
 
-    It turns `==2.12.*` into one release, and removes from `pythons` the versions that a requirement
-    rules out.
+    It narrows a requirement such as `==2.12.*` to one release. It also removes from the list
+    `pythons` any version for which a requirement cannot be met.
     """
     needed = [(r, on) for r in side.requirements if (on := [p for p in pythons if applies(r, p)])]
     with ThreadPoolExecutor(8) as pool:
@@ -124,9 +129,10 @@ def releases_for(requirement: Requirement, options: IndexOptions) -> list[Releas
 
 
 def default_date(wanted: list[Wanted]) -> tuple[date | None, str]:
-    """Returns the date to resolve at when the user gives none, and the reason for it.
+    """Returns the default date as of which dependencies resolve, and the reason for that date.
 
-    That is shortly after the newest pinned release, or today. It is None if the index has no dates.
+    The date is 30 days after the newest pinned release, or today. It is None if the index has no
+    upload dates.
     """
     from_index = [each for each in wanted if not each.requirement.url]
     if from_index and not any(r.uploaded for each in from_index for r in each.releases):
@@ -166,7 +172,11 @@ def _usable(
     pythons: list[str],
     whole: bool,
 ) -> list[Release] | None:
-    """Returns the releases that can satisfy a requirement, or None to leave a freeze's line out."""
+    """Returns the releases that can satisfy a requirement on this platform.
+
+    It returns None if the requirement comes from a `pip freeze` and is dropped because it cannot be
+    installed.
+    """
     name, version = requirement.name, exact_version(requirement)
     matching = _within(requirement.specifier, releases)
     series = SpecifierSet(f"=={version}.*" if re.fullmatch(r"\d+(\.\d+)?", version or "") else "<0")

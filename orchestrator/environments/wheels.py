@@ -1,4 +1,7 @@
-"""Wheels that are made here. Each is kept under a key of its content, so equal ones are one."""
+"""Reads wheels, and makes wheels from installed packages or from text files.
+
+A wheel that is made is cached under a hash of its content, so equal wheels are stored once.
+"""
 
 import base64
 import csv
@@ -81,9 +84,10 @@ def url_of(installed: Distribution) -> str:
 
 
 def repacked(url: str, whole: bool = True) -> str:
-    """Returns the URL of a wheel of an installed package, or of its metadata alone.
+    """Packs an installed package into a wheel, and returns the wheel's URL.
 
-    A URL of any other kind is returned as it is.
+    `url` points to the package's metadata. Any other URL is returned unchanged. If `whole` is
+    false, the wheel holds only the metadata.
     """
     if not is_installed(url):
         return url
@@ -102,7 +106,7 @@ def repacked(url: str, whole: bool = True) -> str:
 
 
 def tag_of(url: str) -> str:
-    """Returns the tags of the wheel that a package was installed from, as in a wheel's name."""
+    """Returns the tag, such as `py3-none-any`, of the wheel that a package was installed from."""
     text = PathDistribution(local_path(url)).read_text("WHEEL") or ""
     tags = re.findall(r"^Tag: *([\w.]+)-([\w.]+)-([\w.]+)", text, re.MULTILINE)
     return "-".join(".".join(sorted(set(part))) for part in zip(*tags, strict=True)) or _ANYWHERE
@@ -129,9 +133,7 @@ def _record_of(installed: Distribution) -> list[list[str]]:
 
 
 def _files_of(installed: Distribution) -> list[tuple[str, Path]]:
-    """Returns the name and path of each file that a package installed, except bytecode and
-    metadata.
-    """
+    """Returns the name and path of an installed package's files, except bytecode and metadata."""
     site = Path(str(installed.locate_file("")))
     names = [row[0] for row in _record_of(installed)]
     for module in () if names else packages.top_level(installed):
@@ -144,7 +146,7 @@ def _files_of(installed: Distribution) -> list[tuple[str, Path]]:
 def _made(
     about: Mapping[str, str | None], tag: str, files: Callable[[], Iterable[_Member]]
 ) -> Path:
-    """Makes a wheel whose `.dist-info` holds the texts of `about`."""
+    """Makes a wheel and returns its path. `about` maps `.dist-info` file names to texts."""
     headers = HeaderParser().parsestr(about["METADATA"] or "")
     stem = f"{packages.name_in(headers['Name']).replace('-', '_')}-{headers['Version']}"
     texts = {**about, "WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"}

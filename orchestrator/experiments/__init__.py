@@ -1,1 +1,1 @@
-"""From a request to its report: compare, rerun, merge, and the searches built on trials."""
+"""The work of the commands that measure or merge: compare, rerun, merge and the searches."""

@@ -166,7 +166,7 @@ class BisectSearch(Search):
                 self._latest.against_python = good.python
 
     def last_good(self) -> ReleasePoint | None:
-        """Returns the release before the one that brought the change, or None if none was found."""
+        """Returns the last release before the regression, or None if the bisection found none."""
         main = self._bisection and self._bisection.result().main
         points = (
             self._bisection.points if self._bisection and main and not main.within_release else []
@@ -220,9 +220,10 @@ class BisectSearch(Search):
 
 
 def _other_differences(package: str, manifest: Manifest) -> list[str]:
-    """Returns the other imported packages whose versions differ between two releases' sides.
+    """Returns the imported packages, other than `package`, whose versions differ between the sides.
 
-    Each release has the dependencies of its day, so one of these may have caused the change.
+    Each release is installed with the dependency versions of its own date, so one of these packages
+    may have caused the change.
     """
     good, bad = manifest.environments
     others = (name for name in imported([good, bad]) if line_name(name) != package)

@@ -1,4 +1,4 @@
-"""`blame`: which of the differences between two environments carries the change."""
+"""`blame`, which finds the differences between two environments that cause a regression."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -87,7 +87,10 @@ class BlameSearch(Search):
             experiment.diagnose(self.shown())
 
     def only_package(self) -> str | None:
-        """Returns the package to blame, if there is exactly one and both environments have it."""
+        """Returns the package that caused the regression, if it is only one and both sides have it.
+
+        Otherwise it returns None.
+        """
         culprits = self._narrowing.culprits if self._narrowing else []
         names = [name for each in culprits for name in each.names if is_package(name)]
         shared = len(names) == 1 and self._good.value(names[0]) and self._bad.value(names[0])
@@ -138,7 +141,10 @@ class BlameSearch(Search):
 
 
 def _by_suspicion(names: Sequence[str], run: Run, contrast: Contrast) -> list[str]:
-    """Returns the differences in the order in which to try them, going by the profile diff."""
+    """Sorts the differences between two environments with the likeliest cause first.
+
+    A package ranks by how much slower its functions are in the bad side's profile.
+    """
     time = contrast.time()
     explanation = explanation_of(contrast, time)
     lost: dict[str, float] = defaultdict(float)  # the most under any one function of a module
@@ -156,7 +162,10 @@ def _by_suspicion(names: Sequence[str], run: Run, contrast: Contrast) -> list[st
 
 
 def _by_stack(names: Sequence[str], run: Run, halt: Halt) -> list[str]:
-    """Returns the differences with the packages on the stack first, from the innermost."""
+    """Sorts the differences between two environments by the stack trace of a hang or crash.
+
+    The package of the innermost frame is first. Anything that is not on the stack is last.
+    """
     frames = (frame for frame in halt.stack if not frame.is_users)
     depths = {_module_of(frame.file): depth for depth, frame in enumerate(frames, 1)}
 

@@ -88,7 +88,7 @@ def started(
     planned: Plan,
     progress: Progress,
 ) -> Iterator[tuple[Path, Manifest]]:
-    """Yields the run's folder, kept to ourselves, and the manifest that a new run would have."""
+    """Locks the run's folder, and yields the folder and the manifest that a new run would have."""
     wanted = new_manifest(request, command, files, planned)
     invocation = Invocation.of(command, request.settings.script_args, planned.specs)
     with (
@@ -124,7 +124,10 @@ def new_manifest(
 
 
 def open_run(folder: Path, wanted: Manifest, files: Sequence[Workload]) -> Run:
-    """Returns the run that `folder` holds, if it fits, or else a new one."""
+    """Loads the run in `folder` in order to resume it, or starts a new run if there is none.
+
+    It raises an error if the stored run does not measure the same thing as `wanted`.
+    """
     if (folder / MANIFEST).exists():
         run = load_run(folder)
         continue_with(run.manifest, wanted, files)

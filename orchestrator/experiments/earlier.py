@@ -1,4 +1,4 @@
-"""A finished comparison as the first trial of a search, so that nothing is measured twice."""
+"""Reuses a finished comparison as a search's first trial, so that nothing is measured twice."""
 
 from orchestrator.analysis.findings import Comparison
 from orchestrator.analysis.headline import worst_regressions

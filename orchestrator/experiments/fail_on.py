@@ -1,4 +1,7 @@
-"""The conditions of `--fail-on`. `--help` lists them, so nothing heavy is imported at the top."""
+"""The conditions of `--fail-on`.
+
+`--help` imports this module to list them, so slow imports are made only inside functions.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -11,7 +14,7 @@ Condition = Callable[["Findings"], bool]
 
 
 def _in_any(test: Callable[["Conclusion"], bool]) -> Condition:
-    """Returns the condition that some comparison's conclusion passes the test."""
+    """Returns a `--fail-on` condition that holds if `test` accepts any comparison's conclusion."""
 
     def holds(findings: "Findings") -> bool:
         from orchestrator.analysis.conclusion import conclusion_of
@@ -22,7 +25,7 @@ def _in_any(test: Callable[["Conclusion"], bool]) -> Condition:
 
 
 def _worse(*aspects: "Aspect") -> Condition:
-    """Returns the condition that one of the aspects got worse in some comparison."""
+    """Returns a `--fail-on` condition that holds if any of `aspects` got worse in any case."""
     return _in_any(lambda conclusion: conclusion.has(*aspects))
 
 

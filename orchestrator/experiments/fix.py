@@ -1,4 +1,7 @@
-"""`fix`: what wins the time back. Likely candidates go first, and a cure ends the search."""
+"""`fix`, which searches for a change that removes a regression.
+
+The likeliest candidates are tried first. The search ends when one cures the regression.
+"""
 
 import itertools
 import tempfile
@@ -109,9 +112,9 @@ class FixSearch(Search):
         manifest.fix = self.with_subject(result)
 
     def main_package(self) -> str | None:
-        """Returns the upgraded package that the slow code is in.
+        """Returns the name of the upgraded package that holds the slow code.
 
-        None leaves the choice of a package to `ReleaseLine`.
+        If it returns None, `ReleaseLine` chooses the package to bisect.
         """
         good, bad = (each.record.packages for each in self._built)
         lines = [{line_name(name): each for name, each in side.items()} for side in (good, bad)]
@@ -146,10 +149,10 @@ class FixSearch(Search):
         return Regression(comparison, subject.metric, good, bad, code, profiles)
 
     def _watch_calls(self) -> Calls:
-        """Runs the workload once, and returns which library functions its calls reached.
+        """Runs the workload once, and returns the library functions that the user's calls reached.
 
-        It watches the bad side. If that side hangs or fails, it would report nothing, so the good
-        side is watched instead.
+        Normally the bad side is run. If the regression is a hang or a crash, the bad side would
+        report nothing, so the good side is run instead.
         """
         subject = self.experiment.subject
         side = self.ends[0] if subject and subject.halt else self.ends[1]
@@ -172,9 +175,10 @@ class FixSearch(Search):
         yield from reverts(regression)
 
     def _try(self, candidates: Sequence[Candidate]) -> None:
-        """Screens the candidate fixes in groups, and confirms those that look useful.
+        """Measures candidate fixes briefly in groups, then measures the promising ones again.
 
-        Under a budget, each group is confirmed before the next is screened.
+        If there is a time budget, a group's promising fixes are confirmed before the next group
+        starts.
         """
         left, screened = list(candidates), list[Candidate]()
         while left:
@@ -192,9 +196,10 @@ class FixSearch(Search):
         self._waiting = [each for each in self._waiting if each not in candidates]
 
     def _confirm(self, candidates: Iterable[Candidate]) -> None:
-        """Measures the promising candidates in fresh rounds, the best of each kind first.
+        """Measures the promising candidate fixes again in new rounds, the best of each kind first.
 
-        Once a cure is found, only the kinds of fix that have had no turn are still measured.
+        After one has cured the regression, only kinds of fix that have not been measured again yet
+        are still tried.
         """
         promising = [each for each in candidates if each.fix.outcome == "unconfirmed"]
         promising.sort(key=lambda each: _rank(each.fix))
@@ -226,10 +231,10 @@ class FixSearch(Search):
             self.say(wording.tried(together.fix))
 
     def _try_packages(self, whole: Estimate) -> None:
-        """Tries other versions of packages as fixes, unless a cure has been found.
+        """Tries other versions of packages as fixes, unless the regression is already cured.
 
-        Each needs a build, so they are the last fixes to be tried. Those that keep the upgrade come
-        before those that undo it.
+        Each needs an environment to be built, so these fixes are tried last. Versions that keep the
+        user's upgrade are tried before those that undo it.
         """
         if self._is_cured():
             return
@@ -264,7 +269,7 @@ class FixSearch(Search):
             self._name_version(candidate)
 
     def _name_version(self, candidate: Candidate) -> None:
-        """Puts the installed version into the title and command of a fix that only said "newer"."""
+        """Adds the installed version to the title and command of a `name>version` upgrade fix."""
         asked = candidate.spec.requirements[-1] if candidate.spec else ""
         name, is_open, _ = asked.partition(">")
         if candidate.spec and is_open and (built := self.experiment.environment(candidate.spec)):
@@ -273,12 +278,11 @@ class FixSearch(Search):
             candidate.fix.apply = f"pip install {name}=={version}"
 
     def _try_later_releases(self, line: ReleaseLine) -> None:
-        """Looks for a later release that cures the regression, among the last of each series.
+        """Searches the releases after the bad one for a release that cures the regression.
 
-        It goes forward in growing strides, and then halves. A release that cannot run the workload
-        is taken to lie past those that can.
-
-        One that cannot run the workload is taken to lie past those that can.
+        Only the last release of each minor series is tried. The search moves forward in steps that
+        double, and then does a binary search. A release that cannot run the workload is assumed to
+        be newer than all that can.
         """
         series = line.later_series()
         tried: list[Candidate] = []
@@ -336,7 +340,8 @@ def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
 def _rank(fix: Fix) -> tuple[object, ...]:
     """Returns the key that sorts fixes best first.
 
-    Among cures, the best keeps the upgrade and changes least. Among the rest, it gains most.
+    Among fixes that cure the regression, the best keeps the upgrade and changes least. Among the
+    others, the best recovers most of the loss.
     """
     recovered = fix.recovered or 0.0
     is_cure = recovered >= CURE

@@ -1,6 +1,7 @@
-"""Measures candidates for a fix: a screening that drops losers early, and then fresh rounds.
+"""Measures candidate fixes in two stages: a brief screening, then confirmation in new rounds.
 
-Screening picks the best of many, and so flatters them. Only the fresh rounds can make one a fix.
+Screening drops useless candidates early. Because it picks the best of many, it overestimates their
+gain. So only the new rounds can show that a candidate works.
 """
 
 import math
@@ -49,13 +50,17 @@ class FixTrials:
         self._reference = self._good if self._subject.is_binary else self._bad
 
     def side_by_side(self) -> int:
-        """Returns how many candidates to screen at once, leaving the budget room to confirm one."""
+        """Returns how many candidate fixes to measure together in one screening trial.
+
+        The number is limited so that enough of the time budget remains to confirm one candidate.
+        """
         executions = self._experiment.executions_left() - 3 * MIN_ROUNDS
         return int(min(max(executions / 2 - 1, 1), _MOST_SIDE_BY_SIDE))
 
     def screen(self, candidates: Sequence[Candidate]) -> None:
-        """Measures candidates briefly and sets each one's outcome: `unconfirmed` if it looks
-        useful.
+        """Measures candidate fixes briefly, and sets the outcome of each.
+
+        A candidate that looks useful gets the outcome `unconfirmed`.
         """
         variants = {v.name: (each, v) for each in candidates if (v := self._built(each))}
         if not variants:
@@ -128,7 +133,12 @@ class FixTrials:
         return left.half_width <= margin(self._whole) or rounds >= _ROUNDS_TO_NARROW
 
     def _is_twin_known(self, contrast: Contrast, owner: str) -> bool:
-        """Returns whether it is clear yet which side a fix speeds up more, the good or the bad."""
+        """Returns whether a fix has been measured enough on the good side.
+
+        A fix is applied to the good side too, to tell a cure from a general speed-up. Measuring can
+        stop if the fix clearly helps the good side much less, or if its result on the bad side is
+        decided.
+        """
         run, on_good = contrast.run, self._subject.estimate(contrast)
         if on_good.reason or self._is_decided(run, owner):
             return True
@@ -158,9 +168,10 @@ class FixTrials:
             fix.outcome = "works"
 
     def _judge(self, fix: Fix, contrast: Contrast, loss: Estimate) -> bool:
-        """Records a fix's measured gain on `fix`, and returns whether the measurement counts.
+        """Stores a fix's measured gain in `fix`, and returns whether the measurement is valid.
 
-        If the fix failed or skipped work, its outcome is set to say so.
+        It is not valid if the workload failed or skipped work with the fix. Then the fix's outcome
+        is set to say so.
         """
         found = self._subject.estimate(contrast)
         fix.against_bad = fix.recovered = None
@@ -175,9 +186,9 @@ class FixTrials:
         return fix.recovered is not None
 
     def _output(self, run: Run, name: str) -> OutputVerdict:
-        """Returns whether the output under a fix equals that of the good or the bad side.
+        """Compares the workload's output under a fix with the output of the good and the bad side.
 
-        The two sides may differ from each other, and then to agree with either is no fault.
+        The two sides may differ from each other, so the verdict is `equal` if either side matches.
         """
         ends = [self._good] if self._subject.is_binary else [self._good, self._bad]
         verdicts = {output_of(self._between(run, end.name, name)).verdict for end in ends}
@@ -222,7 +233,7 @@ class FixTrials:
 
 
 def _slack(found: Estimate, contrast: Contrast) -> float:
-    """Returns how far an estimate's change may well be off, even after very few rounds."""
+    """Returns a rough margin of error for an estimated change, usable after very few rounds."""
     if not (found.ratio and contrast.pairs):
         return float(getattr(found, "noise_floor_mb", math.inf))
     spread = intervals.estimate(contrast.pairs, contrast.noise).likely_spread
@@ -230,7 +241,10 @@ def _slack(found: Estimate, contrast: Contrast) -> float:
 
 
 def _recovered(change: float, loss: Estimate) -> float:
-    """Returns the share of the loss, in seconds or MB, that a change to the bad side undoes."""
+    """Returns the fraction of a regression's lost seconds or MB that a fix recovers.
+
+    `change` is the fix's effect on the bad side, and `loss` is the regression.
+    """
     if loss.ratio is None:
         return -change / loss.change
     return -math.expm1(min(change, math.log(1e6))) * loss.ratio / (loss.ratio - 1)

@@ -1,7 +1,8 @@
-"""Finds the steps in which a change came along a line of points, from good (0) to bad (the last).
+"""A binary search for where a regression appeared in a sequence of points, such as releases.
 
-A stretch that got worse is cut in two, and each half that got worse is cut again, so several steps
-are found as readily as one.
+Point 0 is good and the last point is bad. A range of points that got worse is cut in two, and each
+half that got worse is cut again. So a regression that came in several steps is found as easily as
+one that came in a single step.
 """
 
 import itertools
@@ -35,12 +36,10 @@ class Stretch:
 
 
 class Halving:
-    """A binary search for the steps in a measured figure, along a line of points.
+    """A binary search for the places where time or memory jumps, in a sequence of points.
 
-    `weights[i]` is how likely a step between points i and i + 1 is. `borders` holds each i whose
-    gap to i + 1 is measured by itself, whatever else is found.
-
-    `borders` holds each i whose gap to i + 1 is measured by itself, whatever else is found.
+    `weights[i]` is how likely a jump between points i and i + 1 is. For each i in `borders`, points
+    i and i + 1 are always compared directly, whatever else is found.
     """
 
     def __init__(
@@ -63,7 +62,10 @@ class Halving:
         self._trial = trial
 
     def advance(self) -> None:
-        """Splits or settles the earliest open stretch of points. An interruption leaves it open."""
+        """Takes one step of the search: splits or finishes the first range of points in `pending`.
+
+        If it is interrupted, the range stays in `pending`.
+        """
         stretch = self.pending[0]
         middle = self._middle(stretch)
         self.pending[:1] = self._close(stretch) if middle is None else self._cut(stretch, middle)
@@ -71,18 +73,18 @@ class Halving:
             self.found.append(Stretch(0, len(self._positions) - 1, self.whole, gradual=True))
 
     def _passed_through(self) -> bool:
-        """Returns whether some point's level lies well between those of the two ends."""
+        """Returns whether any measured point lies clearly between the good and the bad result."""
         return any(self.margin < n < self.whole.change - self.margin for n in self._levels.values())
 
     def lasting(self) -> list[Stretch]:
-        """Returns the rises that were found, except those that a later point is known to undo."""
+        """Returns the ranges of points where a regression began that no later point undoes."""
         good = [point for point, level in self._levels.items() if level < self.margin / 2]
         return [s for s in self.found if s.estimate.change > 0 and s.end > max(good)]
 
     def trend(self, estimate: Estimate) -> Literal["rise", "level", "fall"] | None:
-        """Returns whether an estimate shows a rise, a fall or no change to speak of.
+        """Classifies an estimated change as `rise`, `fall` or `level` (no notable change).
 
-        It returns None if the trial failed, or while the interval allows both a rise and none.
+        It returns None if the trial failed, or if the interval allows both a rise and no change.
         """
         if estimate.reason:
             return None
@@ -94,9 +96,10 @@ class Halving:
         return "rise" if low > self.margin / 2 else None
 
     def _middle(self, stretch: Stretch) -> int | None:
-        """Returns the next point to measure within a stretch, or None if there is none to try.
+        """Returns the index of the next point to measure within a range, or None if none is left.
 
-        That is a point which must be measured, or else the one farthest from all that were tried.
+        A point that must be measured because of `borders` comes first. Otherwise it is the point
+        farthest from all that were tried.
         """
         inside = range(stretch.start + 1, stretch.end)
         tried = [point for point in inside if point in self.unusable]
@@ -143,7 +146,7 @@ class Halving:
         return border or bool(self._forced(stretch)) or self.trend(stretch.estimate) != "level"
 
     def _close(self, stretch: Stretch) -> list[Stretch]:
-        """Settles a stretch with no point left to try, by comparing its two ends directly."""
+        """Finishes a range that has no point left to try, by comparing its two ends directly."""
 
         def enough(estimate: Estimate) -> bool:
             trend = self.trend(estimate)
@@ -172,9 +175,9 @@ class Halving:
 
 
 def _remainder(whole: Estimate, part: Estimate) -> Estimate:
-    """Returns the part of the change `whole` that is left once `part` is taken away.
+    """Returns an estimate of the change `whole` minus the change `part`.
 
-    The result only steers the search and is never quoted, so its interval is made narrower.
+    The result only steers the search and is never reported, so its interval is made narrower.
     """
     change = whole.change - part.change
     half_width = math.hypot(whole.half_width, part.half_width) / STRICTNESS

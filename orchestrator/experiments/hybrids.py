@@ -1,4 +1,7 @@
-"""How two environments differ, and the hybrids that take some differences from the bad one."""
+"""Finds the differences between two environments, and plans hybrids of the two.
+
+A hybrid is the good environment with some of the differences taken from the bad one.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -33,9 +36,7 @@ class End:
     whereabouts: Whereabouts
 
     def identity(self, name: str) -> tuple[str, str] | None:
-        """Returns a package's version and content digest on this side, or None if it has no such
-        one.
-        """
+        """Returns a package's version and content digest, or None if this side lacks it."""
         provenance = self.record.private.get(name)
         contents = provenance.contents if provenance else ""
         return (self.record.packages[name], contents) if name in self.pins else None
@@ -96,7 +97,11 @@ def differences(good: End, bad: End) -> list[str]:
 
 
 def needs(good: End, bad: End, names: Iterable[str]) -> dict[str, set[str]]:
-    """Returns, for each difference, the others that must be taken from the bad side with it."""
+    """Returns which differences between two environments depend on each other.
+
+    It maps each difference to the others that must be taken from the bad side together with it,
+    such as a package's newer dependencies.
+    """
     names = set(names)
     found: dict[str, set[str]] = defaultdict(set)
     for name in names:
@@ -119,7 +124,7 @@ def needs(good: End, bad: End, names: Iterable[str]) -> dict[str, set[str]]:
 
 
 def _unmet_across(own: End, other: End, name: str) -> set[str]:
-    """Returns a package's dependencies that its own side satisfies and the other side does not."""
+    """Returns the dependencies of package `name` that are satisfied in `own` but not in `other`."""
     required = own.requires.get(name, ())
     return {canonicalize_name(r.name) for r in required if own.meets(r) and not other.meets(r)}
 
@@ -170,9 +175,10 @@ class Hybrids:
         self._copied = foreign and not _needs_no_build(self._all)
 
     def variant(self, hybrid: Hybrid) -> Variant[Spec]:
-        """Returns the variant that is the good side with the hybrid's differences taken over.
+        """Returns the good side's variant with the differences in `hybrid` taken from the bad side.
 
-        A hybrid that takes only variables or code runs in the good environment itself.
+        If only environment variables or the user's code are taken, the variant usually runs in the
+        good environment itself.
         """
         good, bad = self._good, self._bad
         if not self._copied and hybrid in (GOOD, frozenset(self._all)):
@@ -186,7 +192,7 @@ class Hybrids:
         return replace(planned_variant(side, self._settings), environment=spec)
 
     def in_order(self, names: Iterable[str]) -> list[str]:
-        """Returns the named differences, sorted with the likeliest culprit first."""
+        """Sorts the differences between the environments, with the likeliest cause first."""
         chosen = set(names)
         return [name for name in dict.fromkeys(self._suspects + self._all) if name in chosen]
 
@@ -213,9 +219,10 @@ class Hybrids:
         return self._bad if name in hybrid else self._good
 
     def _package_side(self, name: str, hybrid: Hybrid) -> End:
-        """Returns the side, good or bad, from which a hybrid takes a package.
+        """Returns the side, good or bad, from which a mixed environment takes a package.
 
-        A package that is not under suspicion comes from the same side as the interpreter.
+        A package that is not suspected of the regression comes from the same side as the
+        interpreter.
         """
         return self._side(name if name in hybrid or name in self._suspects else PYTHON, hybrid)
 

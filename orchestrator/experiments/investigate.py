@@ -1,4 +1,7 @@
-"""`investigate`: `compare`, `fix`, `blame` and `bisect` on one set of trials, in one report."""
+"""`investigate`, which runs `compare`, `fix`, `blame` and `bisect` and writes one report.
+
+The four stages share their trials.
+"""
 
 from functools import partial
 

@@ -1,6 +1,7 @@
-"""Finds the smallest set of differences that carries a change, and what each contributes.
+"""Finds the smallest set of differences between two environments that causes a regression.
 
-A hybrid is the good environment with a set of differences taken from the bad one.
+It also measures how much each difference contributes. It does so with hybrids. A hybrid is the good
+environment with a set of differences taken from the bad one.
 """
 
 import math
@@ -22,7 +23,10 @@ _EACH_NEEDED = 0.85  # of a set's change: what every part takes away if they onl
 
 @dataclass(frozen=True)
 class Culprit:
-    """A difference, or some that cannot be separated."""
+    """A difference between two environments that causes a regression, with its share of it.
+
+    Several differences that cannot be separated count as one culprit.
+    """
 
     names: Hybrid
     estimate: Estimate  # with it against without it
@@ -30,9 +34,9 @@ class Culprit:
 
 
 class Narrowing:
-    """A search for the fewest differences between two environments that carry a regression.
+    """A search for the fewest differences between two environments that cause a regression.
 
-    `needs` says which differences cannot be taken without which others.
+    `needs` maps each difference to the others that must be applied together with it.
     """
 
     def __init__(
@@ -50,18 +54,19 @@ class Narrowing:
         self._answers: dict[Hybrid, bool | None] = {GOOD: False}
 
     def without_culprits(self, names: Iterable[str]) -> Hybrid:
-        """Returns the named differences, except the culprits and those that need a culprit."""
+        """Returns the named differences, except the regression's causes and any that need them."""
         guilty = GOOD.union(*(culprit.names for culprit in self.culprits))
         return frozenset(name for name in names if not self._closed([name]) & guilty)
 
     def matters(self, estimate: Estimate) -> bool | None:
-        """Returns whether a hybrid carries a notable share of the change, or None if unknown."""
+        """Returns whether a change is a notable part of the regression, or None if unclear."""
         return None if estimate.reason else _is_notable(*map(self._share, estimate.bounds))
 
     def search(self, suspects: Sequence[str]) -> None:
-        """Finds the culprits among `suspects`, which are given with the likeliest first.
+        """Finds which of the differences in `suspects` cause the regression, and sets `culprits`.
 
-        `smallest` stays None if even all the suspects together do not carry the change.
+        `suspects` is sorted with the likeliest first. `smallest` stays None if even all the
+        suspects together do not reproduce the regression.
         """
         chosen: list[str] = []
         rest = list(suspects)
@@ -71,7 +76,7 @@ class Narrowing:
             self._apportion(suspects)
 
     def _closed(self, names: Iterable[str]) -> Hybrid:
-        """Returns the named differences with all that they need, directly or not."""
+        """Returns the named differences, plus all that they depend on, directly or indirectly."""
         found, waiting = set[str](), list(names)
         while waiting:
             if (name := waiting.pop()) not in found:
@@ -80,13 +85,14 @@ class Narrowing:
         return frozenset(found)
 
     def _share(self, change: float) -> float:
-        """Returns what share of the whole regression a change from the good environment is."""
+        """Returns a change against the good environment as a fraction of the whole regression."""
         return self._amount(change) / self._whole
 
     def _shortest_prefix(self, chosen: list[str], rest: list[str]) -> tuple[int, int] | None:
-        """Finds how many of `rest`, from its start, must join `chosen` to carry the change.
+        """Finds how many differences from the start of `rest` it takes to cause the regression.
 
-        Returns the largest count known not to and the smallest known to, or None if none does.
+        They are applied together with those in `chosen`. Returns two counts: the largest known to
+        be too few, and the smallest known to be enough. Returns None if no count is enough.
         """
         innocent, guilty, tried = 0, None, set[int]()
         length = 0
@@ -125,9 +131,10 @@ class Narrowing:
         return False if high < _CARRIES + _DOUBT else None
 
     def _apportion(self, suspects: Sequence[str]) -> None:
-        """Measures each culprit's share, by taking each group of differences out in turn.
+        """Measures how much of the regression each cause explains, and sets `culprits`.
 
-        A group whose removal makes no difference stays out.
+        It removes one group of differences at a time from the smallest set that reproduces the
+        regression. A group whose removal changes nothing stays out of the set.
         """
         kept = self.smallest or GOOD
         parts: list[Culprit] = []
@@ -175,7 +182,10 @@ class Narrowing:
         return sorted(parts, key=lambda part: -part.share)
 
     def _groups(self, hybrid: Hybrid, suspects: Sequence[str]) -> list[Hybrid]:
-        """Splits a hybrid into groups of differences that need each other, the neediest first."""
+        """Splits a set of differences into groups whose members depend on each other.
+
+        The group that depends on the most differences is first.
+        """
         rank = {name: position for position, name in enumerate(suspects)}
         groups: dict[Hybrid, Hybrid] = {}
         for name in sorted(hybrid, key=lambda name: (-rank.get(name, len(rank)), name)):
@@ -186,10 +196,13 @@ class Narrowing:
     def _contribution(
         self, base: Hybrid, group: Hybrid, top: float | None
     ) -> tuple[Culprit, bool | None]:
-        """Measures what adding `group` to `base` costs, and returns that and whether it is notable.
+        """Measures how much worse the differences in `group` make the mixed environment `base`.
 
-        `top` is the change from the good environment with the group added, if that is known. If it
-        is not, `base` is taken to be as fast as the good environment.
+        Returns the measured share of the regression, and whether that share is notable (None if
+        unclear).
+
+        `top` is the change of `base` plus `group` against the good environment. If `top` is None,
+        `base` is assumed to be as fast as the good environment.
         """
 
         def share(change: float) -> float:

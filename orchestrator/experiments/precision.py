@@ -1,4 +1,4 @@
-"""When an estimate is good enough for a search to go by."""
+"""Rules for when an estimate is precise enough for a search to act on it."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ Trial = Callable[[T, T, Enough], Estimate]
 
 
 def margin(estimate: Estimate) -> float:
-    """Returns the smallest part of this change that counts as a step of its own."""
+    """Returns the smallest part of a regression that a search treats as a separate change."""
     share, threshold = _LEAST_SHARE * estimate.change, estimate.threshold
     if estimate.delta_mb is None:
         share, threshold = min(share, _ALWAYS_NOTABLE), math.log1p(threshold)
@@ -38,18 +38,19 @@ def is_precise(estimate: Estimate) -> bool:
 
 
 def is_convincing(estimate: Estimate) -> bool:
-    """Returns whether an estimate is firm enough to name a culprit.
+    """Returns whether an estimate is certain enough to blame a release or a package for a change.
 
-    That takes more than an interval that excludes zero.
+    That takes more than a confidence interval that excludes zero.
     """
     lucky = estimate.ratio is not None and estimate.rounds < _CONVINCING_ROUNDS
     return not lucky and abs(estimate.change) > STRICTNESS * estimate.half_width
 
 
 def may_stop(estimate: Estimate, enough: Enough) -> bool:
-    """Returns whether a trial may end now, because it failed or its estimate is `enough`.
+    """Returns whether a trial may end now, because it failed or `enough` accepts its estimate.
 
-    An interval is valid only at the planned counts of rounds, or sooner for a very large change.
+    A confidence interval is valid only after one of the planned numbers of rounds. For a very large
+    change, it is valid sooner.
     """
     is_look = estimate.rounds in LOOKS or (estimate.rounds < LOOKS[0] and estimate.changed)
     return bool(estimate.reason) or (is_look and enough(estimate))

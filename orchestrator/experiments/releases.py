@@ -1,4 +1,4 @@
-"""The line that a bisection searches: which package, its releases, and the Python for each."""
+"""Chooses what a bisection searches: the package, its releases, and the Python for each."""
 
 import ast
 import itertools
@@ -58,7 +58,7 @@ class _Stop(NamedTuple):
 
 @dataclass(frozen=True)
 class ReleasePoint:
-    """One release on one Python."""
+    """One environment that a bisection may measure: a release of the package on one Python."""
 
     version: str
     python: str  # "3.7"
@@ -70,11 +70,12 @@ class ReleasePoint:
 
 
 class ReleaseLine:
-    """The points that a bisection may try, from the good environment to the bad one.
+    """The sequence of releases that a bisection may try, from the good environment to the bad one.
 
-    A release in between is set up like the good end, with dependencies of its own day. An end
-    that is set up otherwise is a point of its own beside its plain release, so that the
-    neighbouring release is not blamed for a variable, a pinned dependency or other code.
+    A release in between is set up like the good environment, with the dependency versions of its
+    own release date. The good or the bad environment may be set up differently from that. Then its
+    release is in the sequence twice, once in each setup. This keeps the neighbouring release from
+    being blamed for an environment variable, a pinned dependency or different code.
     """
 
     def __init__(
@@ -129,9 +130,7 @@ class ReleaseLine:
         self._imported: list[str] = []
 
     def _check_public(self, name: str, is_named: bool) -> None:
-        """Raises an error if asking the public index for this package could give away a private
-        name.
-        """
+        """Raises an error if asking the public index for a package could reveal a private name."""
         if is_well_known(name) or not settings_for(self._indexes).may_publish(name):
             return
         marks = [mark for each in self._records if (mark := each.private.get(name))]
@@ -147,9 +146,10 @@ class ReleaseLine:
         )
 
     def learn_imports(self, sources: Iterable[str]) -> None:
-        """Notes which other packages the workload's sources import.
+        """Records which other packages the workload's source code imports.
 
-        If an end is a whole environment, the releases in between are installed with only these.
+        The good or bad side may be a complete environment, such as a `pip freeze`. Of its packages,
+        only the imported ones are installed with the releases in between.
         """
         modules = {module for source in sources for module in _imports(source)}
         self._imported = sorted(
@@ -184,9 +184,10 @@ class ReleaseLine:
         return with_labels([good, *inner, bad])
 
     def latest(self) -> ReleasePoint | None:
-        """Returns the point for the package's latest release, or None if an end has that already.
+        """Returns the package's latest release, or None if one of the sides is at least as new.
 
-        It uses the good end's Python if the release has a wheel for it, and else the bad end's.
+        The release is planned on the good side's Python if it has a wheel for that, and otherwise
+        on the bad side's.
         """
         newer = [
             each
@@ -203,16 +204,14 @@ class ReleaseLine:
         return _renamed(point, point.version, "+latest" if clashes else "")
 
     def later_series(self) -> list[PackageRelease]:
-        """Returns the last release of each minor series that is newer than the bad end, oldest
-        first.
-        """
+        """Returns the last release of each minor series newer than the bad side's, oldest first."""
         wanted = replace(self._options, yanked=False)
         later = (each for each in self._candidates if each.version > self.versions[1])
         usable = (each for each in later if each.pythons and is_wanted(each, wanted))
         return list({each.version.release[:2]: each for each in usable}.values())
 
     def at(self, release: PackageRelease) -> ReleasePoint:
-        """Returns the point for a release, on the bad end's Python if it has a wheel for that."""
+        """Plans the environment for a release, with the bad side's Python if that is supported."""
         python = self._pythons[1]
         return self._point(_Stop(release, python if python in release.pythons else ""))
 
@@ -275,8 +274,10 @@ class ReleaseLine:
         return self._whereabouts.applied_to(spec)
 
     def _other_requirements(self) -> tuple[list[str], list[str]]:
-        """Returns the other packages' requirements that both ends state alike, and the rest by
-        name.
+        """Returns two lists of what to install besides the package that is being bisected.
+
+        The first holds the requirements that the good and the bad side state identically. The
+        second holds only the names of the remaining packages.
         """
         good, bad = (
             [
@@ -318,7 +319,7 @@ def weights(points: list[ReleasePoint]) -> list[float]:
 
 
 def borders(points: list[ReleasePoint]) -> list[int]:
-    """Returns each position i at which points i and i + 1 have different interpreters."""
+    """Returns each index i at which `points[i]` and `points[i + 1]` use different interpreters."""
     pairs = enumerate(itertools.pairwise(points))
     return [gap for gap, (first, second) in pairs if first.interpreter != second.interpreter]
 
@@ -415,7 +416,8 @@ def _all_candidates(
 ) -> list[PackageRelease]:
     """Returns a package's releases in version order.
 
-    Each comes from the first distribution that has it for this platform.
+    A package may be published under several names, such as `tensorflow` and `tensorflow-cpu`. Each
+    release comes from the first name that has it for this platform.
     """
     names = list(distributions)
     if is_tensorflow(names[0]):
@@ -431,7 +433,7 @@ def _all_candidates(
 
 
 def _tensorflow_distributions(own: list[str], nightly: bool, gpu: bool) -> list[str]:
-    """Returns the distributions in which to look for a release of TensorFlow, preferred first."""
+    """Returns the package names, such as `tensorflow-cpu`, to search for TensorFlow, best first."""
     cpu_only = not gpu and any(name.endswith("-cpu") for name in own)
     names = [*own, _TENSORFLOW]
     if not gpu:
@@ -450,9 +452,10 @@ def is_wanted(candidate: PackageRelease, options: BisectOptions) -> bool:
 
 
 def route(candidates: Sequence[PackageRelease], first: str, last: str) -> list[_Stop]:
-    """Chooses a Python for each release, from `first` to `last`, changing only where wheels end.
+    """Chooses a Python version for each release, starting with `first` and moving toward `last`.
 
-    Where it changes, one release comes twice, once on each Python, if any release has both.
+    The Python changes only when no later release has a wheel for it. At such a change, one release
+    is listed twice, once on each Python, if a release supports both.
     """
     stops: list[_Stop] = []
     python = first

@@ -1,4 +1,4 @@
-"""What a caller asks for."""
+"""The types that describe a requested comparison or search, with all of its options."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -27,10 +27,9 @@ class Request:
     def of(
         cls, workloads: tuple[Path, ...], environments: tuple[str, ...], given: Mapping[str, Any]
     ) -> "Request":
-        """Builds a request from options as the user typed them, and raises an error for a bad
-        value.
+        """Builds a request from options as the user typed them. A bad value raises an error.
 
-        `given` holds `out`, `resume`, `script_args` and the options, keyed by field.
+        `given` holds `out`, `resume`, `script_args` and the options, keyed by field name.
         """
         values = {"script_args": given["script_args"]}
         for option in OPTIONS:

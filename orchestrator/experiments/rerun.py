@@ -224,9 +224,10 @@ def _add_data(workloads: BundledWorkloads, held: Mapping[str, Path]) -> None:
 def _installed(
     workload: WorkloadRecord, sources: Mapping[str, str], suite: Sequence[Workload]
 ) -> Workload | None:
-    """Returns our own copy of a built-in workload, or None if the bundle's source differs from it.
+    """Returns this installation's copy of a built-in workload that a bundle names.
 
-    The bundle's claim that a workload is built in is only a stranger's word.
+    It returns None if the bundle's source differs from that copy. A bundle may come from a
+    stranger, so its claim that a workload is built in is not trusted.
     """
     for path, text in sources.items():
         ours = BUILT_IN_SUITE / PurePosixPath(path).name
@@ -239,10 +240,10 @@ def _installed(
 
 
 def _make_room(layout: Layout, current: Path, sources: Sequence[Path]) -> None:
-    """Changes the plan for copying the current folder, so that a bundle's sources can go into it.
+    """Changes the plan for copying the current folder, so that a bundle's sources can be added.
 
-    No link is left that a source could be written through, and no local module that it could
-    import.
+    The plan keeps no link through which writing a source file could change a real file. It also
+    keeps no local module that the bundle's code could import.
     """
     taken = set(sources)
     folders = dict.fromkeys(folder for path in sources for folder in reversed(path.parents))
@@ -289,7 +290,10 @@ def _origin_notices(manifest: Manifest, allow_network: bool) -> Iterator[Notice]
 
 
 def _built(manifest: Manifest, notices: list[Notice]) -> list[EnvironmentRecord]:
-    """Returns the baseline and the environments that the reporter built, which have a lock."""
+    """Returns a bundle's baseline, and its other environments that were built successfully.
+
+    Only an environment that the bundle's author built has a lock.
+    """
     baseline, *others = records = manifest.environments
     if not 2 <= len({record.name for record in records}) == len(records) <= MAX_ENVIRONMENTS:
         raise InputError(
@@ -306,9 +310,10 @@ def _built(manifest: Manifest, notices: list[Notice]) -> list[EnvironmentRecord]
 def _with_variables(
     records: list[EnvironmentRecord], given: _Variables, notices: list[Notice]
 ) -> list[EnvironmentRecord]:
-    """Returns the environments with the variables' values that the bundle withholds filled in.
+    """Returns a bundle's environments, with their hidden environment variables filled in.
 
-    A withheld value is stored as a short hash, which shows to which side a given value belongs.
+    The values come from `given` or from this process. A bundle stores a hidden value as a short
+    hash, which shows to which side a given value belongs.
     """
     redactor = Redactor()
     hidden = {

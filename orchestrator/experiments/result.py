@@ -1,4 +1,4 @@
-"""A finished run, and what it means for a CI gate."""
+"""The result of a finished run, and the exit code that follows from it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

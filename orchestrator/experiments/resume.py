@@ -1,4 +1,4 @@
-"""Resuming: samples may be added to a run only if they measure the same thing."""
+"""Checks that a run can be resumed: new samples must measure the same thing as the old ones."""
 
 import json
 import os
@@ -38,9 +38,9 @@ def has_placeholder(stored: str) -> bool:
 
 
 def may_be_redacted(stored: str) -> bool:
-    """Returns whether a word of a stored command may differ from what was typed.
+    """Returns whether redaction may have changed a word of a stored command.
 
-    Besides a placeholder, a `.` may stand for the absolute path of the current folder.
+    That is so if the word has a placeholder, or a `.` that may replace the current folder's path.
     """
     return has_placeholder(stored) or _CURRENT_FOLDER.search(stored) is not None
 
@@ -54,9 +54,10 @@ def _refusal(what: str) -> InputError:
 
 @dataclass(frozen=True)
 class Invocation:
-    """The exact command, folder and variables with which a run was begun.
+    """The exact command, working folder and environment variables with which a run was begun.
 
-    It is kept in the user's state folder under the run's id, and so follows a folder that is moved.
+    It is stored in the user's state folder under the run's id, so it is still found if the run's
+    folder is moved.
     """
 
     command: list[str]
@@ -89,9 +90,10 @@ def load_invocation(run_id: str) -> Invocation | None:
 def remembered(
     invocation: Invocation, wanted: Manifest, folder: Path, progress: Progress
 ) -> Iterator[None]:
-    """Saves the invocation of the run in `folder`, and refuses one that differs from the saved one.
+    """Saves the exact command and variables of the run in `folder`, for a later `--resume`.
 
-    If the request then turns out to be wrong, what was kept before is put back.
+    It raises an error if the run was begun with other script arguments or variables. If the `with`
+    block raises an `InputError`, the previously saved state is restored.
     """
     earlier = None
     if (folder / MANIFEST).exists():
@@ -160,10 +162,10 @@ def _prune(folder: Path) -> None:
 
 
 def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[Workload]) -> None:
-    """Prepares a stored run's manifest to be resumed with the request in `wanted`.
+    """Prepares a stored run's manifest so that the run can be resumed.
 
-    It raises an error if the two would not measure the same thing, and otherwise takes over the new
-    settings.
+    `wanted` is the manifest of the new request. It raises an error if the two would not measure the
+    same thing. Otherwise it copies the new settings into `stored`.
     """
     # An earlier release may have stored in the open what is hidden now.
     exact, redacted = next((file.args for file in files), []), wanted.settings.script_args
@@ -217,9 +219,10 @@ def _changed_file(workload: WorkloadRecord, file: Workload) -> str | None:
 
 
 def same_environment(stored: EnvironmentRecord, built: EnvironmentRecord) -> EnvironmentRecord:
-    """Returns the record to keep on resuming, and raises an error if the environment has changed.
+    """Checks that an environment is unchanged when a run resumes, and returns its description.
 
-    An environment that was never built has no samples to contradict, so its new record is taken.
+    It raises an error if `built` differs from `stored`. If the environment was never built before,
+    it has no samples yet, so the new description is returned.
     """
     if not stored.python:
         return built

@@ -1,4 +1,8 @@
-"""What every search shares: the folder, the two ends, interruptions and the report."""
+"""The code that all searches share.
+
+It opens the run's folder, compares the good and the bad side (the two "ends"), handles
+interruptions and writes the report.
+"""
 
 import shutil
 from abc import ABC, abstractmethod
@@ -47,9 +51,9 @@ class Search(ABC):
 
     @abstractmethod
     def prepare(self, good: Environment, bad: Environment) -> None:
-        """Raises an error if the search is impossible.
+        """Prepares the search, and raises an error if the search is impossible.
 
-        It is called before the ends are measured.
+        It is called before the good and the bad side are measured.
         """
 
     @abstractmethod
@@ -58,7 +62,7 @@ class Search(ABC):
 
     @abstractmethod
     def shown(self) -> VariantPair:
-        """Returns the trial that the report is about, going by what is known so far."""
+        """Returns the two variants whose comparison the report shows, given the results so far."""
 
     @abstractmethod
     def record(self, manifest: Manifest, whole: Estimate) -> None:
@@ -152,7 +156,11 @@ def _question(command: list[str]) -> list[str]:
 
 
 def _publish(search: Search, opening: Manifest, folder: Path, finished: bool) -> Result:
-    """Writes a search's report, by making its folder a copy of one trial with the outcome added."""
+    """Writes a search's report.
+
+    The trial that the report shows is copied into the search's folder, and the search's results are
+    added to the manifest.
+    """
     source = search.experiment.folder_of(search.shown())
     tried = (source / MANIFEST).exists()
     run = load_run(source if tried else folder)

@@ -1,4 +1,4 @@
-"""The one figure that a search follows, and how it is chosen from the first comparison."""
+"""Chooses the one quantity that a search measures in all its trials, called the subject."""
 
 import math
 import re
@@ -32,9 +32,10 @@ _DEFINITION = re.compile(r"\s*(@|(async +)?def |class )")
 
 @dataclass(frozen=True)
 class Subject:
-    """A case, a region or a line: its time, its memory, or whether its output changes.
+    """The quantity that a search measures in all its trials.
 
-    With a `halt`, trials follow instead whether the case hangs or fails in that way.
+    It is the time or memory of a case, a region or a line, or whether the output changes. If `halt`
+    is set, trials check instead whether the case hangs or crashes in that way.
     """
 
     case: Case
@@ -58,9 +59,9 @@ class Subject:
 
     @property
     def is_binary(self) -> bool:
-        """Returns whether the fault is all or nothing: a hang, a failure or a different output.
+        """Returns whether the regression is a hang, a crash or a changed output, which has no size.
 
-        Such a fault shows only in a comparison with the good side.
+        Such a regression shows only in a comparison with the good side.
         """
         return self.halt is not None or self.figure == "output"
 
@@ -124,7 +125,7 @@ def failed(reason: str) -> Estimate:
 
 
 def subject_of(contrast: Contrast, request: SearchRequest) -> Subject:
-    """Chooses the figure that a search follows: the one that best shows this case's regression."""
+    """Chooses the quantity that a search measures: the one that best shows a case's regression."""
     case, metric = contrast.case, request.metric
     index = _asked_region(case, request)
     halted = one_sided_halt(contrast) if _new_halt(contrast) else None
@@ -148,10 +149,11 @@ def badness(estimate: Estimate) -> tuple[bool, bool, bool, bool, float]:
 
 
 def _worst_kind(contrast: Contrast, time: Subject, memory: Subject) -> Subject:
-    """Chooses whether a search follows time, memory or output.
+    """Chooses whether a search measures time, memory or output.
 
-    It takes time, unless the peak of memory grew by a larger factor. If neither got worse, it takes
-    the output if that differs.
+    If time and memory both got worse, it chooses time, unless peak memory grew by a larger factor.
+    If only one got worse, it chooses that one. If neither did, it chooses output if that differs,
+    and otherwise time.
     """
     slower, peak = time.estimate(contrast), estimate_memory(contrast, "peak", memory.index)
     if memory.estimate(contrast).worse:
@@ -193,7 +195,10 @@ def _is_alike(halt: Halt, other: Halt) -> bool:
 
 
 def _telling_region(contrast: Contrast) -> int | None:
-    """Returns the index of a statement or cell that is slower when the whole case is barely so."""
+    """Returns the index of a statement or cell that shows a slowdown better than the whole case.
+
+    It returns None if there is none, or if the whole case is much slower.
+    """
     body = contrast.time()
     slower = [
         each

@@ -1,4 +1,7 @@
-"""Where a rerun gets the packages that the public index must not be asked for."""
+"""Finds a source for each private package that a rerun needs.
+
+The public index must not be asked for such packages.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -76,9 +79,10 @@ class Supplied:
 def supplied(
     records: Sequence[EnvironmentRecord], sources: Mapping[str, Mapping[str, str]], given: Supplies
 ) -> Supplied:
-    """Finds each private package, or raises an error that names all that are lacking.
+    """Finds a source for each of a bundle's private packages, and returns the pins to install.
 
-    `sources` are the bundle's files as each environment has them.
+    It raises an error that names every needed package without a source. `sources` maps each
+    environment's name to its version of the bundle's source files.
     """
     needs = [_Need(r, *each) for r in records for each in provenance.divided(r)[1].items()]
     offers = [offer for text in given.locations for offer in _offers(text, records)]
@@ -166,9 +170,9 @@ def _offers(text: str, records: Sequence[EnvironmentRecord]) -> Iterator[_Offer]
 
 
 def _offered(needs: Sequence[_Need], offers: Sequence[_Offer]) -> list[_Offer | None]:
-    """Returns, for each private package that is needed, the `--supply` that serves it, or None.
+    """Returns, for each needed private package, the `--supply` value that provides it, or None.
 
-    One that is given for the package's own side wins, and then a wheel.
+    If several do, one given for the package's own side is preferred, and after that a wheel.
     """
     ranked = sorted(offers, key=lambda o: (not o.side, not str(o.requirement).endswith(".whl")))
     chosen = [next((offer for offer in ranked if offer.serves(need)), None) for need in needs]
@@ -202,7 +206,10 @@ def _names(typed: Sequence[str], needs: Sequence[_Need]) -> set[str]:
 
 
 def _used(records: Sequence[EnvironmentRecord]) -> set[str]:
-    """Returns the packages that were asked for or imported, or all if the run noted no imports."""
+    """Returns the names of the packages that a stored run requested or imported.
+
+    If the run recorded no imports, it returns all packages.
+    """
     if not any(record.imported for record in records):
         return {name for record in records for name in record.packages}
     unlisted = (name for r in records for name in r.packages if name not in r.modules)
@@ -211,7 +218,10 @@ def _used(records: Sequence[EnvironmentRecord]) -> set[str]:
 
 
 def _is_at_hand(need: _Need) -> bool:
-    """Returns whether a private index has the needed release, with no public index being asked."""
+    """Returns whether a private index has the needed release of a package.
+
+    It returns False without looking if the look-up could reach the public index.
+    """
     if need.provenance.contents or settings_for().may_publish(need.pin.name):
         return False
     return any(_is_version(each.version, need.pin) for each in index.releases(need.pin.name))
@@ -227,7 +237,7 @@ def _is_version(version: str, pin: Pin) -> bool:
 def _in_sources(need: _Need, needs: Sequence[_Need], sources: Mapping[str, str]) -> dict[str, str]:
     """Returns a private package's files from the bundle's sources, keyed by installed path.
 
-    The result is empty unless the workload ran the package from its own folder.
+    The result is empty unless the workload imported the package from the workload's own folder.
     """
     record, name = need.record, need.pin.name
     modules = record.modules.get(name) or [name.replace("-", "_")]

@@ -61,9 +61,10 @@ class OutOfTimeError(Exception):
 
 
 class Experiment:
-    """The trials of one search, which all follow one figure, and the environments that they need.
+    """Runs the trials of one search, and builds the environments that they need.
 
-    `notices` come from planning the first trial's environments, and are stored with it.
+    All trials measure the same quantity, which is called the subject. `notices` come from planning
+    the first trial's environments, and are stored with that trial.
     """
 
     def __init__(
@@ -92,9 +93,10 @@ class Experiment:
             self._added = set((self._folder / _ADDED).read_text(encoding="utf-8").split())
 
     def trial(self, a: Variant[Spec], b: Variant[Spec], enough: Enough = is_precise) -> Estimate:
-        """Measures `b` against `a` until the estimate is `enough`, and returns the estimate.
+        """Measures `b` against `a` until `enough` accepts the estimate, and returns the estimate.
 
-        The first trial measures every case, and the one that got worst is the subject of the rest.
+        The first trial measures every case. Later trials measure only the case with the worst
+        regression.
         """
         subject = self.subject
         if subject is None:
@@ -104,10 +106,10 @@ class Experiment:
         return self._trial(subject, a, b, enough)
 
     def _halt_trial(self, subject: Subject, a: Variant[Spec], b: Variant[Spec]) -> Estimate:
-        """Finds whether `a` and `b` have an all-or-nothing fault, such as a hang.
+        """Finds whether each of the variants `a` and `b` hangs, crashes or changes the output.
 
-        The fault shows only beside a side without it, so the good end stands in for an `a` that has
-        it.
+        Such a fault shows only in comparison with a side that does not have it. So if `a` has the
+        fault, `b` is compared with the good side instead.
         """
         good = self._first[0]
         if a != good and repr(a) not in self._halts:
@@ -136,9 +138,11 @@ class Experiment:
         return _unbuilt(run) or subject.estimate(subject.contrast(run))
 
     def rounds(self, variants: Variants, satisfied: Satisfied) -> Run:
-        """Measures built variants side by side, each until it is `satisfied` against the first.
+        """Measures several variants side by side, and returns the trial's run.
 
-        That is asked from the first round on, and only of the subject's case.
+        Each variant is measured until `satisfied` accepts its comparison with the first variant.
+        `satisfied` is checked from the first round on, and only for the case that the search
+        follows.
         """
         assert self.subject, "the ends come first"
         name = self.subject.case.name
@@ -153,9 +157,9 @@ class Experiment:
         return run
 
     def diagnose(self, pair: VariantPair, briefly: bool = False) -> Run:
-        """Adds profiles to a trial, unless the user turned them off.
+        """Profiles both sides of a trial, unless profiling is turned off, and returns the run.
 
-        `briefly` skips native code.
+        If `briefly` is true, native code is not profiled.
         """
         run = self.stored(pair)
         settings = run.manifest.settings
@@ -166,9 +170,10 @@ class Experiment:
         return run
 
     def watch(self, pair: VariantPair, side: Variant[Spec], probe: Probe[Any]) -> object:
-        """Runs the subject on one side of a measured trial under a probe, and stores nothing.
+        """Runs the search's case under a probe on one side of a measured trial, and stores nothing.
 
-        Returns what the worker gave, the exception if the side ended, or None if it cannot run so.
+        Returns the probe's data, or the exception if the execution failed. Returns None if the case
+        cannot be probed.
         """
         assert self.subject, "the ends come first"
         wanted, found = (self.subject.case.name, side.name), Probed()
@@ -183,9 +188,11 @@ class Experiment:
         return found.get(wanted)
 
     def broken_by(self, variants: Variants) -> dict[str, Sample]:
-        """Runs the other cases of the subject's workload once, whatever is left of the budget.
+        """Checks whether any of the variants breaks another case of the workload.
 
-        Returns, by variant, a case that ended badly there and well on the first variant.
+        Each case other than the one that the search follows runs once, even if the budget is spent.
+        The result maps a variant's name to the sample of a case that failed on that variant but
+        passed on the first variant.
         """
         assert self.subject, "the ends come first"
         own = self.subject.case
@@ -203,7 +210,7 @@ class Experiment:
         return {sample.env: sample for sample in samples if sample.status != "ok"}
 
     def stored(self, pair: Variants, every_case: bool = False) -> Run:
-        """Returns the trial's run, which is begun if there is none."""
+        """Loads the stored run of a trial, or starts a new run if there is none."""
         comparison = self.request.comparison
         cases = comparison.settings.filter if every_case else self._filter(pair)
         update: dict[str, object] = {"diagnose": False, "filter": cases}
@@ -247,8 +254,9 @@ class Experiment:
         return self._environments.get(key)
 
     def executions_left(self) -> float:
-        """Returns how many more rounds of one side fit in the shared budget, going by the first
-        trial.
+        """Returns about how many more executions of one side fit in the search's time budget.
+
+        The time of an execution is estimated from the first trial.
         """
         visits = self.stored(self._first).visits if self.deadline.seconds else []
         seconds = visits[-1].seconds / len(self._first) if visits else 0.0
@@ -333,9 +341,9 @@ class Experiment:
         every_case: bool = False,
         seconds: float | None = None,
     ) -> None:
-        """Builds a trial's variants and measures them until `satisfied`.
+        """Builds a trial's variants and measures them until `satisfied` accepts the result.
 
-        `seconds` replaces the part of a shared budget that such a trial usually gets.
+        If all trials share one time budget, `seconds` overrides this trial's usual part of it.
         """
         folder = self.folder_of(pair, every_case)
         for variant, record in zip(pair, run.manifest.environments, strict=True):

@@ -1,1 +1,1 @@
-"""What might cure a regression. These modules propose; `experiments/fix.py` measures."""
+"""Proposes changes that might cure a regression. `experiments/fix.py` measures them."""

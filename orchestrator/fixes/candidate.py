@@ -1,4 +1,4 @@
-"""One thing to try on the bad side."""
+"""A candidate fix: one change to try on the bad side."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -26,9 +26,7 @@ class Candidate:
 
     @property
     def changes(self) -> tuple[object, ...]:
-        """Returns everything that the candidate changes, as plain data that can be hashed into a
-        key.
-        """
+        """Returns a candidate fix's variables, interventions and edited files, for hashing."""
         files = [(each.name, each.new) for each in self.patch.files] if self.patch else []
         return self.variables, self.interventions, files
 
@@ -46,10 +44,10 @@ class Candidate:
 
 
 def patching(fix: Fix, patch: Patch, suggested: bool) -> Candidate:
-    """Returns a candidate that applies a patch to the user's files.
+    """Returns a candidate fix that applies a patch to the user's files.
 
-    If the patch changes existing lines, the fix counts as an edit, since it then quotes the user's
-    code.
+    If the patch changes existing lines, the fix gets the kind `edit`, because its text then quotes
+    the user's code.
     """
     lines, where = patch.to_paste()
     said = {"apply": lines, "where": where, "kind": fix.kind if patch.only_adds else "edit"}

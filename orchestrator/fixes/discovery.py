@@ -1,4 +1,7 @@
-"""Switches that nobody has listed, found by comparing the two sides' variables and source."""
+"""Finds candidate fixes by comparing the two sides' environment variables and library source.
+
+These are settings that are not in verdiff's list of known switches.
+"""
 
 import ast
 import itertools
@@ -56,9 +59,10 @@ def _variable(title: str, name: str, value: str | None, effect: str, suggested: 
 
 
 def changed_defaults(regression: Regression) -> Iterator[Candidate]:
-    """Yields fixes for library functions whose default arguments changed between the sides.
+    """Yields candidate fixes for library functions whose default arguments have changed.
 
-    One passes the old value in the user's calls, and another makes it the default again.
+    One kind of fix passes the old value in the user's calls. Another kind makes the old value the
+    function's default again.
     """
     origin = regression.comparison.output_origin
     for each in origin.defaults[:_MOST] if origin and regression.metric == "output" else ():
@@ -80,7 +84,10 @@ def _omits(functions: Collection[LibraryFunction], argument: str, callee: CallTa
 
 
 def _passed_as_at(changed: ChangedDefault, code: UserFiles) -> Iterator[Candidate]:
-    """Yields an edit that passes an old default to the function seen to use the new one."""
+    """Yields an edit that passes an argument's old default value in the user's calls.
+
+    Only calls of the library function that was seen to use the new default are edited.
+    """
     functions = {
         LibraryFunction(each.path, each.name)
         for file, call, callee in code.calls_to(lambda callee: callee.name == changed.function)
@@ -116,8 +123,9 @@ def _defaults(node: ast.FunctionDef) -> dict[str, Default]:
 
 
 def _literal(node: ast.expr) -> str:
-    """Returns the source of a constant, which means the same in any module, or else an empty
-    string.
+    """Returns an expression's source if it is a literal constant, or else an empty string.
+
+    A literal means the same in any module.
     """
     inner = node.operand if isinstance(node, ast.UnaryOp) else node
     return ast.unparse(node) if isinstance(inner, ast.Constant) else ""
@@ -145,9 +153,10 @@ def _default_put_back(
 
 
 def changed_flags(regression: Regression) -> Iterator[Candidate]:
-    """Yields fixes that restore a library's changed constants, if the slow code reads them.
+    """Yields candidate fixes that set a library's changed constants back to their old values.
 
-    The constants may be in a module, a class or a table of options.
+    Only constants that the slow code reads are considered. A constant may be in a module, a class
+    or a dictionary of options.
     """
     functions = regression.slow_path[:_MOST_FUNCTIONS]
     nodes = list(filter(None, (regression.bad.function(*each) for each in functions)))
@@ -180,9 +189,10 @@ def changed_flags(regression: Regression) -> Iterator[Candidate]:
 
 
 def _flags(scope: ast.Module | ast.ClassDef) -> dict[str, tuple[str, str]]:
-    """Returns the constants that a module or class sets, keyed by how each is written from there.
+    """Returns the literal constants that a module or class defines.
 
-    Each comes with the word by which code reads it, and its value.
+    Each key is the expression that refers to the constant, such as `Config.fast` or
+    `OPTIONS['fast']`. Each value is a pair: the short name (`fast`) and the source of the value.
     """
     found: dict[str, tuple[str, str]] = {}
     for node in scope.body:
@@ -203,9 +213,9 @@ def _flags(scope: ast.Module | ast.ClassDef) -> dict[str, tuple[str, str]]:
 
 
 def new_variables(regression: Regression, covered: Collection[str]) -> Iterator[Candidate]:
-    """Yields fixes that set the environment variables which only the bad version reads.
+    """Yields candidate fixes that set environment variables which only the bad version reads.
 
-    A package in `covered` is searched only in the files of its slow code.
+    For a package in `covered`, only the files that hold the slow code are searched.
     """
     good, bad = regression.good, regression.bad
     slow = dict.fromkeys(each.path for each in regression.slow_path)
@@ -246,7 +256,8 @@ def _variables_read(side: Library, paths: list[str]) -> Mapping[str, str]:
 def _values(side: Library, path: str, name: str) -> list[str]:
     """Returns the values worth trying for an environment variable that a library's file reads.
 
-    That is the opposite of its default, else what the code compares it with, else 1 and 0.
+    The first choice is the opposite of the variable's default. The second is the values that the
+    code compares the variable with. The last is 1 and 0.
     """
     words: list[str] = []
     default = None

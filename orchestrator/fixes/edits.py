@@ -1,6 +1,8 @@
-"""The smallest edits to the user's code: where `advise` has a mechanical one, or an old default.
+"""Proposes small edits to the user's code as candidate fixes.
 
-Each is made only to calls that were seen to reach the function that it is meant for.
+An edit either applies a mechanical fix for a finding of `advise`, or passes an argument's old
+default. A call is edited only if it was seen to reach the library function that the edit is meant
+for.
 """
 
 import itertools
@@ -38,7 +40,10 @@ def advised_edits(regression: Regression) -> Iterator[Candidate]:
 def passing_argument(
     code: UserFiles, called: str, argument: str, value: str, omits: Callable[[CallTarget], bool]
 ) -> Iterator[Candidate]:
-    """Yields the edit of every call whose callee `omits` the argument, if there is any."""
+    """Yields a candidate fix that adds `argument=value` to the user's calls that omit the argument.
+
+    `omits` selects those calls. If there are none, nothing is yielded.
+    """
     edits = []
     for file, call, _ in code.calls_to(omits):
         strings = [each for each in file.around(call) if isinstance(each, cst.FormattedString)]
@@ -76,7 +81,10 @@ def _advised(regression: Regression) -> Iterator[Candidate]:
 
 
 def _sites(file: UserFile, line: int, function: str) -> Iterator[CallNode]:
-    """Yields the calls and decorators on a line that reached a function matching `function`."""
+    """Yields the calls and decorators on a source line that were seen to reach a library function.
+
+    `function` is a regular expression for that function's `path:name`.
+    """
     for site, callee in file.callees.items():
         if any(re.fullmatch(function, f"{each.path}:{each.name}") for each in callee.reached):
             # In a chain over several lines, a method is on the line of its name.

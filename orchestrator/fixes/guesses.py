@@ -1,4 +1,7 @@
-"""`--try`: the user's own guess, which is a line of Python or the words of an ENV."""
+"""Turns a `--try` value, which is the user's own guess at a fix, into a candidate fix.
+
+The value is a line of Python, or environment variables and requirements.
+"""
 
 import ast
 import re
@@ -33,7 +36,7 @@ class Guess:
     requirements: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        """Returns the guess as text, with `env:` before each variable for redaction's sake."""
+        """Returns the user's guess as text. Variables start with `env:`, for redaction to find."""
         quoted = (f"env:{n}='{v}'" if " " in v else f"env:{n}={v}" for n, v in self.variables)
         return self.code or " ".join([*quoted, *self.requirements])
 

@@ -1,4 +1,4 @@
-"""Moves what each pass of a loop makes anew, such as a Session or a tf.function, before it."""
+"""Makes the edits that move the creation of a Session or a `tf.function` out of a loop."""
 
 import ast
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _Statement = cst.BaseSmallStatement | cst.BaseCompoundStatement
 def hoisted(file: UserFile, site: CallNode) -> tuple[str, list[Edit]] | None:
     """Returns the variable that a call assigns, and the edits that move the call before its loop.
 
-    It returns None if the loop needs a new value on each pass.
+    It returns None if the call cannot be moved safely, as when each pass needs a new value.
     """
     made = [each for each in file.around(site) if isinstance(each, _Statement)][:2]
     if len(made) < 2 or not isinstance(loop := made[1], cst.For | cst.While):
@@ -44,13 +44,16 @@ def hoisted(file: UserFile, site: CallNode) -> tuple[str, list[Edit]] | None:
 
 
 def _statements(block: cst.BaseSuite) -> list[cst.CSTNode]:
-    """Returns a block's statements as `ast` counts them, with `a; b` as two."""
+    """Returns a block's statements, split as the `ast` module splits them: `a; b` is two."""
     lines = (e.body if isinstance(e, cst.SimpleStatementLine) else [e] for e in block.body)
     return [each for line in lines for each in line]
 
 
 def _target(statement: cst.CSTNode, site: CallNode) -> cst.Name | cst.Attribute | None:
-    """Returns the name to which a statement binds a call's result, if it does nothing more."""
+    """Returns the name to which a statement assigns the result of the call `site`.
+
+    It returns None if the statement does anything more than that.
+    """
     found: cst.BaseExpression | None = None
     match statement:
         case cst.FunctionDef(name=name, decorators=decorators):
@@ -63,9 +66,10 @@ def _target(statement: cst.CSTNode, site: CallNode) -> cst.Name | cst.Attribute 
 
 
 def _calls_other_code(site: CallNode) -> bool:
-    """Returns whether an argument may be new on each pass, as `next(configs)` is.
+    """Returns whether a call's arguments may differ on each pass of a loop, like `next(configs)`.
 
-    A call of the same library, such as `tf.ConfigProto()`, is taken to give the same each time.
+    A call into the same library, such as `tf.ConfigProto()`, is assumed to give the same value each
+    time.
     """
     parts = [*syntax.walk(site)]
     later = {part for each in parts if isinstance(each, cst.Lambda) for part in syntax.walk(each)}
@@ -76,7 +80,10 @@ def _calls_other_code(site: CallNode) -> bool:
 def _is_invariant(
     loop: ast.For | ast.AsyncFor | ast.While, at: int, name: str, closes: list[int]
 ) -> bool:
-    """Returns whether statement `at` can move out of a loop, because every pass gives the same."""
+    """Returns whether the statement `loop.body[at]` gives the same result on every pass.
+
+    Only then can it be moved out of the loop.
+    """
     statement = loop.body[at]
     moved = statement.items[0] if isinstance(statement, ast.With) else statement
     header = [loop.test] if isinstance(loop, ast.While) else [loop.target]

@@ -1,4 +1,4 @@
-"""The source of the packages in one environment, read without running any of it."""
+"""Reads the source code of the packages in an environment, without running any of it."""
 
 import ast
 import os
@@ -18,9 +18,10 @@ _NOT_RUN = ("test", "tests", "include", "__pycache__")
 
 class Library:
     def __init__(self, executable: Path, record: EnvironmentRecord) -> None:
-        """Prepares to read an environment.
+        """Prepares to read the source code in an environment.
 
-        `record` is a measured run's, and says what was imported.
+        `record` is the environment's stored description from a measured run, which says what the
+        workload imported.
         """
         self.record = record
         self.executable = executable

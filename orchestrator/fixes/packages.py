@@ -1,4 +1,4 @@
-"""Candidates that change what is installed."""
+"""Proposes candidate fixes that change the versions of installed packages."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +20,10 @@ def on_the_slow_path(regression: Regression) -> list[str]:
 
 
 def moved_dependencies(regression: Regression, bad: Spec, main: str) -> Iterator[Candidate]:
-    """Yields fixes that upgrade or roll back one package on the slow path, other than `main`."""
+    """Yields candidate fixes that each upgrade or roll back one package that holds slow code.
+
+    The package `main` is left out.
+    """
     unlisted = _whereabouts(regression, bad).urls  # no index is known to have their releases
     names = [name for name in on_the_slow_path(regression) if name not in (main, *unlisted)]
     for name in names[:_MOST_DEPENDENCIES]:

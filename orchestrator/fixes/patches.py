@@ -1,4 +1,4 @@
-"""The user's files before and after a fix, as a diff and as lines to paste."""
+"""Shows a fix's changes to the user's files, as a diff and as lines to paste."""
 
 import difflib
 import re
@@ -46,13 +46,14 @@ class PatchedFile:
                 yield Hunk(self.name, i, i_end, new[j:j_end])
 
     def is_public(self, start: int, end: int) -> bool:
-        """Returns whether the run shows these old lines as they are."""
+        """Returns whether the original lines from `start` to `end` are free of redacted secrets."""
         return set(self._plain(self.old)[start:end]) <= set(self.stored.split("\n"))
 
     def diff(self, context: int) -> str:
-        """Returns the file's unified diff, which keeps its line ends and byte-order mark.
+        """Returns the file's unified diff, with the file's line ends and byte-order mark unchanged.
 
-        It is empty for a link, for what is not UTF-8, and if it would show what the run withholds.
+        The diff is empty if the file is reached through a symbolic link or is not UTF-8, or if the
+        diff would show a redacted secret.
         """
         if self.is_linked:
             return ""
@@ -86,16 +87,17 @@ class Patch:
         return all(hunk.start == hunk.end for file in self.files for hunk in file.hunks())
 
     def diff(self) -> str:
-        """Returns a diff for `git apply` or `patch -p1`, or nothing if none can be published."""
+        """Returns a diff for `git apply` or `patch -p1`. It is empty if it cannot be published."""
         for context in (3, 1):
             if all(diffs := [file.diff(context) for file in self.files]):
                 return "".join(diffs)
         return ""
 
     def to_paste(self) -> tuple[str, str]:
-        """Returns the new lines and where they go. Of several places, each has a heading.
+        """Returns the lines that the user should paste, and a phrase that says where they go.
 
-        The lines are empty if they would show what the run withholds.
+        If they go in several places, each part has a comment as its heading. The lines are empty if
+        they would show a redacted secret.
         """
         hunks = [(file, hunk) for file in self.files for hunk in file.hunks()]
         first = hunks[0][1]

@@ -1,4 +1,4 @@
-"""What is known of a regression when the search for its fix begins."""
+"""The facts known about a regression when the search for a fix begins."""
 
 import ast
 from collections.abc import Iterator, Mapping
@@ -30,7 +30,7 @@ class LibraryFunction(NamedTuple):
 
     @property
     def identifier(self) -> str:
-        """Returns the function as `path:name` without its class, which is how a cause names it."""
+        """Returns the function as `path:name` without its class, as a report's causes name it."""
         return f"{self.path}:{self.name.rpartition('.')[2]}"
 
 
@@ -45,8 +45,9 @@ class Regression:
 
     @cached_property
     def causes(self) -> list[tuple[LibraryFunction, str]]:
-        """Returns the library functions that the leading causes name, each with its cause's
-        identifier.
+        """Returns the library functions that the report names as the regression's main causes.
+
+        Each function is paired with the identifier of its cause.
         """
         explanation = self.comparison.explanation
         found: dict[LibraryFunction, str] = {}
@@ -61,8 +62,9 @@ class Regression:
 
     @cached_property
     def slow_path(self) -> list[LibraryFunction]:
-        """Returns the library functions under which much of the loss lies, or those on a hang's
-        stack.
+        """Returns the library functions that account for much of the regression, including callees.
+
+        For a hang or a crash, it returns the library functions on the stack instead.
         """
         if (found := self.comparison.halt) and found.halt:
             frames = reversed(found.halt.stack)
@@ -97,8 +99,9 @@ class Regression:
 
     @cached_property
     def suspicious(self) -> str:
-        """Returns the signs of what got slower, one to a line, for matching a switch's
-        `suggested_by`.
+        """Returns a text that lists what got slower, such as functions and ops, one to a line.
+
+        A known switch's `suggested_by` pattern is matched against this text.
         """
         found, explanation = self.comparison, self.comparison.explanation
         signs = [f"{each.path}:{each.name}" for each in self.slow_path] + [f"<{self.metric}>"]
@@ -113,8 +116,9 @@ class Regression:
 
     @cached_property
     def ran(self) -> str | None:
-        """Returns the library functions that ran on the bad side, one to a line, or None if
-        unprofiled.
+        """Returns a text that lists the library functions that ran on the bad side, one to a line.
+
+        It returns None if the bad side was not profiled.
         """
         lines = (f"{each.path}:{each.name}" for each in self._seconds)
         return "\n".join(lines) if self.profiles[1] else None
@@ -127,7 +131,7 @@ class Regression:
     def definitions(
         self, function: LibraryFunction
     ) -> tuple[ast.FunctionDef, ast.FunctionDef] | None:
-        """Returns a function's definitions on the good and bad side, or None if one lacks it."""
+        """Returns a function's syntax trees on both sides, or None if one side lacks it."""
         before = self.counterpart(function)
         old, new = self.good.function(*before), self.bad.function(*function)
         return (old, new) if old and new else None
@@ -151,7 +155,7 @@ def _library_functions(profile: Profile) -> Iterator[tuple[int, LibraryFunction]
 
 
 def _library_seconds(profile: Profile | None) -> dict[LibraryFunction, float]:
-    """Returns each library function's seconds in one call of the case, including its callees."""
+    """Returns the seconds spent in each library function and its callees, per call of the case."""
     if profile is None:
         return {}
     functions, seconds = dict(_library_functions(profile)), dict[LibraryFunction, float]()

@@ -1,4 +1,4 @@
-"""A cause's function, put back to its old source inside the new version."""
+"""Proposes fixes that replace a slow function in the new library with its old source code."""
 
 import ast
 import copy

@@ -1,4 +1,4 @@
-"""A candidate that is a few lines of Python, put where the user's code first imports a library."""
+"""Makes candidate fixes that insert a few lines of Python after the user's import of a library."""
 
 import ast
 import re
@@ -22,11 +22,11 @@ _WRAPPER = "_apply_setting"
 
 
 def setting(fix: Fix, package: str, lines: str, code: UserFiles, suggested: bool) -> Candidate:
-    """Returns a fix that runs some lines of Python right after the first import of a package.
+    """Returns a candidate fix that runs lines of Python right after a package's first import.
 
-    `lines` call the package by its usual alias or its name, and import anything else they need.
-
-    Where the import lies in no file that can be edited, the worker runs them right after it.
+    `lines` refer to the package by its name or usual alias, and import anything else they need. If
+    the import is not in a file that can be edited, the worker runs the lines after the import
+    instead.
     """
     name = next((a for a, p in ALIASES.items() if p == package and f"{a}." in lines), package)
     is_imported = name == package and re.search(rf"^import {package}(\.[\w.]+)?$", lines, re.M)
@@ -44,10 +44,10 @@ def setting(fix: Fix, package: str, lines: str, code: UserFiles, suggested: bool
 
 
 def _pasted(whole: str, package: str, name: str, file: UserFile, line: int) -> Iterator[Edit]:
-    """Yields the edit that pastes the code `whole`, which imports the package as `name`, at a line.
+    """Yields the edit that inserts the code `whole` at the line where a package is first loaded.
 
-    It follows the import on that line. If the line loads the package in another way, it may use it
-    at once, so the lines go before it.
+    `whole` imports the package as `name`. If the line has an import statement, the code goes after
+    that statement. Otherwise the line may already use the package, so the code goes before it.
     """
     try:  # after `pass`, a leading comment belongs to its statement and not to the module
         statements: Sequence[cst.BaseStatement] = cst.parse_module(f"pass\n{whole}\n").body[1:]
@@ -78,7 +78,10 @@ def _statements_on(file: UserFile, line: int) -> list[cst.CSTNode]:
 
 
 def _naming(statement: cst.Import | cst.ImportFrom, package: str) -> Iterator[cst.CSTNode]:
-    """Yields the statement, or each name of an `import`, that names the package or a part of it."""
+    """Yields the parts of an import statement that import a package or one of its submodules.
+
+    For `import a, b`, a part is one name. For `from a import b`, it is the whole statement.
+    """
     if isinstance(statement, cst.Import):
         yield from (a for a in statement.names if a.evaluated_name.partition(".")[0] == package)
     elif not statement.relative:
@@ -99,9 +102,10 @@ def _bound_by(anchor: cst.CSTNode, package: str) -> str | None:
 def _spelt_as(
     own: str, statements: Sequence[Any], package: str, name: str
 ) -> Sequence[cst.BaseStatement]:
-    """Rewrites statements to use `own`, the file's name for a package, and drops their own import.
+    """Rewrites statements to call a package `own`, the name under which the user's file imports it.
 
-    They are returned unchanged if that is not safe.
+    The statements' own import of the package is removed. They are returned unchanged if renaming is
+    not safe.
     """
     opening = cst.parse_statement(_opening(package, name))
     rest = cst.Module([each for each in statements if not each.deep_equals(opening)])

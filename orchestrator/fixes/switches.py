@@ -1,4 +1,7 @@
-"""Switches that are known to matter, kept as data: a file for each library under `known/`."""
+"""Reads the library settings (switches) known to affect speed, and proposes them as fixes.
+
+They are listed under `known/`, in one file for each library.
+"""
 
 import os
 import re
@@ -146,9 +149,9 @@ def _candidate(switch: Switch, file: SwitchFile, regression: Regression) -> Iter
 
 
 def _merged(name: str, value: str, present: dict[str, str]) -> str:
-    """Returns the value to give a variable.
+    """Returns the value to which a switch sets an environment variable.
 
-    One whose name ends in `_FLAGS` keeps its present flags.
+    If the variable's name ends in `_FLAGS`, the new flag is added to the present flags.
     """
     earlier = present.get(name, "") if name.endswith("_FLAGS") else ""
     return earlier if value in earlier.split() else f"{earlier} {value}".strip()

@@ -1,4 +1,4 @@
-"""Changes to a concrete syntax tree, which leave every other character of the file as it was."""
+"""Edits a libcst syntax tree, so that every other character of the file stays unchanged."""
 
 import ast
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -15,9 +15,10 @@ _NO_SPACE = cst.SimpleWhitespace("")
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """One change to a node of the tree that `file` was parsed to.
+    """One change to a node in the syntax tree of one of the user's files.
 
-    `before`, `after` and `removes` are for a statement, or for one name of an `import`.
+    `before` and `after` insert statements beside the node, and `removes` deletes the node. These
+    three apply only to a statement, or to one name in an `import`.
     """
 
     file: str  # relative to the workload's home
@@ -35,15 +36,15 @@ class Edit:
 def applied(
     module: cst.Module, edits: Sequence[Edit], entered: Container[cst.CSTNode]
 ) -> cst.Module:
-    """Returns the module with the edits made.
+    """Returns a module's syntax tree with the edits made.
 
-    `entered` has every node that holds an edited one. Other nodes are not looked into.
+    `entered` must hold every node that contains an edited node. Other nodes are not searched.
     """
     return module.visit(_Editor(edits, entered))
 
 
 def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    """Yields the node and all below it, in the order of the source."""
+    """Yields a syntax tree node and all its descendants, in source order."""
     waiting = [node]
     while waiting:
         yield (each := waiting.pop())
@@ -51,7 +52,7 @@ def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
 
 
 def names_in(*nodes: cst.CSTNode) -> set[str]:
-    """Returns the names that the nodes use or bind, without the module of a `from … import`."""
+    """Returns the names that syntax trees use or define, except a `from … import` module."""
     parts = [part for node in nodes for part in walk(node)]
     sources = (each.module for each in parts if isinstance(each, cst.ImportFrom) and each.module)
     unbound = {part for each in sources for part in walk(each)}
@@ -90,13 +91,17 @@ def with_only(call: cst.Call, function: cst.BaseExpression, value: cst.BaseExpre
 
 
 def followed_by(call: cst.Call, method: str) -> cst.Call:
-    """Returns `call.method()`, inside the call's own brackets if it has any."""
+    """Returns the syntax tree of `call.method()`, inside any parentheses that `call` had."""
     bare = call.with_changes(lpar=(), rpar=())
     return cst.Call(cst.Attribute(bare, cst.Name(method)), (), call.lpar, call.rpar)
 
 
 def quoted_within(literal: str, strings: Sequence[cst.FormattedString]) -> str | None:
-    """Returns the literal as it can be spelt inside these f-strings before Python 3.12, or None."""
+    """Returns a literal's source with quotes that are valid inside the given f-strings.
+
+    Before Python 3.12, an f-string cannot contain its own kind of quote. Returns None if the
+    literal cannot be written there.
+    """
     if not strings or not isinstance(parsed := cst.parse_expression(literal), cst.SimpleString):
         return None if strings and {*literal} & {*"'\""} else literal
     free = [mark for mark in "'\"" if all(each.quote != mark for each in strings)]
@@ -106,9 +111,10 @@ def quoted_within(literal: str, strings: Sequence[cst.FormattedString]) -> str |
 
 
 def numbered_sites(module: cst.Module) -> list[cst.Call | cst.Decorator]:
-    """Returns the calls and bare decorators in the order in which the `calls` probe counts them.
+    """Returns a module's calls and argument-less decorators, in the `calls` probe's order.
 
-    That is the order of `ast`, so each is tagged with a subscript, which `ast` then reads back.
+    The probe numbers them in the order of the `ast` module. To find that order, each libcst node is
+    tagged with a numeric subscript, and the tagged code is parsed with `ast`.
     """
     tagger = _Tagger()
     waiting: list[ast.AST] = [ast.parse(module.visit(tagger).code)]
@@ -124,7 +130,7 @@ def numbered_sites(module: cst.Module) -> list[cst.Call | cst.Decorator]:
 
 
 def _beside_others(value: cst.BaseExpression) -> cst.BaseExpression:
-    """Returns an argument in a form that can stand beside others: a generator gains brackets."""
+    """Puts parentheses around a generator argument, so that other arguments can follow it."""
     if isinstance(value, cst.GeneratorExp) and not value.lpar:
         return value.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
     return value
@@ -186,9 +192,10 @@ class _Editor(cst.CSTTransformer):
         return any(self._placing(node))
 
     def _spread(self, original: Any, updated: Any) -> Any:
-        """Splits a line of statements where edits insert others. A one-line body becomes a block.
+        """Splits a line of simple statements into several lines, where edits insert new statements.
 
-        A line that is removed whole takes its comments along, for whoever puts it elsewhere.
+        A one-line body, as in `if x: y`, becomes an indented block. If the whole line is removed,
+        its comments are removed too, because the edit that moves the line carries them.
         """
         lines: list[Any] = []
         own: list[int] = []  # which of those hold the line's own statements
@@ -216,9 +223,10 @@ class _Editor(cst.CSTTransformer):
         return _flattened(lines)
 
     def _pieces(self, original: Any, updated: Any) -> Iterator[tuple[cst.CSTNode, Any]]:
-        """Yields each simple statement of a line with the node that edits refer to it by.
+        """Yields each simple statement of a line, with the original node that edits refer to.
 
-        `import a, b` is split after a name beside which an edit puts something.
+        If an edit inserts code beside one name of `import a, b`, the import is split after that
+        name.
         """
         for was, now in zip(original.body, updated.body, strict=True):
             start = 0
@@ -235,7 +243,10 @@ class _Editor(cst.CSTTransformer):
 
 
 def _leading(new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
-    """Returns `new` followed by `old`, with `old`'s blank lines moved above but not its comment."""
+    """Returns the statements `new` followed by the statements `old`.
+
+    Blank lines above `old` move above `new`. A comment directly above `old` stays with `old`.
+    """
     if not (new and old):
         return [*new, *old]
     lines = old[0].leading_lines

@@ -1,4 +1,4 @@
-"""The user's files, what their calls were seen to reach, and what edits make of them."""
+"""Parses and edits the user's source files, and knows which functions their calls reached."""
 
 import io
 import os
@@ -26,7 +26,10 @@ _UNUSABLE = (SyntaxError, ValueError, RecursionError, cst.ParserSyntaxError, cst
 
 class UserFile:
     def __init__(self, name: str, data: bytes, seen: FileCalls) -> None:
-        """Parses a file, and raises one of `_UNUSABLE` if it cannot be written back unchanged."""
+        """Parses one of the user's files.
+
+        It raises one of the errors in `_UNUSABLE` if the file cannot be written back unchanged.
+        """
         self.name, self.data, self._seen = name, data, seen
         _compile(data)
         self.module = cst.parse_module(data)
@@ -35,9 +38,10 @@ class UserFile:
 
     @cached_property
     def callees(self) -> dict[CallNode, CallTarget]:
-        """Maps each call or decorator that ran, and always reached the same functions, to those.
+        """Maps each call or decorator in the file to the functions that it was seen to reach.
 
-        Those in `f"{call()=}"` are left out, since their source is part of the text.
+        A call is included only if it ran and always reached the same functions. A call in
+        `f"{call()=}"` is left out, since its source text is part of the string.
         """
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -93,9 +97,10 @@ class UserFile:
 
 class UserFiles:
     def __init__(self, home: Path, stored: Mapping[str, str], watch: Callable[[], Calls]) -> None:
-        """Prepares to edit the workload's files, of which `stored` has the run's redacted copies.
+        """Prepares to edit the workload's files. `stored` holds the run's redacted copies of them.
 
-        `watch` costs an execution, so it is called only once an edit is in sight.
+        `watch` runs the workload once to see what its calls reach. That takes time, so it is called
+        only when an edit is being considered.
         """
         self.home, self._stored, self._watch = home, stored, watch
         # A notebook's code is stored under a name that no file has.

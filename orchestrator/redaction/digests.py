@@ -1,6 +1,6 @@
-"""Withholds the digests of files that lost a secret.
+"""Hides the hashes of source files from which a secret was removed.
 
-With the rest of such a file beside it, a digest would let anyone test guesses at the secret.
+With the rest of the file and its original hash, anyone could test guesses at the secret.
 """
 
 import zlib
@@ -10,9 +10,10 @@ from orchestrator.redaction.masking import HIDDEN, MASK
 
 
 def withhold_digests(run: Run) -> None:
-    """Hides the digests of files that lost a secret, in a copy of a run that is to be published.
+    """Hides the hashes of source files from which a secret was removed.
 
-    Sides whose files differ can still be told apart.
+    It changes `run` in place, so pass the copy that will be published. It remains possible to tell
+    whether two sides' files differ.
     """
     masked = {path for path, text in run.sources.items() if MASK.search(text)}
     for workload in run.manifest.workloads:

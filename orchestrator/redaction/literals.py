@@ -1,4 +1,4 @@
-"""Rewrites the strings and comments of Python source, and leaves it valid, line for line."""
+"""Rewrites the strings and comments of Python source, keeping it valid and its line numbers."""
 
 import re
 import textwrap
@@ -25,14 +25,15 @@ def comments(source: str) -> Iterator[str]:
 
 
 def spellings(source: str) -> Iterator[str]:
-    """Yields what stands between the quotes of each string, with its escapes as written."""
+    """Yields the text between the quotes of each string in Python source, escapes included."""
     return (match["lines"] or match["line"] or "" for match in _STRING_OR_COMMENT.finditer(source))
 
 
 def rewritten(source: str, in_text: Rewrite, in_code: Callable[[str], str]) -> str:
-    """Returns source with `in_text` applied to its strings and comments.
+    """Returns source code with the function `in_text` applied to its strings and comments.
 
-    `in_code` is applied as well only if the source is not Python, as with a patch or a shell line.
+    If the source is not valid Python, such as a patch or a shell line, `in_code` is also applied to
+    all of it.
     """
     result = _with_literals(source, in_text)
     whole = in_code(result)

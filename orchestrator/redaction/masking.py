@@ -1,11 +1,13 @@
-"""Removes known secrets from text, in each spelling that a program may have given them.
+"""Replaces known secrets in text with masks, including their escaped and encoded forms.
 
-The less a secret stands out, the more its surroundings must agree:
+The more a secret looks like ordinary text, the more evidence is needed to mask it:
 
-- a long one that is no plain word goes wherever it stands, and so does an end that a cut left;
-- a shorter one goes as a whole word, but a plain word or number stays in names and code;
-- one of under four characters, one like `admin`, or a short word that was only inferred to be a
-  secret, goes only after a word such as `password`.
+- A long secret that is not a plain word is masked everywhere. So is its start or end, if the text
+  was truncated in the middle of the secret.
+- A shorter secret is masked only as a whole word. If it is a plain word or a number, it is not
+  masked in names or code.
+- Some secrets are masked only after a word such as `password`: those under four characters, common
+  ones such as `admin`, and short words that were only guessed to be secrets.
 """
 
 import base64
@@ -75,14 +77,17 @@ class _Index:
         self._start_lengths |= {len(start)}
 
     def places(self, text: str) -> Iterator[tuple[int, list[int]]]:
-        """Yields each index at which a known word may begin, with its possible lengths."""
+        """Yields each position in a text where a known word may begin, and its possible lengths."""
         lengths = self._lengths
         for n in self._start_lengths:
             found = [i for i in range(len(text) - n + 1) if text[i : i + n] in lengths]
             yield from ((i, lengths[text[i : i + n]]) for i in found)
 
     def beginnings(self, text: str) -> Iterator[tuple[int, str, str]]:
-        """Yields each index at which a known word starts, the matching part, and the word."""
+        """Finds the places where a text matches the beginning of a known word.
+
+        For each place, it yields the position, the part that matches, and the whole word.
+        """
         done = 0
         for start in range(len(text) if self._words else 0):
             key = text[start : start + _SHORTEST_FRAGMENT]
@@ -96,7 +101,7 @@ class _Index:
 
 
 class Masker:
-    """A set of known secrets, in all their spellings, which it masks in text."""
+    """Holds the known secrets, with their escaped and encoded forms, and masks them in text."""
 
     def __init__(self) -> None:
         self._labels: dict[str, str] = {}  # each says which secret stood there
@@ -149,9 +154,10 @@ class Masker:
         return bool(_LABEL.search(text, max(0, start - 40), start))
 
     def _whole(self, text: str, counts: Callable[[str, str, int], bool]) -> Iterator[_Replacement]:
-        """Yields the span and label of each known secret that stands whole in the text.
+        """Yields the start, end and mask of each known secret that appears complete in the text.
 
-        One that could be an ordinary word must stand alone, and `counts` must accept it there.
+        A secret that could be ordinary text must be a separate word, and the function `counts` must
+        accept it at that position.
         """
         for start, lengths in self._forwards.places(text):
             for secret in filter(self.__contains__, (text[start : start + n] for n in lengths)):
@@ -162,14 +168,17 @@ class Masker:
                     break
 
     def _heads(self, text: str, cut: re.Pattern[str]) -> Iterator[_Replacement]:
-        """Yields the span and label of each secret's beginning that a sign of a cut follows."""
+        """Yields the start, end and mask of each secret whose end was cut off in the text.
+
+        `cut` matches a sign that the text was truncated, such as `...`.
+        """
         for start, head, secret in self._forwards.beginnings(text) if cut.search(text) else ():
             end = start + len(head.rstrip("."))
             if _stands_out(text[start:end], _SHORTEST_FRAGMENT) and cut.match(text, end):
                 yield start, end, self._labels[secret]
 
     def _tails(self, text: str) -> Iterator[_Replacement]:
-        """Yields the span and label of each secret's ending that comes after a sign of a cut."""
+        """Yields the start, end and mask of each secret whose beginning was cut off in the text."""
         for from_end, tail, secret in self._backwards.beginnings(text[::-1]):
             end = len(text) - from_end
             start = end - len(tail)
@@ -178,15 +187,15 @@ class Masker:
 
 
 def fingerprint(secret: str) -> str:
-    """Returns a secret's mask, with 16 bits of its hash to keep different secrets apart."""
+    """Returns the mask for a secret. It has 16 bits of the secret's hash, to tell secrets apart."""
     digest = hashlib.sha256(secret.encode(errors="replace")).hexdigest()
     return f"<hidden-{digest[:4]}>"
 
 
 def masked(text: str, spans: list[_Replacement]) -> str:
-    """Returns the text with each span replaced by its mask.
+    """Returns the text with each of `spans`, given as (start, end, mask), replaced by its mask.
 
-    Overlapping spans become one mask, and a mask that is already there stays.
+    Overlapping spans become one mask. A mask that is already in the text is kept.
     """
     if not spans:
         return text

@@ -1,6 +1,7 @@
-"""Keeps the names of private packages out of locks and pip lines.
+"""Keeps private packages out of published lock files and `pip install` commands.
 
-Whoever used those would ask the public index, where anyone may have registered such a name.
+Anyone who used such a file or command would ask the public index for the package. A stranger may
+have registered that name there.
 """
 
 import re
@@ -29,7 +30,7 @@ def described(name: str, version: str, provenance: Provenance) -> str:
 
 
 def without_private(lock: str, private: Mapping[str, Provenance]) -> str:
-    """Returns a lock that pip can be given: a private package is only a comment in it."""
+    """Returns a lock file's text with each private package replaced by a comment, safe for pip."""
 
     def published(pin: re.Match[str]) -> str:
         mark = private.get(pin[1])
@@ -39,11 +40,11 @@ def without_private(lock: str, private: Mapping[str, Provenance]) -> str:
 
 
 def marked(record: EnvironmentRecord) -> EnvironmentRecord:
-    """Returns an environment's record with every package that is not well known marked as private.
+    """Returns an environment's description with all but well-known packages marked as private.
 
-    It is for records that do not say where their packages came from.
-
-    A hash shows nothing, since a local wheel and a private index give one too.
+    This is for stored descriptions that do not say where their packages came from. A hash in the
+    lock does not prove that a package is public, since a local wheel or a private index gives a
+    hash too.
     """
     options = dict.fromkeys(record.packages, "") | {n: o for n, _, o in _PIN.findall(record.lock)}
     private = {

@@ -1,8 +1,9 @@
-"""Names cases by their parameters, without publishing a secret or a row of data.
+"""Builds the names of parameterised cases, without publishing a secret or a row of data.
 
-A value stays if the source spells it, unless it is a secret, an e-mail address or a long number.
-Any other gets a stand-in such as `<email_2>`: the name of its argument, and its position among the
-function's hidden values of that name.
+A parameter's value is shown if the source code contains it, unless it is a secret, an e-mail
+address or a long number. Any other value is replaced by a stand-in such as `<email_2>`. The
+stand-in has the argument's name, and a number that counts that argument's hidden values in the
+function.
 """
 
 import re
@@ -33,15 +34,16 @@ def has_stand_in(name: str) -> bool:
 
 
 class CaseNames:
-    """A source of case names that hide private parameter values.
+    """Builds the names of cases, with private parameter values hidden.
 
-    Cases that are listed in the same order get the same names, in a shard or on resuming.
+    If cases are listed in the same order, they get the same names, in every shard and on resuming.
     """
 
     def __init__(self, remover: SecretRemover, stored: Iterable[Case] = ()) -> None:
-        """Starts with no names.
+        """Creates a builder that has named no case yet.
 
-        `stored` cases whose names were never vetted keep them, for resuming.
+        `stored` holds the cases of a run that is being resumed. If an older release named them
+        without hiding values, they keep those names.
         """
         self._remover = remover
         self._raw = {case.name for case in stored if case.raw_parameters}
@@ -65,8 +67,9 @@ class CaseNames:
         return self._names[original]
 
     def part(self, stem: str, parameter: CaseParameter, written: Vocabulary) -> str:
-        """Returns the text that stands for one parameter value in the case names of the function
-        `stem`.
+        """Returns how a parameter's value appears in a case's name: as itself or as a stand-in.
+
+        `stem` is the case's name without its parameters.
         """
         found = list(scanning.in_pair(*parameter))
         self._remover.learn(found)
@@ -78,25 +81,29 @@ class CaseNames:
         return f"<{name}_{positions.setdefault(parameter.text, len(positions) + 1)}>"
 
     def matching(self, names: Sequence[str], pattern: str) -> set[str]:
-        """Returns the case names that `-k` chooses, going by each name or by the values that it
-        hides.
+        """Returns the case names that the `-k` pattern selects.
+
+        The pattern may match a name as it is shown, or with its hidden parameter values.
         """
         spelt = [(name, each) for name in names for each in (name, self._originals.get(name, name))]
         chosen = {name for name, each in spelt if pattern in each or re.search(pattern, each)}
         return chosen or {name for name, each in spelt if re.search(pattern, each, re.IGNORECASE)}
 
     def legend(self, cases: Iterable[Case]) -> str:
-        """Returns a line for each case that has a stand-in, with its values but for secrets."""
+        """Returns a text that lists each case with hidden parameter values, beside the real values.
+
+        Secrets stay masked even in this text.
+        """
         names = (case.name for case in cases if case.name in self._originals)
         lines = (f"{name}\t{self._originals[name]}\n" for name in names if has_stand_in(name))
         return self._remover.text("".join(lines))
 
 
 def with_vetted_names(run: Run, sources: Mapping[str, str]) -> Run:
-    """Returns the run with stand-ins in the unvetted case names that hold values from outside its
-    code.
+    """Returns a run with private parameter values hidden in case names that were never checked.
 
-    Without its source nothing tells a value's origin, and the run keeps its names.
+    A value counts as private if the workload's source does not contain it. Without the source that
+    cannot be judged, and the names are left unchanged.
     """
     manifest, written = run.manifest, Vocabulary(sources.values())
     checked = {w.name for w in manifest.workloads if w.path in sources and not w.built_in}
@@ -120,7 +127,10 @@ def _may_stay(value: str, written: Vocabulary) -> bool:
 
 
 def _vet_filters(manifest: Manifest) -> None:
-    """Replaces a `-k` that quotes a hidden value by one that chooses the same cases."""
+    """Replaces a run's `-k` pattern if the pattern reveals a hidden parameter value.
+
+    The new pattern selects the same cases. In a shard, the pattern is hidden instead.
+    """
     names = list(dict.fromkeys(case.selector or case.name for case in manifest.cases))
     shown = Vocabulary(names)
     # A shard knows only its own cases.
@@ -138,7 +148,7 @@ def _vet_filters(manifest: Manifest) -> None:
 
 
 class _Renamer(SecretRemover):
-    """A pass over a run that replaces whole case names, also in messages and filters."""
+    """Replaces case names everywhere in a run, including in messages and `-k` patterns."""
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__()

@@ -1,7 +1,8 @@
-"""Takes what is private out of everything that a run stores, since the files go public.
+"""Removes private data from everything that a run stores, since the files may be published.
 
-It is applied on the way in, so rendering stays a pure function of the stored data. Every rule
-is deterministic and idempotent: a name that is redacted in two files still matches.
+Data is redacted before it is stored, so a report depends only on the stored data. Every rule is
+deterministic, and applying it twice changes nothing. So a name that is redacted in two files is
+still the same in both.
 """
 
 import getpass
@@ -39,7 +40,10 @@ _ORDINARY = re.compile(
 
 
 def is_hidden(value: str) -> bool:
-    """Returns whether a stored value was withheld or respelt, so that it cannot repeat the run."""
+    """Returns whether a stored value has a mask or an escaped byte, and so is not the original.
+
+    Such a value cannot be used to repeat the run.
+    """
     return bool(MASK.search(value) or re.search(r"<0x[0-9A-F]{2}>", value))
 
 
@@ -56,10 +60,10 @@ class Redactor(SecretRemover):
         host: str | None = None,
         environ: Mapping[str, str] | None = None,
     ) -> None:
-        """Learns this machine's private names and secrets, or takes the ones that are given.
+        """Collects this machine's user name, host name and secrets, unless they are passed in.
 
-        `folders` gives further folders to hide, each with the label that replaces it. `near` gives
-        the folders, besides the current one, from which a `.env` file may be loaded.
+        `folders` maps more folders to hide to the labels that replace them. `near` lists the
+        folders, besides the current one, from which the workload may load a `.env` file.
         """
         environ = os.environ if environ is None else environ
         dotenv = secrets.dotenv_variables([Path.cwd(), *near])
@@ -93,12 +97,16 @@ class Redactor(SecretRemover):
         return storable(super().source(text))
 
     def record(self, record: R) -> R:
-        """Returns a redacted record, having learnt the secrets in its command and variables."""
+        """Returns a redacted copy of a stored object, such as a manifest.
+
+        The secrets in the object's command and environment variables are first added to the known
+        ones.
+        """
         self.learn(_secrets_of(record))
         return super().record(record)
 
     def variables(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Returns the variables with their values withheld, except those on the allow-list."""
+        """Returns environment variables with their values hidden, except those known to be safe."""
         return {name: self._value(name, value) for name, value in variables.items()}
 
     def _in_literal(self, text: str, before: str) -> str:
@@ -121,7 +129,7 @@ class Redactor(SecretRemover):
         return super()._field(record, key, value)
 
     def _arguments(self, arguments: list[str]) -> list[str]:
-        """Returns a command's arguments redacted. A secret among them goes, however short it is."""
+        """Returns a command's arguments with every secret masked, however short the secret is."""
         return [
             self.text(masked(word, [(start, end, HIDDEN) for _, start, end in places]))
             for word, places in secrets.places_in(arguments)
@@ -159,7 +167,7 @@ class Redactor(SecretRemover):
 
 
 def _secrets_of(record: Record) -> Iterator[Secret]:
-    """Yields the secrets that a manifest, its settings or an environment's record holds."""
+    """Yields the secrets in a manifest, a run's settings or an environment's stored description."""
     yield from secrets.in_arguments(getattr(getattr(record, "settings", record), "script_args", []))
     yield from side_secrets(getattr(record, "variables", {}).items())
     ours, theirs = _split_command(getattr(record, "command", []))
@@ -207,7 +215,10 @@ def _folder_rules(folders: Mapping[Path, str]) -> list[tuple[re.Pattern[str], st
 
 
 def _context_rules(user: str, host: str) -> list[tuple[re.Pattern[str], str]]:
-    """Returns patterns and replacements for where a word must be the user's or host's name."""
+    """Returns rules that hide the user's or host's name where the context shows what it is.
+
+    Examples are `/home/NAME` and `hostname: NAME`. Each rule is a pattern and its replacement.
+    """
     user_name, host_name = re.escape(user), re.escape(host)
     rules = []
     if user and host:

@@ -1,6 +1,6 @@
-"""Takes secrets out of text and records. One that is found in one place goes from all.
+"""Removes secrets from text and stored objects. A secret found anywhere is removed everywhere.
 
-It knows nothing of this machine, so the same stored run gives the same result everywhere.
+This module uses no facts about the machine, so a stored run gives the same result on any machine.
 """
 
 import re
@@ -45,17 +45,16 @@ _SCANNERS: dict[_Kind, Callable[[str], Iterator[Secret]]] = {
 
 
 def names_a_side(record: Record, key: str) -> bool:
-    """Returns whether a record's field holds the name of a side, which is never redacted.
+    """Returns whether a field of a stored object holds a side's name.
 
-    Such a name is chosen to be published, and every record must agree on it.
+    Such a name is chosen to be safe to publish, and must be the same in every stored object. So it
+    is exempt from most redaction.
     """
     return key == ("name" if isinstance(record, EnvironmentRecord) else "env")
 
 
 class SecretRemover:
-    """A filter that remembers each secret it meets, and removes it from all that it gets
-    afterwards.
-    """
+    """A filter that remembers each secret that it finds, and removes it from all later text."""
 
     def __init__(self, known: Iterable[Secret] = ()) -> None:
         self._masker = Masker()
@@ -65,11 +64,18 @@ class SecretRemover:
 
     @property
     def secrets_known(self) -> int:
-        """Returns how many secrets are known. The number grows whenever a new one is found."""
+        """Returns a count that grows whenever a new secret is found.
+
+        Each escaped or encoded form of a secret counts separately.
+        """
         return len(self._masker)
 
     def secrets_only(self) -> "SecretRemover":
-        """Returns a remover that shares what this one knows, and takes out nothing else."""
+        """Returns a `SecretRemover` that shares this object's known secrets.
+
+        Unlike a `Redactor`, it removes only secrets, and leaves this machine's paths and names
+        alone.
+        """
         remover = SecretRemover()
         remover._masker, remover._scanned, remover._lock = self._masker, self._scanned, self._lock
         return remover
@@ -80,7 +86,7 @@ class SecretRemover:
                 self._masker.add(secret)
 
     def scan(self, value: object, kind: _Kind = "text") -> None:
-        """Learns the secrets in a text, or in all the text of a record or a collection."""
+        """Finds and remembers the secrets in a string, a stored object or a collection."""
         if isinstance(value, str):
             if (seen := hash((kind, value))) not in self._scanned:
                 self.learn(_SCANNERS[kind](value))
@@ -109,12 +115,15 @@ class SecretRemover:
         return _without_logins(self._masker.in_prose(text))
 
     def output(self, text: str) -> str:
-        """Redacts what is compared between the sides: different secrets stay different."""
+        """Redacts a program's output, which is later compared between the sides.
+
+        Different secrets get different masks, so that different outputs stay different.
+        """
         self.scan(text, "output")
         return _without_logins(self._masker.in_prose(text, labelled=True))
 
     def name(self, text: str) -> str:
-        """Redacts a name or a command, in which a secret that is a plain word stays."""
+        """Redacts a name or a command. A secret that is an ordinary word is not masked there."""
         self.scan(text, "name")
         return _without_logins(self._masker.in_name(text))
 
@@ -124,7 +133,7 @@ class SecretRemover:
         return literals.rewritten(text, self._in_literal, self._in_code)
 
     def record(self, record: R) -> R:
-        """Returns a copy with every string redacted, however deep."""
+        """Returns a copy of a stored object with every string redacted, at any depth."""
         self.scan(record)
         return cast(R, self._walk(record, "text"))
 
@@ -180,9 +189,10 @@ def _may_hold_text(value: object) -> bool:
 
 
 def _in_mapping(mapping: dict[object, object]) -> Iterator[Secret]:
-    """Yields the secrets among a mapping's names and values.
+    """Yields the secrets among a dictionary's keys and values.
 
-    A part of a returned value has its name under `path`, and its repr under `text`.
+    A dictionary that describes part of a case's return value has that part's name under `path`, and
+    its repr under `text`. Those two are checked as a name and its value.
     """
     if {"path", "text"} <= mapping.keys():
         yield from scanning.in_text(f"{mapping['path']} = {mapping['text']}")

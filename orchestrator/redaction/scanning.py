@@ -1,6 +1,7 @@
-"""Finds the secrets in what a program holds: printed text, Python source and configuration files.
+"""Finds secrets in a program's printed text, Python source and configuration files.
 
-Such text is full of a `token` or `key` that is no secret, so the value must agree with the name.
+In such text, names like `token` and `key` often hold no secret. So the value must look like a
+secret too.
 """
 
 import ast
@@ -80,13 +81,16 @@ def in_name(text: str) -> Iterator[Secret]:
 
 
 def in_pair(name: str, value: str) -> Iterator[Secret]:
-    """Yields the value, in each form that a program may give it, if the name makes it a secret."""
+    """Yields a value as a secret if it and its name look like a credential.
+
+    The forms that a program may derive from the value are yielded too.
+    """
     if _is_credential(name, value):
         yield from (each._replace(inferred=True) for each in secrets.with_parts(name, value))
 
 
 def in_source(source: str) -> Iterator[Secret]:
-    """Yields the secrets in strings, comments and a notebook's shell lines."""
+    """Yields the secrets in Python source: in strings, comments and a notebook's shell commands."""
     for line in shell_lines(source):
         yield from secrets.in_shell_line(line)
     for comment in literals.comments(source):
@@ -106,7 +110,7 @@ def in_source(source: str) -> Iterator[Secret]:
 
 
 def in_configuration(places: Iterable[Path]) -> Iterator[Secret]:
-    """Yields the secrets in those of `places` that are configuration files, or hold some."""
+    """Yields the secrets in the configuration files among `places` or in folders among them."""
     paths = (path for place in places for path in _configuration_files(place, _DEEPEST))
     by_promise = sorted(dict.fromkeys(paths), key=lambda path: not _NAMED_FOR_IT.match(path.name))
     for path in by_promise[:_MOST_FILES]:
@@ -137,7 +141,7 @@ def _unnamed(values: Iterable[str]) -> Iterator[Secret]:
 
 
 def _by_name(text: str, bare: _Bare) -> Iterator[Secret]:
-    """Yields the secrets that stand after a telling name, such as `password=`, in any syntax.
+    """Yields the secrets in a text that follow a name such as `password=`, in any syntax.
 
     It reads JSON, YAML, INI, TOML, XML, a repr, a command line and a connection string alike.
     """
@@ -158,7 +162,10 @@ def _pairs(text: str, bare: _Bare) -> Iterator[tuple[str, str]]:
 
 
 def _bare_value(text: str, pair: re.Match[str], bare: _Bare) -> str:
-    """Returns the unquoted value after a name, or nothing if it is code or part of a sentence."""
+    """Returns the unquoted value that follows a name such as `password=` in a text.
+
+    It returns an empty string if what follows is code or part of a sentence.
+    """
     before = text[max(0, pair.start() - _LOOK_BACK) : pair.start()]
     line, word = _REST_OF_LINE.match(text, pair.end()), _WORD.match(text, pair.end())
     value = word[0].rstrip(".)]}") if word else ""
@@ -215,7 +222,7 @@ def _name_of(node: ast.AST | None) -> str:
 
 
 def _named_values(node: ast.AST) -> Iterable[tuple[str, ast.AST | None]]:
-    """Returns the expressions to which a node gives a name."""
+    """Returns (name, expression) pairs for a syntax node such as an assignment or a dictionary."""
     match node:
         case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
             return zip(map(_name_of, names), values, strict=False)

@@ -1,6 +1,7 @@
-"""Finds the values that are known to be secret: in arguments, variables and `.env` files.
+"""Finds secrets in command-line arguments, environment variables and `.env` files.
 
-A name decides where it can (`--password`). Where it is ambiguous (`--foo-key`), the value does.
+A clear name, such as `--password`, marks its value as a secret. After an ambiguous name, such as
+`--foo-key`, the value must also look like a secret.
 """
 
 import io
@@ -30,7 +31,7 @@ class Secret(NamedTuple):
 
 
 class SecretPlace(NamedTuple):
-    """The span that a secret takes up within a command's argument."""
+    """The start and end position of a secret within one command-line argument."""
 
     name: str
     start: int
@@ -114,7 +115,7 @@ def in_urls(text: str) -> Iterator[str]:
 
 
 def places_in(arguments: Sequence[str]) -> Iterator[tuple[str, list[SecretPlace]]]:
-    """Yields each argument with the places of its secrets."""
+    """Yields each command-line argument with a list of the positions of the secrets in it."""
     for before, word in zip(["", *arguments], arguments, strict=False):
         places = list(_places_within(word))
         is_value = _OPTION.fullmatch(before) and not re.fullmatch(r"--.*|-\w", word)
@@ -166,7 +167,7 @@ def dotenv_variables(folders: Iterable[Path]) -> list[tuple[str, str]]:
 
 
 def name_words(name: str) -> str:
-    """Returns the words of a name in any style, in lower case and joined by `_`."""
+    """Converts a name in any style, such as `apiKey` or `--api-key`, to the form `api_key`."""
     return "_".join(_WORD.findall(name)).lower()
 
 
@@ -184,8 +185,10 @@ def _places_within(text: str) -> Iterator[SecretPlace]:
 
 
 def with_parts(name: str, value: str) -> Iterator[Secret]:
-    """Yields a secret and what a program may make of it: unquoted, or split at `user:`, `Bearer` or
-    `,`.
+    """Yields a secret, and the forms that a program may derive from it.
+
+    Those are the value without quotes or escapes, the part after `user:` or `Bearer`, and the
+    random-looking items of a comma-separated list.
     """
     values = [value, unquote(value), value.strip().strip("'\"")]
     values += filter(_GENERATED.search, value.split(","))

@@ -1,4 +1,4 @@
-"""Finds secrets by their form alone: a provider's tokens, private keys and generated strings."""
+"""Finds secrets by their form alone: known services' tokens, private keys and random strings."""
 
 import functools
 import importlib
@@ -50,7 +50,7 @@ _WORD = re.compile(r"(?=.*[aeiouy])[A-Z]?[a-z]{3,}|[A-Z](?=.?[aeiou])[a-z]{2}")
 
 
 def tokens_in(text: str) -> Iterator[str]:
-    """Yields each token in a provider's format, and each line of a private key."""
+    """Yields each token in the format of a service such as GitHub, and each private key line."""
     if _MAY_HOLD_A_TOKEN.search(text):
         yield from (match[0].rstrip(".") for match in _token_pattern().finditer(text))
     for key in _PRIVATE_KEY.finditer(text):
@@ -58,7 +58,7 @@ def tokens_in(text: str) -> Iterator[str]:
 
 
 def generated_in(text: str) -> Iterator[str]:
-    """Yields each word that looks drawn at random. A path is none, whatever its parts."""
+    """Yields each word in a text that looks randomly generated. Absolute paths are skipped."""
     for match in _CANDIDATE.finditer(text):
         word = match[0].lstrip("+-")
         if not word.startswith("/") and is_generated(word):
@@ -66,9 +66,10 @@ def generated_in(text: str) -> Iterator[str]:
 
 
 def is_generated(value: str) -> bool:
-    """Returns whether a value mixes capitals, small letters and digits, and hardly makes words.
+    """Returns whether a string looks randomly generated, like a key or a token.
 
-    That leaves out a hexadecimal hash, `Conv2DBackpropInputV2` and a mangled C++ symbol.
+    It must mix capitals, small letters and digits, and contain few words. That excludes a
+    hexadecimal hash, `Conv2DBackpropInputV2` and a mangled C++ symbol.
     """
     if len(value) > _LONGEST_GENERATED or value.startswith("_Z") or not _CANDIDATE.fullmatch(value):
         return False

@@ -30,25 +30,31 @@ NUMBER = re.compile(r"[\d.,e+-]+")
 
 
 def is_tuning(variable: str) -> bool:
-    """Returns whether a variable tunes performance, and so is published even if only inherited."""
+    """Returns whether an environment variable is known to tune performance.
+
+    Such a variable is published even if it was only inherited from the user's shell.
+    """
     return bool(_TUNING.fullmatch(variable)) and not _SECRET_VARIABLE.search(variable)
 
 
 def may_tune(variable: str) -> bool:
-    """Returns whether a variable tunes performance, or may be TensorFlow's though not listed."""
+    """Returns whether an environment variable tunes performance or is an unknown `TF_` one."""
     is_unlisted = variable.upper().startswith("TF_") and not _SECRET_VARIABLE.search(variable)
     return is_unlisted or is_tuning(variable)
 
 
 def is_shown(name: str, value: str) -> bool:
-    """Returns whether the value is published when a side sets it."""
+    """Returns whether the value of an environment variable that a side sets may be published."""
     if secrets.is_secret(name, value) or _SECRET_VARIABLE.search(name):
         return False
     return may_tune(name) or bool(_SWITCH.fullmatch(value))
 
 
 def side_secrets(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
-    """Yields the secrets among a side's variables. A value withheld there is so everywhere."""
+    """Yields the secrets among a side's environment variables.
+
+    A long value that may not be published counts as a secret, so that it is hidden everywhere.
+    """
     for name, value in variables:
         yield from secrets.in_variables([(name, value)])
         if len(value) >= LONG_SECRET and not (

@@ -1,4 +1,4 @@
-"""Tells text that a program's source spells out from text that it read somewhere else."""
+"""Checks whether a text comes from a program's source code, and not from data that it read."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _SWITCHES = frozenset({"true", "false", "none", "nan", "inf", "lambda", "array",
 
 
 class Vocabulary:
-    """The words and numbers of some source files, which are read when they are first needed."""
+    """The set of words and numbers in some source files. The files are read on first use."""
 
     def __init__(self, sources: Iterable[str]) -> None:
         self._sources = sources
@@ -22,7 +22,10 @@ class Vocabulary:
         return {piece for source in self._sources for piece in _PIECE.findall(source.lower())}
 
     def spells(self, text: str) -> bool:
-        """Returns whether the text holds only the source's words, switches and plain numbers."""
+        """Returns whether a text has only words from the source files, and harmless values.
+
+        Harmless values are words such as `True` and `None`, single letters and short numbers.
+        """
         if _FRACTION.fullmatch(text):
             return True
         pieces = [piece for piece in _PIECE.findall(text.lower()) if piece not in _SWITCHES]

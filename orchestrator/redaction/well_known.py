@@ -1,6 +1,7 @@
-"""Names that are taken on the public index by the projects that everyone means by them.
+"""The names of well-known public packages, such as numpy.
 
-Asking for one gives nothing away, so it needs no evidence of where a package came from.
+Asking the public index for one of these reveals nothing. So these packages count as public without
+any evidence of where they came from.
 """
 
 import functools

@@ -1,1 +1,1 @@
-"""Reading the files that users bring, however they were saved. Nothing here runs them."""
+"""Reads users' scripts, notebooks and other files in any encoding, without running them."""

@@ -15,7 +15,7 @@ class Statement(NamedTuple):
 
 
 class Group(NamedTuple):
-    """A set of statements that has a counterpart in every version of a file."""
+    """A set of statements that has a counterpart in every version of a source file."""
 
     position: int  # among the first version's statements
     is_same: bool  # the statement at that position, and not the differing ones before it
@@ -24,7 +24,10 @@ class Group(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def matching_lines(theirs: str, own: str) -> Mapping[int, int]:
-    """Maps each line number in the text `theirs` to that of its counterpart in `own`, if any."""
+    """Maps line numbers in the text `theirs` to the numbers of the matching lines in `own`.
+
+    A line without a match is left out.
+    """
     old, new = ([line.strip() for line in text.split("\n")] for text in (theirs, own))
     found: dict[int, int] = {}
     for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
@@ -38,7 +41,10 @@ def matching_lines(theirs: str, own: str) -> Mapping[int, int]:
 def _similar(
     old: Sequence[str], these: range, new: Sequence[str], those: range
 ) -> Iterator[tuple[int, int]]:
-    """Yields pairs of similar lines from two ranges, the most alike first, with no two crossing."""
+    """Yields the index pairs of similar lines in two versions of a text, the most similar first.
+
+    A pair is left out if it would contradict the line order of an earlier pair.
+    """
     if len(these) * len(those) > _MOST_PAIRS:
         return
     scores = [(_likeness(old[i], new[j]), i, j) for i in these for j in those if old[i] and new[j]]
@@ -55,10 +61,12 @@ def _likeness(one: str, other: str) -> float:
 
 
 def shared_groups(versions: Sequence[tuple[str, Sequence[Statement]]]) -> list[list[Group]] | None:
-    """Groups the statements of several versions of a file, and returns each statement's group.
+    """Groups the statements of several versions of a file, so that the versions can be compared.
 
-    What differs between two shared statements is one group. If some version has nothing there, it
-    joins the next of its kind. Returns None if only some versions have imports, or a body.
+    It returns one list for each version, with the group of each statement. A statement that all
+    versions share is a group. So are the differing statements between two shared ones. If some
+    version has no statement there, they join the next group of the same kind (imports or other
+    code). Returns None if only some versions have imports, or only some have other code.
     """
     own_source, own = versions[0]
     positions = {each: position for position, each in reversed(list(enumerate(own)))}

@@ -1,8 +1,9 @@
-"""Turns one notebook cell into plain Python, line for line.
+"""Converts one notebook cell to plain Python, with the same line numbers.
 
-IPython's transformer finds the magics. It would turn them into calls on a running shell, which the
-environments under test do not have, so here one that only wraps code is unwrapped, and any other is
-left out. IPython is slow to import, and so is imported only once there is a cell to read.
+IPython's transformer finds the magics. It would turn them into calls on a running IPython shell,
+which the environments under test do not have. So this module replaces a magic that only wraps code,
+such as `%time`, by that code, and leaves out any other magic. IPython is slow to import, so it is
+imported only when there is a cell to read.
 """
 
 import re
@@ -60,7 +61,10 @@ def plain_cell(text: str) -> PlainCell:
 
 
 def shell_lines(source: str) -> list[str]:
-    """Returns the commands that `plain_cell` turned into comments, without their `!` or `%`."""
+    """Returns the shell commands and magics that are comments in a converted notebook's source.
+
+    `plain_cell` made those comments. The leading `!` or `%` is removed.
+    """
     commands, in_cell_magic = [], False
     for line in re.sub(r"\\[ \t]*\n# ", " ", source).split("\n"):
         code, _, comment = line.partition("# ")
@@ -136,7 +140,10 @@ def _end_of_magic(lines: list[str], start: int) -> int:
 
 
 def _end_of_statement(lines: list[str], start: int) -> int:
-    """Returns the index after the logical line that begins at `start`. No magic can begin in it."""
+    """Returns the index of the line after the logical line that begins at `lines[start]`.
+
+    No magic can begin inside a logical line.
+    """
     from IPython.core.inputtransformer2 import make_tokens_by_line
 
     length = 1  # doubled, since reading the rest of the cell for each statement would be slow

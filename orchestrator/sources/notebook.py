@@ -84,9 +84,10 @@ def _stored_cells(path: Path) -> list[Any]:
 
 
 def _within_schema(entry: dict[str, Any]) -> dict[str, Any]:
-    """Strips a notebook's top-level JSON object to what nbformat needs. Others pass unchanged.
+    """Reduces a notebook's top-level JSON object to the keys that nbformat needs.
 
-    The notebook's keys decide its format, whatever version it declares.
+    Any other JSON object is returned unchanged. The keys that are present decide the format's
+    version, whatever version the notebook declares.
     """
     metadata = entry["metadata"] if isinstance(entry.get("metadata"), dict) else {}
     if isinstance(cells := entry.get("cells"), list):

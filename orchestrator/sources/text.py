@@ -70,7 +70,7 @@ def declared_utf8(source: str) -> str:
 
 
 def _read(path: Path, decode: Callable[[bytes], str], tool: str, limit: int = _MOST_BYTES) -> str:
-    """Returns what `decode` makes of the file, or raises why `tool` could not read it."""
+    """Reads and decodes a file, or raises an error which says that `tool` cannot read it."""
     data = _bytes_of(path, limit)
     try:
         text = decode(data)

@@ -1,4 +1,4 @@
-"""What a file does when it is run, judged by reading its top level."""
+"""Works out what a Python file does when it is run, by reading its top-level statements."""
 
 import ast
 import re
@@ -61,7 +61,8 @@ class TopLevel:
     def derives_classes(self) -> bool:
         """Returns whether a public class in the file has a base class.
 
-        It may inherit from an installed library, which only an import can show.
+        Such a class may inherit methods from an installed library, which only importing the file
+        can show.
         """
         classes = [node for node in self.definitions if isinstance(node, ast.ClassDef)]
         return any(node.bases and not node.name.startswith("_") for node in classes)
@@ -103,9 +104,7 @@ class TopLevel:
         return not self.results - names_read(assignments)
 
     def holds_tests(self, path: Path) -> bool:
-        """Returns whether the file is meant for a test runner: it has tests that nothing in it
-        calls.
-        """
+        """Returns whether the file is meant for a test runner: it has tests that it never calls."""
         for_a_runner = any(
             re.search(r"\b(pytest|unittest)\b", ast.unparse(n)) for n in self.imports
         )
@@ -130,7 +129,7 @@ class TopLevel:
         return any(map(self._works, self.code))
 
     def _uses_a_result(self, functions: set[str]) -> bool:
-        """Returns whether the top level calls `functions` for their effect, or prints a result."""
+        """Returns whether top-level code prints a result or calls one of `functions` for effect."""
         computed = {
             name.id
             for node in self.code

@@ -1,1 +1,4 @@
-"""A run on disk: its folder, its bundle, older formats, and merging. `redaction` comes first."""
+"""Stores runs on disk: the run folder, the bundle, older formats, and the merging of shards.
+
+Data must pass through `redaction` before it is stored.
+"""

@@ -1,4 +1,4 @@
-"""`bundle.zip`: writing ours, and unpacking a stranger's."""
+"""Writes a run's `bundle.zip`, and safely unpacks a bundle that may come from a stranger."""
 
 import itertools
 import os
@@ -29,9 +29,10 @@ _ASK_AGAIN = "Ask for the bundle.zip that verdiff wrote, unchanged."
 
 
 def write_bundle(run: Run, texts: Mapping[str, str], exports: list[Path], folder: Path) -> None:
-    """Writes a published run's `bundle.zip`. `texts` are its renderings and logs, keyed by path.
+    """Writes `bundle.zip` for the published part of a run.
 
-    Profile exports go in last, while there is room: `verdiff report` makes them again.
+    `texts` maps a path in the bundle to the text of a report or log. The profile files in `exports`
+    are added last, and only while there is room, since `verdiff report` can make them again.
     """
     path = folder / "bundle.zip"
     with (
@@ -52,13 +53,16 @@ def write_bundle(run: Run, texts: Mapping[str, str], exports: list[Path], folder
 
 
 def log_tails(folder: Path) -> dict[str, str]:
-    """Returns as much of each log as a bundle may hold, by its path."""
+    """Returns the end of each of a run's log files, as much as a bundle may hold, keyed by path."""
     return {f"logs/{log.name}": _tail(log).decode(errors="replace") for log in stored_logs(folder)}
 
 
 @contextmanager
 def opened(source: Path) -> Iterator[Path]:
-    """Yields the folder of a run that is named by its folder, its manifest or its bundle."""
+    """Yields a run's folder, given that folder, its `run.json` or its bundle.
+
+    A bundle is unpacked into a temporary folder.
+    """
     if source.is_dir() or source.name == MANIFEST:
         folder = source if source.is_dir() else source.parent
         _refuse_links(folder)
@@ -90,7 +94,7 @@ def extract_bundle(bundle: Path, folder: Path) -> None:
 def _refuse_links(folder: Path) -> None:
     """Raises an error if a run's folder holds a symbolic link where verdiff reads or writes.
 
-    A stranger's bundle that another tool unpacked could otherwise lead to any file of ours.
+    If another tool unpacked a stranger's bundle, such a link could lead to any of the user's files.
     """
     if not (folder / MANIFEST).exists():
         return

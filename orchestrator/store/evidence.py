@@ -1,4 +1,4 @@
-"""Cuts what a program printed, returned or raised down to the evidence for the run's findings."""
+"""Reduces what a program printed, returned or raised to the parts that support a run's findings."""
 
 import re
 from collections.abc import Iterator, Mapping, Set
@@ -42,9 +42,7 @@ class OutputEvidence:
     crashes: Set[str]  # of threads and processes, on one side only
 
     def alone(self, run: Run) -> Run:
-        """Returns a copy of the run in which these findings replace the program's results and
-        output.
-        """
+        """Returns a copy of a run with only the findings about output, not the output itself."""
         written = Vocabulary(run.sources.values())
         waiting = dict(self.outputs)
         visits = []
@@ -69,7 +67,10 @@ class OutputEvidence:
         return sample
 
     def _diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
-        """Drops the traced origin of a changed result, if later rounds showed no change."""
+        """Removes the line blamed for a changed result from a diagnosis, if nothing changed.
+
+        Later rounds may show that the result did not really change.
+        """
         found = self.outputs.get((diagnosis.case, diagnosis.env), [])
         traced = diagnosis.records.get("values")
         if traced and all(each.output.verdict != "differs" for each in found):
@@ -78,9 +79,9 @@ class OutputEvidence:
 
 
 def _cut(output: Output) -> Output:
-    """Returns an output comparison cut down to an outline of the change and the changed lines.
+    """Reduces a comparison of two sides' output to a summary of the change and the changed lines.
 
-    If the difference may have happened by itself, nothing of it is kept.
+    If the difference may be due to chance, none of the output is kept.
     """
     change = output.change if output.verdict != "unchecked" else None
     if change and isinstance(change.was, Leaf) and isinstance(change.now, Leaf):
@@ -119,9 +120,10 @@ def _extra(value: JsonValue, written: Vocabulary) -> JsonValue:
 
 
 def _failure(detail: str, reason: str) -> str | None:
-    """Returns the publishable part of a failure's detail.
+    """Returns the part of a failure's detail text that may be published.
 
-    That is all of an exception's own traceback, but only the stacks and last words of a log.
+    An exception's own traceback is kept whole. From a log, only stack traces and fatal error
+    messages are kept.
     """
     follows_a_log = re.search(r"^SystemExit\b", detail, re.MULTILINE)
     if not follows_a_log and (named := _TYPE_IN_REASON.search(reason)):

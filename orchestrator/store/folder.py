@@ -1,4 +1,4 @@
-"""A run's folder: choosing it, keeping it to ourselves, writing it and reading it."""
+"""Chooses, locks, writes and reads the folder in which a run is stored."""
 
 import itertools
 import json
@@ -47,7 +47,7 @@ def claim_folder(path: Path) -> None:
 
 
 def run_to_resume(out: Path | None) -> Path:
-    """Returns `out`, or else the latest run."""
+    """Returns the folder of the run to resume: `out`, or else the latest run under `reports/`."""
     if out and not (out / MANIFEST).exists():
         raise InputError(
             f"There is no run in {out} to resume.",
@@ -78,9 +78,10 @@ def _dated_folder() -> Path:
 
 @contextmanager
 def occupied(out: Path | None, resume: bool) -> Iterator[Path]:
-    """Yields a run's folder, locked for this process. It may hold a run only if `resume` is set.
+    """Yields a run's folder, locked for this process.
 
-    If the request turns out to be wrong, a new folder is left as it was found.
+    The folder may already hold a run only if `resume` is true. If the `with` block raises an
+    `InputError` for a new run, everything that was written is removed again.
     """
     was_there = out is not None and out.exists()
     folder = out or (run_to_resume(None) if resume else _dated_folder())
@@ -150,15 +151,16 @@ class RunFolder:
         (self.path / _source_file(relative)).unlink(missing_ok=True)
 
     def write_legend(self, text: str) -> None:
-        """Writes `parameters.txt`, which explains the stand-ins in case names.
+        """Writes `parameters.txt`, which lists the parameter values that case names hide.
 
-        No bundle holds it.
+        The file is never put in a bundle.
         """
         write_atomically(self.path / "parameters.txt", text)
 
     def rewrite(self, run: Run, revised: Callable[[str], str]) -> None:
-        """Stores the run anew, deletes the files that it no longer has, and applies `revised` to
-        its logs.
+        """Stores a run again, and deletes stored sources and diagnoses that it no longer has.
+
+        The function `revised` is applied to the text of each log file.
         """
         save_run(run, self.path)
         current = {self.path / name for name, _ in stored_files(run)}
@@ -177,7 +179,7 @@ class RunFolder:
 
 
 def stored_files(run: Run) -> Iterator[tuple[str, str | bytes]]:
-    """Yields each file's path in the folder, and its content. The manifest comes last."""
+    """Yields the relative path and content of each of a run's files. The manifest comes last."""
     yield SAMPLES, "".join(map(_line, run.visits))
     for side in run.diagnoses:
         yield _diagnosis_file(side), run.diagnoses.json(side)
@@ -196,7 +198,7 @@ def stored_logs(folder: Path) -> list[Path]:
 
 
 def stored_data(folder: Path) -> dict[str, Path]:
-    """Returns the files of a saved model that a run keeps, keyed by path among the sources."""
+    """Returns the saved model's files in a run's folder, keyed by their paths in the workload."""
     files = filter(_is_own_file, sorted((folder / DATA).rglob("*")))
     return {path.relative_to(folder / DATA).as_posix(): path for path in files}
 

@@ -1,7 +1,7 @@
-"""One run from the shards of a comparison, which must be parts of the same one.
+"""Merges the shards of a comparison into one run, after checking that they belong together.
 
-Samples are only put side by side. Each shard was corrected for the whole run's number of
-comparisons, so no verdict changes.
+The shards' samples are collected unchanged. Each shard's statistics were already corrected for the
+total number of comparisons in all shards, so merging changes no verdict.
 """
 
 import itertools
@@ -75,8 +75,9 @@ def check_shards(shards: Sequence[StoredShard]) -> None:
 
 
 def _facts(shard: StoredShard) -> Iterator[tuple[str, object]]:
-    """Yields each fact on which all shards must agree, with its name, the likeliest to differ
-    first.
+    """Yields the name and value of each fact that must be equal in all shards of a comparison.
+
+    The facts that are likeliest to differ come first.
     """
     manifest = shard.manifest
     yield "the N of --shard I/N", shard.count
@@ -127,7 +128,7 @@ def _shown(value: object) -> str:
 def write_merged(
     shards: Sequence[StoredShard], folder: Path, progress: Progress, notices: Sequence[Notice] = ()
 ) -> None:
-    """Stores the data of shards that `check_shards` has passed, as one run."""
+    """Writes shards that have passed `check_shards` to `folder`, as one run."""
     shards = sorted(shards, key=lambda shard: shard.index)
     manifest = _manifest(shards)
     for notice in [*_gaps(shards), *_differences(shards)]:
@@ -180,7 +181,7 @@ def _environments(manifests: Sequence[Manifest]) -> list[EnvironmentRecord]:
 
 
 def _workload(name: str, manifests: Sequence[Manifest]) -> WorkloadRecord:
-    """Returns a workload's record with the files that any shard lists for it.
+    """Merges the shards' descriptions of one workload, keeping the files that any of them lists.
 
     Only the shard that ran a script knows which modules it imports.
     """
@@ -194,7 +195,11 @@ def _workload(name: str, manifests: Sequence[Manifest]) -> WorkloadRecord:
 
 
 def _visits(shard: StoredShard, merged: Manifest) -> Iterator[Visit]:
-    """Yields a shard's visits, plus failed samples for an environment only it failed to build."""
+    """Yields a shard's visits, for the merged run.
+
+    If an environment failed to build on this shard but not on all, it adds a failed sample for each
+    of the shard's cases.
+    """
     yield from shard.run.visits
     for own, shared in zip(shard.manifest.environments, merged.environments, strict=True):
         if own.failure and not shared.failure and shard.manifest.cases:
@@ -239,7 +244,10 @@ def _gaps(shards: Sequence[StoredShard]) -> Iterator[Notice]:
 
 
 def _differences(shards: Sequence[StoredShard]) -> Iterator[Notice]:
-    """Yields warnings of hosts' differences that leave each ratio valid but may affect it."""
+    """Yields warnings about differences between the shards' machines, such as the number of CPUs.
+
+    Each ratio is still valid, but such a difference may affect its size.
+    """
     manifests = [shard.manifest for shard in shards if shard.manifest.cases]
     cores = sorted({machine.cores for manifest in manifests for machine in manifest.machines})
     if len(cores) > 1 and manifests[0].settings.cpus is None:

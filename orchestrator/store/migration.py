@@ -1,7 +1,7 @@
-"""Brings what earlier releases stored up to the present format.
+"""Converts runs that earlier releases of verdiff stored to the current format.
 
-Only `run.json` goes by the format that it states. Samples and diagnoses are read in any format, so
-a folder that was interrupted while it was being rewritten still opens.
+Only `run.json` is converted according to the format number in it. Samples and diagnoses are read in
+any format, so a run still opens if rewriting its folder was interrupted.
 """
 
 import json
@@ -50,7 +50,10 @@ def migrated_visit(line: bytes) -> bytes:
 
 
 def _from_format_2(manifest: dict[str, Any]) -> None:
-    """Brings a manifest from format 2 to 3, by marking the case names still to be vetted."""
+    """Converts a manifest from format 2 to 3.
+
+    It marks the case names whose parameter values have not yet been checked for private data.
+    """
     manifest["format"] = 3
     for case in manifest.get("cases", []):
         case["raw_parameters"] = "[" in case["name"]
@@ -76,10 +79,10 @@ def _from_format_1(manifest: dict[str, Any]) -> None:
 
 
 def with_private_marked(manifest: Manifest) -> Manifest:
-    """Marks the packages that may be private in a run that was stored without such marks.
+    """Marks the packages that may be private, in a run that was stored without such marks.
 
-    Their names are taken out of the locks, and pip lines are kept from asking the public index for
-    them.
+    Those packages are removed from the lock files. Each fix's `pip install` command is changed so
+    that it does not ask the public index for them.
     """
     manifest.environments = [
         each if "private" in each.model_fields_set else marked(each)

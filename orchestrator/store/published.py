@@ -1,8 +1,9 @@
-"""The part of a run that may be published, built from lists of fields.
+"""Builds the copy of a run that may be published, from lists of allowed fields.
 
-A field that can hold text is left at its default unless it is listed here: as public, or under the
-setting that publishes it. Numbers, switches and fixed words always stay, since verdicts rest on
-them. `evidence` and `source_quotes` then cut down the text of the fields that are listed.
+A field that can hold text is reset to its default unless this module lists it, either as always
+public or under the setting that publishes it. Numbers, booleans and fixed words are always kept,
+since verdicts depend on them. The modules `evidence` and `source_quotes` reduce the text of the
+listed fields further.
 """
 
 import functools
@@ -125,7 +126,10 @@ def published(run: Run, evidence: OutputEvidence) -> Run:
 
 @functools.cache
 def public_fields(model: type[Record], source: bool, output: bool) -> frozenset[str]:
-    """Returns the fields that are published, with or without the user's source and output."""
+    """Returns the names of the fields of a stored type that may be published.
+
+    `source` and `output` say whether the user's source code and printed output are published.
+    """
     tables = [(_PUBLIC_TEXT, True), (_SOURCE_TEXT, source), (_OUTPUT_TEXT, output)]
     chosen = (table.get(base, "") for table, on in tables if on for base in model.__mro__)
     listed = " ".join(chosen).split()

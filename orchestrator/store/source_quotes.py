@@ -1,4 +1,4 @@
-"""Takes the user's source out of the fields that are published under `--no-source`."""
+"""Removes quotes of the user's source code from a run that is published with `--no-source`."""
 
 import hashlib
 import re
@@ -42,8 +42,9 @@ class SourceRemover:
         }
 
     def remove_from(self, record: Record) -> None:
-        """Takes quoted source out of one record's public fields, but not out of the records within
-        it.
+        """Removes quotes of the user's source code from the fields of one stored object.
+
+        Objects nested in it need a call of their own.
         """
         match record:
             case Manifest():
@@ -112,7 +113,7 @@ class SourceRemover:
 
 
 def _frames_and_messages(detail: str) -> str:
-    """Returns a traceback without its quoted code, which is every indented line but a frame's."""
+    """Returns a traceback without its lines of code: the indented lines that name no file."""
     kept = (line for line in detail.split("\n") if not line[:1].isspace() or re.match(_FRAME, line))
     return "\n".join(kept)
 

@@ -1,4 +1,4 @@
-"""The rules, by name. Each names the built-in case that measures its fix."""
+"""The table of all rules, by name. Each rule names the built-in case that measures its fix."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

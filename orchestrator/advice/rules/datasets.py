@@ -1,4 +1,4 @@
-"""The three rules on `Dataset.map`, and the tf.data pipelines that they look along."""
+"""The three rules about `Dataset.map`, and the code that follows a tf.data pipeline's steps."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -66,16 +66,17 @@ class _Pipelines:
         return _walk(self._before, step, through)
 
     def downstream(self, step: Call, through: Callable[[Call], bool] = bool) -> list[Call]:
-        """Returns the later steps of a pipeline, nearest first.
+        """Returns the steps that follow `step` in a tf.data pipeline, nearest first.
 
-        A step that fails `through` is included, and ends its branch.
+        A step for which `through` returns False is included, but the steps after it are not.
         """
         return _walk(self._after, step, through)
 
     def surely_fed_by(self, step: Call, later: Call) -> bool:
-        """Returns whether the data of `step` surely reaches the `later` step.
+        """Returns whether the data from one pipeline step certainly reaches the `later` step.
 
-        A helper that many files' pipelines pass through only seems to join each to all the others.
+        If the pipelines of many files pass through one helper function, each pipeline seems to feed
+        all the others. Such a connection does not count.
         """
         if later.function.module is step.function.module:
             return True
@@ -85,7 +86,7 @@ class _Pipelines:
         )
 
     def _sources(self, step: Call) -> Iterator[Value]:
-        """Yields the values from which a step's pipeline starts."""
+        """Yields the sources, such as a `TFRecordDataset`, of the pipeline that contains `step`."""
         for each in (step, *self.upstream(step)):
             for origin in self._program.origins(each.receiver or each):
                 if origin not in self._before:
@@ -100,10 +101,10 @@ class _Pipelines:
         return outer[0] if outer else value
 
     def made_outside(self, data: Value | None, loop: Loop | None) -> list[Call]:
-        """Returns the steps of the pipeline behind `data` that `loop` does not build anew.
+        """Returns the steps of the pipeline that produces `data`, except those built inside `loop`.
 
-        A step that the loop builds would lose its cache with each pass. With no loop, only the last
-        steps are returned.
+        A step that the loop builds would lose its cache on each pass. If `loop` is None, only the
+        last steps of the pipeline are returned.
         """
         last = self._steps_giving(data) if data else []
         if loop is None:
@@ -116,7 +117,10 @@ class _Pipelines:
         ]
 
     def reads_published_records(self, step: Call) -> bool:
-        """Returns whether a step gets records straight from `tfds.load`, with unknown fields."""
+        """Returns whether a pipeline step's elements come from `tfds.load`, with no earlier map.
+
+        The source code does not show which fields such elements have.
+        """
         names = (name for source in self._sources(step) for name in self._names(source))
         mapped_before = any(earlier.name == "map" for earlier in self.upstream(step))
         return not mapped_before and "tensorflow_datasets.load" in names
@@ -261,7 +265,10 @@ def _repeats(program: Program, step: Call) -> bool:
 def _consumed_each_epoch(
     program: Program, pipelines: _Pipelines, rule: str
 ) -> dict[Call, ChainStep]:
-    """Returns the pipeline steps that `fit` or a loop reads more than once, and where."""
+    """Returns the pipeline steps whose data is read more than once, by `fit` or by a loop.
+
+    Each step is mapped to the source line that reads the data.
+    """
     found: dict[Call, ChainStep] = {}
     for call in program.calls:
         if call.name == "fit":

@@ -1,7 +1,7 @@
-"""Ops that are added to a graph by the same loop that runs it.
+"""The rule that finds a loop which both adds ops to a TensorFlow graph and runs that graph.
 
-A loop that only builds (layers, unrolled steps) or only runs is fine, and so is one that starts a
-new graph on each pass. Eager code runs no Session, so it is never reported.
+A loop that only builds ops (layers, unrolled steps) or only runs them is fine. So is a loop that
+starts a new graph on each pass. Eager code runs no Session, so it is never reported.
 """
 
 import ast
@@ -83,9 +83,9 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
 
 
 def _visits_parts(program: Program, iterable: Value | None) -> bool:
-    """Returns whether a loop goes over named things, variables or tensors.
+    """Returns whether a loop iterates over names, a dictionary or a model's variables.
 
-    Such a loop builds a different op for each of them, and only once.
+    Such a loop builds a different op for each item, and builds each op only once.
     """
     if isinstance(iterable, Call) and iterable.name in ("enumerate", "zip", "sorted", "list"):
         return any(_visits_parts(program, argument) for argument in iterable.args)
@@ -100,8 +100,9 @@ def _visits_parts(program: Program, iterable: Value | None) -> bool:
 
 
 def _in_test_case(program: Program, loop: Loop) -> bool:
-    """Returns whether a loop is in a unit test, which builds an op anew for each example on
-    purpose.
+    """Returns whether a loop is in a method of a `TestCase` class.
+
+    A unit test builds a new op for each example on purpose.
     """
     owner = loop.function.owner
     bases = program.base_names(owner) if owner else []
@@ -142,7 +143,7 @@ def _serves_eager_too(function: SourceFunction) -> bool:
 
 
 def _is_fetched(builder: Call, runs: set[Call]) -> bool:
-    """Returns whether the function that calls `builder` goes on to run the op that it built."""
+    """Returns whether the op that the call `builder` creates is run by the calling function."""
     values: list[Value] = []
     for run in runs.intersection(builder.function.calls):
         values += run.args[:1] or [run.receiver or run]
@@ -212,7 +213,10 @@ def _is_op(name: str) -> bool:
 
 
 def _from_tensorflow(program: Program, origin: Value, steps: int = 8) -> bool:
-    """Returns whether a value comes from TensorFlow, directly or by methods, and is not yet run."""
+    """Returns whether a value is a TensorFlow object, or the result of calling methods on one.
+
+    The result of `run`, `eval` or `numpy` does not count, because it has already been computed.
+    """
     if not isinstance(origin, Call) or origin.name in ("run", "eval", "numpy") or not steps:
         return False
     if names := program.names(origin.callee):
@@ -234,9 +238,9 @@ def _is_tensor(program: Program, value: Value, steps: int = 4) -> bool:
 
 
 def _fetches_new_op(program: Program, run: Call) -> bool:
-    """Returns whether a `run` or `eval` in a loop fetches an op that its own argument creates.
+    """Returns whether a `run` or `eval` call in a loop creates a new op in the value it fetches.
 
-    `sess.run(x * 2)` and `sess.run(x[i])` add an op without naming one.
+    For example, `sess.run(x * 2)` and `sess.run(x[i])` add an op without calling a function.
     """
     fetched = run.receiver if run.name == "eval" else run.argument(0, "fetches")
     for part in fetched.parts if isinstance(fetched, Collection) else [fetched]:

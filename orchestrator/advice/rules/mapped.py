@@ -61,7 +61,8 @@ _SELECTS_ONLY = (
 class Mapped:
     """A summary of what the function given to `Dataset.map` does.
 
-    `unseen` names what it calls that is neither in the given files nor in a known library.
+    `unseen` names the functions that it calls and that cannot be inspected, because they are
+    neither in the checked files nor in a known library.
     """
 
     calls: tuple[str, ...]
@@ -146,9 +147,10 @@ def _layers(value: Value) -> list[str]:
 
 
 def _ragged_features(module: Module) -> list[str]:
-    """Returns the kinds of variable-length feature that a module mentions anywhere.
+    """Returns the variable-length feature types, such as `VarLenFeature`, that a file uses.
 
-    The features to parse are usually described away from the mapped function.
+    The whole file is searched, because the features to parse are usually described outside the
+    function given to `Dataset.map`.
     """
     names = (call.name for function in module.functions for call in function.calls)
     return [name for name in names if name in ("VarLenFeature", "FixedLenSequenceFeature")]
@@ -183,8 +185,9 @@ def _nodes(function: SourceFunction) -> list[ast.AST]:
 
 
 def _only_selects(function: SourceFunction) -> bool:
-    """Returns whether a function only picks parts of its input, as `lambda image, label: image`
-    does.
+    """Returns whether a function only picks parts of its input.
+
+    An example is `lambda image, label: image`.
     """
     parameters = [value for value in function.names.values() if isinstance(value, Parameter)]
     returned = [

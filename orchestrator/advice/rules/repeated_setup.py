@@ -1,4 +1,7 @@
-"""Set-up that a loop pays for again and again: a Session, a trace, or the pipeline of `predict`."""
+"""The rules that find costly set-up which a loop repeats on every pass.
+
+The set-up is a new Session, a new trace of a `tf.function`, or the input pipeline of `predict`.
+"""
 
 import ast
 import re
@@ -188,7 +191,11 @@ def _counts_epochs(loop: Loop) -> bool:
 
 
 def _passed_in(value: Value, route: Route) -> Value:
-    """Returns what the callers on a route pass for a parameter or `self` of its last function."""
+    """Traces a parameter back along a chain of calls, and returns the value that was passed for it.
+
+    `value` is a parameter, or `self`, of the last function in the chain. Any other value is
+    returned unchanged.
+    """
     for call in reversed(route.calls[:-1]):
         root = value
         while isinstance(root, Attribute):
@@ -201,7 +208,10 @@ def _passed_in(value: Value, route: Route) -> Value:
 
 
 def _arguments_change(call: Call, loop: Loop) -> bool:
-    """Returns whether a call's arguments use a name that the loop assigns, or call something."""
+    """Returns whether a call's arguments may differ between the passes of a loop.
+
+    They may if they contain another call, or use a name that the loop assigns.
+    """
     assigned = {
         node.id
         for node in ast.walk(loop.node)

@@ -1,1 +1,4 @@
-"""Small programs that are run by path, never imported. All but `rattle` run on a bare 3.6."""
+"""Small programs that verdiff runs as scripts and never imports.
+
+All except `rattle` run on Python 3.6 with only the standard library.
+"""

@@ -1,4 +1,7 @@
-"""Imports one module of each comma-separated group in the arguments, or fails as that did."""
+"""Checks that packages can be imported. Each argument is a comma-separated list of modules.
+
+At least one module of each list must import. Otherwise the first module's error is raised.
+"""
 
 import importlib
 import os

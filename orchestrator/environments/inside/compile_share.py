@@ -1,4 +1,4 @@
-"""Compiles the files listed, as JSON, in the file that is the argument."""
+"""Compiles Python files to bytecode. The argument is a JSON file that lists their paths."""
 
 import contextlib
 import gc

@@ -1,6 +1,7 @@
-"""Runs a command, and ends it with all its children once our parent is gone, even by SIGKILL.
+"""Runs a command, and kills it and all its children when verdiff's process ends.
 
-The parent holds the other end of standard input, so the system closes it whatever happens.
+This works even if verdiff is killed by SIGKILL. verdiff holds the other end of this program's
+standard input, and the operating system closes that end whatever happens.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""Solves the conda packages in VERDIFF_JOB and prints them. Given a prefix, it installs them."""
+"""Resolves the conda packages in the variable VERDIFF_JOB, and prints their exact versions.
+
+If the job has a `prefix`, the packages are also installed in that folder.
+"""
 
 import asyncio
 import json
