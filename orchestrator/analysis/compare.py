@@ -1,4 +1,4 @@
-"""Turns a stored run into its findings."""
+"""Computes the findings of a stored run: the verdicts on each case, and the reasons for them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ _ORDER = ("slower", "failed", "inconclusive", "faster", "same", "skipped")
 
 
 class ComparesRecords(Protocol):
-    """What analysis needs of a probe."""
+    """The part of a probe that analysis uses: its name, and how it compares two sides' data."""
 
     name: str
 

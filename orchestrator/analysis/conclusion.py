@@ -1,4 +1,4 @@
-"""Decides what one comparison found: what got worse, what leads, and the word that a reader sees.
+"""Decides what got worse in one comparison, what to report first, and which verdict to show.
 
 Every rendering and every `--fail-on` condition reads a `Conclusion`, and decides none of this for
 itself. `headline.py` does the same for a whole run. To add an aspect, name it in `Aspect` and yield
@@ -36,7 +36,10 @@ _PARTS_OF_TIME: tuple[Aspect, ...] = ("step", "line", "statement", "imports")
 
 @dataclass(frozen=True)
 class WorseAspect:
-    """One aspect that got worse, with its figure and its place where it has them."""
+    """One thing that got worse, such as time, memory or output.
+
+    It holds the size of the change and its place in the user's code, if those are known.
+    """
 
     aspect: Aspect
     time: Timing | None = None
@@ -46,7 +49,7 @@ class WorseAspect:
 
 @dataclass(frozen=True)
 class Conclusion:
-    """What a comparison found."""
+    """The summary of one comparison: what got worse, and the verdict to show for it."""
 
     regressions: dict[Aspect, WorseAspect]  # in the order of `Aspect`
     word: VerdictWord  # for the tables; it is about time, and never denies a slower part
@@ -70,7 +73,10 @@ class Conclusion:
 
     @property
     def lead(self) -> WorseAspect | None:
-        """Returns the regression to open with: the first, unless memory outweighs a slowdown."""
+        """Returns the regression that the report mentions first, or None if there is none.
+
+        That is the most serious one. Memory goes before a slowdown if it grew by a larger factor.
+        """
         first = next(iter(self.regressions.values()), None)
         if first and first.aspect in _SLOWDOWNS and self.is_mainly_memory:
             return self.regressions["memory"]
@@ -83,7 +89,7 @@ class Conclusion:
 
 
 def conclusion_of(comparison: Comparison) -> Conclusion:
-    """Returns what the comparison found."""
+    """Works out what got worse in a comparison, and which verdict to show for it."""
     regressions = {each.aspect: each for each in _regressions(comparison)}
     time, steps = comparison.time, comparison.steps
     in_part = any(aspect in regressions for aspect in _PARTS_OF_TIME)
@@ -105,9 +111,10 @@ def conclusion_of(comparison: Comparison) -> Conclusion:
 
 
 def word_for(estimate: Estimate) -> VerdictWord:
-    """Returns an estimate's verdict as a reader sees it.
+    """Returns an estimate's verdict in the words that the report shows.
 
-    The files for scripts keep `inconclusive`, and give `not_slower` beside it.
+    `inconclusive` becomes "too short" or "not slower" where that is true. `summary.json` and the
+    CSV files keep `inconclusive`, and have a separate field `not_slower`.
     """
     if isinstance(estimate, Timing) and estimate.obstacle == "too_short":
         return "too short"
@@ -116,22 +123,23 @@ def word_for(estimate: Estimate) -> VerdictWord:
 
 
 def falls_behind(comparison: Comparison) -> bool:
-    """Returns whether the case starts sooner and has slower steps, so that a longer job loses."""
+    """Returns whether start-up is faster but steps are slower, so a long enough job is slower."""
     steps = comparison.steps
     return steps is not None and bool(steps.break_even) and steps.per_step.worse
 
 
 def causes_of_slowdown(comparison: Comparison) -> list[Cause]:
-    """Returns the profile's causes, if they are those of a loss.
+    """Returns the causes that the profile found, or an empty list unless they explain a slowdown.
 
-    Where only a part is slower, the profile may explain a gain of the whole instead.
+    If only a part of the case is slower, the profile may explain a speed-up of the whole case
+    instead.
     """
     found = comparison.explanation
     return found.causes if found and found.change == "slower" else []
 
 
 def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
-    """Yields each aspect that got worse, the gravest first."""
+    """Yields each aspect of a comparison that got worse, the most serious first."""
     halt, steps, memory = comparison.halt, comparison.steps, comparison.memory
     if halt and halt.halt and not halt.in_baseline:
         yield WorseAspect("halt", place=halt.location)
@@ -157,7 +165,7 @@ def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
 
 
 def _grown_statement(comparison: Comparison) -> Region | None:
-    """Returns the statement that leaks, or else the one whose peak grew most."""
+    """Returns the statement that leaks, or else the one whose peak memory grew most, or None."""
     if comparison.memory.leaking_region:
         return comparison.memory.leaking_region
     peaks = [(p.delta_mb, e.region) for e in comparison.regions if (p := e.memory.peak) and p.worse]

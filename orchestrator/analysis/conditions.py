@@ -21,7 +21,7 @@ class BusyMachine(Record):
 
 
 class Throttling(Record):
-    """A warning that a CPU quota held the measurements back for so many seconds."""
+    """A warning that a CPU quota paused the measurements, with the total seconds of the pauses."""
 
     seconds: float
 
@@ -34,7 +34,7 @@ class Drift(Record):
 
 
 class TrackedValue(Record):
-    """A warning that a case reports a value that is no timing, so that lower may not be better."""
+    """A warning that a case reports a value other than a time, so lower may not be better."""
 
     unit: str | None
 
@@ -53,7 +53,10 @@ def machine_notices(run: Run) -> Iterator[Record]:
 
 
 def case_notices(contrast: Contrast) -> Iterator[Record]:
-    """Yields a warning for each side whose time drifts, and one if the case tracks a value."""
+    """Yields a warning for each side whose time per call rises or falls as the case runs.
+
+    It yields another warning if the case reports a value other than a time.
+    """
     sides = {
         contrast.baseline[1]: [pair.baseline_batches for pair in contrast.pairs],
         contrast.other[1]: [pair.env_batches for pair in contrast.pairs],

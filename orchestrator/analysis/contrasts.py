@@ -36,7 +36,7 @@ _OWN_FIGURES = {"baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seco
 
 
 class Contrast:
-    """The paired rounds of two sides that are to be compared, and the timings that follow.
+    """The paired rounds of two sides, and the comparisons of time that are computed from them.
 
     The sides are one case in two environments, or two spellings of a case in one environment.
     `rounds` holds the samples of each round that both completed, and `pairs` their times. `parting`
@@ -68,7 +68,7 @@ class Contrast:
 
     @property
     def is_tracked(self) -> bool:
-        """Returns whether the case reports a value that is no timing, and so may have no noise."""
+        """Returns whether the case reports a value other than a time, which may have no noise."""
         return self.case.metric == "value" and not self.case.self_timed
 
     def paired_samples(self) -> tuple[list[Sample], list[Sample]]:
@@ -80,7 +80,10 @@ class Contrast:
         return diagnosis_of(self.run, self.baseline), diagnosis_of(self.run, self.other)
 
     def ending(self) -> Ending | None:
-        """Returns which side failed or was skipped, and why, or None. A failure outranks a skip."""
+        """Returns which side failed or was skipped, and why, or None if neither did.
+
+        If there are both a failure and a skip, the failure is returned.
+        """
         for record in self.run.manifest.environments:
             if record.failure and record.name in (self.baseline[1], self.other[1]):
                 return Ending(status="failed", env=record.name, reason=record.failure, unbuilt=True)
@@ -100,9 +103,9 @@ class Contrast:
 
     @property
     def noise(self) -> Noise | None:
-        """Returns the noise learned from the run's cases that are timed as this one is.
+        """Returns the usual noise of the run's cases that are timed in the same way as this one.
 
-        Returns None for a case that shares its way of timing with no others, such as a script.
+        Returns None for a case that is not grouped with others, such as a script.
         """
         if self.case.screened and self.pairs:
             return _noise_in_one_piece(self.run).get(_length_class(self.pairs))
@@ -113,7 +116,7 @@ class Contrast:
         return self._time
 
     def time_at_last_look(self) -> Timing:
-        """Returns the timing as it stood at the latest look that the rounds have reached.
+        """Returns the ratio and verdict on time, using only the rounds up to the latest look.
 
         A look is one of the planned numbers of rounds, `LOOKS`, at which a comparison may stop.
         """
@@ -147,7 +150,7 @@ class Contrast:
         return self._aside(self._summed_regions(imports=True))
 
     def notable_imports(self) -> Timing | None:
-        """Returns the timing of the imports if they lost enough for a user to notice, else None."""
+        """Returns the imports' timing if they slowed enough for a user to notice, else None."""
         time = self.imports()
         body = sum(pair.baseline for pair in self.pairs) / max(1, len(self.pairs))
         return (
@@ -159,8 +162,8 @@ class Contrast:
     def regions(self) -> list[RegionComparison]:
         """Compares the time of each region that both sides ran to its end.
 
-        The regions share the error rate (Bonferroni). One that is too short to time gets no ratio,
-        and Python's exit is listed only if it takes a notable share of the body.
+        The regions share the error rate (Bonferroni). A region that is too short to time gets no
+        ratio. Python's exit is listed only if it takes at least `NOTABLE_SHARE` of the body's time.
         """
         found = {
             index: paired
@@ -191,9 +194,10 @@ class Contrast:
         return compared
 
     def waits(self, index: int | None = None) -> Waits:
-        """Returns whether a change in time is mostly spent waiting beside child processes.
+        """Returns whether a change in time is mostly idle time in a case that has child processes.
 
-        It looks at the region at `index`, or at the whole body if that is None.
+        The result also says whether the children's CPU time changed with it. The method looks at
+        the region at `index`, or at the whole body if `index` is None.
         """
         if not any(sample.children_cpu for pair in self.rounds for sample in pair):
             return Waits()
@@ -229,13 +233,17 @@ class Contrast:
 
 
 def contrasts(run: Run, case: Case) -> list[Contrast]:
-    """Returns the contrasts that compare a case in each other environment with the baseline."""
+    """Returns a `Contrast` of a case with the baseline, for each of the other environments."""
     baseline, *others = (environment.name for environment in run.manifest.environments)
     return [Contrast(run, case, (case.name, baseline), (case.name, env)) for env in others]
 
 
 def remedy_contrasts(run: Run, case: Case) -> list[Contrast]:
-    """Returns a contrast of a case with its reference spelling for each environment."""
+    """Returns, for each environment, a `Contrast` of a case with its reference case.
+
+    The two cases are different ways to write the same work. The list is empty if the case has no
+    reference.
+    """
     if case.reference is None:
         return []
     names = [environment.name for environment in run.manifest.environments]
@@ -243,7 +251,7 @@ def remedy_contrasts(run: Run, case: Case) -> list[Contrast]:
 
 
 def all_contrasts(run: Run, cases: Iterable[Case]) -> Iterator[Contrast]:
-    """Yields every contrast of these cases, between environments and between spellings."""
+    """Yields every `Contrast` of these cases: with the baseline, and with any reference case."""
     for case in cases:
         yield from contrasts(run, case) + remedy_contrasts(run, case)
 
@@ -263,9 +271,10 @@ def _is_batched(case: Case) -> bool:
 
 
 def _noise_in_batches(run: Run) -> Noise:
-    """Returns the noise that is usual among the run's batched cases, and caches it on the run.
+    """Returns the usual noise of the run's cases that are timed in batches of calls.
 
-    It is learned from the samples alone, so it is the same however they were split into shards.
+    The result is cached on the run. It is learned from the samples alone, so it is the same however
+    they were split into shards.
     """
     if Noise not in run.derived:
         found = all_contrasts(run, filter(_is_batched, run.manifest.cases))
@@ -275,9 +284,10 @@ def _noise_in_batches(run: Run) -> Noise:
 
 
 def _noise_in_one_piece(run: Run) -> dict[int, Noise]:
-    """Returns the usual noise of cases that are timed once a round, by their order of magnitude.
+    """Returns the usual noise of the cases that are timed once a round, for each length of case.
 
-    A shorter timing is noisier, so each power of ten of seconds has its own figure.
+    A shorter timing is noisier, so each power of ten of seconds has its own entry. The key is the
+    exponent.
     """
     if OnePiece not in run.derived:
         by_length = defaultdict(list)
@@ -308,7 +318,7 @@ def _is_notable_in(body: Timing, part: Timing) -> bool:
 
 
 def _is_all_of(body: Timing, part: Timing) -> bool:
-    """Returns whether a region takes all of the body's time on both sides, but for a trifle."""
+    """Returns whether a region takes almost all of the body's time on both sides."""
     sides = ((body.baseline_seconds, part.baseline_seconds), (body.seconds, part.seconds))
     return all(
         whole and own and whole - own <= max(NOTABLE_SHARE * whole, SHORTEST_REGION)
@@ -317,7 +327,7 @@ def _is_all_of(body: Timing, part: Timing) -> bool:
 
 
 def _too_short(time: Timing) -> Timing:
-    """Returns a copy of a timing that has no ratio, and is `inconclusive` as too short to time."""
+    """Returns a copy of a timing without its ratio, marked `inconclusive` and `too_short`."""
     nothing = dict.fromkeys(("ratio", "low", "high", "rounds_to_settle"))
     return time.model_copy(update={**nothing, "verdict": "inconclusive", "obstacle": "too_short"})
 
@@ -348,7 +358,7 @@ def _parting(regions: Sequence[Region], baseline: Sample, env: Sample) -> Partin
 
 
 def _crash(regions: Sequence[Region], baseline: Sample, env: Sample) -> Parting | None:
-    """Returns a parting if a thread or child process crashed on one side and not on the other.
+    """Returns a `Parting` if a thread or child process crashed on only one side, else None.
 
     Messages differ between versions, so only the kinds of crash are compared.
     """
@@ -363,10 +373,11 @@ def _crash(regions: Sequence[Region], baseline: Sample, env: Sample) -> Parting 
 def _early_return(
     regions: Sequence[Region], baseline: Sample, env: Sample, threshold: float
 ) -> Parting | None:
-    """Returns a parting if an entry function returned early on one side only.
+    """Returns a `Parting` if a script's entry function returned early on only one side, else None.
 
-    A return is ignored if its statement takes no more than `threshold` of the other side's body.
-    Skipping so little cannot move the verdict, and the function is probably a helper.
+    A return is ignored if the statement that it happened in takes no more than the share
+    `threshold` of the other side's body. Skipping so little cannot change the verdict, and the
+    function is probably only a helper.
     """
     for sample, other in ((env, baseline), (baseline, env)):
         walls = {r.index: r.wall for r in other.regions if not regions[r.index].is_import}

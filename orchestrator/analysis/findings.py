@@ -1,6 +1,7 @@
 """Everything that was found in a run, as data.
 
-`conclusion.py` and `headline.py` decide what it comes to, and `report/wording/` has the words.
+`conclusion.py` and `headline.py` draw the conclusions from these findings, and `report/wording/`
+turns them into sentences.
 """
 
 from typing import Any, Literal
@@ -22,7 +23,7 @@ _MEMORY_ORDER = ("more", "less", "inconclusive", "same")
 
 
 class FixedCost(Record):
-    """Megabytes that an environment adds to most cases alike. Negative for a saving."""
+    """The megabytes that an environment adds equally to most cases. Negative for a saving."""
 
     env: str
     peak_mb: float
@@ -36,7 +37,11 @@ class FixedCost(Record):
 
 
 class Memory(Record):
-    """Megabytes over the state after imports or, for a region, over its own start."""
+    """A comparison of two sides' peak and retained memory, and of any leak.
+
+    A case's megabytes are counted from the level after its imports. A region's are counted from the
+    level at the region's start.
+    """
 
     peak: MemoryEstimate | None = None
     retained: MemoryEstimate | None = None
@@ -55,7 +60,7 @@ class Memory(Record):
 
     @property
     def verdict(self) -> str:
-        """Returns the verdict on memory. A leak is `more` however little it has taken so far."""
+        """Returns the verdict on memory. A leak gives `more`, however small it is so far."""
         return "more" if self.leak else self.deciding.verdict if self.deciding else "unchecked"
 
     @property
@@ -64,7 +69,10 @@ class Memory(Record):
 
     @property
     def growth(self) -> tuple[float, Literal["peak", "retained"]]:
-        """Returns the megabytes that carry the verdict, net of any fixed cost, and their kind."""
+        """Returns the change in megabytes that the verdict rests on, and "peak" or "retained".
+
+        Any fixed cost of the environment is subtracted.
+        """
         figures = self.figures
         peak, retained = (
             figures["net_peak_delta_mb"] or 0.0,
@@ -75,7 +83,7 @@ class Memory(Record):
 
     @property
     def figures(self) -> dict[str, float | None]:
-        """Returns the megabytes under their names in `summary.json` and the CSV files."""
+        """Returns the memory figures in megabytes, keyed as in `summary.json` and the CSV files."""
         sources = {
             "peak_delta_mb": self.peak and self.peak.delta_mb,
             "retained_delta_mb": self.retained and self.retained.delta_mb,
@@ -107,7 +115,7 @@ class MemoryDetail(Record):
 
 
 class NativeChange(Record):
-    """An op type or a native symbol, in seconds per call of the case."""
+    """The time of one op type or native symbol on each side, in seconds per call of the case."""
 
     name: str
     baseline_seconds: float
@@ -143,14 +151,14 @@ class Parting(Record):
 
 
 class Waits(Record):
-    """What a script's samples say of a change in its time."""
+    """Whether a change in a script's time is mostly time spent waiting for child processes."""
 
     beside_children: bool = False  # most of it is waiting, and there were child processes
     children_worked: bool = False  # and their CPU time moved with it
 
 
 class InterpreterEffect(Record):
-    """The ratio that another interpreter would give by itself."""
+    """The estimated ratio of times that is due only to the sides' different Python interpreters."""
 
     pure: float  # of pure Python: the mean of the reference loads
     spread: tuple[float, float]  # their lowest and highest
@@ -168,7 +176,10 @@ class InterpreterEffect(Record):
 
 
 class Series(Record):
-    """What was compared, for plotting: per round, the seconds per call of each steady batch."""
+    """The compared times, for plotting.
+
+    Each side has a list for each round, with the seconds per call of each batch after warm-up.
+    """
 
     baseline: list[list[float]] = []
     env: list[list[float]] = []
@@ -184,7 +195,7 @@ class RegionComparison(Record):
 
 
 class Comparison(Record):
-    """One case in one environment, against the baseline."""
+    """All the findings on one case in one environment, compared with the baseline."""
 
     case: Case
     env: str
@@ -225,7 +236,11 @@ class Comparison(Record):
 
     @property
     def interpreter_bearing(self) -> Literal["explains", "hides"] | None:
-        """Returns whether the other interpreter may explain the change, or hide a slowdown."""
+        """Returns how the difference in Python interpreters may affect the verdict on time.
+
+        The result is "explains" if the interpreter alone could cause the change, "hides" if the
+        case would be slower without the interpreter's gain, and otherwise None.
+        """
         effect, time = self.interpreter, self.time
         if effect is None or effect.ratio is None or time.ratio is None:
             return None
@@ -239,7 +254,7 @@ class Comparison(Record):
 
     @property
     def worst_region(self) -> RegionComparison | None:
-        """Returns the headlined region that lost the most time."""
+        """Returns the region that lost the most time among those marked `headlined`, or None."""
         headlined = [each for each in self.regions if each.headlined]
         return max(headlined, key=lambda each: each.time.lost, default=None)
 
@@ -250,7 +265,7 @@ class Comparison(Record):
 
     @property
     def throughput(self) -> tuple[float, float] | None:
-        """Returns the items a second, in the baseline and in the environment."""
+        """Returns the items processed per second as (baseline, environment), or None if unknown."""
         items, time = self.case.items, self.time
         if not (items and time.baseline_seconds and time.seconds):
             return None
@@ -258,7 +273,10 @@ class Comparison(Record):
 
 
 class Remedy(Record):
-    """Another spelling of a case's work against the reference spelling, within one environment."""
+    """A comparison of two ways to write the same work, within one environment.
+
+    `case` is the alternative, and `reference` is the case that it is compared with.
+    """
 
     case: Case
     reference: Case

@@ -1,4 +1,4 @@
-"""Finds memory that an environment adds to most cases alike, whatever their size.
+"""Finds a fixed cost: memory that an environment adds equally to most cases, small or large.
 
 A library may set itself up on first use: TensorFlow 2.22 takes 20 MB for a process's first op. Each
 case has a process of its own and so pays again, but a program pays once. Only many cases of
@@ -19,9 +19,10 @@ _LEAST_RATIO_OF_SIZES = 2.0
 
 
 def find_fixed_cost(env: str, cases: Sequence[Memory]) -> FixedCost | None:
-    """Returns the memory that `env` adds to most of its cases alike, or None if there is none.
+    """Returns the memory that `env` adds equally to most of its cases, or None if there is none.
 
-    `cases` holds the memory comparison of every case in that environment, each judged by itself.
+    `cases` holds the memory comparison of every case in that environment, before any fixed cost is
+    subtracted.
     """
     peaks = _alike([memory.peak for memory in cases if memory.peak])
     kept = _alike([memory.retained for memory in cases if memory.retained])
@@ -38,10 +39,10 @@ def find_fixed_cost(env: str, cases: Sequence[Memory]) -> FixedCost | None:
 
 
 def _alike(estimates: Sequence[MemoryEstimate]) -> list[MemoryEstimate]:
-    """Returns the estimates whose change is near the median, if they show a fixed cost.
+    """Returns the memory estimates whose change is near the median, if they show a fixed cost.
 
-    They do if they are a majority, enough of them changed, and their cases differ widely in size.
-    Otherwise the list is empty.
+    Those estimates show a fixed cost if they are a majority, if enough of them have a verdict of
+    change, and if their cases differ widely in size. Otherwise the list is empty.
     """
     typical = median([each.delta_mb for each in estimates] or [0.0])
     alike = [

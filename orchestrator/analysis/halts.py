@@ -10,11 +10,11 @@ from orchestrator.model.sample import Sample
 
 
 def one_sided_halt(contrast: Contrast) -> OneSidedHalt | None:
-    """Describes the failure of one side of a case that the other side ran well.
+    """Returns a description of the failure, if a case failed on one side and ran on the other.
 
-    Returns None if both or neither failed, if the other side has no good round, if verdiff caused
-    the failure by refusing a connection, or if the side only ran out of time and the other was cut
-    short too.
+    Returns None if both sides or neither failed, or if the other side has no successful round. It
+    also returns None if verdiff caused the failure by refusing a connection, or if the failed side
+    only ran out of time and the other side was stopped early too.
     """
     sides = [contrast.run.samples(*side) for side in (contrast.other, contrast.baseline)]
     failed = [next((s for s in samples if s.status == "failed"), None) for samples in sides]

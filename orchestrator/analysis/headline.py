@@ -44,7 +44,7 @@ SEARCHES: tuple[Topic, ...] = ("fix", "blame", "bisect")
 
 @dataclass(frozen=True)
 class Claim:
-    """One thing that the headline says."""
+    """One statement of the report's headline: its topic, and the comparisons that it is about."""
 
     topic: Topic
     comparisons: Sequence[Comparison] = ()  # of which it holds; it names the first
@@ -53,9 +53,10 @@ class Claim:
 
 
 def choose_headline(manifest: Manifest, findings: Findings) -> list[Claim]:
-    """Returns the headline's claims in order. There is always one.
+    """Returns the headline's claims in order. There is always at least one.
 
-    A search opens with its answer, and an investigation with what it investigated.
+    The answer of a search comes first. The exception is a run of `investigate`, where the claims
+    about the comparison come first.
     """
     results = (manifest.fix, manifest.blame, manifest.bisect)
     searches = [Claim(topic) for topic, result in zip(SEARCHES, results, strict=True) if result]
@@ -65,7 +66,7 @@ def choose_headline(manifest: Manifest, findings: Findings) -> list[Claim]:
 
 
 def worst_regressions(findings: Findings) -> list[Comparison]:
-    """Returns each case that got worse, in the environment where it is worst. The first leads."""
+    """Returns the worst comparison of each case that got worse, the most serious case first."""
     comparisons = findings.comparisons
     slowdowns = [c for c in comparisons if conclusion_of(c).is_slowdown]
     others = _by_growth([c for c in comparisons if conclusion_of(c).is_regression])
@@ -76,7 +77,7 @@ def worst_regressions(findings: Findings) -> list[Comparison]:
 
 
 def _of_comparisons(manifest: Manifest, findings: Findings) -> list[Claim]:
-    """Returns the main finding, and then whatever a reader must not miss beside it."""
+    """Returns the claims about a run's comparisons: the main finding, then other important ones."""
     comparisons = findings.comparisons
     halted = _halted(comparisons)
     is_slower = any(conclusion_of(c).is_slowdown for c in comparisons)
@@ -100,9 +101,10 @@ def _of_comparisons(manifest: Manifest, findings: Findings) -> list[Claim]:
 
 
 def _halted(comparisons: list[Comparison]) -> list[Comparison]:
-    """Returns the one hang or crash to open with, if there is any.
+    """Returns a list of at most one comparison, whose hang or crash opens the headline.
 
-    Where other cases were timed, the baseline's halt or one with no stack only counts as a failure.
+    If other cases were timed, a hang or crash of the baseline is not chosen, nor is one without a
+    stored stack. Those are reported as ordinary failures.
     """
     is_alone = not _with_a_ratio(comparisons)
     return [c for c in comparisons if conclusion_of(c).has("halt") or (is_alone and c.halt)][:1]
@@ -115,7 +117,7 @@ def _of_output(comparisons: list[Comparison]) -> list[Claim]:
 
 
 def _of_time(comparisons: list[Comparison], may_be_silent: bool) -> list[Claim]:
-    """Returns the claim on time, with those that qualify the ratio that it gives."""
+    """Returns the headline's claim about time, with any claims that qualify its ratio."""
     too_short = [c for c in comparisons if conclusion_of(c).time_word == "too short"]
     timed = [
         c
@@ -140,7 +142,10 @@ def _of_no_slowdown(timed: list[Comparison]) -> Claim:
 
 
 def _of_no_time(comparisons: list[Comparison]) -> list[Claim]:
-    """Returns what to say of a run that timed nothing, unless another claim says enough."""
+    """Returns the claim for a run in which nothing was timed.
+
+    The list is empty if another claim already explains the run.
+    """
     conclusions = [conclusion_of(c) for c in comparisons]
     if any(c.memory.verdict != "unchecked" for c in comparisons):
         return [] if any(each.has("memory") for each in conclusions) else [Claim("no_more_memory")]
@@ -150,7 +155,7 @@ def _of_no_time(comparisons: list[Comparison]) -> list[Claim]:
 
 
 def _with_steps(verdict: list[Claim], timed: list[Comparison]) -> list[Claim]:
-    """Returns the `verdict` on time, with the claims on odd rounds and on steps around it."""
+    """Returns the claims in `verdict`, plus any claims about outlying rounds and about steps."""
     names_one = bool(timed) and (len(timed) == 1 or conclusion_of(timed[0]).is_slowdown)
     named = timed[:1] if names_one else []
     odd = _claim("odd_rounds", [c for c in named if c.time.two_speeds or c.time.set_aside])
@@ -175,7 +180,11 @@ def _steps_matter(comparison: Comparison) -> bool:
 
 
 def _ratio_depends_on_length(comparison: Comparison) -> bool:
-    """Returns whether start-up and steps moved opposite ways, unless more steps only lose more."""
+    """Returns whether running more or fewer steps could change which side is faster.
+
+    That needs start-up and steps to have changed in opposite directions. A case is excluded if both
+    its steps and its total are slower, since more steps would only make it slower still.
+    """
     steps = comparison.steps
     if steps is None or not steps.break_even:
         return False
@@ -199,7 +208,10 @@ def _of_memory(findings: Findings, follows: bool) -> list[Claim]:
 def _of_failures(
     manifest: Manifest, comparisons: list[Comparison], halted: list[Comparison]
 ) -> list[Claim]:
-    """Returns the claims on environments that were not built, and on failures not yet told."""
+    """Returns the claims about environments that could not be built, and about failed cases.
+
+    The comparisons in `halted` are left out, since an earlier claim reports them.
+    """
     unbuilt = [environment.name for environment in manifest.environments if environment.failure]
     claims = [Claim("unbuilt")] if unbuilt else []
     failed = [
@@ -217,7 +229,7 @@ def _of_failures(
 def _claim(
     topic: Topic, comparisons: list[Comparison], among: Sequence[Comparison] = ()
 ) -> list[Claim]:
-    """Returns a claim about the comparisons, or no claim if there are none."""
+    """Returns a list with one claim about the comparisons, or an empty list if there are none."""
     return [Claim(topic, comparisons, among)] if comparisons else []
 
 

@@ -1,7 +1,8 @@
-"""Estimates how much of a ratio is due to the sides' interpreters. It moves no verdict.
+"""Estimates how much of a ratio is due to the sides' Python interpreters. No verdict uses this.
 
-The part of the baseline's time that is Python code is taken to change as the reference loads did,
-and the rest not at all.
+The reference loads are small pure-Python benchmarks that are timed on both interpreters. The part
+of the baseline's time that is Python code is assumed to change as those loads did, and the rest not
+at all.
 """
 
 from statistics import geometric_mean, median
@@ -15,8 +16,8 @@ from orchestrator.model.run import Manifest
 def interpreter_effect(manifest: Manifest, env: str, machine: str) -> InterpreterEffect | None:
     """Returns how the time of pure Python on `env`'s interpreter compares with the baseline's.
 
-    The figure is the geometric mean of the reference loads' median ratios. Returns None if that
-    machine did not time them.
+    The figure is the geometric mean of the median ratios of several pure-Python benchmarks. Returns
+    None if those benchmarks were not timed on `machine`.
     """
     for each in manifest.interpreters:
         if (each.env, each.machine) == (env, machine) and each.loads:

@@ -1,4 +1,4 @@
-"""Estimates a ratio of times, with an interval that holds wherever a comparison may stop."""
+"""Estimates a ratio of times, with a confidence interval that allows for early stopping."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,10 @@ _ERROR_SHARE_OF_A_LOOK = 0.2
 
 @dataclass(frozen=True)
 class LogRatio:
-    """An estimated ratio of times and its noise, in logarithms, where its error is symmetric."""
+    """The logarithm of an estimated ratio of times, with its noise.
+
+    Logarithms are used because they make the error symmetric.
+    """
 
     centre: float
     spread: Spread
@@ -41,15 +44,18 @@ class LogRatio:
         return self.noise.likely(self.spread)
 
     def half_width(self) -> float:
-        """Returns half the width of the interval, which misses at `ERROR_RATE` over all looks."""
+        """Returns half the width of the confidence interval of the log ratio.
+
+        `ERROR_RATE` is the chance that the interval misses the true value at any of the `LOOKS`.
+        """
         return self._reach(ERROR_RATE * _ERROR_SHARE_OF_A_LOOK)
 
     def least_change(self, comparisons: int) -> float:
-        """Returns the smallest log ratio that is significant in a run of so many comparisons.
+        """Returns the smallest significant log ratio, in a run with `comparisons` comparisons.
 
-        The comparisons share the error rate equally (Bonferroni). The look at N rounds spends an
-        Nth of what is left, and those shares add up to about one. The early looks get most, since
-        their spread is least known.
+        The comparisons share the error rate equally (Bonferroni). Each comparison divides its part
+        among the `LOOKS`: the look at N rounds gets 1/N of it, and those fractions add up to about
+        one. The early looks get most, since the spread is least known then.
         """
         look = next((each for each in LOOKS if each >= self.rounds), MAX_ROUNDS)
         return self._reach(min(FALSE_ALARM_RATE, ERROR_RATE / comparisons) / look)
@@ -68,9 +74,10 @@ class LogRatio:
 def weights_of(pairs: Sequence[Pair]) -> Floats:
     """Returns the weight of each round in the mean. The weights add up to one.
 
-    A round is weighted by its precision, and divided by the slowness that both its sides share, so
-    that it does not count for more because the machine was slow. What slows only one side may be
-    the case's own cost, and keeps its full weight.
+    A round is weighted by its precision. The weight is then divided by the factor by which both
+    sides were slower than in their best rounds, so that a round does not count for more because the
+    machine was slow. A delay on only one side may be the case's own cost, and does not lower the
+    weight.
     """
     times = np.array([(pair.baseline, pair.env) for pair in pairs])
     slowness = (times / times.min(axis=0)).min(axis=1)
@@ -86,8 +93,9 @@ def variance_of_a_batch(pairs: Sequence[Pair]) -> float:
 def _precisions(pairs: Sequence[Pair]) -> Floats:
     """Returns the inverse of the variance that is expected of each round's log ratio.
 
-    More batches make a round more precise, down to the noise between processes. All rounds are
-    given the same variance per batch, or one that met a rare cost would count for less.
+    More batches make a round more precise, until only the noise between processes is left. All
+    rounds are given the same variance per batch. Otherwise a round that happened to include a rare,
+    costly event would count for less.
     """
     batches = np.array([pair.batches for pair in pairs], dtype=float)
     variances: Floats = IN_BATCHES.between**2 + variance_of_a_batch(pairs) / batches

@@ -1,4 +1,9 @@
-"""Tells a leak from a plateau: a leak is still growing at the end, and is never given back."""
+"""Decides whether a program's memory leaks, or only grows to a plateau.
+
+Leaking memory is still growing at the end, and is never freed. A span is one statement of a script,
+or all the calls of an asv case. A memory curve is a list of (position, megabytes) readings over a
+span, where the position is in seconds or in calls.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +42,7 @@ _LEAST_TRACED_CHECKPOINTS = 4  # fewer give no pace for the second half
 
 @dataclass(frozen=True)
 class Trend:
-    """How memory grew on one side over one span: a statement, or all the calls of a case."""
+    """How memory grew on one side, during one statement or during all the calls of a case."""
 
     statement: int | None
     length: float  # calls or seconds
@@ -60,10 +65,11 @@ def _smallest_leak(statement: int | None) -> float:
 
 
 def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
-    """Returns the spans that leak in `env` and not, or far more slowly, in `baseline`.
+    """Returns the memory trends that are leaks in `env`, and absent or far slower in `baseline`.
 
-    A leak grows steadily in its second half, and at least half of its excess is still held at the
-    end. The span that kept most comes first.
+    Each trend covers one statement, or all the calls of a case. It is a leak if memory grows
+    steadily in the second half, and at least half of the growth beyond the baseline's is still held
+    at the end. The leak that kept most memory comes first.
     """
     before = {span.statement: _trend(span) for span in baseline.spans}
     kept_in_the_end = _final(env) - _final(baseline)
@@ -80,19 +86,21 @@ def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
 
 
 def _smallest_excess(baseline: Trend) -> float:
-    """Returns the megabytes by which late growth must exceed the baseline's to be a new leak.
+    """Returns by how many megabytes memory must outgrow the baseline's to count as a new leak.
 
-    The limit is higher if the baseline creeps up too, since a bounded cache is then probably
-    filling on both sides. A server that remembers its latest requests is an example.
+    Growth is measured over the second half of a statement, or of a case's calls. The limit is
+    higher if the baseline's memory grows slowly too, since a bounded cache is then probably filling
+    on both sides. A server that remembers its latest requests is an example.
     """
     creeps = baseline.steady and baseline.late >= _SMALLEST_LEAK_OF_CALLS_MB / 10
     return _SMALLEST_LEAK_OF_STATEMENT_MB if creeps else _smallest_leak(baseline.statement)
 
 
 def steady_spans(growth: Growth, only: int | None = None) -> dict[int | None, Trend]:
-    """Returns one side's spans that grew steadily to their end and kept the memory, by statement.
+    """Returns one side's memory trends that grew steadily to the end and kept the memory.
 
-    If `only` is given, no other statement is looked at.
+    The keys are statement indices, or None for all the calls of a case. If `only` is given, only
+    the statement with that index is looked at.
     """
     trends = (_trend(span) for span in growth.spans if only in (None, span.statement))
     return {
@@ -103,7 +111,11 @@ def steady_spans(growth: Growth, only: int | None = None) -> dict[int | None, Tr
 
 
 def _trend(span: Span) -> Trend:
-    """Returns the trend of a span's resident or Python memory, whichever looks more like a leak."""
+    """Returns how memory grew during one statement, or during all the calls of a case.
+
+    It looks at both resident memory and Python's own allocations, and takes whichever looks more
+    like a leak.
+    """
     if len(span.checkpoints) < 2:
         return Trend(span.statement, 0.0, 0.0, 0.0, steady=False)
     length = span.checkpoints[-1].position
@@ -123,10 +135,11 @@ def _trend(span: Span) -> Trend:
 
 
 def _traced_pace(python: Curve) -> float | None:
-    """Returns the pace at which Python's memory grew in the second half of what was traced.
+    """Returns how fast Python's allocations grew, in megabytes per call or per second.
 
-    The curve is level once tracing has ended, so that part is left out. Returns None if too few
-    checkpoints were traced.
+    The rate is taken over the second half of the time for which tracemalloc was on. The readings
+    are constant after that time, so they are left out. Returns None if too few readings were
+    traced.
     """
     moving = [after for before, after in pairwise(python) if after[1] != before[1]]
     if len(moving) < _LEAST_TRACED_CHECKPOINTS:
@@ -136,9 +149,9 @@ def _traced_pace(python: Curve) -> float | None:
 
 
 def _late_growth(curve: Curve) -> tuple[float, bool]:
-    """Returns the megabytes that a curve gains and keeps in its second half.
+    """Returns the megabytes gained and kept in the second half of a series of memory readings.
 
-    The second value says whether that growth was steady.
+    The second value of the returned pair says whether that growth was steady.
     """
     if len(curve) < 2:
         return 0.0, False
@@ -162,7 +175,11 @@ def _late_growth(curve: Curve) -> tuple[float, bool]:
 
 
 def _is_even(floor: Curve, late: float) -> bool:
-    """Returns whether each tenth of a curve's second half has a fair share of the late growth."""
+    """Returns whether memory grew throughout the second half of a series of memory readings.
+
+    That half is divided into five equal parts. Each part must gain at least
+    `_LEAST_SHARE_IN_A_TENTH` of `late`, which is the megabytes gained in the whole half.
+    """
     start, length = floor[0][0], floor[-1][0] - floor[0][0]
     levels = [_at(floor, start + length * tenth / 10) for tenth in range(5, 11)]
     return (
@@ -171,9 +188,11 @@ def _is_even(floor: Curve, late: float) -> bool:
 
 
 def _came_to_rest(floor: Curve, late: float) -> bool:
-    """Returns whether a curve ends on a level stretch far longer than any between its steps.
+    """Returns whether memory stopped growing before the end of a series of memory readings.
 
-    Touching new pages is slow, so a first call that fills a pool can take up most of a statement.
+    It did if the readings end with a flat stretch that is far longer than any earlier pause in
+    their second half. Touching new pages is slow, so a first call that fills a memory pool can take
+    up most of a statement's time.
     """
     start, end = floor[0][0], floor[-1][0]
     rests = [0.0]
@@ -187,10 +206,11 @@ def _came_to_rest(floor: Curve, late: float) -> bool:
 
 
 def levelled_off(curve: Curve, leak: Trend) -> bool:
-    """Returns whether a timing round took much of a suspected leak's memory and then stood still.
+    """Returns whether a timed round's memory readings contradict a suspected leak.
 
-    Such a round refutes the leak. Tracing can draw out a first call, which fills pools and caches,
-    until it passes for one.
+    They do if the round gained at least half as much memory as the leak kept, and then stopped
+    growing. This is checked because memory tracing slows down a first call, which fills pools and
+    caches, so much that the call can look like a leak.
     """
     ending = [mb for position, mb in curve if position >= 0.75 * curve[-1][0]]
     return (
@@ -201,10 +221,10 @@ def levelled_off(curve: Curve, leak: Trend) -> bool:
 
 
 def new_late_growth(baseline: Sequence[Curve], env: Sequence[Curve]) -> float:
-    """Returns by how many megabytes the median round's late growth exceeds the baseline's.
+    """Returns how many more megabytes `env` gains than `baseline` in the second half of a round.
 
-    Late growth is what a round gains in its second half. Returns 0 unless it is at least twice the
-    baseline's.
+    Each argument holds a series of memory readings for every round, and the median round is used.
+    Returns 0 unless `env` gains at least twice as much as `baseline`.
     """
     before, after = (
         median(_late_growth(curve)[0] for curve in side) if side else 0.0
@@ -214,7 +234,7 @@ def new_late_growth(baseline: Sequence[Curve], env: Sequence[Curve]) -> float:
 
 
 def _at(curve: Curve, position: float) -> float:
-    """Returns the level of a curve at a position, by linear interpolation."""
+    """Returns the megabytes at a position between memory readings, by linear interpolation."""
     for (left, low), (right, high) in pairwise(curve):
         if left <= position < right:
             return low + (high - low) * (position - left) / (right - left)
@@ -222,10 +242,11 @@ def _at(curve: Curve, position: float) -> float:
 
 
 def _curves(checkpoints: Sequence[Checkpoint]) -> tuple[Curve, Curve]:
-    """Returns the curves of resident and of Python memory, each counted from the first checkpoint.
+    """Returns two series of (position, megabytes): resident memory, and Python's allocations.
 
-    Stretches in which a module was imported are left out. A library that loads lazily, as Keras
-    does, otherwise looks just like a leak.
+    Both count from the first checkpoint. Growth between two checkpoints is left out if a module was
+    imported between them. Otherwise a library that loads lazily, as Keras does, would look just
+    like a leak.
     """
     resident, python = [(checkpoints[0].position, 0.0)], [(checkpoints[0].position, 0.0)]
     for before, after in pairwise(checkpoints):
@@ -239,6 +260,9 @@ def _curves(checkpoints: Sequence[Checkpoint]) -> tuple[Curve, Curve]:
 
 
 def _final(growth: Growth) -> float:
-    """Returns the megabytes that all spans kept together, since one may free what another built."""
+    """Returns the megabytes that one side still held at the end, summed over all its statements.
+
+    The sum is needed because one statement may free what another allocated.
+    """
     curves = [_curves(span.checkpoints) for span in growth.spans if span.checkpoints]
     return max(sum(pair[kind][-1][1] for pair in curves) for kind in (0, 1))

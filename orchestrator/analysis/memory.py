@@ -1,4 +1,4 @@
-"""Compares the memory of a case or a region: its levels, its course, and whether it leaks.
+"""Compares the memory of a case or a region: peak, retained, growth over time, and leaks.
 
 The samples that these functions take are those with the status `ok`, paired by round.
 """
@@ -71,7 +71,11 @@ def compare_memory(
 
 
 def net_of(cost: FixedCost, memory: Memory, contrast: Contrast) -> Memory:
-    """Returns a case's memory comparison, judged again without the environment's fixed cost."""
+    """Returns a case's memory comparison, judged again without the environment's fixed cost.
+
+    A fixed cost is memory that the environment adds equally to most cases. Only the verdicts and
+    noise floors change; the measured megabytes stay as they are.
+    """
     if memory.peak is None:
         return memory
     peak = _paid(cost.peak_mb, memory.peak)
@@ -89,9 +93,10 @@ def net_of(cost: FixedCost, memory: Memory, contrast: Contrast) -> Memory:
 
 
 def _paid(cost: float, change: MemoryEstimate) -> float:
-    """Returns the megabytes of a fixed cost that a case paid: its change, between 0 and `cost`.
+    """Returns how many megabytes of an environment's fixed memory cost apply to one case.
 
-    A case that never uses the library pays less, or nothing, and must not seem to gain by that.
+    That is the case's own change, limited to between 0 and `cost`. A case that never uses the
+    library pays less or nothing, and subtracting the full cost would make it seem to have improved.
     """
     return median((0.0, change.delta_mb, cost))
 
@@ -135,13 +140,16 @@ def _compare_levels(*sides: Sequence[_Level]) -> Memory:
 
 
 def growth_of(contrast: Contrast) -> tuple[Growth, Growth] | None:
-    """Returns the memory probe's records, if both sides have one."""
+    """Returns the memory probe's readings of both sides, or None unless both were probed."""
     baseline, env = (diagnosis.records.get("growth") for diagnosis in contrast.diagnoses())
     return (baseline, env) if baseline and env else None
 
 
 def needs_growth_probe(case: Case, baseline: Samples, env: Samples) -> bool:
-    """Returns whether to look for a leak: the case retains more than before, or keeps growing."""
+    """Returns whether a case should be probed for a memory leak.
+
+    It should if it retains more memory than the baseline, or if its memory keeps growing.
+    """
     if case.self_timed or not case.probeable:
         return False
     if (retained := compare_memory(case, baseline, env).retained) is None:
@@ -153,9 +161,11 @@ def needs_growth_probe(case: Case, baseline: Samples, env: Samples) -> bool:
 
 
 def leak_suspicion(case: Case, baseline: Samples, env: Samples) -> float:
-    """Returns the megabytes of new growth late in a case's timing rounds, in its worst region.
+    """Returns a score, in megabytes, for how likely a case is to have a new leak.
 
-    When there is no time to probe every case, those with the highest figure go first.
+    The score is how much more memory the case gains than the baseline in the second half of a timed
+    round. For a case with regions, it is the highest score of any region. When there is no time to
+    probe every case, those with the highest score go first.
     """
     if not case.regions:
         return leaks.new_late_growth(*([_over_calls(s) for s in side] for side in (baseline, env)))
@@ -170,7 +180,10 @@ def leak_suspicion(case: Case, baseline: Samples, env: Samples) -> float:
 
 
 def _confirmed_leaks(env: Samples, baseline_growth: Growth, env_growth: Growth) -> list[Trend]:
-    """Returns the leaks that the probe found, less those that level off in most timing rounds."""
+    """Returns the leaks that the memory probe found and that the timed rounds do not contradict.
+
+    A leak is dropped if memory stops growing in most of the timed rounds.
+    """
     confirmed = []
     for leak in leaks.new_leaks(baseline_growth, env_growth):
         rounds = [] if leak.statement is None else _region_curves(leak.statement, env)
@@ -182,7 +195,7 @@ def _confirmed_leaks(env: Samples, baseline_growth: Growth, env_growth: Growth) 
 def memory_detail(
     case: Case, baseline: Samples, env: Samples, sites: Sequence[AllocationSite] = ()
 ) -> MemoryDetail | None:
-    """Returns both sides' memory curves in the round with the median peak, for plotting.
+    """Returns both sides' memory over time, for plotting, from the round with the median peak.
 
     `sites` are the allocation sites that grew. Returns None if there is nothing to show.
     """
@@ -236,7 +249,7 @@ def _over_body(case: Case, sample: Sample) -> Curve:
 
 
 def _thinned(curve: Curve) -> list[tuple[float, float]]:
-    """Returns a curve with few enough points to plot.
+    """Returns a series of memory readings, reduced to few enough points to plot.
 
     It keeps both ends, and the highest and lowest point of each stretch, so no spike is lost.
     """

@@ -1,4 +1,4 @@
-"""Finds the ops or native symbols that take more or less time than they did."""
+"""Finds the TensorFlow ops or native functions (symbols) whose time differs between two sides."""
 
 import math
 import re
@@ -36,7 +36,7 @@ _OP_VARIANT = re.compile(r"^_(?:MklNative|MklEager|Mkl|OneDnn)|(?<=[a-zD])V\d$")
 def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange]:
     """Returns the ops or symbols whose time changed beyond sampling error, largest change first.
 
-    Where one op stands in for another, the row has both names.
+    Where one op replaces another in the new version, the entry has both names.
     """
     if not baseline.seconds or not env.seconds:
         return []
@@ -56,7 +56,10 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
 
 
 def _grouped(times: NativeTimes) -> dict[str, dict[str, float]]:
-    """Groups a side's seconds by a key that is the same in every version, then by readable name."""
+    """Returns one side's seconds for each op or symbol, as `{key: {readable name: seconds}}`.
+
+    The key leaves out the parts of a name that change between versions.
+    """
     groups: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for raw, seconds in times.seconds.items():
         name = _readable(raw)

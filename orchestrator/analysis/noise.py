@@ -1,10 +1,13 @@
-"""Estimates how far a case's rounds really differ, from their own spread and from what is usual.
+"""Estimates how noisy a case's rounds really are, from those rounds and from similar cases.
 
-Noise has levels (Kalibera and Jones, 2013): batches scatter within a process, and processes differ
-among themselves. Batches are many, so a case knows its own scatter well. Its rounds are few, so the
-other level is borrowed from the run's other cases, as in limma's moderated variance (Smyth, 2004).
-The two give the spread to be expected. The true spread is that times an unknown factor, whose prior
-has a long tail: a case that is far noisier than its neighbours is judged by its own rounds.
+Noise has two levels (Kalibera and Jones, 2013): batches vary within a process, and processes differ
+among themselves. A case has many batches, so the first level is estimated from the case alone. It
+has few rounds, so the second level is borrowed from the run's other cases, as in limma's moderated
+variance (Smyth, 2004).
+
+Together the two levels give the expected spread, which is the standard deviation of one round's log
+ratio. The true spread is the expected one times an unknown factor. That factor's prior has a long
+tail, so a case that is far noisier than the others is judged by its own rounds.
 """
 
 import functools
@@ -44,24 +47,33 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Noise:
-    """The prior for a case's spread: the noise that is usual for cases that are timed alike."""
+    """The noise that is usual for cases that are timed in the same way.
+
+    It is the prior for a case's spread, which is the standard deviation of one round's log ratio.
+    """
 
     between: float  # the spread that processes add to the batches' own
     width: float  # how far cases differ from what is expected of them, in logarithms
 
     def expected(self, scatter: float) -> float:
-        """Returns the spread expected of a case whose batches alone imply `scatter`."""
+        """Returns the expected standard deviation of one round's log ratio.
+
+        `scatter` is the standard deviation that the case's batches alone imply.
+        """
         return math.hypot(scatter, self.between)
 
     def likely(self, spread: Spread) -> float:
-        """Estimates a case's true spread, as the geometric mean of its posterior."""
+        """Estimates the true standard deviation of one round's log ratio.
+
+        The estimate is the geometric mean of the posterior distribution.
+        """
         return self.expected(spread.scatter) * math.exp(self._posterior(spread) @ _LOG_FACTORS)
 
     def reach(self, spread: Spread, error_rate: float) -> float:
         """Returns the error of one round's log ratio that is exceeded with chance `error_rate`.
 
-        The tail is two-sided and normal, averaged over the posterior of the unknown spread. It
-        plays the part of Student's t times the standard deviation.
+        The tail is two-sided and normal, averaged over the posterior of the unknown standard
+        deviation. The result plays the part of Student's t times the standard deviation.
         """
         tails = np.log(np.maximum(_TAILS @ self._posterior(spread), 1e-300))
         reach = np.interp(-math.log(error_rate), -tails, _LOG_REACHES)
@@ -76,7 +88,7 @@ class Noise:
 
 
 class OnePiece(Noise):
-    """The usual noise of timings that are taken once a round, with no batches to show a scatter."""
+    """The usual noise of cases that are timed once a round, and so have no batches to compare."""
 
 
 # These apply when a run has too few cases to learn from.
@@ -89,24 +101,30 @@ IN_ONE_PIECE = OnePiece(between=0.05, width=0.8)
 
 
 def learn(spreads: Sequence[Spread]) -> Noise:
-    """Fits the usual noise of batched cases to their spreads (empirical Bayes).
+    """Estimates the usual noise of cases that are timed in batches (empirical Bayes).
 
-    Returns `IN_BATCHES` if too few cases have batches and more than one round.
+    `spreads` holds the observed noise of each case. Returns `IN_BATCHES` if too few cases have
+    batches and more than one round.
     """
     known = sorted(spread for spread in spreads if spread.rounds > 1 and spread.scatter)
     return _likeliest(known, IN_BATCHES, _BETWEEN_CHOICES)
 
 
 def learn_one_piece(spreads: Sequence[Spread]) -> Noise:
-    """Fits the usual noise of cases that are timed once a round to their spreads (empirical Bayes).
+    """Estimates the usual noise of cases that are timed once a round (empirical Bayes).
 
-    Returns `IN_ONE_PIECE` if there are too few.
+    `spreads` holds the observed noise of each case. Returns `IN_ONE_PIECE` if there are too few
+    cases.
     """
     return _likeliest(sorted(spreads), IN_ONE_PIECE, _ONE_PIECE_CHOICES)
 
 
 def _likeliest(spreads: Sequence[Spread], usual: Noise, choices: Floats) -> Noise:
-    """Returns the noise on a grid with the highest marginal likelihood, less `_surprise`."""
+    """Returns the `Noise` that best fits the cases' observed spreads, by a search over a grid.
+
+    It maximises the log marginal likelihood minus the penalty from `_surprise`. Returns `usual` if
+    there are too few cases.
+    """
     if len(spreads) < _FEWEST_CASES_TO_LEARN:
         return usual
     seen, scatter, rounds = np.array(spreads).T
@@ -125,8 +143,8 @@ def _likeliest(spreads: Sequence[Spread], usual: Noise, choices: Floats) -> Nois
 def _surprise(noise: Noise, usual: Noise) -> float:
     """Returns the penalty for a fit that strays from the default noise, as a negative log prior.
 
-    Each figure is expected within a factor of about 1.6, which keeps a run of few cases near the
-    default.
+    Each of the two parameters is expected within a factor of about 1.6 of its default. That keeps
+    the fit for a run with few cases near the default.
     """
     away = math.log(noise.between / usual.between), math.log(noise.width / usual.width)
     return sum((each / 0.5) ** 2 / 2 for each in away)

@@ -1,6 +1,7 @@
-"""Finds rounds that lie far from the rest.
+"""Finds outliers: rounds whose ratio lies far from that of the other rounds.
 
-A rare one is an accident; several are a second speed.
+A rare outlier is treated as an accident. Several outliers that agree mean that the case runs at two
+different speeds.
 """
 
 import math
@@ -36,10 +37,10 @@ class Sorted(NamedTuple):
 
 
 def sort_out(pairs: Sequence[Pair]) -> Sorted:
-    """Sets rare outlying rounds aside, and returns them with the rounds that are kept.
+    """Divides a case's rounds into those that are kept and rare outliers that are set aside.
 
-    One outlier may go, or up to a tenth of the rounds. If there are more, all rounds are kept, and
-    outliers that agree with each other are reported as a second speed.
+    One outlier may be set aside, or up to a tenth of the rounds. If there are more, all rounds are
+    kept, and outliers that agree with each other are reported as a second speed.
     """
     if len(pairs) < _FEWEST_ROUNDS_TO_SORT:
         return Sorted(pairs, [])
@@ -61,9 +62,10 @@ def sort_out(pairs: Sequence[Pair]) -> Sorted:
 def _odd(pairs: Sequence[Pair]) -> list[int]:
     """Returns the positions of the outlying rounds, by a forward search from the median ratio.
 
-    Each outlier is `_OUTLIER_DEVIATIONS` from the mean of the rest, which are at least half. The
-    deviation is the rest's or the round's own, whichever is larger. So a round that is slow from
-    one long batch is no outlier: that is a cost which the case pays now and then.
+    An outlier is more than `_OUTLIER_DEVIATIONS` standard deviations from the mean of the remaining
+    rounds, and at least half of the rounds must remain. The standard deviation is that of the
+    remaining rounds or the round's own, whichever is larger. So a round that is slow because of one
+    long batch is not an outlier: that is a cost which the case pays now and then.
     """
     logs = np.log([pair.env / pair.baseline for pair in pairs])
     own = np.array(

@@ -1,8 +1,9 @@
 """Finds the line at which a changed result begins.
 
-From each statement whose printing changed, the search goes back along the flow of values, and stops
-at those that agree. The origin is the earliest differing value that it reaches. So a value that
-differs and never gets to the output is not blamed.
+The search starts at each statement whose printed output changed. It goes back through the values
+from which that output was computed, and stops at values that agree on both sides. The origin is the
+earliest differing value that it reaches. So a value that differs but never reaches the output is
+not blamed.
 """
 
 from collections import deque
@@ -33,8 +34,9 @@ class _Lead:
 class OriginSearch:
     """Searches the traced executions of two sides for the origin of a changed output.
 
-    Each side must have at least two executions. `cut` says that they were stopped early, and
-    `stored_as` maps a site's file to its name in the run.
+    Each side must have at least two executions. `cut` says that the executions were stopped early.
+    A site is an expression or a statement in the user's code. `stored_as` maps a site's file to the
+    name under which the run stores that file.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class OriginSearch:
 
     @property
     def may_be_chance(self) -> bool:
-        """Returns whether the differing values are so coarse that they could be random.
+        """Returns whether the differing values have so few digits that they could be random.
 
         A value such as a coin toss can repeat on each side, and still differ between the sides.
         """
@@ -86,7 +88,7 @@ class OriginSearch:
         return origin
 
     def _leads(self) -> Iterator[_Lead]:
-        """Yields a lead for each statement whose printed output changed, or may have."""
+        """Yields a candidate origin for each statement whose output changed, or may have."""
         for number, site in enumerate(self._sites):
             sides = [
                 [trace.by_key.get(site.key) for trace in side]
@@ -103,7 +105,10 @@ class OriginSearch:
                 yield _Lead(number, site.last, printed=first_changed_number(before, after, cut))
 
     def _earliest_change(self, statement: int) -> _Lead | None:
-        """Returns the earliest credible change among the values that flow into a statement."""
+        """Returns the earliest changed value that flows into a statement, or None.
+
+        Changes that may be random are left out.
+        """
         last = self._sites[statement].last
         leads = [
             _Lead(number, change.tick, change)
@@ -120,9 +125,11 @@ class OriginSearch:
         return next(iter(credible), None)
 
     def _without_noise(self, leads: Sequence[_Lead]) -> Iterator[_Lead]:
-        """Yields the leads, less coarse values that were computed from a number that varies.
+        """Yields the candidate origins, except those whose change may be random.
 
-        Such a value, a rounded time for example, may repeat on each side by chance.
+        A candidate is left out if its value has few digits and was computed from a number that
+        varies between executions. Such a value, a rounded time for example, may repeat on each side
+        by chance.
         """
         noisy: set[int] = set()
         values = []  # the noisy sites' values, to recognise them when read from a variable
@@ -140,9 +147,10 @@ class OriginSearch:
                 yield lead
 
     def _reached(self, start: int) -> Iterator[int]:
-        """Yields `start` and the sites whose values flow into it, nearest first.
+        """Yields the site number `start`, then those of the sites whose values flow into it.
 
-        The search does not pass through a site whose value agrees on both sides.
+        The nearest come first. The search does not pass through a site whose value agrees on both
+        sides.
         """
         waiting, met = deque[Input]([start]), set[Input]([start])
         while waiting:
@@ -185,7 +193,7 @@ class OriginSearch:
 
 
 def _describe(origin: Origin, expression: str, found: ValueChange) -> None:
-    """Fills in `origin` with the kind of change and the two values."""
+    """Fills in `origin` with the kind of change, and with the value on each side."""
     origin.execution, origin.summed = found.passes.first, bool(found.passes.last)
     values = origin.values = Values(expression=expression)
     change = found.change

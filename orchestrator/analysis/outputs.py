@@ -1,4 +1,4 @@
-"""Decides whether two environments gave the same answer, apart from what varies by itself."""
+"""Decides whether two environments gave the same result, ignoring what varies between rounds."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -33,8 +33,9 @@ _WEIGHTIEST_FIRST = ("differs", "equal", "unchecked")
 def output_of(contrast: Contrast) -> Output:
     """Compares what the two sides of a contrast printed or returned.
 
-    Rounds from a bundle hold a stored finding in place of their results. Of those findings and that
-    of any other rounds, `differs` outranks `equal`, which outranks `unchecked`.
+    A bundle does not hold the outputs, only the stored result of comparing them. If there are both
+    stored results and rounds with outputs, the strongest verdict is returned: `differs`, then
+    `equal`, then `unchecked`.
     """
     whole = [pair for pair in contrast.rounds if not any(each.evidence_only for each in pair)]
     samples = contrast.run.samples(*contrast.other)
@@ -62,7 +63,8 @@ def compare_outputs(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output
 def _printed(samples: Sequence[Sample]) -> list[str]:
     """Returns the text that each sample printed, with the rounds that were not sliced first.
 
-    Those are the better ones to show, since a sliced script's own timers count its pauses.
+    Unsliced rounds are better to show, because a sliced script is paused for the other side's
+    turns, and its own timers count those pauses.
     """
     plain = [sample.printed for sample in samples if sample.printed is not None]
     sliced = [s.result for s in samples if s.printed is None and isinstance(s.result, str)]
@@ -79,7 +81,10 @@ def _distinct_results(samples: Sequence[Sample]) -> list[Returned]:
 
 
 def _compare_results(baseline: Sequence[Sample], env: Sequence[Sample]) -> Output:
-    """Compares returned values. They differ only if each side repeats its own in several rounds."""
+    """Compares the values that a case returned on two sides, over all rounds.
+
+    The verdict is `differs` only if each side returned a consistent value in at least two rounds.
+    """
     before, after = _distinct_results(baseline), _distinct_results(env)
     for (first, *others), samples in ((before, baseline), (after, env)):
         if any(_compare_returned(first, other).verdict == "differs" for other in others):
@@ -127,7 +132,7 @@ def _aligned(baseline: Returned, env: Returned) -> tuple[Returned, Returned]:
 
 
 def _as_lists(returned: Returned) -> Returned:
-    """Returns a value with each small array split into one leaf per number, as a list would be."""
+    """Returns a copy of a value in which each small array is described as a list of numbers."""
     leaves = []
     for leaf in returned.leaves:
         if leaf.positions is not None or not leaf.values:
@@ -213,9 +218,9 @@ def _pools_differ(old: Pool, new: Pool) -> bool:
 def _moved_block(
     old: Sequence[Block], new: Sequence[Block], dtype: str
 ) -> tuple[int, float] | None:
-    """Returns the index of the block whose sum moved most, and by how much.
+    """Returns the index of the block of numbers whose sum changed most, and the size of the change.
 
-    Returns None if no sum moved by more than rounding explains.
+    Returns None if no sum changed by more than rounding explains.
     """
     # Even the sums of integers are rounded.
     tolerance = _TOLERANCES_PER_BLOCK * (

@@ -33,7 +33,7 @@ class Pair:
 
     @property
     def batches(self) -> int:
-        """Returns how many batches the side with fewer has, or 1 if the round has no batches."""
+        """Returns the smaller of the two sides' numbers of batches, or 1 if there are none."""
         if self.baseline_batches is None or self.env_batches is None:
             return 1
         return min(len(self.baseline_batches), len(self.env_batches))
@@ -52,8 +52,8 @@ def by_round(baseline: Sequence[Sample], env: Sequence[Sample]) -> SamplePairs:
 def of_batches(rounds: SamplePairs, same_case: bool = True) -> list[Pair]:
     """Returns each round's mean seconds per call on both sides, without the warm-up batches.
 
-    If `same_case`, both sides lose the same number of calls to warm-up, so that they are compared
-    at equal age.
+    If `same_case` is true, the same number of warm-up calls is dropped on both sides, so that the
+    sides are compared after equally many calls.
     """
     # Once a case has proved to need a setup before each call, only such rounds count.
     rounds = [pair for pair in rounds if pair[0].setup_each_call] or rounds
@@ -113,7 +113,8 @@ def of_regions(rounds: SamplePairs, indexes: frozenset[int]) -> list[Pair]:
 def _executions(sample: Sample, indexes: frozenset[int]) -> Floats:
     """Returns a row of summed wall and CPU seconds for each execution of these regions in a sample.
 
-    A forked repeat takes the first execution's times for the regions that ran before the fork.
+    A sample can hold further executions that were forked after the imports. For the regions that
+    ran before the fork, such an execution is given the first execution's times.
     """
     first = {part.index: part for part in sample.regions if part.index in indexes}
     rows = []
@@ -125,19 +126,20 @@ def _executions(sample: Sample, indexes: frozenset[int]) -> Floats:
 
 
 def of_values(rounds: SamplePairs, value: Callable[[Sample], float | None]) -> list[Pair]:
-    """Returns each round's `value` on both sides.
+    """Returns a `Pair` for each round, with the number that `value` reads from each side's sample.
 
-    Rounds where either is not positive are left out.
+    A round is left out if either number is missing or not positive.
     """
     values = ((value(baseline) or 0.0, value(env) or 0.0) for baseline, env in rounds)
     return [Pair(baseline, env) for baseline, env in values if baseline > 0 and env > 0]
 
 
 def own_time(wall: float, cpu: float, queued: float, slept: bool, contended: bool) -> float:
-    """Returns wall time less the time that other programs took from the process.
+    """Returns wall time minus the time that other programs took from the process.
 
-    Slow batches are never dropped for being slow: a garbage collection or a flush is the user's
-    cost too. Only time that the scheduler shows to have gone elsewhere is taken off.
+    A batch is never dropped for being slow, since a garbage collection or a flush is the user's
+    cost too. Time is subtracted only if the operating system's scheduler shows that it went
+    elsewhere.
     """
     off_cpu = max(0.0, wall - cpu)
     if not slept:
@@ -155,16 +157,19 @@ def batch_seconds(sample: Sample) -> Floats:
 def warm_up_calls(samples: Sequence[Sample]) -> int:
     """Returns how many calls one side needs before its time per call is steady.
 
-    It is the low median over the three longest rounds, since one slow start may be the machine's.
+    The result is the low median over the three longest rounds, since a single slow start may be
+    caused by the machine.
     """
     longest = sorted(samples, key=lambda sample: -sum(sample.batches.calls))[:3]
     return statistics.median_low(map(_cold_calls, longest)) if longest else 0
 
 
 def _cold_calls(sample: Sample) -> int:
-    """Returns the calls up to the end of a sample's warm-up.
+    """Returns how many calls one sample made during its warm-up.
 
-    That is the last slow batch of the first two thirds up to which 80% of the batches were slow.
+    A batch is slow if its calls took clearly longer than those in the last third of the batches.
+    Warm-up ends with the last slow batch in the first two thirds, such that at least 80% of the
+    batches up to it were slow.
     """
     calls = np.array(sample.batches.calls)
     if len(calls) < _FEWEST_FOR_A_TREND:
@@ -191,8 +196,9 @@ def _first_steady_batch(sample: Sample, warm_up: int) -> int:
 def drift(rounds: Sequence[Floats], threshold: float) -> float | None:
     """Returns the median ratio of late to early time per call if a case drifts, and else None.
 
-    A case drifts if at least three rounds all move the same way, by more than twice `threshold` at
-    the median. An even drift of that size moves the mean by about the threshold.
+    A case drifts if there are at least three rounds, and its calls get slower in all of them or
+    faster in all of them. The median change must also exceed twice `threshold`. An even drift of
+    that size moves the mean by about the threshold.
     """
     trends = trends_of(rounds)
     if len(trends) < 3 or min(trends) < 1 < max(trends):
@@ -202,9 +208,10 @@ def drift(rounds: Sequence[Floats], threshold: float) -> float | None:
 
 
 def trends_of(rounds: Iterable[Floats]) -> list[float]:
-    """Returns, for each round's times, the median of the last third over that of the first third.
+    """Returns, for each round's series of times, the ratio of its late times to its early ones.
 
-    A round with too few times, or with one that is not positive, is left out.
+    The ratio is the median of the last third divided by the median of the first third. A round is
+    left out if it has too few times, or a time that is not positive.
     """
     return [
         float(np.median(times[-(len(times) // 3) :]) / np.median(times[: len(times) // 3]))

@@ -1,7 +1,9 @@
 """Compares what a script prints, leaving out what changes from run to run by itself.
 
-Each side's own runs show which words and numbers vary. Only the others can make a difference.
-Version numbers and the shapes of progress bars follow the library, and are no results either.
+In this module a run is one execution of the script. Comparing one side's runs with each other shows
+which words and numbers vary. Only the remaining ones can count as a difference between the sides.
+Version numbers and the look of progress bars depend on the library, so they do not count as results
+either.
 """
 
 import difflib
@@ -45,14 +47,17 @@ class _Line:
 
     @property
     def steady(self) -> bool:
-        """Returns whether the line holds anything that is the same in every run and no version."""
+        """Returns whether the line has a result that is the same in every execution of its side.
+
+        A version number does not count as a result.
+        """
         if self.words_vary or self.comes_and_goes:
             return False
         return len(self.varying) < len(self.numbers) if self.numbers else VERSION not in self.plain
 
 
 class _Printout:
-    """The lines that one side's first run printed, marked where its other runs differed."""
+    """The lines that one side's first execution printed, marked where its others differed."""
 
     def __init__(self, runs: Sequence[Shown]) -> None:
         self.repeated = len(runs) > 1
@@ -82,10 +87,11 @@ class _Printout:
 
 
 def compare_printed(baseline: Sequence[str], env: Sequence[str], cut: bool = False) -> Output:
-    """Compares the text that each run of two sides printed, and diffs the first run of each.
+    """Compares the text that two sides printed, and returns a verdict with a diff.
 
-    The verdict is `differs` only if both sides have several runs. `cut` says that the runs were
-    stopped, so that only what all of them reached can be compared.
+    Each side has one text per execution, and the diff is between the first of each. The verdict is
+    `differs` only if both sides have several executions. `cut` says that the executions were
+    stopped early, so only the part that all of them printed is compared.
     """
     before, after = _printouts(baseline, env, cut)
     if not before.lines and not after.lines:
@@ -109,9 +115,10 @@ def compare_printed(baseline: Sequence[str], env: Sequence[str], cut: bool = Fal
 def first_changed_number(
     baseline: Sequence[str], env: Sequence[str], cut: bool
 ) -> tuple[str, str] | None:
-    """Returns the first result number that changed, as each side printed it, or None.
+    """Returns the first printed number that changed, as each side printed it, or None.
 
-    Only lines whose words stayed the same are looked at.
+    Only lines whose words stayed the same are looked at. Numbers that look like noise, timings or
+    memory readings are ignored.
     """
     before, after = _printouts(baseline, env, cut)
     for old, new in _paired(before.lines, after.lines):
@@ -146,7 +153,10 @@ def _judge(old: _Line | None, new: _Line | None, before: _Printout, after: _Prin
 
 
 def _changed_results(old: _Line, new: _Line, before: _Printout, after: _Printout) -> list[int]:
-    """Returns the indices of a line's changed numbers, less noise, timings and memory readings."""
+    """Returns the indices of the numbers in a printed line that changed between the sides.
+
+    Numbers that look like noise, timings or memory readings are left out.
+    """
     noisy = before.noisy_columns | after.noisy_columns
     repeated = before.repeated and after.repeated
     return [
@@ -161,7 +171,8 @@ def _changed_results(old: _Line, new: _Line, before: _Printout, after: _Printout
 def _may_be_a_timing(old: _Line, new: _Line, index: int, repeated: bool) -> bool:
     """Returns whether a printed number looks like a timing, by the label or unit next to it.
 
-    A coarse timing such as `took 0.5 s` is often the same twice running, and is still no result.
+    A rounded timing such as `took 0.5 s` is often the same in two executions, but is still not a
+    result.
     """
     digits = max(len(re.sub(r"\D", "", line.numbers[index]).lstrip("0")) for line in (old, new))
     if repeated and digits >= _DIGITS_NO_TIMER_REPEATS:
@@ -198,9 +209,9 @@ def _lines(shown: Shown) -> list[_Line]:
 
 
 def _paired(old: list[_Line], new: list[_Line]) -> Iterator[tuple[_Line | None, _Line | None]]:
-    """Aligns two lists of lines by their words, ignoring numbers.
+    """Yields pairs of matching lines from two outputs, aligned by their words and not numbers.
 
-    A lone line is paired with None.
+    A line that has no match is paired with None.
     """
     before, after = [line.words for line in old], [line.words for line in new]
     shortest = min(len(old), len(new))
@@ -218,7 +229,10 @@ def _paired(old: list[_Line], new: list[_Line]) -> Iterator[tuple[_Line | None, 
 
 
 def _diff(pairs: Sequence[tuple[_Line | None, _Line | None]], marked: Sequence[bool]) -> str | None:
-    """Returns a unified diff of the marked pairs with two lines of context, or None if none is."""
+    """Returns a unified diff of the marked pairs of lines, or None if no pair is marked.
+
+    Each change has two lines of context.
+    """
     shown = {i + step for i, mark in enumerate(marked) if mark for step in range(-2, 3)}
     rows = []
     old_number = new_number = 1

@@ -1,4 +1,7 @@
-"""Reduces printed lines to what can be compared: no versions, and only a progress bar's metrics."""
+"""Prepares printed lines for comparison.
+
+Version numbers are replaced by a placeholder, and a progress bar is reduced to its metrics.
+"""
 
 import re
 from collections.abc import Sequence
@@ -33,9 +36,10 @@ _TQDM_BAR = re.compile(r"\d+%\|[^|]*\| *\S+/\S+ \[[\d:]+<[\d:?]+, [^,\]]*")
 
 
 def comparable_lines(runs: Sequence[str], cut: bool) -> list[Shown]:
-    """Returns each run's printed lines, trimmed to the stretches that all the runs have.
+    """Returns the printed lines of each execution in `runs`, trimmed to the parts that all have.
 
-    A long output lacks its middle, and `cut` says that the runs were stopped before their end.
+    A long output is stored without its middle. `cut` says that the executions were stopped before
+    their end.
     """
     halves = [[_visible(half) for half in _halves(run, cut)] for run in runs]
     # Versions rename metrics, and add some.
@@ -55,9 +59,10 @@ def without_versions(text: str) -> str:
 
 
 def _halves(run: str, cut: bool) -> list[str]:
-    """Splits a run's output where its middle was left out.
+    """Splits one execution's output at the place where its middle was left out.
 
-    Of a `cut` run only the first part is returned, without its unfinished last line.
+    If the execution was stopped early (`cut`), only the first part is returned, without its
+    unfinished last line.
     """
     halves = run.split(_LEFT_OUT, 1)
     return [halves[0].rpartition("\n")[0]] if cut else halves

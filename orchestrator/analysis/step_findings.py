@@ -7,7 +7,7 @@ from orchestrator.model.steps import Halt, Unit, UnitKind, Window
 
 
 class Projection(Record):
-    """The seconds that a job which was cut short would take whole, at the measured pace."""
+    """The estimated seconds that a program which was stopped early would take for all its steps."""
 
     steps: int
     baseline_seconds: float
@@ -42,9 +42,10 @@ class StepComparison(Record):
 
     @property
     def is_slowdown(self) -> bool:
-        """Returns whether the job was cut short and its steps are slower.
+        """Returns whether the program was stopped early and its steps are slower.
 
-        Steps are most of such a job, however small their share of the window that was measured.
+        Steps make up most of such a program's full run, even if they are a small share of the part
+        that was measured.
         """
         return self.window is not None and self.per_step.verdict == "slower"
 
@@ -55,7 +56,7 @@ class StepComparison(Record):
 
 
 class OneSidedHalt(Record):
-    """A hang or failure of a case in the environment `env`, where `other` ran it well."""
+    """A hang or failure of a case in the environment `env`, when it succeeded in `other`."""
 
     case: str
     env: str

@@ -22,10 +22,11 @@ _LEAST_ONE_OFF_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Course:
-    """The time that each side of one round had used at each checkpoint that they share.
+    """The time that each side of one round had used, at each checkpoint that both recorded.
 
-    `done` holds the steps completed. `seconds` and `cpu` have a row for each side, the baseline
-    first, and count from the start of the body.
+    A checkpoint is a reading of the clocks after a certain number of steps. `done` holds those
+    numbers. `seconds` and `cpu` have a row for each side, the baseline first, and count from the
+    start of the body.
     """
 
     done: Floats
@@ -34,15 +35,18 @@ class Course:
     sliced: bool
 
     def after(self, steps: float) -> "Course":
-        """Returns the course from the first checkpoint with at least `steps` steps done.
+        """Returns a copy that starts at the first checkpoint with at least `steps` steps done.
 
-        The last stretch is always kept.
+        The last two checkpoints are always kept.
         """
         start = min(int(np.searchsorted(self.done, steps)), len(self.done) - 2)
         return self._at(np.arange(start, len(self.done)))
 
     def blocks(self, count: int = _BATCH_MEANS_BLOCKS) -> "Course":
-        """Returns the course with only the checkpoints that cut it into `count` like parts."""
+        """Returns a copy with only the checkpoints that divide the steps into `count` blocks.
+
+        The blocks are as equal in length as the checkpoints allow.
+        """
         wanted = np.linspace(self.done[0], self.done[-1], count + 1)
         return self._at(np.unique(np.abs(self.done[:, None] - wanted).argmin(axis=0)))
 
@@ -51,16 +55,17 @@ class Course:
         return np.diff(self.seconds) / np.diff(self.done)
 
     def mean(self, column: Floats) -> Floats:
-        """Returns each side's mean cost of a step, where `column` is `seconds` or `cpu`."""
+        """Returns each side's mean seconds per step. `column` is `self.seconds` or `self.cpu`."""
         means: Floats = (column[:, -1] - column[:, 0]) / (self.done[-1] - self.done[0])
         return means
 
     def variance(self) -> float:
         """Estimates the variance of the round's log ratio by the method of batch means.
 
-        Neighbouring steps share the machine's state, so the lag-1 correlation between blocks widens
-        the estimate. Returns 0 if it cannot be told: with too few blocks, or if the sides ran one
-        after the other and so met different loads, which their steps do not show.
+        Neighbouring steps share the machine's state, so the lag-1 correlation between blocks of
+        steps widens the estimate. Returns 0 if there are too few blocks. It also returns 0 if the
+        sides ran one after the other: they then met different machine loads, which their step times
+        do not show.
         """
         spent = np.diff(self.blocks().seconds)
         count = spent.shape[1]
@@ -79,7 +84,10 @@ class Course:
 
 
 def course(baseline: Sample, env: Sample) -> Course | None:
-    """Lines up two samples by their checkpoints. Returns None unless they share at least two."""
+    """Returns the times of two samples at the step counts that both recorded.
+
+    Returns None unless both count the same loop or call, and share at least two step counts.
+    """
     ours, theirs = baseline.steps, env.steps
     if ours is None or theirs is None or ours.unit.key != theirs.unit.key:
         return None
@@ -92,13 +100,13 @@ def course(baseline: Sample, env: Sample) -> Course | None:
 
 
 def own_seconds(steps: Steps) -> Floats:
-    """Returns the seconds elapsed at each checkpoint, less what other programs took."""
+    """Returns the elapsed seconds at each recorded step, minus time lost to other programs."""
     wall, cpu = (np.diff(column, prepend=0.0) for column in (steps.wall, steps.cpu))
     return np.cumsum(wall - steps.foreign_share * np.maximum(0.0, wall - cpu))
 
 
 def seconds_per_step(sides: Sequence[Steps]) -> list[float]:
-    """Returns each side's mean seconds per step in one round, once all are past their start-up."""
+    """Returns each side's mean seconds per step in one round, after every side's start-up."""
     done = functools.reduce(np.intersect1d, (each.done for each in sides), np.array(sides[0].done))
     seconds = np.array([own_seconds(each)[np.isin(each.done, done)] for each in sides])
     whole = Course(done.astype(float), seconds, seconds, sliced=False)
@@ -109,8 +117,8 @@ def seconds_per_step(sides: Sequence[Steps]) -> list[float]:
 def warm_up(courses: Sequence[Course]) -> float:
     """Returns the number of the step at which start-up is over on every side.
 
-    Start-up holds the first step, and runs to the last early step with a cost that never comes
-    again, such as tracing the first validation. Most rounds must show that cost.
+    Start-up always includes the first step. It lasts until the last early step that has a one-time
+    cost, such as tracing the first validation. Most rounds must show that cost.
     """
     sides = range(len(courses[0].seconds))
     ends = np.array([[_last_one_off(each, side) for side in sides] for each in courses])
@@ -119,7 +127,11 @@ def warm_up(courses: Sequence[Course]) -> float:
 
 
 def _last_one_off(course: Course, side: int) -> float:
-    """Returns the step that ends the last outstanding cost in a side's first half, or 0 if none."""
+    """Returns the number of the last step at which one side paid a one-time cost, or 0.
+
+    A one-time cost is extra time in the first half of the steps that is much larger than any extra
+    time in the second half.
+    """
     steps, spent = np.diff(course.done), np.diff(course.seconds[side])
     late = course.done[1:] > (course.done[0] + course.done[-1]) / 2
     excess = spent - steps * spent[late].sum() / steps[late].sum()
@@ -128,10 +140,10 @@ def _last_one_off(course: Course, side: int) -> float:
 
 
 def of_equal_work(rounds: Sequence[tuple[Sample, Sample]]) -> Sequence[tuple[Sample, Sample]]:
-    """Returns the largest group of rounds in which both sides ended at one and the same step.
+    """Returns the largest group of rounds in which both sides always ended at the same step.
 
-    A timeout or an interruption cuts a round at another step than the rest. Of groups of equal
-    size, the one that began latest is taken.
+    A timeout or an interruption stops a round at a different step from the other rounds. If several
+    groups are equally large, the one that began latest is returned.
     """
     groups: dict[int | None, list[tuple[Sample, Sample]]] = {}
     for pair in rounds:

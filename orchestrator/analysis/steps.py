@@ -1,4 +1,7 @@
-"""Compares start-up time, time per step and its growth, and projects them onto the whole job."""
+"""Compares two sides' start-up time and time per step, and whether later steps get slower.
+
+For a program that was stopped early, it also estimates the time of a full run.
+"""
 
 import math
 from collections.abc import Sequence
@@ -59,9 +62,10 @@ def per_step(contrast: Contrast) -> Timing | None:
 
 
 def _courses(contrast: Contrast) -> list[Course]:
-    """Returns the courses of the sliced rounds if there are enough, and otherwise of all rounds.
+    """Returns both sides' step times for each round that is to be used.
 
-    Rounds in which each side ran whole are far noisier.
+    Only the sliced rounds are used if there are enough of them, and otherwise all rounds. Rounds in
+    which the sides ran one after the other are far noisier.
     """
     found = [each for pair in contrast.rounds if (each := step_times.course(*pair))]
     sliced = [each for each in found if each.sliced]
@@ -69,7 +73,10 @@ def _courses(contrast: Contrast) -> list[Course]:
 
 
 def _per_step(contrast: Contrast, steady: Sequence[Course]) -> Timing:
-    """Judges the mean time per step. A round's own variance is used only if all were sliced."""
+    """Returns the ratio and verdict for the mean time per step.
+
+    The variance within each round is used only if all the rounds were sliced.
+    """
     pairs, sliced = [], all(each.sliced for each in steady)
     for each in steady:
         (baseline, env), cpu = each.mean(each.seconds).tolist(), each.mean(each.cpu).tolist()
@@ -81,9 +88,10 @@ def _per_step(contrast: Contrast, steady: Sequence[Course]) -> Timing:
 def _startup(
     contrast: Contrast, courses: Sequence[Course], steady: Sequence[Course]
 ) -> Timing | None:
-    """Judges start-up: the time before the first step, plus what early steps took beyond the usual.
+    """Returns the ratio and verdict for start-up time, or None if it is too short to time.
 
-    Returns None if it is too short to time.
+    Start-up is the time before the first step, plus the time by which the early steps exceeded a
+    usual step.
     """
     pairs = []
     for whole, rest in zip(courses, steady, strict=True):
@@ -98,7 +106,10 @@ def _startup(
 
 
 def _growth(steady: Sequence[Course], side: int) -> float | None:
-    """Returns the median ratio of late to early time per step, or None unless it clearly grows."""
+    """Returns how many times as long one side's late steps take as its early ones.
+
+    The figure is the median over the rounds. Returns None unless the steps clearly get slower.
+    """
     trends = trends_of(each.blocks().per_step()[side] for each in steady)
     if len(trends) < 2 or min(trends) < _LEAST_GROWTH_IN_EVERY_ROUND:
         return None
@@ -106,7 +117,11 @@ def _growth(steady: Sequence[Course], side: int) -> float | None:
 
 
 def _break_even(found: StepComparison) -> int | None:
-    """Returns after how many steps opposite changes in start-up and in steps cancel, or None."""
+    """Returns the number of steps at which both sides have used the same total time.
+
+    Returns None unless start-up got faster and the steps slower, or the reverse. It also returns
+    None if either side's steps get slower as the job goes on.
+    """
     once, each = found.startup, found.per_step
     steady = not (found.growth or found.baseline_growth)
     if not (once and once.changed and each.changed and once.worse != each.worse and steady):
@@ -128,7 +143,8 @@ def _projection(found: StepComparison) -> Projection | None:
 def _series(courses: Sequence[Course]) -> StepSeries:
     """Returns each side's median seconds per step along the job, for plotting.
 
-    The first stretch has a point of its own. Each point lies at the last step of its stretch.
+    The steps are grouped into stretches, and each point lies at the last step of its stretch. The
+    stretch between the first two clock readings has a point of its own.
     """
     shortest = min(courses, key=lambda each: each.done[-1])
     done = np.union1d(shortest.done[:2], shortest.blocks(_PLOTTED_POINTS).done)

@@ -1,6 +1,7 @@
-"""Holds the values that traced executions computed, and finds the sites where two sides differ.
+"""Holds the values that traced executions computed, and finds where two sides' values differ.
 
-A site is an expression or a statement of the user's; see `worker/probes/values/`.
+A site is an expression or a statement in the user's code, and a pass is one evaluation of a site.
+See `worker/probes/values/`.
 """
 
 import re
@@ -24,17 +25,17 @@ _LONGEST_ROUND_NUMBER = 7  # characters; a longer one does not repeat by chance
 
 
 class Callee(Record):
-    """A library function that a site called, with the defaults of its parameters."""
+    """A library function that the user's code called, with the defaults of its parameters."""
 
     name: str
     defaults: dict[str, str]  # of the parameters that are not given by position
 
 
 class WatchedSite(Record):
-    """An expression or statement of the user's, with what one execution recorded of it.
+    """An expression or statement in the user's code, with what one execution recorded about it.
 
-    A pass is one evaluation of the site. A tick is a count of all passes so far, which puts events
-    in order.
+    A pass is one evaluation of this code. A tick is the number of passes so far in the whole
+    program, and serves to put events in order.
     """
 
     key: str  # the same on every side
@@ -55,7 +56,7 @@ class WatchedSite(Record):
 
 
 class Described(Record):
-    """A snapshot of the value that a site had in one pass."""
+    """A snapshot of the value that one of the user's expressions had in one evaluation."""
 
     returned: Returned
     dtypes: list[str] = []  # of its arrays
@@ -74,14 +75,18 @@ class Described(Record):
 
 
 class Passes(NamedTuple):
-    """The pass of a site, or the range of its passes, that one snapshot covers."""
+    """The evaluation of an expression, or the range of evaluations, that one snapshot covers."""
 
     first: int
     last: int  # 0 unless several were summed
 
 
 class Trace(Record):
-    """The record of one execution: its sites, how values flow among them, and their snapshots."""
+    """The values that one execution computed.
+
+    It holds the expressions and statements that were watched, how values flow among them, and
+    snapshots of the values.
+    """
 
     sites: list[WatchedSite]
     flows: dict[str, list[Input]]  # into each variable
@@ -94,7 +99,7 @@ class Trace(Record):
 
     @cached_property
     def seen(self) -> dict[str, dict[Passes, tuple[int, str]]]:
-        """Returns the tick and snapshot of each recorded pass, by the key of its site."""
+        """Returns the recorded snapshots, as `{site key: {evaluations: (tick, snapshot)}}`."""
         seen: dict[str, dict[Passes, tuple[int, str]]] = defaultdict(dict)
         for tick, site, first, last, snapshot in self.events:
             seen[self.sites[site].key][Passes(first, last)] = tick, self.snapshots[snapshot]
@@ -103,7 +108,10 @@ class Trace(Record):
 
 @dataclass(frozen=True)
 class ValueChange:
-    """A difference between the sides in one pass of a site, whose value each side repeats."""
+    """A difference between the sides in the value of one evaluation of an expression.
+
+    Within each side, all executions gave the same value, apart from rounding.
+    """
 
     tick: int
     passes: Passes
@@ -122,7 +130,7 @@ class ValueChange:
 
 @dataclass(frozen=True)
 class SiteComparison:
-    """Whether a site's values agree between the sides, and the first change if they do not."""
+    """Whether an expression's values agree between the sides, and the first change if not."""
 
     agrees: bool = False  # exactly, in all of its passes
     noisy_number: bool = False  # it is a number, and differs between the executions of a side
@@ -132,9 +140,10 @@ class SiteComparison:
 def compare_site(
     site: WatchedSite, baseline: Sequence[Trace], env: Sequence[Trace]
 ) -> SiteComparison:
-    """Compares a site's values across all executions of both sides, pass by pass.
+    """Compares the values of one expression or statement across all executions of both sides.
 
-    A pass whose value varies within one side is noise, and counts as no change.
+    Each evaluation is compared separately. An evaluation whose value varies within one side is
+    noise, and does not count as a change.
     """
     traces = [*baseline, *env]
     sites = [trace.by_key.get(site.key) for trace in traces]
@@ -161,7 +170,10 @@ def compare_site(
 
 
 def _noise(texts: Sequence[str]) -> Described | None:
-    """Returns the first of a side's snapshots if another differs beyond rounding, and else None."""
+    """Returns the first of one side's snapshots of a value, if the value varies within the side.
+
+    Returns None if all the snapshots agree, apart from rounding.
+    """
     for other in set(texts) - {texts[0]}:
         was, now = map(Described.model_validate_json, (texts[0], other))
         change = largest_change(was.returned, now.returned)

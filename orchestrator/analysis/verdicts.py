@@ -62,17 +62,17 @@ class Timing(Estimate):
 
     @property
     def looks_slower(self) -> bool:
-        """Returns whether the ratio is past the threshold while the verdict is still open."""
+        """Returns whether the verdict is `inconclusive` and the ratio is above the threshold."""
         return self.verdict == "inconclusive" and (self.ratio or 1.0) > 1 + self.threshold
 
     @property
     def lost(self) -> float:
-        """Returns the environment's seconds less the baseline's, which is negative for a gain."""
+        """Returns the environment's seconds minus the baseline's. A speed-up is negative."""
         return (self.seconds or 0.0) - (self.baseline_seconds or 0.0)
 
 
 class MemoryEstimate(Estimate):
-    """An estimate for memory, whose `delta_mb` is the environment's median less the baseline's."""
+    """An estimate for memory. `delta_mb` is the environment's median minus the baseline's."""
 
     delta_mb: float
     baseline_mb: float
@@ -82,7 +82,10 @@ class MemoryEstimate(Estimate):
 
     @property
     def factor(self) -> float:
-        """Returns roughly how many times larger the whole process became, or 1 unless it grew."""
+        """Returns roughly how many times larger the whole process became.
+
+        Returns 1 unless the verdict is that it uses more memory.
+        """
         if not self.worse:
             return 1.0
         return (self.after_imports_mb + self.mb) / (self.after_imports_mb + self.baseline_mb)
@@ -135,14 +138,22 @@ def judge(
 
 
 def _is_large(pairs: Sequence[Pair], found: LogRatio, threshold: float, comparisons: int) -> bool:
-    """Returns whether a change is significant, and so large in each round that two settle it."""
+    """Returns whether a change in time is clear enough for a verdict after only two rounds.
+
+    The change must be significant, and every round must show at least
+    `_LEAST_RATIO_FOR_TWO_ROUNDS`, in the same direction.
+    """
     ratios = [pair.env / pair.baseline for pair in pairs]
     far = len(pairs) > 1 and max(min(ratios), 1 / max(ratios)) >= _LEAST_RATIO_FOR_TWO_ROUNDS
     return far and _decide(found, threshold, comparisons) != "inconclusive"
 
 
 def _decide(found: LogRatio, threshold: float, comparisons: int) -> Verdict:
-    """Returns `same` by a test of equivalence, a change by a two-sided test, or `inconclusive`."""
+    """Returns the verdict on an estimated ratio of times.
+
+    `same` needs a test of equivalence to pass, and `slower` or `faster` a two-sided test. Otherwise
+    the verdict is `inconclusive`.
+    """
     limit, change = math.log1p(threshold), abs(found.centre)
     if change <= limit:
         return "same" if change + found.half_width() < limit else "inconclusive"
@@ -152,7 +163,7 @@ def _decide(found: LogRatio, threshold: float, comparisons: int) -> Verdict:
 
 
 def _add_obstacle(timing: Timing, found: LogRatio, comparisons: int) -> None:
-    """Records on an inconclusive timing why it is open, and what would settle it."""
+    """Records on `timing` why it is inconclusive, and what would give it a verdict."""
     for rounds in (look for look in LOOKS if look > timing.rounds):
         if _decide(found.after(rounds), timing.threshold, comparisons) != "inconclusive":
             timing.obstacle, timing.rounds_to_settle = "wide", rounds
@@ -175,10 +186,11 @@ def _mean(values: Sequence[float | None], weights: Floats) -> float | None:
 def judge_without_ratio(
     values: Sequence[tuple[float | None, float | None]], threshold: float
 ) -> Timing:
-    """Judges a tracked value that is not always finite and positive, and so has no ratio.
+    """Returns a verdict on a value that a case reports, when no ratio can be computed.
 
-    `values` holds the baseline's and the other side's for each round. There is a verdict only if
-    enough rounds all agree: every value is equal, or the same side is infinite.
+    That happens if the value is not always finite and positive. `values` holds a (baseline, other
+    side) pair for each round. The verdict is `inconclusive` unless enough rounds all agree: every
+    value is equal, or the same side is always infinite.
     """
     verdicts = {_by_order(*pair) for pair in values}
     distinct = {value for pair in values for value in pair}
@@ -195,7 +207,11 @@ def judge_without_ratio(
 
 
 def _by_order(baseline: float | None, env: float | None) -> Verdict:
-    """Returns `same` for equal values, a change if one is infinite, and else `inconclusive`."""
+    """Returns the verdict on one round's two values, without using their ratio.
+
+    Equal values are `same`. If one is infinite, the verdict is `slower` or `faster`, by which is
+    larger. Anything else is `inconclusive`.
+    """
     if baseline is None or env is None or math.isnan(baseline) or math.isnan(env):
         return "inconclusive"
     if baseline == env:
@@ -210,10 +226,11 @@ def judge_memory(
 ) -> MemoryEstimate:
     """Compares the median megabytes of two sides' rounds, and returns the difference and a verdict.
 
-    The verdict is `more` or `less` if the difference exceeds a noise floor, which grows with the
-    range of the rounds and is higher when they are few. It is `same` if the difference is too small
-    to matter beside `scale`, the megabytes that the work takes, and `heap`, those in use before it.
-    The interval is Student's t on the paired differences, and does not affect the verdict.
+    The verdict is `more` or `less` if the difference exceeds a noise floor. The floor grows with
+    the range of the rounds, and is higher when there are few rounds. The verdict is `same` if the
+    difference is too small to matter, compared with `scale` and `heap`. `scale` is the megabytes
+    that the work takes, and `heap` is the megabytes in use before the work began. The interval is
+    Student's t on the paired differences, and does not affect the verdict.
     """
     rounds = min(len(baseline), len(env))
     matters = max(_SMALLEST_CHANGE_MB, _SHARE_OF_HEAP * heap, _SMALLEST_MEMORY_SHARE * scale)
@@ -249,10 +266,11 @@ def judge_memory(
 
 
 def _noise(baseline: Sequence[float], env: Sequence[float], strays: int) -> float:
-    """Returns the megabytes by which rounds vary, without `strays` rounds at each extreme.
+    """Returns by how many megabytes memory varies from round to round.
 
-    It is the sum of the sides' ranges, or the scaled range of their differences if that is less.
-    What moves both sides of a round alike, as a cold first round does, is thus no noise.
+    The result is the sum of the two sides' ranges, or the scaled range of their differences if that
+    is less. So whatever moves both sides of a round equally, as a cold first round does, does not
+    count as noise. Each range ignores its `strays` lowest and `strays` highest values.
     """
     apart = _range(baseline, strays) + _range(env, strays)
     if len(baseline) != len(env):

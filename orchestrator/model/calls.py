@@ -1,6 +1,6 @@
-"""The functions that the user's calls were seen to reach.
+"""The types that say which functions the calls in the user's code reached.
 
-`fix` edits by them; no run stores them.
+`fix` uses this to choose edits to those calls. It is not stored in a run.
 """
 
 from orchestrator.model.records import Record
@@ -33,7 +33,7 @@ class FileCalls(Record):
 
 
 class FirstImport(Record):
-    """The innermost line of the user's that was running when a package was loaded."""
+    """The innermost line of the user's code that was running when a package was first imported."""
 
     file: str
     line: int

@@ -9,7 +9,10 @@ Side = tuple[str, str]  # (case, environment)
 
 
 class Region(Record):
-    """A statement or a cell of the user's source. Its time leaves out that of regions within it."""
+    """A statement or a notebook cell in the user's source, which is timed separately.
+
+    Its time does not include the time of the regions nested in it.
+    """
 
     file: str = ""  # under the run's `sources/`; empty for the workload's own file
     line: int  # 0 for the import of the package that holds a module
@@ -52,5 +55,5 @@ class Case(Record):
 
     @property
     def is_program(self) -> bool:
-        """Returns whether the case is its whole workload, as a script is."""
+        """Returns whether the case is an entire workload, as a script is."""
         return bool(self.regions) and self.name == self.workload

@@ -12,7 +12,7 @@ from orchestrator.model.records import Record
 class Checkpoint(NamedTuple):
     """A reading of memory, in megabytes, just after garbage collection.
 
-    Only differences between the checkpoints of one span mean anything.
+    Only the differences between checkpoints of the same `Span` are meaningful.
     """
 
     position: float  # calls so far, or seconds into the statement
@@ -29,7 +29,7 @@ class Span(Record):
 
 
 class Site(Record):
-    """A line that allocated Python objects which were still alive at the end."""
+    """A source line that allocated Python objects which were still alive when the case ended."""
 
     path: str
     line: int
@@ -38,14 +38,14 @@ class Site(Record):
 
 
 class Growth(Record):
-    """The memory probe's record: the memory left after garbage collection as a case goes on."""
+    """What the memory probe stores: the memory left after garbage collection as a case goes on."""
 
     spans: list[Span] = []
     sites: list[Site] = []
 
 
 class NativeTimes(Record):
-    """The record of a probe that times a library's ops or native symbols."""
+    """The time that a probe measured for each of a library's ops or native symbols, on one side."""
 
     seconds: dict[str, float] = {}  # per call of the case, by op type or by symbol
     resolution: float = 0.0  # the seconds per call that one sample stands for, where sampled
@@ -63,9 +63,10 @@ RECORD_TYPES: dict[str, type[Record]] = {
 
 
 class Diagnosis(Record):
-    """The records of all probes for one case in one environment.
+    """What all the probes recorded for one case in one environment.
 
-    In its file, each record is a key of its own beside `case` and `env`.
+    In the JSON file, each probe's data is under a top-level key of its own, beside `case` and
+    `env`.
     """
 
     case: str

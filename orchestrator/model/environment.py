@@ -25,9 +25,10 @@ class EnvironmentOptions:
 
 
 class Provenance(Record):
-    """The kind of source of a package that is not known to come from the public index.
+    """Where a package came from, if it is not known to come from the public index.
 
-    It holds no URL or path, since those may be private.
+    It holds only the kind of source, such as a folder. It holds no URL or path, since those may be
+    private.
     """
 
     kind: ProvenanceKind

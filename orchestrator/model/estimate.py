@@ -29,7 +29,11 @@ class Estimate(Record):
 
     @property
     def worse(self) -> bool:
-        """Returns whether the side is slower, uses more memory, or alone has a fault."""
+        """Returns whether this side is slower than the baseline, or uses more memory.
+
+        It is also true if only this side has the hang, exception or changed output that `halts` is
+        about.
+        """
         return self.verdict in ("slower", "more") or self.halts == (False, True)
 
     @property
@@ -38,7 +42,7 @@ class Estimate(Record):
 
     @property
     def not_slower(self) -> bool:
-        """Returns whether a slowdown past the threshold is ruled out, even with an open verdict."""
+        """Returns whether a slowdown past the threshold is ruled out, even if `inconclusive`."""
         below = self.ratio is not None and (self.high or math.inf) < 1 + self.threshold
         return self.verdict in ("same", "faster") or (self.verdict == "inconclusive" and below)
 
@@ -50,8 +54,8 @@ class Estimate(Record):
     def change(self) -> float:
         """Returns the change on a scale on which changes add up: the log ratio, or megabytes.
 
-        For `halts` it is 1 if only this side has the fault, -1 if only the baseline has, and else
-        0.
+        If the estimate is about a fault (`halts`), the result is 1 if only this side has the fault,
+        -1 if only the baseline has it, and otherwise 0.
         """
         if self.halts:
             return self.halts[1] - self.halts[0]

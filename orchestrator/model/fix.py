@@ -24,7 +24,7 @@ CURE = 0.8
 
 
 class Fix(Record):
-    """One candidate fix that was tried on the bad side, with what it did."""
+    """One candidate fix that was tried on the bad side, with its measured effect."""
 
     kind: FixKind
     title: str
@@ -53,15 +53,15 @@ class Fix(Record):
     def is_usable(self) -> bool:
         """Returns whether the fix works and a user can keep it.
 
-        A revert of a library's code is proof for a maintainer, and nothing that a user can keep.
+        Reverting a library's code proves the cause to a maintainer, but a user cannot keep it.
         """
         return self.works and self.kind != "revert"
 
     @property
     def cures(self) -> bool:
-        """Returns whether the fix is usable and wins back at least `CURE` of the loss.
+        """Returns whether the fix is usable and removes at least the share `CURE` of the loss.
 
-        A fix that speeds the good side up as much is no cure.
+        A fix that speeds up the good side just as much does not count.
         """
         return self.is_usable and self.outcome == "works" and (self.recovered or 0.0) >= CURE
 
@@ -86,7 +86,8 @@ class FixResult(SearchResult):
     def confirming(self, function: str) -> Fix | None:
         """Returns a fix that proves `function` to be a cause, or None.
 
-        Such a fix is known to remove that function's cost, and won back at least half of the loss.
+        Such a fix is known to remove that function's cost, and it removed at least half of the
+        measured regression.
         """
         cured = (fix for fix in self.fixes if fix.outcome == "works")
         return next(

@@ -20,7 +20,8 @@ class SourceLine(Record):
 class LineSample(Record):
     """The sampled self time of one of the user's lines in one execution.
 
-    It includes the libraries that the line calls, and leaves out the user's other lines.
+    It includes the time in libraries that the line calls, but not the time in other lines of the
+    user's code.
     """
 
     region: int  # the top-level statement during which it ran

@@ -1,4 +1,7 @@
-"""The place where a changed result begins, which is all that a run keeps of watched values."""
+"""The types that say on which of the user's lines a changed result begins.
+
+A run stores only this, and not the other values that were traced to find it.
+"""
 
 from typing import Literal
 
@@ -45,9 +48,9 @@ class Origin(Record):
 
 
 class Traced(Record):
-    """The record of the probe that watches values to find where a changed output begins.
+    """What the `values` probe stores for one side: the line where its changed output begins.
 
-    The baseline's record has no origin.
+    For the baseline, `origin` is None.
     """
 
     origin: Origin | None = None

@@ -60,7 +60,7 @@ class Output(Record):
 
 
 class StoredOutput(Record):
-    """A finding that a bundle holds in place of the results from which it was worked out."""
+    """The result of comparing two sides' outputs, which a bundle holds instead of the outputs."""
 
     against: Side
     output: Output

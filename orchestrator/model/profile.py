@@ -1,6 +1,7 @@
-"""The stored form of a cProfile pass. Rows are arrays, because a script has thousands of them.
+"""The stored form of a cProfile profile.
 
-Times are nanoseconds as cProfile saw them, overhead included, summed over all `Profile.calls`.
+Rows are stored as arrays, because a script has thousands of them. Times are nanoseconds as cProfile
+saw them, overhead included, summed over all `Profile.calls`.
 """
 
 from typing import Literal, NamedTuple, Self
@@ -52,7 +53,7 @@ class Tally(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """The part of the callee's tally that is due to one caller."""
+    """The calls from one function to another, with the callee's time in those calls."""
 
     caller: int
     callee: int
@@ -63,7 +64,10 @@ class Edge(NamedTuple):
 
 
 class Section(Record):
-    """The part of a profile for one statement or the whole case, on the main thread or off it."""
+    """The part of a profile that covers one statement, or the whole case.
+
+    It covers either the main thread, or all other threads and child processes.
+    """
 
     line: int | None = None  # None for an asv case, and for a script's cheap statements together
     other_threads: bool = False  # and child processes
@@ -96,7 +100,7 @@ class Source(Record):
 
 
 class Profile(Record):
-    """The record of running one case under cProfile in one environment."""
+    """The stored result of running one case under cProfile in one environment."""
 
     calls: int  # of the case; 1 for a script
     python: str = ""  # "3.7.16"
@@ -121,7 +125,7 @@ class Profile(Record):
         return self
 
     def problem(self) -> str | None:
-        """Returns a message if the own times do not add up to the time watched, and else None."""
+        """Returns a message if the self times do not add up to the wall time, else None."""
         sums = [
             (section.watched, section.left_out + sum(tally.own for tally in section.tallies))
             for section in self.sections
@@ -137,10 +141,11 @@ class Profile(Record):
         )
 
     def corrected_sections(self) -> list[Section]:
-        """Returns the sections, mended if the profile is of the old kind that has no `watched`.
+        """Returns the profile's sections, with a double count in old stored profiles corrected.
 
-        In such a profile, all that a script's last statement called was also added to its own time.
-        The wait for threads at exit, which is a statement after the last, has the same fault.
+        An old profile is one whose sections have no `watched`. In it, the time of everything that a
+        script's last statement called was also added to that statement's self time. The wait for
+        threads at exit counts as a statement after the last, and has the same fault.
         """
         if any(section.watched is not None for section in self.sections):
             return self.sections
@@ -168,7 +173,7 @@ class Profile(Record):
     def without_user_source(self) -> Self:
         """Returns a copy that keeps only the source of libraries and of the standard library.
 
-        Generated code goes too, since AutoGraph writes it from the user's.
+        Generated code is removed too, since AutoGraph generates it from the user's code.
         """
         public = [
             source
@@ -179,7 +184,7 @@ class Profile(Record):
 
 
 def _once(statement: Tally) -> Tally:
-    """Returns a statement's tally without the callees' time that was counted twice in it."""
+    """Returns a statement's profile row, without the callees' time that was counted twice in it."""
     called = statement.total - statement.own
     if statement.own < called:  # too short to hold its calls, so it was not the last to run
         return statement

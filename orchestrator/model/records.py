@@ -1,4 +1,4 @@
-"""The base of everything that is stored, and the warning that travels inside a result."""
+"""The base class of everything that is stored, and `Notice`, a warning stored with a result."""
 
 import re
 
@@ -9,7 +9,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Record(BaseModel):
-    """The base class of plain JSON data.
+    """The base class of every stored object. It converts to and from plain JSON.
 
     Unknown keys are ignored, so a field can be added without a new format.
     """

@@ -64,7 +64,7 @@ class Settings(Record):
 
 
 class Machine(Record):
-    """A host, described without its name."""
+    """A description of a machine that took measurements. It leaves out the host name."""
 
     id: str
     os: str
@@ -91,7 +91,10 @@ class WorkloadRecord(Record):
 
 
 class InterpreterRatios(Record):
-    """The ratios of pure-Python loads' times on an environment's interpreter to the baseline's."""
+    """How fast an environment's Python interpreter is, compared with the baseline's.
+
+    It holds ratios of times, environment over baseline, for several pure-Python benchmarks.
+    """
 
     env: str
     machine: str
@@ -99,7 +102,7 @@ class InterpreterRatios(Record):
 
 
 class Shard(Record):
-    """The place of a partial run among the parts into which a comparison was split."""
+    """Which part a partial run is, of a comparison that was split into `count` parts."""
 
     index: int  # from 1
     count: int
@@ -137,8 +140,8 @@ class Manifest(Record):
 class Diagnoses(Mapping[Side, Diagnosis]):
     """A mapping from (case, environment) to what the probes recorded there.
 
-    Each entry is held as compressed JSON and parsed on demand, since a large run's would otherwise
-    fill memory.
+    Each entry is held as compressed JSON and parsed on demand, since the entries of a large run
+    would otherwise fill memory.
     """
 
     def __init__(self, diagnoses: Iterable[Diagnosis] = ()) -> None:
@@ -195,7 +198,10 @@ class Run:
         self._index(visit)
 
     def become(self, other: "Run") -> None:
-        """Replaces this run's contents with those of `other`, in place, for all who hold it."""
+        """Replaces this run's contents with those of `other`.
+
+        The change is made in place, so all code that holds this run sees it.
+        """
         vars(self.manifest).update(vars(other.manifest))
         self.visits, self.diagnoses, self.sources = other.visits, other.diagnoses, other.sources
         self.__post_init__()

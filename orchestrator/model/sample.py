@@ -21,10 +21,10 @@ ASSUMED_AFTER_IMPORTS_MB = 200.0
 
 
 class Batches(Record):
-    """The timed batches of calls that one process made, as columns.
+    """The timed batches of calls that one process made, as lists with one entry per batch.
 
-    They start after the first call, and include the warm-up. Entry `i` was taken next to entry `i`
-    of every other side, with the same number of calls.
+    The batches start after the first call, and include the warm-up. Batch `i` was measured right
+    before or after batch `i` of every other side, with the same number of calls.
     """
 
     calls: list[int] = []

@@ -19,7 +19,10 @@ ChangeKind = Literal["release", "python", "setup", "gradual"]
 
 
 class SearchResult(Record):
-    """What every search stores: the case and metric that it followed, and how its ends compare."""
+    """What every search stores: the case and metric that it examined, and its starting point.
+
+    The starting point is the comparison of the bad side with the good side.
+    """
 
     case: str = ""  # the one that was followed
     region: Region | None = None  # of that case, if only so much was followed
@@ -31,7 +34,7 @@ class SearchResult(Record):
 
 
 class BisectStep(Record):
-    """One trial of a bisection, in which a release was measured against a side already known."""
+    """One trial of a bisection: a release compared with a side that was measured earlier."""
 
     version: str
     against: str
@@ -82,7 +85,11 @@ class BisectResult(SearchResult):
 
     @property
     def main(self) -> BisectChange | None:
-        """Returns the first lasting change between two releases, or else the first lasting one."""
+        """Returns the change to report as the bisection's answer, or None.
+
+        That is the first lasting regression between two releases. If there is none, it is the first
+        lasting regression of any kind. A regression is lasting if no later release undid it.
+        """
         lasting = (change for change in self.changes if change.lasting)
         return min(lasting, key=lambda change: change.within_release, default=None)
 
@@ -101,7 +108,7 @@ class BlameShare(Record):
 
 
 class BlameResult(SearchResult):
-    """The differences between two environments that carry a change, and those that do not."""
+    """Which differences between two environments cause a regression, and which do not."""
 
     culprits: list[str] = []
     shares: list[BlameShare] = []

@@ -26,9 +26,9 @@ class Unit(Record):
 
 
 class Steps(Record):
-    """The checkpoints of an execution's progress, as columns.
+    """The clock readings that show an execution's progress through its steps, as parallel lists.
 
-    At entry `i`, `done[i]` steps were over and the next one began.
+    Reading `i` was taken when `done[i]` steps were finished and the next one began.
     """
 
     unit: Unit
@@ -64,8 +64,8 @@ class Frame(Record):
 class Halt(Record):
     """The reason for which a failed execution ended, and its stack at that moment.
 
-    A `hang` ran far longer than another side needed. One that is only `unfinished` ran out of time
-    with nothing to show that it would not have ended. A `crash` is the death of its process.
+    A `hang` ran far longer than another side needed. An `unfinished` execution ran out of time,
+    with no sign that it would have run forever. A `crash` means that the process died.
     """
 
     kind: HaltKind

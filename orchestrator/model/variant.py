@@ -15,10 +15,10 @@ _VARIABLE = "variable"
 
 
 class Intervention(Record):
-    """Something done to one side before its workload runs.
+    """A change that is made to one side before its workload runs.
 
-    `kind` names a module of `worker/interventions/`, which gets the arguments. The exception is a
-    variable, which has to be set before the interpreter starts.
+    `kind` names a module of `worker/interventions/`, which gets the arguments. The exception is an
+    environment variable, which has to be set before the interpreter starts.
     """
 
     kind: str

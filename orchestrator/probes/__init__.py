@@ -1,7 +1,7 @@
-"""Instruments that watch a case after its timing, in processes of their own.
+"""Probes: instruments, such as a profiler, that run a case again after it has been timed.
 
-Each module here defines `PROBE`. Its other half, which runs inside the environments, is the module
-of `worker/probes/` that has the probe's `name`.
+They run it in separate processes. Each module here defines `PROBE`. A probe's other half runs
+inside the environments, and is the module of `worker/probes/` that has the probe's `name`.
 """
 
 import math
@@ -46,12 +46,15 @@ class Probe(ABC, Generic[R]):
         return True
 
     def select(self, measured: Targets, settings: Settings) -> Targets:
-        """Returns what to probe, in order. `measured` has the worst slowdowns first."""
+        """Returns the jobs to probe, in order, each with the pairs of sides to probe.
+
+        `measured` holds all the measured jobs, the worst slowdowns first.
+        """
         found = ((job, list(filter(self.applies, each))) for job, each in measured.items())
         return first((f for f in found if visit_seconds(f[1]) < self.longest_visit), self.most)
 
     def has_enough(self, probed: Targets, settings: Settings) -> bool:
-        """Returns whether the remaining selected jobs may be left out."""
+        """Returns whether probing may stop after the jobs in `probed`, and skip the rest."""
         return False
 
     def options(self, found: Sequence[Contrast]) -> ProbeOptions:
@@ -61,20 +64,26 @@ class Probe(ABC, Generic[R]):
     def observe(
         self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]
     ) -> Mapping[Side, Any]:
-        """Returns what to store, by side. `watch` runs the job under the probe once, and gives an
-        exception for a side that ended."""
+        """Runs a job under the probe, and returns the data to store for each side.
+
+        `watch` runs the job once, and returns each side's result. The result is an exception for a
+        side that failed or was skipped.
+        """
         return watch()
 
     def problem(self, record: R) -> str | None:
-        """Returns why a new record cannot be trusted, or None if it can."""
+        """Returns why the probe's newly recorded data cannot be trusted, or None if it can."""
         return None
 
     @abstractmethod
     def compare(self, baseline: R, env: R, comparison: Comparison) -> object:
-        """Returns the finding for two sides' records, as a record or JSON data, or None."""
+        """Compares the probe's data from two sides, and returns what it found, or None.
+
+        The result is a `Record` or plain JSON data.
+        """
 
     def store(self, diagnosis: Diagnosis, result: object) -> None:
-        """Adds the worker's result to the diagnosis, or the reason why it is of no use."""
+        """Stores a worker's result in `diagnosis`, or the reason why the result cannot be used."""
         if record := self._parsed(diagnosis, result):
             if problem := self.problem(record):
                 diagnosis.problems[self.name] = problem
@@ -109,11 +118,11 @@ def analyse(run: Run) -> Findings:
 
 
 def first(targets: Iterable[tuple[str, list[Contrast]]], count: int | None) -> Targets:
-    """Returns the first `count` jobs that have something to probe."""
+    """Returns the first `count` jobs that have sides to probe, or all such jobs if it is None."""
     return dict(islice((item for item in targets if item[1]), count))
 
 
 def visit_seconds(found: Sequence[Contrast]) -> float:
-    """Returns how long all the sides of these contrasts ran in the last round."""
+    """Returns the seconds that all the sides in `found` took together in their last round."""
     samples = [found[0].run.samples(*side)[-1] for side in sides_of(found)]
     return sum(sum(s.batches.wall) + sum(each.wall for each in s.regions) for s in samples)

@@ -1,4 +1,7 @@
-"""What the probes below Python share. They are costly, so only native slowdowns get them."""
+"""The base class of the probes that time native code.
+
+They are costly, so they run only for slowdowns that the profile places mostly in native code.
+"""
 
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison

@@ -1,4 +1,7 @@
-"""What the user's calls reach. Only `fix` asks for it, so no comparison selects it."""
+"""The probe that records which functions the calls in the user's code reach.
+
+Only `fix` asks for it, so no comparison selects it.
+"""
 
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison

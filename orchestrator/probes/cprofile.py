@@ -1,4 +1,4 @@
-"""Which Python functions take the time. Nearly every case is profiled."""
+"""The probe that finds which Python functions take the time. Nearly every case is profiled."""
 
 import re
 
@@ -59,7 +59,10 @@ def explanation_of(contrast: Contrast, time: Timing) -> Explanation | None:
 
 
 def as_shown(found: Explanation, comparison: Comparison) -> Explanation:
-    """Returns the explanation with sampled stacks in place of inferred ones, if there are any."""
+    """Gives the explanation the flame graph from sampled stacks, if there is one, and returns it.
+
+    That graph replaces the one that was inferred from the profile.
+    """
     if comparison.lines.flame:
         found.flame, found.flame_sampled = comparison.lines.flame, True
     return found
@@ -68,8 +71,9 @@ def as_shown(found: Explanation, comparison: Comparison) -> Explanation:
 def _unless_in_children(found: Explanation, waits: Waits, profile: Profile) -> Explanation:
     """Returns the explanation without its causes if the time was lost in child processes.
 
-    A function that waits for a child is no cause. A child that itself waits uses no CPU, so then
-    the place of the wait decides.
+    A function that only waits for a child is not a cause. A child that is itself waiting uses no
+    CPU, so its CPU time shows nothing. The test is then whether the first cause lies in code that
+    waits for children, such as `subprocess`.
     """
     places = (p for c in found.causes[:1] for p in (c.function, c.caller or "", *c.path))
     awaited = waits.beside_children and any(map(_WAIT_FOR_CHILD.search, places))

@@ -1,4 +1,7 @@
-"""The causes of one slower line, where gains on other lines would cancel them in the profile."""
+"""The probe that profiles one slower line by itself, to find why that line is slower.
+
+It is used when speed-ups on other lines would hide the causes in the profile of the whole case.
+"""
 
 from collections.abc import Sequence
 
@@ -28,7 +31,11 @@ class LineProfileProbe(Probe[Profile]):
         return _offset_line(contrast) is not None
 
     def options(self, found: Sequence[Contrast]) -> ProbeOptions:
-        """Names the line that lost the most, since all sides share the baseline's profile."""
+        """Returns the options that tell the worker to profile the line that lost the most time.
+
+        Only one line can be chosen, since all sides are compared with the same profile of the
+        baseline.
+        """
         place = max(filter(None, map(_offset_line, found)), key=lambda e: e.time.lost).location
         starts = statement_starts(found[0].run.sources.get(place.file, ""))
         lines = {place.line, *(line for line, start in starts.items() if start == place.line)}
@@ -59,5 +66,8 @@ def _offset_line(contrast: Contrast) -> LineComparison | None:
 
 
 def _is_of(line: LineComparison, profile: Profile) -> bool:
-    """Returns whether the profile is of this line. More rounds may have put another first."""
+    """Returns whether the profile was taken of this line.
+
+    Rounds that were measured after the profile may have made another line the worst.
+    """
     return any((f.name, f.line) == (STATEMENT, line.location.line) for f in profile.functions)

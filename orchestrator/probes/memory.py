@@ -1,4 +1,7 @@
-"""What stays after garbage collection: whether growth is a leak, and which lines allocated it."""
+"""The probe that measures the memory left after garbage collection.
+
+It shows whether growth is a leak, and which lines allocated the memory.
+"""
 
 from collections import defaultdict
 from pathlib import PurePosixPath
@@ -39,9 +42,10 @@ class MemoryProbe(Probe[Growth]):
         return first(suspects, 2 if settings.quick else self.most) or first(growing, 1)
 
     def has_enough(self, probed: Targets, settings: Settings) -> bool:
-        """Returns whether enough suspects have turned out not to leak.
+        """Returns whether enough of the probed jobs have turned out not to leak, so as to stop.
 
-        The likeliest leaks come first, so after a few that are none, the rest hardly will be.
+        The likeliest leaks are probed first. So after a few false alarms, the remaining jobs are
+        unlikely to leak.
         """
         cleared = sum(not any(map(_leaks, found)) for found in probed.values())
         return cleared >= (1 if settings.quick else _MOST_FALSE_SUSPECTS)
@@ -78,9 +82,10 @@ def grown_sites(baseline: Growth, env: Growth) -> list[AllocationSite]:
 
 
 def _by_identity(growth: Growth) -> dict[tuple[str, str], list[Site]]:
-    """Groups allocation sites by their file's name and their line's text.
+    """Groups the lines that allocated memory by their file's name and their text.
 
-    Folders are renamed and lines shift, but a file keeps its name and a line its text.
+    Between versions, folders are renamed and lines shift. But a file keeps its name, and a line
+    keeps its text.
     """
     found = defaultdict(list)
     for site in sorted(growth.sites, key=lambda site: -site.mb):

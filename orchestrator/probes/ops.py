@@ -1,4 +1,4 @@
-"""Time by TensorFlow op, from a Session's step stats or from TensorFlow's profiler."""
+"""The probe that times TensorFlow's ops, from a Session's step stats or TensorFlow's profiler."""
 
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.probes._native import NativeProbe
@@ -11,7 +11,11 @@ class OpsProbe(NativeProbe):
     most = 3
 
     def applies(self, contrast: Contrast) -> bool:
-        """Returns True for a native slowdown, and for a model however its time changed."""
+        """Returns whether the case slowed down in native code, or is a saved model.
+
+        A saved model with a known batch size is probed whatever its verdict. With `--quick`,
+        nothing is probed.
+        """
         is_model = bool(contrast.case.items) and not contrast.run.manifest.settings.quick
         return is_model or super().applies(contrast)
 

@@ -1,4 +1,4 @@
-"""Time by native symbol, sampled by Linux's perf."""
+"""The probe that measures the time in each native function, by sampling with Linux's perf."""
 
 from orchestrator.probes._native import NativeProbe
 

@@ -1,4 +1,4 @@
-"""The values of the user's lines, to find where a changed result begins."""
+"""The probe that traces the values in the user's code, to find where a changed result begins."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -35,7 +35,7 @@ class ValuesProbe(Probe[Traced]):
     ) -> Mapping[Side, Any]:
         """Traces each side several times, and returns where their values first differ.
 
-        The traces hold the user's data, so only the origin is kept.
+        The traces hold the user's data, so they are discarded and only that place is kept.
         """
         traces: dict[Side, list[Trace]] = defaultdict(list)
         is_cheap = visit_seconds(found) < _LONGEST_TO_REPEAT

@@ -1,1 +1,1 @@
-"""Turns a run and its findings into the files that go on a ticket. Nothing here measures."""
+"""Turns a run and its findings into files to attach to a ticket. Nothing here measures."""

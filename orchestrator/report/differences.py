@@ -1,4 +1,7 @@
-"""The environments side by side, so that nobody blames a library for its interpreter."""
+"""Builds the table that compares the environments' interpreters, variables and packages.
+
+It keeps a reader from blaming a library for a change that is due to the interpreter.
+"""
 
 import difflib
 import re
@@ -21,7 +24,10 @@ _DATE = "Resolved as of"
 
 @dataclass(frozen=True)
 class Property:
-    """One row: a value for each environment, the baseline's first."""
+    """One row of the table of environments: a label, and each environment's value for it.
+
+    The baseline's value comes first.
+    """
 
     label: str
     values: list[str]
@@ -45,13 +51,20 @@ class SideBySide:
 
     @property
     def leading(self) -> list[Property]:
-        """Returns the differences likeliest to matter. A date is none: it explains versions."""
+        """Returns the rows whose difference between the environments is likeliest to matter.
+
+        The date as of which packages were resolved is left out, since it only explains their
+        versions.
+        """
         own = [row for row in (*self.requested, *self.setup) if row.differs and row.label != _DATE]
         return own + self.changed_dependencies[:_MOST_LEADING]
 
 
 def side_by_side(environments: list[EnvironmentRecord], blamed: Collection[str] = ()) -> SideBySide:
-    """Returns the rows that compare the environments, the `blamed` modules' packages first."""
+    """Returns the table that compares the environments.
+
+    Among the dependencies, the packages that provide the modules in `blamed` come first.
+    """
     built = [environment for environment in environments if not environment.failure]
     packages = {name for environment in built for name in environment.packages}
     requested = packages & _requested(built)
@@ -106,7 +119,10 @@ def code_changes(run: Run) -> list[CodeChange]:
 
 
 def _one_tensorflow(rows: list[Property]) -> list[Property]:
-    """Returns the rows with one for TensorFlow, even if its distributions' names differ."""
+    """Returns the package rows, with TensorFlow's distributions merged into one row.
+
+    One side may have `tensorflow`, for example, and another `tensorflow-cpu`.
+    """
     own = [row for row in rows if row.label in _TENSORFLOW]
     held = [
         [v for v in side if v != MISSING] for side in zip(*(r.values for r in own), strict=True)
@@ -118,9 +134,10 @@ def _one_tensorflow(rows: list[Property]) -> list[Property]:
 
 
 def _requested(environments: list[EnvironmentRecord]) -> set[str]:
-    """Returns the names of the packages that were asked for, and TensorFlow's.
+    """Returns the names of the packages that the user asked for, plus TensorFlow's distributions.
 
-    A long list, such as a `pip freeze`, singles out nothing and is ignored.
+    A long list of requirements, such as a `pip freeze`, is ignored, since it does not show which
+    packages matter.
     """
     names = {
         str(canonicalize_name(match[0]))
@@ -148,7 +165,10 @@ def _setup(environments: list[EnvironmentRecord]) -> list[Property]:
 
 
 def _builds(environments: list[EnvironmentRecord]) -> list[str]:
-    """Returns each interpreter's build, with its digest if two binaries share a description."""
+    """Returns a description of each environment's Python build.
+
+    If two different binaries have the same description, the start of each one's digest is added.
+    """
     builds = []
     for environment in environments:
         twins = {

@@ -1,4 +1,7 @@
-"""The answer, in a few labelled parts. The page, the Markdown and the terminal all open with it."""
+"""Builds the opening summary of a report: a title and labelled paragraphs, such as "Why".
+
+The HTML page, the Markdown and the terminal output all begin with it.
+"""
 
 import re
 import shlex
@@ -47,7 +50,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Explained:
-    """A comparison that got worse, with where and why."""
+    """A comparison that got worse, with the paragraphs that say where and why."""
 
     comparison: Comparison
     why: Why
@@ -56,7 +59,10 @@ class Explained:
 
     @property
     def untold_warnings(self) -> list[str]:
-        """Returns the probes' warnings, unless they already stand in for a missing reason."""
+        """Returns the warnings about failed probes that are still to be shown.
+
+        If there is no explanation, the list is empty: the "Why" paragraph then shows the warnings.
+        """
         return probe_warnings(self.comparison) if self.why.marked else []
 
 
@@ -69,13 +75,17 @@ class FirstScreen:
 
     @property
     def parts(self) -> list[Part]:
-        """Returns all the parts in one list, which suits a run with one finding or none."""
+        """Returns all the paragraphs in one list, which suits a run with one finding or none."""
         own = [part for finding in self.findings for part in finding.parts]
         return [*filter(None, [self.what]), *own, *self.closing]
 
 
 def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstScreen:
-    """Returns the title and the parts. `next_command` replaces the one that is worked out here."""
+    """Builds the opening summary of a report: its title and its labelled paragraphs.
+
+    `next_command`, if given, is the command to suggest next, in place of the default `investigate`
+    command.
+    """
     manifest = run.manifest
     (opening, title), *claims = worded_claims(manifest, findings)
     worst = worst_regressions(findings)
@@ -90,7 +100,7 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
 
 
 def _untold(claims: list[tuple[Claim, str]], shown: list[Explained]) -> Iterator[str]:
-    """Yields the words of the claims, without what has a part of its own."""
+    """Yields the text of the headline's claims, except what another paragraph already says."""
     by_a_default = [each.comparison.output_origin for each in shown if each.why.about == "output"]
     for claim, text in claims:
         origin = claim.comparisons[0].output_origin if claim.topic == "origin" else None
@@ -101,7 +111,7 @@ def _untold(claims: list[tuple[Claim, str]], shown: list[Explained]) -> Iterator
 
 
 def _grouped(worst: list[Comparison], run: Run) -> list[Explained]:
-    """Returns one finding for each cause, with the further cases that share it."""
+    """Groups the comparisons that got worse by their cause, and returns one entry per group."""
     by_cause: dict[object, Explained] = {}
     for comparison in worst:
         reason = why(comparison)
@@ -145,7 +155,10 @@ def _with_times(place: Place) -> str:
 
 
 def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Iterator[Part]:
-    """Yields the parts that follow "Where": a changed output, the reasons, and a second line."""
+    """Yields the paragraphs that follow "Where" in the opening summary.
+
+    They show a changed output, the reasons for the regression, and a second slower line.
+    """
     output = conclusion_of(comparison).regressions.get("output")
     if output and not output.place:
         rows = (comparison.output.diff or "").split("\n")
@@ -169,7 +182,7 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
 
 
 def _proof(reason: Why, result: FixResult | None) -> str:
-    """Returns the sentence on a fix that confirms the reason's cause, or nothing."""
+    """Returns a sentence on the fix that confirms the cause in `reason`, or "" if there is none."""
     proved = result.confirming(reason.cause.function) if result and reason.cause else None
     return fixes.proof(proved) if proved else ""
 
@@ -203,7 +216,10 @@ def _searches(manifest: Manifest, in_title: Topic) -> Iterator[Part]:
 
 
 def _next_command(manifest: Manifest, worst: Comparison) -> str:
-    """Returns an `investigate` command with the run's options, for the sides of its worst case."""
+    """Returns an `investigate` command line for the case and environments of `worst`.
+
+    The command keeps the run's options, except `-k` and `--budget`.
+    """
     words = manifest.command[2:]
     first = next((n for n, word in enumerate(words) if word.startswith("-")), len(words))
     workloads, rest = words[:first], words[first:]

@@ -1,4 +1,4 @@
-"""Units and digits that suit a value and its precision."""
+"""Formats numbers for the report, with units and digits that suit their size and precision."""
 
 import math
 from collections.abc import Iterable
@@ -17,7 +17,10 @@ def finite(value: float | None) -> float | None:
 
 
 def format_number(value: float | None, digits: int = 3) -> str:
-    """Returns `digits` significant digits. Only very large and small values get an exponent."""
+    """Formats a number with `digits` significant digits.
+
+    Only very large and very small values get an exponent.
+    """
     if (value := finite(value)) is None:
         return MISSING
     if value == 0:
@@ -47,7 +50,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_megabytes(megabytes: float | None, *, signed: bool = False) -> str:
-    """Returns megabytes to a tenth at most, since resident memory is known no better."""
+    """Formats megabytes with at most one decimal, since resident memory is no more precise."""
     if (megabytes := finite(megabytes)) is None:
         return MISSING
     size = abs(megabytes)
@@ -58,7 +61,7 @@ def format_megabytes(megabytes: float | None, *, signed: bool = False) -> str:
 
 
 def format_value(value: float | None, case: Case) -> str:
-    """Returns a case's measure: seconds, unless the case reports a value of its own."""
+    """Formats a case's measured value: as a time, unless the case reports a value of its own."""
     if case.metric == "value" and value is not None:
         number = format_calls(value) if math.isfinite(value) else str(value)
         return f"{number} {case.unit or ''}".strip()
@@ -66,7 +69,7 @@ def format_value(value: float | None, case: Case) -> str:
 
 
 def format_calls(calls: float) -> str:
-    """Returns a count, or a mean count to three digits. Whole numbers stay whole."""
+    """Formats a count. A whole number is shown in full, and a mean with three digits."""
     if abs(calls) < 1e12 and calls == round(calls):
         return f"{calls:,.0f}"
     return format_number(calls)
@@ -141,7 +144,10 @@ def _bounds(estimate: Estimate) -> tuple[float, float]:
 
 
 def _rough(end: float, limits: tuple[float, ...]) -> str:
-    """Returns one end of a wide interval, with as few digits as keep it on its side of `limits`."""
+    """Formats one end of a wide interval with few digits.
+
+    Digits are added until rounding no longer moves the value onto or past any of `limits`.
+    """
     if not 0.001 <= end <= 10_000:
         return "0" if end < 1 else "∞"
     decimals = max(0, 1 - math.floor(math.log10(end)))
@@ -151,9 +157,10 @@ def _rough(end: float, limits: tuple[float, ...]) -> str:
 
 
 def _decimals(estimate: Estimate) -> int:
-    """Returns how many decimals the interval supports, or more if the verdict needs them.
+    """Returns the number of decimals with which to show a ratio and its interval.
 
-    A lower end of 1.003 must not be shown as 1.00 beside the word "slower".
+    That is as many as the interval's width justifies, or more if rounding would contradict the
+    verdict. A lower end of 1.003 must not be shown as 1.00 beside the word "slower".
     """
     ratio, low, high = (finite(v) for v in (estimate.ratio, estimate.low, estimate.high))
     size = abs(ratio or 1.0)

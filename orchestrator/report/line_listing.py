@@ -1,4 +1,4 @@
-"""The user's source around the lines that have figures."""
+"""Builds the page's listing of the user's source around the lines that were compared."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,10 @@ class SourceRow:
 
 
 def source_rows(lines: Lines, most: int) -> dict[str, list[SourceRow]]:
-    """Returns the rows around the `most` lines that changed most, by file, the worst first."""
+    """Returns, by file, the source rows to show around the lines that changed most.
+
+    `most` limits the number of those lines. The file with the worst line comes first.
+    """
     shown = sorted(
         lines.ranked, key=lambda each: (not (each.headlined or each.memory), -abs(each.time.lost))
     )[:most]

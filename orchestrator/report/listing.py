@@ -1,4 +1,4 @@
-"""Source code for the page: highlighted lines, cut into statements."""
+"""Prepares source code for the HTML page: highlights it, and divides it into statements."""
 
 import itertools
 import re
@@ -42,7 +42,10 @@ def highlighted_lines(source: str) -> list[Markup]:
 
 
 def statement_rows(comparison: Comparison) -> list[StatementRow]:
-    """Returns each statement with the lines that lead up to it, such as comments or a `with`."""
+    """Returns a row for each compared statement, with its highlighted source lines.
+
+    A row includes the lines just above the statement, such as comments or a `with`.
+    """
     source = comparison.case.source
     lines = highlighted_lines(source) if source else []
     rows, shown_to = [], 0
@@ -64,7 +67,7 @@ def statement_rows(comparison: Comparison) -> list[StatementRow]:
 
 
 def with_code(text: str) -> Markup:
-    """Returns the text as HTML. What is marked or between backticks is code, and the rest text."""
+    """Returns the text as HTML, with parts that are marked or between backticks shown as code."""
     pieces, done = [], 0
     for match in _CODE.finditer(text):
         quoted, mark, marked = match.groups()

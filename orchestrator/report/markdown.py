@@ -1,4 +1,4 @@
-"""`summary.md`: to paste into a ticket."""
+"""Renders `summary.md`, a summary in Markdown to paste into a ticket."""
 
 import re
 
@@ -43,7 +43,7 @@ def render_markdown(run: Run, findings: Findings, advice: list[Finding]) -> str:
 
 
 def reproducer(run: Run, findings: Findings) -> Reproducer | None:
-    """Returns code that shows the worst finding with nothing of verdiff's installed."""
+    """Returns code that reproduces the worst finding without verdiff, or None if there is none."""
     chosen = worst_regressions(findings) or findings.comparisons
     if not chosen:
         return None
@@ -56,7 +56,7 @@ def reproducer(run: Run, findings: Findings) -> Reproducer | None:
 
 
 def code(value: object) -> str:
-    """Returns a name as code, the one place where nothing links, mentions or formats."""
+    """Formats a name as Markdown code, so that it cannot become a link, a mention or formatting."""
     text = shortened(" ".join(plain(str(value)).split()), _LONGEST_NAME)
     # Between backticks, a table cell cannot hold a bar.
     if set(text) & set("|`"):
@@ -80,7 +80,7 @@ def fenced(text: str, language: str = "text") -> str:
 
 
 def _said_cause(comparison: Comparison) -> Cause | None:
-    """Returns the cause whose own sentence is on the first screen, if there is one."""
+    """Returns the cause that the report's opening summary already describes, or None."""
     found = why_slower(comparison)
     return found.cause if found.cause and found.key == found.cause.function else None
 

@@ -1,8 +1,8 @@
-"""Marks the code in a sentence where the sentence is made, so that no rendering has to guess.
+"""Marks which parts of a sentence are code, so that the renderers do not have to guess.
 
 The marks are Unicode noncharacters, which are reserved for a program's internal use. The page and
-the Markdown turn them into code, and `plain` takes them out for everything else. Backticks also
-mean code, and differ in that they stay in plain text.
+the Markdown show marked text as code, and `plain` removes the marks for every other output.
+Backticks also mean code, but `plain` leaves them in.
 """
 
 CODE, PLACE, END = "\ufdd0", "\ufdd1", "\ufdd2"

@@ -1,4 +1,4 @@
-"""What the renderings pick out of the findings."""
+"""Helpers that select and order findings for the report's different formats."""
 
 import re
 
@@ -17,7 +17,7 @@ _PROBES_WITH_A_PLACE = ("profile", "line_profile", "growth", "ops", "symbols", "
 
 
 def is_notable(comparison: Comparison) -> bool:
-    """Returns whether anything changed or failed, for better or worse."""
+    """Returns whether anything in a comparison got better, got worse or failed."""
     conclusion = conclusion_of(comparison)
     return (
         conclusion.is_regression
@@ -28,14 +28,17 @@ def is_notable(comparison: Comparison) -> bool:
 
 
 def blamed_modules(findings: Findings) -> set[str]:
-    """Returns the top-level modules in which the first causes of the worst slowdowns lie."""
+    """Returns the top-level modules that contain the main cause of each of the worst slowdowns."""
     worst = worst_regressions(findings)[:3]
     causes = (cause for comparison in worst for cause in causes_of_slowdown(comparison)[:1])
     return {re.split("[/.:]", cause.function)[0] for cause in causes}
 
 
 def remedy_rows(findings: Findings) -> list[dict[str, Remedy]]:
-    """Returns, for each spelling, what it gains in each environment."""
+    """Returns a table row for each case that is an alternative way to write another case.
+
+    A row maps each environment's name to the comparison of the two cases in that environment.
+    """
     by_case: dict[str, dict[str, Remedy]] = {}
     for remedy in findings.remedies:
         by_case.setdefault(remedy.case.name, {})[remedy.env] = remedy
@@ -43,7 +46,7 @@ def remedy_rows(findings: Findings) -> list[dict[str, Remedy]]:
 
 
 def other_findings(comparison: Comparison) -> dict[str, JsonValue]:
-    """Returns what each probe without a template of its own found, as plain data."""
+    """Returns, as JSON data, the findings of each probe that has no report template of its own."""
     return {
         name: as_json(found) if isinstance(found, Record) else to_jsonable_python(found)
         for name, found in comparison.probes.items()
@@ -52,7 +55,10 @@ def other_findings(comparison: Comparison) -> dict[str, JsonValue]:
 
 
 def listed_causes(explanation: Explanation, most: int) -> tuple[list[Cause], float]:
-    """Returns the first causes, each part right below its whole, and the share of the rest."""
+    """Returns the first `most` causes, and the share of the change that the other causes have.
+
+    A cause that is a part of another cause is placed right after that one.
+    """
     first, rest = explanation.causes[:most], explanation.causes[most:]
     names = [cause.function for cause in first]
     first.sort(key=lambda cause: names.index(cause.within or cause.function))

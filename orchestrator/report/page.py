@@ -1,4 +1,4 @@
-"""`report.html`: one file that asks nothing of the network."""
+"""Renders `report.html`, a single file that loads nothing from the network."""
 
 import base64
 import hashlib
@@ -62,7 +62,11 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
 
 
 def _anchor(comparison: Comparison) -> str:
-    """Returns an id made of the names alone, so that a link outlives a new rendering."""
+    """Returns the HTML id of a comparison's section.
+
+    It is made only from the names of the case and the environment, so that links still work after
+    the report is rendered again.
+    """
     return file_name(f"{comparison.case.name}--{comparison.env}")
 
 
@@ -101,7 +105,7 @@ def _sections(run: Run, findings: Findings) -> _Sections:
 
 
 def _pins(lock: str) -> str:
-    """Returns a lock without its hashes, which would outweigh the rest of the page."""
+    """Returns a lock file's text without its hashes, which would be most of the page's size."""
     lines = (line.partition("--hash")[0].strip(" \\") for line in lock.split("\n"))
     return "\n".join(line for line in lines if line)
 

@@ -1,4 +1,4 @@
-"""A stored profile in the formats of other tools. Times include cProfile's overhead."""
+"""Writes a stored profile in the formats of other tools. Times include cProfile's overhead."""
 
 import marshal
 from collections import defaultdict
@@ -49,7 +49,10 @@ def write_callgrind(profile: Profile, path: Path) -> None:
 
 
 def _name(key: Key) -> str:
-    """Returns the name with its line, since Callgrind knows a function by file and name alone."""
+    """Returns a function's name with its line number added.
+
+    The line is needed because Callgrind identifies a function by file and name alone.
+    """
     return f"{key[2]}:{key[1]}" if key[1] else key[2]
 
 
@@ -72,7 +75,11 @@ def _keys(profile: Profile) -> list[Key]:
 
 
 def _merged(profile: Profile) -> tuple[dict[Key, Row], dict[tuple[Key, Key], Row]]:
-    """Returns the sums of all sections under one root, because snakeviz draws a single tree."""
+    """Returns a profile's counts and times, summed over all its statements and threads.
+
+    The first mapping is by function, and the second by (caller, callee). A common root is added if
+    there is not exactly one, because snakeviz draws a single tree.
+    """
     keys = _keys(profile)
     tallies: dict[Key, Row] = defaultdict(lambda: [0, 0, 0, 0])
     edges: dict[tuple[Key, Key], Row] = defaultdict(lambda: [0, 0, 0, 0])

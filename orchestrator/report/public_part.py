@@ -1,6 +1,6 @@
 """Makes the copy of a run from which everything published is rendered.
 
-`store.published` chooses its fields. What was chosen is then searched for secrets once more,
+`store.published` chooses the fields of the copy. The copy is then searched for secrets once more,
 because an earlier release may have stored the run.
 """
 
@@ -26,7 +26,11 @@ class PublicPart(NamedTuple):
 
 
 def public_part(run: Run, findings: Findings, folder: Path) -> PublicPart:
-    """Returns what the bundle of the run in `folder` holds. `findings` are the whole run's."""
+    """Returns the copy of a run that may be published, and any logs that may be.
+
+    `folder` is the run's folder. `findings` must come from the original run, before anything is
+    removed from it.
+    """
     remover, logs = SecretRemover(), log_tails(folder)
     remover.scan_run(run)
     remover.scan(list(logs.values()))

@@ -36,7 +36,7 @@ _MOST_FILES = 20
 
 
 def publish(run: Run, findings: Findings, folder: Path) -> None:
-    """Writes the renderings, the bundle and any patch into the folder.
+    """Writes a run's reports, its bundle and any `fix.patch` into the folder.
 
     Each file is replaced whole or not at all, and the same run gives the same bytes.
     """
@@ -65,7 +65,10 @@ def write_renderings(public: PublicPart, findings: Findings, folder: Path) -> No
 
 
 def describe_bundle(run: Run) -> list[str]:
-    """Returns a line on the files that the bundle holds, and one on what the program printed."""
+    """Returns two lines that tell the user what the bundle holds.
+
+    The first is about files, and the second about the program's output.
+    """
     settings = run.manifest.settings
     sources = [format_file(path) for path in published_sources(run)]
     listed = ", ".join(sources[:_MOST_FILES])
@@ -105,7 +108,7 @@ def _own_sources(run: Run) -> dict[str, str]:
 def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
     """Writes the profiles in other tools' formats, and returns their paths, worst case first.
 
-    A large run exports only those of the changes that it explains.
+    A large run exports only the profiles of cases that changed and have an explanation.
     """
     large = len(findings.comparisons) > LARGE_RUN
     baseline = run.manifest.environments[0].name
@@ -137,7 +140,7 @@ def republish(
 ) -> tuple[Run, Findings, Path]:
     """Renders a stored run again, and returns it with its findings and the folder written.
 
-    With `out`, that folder is a whole run of its own.
+    If `out` is another folder, the run's data is copied there too, so that it is a complete run.
     """
     with opened(source) as stored:
         run = load_run(stored)
@@ -178,7 +181,10 @@ def _new_folder(run: Run) -> Path:
 
 
 def _copy(run: Run, stored: Path, out: Path) -> None:
-    """Copies the run's data to `out`. What a stranger rendered is never passed on."""
+    """Copies the run's data to `out`.
+
+    Rendered files are never copied, since the stored run may come from a stranger.
+    """
     for name, data in stored_data(stored).items() if run.manifest.settings.include_model else ():
         RunFolder(out).copy_data(name, data)
     save_run(run, out)
@@ -189,7 +195,10 @@ def _copy(run: Run, stored: Path, out: Path) -> None:
 
 
 def workload_advice(run: Run) -> list[Finding]:
-    """Returns static advice on the user's own workloads, placed by line or by notebook cell."""
+    """Returns the slow patterns that `advise` finds in the source of the user's own workloads.
+
+    In a notebook, each place is given as a cell and a line within that cell.
+    """
     manifest = run.manifest
     paths = {w.name: w.path for w in manifest.workloads if not w.built_in}
     regions = {paths[c.workload]: c.regions for c in manifest.cases if c.workload in paths}

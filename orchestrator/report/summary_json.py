@@ -1,4 +1,7 @@
-"""`summary.json`: the findings for scripts. Its keys are a contract: add, never rename."""
+"""Renders `summary.json`, which holds the findings for scripts to read.
+
+Users depend on its keys, so a key may be added but never renamed.
+"""
 
 from pydantic import JsonValue, TypeAdapter
 
@@ -185,7 +188,7 @@ def _halt(found: OneSidedHalt) -> JsonValue:
 
 
 def _fix(fix: Fix) -> JsonValue:
-    """Returns a fix's object, whose `time` has every key of a comparison's."""
+    """Returns a fix as a JSON object, whose `time` has the same keys as a comparison's `time`."""
     found = fix.against_good
     return as_json(fix) | {"time": _time(Timing(**dict(found))) if found and found.ratio else None}
 

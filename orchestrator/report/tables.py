@@ -30,7 +30,10 @@ def comparisons_frame(findings: Findings) -> pd.DataFrame:
 
 
 def samples_frame(run: Run) -> pd.DataFrame:
-    """Returns a row for each batch, statement, first call or reported value, as `part` says."""
+    """Returns a table with a row for each batch, statement, first call or reported value.
+
+    The column `part` says which of those a row is.
+    """
     rows = [
         (sample.case, sample.env, sample.round, sample.machine, sample.status, *part)
         for visit in run.visits
@@ -43,7 +46,7 @@ def samples_frame(run: Run) -> pd.DataFrame:
 
 
 def render_csv(frame: pd.DataFrame) -> str:
-    """Returns the frame as CSV, in which text stays text when a spreadsheet opens it."""
+    """Returns the frame as CSV, with text escaped so that no spreadsheet runs it as a formula."""
     frame = frame.copy(deep=False)
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         risky = {

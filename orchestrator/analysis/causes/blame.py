@@ -1,6 +1,8 @@
 """Splits a change in time among functions, so that the parts add up to it.
 
-Seconds here count towards the change: for a speed-up, they are seconds saved.
+In this module, positive seconds are in the direction of the change. So for a speed-up they are
+seconds saved. A function's own time is its self time. A link is the calls from one function to
+another. Extra calls are those that one side makes and the other does not.
 """
 
 import math
@@ -41,7 +43,11 @@ class Volumes:
 
 @dataclass
 class Blame:
-    """The seconds of a change that are attributed to one function, by their source."""
+    """The seconds of a change that are attributed to one function.
+
+    They are divided into its self time, changes in the number of calls that it makes, and changes
+    in the time of generic functions that it calls, such as builtins.
+    """
 
     own: float = 0.0  # its own code, call for call
     calls: dict[Link, float] = field(default_factory=lambda: defaultdict(float))  # more or fewer
@@ -64,16 +70,17 @@ class Ledger:
     background: float  # seconds that go with a drift common to unchanged functions
 
     def growth(self, item: Node | Link) -> float:
-        """Returns by how many seconds a function's or link's total is higher on the slower side."""
+        """Returns how much more cumulative time a function or link takes on the slower side."""
         return item.costs[self.side].total - item.costs[1 - self.side].total
 
 
 def assign_blame(graph: PairedGraph, side: int, change: float) -> Ledger:
     """Attributes the extra time of the slower `side` to functions, and returns the ledger.
 
-    Time in extra calls goes to the function that decided to make them. What is left of a change in
-    a function's own time stays with it, less noise and the drift that unchanged functions share.
-    `change` is the seconds to be explained, against which blame is large or small.
+    Time in extra calls goes to the function that decided to make them. The rest of a change in a
+    function's self time stays with that function, after subtracting noise and the change that
+    unchanged functions have in common. `change` is the seconds to be explained, against which a
+    function's blame is judged large or small.
     """
     added, dropped = _trace_volumes(graph, side), _trace_volumes(graph, 1 - side)
     drift = _common_drift(graph, side)
@@ -94,9 +101,10 @@ def assign_blame(graph: PairedGraph, side: int, change: float) -> Ledger:
 
 
 def _beyond_noise(node: Node, seconds: float) -> float:
-    """Shrinks a difference in a function's own time towards 0 (positive-part James-Stein).
+    """Returns a difference in a function's self time, shrunk towards 0 to allow for noise.
 
-    A difference within `_LEAST_STANDARD_ERRORS` standard errors becomes 0.
+    The method is positive-part James-Stein. A difference within `_LEAST_STANDARD_ERRORS` standard
+    errors becomes 0.
     """
     sides = zip((node.old, node.new), node.costs, strict=True)
     noise = _LEAST_STANDARD_ERRORS * math.hypot(
@@ -106,9 +114,10 @@ def _beyond_noise(node: Node, seconds: float) -> float:
 
 
 def _common_drift(graph: PairedGraph, side: int) -> float:
-    """Returns the median ratio of own time among unchanged functions, or 1 if there are too few.
+    """Returns the median ratio of the two sides' self times, over the unchanged functions.
 
-    Such a common change is due to the interpreter or the machine.
+    Such a common change is due to the interpreter or the machine. Returns 1 if there are too few
+    unchanged functions.
     """
     floor = _LEAST_WITNESS_SHARE * graph.root.costs[1 - side].total
     witnesses = [
@@ -131,8 +140,9 @@ def _same_calls(node: Node) -> bool:
 def _trace_volumes(graph: PairedGraph, side: int) -> Volumes:
     """Attributes the time of one side's extra calls to the functions that decided to make them.
 
-    Only own times are moved, so nothing is counted twice however the functions recurse. Total times
-    serve as weights: they tell whose calls to a shared wrapper were the costly ones.
+    Extra calls are those that the other side does not make. Only self time is moved between
+    functions, so nothing is counted twice, even with recursion. Cumulative times serve as weights:
+    they show which caller of a shared wrapper made the costly calls.
     """
     tracer = _Tracer(graph, side)
     for node in graph.nodes * _DOWNWARD_SWEEPS:
@@ -146,7 +156,11 @@ def _clamp(value: float) -> float:
 
 
 class _Tracer:
-    """Prices one side's extra calls from the root down, then carries their time up to callers."""
+    """Finds which functions are responsible for the calls that only one side makes.
+
+    It first estimates the time of those extra calls, from the root of the call graph down. It then
+    moves that time up to the callers that decided to make the calls.
+    """
 
     def __init__(self, graph: PairedGraph, side: int) -> None:
         self.graph, self.side = graph, side
@@ -171,11 +185,14 @@ class _Tracer:
         return max(0.0, costs[self.side].total - costs[1 - self.side].total)
 
     def at_average_price(self, costs: Costs) -> float:
-        """Returns what the extra calls would cost at the mean time of a call, up to the growth."""
+        """Returns the seconds that this side's extra calls would take at the mean time per call.
+
+        The result is capped at the measured increase in cumulative time.
+        """
         return min(self.extra(costs) * costs[self.side].total, self.growth(costs))
 
     def price(self, node: Node) -> None:
-        """Divides the cost of a function's extra calls between its own time and its callees."""
+        """Divides the time of extra calls to a function between itself and its callees."""
         arriving = [link for link in node.callers if link in self.time]
         leaving = [link for link in node.callees if link in self.time]
         if not (arriving or leaving):
@@ -210,9 +227,10 @@ class _Tracer:
         self._weigh(node, arriving, leaving)
 
     def _extra_from_outside(self, node: Node) -> float:
-        """Returns the fraction of the calls from other functions to this one that are extra.
+        """Returns the fraction of the calls to a function that the other side does not make.
 
-        Calls from itself are left out, since deeper recursion is the function's own doing.
+        The function's calls to itself are left out, since it is itself responsible for deeper
+        recursion.
         """
         here, there = (
             sum(link.costs[side].calls for link in node.callers if link.caller is not node)
@@ -221,7 +239,10 @@ class _Tracer:
         return 1 - there / here if here > there else 0.0
 
     def _weigh(self, node: Node, arriving: list[Link], leaving: list[Link]) -> None:
-        """Records, for each link out of a function, the share that no dropped calls offset."""
+        """Records what share of a function's extra calls to each callee is a net increase in time.
+
+        The remaining share is offset by other calls that this side no longer makes.
+        """
         arrived = sum(self.time[link] for link in arriving)
         left = sum(self.time[link] for link in leaving)
         above = sum(self.time[k] * self.lasting.get(k, 1) for k in arriving) / (arrived or 1)
@@ -230,7 +251,7 @@ class _Tracer:
             self.lasting[link] = self.follows[link] * above + (1 - self.follows[link]) * here
 
     def carry_up(self) -> None:
-        """Moves the own time of extra calls up the graph, to the links that chose to add them."""
+        """Moves the self time of extra calls up the graph, to the callers that added the calls."""
         # Time that enters a wrapper keeps the link by which it came, to find its way out again.
         carried: dict[Node, dict[Link | None, float]] = defaultdict(lambda: defaultdict(float))
         for node, seconds in self.volumes.own.items():
@@ -252,7 +273,10 @@ class _Tracer:
                         carried[link.caller][entry if tracked else None] += onward
 
     def _shares(self, node: Node, origin: Link | None) -> list[tuple[Link, float]]:
-        """Returns each caller's link with its share of the time of a function's extra calls."""
+        """Divides the time of the extra calls to a function among its callers.
+
+        Returns a (link, share) pair for each caller that makes extra calls. The shares add up to 1.
+        """
         if (node, origin) not in self.shares:
             weights = [
                 (link, (self.time[link] + 1e-18) * (self.lasting[link] + 0.01))
@@ -268,7 +292,8 @@ class _Tracer:
     def _affinity(self, entry: Link, exit_: Link) -> float:
         """Returns a weight for how likely calls that enter a wrapper by `entry` leave by `exit_`.
 
-        The weight rises if both links gained as many calls, and if the caller names the callee.
+        The weight rises if both links gained the same number of calls, and if the source of the
+        wrapper's caller names the wrapper's callee.
         """
         if entry.caller is exit_.callee:
             return 1.0  # it trivially names itself, and its time would go round for ever

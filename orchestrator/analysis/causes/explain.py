@@ -99,7 +99,7 @@ def _positive(value: float | None) -> float | None:
 
 
 def _lines_kept_apart(baseline: Profile, env: Profile) -> set[int | None]:
-    """Returns the lines of the statements that have a section of their own in both profiles."""
+    """Returns the line numbers of the statements that were profiled separately on both sides."""
     return {section.line for section in baseline.sections} & {s.line for s in env.sections}
 
 
@@ -116,7 +116,10 @@ def _add_causes(found: Explanation, graph: PairedGraph, ledger: Ledger) -> None:
 
 
 def _hidden_cause(graph: PairedGraph, script: bool) -> Cause | None:
-    """Returns a slowdown that gains elsewhere hide, if changed call counts prove one, else None."""
+    """Returns the cause of a slowdown that speed-ups elsewhere in the case hide, or None.
+
+    Only a cause that changed call counts prove is returned.
+    """
     seconds = graph.root.costs[ENV].total
     ledger = assign_blame(graph, ENV, seconds * _LEAST_HIDDEN_SHARE * 5)
     suspect = next((s for s in rank_suspects(ledger) if s.main.link), None)
@@ -161,9 +164,9 @@ def _causes(
 
 
 def _classify(node: Node, clue: Clue, caller: Node | None) -> Evidence:
-    """Returns the kind of evidence that a clue gives against a function, with its figures.
+    """Builds the `Evidence` for a suspected function, choosing its kind from the clue.
 
-    `caller` is the nearest function above it that is worth naming.
+    `caller` is the function's nearest caller that is worth naming in the report.
     """
     if node.function.name == COLLECTOR:
         return _evidence("collector", node)
@@ -235,10 +238,11 @@ def _mention(function: Function) -> Mention:
 def _moved_counters(
     baseline: Profile, env: Profile, graph: PairedGraph, side: int
 ) -> tuple[list[Counter], int | None]:
-    """Returns the counters that are clearly higher on `side`, and the statement's line, if any.
+    """Returns the event counts, such as traces, that are clearly higher on `side`.
 
-    In a script, the statements that slowed most are tried first, because the counts of its set-up
-    would hide those of a loop.
+    The second value is the line of the statement in which they were counted, or None for the whole
+    profile. In a script, the statements that slowed most are tried first, because the counts of the
+    script's set-up would hide those of a loop.
     """
 
     def moved(line: int | None) -> list[Counter]:

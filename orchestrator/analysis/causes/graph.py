@@ -98,9 +98,9 @@ class Function:
 
     @cached_property
     def is_generic(self) -> bool:
-        """Returns whether the function only works for its caller, as a builtin or lambda does.
+        """Returns whether the function is a general-purpose helper, such as a builtin or a lambda.
 
-        Naming such a function as a cause would not say which file to open.
+        Naming such a function as a cause would not tell the reader which file to open.
         """
         if self.name in (STATEMENT, COLLECTOR):
             return False
@@ -112,7 +112,8 @@ class Function:
     def is_forwarder(self) -> bool:
         """Returns whether the function only passes calls on, as a decorator's wrapper does.
 
-        A profile merges the calls to many different functions in such a one.
+        A profile merges the calls that go through one wrapper, even if they are meant for many
+        different functions.
         """
         nested = "<locals>" in self.name
         if not self.source:
@@ -128,17 +129,20 @@ class Function:
         return self.origin == "native" and self.path not in _INTERPRETER
 
     def beyond_bytecode(self, calls: float, own: float) -> float:
-        """Returns the seconds of `own` time that are too long for the function's bytecode.
+        """Returns how many seconds of the self time `own` must have been spent in native code.
 
-        cProfile books operators, ufuncs and Cython to their Python caller. A function without a
-        loop cannot spend long in bytecode, so the rest of its time is theirs. Returns 0 if the
-        function has a loop, or no stored source.
+        cProfile counts operators, ufuncs and Cython as self time of their Python caller. A function
+        without a loop cannot spend long in bytecode, so the rest of its self time belongs to such
+        native code. Returns 0 if the function has a loop, or no stored source.
         """
         seconds = own - calls * self.source.count("\n") * _MOST_SECONDS_PER_LINE
         return seconds if seconds > 0 and self.source and not _LOOP.search(self.source) else 0.0
 
     def mentions(self, other: "Function") -> bool:
-        """Returns whether this function's source names `other`, or a special method's class."""
+        """Returns whether this function's source contains the name of `other`.
+
+        If `other` is a special method, such as `__call__`, the name of its class is looked for.
+        """
         words = other.name.split(".")
         word = words[-2] if other.plain_name.startswith("__") and words[:-1] else words[-1]
         return word in self._words
@@ -147,7 +151,7 @@ class Function:
     def _words(self) -> frozenset[str]:
         """Returns the words of the function's source, or of its name if it has no source.
 
-        Generated code has no source, but is named after what it stands in for.
+        Generated code has no source, but is named after the function that it replaces.
         """
         return frozenset(re.findall(r"\w+", self.source or self.plain_name))
 
@@ -184,7 +188,7 @@ class CallGraph:
 
 
 def postorder(root: T, children: Callable[[T], Iterable[T]]) -> list[T]:
-    """Returns all that `root` reaches, with children before their parents except in cycles."""
+    """Returns every node that `root` reaches, children before their parents except in cycles."""
     order, seen, stack = [], {root}, [(root, iter(children(root)))]
     while stack:
         for child in stack[-1][1]:
@@ -237,7 +241,10 @@ def _list_functions(profile: Profile, exit_line: int | None) -> list[Function]:
 
 
 def _own_times(section: Section, functions: list[Function], profile: Profile) -> dict[int, float]:
-    """Returns each function's own nanoseconds, less the profiler's overhead and threads' waits."""
+    """Returns each function's self time in nanoseconds, keyed by the function's index.
+
+    The profiler's overhead is subtracted, and so is the time that background threads spent waiting.
+    """
     overhead = profile.overhead
     own = {tally.function: float(tally.own) for tally in section.tallies}
     waited: dict[int, int] = defaultdict(int)
@@ -275,9 +282,10 @@ def _replace_waiting(
     thread_own: dict[int, float],
     functions: list[Function],
 ) -> None:
-    """Takes the time that other threads worked off the main thread's blocking calls, in place.
+    """Subtracts the time that other threads worked from the main thread's blocking calls.
 
-    Otherwise that time would count twice, once as work and once as waiting.
+    Otherwise that time would count twice, once as work and once as waiting. Both `main_own` and
+    `thread_own` are changed in place.
     """
     blocking = [
         tally.function
@@ -310,7 +318,11 @@ def _replace_waiting(
 
 
 def _total_factors(section: Section, own: dict[int, float], roots: list[int]) -> dict[int, float]:
-    """Returns, for each function, its corrected total time over the one that cProfile recorded."""
+    """Returns, for each function, the factor that corrects its cumulative time.
+
+    The factor is the cumulative time that follows from the corrected self times in `own`, divided
+    by the cumulative time that cProfile recorded.
+    """
     callees: dict[int, dict[int, int]] = defaultdict(dict)
     for edge in section.edges:
         callees[edge.caller][edge.callee] = edge.total
@@ -329,7 +341,8 @@ def _total_factors(section: Section, own: dict[int, float], roots: list[int]) ->
 def _hosts(section: Section, functions: list[Function]) -> dict[int, int]:
     """Maps the index of each comprehension to that of the function in which it is written.
 
-    Python 3.12 inlines most comprehensions, so they are merged into their hosts on every version.
+    Python 3.12 inlines most comprehensions, so they are merged into their enclosing functions on
+    every version.
     """
     by_name = defaultdict(list)
     for tally in section.tallies:
@@ -386,7 +399,7 @@ def _add_section(
 def _parent(
     graph: CallGraph, root: Function, section: Section, functions: list[Function]
 ) -> Function:
-    """Returns the function under which a section's root belongs in the graph.
+    """Returns the function in the graph under which the root of one part of a profile belongs.
 
     A statement belongs under the case, and other threads under the statement during which they ran.
     """

@@ -1,7 +1,8 @@
-"""Lays two call graphs over each other, by finding each function of one again in the other.
+"""Merges two sides' call graphs, by matching each function with its version on the other side.
 
-Each rule sees only what the stricter ones before it left over. A function that stays unmatched
-shows as one that vanished and one that is new.
+The matching rules run from strictest to loosest, and each sees only the functions that are still
+unmatched. A function that stays unmatched is shown as one function that vanished and one that is
+new.
 """
 
 import re
@@ -60,7 +61,10 @@ class Node:
 
     @property
     def is_passage(self) -> bool:
-        """Returns whether the function is generic or a wrapper, so that blame passes through it."""
+        """Returns whether blame should skip this function and go to its caller or callee.
+
+        That holds for a wrapper, and for a generic function such as a builtin or a lambda.
+        """
         return self.function.is_generic or self.function.is_forwarder
 
     def mentions(self, other: "Node") -> bool:
@@ -80,7 +84,7 @@ class Node:
 
     @property
     def native_growth(self) -> float:
-        """Returns how many more own seconds the function spends in native code than it did."""
+        """Returns the increase, in seconds, of the function's self time that is in native code."""
         old, new = self.costs
         if self._runs_the_same_bytecode():
             return new.own - old.own
@@ -89,7 +93,7 @@ class Node:
     def _runs_the_same_bytecode(self) -> bool:
         """Returns whether this is unedited user code that makes the same calls on the same Python.
 
-        A change in its own time can then come only from its operators.
+        A change in the function's self time can then come only from its operators.
         """
         if not (self.old and self.new and self.new.origin == "user") or self.edited:
             return False
@@ -205,7 +209,11 @@ class _Matcher:
                 self._pair_best([(old, new) for old in olds for new in news], score)
 
     def apply_renames(self) -> None:
-        """Finds renames, by matching the callees that a caller lost with those that it gained."""
+        """Matches renamed functions.
+
+        For each matched caller, it compares the callees that only the baseline has with those that
+        only the environment has.
+        """
         waiting = list(self.matches)
         while waiting:
             known = len(self.matches)
@@ -236,24 +244,27 @@ class _Matcher:
         return self._callers(old, new) + self._callees(old, new) + _text_likeness(old, new)
 
     def namesakes(self, old: Function, new: Function) -> float:
-        """Scores two functions with the same file and name.
+        """Scores how alike two functions with the same file and name are.
 
-        The score is always above zero. It chooses among several in one file, such as lambdas, or a
-        getter and its setter.
+        The score is always above zero, so any such pair may match. It serves to choose among
+        several functions of one name in one file, such as lambdas, or a getter and its setter.
         """
         return self._likeness(old, new) + 1 / (2 + abs(old.line - new.line))
 
     def moved(self, old: Function, new: Function) -> float:
-        """Scores two functions with one qualified name in different files; above 0 is a match."""
+        """Scores whether `new` is `old` moved to another file. A score above 0 is a match.
+
+        The two functions have the same qualified name.
+        """
         likeness = self._likeness(old, new) + _overlap(_words(old.path), _words(new.path))
         same_file_name = _file_name(old.path) == _file_name(new.path)
         has_class = "." in old.name and "<locals>" not in old.name
         return likeness + same_file_name + has_class / 2 - _LEAST_MOVED_SCORE
 
     def regrouped(self, old: Function, new: Function) -> float:
-        """Scores two functions with one plain name in different classes or extension modules.
+        """Scores whether `new` is `old` moved to another class or extension module.
 
-        A score above 0 is a match.
+        The two functions have the same unqualified name. A score above 0 is a match.
         """
         if old.origin == "native":
             generic_owner = "builtins" in (old.path, new.path) and old.name != new.name
@@ -269,7 +280,10 @@ class _Matcher:
         )
 
     def renamed(self, old: Function, new: Function) -> float:
-        """Scores two functions with different names under one caller; above 0 is a match."""
+        """Scores whether `new` is `old` under another name. A score above 0 is a match.
+
+        The two functions have the same caller.
+        """
         if _kind(old) != _kind(new) or "<" in old.plain_name + new.plain_name:
             return 0
         names = _overlap(_words(old.plain_name), _words(new.plain_name))

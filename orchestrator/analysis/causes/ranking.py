@@ -1,4 +1,7 @@
-"""Turns blame into a short list of suspects: functions that a maintainer would open, and where."""
+"""Chooses the few functions to name as causes, from the seconds attributed to every function.
+
+These suspects are the functions whose source a maintainer would want to open.
+"""
 
 import heapq
 import itertools
@@ -100,7 +103,10 @@ class _Ranker:
         self.suspects.setdefault(node, Suspect(node)).clues.append(clue)
 
     def settle_generic(self, node: Node, blame: Blame) -> None:
-        """Passes a generic function's blame to callees that it calls more, or to its callers."""
+        """Reassigns the seconds attributed to a generic function, such as a builtin.
+
+        They go to the callees that the function now calls more often, and the rest to its callers.
+        """
         rest = blame.seconds
         if rest > self.trace:
             rest -= self._accuse_callees(node, blame)
@@ -109,7 +115,10 @@ class _Ranker:
                 self.ledger.blames[host].helpers[node] += rest * share
 
     def settle(self, node: Node, blame: Blame) -> None:
-        """Turns a function's blame into clues against its callees, its callers or itself."""
+        """Records whom to suspect for the seconds attributed to a function.
+
+        The suspects may be its callees, its callers or the function itself.
+        """
         rest = blame.seconds
         if rest <= self.trace:
             return
@@ -135,7 +144,10 @@ class _Ranker:
                 self.accuse(node, Clue(main.kind, rest, main.other, main.link))
 
     def _accuse_callees(self, node: Node, blame: Blame) -> float:
-        """Accuses the callees whose extra calls stand out, and returns those calls' seconds."""
+        """Marks as suspects the callees whose extra calls are a large part of a function's blame.
+
+        Returns the seconds that were moved from the function to those callees.
+        """
         net = blame.seconds
         gross = max(blame.own, 0) + sum(s for s in blame.calls.values() if s > 0)
         enough = min(_LEAST_CALLEE_SHARE * gross, _MAJOR_SUSPECT_SHARE / 2 * self.ledger.change)
@@ -162,7 +174,7 @@ class _Ranker:
         return taken
 
     def _cost_of_calling(self, link: Link, blame: Blame) -> float:
-        """Removes from a caller's own blame what making a link's extra calls could cost it.
+        """Subtracts the overhead of making a link's extra calls from the caller's blame.
 
         Returns the seconds that were removed.
         """
@@ -186,7 +198,8 @@ class _Ranker:
     def _beyond(self, start: Node) -> dict[Node, float]:
         """Follows extra calls down from `start`, through generic functions and wrappers.
 
-        Returns the first other functions that they reach, each with its share of the time.
+        Returns the first functions that the calls reach which are neither, each with its share of
+        the time.
         """
         volumes, front = self.ledger.volumes, {start: 1.0}
         reached: dict[Node, float] = defaultdict(float)
@@ -203,9 +216,10 @@ class _Ranker:
         return reached
 
     def _hosts(self, node: Node, sign: int) -> dict[Node, float]:
-        """Returns the nearest callers of a function that are not generic, each with a share.
+        """Returns a function's nearest callers that are not generic, each with a share of blame.
 
-        The shares follow how much longer each one's usual calls take, or shorter if `sign` is -1.
+        A caller's share is in proportion to how much longer the calls that both sides make now
+        take. If `sign` is -1, it is in proportion to how much shorter they are.
         """
         hosts: dict[Node, float] = defaultdict(float)
         front = {node: 1.0}
@@ -254,8 +268,8 @@ class _Ranker:
 def _answers_for_itself(helper: Node, host: Node) -> bool:
     """Returns whether a slower generic function is to be blamed rather than its caller, `host`.
 
-    It is if the caller was not edited, and the function belongs to a native library or is a part of
-    Python that a script's statement uses directly.
+    The function is blamed only if `host` was not edited. It must also belong to a native library,
+    or be a part of Python that a script's statement calls directly.
     """
     if host.edited:
         return False
@@ -266,10 +280,10 @@ def _answers_for_itself(helper: Node, host: Node) -> bool:
 
 
 def _find_providers(node: Node, ledger: Ledger) -> dict[Node, float]:
-    """Returns the callers that gave an unchanged function more to do, each with its share.
+    """Returns the callers that make an unchanged function slower by giving it more work.
 
-    The result is empty unless the function is known to be unchanged and those callers account for
-    most of its extra time.
+    Each caller is mapped to its share of the extra time. The result is empty unless the function is
+    known to be unchanged and those callers account for most of its extra time.
     """
     if node.edited is not False:
         return {}
@@ -314,20 +328,20 @@ def _providers(node: Node, ledger: Ledger, levels: int) -> dict[Node, float]:
 
 
 def _ratio(link: Link, side: int) -> float:
-    """Returns the time of one call along a link on `side`, over that on the other side."""
+    """Returns the time per call along a link on `side`, divided by that on the other side."""
     here, there = link.costs[side], link.costs[1 - side]
     return here.total / here.calls / max(there.total / there.calls, 1e-12)
 
 
 def _slowing(link: Link, side: int) -> float:
-    """Returns the seconds by which the calls that both sides make along a link take longer."""
+    """Returns how many more seconds a link's calls take on `side`, counting no extra calls."""
     there = link.costs[1 - side]
     common = min(link.costs[side].calls, there.calls)
     return max(0.0, _ratio(link, side) - 1) * there.total / there.calls * common
 
 
 def _spares_others(slowed: Link, usual: list[Link], side: int) -> bool:
-    """Returns whether a function's other callers were slowed far less than the link `slowed`."""
+    """Returns whether a function slowed far less for its other callers than along `slowed`."""
     ratio = _ratio(slowed, side)
     limit = max(ratio**0.5, ratio / 3)
     return all(_ratio(link, side) < limit for link in usual if link is not slowed)
@@ -351,7 +365,8 @@ def _arguments(caller: Function, name: str) -> set[str]:
 class Paths:
     """Finds the likeliest call path to each function, since cProfile records no stacks.
 
-    Of all the paths to a function, it takes the one whose weakest link grew the most.
+    Each call along a path has gained some time. The chosen path is the one whose smallest gain is
+    largest.
     """
 
     def __init__(self, root: Node, ledger: Ledger) -> None:
@@ -374,7 +389,7 @@ class Paths:
     def to(self, node: Node, caller: Node | None = None) -> list[Node]:
         """Returns the path from the user's code down to a function, without wrappers.
 
-        If `caller` is given, the path reaches the function through it.
+        If `caller` is given, the path reaches the function through that caller.
         """
         path = [node, caller] if caller else [node]
         while (parent := self._parents.get(path[-1])) is not None:

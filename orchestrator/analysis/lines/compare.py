@@ -1,7 +1,7 @@
 """Gives a verdict on each of the user's lines, from the stack samples of each round.
 
-Samples say how a statement's time divides among lines. How much time there is comes from the
-statement's own timing, so that lines and statements add up to the same whole.
+The stack samples say only how a statement's time divides among lines. The amount of time comes from
+the statement's own timing, so that the lines and the statements add up to the same total.
 """
 
 import math
@@ -29,7 +29,7 @@ _MACHINE_SPEED_DRIFT = 0.05  # a share, between the moments at which two sides r
 
 @dataclass
 class _Time:
-    """The estimated time of one line on one side in one round, with the samples behind it."""
+    """The estimated time of one line on one side in one round, with its stack samples."""
 
     seconds: float = 0.0
     variance: float = 0.0
@@ -37,7 +37,10 @@ class _Time:
 
 
 class _Round:
-    """The time of every sampled line on both sides of one round, scaled to its region's timing."""
+    """The time of every sampled line on both sides of one round.
+
+    The times are scaled so that they agree with the measured time of the region that they ran in.
+    """
 
     def __init__(self, samples: tuple[Sample, Sample]) -> None:
         self.samples = samples
@@ -103,10 +106,10 @@ class _Line:
         ]
 
     def _resolution(self, side: int) -> float:
-        """Returns the least time that the line can be given on a side.
+        """Returns the seconds that the line is assumed to take on a side where it was barely seen.
 
-        A line that no sample met took less than one sampling interval, and less than the statements
-        that it ran in.
+        This is an upper bound. A line that appears in no stack sample took less than one sampling
+        interval, and less than the statements that it ran in.
         """
         statements = statistics.fmean(
             sum(each.region_seconds(index, side) for index in self._regions)
@@ -115,7 +118,7 @@ class _Line:
         return min(self._interval, statements) or self._interval
 
     def _side(self, side: int) -> tuple[list[float], float]:
-        """Returns the line's seconds by round on a side, and the variance of their logarithm."""
+        """Returns the line's seconds in each round on one side, and the variance of their log."""
         times, least = self._times[side], self._resolution(side)
         variance = statistics.fmean(time.variance for time in times)
         if self.seconds[side] >= least:
@@ -125,9 +128,10 @@ class _Line:
         return [least] * len(times), 0.0 if by_statement else max(variance / least**2, 0.25)
 
     def more_memory(self) -> MemoryEstimate | None:
-        """Returns the estimate of the line's memory if it takes more than before, and else None.
+        """Returns the line's memory estimate if the line takes more memory than before, else None.
 
-        It compares what the environment surely took with the most that the baseline may have taken.
+        It compares the least that the line can have taken in the environment with the most that it
+        can have taken in the baseline.
         """
         env = [max((seen.rise_mb for seen in time.seen), default=0.0) for time in self._times[1]]
         baseline = [
@@ -148,7 +152,7 @@ class _Line:
 
 
 def compare_lines(contrast: Contrast) -> Lines:
-    """Judges the time and memory of each notable line, and ranks the lines by the time lost.
+    """Compares the time and memory of the user's costliest lines, and ranks them by time lost.
 
     The lines share the error rate (Bonferroni). The result is empty if no stacks were sampled.
     """
@@ -199,9 +203,10 @@ def time_of_line(contrast: Contrast, key: SourceLine) -> Timing | None:
 
 
 def has_unsettled_line(contrast: Contrast) -> bool:
-    """Returns whether no line is known to be slower, but one has looked so in every round.
+    """Returns whether no line has the verdict `slower`, but one looked slower in every round.
 
-    Among many lines some always look slower by chance, so each round must show it clearly.
+    Among many lines, some always look slower by chance. So each round must show the slowdown
+    clearly.
     """
     rounds = _sampled_rounds(contrast)
     if not rounds:
@@ -236,11 +241,11 @@ def _interval(rounds: Sequence[_Round]) -> float:
 
 
 def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
-    """Returns the costliest lines that take a notable share of the body on either side.
+    """Returns the costliest lines that take more than `NOTABLE_SHARE` of the body on either side.
 
     Files whose text differs between executions are left out, since their line numbers do not
-    correspond. A line that the baseline lacks may just do what other lines did, so it counts only
-    if the whole body lost about as much time as the line takes.
+    correspond. A line that the baseline lacks may only be doing the work of other lines. So it is
+    included only if the whole body lost about as much time as the line takes.
     """
     checksums = defaultdict(set)
     for execution in (e for each in rounds for sample in each.samples for e in sample.lines):
@@ -265,7 +270,11 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
 
 
 def _judged(line: _Line, threshold: float, comparisons: int, interval: float) -> Timing:
-    """Judges a line's time, or marks it too short if it or its change is below the resolution."""
+    """Returns the ratio and verdict for one line's time.
+
+    The result is marked `too_short` if the line's time, or its change, is too small for stack
+    sampling to measure.
+    """
     paired = line.pairs()
     if line.is_resolved:
         time = judge(paired, threshold, comparisons)

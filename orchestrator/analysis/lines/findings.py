@@ -7,7 +7,7 @@ from orchestrator.model.records import Record
 
 
 class Location(Record):
-    """A line, with what a reader needs in order to find it."""
+    """A line of the user's code: its file, number, function, notebook cell and text."""
 
     file: str
     line: int
@@ -46,7 +46,10 @@ class Lines(Record):
 
     @property
     def worst(self) -> LineComparison | None:
-        """Returns the headlined line that lost the most time, or None if no line is headlined."""
+        """Returns the line that lost the most time among those marked `headlined`, or None.
+
+        A line is marked so if it is slower and takes at least 1% of the body's time.
+        """
         return next((each for each in self.ranked if each.headlined), None)
 
     @property

@@ -1,4 +1,7 @@
-"""A differential flame graph: width is time on the slower side, colour and label the change."""
+"""Draws a differential flame graph.
+
+A frame's width is its time on the slower side. Its colour and label show how that time changed.
+"""
 
 import heapq
 from dataclasses import dataclass
@@ -25,9 +28,9 @@ class _Frame:
 
 
 def drawn_from_baseline(root: FlameNode) -> bool:
-    """Returns whether widths are the baseline's times.
+    """Returns whether the widths of a flame graph's frames show the baseline's times.
 
-    After a speed-up, the paths worth seeing exist only in the baseline.
+    They do after a speed-up, because the call paths worth seeing then exist only in the baseline.
     """
     return root.baseline > root.seconds
 

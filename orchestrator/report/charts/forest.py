@@ -1,4 +1,7 @@
-"""Ratios and their intervals, a row each: of all cases on one axis, and against version."""
+"""Draws ratios with their intervals, one row each.
+
+There are two charts: all cases on one axis (a forest plot), and one case in several versions.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -84,7 +87,7 @@ class Forest:
 
 @dataclass(frozen=True)
 class Level:
-    """One version's place in a plot of time against version."""
+    """One version's bar in a chart that compares versions: its ratio or megabytes, and its text."""
 
     label: str
     value: float | None
@@ -119,7 +122,10 @@ def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup
 
 
 def sweep_levels(manifest: Manifest, findings: Findings) -> dict[str, list[Level]]:
-    """Returns each case's levels, worst case first, if there are three environments or more."""
+    """Returns, by case, the bars of a chart with one bar for each environment.
+
+    The worst case comes first. The result is empty unless there are at least three environments.
+    """
     if len(manifest.environments) < 3:
         return {}
     order = {environment.name: index for index, environment in enumerate(manifest.environments)}
@@ -137,7 +143,10 @@ def sweep_levels(manifest: Manifest, findings: Findings) -> dict[str, list[Level
 
 
 def bisect_levels(bisect: BisectResult) -> list[Level]:
-    """Returns each release's level against the good end, as its last trial left it."""
+    """Returns a chart bar for each release of a bisection, relative to the good end.
+
+    A release that was tried several times gets the figure of its last trial that has one.
+    """
     memory = bisect.metric == "memory"
     levels: dict[str, Level] = {}
     if bisect.steps:

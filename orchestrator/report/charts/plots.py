@@ -72,7 +72,10 @@ def lines_plot(title: str, sides: list[list[_Point]], x: _Axis, y: _Axis) -> Mar
 
 
 def _dots(rounds: list[list[float]], offset: float, most: int) -> list[_Point]:
-    """Returns a dot for each batch shown. They lie in order across one side's half of a round."""
+    """Returns the (x, y) position of a dot for each of one side's batches that is plotted.
+
+    Each round is one unit wide. Within it, a side's dots lie in order across that side's half.
+    """
     each = max(1, most // max(1, len(rounds)))
     dots = []
     for index, batches in enumerate(rounds):

@@ -1,4 +1,4 @@
-"""From values to positions, and ticks at round values."""
+"""Maps values to positions on a chart's axis, and chooses round values for the axis ticks."""
 
 import math
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class Scale:
         return [float(f"{index * step:.12g}") for index in range(first, last + 1)]
 
     def _log_ticks(self, most: int) -> list[float]:
-        """Returns the ticks of a log scale. The roundest values get their room first."""
+        """Returns the ticks of a log scale. Where ticks would crowd, the roundest value is kept."""
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         candidates = [
             float(f"{mantissa}e{power}")

@@ -1,4 +1,4 @@
-"""The time of a step against its number, for both sides."""
+"""Plots the time per step against the step's number, for both sides."""
 
 from markupsafe import Markup
 

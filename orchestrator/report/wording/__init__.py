@@ -1,7 +1,7 @@
-"""Findings as sentences. Analysis yields data, and every word about it is chosen here.
+"""Turns findings into sentences. `analysis` returns only data, and this package has the words.
 
-A module of this package registers its types on `sentence`. All are imported below, so a new
-finding's wording is one new file.
+Each module of this package registers the types that it describes on the function `sentence`. All
+the modules are imported below, so the wording for a new finding needs only one new file.
 """
 
 import importlib
@@ -15,13 +15,16 @@ from orchestrator.model.records import Notice, Record
 
 @singledispatch
 def sentence(finding: object) -> str:
-    """Returns what the report says of a finding, which may be nothing."""
+    """Returns the report's text for a finding, or "" if there is none."""
     return ""
 
 
 @singledispatch
 def as_json(finding: Record) -> dict[str, JsonValue]:
-    """Returns a search's or a probe's object in `summary.json`: by default, its fields."""
+    """Returns the JSON object that stands for a search's or probe's result in `summary.json`.
+
+    By default, that is all the fields of the result.
+    """
     return finding.model_dump()
 
 

@@ -1,6 +1,7 @@
-"""The words for a cause, and the paragraph that opens a case.
+"""The sentences about the causes of a change, and the paragraph that opens a case's section.
 
-The `marked_` functions mark their code, and `sentence` gives the same words plain.
+The `marked_` functions return text in which code is marked, as `report/marks.py` describes.
+`sentence` returns the same text without the marks.
 """
 
 from collections.abc import Iterator
@@ -35,13 +36,13 @@ _DOUBTS: dict[Doubt, str] = {
 
 
 def marked_explanation(comparison: Comparison) -> str:
-    """Returns the paragraph on the comparison's profile, or nothing if it has none."""
+    """Returns the paragraph about what a comparison's profiles show, or "" if there are none."""
     found = comparison.explanation
     return _explained(found, conclusion_of(comparison).has_slower_part) if found else ""
 
 
 def marked_lack_of_cause(found: Explanation) -> str:
-    """Returns what can be said of a slowdown for which the profile names no cause."""
+    """Returns the text for a slowdown for which the profile names no cause."""
     if found.change == "faster":  # the rest of its paragraph is about that gain
         return " ".join([_PART_UNEXPLAINED, *_hidden(found)])
     if found.enclosing:
@@ -138,7 +139,10 @@ def _evidence(seen: Evidence) -> str:
 
 
 def marked_evidence(seen: Evidence, *, with_places: bool = True) -> str:
-    """Returns the sentence on one function. `with_places` gives functions their file and line."""
+    """Returns the sentence that says how one suspected function's calls or time changed.
+
+    If `with_places` is true, function names are followed by their file and line.
+    """
     named = partial(_named, with_place=with_places)
     function, name = seen.function, named(seen.function)
     old_calls, new_calls = map(_number, seen.calls)
@@ -203,7 +207,11 @@ def _called(seen: Evidence) -> str:
 
 
 def _named(function: Mention, beside: Mention | None = None, *, with_place: bool) -> str:
-    """Returns the name with its place, unless a function `beside` it has just named that file."""
+    """Returns a function's name for a sentence, followed by its file and line if `with_place`.
+
+    The file and line are left out if `beside`, a function that the sentence has just named, is in
+    the same file.
+    """
     if not (with_place and function.path) or (beside and beside.path == function.path):
         return as_code(function.title)
     return f"{as_code(function.title)} {as_place(function.path, function.line)}"

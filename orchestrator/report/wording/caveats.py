@@ -1,4 +1,4 @@
-"""What a reader must know to weigh the ratios: warnings, why a verdict is missing, the set-up."""
+"""The text that helps to judge the ratios: warnings, why a verdict is missing, and the set-up."""
 
 import math
 
@@ -121,7 +121,7 @@ def _why_not_timed(comparison: Comparison) -> str:
 
 
 def describe_parting(comparison: Comparison) -> str:
-    """Returns how the work of the sides differed, or nothing if it did not."""
+    """Returns a sentence on how the two sides did different work, or "" if they did the same."""
     parting, statements = comparison.parting, comparison.case.regions
     if parting is None:
         return ""
@@ -141,12 +141,16 @@ def describe_parting(comparison: Comparison) -> str:
 
 
 def reason_of(comparison: Comparison) -> str | None:
-    """Returns why the comparison has no verdict on time, if it ended, parted or is not timed."""
+    """Returns a sentence on why the comparison has no verdict on time, or None.
+
+    The reason may be that a side failed or was skipped, that the sides did different work, or that
+    the case measures only memory.
+    """
     return sentence(comparison) or describe_parting(comparison) or None
 
 
 def conditions(run: Run) -> list[str]:
-    """Returns a sentence for each setting that can change the answer."""
+    """Returns a sentence for each setting of the run that can affect its results."""
     manifest, settings = run.manifest, run.manifest.settings
     sentences = [_cpus(manifest), f"The threshold is {format_threshold(settings.threshold)}."]
     if (lanes := max((visit.lanes for visit in run.visits), default=1)) > 1:

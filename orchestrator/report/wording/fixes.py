@@ -1,4 +1,4 @@
-"""What `fix` says: its answer, each thing that it tried, and its progress."""
+"""The text of the `fix` command: its answer, each candidate that it tried, and its progress."""
 
 from collections.abc import Sequence
 
@@ -73,12 +73,12 @@ def outcome(fix: Fix) -> str:
 
 
 def measured(fix: Fix) -> str:
-    """Returns the fix's change against the bad side, or nothing if that was not measured."""
+    """Returns the fix's ratio or megabytes against the bad side as text, or "" if unmeasured."""
     return format_change(fix.against_bad) if fix.against_bad else ""
 
 
 def proof(fix: Fix) -> str:
-    """Returns the sentence that confirms a cause which this fix removes."""
+    """Returns a sentence that says that a cause is confirmed, because this fix removes it."""
     return f"A trial confirms it: “{fix.title}” wins back {format_share(fix.recovered)}."
 
 

@@ -22,7 +22,10 @@ def _halted(found: OneSidedHalt) -> str:
 
 
 def stack_lines(found: OneSidedHalt) -> list[str]:
-    """Returns all of the user's frames and the libraries' innermost ones, outermost first."""
+    """Returns the stack of a hang or crash as lines of text, outermost frame first.
+
+    It keeps all of the user's frames, but only the innermost frames of libraries.
+    """
     stack = found.halt.stack if found.halt else []
     lines: list[str] = []
     for position, frame in enumerate(stack):

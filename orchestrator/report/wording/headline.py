@@ -47,7 +47,10 @@ def worded_claims(manifest: Manifest, findings: Findings) -> list[tuple[Claim, s
 
 
 def _words(claim: Claim, manifest: Manifest, findings: Findings) -> str:  # noqa: C901
-    """Returns the words of one claim. It is one flat `match`, so that mypy misses no topic."""
+    """Returns the text of one claim of the headline.
+
+    The function is one flat `match`, so that mypy reports any topic that is missing.
+    """
     about, baseline = claim.comparisons, manifest.environments[0].name
     match claim.topic:
         case "fix" | "blame" | "bisect":
@@ -109,13 +112,13 @@ def _cases(comparisons: Iterable[Comparison]) -> int:
 
 
 def _other_cases(comparisons: Sequence[Comparison]) -> str:
-    """Returns a count such as "2 other cases", or nothing if the first is the only case."""
+    """Returns a phrase such as "2 other cases", or "" if all the comparisons are of one case."""
     others = _cases(comparisons) - 1
     return plural(others, "other case") if others else ""
 
 
 def _measure(comparison: Comparison) -> str:
-    """Returns what the ratio says, as the end of a sentence about the case."""
+    """Returns the end of a sentence about a case, such as "takes 1.31× as long (1.28–1.34)"."""
     case, time = comparison.case, comparison.time
     if time.ratio is None:
         before, after = (format_value(v, case) for v in (time.baseline_seconds, time.seconds))
@@ -146,7 +149,7 @@ def _slowdown(slowed: Sequence[Comparison], among: Sequence[Comparison], baselin
 
 
 def _how(comparison: Comparison) -> str:
-    """Returns how much slower the case is, and where."""
+    """Returns a clause that says how much slower a case is, and in which line or statement."""
     conclusion, worst = conclusion_of(comparison), worst_place(comparison)
     if (step := conclusion.regressions.get("step")) and step.time:
         where = f", with the largest loss in {worst.words}" if worst else ""

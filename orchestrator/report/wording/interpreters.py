@@ -1,4 +1,4 @@
-"""What sides with different interpreters owe to that."""
+"""The sentences on how much of a ratio is due to the sides' different Python interpreters."""
 
 from collections.abc import Sequence
 

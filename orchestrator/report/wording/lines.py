@@ -1,4 +1,4 @@
-"""The words for the user's lines, and their objects in `summary.json`."""
+"""The phrases that name a line of the user's code, and say how its time or memory changed."""
 
 from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
 from orchestrator.report.formatting import (

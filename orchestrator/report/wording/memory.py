@@ -1,4 +1,4 @@
-"""A memory verdict in words."""
+"""The sentences about a verdict on memory, a leak, or an environment's fixed memory cost."""
 
 from orchestrator.analysis.findings import FixedCost, Memory
 from orchestrator.analysis.leaks import Trend
@@ -80,9 +80,10 @@ def _leak(leak: Trend, region: Region | None) -> str:
 
 
 def _leaked(memory: Memory) -> str:
-    """Returns what a timed round retains, which is the size that the headline gives.
+    """Returns a sentence on how much more memory a timed round retains, or "" if unknown.
 
-    The search for the leak ran for another length of time, so its own total would differ.
+    The headline gives the same figure. The probe that found the leak ran for a different length of
+    time, so its own total would differ.
     """
     retained, peak = (memory.figures[f"net_{name}_delta_mb"] for name in ("retained", "peak"))
     if retained is None:

@@ -1,4 +1,4 @@
-"""Where a changed result begins, and which defaults changed on the way there."""
+"""The sentences that say where a changed result begins, and which default arguments changed."""
 
 from itertools import groupby
 
@@ -20,7 +20,11 @@ _MOST_CALLS = 3
 
 @sentence.register
 def describe_origin(origin: Origin, defaults_told: int = 0) -> str:
-    """Returns where the results part, and the changed defaults after the first `defaults_told`."""
+    """Returns the sentences on where the results first differ, and on changed default arguments.
+
+    The first `defaults_told` sentences about defaults are skipped, since the caller has shown them
+    already.
+    """
     parts = [_where(origin), *changed_defaults(origin)[defaults_told:_MOST_CALLS]]
     if not origin.exact:
         parts.append("Long loops were only sampled, so it may have begun earlier in one.")

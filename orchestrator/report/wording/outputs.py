@@ -1,4 +1,4 @@
-"""The largest difference between two outputs, or why they were not compared."""
+"""The sentences on the largest difference between two outputs, or why they were not compared."""
 
 from orchestrator.model.output import Output, ResultChange
 from orchestrator.model.returned import Leaf

@@ -1,4 +1,4 @@
-"""The words for the parts of a case that got worse, and for the figure that leads it."""
+"""The text for the parts of a case that got worse, and for the main figure shown for a case."""
 
 from dataclasses import dataclass
 
@@ -47,7 +47,7 @@ class Place:
 
 @dataclass(frozen=True)
 class LeadFigure:
-    """What stands in large type beside a finding."""
+    """The figure or word that is shown in large type beside a finding, with its small notes."""
 
     text: str
     notes: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ def place_of(compared: LineComparison | RegionComparison) -> Place:
 
 
 def worst_place(comparison: Comparison) -> Place | None:
-    """Returns the line that a slowdown is pinned on, or else the statement."""
+    """Returns the slower line that lost the most time, or else such a statement, or None."""
     regressions = conclusion_of(comparison).regressions
     found = regressions.get("line") or regressions.get("statement")
     return _part(found, comparison) if found else None
@@ -81,7 +81,10 @@ def slower_parts(comparison: Comparison) -> list[Place]:
 
 
 def lead_figure(comparison: Comparison) -> LeadFigure:
-    """Returns the figure of the regression that leads the comparison, or else that of its time."""
+    """Returns the figure to show in large type for a comparison.
+
+    It is that of the comparison's main regression, or its ratio of times if nothing got worse.
+    """
     lead = conclusion_of(comparison).lead or WorseAspect("time", comparison.time)
     if part := _part(lead, comparison):
         interval = "" if part.bounded or part.is_new else format_interval(part.time)
@@ -98,7 +101,10 @@ def lead_figure(comparison: Comparison) -> LeadFigure:
 
 
 def _part(regression: WorseAspect, comparison: Comparison) -> Place | None:
-    """Returns the part of the case whose time the regression is about, if it is about a part."""
+    """Returns the line, statement, imports or step that a regression is about.
+
+    Returns None if the regression is not about the time of such a part.
+    """
     match regression:
         case WorseAspect("step", Timing() as time):
             return Place("a step", time)

@@ -1,4 +1,4 @@
-"""The words for rounds that lie far from the rest."""
+"""The sentences about outliers: rounds whose ratio lies far from that of the other rounds."""
 
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.phrases import join_words, plural
@@ -6,7 +6,7 @@ from orchestrator.report.formatting import format_number
 
 
 def odd_rounds_flag(time: Timing) -> str:
-    """Returns the note for a table's row on two speeds or rounds set aside, or nothing."""
+    """Returns a short note for a table row, such as "two speeds" or "1 round set aside", or ""."""
     if time.two_speeds:
         return "two speeds"
     return f"{plural(len(time.set_aside), 'round')} set aside" if time.set_aside else ""

@@ -1,4 +1,4 @@
-"""What `bisect` and `blame` say: their results, their objects in summary.json, their progress."""
+"""The text of `bisect` and `blame`: results, progress messages, and objects in `summary.json`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -238,7 +238,10 @@ def _step_row(step: BisectStep) -> dict[str, Any]:
 
 
 def _row(part: BisectStep | BisectChange | BlameShare, *keys: str) -> dict[str, Any]:
-    """Returns the keys with the estimate. `low` and `high` are a ratio's, so null for memory."""
+    """Returns a JSON object with the attributes `keys` of `part`, and its estimate's figures.
+
+    `low` and `high` are the ends of a ratio's interval, so they are null for memory.
+    """
     estimate, megabytes = part.estimate, part.estimate.delta_mb
     return {key: getattr(part, key) for key in keys} | {
         **{key: estimate.ratio and getattr(estimate, key) for key in ("ratio", "low", "high")},

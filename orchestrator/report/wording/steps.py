@@ -1,4 +1,4 @@
-"""The words for start-up, the time per step and a window."""
+"""The sentences about start-up time, time per step, and programs that were stopped early."""
 
 from orchestrator.analysis.step_findings import StepComparison
 from orchestrator.analysis.verdicts import Timing
@@ -33,7 +33,11 @@ _VERDICTS = {"same": "the same", "inconclusive": "not proved to differ"}
 
 
 def headline_of_steps(steps: StepComparison, env: str) -> str:
-    """Returns what a reader of the case's ratio must know of its steps."""
+    """Returns the headline's sentences about a program's steps, which qualify its ratio.
+
+    They give the time per step and for start-up. Where it applies, they also say when the sides
+    break even, that steps get slower, and where the program was stopped.
+    """
     parts = (_times(steps), _break_even(steps, env), _growth(steps, env), _window(steps))
     return " ".join(filter(None, parts))
 

@@ -1,4 +1,4 @@
-"""Why a case got worse, in one sentence, from the strongest evidence that there is."""
+"""Writes the short explanation of why a case got worse, from the strongest available evidence."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ _COUNTED = {
 
 
 class Why(NamedTuple):
-    """The reason for one aspect of a comparison."""
+    """The explanation of why one aspect of a comparison, such as its time or memory, got worse."""
 
     marked: str  # the words, with their code marked
     key: str = ""  # equal for cases that share the cause
@@ -51,7 +51,10 @@ class Why(NamedTuple):
 
 
 def why(comparison: Comparison) -> Why:
-    """Returns the reason for the gravest aspect that has one: a halt, output, memory or time."""
+    """Returns the explanation of a comparison's most serious regression that can be explained.
+
+    The order is a hang or crash, changed output, memory, and then time.
+    """
     conclusion = conclusion_of(comparison)
     if conclusion.has("halt"):
         return Why(_of_halt(comparison), about="halt")
@@ -63,7 +66,11 @@ def why(comparison: Comparison) -> Why:
 
 
 def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Why:
-    """Returns why `line` is slower, or else the worst one. Each line may have its own reason."""
+    """Returns the explanation of why `line` is slower. Each line may have its own.
+
+    Without `line`, it explains the case's slowdown, preferring the causes under its worst line. The
+    text is empty if there is nothing to say.
+    """
     found, every_cause = comparison.explanation, causes_of_slowdown(comparison)
     if found is None or not conclusion_of(comparison).is_slowdown:
         return Why("")
@@ -77,13 +84,16 @@ def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Wh
 
 
 def second_line(comparison: Comparison) -> LineComparison | None:
-    """Returns a further slower line that lost at least half as much as the worst."""
+    """Returns the second-worst slower line, if it lost at least half as much time as the worst."""
     slower = [each for each in comparison.lines.ranked if each.headlined]
     return next((e for e in slower[1:] if e.time.lost >= _MOSTLY * slower[0].time.lost), None)
 
 
 def _is_under(cause: Cause, line: Location, comparison: Comparison) -> bool:
-    """Returns whether the last of the user's functions on the cause's path holds the line."""
+    """Returns whether a cause was reached from the part of the user's code that contains `line`.
+
+    That part is the last of the user's functions or statements on the call path to the cause.
+    """
     files = {each.location.file.rpartition("/")[2] for each in comparison.lines.ranked}
     steps = (_STEP.fullmatch(step) for step in cause.path)
     own = [step for step in steps if step and step["file"] in files]
@@ -104,7 +114,7 @@ def hidden_by_gains(comparison: Comparison) -> str:
 
 
 def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause]) -> Iterator[Why]:
-    """Yields the reasons that the evidence supports, the strongest first."""
+    """Yields the explanations of a slowdown that the evidence supports, the strongest first."""
     first = causes[0]
     if counted := _counted_work(comparison, found):
         yield Why(counted, f"counters {[each.name for each in found.moved_counters]}", first)
@@ -131,7 +141,11 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
 
 
 def _left_its_graph(found: Explanation) -> bool:
-    """Returns whether no Session or traced function is left, and the loss is in new calls."""
+    """Returns whether a script that ran as a TensorFlow graph now runs eagerly, op by op.
+
+    The baseline must create a Session, and the other side must neither create one nor trace a
+    function. The first cause must also be a call that the baseline did not make.
+    """
     counters = {each.name: each for each in found.counters}
     sessions, traces = counters.get("Sessions created"), counters.get("tf.function traces")
     is_new = found.causes[0].evidence.kind == "called_by" and not found.causes[0].evidence.calls[0]
@@ -152,7 +166,7 @@ def _of_causes(causes: list[Cause]) -> Iterator[Why]:
 
 
 def _counted_work(comparison: Comparison, found: Explanation) -> str:
-    """Returns a sentence such as "Each step now traces 3 functions", or nothing."""
+    """Returns a sentence such as "Each step now traces 3 functions", or "" if none applies."""
     moved = {each.name: each for each in found.moved_counters if each.name in _COUNTED}
     if not _is_on_a_path("create_op", found):  # a few nodes cost next to nothing
         moved.pop("graph nodes added", None)
@@ -168,9 +182,10 @@ def _counted_work(comparison: Comparison, found: Explanation) -> str:
 
 
 def _counted_in_all(moved: list[Counter], found: Explanation) -> str:
-    """Returns a sentence on a script's total count, if the profile lost its time in tracing.
+    """Returns a sentence on how many functions, datasets or the like a whole script now builds.
 
-    Set-up also traces and builds, so the count alone would prove nothing.
+    Returns "" unless the profile shows that the time was lost in `tf.function` tracing. A script's
+    set-up also traces and builds, so the count alone would prove nothing.
     """
     if not _is_on_a_path("func_graph_from_py_func", found):
         return ""
@@ -191,7 +206,7 @@ def _doing(name: str, count: int, more: bool) -> str:
 
 
 def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
-    """Returns the op or symbol that grew most, if it holds at least half of the loss."""
+    """Returns the op or native symbol whose time grew most, if it is at least half the slowdown."""
     changes: list[NativeChange] = comparison.probes.get(probe, [])
     top = max(changes, key=lambda each: each.seconds - each.baseline_seconds, default=None)
     grew = top.seconds - top.baseline_seconds if top else 0.0
@@ -199,9 +214,11 @@ def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
 
 
 def _below_entry_point(causes: list[Cause]) -> Cause:
-    """Returns the first cause, or one below it if the first is only the user's own call.
+    """Returns the cause to describe, which is normally the first.
 
-    That the user's call now reaches another function says nothing of what that function does.
+    If the first cause is a function that the user's code calls directly, a cause inside that
+    function is preferred. To say that the user's call now reaches another function would not
+    explain what that function does.
     """
     first = causes[0]
     caller = first.evidence.other
@@ -229,7 +246,7 @@ def _of_halt(comparison: Comparison) -> str:
 
 
 def _of_lost_length(unit: Unit | None, other: Unit | None) -> str:
-    """Returns a sentence on a Keras loop that no longer knows its length, or nothing.
+    """Returns a sentence that says that Keras no longer knows how many steps to run, or "".
 
     Keras tells its callbacks how many steps it plans, if it can work that out.
     """
