@@ -40,7 +40,10 @@ class Deadline:
         self._began = 0.0
 
     def part(self, seconds: float | None) -> Self:
-        """Returns a deadline that begins now. The time spent under it counts for this one too."""
+        """Returns a new deadline of `seconds` that begins now.
+
+        Time that is spent under the new deadline also counts against this one.
+        """
         part = copy.copy(self)
         part.seconds, part._began = seconds, self._stopwatch.seconds
         return part
@@ -58,12 +61,16 @@ class Deadline:
         return self._stopwatch.seconds - self._began
 
     def left(self, overrunning: bool = False) -> float:
-        """Returns the seconds left. To finish a round or to explain a slowdown may overrun."""
+        """Returns the seconds that are left.
+
+        With `overrunning`, a small extra allowance is included. That is for finishing a round or
+        explaining a slowdown.
+        """
         whole = (self.seconds or math.inf) * (1 + _TOLERANCE / 2 if overrunning else 1)
         return whole - self.spent
 
     def notice_of_open_cases(self) -> Notice:
-        """Says why measuring ended early, in terms of the budget that the user gave."""
+        """Returns a notice that the user's budget ended measuring while cases were open."""
         assert self.seconds
         if self.seconds != self._budget:
             message = (

@@ -48,7 +48,7 @@ def repeats_of_a_program() -> str:
 
 
 def with_refusal(reason: str, refusal: Refusal, is_benchmark: bool) -> str:
-    """Returns a failure's reason with the connection that was refused, and what to do."""
+    """Returns the reason for a failure, followed by the refused connection and advice."""
     done = f"The workload made {refusal}" if refusal.was_reached else f"verdiff refused {refusal}"
     often = ", and calls each benchmark many times in every one" if is_benchmark else ""
     return (

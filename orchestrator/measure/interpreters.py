@@ -1,4 +1,7 @@
-"""Where the sides' interpreters differ, times the same pure-Python loads on them in turns."""
+"""Compares the speed of the sides' Python interpreters, where those differ.
+
+The interpreters take turns to run the same pure-Python code.
+"""
 
 import os
 import random
@@ -23,9 +26,10 @@ _TURNS = 8
 
 
 def time_interpreters(variants: Sequence[Variant[Environment]], recorder: Recorder) -> None:
-    """Times each side's interpreter against the baseline's, and adds that to the manifest.
+    """Times each side's interpreter against the baseline's, and adds the ratios to the manifest.
 
-    Those that are the same binary, or that this machine has timed already, are left out.
+    An interpreter is left out if it is the same binary as the baseline's, or if it has already been
+    timed on this machine.
     """
     manifest, here = recorder.run.manifest, machine.identity()
     baseline, *others = variants

@@ -36,7 +36,10 @@ class Job(ABC):
         return False
 
     def register(self) -> None:
-        """Enters the job's cases in the run. It is called once they are certain to be measured."""
+        """Adds the job's cases to the run.
+
+        This is called once the cases are certain to be measured.
+        """
         self.cases = [self.recorder.case(case) for case in self.cases]
         samples = [
             self.recorder.sample(side, 0, ending)
@@ -48,7 +51,7 @@ class Job(ABC):
             self.recorder.visit(Visit(samples=samples))
 
     def samples(self, case: str, env: str) -> list[Sample]:
-        """Returns those of earlier rounds."""
+        """Returns the samples that earlier rounds took of one case in one environment."""
         return self.recorder.run.samples(case, env)
 
     @abstractmethod

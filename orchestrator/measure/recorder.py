@@ -1,4 +1,4 @@
-"""Keeps a run in memory and on disk in step, with what is private taken out on the way."""
+"""Records a run both in memory and on disk, and removes private data before storing it."""
 
 import threading
 import time
@@ -63,7 +63,10 @@ class Recorder:
         self._folder.write_manifest(self.run.manifest)
 
     def close(self) -> None:
-        """Saves the run. A secret that came to light late goes from what was stored before."""
+        """Saves the run.
+
+        A secret that was found late is also removed from what was stored earlier.
+        """
         self.save()
         remover, manifest = self.redactor.secrets_only(), self.run.manifest
         if remover.record(manifest) != manifest or remover.secrets_known > self._secrets_at_start:
@@ -73,7 +76,10 @@ class Recorder:
             self._folder.write_legend(legend)
 
     def sample(self, side: Side, round_number: int, ending: CaseEnded | None = None) -> Sample:
-        """Returns a new one, which is stored with its visit."""
+        """Returns a new sample for one side and round, marked with the `ending` if there is one.
+
+        The sample is not stored until its visit is.
+        """
         sample = Sample(case=side[0], env=side[1], round=round_number, machine=self._machine_id)
         if ending:
             sample.status, sample.detail = ending.status, ending.detail
@@ -95,7 +101,7 @@ class Recorder:
         self.run.diagnoses.add(diagnosis)
 
     def case(self, case: Case) -> Case:
-        """Returns the run's record of it, which is added if it is new."""
+        """Adds a redacted copy of the case to the run if it is new, and returns the run's copy."""
         case = self.redactor.record(case)
         if case.name not in self._cases:
             self._cases[case.name] = case
@@ -122,7 +128,7 @@ class Recorder:
                 self.log(side[1], title, child.printed()[-4000:] + child.errors())
 
     def inventory(self, workload: WorkloadFiles, env: str, inventory: Inventory) -> None:
-        """Keeps what a worker found imported: the libraries' versions, and the local modules."""
+        """Stores what a worker imported: the libraries' versions and the user's own modules."""
         record = next(record for record in self.run.manifest.environments if record.name == env)
         side = workload.by_variant(self._variants).get(env, workload)
         paths = [Path(path) for path in inventory["local_files"]]
@@ -156,7 +162,7 @@ class Recorder:
         workload: WorkloadFiles,
         paths: Iterable[Path],
     ) -> None:
-        """Stores the files in which a side's own tree differs from the workload's."""
+        """Stores a side's versions of the source files that differ from the workload's own."""
         with self._lock:
             for path in (side.path.relative_to(side.home), *paths):
                 stored = self.redactor.name(side.stored_as(side.home / path) or "")

@@ -1,4 +1,4 @@
-"""Makes a side's variant from its plan, and the record that a run keeps of it."""
+"""Builds a side's variant from its specification, and the description that a run stores of it."""
 
 from pathlib import Path
 

@@ -21,7 +21,7 @@ _MAX_FOLDER_FILES = 2000
 
 @dataclass(frozen=True)
 class Reproducer:
-    """Code that shows a finding with nothing of ours installed."""
+    """Code that shows a finding without verdiff being installed."""
 
     case: str
     files: dict[str, str]
@@ -50,19 +50,19 @@ class Workload(WorkloadFiles, ABC):
 
     @classmethod
     def in_folder(cls, folder: Path) -> Iterable[Self]:
-        """Returns those of this kind that the user means by naming a folder."""
+        """Returns the workloads of this kind that are measured when the user names a folder."""
         return ()
 
     @classmethod
     def detects_folder(cls, folder: Path) -> bool:
-        """Returns whether a folder is one workload of this kind, which `read` then takes."""
+        """Returns whether a whole folder is one workload of this kind. If so, `read` accepts it."""
         return False
 
     @classmethod
     def restore(
         cls, record: WorkloadRecord, source: str, cases: Sequence[Case], tree: Path, args: list[str]
     ) -> Self:
-        """Returns a stored run's workload. The run's sources have been written to `tree`."""
+        """Rebuilds a workload from a stored run, whose source files have been written to `tree`."""
         stored = PurePosixPath(record.path.removesuffix(cls.stored_suffix))
         depth = min(max(0, record.package_depth), len(stored.parents) - 1)
         return cls(
@@ -80,7 +80,10 @@ class Workload(WorkloadFiles, ABC):
     def find_jobs(
         cls, workloads: Sequence[Self], executor: Executor, recorder: Recorder
     ) -> Iterable[Job]:
-        """Returns the jobs of all workloads of this kind, which may share their imports."""
+        """Returns the jobs for all the given workloads of this kind.
+
+        The workloads are passed together so that they can share their imports.
+        """
 
     @classmethod
     def reproducer(
@@ -90,12 +93,13 @@ class Workload(WorkloadFiles, ABC):
         return None
 
     def configure(self, settings: Settings) -> None:
-        """Takes over the options that concern this kind of workload."""
+        """Copies the settings that concern this kind of workload into the workload."""
         self.args = settings.script_args if self.takes_arguments else []
 
     def texts(self) -> Iterable[str]:
-        """Returns the user's code, in which secrets are looked for before anything is run or
-        stored.
+        """Returns the texts of the user's source files.
+
+        They are searched for secrets before anything is run or stored.
         """
         return [self.source]
 
@@ -107,7 +111,7 @@ class Workload(WorkloadFiles, ABC):
         return []
 
     def remedy(self, reason: str) -> str:
-        """Returns advice for a failure that this kind knows, or else an empty text."""
+        """Returns advice for a failure with this reason, or an empty string if there is none."""
         return ""
 
     @property

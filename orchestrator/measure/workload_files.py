@@ -17,7 +17,7 @@ from orchestrator.worker.protocol import Task
 
 @dataclass
 class WorkloadFiles:
-    """What every kind of workload has, and all that is needed to run and to record it."""
+    """The paths, source and arguments of a workload of any kind: enough to run and store it."""
 
     runner: ClassVar[str] = "script"  # the module of `worker/runners/` that runs it
     uses_current_folder: ClassVar[bool] = True  # else it needs only its own
@@ -46,7 +46,10 @@ class WorkloadFiles:
         return self.working_folder or Path.cwd().resolve()
 
     def task(self) -> Task:
-        """Returns what a worker needs in order to load it. `roots` hold the user's code."""
+        """Returns the task that tells a worker how to load this workload.
+
+        The task's `roots` are the folders of the user's code.
+        """
         roots = [str(self.package), str(self.home)]
         project = [str(self.home), str(self.home / "src")] if self.working_folder else []
         return Task(
@@ -65,7 +68,7 @@ class WorkloadFiles:
         }
 
     def in_checkout(self, checkout: Checkout | None) -> Self:
-        """Returns the workload as a git revision has it, and working in that revision's files."""
+        """Returns the workload with its files and current folder in a git revision's checkout."""
         if checkout is None or self.package == BUILT_IN_SUITE:
             return self
         root = self.checkout_root or checkout.repository
@@ -76,9 +79,9 @@ class WorkloadFiles:
         )
 
     def _in_tree(self, tree: Path) -> Self:
-        """Returns the workload as another tree has it.
+        """Returns the workload with its paths moved into `tree`, another copy of the project.
 
-        A tree that lacks its file runs this version.
+        If `tree` lacks the workload's file, the present source is used.
         """
         if tree.resolve() == self.home or self.package == BUILT_IN_SUITE:
             return self
@@ -112,7 +115,12 @@ def digest(text: str) -> str:
 
 
 def home_of(folder: Path) -> Path:
-    """Returns the current folder if that holds the workload and does not name the user."""
+    """Returns the project folder of a workload that lies in `folder`.
+
+    That is the current folder if it contains `folder`, and otherwise `folder` itself. The current
+    folder is not used if it is the root or lies above the home folder, since paths from there would
+    show the user's name.
+    """
     current = Path.cwd().resolve()
     above_home = current in Path(os.path.expanduser("~")).parents or len(current.parts) == 1
     return current if folder.is_relative_to(current) and not above_home else folder

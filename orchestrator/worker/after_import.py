@@ -8,9 +8,10 @@ from .origins import users_file
 
 
 def after_import(module: str, roots: Sequence[str], action: Callable[[], None]) -> None:
-    """Calls `action` after the user's `import` that loads the module, or now if it is loaded.
+    """Calls `action` right after the user's `import` statement that loads the module.
 
-    That is where the user would put such a line.
+    That is where the user would put such a line. If the module is already loaded, `action` is
+    called at once.
     """
     if _is_ready(module):
         action()

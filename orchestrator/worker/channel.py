@@ -1,4 +1,7 @@
-"""JSON lines to and from the orchestrator, on a descriptor that the workload does not know of."""
+"""The worker's connection to the orchestrator, which carries one JSON message per line.
+
+It uses a descriptor that the workload does not know of.
+"""
 
 import os
 from json import dumps, loads
@@ -15,11 +18,17 @@ class Channel:
 
     @property
     def is_ours(self) -> bool:
-        """Returns whether this process may use the channel. A fork of the workload's may not."""
+        """Returns whether this process may use the channel.
+
+        A process that the workload forked may not.
+        """
         return os.getpid() == self._pid
 
     def switch_to(self, descriptor: int) -> None:
-        """Takes over another connection, in a fork of ours that has been given its own."""
+        """Makes the channel use another connection.
+
+        This is called in a process that verdiff forked and gave a connection of its own.
+        """
         os.dup2(descriptor, self.descriptor, inheritable=False)
         os.close(descriptor)
         self._pid = os.getpid()

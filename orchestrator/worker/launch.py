@@ -1,7 +1,7 @@
 """Entry point: `python launch.py DESCRIPTOR`.
 
-Loads the worker under a name of its own, so that neither it nor its neighbours are on the path of
-the code under test.
+Loads the worker package under a private name. So neither the worker nor the packages beside it are
+on the import path of the code under test.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Whose a file is: the user's, an installed library's, the standard library's, or verdiff's.
+"""Tells whether a file belongs to the user, a library, the standard library or verdiff.
 
 The orchestrator uses this too, so both ends of the socket give the same answer.
 """
@@ -19,7 +19,7 @@ WORKER_FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
 class Home(NamedTuple):
-    """The folder that a file belongs to, and whose that is."""
+    """The folder that a file belongs to, and who owns it: USER, LIBRARY, STANDARD or WORKER."""
 
     folder: str
     origin: str
@@ -29,9 +29,10 @@ class Home(NamedTuple):
 
 
 def home_of(path: str, roots: Sequence[str] = ()) -> Optional[Home]:
-    """Returns the innermost folder that holds the file. `roots` are those of the user's code.
+    """Returns the innermost known folder that contains the file, with its owner, or None.
 
-    A virtualenv may lie in the user's folder, and the user's folder in a virtualenv.
+    `roots` are the folders of the user's code. The innermost folder decides because a virtualenv
+    may lie in the user's folder, and the user's folder in a virtualenv.
     """
     homes: List[Home] = [Home(WORKER_FOLDER, WORKER)]
     homes += [Home(folder, LIBRARY) for folder in _PACKAGES.findall(path)]
@@ -43,13 +44,16 @@ def home_of(path: str, roots: Sequence[str] = ()) -> Optional[Home]:
 
 
 def origin_of(path: str, roots: Sequence[str] = ()) -> Optional[str]:
-    """Returns whose a file is, or None if it lies in none of the known folders."""
+    """Returns a file's owner, such as USER or LIBRARY, or None if it is in no known folder."""
     home = home_of(path, roots)
     return home.origin if home else None
 
 
 def users_file(path: str, roots: Sequence[str]) -> Optional[str]:
-    """Returns the path within the first root that holds it, or None if it is not the user's."""
+    """Returns a file's path relative to the first root that contains it.
+
+    Returns None if the file is not the user's.
+    """
     if origin_of(path, roots) != USER:
         return None
     first = next(root for root in roots if path.startswith(os.path.join(root, "")))

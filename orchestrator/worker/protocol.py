@@ -37,7 +37,10 @@ Json = Any  # free-form data, which a pydantic model validates on arrival
 
 
 class Message(TypedDict):
-    """Any message. It has no keys, so one that has must be built by the name of its own type."""
+    """The base type of all messages.
+
+    It declares no keys. So a message that has keys must be built with the name of its own type.
+    """
 
 
 class Reply(TypedDict):
@@ -69,7 +72,7 @@ class ViewPlan(TypedDict):
 
 
 class ViewTrial(TypedDict):
-    """What the system allowed of a `ViewPlan`."""
+    """The result of trying a `ViewPlan`: which parts of it worked on this system."""
 
     layered: List[str]  # the folders that got a layer
     user_namespace: bool
@@ -80,7 +83,10 @@ class Offline(TypedDict):
 
 
 class Confinement(TypedDict, total=False):
-    """A process gets a `view` with `layers`, or `writable` with `kept`, or neither."""
+    """Orders that keep a worker process away from the user's files and servers.
+
+    They hold `view` and `layers`, or `writable` and `kept`, or neither pair.
+    """
 
     home: str  # stands in for the home folder
     offline: Offline
@@ -113,7 +119,11 @@ class Started(TypedDict):
 
 
 class Fork(TypedDict):
-    """`ForkAnswer` follows. Unless that refuses, descriptors are sent, and `Forked` follows."""
+    """A request to fork a child, which is answered by `ForkAnswer`.
+
+    Unless that answer refuses, the orchestrator then sends the child's descriptors, and gets
+    `Forked`.
+    """
 
     do: Literal["fork"]
 
@@ -127,7 +137,7 @@ class Forked(TypedDict):
 
 
 class Reap(TypedDict):
-    """Ends a child and all that it started. `Reaped` follows."""
+    """A request to kill a child and all that it started, which is answered by `Reaped`."""
 
     do: Literal["reap"]
     pid: int
@@ -142,7 +152,10 @@ ForkerRequest = Union[Fork, Reap]
 
 
 class StandbyNews(TypedDict, total=False):
-    """What a standby's channel is told first: its `pid` if it was made, and then the rest."""
+    """The first messages on a standby's connection to the orchestrator.
+
+    One has the standby's `pid`, if a standby was forked. Another has the remaining keys.
+    """
 
     pid: int
     is_settled: bool  # the script's process has looked for every hazard
@@ -158,7 +171,7 @@ class Intervention(TypedDict):
 
 
 class Conditions(TypedDict):
-    """What the executor decides for a child."""
+    """How a child is to run: its CPUs, its interventions and its confinement."""
 
     cpus: Sequence[int]
     timed_cpus: Sequence[int]  # on which the sides of an asv case take their turns
@@ -179,7 +192,10 @@ class Place(Conditions):
 
 
 class StepOrders(TypedDict, total=False):
-    """Which steps a program counts. Without a `unit`, it counts every candidate."""
+    """Says which loop or call a program counts the steps of, and when the program stops.
+
+    Without a `unit`, the program counts every loop and call that could measure its progress.
+    """
 
     unit: str
     stop: Optional[int]  # the step at which it ends
@@ -208,7 +224,10 @@ class ProbeSetup(ProbeOptions):
 
 
 class Orders(TypedDict, total=False):
-    """What may differ between executions of the same code. A standby's fork gets only these."""
+    """The part of a task that may differ between executions of the same code.
+
+    A fork of a standby is sent only this part.
+    """
 
     cpus: Sequence[int]  # without them, the executor spreads the children out
     probe: str  # names a module of `probes/`
@@ -219,7 +238,10 @@ class Orders(TypedDict, total=False):
 
 
 class Task(Orders):
-    """What a child is to do, and where its side's workload is. A runner's own type adds to it."""
+    """What a child is to do, and where its side's workload is.
+
+    A runner may have a subtype with further keys.
+    """
 
     runner: str
     path: str
@@ -243,7 +265,7 @@ class Task(Orders):
 
 
 class Failure(Reply):
-    """An exception or a skip. All but the first two keys are known only for an exception."""
+    """A reply that reports an exception or a skip. A skip has only `status` and `reason`."""
 
     status: Literal["skipped", "failed"]
     reason: str
@@ -279,9 +301,10 @@ class Regions(TypedDict):
 
 
 class ProgramTask(Task, Regions):
-    """The child sends a `Mark` before each region, and waits for an empty `Message`.
+    """A task to run a whole program, region by region.
 
-    Under a probe it waits for nobody, and sends only its last `Mark`.
+    The child sends a `Mark` before each region, and waits for an empty `Message`. Under a probe the
+    child does not wait, and sends only its last `Mark`.
     """
 
 
@@ -316,7 +339,7 @@ class Entry(TypedDict):
 
 
 class Account(TypedDict):
-    """What is known of a program once it has ended."""
+    """A worker's final report on a program that has ended."""
 
     probe: Json  # its result, or None without one
     inventory: NotRequired[Inventory]  # not from tf_benchmark
@@ -332,7 +355,7 @@ class Account(TypedDict):
 
 
 class Mark(Reply):
-    """A program is between two regions, or has ended."""
+    """The message that a child sends when its program is between two regions, or has ended."""
 
     ended: Optional[RegionEnd]
     clock: float  # the child's, as it sends this
@@ -361,13 +384,16 @@ class Cut(TypedDict):
 
 
 class Cuts(Reply):
-    """The reply of the runner outline."""
+    """The reply of `runners/outline.py`: the statements of a script that are timed separately."""
 
     cuts: List[Cut]
 
 
 class PytestTask(ProgramTask):
-    """If `tests` is None, the reply is a `PytestListing`."""
+    """A task to run pytest's tests.
+
+    If `tests` is None, the child replies with a `PytestListing` instead.
+    """
 
     tests: Optional[List[Optional[str]]]  # node ids, and None for a test that this side lacks
 
@@ -387,9 +413,10 @@ class PytestListing(Reply):
 
 
 class MethodTask(ProgramTask):
-    """For tf_benchmark. If `method` is None, the reply is a `MethodListing`.
+    """A task to run one method of a `tf.test.Benchmark`.
 
-    Under a probe the child sends an empty `Reply` once it is loaded, and waits for its turn.
+    If `method` is None, the child replies with a `MethodListing`. Under a probe, the child sends an
+    empty `Reply` once the file is loaded, and then waits for its turn.
     """
 
     method: Optional[str]  # as Class.method
@@ -409,7 +436,7 @@ class AsvTask(Task):
 
 
 class ModelInputs(Reply):
-    """The reply of the runner model."""
+    """The reply of `runners/model.py`: the inputs that a saved model takes."""
 
     inputs: List[Tuple[str, Optional[List[Optional[int]]], str]]  # names, shapes and dtypes
 
@@ -419,7 +446,10 @@ class DiscoveryTask(AsvTask):
 
 
 class AsvAttributes(TypedDict, total=False):
-    """What a suite says of a function. A number is None unless it is set and positive."""
+    """The attributes that an asv suite sets on a benchmark function.
+
+    A numeric attribute is None unless it is set and positive.
+    """
 
     description: str
     source: str
@@ -435,7 +465,10 @@ class AsvAttributes(TypedDict, total=False):
 
 
 class AsvCase(AsvAttributes):
-    """A function with one combination of parameters. With a `problem`, it has no attributes."""
+    """One asv case: a benchmark function with one combination of parameters.
+
+    If `problem` is set, the keys of `AsvAttributes` are missing.
+    """
 
     owner: Optional[str]  # its class
     function: str
@@ -453,7 +486,7 @@ class AsvListing(Reply):
 
 
 class CaseTask(AsvTask):
-    """The runner asv sends `Ready`, and then serves each `CaseRequest`."""
+    """A task to run one asv case. The child sends `Ready`, and then serves each `CaseRequest`."""
 
     owner: Optional[str]
     function: str
@@ -473,7 +506,7 @@ class Ready(Reply):
 
 
 class CallFirst(TypedDict):
-    """`FirstCall` follows."""
+    """A request to make the first call of an asv case, which is answered by `FirstCall`."""
 
     do: Literal["first"]
 
@@ -485,7 +518,7 @@ class FirstCall(Reply):
 
 
 class RunBatch(TypedDict):
-    """`Batch` follows."""
+    """A request to run one batch of calls, which is answered by `Batch`."""
 
     do: Literal["batch"]
     calls: int
@@ -495,7 +528,10 @@ class RunBatch(TypedDict):
 
 
 class Batch(Reply):
-    """Times are in seconds, over all of the calls. `Usage` explains the keys that it shares."""
+    """The readings of one batch of calls.
+
+    Times are in seconds, summed over all the calls. `Usage` explains the keys that both types have.
+    """
 
     wall: float
     cpu: float
@@ -508,14 +544,14 @@ class Batch(Reply):
 
 
 class Finish(TypedDict):
-    """`Finished` follows."""
+    """A request to tear an asv case down and end, which is answered by `Finished`."""
 
     do: Literal["finish"]
     tolerance: Optional[float]  # asks for the trial of whether one setup is enough
 
 
 class CaseMemory(TypedDict):
-    """Megabytes, over what the process had after its imports."""
+    """The memory of an asv case in megabytes, above what the process used after its imports."""
 
     peak: float
     retained: float
@@ -524,7 +560,11 @@ class CaseMemory(TypedDict):
 
 
 class Finished(Reply, total=False):
-    """Under a probe it has only `probe`. Otherwise it has `memory`, and what was asked for."""
+    """The last reply of an asv case.
+
+    Under a probe it has only `probe`. Otherwise it has `memory`, and any other keys that were asked
+    for.
+    """
 
     probe: Json
     memory: Optional[CaseMemory]

@@ -22,7 +22,7 @@ def find_workloads(
 ) -> list[Workload]:
     """Returns the workloads that the paths or the module name, or else the built-in suite.
 
-    `kind` is that of every file among the paths.
+    If `kind` is given, every file among the paths is read as that kind.
     """
     kinds = sorted(map(kind_named, kind_names()), key=lambda each: each.precedence)
     chosen = kind_named(kind) if kind else None
@@ -84,7 +84,8 @@ def _in_folder(
 ) -> list[Workload]:
     """Returns the workloads in a folder.
 
-    Benchmark files come first, and a file that several kinds would take goes to the first.
+    If the folder has benchmark files, only those are used, unless the user chose a kind that takes
+    the whole folder. A file that matches several kinds gets the first of `kinds`.
     """
     if chosen and chosen.detects_folder(folder):
         return [chosen.read(folder)]
@@ -107,7 +108,11 @@ def _in_folder(
 
 
 def _name(files: list[Workload]) -> None:
-    """Names each workload by its file. Names that collide gain their folder, then their suffix."""
+    """Sets each workload's name to its file name without the suffix.
+
+    Where names collide, folder names are put in front. If that is not enough, the file name with
+    its suffix is used.
+    """
     spellings = {}
     for file in files:
         parts = file.named_path.with_suffix("").parts[1:]

@@ -40,7 +40,7 @@ class NotebookFile(Script):
     def restore(
         cls, record: WorkloadRecord, source: str, cases: Sequence[Case], tree: Path, args: list[str]
     ) -> Self:
-        """Restores a stored notebook, whose regions say which cell each line was in."""
+        """Rebuilds a notebook from a stored run. The stored regions say where its cells were."""
         cells: dict[int, Cell] = {}
         for region in (r for case in cases if case.workload == record.name for r in case.regions):
             if (number := region.cell) is not None:

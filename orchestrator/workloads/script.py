@@ -86,7 +86,10 @@ class Script(Workload):
         return []
 
     def cell_at(self, line: int) -> Cell | None:
-        """Returns the notebook's cell that holds a line. Its statements are timed together."""
+        """Returns the notebook cell that holds a line, or None for a plain script.
+
+        The statements of one cell are timed together.
+        """
         return None
 
     def _job(self, executor: Executor, recorder: Recorder) -> ScriptJob:
@@ -100,7 +103,11 @@ class Script(Workload):
     def outline(
         self, others: list[Self], executor: Executor
     ) -> tuple[list[Region], list[ScriptOutline]]:
-        """Returns the script's regions, and where they lie in it and in each of its `others`."""
+        """Returns the script's regions, and an outline for each version of the script.
+
+        An outline says which region each statement belongs to. The first outline is this script's.
+        The rest are those of `others`, which are the versions that other sides have.
+        """
         versions = [self, *others]
         cuts = [each._cuts(executor) for each in versions]
         groups = shared_groups(
@@ -127,7 +134,7 @@ class Script(Workload):
         ]
 
     def _complete(self, regions: list[Region]) -> None:
-        """Gives each region its source, and appends the region of the exit."""
+        """Fills in each region's source text, and appends a region for what Python does at exit."""
         if all(region.is_import for region in regions):
             raise InputError(
                 f"{self.path} has nothing to time: it holds no statement but imports.",
@@ -147,7 +154,11 @@ class Script(Workload):
     def _statements(
         self, cuts: list[Cut], groups: list[Group]
     ) -> tuple[list[Region], dict[Group, int]]:
-        """Returns the regions, and the index of the region for each group of the worker's cuts."""
+        """Builds the script's regions, and returns them with the region index of each group.
+
+        `cuts` are the script's statements. `groups` holds the group of each one, by which
+        statements are matched between the sides' versions of the script.
+        """
         positions: dict[Hashable, int] = {}
         regions = list(self.leading_regions())
         indexes: dict[Group, int] = {}
@@ -195,7 +206,7 @@ class Script(Workload):
 
 
 def python_words(settings: Settings) -> list[str]:
-    """Returns the words that go before a script's path, to run it as the run did."""
+    """Returns the start of a command line that runs a script with the run's settings."""
     return ["python", "-c", _COMPAT_V1] if settings.compat_v1 else ["python"]
 
 

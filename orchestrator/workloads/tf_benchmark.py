@@ -1,4 +1,7 @@
-"""A file of `tf.test.Benchmark` classes. They time themselves, so the sides simply alternate."""
+"""A file of `tf.test.Benchmark` classes.
+
+The benchmarks time themselves, so the sides simply run one after the other.
+"""
 
 import ast
 import itertools
@@ -109,7 +112,11 @@ def _is_benchmark(node: ast.stmt) -> bool:
 
 
 class _MethodJob(Job):
-    """One method. Its cases are known only once it has run: one for each entry that it reports."""
+    """Measures one benchmark method.
+
+    Each `report_benchmark` call that the method makes is a case. So the cases are known only once
+    the method has run.
+    """
 
     def __init__(
         self,
@@ -190,7 +197,11 @@ class _MethodJob(Job):
     def _run(
         self, envs: Sequence[str], round_number: int
     ) -> tuple[Visit, dict[str, dict[str, _Reported]]]:
-        """Returns a visit with samples of the whole method, and each side's entries by name."""
+        """Runs the method once on each side.
+
+        Returns a visit with a sample of the whole method for each side, and the values that each
+        side reported, by case name.
+        """
         plan = self._plan(envs)
         watch = StepWatch(self, _REGIONS, plan, self._folders.stored_as, cuts_unasked=False)
         finals: dict[str, Account] = {}

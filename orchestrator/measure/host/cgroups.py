@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 @dataclass(frozen=True)
 class Cgroups:
-    """The folders of this process's groups and of those above them."""
+    """The folders of this process's cgroups and of all their parent groups."""
 
     cpu: tuple[Path, ...]
     memory: tuple[Path, ...]

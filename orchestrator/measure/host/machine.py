@@ -116,7 +116,10 @@ def usable_memory_mb() -> float:
 
 
 class LoadMeter:
-    """Measures what other programs and CPU quotas take from some CPUs, from its creation on."""
+    """Measures how much time other programs and CPU quotas take from the given CPUs.
+
+    The measurement starts when the meter is created.
+    """
 
     def __init__(self, cpus: Sequence[int]) -> None:
         self._cpus = cpus
@@ -145,7 +148,10 @@ class LoadMeter:
 
 @contextmanager
 def exclusive_use(progress: Progress) -> Iterator[None]:
-    """Holds the machine's lock, and waits for it, since two runs would slow each other down."""
+    """Waits for the machine-wide measuring lock, and holds it for the length of the block.
+
+    Two runs that measured at the same time would slow each other down.
+    """
     path = os.environ.get("VERDIFF_MACHINE_LOCK", "/tmp/verdiff-measuring.lock")
     lock = FileLock(path, mode=0o666)
     try:

@@ -1,4 +1,4 @@
-"""One forked child: its turns, and the ways in which it can go wrong."""
+"""The orchestrator's handle on one forked child: it gives the child turns and detects failures."""
 
 import os
 import signal
@@ -67,7 +67,11 @@ class Limits:
 
 @dataclass
 class _Retrying:
-    """A stretch in which a child sent no message, with its refusals and CPU time at the start."""
+    """A period in which a child has sent no message.
+
+    It holds the child's count of refused connections and its CPU time, both from the start of the
+    period.
+    """
 
     refused: int
     cpu: float
@@ -87,7 +91,11 @@ class Child:
         limits: Limits,
         supervisor: "Supervisor",
     ) -> None:
-        """`orders` are a whole task, unless `parent` is a standby. `roots` hold the user's code."""
+        """Has `parent` fork the child, and sends the child its orders.
+
+        `orders` must be a whole task, unless `parent` is a standby. `roots` are the folders of the
+        user's code.
+        """
         self.refusals = Refusals(folder / "refusals", roots)
         self._supervisor = supervisor
         self._retrying: _Retrying | None = None
@@ -171,7 +179,7 @@ class Child:
         return message
 
     def ending_of(self, message: Failure, refused_before: int = 0) -> CaseEnded:
-        """Turns a worker's account of an exception or a skip into the ending of its case."""
+        """Converts a worker's message about an exception or a skip into a `CaseEnded`."""
         ending = CaseEnded(message["status"], message["reason"], message.get("detail"), "exception")
         ending.error, ending.frames = message.get("error", ""), message.get("frames", ())
         if ending.status == "failed" and self.refusals.count:
@@ -230,9 +238,10 @@ class Child:
         return ending
 
     def _healthy(self) -> bool:
-        """Returns whether the child is alive, and ends it if it has passed a limit.
+        """Returns whether the child is alive. Kills it if it is over its memory or output limit.
 
-        The channel does not show a death, since a process that the child started may keep it open.
+        The socket to the child does not reliably show that the child has died. A process that the
+        child started may keep the socket open.
         """
         if time.monotonic() - self._checked < _CHECK_SECONDS:
             return True

@@ -48,7 +48,10 @@ class _Origin(NamedTuple):
 
 
 class Executor:
-    """Owns a run's parents and protection, and starts children for the tasks that it is given."""
+    """Starts a child process for each task that it is given.
+
+    It owns the run's parent processes, and the protection of the user's files and servers.
+    """
 
     def __init__(
         self,
@@ -116,9 +119,10 @@ class Executor:
     def forks(
         self, key: ParentKey, orders: Mapping[Side, Orders], seconds: float
     ) -> AbstractContextManager["Workers"]:
-        """Starts children as `workers` does, but from the sides' standbys. Raises RefusedError.
+        """Starts children as `workers` does, but forks each from its side's standby.
 
-        A standby is confined already, and has the rest of its task.
+        A standby is already confined and already has a task, so `orders` holds only what changes.
+        Raises RefusedError if a standby cannot fork.
         """
         return self._started(key, orders, seconds, lambda s, _: _Origin(self.standbys[s], {}, ()))
 
@@ -248,7 +252,10 @@ class Workers:
     def together(
         self, request: Message, expected: type[R], sides: Sequence[Side] | None = None
     ) -> Mapping[Side, R]:
-        """Has these children, or all, do an untimed request at once, and returns their replies."""
+        """Sends an untimed request to several children at once, and returns their replies.
+
+        Without `sides`, the request goes to every child that is still working.
+        """
         sides = self.working if sides is None else sides
         for side in sides:
             self.children[side].send(request)

@@ -1,4 +1,4 @@
-"""`--device gpu`: every environment must see one before anything is timed."""
+"""Checks, for `--device gpu`, that every environment sees a GPU before anything is timed."""
 
 import json
 import re
@@ -67,7 +67,11 @@ def _gpus_of(variant: Variant[Environment]) -> list[str]:
 
 
 def _answer(variant: Variant[Environment], program: str) -> tuple[list[str], list[str]]:
-    """Runs a program that lists GPUs. Returns their names, and lines that may say why none is."""
+    """Runs a program that lists the GPUs in the variant's environment.
+
+    Returns the names of the GPUs, and the lines of error output that may explain why none was
+    found.
+    """
     # Not `-I`, which ignores the variables that keep bytecode out of a user's environment.
     with tempfile.TemporaryDirectory(prefix="verdiff-") as empty:
         try:

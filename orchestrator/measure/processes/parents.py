@@ -51,7 +51,7 @@ _DEVICE_VARIABLES = {
 
 
 class Wire:
-    """The orchestrator's end of a worker's channel."""
+    """The orchestrator's end of the socket pair that connects it to a worker."""
 
     def __init__(self) -> None:
         self._socket, self.far_end = socket.socketpair()
@@ -60,11 +60,11 @@ class Wire:
         self._pending = bytearray()
 
     def send(self, message: Message) -> None:
-        """Raises ConnectionError if the worker has gone."""
+        """Sends a message to the worker. Raises ConnectionError if the worker has gone."""
         self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def hand_over(self, wires: Sequence["Wire"]) -> None:
-        """Passes the far ends of other wires to the worker, and closes our copies of them."""
+        """Passes the worker's ends of other socket pairs to this worker, and closes our copies."""
         socket.send_fds(self._socket, [b"x"], [wire.far_end.fileno() for wire in wires])
         for wire in wires:
             wire.far_end.close()
@@ -109,9 +109,10 @@ class Forker:
         self._lock = threading.Lock()
 
     def fork(self, wires: Sequence[Wire]) -> int:
-        """Forks a child and returns its process id. Raises RefusedError.
+        """Forks a child and returns its process id. Raises RefusedError if it cannot fork.
 
-        `wires` holds the child's own, and a second if it is to leave a standby.
+        The first of `wires` is the child's connection. If the child is to leave a standby, a second
+        one is the standby's connection.
         """
         with self._serving_this_lane():
             self._wire.send(Fork(do="fork"))
@@ -242,7 +243,10 @@ def worker_variables(variant: Variant[Environment], device: str) -> dict[str, st
 
 
 class Parents:
-    """Starts parents when they are first needed, side by side, and replaces them every round."""
+    """Starts parent processes when they are first needed, and replaces them every round.
+
+    The parents that are needed together start in parallel.
+    """
 
     def __init__(
         self,
@@ -291,7 +295,11 @@ class Parents:
             return {env: self._alive[key, env] for env in envs}
 
     def start(self, wanted: Mapping[ParentKey, Collection[str]]) -> None:
-        """Starts the parents for the first key, and for further keys as far as there is room."""
+        """Starts the parents that are wanted, and waits for their imports.
+
+        The parents for the first key are always started. Those for further keys are started only
+        while the number of live parents stays within the limit.
+        """
         for slot in [slot for slot, parent in self._alive.items() if not parent.alive]:
             self._alive.pop(slot).close()
         began, first = time.monotonic(), next(iter(wanted))

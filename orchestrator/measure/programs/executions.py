@@ -1,4 +1,4 @@
-"""Running a script once on each side: whole, in turns of 10 ms, or all at once."""
+"""Runs a script once on each side: one side after another, in turns of 10 ms, or all at once."""
 
 import itertools
 import math
@@ -83,7 +83,10 @@ class Execution:
 
     @property
     def is_asleep(self) -> bool:
-        """Returns whether it slept for most of this statement, with no child process at work."""
+        """Returns whether the child slept for most of its current statement.
+
+        A child that has child processes of its own never counts as asleep.
+        """
         with suppress(psutil.Error):
             if psutil.Process(self.child.pid).children():
                 return False
@@ -147,7 +150,7 @@ class Execution:
             raise ending
 
     def abandon(self) -> None:
-        """Kills the child in the middle of a statement, and records what is known of that one."""
+        """Kills the child in the middle of a statement, and records that statement's times."""
         now = queued_by_thread(str(self.child.pid))
         queued = sum(max(0, each - self._queued.get(thread, 0)) for thread, each in now.items())
         with suppress(psutil.Error):
@@ -195,7 +198,7 @@ class Execution:
         )
 
     def _watch(self) -> bool:
-        """Samples the child's memory, and returns whether to cut the execution here."""
+        """Samples the child's memory, and returns whether to stop the execution early."""
         timed_out = self.seconds > self.child.limits.seconds
         if self.should_end(timed_out):
             return True
@@ -293,11 +296,11 @@ def run_in_turns(
     expected: Mapping[Side, Mapping[int, float]],
     waiting: frozenset[int],
 ) -> None:
-    """Takes the sides through each statement together, in short turns. Raises BlockedError.
+    """Runs the sides through each statement together, in short turns.
 
-    The side that is least far along, by its `expected` seconds, goes next. So a side that is twice
-    as slow gets twice the turns, and both see the same machine load. The statements in `waiting`
-    are not interrupted.
+    The side that has done the smallest share of its `expected` seconds goes next. So a side that is
+    twice as slow gets twice the turns, and both see the same machine load. The statements in
+    `waiting` are not interrupted. Raises BlockedError if a side seems to wait for a stopped side.
     """
 
     def progress(side: Side) -> float:
@@ -321,7 +324,10 @@ def run_in_turns(
 
 
 def release(workers: Workers, executions: Mapping[Side, Execution], seconds: float) -> None:
-    """Lets sides that took turns finish untimed, since a kill would leave their lock files."""
+    """Lets the sides stop taking turns and run to their end, untimed.
+
+    Killing them would leave their lock files behind.
+    """
     unfinished = [side for side in workers.working if executions[side].upcoming is not None]
     for side in unfinished:
         if not executions[side].in_statement:
@@ -331,9 +337,10 @@ def release(workers: Workers, executions: Mapping[Side, Execution], seconds: flo
 
 
 def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict[Side, Account]:
-    """Runs the sides at the same time, untimed, and returns the account of each.
+    """Runs the sides at the same time, untimed, and returns each side's final report.
 
-    A side is ended as soon as it has sent that, since another may be waiting for its lock.
+    A side's process is ended as soon as it has sent its report, since another side may be waiting
+    for a lock that it holds.
     """
     deadline = time.monotonic() + seconds
 

@@ -1,4 +1,7 @@
-"""Whether and where a script is forked after its imports. Pure functions of its earlier runs."""
+"""Decides whether and where to fork a script after its imports.
+
+These are pure functions of the samples from the script's earlier executions.
+"""
 
 import statistics
 from collections.abc import Sequence
@@ -20,10 +23,11 @@ _PADDING = 0.02  # seconds, so that a tiny script shows no change
 def fork_point(
     sides: Sequence[Sequence[Sample]], regions: Sequence[Region], indexes: Sequence[int]
 ) -> int | None:
-    """Returns the region at which to fork: the one after the last import that forks can share.
+    """Returns the index of the region before which to fork, or None if forking would not pay.
 
-    Returns None if forking would not pay. `indexes` has the region of each statement in order, and
-    those of a notebook's cell alternate.
+    That region follows the last import that the forks can share. `indexes` holds the region of each
+    statement, in order. A notebook cell has one region for its imports and one for the rest, so its
+    statements may alternate between two indexes.
     """
     if not all(sides) or any(each.children_cpu for samples in sides for each in samples):
         return None
@@ -54,9 +58,10 @@ def _is_light(sample: Sample, regions: Sequence[Region], at: int) -> bool:
 
 
 def repeats(sides: Sequence[Sequence[Sample]], at: int, seconds_left: float) -> int:
-    """Returns how many forks to add to a round: about as many as take the time of its imports.
+    """Returns how many forked executions to add to a round.
 
-    It is none if the change is large already, or if time is too short for more rounds.
+    Together they take about as long as the round's imports. The number is zero if the change is
+    already large, or if time is too short for more rounds.
     """
     splits = [[_split(sample, at) for sample in samples] for samples in sides]
     before, after = ([statistics.median(s[n] for s in each) for each in splits] for n in (0, 1))

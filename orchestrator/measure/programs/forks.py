@@ -1,7 +1,7 @@
-"""Further executions of a script that do not import again: forks of a round's standbys.
+"""Repeats a script's body in forks of a standby, so that the imports need not run again.
 
-The execution that gives a round's outputs, memory and imports is always a fresh process. Whatever
-goes wrong in a fork is no finding: it ends the forking, and costs only time.
+A round's outputs, memory and imports always come from a fresh process. A problem in a fork is never
+reported as a finding. It stops further forking, and costs only time.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +31,10 @@ class Forks:
         self._at = 0
 
     def prepare(self, sides: Sequence[Side], indexes: Sequence[int]) -> Orders:
-        """Returns the part of a fresh execution's task that makes it leave a standby, if any."""
+        """Returns the orders that make a fresh execution leave a standby behind.
+
+        The orders are empty if the script is not to be forked.
+        """
         self._executor.dismiss_standbys()
         earlier = self._earlier(sides)
         at = fork_plan.fork_point(earlier, self._regions, indexes) if self._allowed else None
@@ -42,7 +45,7 @@ class Forks:
         return {"standby": {"at": at, "most_mb": room}}
 
     def review(self, children: Mapping[Side, Child]) -> None:
-        """Stops forking if a fresh execution, now ended, could leave no standby."""
+        """Turns forking off if one of these ended children could not leave a standby."""
         for side, child in children.items():
             if child.hazard:
                 self._give_up([side], child.hazard)
@@ -74,7 +77,10 @@ class Forks:
         orders: Orders,
         execute: Callable[[Workers], Mapping[Side, Account]],
     ) -> Mapping[Side, Account] | None:
-        """Returns each side's account, or None if the probe needs fresh processes."""
+        """Runs a probe in forks of the standbys, and returns each side's final report.
+
+        Returns None if the probe has to run in fresh processes instead.
+        """
         if not self._has_standbys(sides):
             return None
         samples = [each[-1] for each in self._earlier(sides)]

@@ -1,4 +1,4 @@
-"""When an execution counts as hung, and the stack of one that failed."""
+"""Decides when an execution has hung, and finds the stack at which an execution failed."""
 
 import re
 from collections.abc import Callable
@@ -39,7 +39,8 @@ def end_as_hung(child: Child, seconds: float) -> CaseEnded:
 def stack_of(ending: CaseEnded, stderr: str, stored_as: Callable[[str], str | None]) -> list[Frame]:
     """Returns the stack at which an execution failed, without verdiff's own frames.
 
-    `stored_as` names a file of the user's, and gives None for any other.
+    `stored_as` takes a path. It returns the name under which the run stores that file, or None if
+    the file is not the user's.
     """
     frames = []
     for path, line, function in ending.frames or dumped_stack(stderr, ending.kind != "crash"):

@@ -1,6 +1,7 @@
-"""Follows a program whose regions are timed apart, as the tests of a suite are.
+"""Detects hangs in a program whose regions are timed separately, such as a test suite.
 
-It is never cut. A region has hung if it takes far longer than it did elsewhere.
+Such a program is never stopped early for being long. A region has hung if it takes far longer than
+it did on another side or in earlier rounds.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,7 +20,7 @@ class RegionWatch:
         has_timeout: bool,
         show_progress: Callable[[Side, int], None],
     ) -> None:
-        """`expected` holds each region's seconds by the earlier rounds, if there were any."""
+        """`expected` holds the seconds that each region took in earlier rounds, if any."""
         self.hung: set[Side] = set()
         self._expected, self._has_timeout = expected, has_timeout
         self._show_progress = show_progress

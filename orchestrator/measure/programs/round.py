@@ -1,7 +1,8 @@
-"""One round of a program: it runs once on each side, whole or in turns, and is metered meanwhile.
+"""One round of a program: it runs once on each side, with or without taking turns.
 
-A script, a pytest session and a `tf.test.Benchmark` method are all programs. Each kind supplies
-the tasks and reads the samples. The order, the turns, the metering and the watch are the round's.
+A script, a pytest session and a `tf.test.Benchmark` method are all programs. Each kind of workload
+supplies the tasks and makes the samples. The round orders the sides, gives them their turns,
+measures the machine's load and watches for executions that hang or take too long.
 """
 
 import time
@@ -34,14 +35,14 @@ class Watch(Protocol):
 
     @property
     def orders(self) -> Orders:
-        """Returns what it adds to every task."""
+        """Returns the orders that this watch adds to every worker's task."""
 
     @property
     def knows_the_length(self) -> bool:
         """Returns whether earlier rounds have shown how long the program takes."""
 
     def follow(self, executions: Mapping[Side, Execution]) -> None:
-        """Takes up the executions, before any of them has begun."""
+        """Starts watching the executions. This is called before any of them has begun."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,10 @@ class Turns:
 
 @dataclass(frozen=True)
 class ProgramPlan(Generic[E]):
-    """What a kind of workload supplies. Without `turns`, the sides run one after the other."""
+    """Says how to run a program. Each kind of workload supplies one.
+
+    Without `turns`, the sides run one after the other.
+    """
 
     regions: list[Region]
     execution: Callable[[Child, list[Region], Pace | None, Sampler], E]
@@ -98,7 +102,10 @@ class Played(Generic[E]):
 
 
 class Round(Generic[E]):
-    """Runs a program once on every side, and owns the order, the turns and the metering."""
+    """Runs a program once on every side.
+
+    It decides the order of the sides, gives them their turns and measures the machine's load.
+    """
 
     def __init__(self, job: Job, number: int, program: ProgramPlan[E], watch: Watch) -> None:
         self._job, self._number, self._program, self._watch = job, number, program, watch
@@ -111,10 +118,11 @@ class Round(Generic[E]):
         read: Callable[[Played[E]], list[Sample]],
         salvage: Callable[[], Sequence[Side]] = tuple,
     ) -> Visit:
-        """Returns the samples that `read` makes, with the state of the machine meanwhile.
+        """Runs the round, and returns a visit with its samples and the machine's load.
 
-        `seconds` is the default time limit. After Ctrl-C, `salvage` names the sides that can be
-        compared all the same, and their visit is recorded. Raises BlockedError.
+        `read` makes the samples. `seconds` is the default time limit. After Ctrl-C, `salvage`
+        returns the sides that can still be compared, and a visit is recorded for those. Raises
+        BlockedError if a side seems to wait for a stopped side.
         """
         job, orders = self._job, self._watch.orders
         tasks = {side: {**task, **orders, "cpus": self._cpus} for side, task in tasks.items()}

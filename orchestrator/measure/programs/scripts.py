@@ -44,7 +44,7 @@ class ScriptJob(Job):
         executor: Executor,
         recorder: Recorder,
     ) -> None:
-        """`outlines` says how each side runs the script, and where it cuts it."""
+        """`outlines` says, for each environment, how the script is divided into regions."""
         super().__init__(script.name, ParentKey(executor.cpus), executor, recorder)
         self._script = script
         self._regions = regions
@@ -212,10 +212,11 @@ class ScriptJob(Job):
             self._folders.take_inventory(sample.env, execution.final["inventory"])
 
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
-        """Runs the sides under a probe, at the same time where that cannot distort its result.
+        """Runs the sides under a probe, at the same time if that cannot distort the result.
 
-        Single-threaded sides get a CPU each, since a probe gives shares and not times. A probe that
-        takes no times at all does not mind the sides' threads meeting.
+        Single-threaded sides can run together with a CPU each, since a probe gives shares and not
+        times. If the probe measures no time at all, sides with several threads can run together
+        too.
         """
         parts = [each for side in sides for each in self.samples(*side)[-1].regions]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)

@@ -1,4 +1,6 @@
-"""Whether a script may take turns by stop and continue. Pure functions of its earlier runs.
+"""Decides whether the sides of a script may take turns, by being stopped and continued.
+
+These are pure functions of the samples from the script's earlier executions.
 
 Sleeps, I/O, child processes and deadlines all go on while a process is stopped, so slicing would
 hide them. And a stopped side keeps its locks, so slicing would add waits.
@@ -44,12 +46,17 @@ class Pace:
         self._most_oversleep = max(_LEAST_OVERSLEEP, _most_idle(threshold) * body)
 
     def oversleep(self, index: int, asleep: float) -> float:
-        """Returns by how much a statement's sleep exceeds twice the longest in its whole runs."""
+        """Returns the seconds by which a statement has slept longer than is allowed.
+
+        It may sleep twice as long as its longest idle time in the executions that did not take
+        turns.
+        """
         return max(0.0, asleep - 2 * self._idle[index])
 
     def is_blocked(self, index: int, elapsed: float, overslept: float) -> bool:
-        """Returns whether a side seems to wait for a lock: it sleeps too long, or spins without
-        end.
+        """Returns whether a side seems to be waiting for a lock.
+
+        The signs are that the side sleeps too long, or that a statement runs far longer than usual.
         """
         overrun = elapsed > _LEAST_OVERRUN + _MOST_OVERRUN * self.seconds.get(index, 0.0)
         return overrun or overslept > self._most_oversleep
@@ -75,9 +82,10 @@ def _whole(samples: Sequence[Sample]) -> list[Sample]:
 def is_cpu_bound(
     sides: Sequence[Sequence[Sample]], statements: Sequence[Region], threshold: float
 ) -> bool:
-    """Returns whether every side spends nearly all of its body computing.
+    """Returns whether every side spends nearly all of the script's body computing.
 
-    Each is judged by its least idle whole run, so that a cold disk cache does not count.
+    Only executions that did not take turns count. Each side is judged by the least idle of them, so
+    that a cold disk cache does not matter.
     """
     return all(
         min((_idle_share(_body(sample, statements)) for sample in _whole(samples)), default=1.0)
@@ -87,7 +95,7 @@ def is_cpu_bound(
 
 
 def waiting_statements(sides: Sequence[Sequence[Sample]]) -> frozenset[int]:
-    """Returns the statements that wait, in a script that is otherwise CPU-bound."""
+    """Returns the indexes of the statements that wait, in a script that is otherwise CPU-bound."""
     waiting: set[int] = set()
     for samples in sides:
         by_run = [
@@ -111,12 +119,13 @@ def changed_the_script(
 def _changed(
     sliced: Sequence[Sample], sides: Sequence[Sequence[Sample]], indexes: set[int]
 ) -> bool:
-    """Returns whether these statements did less, or seemed busier, when the sides took turns.
+    """Returns whether these statements did less work, or seemed busier, when the sides took turns.
 
-    Code that works until a deadline does less when sliced; code that waits seems busier.
+    Code that works until a deadline does less when it takes turns. Code that waits seems busier.
 
-    CPU time alone can miss a deadline. On a busy machine a process that was just continued is given
-    more of the CPU than one that runs whole, which makes up for some of its lost turns.
+    CPU time alone can miss a deadline, so wall time is checked too. On a busy machine, a process
+    that was just continued gets more of the CPU than one that is never stopped. That makes up for
+    some of the time for which it was stopped.
     """
     cpus, walls, busyness = [], [], []
     for sample, earlier in zip(sliced, sides, strict=True):

@@ -1,4 +1,8 @@
-"""Reads the checkpoints that `worker/programs/steps.py` writes, while it writes them."""
+"""Reads the log of a program's steps while the worker is still writing it.
+
+The log holds checkpoints, which are the times at certain steps. `worker/programs/steps.py` writes
+it.
+"""
 
 import json
 from bisect import bisect_right
@@ -22,9 +26,9 @@ class StepMark(NamedTuple):
 
 @dataclass
 class Track:
-    """The steps of one loop or repeated call in one execution.
+    """The times at the steps of one loop or repeated call, in one execution.
 
-    One track becomes the unit of progress.
+    One of an execution's tracks is chosen to measure the program's progress.
     """
 
     key: str
@@ -46,7 +50,7 @@ class StepLog:
         self._tracks: dict[str, Track] = {}
 
     def read(self) -> dict[str, Track]:
-        """Returns all that have a checkpoint by now."""
+        """Reads the log's new lines, and returns the tracks that have a checkpoint, by key."""
         with suppress(OSError), self._path.open("rb") as file:
             file.seek(self._position)
             data = file.read()
@@ -70,9 +74,9 @@ class StepLog:
 def without_pauses(
     checkpoints: Sequence[StepMark], pauses: Sequence[tuple[float, float]]
 ) -> list[StepMark]:
-    """Returns the checkpoints less the time for which the process was stopped.
+    """Returns the checkpoints with the time for which the process was stopped subtracted.
 
-    `pauses` are those stretches, by the worker's clock.
+    `pauses` holds the start and the end of each stop, by the worker's clock.
     """
     middles = [(began + ended) / 2 for began, ended in pauses]
     paused = [0.0, *accumulate(ended - began for began, ended in pauses)]

@@ -1,4 +1,4 @@
-"""From an execution's checkpoints to what its sample stores."""
+"""Converts the times logged at an execution's steps into the data that its sample stores."""
 
 from collections.abc import Sequence
 
@@ -33,9 +33,9 @@ def steps_of(
 
 
 def end_at(sample: Sample, regions: Sequence[Region], last: StepMark) -> None:
-    """Cuts a sample back to a checkpoint.
+    """Shortens a sample in place, as if its execution had ended at the checkpoint `last`.
 
-    Its output and memory are dropped, as they cannot be cut.
+    The sample's output and memory readings are dropped, since they cannot be shortened.
     """
     kept = [part for part in sample.regions if part.index < last.region]
     body = [part for part in kept if not regions[part.index].is_import]

@@ -1,8 +1,9 @@
-"""Follows the executions of one round: shows their steps, cuts a long one, and ends a hung one.
+"""Watches the executions of one round: shows their progress, and stops long or hung ones.
 
-The first round counts every candidate for the unit of progress, the baseline first. A side that
-turns out long is killed, and all samples are turned back to the last step that every side passed.
-Later rounds count only that unit, and their workers stop at that step by themselves.
+The first round counts the steps of every loop or repeated call that could measure progress, and
+runs the baseline first. A side that turns out to be long is killed. All samples are then shortened
+to the last step that every side passed. Later rounds count the steps of only the chosen loop or
+call, and their workers stop at that same step by themselves.
 """
 
 import math
@@ -33,7 +34,10 @@ class OutOfBudgetError(Exception):
 
 @dataclass(frozen=True)
 class StepPlan:
-    """What a job's earlier rounds settled: its unit of progress, its window and its length."""
+    """What earlier rounds decided for a job.
+
+    That is which loop or call to count, the step at which to stop, and how long an execution takes.
+    """
 
     unit: Unit | None
     window: Window | None
@@ -55,7 +59,7 @@ class StepPlan:
 
 
 def plan_of(earlier: Sequence[Sequence[Sample]], regions: Sequence[Region]) -> StepPlan | None:
-    """Returns the plan that the latest finished round implies, or None if there is none yet."""
+    """Returns a plan based on the latest finished round, or None if no round has finished."""
     latest = [s[-1] for s in earlier if s and s[-1].status == "ok" and not s[-1].was_interrupted]
     if not latest:
         return None
@@ -75,7 +79,7 @@ class _Cut:
 
 
 class StepWatch:
-    """Follows a program by its steps. It cuts a long execution, and ends one that has hung."""
+    """Watches a program's steps. It stops a long execution early, and kills a hung one."""
 
     def __init__(
         self,
@@ -85,7 +89,10 @@ class StepWatch:
         stored_as: Callable[[str, str], str | None],
         cuts_unasked: bool = True,
     ) -> None:
-        """`stored_as` takes an environment and a path there, and names a file of the user's."""
+        """`stored_as` takes an environment and a path, and returns the file's stored name.
+
+        It returns None for a file that is not the user's.
+        """
         self.plan = plan
         self._name, self._recorder, self._settings = job.name, job.recorder, job.executor.settings
         self._regions, self._stored_as = regions, stored_as
@@ -116,7 +123,10 @@ class StepWatch:
             execution.should_end = partial(self._should_end, side)
 
     def interrupt(self) -> list[Side]:
-        """Cuts the side that was running. Returns the sides that can be compared."""
+        """Handles Ctrl-C by stopping the running side at its latest step.
+
+        Returns the sides that can still be compared, which may be none.
+        """
         if self.plan:  # the earlier rounds are worth more than a part of this one
             return []
         for side, execution in self._executions.items():
@@ -130,7 +140,10 @@ class StepWatch:
     # While an execution runs.
 
     def _should_end(self, side: Side, timed_out: bool) -> bool:
-        """Returns whether to cut the execution here. Raises CaseEnded if it has nothing to show."""
+        """Returns whether to stop the side's execution now, and keep the steps done so far.
+
+        Raises CaseEnded if the execution has to end without a usable result.
+        """
         execution, now = self._executions[side], time.monotonic()
         due = self._due.get(side) or self._due.setdefault(side, now + self._share())
         if not timed_out and (
@@ -163,7 +176,10 @@ class StepWatch:
         return False
 
     def _share(self) -> float:
-        """Returns a side's seconds. In the first round, those yet to run share what is left."""
+        """Returns how many seconds of the budget one side's execution may use.
+
+        In the first round, the remaining time is divided among the sides that have not finished.
+        """
         if self.plan:
             return self._deadline.left(overrunning=True)
         waiting = sum(each.upcoming is not None for each in self._executions.values())
@@ -191,7 +207,10 @@ class StepWatch:
         return True
 
     def _stepping(self, side: Side) -> Track | None:
-        """Returns the leading track that is under way, of those that earlier sides have too."""
+        """Returns the track that best measures the side's progress at this moment, or None.
+
+        The track must still be taking steps, and every side that has ended must have it too.
+        """
         others = [self._tracks(other) for other in self._ended_before(side)]
         going = windows.under_way(self._tracks(side), self._executions[side].body_seconds)
         return windows.leading(t for t in going if all(t.key in each for each in others))
@@ -225,7 +244,10 @@ class StepWatch:
     # When the round is over.
 
     def complete(self, samples: Mapping[Side, Sample], ended: Mapping[Side, CaseEnded]) -> None:
-        """Adds steps, windows and halts to samples that hold their regions."""
+        """Completes the round's samples with their steps, their window and any hang or crash.
+
+        The samples must already hold the times of their regions.
+        """
         ended = {**ended, **self._endless(samples)}
         good = [side for side in samples if side not in ended]
         key = self._unit(good, [side for side in ended if side in self._executions])
@@ -252,7 +274,10 @@ class StepWatch:
                 self._add_steps(side, sample, tracks[side])
 
     def _endless(self, samples: Mapping[Side, Sample]) -> dict[Side, CaseEnded]:
-        """Returns the sides that were cut before another showed that they should have ended."""
+        """Returns the sides that were stopped for being long, but now appear to have hung.
+
+        That shows only once another side has run to its end.
+        """
         executions = {side: each for side, each in self._executions.items() if side in samples}
         if not any(each.final for each in executions.values()):
             return {}

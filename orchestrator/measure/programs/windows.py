@@ -1,6 +1,6 @@
-"""Which unit a program's progress is counted in, and the step at which a long one is cut.
+"""Chooses the loop or call that measures a program's progress, and where to stop a long program.
 
-Pure functions of the settings and of the checkpoints so far.
+These are pure functions of the settings and of the step times logged so far.
 """
 
 import math
@@ -35,7 +35,7 @@ _SHORTEST_LOOP = 0.1
 
 @dataclass(frozen=True)
 class Allowance:
-    """The seconds that an execution's body may take before it is cut, and those that it keeps."""
+    """How long an execution's body may run before it is cut, and how many seconds are then kept."""
 
     whole: float  # one that needs no more is not cut
     window: float
@@ -45,9 +45,9 @@ class Allowance:
 def allowance(
     settings: Settings, budget: float | None, executions: int, cuts_unasked: bool
 ) -> Allowance:
-    """Returns how long an execution may take.
+    """Returns how long an execution may run before it is cut.
 
-    `executions` is their number in a round of the run.
+    `executions` is the number of executions in one round of the whole run.
     """
     if settings.window:
         return Allowance(settings.window, settings.window, "window")
@@ -61,9 +61,10 @@ def allowance(
 
 
 def coverage(track: Track) -> float:
-    """Returns the seconds that a track's steps explain, at the pace of its median step.
+    """Returns the seconds that a track's steps would take if each lasted as long as the median.
 
-    A small loop that is entered now and then spans much time, but explains little of it.
+    This shows how much time the track explains. A small loop that is entered now and then spans
+    much time, but explains little of it.
     """
     stretches = sorted(
         ((after.wall - before.wall) / (after.done - before.done), after.done - before.done)
@@ -86,19 +87,21 @@ def is_under_way(track: Track, seconds: float) -> bool:
 
 
 def leading(tracks: Iterable[Track]) -> Track | None:
-    """Returns the track that best measures the program's progress.
+    """Returns the track that best measures the program's progress, or None.
 
-    Of those that explain about as much time, that is the coarsest with enough steps, or else the
-    finest. The user's loops and Keras's batches come before calls, whose number may differ by
-    version.
+    The candidates are the tracks that explain about as much time as the best one. The track with
+    the fewest steps wins, provided that it has enough. If none has enough, the one with the most
+    steps wins. The user's loops and Keras's batches are preferred to calls, whose number may differ
+    by version.
     """
     covered = [(track, coverage(track)) for track in tracks]
     best = max((seconds for _, seconds in covered), default=0.0)
 
     def is_wide(track: Track, seconds: float) -> bool:
-        """Returns whether a track explains enough time to lead.
+        """Returns whether a track explains enough of the time to be a candidate.
 
-        A main loop that began late is not passed over for a helper's loop that set-up ran too.
+        A track is also judged against its own duration. Otherwise a main loop that began late could
+        lose to a helper's loop that also ran during the set-up.
         """
         span = track.checkpoints[-1].wall - track.checkpoints[0].wall
         return seconds > _NEARLY_AS_WIDE * min(best, max(span, _LATE_START * best))
@@ -124,9 +127,10 @@ def under_way(tracks: Mapping[str, Track], seconds: float) -> list[Track]:
 
 
 def reach(track: Track, window: float) -> StepMark | None:
-    """Returns the checkpoint at which a window of so many seconds ends, if it has been reached.
+    """Returns the checkpoint that ends a window of `window` seconds, or None if there is none yet.
 
-    At least half of the window is steps, however long the start-up was.
+    At least half of the window's length must be spent in steps after the first, however long the
+    start-up was.
     """
     steady = track.checkpoints[1:]
     return next(
@@ -142,10 +146,10 @@ def reach(track: Track, window: float) -> StepMark | None:
 
 
 def is_long(track: Track, seconds: float, allowed: Allowance) -> bool:
-    """Returns whether to cut a body that has run for `seconds`.
+    """Returns whether to stop an execution early, when its body has run for `seconds`.
 
-    Unless the user asked for a window, a loop that is known to be nearly over may end, since what
-    follows it is worth measuring.
+    A loop that is known to be nearly over is allowed to finish, since the code after it is worth
+    measuring. That does not apply if the user asked for a window.
     """
     left = _seconds_left(track)
     if left is None:

@@ -33,7 +33,7 @@ class WorkingFolders:
         self._copies: dict[str, Mirror] = {}
 
     def task(self, env: str) -> Task:
-        """Puts a side's folders back as they were, and returns the task's paths within them."""
+        """Resets a side's scratch folders, and returns a task with the paths that the side uses."""
         if home := self._executor.protection.home_of(env):
             home.reset()
         mirrors = [str(home.base)] if home else []
@@ -55,8 +55,10 @@ class WorkingFolders:
         }
 
     def _cwd_of(self, side: WorkloadFiles) -> Path:
-        """Returns a side's current folder: its own revision's, or else the user's, which has the
-        data.
+        """Returns the current folder for a side's executions.
+
+        A side that is another git revision works in that revision's checkout. Any other side works
+        in the user's folder, which has the data.
         """
         return (
             side.cwd if side.checkout_root != self._workload.checkout_root else self._workload.cwd
@@ -84,7 +86,7 @@ class WorkingFolders:
             )
 
     def describe(self) -> str:
-        """Tells the user which of the workload's effects are thrown away, and which will repeat."""
+        """Returns text that says which of the workload's effects are discarded and which repeat."""
         settings, protection = self._executor.settings, self._executor.protection
         if self._works_in_place:
             said = ["What it writes to files is thrown away each time."]
@@ -106,7 +108,10 @@ class WorkingFolders:
         return text
 
     def stored_as(self, env: str, path: str) -> str | None:
-        """Keeps the source of a file of the user's that a worker named, and returns its name."""
+        """Stores a source file in the run, and returns the name under which it is stored.
+
+        `path` is the file's path as a worker saw it. Returns None if the file is not the user's.
+        """
         real, side = Path(self.as_real(env, path)), self._sides[env]
         is_users = origins.users_file(str(real), [str(side.package), str(side.home)])
         if not (is_users or real == side.path) or not (stored := side.stored_as(real)):
@@ -130,8 +135,10 @@ class WorkingFolders:
         return Sampler(child, task, name_file, self._recorder.notice)
 
     def renumbered(self, env: str, executions: list[SampledLines]) -> list[SampledLines]:
-        """Returns sampled lines with their numbers in the stored files, where a side's files
-        differ.
+        """Converts the line numbers in a side's stack samples to those of the stored files.
+
+        This changes `executions` in place and returns it. Only files of which the side has a
+        different version are affected.
         """
         own, side = self._workload, self._sides[env]
         for sampled in executions if side.home != own.home else ():

@@ -30,7 +30,10 @@ _TOOL_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 @dataclass
 class Layout:
-    """What a mirror holds, by the real path. Parents come before their contents."""
+    """The folders, copies and links that a mirror holds, named by the originals' paths.
+
+    In `folders`, a parent comes before the folders within it.
+    """
 
     folders: dict[Path, None] = field(default_factory=dict)
     copies: set[Path] = field(default_factory=set)
@@ -83,7 +86,11 @@ def survey(roots: Sequence[Path], named_in: str, room: int, left_out: Sequence[P
 
 
 def survey_home(home: Path) -> Layout:
-    """Plans a stand-in for the home folder: links, in real folders where programs keep caches."""
+    """Returns the layout of a stand-in for the home folder.
+
+    The stand-in consists of links to the real entries. The folders in which programs keep caches
+    are real folders that hold such links.
+    """
     layout = Layout(folders=dict.fromkeys([*reversed(home.parents), home]))
     queue = deque([home])
     while queue:
@@ -104,7 +111,10 @@ def survey_home(home: Path) -> Layout:
 
 
 def entries_of(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
-    """Lists a folder. With a `limit`, it returns one entry more to show that there are too many."""
+    """Returns a folder's entries, or an empty list if the folder cannot be read.
+
+    With a `limit`, it stops after `limit + 1` entries. The extra one shows that there are too many.
+    """
     with suppress(OSError), os.scandir(folder) as scan:
         return list(islice(scan, limit + 1 if limit else None))
     return []
@@ -119,9 +129,9 @@ def holds_no_inputs(folder: Path) -> bool:
 
 
 def _choose_copies(layout: Layout, sizes: dict[Path, int], words: set[str], room: int) -> None:
-    """Fills the room with copies, first of the files that the script is likely to write to.
+    """Adds each file to the layout as a copy while there is room, and otherwise as a link.
 
-    A link cannot take a write.
+    Files that the script is likely to write to are copied first, since a link cannot take a write.
     """
     named = {path for path in sizes if path.stem in words or path.parent.name in words}
     allowance = MAX_COPIED_BYTES

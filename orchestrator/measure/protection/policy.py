@@ -34,7 +34,10 @@ _COPIED_BYTES_PER_SECOND = 100e6  # on a slow disk
 
 
 class Protection:
-    """Chooses how this system can protect the user's files and servers, and writes the orders."""
+    """Chooses how to protect the user's files and servers on this system.
+
+    It also builds the orders that tell each worker how to confine itself.
+    """
 
     def __init__(
         self,
@@ -125,17 +128,21 @@ class Protection:
         return {"home": str(home.place_of(self._home))} if home and not is_set else {}
 
     def can_work_in_place(self, task: Task) -> bool:
-        """Returns whether a private view would take every write to the task's own folders."""
+        """Returns whether the task can safely run in the user's real folders.
+
+        It can if a private view of the files would catch every write to those folders.
+        """
         if not self.has_view:
             return False
         roots = [Path(task["cwd"]), *map(Path, task["roots"])]
         return self._takes_writes(self._try(self._plan_for(task)), roots, view_plan.contents(roots))
 
     def home_of(self, env: str, starts_cold: bool = True) -> Mirror | None:
-        """Returns the environment's stand-in for the home folder, or None if a view covers the real
-        one.
+        """Returns the environment's stand-in for the home folder, or None if it needs none.
 
-        Scripts have theirs put back before each execution. Suites keep theirs, for `setup_cache`.
+        There is no stand-in if a private view covers the real home folder, or if writes are
+        allowed. A script's stand-in is reset before each execution. An asv suite keeps what it
+        wrote there, for `setup_cache`.
         """
         key = env, starts_cold
         with self._lock:
@@ -145,7 +152,7 @@ class Protection:
             return self._homes.get(key)
 
     def review_writes(self, finished: Mapping[str, tuple[Task, Path]]) -> Iterator[Notice]:
-        """Looks at what the children wrote, and returns warnings of caches that suit one side only.
+        """Checks what the children wrote, and returns warnings of caches that favour one side.
 
         `finished` holds each environment's task, and the folder of the child that did it.
         """
@@ -163,18 +170,18 @@ class Protection:
         return self._uneven_caches(at_home)
 
     def _copy_beforehand(self, written: Iterable[Path], plan: ViewPlan) -> None:
-        """Has later children copy these files into their layers before timing starts.
+        """Makes later children copy these files into their private view before timing starts.
 
-        A layer otherwise copies an original when it is opened to write.
+        Otherwise the kernel copies each file when the workload opens it for writing.
         """
         originals = set(map(str, filter(_is_plain_file, written))).difference(plan["copies"])
         plan["copies"] += originals
         self.copy_seconds += sum(map(os.path.getsize, originals)) / _COPIED_BYTES_PER_SECOND
 
     def _uneven_caches(self, written: Mapping[str, list[Path]]) -> Iterator[Notice]:
-        """Warns of a cache under home that one side fills and another does not need to.
+        """Yields a warning if one side writes a cache in the home folder and another does not.
 
-        The user's own runs may have filled it for that other side.
+        The user's own earlier runs may have filled the cache for that other side.
         """
         for env, other in itertools.permutations(written, 2):
             programs = set(map(_program_of, written[other]))
@@ -188,7 +195,10 @@ class Protection:
                 )
 
     def _written(self, env: str, task: Task, folder: Path) -> list[Path]:
-        """Returns the real paths of the files in a child's layers and in its stand-in for home."""
+        """Returns the files that a child wrote to its private view or its stand-in home folder.
+
+        Each file is named by the path that it would have had without that protection.
+        """
         places = {home.base: Path("/")} if (home := self.home_of(env)) else {}
         for number, overlay in enumerate(self._plan_for(task)["overlays"] if self.has_view else []):
             places[folder / "layers" / str(number) / "upper"] = Path(overlay["folder"])
@@ -259,9 +269,10 @@ class Protection:
             return self._plans[key]
 
     def _try(self, plan: ViewPlan) -> ViewTrial:
-        """Returns what the system allows of a planned view.
+        """Tries to enter a planned private view of the files, and returns which parts worked.
 
-        It is tried in a process of its own, since a namespace that was entered cannot be left.
+        The trial runs in a separate process, since a process cannot leave a namespace that it has
+        entered.
         """
         orders = Confinement(view=plan, layers=str(self._new_folder()))
         done = subprocess.run(
@@ -291,8 +302,9 @@ def _is_plain_file(path: Path) -> bool:
 
 
 def _program_of(path: Path) -> tuple[str, ...]:
-    """Returns the folder under home that one program keeps.
+    """Returns the start of a path in the home folder that tells which program wrote there.
 
-    The names below it are left out, since they may hold a time or a number.
+    An example is `(".cache", "pip")`. The deeper names are left out, since they may hold a time or
+    a number.
     """
     return path.parent.parts[: 2 if path.parts[0] in (".cache", ".config") else 1]

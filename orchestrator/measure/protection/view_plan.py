@@ -1,4 +1,8 @@
-"""Which folders of a private view get a layer. A write anywhere else is refused."""
+"""Plans a private view of the files, in which a workload's writes are thrown away.
+
+The plan says which folders get an overlay, whose layer takes the writes. A write anywhere else is
+refused.
+"""
 
 import itertools
 import os
@@ -45,7 +49,7 @@ def named_places(words: Iterable[str], working_folder: Path) -> list[Path]:
 
 
 def contents(roots: Sequence[Path]) -> Iterator[os.DirEntry[str]]:
-    """Yields the first entries of a project's folders, from the top down."""
+    """Yields up to MAX_ENTRIES files and folders below the `roots`, breadth first."""
 
     def walk() -> Iterator[os.DirEntry[str]]:
         queue = deque(dict.fromkeys(roots))
@@ -61,7 +65,8 @@ def contents(roots: Sequence[Path]) -> Iterator[os.DirEntry[str]]:
 def is_foreign(path: str | os.PathLike[str]) -> bool:
     """Returns whether a file has another owner or group than this process.
 
-    A user namespace knows one owner and one group, and a layer takes no file of another.
+    A user namespace maps only one owner and one group. An overlay in it cannot copy a file that has
+    any other.
     """
     with suppress(OSError):
         status = os.lstat(path)

@@ -1,7 +1,8 @@
-"""How many calls make a batch, and how many batches a round. A pure function of earlier rounds.
+"""Decides how many calls make a batch, and how many batches make a round.
 
-A round's length is fixed before it starts. Stopping when its batches look calm would favour the
-stretches in which a rare cost happened not to come.
+These are pure functions of the earlier rounds. A round's length is fixed before it starts. Stopping
+as soon as the batches look steady would favour the periods in which a rare cost happened not to
+occur.
 """
 
 import math
@@ -58,17 +59,17 @@ class BatchPlan:
         return (self.calls + self.lead_in) * self.seconds_per_call
 
     def turn(self) -> Turn:
-        """Returns one turn, whose lead-in varies at random.
+        """Returns one batch, with a slightly random number of untimed calls before it.
 
-        Lead-ins of one length could hide a periodic cost in every one, or in none.
+        With a fixed number, a periodic cost could fall into the untimed calls every time, or never.
         """
         reach = max(0.75, self.lead_in / 4) if self.lead_in else 0.0
         return Turn(self.calls, round(self.lead_in + random.uniform(-reach, reach)))
 
     def turns(self, stretch: float = 1.0) -> list[Turn]:
-        """Returns a round's turns.
+        """Returns the batches of one round.
 
-        A short one comes first, as a fresh fork has to fault its pages in.
+        A short batch comes first, since a newly forked process has to fault its pages in.
         """
         first = self.calls - 1 if self.lead_in else math.ceil(self.calls / 3)
         short = [Turn(first, round(self.lead_in))] if self.calls > 1 else []
@@ -101,7 +102,7 @@ def plan_from_rounds(
 ) -> BatchPlan | None:
     """Plans a round's batches from the earlier rounds.
 
-    Returns None until every side has had one.
+    Returns None until every side has had a round.
     """
     if not all(sides):
         return None

@@ -111,8 +111,8 @@ class Budget:
     def left(self, reserving: bool) -> float:
         """Returns the seconds that are left for rounds.
 
-        Time to explain a proven slowdown is always kept back. With `reserving`, so is time for the
-        other probes.
+        Time for the probes that explain a proven slowdown is always set aside. With `reserving`,
+        time for the other probes is set aside too.
         """
         usual = max(self.defaults.least_seconds, 20 * self.first_round_seconds)
         # Half the threshold needs half the error, and so four times the samples.

@@ -1,7 +1,8 @@
-"""Runs jobs. Those that need few CPUs run beside each other, each in a lane of CPUs of its own.
+"""Runs jobs. Jobs that need few CPUs run in parallel, each in its own lane.
 
-The sides of a case share one lane and still take turns, so the next lane is to them what any
-neighbour is. A lane is a thread pinned to its CPUs. To that thread they are the whole machine.
+A lane is a thread that is pinned to a set of CPUs. Code in that thread sees those CPUs as the whole
+machine. The sides of a case share one lane and still take turns. So another lane affects them no
+differently than any other program on the machine.
 """
 
 import functools
@@ -51,8 +52,8 @@ def side_by_side(
 ) -> Generator[T, None, None]:
     """Runs the tasks in the lanes, and yields their results as they come.
 
-    A task is drawn only once a lane is free, so it can depend on earlier results. If the caller
-    gives up, `abandoned` tells the tasks that are still running.
+    The next task is taken from `tasks` only once a lane is free, so it can depend on earlier
+    results. If the caller stops early, `abandoned` is set to tell the tasks that are still running.
     """
     if len(lanes) == 1:
         yield from (task() for task in tasks)
@@ -82,7 +83,10 @@ def _in_lane(task: Callable[[], T], lane: CpuSet) -> T:
 
 @dataclass(frozen=True)
 class Dispatch(Generic[T]):
-    """Does one thing for each job, in lanes where the jobs allow it. Only `do` runs in a lane."""
+    """Calls `do` for each job, in parallel lanes where the jobs allow it.
+
+    The other callbacks run in the calling thread.
+    """
 
     executor: Executor
     wanted: Callable[[Job, Sequence[Side]], bool]  # asked when its turn has come
@@ -104,7 +108,10 @@ class Dispatch(Generic[T]):
                 self.keep(job, self.do(job, sides), 1)
 
     def _in_lanes(self, work: _Queue, lanes: Sequence[CpuSet]) -> _Queue:
-        """Returns the jobs that failed while another lane was running."""
+        """Runs the jobs in the lanes, and returns those that must be run again alone.
+
+        Those are the jobs that failed, if there was more than one lane.
+        """
         again = []
         with closing(side_by_side(self._tasks(work), lanes, self.executor.abandoned)) as results:
             for job, sides, result in results:

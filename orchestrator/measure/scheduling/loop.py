@@ -34,7 +34,10 @@ class RoundExecutor(Protocol):
         wanted: Callable[[str], bool],
         keep: Callable[[str, Visit], None],
     ) -> None:
-        """Visits each job that is still `wanted` when its turn comes, for `seconds` a side."""
+        """Measures one round of each job for which `wanted` is true when its turn comes.
+
+        Each side is measured for `seconds`. The job's visit is passed to `keep`.
+        """
 
 
 def run_rounds(
@@ -48,7 +51,8 @@ def run_rounds(
 ) -> None:
     """Measures further rounds until every case is settled or time is up.
 
-    Time is kept back for `diagnose`. What that leaves of a `--budget` goes to further rounds.
+    Time is set aside for `diagnose`, which runs the probes. If some of a `--budget` is left after
+    that, it goes to further rounds.
     """
     rounds = _Rounds(executor, recorder, deadline, progress, random, satisfied)
     rounds.run(reserving=diagnose is not None)

@@ -41,7 +41,10 @@ def diagnose(executor: Executor, recorder: Recorder, jobs: Sequence[Job]) -> Non
 
 
 def _measured(run: Run, jobs: Sequence[Job]) -> Targets:
-    """Returns the comparisons that can be probed, worst first in case the budget runs out."""
+    """Returns the comparisons that can be probed, by the name of their job.
+
+    The job with the worst slowdown comes first, in case the budget runs out.
+    """
     measured = {}
     for job in jobs:
         found = (each for case in job.cases if case.probeable for each in contrasts(run, case))
@@ -54,7 +57,10 @@ def _measured(run: Run, jobs: Sequence[Job]) -> Targets:
 
 
 def _worst_tests(found: Sequence[Contrast]) -> list[Contrast]:
-    """Returns the few tests that lost the most, since each costs a process on every side."""
+    """Returns the few tests that got worse and lost the most time.
+
+    The number is limited because probing a test costs a process on every side.
+    """
     worse = (
         each
         for each in found

@@ -1,8 +1,8 @@
-"""Which cases get the next round, in what order, and when a run stops.
+"""Decides which cases get the next round, in what order, and when a run stops.
 
 `schedule` is a pure function of the run's state: it reads no clock and starts no process. It only
-decides who is measured again. Intervals hold as long as a verdict ends a comparison only at one of
-the planned looks.
+decides which cases are measured again. The confidence intervals stay valid as long as a verdict
+ends a comparison only after one of the planned numbers of rounds.
 """
 
 import math
@@ -58,7 +58,7 @@ _Open = list[tuple[str, Contrast]]  # with the name of its job
 
 
 def schedule(state: RunState, random: Random) -> Work:
-    """Returns the next round's work, or none when the run is over."""
+    """Returns the sides to measure in the next round, by job. It is empty when the run is over."""
     work = _triaged(state, _ordered(state, _by_job(_worth_a_round(state)), random))
     groups: set[int] = set()
     affordable: Work = {}
@@ -147,7 +147,11 @@ def _open(state: RunState, satisfied: Satisfied) -> _Open:
 
 @dataclass(frozen=True)
 class Bid:
-    """An open comparison's claim on the time that is left: its chances, its worth and its cost."""
+    """An open comparison's request for more rounds.
+
+    It holds the chance that more rounds bring a verdict, the value of that verdict, and the cost of
+    a round.
+    """
 
     chances: Sequence[float]  # that it has a verdict after one more round, two more, and so on
     worth: float  # of that verdict
@@ -155,7 +159,10 @@ class Bid:
     imports: Mapping[Hashable, float]  # likewise; shared by so many that they set no priority
 
     def best(self, seconds: float) -> tuple[float, int]:
-        """Returns the most worth per second that `seconds` can buy, and in how many rounds."""
+        """Returns the best expected worth per second, and the number of rounds that gives it.
+
+        Only numbers of rounds that fit into `seconds` are considered.
+        """
         own = max(sum(self.sides.values()), 1e-6)
         most = seconds / (own + sum(self.imports.values()))
         offers = (
@@ -186,7 +193,7 @@ def winners(bids: Sequence[Bid], seconds: float) -> list[int]:
 
 
 def _is_early(contrast: Contrast, assured_rounds: int) -> bool:
-    """Returns whether a comparison has had too few rounds to be judged by its chances."""
+    """Returns whether a comparison has had too few rounds to estimate its chance of a verdict."""
     if len(contrast.rounds) <= MIN_ROUNDS:
         return True
     if len(contrast.rounds) >= assured_rounds:
@@ -248,10 +255,11 @@ class Contender:
 def most_changed(
     contenders: Sequence[Contender], seconds: float, import_seconds: float, owed: int
 ) -> set[str]:
-    """Returns the names of the jobs to go on with, those that look most changed first.
+    """Returns the names of the jobs that get more rounds within `seconds`.
 
-    `owed` of them get the least number of rounds whatever that costs. Of these, only the worst may
-    cost more than four times the median round. Each group costs its imports in every round.
+    The jobs that look most changed are preferred. Up to `owed` jobs get the minimum number of
+    rounds even if time is short. Of these, only the first chosen may cost more than four times the
+    median round. Each group of jobs also pays for its imports in every round.
     """
     chosen: set[str] = set()
     rounds_of_imports: dict[int, int] = {}

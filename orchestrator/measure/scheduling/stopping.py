@@ -35,9 +35,10 @@ _BY_CHANCE = 0.4  # of a 99% interval's half, which is about one standard error
 
 @dataclass(frozen=True)
 class FromTheStart:
-    """A rule for stopping that is asked after every round, and not only at the planned looks.
+    """A stopping rule that is checked after every round, not only at the planned numbers.
 
-    A comparison that it ends early proves nothing, so it serves for screening.
+    A comparison that this rule ends early proves nothing statistically. So the rule is only for
+    screening.
     """
 
     is_met: Satisfied
@@ -47,7 +48,7 @@ class FromTheStart:
 
 
 def looks_slower(contrast: Contrast) -> bool:
-    """Returns whether a comparison is slower or points that way, with or without a verdict."""
+    """Returns whether a comparison is proved slower, or looks slower without a verdict yet."""
     return contrast.time().worse or contrast.time().looks_slower
 
 
@@ -84,7 +85,7 @@ def is_settled(contrast: Contrast) -> bool:
 
 
 def _is_screened_out(time: Timing) -> bool:
-    """Returns whether a test is short, and looks slower by no more than noise often makes it."""
+    """Returns whether a test is short, and any slowdown in it is small enough to be noise."""
     if time.obstacle == "too_short":
         return True
     is_short = (time.seconds or 0.0) < _SHORT_TEST and time.verdict == "inconclusive"
@@ -93,9 +94,10 @@ def _is_screened_out(time: Timing) -> bool:
 
 
 def has_verdict(contrast: Contrast) -> bool:
-    """Returns whether a comparison is settled, and more rounds would not soon say more.
+    """Returns whether a comparison is settled, and a few more rounds would not say more.
 
-    One that is only `not slower` goes on if `same` and `faster` can soon be told apart.
+    A comparison that is only known to be not slower goes on, if a few more rounds can tell `same`
+    from `faster`.
     """
     times = contrast.time(), contrast.time_at_last_look()
     soon = any(t.not_slower and (t.rounds_to_settle or math.inf) <= _PATIENT_ROUNDS for t in times)
@@ -127,7 +129,7 @@ def _is_firm(time: Timing) -> bool:
 
 
 def _is_vague(case: Case, time: Timing) -> bool:
-    """Returns whether a cheap case is proved slower while the size of the slowdown is wide open."""
+    """Returns whether a cheap case is proved slower, but by a very uncertain amount."""
     timed_in_worker = case.metric == "time" and case.probeable
     wide = (time.high or 1.0) > _WIDEST_USEFUL * (time.ratio or 1.0)
     cheap = (time.seconds or 0.0) < _LONGEST_TO_NARROW and time.rounds < _ROUNDS_TO_NARROW
@@ -135,10 +137,10 @@ def _is_vague(case: Case, time: Timing) -> bool:
 
 
 def _may_be_luck(case: Case, time: Timing) -> bool:
-    """Returns whether a change that only three cheap rounds show deserves a fourth.
+    """Returns whether a change that only three cheap rounds show deserves a fourth round.
 
-    Where each process draws one of two speeds, three rounds agree on a change once in 32 times, and
-    nothing in them shows it.
+    Some cases run at one of two speeds, at random in each process. Three rounds then agree on a
+    false change once in 32 times, and nothing in their samples reveals that.
     """
     is_cheap = case.metric == "time" and not case.regions
     is_near = 1 / _LARGE_RATIO < (time.ratio or _LARGE_RATIO) < _LARGE_RATIO
@@ -148,7 +150,8 @@ def _may_be_luck(case: Case, time: Timing) -> bool:
 def has_suspect_region(contrast: Contrast) -> bool:
     """Returns whether a statement, a line or the imports look slower and need more rounds.
 
-    Once a script is proved slower, only a part that may hold most of its loss counts.
+    Once the whole script is proved slower, a statement or the imports count only if they lost more
+    than half as much time as the script did.
     """
     regions, body = contrast.regions() if contrast.case.regions else [], contrast.time()
     notable = [each.time for each in regions if (each.body_share or 0) >= NOTABLE_SHARE]

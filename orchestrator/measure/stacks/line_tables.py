@@ -23,7 +23,10 @@ def line_at(table: bytes, first_line: int, offset: int, version: tuple[int, int]
 
 
 def _pairs(table: bytes, version: tuple[int, int]) -> Iterator[tuple[int, int]]:
-    """Yields the steps of a table up to Python 3.10: the bytes covered, and the change of line."""
+    """Decodes a line table of Python 3.10 or earlier into pairs of numbers.
+
+    Each pair is a length of bytecode in bytes, and the change in the line number.
+    """
     lengths, deltas = table[::2], memoryview(table).cast("b")[1::2].tolist()
     if version >= (3, 10):
         return zip(lengths, (0 if delta == -128 else delta for delta in deltas), strict=False)

@@ -35,7 +35,7 @@ class Activity:
 
 class ProcessTree:
     def __init__(self, pid: int, layout: MemoryLayout, code: UserCode) -> None:
-        """Raises one of UNREADABLE if the script's own process cannot be read."""
+        """Opens the script's process for reading. Raises one of UNREADABLE if that fails."""
         self._pid, self._layout, self._code = pid, layout, code
         self._executable = os.readlink(f"/proc/{pid}/exe")
         self._readers = {pid: Reader(pid, layout)}
@@ -47,9 +47,10 @@ class ProcessTree:
             reader.close()
 
     def look(self, seconds: float) -> tuple[Activity, list[Activity]] | None:
-        """Samples all threads, `seconds` after the last look.
+        """Samples the stacks of all threads. `seconds` is the time since the last sample.
 
-        Returns the main one and the others.
+        Returns the activity of the main thread and a list for the other threads. Returns None if
+        the main thread's stack could not be read.
         """
         reader = self._readers[self._pid]
         try:
@@ -74,7 +75,10 @@ class ProcessTree:
         return main, [each for each in self._threads.values() if each is not main]
 
     def _in_descendants(self, own_threads: list[int]) -> list[tuple[int, int, int]]:
-        """Returns the Python threads of descendant processes, also of those below a shell."""
+        """Returns the Python threads of all descendant processes, even those started by a shell.
+
+        Each thread is given as its process id, its thread id and the address of its state.
+        """
         found: list[tuple[int, int, int]] = []
         waiting, readable = list(_children(self._pid, own_threads)), {self._pid}
         for pid in waiting:
@@ -97,7 +101,10 @@ class ProcessTree:
 
 
 def _note_work(activity: Activity, thread: int, seconds: float) -> bool:
-    """Books a thread's CPU time since the last sample, and returns whether its stack may be new."""
+    """Adds a thread's CPU time since the last sample to its `activity`.
+
+    Returns whether the thread's stack may have changed, and so must be read again.
+    """
     # Not its time in the run queue: on a busy machine, a heartbeat has much of that.
     running = _task_file(activity.pid, thread, "schedstat").partition(b" ")[0]
     before, activity.clock = activity.clock, int(running or 0) / 1e9

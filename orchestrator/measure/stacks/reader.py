@@ -35,7 +35,11 @@ RawStack = list[tuple[Code, int]]  # outermost first, each with the offset of it
 
 class Reader:
     def __init__(self, pid: int, layout: MemoryLayout, likely_base: int = 0) -> None:
-        """Raises one of UNREADABLE unless the process runs this interpreter and may be read."""
+        """Opens the memory of the process.
+
+        Raises one of UNREADABLE if that is not allowed, or if the process does not run the
+        interpreter that `layout` describes.
+        """
         self._layout = layout
         self._file = open(f"/proc/{pid}/mem", "rb", buffering=0)  # noqa: SIM115
         self._descriptor = self._file.fileno()
@@ -68,9 +72,10 @@ class Reader:
         return found
 
     def stack(self, thread: int) -> RawStack | None:
-        """Returns a thread's stack, or None if it kept changing while it was read.
+        """Returns a thread's stack, or None if the stack kept changing while it was read.
 
-        A walk that met a frame which had just returned ends elsewhere than the last one did.
+        A reading is accepted only if it ends at the same outermost frame as the reading before. One
+        that ran into a frame which had just returned ends somewhere else.
         """
         for _ in range(_ATTEMPTS):
             with suppress(*UNREADABLE):
@@ -119,7 +124,10 @@ class Reader:
         return 2 * position if layout.version == (3, 10) else position
 
     def _code(self, address: int) -> tuple[int, Code | None]:
-        """Reads the code object at an address. The frames by which C enters Python have none."""
+        """Returns the address together with the code object that is stored there, or None.
+
+        The frames through which C code enters Python have no code object.
+        """
         layout = self._layout
         data = self._read(address, layout.code_size) if address else bytes(layout.code_size)
         if _WORD.unpack_from(data, layout.object_type)[0] != self.base + layout.code_type:

@@ -1,7 +1,8 @@
-"""When to sample one execution of a script.
+"""Decides when to sample the stacks of one execution of a script.
 
-A side that takes turns is read only while it is stopped, which costs it nothing. One that runs
-whole is read as it runs, at a rate that holds our CPU time to the same small share on every side.
+A side that takes turns is read only while it is stopped, which costs it nothing. A side that does
+not take turns is read as it runs. The sampling rate then keeps the sampler's CPU time to the same
+small share on every side.
 """
 
 import random
@@ -39,7 +40,7 @@ class SampledTask(Task):
 class Sampler:
     """Samples the stacks of one execution from outside, and adds up their time by line.
 
-    Where stacks cannot be read, as on macOS, it says so and gives no result.
+    Where stacks cannot be read, as on macOS, the sampler warns the user and gives no result.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Sampler:
         name_file: NameFile = str,
         notify: Callable[[Notice], None] = lambda _: None,
     ) -> None:
-        """Without a `task` it takes no samples."""
+        """Without a `task`, the sampler takes no samples."""
         self._child, self._notify = child, notify
         self._pid = 0  # the child's, in the present statement
         self._imports = set(task["imports"] if task else ())
@@ -100,9 +101,9 @@ class Sampler:
             self._end(self._region, self._unbooked + time.monotonic() - self._since)
 
     def finish(self, final: Account | None = None) -> list[SampledLines]:
-        """Ends the sampling, and returns one record, or none if stacks cannot be read.
+        """Ends the sampling, and returns a list of one item: the time spent on each line.
 
-        `final` is the worker's last message.
+        The list is empty if stacks cannot be read. `final` is the worker's last message.
         """
         if self._region is not None:
             self._end(self._region, self._unbooked)
@@ -113,7 +114,10 @@ class Sampler:
         return [self._tally.result(checksums, self._turn or self._interval())]
 
     def take(self) -> list[SampledLines]:
-        """Returns the record so far, and begins a new one. It is called between statements."""
+        """Returns the time spent on each line so far, and starts counting from zero again.
+
+        The result is a list like that of `finish`. This is called between statements.
+        """
         tally, self._tally = self._tally, LineTally()
         if self._layout is None:
             return []

@@ -1,4 +1,4 @@
-"""Adds up the samples of one execution, by line and by stack."""
+"""Adds up the stack samples of one execution, by line and by stack."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,10 +18,12 @@ _Shares = dict[Stack, float]
 
 
 def apportion(main: Activity, others: Sequence[Activity]) -> list[tuple[int, Stack, float]]:
-    """Shares the time since the last sample among threads. Returns process, stack and share.
+    """Divides the time since the last sample among the threads.
 
-    The other threads together get the time once, however many work at the same moment. What they
-    leave is the main thread's, or theirs too if the main thread only waits for them.
+    Returns a process id, a stack and a share of the time for each thread that gets any. The threads
+    other than the main one get at most the whole time together, however many work at the same
+    moment. The remaining time goes to the main thread. If the main thread only waits for the
+    others, they get that too.
     """
     active = [each for each in others if each.in_user_code or (main.waits and not each.waits)]
     busy = sum(each.busy for each in active)
@@ -48,9 +50,9 @@ def _user_part(stack: Stack) -> Stack:
 
 
 def _path(stack: Stack) -> Stack:
-    """Returns the user's lines in a stack.
+    """Returns the frames of a stack that are in the user's code.
 
-    A line that recurs stands only in its innermost place.
+    If a line appears several times, as in recursion, only its innermost frame is kept.
     """
     return tuple(reversed(dict.fromkeys(reversed(_user_part(stack)))))
 
@@ -65,7 +67,7 @@ class _Line:
 
 
 class _Stay:
-    """One process's memory during consecutive samples on one line."""
+    """The memory readings of one process while consecutive stack samples show the same line."""
 
     def __init__(self, path: Stack, before: float, now: float) -> None:
         self.path, self.before = path, before
@@ -109,7 +111,10 @@ class LineTally:
         threads: Sequence[tuple[int, Stack, float]],
         memory: Mapping[int, float],
     ) -> None:
-        """Books one sample. `threads` is as `apportion` returns it, and `memory` is by process."""
+        """Adds one stack sample, which stands for `seconds` of a region.
+
+        `threads` is as `apportion` returns it. `memory` holds the megabytes of each process.
+        """
         self._samples += 1
         stacks: _Shares = defaultdict(float)
         paths: _Shares = defaultdict(float)
@@ -128,7 +133,7 @@ class LineTally:
             self._note_memory(region, pid, next(alone, ()), megabytes)
 
     def end(self, region: int, seconds: float, memory: Mapping[int, float]) -> None:
-        """Books the end of a statement, which came `seconds` after its last sample."""
+        """Adds the last `seconds` of a statement: those between its last sample and its end."""
         if self._last_stacks:
             self._book(region, seconds)
             self._note_edges(region, {}, self._last_seconds)
@@ -167,10 +172,12 @@ class LineTally:
             self._lines[region, path].seconds += share * seconds
 
     def _note_edges(self, region: int, paths: _Shares, seconds: float) -> None:
-        """Adds to each line's variance half its squared successive difference (von Neumann, 1941).
+        """Updates the variance of each line's time with a new sample.
 
-        For lines that alternate quickly that is the binomial variance. For one long stay only its
-        two ends count.
+        It adds half the squared difference between the line's time in this sample and in the one
+        before (von Neumann, 1941). For lines that alternate quickly, the sum is the binomial
+        variance. If one line runs for many samples in a row, only the start and the end of that
+        period count.
         """
         for path in paths.keys() | self._last_paths.keys():
             step = paths.get(path, 0.0) - self._last_paths.get(path, 0.0)

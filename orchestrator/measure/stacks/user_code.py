@@ -1,4 +1,4 @@
-"""Tells the user's frames from the libraries', and names them."""
+"""Tells the user's stack frames from those of libraries, and gives each frame a name."""
 
 import ast
 import functools
@@ -30,7 +30,7 @@ _real_path = functools.lru_cache(4096)(os.path.realpath)
 
 
 class SampledFunction(NamedTuple):
-    """One frame of a stack. Only the user's have a line."""
+    """One frame of a stack. Only a frame in the user's code has a line number."""
 
     file: str
     name: str
@@ -81,7 +81,10 @@ class UserCode:
         return {file.name: file.checksum for file in files if file}
 
     def stack(self, raw: RawStack, reader: Reader) -> Stack:
-        """Names the frames of a raw stack, from the user's outermost frame on if there is one."""
+        """Converts a stack that was read from memory into frames with names.
+
+        If the stack has frames in the user's code, the result starts at the outermost of those.
+        """
         frames: list[SampledFunction] = []
         for entry in raw:
             if entry not in self._frames:

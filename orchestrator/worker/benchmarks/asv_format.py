@@ -1,4 +1,4 @@
-"""asv's conventions: how a module is loaded, what in it is a case, and where attributes live."""
+"""asv's conventions: how to load a module, which functions are cases, and their attributes."""
 
 import ast
 import importlib
@@ -107,7 +107,10 @@ def _as_case(owner: Optional[str], name: str, function: Any) -> List[AsvCase]:
 
 
 class Target:
-    """A function or method, with the places where its attributes are looked up, nearest first."""
+    """A benchmark function or method, with its asv attributes, setups and teardowns.
+
+    An attribute is looked up on the function, then on an instance of its class, then on its module.
+    """
 
     def __init__(self, module: types.ModuleType, owner: Optional[str], name: str) -> None:
         holders = [getattr(module, owner)(), module] if owner else [module]
@@ -121,7 +124,10 @@ class Target:
         return next((value for value in values if value is not None), default)
 
     def _hooks(self, name: str) -> List[Any]:
-        """Returns each place's function called `name`, in any letter case, nearest first."""
+        """Returns the functions called `name` on the benchmark, its class and its module.
+
+        They come in that order. The letter case of the name is ignored.
+        """
         found = (
             getattr(source, spelling)
             for source in self._sources
@@ -144,7 +150,10 @@ class Target:
 
 
 def labels(axis: List[Any]) -> List[str]:
-    """Returns a name for each value that is the same in every process and every version."""
+    """Returns a unique label for each value of one benchmark parameter.
+
+    The labels are the same in every process and every version.
+    """
     seen: Dict[str, int] = {}
     unique = []
     for label in map(_label, axis):

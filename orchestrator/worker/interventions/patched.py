@@ -1,7 +1,8 @@
-"""Has the user's modules that a fix changes come from the side's tree, wherever they are found.
+"""Makes Python load the patched copy of each of the user's modules that a fix changes.
 
-The arguments are the original paths, by their names in that tree. A program that puts its current
-folder or an absolute one on `sys.path` would otherwise import the originals.
+The patched copies are in the side's own source tree. The arguments map each file's name in that
+tree to the path of the original. Without this, a program that puts its current folder or an
+absolute path on `sys.path` would import the originals.
 """
 
 import os

@@ -1,6 +1,7 @@
-"""Gives the function `name` of `module` another `source`, which has no decorator or annotation.
+"""Replaces the code of the function `name` in `module` with that of `source`.
 
-Its code is replaced in place, so that every reference to it that was already taken follows.
+`source` is a function definition without decorators or annotations. The code is replaced in place,
+so that existing references to the function run the new code too.
 """
 
 import gc

@@ -9,22 +9,30 @@ from typing import Any
 
 
 class Probe:
-    """An instrument that watches a case. It is made before the workload is loaded.
+    """An instrument that watches a case.
 
-    That lets it see the threads that `setup` starts.
+    A probe is created before the workload is loaded, so that it sees the threads that `setup`
+    starts.
 
     An asv case is warmed up, and then each of its batches runs between `resume` and `pause`. A
-    script runs once, with each statement that is not an import between the two.
+    script runs once. Each of its statements, except the imports, runs between `resume` and `pause`.
     """
 
     def rewrite(self, tree: ast.Module, path: str) -> None:
-        """Changes a script's marked tree before it is compiled, if the probe needs to."""
+        """Changes a script's syntax tree before it is compiled, if the probe needs to.
+
+        The tree already holds the calls that mark the start of each statement.
+        """
 
     def resume(self) -> None:
         pass
 
     def pause(self, position: int) -> None:
-        """Stops watching. `position` is the calls watched so far, or the statement's index."""
+        """Stops watching.
+
+        For an asv case, `position` is the number of calls watched so far. For a script, it is the
+        index of the statement that has just ended.
+        """
 
     def result(self, calls: int) -> Any:
         """Returns what the probe saw, as JSON data. `calls` is 1 for a script."""

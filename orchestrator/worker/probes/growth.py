@@ -1,4 +1,7 @@
-"""Memory after garbage collection, as a case goes on, and the lines whose objects hold it."""
+"""Measures how a case's memory grows, and finds the lines whose objects hold the memory.
+
+Each reading is taken after a garbage collection.
+"""
 
 import _thread
 import ctypes
@@ -67,9 +70,9 @@ class Heap:
         tracemalloc.start(FRAMES)
 
     def stop_tracing_if_idle(self) -> None:
-        """Stops the tracing if it holds almost nothing.
+        """Stops tracemalloc if almost none of the memory that it traced is still allocated.
 
-        Tracing makes an import many times slower, but stopping it forgets what it has seen.
+        Tracing makes an import many times slower, but stopping it discards what it has recorded.
         """
         if tracemalloc.get_traced_memory()[0] < NOTHING_TO_LOSE_BYTES:
             tracemalloc.stop()
@@ -83,7 +86,10 @@ class Heap:
         return [round(position, 6), round(resident, 4), round(python, 4), len(sys.modules)]
 
     def carry_on_from(self, last: List[float]) -> None:
-        """Hides the step that the end of tracing would make in the readings."""
+        """Offsets later memory readings so that they continue from the reading `last`.
+
+        Otherwise the readings would jump when tracemalloc stops.
+        """
         now = self.checkpoint(0)
         self._offsets = (last[1] - now[1], last[2] - now[2])
 
@@ -150,7 +156,10 @@ class CallGrowth(Probe):
 
 
 class ScriptGrowth(Probe):
-    """Watches a script's memory all through each statement, on a clock that stops for that."""
+    """Reads a script's memory at intervals during each statement.
+
+    The time that the readings take is left out of their timestamps.
+    """
 
     def __init__(self, roots: List[str]) -> None:
         self._heap = Heap(roots)

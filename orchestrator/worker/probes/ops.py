@@ -40,7 +40,10 @@ def create(options: ProbeSetup) -> Probe:
 
 
 class StepStats:
-    """Has every `Session.run` report its ops while `seconds` is there to take them."""
+    """Wraps `Session.run` so that it adds the time of each op type to `seconds`.
+
+    Nothing is traced while `seconds` is None.
+    """
 
     def __init__(self) -> None:
         self.seconds: Optional[Dict[str, float]] = None
@@ -95,7 +98,7 @@ class Trace(NamedTuple):
 
 
 class Window:
-    """One batch or statement being traced."""
+    """Traces TensorFlow's ops during one batch or statement. A long one is traced at intervals."""
 
     def __init__(self, steps: StepStats, folder: str) -> None:
         self._steps = steps
@@ -108,9 +111,10 @@ class Window:
         self._sampler.start()
 
     def close(self) -> Dict[str, float]:
-        """Ends the tracing, and returns the estimated seconds of each op over the whole window.
+        """Ends the tracing, and returns the estimated seconds of each op type.
 
-        Each trace stands for the gap before it too, and the last for the gap after it.
+        The estimate covers the whole batch or statement. Each trace is scaled up to cover the
+        untraced gap before it. The last trace also covers the gap after it.
         """
         ended = monotonic()
         self._closing.set()
@@ -189,7 +193,10 @@ class Ops(Probe):
 
 
 def _start_tracing(folder: str) -> Optional[Stop]:
-    """Starts tracing and returns what ends it, or None where this version has no profiler."""
+    """Starts TensorFlow's profiler, and returns a function that stops it.
+
+    Returns None if this version has no profiler.
+    """
     profiler = _first_module("tensorflow.python.profiler.profiler_v2")
     if profiler is not None:
         return _start_profiler(profiler, tempfile.mkdtemp(dir=folder))
@@ -200,13 +207,14 @@ def _start_tracing(folder: str) -> Optional[Stop]:
 def _is_op(name: str) -> bool:
     """Returns whether a name is that of an op that does work.
 
-    A function, whose name starts with `__`, is none: its ops count by themselves.
+    A TensorFlow function, whose name starts with `__`, does not count. The ops inside it are
+    counted separately.
     """
     return name not in _PLUMBING and not name.startswith("__")
 
 
 def _start_profiler(profiler: Any, logs: str) -> Stop:
-    """Starts the profiler of TensorFlow 2.2 and later, and returns what ends it."""
+    """Starts the profiler of TensorFlow 2.2 and later, and returns a function that stops it."""
     profiler.start(logs)
 
     def stop() -> Dict[str, float]:
@@ -223,7 +231,7 @@ def _start_profiler(profiler: Any, logs: str) -> Stop:
 
 
 def _start_eager_profiler(native: Any) -> Optional[Stop]:
-    """Starts the profiler of TensorFlow 1.15 to 2.1, and returns what ends it.
+    """Starts the profiler of TensorFlow 1.15 to 2.1, and returns a function that stops it.
 
     Its Python wrapper is avoided, as that would freeze the thread settings.
     """

@@ -37,7 +37,10 @@ def create(options: ProbeSetup) -> Probe:
 
 
 class Symbols(Probe):
-    """Has perf sample from the first `resume` on, and drops what fell outside the batches."""
+    """Samples this process with `perf`, from the first `resume` on.
+
+    Samples that were taken while the probe was paused are dropped.
+    """
 
     def __init__(self, perf: str, folder: str, period_ns: int) -> None:
         self._perf = perf

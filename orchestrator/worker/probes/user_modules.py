@@ -10,9 +10,10 @@ from ..origins import users_file
 def rewrite_on_import(
     roots: Sequence[str], rewrite: Callable[[ast.Module, str, str], None]
 ) -> None:
-    """Has `rewrite` change the tree of each of the user's modules that is imported from now on.
+    """Passes the syntax tree of each user's module that is imported from now on to `rewrite`.
 
-    It is also given the module's path, and its name within the roots.
+    `rewrite` changes the tree in place. It is also given the module's path, and that path relative
+    to the roots.
     """
     loader: Any = SourceFileLoader
     path_stats, source_to_code = loader.path_stats, loader.source_to_code

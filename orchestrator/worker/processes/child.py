@@ -49,9 +49,9 @@ def send_last(channel: Channel, reply: Reply) -> None:
 
 
 def take_over(task: Task, orders: Orders) -> Optional[Probe]:
-    """Gives a standby's fork its orders, which update `task`, and returns its probe.
+    """Updates `task` with new orders in a fork of a standby, and returns the probe, if any.
 
-    The fork is confined and settled already.
+    The fork is already confined and set up, because the standby was.
     """
     earlier: Orders = task
     earlier.update(orders)
@@ -101,9 +101,9 @@ def _settle_in(task: Task) -> None:
 
 
 def _ignore_bytecode(roots: List[str]) -> None:
-    """Has the user's modules compiled from their source at each import.
+    """Makes Python compile the user's modules from source, and ignore their cached bytecode.
 
-    The user's `__pycache__` suits one side's Python at most, so every side compiles.
+    The user's `__pycache__` suits the Python of one side at most. To be fair, every side compiles.
     """
     path_stats = SourceFileLoader.path_stats
 

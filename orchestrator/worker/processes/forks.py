@@ -16,10 +16,11 @@ _MOST_DESCRIPTORS = 2  # a child's channel, and one for its standby
 
 
 def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: None) -> Optional[int]:
-    """Serves requests to fork and to reap, and returns only in each new child.
+    """Serves the orchestrator's requests to fork a child or to end one.
 
-    There `channel` has become the child's own, and the result is the descriptor for its standby, if
-    it is to leave one. `objection` says why there can be no fork now.
+    This function returns only in a newly forked child, where `channel` has become the child's own
+    connection. It returns the descriptor for the child's standby, or None if the child is to leave
+    none. `objection` returns a reason not to fork at the moment, or None.
     """
     # From here on there are children to clear up, and the channel's end tells us when.
     isolation.signal_when_orphaned(0)
@@ -89,7 +90,10 @@ def _receive_descriptors(channel: Channel) -> List[int]:
 
 
 def _reap(pid: int, children: Set[int], standbys: Collection[int]) -> int:
-    """Ends a child and its group, and returns its wait status. The last takes the strays along."""
+    """Kills a child and its process group, and returns the child's wait status.
+
+    After the last child, it also kills all remaining descendants, except the standbys.
+    """
     isolation.kill([-pid, pid])
     _, status = os.waitpid(pid, 0)
     children.discard(pid)

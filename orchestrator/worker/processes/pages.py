@@ -1,7 +1,7 @@
-"""Faults this process's pages in, or copies them, where that is not timed.
+"""Faults this process's memory pages in, or copies them, before timing starts.
 
-After a fork, both processes fault on their first write to each page, and the new one also on its
-first read of each page of a library.
+After a fork, both processes get a page fault on their first write to each page. The new process
+also gets one on its first read of each page of a library.
 """
 
 import ctypes
@@ -44,10 +44,10 @@ def resident() -> List[Stretch]:
 
 
 def move_code() -> None:
-    """Replaces the machine code in use with a private copy, where the system allows it.
+    """Replaces the libraries' machine code that is in use with a private copy, where allowed.
 
-    All processes of an environment run a library from the same physical pages. That luck can make
-    one of two equal builds 7% faster in every round.
+    Otherwise all processes of an environment run a library from the same physical pages. Where
+    those pages happen to lie can make one of two equal builds 7% faster in every round.
     """
     protect, runnable = ctypes.CDLL(None).mprotect, mmap.PROT_READ | mmap.PROT_EXEC
     for start, end, permissions in _mappings(of_files=True):

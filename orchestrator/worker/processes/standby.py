@@ -21,9 +21,11 @@ _THREAD_EXIT_SECONDS = 0.02  # a thread that was joined is still listed for a mo
 
 
 def leave(channel: Channel, task: Task, most_mb: float) -> Optional[Orders]:
-    """Leaves a standby, unless a hazard rules that out, and tells its channel which.
+    """Forks a standby from this process, if that is safe.
 
-    Returns None in the script's own process, and its orders in each fork of the standby.
+    The orchestrator is told, on the standby's connection, whether there is one or why not. This
+    function returns None in the script's own process. It returns again in each fork of the standby,
+    with that fork's orders.
     """
     spare = Channel(task.pop("standby_descriptor"))
     try:
@@ -65,7 +67,10 @@ def leave(channel: Channel, task: Task, most_mb: float) -> Optional[Orders]:
 
 
 def _hazard(ours: Sequence[int], most_mb: float) -> Optional[str]:
-    """Returns what a fork would lose or would share with this process, or None if nothing."""
+    """Returns the reason why this process cannot safely be forked, or None if it can.
+
+    Most reasons are state that a fork would lose or share, such as a thread or an open file.
+    """
     if not pages.can_touch():
         return "that needs Linux 5.14"
     if (gauges.resident_mb() or 0.0) > most_mb:
@@ -87,7 +92,7 @@ def _hazard(ours: Sequence[int], most_mb: float) -> Optional[str]:
 
 
 def _spin(is_done: Callable[[], bool], seconds: float) -> bool:
-    """Waits without sleeping until `is_done`, and returns whether that came in time.
+    """Waits without sleeping until `is_done()` is true. Returns False if `seconds` pass first.
 
     A side that slept in its turn would seem to wait for another side's lock.
     """
@@ -110,7 +115,10 @@ def _random_restorer() -> Any:
 
 
 class _Files:
-    """The files that the script can write to. Forks share them, so they must stay the same."""
+    """Checks that the files which the script can write to have not changed.
+
+    All forks of a standby share those files, so each fork must find them the same.
+    """
 
     def __init__(self, task: Task) -> None:
         self._temporary = task["place"]["tmp"]

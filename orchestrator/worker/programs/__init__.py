@@ -1,1 +1,1 @@
-"""Marks a program's statements, loops and steps, and notices how it ends."""
+"""Instruments a program's statements, loops and steps, and detects how the program ends."""

@@ -14,7 +14,10 @@ _NO_CRASH = (None, 0, -signal.SIGINT, -signal.SIGTERM, -9, 128 + signal.SIGTERM)
 
 
 class Crashes:
-    """Notes the threads and processes that fail from now on, and adds no frame to their stacks."""
+    """Records the threads and processes that fail from now on.
+
+    It adds no frame to their stacks.
+    """
 
     def __init__(self) -> None:
         self._errors: List[str] = []
@@ -33,9 +36,10 @@ class Crashes:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        """Starts watching processes when multiprocessing starts its first. Finds no module.
+        """Starts watching processes when multiprocessing starts its first one.
 
-        It then imports a `popen_` module. Importing multiprocessing ahead of the script would take
+        This is an import hook that never finds a module. multiprocessing imports a `popen_` module
+        when it starts its first process. Importing multiprocessing ahead of the script would take
         that time out of the script's imports.
         """
         if name.startswith("multiprocessing.popen_"):

@@ -1,4 +1,8 @@
-"""Finds the returns by which a script's entry functions skip their work, and marks them."""
+"""Detects when a script's main function returns early and so skips its work.
+
+An entry function is one that only the script's top level calls or starts, such as `main`. Its early
+`return` statements are rewritten to record that they ran.
+"""
 
 import ast
 import re
@@ -14,9 +18,10 @@ _MESSAGE = re.compile(r"print\w*|log|warn(ing)?|info|debug|error|exception|echo|
 
 
 def mark(tree: ast.Module, source: str) -> None:
-    """Makes each early return of an entry function set the global that RETURNED names.
+    """Rewrites the syntax tree so that each early return of an entry function sets a global.
 
-    The mark is an assignment: no profile shows it, and it works in any process.
+    RETURNED is the name of that global. A plain assignment is used because no profile shows it, and
+    it works in any process.
     """
     entries = _entries(tree)
     for function in _walk(tree, _SCOPES):
@@ -39,9 +44,10 @@ def mark(tree: ast.Module, source: str) -> None:
 
 
 def _entries(tree: ast.Module) -> Dict[str, bool]:
-    """Returns the names that the top level calls or hands over to be run, and nothing else uses.
+    """Returns the names of the functions that only the script's top level calls or starts.
 
-    Each maps to whether it is handed over as a `target=`.
+    A function is started if it is passed on to be run, as in `app.run(main)`. The value for each
+    name says whether it is passed as a `target=` argument.
     """
     uses: Dict[ast.AST, bool] = {}
     for node in _walk(tree, _REPEATED):
@@ -58,7 +64,10 @@ def _entries(tree: ast.Module) -> Dict[str, bool]:
 
 
 def _gives_up(block: Any) -> bool:
-    """Returns whether a block returns nothing or a constant, having at most said why."""
+    """Returns whether a block ends by returning nothing or a constant, and does no work.
+
+    Printing or logging a message does not count as work.
+    """
     if not (block and isinstance(block[-1], ast.Return)):
         return False
     names = (part.id for part in ast.walk(block[-1]) if isinstance(part, ast.Name))

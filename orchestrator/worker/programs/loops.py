@@ -23,7 +23,10 @@ _COMPILES_BYTECODE = re.compile(r"numba|torch\.compile|dynamo")
 
 
 class _Hook(partial):  # type: ignore[type-arg]
-    """What a loop calls. Its target can be changed, and calling it adds no Python frame."""
+    """The callable that a rewritten loop calls in order to count its iterations.
+
+    The function behind it can be replaced, and calling it adds no Python frame.
+    """
 
     idle: Any
 
@@ -31,9 +34,9 @@ class _Hook(partial):  # type: ignore[type-arg]
         self.__setstate__((function, args, keywords, vars(self)))  # type: ignore[attr-defined]
 
     def __reduce__(self) -> Any:
-        """Pickles as the hook's idle function.
+        """Pickles the hook as a plain built-in function that counts nothing.
 
-        cloudpickle sends a function's globals to processes that do not have our code.
+        cloudpickle sends a function's globals to processes that do not have the worker's code.
         """
         return partial, (self.idle,)
 
@@ -68,9 +71,10 @@ class _Loop(Counter):
 
 
 def mark(tree: ast.AST, path: str, tracker: Tracker) -> Dict[str, Any]:
-    """Makes the tree's loops count, and returns the names that it made up for their hooks.
+    """Rewrites the loops in a syntax tree so that they count their iterations.
 
-    It also adds those names to the builtins.
+    Each rewritten loop calls a hook by a generated name. Returns the hooks by those names, and also
+    adds them to the builtins.
     """
     if not tracker.wants("loop"):
         return {}
@@ -91,9 +95,9 @@ def mark(tree: ast.AST, path: str, tracker: Tracker) -> Dict[str, Any]:
 
 
 def mark_modules(tracker: Tracker) -> None:
-    """Marks the loops of the user's modules that are imported from now on.
+    """Makes the loops count their iterations in the user's modules that are imported from now on.
 
-    Their bytecode is not cached.
+    The bytecode of those modules is not cached.
     """
     if not tracker.wants("loop"):
         return

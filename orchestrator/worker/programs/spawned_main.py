@@ -1,8 +1,10 @@
-"""The `__main__` of a process that a notebook starts by spawn or forkserver.
+"""Provides the `__main__` module for a process that a notebook starts by spawn or forkserver.
 
-Such a process would run the main file again, which is JSON here and has no guard. It gets a module
-that defines each of the cells' names when it is first unpickled. This file is sent there as text,
-so it imports nothing of the worker's.
+Such a process would normally run the main file again. A notebook's file is JSON, and has no `if
+__name__ == "__main__"` guard. So the process gets a module that defines each name from the
+notebook's cells when that name is first unpickled.
+
+This file is sent to the process as text, so it imports nothing from the worker.
 """
 
 import linecache
@@ -77,7 +79,11 @@ def start(notebook: Notebook) -> None:
 
 
 def _give_up(notebook: Notebook, name: str) -> None:
-    """Has the notebook's process fail, and waits to be ended with it."""
+    """Tells the notebook's main process that this spawned process cannot define `name`.
+
+    The main process then reports a failure and exits. This function never returns: it waits until
+    this process is killed in the clean-up.
+    """
     own = f"{notebook['complaint']}-{os.getpid()}"
     with open(own, "w", encoding="utf-8") as file:
         file.write(name)

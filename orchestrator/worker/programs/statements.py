@@ -1,4 +1,7 @@
-"""Where a script is cut into statements. The orchestrator uses the same cuts to name them."""
+"""Divides a script into the statements that are timed separately.
+
+The orchestrator uses the same division to name those statements.
+"""
 
 import ast
 from typing import Callable, Dict, List, Optional, Sequence
@@ -20,7 +23,11 @@ def _is_main_guard(node: ast.stmt) -> bool:
 
 
 def is_import(node: ast.stmt) -> bool:
-    """Returns whether a statement imports, by itself or in a `try` or `if` with cheap fallbacks."""
+    """Returns whether a statement counts as an import.
+
+    A `try` or an `if` counts too, if its body imports and its other statements call nothing. The
+    `except` clauses are not looked at.
+    """
     if not isinstance(node, (ast.Try, ast.If)):
         return isinstance(node, (ast.Import, ast.ImportFrom))
     return any(map(is_import, node.body)) and all(
@@ -30,7 +37,10 @@ def is_import(node: ast.stmt) -> bool:
 
 
 def _preamble_length(tree: ast.Module) -> int:
-    """Counts the docstring and the `__future__` imports, before which nothing may be put."""
+    """Returns the number of leading statements that are the docstring or `__future__` imports.
+
+    No code may be inserted before those.
+    """
     length = int(ast.get_docstring(tree) is not None)
     while length < len(tree.body) and getattr(tree.body[length], "module", "") == "__future__":
         length += 1
@@ -38,7 +48,11 @@ def _preamble_length(tree: ast.Module) -> int:
 
 
 def _cut(body: List[ast.stmt], visit: Callable[[ast.stmt], List[ast.stmt]]) -> List[ast.stmt]:
-    """Returns the body with `visit(statement)` before each statement and each `with`'s exit."""
+    """Returns the body with the statements from `visit(statement)` inserted before each statement.
+
+    The same is done inside the main guard and inside `with` blocks. The statements for a `with` are
+    inserted again at the end of its block, before it exits.
+    """
     rewritten: List[ast.stmt] = []
     for node in body:
         if isinstance(node, ast.If) and _is_main_guard(node):
@@ -53,7 +67,10 @@ def _cut(body: List[ast.stmt], visit: Callable[[ast.stmt], List[ast.stmt]]) -> L
 
 
 def outline(source: str) -> List[Cut]:
-    """Returns the statements before which the script can wait, in order."""
+    """Returns the position of each statement that is timed separately, in order.
+
+    The script can be paused before each of them.
+    """
     tree = ast.parse(source)
     cuts: List[Cut] = []
     parents: Dict[ast.AST, int] = {}
@@ -75,7 +92,10 @@ def outline(source: str) -> List[Cut]:
 
 
 def with_marks(source: str, filename: str, indexes: Sequence[int]) -> ast.Module:
-    """Returns the script's tree with a call of MARK before each cut, given the cut's region."""
+    """Returns the script's syntax tree, with a call of MARK before each timed statement.
+
+    The call's argument is the index of the statement's region, which is taken from `indexes`.
+    """
     tree = ast.parse(source, filename)
     early_returns.mark(tree, source)
     remaining = iter(indexes)

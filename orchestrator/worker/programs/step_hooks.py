@@ -1,4 +1,4 @@
-"""Counts the steps of loops that are a library's: Keras's batches, and calls into a graph.
+"""Counts the steps of loops inside a library: Keras's batches, and calls into a graph.
 
 Nothing is imported for this. A class is wrapped once the program itself has loaded it.
 """
@@ -56,9 +56,10 @@ class Hooks:
             sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        """Wraps the awaited classes that have been loaded by now, and finds no module.
+        """Wraps the Keras and TensorFlow classes of interest that have been loaded by now.
 
-        A library goes on importing after the module that we wait for, so this is called again.
+        This is an import hook that never finds a module. A library imports further modules after
+        the one that defines such a class, so the hook is called again once the class exists.
         """
         for module in list(self._loading):
             for endings, attribute, wrap in self._targets:

@@ -1,8 +1,9 @@
-"""Counts a program's steps, notes the time at some of them, and stops it at a given one.
+"""Counts a program's steps, records the time at some of them, and can stop at a given step.
 
-A step costs one turn of an iterator written in C. Python code runs only at checkpoints, which are
-the same steps on every side: the first 32, and then 16 for each doubling. They go to a file at
-once, so the orchestrator has them even if this process hangs or is killed.
+Counting a step only advances an iterator that is written in C. Python code runs only at the
+checkpoints, which are the steps whose time is recorded. They are the same steps on every side: the
+first 32, and then 16 each time the count doubles. Checkpoints are written to a file at once, so the
+orchestrator has them even if this process hangs or is killed.
 """
 
 import contextlib
@@ -30,7 +31,10 @@ _STEPS_TO_TELL = 2048
 
 
 class Counter:
-    """One candidate for the unit of progress. `ticks` is advanced as each step begins."""
+    """Counts the steps of one loop or repeated call that could measure the program's progress.
+
+    The iterator `ticks` is advanced as each step begins.
+    """
 
     def __init__(self, tracker: "Tracker", key: str, kind: str, path: str, line: int) -> None:
         self.key, self.kind, self.path, self.line = key, kind, path, line
@@ -93,7 +97,7 @@ class Tracker:
         return orders is not None and not orders.get("unit")
 
     def wants(self, *prefixes: str) -> bool:
-        """Returns whether it may count anything whose key starts with one of the prefixes."""
+        """Returns whether the task may need a counter whose key starts with one of the prefixes."""
         unit = self._task.get("steps", {}).get("unit") or ""
         return self.is_scouting or unit.startswith(prefixes)
 

@@ -61,7 +61,10 @@ def _standard_library() -> List[str]:
 
 
 def trial() -> None:
-    """Tries the orders on its standard input, and prints what the system allowed of them."""
+    """Tries to enter a private view of the files, and prints which parts worked as JSON.
+
+    The plan of the view is read from standard input.
+    """
     orders: Confinement = loads(sys.stdin.read())
     try:
         layered = _enter_view(orders)

@@ -1,4 +1,4 @@
-"""Asking the kernel to keep processes on their CPUs, off the network, and from outliving us."""
+"""Kernel calls that pin processes to CPUs, keep them off the network, and end them with us."""
 
 import contextlib
 import ctypes
@@ -54,7 +54,10 @@ def gain_no_privileges() -> None:
 
 
 def adopt_orphans() -> None:
-    """Keeps a process that a workload detaches as our descendant, where we can find it."""
+    """Makes orphaned descendants become children of this process.
+
+    A process that the workload detaches can then still be found.
+    """
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -130,7 +133,8 @@ def in_user_namespace() -> bool:
 def drop_capabilities() -> None:
     """Gives up the capabilities that a user namespace has granted.
 
-    It grants them all, and with them writes to the user's read-only files.
+    A user namespace grants all capabilities, which would let the workload write to the user's
+    read-only files.
     """
     if sys.platform == "linux" and os.geteuid() != 0 and in_user_namespace():
         header, sets = struct.pack("Ii", _CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
@@ -149,7 +153,10 @@ def _unshare_network() -> None:
 
 
 def enter_private_network() -> None:
-    """Leaves this process with loopback only, or raises OSError and leaves it as it was."""
+    """Moves this process into a network namespace that has only the loopback interface.
+
+    If that is not possible, it raises OSError and the process stays as it was.
+    """
     if sys.platform != "linux":
         raise OSError("network namespaces exist only on Linux")
     # Ubuntu 24.04 grants the namespace and denies its loopback, and there is no way back out.

@@ -21,7 +21,7 @@ _Site = Tuple[CodeType, int]
 
 
 class _Attempts(threading.local):
-    """What a thread's latest refused library call has been through."""
+    """One thread's refused connection attempts and sleeps, within its latest library call."""
 
     def __init__(self) -> None:
         self.frames: List[FrameType] = []
@@ -48,7 +48,7 @@ def note_refusal(error: OSError, frame: FrameType) -> None:
 
 
 def sleep(seconds: float) -> None:
-    """Stands in for `time.sleep` from the first refusal on."""
+    """Replaces `time.sleep` once a connection has been refused, and skips waits between retries."""
     caller = sys._getframe(1)
     error, _attempts.error = _attempts.error, None
     if error and _share_a_frame(list(_library_frames(caller)), _attempts.frames):

@@ -1,7 +1,8 @@
-"""Python's sockets in a workload that is kept from the outside.
+"""Wraps Python's sockets in a workload that may not reach outside servers.
 
-The orchestrator refuses a call by its numeric address. Only here are the host's name and the
-user's line known, so they are noted for it. Where it cannot hold calls, they are put to it first.
+The orchestrator refuses a connection by its numeric address. Only the worker knows the host's name
+and the user's line, so it writes those to a file for the orchestrator. Where the orchestrator
+cannot pause system calls, the wrappers ask its permission before they connect.
 """
 
 import errno
@@ -100,9 +101,10 @@ _offline = _Offline()
 
 
 def go_offline(ask_at: Optional[int]) -> None:
-    """Wraps Python's sockets, so that refused connections are noted.
+    """Wraps Python's sockets, so that refused connections are recorded.
 
-    `ask_at` is the orchestrator's port, if it cannot hold the calls itself.
+    `ask_at` is the orchestrator's port at which to ask before each connection. It is None if the
+    orchestrator can pause the system calls itself.
     """
     _offline.ask_at = ask_at
     # TensorFlow's native code otherwise tries Google's metadata server for a minute.
@@ -114,12 +116,15 @@ def go_offline(ask_at: Optional[int]) -> None:
 
 
 def note_in(path: str) -> None:
-    """Names the file in which this execution's refusals are noted."""
+    """Sets the file to which this execution's refused connections are written."""
     _offline.notes = path
 
 
 def stop_asking() -> None:
-    """Stops asking the orchestrator, which a private network cannot reach."""
+    """Stops asking the orchestrator for permission to connect.
+
+    The orchestrator cannot be reached from a private network.
+    """
     _offline.ask_at = None
 
 

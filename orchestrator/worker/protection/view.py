@@ -28,9 +28,10 @@ _layers: Dict[str, str] = {}  # this process's, by the folder that each covers
 
 
 def enter(plan: ViewPlan, folder: str) -> List[str]:
-    """Enters the view, and returns the folders that got a layer. Layers are kept in `folder`.
+    """Moves this process into a private view of the files, and returns the overlaid folders.
 
-    Raises OSError where the system allows no view, and may then have left this process half way.
+    Writes to those folders go to layers that are kept in `folder`. Raises OSError if the system
+    allows no view. The process may then be left with only a part of the view set up.
     """
     working_folder = os.getcwd()
     isolation.unshare(isolation.CLONE_NEWNS)
@@ -116,7 +117,7 @@ def _set_read_only(path: str, read_only: bool, flags: int = 0) -> None:
 
 
 def keep(store: str) -> None:
-    """Saves what has been written so far, for `restore` in other views."""
+    """Copies the files written in this private view to `store`, for `restore` in other views."""
     import shutil
 
     for folder, layer in _layers.items():
@@ -128,7 +129,10 @@ def restore(store: str) -> None:
 
 
 def _rebuild(source: str, target: str, make_file: Callable[[str, str], object]) -> None:
-    """Gives `target` the folders, links and files of `source`."""
+    """Recreates the folders, links and files of `source` in `target`.
+
+    `make_file` is called with the old and the new path of each file.
+    """
     for parent, folders, files in os.walk(source):
         place = os.path.normpath(os.path.join(target, os.path.relpath(parent, source)))
         os.makedirs(place, exist_ok=True)
@@ -146,7 +150,8 @@ def _rebuild(source: str, target: str, make_file: Callable[[str, str], object]) 
 def rename_or_copy(rename: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
     """Renames a file or folder, or copies and removes it where the kernel refuses.
 
-    The kernel renames nothing between layers, and in a user namespace no original folder.
+    The kernel cannot rename from one overlay to another. In a user namespace, it also cannot rename
+    a folder that existed before the overlay.
     """
     try:
         rename(src, dst, **options)

@@ -1,4 +1,4 @@
-"""Checks in front of a process's writes: Landlock's, and wrappers of built-in functions."""
+"""Refuses writes outside the allowed folders, with Landlock and by wrapping built-in functions."""
 
 import builtins
 import contextlib
@@ -36,8 +36,8 @@ def landlock_version() -> int:
 def install(writable: Sequence[str], kept: Sequence[str]) -> None:
     """Refuses this process's writes outside the `writable` folders, and to the `kept` paths.
 
-    Landlock holds native code and other programs too, and what it misses is checked in Python. It
-    cannot refuse writes to `kept`, which lie inside the writable folders.
+    Landlock also restricts native code and other programs. What Landlock misses is checked in
+    Python. That includes writes to the `kept` paths, since they lie inside the writable folders.
     """
     checks = _Checks(writable, kept)
     wrap(os, ["chmod", "chown", "truncate", "utime"], checks.change)

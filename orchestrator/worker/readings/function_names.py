@@ -1,4 +1,7 @@
-"""Names for functions that hold on any machine: no absolute path, address or random name."""
+"""Gives functions names that are the same on every machine.
+
+The names hold no absolute path, memory address or random name of a temporary file.
+"""
 
 import importlib.machinery
 import inspect
@@ -44,7 +47,7 @@ class Namer:
         return Name(path, origin, 0 if origin == "generated" else code.co_firstlineno, name)
 
     def place(self, filename: str) -> Tuple[str, str]:
-        """Returns the file's relative path, and its origin."""
+        """Returns a file's relative path, and whose it is, such as "user" or "library"."""
         if filename not in self._places:
             path, origin = self._locate(source_file(filename))
             self._places[filename] = path.replace(os.sep, "/"), origin

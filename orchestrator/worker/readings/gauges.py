@@ -34,7 +34,10 @@ def _read(path: str) -> bytes:
 
 
 def resident_mb(process: str = "self") -> Optional[float]:
-    """Returns the anonymous resident memory. Mapped files are left out: a fork faults them in."""
+    """Returns a process's anonymous resident memory in megabytes, or None without /proc.
+
+    Mapped files are left out, since a forked process faults their pages in again as it runs.
+    """
     fields = _read(f"/proc/{process}/statm").split()
     return (int(fields[1]) - int(fields[2])) * _PAGE_MB if fields else None
 
@@ -56,9 +59,10 @@ def _malloc_trim() -> Any:
 
 
 class PeakGauge:
-    """Reads the peak of `resident_mb` since the last reading, if it beat all earlier peaks.
+    """Reads the peak of `resident_mb` since the last reading.
 
-    The kernel's high-water mark is not reset, because the workload may be reading it too.
+    The peak is known only if it is higher than all earlier peaks. Otherwise the present value is
+    returned. The kernel's high-water mark is not reset, because the workload may be reading it too.
     """
 
     def __init__(self) -> None:
@@ -100,9 +104,9 @@ def queued_by_thread(process: str = "self") -> Dict[str, int]:
 
 
 class QueueGauge:
-    """Reads what `queued_by_thread` does, from files that stay open.
+    """Reads each thread's wait for a CPU, as `queued_by_thread` does, but keeps the files open.
 
-    For a gRPC server's hundred threads, opening them takes as long as a batch.
+    With the hundred threads of a gRPC server, opening the files takes as long as a batch.
     """
 
     def __init__(self) -> None:
@@ -126,10 +130,11 @@ class QueueGauge:
 
 
 class StealGauge:
-    """Measures the time for which a virtual machine's host kept this process's one CPU from it.
+    """Measures steal time: how long a virtual machine's host took this process's CPU away.
 
-    /proc/stat has that in ticks of 10 ms. But the scheduler's clock stands still meanwhile, and
-    /proc shows that one to the nanosecond.
+    The process must be pinned to one CPU. /proc/stat reports steal time only in ticks of 10 ms. But
+    the scheduler's clock stands still during steal time, and /proc shows that clock to the
+    nanosecond.
     """
 
     def __init__(self) -> None:
@@ -146,7 +151,10 @@ class StealGauge:
         return max(0.0, now[1] - before[1]) if before and now and before[0] == now[0] else 0.0
 
     def _lag(self) -> Optional[Tuple[int, float]]:
-        """Returns the CPU and how far its scheduler's clock is behind, or None if unknown."""
+        """Returns the CPU's number, and the seconds by which its scheduler's clock is behind.
+
+        Returns None if that is unknown.
+        """
         if not self._usable or len(os.sched_getaffinity(0)) > 1:
             return None
         began = monotonic()
@@ -180,9 +188,9 @@ def _children_cpu() -> float:
 
 
 def unreaped_cpu() -> float:
-    """Returns the CPU seconds of the child processes that are still there, as a fork server is.
+    """Returns the CPU seconds of the child processes that still exist, such as a fork server.
 
-    That includes the children that those have reaped.
+    The time of their own children is included, once those have been reaped.
     """
     pids = b" ".join(_read(f"/proc/self/task/{thread}/children") for thread in _threads()).split()
     stats = (_read(f"/proc/{int(pid)}/stat").rpartition(b") ")[2].split() for pid in pids)

@@ -1,12 +1,13 @@
-"""Describes what a case returned, as a little JSON that another environment's can be held to.
+"""Describes what a case returned as a little JSON, for comparison between environments.
 
 A value is flattened into leaves, each with its `path`. Numbers of every kind become a `numbers`
-leaf with a sample of its values and, when that is not all of them, checksums. numpy is used
-only if the case has imported it. `model/returned.py` reads the format.
+leaf. That holds some of the values, and checksums if it does not hold them all. numpy is used only
+if the case has imported it. `model/returned.py` reads the format.
 
-A hash would call every rounding difference a change, and a plain sum would miss a swap. Each
-block gets a sum with pseudo-random weights of both signs, and its Euclidean norm: rounding errors
-cancel in that sum, to about the tolerance times the norm, while one wrong element does not.
+A hash would call every rounding difference a change, and a plain sum would miss a swap. So each
+block of numbers gets a sum with pseudo-random weights of both signs, and its Euclidean norm.
+Rounding errors cancel in that sum, to about the tolerance times the norm. One wrong element does
+not cancel.
 """
 
 import enum
@@ -89,7 +90,7 @@ def _flatten(value: Any, path: str, parents: Tuple[int, ...]) -> Iterator[Tuple[
 
 
 class Numbers:
-    """A numpy array or a list, read as one row."""
+    """The numbers of a numpy array or a list as one flat sequence, with their shape and dtype."""
 
     def __init__(self, row: Any, shape: List[int], dtype: str) -> None:
         self.row = row
@@ -217,7 +218,10 @@ def _leaf(value: Any, room: int) -> Leaf:
 
 
 def _text(value: Any) -> Leaf:
-    """Returns the same leaf for text and for its UTF-8 bytes, since libraries swap the two."""
+    """Returns the description of a string or of bytes: its start and a digest.
+
+    A string and its UTF-8 bytes get the same description, since libraries swap the two.
+    """
     data = value.encode("utf-8", "backslashreplace") if isinstance(value, str) else value
     start = bytes(data[:LONGEST_TEXT]).decode("utf-8", "replace")
     text = ascii(start)[: LONGEST_TEXT + 2] + ("..." if len(data) > LONGEST_TEXT else "")
@@ -230,7 +234,10 @@ def _opaque(value: Any) -> Leaf:
 
 
 def _summarise(source: Numbers, room: int) -> Leaf:
-    """Returns a leaf that holds about `room` numbers."""
+    """Returns the description of an array: all its values, or a few of them and checksums.
+
+    The description holds about `room` numbers at most.
+    """
     size = source.size
     whole = size <= room
     positions = list(range(size)) if whole else _spread_out(size, room // 4)
@@ -248,7 +255,10 @@ def _summarise(source: Numbers, room: int) -> Leaf:
 
 
 def _pool(leaves: List[Leaf]) -> Dict[str, Any]:
-    """Returns many leaves as one: a digest of what must match exactly, and blocks of numbers."""
+    """Merges the descriptions of many values into one.
+
+    It holds a digest of all that must match exactly, and checksums of the floating-point numbers.
+    """
     exact = []
     blocks = [[0.0, 0.0] for _ in range(POOLED_BLOCKS)]
     dtype = "float64"
@@ -347,9 +357,9 @@ def _weight_array() -> Any:
 
 
 def _spread_out(size: int, count: int) -> List[int]:
-    """Returns up to `count` positions: both ends, and steps of the golden ratio.
+    """Returns up to `count` indexes that are spread over a sequence, including both ends.
 
-    Those fall in step with no row length.
+    The indexes advance by the golden ratio, so that they do not line up with any row length.
     """
     if not count:
         return []

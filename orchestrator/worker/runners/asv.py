@@ -70,7 +70,10 @@ def _take_turns(channel: Channel, task: CaseTask, case: "_Case") -> Finished:
 
 
 def _tracked_value(returned: Any) -> float:
-    """Returns a tracked number, or the median of samples given as asv's timers give theirs."""
+    """Returns the number that a `track_*` case returned.
+
+    If the case returned a dict of samples in asv's format, this is their median.
+    """
     is_samples = isinstance(returned, dict) and {"samples", "number"} <= returned.keys()
     try:
         return statistics.median(map(float, returned["samples"] if is_samples else [returned]))
@@ -84,7 +87,8 @@ def _tracked_value(returned: Any) -> float:
 def _let_threads_settle() -> None:
     """Sleeps for a moment if the process has many threads.
 
-    Being continued wakes every thread. With a gRPC server's, that is 3% of a batch.
+    Continuing a stopped process wakes every thread. With the threads of a gRPC server, that takes
+    3% of a batch.
     """
     threads = gauges.thread_count()
     if threads > _FEW_THREADS:
@@ -131,7 +135,10 @@ class _Case:
         self._after_first_call = self._memory()
 
     def setup_needed(self) -> SetupNeed:
-        """Returns how often the case must be set up, as far as is known without a trial."""
+        """Returns whether the case needs its setup "once" or before "each" call.
+
+        The answer is "unknown" if only trying both ways can tell.
+        """
         target = self._target
         repeats = self._task["kind"] == "time" and (target.setups or target.teardowns)
         if not repeats or target.attribute("verdiff_setup_once", self._task["setup_once"]):
@@ -226,7 +233,11 @@ class _Case:
         return {**used, "wall": wall, "queued": used["queued"] + self._steal_gauge.stop()}
 
     def finish(self, tolerance: Optional[float]) -> Finished:
-        """Tears the case down and returns its last reply. A tolerance asks for a setup trial."""
+        """Tears the case down and returns its last reply.
+
+        With a `tolerance`, it first tests whether one setup is enough for all calls, if that is not
+        known.
+        """
         if self._probe:
             watched = self._probe.result(self._watched_calls)
             self.tear_down()
@@ -294,9 +305,10 @@ def _one_setup_is_enough(
 ) -> bool:
     """Returns whether a call takes as long after earlier calls as it does just after `setup`.
 
-    asv sets up before every call. One setup for all is cheaper and gives more calls to average, so
-    it is kept where this finds no difference. Noise errs towards asv's way. It is asked after a
-    round of calls, so that state which builds up slowly shows too.
+    asv sets up before every call. One setup for all calls is cheaper and gives more calls to
+    average, so it is used where this test finds no difference. Noise tends to make the answer
+    False, which leads to asv's way. The test runs after a round of calls, so that state which
+    builds up slowly shows too.
     """
     calls = range(
         max(1, min(_TRIAL_CALLS, int(_SECONDS_FOR_CALLS / max(first_call, _CLOCK_ERROR))))
@@ -319,7 +331,11 @@ def _one_setup_is_enough(
 
 
 def _after_cooling(setup: _Cost, time_call: Callable[[], float]) -> float:
-    """Works and waits as long as the setup did, without touching the case."""
+    """Returns the seconds of one call that starts with the CPU's caches as cold as after a setup.
+
+    To cool the caches, it first works and waits about as long as the setup did, up to a limit. That
+    does not touch the case.
+    """
     until = perf_counter() + min(setup.cpu, _LONGEST_COOLING)
     size = 4096
     while perf_counter() < until:

@@ -35,7 +35,11 @@ def serve(channel: Channel, task: CaseTask, probe: Optional[Probe]) -> Reply:
 
 
 def arguments(target: asv_format.Target, task: CaseTask) -> List[Any]:
-    """Returns what `setup_cache` passes before the case's parameters, and enters its folder."""
+    """Returns the result of `setup_cache` in a list, to be passed before the case's parameters.
+
+    The list is empty if there is no result. This also changes to the folder in which `setup_cache`
+    ran.
+    """
     folder = _enter_folder(target, task)
     if folder is None:
         return []

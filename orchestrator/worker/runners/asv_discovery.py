@@ -71,7 +71,11 @@ def _if_positive(value: Any) -> Optional[float]:
 
 
 def _reference(target: asv_format.Target) -> Optional[Tuple[int, str]]:
-    """Returns the position of the parameter that holds spellings, and the reference's label."""
+    """Reads `verdiff_reference`, which names the parameter value that others are compared with.
+
+    Returns the parameter's position and the label of that value, or None if the attribute is not
+    set.
+    """
     declared: Dict[str, Any] = target.attribute("verdiff_reference")
     if not declared:
         return None

@@ -90,7 +90,10 @@ def _as_coroutine(tree: ast.Module, path: str) -> Any:
 
 
 class _InFunction(ast.NodeTransformer):
-    """Rewrites the two statements that are legal in a module and not on a function's globals."""
+    """Rewrites module-level code so that it is legal in a function whose names are all global.
+
+    Two kinds of statement need that: annotated assignments and `from ... import *`.
+    """
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.AnnAssign):
@@ -111,7 +114,8 @@ def _serve_spawned_processes(channel: Channel, task: ScriptTask) -> None:
     def fail(*_: Any) -> None:
         """Reports the name that a spawned process lacks, and ends this process.
 
-        No exception will do: a pool would go on replacing its workers, or it may be caught.
+        Raising an exception would not work. A pool would go on replacing its workers, or the
+        notebook might catch the exception.
         """
         with open(complaint, encoding="utf-8") as file:
             reason = (
@@ -138,9 +142,11 @@ def _serve_spawned_processes(channel: Channel, task: ScriptTask) -> None:
 
 
 def _definitions(tree: ast.Module, path: str) -> Dict[str, Any]:
-    """Returns the statements that a spawned process may repeat, and those that define each name.
+    """Returns what a spawned process needs in order to define the notebook's global names.
 
-    A name has None if its value depends on how far the notebook has run.
+    "statements" holds the compiled statements that are safe to run again. "names" maps each name to
+    the numbers of the statements that define it, or to None if its value depends on how far the
+    notebook has run.
     """
     futures = list(filter(_is_future, tree.body))
     repeatable: Dict[int, Tuple[bytes, Set[str]]] = {}

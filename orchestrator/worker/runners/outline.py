@@ -1,4 +1,4 @@
-"""Cuts a script whose syntax the orchestrator's own Python does not know."""
+"""Divides a script into statements when the orchestrator's own Python cannot parse it."""
 
 from typing import Optional
 

@@ -1,7 +1,8 @@
-"""Runs a session of the environment's own pytest, waiting for the word around each test's call.
+"""Runs a session of the environment's own pytest, and pauses before each part of a test.
 
-Test number N has three regions: 3N is its fixtures, 3N + 1 its call, and 3N + 2 what follows.
-A probe watches only the last test, and numbers its regions as the first's.
+The orchestrator says when to go on. Test number N has three regions: 3N is its fixtures, 3N + 1 its
+call, and 3N + 2 what follows. A probe watches only the last test, whose regions are then numbered
+0, 1 and 2.
 """
 
 import contextlib
@@ -118,7 +119,7 @@ class _Session:
         self._first: Optional[int] = None  # region of the present test; None if it is not watched
 
     def name_of(self, node: Any) -> str:
-        """Returns a node's id, as pytest takes it in the project's folder."""
+        """Returns the id of a pytest node, with its path relative to the project's folder."""
         path = os.path.relpath(str(getattr(node, "path", None) or node.fspath), self._home)
         return path + "".join(node.nodeid.partition("::")[1:])
 
@@ -154,9 +155,10 @@ class _Session:
         self.outcome = {}
 
     def _collect_garbage(self) -> None:
-        """Collects garbage between tests, and freezes what survives if that was slow.
+        """Collects garbage between tests, and freezes the surviving objects if that was slow.
 
-        A full collection would fall on one test on this side, and on another on the next.
+        Otherwise a full collection could fall in one test on one side, and in another test on the
+        other side.
         """
         if not hasattr(gc, "freeze"):
             gc.collect(1)
@@ -167,7 +169,10 @@ class _Session:
             gc.freeze()
 
     def enter(self, part: int) -> None:
-        """Enters a region of this test, through those before it, to keep the sides in step."""
+        """Starts the region for one part of the current test.
+
+        Any earlier regions that were skipped are passed through first, to keep the sides in step.
+        """
         while self._first is not None and self._region < self._first + part:
             self._region += 1
             if self._region == self._first + _CALL:
@@ -198,7 +203,10 @@ class _Session:
 
     @contextlib.contextmanager
     def calling(self, item: Any) -> Iterator[None]:
-        """Times as little beside the test's own code as it can: not a TestCase's `setUp`."""
+        """Wraps pytest's call of a test, so that as little as possible but the test is timed.
+
+        For example, the `setUp` of a TestCase is left out.
+        """
         function = getattr(item, "function", None) and item.obj
         fixtures = (getattr(item, "funcargs", {}).get(name) for name in _BENCHMARK_FIXTURES)
         known = [each for each in fixtures if type(each).__module__.startswith(_BENCHMARK_PLUGINS)]
@@ -225,7 +233,10 @@ class _Session:
             self.enter(_AFTER)
 
     def _benchmark(self, call: Callable[[], Any], most: int) -> Any:
-        """Times a fixture's function and returns its result. The test allows `most` calls."""
+        """Times the function that a test gave to its benchmark fixture, and returns its result.
+
+        The function is called at most `most` times.
+        """
         if self.outcome.get("calls"):
             return call()
         calls, returned = 1, None
@@ -242,7 +253,10 @@ class _Session:
 
 
 def _calls_to_time(call: Callable[[], Any], allowed: int) -> int:
-    """Returns how many calls fill the time. Finding out uses up to half of those `allowed`."""
+    """Returns how many calls to time so that they take about _BENCHMARK_SECONDS.
+
+    To find out, it makes up to half of the `allowed` calls. The result fits into the rest.
+    """
     began, done = monotonic(), 0
     while done < allowed // 2 and monotonic() - began < _BENCHMARK_SECONDS / 10:
         call()
@@ -252,9 +266,10 @@ def _calls_to_time(call: Callable[[], Any], allowed: int) -> int:
 
 
 def _take_over(fixture: Any, measure: Callable[[Callable[[], Any], int], Any]) -> None:
-    """Makes a benchmark fixture hand its function to `measure`.
+    """Makes a benchmark fixture pass the function that it is given to `measure`.
 
-    The object stays the plugin's own, which checks its type after the test.
+    The fixture is changed in place and not replaced, since its plugin checks its type after the
+    test.
     """
 
     def __call__(self: Any, function: Any, *args: Any, **keywords: Any) -> Any:  # noqa: N807

@@ -1,4 +1,7 @@
-"""Runs a script as `python script.py` would, waiting for the word before each statement."""
+"""Runs a script as `python script.py` would, but pauses before each top-level statement.
+
+The orchestrator says when to go on.
+"""
 
 import _thread
 import ast
@@ -48,7 +51,11 @@ def compiled(
 
 
 def count_steps(task: Task, tree: ast.Module) -> Tracker:
-    """Marks the loops of the tree, and those that are yet to be imported, as the task asks."""
+    """Sets up the counting of steps that the task asks for, and returns the tracker.
+
+    It covers the loops in this syntax tree, those in the user's modules that are imported later,
+    and the steps of Keras and TensorFlow.
+    """
     tracker = Tracker(task)
     vars(sys.modules["__main__"]).update(loops.mark(tree, task["path"], tracker))
     loops.mark_modules(tracker)
@@ -64,7 +71,10 @@ def execute(
     run: Program,
     tracker: Tracker,
 ) -> Mark:
-    """Runs the marked code in `__main__`, and then what Python does at exit."""
+    """Runs the instrumented script in `__main__`, and then Python's exit handling.
+
+    Returns the last message for the orchestrator.
+    """
     module = sys.modules["__main__"]
     crashes = Crashes()
     stopwatch = Stopwatch(channel, task, probe, tracker)
@@ -101,7 +111,11 @@ def execute(
 
 
 def stop_here(channel: Channel, last_mark: Callable[[], Mark]) -> None:
-    """Ends the process at a window's last step. An exception might be caught, or set off a save."""
+    """Sends the final report and exits at once, when the program reaches its window's last step.
+
+    It does not raise an exception, since the program might catch that, or respond by saving its
+    state.
+    """
     try:
         last = last_mark()
         last["account"]["stopped"] = True
@@ -135,7 +149,10 @@ def become_main(task: Task) -> types.ModuleType:
 
 
 class Stopwatch:
-    """Reports each stretch between two marks, and waits there for the other sides."""
+    """Measures each region of a program, and sends the readings to the orchestrator.
+
+    Between two regions it waits, so that the other sides can run.
+    """
 
     def __init__(
         self, channel: Channel, task: ProgramTask, probe: Optional[Probe], tracker: Tracker
@@ -188,7 +205,11 @@ class Stopwatch:
         self._began = monotonic()
 
     def _leave_standby(self) -> bool:
-        """Leaves a standby, and returns True in each of its forks, whose execution begins here."""
+        """Forks a standby from this process, if that is safe.
+
+        Returns False in this process. Returns True in each fork of the standby, whose execution
+        begins at this call.
+        """
         orders = standby.leave(self._channel, self._task, self._task.pop("standby")["most_mb"])
         if orders:
             self.probe = child.take_over(self._task, orders)
@@ -262,8 +283,10 @@ def _shut_down() -> None:
 
 
 def _finalize(namespace: Dict[str, Any]) -> None:
-    """Lets go of open files and lock files, as Python does last. A lock file that stayed would
-    block the next execution."""
+    """Deletes the script's globals that have a `__del__`, as Python does at the very end.
+
+    That releases open files and lock files. A lock file that stayed would block the next execution.
+    """
     for name in reversed(list(namespace)):
         if hasattr(type(namespace.get(name)), "__del__"):
             del namespace[name]

@@ -1,7 +1,8 @@
 """Runs one method of a `tf.test.Benchmark` file and collects what it reports.
 
-The file runs as `__main__` up to its `tf.test.main()`, because files switch eager mode there. The
-methods are then called from here: TensorFlow's own filter flag changes name between versions.
+The file runs as `__main__` up to its `tf.test.main()`, because files switch eager mode in their
+main block. This module then calls the method itself, because TensorFlow's own flag for choosing
+benchmarks changes its name between versions.
 """
 
 import ast
@@ -80,7 +81,11 @@ def _bound_later(owner: Any, name: str) -> Callable[[], Any]:
 
 
 class _MainWatcher:
-    """Steps in once the file itself has imported TensorFlow, after any variables that it sets."""
+    """Patches TensorFlow's benchmark module, once the user's file has imported TensorFlow.
+
+    It waits for that import so that environment variables which the file sets first still take
+    effect.
+    """
 
     _MODULE = "tensorflow.python.platform.benchmark"
 

@@ -48,7 +48,10 @@ def _call(name: str) -> int:
 
 
 def _park() -> Tuple[int, int, int]:
-    """Starts a thread that blocks, and returns its state, its identity and its id in the kernel."""
+    """Starts a thread that blocks for ever.
+
+    Returns the address of the thread's state, its Python identifier and its id in the kernel.
+    """
     ready, never = _thread.allocate_lock(), _thread.allocate_lock()
     found: List[int] = []
 
@@ -100,7 +103,10 @@ def _way_to(frame: int, state: int) -> List[int]:
 
 
 def _binary() -> Tuple[str, int, int]:
-    """Returns the name of the interpreter's file, and where it and its variables start."""
+    """Returns the file name of the interpreter's binary, and two addresses in memory.
+
+    The first is where the binary starts. The second is where its writable data starts.
+    """
     with open("/proc/self/maps", "rb") as file:
         rows = [line.split(None, 5) for line in file]
     maps = [([int(end, 16) for end in row[0].split(b"-")], row[1], row[5:]) for row in rows]

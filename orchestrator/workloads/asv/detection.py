@@ -37,7 +37,7 @@ def is_asv_module(source: str, path: Path) -> bool:
 def may_have_cases(source: str, path: Path, beside_cases: bool) -> bool:
     """Returns whether a file in a suite's folder may define or inherit cases.
 
-    Only a module of a package gets this benefit of the doubt.
+    This looser test applies only to modules of a package. Any other file gives False.
     """
     if not is_in_package(path):
         return False
@@ -47,9 +47,10 @@ def may_have_cases(source: str, path: Path, beside_cases: bool) -> bool:
 
 
 def _leaves_cases_to_asv(top: TopLevel, source: str, path: Path) -> bool:
-    """Returns whether the file has cases that it does not run itself.
+    """Returns whether the file has asv cases that it does not run itself.
 
-    `time_step` is a case only if the file leaves it alone, and does no work of its own.
+    A script may have an ordinary function called `time_step`. That is a case only if the file does
+    not use the function, and does not run as a program.
     """
     cases = dict(_own_cases(top, source))
     working = [node for node in top.statements if not _is_debugging_aid(node, cases)]
@@ -69,7 +70,11 @@ def _leaves_cases_to_asv(top: TopLevel, source: str, path: Path) -> bool:
 
 
 def _own_cases(top: TopLevel, source: str) -> Iterator[tuple[str, str]]:
-    """Yields the name of each function that asv could call, with its class's or its own again."""
+    """Yields a pair of names for each function or method that asv could call.
+
+    The first is the function's name. The second is the name of its class, or the function's name
+    again if it has no class.
+    """
     parameterised = bool(_TAKES_PARAMETERS.search(source))
     has_siblings = any(getattr(node, "level", 0) for node in top.code)
     for node in top.definitions:
@@ -100,7 +105,10 @@ def _generates_cases(top: TopLevel, source: str) -> bool:
 def _imported_cases(
     top: TopLevel, path: Path, seen: dict[Path, set[str]], wanted: set[str]
 ) -> Iterator[str]:
-    """Yields the wanted names that are cases, or classes with cases, of other local modules."""
+    """Yields the `wanted` names that the file imports from local modules and that hold cases.
+
+    A name holds cases if it is a case itself, or a class with cases.
+    """
     for node in top.imports:
         level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
         for alias in node.names:
@@ -136,7 +144,8 @@ def _case_holders(path: Path, seen: dict[Path, set[str]]) -> set[str]:
 def _local_file(importer: Path, level: int, module: str) -> Path | None:
     """Returns the local file that an import names, or None.
 
-    Absolute imports are looked for where a suite's are: beside it, and beside its package.
+    An absolute import is looked for in the same places as in an asv suite: beside the importing
+    file, and beside that file's top-level package.
     """
     if level:
         folders = list(importer.parents)[level - 1 : level]
@@ -152,7 +161,10 @@ def _local_file(importer: Path, level: int, module: str) -> Path | None:
 
 
 def _is_debugging_aid(node: ast.stmt, cases: dict[str, str]) -> bool:
-    """Returns whether a statement is a main block that tries a class's case, as suites often do."""
+    """Returns whether a statement is a `__main__` block that calls a case of a class.
+
+    asv suites often have such a block for debugging.
+    """
     used = names_read([node]) if is_main_guard(node) else set()
     return any(name != owner and {name, owner} <= used for name, owner in cases.items())
 

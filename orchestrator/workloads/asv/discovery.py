@@ -1,4 +1,4 @@
-"""Asks each side what its asv modules hold, and makes jobs of the answers."""
+"""Lists the cases of the asv modules in each environment, and builds jobs from them."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -46,7 +46,10 @@ def discover(
 
 
 def declared_cpus(source: str) -> Iterator[int]:
-    """Yields the plain numbers assigned to `verdiff_cpus`. Only an import can show other values."""
+    """Yields the integer literals that the source assigns to `verdiff_cpus`.
+
+    A computed value is known only once the module is imported.
+    """
     for node in (part for each in top_level(source).statements for part in ast.walk(each)):
         match node:
             case ast.Assign(
@@ -57,7 +60,7 @@ def declared_cpus(source: str) -> Iterator[int]:
 
 
 class _Listing:
-    """What the sides say of one module."""
+    """Lists the cases of one asv module on every side, and builds the module's jobs."""
 
     def __init__(
         self, module: "AsvModule", key: ParentKey, executor: Executor, recorder: Recorder
@@ -70,7 +73,10 @@ class _Listing:
             task["setup_once"] = module.setup_once
 
     def jobs(self, taken: set[str]) -> list[AsvJob]:
-        """Returns the module's jobs, without the cases in `taken`. It adds the others to that."""
+        """Returns the module's jobs, without the cases whose names are in `taken`.
+
+        The names of the other cases are added to `taken`.
+        """
         listed, broken = self._ask()
         jobs: dict[str, AsvJob] = {}
         for name in [name for name in listed if name not in taken]:
@@ -96,7 +102,11 @@ class _Listing:
         return list(jobs.values())
 
     def _ask(self) -> tuple[dict[str, dict[str, AsvCase]], dict[str, CaseEnded]]:
-        """Returns the answers by case and side, and the sides that could not load the module."""
+        """Has a worker on each side list the module's cases.
+
+        Returns the cases' descriptions by case name and environment, and the failure of each
+        environment that could not load the module.
+        """
         module, recorder = self._module, self._recorder
         tasks: dict[Side, DiscoveryTask] = {
             (module.name, env): {**task, "runner": "asv_discovery", "max_cases": MAX_CASES}
@@ -174,9 +184,9 @@ def _why_not(found: AsvCase | None, record: EnvironmentRecord) -> CaseEnded | No
 
 
 def _unmet(text: str, record: EnvironmentRecord) -> CaseEnded | None:
-    """Returns the ending of a case whose requirement is not met, or None if it is met.
+    """Returns a skip or failure if the environment does not meet a requirement, and else None.
 
-    The name is a module's or a distribution's, so `tensorflow` covers `tensorflow-cpu`.
+    The requirement may name a module or a distribution, so `tensorflow` covers `tensorflow-cpu`.
     """
     try:
         wanted = Requirement(text)

@@ -1,4 +1,8 @@
-"""An asv case, or all spellings of one: warm children that take turns in short batches."""
+"""Measures one asv case, together with any cases that have it as their reference.
+
+Each side has a child process that stays alive for the round. The children take turns to run short
+batches of calls.
+"""
 
 import itertools
 import math
@@ -70,9 +74,10 @@ class AsvJob(Job):
         self._cached: set[str] = set()  # the sides whose `setup_cache` has run
 
     def shares_machine(self) -> bool:
-        """Returns whether the user or the suite allows other jobs meanwhile, on the CPU.
+        """Returns whether other jobs may be measured at the same time as this one.
 
-        asv runs one case at a time, and a suite written for it may count on that.
+        The user or the suite must allow that, and the run must use the CPU and not a GPU. asv runs
+        one case at a time, and a suite written for it may count on that.
         """
         asked = self.executor.settings.lanes or self.found[self.cases[0].name].get("cpus")
         return bool(asked) and self.executor.settings.device == "cpu"
@@ -229,7 +234,11 @@ class AsvJob(Job):
 
 
 def _watch(batch: Callable[..., float], per_call: float, seconds: float, limit: float) -> None:
-    """Makes the calls that take `seconds` unwatched, or fewer where the probe slows them."""
+    """Runs a case's calls under a probe, in batches.
+
+    The number of calls is what would take `seconds` without the probe. It is lower if the calls
+    turn out to be much slower. No batch starts after `limit` seconds.
+    """
     if per_call < seconds:
         warm_up = batch(max(1, round(_PROBE_WARM_UP_SECONDS / per_call)))
         per_call = max(per_call, warm_up / _MOST_PROBE_STRETCH)
@@ -268,14 +277,15 @@ def _set_up_once(name: str, error: str) -> Notice:
 def _may_leave_garbage(samples: Sequence[Sample]) -> bool:
     """Returns whether it is still worth collecting garbage at the end of a round.
 
-    A full collection takes as long as a round's batches, so it stops once it proves useless.
+    A full collection takes as long as all the batches of a round. So collecting stops once earlier
+    rounds show that it frees almost nothing.
     """
     freed = [s.memory.collected for s in samples if s.memory and s.memory.collected is not None]
     return len(freed) < 2 or max(freed) > _GARBAGE_THAT_MATTERS_MB
 
 
 class _Batches:
-    """The timed part of one visit."""
+    """Runs and records the timed batches of calls in one round of an asv job."""
 
     def __init__(
         self, job: AsvJob, workers: Workers, samples: dict[Side, Sample], fresh: bool
@@ -305,7 +315,10 @@ class _Batches:
         return used if self._alone else None
 
     def _calibrate(self, case: str, seconds: float) -> list[Turn]:
-        """Grows the batch until it is long enough, and returns the turns still to take."""
+        """Finds the batch size in a case's first round, by running ever larger batches.
+
+        Returns the batches that remain to be run in this round.
+        """
         turn, can_lead_in = Turn(1), not self._fresh
         while speeds := self._turn(case, turn):
             calls = turn.calls
@@ -317,9 +330,10 @@ class _Batches:
         return []
 
     def _rest_of_first_round(self, case: str, plan: BatchPlan) -> list[Turn]:
-        """Takes a few turns, and returns the rest, which are more if the calls became faster.
+        """Runs a few batches, and returns the batches that remain to be run in the first round.
 
-        The first calls may be several times slower than the rest, and leave the round too short.
+        More remain if the calls have become faster. The first calls may be several times slower
+        than later ones, and a plan based on them would make the round too short.
         """
         trial = min(plan.batches - 1, _TURNS_OF_TRIAL)
         speeds = [self._turn(case, plan.turn()) for _ in range(trial)]

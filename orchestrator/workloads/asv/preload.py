@@ -1,4 +1,4 @@
-"""Which libraries a parent may import on an asv module's behalf."""
+"""Decides which libraries a parent process may import in advance for an asv module."""
 
 import ast
 import sys
@@ -33,9 +33,10 @@ def shared_preloads(
 
 
 def leading_imports(file: Workload) -> list[str]:
-    """Returns the libraries that a file, with its siblings, imports before it does anything else.
+    """Returns the libraries that a file imports before it does anything else.
 
-    What comes after `os.environ[...] = ...`, say, must be imported after it, in the child.
+    Imports made through its local modules count too. A library that is imported after a line such
+    as `os.environ[...] = ...` is left out. It must be imported after that line, in the child.
     """
     walk = _Walk(file.package)
     _ = walk.follow(file.package / "__init__.py") and walk.follow(file.path)
@@ -49,7 +50,11 @@ class _Walk:
         self._seen: set[Path] = set()
 
     def follow(self, path: Path) -> bool:
-        """Notes a module's imports, and returns whether later ones may still be preloaded."""
+        """Collects the libraries that a module imports, until it does anything else.
+
+        Returns whether the module was read to its end, so that later imports may still be
+        preloaded.
+        """
         if path in self._seen or not path.is_file():
             return True
         self._seen.add(path)

@@ -36,7 +36,10 @@ _UNLOADED = CaseEnded("skipped", "The model does not load here.")
 
 @dataclass
 class SavedModel(AsvModule):
-    """A saved model. Its generated module stands beside it, under its name with `.py` added."""
+    """A saved model, which is measured through a generated asv module.
+
+    The module's path is the model's path with `.py` added.
+    """
 
     precedence = 0
     suffixes = tuple(_FORMATS)
@@ -99,7 +102,11 @@ class SavedModel(AsvModule):
         return Path(os.path.normpath(self.package / self.inputs)) if self.inputs else None
 
     def _ask_for_inputs(self, executor: Executor) -> tuple[list[ModelInput] | None, list[str]]:
-        """Returns the model's inputs, by the first side that loads it, and the sides that fail."""
+        """Loads the model on every side, and returns its inputs and the sides that failed.
+
+        The inputs are those reported by the first side that loaded the model, or None if no side
+        did.
+        """
         tasks: dict[Side, AsvTask] = {
             (self.name, env): {**side.task(), "runner": "model"}
             for env, side in self.by_variant(executor.variants).items()

@@ -1,4 +1,4 @@
-"""What a saved model is given: from its signature, `--shape`, `--inputs` and `--batch-size`."""
+"""Plans a saved model's inputs from its signature, `--shape`, `--inputs` and `--batch-size`."""
 
 import re
 import zipfile
@@ -55,7 +55,10 @@ def planned_inputs(
 
 
 def read_shapes(texts: Sequence[str]) -> dict[str, list[int]]:
-    """Returns the shapes of `--shape` by the input's name, which is empty if none was given."""
+    """Parses the values of `--shape`, and returns each shape by the name of its input.
+
+    A shape that was given without a name has the empty string as its key.
+    """
     shapes = {}
     for text in texts:
         name, _, sizes = text.rpartition("=")

@@ -38,7 +38,10 @@ if __name__ == "__main__":
 
 @dataclass
 class PytestSuite(Workload):
-    """A suite of tests. Its generated file stands beside them, and `home` is the project."""
+    """A suite of pytest tests.
+
+    `path` names a generated script in the tests' folder, and `home` is the project's folder.
+    """
 
     precedence = 30
     runner = "pytest"

@@ -86,7 +86,10 @@ def _shown_name(item: ListedTest, written: Vocabulary, recorder: Recorder) -> st
 
 
 def _id_parts(test_id: str, parameters: list[tuple[str, str]]) -> list[CaseParameter]:
-    """Splits an id into the values that pytest joined. What is left over is named `id`."""
+    """Splits the bracketed part of a test's id into the parameter values that pytest joined.
+
+    Any text that matches no parameter's value becomes a parameter named `id`.
+    """
     names = {value.encode("unicode_escape").decode(): name for name, value in parameters if value}
     values = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
     spelt = list(re.finditer(rf"(?<![^-])(?:{values})(?![^-])", test_id))
@@ -184,7 +187,10 @@ def _why_absent(test: CollectedTest, broken: Mapping[str, Failure]) -> CaseEnded
 def _broken_everywhere(
     broken: Mapping[str, Mapping[str, Failure]], recorder: Recorder
 ) -> CaseEnded | None:
-    """Says which files no side could collect, and returns the first one's failure."""
+    """Warns of the test files that no side could collect, and returns the first one's failure.
+
+    Returns None if there is no such file.
+    """
     failed = [
         {path for path, found in side.items() if found["status"] == "failed"}
         for side in broken.values()

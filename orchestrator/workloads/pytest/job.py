@@ -35,9 +35,10 @@ class SuiteJob(Job):
         executor: Executor,
         recorder: Recorder,
     ) -> None:
-        """Collects the suite's tests. Those named in `taken` are another job's.
+        """Collects the suite's tests. Tests that are named in `taken` belong to another job.
 
-        Besides its cases, only tests that match `permitted` are run for those that need them.
+        A measured test may depend on earlier tests that are not measured. Those are run only if
+        they match the pattern `permitted`.
         """
         super().__init__(suite.name, ParentKey(executor.cpus), executor, recorder)
         self._folders = WorkingFolders(suite, executor, recorder)
@@ -95,7 +96,11 @@ class SuiteJob(Job):
         )
 
     def _to_run(self, names: Collection[str], dependent: Iterable[str] = ()) -> list[CollectedTest]:
-        """Returns the named tests, and all before the last of them that depends on others."""
+        """Returns the tests to run in order to measure the named ones.
+
+        If a named test depends on earlier tests, the tests before it are included too. Of those,
+        any that has crashed or hung is left out.
+        """
         needy = {*dependent, *self._dependent.intersection(names)}
         last = max((n for n, test in enumerate(self._tests) if test.case.name in needy), default=0)
         return [
@@ -109,7 +114,7 @@ class SuiteJob(Job):
         return any(sample.halt and sample.halt.kind != "exception" for sample in samples)
 
     def _with_predecessors(self, tests: Sequence[CollectedTest]) -> set[str]:
-        """Returns the names of the tests before which no other test was left out."""
+        """Returns the names of those `tests` that run with all of the suite's earlier tests."""
         chosen, found = {test.case.name for test in tests}, set()
         for test in self._tests:
             if test.case.name in chosen:
@@ -119,7 +124,11 @@ class SuiteJob(Job):
         return found
 
     def _is_doubtful(self, samples: Sequence[Sample], in_company: bool, sliced: bool) -> bool:
-        """Returns whether a result may be due to chance, to the turns, or to the tests left out."""
+        """Returns whether a test must be run again before its result is believed.
+
+        That is so if the result may be due to chance, to the sides taking turns, or to earlier
+        tests being left out.
+        """
         if any(sample.halt and sample.halt.kind != "exception" for sample in samples):
             return sliced or not in_company
         if failed := [sample for sample in samples if sample.status == "failed"]:
@@ -127,9 +136,9 @@ class SuiteJob(Job):
         return not in_company and any(map(self._did_other_work, samples))
 
     def _did_other_work(self, sample: Sample) -> bool:
-        """Returns whether a test's CPU time was far from its usual.
+        """Returns whether a test's CPU time was far from its median in earlier rounds.
 
-        That happens when it is now the first to import something, or to fill a cache.
+        That happens when the test is now the first to import something, or to fill a cache.
         """
         earlier = [each for each in self.samples(sample.case, sample.env) if each.regions]
         if not earlier or not sample.regions:
@@ -143,7 +152,7 @@ class SuiteJob(Job):
     ) -> dict[Side, Sample]:
         """Runs the tests on every side, and returns their samples.
 
-        A test that ends its process costs another session, for the tests after it.
+        If a test ends its process, a new pytest session is started for the tests after it.
         """
         samples: dict[Side, Sample] = {}
         while tests:

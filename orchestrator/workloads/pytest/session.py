@@ -1,4 +1,4 @@
-"""One pytest session on each side, and the sample that it gives of each test."""
+"""Runs one pytest session on each side, and makes a sample for each test."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -29,7 +29,10 @@ _NEVER_CALLED = CaseEnded("skipped", "It never calls its benchmark fixture.")
 
 
 class _Execution(Execution):
-    """One side's session. Its time limit is per region, and it keeps each test's results apart."""
+    """One side's pytest session.
+
+    The time limit applies to each region separately, and the results are kept by test.
+    """
 
     def __init__(
         self, child: Child, regions: list[Region], pace: slicing.Pace | None, sampler: Sampler
@@ -90,7 +93,11 @@ class PytestSession:
         }
 
     def run(self, round_number: int) -> Visit:
-        """Samples the tests up to the first that ends a side's process. Raises BlockedError."""
+        """Runs the session on every side, and returns a visit with the tests' samples.
+
+        The samples end with the first test that ends a side's process. Raises BlockedError if a
+        side seems to wait for a stopped side.
+        """
         imports = [index for index, region in enumerate(self._regions) if region.is_import]
         tasks = {
             side: PytestTask(
@@ -133,7 +140,7 @@ class PytestSession:
     def _pace(self, env: str) -> slicing.Pace:
         """Returns how long each region is expected to take on one side.
 
-        Fixtures are shared, so any test may be the one that sets up the dearest.
+        Tests share fixtures, so any test may be the one that sets up the slowest fixture.
         """
         earlier = [self._earlier(test, env)[:1] for test in self._tests]
         dearest = max((s.regions[_FIXTURES].wall for each in earlier for s in each), default=0.0)
@@ -200,9 +207,10 @@ def _fill(
     outcome: Outcome,
     origin: float | None,
 ) -> None:
-    """Gives a test's sample its times per call, its memory and its result.
+    """Fills a test's sample with its times per call, its memory and its result.
 
-    Memory is over the start of the call, so that no test is blamed for those before it.
+    Memory is counted from the start of the test's call, so that no test is blamed for those before
+    it.
     """
     fixtures, call = (regions[3 * position + part] for part in (_FIXTURES, _CALL))
     calls = outcome.get("calls", 1)
@@ -223,9 +231,10 @@ def _fill(
 
 
 def _per_call(sampled: SampledLines, calls: int) -> SampledLines:
-    """Returns a test's sampled lines per call, as the only statement of its case.
+    """Returns a test's stack samples in the form that its case stores.
 
-    A thousand tests share the run's file, so little else is kept.
+    All lines are assigned to the region of the test's call, and the sampling interval is divided by
+    `calls`. Little else is kept, since a thousand tests may share the run's file of samples.
     """
     seconds = sum(sampled.watched.values())
     files = {place.file for each in sampled.lines for place in each.path}

@@ -1,5 +1,8 @@
-"""Keeps a workload from what lies outside it: other programs' servers and their shared memory.
+"""Keeps a workload away from other programs' servers and shared memory.
 
-A network namespace would not do. Containers deny it, it leaves Unix sockets open, and it cannot
-say what was asked for. So the kernel holds each call that names an address, and we answer it.
+The kernel pauses, or holds, each system call that names an address, and the orchestrator allows or
+refuses it.
+
+A network namespace would not be enough. Containers forbid making one, Unix sockets stay reachable
+from it, and it cannot report which address was asked for.
 """

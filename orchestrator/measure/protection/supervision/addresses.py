@@ -29,7 +29,7 @@ class Endpoint:
         return self.host.is_loopback or self.host.is_unspecified or self.host in _own_hosts()
 
     def reaches(self, bound: "Endpoint") -> bool:
-        """Returns whether a socket bound there may get what is sent to this local address."""
+        """Returns whether data sent to this local address may reach a socket bound to `bound`."""
         if self.port != bound.port:
             return False
         if bound.host.is_unspecified:  # one of IPv6 takes IPv4 as well
@@ -39,7 +39,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class UnixName:
-    """A path, or an abstract name, which starts with a zero byte."""
+    """The address of a Unix socket: a path, or an abstract name that starts with a zero byte."""
 
     name: str
 
@@ -63,13 +63,16 @@ Address = Endpoint | UnixName | OtherFamily
 
 
 def host_of(written: str | bytes) -> Host:
-    """Returns an IPv4 address as such, also where it was mapped into IPv6."""
+    """Parses an IP address. An IPv4 address that is mapped into IPv6 is returned as IPv4."""
     host = ipaddress.ip_address(written.partition("%")[0] if isinstance(written, str) else written)
     return getattr(host, "ipv4_mapped", None) or host
 
 
 def parse(data: bytes) -> Address | None:
-    """Reads a `struct sockaddr`. Returns None for one that names nobody, or the kernel."""
+    """Parses the bytes of a `struct sockaddr`.
+
+    Returns None if the address is unspecified, or is a netlink address, which leads to the kernel.
+    """
     family = struct.unpack_from("H", data)[0] if len(data) > 2 else socket.AF_UNSPEC
     port = int.from_bytes(data[2:4])
     if family == socket.AF_INET and len(data) >= 8:

@@ -90,7 +90,7 @@ def _argument(position: int) -> tuple[int, int]:
 
 
 def has_bits(position: int, bits: int) -> list[tuple[int, int]]:
-    """Returns a test that passes if the argument has any of these bits."""
+    """Returns a seccomp test that passes if the call's argument at `position` has any of `bits`."""
     return [_argument(position), (_IF_ANY_BIT, bits)]
 
 
@@ -123,7 +123,10 @@ class HeldCall:
         return self.place(f"fd/{self.arguments[position] & 0xFFFFFFFF}")
 
     def read(self, address: int, size: int) -> bytes:
-        """Returns the caller's memory, up to where it ends. Raises OSError."""
+        """Returns `size` bytes of the calling process's memory. Raises OSError.
+
+        The result is shorter if the mapped memory ends sooner.
+        """
         memory = os.open(self.place("mem"), os.O_RDONLY)
         try:
             return os.pread(memory, size, address)
@@ -132,9 +135,11 @@ class HeldCall:
 
 
 class Listener:
-    """Puts a filter on the calling thread, for good, and on all that it starts from then on.
+    """Installs a seccomp filter, and receives the system calls that the filter pauses.
 
-    Another thread must answer the calls. Once this is closed, they fail.
+    The filter applies permanently to the calling thread, and to every thread and process that it
+    starts afterwards. Another thread must answer the paused calls. Once the listener is closed,
+    those calls fail.
     """
 
     def __init__(self, rules: Sequence[CallRule]) -> None:
@@ -176,7 +181,10 @@ class Listener:
         fcntl.ioctl(self._descriptor, _SEND, struct.pack("QqiI", call.id, 0, -error, 0))
 
     def give(self, call: HeldCall, ours: int, theirs: int, inheritable: bool) -> None:
-        """Makes the call return the descriptor `theirs`, which is a copy of `ours`."""
+        """Copies our descriptor `ours` into the calling process as number `theirs`.
+
+        The paused system call then returns `theirs`.
+        """
         flags = 0 if inheritable else os.O_CLOEXEC
         request = struct.pack("QIIII", call.id, _AT_THIS_NUMBER, ours, theirs, flags)
         fcntl.ioctl(self._descriptor, _ADD_DESCRIPTOR, request)
@@ -192,9 +200,9 @@ def _kernel() -> tuple[int, ...]:
 
 @cache
 def can_hold_calls() -> bool:
-    """Returns whether this system can hold calls for us.
+    """Returns whether this kernel lets us pause and answer another process's system calls.
 
-    It is tried in another process, since a sandbox may kill the one that asks.
+    The check runs in a separate process, since a sandbox may kill the process that tries.
     """
     if sys.platform != "linux" or not _NUMBERS or _kernel() < _OLDEST_KERNEL:
         return False

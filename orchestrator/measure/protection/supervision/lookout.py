@@ -1,6 +1,7 @@
-"""What can be done where the kernel holds no calls for us, as on macOS and in gVisor.
+"""Watches a workload's connections where system calls cannot be paused, as on macOS and gVisor.
 
-Python's own sockets ask before they connect. For other code we look at the open connections.
+Python's sockets ask the orchestrator before they connect. For other code, the orchestrator lists
+the workload's open connections at intervals.
 """
 
 import json
@@ -27,7 +28,11 @@ class Lookout:
     def __init__(
         self, on_refusal: Callable[[int, str], None], on_escape: Callable[[str], None]
     ) -> None:
-        """`on_refusal` is given the asking process and the address, `on_escape` the address."""
+        """Opens the local port at which the workers ask whether they may connect.
+
+        `on_refusal` is called with the process id and the address when a connection is refused.
+        `on_escape` is called with the address when an outside connection is found open.
+        """
         self.launched: set[int] = set()  # the processes that all of the workload descends from
         self._on_refusal, self._on_escape = on_refusal, on_escape
         self._questions = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -77,7 +82,7 @@ class Lookout:
         return address.is_on_this_machine and any(map(address.reaches, bound))
 
     def _survey(self) -> list[Endpoint]:
-        """Notes the workload's own addresses, and returns those that it is connected to."""
+        """Records the workload's own addresses, and returns those that it has connected to."""
         connections = list(self._connections())
         for each in connections:
             if each.family == socket.AF_UNIX:
@@ -102,7 +107,10 @@ class Lookout:
 
 
 def _is_vacant(address: Address) -> bool:
-    """Returns whether nobody is there, as while a client waits for its own server to start."""
+    """Returns whether an address is a port on this machine at which no server listens.
+
+    That happens while a client waits for the workload's own server to start.
+    """
     if not isinstance(address, Endpoint) or not address.is_on_this_machine:
         return False
     with suppress(psutil.AccessDenied):  # macOS shows other users' sockets to root only

@@ -1,4 +1,7 @@
-"""Answers the calls that name an address. Only the workload's own servers can be reached."""
+"""Allows or refuses each system call that names a network address.
+
+Only the workload's own servers can be reached.
+"""
 
 import errno
 import itertools
@@ -25,7 +28,7 @@ _FAMILIES = (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
 
 class Network:
     def __init__(self, listener: Listener, on_refusal: Callable[[int, str], None]) -> None:
-        """`on_refusal` is given the calling thread and what it asked for."""
+        """`on_refusal` is called with the calling thread's id and the refused address."""
         self._listener, self._on_refusal = listener, on_refusal
         self._servers = Servers()
 
@@ -42,7 +45,10 @@ class Network:
             self._listener.let_through(call)
 
     def _objection(self, call: HeldCall) -> int | None:
-        """Returns the error that the call is to fail with, which is that of an offline machine."""
+        """Returns the error number with which the call must fail, or None to allow the call.
+
+        The error is the one that an offline machine would give.
+        """
         try:
             for address in _addresses(call):
                 owner = self._servers.owner(call, address)
@@ -61,10 +67,10 @@ class Network:
         return None
 
     def _make_datagram_socket(self, call: HeldCall) -> None:
-        """Makes the socket for the caller, with a descriptor so high that the filter holds its
-        sends.
+        """Creates a datagram socket for the calling process, with a high descriptor number.
 
-        Where that cannot be done, the kernel makes it as usual, or says what is wrong.
+        The seccomp filter pauses sends only on such high descriptors. If this cannot be done, the
+        call goes on to the kernel, which makes the socket as usual or reports the error.
         """
         family, kind, protocol = (each & 0x7FFFFFFF for each in call.arguments[:3])
         with suppress(OSError):

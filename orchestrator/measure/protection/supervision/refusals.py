@@ -1,4 +1,4 @@
-"""The connections that one execution was refused, and whether it failed for want of them."""
+"""The connections that were refused to one execution, and whether that made it fail."""
 
 import json
 import re
@@ -72,9 +72,11 @@ class Refusals:
             self._seen[refusal] = None
 
     def cause_of(self, failure: Failure, errors: str, since: int = 0) -> Refusal | None:
-        """Returns the refusal that made an execution fail, if one did.
+        """Returns the refused connection that made an execution fail, or None.
 
-        An exception must show the refusal's effect. An exit has only to follow it at once.
+        An exception must show a sign of the refusal. For a call of `sys.exit`, it is enough that it
+        came right after the refusal.
+
         `failure` is as a worker describes it, and `errors` is the end of the standard error.
         The first `since` refusals came before the work that failed.
         """
@@ -97,7 +99,7 @@ class Refusals:
         return replace(cause, place=cause.place or self._place(failure.get("frames", ())))
 
     def awaited(self, stack: NotedStack) -> Refusal:
-        """Returns the refusal that an execution with this stack keeps trying to overcome."""
+        """Returns the refused connection that an execution with this stack keeps retrying."""
         cause = self._latest_named()
         self._blamed = True
         return replace(cause, place=self._place(stack) or cause.place)
@@ -110,7 +112,7 @@ class Refusals:
         return alike[-1] if alike and not last.program else last
 
     def survived(self) -> list[Refusal]:
-        """Returns those that no failure has been put down to."""
+        """Returns the refused connections, or an empty list if one was blamed for a failure."""
         if self._blamed or not self._seen:
             return []
         noted = self._noted()

@@ -69,9 +69,10 @@ class Servers:
         return "outside" if owner == "nobody" and address.port == _NAME_SERVICE_PORT else owner
 
     def _owner_of(self, table: str, address: Address, inodes: Iterator[int]) -> Owner:
-        """Returns who holds the sockets in `inodes`.
+        """Returns whether the sockets in `inodes` belong to the workload, an outsider or nobody.
 
-        The kernel's tables are slow to read, so they are not read while the last answer holds.
+        The kernel's socket tables are slow to read. So `inodes` is not read while the workload's
+        socket that was last found at this address is still open.
         """
         with suppress(KeyError, OSError):
             inode = self._known[table, address]
@@ -118,7 +119,10 @@ def _identity(path: str) -> tuple[int, int, str]:
 
 
 def _sockets_at(table: str, address: Endpoint) -> Iterator[int]:
-    """Yields the inodes of the sockets that would be reached. A named host wins over "any"."""
+    """Yields the inodes of the sockets that would receive what is sent to the address.
+
+    A socket that is bound to a specific host wins over one that is bound to all hosts.
+    """
     port = f":{address.port:04X}"
     found = [
         (bound, int(fields[9]))
@@ -131,9 +135,9 @@ def _sockets_at(table: str, address: Endpoint) -> Iterator[int]:
 
 
 def _rows(table: str) -> Iterator[list[str]]:
-    """Yields the rows of a table in /proc/net, but of TCP's only the listeners.
+    """Yields the rows of a socket table in /proc/net. For TCP it yields only listening sockets.
 
-    They come first, and to read on would walk the kernel's whole hash table.
+    The listening sockets come first. Reading further would walk the kernel's whole hash table.
     """
     with suppress(FileNotFoundError), open(f"/proc/net/{table}", "rb", buffering=256) as file:
         next(file)

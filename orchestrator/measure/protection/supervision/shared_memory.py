@@ -1,7 +1,8 @@
-"""Guards /dev/shm where no private view covers it.
+"""Protects the user's files in /dev/shm where no private view covers that folder.
 
-Landlock has to leave that folder open, since semaphores are made there. But people keep data sets
-there too. So a workload may change only what it made itself, and that is removed after it.
+Landlock has to leave the folder writable, since semaphores are made there. But people keep data
+sets there too. So a workload may change only the entries that it made itself. Those are removed
+when the workload ends.
 """
 
 import errno
@@ -46,7 +47,7 @@ RULES = tuple(
 
 
 def users_entries() -> list[Path]:
-    """Returns what the folder holds now that a workload would have the right to change."""
+    """Returns the existing entries of /dev/shm that a workload would have the right to change."""
     with suppress(OSError):
         return [path for path in FOLDER.resolve().iterdir() if os.access(path, os.W_OK)]
     return []
@@ -56,7 +57,7 @@ class SharedMemory:
     def __init__(
         self, listener: Listener, writable: Sequence[Path], on_making: Callable[[int, Path], None]
     ) -> None:
-        """`on_making` is given the calling thread and each new entry of the folder."""
+        """`on_making` is called with a thread's id and each entry that it makes in /dev/shm."""
         self._listener, self._writable, self._on_making = listener, writable, on_making
         self._folder = FOLDER.resolve()
         self._made: set[Path] = set()
@@ -95,7 +96,7 @@ class SharedMemory:
 
 
 def _flags_of(call: HeldCall) -> int:
-    """Returns the flags of the `open` that would do the same to the call's last path."""
+    """Returns the flags with which `open` would have the same effect on the call's last path."""
     if call.name == "openat2":
         return int(struct.unpack("Q", call.read(call.arguments[2], 8))[0])
     if call.name in _FLAGS:
@@ -106,7 +107,10 @@ def _flags_of(call: HeldCall) -> int:
 
 
 def _real_path(call: HeldCall, folder: int | None, position: int) -> Path:
-    """Returns the real path of one of the call's arguments, as we see the files too."""
+    """Returns the resolved path that the system call has as its argument at `position`.
+
+    The path is absolute, and is valid in the orchestrator too.
+    """
     written = call.read(call.arguments[position], _LONGEST_PATH).partition(b"\0")[0]
     path = os.fsdecode(written).replace("/proc/self/", call.place(""), 1)
     if not path.startswith("/"):

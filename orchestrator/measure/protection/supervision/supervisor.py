@@ -38,10 +38,17 @@ class _Followed:
 
 
 class Supervisor:
-    """Answers the held calls of a run's workers, in a thread of its own."""
+    """Allows or refuses the system calls of a run's workers that the kernel has paused.
+
+    It does that in a thread of its own.
+    """
 
     def __init__(self, offline: bool, guards_shared_memory: bool, writable: Sequence[Path]) -> None:
-        """Inside /dev/shm, only the `writable` folders may be changed if that is guarded."""
+        """Starts supervising.
+
+        With `guards_shared_memory`, the user's entries in /dev/shm cannot be changed, except within
+        the `writable` folders.
+        """
         self.offline = offline
         self.calls = 0  # that have been answered
         self.seconds = 0.0  # for which the workload has waited for those answers
@@ -79,7 +86,7 @@ class Supervisor:
         )
 
     def orders(self) -> Confinement:
-        """Returns what the worker needs for its part."""
+        """Returns the orders that make a worker's Python sockets cooperate with the supervisor."""
         if not self.offline:
             return {}
         return {"offline": {"ask_at": self._lookout.port if self._lookout else None}}
@@ -92,11 +99,11 @@ class Supervisor:
         return process
 
     def follow(self, pid: int, refusals: Refusals) -> None:
-        """Adds whatever that process and its descendants are refused from now on to `refusals`."""
+        """From now on, adds to `refusals` each connection refused to `pid` or its descendants."""
         self._followed[pid] = _Followed(refusals)
 
     def forget(self, pid: int) -> None:
-        """Removes what a process, now ended, has left in /dev/shm."""
+        """Stops following a process that has ended, and removes what it made in /dev/shm."""
         for path in self._followed.pop(pid).made:
             self._files.remove(path)
 
@@ -104,7 +111,10 @@ class Supervisor:
         return self._strays.refusals.survived()
 
     def close(self) -> None:
-        """Stops supervising. Any interpreter that is left ends with the thread that started it."""
+        """Stops supervising.
+
+        A worker that is still running ends too, because the thread that started it ends.
+        """
         self._launcher.shutdown()
         os.close(self._stop)
         if self._thread:
@@ -155,7 +165,10 @@ class Supervisor:
 
 
 def _groups_above(thread: int) -> Iterator[int]:
-    """Yields the process group of a thread and of each ancestor. An execution leads its own."""
+    """Yields the process group of a thread, and then that of each of its ancestor processes.
+
+    Each execution leads a process group of its own, so these groups identify the execution.
+    """
     with suppress(OSError, psutil.Error):
         while thread and thread != os.getpid():
             yield os.getpgid(thread)

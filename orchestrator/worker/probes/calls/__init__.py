@@ -1,6 +1,8 @@
-"""Watches what each of the user's calls reaches, and where each package is first imported.
+"""Records which functions each of the user's calls reaches, and where packages are imported.
 
-The result is a `model.calls.Calls`. Findings go through a file, so those of forks count too.
+For each package, it records the user's line that first imports it. The result is a
+`model.calls.Calls`. Observations are written to a file, so that those of forked processes count
+too.
 """
 
 import ast
@@ -47,7 +49,10 @@ class _Hook:
         return value
 
     def __reduce__(self) -> Any:
-        """Pickles as an idle hook, for a function that is sent by value to another process."""
+        """Pickles the hook as a function that only returns its value.
+
+        That is needed when a function of the user's is pickled by value for another process.
+        """
         return eval, ("lambda event, value: value", {})
 
 
@@ -94,13 +99,20 @@ class _CallsProbe(Probe):
                 self._note("sites", site.file, [site.number, described])
 
     def importing(self, packages: Tuple[str, ...]) -> None:
-        """Notes a package that the parent had imported, for which no finder is asked."""
+        """Records the user's first import of packages that the parent process had loaded.
+
+        Python does not call `find_spec` for a package that is already loaded.
+        """
         for package in self._preloaded.intersection(packages):
             self._preloaded.remove(package)
             self._note_import(package)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        """Notes an import, and finds no module. The last search for a package loads it."""
+        """Records which of the user's lines is importing a package. Never finds a module.
+
+        Python may search for a package several times, and the last search is the one that loads it.
+        So a later note replaces an earlier one.
+        """
         if "." not in name:
             self._note_import(name)
 

@@ -14,9 +14,9 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 
 
 def token_of(callee: Any) -> object:
-    """Returns an object that equivalent callees share, or None if there is no such object.
+    """Returns a key that is the same object for equivalent callables, or None if there is none.
 
-    It keeps no instance alive.
+    The key does not keep any instance alive.
     """
     kind = type(callee)
     if kind is types.MethodType:
@@ -50,7 +50,10 @@ def described(callee: Any, arguments: Arguments, namer: Namer) -> Dict[str, Any]
 
 
 def _reached(callee: Any, arguments: Arguments, depth: int) -> Iterator[Any]:
-    """Yields each function, outermost first, with the defaults that the call leaves to it."""
+    """Yields each function that a call reaches, starting with the outermost wrapper.
+
+    Each comes with the names of the parameters that the call leaves at their defaults.
+    """
     kind = type(callee)
     if not depth:
         return
@@ -73,7 +76,10 @@ def _reached(callee: Any, arguments: Arguments, depth: int) -> Iterator[Any]:
 
 
 def _constructors(made: type, arguments: Arguments, depth: int) -> Iterator[Any]:
-    """Yields the constructors that a call reaches. Each hands its `**keywords` to its base's."""
+    """Yields the constructors that calling a class reaches, as `_reached` yields functions.
+
+    A constructor that takes `**keywords` is assumed to pass them on to that of its base class.
+    """
     for base in made.__mro__[:-1]:
         found = list(_reached(vars(base).get("__init__"), arguments, depth))
         yield from found
@@ -88,7 +94,11 @@ def _constructors(made: type, arguments: Arguments, depth: int) -> Iterator[Any]
 
 
 def _wrapped(callee: Any) -> Any:
-    """Returns what a decorator has wrapped: the function it names, or the one that it holds."""
+    """Returns the function that a decorator's wrapper calls, or None.
+
+    That is the wrapper's `__wrapped__`. Without one, it is the only function in the closure of a
+    wrapper that takes `*args` and `**kwargs`.
+    """
     inner = _own(callee).get("__wrapped__")
     if inner is not None or type(callee) is not types.FunctionType:
         return inner

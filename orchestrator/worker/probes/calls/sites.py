@@ -1,8 +1,8 @@
-"""Rewrites the user's code so that each callee, and each import, passes through a hook.
+"""Rewrites the user's code so that a hook sees each function that is called, and each import.
 
-A site is a call or a bare decorator. Python before 3.8 does not say where one ends, so it is known
-by its number in a depth-first walk, which is the same in every version. Lines and frames stay as
-they were.
+A site is a call, or a decorator without brackets. Python before 3.8 does not record where an
+expression ends. So a site is identified by its number in a depth-first walk of the syntax tree,
+which is the same in every version. Line numbers and stack frames stay as they were.
 """
 
 import ast
@@ -19,7 +19,10 @@ class Arguments(NamedTuple):
 
 
 def watch(tree: ast.Module, first: int) -> List[Arguments]:
-    """Returns the arguments of each site. The hook knows them by numbers from `first` on."""
+    """Inserts the hook into a syntax tree, and returns the arguments of each call in the tree.
+
+    The hook is given the number of each call. The numbers start at `first`.
+    """
     imports = [each for each in ast.walk(tree) if isinstance(each, (ast.Import, ast.ImportFrom))]
     # Numba compiles a function from its bytecode, in which it cannot call the hook.
     closed = _FUNCTIONS if any("numba" in _packages(each) for each in imports) else ()
@@ -46,7 +49,11 @@ def watch(tree: ast.Module, first: int) -> List[Arguments]:
 
 
 def _walk(tree: ast.AST, closed: Tuple[Any, ...]) -> Iterator[Tuple[ast.AST, bool]]:
-    """Yields each node, and whether it may be changed. An annotation may be read as text."""
+    """Yields each node of a syntax tree, and whether the node may be changed.
+
+    Nodes inside the `closed` types may not. Neither may annotations, since a program may read those
+    as text.
+    """
     waiting = [(tree, True)]
     while waiting:
         node, is_watched = waiting.pop()

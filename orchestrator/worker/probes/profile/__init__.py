@@ -1,4 +1,4 @@
-"""cProfile over the watched code alone. The result is a `model.profile.Profile`."""
+"""Runs cProfile on the watched batches or statements. The result is a `model.profile.Profile`."""
 
 import gc
 import sys

@@ -1,4 +1,4 @@
-"""Profiles the Python processes that a script starts. Each leaves its record in a file as it ends.
+"""Profiles the Python processes that a script starts. Each writes its profile to a file at exit.
 
 A fork inherits the hooks. A new interpreter gets them from a `sitecustomize` on its PYTHONPATH.
 """
@@ -57,7 +57,10 @@ class Child(NamedTuple):
 
 
 def follow(recorder: Recorder, scratch: str, focus: Optional[Focus] = None) -> str:
-    """Has child processes record their profiles, and returns the folder to give `finished`."""
+    """Makes future child processes write their profiles to a folder, and returns that folder.
+
+    `finished` reads the profiles from there.
+    """
     folder = os.path.join(scratch, f"verdiff-children-{os.getpid()}")
     os.mkdir(folder)
     with open(os.path.join(folder, "sitecustomize.py"), "w", encoding="utf-8") as file:

@@ -1,4 +1,7 @@
-"""Adds up cProfile's entries into a call graph that starts at a root and has none of the worker."""
+"""Builds a call graph from cProfile's entries.
+
+The graph starts at a root function, and leaves out the worker's own functions.
+"""
 
 import math
 import os
@@ -65,9 +68,10 @@ class Graph:
         return sum(row[2] for row in self.tallies.values())
 
     def add_main(self, recording: Recording, root: int, runs_code: bool) -> None:
-        """Adds the main thread's recording below the root.
+        """Adds the main thread's profile to the graph, below the function `root`.
 
-        With `runs_code` the root is a statement, whose own time is part of the case.
+        With `runs_code`, the root is a statement of a script, and its self time counts as part of
+        the case.
         """
         self.watched += recording.seconds
         own = 0.0
@@ -88,15 +92,19 @@ class Graph:
         self._close(root, 0.0)
 
     def add_line(self, entries: List[Any], seconds: float, root: int) -> None:
-        """Adds the recording of one line below the root.
+        """Adds the profile of one source line to the graph, below the function `root`.
 
-        What the entries leave of the `seconds` is the line's own, such as its operators.
+        The part of `seconds` that the entries do not explain becomes the line's self time. That
+        covers its operators, for example.
         """
         self._add_first_calls(entries, root, native=True)
         self._close(root, max(0.0, seconds - sum(entry.inlinetime for entry in entries)))
 
     def _add_first_calls(self, entries: List[Any], root: int, native: bool) -> None:
-        """Adds the entries, and gives the root the calls that no recorded function made."""
+        """Adds cProfile's entries to the graph.
+
+        Calls that have no recorded caller become calls from `root`.
+        """
         self._add_entries(entries, root)
         uncalled = {i: list(row) for i, row in self.tallies.items() if i not in self.roots}
         for (_, callee), row in self.edges.items():
@@ -106,9 +114,10 @@ class Graph:
                 _add(self.edges, (root, index), [calls, calls, own, max(own, total)])
 
     def move_to_collector(self, pauses: Iterable[Tuple[CodeType, float]], root: int) -> None:
-        """Moves the time of garbage collections to a function of their own.
+        """Moves the time of garbage collections to a separate node of the call graph.
 
-        A collection strikes whichever function allocates next, which is not its cause.
+        cProfile charges a collection to whichever function allocates next, although that function
+        did not cause it.
         """
         for code, seconds in pauses:
             victim = self._victim(self.functions.of(code), seconds * _CLOCK_SLACK)
@@ -120,7 +129,10 @@ class Graph:
             _add(self.tallies, collector, [1, 1, taken, taken])
 
     def discount(self, seconds: Dict[int, float]) -> float:
-        """Takes time off functions, and returns how much was taken."""
+        """Subtracts the given seconds from each function's self time.
+
+        Returns the total number of seconds that could be subtracted.
+        """
         arriving: Dict[int, List[Row]] = {}
         for (_, callee), row in self.edges.items():
             if callee in seconds:
@@ -146,7 +158,7 @@ class Graph:
             _add(self.edges, edge, row)
 
     def prune(self) -> None:
-        """Drops what no root leads to."""
+        """Removes the functions and calls that cannot be reached from any root of the graph."""
         callees: Dict[int, List[int]] = {}
         for caller, callee in self.edges:
             callees.setdefault(caller, []).append(callee)
@@ -160,9 +172,10 @@ class Graph:
         self.tallies = {index: row for index, row in self.tallies.items() if index in reached}
 
     def _add_entries(self, entries: List[Any], root: int) -> float:
-        """Returns the seconds in C functions that the worker called, which are not listed.
+        """Adds cProfile's entries to the graph, and returns the seconds that were left out.
 
-        One that leads back to Python is listed: that is how the worker runs exit handlers.
+        Those are the seconds in C functions that the worker itself called. Such a function is kept
+        if it calls back into Python, since that is how the worker runs exit handlers.
         """
         unlisted = 0.0
         leaves = {id(e.code) for e in entries if isinstance(e.code, str) and not e.calls}
@@ -190,9 +203,10 @@ class Graph:
         self.tallies[root] = [1, 1, own, own + below]
 
     def _victim(self, running: Optional[int], seconds: float) -> Optional[int]:
-        """Returns the function that was charged for a pause, or None if none took that long.
+        """Returns the number of the function that was charged for a garbage collection.
 
-        It is the Python function that was running, or a C function that this was calling.
+        That is the Python function that was running, or a C function that it was calling. Returns
+        None if none of them has as much self time as the collection took.
         """
         if running is None or running in self.roots:
             return None
@@ -223,7 +237,11 @@ class Stalls:
             sums.append((entry.callcount, entry.inlinetime))
 
     def found(self) -> Iterator[Tuple[Any, float, float]]:
-        """Yields each function's code, its seconds of stalls, and the rest's relative error."""
+        """Yields three things for each function that ran in enough batches.
+
+        They are the function's code, the seconds that it lost to stalls, and the relative standard
+        error of its time per call in the other batches.
+        """
         for code, sums in self._history.values():
             batches = [(b[0] - a[0], b[1] - a[1]) for a, b in zip(sums, sums[1:]) if b[0] > a[0]]
             if len(batches) < _FEWEST_BATCHES:
@@ -239,7 +257,7 @@ class Stalls:
 
 
 def _outermost_seconds(entries: List[Any]) -> float:
-    """Returns the seconds in the calls made by frames that were already running."""
+    """Returns the seconds in calls made by frames that were running before profiling began."""
     calls = [call for e in entries if e.code is anchor.__code__ for call in e.calls or ()]
     return float(sum(call.totaltime for call in calls if call.code is not anchor.__code__))
 

@@ -1,6 +1,7 @@
-"""Has cProfile listen only while one statement of the user's runs, on any thread.
+"""Turns cProfile on only while one of the user's statements runs, on any thread.
 
-A trace function tells when, so the code stays as it is for AutoGraph and for pickling.
+A trace function detects when the statement runs. The code is not rewritten, so AutoGraph and
+pickling see it unchanged.
 """
 
 import dis
@@ -55,7 +56,10 @@ class LineRecorder:
         self.recording = False
 
     def start_in_child(self) -> None:
-        """Starts anew in a child process, outside the line even if the line itself forked it."""
+        """Starts a new recording in a child process.
+
+        The child starts as being outside the profiled line, even if that line forked it.
+        """
         self.calls.listen(False)
         self.calls.others, self._since, self._seconds = {}, {}, 0.0
         self.recording = True
@@ -70,9 +74,9 @@ class LineRecorder:
         sys.settrace(self._on_call)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
-        """Decides whether to listen as a frame begins, and returns that frame's trace function.
+        """Turns profiling on or off as a frame begins, and returns the frame's trace function.
 
-        It runs for every call of the libraries too, so those return first.
+        This also runs for every call inside a library, so it returns early for those.
         """
         code = frame.f_code
         if self._is_users.get(code.co_filename) is False:

@@ -82,9 +82,10 @@ def _section(
 def _sources(
     functions: Functions, graphs: List[Graph], numbers: Dict[int, int]
 ) -> List[Dict[str, Any]]:
-    """Returns the source of as many functions as fit, costliest first.
+    """Returns the source of as many functions as fit the size limit, the costliest first.
 
-    What is cheap here may be a cause on the other side, so many stay.
+    Many are kept, since a function that is cheap on this side may be the cause of a change on the
+    other.
     """
     seconds: Dict[int, float] = {}
     for graph in graphs:
@@ -110,9 +111,10 @@ def _whole(row: Row) -> List[int]:
 
 
 def _count(calls: Iterable[Tuple[Name, int]]) -> Dict[str, int]:
-    """Returns every counter if any of TensorFlow ran, and none otherwise.
+    """Returns counts of TensorFlow events, such as traces, from a profile's call counts.
 
-    Nothing is patched, so counting costs nothing and cannot change what runs.
+    The result is empty if no TensorFlow function ran, and otherwise has every counter. Nothing is
+    patched, so counting costs nothing and cannot change what runs.
     """
     counters: Dict[str, int] = {}
     for function, number in calls:

@@ -32,17 +32,20 @@ _SLOWEST_BYTECODE = 2.0
 
 
 class Recording(NamedTuple):
-    """What was recorded of the main thread."""
+    """The main thread's cProfile entries, and for how long they were recorded."""
 
     entries: Optional[List[Any]]  # cProfile's; None if another profiler displaced it
     seconds: float  # by the wall clock
 
 
 def anchor(depth: int) -> None:
-    """Stays on the profiler's stack, as the caller of whatever an already running frame calls.
+    """Leaves `depth` + 1 calls of itself open on cProfile's stack.
 
-    Its own time is meaningless. When such a frame returns, cProfile drops one level of the anchor
-    and books all that ran under it to the level below, a second time.
+    Frames that were running before profiling began are not on that stack. This function then
+    appears as the caller of whatever those frames call.
+
+    Its own time is meaningless. When such a frame returns, cProfile closes one of the open calls.
+    It then adds all that ran under that call to the next one, a second time.
     """
     if depth:
         anchor(depth - 1)
@@ -51,9 +54,10 @@ def anchor(depth: int) -> None:
 
 
 def _anchor_depth() -> int:
-    """Returns how many levels of the anchor the present stack needs.
+    """Returns how many open calls of `anchor` the present stack needs.
 
-    Each running frame, and a C function that it is calling, may return and drop a level.
+    Each running frame may return, and so may a C function that it is calling. Each such return
+    closes one of the calls.
     """
     frames = 0
     frame: Optional[FrameType] = sys._getframe()
@@ -92,9 +96,9 @@ class CallRecorder:
         self._enable(_anchor_depth())
 
     def stop(self, keep_busy_threads: bool = False) -> None:
-        """Stops recording, but with `keep_busy_threads` not on other threads that are at work.
+        """Stops recording. With `keep_busy_threads`, other threads that are busy stay recorded.
 
-        cProfile cannot take up a call that is under way, so a busy thread is best left alone.
+        cProfile cannot resume in the middle of a call, so a busy thread is best left alone.
         """
         self._disable()
         if self.trace:
@@ -117,22 +121,31 @@ class CallRecorder:
         return entries
 
     def start_in_child(self) -> None:
-        """Forgets what the parent recorded. Here every thread counts as another."""
+        """Starts a new recording in a child process, without what the parent recorded.
+
+        In a child, every thread is kept in `others`, even the main one.
+        """
         self.others, self.recording = {}, True
         self.listen(True)
 
     def listen(self, on: bool) -> None:
-        """Starts or stops recording the calling thread, as one of the other threads."""
+        """Starts or stops recording the calling thread, with its profiler in `others`."""
         profiler = self._this_thread()
         profiler.enable() if on else profiler.disable()
 
     def take_all_threads(self) -> Tuple[List[Any], float]:
-        """Returns the other threads' entries, and 0 for their seconds, which are not known here."""
+        """Returns the cProfile entries of all threads in `others`, and 0 for their seconds.
+
+        This class does not know for how long those threads were recorded.
+        """
         self.keep_threads(set())
         return [entry for ident in list(self.others) for entry in self.take_thread(ident)], 0.0
 
     def find_spec(self, *_: Any) -> None:
-        """Finds no module. As an import hook, it learns when TensorFlow has been loaded."""
+        """Starts following TensorFlow's own threads, once TensorFlow has been loaded.
+
+        This is an import hook only so that it is called at each import. It never finds a module.
+        """
         if self._hooked:
             return
         registry = getattr(sys.modules.get(_TRAMPOLINE_MODULE), "FuncRegistry", None)
@@ -159,7 +172,10 @@ class CallRecorder:
         }
 
     def _close_calls(self, profiler: Any) -> None:
-        """Books the calls that are under way. Another thread's profiler stays installed."""
+        """Makes the profiler count the time of calls that have not returned yet.
+
+        If the profiler belongs to another thread, it stays installed there.
+        """
         profiler.disable()
 
     def _follow_native_threads(self, registry: Any) -> None:
@@ -209,7 +225,8 @@ class _PerThread(threading.local):
 class MonitoringRecorder(CallRecorder):
     """Records calls from Python 3.12 on, with a profiler for each thread.
 
-    There cProfile hears every thread, and would put them all on one stack.
+    In those versions one cProfile receives the events of every thread, and would put them all on
+    one stack.
     """
 
     _TOOL = 4  # not cProfile's own slot, which the watched code may want
@@ -283,9 +300,11 @@ def create_recorder() -> CallRecorder:
 
 
 def measure_overhead(recorder: CallRecorder) -> Dict[str, float]:
-    """Returns the nanoseconds that profiling adds to a call, by who is charged for them.
+    """Returns the nanoseconds that profiling adds to a call.
 
-    The key "bytecode" holds the factor by which it slows code that makes no calls.
+    There are separate keys for Python and native calls, and for the parts charged to the caller and
+    to the callee. The key "bytecode" holds the factor by which profiling slows code that makes no
+    calls.
     """
     overhead = {"bytecode": _bytecode_factor(recorder)}
     for kind, loop in (("python", _call_python), ("native", _call_native)):
@@ -318,7 +337,10 @@ def _call_nothing() -> float:
 
 
 def _bytecode_factor(recorder: CallRecorder) -> float:
-    """Returns how many times slower bytecode runs under a profiler, as in Python 3.11 above all."""
+    """Returns how many times slower bytecode runs under a profiler.
+
+    The effect is largest in Python 3.11.
+    """
     plain = min(_call_nothing() for _ in range(_WARM_UP + _TRIALS))
     recorder.start()
     profiled = min(_call_nothing() for _ in range(_TRIALS))

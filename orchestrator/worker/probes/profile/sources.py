@@ -76,9 +76,9 @@ def _lines(folder: str, name: str) -> List[str]:
 
 
 def checksum(code: Optional[CodeType]) -> int:
-    """Returns a checksum of what the code does, which does not depend on where it stands.
+    """Returns a checksum of a function's bytecode, which does not depend on its file or line.
 
-    Strings are left out, since one of them is the docstring.
+    String constants are left out, since one of them is the docstring.
     """
     if code is None:
         return 0

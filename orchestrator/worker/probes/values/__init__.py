@@ -36,7 +36,7 @@ def create(options: ProbeSetup) -> "ValuesProbe":
 
 
 class _Watch:
-    """What one site has seen."""
+    """What has been recorded so far of one expression or statement in the user's code."""
 
     def __init__(self) -> None:
         self.passes = 0
@@ -65,7 +65,10 @@ class _Hook:
         return value
 
     def __reduce__(self) -> Any:
-        """Pickles as an idle hook, for a function that is sent by value to another process."""
+        """Pickles the hook as a function that only returns its value.
+
+        That is needed when a function of the user's is pickled by value for another process.
+        """
         return eval, ("lambda number, value: value", {})
 
 
@@ -174,9 +177,10 @@ class ValuesProbe(Probe):
             self._event(self._tick, site, passes, 0, described)
 
     def _add_to_sums(self, watch: _Watch, value: Any) -> None:
-        """Adds a pass that is not described to the site's sums, if it is a number or text.
+        """Adds a value to the expression's running checksums, if it is a number or text.
 
-        One odd pass of a long loop then still shows.
+        This is for values that are not recorded in full. A different value in one iteration of a
+        long loop then still shows.
         """
         watch.gap, watch.last = watch.gap or self._tick, self._tick
         kind = type(value)

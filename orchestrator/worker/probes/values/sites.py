@@ -1,9 +1,12 @@
-"""Rewrites the user's code so that each value passes through a hook, and notes what flows where.
+"""Rewrites the user's code so that each value passes through a hook, and records the data flow.
 
-A site is an expression or a statement. Its `inputs` are other sites, by number, and variables, by
-name; `flows` gives the same for each variable. `~number` stands for what a call did to its object,
-apart from what it returned. All err towards too much. Line numbers and frames stay as they were,
-and code that a library compiles again from its source is not watched.
+A site is an expression or a statement. A site's `inputs` list what its value may depend on: other
+sites, by number, and variables, by name. `flows` gives the same list for each variable. `~number`
+stands for what a call did to its object, apart from what it returned. When in doubt, these lists
+include too much.
+
+Line numbers and stack frames stay as they were. Code that a library compiles again from its source
+is not watched.
 """
 
 import ast
@@ -34,7 +37,7 @@ class Hook(NamedTuple):
 
 
 class Program:
-    """The sites of all the files that were rewritten."""
+    """The watched expressions and statements of all rewritten files, and their data flow."""
 
     def __init__(self) -> None:
         self.sites: List[Site] = []
@@ -43,7 +46,10 @@ class Program:
         self.statements: Dict[str, Dict[int, int]] = {}  # by path and then by first line
 
     def rewrite(self, tree: ast.Module, path: str, file: str) -> None:
-        """Puts the hooks into a file's tree. `file` names it alike on every side."""
+        """Inserts the hooks into a file's syntax tree.
+
+        `file` is a name for the file that is the same on every side.
+        """
         _Rewriter(self, tree, file, self.statements.setdefault(path, {})).run()
 
     def statement_at(self, path: str, line: int) -> Optional[int]:
@@ -60,9 +66,10 @@ class _Scope:
         self.control: List[Input] = [f"call of {self.called}", f"jumps in {name}"]
 
     def variable(self, name: str) -> str:
-        """Returns the variable that a name stands for in this scope.
+        """Returns the key of the variable that a name refers to in this scope.
 
-        Globals, attributes and functions of one name are one variable, in whatever file.
+        All globals, attributes and functions with the same name count as one variable, even in
+        different files.
         """
         if name in self.local:
             return f"{self.name}:{name}"
@@ -129,9 +136,10 @@ class _Rewriter:
         return [node, *map(ast.fix_missing_locations, after)]
 
     def _parts(self, node: Any, site: int) -> None:
-        """Rewrites a statement's expressions and blocks.
+        """Rewrites a statement's expressions and its nested blocks.
 
-        A statement's own expressions feed what it assigns, and govern its blocks.
+        The statement's own expressions are recorded as inputs of the variables that it assigns, and
+        of the statements in its blocks.
         """
         inputs = self._program.sites[site]["inputs"]
         clauses = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
@@ -159,7 +167,11 @@ class _Rewriter:
         self._scope.control.pop()
 
     def _function(self, node: Any) -> List[Input]:
-        """Rewrites a function's body. Returns the inputs of a lambda, and none for a `def`."""
+        """Rewrites a function's body.
+
+        For a lambda, it returns the sites that the result depends on. For a `def`, it returns an
+        empty list.
+        """
         if not self._enters_functions:
             return []
         outer, outer_class = self._scope, self._class
@@ -184,7 +196,7 @@ class _Rewriter:
         return inputs
 
     def _children(self, node: ast.AST, skipped: Any = ()) -> List[Input]:
-        """Rewrites the expressions below a node, and returns what they give it."""
+        """Rewrites the expressions below a node, and returns the sites that the node depends on."""
         inputs: List[Input] = []
         for field, value in ast.iter_fields(node):
             if field in _UNTOUCHED or field in skipped:
@@ -196,7 +208,7 @@ class _Rewriter:
         return inputs
 
     def _expression(self, node: Any, inputs: List[Input]) -> Any:
-        """Returns the node to put in its place, and adds it to `inputs`."""
+        """Returns the rewritten expression, and adds the sites that give its value to `inputs`."""
         if not isinstance(node, ast.AST):
             return node
         if _is_ours(node):
@@ -260,7 +272,10 @@ class _Rewriter:
         return [node.attr] if isinstance(node, ast.Attribute) else []
 
     def _changed(self, name: str, statement: int, place: ast.AST) -> ast.expr:
-        """Returns a watched read of a variable that a statement may have changed in place."""
+        """Returns a new expression that passes the variable `name` to the hook.
+
+        It is put after a statement that may have changed the variable in place.
+        """
         node = ast.copy_location(ast.Name(id=name, ctx=ast.Load()), place)
         site = self._site(node, name, [statement, self._scope.variable(name)])
         self._flow(self._scope.variable(name), [site])
@@ -335,7 +350,10 @@ def _variables(node: Any) -> List[str]:
 
 
 def _may_change(node: ast.stmt) -> Iterator[str]:
-    """Yields the variables that a statement may change with no expression giving the new value."""
+    """Yields the names of the variables that a statement may change in place.
+
+    Examples are `x += 1`, `x[0] = 1` and `x.sort()`. No expression in them gives the new value.
+    """
     if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
         yield node.target.id
     elif isinstance(node, (ast.Assign, ast.AugAssign)):
@@ -356,7 +374,10 @@ def _assigned(function: ast.AST) -> Set[str]:
 
 
 def _label(node: Any) -> str:
-    """Returns an expression in outline, with names only, since a literal may be a secret."""
+    """Returns a short text for an expression, such as `model.fit(...)`.
+
+    The text holds names only, since a literal may be a secret.
+    """
     if isinstance(node, ast.Name):
         return node.id
     if isinstance(node, ast.Attribute):
