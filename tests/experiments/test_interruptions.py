@@ -148,7 +148,7 @@ def test_a_second_run_waits_for_the_first(verdiff, arguments, tmp_path):
 
 def test_a_full_disk_is_named_and_loses_no_round(verdiff, arguments):
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (48_000, 48_000))  # more than run.json
 
     verdiff.run("envs", "build", side(TF_TEST_SIDE="old"))
     outcome = verdiff.run(*arguments, preexec_fn=limit_files)

@@ -123,7 +123,7 @@ NATIVE_THREAD = (
         ("file = open('/dev/urandom')", '"hazard": null'),
         ("threading.Thread(target=time.sleep, args=[9]).start()", "a thread"),
         (NATIVE_THREAD, "native threads"),
-        ("subprocess.Popen(['true'])", "child processes"),
+        ("child = subprocess.Popen(['true'])", "child processes"),
         ("signal.alarm(9)", "a timer"),
         ("file = open(os.__file__)", "is open"),
         ("memory = mmap.mmap(-1, 4096)", "shared memory"),

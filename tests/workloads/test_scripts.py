@@ -71,7 +71,7 @@ def test_it_behaves_as_under_python_and_leaves_nothing(verdiff):
     assert (verdiff.folder / "data.txt").read_text() == "input"
     assert {18, 19, 20, 22} <= statements(outcome.only).keys()
     assert "sub/helper.py" in outcome.stdout
-    assert "Network requests will repeat" in outcome.stderr
+    assert "only the servers that it starts itself" in outcome.stderr
 
 
 def test_a_slow_statement_is_not_hidden_by_the_whole(verdiff):
