@@ -33,8 +33,6 @@ MEASURES = {
     "view": view.cost_of_the_view,
     "supervision": supervision.cost_of_supervision,
     "scripts": scripts.slicing,
-    "script-forks": scripts.forked_against_fresh,
-    "forks-worth": scripts.worth_of_forks,
     "cases": scripts.real_regressions,
     "origins": origins.changed_results,
     "suite": speed.default_suite,

@@ -1,15 +1,9 @@
-"""Scripts: are slicing and forking true, and how soon are real regressions found?"""
+"""Scripts: is slicing true, and how soon are real regressions found?"""
 
-import statistics
-from collections.abc import Iterator, Sequence
-
-import numpy as np
-from scipy.stats import ttest_rel
+from collections.abc import Iterator
 
 from benchmarks.running import (
     CASES,
-    NEW,
-    OLD,
     RELEASE,
     SUBJECTS,
     UPGRADES,
@@ -21,10 +15,7 @@ from benchmarks.running import (
     half_width,
     install_release,
 )
-from orchestrator.analysis.pairs import own_time
-from orchestrator.model.sample import RegionSample, Sample, Visit
 
-FORK_SECONDS = 75
 NUMPY = "numpy==1.26.4"
 BUSY_SECONDS = 3
 REGRESSIONS = (
@@ -94,66 +85,6 @@ def real_regressions(bench: Bench) -> Iterator[Row]:
 def _is_explained(comparison: Comparison) -> bool:
     slower = comparison["time"]["verdict"] == "slower" and comparison["causes"]
     return bool(slower or comparison["memory"]["leak"])
-
-
-def forked_against_fresh(bench: Bench) -> Iterator[Row]:
-    """Against a run without forks, and each round's forks against its own fresh execution."""
-    # So small a threshold keeps the rounds coming.
-    options = ["--no-profile", "--threshold", "0.1", "--budget", str(FORK_SECONDS)]
-    for script in ("session_script", "keras_script"):
-        path = SUBJECTS / f"{script}.py"
-        run = bench.compare(script, [OLD, NEW], path, *options)
-        plain = bench.compare(f"{script}-fresh", [OLD, NEW], path, *options, "--no-fork").timing
-        yield Row(
-            f"With forks against `--no-fork`: {script}",
-            f"{estimate(run.timing)} against {estimate(plain)}",
-            "the intervals meet",
-            agree(run.timing, plain),
-        )
-        lines = (run.folder / "samples.jsonl").read_text().splitlines()
-        visits = [Visit.model_validate_json(line).samples for line in lines]
-        rounds = [sorted(v, key=lambda s: s.env == NEW) for v in visits if v[0].repeats]
-        if len(rounds) < 2:
-            yield Row(f"Forked against fresh: {script}", f"{len(rounds)} rounds forked", met=False)
-            continue
-        # By round, side, and fresh or forked.
-        logs = np.log([[_fresh_and_forked(sample) for sample in each] for each in rounds])
-        ratios = logs[:, 1] - logs[:, 0]
-        fresh, forked = np.exp(ratios.mean(axis=0))
-        low, high = np.exp(ttest_rel(ratios[:, 1], ratios[:, 0]).confidence_interval())
-        old, new = np.exp((logs[:, :, 1] - logs[:, :, 0]).mean(axis=0))
-        yield Row(
-            f"Forked against fresh: {script}, {len(rounds)} rounds",
-            f"{forked:.3f}× against {fresh:.3f}×, a quotient of {low:.3f}–{high:.3f}; "
-            f"a fork takes {old:.2f}× and {new:.2f}× as long",
-            "the interval covers 1",
-            bool(low <= 1 <= high),
-        )
-
-
-def worth_of_forks(bench: Bench) -> Iterator[Row]:
-    """Measures what forking after the imports buys in a default run, with its cause."""
-    for script in ("session_script", "keras_script"):
-        path, costs, said = SUBJECTS / f"{script}.py", [], []
-        for options in ([], ["--no-fork"]):
-            run = bench.compare(f"{script}-worth{len(options)}", [OLD, NEW], path, *options)
-            # Half the width takes four times as long, so this is the time for a given width.
-            costs.append(run.seconds * half_width(run.timing) ** 2)
-            said.append(f"{estimate(run.timing)} in {run.seconds:.0f} s")
-        yield Row(
-            f"With forks, and with `--no-fork`: {script}",
-            f"{said[0]}, and {said[1]}",
-            "less time for the same width",
-            costs[0] < costs[1],
-        )
-
-
-def _fresh_and_forked(sample: Sample) -> tuple[float, float]:
-    def seconds(parts: Sequence[RegionSample]) -> float:
-        return sum(own_time(p.wall, p.cpu, p.queued, p.slept, sample.contended) for p in parts)
-
-    repeated = sample.regions[-len(sample.repeats[0]) :]
-    return seconds(repeated), statistics.fmean(map(seconds, sample.repeats))
 
 
 def _findings(comparison: Comparison) -> str:

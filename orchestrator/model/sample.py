@@ -89,6 +89,7 @@ class Sample(Record):
     regions: list[RegionSample] = []
     # Further executions, forked after the same imports: the regions that each ran from there on.
     # Entry `i` was taken next to entry `i` of every other side.
+    # Only runs of earlier releases have any.
     repeats: list[list[RegionSample]] = []
     exit_line: int | None = None  # where in its own file a script called exit, if it did
     # By the line of an entry function's early return, the region; None if a thread took it.

@@ -38,8 +38,6 @@ class Probe(ABC, Generic[R]):
     any_order = False  # without a budget, its jobs may be regrouped to share their imports
     call_seconds = 0.2  # it watches as many calls of an asv case as take this long unwatched
     untimed = False  # it takes no times, so the sides of a case may run at once
-    # A script may run in a fork made after its imports, which has their random state.
-    can_fork = False
     executions = 1  # of each side, for one job
 
     def applies(self, contrast: Contrast) -> bool:

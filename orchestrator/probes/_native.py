@@ -16,7 +16,6 @@ _NATIVE_SHARE = 0.5  # of the time lost
 class NativeProbe(Probe[NativeTimes]):
     record_type = NativeTimes
     longest_visit = 60.0
-    can_fork = True
 
     def applies(self, contrast: Contrast) -> bool:
         time = contrast.time()

@@ -24,7 +24,6 @@ class ProfileProbe(Probe[Profile]):
     record_type = Profile
     order = 20
     any_order = True
-    can_fork = True
 
     def select(self, measured: Targets, settings: Settings) -> Targets:
         most = QUICK_PROFILES if settings.quick else _MOST_UNCHANGED

@@ -25,7 +25,6 @@ class LineProfileProbe(Probe[Profile]):
     label = "Profiling a line"
     record_type = Profile
     order = 25
-    can_fork = True
 
     def applies(self, contrast: Contrast) -> bool:
         return _offset_line(contrast) is not None

@@ -22,7 +22,6 @@ class MemoryProbe(Probe[Growth]):
     name = "growth"
     label = "Watching memory"
     record_type = Growth
-    can_fork = True
     order = 10  # a verdict hangs on this probe, and only an explanation on the others
     most = 8
     call_seconds = 1.5

@@ -103,7 +103,7 @@ class RefusalNote(TypedDict):
     stack: List[Tuple[str, int]]  # paths and lines, outermost first
 
 
-# A process that forks children: a parent, or a standby.
+# A parent, which forks the children.
 
 
 class Start(TypedDict):
@@ -119,17 +119,16 @@ class Started(TypedDict):
 
 
 class Fork(TypedDict):
-    """A request to fork a child, which is answered by `ForkAnswer`.
+    """A request to fork a child, which is answered by `ForkReady`.
 
-    Unless that answer refuses, the orchestrator then sends the child's descriptors, and gets
-    `Forked`.
+    The orchestrator then sends the child's descriptor, and gets `Forked`.
     """
 
     do: Literal["fork"]
 
 
-class ForkAnswer(TypedDict):
-    refusal: Optional[str]  # why there can be no fork now
+class ForkReady(TypedDict):
+    """Says that the parent waits for a descriptor, which would be lost if it came with a line."""
 
 
 class Forked(TypedDict):
@@ -141,25 +140,13 @@ class Reap(TypedDict):
 
     do: Literal["reap"]
     pid: int
-    standbys: List[int]  # the processes to spare
 
 
 class Reaped(TypedDict):
     wait_status: int
 
 
-ForkerRequest = Union[Fork, Reap]
-
-
-class StandbyNews(TypedDict, total=False):
-    """The first messages on a standby's connection to the orchestrator.
-
-    One has the standby's `pid`, if a standby was forked. Another has the remaining keys.
-    """
-
-    pid: int
-    is_settled: bool  # the script's process has looked for every hazard
-    hazard: Optional[str]  # what rules the standby out
+ParentRequest = Union[Fork, Reap]
 
 
 # What every task has.
@@ -201,11 +188,6 @@ class StepOrders(TypedDict, total=False):
     stop: Optional[int]  # the step at which it ends
 
 
-class StandbyOrders(TypedDict):
-    at: int  # the region before which a script leaves its standby
-    most_mb: float  # a larger process leaves none
-
-
 class ProbeOptions(TypedDict, total=False):
     """What the orchestrator's half of a probe tells the worker's half."""
 
@@ -224,16 +206,12 @@ class ProbeSetup(ProbeOptions):
 
 
 class Orders(TypedDict, total=False):
-    """The part of a task that may differ between executions of the same code.
-
-    A fork of a standby is sent only this part.
-    """
+    """The part of a task that may differ between executions of the same code."""
 
     cpus: Sequence[int]  # without them, the executor spreads the children out
     probe: str  # names a module of `probes/`
     probe_options: ProbeOptions
     steps: StepOrders
-    standby: StandbyOrders
     place: Place  # the executor adds it, so every child has one
 
 
@@ -255,9 +233,7 @@ class Task(Orders):
     cwd: NotRequired[str]
     args: NotRequired[List[str]]
     starts_cold: NotRequired[bool]  # it finds no bytecode or cache of an earlier execution
-    mirrors: NotRequired[List[str]]  # the scratch copies in which it can write
-    # The child adds these itself.
-    standby_descriptor: NotRequired[int]
+    # The child adds this itself.
     step_descriptor: NotRequired[int]
 
 
@@ -348,7 +324,6 @@ class Account(TypedDict):
     entries: NotRequired[List[Entry]]  # from tf_benchmark
     # The rest is from a script, a notebook or a module.
     crashes: NotRequired[List[str]]  # of its threads and processes
-    cpu: NotRequired[float]  # seconds, in its body
     unreaped_cpu: NotRequired[float]  # of the child processes that are still there
     idle_share: NotRequired[float]  # of its body's time
     exit_line: NotRequired[Optional[int]]  # at which it called `sys.exit`

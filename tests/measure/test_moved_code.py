@@ -1,15 +1,17 @@
 """Each round runs a suite's libraries from physical pages of its own."""
 
+import platform
+import re
 import sys
 
 import pytest
 
-from orchestrator.worker.processes import pages
 from tests.driving import side
 from tests.measure import systems
 from tests.workloads.test_scripts import stored
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not pages.can_touch(), reason="no copy")
+KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+pytestmark = pytest.mark.skipif(sys.platform != "linux" or KERNEL < (5, 14), reason="no copy")
 
 
 @pytest.mark.parametrize("system", [systems.as_it_is, systems.container])

@@ -14,17 +14,16 @@ import psutil
 
 from orchestrator.files import remove_tree
 from orchestrator.measure.processes.dumps import dumped_stack
-from orchestrator.measure.processes.parents import Forker, RefusedError, Standby, Wire
+from orchestrator.measure.processes.parents import Parent, Wire
 from orchestrator.measure.protection.supervision.refusals import Refusal, Refusals
 from orchestrator.model.steps import HaltKind
 from orchestrator.worker.protocol import (
     Conditions,
     Failure,
     Message,
-    Orders,
     Place,
     Reply,
-    StandbyNews,
+    Task,
 )
 from orchestrator.worker.readings.gauges import resident_mb
 
@@ -83,20 +82,15 @@ class Child:
 
     def __init__(
         self,
-        parent: Forker,
-        orders: Orders,
-        roots: Sequence[str],
+        parent: Parent,
+        task: Task,
         conditions: Conditions,
         folder: Path,
         limits: Limits,
         supervisor: "Supervisor",
     ) -> None:
-        """Has `parent` fork the child, and sends the child its orders.
-
-        `orders` must be a whole task, unless `parent` is a standby. `roots` are the folders of the
-        user's code.
-        """
-        self.refusals = Refusals(folder / "refusals", roots)
+        """Has `parent` fork the child, and sends the child its task."""
+        self.refusals = Refusals(folder / "refusals", task["roots"])
         self._supervisor = supervisor
         self._retrying: _Retrying | None = None
         self.limits = limits
@@ -108,17 +102,10 @@ class Child:
         self._status: int | None = None
         self._checked = time.monotonic()
         self._wire = Wire()
-        self._standby_wire = Wire() if orders.get("standby") else None
-        self.standby: Standby | None = None  # once it has ended
-        self.hazard: str | None = None  # why it left none
         for name in ("cwd", "tmp"):
             (folder / name).mkdir(parents=True)
-        try:
-            with suppress(OSError):  # the first reply that is awaited reports it
-                self.pid = parent.fork([self._wire, *filter(None, [self._standby_wire])])
-        except RefusedError:
-            self.close()
-            raise
+        with suppress(OSError):  # the first reply that is awaited reports it
+            self.pid = parent.fork(self._wire)
         if self.pid:
             supervisor.follow(self.pid, self.refusals)
         place = Place(
@@ -130,7 +117,7 @@ class Child:
             step_log=str(self.step_log),
             refusals=str(self.refusals.notes),
         )
-        placed: Orders = {**orders, "place": place}
+        placed: Task = {**task, "place": place}
         self.send(placed)
 
     def send(self, message: Message) -> None:
@@ -284,9 +271,6 @@ class Child:
 
     def end(self) -> None:
         """Kills the child and all that it started. Its output stays readable."""
-        if wire := self._standby_wire:
-            self._standby_wire = None
-            self._find_standby(wire)
         if self.pid:
             try:
                 self._status = self._parent.reap(self.pid)
@@ -296,21 +280,9 @@ class Child:
             self.pid = 0
         self._wire.close()
 
-    def _find_standby(self, wire: Wire) -> None:
-        told = StandbyNews()
-        with suppress(ConnectionError):
-            while not told.get("is_settled") and (message := wire.receive(0, StandbyNews)):
-                told |= message
-        self.hazard = told.get("hazard")
-        if told.get("pid") and told.get("is_settled") and not self.hazard:
-            self.standby = Standby(wire, told["pid"], self._parent, self.folder)
-        else:
-            wire.close()
-
     def close(self) -> None:
         self.end()
-        if not self.standby:
-            remove_tree(self.folder)
+        remove_tree(self.folder)
 
     def printed(self) -> str:
         return self._text(self._stdout)

@@ -6,9 +6,9 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar, overload
+from typing import TypeVar, overload
 
 from orchestrator import plugins
 from orchestrator.errors import InputError
@@ -16,14 +16,14 @@ from orchestrator.files import writing
 from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.host import machine
 from orchestrator.measure.processes.children import CaseEnded, Child, Limits
-from orchestrator.measure.processes.parents import Forker, ParentKey, Parents, Standby
+from orchestrator.measure.processes.parents import ParentKey, Parents
 from orchestrator.measure.protection.policy import Protection
 from orchestrator.model.case import Side
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Settings
 from orchestrator.model.variant import Variant
-from orchestrator.worker.protocol import Conditions, Confinement, Message, Orders, Reply, Task
+from orchestrator.worker.protocol import Conditions, Message, Reply, Task
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Reply)
@@ -37,14 +37,6 @@ _SLOWED_BY_SUPERVISION = Notice(
     "each took over 5% of its time. Every side pays that, which moves a ratio towards 1.",
     remedy="--allow-network drops the check of sockets, and --allow-writes that of files.",
 )
-
-
-class _Origin(NamedTuple):
-    """Where a child comes from, and how it is kept from the user's files."""
-
-    forker: Forker
-    confinement: Confinement
-    roots: Sequence[str]  # of the user's code
 
 
 class Executor:
@@ -73,7 +65,6 @@ class Executor:
         self.parents = Parents(
             self.variants, settings.device, scratch, self.protection.for_parent, self._supervisor
         )
-        self.standbys: dict[Side, Standby] = {}  # of one execution of one script
         self.affordable_seconds = math.inf  # for a side of a probe, by what is left of the budget
         self.abandoned = threading.Event()
         self._notify = notify
@@ -104,36 +95,6 @@ class Executor:
         `seconds` is the limit for each of a child's steps, unless the user gave one.
         """
         parents = self.parents.get(key, {env for _, env in tasks})
-
-        def origin(side: Side, folder: Path) -> _Origin:
-            confinement = self.protection.for_child(tasks[side], side[1], folder)
-            return _Origin(parents[side[1]], confinement, tasks[side]["roots"])
-
-        with self._started(key, tasks, seconds, origin) as workers:
-            yield workers
-            if not workers.ended:
-                finished = {s[1]: (tasks[s], workers.children[s].folder) for s in tasks}
-                for notice in self.protection.review_writes(finished):
-                    self._notify(notice)
-
-    def forks(
-        self, key: ParentKey, orders: Mapping[Side, Orders], seconds: float
-    ) -> AbstractContextManager["Workers"]:
-        """Starts children as `workers` does, but forks each from its side's standby.
-
-        A standby is already confined and already has a task, so `orders` holds only what changes.
-        Raises RefusedError if a standby cannot fork.
-        """
-        return self._started(key, orders, seconds, lambda s, _: _Origin(self.standbys[s], {}, ()))
-
-    @contextmanager
-    def _started(
-        self,
-        key: ParentKey,
-        orders: Mapping[Side, Orders],
-        seconds: float,
-        origin: Callable[[Side, Path], _Origin],
-    ) -> Iterator["Workers"]:
         seconds, remedy = self.settings.timeout or seconds, "pass --timeout SECONDS"
         if self.affordable_seconds < seconds:
             seconds, remedy = self.affordable_seconds, "raise --budget"
@@ -143,24 +104,23 @@ class Executor:
         sets = machine.cpu_sets(key.cpus)
         with ExitStack() as stack:
             children = {}
-            for position, side in enumerate(random.sample(list(orders), len(orders))):
+            for position, side in enumerate(random.sample(list(tasks), len(tasks))):
                 folder = self.scratch / str(next(self._numbers))
-                forker, confinement, roots = origin(side, folder)
                 conditions = Conditions(
-                    cpus=orders[side].get("cpus", sets[position % len(sets)]),
+                    cpus=tasks[side].get("cpus", sets[position % len(sets)]),
                     timed_cpus=sets[0],
                     allow_open_port=self.settings.allow_open_port,
                     interventions=[
                         {"kind": each.kind, "arguments": each.arguments}
                         for each in self.variants[side[1]].worker_interventions
                     ],
-                    confinement=confinement,
+                    confinement=self.protection.for_child(tasks[side], side[1], folder),
                 )
                 with writing(folder):
                     children[side] = Child(
-                        forker, orders[side], roots, conditions, folder, limits, self._supervisor
+                        parents[side[1]], tasks[side], conditions, folder, limits, self._supervisor
                     )
-                stack.callback(self._close, side, children[side])
+                stack.callback(children[side].close)
             workers = Workers(children)
             began, calls, held = time.monotonic(), self._supervisor.calls, self._supervisor.seconds
             yield workers
@@ -169,6 +129,10 @@ class Executor:
             are_many = self._supervisor.calls - calls >= _FEWEST_HELD_CALLS
             if are_many and held > _NOTABLE_HELD_SHARE * seconds:
                 self._notify(_SLOWED_BY_SUPERVISION)
+            if not workers.ended:
+                finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
+                for notice in self.protection.review_writes(finished):
+                    self._notify(notice)
 
     def _report_refusals(self, workers: "Workers") -> None:
         """Gives notice of each refused address that the workload carried on without."""
@@ -181,18 +145,8 @@ class Executor:
                 self._notify(refusal.notice())
 
     def close(self) -> None:
-        self.dismiss_standbys()
         self.parents.close()
         self._supervisor.close()
-
-    def _close(self, side: Side, child: Child) -> None:
-        child.close()
-        if child.standby:
-            self.standbys[side] = child.standby
-
-    def dismiss_standbys(self) -> None:
-        while self.standbys:
-            self.standbys.popitem()[1].close()
 
 
 def _check_interventions(variants: Sequence[Variant[Environment]]) -> None:

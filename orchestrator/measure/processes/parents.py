@@ -5,7 +5,6 @@ import json
 import os
 import random
 import selectors
-import signal
 import socket
 import subprocess
 import threading
@@ -17,7 +16,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from orchestrator.environments.variables import clean_variables
-from orchestrator.files import remove_tree
 from orchestrator.locations import WORKER
 from orchestrator.measure.host import machine
 from orchestrator.model.environment import Environment
@@ -25,8 +23,8 @@ from orchestrator.model.variant import Variant
 from orchestrator.worker.protocol import (
     Confinement,
     Fork,
-    ForkAnswer,
     Forked,
+    ForkReady,
     Message,
     Reap,
     Reaped,
@@ -63,11 +61,10 @@ class Wire:
         """Sends a message to the worker. Raises ConnectionError if the worker has gone."""
         self._socket.sendall(json.dumps(message).encode() + b"\n")
 
-    def hand_over(self, wires: Sequence["Wire"]) -> None:
-        """Passes the worker's ends of other socket pairs to this worker, and closes our copies."""
-        socket.send_fds(self._socket, [b"x"], [wire.far_end.fileno() for wire in wires])
-        for wire in wires:
-            wire.far_end.close()
+    def hand_over(self, wire: "Wire") -> None:
+        """Passes the worker's end of another socket pair to this worker, and closes our copy."""
+        socket.send_fds(self._socket, [b"x"], [wire.far_end.fileno()])
+        wire.far_end.close()
 
     def receive(self, seconds: float, expected: type[M]) -> M | None:
         """Returns the next message, taken to be as `expected`, or None if none came in time.
@@ -96,74 +93,7 @@ class Wire:
         self.far_end.close()
 
 
-class RefusedError(Exception):
-    """A standby can make no more forks, for the reason given."""
-
-
-class Forker:
-    """A process that forks children on request."""
-
-    def __init__(self, wire: Wire) -> None:
-        self.standbys: set[int] = set()  # that its children left, and that outlive them
-        self._wire = wire
-        self._lock = threading.Lock()
-
-    def fork(self, wires: Sequence[Wire]) -> int:
-        """Forks a child and returns its process id. Raises RefusedError if it cannot fork.
-
-        The first of `wires` is the child's connection. If the child is to leave a standby, a second
-        one is the standby's connection.
-        """
-        with self._serving_this_lane():
-            self._wire.send(Fork(do="fork"))
-            if refusal := self._reply(ForkAnswer)["refusal"]:
-                raise RefusedError(refusal)
-            self._wire.hand_over(wires)
-            return self._reply(Forked)["pid"]
-
-    def reap(self, pid: int) -> int:
-        with self._serving_this_lane():
-            self._wire.send(Reap(do="reap", pid=pid, standbys=list(self.standbys)))
-            return self._reply(Reaped)["wait_status"]
-
-    def dismiss(self) -> None:
-        """Closes the channel, which tells the process to end its children and leave."""
-        self._wire.close()
-
-    @contextmanager
-    def _serving_this_lane(self) -> Iterator[None]:
-        with self._lock:
-            yield
-
-    def _reply(self, expected: type[M]) -> M:
-        try:
-            reply = self._wire.receive(_REPLY_SECONDS, expected)
-        except KeyboardInterrupt:
-            self._wire.close()  # a late reply would answer the wrong request
-            raise
-        if reply is None:
-            raise ConnectionError
-        return reply
-
-
-class Standby(Forker):
-    """A copy of a script's process after its imports, from which further executions are forked."""
-
-    def __init__(self, wire: Wire, pid: int, parent: Forker, folder: Path) -> None:
-        super().__init__(wire)
-        self.folder = folder
-        self._pid, self._parent = pid, parent
-        parent.standbys.add(pid)
-        with suppress(OSError):
-            os.kill(pid, signal.SIGCONT)  # it may have been stopped as it left the child's group
-
-    def close(self) -> None:
-        self.dismiss()
-        self._parent.standbys.discard(self._pid)
-        remove_tree(self.folder)
-
-
-class Parent(Forker):
+class Parent:
     """An environment's interpreter, which imports the libraries once and forks the children."""
 
     def __init__(
@@ -174,7 +104,8 @@ class Parent(Forker):
         log: Path,
         supervisor: "Supervisor",
     ) -> None:
-        super().__init__(Wire())
+        self._wire = Wire()
+        self._lock = threading.Lock()
         with log.open("ab") as output:
             self._process = supervisor.launch(
                 [environment.executable, WORKER / "launch.py", str(self._wire.far_end.fileno())],
@@ -211,10 +142,38 @@ class Parent(Forker):
             with suppress(OSError):
                 os.sched_setaffinity(self._process.pid, cpus)
 
+    def fork(self, wire: Wire) -> int:
+        """Forks a child whose connection is `wire`, and returns its process id."""
+        with self._serving_this_lane():
+            self._wire.send(Fork(do="fork"))
+            self._reply(ForkReady)
+            self._wire.hand_over(wire)
+            return self._reply(Forked)["pid"]
+
+    def reap(self, pid: int) -> int:
+        """Kills a child and all that it started, and returns its wait status."""
+        with self._serving_this_lane():
+            self._wire.send(Reap(do="reap", pid=pid))
+            return self._reply(Reaped)["wait_status"]
+
+    def dismiss(self) -> None:
+        """Closes the channel, which tells the process to end its children and leave."""
+        self._wire.close()
+
+    def _reply(self, expected: type[M]) -> M:
+        try:
+            reply = self._wire.receive(_REPLY_SECONDS, expected)
+        except KeyboardInterrupt:
+            self._wire.close()  # a late reply would answer the wrong request
+            raise
+        if reply is None:
+            raise ConnectionError
+        return reply
+
     @contextmanager
     def _serving_this_lane(self) -> Iterator[None]:
         """Moves the parent to the calling lane's CPUs, so that forking disturbs no other lane."""
-        with super()._serving_this_lane():
+        with self._lock:
             self.move_to(machine.available_cpus())
             yield
 

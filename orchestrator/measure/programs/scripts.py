@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.measure.hints import repeats_of_a_program
-from orchestrator.measure.host import machine
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.processes.children import Child
-from orchestrator.measure.processes.executor import Executor, Workers
+from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs import slicing
 from orchestrator.measure.programs.executions import BlockedError, Execution, run_at_once
-from orchestrator.measure.programs.forks import Forks
 from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns
 from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
 from orchestrator.measure.programs.working_folder import WorkingFolders
@@ -22,7 +20,7 @@ from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.records import Notice
-from orchestrator.model.sample import RegionSample, Sample, Visit
+from orchestrator.model.sample import Sample, Visit
 from orchestrator.probes import probe_named
 from orchestrator.worker.protocol import Account, Orders, ScriptOutline, ScriptTask
 
@@ -54,7 +52,6 @@ class ScriptJob(Job):
         self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
         self._threshold = executor.settings.threshold
         self._probes_at_once = True
-        self._forks = Forks(regions, executor, recorder)
         self._inventoried: set[str] = set()
         case = Case(name=self.name, workload=self.name, kind="script", regions=regions)
         self.cases = [case.model_copy(update={"source": script.source, "cpus": executor.cpus})]
@@ -69,24 +66,11 @@ class ScriptJob(Job):
 
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         try:
-            visit = self._fresh_visit(round_number, sides)
+            visit = self._sliced_or_whole(round_number, sides)
         except OutOfBudgetError:
             return Visit(samples=[])
         if round_number == 0:
             self._forecast(visit.samples)
-        sliced = visit.samples[0].sliced
-
-        def repeat(workers: Workers) -> dict[Side, list[RegionSample]]:
-            program = self._program(sides, sliced)
-            executions = program.start(workers)
-            program.run(workers, executions)
-            for sample in visit.samples if not workers.ended else ():
-                sampled = executions[sample.case, sample.env].sampler.finish()
-                sample.lines += self._folders.renumbered(sample.env, sampled)
-            return {side: list(each.regions.values()) for side, each in executions.items()}
-
-        orders = Orders(cpus=machine.cpu_sets(self.key.cpus)[0])
-        self._forks.repeat(visit.samples, self.key, orders, repeat)
         return visit
 
     def _forecast(self, samples: Sequence[Sample]) -> None:
@@ -105,7 +89,7 @@ class ScriptJob(Job):
                 "--budget SECONDS bounds that."
             )
 
-    def _fresh_visit(self, round_number: int, sides: Sequence[Side]) -> Visit:
+    def _sliced_or_whole(self, round_number: int, sides: Sequence[Side]) -> Visit:
         earlier = [self._earlier(side) for side in sides]
         if self._chances and slicing.is_cpu_bound(earlier, self._regions, self._threshold):
             try:
@@ -132,15 +116,8 @@ class ScriptJob(Job):
 
     def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
         watch = StepWatch(self, self._regions, self._plan(sides), self._folders.stored_as)
-        orders = Orders()
-        if watch.plan and not watch.plan.window:  # a fork would not stop at the window's end
-            orders = self._forks.prepare(sides, self._outlines[sides[0][1]]["indexes"])
-        else:
-            self.executor.dismiss_standbys()
-        children: dict[Side, Child] = {}
 
         def read(played: Played[Execution]) -> list[Sample]:
-            children.update(played.children)
             samples = {side: self._sample(played, side, round_number) for side in played.sides}
             for side in samples.keys() - played.ended.keys():
                 self._fill(samples[side], played.executions[side], sliced)
@@ -148,13 +125,9 @@ class ScriptJob(Job):
             watch.complete(samples, played.ended)
             return list(samples.values())
 
-        tasks = {side: self._task(side, orders) for side in sides}
+        tasks = {side: self._task(side, {}) for side in sides}
         this = Round(self, round_number, self._program(sides, sliced), watch)
-        visit = this.run(tasks, SCRIPT_SECONDS, read, salvage=watch.interrupt)
-        self._forks.review(children)
-        if any(sample.window for sample in visit.samples):
-            self.executor.dismiss_standbys()
-        return visit
+        return this.run(tasks, SCRIPT_SECONDS, read, salvage=watch.interrupt)
 
     def _plan(self, sides: Sequence[Side]) -> StepPlan | None:
         return plan_of([self.samples(*side) for side in sides], self._regions)
@@ -236,24 +209,15 @@ class ScriptJob(Job):
 
     def _watch(self, name: str, sides: Sequence[Side]) -> tuple[Probed, bool]:
         """Returns the probe's results, and whether a side may have held another's lock or port."""
-
-        def watch(workers: Workers) -> dict[Side, Account]:
+        options = probe_named(name).options(contrasts(self.recorder.run, self.cases[0]))
+        orders, plan = Orders(probe=name, probe_options=options), self._plan(sides)
+        if plan and plan.window:
+            orders |= plan.orders
+        tasks = {side: self._task(side, orders) for side in sides}
+        with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
             limit = workers.children[sides[0]].limits.seconds
-            return run_at_once(workers, sides, limit * len(sides))
-
-        probe = probe_named(name)
-        options = probe.options(contrasts(self.recorder.run, self.cases[0]))
-        orders = Orders(probe=name, probe_options=options)
-        replies = self._forks.watch(sides, self.key, orders, watch) if probe.can_fork else None
-        ended: Probed = {}
-        if replies is None:
-            plan = self._plan(sides)
-            if plan and plan.window:
-                orders |= plan.orders
-            tasks = {side: self._task(side, orders) for side in sides}
-            with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
-                replies = watch(workers)
-            ended |= workers.ended
+            replies = run_at_once(workers, sides, limit * len(sides))
+        ended = workers.ended
         waited = any(reply["idle_share"] > _MOST_IDLE_AT_ONCE for reply in replies.values())
         found: Probed = {side: reply["probe"] for side, reply in replies.items()}
         return found | ended, waited or bool(replies and ended)

@@ -53,4 +53,4 @@ def end_at(sample: Sample, regions: Sequence[Region], last: StepMark) -> None:
     )
     sample.regions = [*kept, begun]
     sample.printed = sample.result = sample.memory = sample.exit_line = None
-    sample.repeats, sample.lines, sample.crashes, sample.early_returns = [], [], [], {}
+    sample.lines, sample.crashes, sample.early_returns = [], [], {}

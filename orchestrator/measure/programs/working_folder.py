@@ -36,14 +36,12 @@ class WorkingFolders:
         """Resets a side's scratch folders, and returns a task with the paths that the side uses."""
         if home := self._executor.protection.home_of(env):
             home.reset()
-        mirrors = [str(home.base)] if home else []
         if self._works_in_place:
-            return {**self._task(self._sides[env]), "mirrors": mirrors}
+            return self._task(self._sides[env])
         if not self._copies:
             self._copy()
         self._copies[env].reset()
-        mirrors.append(str(self._copies[env].base))
-        return {**self._task(self._sides[env], self._copies[env].place_of), "mirrors": mirrors}
+        return self._task(self._sides[env], self._copies[env].place_of)
 
     def _task(self, workload: WorkloadFiles, place: Callable[[Path], Path] = Path) -> Task:
         path, package, home = map(place, (workload.path, workload.package, workload.home))

@@ -159,7 +159,6 @@ class LaneExecutor:
         for name, sides in work.items():
             envs.setdefault(self._by_name[name].key, set()).update(env for _, env in sides)
         if not self._is_first_round:
-            self._executor.dismiss_standbys()
             parents.begin_round()
             parents.start(envs)  # all at once, so that no CPU waits for one key's slowest import
         self._is_first_round = False

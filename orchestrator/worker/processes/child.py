@@ -13,10 +13,8 @@ from ..channel import Channel
 from ..origins import WORKER_FOLDER, users_file
 from ..probes import Probe
 from ..protection import confinement, isolation, sockets
-from ..protocol import Orders, Place, ProbeSetup, Reply, Task
-from . import failures, heap
-
-_OWN_PATH = list(sys.path)
+from ..protocol import Place, ProbeSetup, Reply, Task
+from . import failures
 
 
 def load_runners() -> None:
@@ -26,11 +24,9 @@ def load_runners() -> None:
             _load("runners", name[: -len(".py")])
 
 
-def serve(channel: Channel, standby_descriptor: Optional[int]) -> None:
+def serve(channel: Channel) -> None:
     try:
         task = cast(Task, channel.receive())
-        if standby_descriptor is not None:
-            task["standby_descriptor"] = standby_descriptor
         _settle_in(task)
         reply: Reply = _load("runners", task["runner"]).serve(channel, task, _create_probe(task))
     except BaseException as error:
@@ -46,24 +42,6 @@ def send_last(channel: Channel, reply: Reply) -> None:
     if channel.is_ours:
         reply["done"] = True
         channel.send(reply)
-
-
-def take_over(task: Task, orders: Orders) -> Optional[Probe]:
-    """Updates `task` with new orders in a fork of a standby, and returns the probe, if any.
-
-    The fork is already confined and set up, because the standby was.
-    """
-    earlier: Orders = task
-    earlier.update(orders)
-    _redirect_output(task["place"])
-    isolation.pin(task["place"]["cpus"])
-    if not task.get("probe"):
-        heap.scatter(os.getpid())
-    path, sys.path = sys.path, _OWN_PATH  # the script's folder may hold a profile.py
-    try:
-        return _create_probe(task)
-    finally:
-        sys.path = path
 
 
 def _redirect_output(place: Place) -> None:

@@ -6,21 +6,18 @@ import os
 import signal
 import socket
 import traceback
-from typing import Any, Callable, Collection, List, Optional, Set, cast
+from typing import Any, Set, cast
 
 from ..channel import Channel
 from ..protection import isolation
-from ..protocol import ForkAnswer, Forked, ForkerRequest, Reaped
-
-_MOST_DESCRIPTORS = 2  # a child's channel, and one for its standby
+from ..protocol import Forked, ForkReady, ParentRequest, Reaped
 
 
-def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: None) -> Optional[int]:
+def serve(channel: Channel) -> None:
     """Serves the orchestrator's requests to fork a child or to end one.
 
     This function returns only in a newly forked child, where `channel` has become the child's own
-    connection. It returns the descriptor for the child's standby, or None if the child is to leave
-    none. `objection` returns a reason not to fork at the moment, or None.
+    connection.
     """
     # From here on there are children to clear up, and the channel's end tells us when.
     isolation.signal_when_orphaned(0)
@@ -29,25 +26,21 @@ def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: Non
     children: Set[int] = set()
     try:
         while True:
-            request = cast(ForkerRequest, channel.receive())
+            request = cast(ParentRequest, channel.receive())
             if request["do"] == "reap":
-                status = _reap(request["pid"], children, request["standbys"])
+                status = _reap(request["pid"], children)
                 channel.send(Reaped(wait_status=status))
                 continue
-            refusal = objection()
-            channel.send(ForkAnswer(refusal=refusal))
-            if refusal:
-                continue
-            descriptors = _receive_descriptors(channel)
-            pid = fork_group()
+            channel.send(ForkReady())
+            descriptor = _receive_descriptor(channel)
+            pid = _fork_group()
             if pid == 0:
                 children.clear()
                 signal.signal(signal.SIGTERM, on_termination or signal.SIG_DFL)
                 isolation.signal_when_orphaned(signal.SIGKILL)
-                channel.switch_to(descriptors.pop(0))
-                return descriptors[0] if descriptors else None
-            for descriptor in descriptors:
-                os.close(descriptor)
+                channel.switch_to(descriptor)
+                return
+            os.close(descriptor)
             children.add(pid)
             channel.send(Forked(pid=pid))
     except (EOFError, ConnectionError):
@@ -56,13 +49,13 @@ def serve(channel: Channel, objection: Callable[[], Optional[str]] = lambda: Non
         traceback.print_exc()
     try:
         for pid in list(children):
-            _reap(pid, children, ())
-        _end_strays(())
+            _reap(pid, children)
+        _end_strays()
     finally:
         os._exit(0)
 
 
-def fork_group() -> int:
+def _fork_group() -> int:
     """Forks as `os.fork` does, and makes the new process lead a group of its own."""
     pid = os.fork()
     # Set on both sides, so that the group exists whichever of the two runs first.
@@ -75,36 +68,34 @@ def _leave(*_: Any) -> None:
     raise EOFError
 
 
-def _receive_descriptors(channel: Channel) -> List[int]:
+def _receive_descriptor(channel: Channel) -> int:
     descriptors = array.array("i")
-    room = socket.CMSG_LEN(_MOST_DESCRIPTORS * descriptors.itemsize)
+    room = socket.CMSG_LEN(descriptors.itemsize)
     with socket.fromfd(channel.descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as connection:
-        connection.setblocking(True)  # a script may have set a default timeout
+        connection.setblocking(True)  # a library may have set a default timeout
         _, ancillary, _, _ = connection.recvmsg(1, room)
     if not ancillary:
         raise EOFError
     descriptors.frombytes(ancillary[0][2])
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    return list(descriptors)
+    return descriptors[0]
 
 
-def _reap(pid: int, children: Set[int], standbys: Collection[int]) -> int:
+def _reap(pid: int, children: Set[int]) -> int:
     """Kills a child and its process group, and returns the child's wait status.
 
-    After the last child, it also kills all remaining descendants, except the standbys.
+    After the last child, it also kills all remaining descendants.
     """
     isolation.kill([-pid, pid])
     _, status = os.waitpid(pid, 0)
     children.discard(pid)
     if not children:
-        _end_strays(standbys)
+        _end_strays()
     return status
 
 
-def _end_strays(standbys: Collection[int]) -> None:
+def _end_strays() -> None:
     while True:
-        adopted = isolation.descendants(standbys)
+        adopted = isolation.descendants()
         if not adopted:
             return
         isolation.kill(adopted)

@@ -25,7 +25,8 @@ def serve(descriptor: int) -> None:
         return
     channel.send(_preload(start["preload"], start["seed"]))
     try:
-        child.serve(channel, forks.serve(channel))
+        forks.serve(channel)
+        child.serve(channel)
     finally:
         os._exit(0)
 

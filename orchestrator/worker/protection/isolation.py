@@ -9,7 +9,7 @@ import signal
 import socket
 import struct
 import sys
-from typing import Any, Container, Dict, List, Sequence
+from typing import Any, Dict, List, Sequence
 
 from ..readings.gauges import has_children
 
@@ -78,8 +78,8 @@ def _threads(pid: int) -> List[int]:
         return []
 
 
-def descendants(spared: Container[int] = ()) -> List[int]:
-    """Returns this process's descendants, without the `spared` and their own descendants."""
+def descendants() -> List[int]:
+    """Returns the ids of this process's descendants."""
     if not has_children() or not os.path.isdir("/proc"):
         return []
     children: Dict[int, List[int]] = {}
@@ -89,7 +89,7 @@ def descendants(spared: Container[int] = ()) -> List[int]:
             children.setdefault(parent, []).append(int(name))
     found = [os.getpid()]
     for pid in found:
-        found += [child for child in children.get(pid, []) if child not in spared]
+        found += children.get(pid, [])
     return found[1:]
 
 

@@ -72,10 +72,6 @@ def enter(plan: ViewPlan, folder: str) -> List[str]:
     return list(_layers)
 
 
-def layers() -> List[str]:
-    return list(_layers.values())
-
-
 def _libraries(shared: List[str]) -> List[str]:
     """Returns the libraries' folders, which stay read-only: an import through a layer is slower."""
     folders = [os.path.dirname(os.__file__)]

@@ -20,7 +20,7 @@ from typing import Any, Callable, Dict, Optional, Tuple
 
 from ..channel import Channel
 from ..probes import Probe
-from ..processes import child, failures, standby
+from ..processes import child, failures
 from ..programs import loops, statements
 from ..programs.crashes import Crashes
 from ..programs.early_returns import RETURNED
@@ -80,7 +80,7 @@ def execute(
     stopwatch = Stopwatch(channel, task, probe, tracker)
 
     def last_mark() -> Mark:
-        probe, ended = stopwatch.probe, stopwatch.stop()
+        ended = stopwatch.stop()
         account = Account(
             steps=tracker.counts(),
             crashes=crashes.described(task["place"]["stderr"]),
@@ -88,7 +88,6 @@ def execute(
             inventory=inventory.take(task["roots"]),
             probe=probe.result(1) if probe else None,
             idle_share=stopwatch.idle_share(),
-            cpu=stopwatch.cpu,
         )
         return Mark(ended=ended, account=account, clock=monotonic())
 
@@ -168,7 +167,7 @@ class Stopwatch:
         self._peak = gauges.PeakGauge()
         self._usage = gauges.UsageGauge()
         self._began = monotonic()
-        self.cpu = self._wall = self._idle = 0.0  # of the body
+        self._wall = self._idle = 0.0  # of the body
         self._between = 0.0  # what the script's threads did since the last statement
 
     def idle_share(self) -> float:
@@ -183,9 +182,6 @@ class Stopwatch:
             sys.setswitchinterval(_SWITCH_SECONDS)
         worked = gauges.other_threads_cpu()
         ended = self.stop()
-        orders = self._task.get("standby")
-        if orders and index == orders["at"] and self._leave_standby():
-            ended = None
         if not self.probe:  # a watched run is not timed, and waits for nobody
             self._channel.send(Mark(ended=ended, next=index, clock=monotonic()))
             self._channel.receive()
@@ -204,19 +200,6 @@ class Stopwatch:
             self._tracker.resume(index)
         self._began = monotonic()
 
-    def _leave_standby(self) -> bool:
-        """Forks a standby from this process, if that is safe.
-
-        Returns False in this process. Returns True in each fork of the standby, whose execution
-        begins at this call.
-        """
-        orders = standby.leave(self._channel, self._task, self._task.pop("standby")["most_mb"])
-        if orders:
-            self.probe = child.take_over(self._task, orders)
-        gauges.release_free_heap()
-        self._peak = gauges.PeakGauge()
-        return bool(orders)
-
     def stop(self) -> Optional[RegionEnd]:
         ended = monotonic()
         self._tracker.pause()
@@ -227,7 +210,6 @@ class Stopwatch:
             self.probe.pause(index)
         usage = self._usage.stop()
         if index not in self._imports:
-            self.cpu += usage["cpu"]
             self._wall += ended - self._began
             self._idle += max(0.0, ended - self._began - usage["cpu"] - usage["queued"])
         else:
