@@ -140,7 +140,8 @@ def test_without_source_only_a_public_library_is_quoted(verdiff, tmp_path):
         f"import sys, warnings\nsys.path.append({str(tmp_path / 'elsewhere')!r})",
         f"import {', '.join(names)}",
         "warnings.showwarning = lambda *a: print(warnings.formatwarning(*a[:4]))",
-        "; ".join(f"{name}.work()" for name in names) + "  # CELL_RECIPE",
+        # The page shows the source of the leading causes only, so two of them lose the most.
+        "; ".join(f"{name}.work()" for name in [*names, "indexed", "editable"]) + "  # CELL_RECIPE",
     ]
     notebook = {"cells": [{"cell_type": "code", "source": cell} for cell in cells]}
     verdiff.write("n.ipynb", json.dumps(notebook))
