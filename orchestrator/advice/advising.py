@@ -13,7 +13,7 @@ from orchestrator.advice.rules import RULES
 from orchestrator.advice.values import Module
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.sources.notebook import Notebook, read_notebook
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 
 _SUFFIXES = (".py", ".pyw", ".ipynb")
 _NOT_THE_USERS = frozenset({"__pycache__", "__MACOSX", "site-packages", "node_modules"})
@@ -51,7 +51,7 @@ def advise(paths: Iterable[Path | str], rules: Iterable[str] = ()) -> Advice:
                     text = notebook.source
                     modules.append(_read_cells(str(file), notebook, unparsed))
                 else:
-                    text = read_text(file)
+                    text = read_source(file)
                     modules.append(read_module(str(file), text))
                 lines += len(text.splitlines())
             except InputError as error:

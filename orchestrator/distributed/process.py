@@ -25,7 +25,7 @@ from orchestrator.model.environment import Backend
 from orchestrator.model.run import Manifest, Shard
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _unpack(upload: Upload, base: Path) -> list[Workload]:
 
 def _built_in(file: Workload, suite: Path) -> Workload:
     path = BUILT_IN_SUITE / file.path.relative_to(suite)
-    if not path.is_file() or digest(read_text(path)) != digest(file.source):
+    if not path.is_file() or digest(read_source(path)) != digest(file.source):
         raise InputError(
             f"A worker has another built-in suite ({path.name} differs).",
             "Install the same verdiff on every host.",

@@ -36,7 +36,7 @@ from orchestrator.phrases import join_words, plural, printable
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.report.publishing import analyse_stored
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.store.bundle import opened
 from orchestrator.store.folder import load_run, occupied, stored_data
 from orchestrator.workloads import find_workloads, kind_named
@@ -231,7 +231,7 @@ def _installed(
     """
     for path, text in sources.items():
         ours = BUILT_IN_SUITE / PurePosixPath(path).name
-        if not (ours.is_file() and read_text(ours) == text):
+        if not (ours.is_file() and read_source(ours) == text):
             return None
     stored = PurePosixPath(workload.path)
     prefix = "/".join(stored.parts[:-2]) if sources else ""

@@ -22,7 +22,7 @@ from orchestrator.options import must_agree
 from orchestrator.progress import Progress
 from orchestrator.redaction.masking import HIDDEN
 from orchestrator.redaction.redactor import Redactor, is_hidden
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.store.folder import MANIFEST, read_manifest
 
 MOST_KEPT = 1000  # invocations
@@ -213,7 +213,9 @@ def _changed_file(workload: WorkloadRecord, file: Workload) -> str | None:
         return workload.path
     for stored, expected in workload.file_digests.items():
         path = file.home / Path(stored).relative_to(file.prefix)
-        if stored != workload.path and not (path.is_file() and digest(read_text(path)) == expected):
+        if stored != workload.path and not (
+            path.is_file() and digest(read_source(path)) == expected
+        ):
             return stored
     return None
 

@@ -24,7 +24,7 @@ from orchestrator.fixes.syntax import Edit
 from orchestrator.fixes.user_files import CallNode, UserFile, UserFiles
 from orchestrator.model.calls import CallTarget
 from orchestrator.model.fix import Fix
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 
 Proposal = tuple[str, str, Sequence[Edit]]  # its title, its side effects, and what it changes
 
@@ -65,7 +65,7 @@ def _advised(regression: Regression) -> Iterator[Candidate]:
     texts = {}
     for name in code.names:
         with suppress(InputError):
-            texts[name] = read_text(code.home / name)
+            texts[name] = read_source(code.home / name)
     for finding in advise_sources(texts):
         if finding.rule not in _EDITS or not (file := code.file(finding.path)):
             continue

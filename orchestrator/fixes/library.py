@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.environments import pythons
 from orchestrator.errors import InputError
 from orchestrator.model.environment import EnvironmentRecord
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import parse
 
 _NOT_RUN = ("test", "tests", "include", "__pycache__")
@@ -31,7 +31,7 @@ class Library:
         """Returns the text of a library's file, or an empty string if it cannot be read."""
         for folder in self._folders:
             with suppress(InputError):
-                return read_text(folder / path)
+                return read_source(folder / path)
         return ""
 
     def tree(self, path: str) -> ast.Module:

@@ -22,7 +22,7 @@ from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
 from orchestrator.redaction.parameters import CaseNames
 from orchestrator.redaction.redactor import Redactor
-from orchestrator.sources.text import declared_utf8, read_text
+from orchestrator.sources.text import declared_utf8, read_source
 from orchestrator.store.folder import RunFolder
 from orchestrator.worker.protocol import Inventory
 
@@ -183,6 +183,6 @@ class Recorder:
 
 def _text_of(workload: WorkloadFiles, path: Path) -> str | None:
     try:
-        return workload.source if path == workload.path else read_text(path)
+        return workload.source if path == workload.path else read_source(path)
     except InputError:  # a module that the workload wrote itself, or that only another tree has
         return None

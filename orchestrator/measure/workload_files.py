@@ -11,7 +11,7 @@ from orchestrator.locations import BUILT_IN_SUITE
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice, storable
 from orchestrator.model.variant import Checkout, Variant
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.worker.protocol import Task
 
 
@@ -37,7 +37,7 @@ class WorkloadFiles:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls(path, read_text(path), path.parent, home_of(path.parent))
+        return cls(path, read_source(path), path.parent, home_of(path.parent))
 
     @property
     def cwd(self) -> Path:

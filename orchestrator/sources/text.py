@@ -16,7 +16,7 @@ from orchestrator.errors import InputError
 _MOST_BYTES = 16 * 2**20
 
 
-def read_text(path: Path) -> str:
+def read_source(path: Path) -> str:
     """Returns a Python file's text, decoded by its coding declaration or else as UTF-8."""
     return _read(path, importlib.util.decode_source, "Python")
 
@@ -56,7 +56,7 @@ def readable_texts(paths: Iterable[Path]) -> Iterator[str]:
     """Yields the text of each of the Python files that can be read."""
     for path in paths:
         with suppress(InputError):
-            yield read_text(path)
+            yield read_source(path)
 
 
 def plain_lines(text: str) -> str:

@@ -11,7 +11,7 @@ from orchestrator.errors import InputError, did_you_mean
 from orchestrator.measure.workload import Reproducer
 from orchestrator.model.case import Case, Region
 from orchestrator.model.run import Run, WorkloadRecord
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.worker.protocol import Task
 from orchestrator.workloads.script import Script, module_name
 
@@ -39,7 +39,7 @@ class PythonModule(Script):
     @classmethod
     def read(cls, path: Path) -> Self:
         root, current = module_name(path)[0], Path.cwd().resolve()
-        return cls(path, read_text(path), root, current if root == current / "src" else root)
+        return cls(path, read_source(path), root, current if root == current / "src" else root)
 
     @classmethod
     def named(cls, name: str) -> Script:
@@ -58,7 +58,7 @@ class PythonModule(Script):
             place = root.joinpath(*parts)
             for path in (place / "__main__.py", place.with_name(f"{parts[-1]}.py")):
                 if path.is_file():
-                    return cls(path, read_text(path), root, current, name=name)
+                    return cls(path, read_source(path), root, current, name=name)
             if (root / parts[0] / "__init__.py").is_file():
                 raise _not_found(name, place)
         parent = f"import {name.rpartition('.')[0]}\n" if len(parts) > 1 else ""
@@ -90,7 +90,7 @@ class PythonModule(Script):
         return [Region(line=0, end_line=0, source=source, is_import=True)]
 
     def _version_at(self, path: Path) -> Self:
-        return replace(self, source=read_text(path))
+        return replace(self, source=read_source(path))
 
 
 def _not_found(name: str, place: Path) -> InputError:

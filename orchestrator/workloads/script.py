@@ -21,7 +21,7 @@ from orchestrator.model.case import Case, Region
 from orchestrator.model.run import Run, Settings, WorkloadRecord
 from orchestrator.sources.alignment import Group, Statement, shared_groups
 from orchestrator.sources.notebook import Cell
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import is_in_package, parse, top_level
 from orchestrator.worker.programs.statements import outline
 from orchestrator.worker.protocol import Cut, Cuts, ScriptOutline
@@ -42,7 +42,7 @@ class Script(Workload):
     @classmethod
     def detects(cls, path: Path) -> bool:
         """Returns True, or raises InputError if the file's time as a script would mean nothing."""
-        source = read_text(path)
+        source = read_source(path)
         top = top_level(source)
         anyway = "To time the file as it is, pass --kind script."
         if top.only_defines(is_in_package(path)):

@@ -31,7 +31,7 @@ from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.run import Run, WorkloadRecord
 from orchestrator.model.sample import Sample, Visit
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import parse
 from orchestrator.worker.protocol import (
     Account,
@@ -57,14 +57,14 @@ class BenchmarkFile(Workload):
 
     @classmethod
     def detects(cls, path: Path) -> bool:
-        source = read_text(path)
+        source = read_source(path)
         tree = parse(source) if "tensorflow" in source else None
         return tree is not None and any(map(_is_benchmark, tree.body))
 
     @classmethod
     def in_folder(cls, folder: Path) -> Iterator[Self]:
         for path in filter(cls.detects, python_files(folder)):
-            yield cls(path, read_text(path), path.parent, home_of(folder))
+            yield cls(path, read_source(path), path.parent, home_of(folder))
 
     @classmethod
     def find_jobs(

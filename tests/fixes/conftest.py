@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.fixes.user_files import UserFiles
 from orchestrator.model.calls import Calls
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from tests.driving import ROOT
 
 LIBRARIES = {
@@ -85,7 +85,7 @@ class Project:
         for file, text in files.items():
             data = text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode()
             (self.home / file).write_bytes(data)
-        stored = {file: read_text(self.home / file).replace(secret, "<hidden>") for file in files}
+        stored = {file: read_source(self.home / file).replace(secret, "<hidden>") for file in files}
         result = self.home.parent / "calls.json"
 
         def watch():

@@ -6,7 +6,7 @@ from orchestrator.errors import InputError
 from orchestrator.sources.text import (
     read_for_secrets,
     read_loosely,
-    read_text,
+    read_source,
     read_toml,
     read_unicode,
 )
@@ -14,7 +14,7 @@ from orchestrator.sources.text import (
 UTF8 = ["utf-8", "utf-8-sig"]
 WIDE = ["utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 TAKES = {
-    read_text: UTF8,
+    read_source: UTF8,
     read_toml: UTF8,
     read_unicode: UTF8 + WIDE,
     read_loosely: UTF8 + WIDE,
@@ -51,10 +51,10 @@ def test_any_bytes_give_text_or_an_input_error(file, data, read):
 
 def test_python_is_read_by_its_coding_declaration(file):
     file.write_bytes("# coding: koi8-r\nx = 'ж'".encode("koi8-r"))
-    assert read_text(file) == "# coding: koi8-r\nx = 'ж'"
+    assert read_source(file) == "# coding: koi8-r\nx = 'ж'"
     file.write_bytes(b"# coding: klingon\n")
     with pytest.raises(InputError, match="unknown encoding: klingon"):
-        read_text(file)
+        read_source(file)
 
 
 @pytest.mark.parametrize("text", ["", "x", *SHORT])
@@ -64,7 +64,7 @@ def test_short_files_are_not_misread(file, text):
         assert read(file) == text
 
 
-@pytest.mark.parametrize("read", [read_text, read_toml])
+@pytest.mark.parametrize("read", [read_source, read_toml])
 @pytest.mark.parametrize("encoding", WIDE)
 def test_python_and_toml_in_a_wide_encoding_are_refused_by_its_name(file, read, encoding):
     file.write_bytes("x = 1\n".encode(encoding))
@@ -72,7 +72,7 @@ def test_python_and_toml_in_a_wide_encoding_are_refused_by_its_name(file, read, 
         read(file)
 
 
-@pytest.mark.parametrize("read", [read_text, read_toml, read_unicode])
+@pytest.mark.parametrize("read", [read_source, read_toml, read_unicode])
 @pytest.mark.parametrize("text", SHORT)
 def test_a_code_page_is_not_guessed(file, read, text):
     file.write_bytes(text.encode("cp1252"))
@@ -90,4 +90,4 @@ def test_the_limit_is_exact(file):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"Cannot read .*absent\.py"):
-        read_text(tmp_path / "absent.py")
+        read_source(tmp_path / "absent.py")

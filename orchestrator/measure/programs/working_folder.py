@@ -18,7 +18,7 @@ from orchestrator.measure.stacks.sampler import SampledTask, Sampler
 from orchestrator.measure.workload_files import WorkloadFiles
 from orchestrator.model.lines import SampledLines, SourceLine
 from orchestrator.sources.alignment import matching_lines
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import statement_starts
 from orchestrator.worker import origins
 from orchestrator.worker.protocol import Inventory, Task
@@ -145,7 +145,7 @@ class WorkingFolders:
                 is_own = own.home / relative == own.path
                 with suppress(InputError):
                     texts = (
-                        w.source if is_own else read_text(w.home / relative) for w in (side, own)
+                        w.source if is_own else read_source(w.home / relative) for w in (side, own)
                     )
                     _renumber(sampled, file, *texts)
         return executions

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from orchestrator.errors import InputError
 from orchestrator.measure.stacks.reader import Code, RawStack, Reader
 from orchestrator.model.records import storable
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import parse, statement_starts
 from orchestrator.worker import origins
 from orchestrator.worker.protocol import Task
@@ -132,4 +132,6 @@ class UserCode:
         if not own and (is_foreign or not path.endswith(".py")):
             return None
         name = self._name_file(path)
-        return _File(name, self._task["source"] if own else read_text(Path(path))) if name else None
+        return (
+            _File(name, self._task["source"] if own else read_source(Path(path))) if name else None
+        )

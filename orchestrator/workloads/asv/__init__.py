@@ -15,7 +15,7 @@ from orchestrator.measure.workload import Reproducer, Workload, python_files
 from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, WorkloadRecord
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.worker.protocol import AsvTask
 from orchestrator.workloads.asv.detection import is_asv_module, may_have_cases
 from orchestrator.workloads.asv.discovery import discover
@@ -34,15 +34,15 @@ class AsvModule(Workload):
 
     @classmethod
     def detects(cls, path: Path) -> bool:
-        return is_asv_module(read_text(path), path)
+        return is_asv_module(read_source(path), path)
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls._in_suite(path, read_text(path), path.parent)
+        return cls._in_suite(path, read_source(path), path.parent)
 
     @classmethod
     def in_folder(cls, folder: Path) -> Iterator[Self]:
-        sources = {path: read_text(path) for path in python_files(folder)}
+        sources = {path: read_source(path) for path in python_files(folder)}
         sure = {path for path, source in sources.items() if is_asv_module(source, path)}
         suites = {path.parent for path in sure}
         for path, source in sources.items():

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import (
     Definition,
     TopLevel,
@@ -130,7 +130,7 @@ def _case_holders(path: Path, seen: dict[Path, set[str]]) -> set[str]:
     if path not in seen:
         holders = seen[path] = set()
         with suppress(InputError):
-            source = read_text(path)
+            source = read_source(path)
             top = top_level(source)
             holders.update(owner for _, owner in _own_cases(top, source))
             # Only base classes are followed further, or a whole library would be read.

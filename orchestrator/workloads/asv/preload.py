@@ -9,7 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
 from orchestrator.model.variant import Variant
-from orchestrator.sources.text import read_text
+from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import parse
 
 
@@ -59,7 +59,7 @@ class _Walk:
             return True
         self._seen.add(path)
         try:
-            tree = parse(read_text(path))
+            tree = parse(read_source(path))
         except InputError:
             return False
         return tree is not None and all(self._statement(node, path.parent) for node in tree.body)

@@ -18,7 +18,7 @@ from orchestrator.measure.workload_files import home_of
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, Settings, WorkloadRecord
 from orchestrator.redaction.parameters import has_stand_in
-from orchestrator.sources.text import read_for_secrets, read_text
+from orchestrator.sources.text import read_for_secrets, read_source
 from orchestrator.sources.top_level import top_level
 from orchestrator.worker.protocol import Task
 from orchestrator.workloads.pytest.job import SuiteJob
@@ -54,7 +54,7 @@ class PytestSuite(Workload):
 
     @classmethod
     def detects(cls, path: Path) -> bool:
-        return top_level(read_text(path)).holds_tests(path)
+        return top_level(read_source(path)).holds_tests(path)
 
     @classmethod
     def detects_folder(cls, folder: Path) -> bool:
@@ -129,4 +129,4 @@ def _is_named_like_tests(path: Path) -> bool:
 
 
 def _defines_tests(path: Path) -> bool:
-    return any(each.name.startswith("test_") for each in top_level(read_text(path)).definitions)
+    return any(each.name.startswith("test_") for each in top_level(read_source(path)).definitions)

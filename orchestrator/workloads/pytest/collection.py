@@ -22,7 +22,7 @@ from orchestrator.phrases import plural
 from orchestrator.redaction import scanning
 from orchestrator.redaction.parameters import CaseParameter
 from orchestrator.redaction.vocabulary import Vocabulary
-from orchestrator.sources.text import read_text, readable_texts
+from orchestrator.sources.text import read_source, readable_texts
 from orchestrator.sources.top_level import parse
 from orchestrator.worker.protocol import Failure, ListedTest, PytestListing, PytestTask
 
@@ -135,7 +135,8 @@ def _matched(
 
 def _function(folders: WorkingFolders, env: str, item: ListedTest) -> _Function | None:
     with suppress(InputError):
-        return _functions_in(read_text(Path(folders.as_real(env, item["path"])))).get(item["line"])
+        source = read_source(Path(folders.as_real(env, item["path"])))
+        return _functions_in(source).get(item["line"])
     return None
 
 
