@@ -1,4 +1,7 @@
-"""`nox -s benchmark -- [NAME...]`: prints each measure's rows as Markdown as it ends."""
+"""`nox -s benchmark -- [NAME...]`: prints each measure's rows as Markdown as it ends.
+
+`corpus` stands alone and has options of its own, which `corpus --help` lists.
+"""
 
 import argparse
 import sys
@@ -18,7 +21,8 @@ from benchmarks import (
     supervision,
     view,
 )
-from benchmarks.running import Bench
+from benchmarks.running import Bench, print_rows
+from benchmarks.scoreboard import command as scoreboard
 
 MEASURES = {
     "null": accuracy.against_itself,
@@ -58,21 +62,20 @@ DEFAULT = ("peers", "null", "planted", "fork", "overhead")
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["corpus"]:
+        sys.exit(scoreboard.main(sys.argv[2:]))
     parser = argparse.ArgumentParser(prog="nox -s benchmark --", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MEASURES))
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs in this new folder")
     arguments = parser.parse_args()
+    if "corpus" in arguments.names:
+        parser.error("`corpus` must come first, and cannot be joined with other measures")
     if unknown := set(arguments.names) - MEASURES.keys():
         parser.error(f"there is no measure {min(unknown)!r}; choose from {', '.join(MEASURES)}")
-    missed = False
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench((arguments.keep or Path(scratch)).absolute())
-        print("| What | Measured | Target | Met |\n|---|---|---|---|")
-        for name in arguments.names or DEFAULT:
-            for row in MEASURES[name](bench):
-                met = {True: "yes", False: "**no**", None: ""}[row.met]
-                print(f"| {row.what} | {row.measured} | {row.target} | {met} |", flush=True)
-                missed |= row.met is False
+        names = arguments.names or DEFAULT
+        missed = print_rows(row for name in names for row in MEASURES[name](bench))
     sys.exit(missed)
 
 

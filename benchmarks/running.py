@@ -2,10 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,7 @@ SESSION_SUITE = ROOT / "workloads" / "session.py"
 CASES = ROOT / "tests" / "cases"
 RELEASE = "81dbdd4"
 OLD, NEW = "tf1.15", "tf2.3"
+_SECONDS_FOR_PARTIAL_REPORT = 120
 _KERAS_2_AND_3 = ["tensorflow-cpu==2.15.1", "tensorflow-cpu==2.16.1"]
 # The good side and the bad of each script in CASES.
 UPGRADES = {
@@ -44,12 +48,35 @@ class Row:
     met: bool | None = None
 
 
+def print_rows(rows: Iterable[Row]) -> bool:
+    """Prints each row of a Markdown table as it comes, and returns whether a target was missed."""
+    print("| What | Measured | Target | Met |\n|---|---|---|---|")
+    missed = False
+    for row in rows:
+        met = {True: "yes", False: "**no**", None: ""}[row.met]
+        print(f"| {row.what} | {row.measured} | {row.target} | {met} |", flush=True)
+        missed |= row.met is False
+    return missed
+
+
+class NoReportError(SystemExit):
+    """The command ended without a `summary.json`. Unless it is caught, the benchmark ends too."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 @dataclass(frozen=True)
 class Outcome:
     seconds: float  # of the whole command
     peak_mb: float  # of its largest process
     folder: Path
-    comparisons: list[Comparison]
+    summary: dict[str, Any]
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return list(self.summary["comparisons"])
 
     @property
     def timing(self) -> dict[str, Any]:
@@ -58,9 +85,10 @@ class Outcome:
 
 
 class Bench:
-    def __init__(self, folder: Path, source: Path = ROOT) -> None:
-        """`source` is the checkout whose verdiff is run."""
+    def __init__(self, folder: Path, source: Path = ROOT, limit: float | None = None) -> None:
+        """`source` is the checkout whose verdiff is run. It is interrupted at `limit` seconds."""
         self.folder = folder
+        self.limit = limit
         # As for the peers. Without bytecode, each start would compile pandas and scipy.
         self._variables = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
         self.working = folder / "empty"
@@ -75,7 +103,7 @@ class Bench:
 
     def compare(self, name: str, sides: Sequence[str | Path], *arguments: str | Path) -> Outcome:
         """Environments are built first, off the clock, as they are for the peers."""
-        self._build_all(sides)
+        self.build_all(sides)
         chosen = [word for side in sides for word in ("-e", side)]
         return self._run(name, ["compare", *chosen], arguments, self._variables)
 
@@ -90,14 +118,16 @@ class Bench:
         """With an `empty_cache`, every build and download is on the clock."""
         variables = self._variables | ({"VERDIFF_CACHE_DIR": empty_cache} if empty_cache else {})
         if not empty_cache:
-            self._build_all(ends)
+            self.build_all(ends)
         return self._run(name, [verb, "--good", ends[0], "--bad", ends[1]], arguments, variables)
 
-    def _build_all(self, sides: Sequence[str | Path]) -> None:
+    def build_all(self, sides: Sequence[str | Path]) -> list[Path]:
+        """Builds the sides as a comparison of them would, and returns their interpreters."""
         command = [sys.executable, "-m", "orchestrator", "envs", "build", *sides]
-        subprocess.run(
-            command, cwd=self.working, env=self._variables, capture_output=True, check=True
+        printed = subprocess.check_output(
+            command, cwd=self.working, env=self._variables, stderr=subprocess.PIPE, text=True
         )
+        return [Path(line.split(", ", 2)[-1]) for line in printed.splitlines()]
 
     def commit(self, files: dict[str, str]) -> None:
         """To a repository in the folder where the command runs."""
@@ -126,12 +156,28 @@ class Bench:
                 stdout=output,
                 stderr=output,
             )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+        with self._limited(process.pid):
+            _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - began
         if not (out / "summary.json").exists():
-            raise SystemExit(f"{name} gave no report:\n{log.read_text()}")
-        comparisons = json.loads((out / "summary.json").read_text())["comparisons"]
-        return Outcome(seconds, usage.ru_maxrss / 1024, out, comparisons)
+            raise NoReportError(f"{name} gave no report:\n{log.read_text()}", seconds)
+        summary = json.loads((out / "summary.json").read_text())
+        return Outcome(seconds, usage.ru_maxrss / 1024, out, summary)
+
+    @contextmanager
+    def _limited(self, pid: int) -> Iterator[None]:
+        """Interrupts a process at the limit, and kills it if it does not then end by itself."""
+        timers = []
+        if self.limit is not None:
+            delays = {signal.SIGINT: 0, signal.SIGKILL: _SECONDS_FOR_PARTIAL_REPORT}
+            for number, delay in delays.items():
+                timers.append(threading.Timer(self.limit + delay, os.kill, (pid, number)))
+                timers[-1].start()
+        try:
+            yield
+        finally:
+            for timer in timers:
+                timer.cancel()
 
     def report(self, bundle: Path) -> list[Comparison]:
         out = self.folder / bundle.stem
