@@ -6,13 +6,13 @@ from functools import partial
 
 from orchestrator.experiments.halving import Halving, Stretch
 from orchestrator.experiments.hybrids import imported
-from orchestrator.experiments.precision import Enough
 from orchestrator.experiments.releases import ReleaseLine, ReleasePoint, borders, line_name, weights
 from orchestrator.experiments.request import BisectOptions, SearchRequest
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.search import Search, run_search
 from orchestrator.experiments.subject import failed
 from orchestrator.experiments.trial import Experiment, VariantPair
+from orchestrator.measure.scheduling.stopping import Enough
 from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate

@@ -15,11 +15,11 @@ from orchestrator.experiments.hybrids import (
     needs,
 )
 from orchestrator.experiments.narrowing import GOOD, Culprit, Hybrid, Narrowing
-from orchestrator.experiments.precision import Enough
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.search import Search, run_search
 from orchestrator.experiments.trial import Experiment, VariantPair
+from orchestrator.measure.scheduling.stopping import Enough
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Manifest, Run

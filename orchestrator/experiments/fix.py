@@ -42,7 +42,7 @@ from orchestrator.redaction.package_names import from_own_index
 from orchestrator.report.wording import fixes as wording
 from orchestrator.report.wording.search import differing
 
-_CONFIRMED_TOGETHER = 3
+_MOST_CONFIRMED_TOGETHER = 3
 _OUTCOMES = ("works", "general", "unconfirmed", "wrong", "skips_work", "no_gain", "failed")
 
 
@@ -88,7 +88,7 @@ class FixSearch(Search):
             try:
                 self._try([each for each in self._waiting if each.suggested])
                 while self._waiting and not self._is_cured():
-                    self._try(self._waiting[: self._trials.side_by_side()])
+                    self._try(self._waiting[: self.experiment.budget.fixes_per_screening()])
                 self._try_together()
                 self._try_packages(whole)
             except OutOfTimeError:
@@ -182,10 +182,10 @@ class FixSearch(Search):
         """
         left, screened = list(candidates), list[Candidate]()
         while left:
-            count = self._trials.side_by_side()
+            count = self.experiment.budget.fixes_per_screening()
             self._screen(left[:count])
             left, screened = left[count:], screened + left[:count]
-            if not left or self.experiment.deadline.seconds:
+            if not left or self.experiment.budget.is_limited:
                 self._confirm(screened)
                 screened = []
 
@@ -208,7 +208,7 @@ class FixSearch(Search):
             leaders = list({each.fix.kind: each for each in reversed(promising)}.values())[::-1]
             rest = [each for each in promising if each not in leaders]
             chosen = [each for each in leaders if each.fix.kind not in had_turn]
-            chosen = (chosen if self._is_cured() else leaders + rest)[:_CONFIRMED_TOGETHER]
+            chosen = (chosen if self._is_cured() else leaders + rest)[:_MOST_CONFIRMED_TOGETHER]
             if not chosen:
                 break
             self._trials.confirm(chosen)
@@ -222,7 +222,7 @@ class FixSearch(Search):
         usable = [each for each in self._tried if each.fix.is_usable]
         parts: list[Candidate] = []
         for each in sorted(usable, key=lambda each: _rank(each.fix)):
-            if len(parts) < _CONFIRMED_TOGETHER and all(map(each.combines_with, parts)):
+            if len(parts) < _MOST_CONFIRMED_TOGETHER and all(map(each.combines_with, parts)):
                 parts.append(each)
         is_wanted = len(parts) > 1 and not self._is_cured()
         if is_wanted and (together := combined(parts, self._regression.code)):

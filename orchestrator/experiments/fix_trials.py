@@ -4,33 +4,24 @@ Screening drops useless candidates early. Because it picks the best of many, it 
 gain. So only the new rounds can show that a candidate works.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.analysis import intervals
 from orchestrator.analysis.contrasts import Contrast
-from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
+from orchestrator.analysis.gains import LEAST_USEFUL_SHARE, is_general, recovered, skips_work
 from orchestrator.analysis.outputs import output_of
 from orchestrator.environments import cache
 from orchestrator.environments.spec import Spec
-from orchestrator.experiments.precision import PATIENT_ROUNDS, margin
 from orchestrator.experiments.trial import Experiment, VariantPair
 from orchestrator.fixes.candidate import Candidate
 from orchestrator.fixes.user_files import UserFiles
+from orchestrator.measure.scheduling import stopping
 from orchestrator.model.estimate import Estimate
-from orchestrator.model.fix import Fix, OutputVerdict
+from orchestrator.model.fix import Fix, FixOutcome, OutputVerdict
 from orchestrator.model.run import Run
 from orchestrator.model.variant import Intervention, Variant
 from orchestrator.report.wording import fixes as wording
-
-USEFUL = 0.25  # of the loss; what wins back less is not worth a user's attention
-
-_MOST_SIDE_BY_SIDE = 7  # candidates in one trial; each may hold a gigabyte
-_SLACK = 1.5  # standard errors by which a candidate may fall short and still go on
-_ROUNDS_TO_NARROW = 6
-_AS_MUCH = 0.7  # of its gain on the bad side; with so much on the good side too, it is general
 
 
 class FixTrials:
@@ -49,14 +40,6 @@ class FixTrials:
         # A hang or a changed output is the bad side's own, and shows beside the good one.
         self._reference = self._good if self._subject.is_binary else self._bad
 
-    def side_by_side(self) -> int:
-        """Returns how many candidate fixes to measure together in one screening trial.
-
-        The number is limited so that enough of the time budget remains to confirm one candidate.
-        """
-        executions = self._experiment.executions_left() - 3 * MIN_ROUNDS
-        return int(min(max(executions / 2 - 1, 1), _MOST_SIDE_BY_SIDE))
-
     def screen(self, candidates: Sequence[Candidate]) -> None:
         """Measures candidate fixes briefly, and sets the outcome of each.
 
@@ -74,7 +57,7 @@ class FixTrials:
                 continue
             contrast, fix = self._between(run, sides[0].name, name), candidate.fix
             if self._judge(fix, contrast, self._whole):
-                fix.outcome = "unconfirmed" if (fix.recovered or 0.0) >= USEFUL else "no_gain"
+                fix.outcome = _unproven(fix)
 
     def confirm(self, candidates: Sequence[Candidate]) -> None:
         good, bad, binary = self._good, self._bad, self._subject.is_binary
@@ -109,28 +92,17 @@ class FixTrials:
         return not self._between(run, self._reference.name, name).ending()
 
     def _is_screened(self, contrast: Contrast) -> bool:
-        found = self._subject.estimate(contrast)
-        if found.reason or found.halts or len(contrast.rounds) >= MIN_ROUNDS:
-            return True
-        if found.ratio is None and found.delta_mb is None:
-            return False
-        slack = _slack(found, contrast)
-        least, most = (_recovered(found.change + end, self._whole) for end in (slack, -slack))
-        return not least < USEFUL < most
+        return stopping.is_fix_screened(contrast, self._subject.estimate(contrast), self._whole)
 
     def _is_decided(self, run: Run, name: str) -> bool:
-        contrast = self._between(run, self._reference.name, name)
-        gain, rounds = self._subject.estimate(contrast), len(contrast.rounds)
-        if gain.reason or contrast.ending() or rounds >= PATIENT_ROUNDS:
-            return True
-        if rounds not in LOOKS:
-            return False
-        if self._subject.is_binary or _skips_work(contrast) or self._output(run, name) == "differs":
-            return True
-        if not gain.better:
-            return gain.verdict == "same" or _recovered(gain.bounds[0], self._whole) < USEFUL
-        left = self._subject.estimate(self._between(run, self._good.name, name))
-        return left.half_width <= margin(self._whole) or rounds >= _ROUNDS_TO_NARROW
+        subject, contrast = self._subject, self._between(run, self._reference.name, name)
+
+        def remaining() -> Estimate | None:
+            if subject.is_binary or skips_work(contrast) or self._output(run, name) == "differs":
+                return None
+            return subject.estimate(self._between(run, self._good.name, name))
+
+        return stopping.is_fix_decided(contrast, subject.estimate(contrast), self._whole, remaining)
 
     def _is_twin_known(self, contrast: Contrast, owner: str) -> bool:
         """Returns whether a fix has been measured enough on the good side.
@@ -143,7 +115,7 @@ class FixTrials:
         if on_good.reason or self._is_decided(run, owner):
             return True
         gain = self._subject.estimate(self._between(run, self._bad.name, owner))
-        return on_good.change - 2 * _slack(on_good, contrast) > _AS_MUCH * gain.change
+        return stopping.is_fix_surely_specific(contrast, on_good, gain)
 
     def _conclude(self, fix: Fix, run: Run, name: str, twin: str | None) -> None:
         subject, good = self._subject, self._good.name
@@ -161,8 +133,8 @@ class FixTrials:
         if fix.output == "differs":
             fix.outcome = "wrong"
         elif not (gain.better or (subject.is_binary and fix.recovered)):
-            fix.outcome = "unconfirmed" if (fix.recovered or 0.0) >= USEFUL else "no_gain"
-        elif fix.on_good and fix.on_good.better and fix.on_good.change <= _AS_MUCH * gain.change:
+            fix.outcome = _unproven(fix)
+        elif fix.on_good and fix.on_good.better and is_general(fix.on_good.change, gain.change):
             fix.outcome = "general"
         else:
             fix.outcome = "works"
@@ -175,14 +147,14 @@ class FixTrials:
         """
         found = self._subject.estimate(contrast)
         fix.against_bad = fix.recovered = None
-        if _skips_work(contrast):
+        if skips_work(contrast):
             fix.outcome = "skips_work"
         elif found.reason:
             fix.outcome, fix.reason = "failed", found.reason.removeprefix(f"{contrast.other[1]}: ")
         elif self._subject.is_binary:
             fix.recovered = float(found.halts == (False, False))
         else:
-            fix.against_bad, fix.recovered = _plain(found), _recovered(found.change, loss)
+            fix.against_bad, fix.recovered = _plain(found), recovered(found.change, loss)
         return fix.recovered is not None
 
     def _output(self, run: Run, name: str) -> OutputVerdict:
@@ -232,28 +204,9 @@ class FixTrials:
         return Variant(name, spec, tree, interventions, base.checkout)
 
 
-def _slack(found: Estimate, contrast: Contrast) -> float:
-    """Returns a rough margin of error for an estimated change, usable after very few rounds."""
-    if not (found.ratio and contrast.pairs):
-        return float(getattr(found, "noise_floor_mb", math.inf))
-    spread = intervals.estimate(contrast.pairs, contrast.noise).likely_spread
-    return _SLACK * spread / math.sqrt(len(contrast.rounds))
-
-
-def _recovered(change: float, loss: Estimate) -> float:
-    """Returns the fraction of a regression's lost seconds or MB that a fix recovers.
-
-    `change` is the fix's effect on the bad side, and `loss` is the regression.
-    """
-    if loss.ratio is None:
-        return -change / loss.change
-    return -math.expm1(min(change, math.log(1e6))) * loss.ratio / (loss.ratio - 1)
-
-
-def _skips_work(contrast: Contrast) -> bool:
-    counted = [(a.steps, b.steps) for a, b in contrast.rounds if a.steps and b.steps]
-    fewer = [b.count < a.count for a, b in counted if a.unit.kind in ("loop", "fit")]
-    return contrast.parting is not None or (bool(fewer) and all(fewer))
+def _unproven(fix: Fix) -> FixOutcome:
+    """Returns the outcome of a fix that ran, but that no new rounds have shown to work."""
+    return "unconfirmed" if (fix.recovered or 0.0) >= LEAST_USEFUL_SHARE else "no_gain"
 
 
 def _plain(found: Estimate) -> Estimate:

@@ -11,9 +11,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.experiments.precision import (
-    PATIENT_ROUNDS,
-    STRICTNESS,
+from orchestrator.measure.scheduling.stopping import (
+    CONVINCING_HALF_WIDTHS,
+    ROUNDS_TO_REFINE_A_TRIAL,
     Enough,
     Trial,
     is_convincing,
@@ -22,7 +22,7 @@ from orchestrator.experiments.precision import (
 )
 from orchestrator.model.estimate import Estimate
 
-_MOST_UNCLEAR = 3  # in one stretch; further trials would fare no better
+_MOST_UNCLEAR_TRIALS = 3  # in one stretch; further trials would fare no better
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Halving:
         """
         inside = range(stretch.start + 1, stretch.end)
         tried = [point for point in inside if point in self.unusable]
-        if sum(not self.unusable[point].reason for point in tried) >= _MOST_UNCLEAR:
+        if sum(not self.unusable[point].reason for point in tried) >= _MOST_UNCLEAR_TRIALS:
             return None
         if forced := self._forced(stretch):
             return forced[0]
@@ -123,7 +123,7 @@ class Halving:
             # One more round here is cheaper than a trial of the other half.
             both = self.trend(_remainder(stretch.estimate, estimate)) is not None
             futile = estimate.half_width < stretch.estimate.half_width / 2
-            patient = estimate.rounds >= PATIENT_ROUNDS
+            patient = estimate.rounds >= ROUNDS_TO_REFINE_A_TRIAL
             return self.trend(estimate) is not None and (both or futile or patient)
 
         first = self._measure(stretch.start, middle, enough)
@@ -180,7 +180,7 @@ def _remainder(whole: Estimate, part: Estimate) -> Estimate:
     The result only steers the search and is never reported, so its interval is made narrower.
     """
     change = whole.change - part.change
-    half_width = math.hypot(whole.half_width, part.half_width) / STRICTNESS
+    half_width = math.hypot(whole.half_width, part.half_width) / CONVINCING_HALF_WIDTHS
     low, high = change - half_width, change + half_width
     if whole.delta_mb is None:
         return Estimate(ratio=math.exp(change), low=math.exp(low), high=math.exp(high))

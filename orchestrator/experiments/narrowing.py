@@ -8,17 +8,21 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.experiments.precision import Trial, is_convincing, is_precise
+from orchestrator.measure.scheduling.stopping import (
+    LEAST_CULPRIT_SHARE,
+    Trial,
+    is_convincing,
+    is_precise,
+)
 from orchestrator.model.estimate import Estimate
 
 Hybrid = frozenset[str]
 
 GOOD: Hybrid = frozenset()
 
-_CARRIES = 0.75  # of the whole change
-_DOUBT = 0.15  # how far past that line an interval may reach
-_NOTABLE = 0.2  # of the whole change; a part that is surely less is no culprit
-_EACH_NEEDED = 0.85  # of a set's change: what every part takes away if they only act together
+_LEAST_CARRIED_SHARE = 0.75  # of the whole change, for a hybrid to count as bad
+_MOST_DOUBT = 0.15  # how far past that share an interval may reach
+_LEAST_JOINT_SHARE = 0.85  # of a set's change, which each part takes away if all are needed
 
 
 @dataclass(frozen=True)
@@ -126,9 +130,9 @@ class Narrowing:
         if estimate.reason:
             return None
         low, high = map(self._share, estimate.bounds)
-        if self._share(estimate.change) >= _CARRIES:
-            return low > _CARRIES - _DOUBT or None
-        return False if high < _CARRIES + _DOUBT else None
+        if self._share(estimate.change) >= _LEAST_CARRIED_SHARE:
+            return low > _LEAST_CARRIED_SHARE - _MOST_DOUBT or None
+        return False if high < _LEAST_CARRIED_SHARE + _MOST_DOUBT else None
 
     def _apportion(self, suspects: Sequence[str]) -> None:
         """Measures how much of the regression each cause explains, and sets `culprits`.
@@ -145,8 +149,8 @@ class Narrowing:
             if self._closed(others) == others:
                 part, notable = self._contribution(others, group, self._level.change)
             # What the others run without, and seems to add little, is no companion of theirs.
-            is_slight = part and not (notable or part.estimate.reason) and part.share < _NOTABLE
-            if (notable is False or is_slight) and others:
+            is_small = part and not part.estimate.reason and part.share < LEAST_CULPRIT_SHARE
+            if (notable is False or (is_small and not notable)) and others:
                 kept = others
             elif notable and part:
                 parts.append(part)
@@ -172,9 +176,9 @@ class Narrowing:
 
     def _joined(self, parts: list[Culprit], unseparated: Hybrid) -> list[Culprit]:
         carried = self._share(self._level.change)
-        together = len(parts) > 1 and all(part.share > _EACH_NEEDED * carried for part in parts)
+        together = len(parts) > 1 and min(p.share for p in parts) > _LEAST_JOINT_SHARE * carried
         names = unseparated.union(*(part.names for part in parts))
-        explained = sum(part.share for part in parts) > carried - _NOTABLE
+        explained = sum(part.share for part in parts) > carried - LEAST_CULPRIT_SHARE
         if together or (unseparated and not explained):
             return [Culprit(names, self._level, carried)]
         if len(parts) == 1 and parts[0].names == self.smallest:
@@ -224,6 +228,6 @@ class Narrowing:
 
 
 def _is_notable(low: float, high: float) -> bool | None:
-    if high < _NOTABLE:
+    if high < LEAST_CULPRIT_SHARE:
         return False
-    return low > _NOTABLE / 2 or None
+    return low > LEAST_CULPRIT_SHARE / 2 or None

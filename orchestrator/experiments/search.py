@@ -14,11 +14,11 @@ from typing import TypeVar
 from orchestrator.errors import InputError, VerdiffError
 from orchestrator.experiments.compare import planned_comparison, started
 from orchestrator.experiments.earlier import take_over
-from orchestrator.experiments.precision import is_precise
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.trial import Experiment, VariantPair
 from orchestrator.files import remove_tree
+from orchestrator.measure.scheduling.stopping import is_precise
 from orchestrator.measure.variants import planned_variant
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate

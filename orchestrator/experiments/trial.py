@@ -8,7 +8,6 @@ Each trial is a run of its own under the folder's `trials/`. A stored trial that
 question is not measured again, which is all that resuming takes.
 """
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.analysis.contrasts import Contrast, contrasts
-from orchestrator.analysis.intervals import LOOKS
+from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.environments import cache
 from orchestrator.environments.building import build, remove
 from orchestrator.environments.failures import InstallError
@@ -25,14 +24,22 @@ from orchestrator.environments.planning import Plan
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import BuildError
 from orchestrator.experiments.compare import build_and_measure, new_manifest, open_run
-from orchestrator.experiments.precision import Enough, is_answered, is_precise, may_stop
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.subject import Subject, badness, failed, subject_of
 from orchestrator.files import write_atomically
 from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.measuring import Then
-from orchestrator.measure.scheduling.stopping import FromTheStart, Satisfied, is_settled
+from orchestrator.measure.scheduling.search_budget import SearchBudget
+from orchestrator.measure.scheduling.stopping import (
+    Enough,
+    FromTheStart,
+    Satisfied,
+    is_answered,
+    is_precise,
+    is_settled,
+    may_stop,
+)
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
@@ -48,9 +55,7 @@ from orchestrator.store.folder import RunFolder
 
 _ADDED = "built.txt"
 _EVERY_CASE = "*"  # in the key of a trial's folder; no filter can be spelt so
-# Of a shared budget, for the first comparison and again for its profiles.
-_FIRST_SHARE = 0.25
-_WINDOW_OF_STEPS = 2.0  # seconds, for the trials of a long job whose steps are followed
+_WINDOW_SECONDS = 2.0  # for the trials of a long job whose steps are followed
 
 Variants = Sequence[Variant[Spec]]
 VariantPair = tuple[Variant[Spec], Variant[Spec]]  # the known side first
@@ -79,8 +84,8 @@ class Experiment:
         self.progress = _LabelledProgress(progress)
         self.subject: Subject | None = None
         self.files = files
-        budget = request.comparison.settings.budget if request.shares_budget else None
-        self.deadline = Deadline(budget)  # of all trials together
+        seconds = request.comparison.settings.budget if request.shares_budget else None
+        self.budget = SearchBudget(Deadline(seconds), self._execution_seconds)
         self._folder = folder / "trials"
         self._notices = list(notices)
         self._first: list[Variant[Spec]] = []  # the sides of the trial that chose the subject
@@ -216,7 +221,7 @@ class Experiment:
         update: dict[str, object] = {"diagnose": False, "filter": cases}
         follows_steps = self.subject and self.subject.figure == "step" and not self._is_first(pair)
         if self.request.shares_budget and follows_steps:
-            update["window"] = comparison.settings.window or _WINDOW_OF_STEPS
+            update["window"] = comparison.settings.window or _WINDOW_SECONDS
         request = replace(comparison, settings=comparison.settings.model_copy(update=update))
         planned = Plan(list(map(_as_spec, pair)), self._notices if self._is_first(pair) else [])
         # It has no command: the search's own repeats it.
@@ -252,15 +257,6 @@ class Experiment:
                 if self.subject and not self.request.keep and built.folder and not built.cached:
                     self._set_added(self._added | {built.folder.name})
         return self._environments.get(key)
-
-    def executions_left(self) -> float:
-        """Returns about how many more executions of one side fit in the search's time budget.
-
-        The time of an execution is estimated from the first trial.
-        """
-        visits = self.stored(self._first).visits if self.deadline.seconds else []
-        seconds = visits[-1].seconds / len(self._first) if visits else 0.0
-        return self.deadline.left() / max(seconds, 1e-3)
 
     def why_unbuilt(self, spec: Spec) -> str:
         return self._failures[repr(spec)].partition("\n")[0].partition(": ")[2]
@@ -298,10 +294,9 @@ class Experiment:
         run = self.stored(pair)
         self._measure(run, pair, satisfied)
         cases = (contrasts(run, case)[0] for case in run.manifest.cases)
-        left = self.deadline.left()
-        if 0 < left < math.inf and not all(c.ending() or satisfied(c) for c in cases):
-            # Without an answer to this, the rest of the budget has no use.
-            self._measure(run, pair, satisfied, seconds=left / 2)
+        more = self.budget.for_second_try()
+        if more and not all(c.ending() or satisfied(c) for c in cases):
+            self._measure(run, pair, satisfied, deadline=more)
         if failure := _unbuilt(run):
             return failure
         subjects = [subject_of(contrasts(run, case)[0], request) for case in run.manifest.cases]
@@ -311,20 +306,25 @@ class Experiment:
             self.progress.say(wording.following(str(self.subject), len(found)))
         return worst
 
+    def _execution_seconds(self) -> float:
+        """Returns how long one side took in the last round of the first trial."""
+        visits = self.stored(self._first).visits
+        return visits[-1].seconds / len(self._first) if visits else 0.0
+
     def _measure_in_time(self, run: Run, pair: Variants, satisfied: Satisfied) -> None:
         """Measures until `satisfied`, or raises `OutOfTimeError` if the shared budget runs out."""
-        if not self.deadline.seconds:
+        if not self.budget.is_limited:
             self._measure(run, pair, satisfied)
             return
-        if self.executions_left() <= len(pair):
+        if not self.budget.affords_trial(len(pair)):
             raise OutOfTimeError
         cut = []
 
         def is_met(contrast: Contrast) -> bool:
-            enough = isinstance(satisfied, FromTheStart) or len(contrast.rounds) >= LOOKS[0]
+            enough = isinstance(satisfied, FromTheStart) or len(contrast.rounds) >= MIN_ROUNDS
             if enough and satisfied(contrast):
                 return True
-            if run.visits[-1].seconds > self.deadline.left():
+            if not self.budget.affords_repeating(run.visits[-1]):
                 cut.append(contrast)
             return bool(cut)
 
@@ -339,11 +339,11 @@ class Experiment:
         satisfied: Satisfied,
         then: Then | None = None,
         every_case: bool = False,
-        seconds: float | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
         """Builds a trial's variants and measures them until `satisfied` accepts the result.
 
-        If all trials share one time budget, `seconds` overrides this trial's usual part of it.
+        If all trials share one time budget, `deadline` overrides this trial's usual part of it.
         """
         folder = self.folder_of(pair, every_case)
         for variant, record in zip(pair, run.manifest.environments, strict=True):
@@ -356,11 +356,7 @@ class Experiment:
         self.clear_up()
         others = pair[1].name if len(pair) == 2 else f"{len(pair) - 1} variants"
         self.progress.label = f"{others} against {pair[0].name}"
-        deadline = None  # unless the budget is shared, each trial has the whole of it
-        if whole := self.deadline.seconds:
-            # Later trials are stopped between rounds, since a cut job would compare other work.
-            usual = _FIRST_SHARE * whole if self._is_first(pair) else None
-            deadline = self.deadline.part(seconds or usual)
+        deadline = deadline or self.budget.for_trial(self._is_first(pair))
         backend = self.request.comparison.options.backend
         build_and_measure(
             run, folder, self.files, pair, backend, self.progress, satisfied, then, deadline

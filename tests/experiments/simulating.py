@@ -6,7 +6,7 @@ import random
 from orchestrator.analysis.intervals import LOOKS
 from orchestrator.analysis.pairs import Pair
 from orchestrator.analysis.verdicts import judge
-from orchestrator.experiments.precision import is_precise
+from orchestrator.measure.scheduling.stopping import is_precise
 from orchestrator.model.estimate import Estimate
 
 

@@ -10,7 +10,7 @@ from orchestrator.analysis.contrasts import (
     sides_of,
 )
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
-from orchestrator.measure.scheduling.stopping import looks_slower
+from orchestrator.measure.scheduling.stopping import ROUNDS_FOR_DETAIL, looks_slower
 from orchestrator.model.case import Case, Side
 from orchestrator.model.run import Run, Settings
 from orchestrator.model.sample import Visit
@@ -51,8 +51,8 @@ class _Defaults:
     assured_jobs: int | None = None  # how many have their assured rounds; None for all
 
 
-_USUAL = _Defaults(6, MAX_ROUNDS, 150.0, 435.0)
-_QUICK = _Defaults(MIN_ROUNDS, 6, 60.0, 100.0, assured_jobs=5)
+_USUAL = _Defaults(ROUNDS_FOR_DETAIL, MAX_ROUNDS, 150.0, 435.0)
+_QUICK = _Defaults(MIN_ROUNDS, ROUNDS_FOR_DETAIL, 60.0, 100.0, assured_jobs=5)
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,59 @@
-"""When a comparison has had enough rounds. These are pure functions of its samples."""
+"""When measuring may stop: for a comparison, for a search's trial, and for a candidate fix.
+
+These are pure functions of the samples. Time can run out before any of them is met, and
+`budget.py` and `search_budget.py` decide that.
+"""
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
+from orchestrator.analysis import intervals
 from orchestrator.analysis.contrasts import (
     NOTABLE_SHARE,
     Contrast,
     all_contrasts,
 )
-from orchestrator.analysis.intervals import MIN_ROUNDS
+from orchestrator.analysis.gains import LEAST_USEFUL_SHARE, is_general, recovered
+from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
 from orchestrator.analysis.lines.compare import has_unsettled_line
 from orchestrator.analysis.steps import per_step
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Case
+from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Run
+
+T = TypeVar("T")
 
 # Whether a contrast that has had the least number of rounds needs no more.
 Satisfied = Callable[[Contrast], bool]
+# Whether a trial may stop. It also stops when its rounds or its budget run out.
+Enough = Callable[[Estimate], bool]
+# Measures the second against the first. A search says what they are: positions, or sets of names.
+Trial = Callable[[T, T, Enough], Estimate]
 
-_NARROW = 0.03  # the half-width that it seeks
-_LARGE_RATIO = 2.0  # nobody needs so large a ratio to three digits
-ROUNDS_FOR_A_VERDICT = MIN_ROUNDS + 1  # the least number confirms only a very large change
-_PATIENT_ROUNDS = 14  # before a case that is not expected to settle is given up
-_ROUNDS_TO_NARROW = 6
-_LONGEST_TO_NARROW = 10.0  # seconds; a longer script runs only as often as its verdict needs
-_REGION_ROUNDS = 6  # for a region that is only just past the threshold
-_CLEAR_SLOWDOWN = 1.25
-_WIDEST_USEFUL = 1.5  # times the ratio
+# Each limit on rounds is a look, since only there is an interval valid.
+ROUNDS_FOR_A_VERDICT = LOOKS[1]  # three timings agree by chance too often
+ROUNDS_FOR_DETAIL = LOOKS[2]  # for an interval or a region, when the main question is answered
+ROUNDS_TO_REFINE_A_TRIAL = LOOKS[3]
+_ROUNDS_TO_GIVE_UP = LOOKS[4]  # on a case that is not expected to settle
 
-_SHORT_TEST = 0.1  # seconds
-_BY_CHANCE = 0.4  # of a 99% interval's half, which is about one standard error
+_LARGE_RATIO = 2.0  # it is notable in any search, and nobody needs it to three digits
+_CLEAR_RATIO = 1.25  # a region that looks so much slower is pursued as long as a case
+_SOUGHT_HALF_WIDTH = 0.03  # of a slowdown's interval, in a run that has time to spare
+_MOST_HIGH_OVER_RATIO = 1.5  # an interval that reaches higher does not tell a slowdown's size
+_MOST_SECONDS_TO_NARROW = 10.0  # a longer script runs only as often as its verdict needs
+_SHORT_TEST_SECONDS = 0.1
+_ERROR_PER_HALF_WIDTH = 0.4  # a standard error is about so much of half a 99% interval
+
+# A search makes many trials, so a culprit's change must be this many half-widths of its interval.
+CONVINCING_HALF_WIDTHS = 1.6
+LEAST_CULPRIT_SHARE = 0.2  # of the whole change; less cannot be told from ordinary variation
+_STANDARD_ERRORS_TO_DROP = 1.5  # a candidate fix that falls short by less goes on
+
+
+# A comparison
 
 
 @dataclass(frozen=True)
@@ -79,7 +102,7 @@ def is_settled(contrast: Contrast) -> bool:
     firm = _is_firm(time) and _is_firm(contrast.time_at_last_look())
     if contrast.rounds and contrast.rounds[-1][0].window and (step := per_step(contrast)):
         # A window's own ratio mixes start-up and steps in a proportion that the job has not.
-        firm = _is_firm(step) and (firm or time.rounds >= _REGION_ROUNDS)
+        firm = _is_firm(step) and (firm or time.rounds >= ROUNDS_FOR_DETAIL)
     doubtful = _is_vague(contrast.case, time) or _may_be_luck(contrast.case, time)
     return firm and not doubtful and not has_suspect_region(contrast)
 
@@ -88,9 +111,9 @@ def _is_screened_out(time: Timing) -> bool:
     """Returns whether a test is short, and any slowdown in it is small enough to be noise."""
     if time.obstacle == "too_short":
         return True
-    is_short = (time.seconds or 0.0) < _SHORT_TEST and time.verdict == "inconclusive"
+    is_short = (time.seconds or 0.0) < _SHORT_TEST_SECONDS and time.verdict == "inconclusive"
     reach = math.log((time.high or 1.0) / (time.ratio or 1.0))
-    return is_short and not (time.looks_slower and time.change > _BY_CHANCE * reach)
+    return is_short and not (time.looks_slower and time.change > _ERROR_PER_HALF_WIDTH * reach)
 
 
 def has_verdict(contrast: Contrast) -> bool:
@@ -100,7 +123,8 @@ def has_verdict(contrast: Contrast) -> bool:
     from `faster`.
     """
     times = contrast.time(), contrast.time_at_last_look()
-    soon = any(t.not_slower and (t.rounds_to_settle or math.inf) <= _PATIENT_ROUNDS for t in times)
+    needed = (time.rounds_to_settle or math.inf for time in times if time.not_slower)
+    soon = any(rounds <= _ROUNDS_TO_GIVE_UP for rounds in needed)
     return is_settled(contrast) and (contrast.case.screened or not soon)
 
 
@@ -109,7 +133,7 @@ def is_settled_and_narrow(contrast: Contrast) -> bool:
     is_wide = (
         time.worse
         and (time.ratio or _LARGE_RATIO) < _LARGE_RATIO
-        and time.half_width > math.log1p(_NARROW)
+        and time.half_width > math.log1p(_SOUGHT_HALF_WIDTH)
     )
     return has_verdict(contrast) and not is_wide
 
@@ -123,16 +147,16 @@ def _is_firm(time: Timing) -> bool:
         return True
     if time.verdict == "inconclusive":
         without_ratio = time.ratio is None and time.rounds >= MIN_ROUNDS
-        hopeless = time.rounds >= _PATIENT_ROUNDS and time.rounds_to_settle is None
+        hopeless = time.rounds >= _ROUNDS_TO_GIVE_UP and time.rounds_to_settle is None
         return without_ratio or hopeless
-    return (time.low or math.inf) >= 1 + time.threshold / 2 or time.rounds >= _PATIENT_ROUNDS
+    return (time.low or math.inf) >= 1 + time.threshold / 2 or time.rounds >= _ROUNDS_TO_GIVE_UP
 
 
 def _is_vague(case: Case, time: Timing) -> bool:
     """Returns whether a cheap case is proved slower, but by a very uncertain amount."""
     timed_in_worker = case.metric == "time" and case.probeable
-    wide = (time.high or 1.0) > _WIDEST_USEFUL * (time.ratio or 1.0)
-    cheap = (time.seconds or 0.0) < _LONGEST_TO_NARROW and time.rounds < _ROUNDS_TO_NARROW
+    wide = (time.high or 1.0) > _MOST_HIGH_OVER_RATIO * (time.ratio or 1.0)
+    cheap = (time.seconds or 0.0) < _MOST_SECONDS_TO_NARROW and time.rounds < ROUNDS_FOR_DETAIL
     return timed_in_worker and time.verdict == "slower" and wide and cheap
 
 
@@ -159,9 +183,97 @@ def has_suspect_region(contrast: Contrast) -> bool:
     parts = filter(None, (*notable, contrast.notable_imports()))
     if any(_is_suspect(time) and time.lost > least for time in parts):
         return True
-    return bool(regions) and len(contrast.rounds) < _REGION_ROUNDS and has_unsettled_line(contrast)
+    is_early = len(contrast.rounds) < ROUNDS_FOR_DETAIL
+    return bool(regions) and is_early and has_unsettled_line(contrast)
 
 
 def _is_suspect(time: Timing) -> bool:
-    clear = (time.ratio or 1.0) > _CLEAR_SLOWDOWN
-    return time.looks_slower and time.rounds < (_PATIENT_ROUNDS if clear else _REGION_ROUNDS)
+    clear = (time.ratio or 1.0) > _CLEAR_RATIO
+    return time.looks_slower and time.rounds < (_ROUNDS_TO_GIVE_UP if clear else ROUNDS_FOR_DETAIL)
+
+
+# A trial of a search
+
+
+def margin(estimate: Estimate) -> float:
+    """Returns the smallest part of a regression that a search treats as a separate change."""
+    share, threshold = LEAST_CULPRIT_SHARE * estimate.change, estimate.threshold
+    if estimate.delta_mb is None:
+        share, threshold = min(share, math.log(_LARGE_RATIO)), math.log1p(threshold)
+    return min(max(share, threshold), estimate.change / 2)
+
+
+def is_precise(estimate: Estimate) -> bool:
+    """Returns whether an estimate is precise enough to quote, and to subtract others from."""
+    is_narrow = estimate.half_width <= 0.6 * margin(estimate)
+    return is_narrow or estimate.rounds >= ROUNDS_TO_REFINE_A_TRIAL
+
+
+def is_convincing(estimate: Estimate) -> bool:
+    """Returns whether an estimate is certain enough to blame a release or a package for a change.
+
+    That takes more than a confidence interval that excludes zero.
+    """
+    lucky = estimate.ratio is not None and estimate.rounds < ROUNDS_FOR_A_VERDICT
+    return not lucky and abs(estimate.change) > CONVINCING_HALF_WIDTHS * estimate.half_width
+
+
+def may_stop(estimate: Estimate, enough: Enough) -> bool:
+    """Returns whether a trial may end now, because it failed or `enough` accepts its estimate.
+
+    A confidence interval is valid only after one of the planned numbers of rounds. For a very large
+    change, it is valid sooner.
+    """
+    is_look = estimate.rounds in LOOKS or (estimate.rounds < MIN_ROUNDS and estimate.changed)
+    return bool(estimate.reason) or (is_look and enough(estimate))
+
+
+def is_answered(estimate: Estimate) -> bool:
+    return estimate.not_slower or estimate.verdict != "inconclusive"
+
+
+# A candidate fix. `gain` is the estimate from `contrast`, and `loss` is the regression.
+
+
+def is_fix_screened(contrast: Contrast, gain: Estimate, loss: Estimate) -> bool:
+    """Returns whether it is clear enough that a fix does, or does not, deserve new rounds."""
+    if gain.reason or gain.halts or len(contrast.rounds) >= MIN_ROUNDS:
+        return True
+    if gain.ratio is None and gain.delta_mb is None:
+        return False
+    error = _rough_error(contrast, gain)
+    least, most = (recovered(gain.change + end, loss) for end in (error, -error))
+    return not least < LEAST_USEFUL_SHARE < most
+
+
+def is_fix_decided(
+    contrast: Contrast, gain: Estimate, loss: Estimate, remaining: Callable[[], Estimate | None]
+) -> bool:
+    """Returns whether the new rounds of a fix have shown that it works, and how well, or not.
+
+    `remaining` compares the fixed side with the good one. It returns None if no size is of
+    interest: the regression has none, or the fix skips work or changes the output.
+    """
+    rounds = len(contrast.rounds)
+    if gain.reason or contrast.ending() or rounds >= ROUNDS_TO_REFINE_A_TRIAL:
+        return True
+    if rounds not in LOOKS:
+        return False
+    if (left := remaining()) is None:
+        return True
+    if not gain.better:
+        return gain.verdict == "same" or recovered(gain.bounds[0], loss) < LEAST_USEFUL_SHARE
+    return left.half_width <= margin(loss) or rounds >= ROUNDS_FOR_DETAIL
+
+
+def is_fix_surely_specific(contrast: Contrast, gain: Estimate, gain_on_bad: Estimate) -> bool:
+    """Returns whether a fix on the good side clearly helps much less than it does on the bad."""
+    return not is_general(gain.change - 2 * _rough_error(contrast, gain), gain_on_bad.change)
+
+
+def _rough_error(contrast: Contrast, gain: Estimate) -> float:
+    """Returns a margin of error for an estimated change, usable after very few rounds."""
+    if not (gain.ratio and contrast.pairs):
+        return float(getattr(gain, "noise_floor_mb", math.inf))
+    spread = intervals.estimate(contrast.pairs, contrast.noise).likely_spread
+    return _STANDARD_ERRORS_TO_DROP * spread / math.sqrt(len(contrast.rounds))
