@@ -77,8 +77,8 @@ class PytestSession:
         self._sides = [(job.name, env) for env in envs]
         parts = [Region(line=1, end_line=1, is_import=part != _CALL) for part in range(3)]
         self._regions = parts * len(tests)
-        self._paces = {side: self._pace(side[1]) for side in self._sides}
         has_run = any(self._earlier(test, env) for test in tests for env in envs)
+        self._paces = {side: self._pace(side[1]) for side in self._sides if sliced or has_run}
         expected = {
             index: max(pace.seconds[index] for pace in self._paces.values())
             for index in range(len(self._regions) if has_run else 0)

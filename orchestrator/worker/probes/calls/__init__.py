@@ -17,6 +17,7 @@ from ...origins import users_file
 from ...protocol import ProbeSetup
 from ...readings.function_names import Namer
 from .. import Probe
+from ..hook import Hook
 from ..user_modules import rewrite_on_import
 from . import callees, sites
 
@@ -34,28 +35,6 @@ class _Site:
         self.last: object = None  # stands for the callee of the pass before
 
 
-class _Hook:
-    def __init__(self, probe: "_CallsProbe") -> None:
-        self._probe = probe
-
-    def __call__(self, event: Any, value: Any) -> Any:
-        try:
-            if type(event) is int:
-                self._probe.calling(event, value)
-            else:
-                self._probe.importing(event)
-        except Exception:
-            pass
-        return value
-
-    def __reduce__(self) -> Any:
-        """Pickles the hook as a function that only returns its value.
-
-        That is needed when a function of the user's is pickled by value for another process.
-        """
-        return eval, ("lambda event, value: value", {})
-
-
 class _CallsProbe(Probe):
     def __init__(self, roots: List[str], folder: str) -> None:
         self._home = roots[-1:]
@@ -65,7 +44,7 @@ class _CallsProbe(Probe):
         self._preloaded: Set[str] = {name.partition(".")[0] for name in sys.modules}
         with open(self._log, "w"):
             pass
-        setattr(builtins, sites.HOOK, _Hook(self))
+        setattr(builtins, sites.HOOK, Hook(self._notice))
         rewrite_on_import(self._home, self._rewrite)
         sys.meta_path.insert(0, self)
         # Otherwise pytest compiles the tests itself, or loads them from its own bytecode.
@@ -89,7 +68,13 @@ class _CallsProbe(Probe):
                     known.append(value[1])
         return found
 
-    def calling(self, index: int, callee: Any) -> None:
+    def _notice(self, event: Any, value: Any) -> None:
+        if type(event) is int:
+            self._calling(event, value)
+        else:
+            self._importing(event)
+
+    def _calling(self, index: int, callee: Any) -> None:
         site, token = self._sites[index], callees.token_of(callee)
         if (token is None or token is not site.last) and len(site.callees) < _MOST_CALLEES:
             site.last = token
@@ -98,7 +83,7 @@ class _CallsProbe(Probe):
                 site.callees.append(described)
                 self._note("sites", site.file, [site.number, described])
 
-    def importing(self, packages: Tuple[str, ...]) -> None:
+    def _importing(self, packages: Tuple[str, ...]) -> None:
         """Records the user's first import of packages that the parent process had loaded.
 
         Python does not call `find_spec` for a package that is already loaded.

@@ -10,10 +10,11 @@ import math
 import os
 import sys
 import zlib
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 from ...protocol import ProbeSetup
 from .. import Probe
+from ..hook import Hook
 from ..user_modules import rewrite_on_import
 from . import defaults, sites
 from .snapshots import Snapshot
@@ -53,25 +54,6 @@ class _Watch:
         self.printed_size = 0
 
 
-class _Hook:
-    def __init__(self, notice: Callable[[int, Any], None]) -> None:
-        self._notice = notice
-
-    def __call__(self, number: int, value: Any) -> Any:
-        try:  # noqa: SIM105 (`suppress` would double the cost of a pass)
-            self._notice(number, value)
-        except Exception:
-            pass
-        return value
-
-    def __reduce__(self) -> Any:
-        """Pickles the hook as a function that only returns its value.
-
-        That is needed when a function of the user's is pickled by value for another process.
-        """
-        return eval, ("lambda number, value: value", {})
-
-
 class ValuesProbe(Probe):
     def __init__(self, roots: List[str]) -> None:
         self._program = sites.Program()
@@ -81,7 +63,7 @@ class ValuesProbe(Probe):
         # Tick, site, pass, the last pass if it is a sum of several or else 0, and snapshot.
         self._events: List[Tuple[int, int, int, int, int]] = []
         self._snapshots: Dict[str, int] = {}
-        setattr(builtins, sites.HOOK, _Hook(self._notice))
+        setattr(builtins, sites.HOOK, Hook(self._notice))
         rewrite_on_import(roots, self._rewrite)
         self._watch_printing()
 
