@@ -1,10 +1,13 @@
 """Defaults from `[tool.verdiff]` in the nearest pyproject.toml."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
+from orchestrator.environments.reading import split_words
+from orchestrator.environments.requirements import is_location
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.options import OPTIONS
 from orchestrator.sources.text import read_loosely, read_toml
@@ -64,11 +67,28 @@ def _value(path: Path, key: str, value: object) -> object:
     elif isinstance(value, bool | list | dict):
         expected = "a single number or string"
     else:
-        return str(value)
+        return _located(path.parent, key, str(value))
     raise InputError(f"{path}: [tool.verdiff] {key} is {value!r}.", f"Make it {expected}.")
 
 
 def _located(folder: Path, key: str, item: str) -> str:
+    """Returns a value with the paths in it, which start at `folder`, made to start here."""
+    if key == "with":
+        return _located_packages(folder, item)
     path = os.path.join(folder, os.path.expanduser(item))
-    is_path = key == "workloads" or (key == "environments" and os.path.exists(path))
+    may_be_a_name = key in ("environments", "python")
+    is_path = key in ("workloads", "inputs") or (may_be_a_name and os.path.exists(path))
     return os.path.relpath(path) if is_path else item
+
+
+def _located_packages(folder: Path, packages: str) -> str:
+    """Returns requirements with the way from here to `folder` put before each relative path."""
+    if (way := os.path.relpath(folder)) == os.curdir:
+        return packages
+    for word in [packages] if os.path.isfile(folder / packages) else split_words(packages):
+        # The path may follow `name @`, and may be followed by extras or a marker.
+        path = re.sub(r"^[\w.-]+(\[.*\])?\s*@\s*|(\[[^\]]*\])?\s*(;.*)?$", "", word)
+        if is_location(path) and not re.match(r"[~/]|[\w+]+:", path):
+            whole = rf"""(?<![^\s@"']){re.escape(path)}(?![^\s,;["'])"""
+            packages = re.sub(whole, rf"{way}/\g<0>", packages, count=1)
+    return packages

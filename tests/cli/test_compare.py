@@ -82,6 +82,34 @@ def test_configuration_as_people_save_it(tmp_path, encoding):
     assert configured_defaults(tmp_path) == expected
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("inputs = 'data/x.npz'", "../data/x.npz"),
+        ("inputs = 'jobs/x.npz'", "x.npz"),
+        ("python = 'venv/bin/python'", "../venv/bin/python"),
+        ("python = 'venv'", "../venv"),
+        ("python = '3.11'", "3.11"),
+        ("with = 'venv'", ["venv"]),
+        ("with = 'my lib-1-py3-none-any.whl'", ["../my lib-1-py3-none-any.whl"]),
+        ("with = ['six>=1 libs/a[x] libs/ab', '.']", ["six>=1 ../libs/a[x] ../libs/ab", "../."]),
+        (
+            "with = 'a[x] @ libs/a ; os_name == \"nt\"'",
+            ['a[x] @ ../libs/a ; os_name == "nt"'],
+        ),
+        ("with = ['/libs/a', '~/a', 'a @ file:///a']", ["/libs/a", "~/a", "a @ file:///a"]),
+    ],
+)
+def test_configured_paths_start_at_the_files_folder(tmp_path, monkeypatch, line, expected):
+    for folder in ("jobs", "venv/bin"):
+        (tmp_path / folder).mkdir(parents=True)
+    for file in ("venv/bin/python", "my lib-1-py3-none-any.whl"):
+        (tmp_path / file).touch()
+    (tmp_path / "pyproject.toml").write_text(f"[tool.verdiff]\n{line}\n")
+    monkeypatch.chdir(tmp_path / "jobs")
+    assert list(configured_defaults(tmp_path / "jobs").values()) == [expected]
+
+
 def test_configuration_in_utf16_is_refused_only_if_it_is_ours(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.ruff]\n", "utf-16")
     assert configured_defaults(tmp_path) == {}
