@@ -38,7 +38,8 @@ class Case(Record):
     self_timed: bool = False  # its value is its own timing of a part of its run, and so is noisy
     probeable: bool = True  # its work happens in the worker's process, call after call
     selector: str | None = None  # the name that -k knows, for one that is named only as it runs
-    raw_parameters: bool = False  # an earlier release named it, perhaps after rows of data
+    # Its name may hold rows of data. Migration sets this, and a resumed run must still know it.
+    raw_parameters: bool = False
     description: str = ""
     source: str = ""  # the timed function, or the whole script
     cpus: int | None = None  # how many it ran on

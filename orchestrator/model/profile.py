@@ -71,7 +71,7 @@ class Section(Record):
 
     line: int | None = None  # None for an asv case, and for a script's cheap statements together
     other_threads: bool = False  # and child processes
-    # By the wall clock. None for other threads, and in profiles that predate the field.
+    # By the wall clock. None for other threads.
     watched: int | None = None
     left_out: int = 0  # of `watched`, on purpose: the worker's own time, and stalls
     tallies: list[Tally] = []
@@ -140,36 +140,6 @@ class Profile(Record):
             "so it names no cause. If the workload runs a profiler of its own, turn that off."
         )
 
-    def corrected_sections(self) -> list[Section]:
-        """Returns the profile's sections, with a double count in old stored profiles corrected.
-
-        An old profile is one whose sections have no `watched`. In it, the time of everything that a
-        script's last statement called was also added to that statement's self time. The wait for
-        threads at exit counts as a statement after the last, and has the same fault.
-        """
-        if any(section.watched is not None for section in self.sections):
-            return self.sections
-        doubled = self._doubled_statements()
-        return [
-            s.model_copy(
-                update={"tallies": [_once(t) if t.function in doubled else t for t in s.tallies]}
-            )
-            for s in self.sections
-        ]
-
-    def _doubled_statements(self) -> set[int]:
-        functions = self.functions
-        statements = {i for i, function in enumerate(functions) if function.name == STATEMENT}
-        exits = statements & {
-            edge.caller
-            for section in self.sections
-            for edge in section.edges
-            if functions[edge.callee].name == "_shutdown"
-            and self.files[functions[edge.callee].file].path == "threading.py"
-        }
-        in_order = sorted(statements - exits, key=lambda index: functions[index].line)
-        return exits.union(in_order[-1:])
-
     def without_user_source(self) -> Self:
         """Returns a copy that keeps only the source of libraries and of the standard library.
 
@@ -181,11 +151,3 @@ class Profile(Record):
             if self.files[self.functions[source.function].file].origin in ("library", "stdlib")
         ]
         return self.model_copy(update={"sources": public})
-
-
-def _once(statement: Tally) -> Tally:
-    """Returns a statement's profile row, without the callees' time that was counted twice in it."""
-    called = statement.total - statement.own
-    if statement.own < called:  # too short to hold its calls, so it was not the last to run
-        return statement
-    return statement._replace(own=statement.own - called, total=statement.own)

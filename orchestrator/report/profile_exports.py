@@ -83,7 +83,7 @@ def _merged(profile: Profile) -> tuple[dict[Key, Row], dict[tuple[Key, Key], Row
     keys = _keys(profile)
     tallies: dict[Key, Row] = defaultdict(lambda: [0, 0, 0, 0])
     edges: dict[tuple[Key, Key], Row] = defaultdict(lambda: [0, 0, 0, 0])
-    for section in profile.corrected_sections():
+    for section in profile.sections:
         for function, *row in section.tallies:
             _add(tallies[keys[function]], row)
         for caller, callee, *row in section.edges:

@@ -18,7 +18,12 @@ from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Notice
 from orchestrator.model.run import FORMAT, Diagnoses, Manifest, Run
 from orchestrator.model.sample import Visit
-from orchestrator.store.migration import migrate, migrated_visit, with_private_marked
+from orchestrator.store.migration import (
+    migrate,
+    migrated_diagnosis,
+    migrated_visit,
+    with_private_marked,
+)
 
 DATA = "data"
 MANIFEST = "run.json"
@@ -223,7 +228,7 @@ def _read_diagnoses(folder: Path, manifest: Manifest) -> Diagnoses:
         side = (case.name, environment.name)
         if _is_own_file(path := folder / _diagnosis_file(side)):
             try:
-                diagnoses.add_json(side, _read(path))
+                diagnoses.add_json(side, migrated_diagnosis(_read(path)))
             except InputError:
                 diagnoses.add_json(side, b"")  # damaged, which costs only its causes
     return diagnoses

@@ -10,6 +10,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from orchestrator.model.diagnosis import RECORD_TYPES
+from orchestrator.model.profile import STATEMENT, Profile, Tally
 from orchestrator.model.run import Manifest
 from orchestrator.redaction.package_names import from_own_index, marked
 
@@ -47,6 +49,65 @@ def migrated_visit(line: bytes) -> bytes:
                 sample.setdefault("regions", sample.pop("statements", []))
             return json.dumps(visit).encode()
     return line
+
+
+def migrated_diagnosis(data: bytes) -> bytes:
+    """Returns a file of `diagnoses/` in the present format, or unchanged if it is damaged.
+
+    A script's profile in which no section has `watched` counts some time twice.
+    """
+    if STATEMENT.encode() in data:
+        with suppress(ValueError, TypeError, AttributeError, RecursionError):
+            diagnosis = json.loads(data)
+            profiles = (diagnosis.get(name) for name, t in RECORD_TYPES.items() if t is Profile)
+            if older := list(filter(_predates_watched, profiles)):
+                for profile in older:
+                    _count_once(profile)
+                return json.dumps(diagnosis, separators=(",", ":")).encode()
+    return data
+
+
+def _predates_watched(stored: dict[str, Any] | None) -> bool:
+    sections = stored.get("sections", []) if stored else []
+    return bool(sections) and all(section.get("watched") is None for section in sections)
+
+
+def _count_once(stored: dict[str, Any]) -> None:
+    """Takes the time of its callees out of the self time of a script's last statement.
+
+    Each section of the main thread gets the sum of its self times as `watched`, so that the profile
+    is not corrected again once it has been stored.
+    """
+    profile = Profile.model_validate(stored)
+    doubled = _doubled_statements(profile)
+    for section, written in zip(profile.sections, stored["sections"], strict=True):
+        tallies = [_once(each) if each.function in doubled else each for each in section.tallies]
+        written["tallies"] = tallies
+        if not section.other_threads:
+            written["watched"] = section.left_out + sum(each.own for each in tallies)
+
+
+def _doubled_statements(profile: Profile) -> set[int]:
+    """Returns the last statement, and the wait for threads at exit, which is stored as one more."""
+    functions = profile.functions
+    statements = {i for i, function in enumerate(functions) if function.name == STATEMENT}
+    exits = statements & {
+        edge.caller
+        for section in profile.sections
+        for edge in section.edges
+        if functions[edge.callee].name == "_shutdown"
+        and profile.files[functions[edge.callee].file].path == "threading.py"
+    }
+    in_order = sorted(statements - exits, key=lambda index: functions[index].line)
+    return exits.union(in_order[-1:])
+
+
+def _once(statement: Tally) -> Tally:
+    """Returns a statement's profile row, without the callees' time that was counted twice in it."""
+    called = statement.total - statement.own
+    if statement.own < called:  # too short to hold its calls, so it was not the last to run
+        return statement
+    return statement._replace(own=statement.own - called, total=statement.own)
 
 
 def _from_format_2(manifest: dict[str, Any]) -> None:

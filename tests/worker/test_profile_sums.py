@@ -7,8 +7,10 @@ import pytest
 from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.environments.spec import known_pythons
+from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.profile import STATEMENT
 from orchestrator.store.folder import load_run
+from orchestrator.store.migration import migrated_diagnosis
 from tests.analysis.causes.recording import calls_by_name, record
 
 LIBRARY = """
@@ -92,6 +94,11 @@ def counted_twice(profile, keep_watched):
     return profile
 
 
+def read_again(profile):
+    stored = Diagnosis(case="a", env="b", records={"profile": profile}).model_dump_json()
+    return Diagnosis.model_validate_json(migrated_diagnosis(stored.encode())).records["profile"]
+
+
 def test_time_counted_twice_fails_the_check(profiles):
     assert profiles[1].problem() is None
     assert "names no cause" in counted_twice(profiles[1], keep_watched=True).problem()
@@ -99,7 +106,8 @@ def test_time_counted_twice_fails_the_check(profiles):
 
 def test_time_counted_twice_in_an_older_profile_is_corrected(profiles):
     timing = Timing(verdict="slower", ratio=4, baseline_seconds=1, seconds=4)
-    older = [counted_twice(profile, keep_watched=False) for profile in profiles]
+    older = [read_again(counted_twice(profile, keep_watched=False)) for profile in profiles]
+    assert list(map(read_again, older)) == older
     explanation = explain(*older, timing)
     assert explanation.causes[0].function == "lib.py:validate"
     assert explanation == explain(*profiles, timing)

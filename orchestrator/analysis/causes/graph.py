@@ -212,7 +212,7 @@ def build_graph(
     functions = _list_functions(profile, exit_line)
     root = next((f for f in functions if f.name == CASE), Function("", "generated", 0, CASE))
     graph = CallGraph(root)
-    sections = [section for section in profile.corrected_sections() if line in (None, section.line)]
+    sections = [section for section in profile.sections if line in (None, section.line)]
     owns = [_own_times(section, functions, profile) for section in sections]
     for section, own in zip(sections, owns, strict=True):
         for main, main_own in zip(sections, owns, strict=True):
