@@ -234,6 +234,13 @@ def test_a_short_run_narrows_a_settled_interval():
     assert short.rounds()["case0"] > long.rounds()["case0"]
 
 
+def test_a_larger_threshold_is_content_with_a_wider_interval():
+    truths = alike(1, ratio=1.6, noise=0.03, seconds=0.1)
+    fine, coarse = (Simulation(truths, threshold=each).measure() for each in (0.05, 0.2))
+    assert fine.verdict("case0") == coarse.verdict("case0") == "slower"
+    assert fine.rounds()["case0"] > coarse.rounds()["case0"]
+
+
 def test_without_a_budget_an_open_case_gets_its_rounds_however_long_they_take():
     run = Simulation(alike(2, ratio=1.05, noise=0.1, seconds=1000)).measure()
     assert set(run.rounds().values()) <= {4, 5, 6}

@@ -24,12 +24,20 @@ from orchestrator.analysis.causes.matching import (
     PairedGraph,
     pair_graphs,
 )
-from orchestrator.analysis.causes.ranking import Clue, Paths, Suspect, enclosing, rank_suspects
+from orchestrator.analysis.causes.ranking import (
+    MAJOR_SUSPECT_SHARE,
+    MAJORITY_SHARE,
+    Clue,
+    Paths,
+    Suspect,
+    enclosing,
+    rank_suspects,
+)
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.profile import COLLECTOR, STATEMENT, Profile
 
-_LEAST_HIDDEN_SHARE = 0.04  # of the case's time, for a slowdown that gains hide to be reported
-_MAJORITY_SHARE = 0.6  # of a change; more than half, since shares are estimates
+# A slowdown that gains hide is reported from this much of the threshold, since its size is a guess.
+_LEAST_HIDDEN_PER_THRESHOLD = 0.8
 _LEAST_COUNTER_RATIO = 1.5  # a smaller ratio is not worth a sentence
 
 # The evidence counts as weak past any of the next four limits. The profiles must show this share of
@@ -84,13 +92,13 @@ def explain(
     slower = timing.verdict == "slower"
     if timing.changed and change * (1 if slower else -1) > 0:
         found.change = "slower" if slower else "faster"
-        found.mostly_native = native / change >= _MAJORITY_SHARE
+        found.mostly_native = native / change >= MAJORITY_SHARE
         _add_causes(found, graph, assign_blame(graph, ENV if slower else BASELINE, abs(change)))
     # Counts are exact, however unsure the times are.
     side = BASELINE if found.change == "faster" else ENV
     found.moved_counters, found.moved_counters_line = _moved_counters(baseline, env, graph, side)
     if found.change != "slower":
-        found.hidden = _hidden_cause(graph, found.script)
+        found.hidden = _hidden_cause(graph, found.script, timing.threshold)
     return found
 
 
@@ -108,22 +116,23 @@ def _add_causes(found: Explanation, graph: PairedGraph, ledger: Ledger) -> None:
     found.causes = causes = _causes(suspects, graph, ledger, found.script)
     explained = sum(cause.share or 0.0 for cause in causes if cause.within is None)
     found.unexplained = max(0.0, round(1 - explained, 6))
-    found.mostly_drift = ledger.background / ledger.change >= _MAJORITY_SHARE
+    found.mostly_drift = ledger.background / ledger.change >= MAJORITY_SHARE
     found.doubts = list(_doubts(found, ledger, suspects))
     if (not causes or (causes[0].share or 0) < 0.5) and (node := enclosing(graph.root, ledger)):
         found.enclosing = _evidence("enclosing", node)
         found.enclosing.slower, found.enclosing.script = ledger.side == ENV, found.script
 
 
-def _hidden_cause(graph: PairedGraph, script: bool) -> Cause | None:
+def _hidden_cause(graph: PairedGraph, script: bool, threshold: float) -> Cause | None:
     """Returns the cause of a slowdown that speed-ups elsewhere in the case hide, or None.
 
     Only a cause that changed call counts prove is returned.
     """
     seconds = graph.root.costs[ENV].total
-    ledger = assign_blame(graph, ENV, seconds * _LEAST_HIDDEN_SHARE * 5)
+    least = _LEAST_HIDDEN_PER_THRESHOLD * threshold * seconds
+    ledger = assign_blame(graph, ENV, least / MAJOR_SUSPECT_SHARE)  # so that it would be major
     suspect = next((s for s in rank_suspects(ledger) if s.main.link), None)
-    if suspect is None or suspect.seconds < _LEAST_HIDDEN_SHARE * seconds:
+    if suspect is None or suspect.seconds < least:
         return None
     (cause,) = _causes([suspect], graph, ledger, script)
     cause.share = min(suspect.seconds / seconds, 1.0)
@@ -183,7 +192,7 @@ def _classify(node: Node, clue: Clue, caller: Node | None) -> Evidence:
     if clue.kind == "native":
         return _evidence("native", node, caller)
     growth = node.costs[ENV].own - node.costs[BASELINE].own
-    if growth and node.native_growth / growth > _MAJORITY_SHARE:
+    if growth and node.native_growth / growth > MAJORITY_SHARE:
         return _evidence("operators", node)
     if node.edited is False or node.function.name == STATEMENT:
         return _evidence("input", node)

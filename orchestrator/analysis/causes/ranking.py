@@ -15,9 +15,11 @@ from orchestrator.analysis.causes.graph import Function
 from orchestrator.analysis.causes.matching import Link, Node
 from orchestrator.model.profile import BRANCHES, STATEMENT
 
+MAJORITY_SHARE = 0.6  # of a change; more than half, since shares are estimates
+
 _MOST_SUSPECTS = 8
 _LEAST_SUSPECT_SHARE = 0.03  # of the change; a smaller suspect is not listed
-_MAJOR_SUSPECT_SHARE = 0.2  # of the change; a major suspect also has its largest part named
+MAJOR_SUSPECT_SHARE = 0.2  # of the change; a major suspect also has its largest part named
 _LEAST_FOLLOWED_SHARE = 0.002  # of the change; less blame is not worth following
 _LEAST_CALLEE_SHARE = 0.2  # of a caller's blame, for the calls to one callee to be named
 _LEAST_PART_SHARE = 0.4  # of a suspect's time, for one callee to be named as its part
@@ -35,8 +37,6 @@ _MOST_PROVIDER_LEVELS = 2
 _LEAST_PROVIDED_SHARE = 0.7  # of the extra time, for providers to be blamed in the function's place
 _LEAST_SOLE_PROVIDER_SHARE = 0.85  # of the extra time, for a caller to be blamed without an edit
 _LEAST_PROVIDER_SHARE = 0.05  # of the extra time; a caller with less is not looked at
-
-_LEAST_ENCLOSED_SHARE = 0.6  # of the change; more than half, so that only one branch has it
 
 
 @dataclass
@@ -83,7 +83,7 @@ def rank_suspects(ledger: Ledger) -> list[Suspect]:
     ranked = sorted(ranker.suspects.values(), key=lambda suspect: -suspect.seconds)
     whole = max(ledger.change, sum(suspect.seconds for suspect in ranked[:_MOST_SUSPECTS]))
     kept = [s for s in ranked if s.seconds >= _LEAST_SUSPECT_SHARE * whole][:_MOST_SUSPECTS]
-    major = [s for s in kept if s is kept[0] or s.seconds >= _MAJOR_SUSPECT_SHARE * whole]
+    major = [s for s in kept if s is kept[0] or s.seconds >= MAJOR_SUSPECT_SHARE * whole]
     named = {suspect.node for suspect in kept}
     parts = {
         part.node: part
@@ -150,7 +150,7 @@ class _Ranker:
         """
         net = blame.seconds
         gross = max(blame.own, 0) + sum(s for s in blame.calls.values() if s > 0)
-        enough = min(_LEAST_CALLEE_SHARE * gross, _MAJOR_SUSPECT_SHARE / 2 * self.ledger.change)
+        enough = min(_LEAST_CALLEE_SHARE * gross, MAJOR_SUSPECT_SHARE / 2 * self.ledger.change)
         named: list[tuple[Node, Link, float]] = []
         for link, seconds in blame.calls.items():
             if seconds <= self.trace or seconds < enough:
@@ -260,7 +260,7 @@ class _Ranker:
         if best is None or parts[best] < _LEAST_PART_SHARE:
             return None
         seconds = min(parts[best], 1.0) * suspect.seconds
-        if seconds < _MAJOR_SUSPECT_SHARE * self.ledger.change:
+        if seconds < MAJOR_SUSPECT_SHARE * self.ledger.change:
             return None
         return Suspect(best, [Clue("part", seconds, suspect.node)], within=suspect)
 
@@ -410,10 +410,7 @@ def enclosing(root: Node, ledger: Ledger) -> Node | None:
     while links := [link for link in node.callees if link.callee not in seen]:
         link = max(links, key=ledger.growth)
         # A function that was replaced has all its time as growth, but saves its forerunner's.
-        if (
-            min(ledger.growth(link), ledger.growth(link.callee))
-            < _LEAST_ENCLOSED_SHARE * ledger.change
-        ):
+        if min(ledger.growth(link), ledger.growth(link.callee)) < MAJORITY_SHARE * ledger.change:
             break
         node = link.callee
         seen.add(node)

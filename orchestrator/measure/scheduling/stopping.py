@@ -40,8 +40,8 @@ ROUNDS_TO_REFINE_A_TRIAL = LOOKS[3]
 _ROUNDS_TO_GIVE_UP = LOOKS[4]  # on a case that is not expected to settle
 
 _LARGE_RATIO = 2.0  # it is notable in any search, and nobody needs it to three digits
-_CLEAR_RATIO = 1.25  # a region that looks so much slower is pursued as long as a case
-_SOUGHT_HALF_WIDTH = 0.03  # of a slowdown's interval, in a run that has time to spare
+_CLEAR_RATIO = 1.25  # a region that looks so much slower is seldom noise, and is pursued as a case
+_PRECISE_HALF_WIDTH = 0.6  # of the least change that matters; a ratio is then fit to quote
 _MOST_HIGH_OVER_RATIO = 1.5  # an interval that reaches higher does not tell a slowdown's size
 _MOST_SECONDS_TO_NARROW = 10.0  # a longer script runs only as often as its verdict needs
 _SHORT_TEST_SECONDS = 0.1
@@ -133,7 +133,7 @@ def is_settled_and_narrow(contrast: Contrast) -> bool:
     is_wide = (
         time.worse
         and (time.ratio or _LARGE_RATIO) < _LARGE_RATIO
-        and time.half_width > math.log1p(_SOUGHT_HALF_WIDTH)
+        and time.half_width > math.log1p(_PRECISE_HALF_WIDTH * time.threshold)
     )
     return has_verdict(contrast) and not is_wide
 
@@ -205,7 +205,7 @@ def margin(estimate: Estimate) -> float:
 
 def is_precise(estimate: Estimate) -> bool:
     """Returns whether an estimate is precise enough to quote, and to subtract others from."""
-    is_narrow = estimate.half_width <= 0.6 * margin(estimate)
+    is_narrow = estimate.half_width <= _PRECISE_HALF_WIDTH * margin(estimate)
     return is_narrow or estimate.rounds >= ROUNDS_TO_REFINE_A_TRIAL
 
 

@@ -208,3 +208,12 @@ def test_any_two_profiles_give_a_coherent_explanation(old, new, ratio, verdict):
         for frame in frames(explanation.flame):
             assert math.isfinite(frame.seconds)
             assert sum(child.seconds for child in frame.children) <= frame.seconds * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(("threshold", "named"), [(0.05, "a.py:validate"), (0.2, None)])
+def test_a_slowdown_that_gains_hide_is_named_only_if_it_matters(threshold, named):
+    old = profile({"a.py:run": (1, MS, {"a.py:work": (1, 99 * MS, {})})})
+    calls = {"a.py:work": (1, 89 * MS, {}), "a.py:validate": (1, 10 * MS, {})}
+    new = profile({"a.py:run": (1, MS, calls)})
+    hidden = explain(old, new, Timing(verdict="same", ratio=1, threshold=threshold)).hidden
+    assert (hidden and hidden.function) == named
