@@ -29,8 +29,8 @@ from orchestrator.advice.values import (
 _Parts = tuple[str, ...]
 
 # Bounds on the work for one value; past them it counts as unknown.
-_MAX_DEPTH = 60
-_MAX_ORIGINS = 32
+_MOST_FOLLOWED_DEPTH = 60
+_MOST_ORIGINS = 32
 # Calling the result of one of these calls its first argument.
 _WRAPPERS = frozenset({"functools.partial", "tensorflow.function"})
 _PROPERTIES = frozenset({"property", "cached_property"})
@@ -75,11 +75,11 @@ class Program:
         known = self._origins.get(value)
         if known is not None:
             return known
-        if self._depth > _MAX_DEPTH:
+        if self._depth > _MOST_FOLLOWED_DEPTH:
             return (value,)
         self._origins[value] = ()
         self._depth += 1
-        found = tuple(dict.fromkeys(self._follow(value)))[:_MAX_ORIGINS] or (value,)
+        found = tuple(dict.fromkeys(self._follow(value)))[:_MOST_ORIGINS] or (value,)
         self._depth -= 1
         self._origins[value] = found
         return found

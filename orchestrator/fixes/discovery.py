@@ -22,9 +22,9 @@ from orchestrator.model.fix import Fix
 from orchestrator.model.origin import ChangedDefault
 from orchestrator.sources.top_level import names_read
 
-_MOST = 6  # of each kind, the likeliest first
+_MOST_OF_A_KIND = 6  # the likeliest first
 _LONGEST_FLAG = 40  # characters; a longer value is a message or a piece of documentation
-_MOST_FUNCTIONS = 200
+_MOST_FUNCTIONS_READ = 200
 _READS_VARIABLE = re.compile(
     r"""(?:environ(?:\.get\(|\[)|getenv\(|\w*_env\w*\()\s*["']([A-Z][A-Z0-9_]+)["']"""
     r"""|["']([A-Z][A-Z0-9_]+)["']\s+(?:not\s+)?in\s+(?:os\.)?environ"""
@@ -64,13 +64,13 @@ def changed_defaults(regression: Regression) -> Iterator[Candidate]:
     One kind of fix passes the old value in the user's calls. Another kind makes the old value the
     function's default again.
     """
-    origin = regression.comparison.output_origin
-    for each in origin.defaults[:_MOST] if origin and regression.metric == "output" else ():
+    origin = regression.comparison.output_origin if regression.metric == "output" else None
+    for each in origin.defaults[:_MOST_OF_A_KIND] if origin else ():
         if not each.was.startswith("<"):
             yield from _passed_as_at(each, regression.code)
-    functions = dict.fromkeys([*regression.slow_path, *regression.called_directly])
-    changed = (found for f in [*functions][:_MOST_FUNCTIONS] for found in _changed(f, regression))
-    for function, argument, was, now in itertools.islice(changed, _MOST):
+    functions = list(dict.fromkeys([*regression.slow_path, *regression.called_directly]))
+    changed = (found for f in functions[:_MOST_FUNCTIONS_READ] for found in _changed(f, regression))
+    for function, argument, was, now in itertools.islice(changed, _MOST_OF_A_KIND):
         *owners, name = function.name.split(".")
         called = owners[-1] if name == "__init__" and owners else name
         omits = partial(_omits, {function, regression.counterpart(function)}, argument)
@@ -158,7 +158,7 @@ def changed_flags(regression: Regression) -> Iterator[Candidate]:
     Only constants that the slow code reads are considered. A constant may be in a module, a class
     or a dictionary of options.
     """
-    functions = regression.slow_path[:_MOST_FUNCTIONS]
+    functions = regression.slow_path[:_MOST_FUNCTIONS_READ]
     nodes = list(filter(None, (regression.bad.function(*each) for each in functions)))
     constants = (
         part for node in nodes for part in ast.walk(node) if isinstance(part, ast.Constant)
@@ -178,7 +178,7 @@ def changed_flags(regression: Regression) -> Iterator[Candidate]:
         for name, (word, value) in _flags(regression.bad.tree(path)).items()
         if word in read and name in old and old[name][1] != value and len(value) <= _LONGEST_FLAG
     )
-    for flag, value in itertools.islice(changed, _MOST):
+    for flag, value in itertools.islice(changed, _MOST_OF_A_KIND):
         assignment = f"{flag.module}.{flag.name} = {value}"
         fix = Fix(
             kind="setting", title=f"Set `{assignment}`, as it was", side_effects=_UNKNOWN_EFFECT
@@ -236,7 +236,7 @@ def new_variables(regression: Regression, covered: Collection[str]) -> Iterator[
             for name, path in reads.items():
                 if name not in earlier and not _NO_SWITCH.search(name):
                     found[name] = path in slow or package not in covered, _values(bad, path, name)
-    for name, (suggested, values) in list(found.items())[:_MOST]:
+    for name, (suggested, values) in list(found.items())[:_MOST_OF_A_KIND]:
         for value in values:
             title = f"Set {name}={value}, which only the new version reads"
             candidate = _variable(title, name, value, _UNKNOWN_EFFECT, suggested)

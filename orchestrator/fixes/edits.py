@@ -19,7 +19,7 @@ from orchestrator.errors import InputError
 from orchestrator.fixes import syntax
 from orchestrator.fixes.candidate import Candidate, patching
 from orchestrator.fixes.hoisting import hoisted
-from orchestrator.fixes.regression import Regression
+from orchestrator.fixes.regression import LEAST_SHARE_OF_WORST, Regression
 from orchestrator.fixes.syntax import Edit
 from orchestrator.fixes.user_files import CallNode, UserFile, UserFiles
 from orchestrator.model.calls import CallTarget
@@ -29,7 +29,6 @@ from orchestrator.sources.text import read_source
 Proposal = tuple[str, str, Sequence[Edit]]  # its title, its side effects, and what it changes
 
 _MOST_EDITS = 8
-_NOTABLE = 0.1  # of the loss of the worst line
 _ONLY_OF_PREDICT = {"verbose", "batch_size", "x"}
 
 
@@ -60,7 +59,7 @@ def _advised(regression: Regression) -> Iterator[Candidate]:
     slow = {
         (each.location.file, each.location.line)
         for each in ranked
-        if each.time.lost >= _NOTABLE * ranked[0].time.lost
+        if each.time.lost >= LEAST_SHARE_OF_WORST * ranked[0].time.lost
     }
     texts = {}
     for name in code.names:

@@ -12,7 +12,8 @@ from orchestrator.fixes.user_files import UserFiles
 from orchestrator.model.profile import Profile
 from orchestrator.model.search import SearchMetric
 
-_NOTABLE = 0.1  # of the loss, or of the whole time where no loss was explained
+# A function or a line counts as slow from this share of what the worst one lost, or took.
+LEAST_SHARE_OF_WORST = 0.1
 _MOST_CAUSES = 3
 
 
@@ -74,11 +75,12 @@ class Regression:
         explanation, seconds = self.comparison.explanation, self._seconds
         costliest = sorted(seconds, key=lambda each: -seconds[each])
         if self.metric != "time" or not (explanation and explanation.causes):
-            return [each for each in costliest if seconds[each] >= _NOTABLE * seconds[costliest[0]]]
+            least = LEAST_SHARE_OF_WORST * max(seconds.values(), default=0.0)
+            return [each for each in costliest if seconds[each] >= least]
         before = _library_seconds(self.profiles[0])
         growth = {each: seconds[each] - before.get(self.counterpart(each), 0.0) for each in seconds}
         most = max(growth.values(), default=0.0)
-        grown = (each for each in costliest if growth[each] >= _NOTABLE * most > 0)
+        grown = (each for each in costliest if growth[each] >= LEAST_SHARE_OF_WORST * most > 0)
         return list(dict.fromkeys([*(function for function, _ in self.causes), *grown]))
 
     @cached_property

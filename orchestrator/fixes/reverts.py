@@ -10,11 +10,11 @@ from orchestrator.fixes.regression import Regression
 from orchestrator.model.fix import Fix
 from orchestrator.model.variant import Intervention
 
-_MOST = 3
+_MOST_REVERTS = 3
 
 
 def reverts(regression: Regression) -> Iterator[Candidate]:
-    return itertools.islice(_reverts(regression), _MOST)
+    return itertools.islice(_reverts(regression), _MOST_REVERTS)
 
 
 def _reverts(regression: Regression) -> Iterator[Candidate]:

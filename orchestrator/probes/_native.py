@@ -10,7 +10,7 @@ from orchestrator.model.diagnosis import NativeTimes
 from orchestrator.probes import Probe
 from orchestrator.probes.cprofile import explanation_of
 
-_NATIVE_SHARE = 0.5  # of the time lost
+_LEAST_NATIVE_SHARE = 0.5  # of the time lost
 
 
 class NativeProbe(Probe[NativeTimes]):
@@ -22,7 +22,7 @@ class NativeProbe(Probe[NativeTimes]):
         if contrast.run.manifest.settings.quick or contrast.case.self_timed or not time.worse:
             return False
         found = explanation_of(contrast, time)
-        return found is not None and (found.native_change or 0.0) > _NATIVE_SHARE * time.lost
+        return found is not None and (found.native_change or 0.0) > _LEAST_NATIVE_SHARE * time.lost
 
     def compare(self, baseline: NativeTimes, env: NativeTimes, comparison: Comparison) -> object:
         return compare_native(baseline, env)

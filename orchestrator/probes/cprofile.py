@@ -14,7 +14,7 @@ from orchestrator.model.run import Settings
 from orchestrator.probes import Probe, Targets
 
 QUICK_PROFILES = 8  # jobs, besides those that changed
-_MOST_UNCHANGED = 200  # a report leaves out such detail for larger runs anyway
+_MOST_UNCHANGED_JOBS = 200  # a report leaves out such detail for larger runs anyway
 _WAIT_FOR_CHILD = re.compile(r"\b(subprocess|multiprocessing|posix\.(wait\w*|system))\b")
 
 
@@ -26,7 +26,7 @@ class ProfileProbe(Probe[Profile]):
     any_order = True
 
     def select(self, measured: Targets, settings: Settings) -> Targets:
-        most = QUICK_PROFILES if settings.quick else _MOST_UNCHANGED
+        most = QUICK_PROFILES if settings.quick else _MOST_UNCHANGED_JOBS
         return {
             job: found
             for position, (job, found) in enumerate(measured.items())

@@ -17,7 +17,7 @@ from orchestrator.probes.cprofile import as_shown
 from orchestrator.sources.top_level import statement_starts
 from orchestrator.worker.protocol import ProbeOptions
 
-_LEAST_LEFT = 0.75  # of a line's loss; if the profile has less to explain, gains offset the rest
+_LEAST_EXPLAINED_SHARE = 0.75  # of a line's loss; with less, gains offset the rest
 
 
 class LineProfileProbe(Probe[Profile]):
@@ -61,7 +61,7 @@ def _offset_line(contrast: Contrast) -> LineComparison | None:
     body, statements = contrast.time(), [e.time for e in contrast.regions() if e.headlined]
     # The profile explains the body's loss or, failing that, the worst statement's.
     explained = max((time.lost for time in ([body] if body.worse else statements)), default=0.0)
-    return worst if explained < _LEAST_LEFT * worst.time.lost else None
+    return worst if explained < _LEAST_EXPLAINED_SHARE * worst.time.lost else None
 
 
 def _is_of(line: LineComparison, profile: Profile) -> bool:

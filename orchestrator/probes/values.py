@@ -17,7 +17,7 @@ from orchestrator.probes import Probe, visit_seconds
 
 # A coin falls one way so often on one side, and the other way on the other, once in 128 times.
 _MOST_EXECUTIONS = 4
-_LONGEST_TO_REPEAT = 10.0  # seconds, for all sides
+_MOST_SECONDS_TO_REPEAT = 10.0  # for all sides
 
 
 class ValuesProbe(Probe[Traced]):
@@ -38,7 +38,7 @@ class ValuesProbe(Probe[Traced]):
         The traces hold the user's data, so they are discarded and only that place is kept.
         """
         traces: dict[Side, list[Trace]] = defaultdict(list)
-        is_cheap = visit_seconds(found) < _LONGEST_TO_REPEAT
+        is_cheap = visit_seconds(found) < _MOST_SECONDS_TO_REPEAT
         searches: list[OriginSearch] = []
         for done in range(1, _MOST_EXECUTIONS + 1):
             results = watch()

@@ -17,7 +17,7 @@ _STRING_OR_COMMENT = re.compile(
     re.DOTALL,
 )
 _FIELD = re.compile(r"(\{\{|\}\}|\{[^{}]*\})")
-_CONTEXT = 80  # characters
+_MOST_CHARACTERS_BEFORE = 80  # how far before a literal its name is looked for
 
 
 def comments(source: str) -> Iterator[str]:
@@ -44,8 +44,8 @@ def _with_literals(source: str, rewrite: Rewrite) -> str:
     def replacement(match: re.Match[str]) -> str:
         if match["comment"]:
             return "#" + rewrite(match[0][1:], "")
-        before = source[max(0, match.start() - _CONTEXT) : match.start()].rpartition("\n")[2]
-        return _string(match, before, rewrite)
+        before = source[max(0, match.start() - _MOST_CHARACTERS_BEFORE) : match.start()]
+        return _string(match, before.rpartition("\n")[2], rewrite)
 
     return _STRING_OR_COMMENT.sub(replacement, source)
 

@@ -48,7 +48,7 @@ _WORD = re.compile(r"(?:[^\s,;&'\"<\\]|[,;&](?![\s'\"]|$|[\w -]{1,40}=)){1,512}"
 _LINE_START = re.compile(r"(?:\A|\n)[-+]?[ \t]*(?:- |export )?\Z")
 _IN_QUOTED_CODE = re.compile(r"(?:\A|\n)[ |]{2}[^\n]*\Z")
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[].*|(self|args|os|cfg|config|settings)\.[\w.]+")
-_LOOK_BACK = 200  # characters
+_MOST_CHARACTERS_BEFORE = 200  # how much of the text before a name is read
 
 _TEMPLATE = re.compile(
     r"(?i).*(<hidden|\{\w*\}|\$\{|\{\{|%s|%\(\w+\)s).*|<.*>|\[.*\]|\$\w+|[\W_x]*|\d{0,3}|\d*\.\d+"
@@ -64,10 +64,10 @@ _TAKES_A_DEFAULT = re.compile(r"get|getenv|setdefault|putenv|setenv|env|set|DEFI
 _CONFIGURATION = re.compile(r"(?i).*\.(json|ya?ml|toml|ini|cfg|conf|properties|xml|pem|key)")
 _NAMED_FOR_IT = re.compile(r"(?i).*(conf|settings|secret|credential|passw|api_?key).*|\.streamlit")
 # Data sets lie in the same folders, so the search for configuration is bounded.
-_LARGEST_FILE = 2**18  # bytes
+_MOST_FILE_BYTES = 2**18
 _MOST_FILES = 100
-_MOST_ENTRIES = 2000  # of a folder
-_DEEPEST = 3
+_MOST_FOLDER_ENTRIES = 2000
+_MOST_FOLDER_DEPTH = 3
 
 
 def in_text(text: str) -> Iterator[Secret]:
@@ -111,11 +111,11 @@ def in_source(source: str) -> Iterator[Secret]:
 
 def in_configuration(places: Iterable[Path]) -> Iterator[Secret]:
     """Yields the secrets in the configuration files among `places` or in folders among them."""
-    paths = (path for place in places for path in _configuration_files(place, _DEEPEST))
+    paths = (path for place in places for path in _configuration_files(place, _MOST_FOLDER_DEPTH))
     by_promise = sorted(dict.fromkeys(paths), key=lambda path: not _NAMED_FOR_IT.match(path.name))
     for path in by_promise[:_MOST_FILES]:
         with suppress(InputError):  # then it is data, or the workload cannot read it either
-            text = read_for_secrets(path, _LARGEST_FILE)
+            text = read_for_secrets(path, _MOST_FILE_BYTES)
             if path.suffix == ".py":
                 yield from in_source(text)
             else:
@@ -130,8 +130,8 @@ def _configuration_files(place: Path, depth: int) -> Iterator[Path]:
             yield place
         return
     with suppress(OSError, ValueError), os.scandir(place) as entries:
-        for name in sorted(entry.name for entry in itertools.islice(entries, _MOST_ENTRIES)):
-            is_within = depth < _DEEPEST or _NAMED_FOR_IT.match(name)
+        for name in sorted(entry.name for entry in itertools.islice(entries, _MOST_FOLDER_ENTRIES)):
+            is_within = depth < _MOST_FOLDER_DEPTH or _NAMED_FOR_IT.match(name)
             if depth and (is_within or _CONFIGURATION.fullmatch(name)):
                 yield from _configuration_files(place / name, depth - 1)
 
@@ -166,7 +166,7 @@ def _bare_value(text: str, pair: re.Match[str], bare: _Bare) -> str:
 
     It returns an empty string if what follows is code or part of a sentence.
     """
-    before = text[max(0, pair.start() - _LOOK_BACK) : pair.start()]
+    before = text[max(0, pair.start() - _MOST_CHARACTERS_BEFORE) : pair.start()]
     line, word = _REST_OF_LINE.match(text, pair.end()), _WORD.match(text, pair.end())
     value = word[0].rstrip(".)]}") if word else ""
     is_setting = pair["sign"] in "=:" and line and _LINE_START.search(before)

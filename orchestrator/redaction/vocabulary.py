@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 # Sizes and counts have fewer. A date, a telephone number or an account's has more.
-_MOST_DIGITS = 6
+_MOST_HARMLESS_DIGITS = 6
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
 _FRACTION = re.compile(r"-?\d{1,3}\.\d+(?:e[-+]?\d+)?")
 _SWITCHES = frozenset({"true", "false", "none", "nan", "inf", "lambda", "array", "class"})
@@ -33,7 +33,7 @@ class Vocabulary:
         letters = [piece for piece in foreign if not piece.isdecimal()]
         digits = sum(_telling_digits(piece) for piece in foreign if piece.isdecimal())
         # A lone letter is as in `3x3`, but one that is not ASCII may be a whole name.
-        return digits <= _MOST_DIGITS and all(len(each.encode()) == 1 for each in letters)
+        return digits <= _MOST_HARMLESS_DIGITS and all(len(each.encode()) == 1 for each in letters)
 
 
 def _telling_digits(number: str) -> int:

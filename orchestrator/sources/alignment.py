@@ -5,8 +5,8 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-_ALIKE = 0.6  # difflib's own cut-off for a close match
-_MOST_PAIRS = 40_000  # of lines in one changed stretch; a larger one was rewritten
+_LEAST_LIKENESS = 0.6  # difflib's own cut-off for a close match
+_MOST_LINE_PAIRS = 40_000  # in one changed stretch; a larger one was rewritten
 
 
 class Statement(NamedTuple):
@@ -45,11 +45,12 @@ def _similar(
 
     A pair is left out if it would contradict the line order of an earlier pair.
     """
-    if len(these) * len(those) > _MOST_PAIRS:
+    if len(these) * len(those) > _MOST_LINE_PAIRS:
         return
     scores = [(_likeness(old[i], new[j]), i, j) for i in these for j in those if old[i] and new[j]]
     taken: list[tuple[int, int]] = []
-    for _, i, j in sorted((each for each in scores if each[0] >= _ALIKE), key=lambda s: -s[0]):
+    alike = (each for each in scores if each[0] >= _LEAST_LIKENESS)
+    for _, i, j in sorted(alike, key=lambda each: -each[0]):
         if all((i - a) * (j - b) > 0 for a, b in taken):
             taken.append((i, j))
     yield from taken
@@ -57,7 +58,7 @@ def _similar(
 
 def _likeness(one: str, other: str) -> float:
     matcher = difflib.SequenceMatcher(None, one, other)
-    return matcher.ratio() if matcher.quick_ratio() >= _ALIKE else 0.0
+    return matcher.ratio() if matcher.quick_ratio() >= _LEAST_LIKENESS else 0.0
 
 
 def shared_groups(versions: Sequence[tuple[str, Sequence[Statement]]]) -> list[list[Group]] | None:

@@ -14,7 +14,7 @@ from orchestrator.sources.magics import PlainCell, plain_cell
 from orchestrator.sources.text import plain_lines, read_unicode
 
 # Saved outputs make up nearly all of a large notebook.
-MAX_NOTEBOOK_BYTES = 256 * 2**20
+_MOST_NOTEBOOK_BYTES = 256 * 2**20
 
 _RESAVE = "Open it in Jupyter or Colab and save it again as .ipynb."
 _INSTALLS = re.compile(r"\b(pip3?|conda|mamba)\b.*\b(un)?install\b|%tensorflow_version")
@@ -68,7 +68,7 @@ def read_notebook(path: Path) -> Notebook:
 def _stored_cells(path: Path) -> list[Any]:
     import nbformat  # slow, and most commands read no notebook
 
-    text = read_unicode(path, MAX_NOTEBOOK_BYTES)
+    text = read_unicode(path, _MOST_NOTEBOOK_BYTES)
     try:
         stored = nbformat.reader.reads(text, strict=False, object_hook=_within_schema)
         _require_python(stored, path)

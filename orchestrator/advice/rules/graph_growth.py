@@ -28,9 +28,9 @@ from orchestrator.advice.values import (
 _NEW_GRAPH = re.compile(r"tensorflow\.(.*\.)?(Graph|reset_default_graph)|keras\..*clear_session")
 _PARTS = re.compile(r"(iter)?(items|keys|values)|\w+_variables|get_collection")
 # A loop that builds a whole model gets one finding, not one for every layer.
-_MAX_PER_LOOP = 3
+_MOST_FINDINGS_PER_LOOP = 3
 # Deeper down lies library code that serves eager and graph callers alike.
-_MAX_HOPS = 3
+_MOST_CALL_DEPTH = 3
 
 # Most of TensorFlow's functions add ops, so the exceptions are listed. Most of its classes do not.
 _ADDS_NO_OP = re.compile(
@@ -57,7 +57,7 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
     runs = {run for run in runs if not _serves_eager_too(run.function)}
     if not runs:
         return
-    running = Reach(program, runs.__contains__, _MAX_HOPS)
+    running = Reach(program, runs.__contains__, _MOST_CALL_DEPTH)
     renewing = Reach(program, lambda c: any(map(_NEW_GRAPH.fullmatch, program.names(c.callee))))
     growing = Reach(
         program,
@@ -65,7 +65,7 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
             (_adds_op(program, call) or (call in runs and _fetches_new_op(program, call)))
             and not call.is_silenced(rule)
         ),
-        _MAX_HOPS,
+        _MOST_CALL_DEPTH,
     )
     reported: set[tuple[object, ...]] = set()
     # Inner loops first: they are where the growth is felt.
@@ -75,7 +75,7 @@ def graph_growth_in_loop(program: Program, rule: str) -> Iterator[Hit]:
         if _visits_parts(program, loop.iterable) or _in_test_case(program, loop):
             continue
         routes = _growing_statements(loop, growing, running, runs, rule)
-        crowded = len(routes) > _MAX_PER_LOOP
+        crowded = len(routes) > _MOST_FINDINGS_PER_LOOP
         fresh = [route for route in routes if _statement(route.calls[-1]) not in reported]
         for route in fresh[:1] if crowded else fresh:
             yield _hit(route, runs, len(fresh) - 1 if crowded else 0)

@@ -22,7 +22,7 @@ _MODEL = re.compile(
 
 _TF_FUNCTION = re.compile(r"tensorflow\.(function|python\.eager\..*\.function|contrib\..*\.defun)")
 # Longer chains end in library code that is itself being traced, or on a branch not taken.
-_MAX_CHAIN = 4
+_MOST_CALLS_IN_A_CHAIN = 4
 _PLAIN_DECORATORS = frozenset({"staticmethod", "classmethod", "wraps"})
 
 _PREDICT_METHODS = frozenset({"predict", "predict_classes", "predict_proba"})
@@ -56,7 +56,7 @@ def function_in_loop(program: Program, rule: str) -> Iterator[Hit]:
     new_model = Reach(program, lambda call: program.makes(call, _MODEL))
     for call in made:
         for route in routes_to(program, call, rule):
-            if len(route.calls) > _MAX_CHAIN:
+            if len(route.calls) > _MOST_CALLS_IN_A_CHAIN:
                 break
             # A new model needs a new trace: its variables are part of the old one.
             if not (new_model.within(route.loop.calls) or _is_needed_or_rare(call, route)):

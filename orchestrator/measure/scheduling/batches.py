@@ -21,22 +21,22 @@ from orchestrator.model.sample import Sample
 # short batches tell more. But a turn starts on cold caches, which costs TensorFlow about a
 # millisecond, most of it in the first calls. Timed, those would pull every ratio towards 1.
 _LEAD_IN_SECONDS = 0.0008
-_LEAST_LEAD_IN = 1.25  # calls
+_LEAST_LEAD_IN_CALLS = 1.25
 _BATCH_PER_LEAD_IN = 3.5
 _COLD_BATCH_SECONDS = 0.01  # for calls too slow to spare one
 
-_LONGEST_BATCH = 0.08  # for the slowest side, when the sides are far apart
+_MOST_BATCH_SECONDS = 0.08  # for the slowest side, when the sides are far apart
 _LEAST_ERROR = 0.01  # of one round's ratio; below it, processes differ more than batches do
 _IDLE_ERROR = _LEAST_ERROR / 2  # further batches would change nothing
-_SHORTEST_SECONDS = 0.12  # to which a round of steady batches is cut
+_LEAST_ROUND_SECONDS = 0.12  # to which a round of steady batches is cut
 _ERROR_PER_MARGIN = 0.4  # lets about six rounds put the interval inside the threshold
 _ERROR_PER_CHANGE = 0.3  # and about seven confirm a change among many cases
-_LUMPY_ERROR = 0.05
-_MOST_LENGTHENING = 4
+_LUMPY_ERROR = 0.05  # of one round's ratio; even early rounds are made longer to get below it
+_MOST_LENGTHENING = 4  # times the usual number of batches
 # Until there are so many rounds, another one tells more than a longer one, unless they are lumpy.
 _EARLY_ROUNDS = 8
 _EARLY_LENGTHENING = 2
-_LONGEST_WARM_UP = 2.0
+_MOST_WARM_UP_SECONDS = 2.0
 _LEAST_BATCHES = 10  # fewer do not show how they scatter
 
 
@@ -78,8 +78,8 @@ class BatchPlan:
 
 def _turn_size(seconds_per_call: Sequence[float], can_lead_in: bool) -> tuple[int, float]:
     known = [max(seconds, 1e-9) for seconds in seconds_per_call]
-    typical, most = statistics.geometric_mean(known), _LONGEST_BATCH / max(known)
-    lead_in = max(_LEAST_LEAD_IN, _LEAD_IN_SECONDS / typical)
+    typical, most = statistics.geometric_mean(known), _MOST_BATCH_SECONDS / max(known)
+    lead_in = max(_LEAST_LEAD_IN_CALLS, _LEAD_IN_SECONDS / typical)
     calls = round(_BATCH_PER_LEAD_IN * lead_in)
     if can_lead_in and calls <= min(most, _COLD_BATCH_SECONDS / typical):
         return calls, lead_in
@@ -108,14 +108,14 @@ def plan_from_rounds(
         return None
     speeds = [statistics.median(map(_late_seconds_per_call, samples)) for samples in sides]
     plan = plan_from_speed(speeds, seconds, can_lead_in)
-    warm_up = min(max(map(warm_up_calls, sides)) * plan.seconds_per_call, _LONGEST_WARM_UP)
+    warm_up = min(max(map(warm_up_calls, sides)) * plan.seconds_per_call, _MOST_WARM_UP_SECONDS)
     warm_batches = max(0, math.ceil(warm_up / plan.turn_seconds - (plan.calls > 1)))
     usual = seconds / plan.turn_seconds
     found = (pairs.of_batches(pairs.by_round(sides[0], other)) for other in sides[1:])
     paired = list(filter(None, found))
     wanted = [_batches_for_scatter(each, threshold, usual) for each in paired]
     useful = max((variance_of_a_batch(each) / _IDLE_ERROR**2 for each in paired), default=math.inf)
-    least = min(plan.batches, max(useful, _SHORTEST_SECONDS / plan.turn_seconds, _LEAST_BATCHES))
+    least = min(plan.batches, max(useful, _LEAST_ROUND_SECONDS / plan.turn_seconds, _LEAST_BATCHES))
     # The steady part must outlast the warm-up, or the next look could not tell them apart.
     return replace(plan, batches=warm_batches + max(round(least), warm_batches, *wanted))
 

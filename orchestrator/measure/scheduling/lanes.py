@@ -28,7 +28,7 @@ from orchestrator.model.sample import Visit
 T = TypeVar("T")
 _Queue = Sequence[tuple[Job, Sequence[Side]]]
 
-_MOST_UNASKED = 4  # lanes share the memory, its bus and the last cache
+_MOST_DEFAULT_LANES = 4  # lanes share the memory, its bus and the last cache
 
 
 def lanes_for(cpus: int, wanted: int | None) -> list[CpuSet]:
@@ -43,7 +43,7 @@ def lanes_for(cpus: int, wanted: int | None) -> list[CpuSet]:
         if not cores & taken:
             lanes.append(candidate)
             taken |= cores
-    most = min(wanted or _MOST_UNASKED, machine.cpu_quota() / cpus) if machine.CAN_PIN else 1
+    most = min(wanted or _MOST_DEFAULT_LANES, machine.cpu_quota() / cpus) if machine.CAN_PIN else 1
     return lanes[: max(1, int(most))]
 
 

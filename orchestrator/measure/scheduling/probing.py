@@ -18,8 +18,8 @@ from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
 from orchestrator.probes import Probe, Targets, all_probes, visit_seconds
 
-_MOST_TESTS = 6
-_LEAST_SECONDS = 5.0  # seconds for a side, however little of the budget is left
+_MOST_PROBED_TESTS = 6
+_LEAST_PROBE_SECONDS = 5.0  # for a side, however little of the budget is left
 _OUT_OF_TIME = Notice(
     message="The budget left no time to look into the causes of every case.",
     remedy="Raise --budget.",
@@ -68,7 +68,7 @@ def _worst_tests(found: Sequence[Contrast]) -> list[Contrast]:
         or compare_lines(each).worst
         or memory.needs_growth_probe(each.case, *each.paired_samples())
     )
-    return sorted(worse, key=lambda each: -each.time().lost)[:_MOST_TESTS]
+    return sorted(worse, key=lambda each: -each.time().lost)[:_MOST_PROBED_TESTS]
 
 
 def _run(
@@ -95,7 +95,7 @@ def _run(
         if cost > left:
             recorder.notice(_OUT_OF_TIME)
             return False
-        executor.affordable_seconds = max(_LEAST_SECONDS, left / len(sides))
+        executor.affordable_seconds = max(_LEAST_PROBE_SECONDS, left / len(sides))
         return True
 
     def keep(job: Job, probed: Probed, lanes: int) -> None:

@@ -43,7 +43,7 @@ _WORTH_OF_A_REMEDY = 0.3
 _WORTH_OF_FIRMING_UP = 0.05  # a verdict that is there already
 
 _WEIGHT_OF_A_SPEED_UP = 0.25
-_DEAREST_ASSURED = 4  # times the median round
+_MOST_ASSURED_COST = 4  # times the median round
 
 
 @dataclass(frozen=True)
@@ -263,7 +263,7 @@ def most_changed(
     """
     chosen: set[str] = set()
     rounds_of_imports: dict[int, int] = {}
-    dearest = _DEAREST_ASSURED * statistics.median(each.seconds for each in contenders)
+    dearest = _MOST_ASSURED_COST * statistics.median(each.seconds for each in contenders)
     # A late starter would prolong the run by its own rounds, each with its imports.
     for each in sorted(contenders, key=lambda each: (owed > 0 and each.rounds == 1, -each.urgency)):
         rounds = max(1, ROUNDS_FOR_A_VERDICT - each.rounds)

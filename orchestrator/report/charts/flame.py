@@ -12,11 +12,11 @@ from orchestrator.analysis.causes.findings import FlameNode
 from orchestrator.report.charts.scales import drawable
 from orchestrator.report.formatting import format_seconds
 
-_ROW = 20
-_NARROWEST = 0.2  # percent
-_NARROWEST_LABELLED = 3  # flame.js has the same figure
+_ROW_PIXELS = 20
+_LEAST_DRAWN_PERCENT = 0.2  # of the graph's width
+_LEAST_LABELLED_PERCENT = 3  # flame.js has the same figure
 _PRESENCE = {"both": "", "new": " new", "vanished": " gone"}
-_STEPS = (0.1, 0.3, 0.6)  # the share of a frame's time that changed, for each deeper shade
+_SHADE_SHARES = (0.1, 0.3, 0.6)  # of a frame's time that changed, for each deeper shade
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def drawn_from_baseline(root: FlameNode) -> bool:
 
 def flame_graph(root: FlameNode, most_frames: int) -> Markup:
     frames = _lay_out(root, most_frames)
-    height = (max(frame.depth for frame in frames) + 1) * _ROW
+    height = (max(frame.depth for frame in frames) + 1) * _ROW_PIXELS
     return Markup(
         f'<svg class="flame" width="100%" height="{height}" role="group" '
         f'aria-label="Differential flame graph">{"".join(map(_draw, frames))}</svg>'
@@ -62,7 +62,7 @@ def _lay_out(root: FlameNode, most_frames: int) -> list[_Frame]:
         left = frame.left
         for child in children:
             width = frame.width * weight(child) / whole
-            if width >= _NARROWEST:
+            if width >= _LEAST_DRAWN_PERCENT:
                 below = _Frame(child, frame.depth + 1, left, width)
                 heapq.heappush(waiting, (-width, below.depth, left, below))
             left += width
@@ -73,16 +73,17 @@ def _draw(frame: _Frame) -> str:
     node = frame.node
     change = node.seconds - node.baseline
     larger = max(node.seconds, node.baseline)
-    shade = sum(abs(change) > step * larger for step in _STEPS) if larger > 0 else 0
+    shade = sum(abs(change) > step * larger for step in _SHADE_SHARES) if larger > 0 else 0
     tone = f"{'up' if change > 0 else 'down'}{shade}" if shade else "flat"
     note = format_seconds(change, signed=True) + _PRESENCE[node.presence]
     times = f"{format_seconds(node.baseline)} → {format_seconds(node.seconds)}"
     name = node.name[:300]  # "Tensor.__hash__ (ops.py:819)"
-    if frame.width < _NARROWEST_LABELLED:
+    if frame.width < _LEAST_LABELLED_PERCENT:
         tone += " narrow"
     return (
-        f'<svg class="{tone}" x="{frame.left:.2f}%" y="{frame.depth * _ROW}" '
-        f'width="{frame.width:.2f}%" height="{_ROW - 1}"><title>{escape(name)}\n{times}</title>'
+        f'<svg class="{tone}" x="{frame.left:.2f}%" y="{frame.depth * _ROW_PIXELS}" '
+        f'width="{frame.width:.2f}%" height="{_ROW_PIXELS - 1}">'
+        f"<title>{escape(name)}\n{times}</title>"
         '<rect width="100%" height="100%" fill="#ccc"/>'
         f'<text x="4" y="14">{escape(name.partition(" (")[0])} {note}</text></svg>'
     )

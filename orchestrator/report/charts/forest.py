@@ -35,13 +35,13 @@ _ARROWS = {
     0: '<path d="M-2 14l6-4v8z"/>',
     100: '<svg x="100%" overflow="visible"><path d="M2 14l-6-4v8z"/></svg>',
 }
-_LEAST_REACH = 1.25
+_LEAST_AXIS_RATIO = 1.25
 _BISECT_VERDICTS = {"bad": "slower", "between": "slower", "unclear": "inconclusive"}
 
 
 class Forest:
     def __init__(self, timings: Iterable[Timing]) -> None:
-        values = [1 / _LEAST_REACH, _LEAST_REACH]
+        values = [1 / _LEAST_AXIS_RATIO, _LEAST_AXIS_RATIO]
         for timing in timings:
             if timing.ratio is None:
                 continue
@@ -100,7 +100,7 @@ class Level:
 def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup:
     """Returns a table with a bar for each version, so that any number of long names fit."""
     anchor = 0.0 if megabytes else 1.0
-    reach = [anchor, anchor + 1 if megabytes else _LEAST_REACH]
+    reach = [anchor, anchor + 1 if megabytes else _LEAST_AXIS_RATIO]
     scale = fit([*reach, *(v.value for v in levels if v.value is not None)], log=not megabytes)
     rows = []
     for level in levels:

@@ -12,7 +12,7 @@ from orchestrator.report.formatting import format_seconds, format_value
 _Point = tuple[float, float]
 _Axis = tuple[Scale, Callable[[float], str]]
 
-_HEIGHT = 150
+_PLOT_PIXELS = 150  # from top to bottom
 _MOST_LINE_POINTS = 150
 # Round marks and a dashed line for the baseline, square and solid for the environment.
 _BASELINE = 'class="baseline" stroke="gray" stroke-linecap="round"'
@@ -116,15 +116,17 @@ def _frame(
 ) -> Markup:
     parts = []
     for percent, label in up:
-        y = round(_HEIGHT * (1 - percent / 100))
+        y = round(_PLOT_PIXELS * (1 - percent / 100))
         parts.append(
             f'<rect class="grid" y="{y}" width="100%" height="1" opacity=".15"/>'
             f'<text x="-8" y="{y + 4}" text-anchor="end">{escape(label)}</text>'
         )
-    parts += [f'<text x="{x}%" y="{_HEIGHT + 17}">{escape(label)}</text>' for x, label in across]
+    parts += [
+        f'<text x="{x}%" y="{_PLOT_PIXELS + 17}">{escape(label)}</text>' for x, label in across
+    ]
     return Markup(
         f'<div class="plot"><svg role="img" aria-label="{title}" width="100%" '
-        f'height="{_HEIGHT + 22}" overflow="visible" text-anchor="middle">'
+        f'height="{_PLOT_PIXELS + 22}" overflow="visible" text-anchor="middle">'
         f'{"".join(parts)}<svg viewBox="0 0 100 100" preserveAspectRatio="none" '
-        f'height="{_HEIGHT}" overflow="visible">{"".join(shapes)}</svg></svg></div>'
+        f'height="{_PLOT_PIXELS}" overflow="visible">{"".join(shapes)}</svg></svg></div>'
     )

@@ -25,16 +25,15 @@ from ..readings.function_names import Namer
 from . import Probe
 
 MB = 2**20
-FRAMES = 3
+TRACED_FRAMES = 3
 MOST_SITES = 200
 SMALLEST_SITE_BYTES = 8 * 2**10
 NOTHING_TO_LOSE_BYTES = 100 * 2**10
 # Code that makes many small objects runs tens of times slower while it is traced.
 LONGEST_TRACING_SECONDS = 15.0
 # Checkpoints are this share of the way so far apart, since nobody knows where the end will be.
-SPACING = 1 / 20
-SHORTEST_WAIT = 0.001
-POLL_SECONDS = 0.001
+CHECKPOINT_SPACING = 1 / 20
+POLL_SECONDS = 0.001  # and so the least time between checkpoints
 WAIT_PER_COST = 0.1  # collecting a large heap takes a while, so it gets fewer checkpoints
 # What tracemalloc spends on each live block beyond what it reports: malloc's headers and, from
 # Python 3.9, a record of its own.
@@ -67,7 +66,7 @@ class Heap:
         if hasattr(gc, "freeze"):
             gc.freeze()  # or every collection would walk all of TensorFlow's modules
         self._untraced_blocks = sys.getallocatedblocks()
-        tracemalloc.start(FRAMES)
+        tracemalloc.start(TRACED_FRAMES)
 
     def stop_tracing_if_idle(self) -> None:
         """Stops tracemalloc if almost none of the memory that it traced is still allocated.
@@ -146,7 +145,7 @@ class CallGrowth(Probe):
 
     def pause(self, position: int) -> None:
         # A case that fixes its `number` can have thousands of batches.
-        if position >= self._checkpoints[-1][0] * (1 + SPACING):
+        if position >= self._checkpoints[-1][0] * (1 + CHECKPOINT_SPACING):
             self._checkpoints.append(self._heap.checkpoint(position))
 
     def result(self, calls: int) -> Any:
@@ -196,7 +195,9 @@ class ScriptGrowth(Probe):
             self._sites = self._heap.sites()
             self._heap.carry_on_from(self._checkpoints[-1])
         self._began = monotonic() - elapsed
-        self._ticker.arm(max(SHORTEST_WAIT, elapsed * SPACING, (after - before) * WAIT_PER_COST))
+        self._ticker.arm(
+            max(POLL_SECONDS, elapsed * CHECKPOINT_SPACING, (after - before) * WAIT_PER_COST)
+        )
 
 
 class Ticker:

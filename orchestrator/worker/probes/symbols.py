@@ -17,8 +17,7 @@ from . import Probe
 # An asv case is watched for a fraction of a second, and a script for as long as it takes.
 CALLS_PERIOD_NS = 200_000
 SCRIPT_PERIOD_NS = 2_000_000
-START_SECONDS = 15
-STOP_SECONDS = 15
+ANSWER_SECONDS = 15  # for perf to start or to stop
 READ_SECONDS = 60
 MOST_SYMBOLS = 600
 LONGEST_NAME = 1200
@@ -91,7 +90,7 @@ class Symbols(Probe):
             )
         assert recorder.stdout is not None
         if not (
-            select.select([recorder.stdout], [], [], START_SECONDS)[0] and recorder.stdout.read(1)
+            select.select([recorder.stdout], [], [], ANSWER_SECONDS)[0] and recorder.stdout.read(1)
         ):
             self._stop(recorder)
             raise RuntimeError(
@@ -102,7 +101,7 @@ class Symbols(Probe):
 
     def _stop(self, recorder: "subprocess.Popen[bytes]") -> None:
         try:
-            recorder.communicate(b"\n", timeout=STOP_SECONDS)
+            recorder.communicate(b"\n", timeout=ANSWER_SECONDS)
         except subprocess.TimeoutExpired:
             recorder.kill()
             recorder.wait()

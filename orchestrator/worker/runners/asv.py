@@ -28,8 +28,8 @@ from . import asv_cache
 
 # A full collection takes 0.1 s once TensorFlow is imported, so only growth is worth one.
 _GROWTH_WORTH_COLLECTING_MB = 1.0
-_FEW_THREADS = 16
-_SECONDS_TO_WAKE = 1e-5
+_MOST_THREADS_WITHOUT_WAITING = 16
+_SECONDS_TO_WAKE_A_THREAD = 1e-5
 
 # The trial of whether one setup is enough.
 _TRIAL_CALLS = 3  # the fastest counts
@@ -37,8 +37,8 @@ _SECONDS_FOR_CALLS = 0.1
 _MOST_SETUPS = 10
 _SECONDS_FOR_SETUPS = 0.5
 _SETUPS_AT_ANY_COST = 2
-_CLOCK_ERROR = 1e-6  # of timing one call by itself
-_LONGEST_COOLING = 0.02  # by then the CPU's own caches hold nothing of the case
+_CLOCK_ERROR_SECONDS = 1e-6  # of timing one call by itself
+_MOST_COOLING_SECONDS = 0.02  # by then the CPU's own caches hold nothing of the case
 _COOLING_BYTES = 4 * 2**20  # more than a core's own caches
 
 
@@ -91,8 +91,8 @@ def _let_threads_settle() -> None:
     3% of a batch.
     """
     threads = gauges.thread_count()
-    if threads > _FEW_THREADS:
-        sleep(min(threads * _SECONDS_TO_WAKE, 1e-3))
+    if threads > _MOST_THREADS_WITHOUT_WAITING:
+        sleep(min(threads * _SECONDS_TO_WAKE_A_THREAD, 1e-3))
 
 
 class _Timed(Usage):
@@ -311,13 +311,13 @@ def _one_setup_is_enough(
     builds up slowly shows too.
     """
     calls = range(
-        max(1, min(_TRIAL_CALLS, int(_SECONDS_FOR_CALLS / max(first_call, _CLOCK_ERROR))))
+        max(1, min(_TRIAL_CALLS, int(_SECONDS_FOR_CALLS / max(first_call, _CLOCK_ERROR_SECONDS))))
     )
     warm = min(time_call() for _ in calls)
     # Any setup leaves the CPU's caches cold, which is no difference in the case's state.
     cold = min(_after_cooling(setup, time_call) for _ in calls)
-    least = min(warm, cold) / (1 + tolerance) - _CLOCK_ERROR
-    most = max(warm, cold) * (1 + tolerance) + _CLOCK_ERROR
+    least = min(warm, cold) / (1 + tolerance) - _CLOCK_ERROR_SECONDS
+    most = max(warm, cold) * (1 + tolerance) + _CLOCK_ERROR_SECONDS
     affordable = min(_MOST_SETUPS, int(_SECONDS_FOR_SETUPS / max(setup.wall, first_call, 1e-9)))
     # The process's first call was a while ago, so it stands in only for costly setups.
     fresh = [first_call] if affordable < _TRIAL_CALLS else []
@@ -336,11 +336,11 @@ def _after_cooling(setup: _Cost, time_call: Callable[[], float]) -> float:
     To cool the caches, it first works and waits about as long as the setup did, up to a limit. That
     does not touch the case.
     """
-    until = perf_counter() + min(setup.cpu, _LONGEST_COOLING)
+    until = perf_counter() + min(setup.cpu, _MOST_COOLING_SECONDS)
     size = 4096
     while perf_counter() < until:
         bytearray(b"x") * size
         size = min(2 * size, _COOLING_BYTES)
     if setup.wall > 2 * setup.cpu:
-        sleep(min(setup.wall - setup.cpu, _LONGEST_COOLING))
+        sleep(min(setup.wall - setup.cpu, _MOST_COOLING_SECONDS))
     return time_call()

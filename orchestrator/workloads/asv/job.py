@@ -47,11 +47,11 @@ from orchestrator.worker.protocol import (
 STEP_SECONDS = 120.0  # the default limit for a setup, a batch or a teardown
 
 _FIRST_ROUND_STRETCH = 1.5  # it has the best chance to see a long warm-up or a rare cost
-_TURNS_OF_TRIAL = 4
+_BATCHES_TO_CHECK_SPEED = 4
 _PROBE_WARM_UP_SECONDS = 0.015
 _PROBE_BATCHES = 10
 _MOST_PROBE_STRETCH = 4.0  # tracing can make calls 25 times slower; past this, they become fewer
-_LONGEST_PROBE = 8.0  # seconds for each side, after which no further batch begins
+_MOST_PROBE_SECONDS = 8.0  # for each side, after which no further batch begins
 _SECONDS_FOR_ALL_JOBS = 4.0  # of a probe that has no `most`
 _GARBAGE_THAT_MATTERS_MB = 0.25
 
@@ -175,7 +175,7 @@ class AsvJob(Job):
                 envs = [env for each, env in sides if each == case]
                 if plan := self.plan(case, envs, seconds, fresh):
                     batch = partial(_probe_batch, workers, case, fresh, probe.untimed)
-                    _watch(batch, plan.seconds_per_call, seconds, _LONGEST_PROBE * len(envs))
+                    _watch(batch, plan.seconds_per_call, seconds, _MOST_PROBE_SECONDS * len(envs))
             replies = workers.together(Finish(do="finish", tolerance=None), Finished)
         return {side: reply["probe"] for side, reply in replies.items()} | workers.ended
 
@@ -335,7 +335,7 @@ class _Batches:
         More remain if the calls have become faster. The first calls may be several times slower
         than later ones, and a plan based on them would make the round too short.
         """
-        trial = min(plan.batches - 1, _TURNS_OF_TRIAL)
+        trial = min(plan.batches - 1, _BATCHES_TO_CHECK_SPEED)
         speeds = [self._turn(case, plan.turn()) for _ in range(trial)]
         fastest = min(map(statistics.fmean, filter(None, speeds)), default=math.inf)
         batches = round(plan.batches * max(1.0, plan.seconds_per_call / max(fastest, 1e-9)))

@@ -26,7 +26,8 @@ from orchestrator.sources.text import read_source, readable_texts
 from orchestrator.sources.top_level import parse
 from orchestrator.worker.protocol import Failure, ListedTest, PytestListing, PytestTask
 
-_SECONDS_TO_COLLECT = 900.0
+# The default limit for collecting, for a test's fixtures, and for its call.
+TEST_SECONDS = 900.0
 _ABSENT = CaseEnded("skipped", "This side has no such test.")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -46,7 +47,7 @@ def collect(
         (suite.name, env): PytestTask(**folders.task(env), tests=None, imports=[], exit_index=None)
         for env in executor.variants
     }
-    with executor.workers(ParentKey(executor.cpus), tasks, _SECONDS_TO_COLLECT) as workers:
+    with executor.workers(ParentKey(executor.cpus), tasks, TEST_SECONDS) as workers:
         replies = {env: reply for (_, env), reply in workers.replies(PytestListing).items()}
         recorder.log_output(workers, 0)
     recorder.sources(suite)

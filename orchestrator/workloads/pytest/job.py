@@ -20,10 +20,10 @@ from orchestrator.model.sample import Sample, Visit
 from orchestrator.phrases import plural
 from orchestrator.probes import probe_named
 from orchestrator.worker.protocol import PytestTask
-from orchestrator.workloads.pytest.collection import CollectedTest, collect
-from orchestrator.workloads.pytest.session import TEST_SECONDS, PytestSession, ids_on
+from orchestrator.workloads.pytest.collection import TEST_SECONDS, CollectedTest, collect
+from orchestrator.workloads.pytest.session import PytestSession, ids_on
 
-_OTHER_WORK = 2.0  # times a test's usual time, without the tests before it
+_MOST_RATIO_WHEN_ALONE = 2.0  # to its usual time; past it, a test depends on those before it
 
 
 class SuiteJob(Job):
@@ -145,7 +145,7 @@ class SuiteJob(Job):
             return bool(earlier)
         usual = statistics.median(each.regions[-1].cpu for each in earlier) + SHORTEST_REGION
         ratio = (sample.regions[-1].cpu + SHORTEST_REGION) / usual
-        return max(ratio, 1 / ratio) > _OTHER_WORK
+        return max(ratio, 1 / ratio) > _MOST_RATIO_WHEN_ALONE
 
     def _run(
         self, tests: list[CollectedTest], envs: Sequence[str], round_number: int, sliced: bool

@@ -16,14 +16,12 @@ from orchestrator.model.lines import SampledLines
 from orchestrator.model.sample import MemorySample, RegionSample, Sample, Visit
 from orchestrator.model.steps import Halt
 from orchestrator.worker.protocol import Mark, Outcome, PytestTask
-from orchestrator.workloads.pytest.collection import CollectedTest
-
-TEST_SECONDS = 900.0  # the default limit for a test's fixtures, and for its call
+from orchestrator.workloads.pytest.collection import TEST_SECONDS, CollectedTest
 
 # The worker's regions for one test. The first two are also the regions of its case.
 _FIXTURES, _CALL, _AFTER = range(3)
 _UNKNOWN_SECONDS = 10.0  # taken for what has not been timed, so that it does not seem blocked
-_FEWEST_FOR_A_FLAME = 5  # samples of the stacks
+_FEWEST_STACKS_FOR_A_FLAME = 5
 _NOT_RUN = CaseEnded("skipped", "pytest did not run it. Its id may differ from run to run.")
 _NEVER_CALLED = CaseEnded("skipped", "It never calls its benchmark fixture.")
 
@@ -244,6 +242,6 @@ def _per_call(sampled: SampledLines, calls: int) -> SampledLines:
         interval=sampled.interval / calls,
         watched={_CALL: seconds},
         lines=sampled.lines,
-        frames=sampled.frames if seconds >= _FEWEST_FOR_A_FLAME * sampled.interval else [],
+        frames=sampled.frames if seconds >= _FEWEST_STACKS_FOR_A_FLAME * sampled.interval else [],
         checksums={file: each for file, each in sampled.checksums.items() if file in files},
     )

@@ -8,7 +8,7 @@ from typing import Any, Dict, Iterator, List, Optional
 from ...readings.function_names import Namer
 from .sites import Arguments
 
-_LONGEST_CHAIN = 20
+_MOST_CALLS_FOLLOWED = 20
 _SPREAD = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -32,7 +32,7 @@ def token_of(callee: Any) -> object:
 def described(callee: Any, arguments: Arguments, namer: Namer) -> Dict[str, Any]:
     """Returns the functions that a call reaches, as the JSON of a `model.calls.CallTarget`."""
     reached = []
-    for function, omitted in _reached(callee, arguments, _LONGEST_CHAIN):
+    for function, omitted in _reached(callee, arguments, _MOST_CALLS_FOLLOWED):
         code = getattr(function, "__code__", None)
         if code is None:
             path, name = function.__module__ or "", function.__qualname__

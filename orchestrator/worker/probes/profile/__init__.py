@@ -16,7 +16,7 @@ from .record import Graphs, as_record
 from .recorders import Recording, create_recorder, measure_overhead
 
 _STATEMENTS_KEPT_APART = 8
-_LONG_PAUSE = 0.002  # seconds; shorter collections are many, and fall evenly
+_LEAST_PAUSE_SECONDS = 0.002  # shorter collections are many, and fall evenly
 
 Pauses = List[Tuple[CodeType, float]]
 
@@ -76,7 +76,7 @@ class _Profile(Probe):
             self._collection_began = time.perf_counter()
         elif self._recorder.recording and threading.get_ident() == self._thread:
             seconds = time.perf_counter() - self._collection_began
-            if seconds > _LONG_PAUSE:
+            if seconds > _LEAST_PAUSE_SECONDS:
                 self._pauses.append((sys._getframe(1).f_code, seconds))
 
     def _take_main(self, line: Optional[int]) -> Recording:

@@ -15,9 +15,9 @@ _COLLECTOR = Name("gc", "native", 0, "<garbage collection>")
 # Spelt as the worker's code objects spell it.
 _WORKER = anchor.__code__.co_filename.rsplit(os.sep, 3)[0] + os.sep
 _LOOP = "<verdiff>"
-_CLOCK_SLACK = 0.9  # a pause is timed from outside, so it reads a little longer than it was booked
+_LEAST_BOOKED_SHARE = 0.9  # of a pause, which is timed from outside and so reads a little longer
 _FEWEST_BATCHES = 4
-_OUTLIER = 2.0  # times the function's lower quartile, call for call
+_LEAST_OUTLIER_RATIO = 2.0  # over the function's lower quartile, call for call
 
 Row = List[float]  # calls, outermost calls, own seconds, total seconds
 
@@ -120,7 +120,7 @@ class Graph:
         did not cause it.
         """
         for code, seconds in pauses:
-            victim = self._victim(self.functions.of(code), seconds * _CLOCK_SLACK)
+            victim = self._victim(self.functions.of(code), seconds * _LEAST_BOOKED_SHARE)
             if victim is None:
                 continue
             taken = self.discount({victim: seconds})
@@ -248,9 +248,9 @@ class Stalls:
                 continue
             rates = [own / calls for calls, own in batches]
             usual = sorted(rates)[len(rates) // 4]
-            kept = [rate if rate <= _OUTLIER * usual else usual for rate in rates]
+            kept = [rate if rate <= _LEAST_OUTLIER_RATIO * usual else usual for rate in rates]
             lost = sum((a - b) * calls for a, b, (calls, _) in zip(rates, kept, batches))
-            sound = [rate for rate in rates if rate <= _OUTLIER * usual]
+            sound = [rate for rate in rates if rate <= _LEAST_OUTLIER_RATIO * usual]
             mean = sum(sound) / len(sound)
             variance = sum((rate - mean) ** 2 for rate in sound) / max(len(sound) - 1, 1)
             yield code, lost, math.sqrt(variance / len(sound)) / mean if mean else 0.0

@@ -7,8 +7,8 @@ from ...readings.function_names import Name
 from .graph import Functions, Graph, Row
 from .sources import checksum, function_source, is_public
 
-_SOURCE_BUDGET = 80_000  # characters
-_SOURCE_BUDGET_PER_FUNCTION = 150
+_SOURCE_CHARACTERS = 80_000
+_SOURCE_CHARACTERS_PER_FUNCTION = 150
 _OWN_WEIGHT = 5  # in choosing sources: a function's own time says more than its callees'
 
 # What usually explains a TensorFlow slowdown.
@@ -91,7 +91,7 @@ def _sources(
     for graph in graphs:
         for index, row in graph.tallies.items():
             seconds[index] = seconds.get(index, 0.0) + row[3] + _OWN_WEIGHT * row[2]
-    sources, room = [], _SOURCE_BUDGET + _SOURCE_BUDGET_PER_FUNCTION * len(seconds)
+    sources, room = [], _SOURCE_CHARACTERS + _SOURCE_CHARACTERS_PER_FUNCTION * len(seconds)
     for index in sorted(seconds, key=lambda index: -seconds[index]):
         code = functions.codes.get(index)
         if code is None or functions.names[index].origin == "generated":

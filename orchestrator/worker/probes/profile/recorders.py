@@ -25,10 +25,10 @@ _IDLE_FILES = {
 }
 
 # For measuring the overhead.
-_CALLS = 400
-_TRIALS = 5
-_WARM_UP = 8  # calls, after which the interpreter specialises a function
-_SLOWEST_BYTECODE = 2.0
+_CALLS_PER_TRIAL = 400
+_OVERHEAD_TRIALS = 5
+_WARM_UP_CALLS = 8  # after which the interpreter specialises a function
+_MOST_BYTECODE_FACTOR = 2.0
 
 
 class Recording(NamedTuple):
@@ -308,7 +308,7 @@ def measure_overhead(recorder: CallRecorder) -> Dict[str, float]:
     """
     overhead = {"bytecode": _bytecode_factor(recorder)}
     for kind, loop in (("python", _call_python), ("native", _call_native)):
-        trials = [_trial(recorder, loop) for _ in range(_TRIALS)]
+        trials = [_trial(recorder, loop) for _ in range(_OVERHEAD_TRIALS)]
         overhead[kind + "_callee"] = _per_call([callee for callee, _ in trials])
         overhead[kind + "_caller"] = _per_call([caller for _, caller in trials])
     return overhead
@@ -319,19 +319,19 @@ def _nothing(value: object) -> object:
 
 
 def _call_python() -> None:
-    for _ in range(_CALLS):
+    for _ in range(_CALLS_PER_TRIAL):
         _nothing(_)
 
 
 def _call_native() -> None:
-    for _ in range(_CALLS):
+    for _ in range(_CALLS_PER_TRIAL):
         callable(_)
 
 
 def _call_nothing() -> float:
     began = time.perf_counter()
     total = 0
-    for number in range(_CALLS * 4):
+    for number in range(_CALLS_PER_TRIAL * 4):
         total += number & 3
     return time.perf_counter() - began
 
@@ -341,12 +341,12 @@ def _bytecode_factor(recorder: CallRecorder) -> float:
 
     The effect is largest in Python 3.11.
     """
-    plain = min(_call_nothing() for _ in range(_WARM_UP + _TRIALS))
+    plain = min(_call_nothing() for _ in range(_WARM_UP_CALLS + _OVERHEAD_TRIALS))
     recorder.start()
-    profiled = min(_call_nothing() for _ in range(_TRIALS))
+    profiled = min(_call_nothing() for _ in range(_OVERHEAD_TRIALS))
     recorder.stop()
     recorder.take_main()
-    return round(min(max(profiled / plain, 1.0), _SLOWEST_BYTECODE), 2) if plain else 1.0
+    return round(min(max(profiled / plain, 1.0), _MOST_BYTECODE_FACTOR), 2) if plain else 1.0
 
 
 def _trial(recorder: CallRecorder, loop: Callable[[], None]) -> Tuple[float, float]:
@@ -363,4 +363,4 @@ def _trial(recorder: CallRecorder, loop: Callable[[], None]) -> Tuple[float, flo
 
 
 def _per_call(seconds: List[float]) -> float:
-    return round(max(0.0, sorted(seconds)[len(seconds) // 2]) / _CALLS * 1e9, 1)
+    return round(max(0.0, sorted(seconds)[len(seconds) // 2]) / _CALLS_PER_TRIAL * 1e9, 1)

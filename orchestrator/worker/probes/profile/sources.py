@@ -14,7 +14,7 @@ from typing import List, Optional, Set, Tuple
 from ... import origins
 from ...readings.function_names import source_file
 
-_MAX_LINES = 300
+_MOST_LINES_PER_FUNCTION = 300
 _DOCSTRING = re.compile(r"\s*[rRuU]?(\"\"\"|''')")
 _DEFINITION = re.compile(r"\s*(?:async\s+)?(?:def|class)\s")
 _SIGNATURE_END = re.compile(r":\s*(?:#.*)?$")
@@ -31,7 +31,7 @@ def function_source(code: CodeType) -> List[Tuple[int, str]]:
         return []
     end = _end(lines, first, _last_line(code))
     gap_start, gap_end = _docstring(lines, first, end)
-    spans = [(first, gap_start), (gap_end, min(end, gap_end + _MAX_LINES))]
+    spans = [(first, gap_start), (gap_end, min(end, gap_end + _MOST_LINES_PER_FUNCTION))]
     return [(start + 1, "".join(lines[start:stop])) for start, stop in spans if start < stop]
 
 

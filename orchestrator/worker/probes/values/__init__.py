@@ -22,11 +22,11 @@ from .snapshots import Snapshot
 # In the cost of describing one number. Past either, only passes 1, 2, 4, 8, ... are described.
 _CREDIT_OF_A_SITE = 1000
 _CREDIT_IN_ALL = 60_000
-_ELEMENTS_FOR_ONE = 2048
+_ELEMENTS_PER_CREDIT = 2048
 _COST_OF_A_STRUCTURE = 16
 
 _CALLEE_PASSES = 32  # a site may call several functions in turn
-_MOST_PRINTED = 200_000  # characters, by one statement
+_MOST_PRINTED_CHARACTERS = 200_000  # by one statement
 _SUMMED = {"bool": "int", "int": "int", "int64": "int", "int32": "int", "bool_": "int"}
 _SUMMED.update(dict.fromkeys(("float", "float64", "float32"), "float32"))
 _UNINITIALISED = ("empty", "empty_like", "ndarray")
@@ -85,7 +85,7 @@ class ValuesProbe(Probe):
                     keywords=site.get("keywords", []) + watch.keywords,
                     callees=watch.callees,
                     printed="".join(watch.printed),
-                    printed_more=watch.printed_size > _MOST_PRINTED,
+                    printed_more=watch.printed_size > _MOST_PRINTED_CHARACTERS,
                 )
                 for site, watch in zip(self._program.sites, self._watches)
             ],
@@ -118,7 +118,7 @@ class ValuesProbe(Probe):
         self._tick += 1
         watch.last = self._tick
         watch.printed_size += len(text)
-        if watch.printed_size <= _MOST_PRINTED:
+        if watch.printed_size <= _MOST_PRINTED_CHARACTERS:
             watch.printed.append(text)
 
     def _notice(self, number: int, value: Any) -> None:
@@ -150,7 +150,7 @@ class ValuesProbe(Probe):
         described = snapshot.described()
         if described:
             structured = snapshot.size > 1 or len(described["returned"]["leaves"]) > 1
-            cost = snapshot.size // _ELEMENTS_FOR_ONE
+            cost = snapshot.size // _ELEMENTS_PER_CREDIT
             if structured:
                 cost += _COST_OF_A_STRUCTURE
             watch.spent += cost

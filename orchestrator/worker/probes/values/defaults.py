@@ -5,7 +5,7 @@ import inspect
 import types
 from typing import Any, Dict, Iterable, Iterator, Optional
 
-_LONGEST = 60
+_MOST_DEFAULT_CHARACTERS = 60
 _LITERALS = (type(None), bool, int, float, str, bytes)
 _FUNCTIONS = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 
@@ -59,7 +59,8 @@ def _spelt(default: Any) -> str:
     The text never holds an address, which would always differ.
     """
     items = default if type(default) in (tuple, list) else [default]
-    if all(type(item) in _LITERALS for item in items) and len(repr(default)) <= _LONGEST:
+    is_literal = all(type(item) in _LITERALS for item in items)
+    if is_literal and len(repr(default)) <= _MOST_DEFAULT_CHARACTERS:
         return repr(default)
     if isinstance(default, enum.Enum):
         return f"<{default.name}>"

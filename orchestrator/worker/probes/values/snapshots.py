@@ -12,7 +12,7 @@ from ...readings import outputs
 
 _MOST_ITEMS = 64  # of a container that holds more than numbers or text
 _MOST_PARTS = 512
-_DEEPEST = 6
+_MOST_NESTING = 6
 _MOST_ELEMENTS = 2**24
 _SCALARS = frozenset([bool, int, float, complex, type(None)])
 _SPELT = ("decimal.Decimal", "fractions.Fraction", "datetime.date", "datetime.datetime")
@@ -39,7 +39,7 @@ class Snapshot:
     def _read(self, value: Any, depth: int) -> Any:
         self._parts += 1
         plain = _UNREAD
-        if self._parts <= _MOST_PARTS and depth <= _DEEPEST:
+        if self._parts <= _MOST_PARTS and depth <= _MOST_NESTING:
             plain = self._of_any(value, depth + 1)
         self._partial |= plain is _UNREAD
         return plain
