@@ -7,11 +7,9 @@ import pytest
 from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.environments.spec import known_pythons
-from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.profile import STATEMENT
 from orchestrator.store.folder import load_run
-from orchestrator.store.migration import migrated_diagnosis
-from tests.analysis.causes.recording import calls_by_name, record
+from tests.analysis.causes.recording import calls_by_name, read_again, record
 
 LIBRARY = """
 def spin():
@@ -92,11 +90,6 @@ def counted_twice(profile, keep_watched):
     for section in [] if keep_watched else profile.sections:
         section.watched = None
     return profile
-
-
-def read_again(profile):
-    stored = Diagnosis(case="a", env="b", records={"profile": profile}).model_dump_json()
-    return Diagnosis.model_validate_json(migrated_diagnosis(stored.encode())).records["profile"]
 
 
 def test_time_counted_twice_fails_the_check(profiles):

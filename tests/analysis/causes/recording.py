@@ -6,7 +6,9 @@ import sys
 import textwrap
 from pathlib import Path
 
+from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.profile import Profile
+from orchestrator.store.migration import migrated_diagnosis
 
 CASE = "import lib\n\ndef case():\n    lib.run()\n"
 
@@ -34,6 +36,12 @@ def record(folder, workload=CASE, packages=None, calls=100, python=sys.executabl
     )
     assert done.returncode == 0, done.stderr
     return Profile.model_validate_json(Path(f"{path}.json").read_text())
+
+
+def read_again(profile):
+    """Returns the profile as it is read from a stored run."""
+    stored = Diagnosis(case="a", env="b", records={"profile": profile}).model_dump_json()
+    return Diagnosis.model_validate_json(migrated_diagnosis(stored.encode())).records["profile"]
 
 
 def calls_by_name(profile, other_threads=False):

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.model.profile import Profile
 from orchestrator.report.profile_exports import write_callgrind, write_pstats
-from tests.analysis.causes.recording import record
+from tests.analysis.causes.recording import read_again, record
 
 SCRIPT = """
 def countdown(n):
@@ -62,7 +62,7 @@ def test_a_last_statement_that_was_stored_twice_is_exported_once(tmp_path):
         functions=[(0, 3, "<statement>"), (0, 1, "main")],
         sections=[{**section, "edges": [(0, 1, 1, 1, 1000, 1000)]}],
     )
-    write_pstats(old, tmp_path / "a.prof")
-    write_callgrind(old, tmp_path / "callgrind.out")
+    write_pstats(read_again(old), tmp_path / "a.prof")
+    write_callgrind(read_again(old), tmp_path / "callgrind.out")
     assert pstats.Stats(str(tmp_path / "a.prof")).total_tt == pytest.approx(1100e-9)
     assert "summary: 1100\n" in (tmp_path / "callgrind.out").read_text()
