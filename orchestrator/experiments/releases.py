@@ -211,19 +211,21 @@ class ReleaseLine:
         return list({each.version.release[:2]: each for each in usable}.values())
 
     def at(self, release: PackageRelease) -> ReleasePoint:
-        """Plans the environment for a release, with the bad side's Python if that is supported."""
+        """Plans a release with the bad side's extras, and its Python if that is supported."""
         python = self._pythons[1]
-        return self._point(_Stop(release, python if python in release.pythons else ""))
+        return self._point(_Stop(release, python if python in release.pythons else ""), side=1)
 
     def _end(self, side: int) -> ReleasePoint:
         spec = self._specs[side]
         same = self._records[0].python_id == self._records[side].python_id
         interpreter = self._specs[0].python if same else spec.python
         version = str(self.versions[side])
-        pin = f"{_distribution_in(self._records[side].packages, self.package)}=={version}"
+        name = _distribution_in(self._records[side].packages, self.package)
+        pin = f"{name}{_extras(self.package, spec)}=={version}"
         return ReleasePoint(version, self._pythons[side], interpreter, spec, requirement=pin)
 
-    def _point(self, stop: _Stop) -> ReleasePoint:
+    def _point(self, stop: _Stop, side: int = 0) -> ReleasePoint:
+        """Plans a release, with the extras that the good (0) or the bad (1) side asks of it."""
         candidate, version = stop.candidate, str(stop.candidate.version)
         ends = (self._end(0), self._end(1))
         interpreter = next((e.interpreter for e in ends if e.python == stop.python), stop.python)
@@ -231,16 +233,16 @@ class ReleaseLine:
         if stop.python and stop.python not in candidate.pythons:
             return replace(point, problem=f"It has no wheel for Python {stop.python} here.")
         try:
-            spec = self._spec(candidate, interpreter)
+            spec = self._spec(candidate, interpreter, _extras(self.package, self._specs[side]))
         except InputError as error:
             return replace(point, problem=error.cause)
         python = stop.python or minor_of(spec.python)
         return ReleasePoint(version, python, spec.python, spec, requirement=spec.requirements[0])
 
-    def _spec(self, candidate: PackageRelease, interpreter: str) -> Spec:
+    def _spec(self, candidate: PackageRelease, interpreter: str, extras: str) -> Spec:
         good, bad = self._specs
         shared, loose = self._other_requirements()
-        requirements = (f"{candidate.distribution}=={candidate.version}", *shared)
+        requirements = (f"{candidate.distribution}{extras}=={candidate.version}", *shared)
         uploaded = candidate.release.uploaded
         in_time = not (self._as_of and uploaded and uploaded > self._as_of)
         asked = SideRequest(
@@ -277,7 +279,7 @@ class ReleaseLine:
         """Returns two lists of what to install besides the package that is being bisected.
 
         The first holds the requirements that the good and the bad side state identically. The
-        second holds only the names of the remaining packages.
+        second holds the names and extras of the remaining packages, without versions.
         """
         good, bad = (
             [
@@ -289,7 +291,8 @@ class ReleaseLine:
         )
         shared = [line for line in good if line in bad]
         loose = {_name(line) for line in (*good, *bad) if line not in shared}
-        return shared, sorted(loose.union(self._imported))
+        names = sorted(loose.union(self._imported))
+        return shared, [name + _extras(line_name(name), *self._specs) for name in names]
 
 
 def _is_whole(spec: Spec) -> bool:
@@ -300,6 +303,13 @@ def _is_whole(spec: Spec) -> bool:
 
 def _name(line: str) -> str:
     return canonicalize_name(Requirement(line).name)
+
+
+def _extras(package: str, *specs: Spec) -> str:
+    """Returns the extras that the specs ask of a package, such as "[and-cuda]", or nothing."""
+    asked = (Requirement(line) for spec in specs for line in (*spec.requirements, *spec.additions))
+    extras = {extra for each in asked if line_name(each.name) == package for extra in each.extras}
+    return f"[{','.join(sorted(extras))}]" if extras else ""
 
 
 def _imports(source: str) -> set[str]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+
 from orchestrator.environments.packages import name_in
 from orchestrator.environments.provenance import Whereabouts, whereabouts_of
 from orchestrator.environments.spec import Spec, pins_of
@@ -51,9 +53,11 @@ def with_packages(
     used = {name for name, modules in record.modules.items() if imported.keys() & set(modules)}
     # Someone's own environment holds much that the workload has no use for.
     asked = used if bad.existing or bad.conda else set(map(name_in, record.requirements))
+    given = map(Requirement, (*bad.requirements, *bad.additions))
+    extras = [f"{each.name}[{','.join(sorted(each.extras))}]" for each in given if each.extras]
     spec = Spec(
         name=bad.name,
-        requirements=(*(line for line in held if name_in(line) in asked), *requirements),
+        requirements=(*(line for line in held if name_in(line) in asked), *extras, *requirements),
         python=bad.python,
         constraints=tuple(held),
         variables=bad.variables,

@@ -1,6 +1,7 @@
 """Small wheels whose cost is a sleep or an allocation, in a folder that is the only index."""
 
 import os
+import re
 import sys
 import zipfile
 
@@ -24,6 +25,7 @@ def publish(tmp_path, monkeypatch):
     def publish(name, version, work="pass", requires=(), top=""):
         info = f"{name}-{version}.dist-info"
         needs = "".join(f"Requires-Dist: {line}\n" for line in requires)
+        needs += "".join(f"Provides-Extra: {n}\n" for n in re.findall(r"extra == '(\w+)'", needs))
         contents = {
             f"{name}/__init__.py": f"import os, time\n{top}\ndef work():\n    {work}\n",
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",

@@ -210,3 +210,18 @@ def test_blame_names_a_variable_and_keeps_its_value_private(verdiff):
     assert outcome.summary["blame"]["cleared"] == ["env:TF_OTHER"]
     written = [path for path in outcome.folder.rglob("*") if path.is_file()]
     assert not any(b"confidential" in path.read_bytes() for path in written)
+
+
+def test_releases_in_between_keep_the_extras(verdiff, publish, search):
+    publish("turbo", "1")
+    publish("boost", "1")
+    top = "from importlib.util import find_spec"
+    for version, cost in [("1.0", 1), ("1.1", 1), ("1.2", 3)]:
+        work = f"return {cost} if find_spec('turbo') and find_spec('boost') else 3"
+        publish("lib", version, work, ["turbo; extra == 'fast'"], top)
+        publish("helper", version, requires=["boost; extra == 'fast'"])
+    verdiff.write("bench.py", TRACKED)
+    good, bad = (f"lib[fast]=={version} helper[fast]=={version}" for version in ("1.0", "1.2"))
+    words = search("bisect", "bench.py", good, bad, "--package", "lib")
+    found = succeed(verdiff, words).summary["bisect"]
+    assert (found["status"], found["last_good"], found["first_bad"]) == ("found", "1.1", "1.2")

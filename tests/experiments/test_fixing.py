@@ -18,20 +18,20 @@ QUICK, SLOW = "time.sleep(0.004)", "time.sleep(0.04)"
 
 @pytest.fixture
 def fix(verdiff, search):
-    def run(*more, verb="fix", script=SCRIPT, expect=0):
+    def run(*more, verb="fix", script=SCRIPT, expect=0, ends=(GOOD, BAD)):
         if script:
             verdiff.write("job.py", script)
-        outcome = verdiff.run(*search(verb, "job.py", GOOD, BAD, *more))
+        outcome = verdiff.run(*search(verb, "job.py", *ends, *more))
         assert outcome.code == expect, outcome.stdout + outcome.stderr
         return outcome
 
     return run
 
 
-def release(publish, version, body, signature="", top=""):
+def release(publish, version, body, signature="", top="", requires=()):
     """`work` passes on to a function of this signature and body."""
     source = f"{top}\ndef compute({signature}):\n    {body}\n"
-    publish("tool", version, "return compute()", top=source)
+    publish("tool", version, "return compute()", requires, source)
 
 
 def working(outcome):
@@ -80,11 +80,12 @@ def test_investigate_finds_the_nearest_release_that_cures_it_and_the_first_bad(p
         assert positions == sorted(positions)
 
 
-def test_an_exception_is_cured_by_going_back(publish, fix):
+def test_an_exception_is_cured_by_going_back_with_the_same_extras(publish, fix):
     for version, body in {"1.0": "return 2", "1.1": "return 2", "2.0": "raise KeyError"}.items():
-        release(publish, version, body)
-    best = fix().summary["fixes"][0]
-    assert best["apply"] == "pip install --no-index --find-links YOUR_WHEELS tool==1.1"
+        release(publish, version, body, top="import turbo", requires=["turbo; extra == 'fast'"])
+    publish("turbo", "1")
+    best = fix(ends=("tool[fast]==1.0", "tool[fast]==2.0")).summary["fixes"][0]
+    assert best["apply"] == "pip install --no-index --find-links YOUR_WHEELS 'tool[fast]==1.1'"
     assert (best["works"], best["time"]) == (True, None)
 
 
