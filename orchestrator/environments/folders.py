@@ -3,6 +3,7 @@
 pip and uv would build inside the user's folder, even if only to read the project's metadata.
 """
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from orchestrator.environments import cache, staging, wheels
+from orchestrator.environments.build_guard import guarded
 from orchestrator.environments.failures import InstallError, raised_in
 from orchestrator.environments.packages import name_in
 from orchestrator.environments.projects import sources_of
@@ -23,6 +25,8 @@ from orchestrator.environments.tools import Tools, Word, cutoff, scratch
 from orchestrator.errors import InputError
 from orchestrator.model.records import Record
 from orchestrator.sources.text import read_toml
+
+_REFUSED_WRITE = re.compile(r"(?i)permission denied(?! \(publickey)|invalid cross-device link")
 
 
 class _Built(Record):
@@ -149,14 +153,15 @@ class _Builder:
             _point_at_copies(copy / "pyproject.toml", helpers, root)
             python = f"--python={self.interpreter.executable}"
             words: list[Word] = ["build", "--wheel", python, f"--out-dir={out}", copy]
+            tools = guarded(self.tools, stage.project, folder)
             try:
-                self.tools.uv(*words)
+                tools.uv(*words)
             except InstallError as error:
                 failure = _explained(error, stage.project, root)
                 if error.is_the_machines or not self.as_of:
                     raise failure from None
                 try:  # an old project may need the build tools of its day
-                    self.tools.uv(*words, *cutoff(self.as_of))
+                    tools.uv(*words, *cutoff(self.as_of))
                 except InstallError:
                     raise failure from None
             (wheel,) = out.glob("*.whl")
@@ -194,9 +199,15 @@ def _point_at_copies(pyproject: Path, folders: list[Path], root: Path) -> None:
 
 
 def _explained(error: InstallError, project: Path, root: Path) -> InstallError:
-    if error.is_the_machines:
+    was_refused = "Failed to build" in error.output and _REFUSED_WRITE.search(error.output)
+    if error.is_the_machines and not was_refused:
         return error
     said = raised_in(error.output) or error.cause
     cause = f"{project} does not build: {said.replace(str(root), '')}"
     remedy = "It is built in a copy, without build/ and environments. Try `pip wheel` on a clone."
+    if was_refused:
+        remedy = (
+            "It is built in a copy, and may write neither outside it nor to the large files and "
+            "neighbours that are linked there. Build the wheel yourself, and give that instead."
+        )
     return InstallError(cause, remedy, error.kind, error.output)

@@ -121,6 +121,8 @@ class Tools:
     settings: InstallerSettings = field(default_factory=settings_for)
     log: Path | None = None
     on_progress: Callable[[str], None] = lambda step: None
+    launcher: Sequence[Word] = ()  # the words before every command
+    variables: Mapping[str, str] = field(default_factory=dict)  # for every command
 
     def uv(self, *words: Word, folder: Path | None = None, **variables: str) -> str:
         command = [find_uv_bin(), "--no-progress", "--color=never", *words]
@@ -226,5 +228,6 @@ class Tools:
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_NO_WRAP": "1",
         }
-        variables = kept | {name: value for name, value in (ours | more).items() if value}
-        return run(command, variables=variables, log=self.log, folder=folder)
+        ours |= {**self.variables, **more}
+        variables = kept | {name: value for name, value in ours.items() if value}
+        return run([*self.launcher, *command], variables=variables, log=self.log, folder=folder)

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ from orchestrator.environments.projects import POETRY
 from orchestrator.environments.spec import Spec
 from orchestrator.environments.tools import Tools
 from orchestrator.errors import BuildError
+from tests.driving import Verdiff
 from tests.environments.conftest import evaluate, snapshot, toy_project
+from tests.measure import systems
 
 PYLOCK = 'lock-version = "1.0"\ncreated-by = "x"\n[[packages]]\nname = "mine"\n'
 PIPFILE = {"_meta": {"sources": []}, "default": {"mine": {"path": "./mine", "editable": True}}}
@@ -176,6 +179,29 @@ def test_neighbours_are_there_and_data_is_not_copied(index, untouched):
     assert seen == str(([True, True, False], "read me", 5 * 2**30))
     Path("src/mine/__init__.py").write_text("ANSWER = 2\n")
     assert evaluate(untouched("./python/mine"), "import mine; print(mine.ANSWER)") == "2"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="simulates a system with seccomp")
+@pytest.mark.parametrize(
+    ("write", "system"),
+    [
+        ("open('big.bin', 'w')", systems.as_it_is),
+        ("open('big.bin', 'w')", systems.without_landlock),
+        ("Path('big.bin').chmod(0o600)", systems.as_it_is),
+        ("Path('.' * 2, 'NOTES').write_text('')", systems.as_it_is),
+        ("Path('{}/mine/new.py').touch()", systems.without_landlock),
+        ("subprocess.run('echo > \"{}/NOTES\"', shell=True, check=True)", systems.as_it_is),
+    ],
+)
+def test_a_build_cannot_write_to_the_originals(index, python, write, system):
+    project = toy_project("mine", look=write.format(Path.cwd()))
+    Path("NOTES").write_text("read me")
+    (project / "big.bin").touch()
+    os.truncate(project / "big.bin", 2**30)
+    before = snapshot(Path.cwd()), (project / "big.bin").stat().st_mode
+    outcome = Verdiff(Path.cwd()).run("envs", "build", f"./mine python={python}", preexec_fn=system)
+    assert (snapshot(Path.cwd()), (project / "big.bin").stat().st_mode) == before
+    assert "Build the wheel yourself" in " ".join(outcome.stderr.split())
 
 
 def test_a_version_from_git_is_that_of_the_revision(index, untouched, monkeypatch):

@@ -39,12 +39,17 @@ def install(writable: Sequence[str], kept: Sequence[str]) -> None:
     Landlock also restricts native code and other programs. What Landlock misses is checked in
     Python. That includes writes to the `kept` paths, since they lie inside the writable folders.
     """
-    checks = _Checks(writable, kept)
-    wrap(os, ["chmod", "chown", "truncate", "utime"], checks.change)
+    check_in_python(writable, kept)
     if landlock_version():
         restrict(writable)
-        if not kept:
-            return
+
+
+def check_in_python(writable: Sequence[str], kept: Sequence[str]) -> None:
+    """Wraps those of Python's functions whose writes this kernel's Landlock would not refuse."""
+    checks = _Checks(writable, kept)
+    wrap(os, ["chmod", "chown", "truncate", "utime"], checks.change)
+    if landlock_version() and not kept:
+        return
     wrap(os, ["mkdir", "remove", "rmdir", "unlink"], checks.entry)
     wrap(os, ["rename", "replace"], checks.rename)
     wrap(os, ["open"], checks.open_descriptor)
