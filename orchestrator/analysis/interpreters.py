@@ -2,23 +2,47 @@
 
 The reference loads are small pure-Python benchmarks that are timed on both interpreters. The part
 of the baseline's time that is Python code is assumed to change as those loads did, and the rest not
-at all.
+at all. Where only Python differs, nothing is estimated: all of the change is its own.
 """
 
 from statistics import geometric_mean, median
 
 from orchestrator.analysis.causes.graph import build_graph
 from orchestrator.analysis.findings import InterpreterEffect
+from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.profile import Profile
 from orchestrator.model.run import Manifest
+
+# A virtualenv comes with these, in the versions that its Python bundles.
+_INSTALLERS = ("pip", "setuptools", "wheel")
+
+
+def only_python_differs(manifest: Manifest, env: str) -> bool:
+    """Returns whether `env` has the baseline's packages, variables and code on another Python."""
+    baseline = manifest.environments[0]
+    other = next(record for record in manifest.environments if record.name == env)
+    return baseline.python_id != other.python_id and _setup(baseline) == _setup(other)
+
+
+def _setup(record: EnvironmentRecord) -> object:
+    """Returns all that a side is made of, but for its interpreter and its unused installers."""
+    unused = [
+        n for n in _INSTALLERS if record.imported.keys().isdisjoint(record.modules.get(n, ()))
+    ]
+    packages = {name: version for name, version in record.packages.items() if name not in unused}
+    builds = {n: each.contents for n, each in record.private.items() if each.contents}
+    code = record.revision, record.own_files
+    return packages, builds, record.variables, record.interventions, code
 
 
 def interpreter_effect(manifest: Manifest, env: str, machine: str) -> InterpreterEffect | None:
     """Returns how the time of pure Python on `env`'s interpreter compares with the baseline's.
 
     The figure is the geometric mean of the median ratios of several pure-Python benchmarks. Returns
-    None if those benchmarks were not timed on `machine`.
+    None if those benchmarks were not timed on `machine`, or if only Python differs.
     """
+    if only_python_differs(manifest, env):
+        return None
     for each in manifest.interpreters:
         if (each.env, each.machine) == (env, machine) and each.loads:
             loads = [median(ratios) for ratios in each.loads.values()]

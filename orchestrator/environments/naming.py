@@ -95,6 +95,9 @@ def _first_name(side: SideRequest, sides: Sequence[SideRequest]) -> str:
         return _public(side.path) if is_environment(side.path) else f"python{side.minor}"
     if side.name:
         return side.name
+    if not side.requirements:
+        exact = side.minor if is_path(side.python) else side.python.removeprefix(CONDA_FORGE)
+        return f"python{exact}"
     subject = _subject(side, sides)
     version = side.versions.get(subject, "")
     if is_tensorflow(subject):

@@ -109,7 +109,7 @@ def plan_sides(sides: list[SideRequest], needed: Sequence[str] = ()) -> Plan:
         remedy = "The date can change a verdict; --as-of DATE or --as-of today sets it."
         message = f"Dependencies resolve as of {'; '.join(dates)}."
         notices.append(Notice(message=message, remedy=remedy, warns=False))
-    if len({side.minor for side in sides}) > 1:
+    if len({side.minor for side in sides}) > 1 and any(s.versions for s in sides):
         each = ", ".join(f"{s.name} on {side.minor}" for side, s in zip(sides, specs, strict=True))
         message = f"The sides run on different Pythons ({each}), so a ratio between two of them "
         notices.append(Notice(message=f"{message}includes the interpreter's share."))

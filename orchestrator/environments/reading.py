@@ -70,7 +70,8 @@ def read_side(text: str, options: EnvironmentOptions) -> SideRequest:
     for word in words:
         if not _is_setting(word):
             _add_requirement(side, word)
-    _check_packages(side, text)
+    if "python" not in settings:  # an interpreter alone is an environment
+        _check_packages(side, text)
     for packages in options.with_packages:
         words = [packages] if os.path.isfile(packages) else split_words(plain(packages))
         side.additions += [read_requirement(word, Path.cwd()) for word in words]
@@ -86,7 +87,8 @@ def _check_packages(side: SideRequest, text: str) -> None:
     if not (side.requirements or side.existing or side.conda or side.checkout):
         raise InputError(
             f"The environment {without_credentials(text)!r} names no package.",
-            f"Give a path, a name ({', '.join(named.names())}) or requirements (numpy==1.17.0).",
+            f"Give a path, a name ({', '.join(named.names())}), requirements (numpy==1.17.0) "
+            "or an interpreter (python=3.13).",
         )
 
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from statistics import median
 from typing import IO, cast
 
+from orchestrator.analysis.interpreters import only_python_differs
 from orchestrator.environments.variables import clean_variables
 from orchestrator.locations import WORKER
 from orchestrator.measure.host import machine
@@ -28,8 +29,8 @@ _TURNS = 8
 def time_interpreters(variants: Sequence[Variant[Environment]], recorder: Recorder) -> None:
     """Times each side's interpreter against the baseline's, and adds the ratios to the manifest.
 
-    An interpreter is left out if it is the same binary as the baseline's, or if it has already been
-    timed on this machine.
+    An interpreter is left out if it is the same binary as the baseline's, if it has already been
+    timed on this machine, or if it is all that differs.
     """
     manifest, here = recorder.run.manifest, machine.identity()
     baseline, *others = variants
@@ -40,6 +41,8 @@ def time_interpreters(variants: Sequence[Variant[Environment]], recorder: Record
     for variant in others:
         binary = variant.environment.record.python_id
         if variant.name in done or binary == baseline.environment.record.python_id:
+            continue
+        if only_python_differs(manifest, variant.name):
             continue
         recorder.progress.step("Timing the interpreters")
         try:

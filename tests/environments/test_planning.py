@@ -95,6 +95,8 @@ def test_an_interpreter_can_be_named_by_path():
         (["lib", "lib env:DB_PASSWORD=4711"], ["lib-2.0.0", "lib-2.0.0+DB_PASSWORD"]),
         (["lib env:F=--a", "lib env:F=--b"], ["lib-2.0.0+F.1", "lib-2.0.0+F.2"]),
         (["lib python=3.9", "lib python=3.10"], ["lib-2.0.0+py3.9", "lib-2.0.0+py3.10"]),
+        (["python=3.10", "python=3.9"], ["python3.10", "python3.9"]),
+        (["python=3.9.1", "python=3.9.2 env:A=1"], ["python3.9.1", "python3.9.2"]),
         (["lib", "lib as-of=2024-05-05"], ["lib-2.0.0+today", "lib-2.0.0+2024-05-05"]),
         (["lib name=a/b", "lib name=A-B"], ["a-b", "A-B#2"]),
     ],

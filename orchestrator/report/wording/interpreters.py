@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 
 from orchestrator.analysis.findings import Comparison, InterpreterEffect
+from orchestrator.analysis.interpreters import only_python_differs
 from orchestrator.model.run import Manifest
 from orchestrator.phrases import join_words
 from orchestrator.report.formatting import format_share
@@ -30,10 +31,10 @@ def differing_interpreters(
     ]
     if len(others) > _MOST_NAMED:
         sides.append(f"{len(others) - _MOST_NAMED} more on others")
-    differ = (
-        f"The interpreters differ, and the ratios include that: {baseline.name} runs on "
-        f"Python {baseline.python}, {join_words(sides)}."
-    )
+    pythons = f"{baseline.name} runs on Python {baseline.python}, {join_words(sides)}"
+    if all(only_python_differs(manifest, name) for name in names):
+        return f"Only the interpreters differ, so all of any change is Python's: {pythons}."
+    differ = f"The interpreters differ, and the ratios include that: {pythons}."
     if is_only:
         return f"{differ} {interpreter_sentence(affected[0])}".strip()
     effects = {c.env: c.interpreter for c in affected if c.interpreter}
