@@ -49,10 +49,9 @@ def repeats_of_a_program() -> str:
 
 def with_refusal(reason: str, refusal: Refusal, is_benchmark: bool) -> str:
     """Returns the reason for a failure, followed by the refused connection and advice."""
-    done = f"The workload made {refusal}" if refusal.was_reached else f"verdiff refused {refusal}"
     often = ", and calls each benchmark many times in every one" if is_benchmark else ""
     return (
-        f"{reason.rstrip('.')}. {done}, since every execution would repeat what it does there. "
+        f"{reason.rstrip('.')}. {refusal.account()} "
         "A download is best done once beforehand. If repeats are harmless, pass --allow-network: "
         f"a comparison executes the workload {repeats_of_a_program()}{often}. "
         "A search makes many comparisons."

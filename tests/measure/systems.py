@@ -13,25 +13,40 @@ import pytest
 from orchestrator.worker.protection import isolation
 
 _CALLS = {
-    "x86_64": {"unshare": 272, "mount": 165, "ioctl": 16, "landlock": 444, "seccomp": 317},
-    "aarch64": {"unshare": 97, "mount": 40, "ioctl": 29, "landlock": 444, "seccomp": 277},
+    "x86_64": {
+        "unshare": 272,
+        "mount": 165,
+        "ioctl": 16,
+        "landlock": 444,
+        "seccomp": 317,
+        "prctl": 157,
+    },
+    "aarch64": {
+        "unshare": 97,
+        "mount": 40,
+        "ioctl": 29,
+        "landlock": 444,
+        "seccomp": 277,
+        "prctl": 167,
+    },
 }
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x50000
 _SIOCSIFFLAGS = 0x8914
+_PR_SET_SECCOMP = 22
 _NEW_USERS = 0x10000000
 
 
-def _deny(call, second_argument=None):
+def _deny(call, argument=None, position=1):
     """A seccomp filter, as a container's."""
     number = _CALLS[platform.machine()][call]
-    also = [(_LOAD, 0, 0, 24), (_JUMP_IF_EQUAL, 0, 1, second_argument)] if second_argument else []
+    also = [(_LOAD, 0, 0, 16 + 8 * position), (_JUMP_IF_EQUAL, 0, 1, argument)] if argument else []
     steps = [(_LOAD, 0, 0, 0), (_JUMP_IF_EQUAL, 0, 1 + len(also), number), *also]
     steps += [(_RETURN, 0, 0, _FAIL | errno.EPERM), (_RETURN, 0, 0, _ALLOW)]
     program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     isolation.gain_no_privileges()
     description = struct.pack("HP", len(steps), ctypes.addressof(program))
-    isolation.call("prctl", 22, ctypes.c_ulong(2), description, 0, 0)
+    isolation.call("prctl", _PR_SET_SECCOMP, ctypes.c_ulong(2), description, 0, 0)
 
 
 def as_it_is():
@@ -66,6 +81,12 @@ def without_held_calls():
     """As in gVisor, or under an old kernel."""
     container()
     _deny("seccomp")
+
+
+def without_filters():
+    """As on macOS."""
+    without_held_calls()
+    _deny("prctl", _PR_SET_SECCOMP, position=0)
 
 
 def own_network():

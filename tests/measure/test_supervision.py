@@ -1,6 +1,7 @@
 """An execution reaches only the servers that the workload started, and its own shared memory."""
 
 import glob
+import json
 import os
 import pty
 import select
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.measure.protection.supervision.refusals import Refusal, Refusals
 from tests.driving import ROOT, side
 from tests.measure import systems
 from tests.measure.test_protection import OLDEST, ONCE, stored
@@ -22,6 +24,7 @@ from tests.measure.test_protection import OLDEST, ONCE, stored
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses seccomp")
 
 HOLDING = [systems.as_it_is, systems.container, systems.unprivileged]
+NOT_HOLDING = [systems.without_held_calls, systems.without_filters]
 
 
 class Outside:
@@ -89,7 +92,7 @@ def installed(verdiff, source):
 
 
 EVERY_WAY_OUT = """
-    import ctypes, os, socket, struct, subprocess, where
+    import _socket, ctypes, os, socket, struct, subprocess, where
     from socket import AF_INET, AF_UNIX, SOCK_DGRAM
 
     def native():
@@ -97,6 +100,11 @@ EVERY_WAY_OUT = """
         address = struct.pack("H", AF_INET) + struct.pack(">H4B8x", where.tcp[1], 127, 0, 0, 1)
         if libc.connect(libc.socket(AF_INET, 1, 0), address, len(address)):
             raise OSError
+
+    def native_datagram():
+        own = _socket.socket(type=SOCK_DGRAM)
+        own.sendmsg([b"x"], [], 0, where.udp)
+        own.close()
 
     def connected_datagram():
         own = socket.socket(type=SOCK_DGRAM)
@@ -125,7 +133,7 @@ EVERY_WAY_OUT = """
         lambda: subprocess.run(
             ["setsid", "bash", "-c", f"echo > /dev/tcp/127.0.0.1/{where.tcp[1]}"], check=True
         ),
-        native, connected_datagram, linked, after_a_failed_bind,
+        native, native_datagram, connected_datagram, linked, after_a_failed_bind,
     ]
     for number, way in enumerate(ways):
         try:
@@ -137,14 +145,14 @@ EVERY_WAY_OUT = """
 """
 
 
-@pytest.mark.parametrize("system", HOLDING)
+@pytest.mark.parametrize("system", [*HOLDING, systems.without_held_calls])
 def test_no_way_leads_to_a_server_outside(verdiff, outside, system):
     verdiff.write("probe.py", EVERY_WAY_OUT)
-    outcome = compare(verdiff, system, "probe.py", *ONCE)
+    outcome = compare(verdiff, system, "probe.py", *ONCE, "--window", "60")
     assert outside.reached == []
     assert stored(outcome, "printed") == {"carried on\n"}
-    assert f"refused a connection to localhost:{outside.port} (probe.py:26)" in warnings_of(outcome)
-    assert "only the servers that it starts itself" in outcome.stderr
+    assert f"refused a connection to localhost:{outside.port} (probe.py:31)" in warnings_of(outcome)
+    assert ("only the servers that it starts itself" in outcome.stderr) == (system in HOLDING)
 
 
 def test_with_the_flag_the_same_ways_are_open(verdiff, outside):
@@ -249,7 +257,14 @@ def test_a_failure_for_want_of_a_connection_names_it(verdiff, outside, code, sai
     assert "for want of a network connection" in (outcome.folder / "summary.md").read_text()
 
 
-def test_a_download_names_its_host(verdiff):
+def offline_without_held_calls():
+    systems.own_network()
+    systems.without_held_calls()
+
+
+@pytest.mark.parametrize("system", [systems.own_network, offline_without_held_calls])
+def test_a_download_names_its_host(verdiff, system):
+    systems.require_namespaces()
     verdiff.write(
         "train.py",
         """
@@ -260,7 +275,7 @@ def test_a_download_names_its_host(verdiff):
             sys.exit("no data")
         """,
     )
-    outcome = compare(verdiff, systems.own_network, "train.py", expect=3)
+    outcome = compare(verdiff, system, "train.py", expect=3)
     assert "a connection to data.example.invalid:80 (train.py:3)" in outcome.only["reason"]
 
 
@@ -348,19 +363,121 @@ def test_one_that_tries_for_ever_is_ended(verdiff, outside, options):
     assert f"127.0.0.1:{outside.port} (wait.py:" in reason
 
 
-def test_without_held_calls_python_is_refused_and_no_more_is_claimed(verdiff, outside):
+BUSY_LOOPS = {
+    "python": "with contextlib.suppress(OSError): library.fetch(where.tcp)",
+    "native": "_socket.socket().connect_ex(where.tcp)",
+    "program": "subprocess.call(['bash', '-c', f': >/dev/tcp/127.0.0.1/{where.tcp[1]}'])",
+}
+A_CLIENT = """
+    import socket
+
+    def fetch(address):
+        sum(range(200_000))  # a client takes long to set itself up
+        socket.create_connection(address)
+"""
+
+
+@pytest.mark.parametrize("attempt", BUSY_LOOPS)
+def test_one_that_tries_without_a_pause_gets_no_verdict(verdiff, outside, attempt):
+    imports = "import _socket, contextlib, library, subprocess, where"
+    verdiff.write("wait.py", f"{imports}\nwhile True:\n    {BUSY_LOOPS[attempt]}")
+    sides = installed(verdiff, A_CLIENT)
+    reason = verdiff.compare("wait.py", "--window", "1", sides=sides, expect=3).only["reason"]
+    assert "did nothing but try again" in reason
+    assert f"127.0.0.1:{outside.port}" in reason
+
+
+def test_without_held_calls_a_program_that_is_run_again_and_again_is_ended(verdiff, outside):
+    verdiff.write("wait.py", f"import subprocess, where\nwhile True:\n    {BUSY_LOOPS['program']}")
+    outcome = compare(verdiff, systems.without_held_calls, "wait.py", "--window", "1", expect=3)
+    assert "did nothing but try again" in outcome.only["reason"]
+    assert outside.reached == []
+
+
+def test_one_that_works_between_its_attempts_is_measured(verdiff, outside):
+    verdiff.write(
+        "train.py",
+        """
+        import socket, where
+        while True:
+            sum(n * n for n in range(100_000))
+            socket.socket().connect_ex(where.tcp)
+        """,
+    )
+    outcome = verdiff.compare("train.py", *ONCE, "--window", "1")
+    assert outcome.only["time"]["ratio"]
+    assert "verdiff refused" in warnings_of(outcome)
+
+
+def test_a_port_is_not_taken_for_another_that_ends_alike(tmp_path):
+    refusals = Refusals(tmp_path / "notes", [])
+    notes = [{"address": address, "stack": []} for address in ("shop:80", "tracker:8080")]
+    refusals.notes.write_text("\n".join(map(json.dumps, notes)))
+    refusals.add(Refusal("192.0.2.1:80"))
+    assert refusals.awaited([]).address == "shop:80"
+
+
+@pytest.mark.parametrize("system", NOT_HOLDING)
+def test_without_held_calls_python_is_refused_and_no_more_is_claimed(verdiff, outside, system):
     verdiff.write("job.py", "import socket, where\nsocket.create_connection(where.tcp)")
-    outcome = compare(verdiff, systems.without_held_calls, "job.py", expect=3)
+    outcome = compare(verdiff, system, "job.py", expect=3)
     assert outside.reached == []
     assert f"127.0.0.1:{outside.port} (job.py:2)" in outcome.only["reason"]
     assert "only the servers" not in outcome.stderr
-    assert "may repeat" in warnings_of(outcome)
+    assert "This system" in warnings_of(outcome)
 
 
-def test_without_held_calls_the_first_connection_seen_stops_the_run(verdiff, outside):
-    command = f"exec 3<> /dev/tcp/127.0.0.1/{outside.port}; sleep 60"
-    verdiff.write("job.py", f"import subprocess\nsubprocess.run(['bash', '-c', {command!r}])")
-    outcome = compare(verdiff, systems.without_held_calls, "job.py", expect=3)
+@pytest.mark.parametrize(
+    ("code", "named"),
+    [
+        ("os.system(f'bash -c \": >/dev/tcp/127.0.0.1/{where.tcp[1]}\"')", "the program sh"),
+        ("ctypes.CDLL(None).connect", "the function connect"),
+        ("__import__('cryptography.x509')", "the library _"),
+    ],
+)
+def test_without_filters_it_stops_before_what_could_connect(verdiff, outside, code, named):
+    verdiff.write("job.py", f"import ctypes, os, where\ntry: {code}\nexcept BaseException: pass")
+    outcome = compare(verdiff, systems.without_filters, "job.py", expect=3)
+    assert outside.reached == []
+    assert stored(outcome, "round") == {0}
+    for words in (f"neither refuse nor see the connections of {named}", "(job.py:2)", "--allow-n"):
+        assert words in outcome.only["reason"]
+
+
+def test_without_filters_what_cannot_connect_is_measured(verdiff, named_environment):
+    verdiff.write(
+        "job.py",
+        """
+        import hashlib, multiprocessing, numpy, platform, sqlite3, ssl
+        platform.platform()
+        with multiprocessing.Pool(1) as pool:
+            print(pool.map(numpy.linalg.det, [numpy.eye(2)]))
+        """,
+    )
+    sides = [str(named_environment("numpy==1.16.4").executable)] * 2
+    outcome = compare(verdiff, systems.without_filters, "job.py", *ONCE, sides=sides)
+    assert outcome.only["time"]["ratio"]
+
+
+@pytest.mark.parametrize("system", NOT_HOLDING)
+def test_without_held_calls_a_suite_and_its_loopback_tests_run(verdiff, system):
+    verdiff.write(
+        "test_it.py",
+        """
+        import socket
+        def test_loopback():
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                socket.create_connection(server.getsockname(), timeout=60).close()
+        """,
+    )
+    outcome = compare(verdiff, system, "test_it.py", *ONCE)
+    assert outcome.cases["test_it.py::test_loopback"]["time"]["ratio"]
+
+
+def test_without_filters_a_connection_that_is_seen_stops_the_run(verdiff, outside):
+    code = "import _socket, time, where\nown = _socket.socket()\nown.connect(where.tcp)"
+    verdiff.write("job.py", f"{code}\ntime.sleep(60)")
+    outcome = compare(verdiff, systems.without_filters, "job.py", expect=3)
     assert outside.reached == ["tcp"]
     assert f"made a connection to 127.0.0.1:{outside.port}" in outcome.only["reason"]
 
@@ -406,14 +523,22 @@ def database():
         run("pg_ctl", "-m", "immediate", "stop")
 
 
-@pytest.mark.parametrize("system", [systems.as_it_is, systems.container])
-def test_a_billing_job_takes_nothing_off_its_queue(verdiff, database, system):
+@pytest.mark.parametrize(
+    ("system", "said"),
+    [
+        (systems.as_it_is, ".s.PGSQL.5432 by psql (bill.py:2)"),
+        (systems.container, ".s.PGSQL.5432 by psql (bill.py:2)"),
+        (systems.without_held_calls, "an address that this system does not show (bill.py:2)"),
+        (systems.without_filters, "connections of the program psql (bill.py:2)"),
+    ],
+)
+def test_a_billing_job_takes_nothing_off_its_queue(verdiff, database, system, said):
     subprocess.check_output([*database, "create table queue as select generate_series(1, 100) id"])
     bill = [*database, "delete from queue where id in (select id from queue limit 10)"]
     verdiff.write("bill.py", f"import subprocess\nsubprocess.run({bill!r}, check=True)")
     outcome = compare(verdiff, system, "bill.py", expect=3)
     assert subprocess.check_output([*database, "select count(*) from queue"]) == b"100\n"
-    assert ".s.PGSQL.5432 by psql (bill.py:2)" in outcome.only["reason"]
+    assert said in outcome.only["reason"]
 
 
 @pytest.mark.parametrize("system", [*HOLDING, systems.without_held_calls])

@@ -15,6 +15,7 @@ import psutil
 from orchestrator.files import remove_tree
 from orchestrator.measure.processes.dumps import dumped_stack
 from orchestrator.measure.processes.parents import Parent, Wire
+from orchestrator.measure.processes.retrying import Retrying
 from orchestrator.measure.protection.supervision.refusals import Refusal, Refusals
 from orchestrator.model.steps import HaltKind
 from orchestrator.worker.protocol import (
@@ -39,8 +40,6 @@ _CHECK_SECONDS = 0.1
 _LEAST_FREE_MEMORY = 0.03  # of the machine's; a large child is ended before the system has to act
 # A child that does no work and is refused again and again waits in vain. It is ended after so long.
 _SECONDS_OF_RETRYING = 20.0
-_FEWEST_RETRIES = 2
-_IDLE_SHARE = 0.1  # of a CPU
 
 
 @dataclass
@@ -64,19 +63,6 @@ class Limits:
     abandoned: threading.Event  # Ctrl-C reaches the main thread only
 
 
-@dataclass
-class _Retrying:
-    """A period in which a child has sent no message.
-
-    It holds the child's count of refused connections and its CPU time, both from the start of the
-    period.
-    """
-
-    refused: int
-    cpu: float
-    seconds: float = 0.0
-
-
 class Child:
     """A forked worker process that does one task, in a folder of its own."""
 
@@ -90,9 +76,9 @@ class Child:
         supervisor: "Supervisor",
     ) -> None:
         """Has `parent` fork the child, and sends the child its task."""
-        self.refusals = Refusals(folder / "refusals", task["roots"])
+        self.refusals = Refusals(folder / "refusals", task["roots"], supervisor.refuses_unseen)
         self._supervisor = supervisor
-        self._retrying: _Retrying | None = None
+        self._retrying: Retrying | None = None
         self.limits = limits
         self.pid = 0
         self._parent = parent
@@ -152,10 +138,9 @@ class Child:
                 if message is None:
                     raise ConnectionError
         except ConnectionError:
+            self._check_stopped()
             raise self._death() from None
-        if address := self._supervisor.escaped_to:
-            reason = "The run was stopped, since this system cannot refuse what the workload does."
-            raise replace(self._killed(reason), refusal=Refusal(address, was_reached=True))
+        self._check_stopped()
         if message is None:
             self._check_retrying(seconds)
             return None
@@ -169,40 +154,30 @@ class Child:
         """Converts a worker's message about an exception or a skip into a `CaseEnded`."""
         ending = CaseEnded(message["status"], message["reason"], message.get("detail"), "exception")
         ending.error, ending.frames = message.get("error", ""), message.get("frames", ())
-        if ending.status == "failed" and self.refusals.count:
+        if ending.status == "failed" and (self.refusals.count or self._supervisor.refuses_unseen):
             ending.refusal = self.refusals.cause_of(message, self.errors(), refused_before)
         return ending
+
+    def _check_stopped(self) -> None:
+        """Ends the child if any of the run's executions could have connected unguarded."""
+        if cause := self._supervisor.stopped_by:
+            raise replace(self._killed("The run was stopped before any repeat."), refusal=cause)
 
     def _check_retrying(self, seconds: float) -> None:
         """Ends the child if it does nothing but try a refused connection again and again.
 
         `seconds` is for how long it has just been allowed to run.
         """
+        self.refusals.read_errors(self._stderr)
         if not self.refusals.count:
             return
-        since = self._retrying = self._retrying or _Retrying(self.refusals.count, self._cpu())
+        since = self._retrying = self._retrying or Retrying(self.pid, self.refusals)
         since.seconds += seconds
         if since.seconds < _SECONDS_OF_RETRYING:
             return
-        if self._only_retries():
-            raise self.given_up("")
+        if since.is_all_it_does():
+            raise self._waiting_in_vain()
         self._retrying = None
-
-    def _only_retries(self) -> bool:
-        """Returns whether the child has lately done no work but to try a refused connection."""
-        since = self._retrying
-        if since is None or self.refusals.count - since.refused < _FEWEST_RETRIES:
-            return False
-        return self._cpu() - since.cpu < _IDLE_SHARE * since.seconds
-
-    def _cpu(self) -> float:
-        """Returns the CPU seconds of the child and of all the processes that it has started."""
-        seconds = 0.0
-        with suppress(psutil.Error):
-            own = psutil.Process(self.pid)
-            for process in [own, *own.children(recursive=True)]:
-                seconds += sum(process.cpu_times()[:4])
-        return seconds
 
     def timed_out(self) -> CaseEnded:
         seconds, remedy = round(self.limits.seconds, 1), self.limits.remedy
@@ -213,16 +188,20 @@ class Child:
 
         If it was only waiting for a refused connection, that takes the place of `reason`.
         """
-        waits_in_vain = self._only_retries()
         self.resume()
+        if self._retrying and self._retrying.is_all_it_does():
+            return self._waiting_in_vain()
+        return self._killed_with_stacks(reason)
+
+    def _waiting_in_vain(self) -> CaseEnded:
+        ending = self._killed_with_stacks("It did nothing but try again.")
+        return replace(ending, refusal=self.refusals.awaited(dumped_stack(self.all_errors())))
+
+    def _killed_with_stacks(self, reason: str) -> CaseEnded:
         with suppress(OSError):
             os.kill(self.pid, signal.SIGUSR2)  # makes it print its stacks
         time.sleep(0.2)
-        ending = replace(self._killed(reason), kind="unfinished")
-        if waits_in_vain:
-            ending.reason = "It did nothing but try again."
-            ending.refusal = self.refusals.awaited(dumped_stack(self.all_errors()))
-        return ending
+        return replace(self._killed(reason), kind="unfinished")
 
     def _healthy(self) -> bool:
         """Returns whether the child is alive. Kills it if it is over its memory or output limit.

@@ -15,8 +15,16 @@ def dumped_stack(text: str, of_main_thread: bool = True) -> list[tuple[str, int,
     """
     threads = _DUMP.findall(text)
     faulting = [] if of_main_thread else [each for each in threads if each[0] != "Thread"]
-    chosen = (faulting or threads or [("", "")])[-1][1]
+    return _frames((faulting or threads or [("", "")])[-1][1])
+
+
+def single_stacks(text: str) -> list[list[tuple[str, int, str]]]:
+    """Returns the frames, outermost first, of each of several dumps of a single thread."""
+    return [_frames(dump) for dump in text.split("Stack (most recent call first):\n")[1:]]
+
+
+def _frames(dump: str) -> list[tuple[str, int, str]]:
     found = _FRAME.findall(
-        _ESCAPE.sub(lambda match: chr(int(match[match.lastindex or 0], 16)), chosen)
+        _ESCAPE.sub(lambda match: chr(int(match[match.lastindex or 0], 16)), dump)
     )
     return [(path, int(line), function) for path, line, function in reversed(found)]

@@ -94,9 +94,13 @@ def _ignore_bytecode(roots: List[str]) -> None:
 
 
 def _keep_off_the_network(allow_open_port: bool) -> None:
+    if sockets.is_python_only():
+        raise failures.Skip(
+            "It starts a server, and this system cannot tell native code's connections to that "
+            "from others. Pass --allow-network to run it anyway."
+        )
     try:
         isolation.enter_private_network()
-        sockets.stop_asking()
     except OSError as error:
         if not allow_open_port:
             raise failures.Skip(

@@ -14,6 +14,8 @@ from .. import origins
 
 # A loop that tries for ever, as a telemetry thread's, must not be made to spin.
 _MOST_SKIPPED = 10
+# Once a connection has been refused, SIGURG adds the stack to this file beside the notes.
+STACKS_SUFFIX = ".stacks"
 
 _sleep = time.sleep
 

@@ -9,14 +9,14 @@ import socket
 import struct
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from ctypes import addressof, create_string_buffer
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from ctypes import addressof, c_ulong, create_string_buffer
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from orchestrator.worker.protection import isolation
+from orchestrator.worker.protection import barrier, isolation
 
 # A filter cannot see whether a `sendmsg` names an address, and to hold every one would slow down
 # gRPC. So datagram sockets get descriptors from here up, and only sends on those are held.
@@ -48,8 +48,10 @@ _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT = 0x15, 0x35, 0x45
 _ALLOW, _HOLD, _FAIL = 0x7FFF0000, 0x7FC00000, 0x50000
 _NUMBER_OFFSET, _ARCHITECTURE_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
 _SOCKET_TYPE_MASK = 0xF
+_AF_NETLINK = 16
 _MSG_FASTOPEN = 0x20000000
 
+_PR_SET_SECCOMP, _FILTER_MODE = 22, 2
 _SET_FILTER = 1
 _KEEP_SPECULATION = 4  # older kernels otherwise turn on a mitigation that slows all code
 _NEW_LISTENER = 8
@@ -62,7 +64,7 @@ _AT_THIS_NUMBER = 1
 _TRIAL = (
     "import sys; sys.path.append(sys.argv[1]); "
     "import orchestrator.measure.protection.supervision.held_calls as held; "
-    "held.Listener([]); print(flush=True); sys.stdin.read()"
+    "{}; print(flush=True); sys.stdin.read()"
 )
 
 Step = tuple[int, int, int, int]  # the code, the jumps if true and if false, and the operand
@@ -70,18 +72,19 @@ Step = tuple[int, int, int, int]  # the code, the jumps if true and if false, an
 
 @dataclass(frozen=True)
 class CallRule:
-    """Says when the filter holds a system call: always, or if its arguments pass a test."""
+    """Says when the filter acts on a system call: always, or if its arguments pass a test."""
 
     call: str
     tests: Sequence[Sequence[tuple[int, int]]] = ()
     action: int = _HOLD
+    otherwise: int = _ALLOW  # if there are tests, and none passes
 
     def steps(self) -> list[Step]:
         body: list[Step] = []
         for *before, (comparison, operand) in self.tests:
             body += [(code, 0, 0, value) for code, value in before]
             body += [(comparison, 0, 1, operand), (_RETURN, 0, 0, self.action)]
-        body.append((_RETURN, 0, 0, _ALLOW if self.tests else self.action))
+        body.append((_RETURN, 0, 0, self.otherwise if self.tests else self.action))
         return [(_IF_EQUAL, 0, len(body), _NUMBERS[self.call]), *body]
 
 
@@ -94,17 +97,35 @@ def has_bits(position: int, bits: int) -> list[tuple[int, int]]:
     return [_argument(position), (_IF_ANY_BIT, bits)]
 
 
+def _of_type(kind: int) -> list[tuple[int, int]]:
+    return [_argument(1), (_AND, _SOCKET_TYPE_MASK), (_IF_EQUAL, kind)]
+
+
 _ON_A_DATAGRAM_SOCKET = [_argument(0), (_IF_AT_LEAST, FIRST_DATAGRAM_DESCRIPTOR)]
+# A ring connects without a system call. Its users do without, as they must in Docker.
+_NO_RINGS = CallRule("io_uring_setup", action=_FAIL | errno.ENOSYS)
 NETWORK_RULES = (
-    CallRule("socket", [[_argument(1), (_AND, _SOCKET_TYPE_MASK), (_IF_EQUAL, socket.SOCK_DGRAM)]]),
+    CallRule("socket", [_of_type(socket.SOCK_DGRAM)]),
     CallRule("bind"),
     CallRule("listen"),
     CallRule("connect"),
     CallRule("sendto", [[_argument(5), (_IF_AT_LEAST, 1)]]),
     CallRule("sendmsg", [_ON_A_DATAGRAM_SOCKET, has_bits(2, _MSG_FASTOPEN)]),
     CallRule("sendmmsg", [_ON_A_DATAGRAM_SOCKET]),
-    # A ring connects without a system call. Its users do without, as they must in Docker.
-    CallRule("io_uring_setup", action=_FAIL | errno.ENOSYS),
+    _NO_RINGS,
+)
+
+_UNREACHABLE = _FAIL | errno.ENETUNREACH
+_HAS_THE_PASS = [(_LOAD, _ARGUMENTS_OFFSET + 4), (_IF_EQUAL, barrier.PASS)]
+_TO_THE_KERNEL = [_argument(0), (_IF_EQUAL, _AF_NETLINK)]
+_MUST_CONNECT = [_of_type(socket.SOCK_STREAM), _of_type(socket.SOCK_SEQPACKET)]
+_BARRIER_RULES = (
+    CallRule("socket", [_HAS_THE_PASS, _TO_THE_KERNEL, *_MUST_CONNECT], _ALLOW, _UNREACHABLE),
+    CallRule("connect", [_HAS_THE_PASS], _ALLOW, _UNREACHABLE),
+    CallRule("sendto", [has_bits(3, _MSG_FASTOPEN)], _UNREACHABLE),
+    CallRule("sendmsg", [has_bits(2, _MSG_FASTOPEN)], _UNREACHABLE),
+    CallRule("sendmmsg", [has_bits(3, _MSG_FASTOPEN)], _UNREACHABLE),
+    _NO_RINGS,
 )
 
 
@@ -143,21 +164,13 @@ class Listener:
     """
 
     def __init__(self, rules: Sequence[CallRule]) -> None:
-        steps = [
-            (_LOAD, 0, 0, _ARCHITECTURE_OFFSET),
-            (_IF_EQUAL, 1, 0, _ARCHITECTURES[platform.machine()]),
-            (_RETURN, 0, 0, _ALLOW),
-            (_LOAD, 0, 0, _NUMBER_OFFSET),
-            *(step for rule in rules if rule.call in _NUMBERS for step in rule.steps()),
-            (_RETURN, 0, 0, _ALLOW),
-        ]
-        code = create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-        program = struct.pack("HP", len(steps), addressof(code))
         flags = _NEW_LISTENER | _KEEP_SPECULATION
         if _kernel() >= (5, 19):
             flags |= _IGNORE_SIGNALS_ONCE_RECEIVED
         isolation.gain_no_privileges()
-        self._descriptor = isolation.system_call(_NUMBERS["seccomp"], _SET_FILTER, flags, program)
+        with _program(rules) as program:
+            seccomp = _NUMBERS["seccomp"]
+            self._descriptor = isolation.system_call(seccomp, _SET_FILTER, flags, program)
         with suppress(OSError):
             fcntl.ioctl(self._descriptor, _SET_FLAGS, _WAKE_ON_THE_SAME_CPU)
 
@@ -194,26 +207,71 @@ class Listener:
         os.close(self._descriptor)
 
 
+def raise_barrier() -> None:
+    """Installs a filter that holds nothing, but fails every connection that lacks the pass.
+
+    Like a listener's, it applies to the calling thread and to all that it starts afterwards.
+    """
+    isolation.gain_no_privileges()
+    with _program(_BARRIER_RULES) as program:
+        try:
+            isolation.system_call(_NUMBERS["seccomp"], _SET_FILTER, _KEEP_SPECULATION, program)
+        except OSError:  # gVisor, and Linux before 4.17, lack that flag
+            isolation.call("prctl", _PR_SET_SECCOMP, c_ulong(_FILTER_MODE), program, 0, 0)
+
+
+@contextmanager
+def _program(rules: Sequence[CallRule]) -> Iterator[bytes]:
+    """Yields a `struct sock_fprog` for the rules, and keeps the code that it points to alive."""
+    steps = [
+        (_LOAD, 0, 0, _ARCHITECTURE_OFFSET),
+        (_IF_EQUAL, 1, 0, _ARCHITECTURES[platform.machine()]),
+        (_RETURN, 0, 0, _ALLOW),
+        (_LOAD, 0, 0, _NUMBER_OFFSET),
+        *(step for rule in rules if rule.call in _NUMBERS for step in rule.steps()),
+        (_RETURN, 0, 0, _ALLOW),
+    ]
+    code = create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    yield struct.pack("HP", len(steps), addressof(code))
+
+
 def _kernel() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 
 
 @cache
 def can_hold_calls() -> bool:
-    """Returns whether this kernel lets us pause and answer another process's system calls.
-
-    The check runs in a separate process, since a sandbox may kill the process that tries.
-    """
+    """Returns whether this kernel lets us pause and answer another process's system calls."""
     if sys.platform != "linux" or not _NUMBERS or _kernel() < _OLDEST_KERNEL:
         return False
-    command = [sys.executable, "-I", "-S", "-B", "-c", _TRIAL, str(Path(__file__).parents[4])]
-    pipe, silence = subprocess.PIPE, subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=silence) as trial:
-        assert trial.stdout
-        if not trial.stdout.readline():
+    with _trial("held.Listener([])") as pid:
+        if pid is None:
             return False
         try:  # an address is read from its caller's memory, which Yama may forbid
-            os.close(os.open(f"/proc/{trial.pid}/mem", os.O_RDONLY))
+            os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
         except OSError:
             return False
         return True
+
+
+@cache
+def can_raise_barrier() -> bool:
+    """Returns whether the barrier's filter can be installed here, and does what it should."""
+    if sys.platform != "linux" or not _NUMBERS:
+        return False
+    with _trial("held.raise_barrier(); assert held.barrier.is_raised()") as pid:
+        return pid is not None
+
+
+@contextmanager
+def _trial(code: str) -> Iterator[int | None]:
+    """Runs the code in a process of its own, and yields its id if the code worked.
+
+    A sandbox may kill the process that tries to install a filter.
+    """
+    root = str(Path(__file__).parents[4])
+    command = [sys.executable, "-I", "-S", "-B", "-c", _TRIAL.format(code), root]
+    pipe, silence = subprocess.PIPE, subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=silence) as trial:
+        assert trial.stdout
+        yield trial.pid if trial.stdout.readline() else None

@@ -1,7 +1,8 @@
-"""Watches a workload's connections where system calls cannot be paused, as on macOS and gVisor.
+"""Answers a workload's questions where system calls cannot be paused, as on macOS and gVisor.
 
-Python's sockets ask the orchestrator before they connect. For other code, the orchestrator lists
-the workload's open connections at intervals.
+Python's sockets ask before they connect. The barrier refuses all other code. Where there is no
+barrier, the workers also ask before they use a program or a native library, and the run is stopped
+if that could connect. Their open connections are then listed at intervals too.
 """
 
 import json
@@ -10,31 +11,40 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 
+from orchestrator.measure.protection.supervision import symbols
 from orchestrator.measure.protection.supervision.addresses import (
     Address,
     Endpoint,
     UnixName,
     host_of,
 )
+from orchestrator.measure.protection.supervision.refusals import NotedStack, Refusal
 
 _SECONDS_BETWEEN_LOOKS = 0.5
+_LONGEST_QUESTION = 2**16
+_A_NAME_SERVER = "a name server:53"
 
 
 class Lookout:
     def __init__(
-        self, on_refusal: Callable[[int, str], None], on_escape: Callable[[str], None]
+        self,
+        has_barrier: bool,
+        on_refusal: Callable[[int, str], None],
+        on_stop: Callable[[int, Refusal, NotedStack], None],
     ) -> None:
         """Opens the local port at which the workers ask whether they may connect.
 
         `on_refusal` is called with the process id and the address when a connection is refused.
-        `on_escape` is called with the address when an outside connection is found open.
+        `on_stop` is called with the process id, the cause and the stack when the run must stop.
         """
         self.launched: set[int] = set()  # the processes that all of the workload descends from
-        self._on_refusal, self._on_escape = on_refusal, on_escape
+        self.has_barrier = has_barrier
+        self._on_refusal, self._on_stop = on_refusal, on_stop
         self._questions = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._questions.bind(("127.0.0.1", 0))
         self.port: int = self._questions.getsockname()[1]
@@ -51,13 +61,28 @@ class Lookout:
                 if ready:
                     with suppress(OSError, ValueError, TypeError):  # anybody can send to the port
                         self._answer()
-                if time.monotonic() - looked >= _SECONDS_BETWEEN_LOOKS:
+                if not self.has_barrier and time.monotonic() - looked >= _SECONDS_BETWEEN_LOOKS:
                     self._look()
                     looked = time.monotonic()
 
     def _answer(self) -> None:
-        question, asker = self._questions.recvfrom(4096)
-        pid, name, port = json.loads(question)
+        question, asker = self._questions.recvfrom(_LONGEST_QUESTION)
+        is_allowed = False
+        match json.loads(question):
+            case ["address", int(pid), str(name), port]:
+                is_allowed = self._may_reach(pid, name, port)
+            case ["lookup", int(pid)]:  # which the barrier has refused
+                self._on_refusal(pid, _A_NAME_SERVER)
+            case ["library", _, str(path), _] if not symbols.can_library_connect(path):
+                is_allowed = True
+            case ["function", _, str(name), _] if not symbols.can_function_connect(name):
+                is_allowed = True
+            case ["program" | "library" | "function" as kind, int(pid), str(name), stack]:
+                user = f"the {kind} {Path(name).name}"
+                self._on_stop(pid, Refusal("", user, outcome="unguarded"), stack)
+        self._questions.sendto(b"yes" if is_allowed else b"no", asker)
+
+    def _may_reach(self, pid: int, name: str, port: int | None) -> bool:
         address = UnixName(name) if port is None else Endpoint(host_of(name), port)
         is_allowed = self._is_own(address) or _is_vacant(address)
         if not is_allowed:
@@ -65,12 +90,12 @@ class Lookout:
             is_allowed = self._is_own(address)
         if not is_allowed:
             self._on_refusal(pid, str(address))
-        self._questions.sendto(b"yes" if is_allowed else b"no", asker)
+        return is_allowed
 
     def _look(self) -> None:
         for address in self._survey():
             if not self._is_own(address) and not self._is_question(address):
-                self._on_escape(str(address))
+                self._on_stop(0, Refusal(str(address), outcome="reached"), ())
 
     def _is_question(self, address: Endpoint) -> bool:
         return address.port == self.port and address.host.is_loopback

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,12 @@ from orchestrator.measure.protection.supervision.held_calls import (
     NETWORK_RULES,
     Listener,
     can_hold_calls,
+    can_raise_barrier,
+    raise_barrier,
 )
 from orchestrator.measure.protection.supervision.lookout import Lookout
 from orchestrator.measure.protection.supervision.network import Network
-from orchestrator.measure.protection.supervision.refusals import Refusal, Refusals
+from orchestrator.measure.protection.supervision.refusals import NotedStack, Refusal, Refusals
 from orchestrator.model.records import Notice
 from orchestrator.worker.protocol import Confinement
 
@@ -52,7 +54,7 @@ class Supervisor:
         self.offline = offline
         self.calls = 0  # that have been answered
         self.seconds = 0.0  # for which the workload has waited for those answers
-        self.escaped_to: str | None = None  # an outside address that was reached all the same
+        self.stopped_by: Refusal | None = None  # what this system cannot keep from connecting
         self._followed: dict[int, _Followed] = {}
         self._strays = _Followed(Refusals(Path(os.devnull), []))  # imports, and detached processes
         self._lookout: Lookout | None = None
@@ -67,22 +69,34 @@ class Supervisor:
             self._files = shared_memory.SharedMemory(listener, writable, self._made)
             self._start(self._answer_calls, listener)
         elif offline:
-            self._lookout = Lookout(self._refused, self._escaped)
+            if can_raise_barrier():
+                self._launcher.submit(raise_barrier).result()
+            self._lookout = Lookout(can_raise_barrier(), self._refused, self._stop_the_run)
             self._start(self._lookout.serve, self._stopped)
 
     def _start(self, work: Callable[..., None], *arguments: Any) -> None:
         self._thread = threading.Thread(target=work, args=arguments, daemon=True)
         self._thread.start()
 
+    @property
+    def refuses_unseen(self) -> bool:
+        """Returns whether connections may be refused here without our learning of them."""
+        return bool(self._lookout and self._lookout.has_barrier)
+
     def notice(self) -> Notice | None:
-        """Returns a warning if this system lets some connections through, and else None."""
+        """Returns a warning if this system can guard only Python's sockets well, and else None."""
         if not self._lookout:
             return None
+        if self.refuses_unseen:
+            return Notice(
+                message="This system does not show verdiff where native code and other programs "
+                "connect. So all their connections are refused, even to the workload's own "
+                "servers, and one that carries on is measured as it would run offline.",
+                remedy="If its work needs those, and repeats are harmless, pass --allow-network.",
+            )
         return Notice(
-            message="This system does not let verdiff hold a program's connections. Those of "
-            "Python's own sockets are refused. One that native code or another program makes "
-            "stops the run if it is seen, but a short one, or one to a Unix socket, may repeat.",
-            remedy="Point the workload at a copy of any service that it could change.",
+            message="This system lets verdiff guard only Python's own sockets. So the run stops if "
+            "the workload starts another program, or loads native code that could connect."
         )
 
     def orders(self) -> Confinement:
@@ -154,8 +168,9 @@ class Supervisor:
     def _made(self, thread: int, path: Path) -> None:
         self._execution_of(thread)[1].made.append(path)
 
-    def _escaped(self, address: str) -> None:
-        self.escaped_to = address
+    def _stop_the_run(self, pid: int, cause: Refusal, stack: NotedStack) -> None:
+        place = self._execution_of(pid)[1].refusals.place_in(stack)
+        self.stopped_by = self.stopped_by or replace(cause, place=place)
 
     def _execution_of(self, thread: int) -> tuple[int | None, _Followed]:
         for pid in _groups_above(thread):
