@@ -1,8 +1,15 @@
 """`fix` and `investigate` on a planted library that no file of switches knows."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from orchestrator.environments.building import build
+from orchestrator.environments.planning import plan
+from orchestrator.fixes.packages import with_packages
+from orchestrator.model.environment import EnvironmentOptions
 from tests.driving import side
+from tests.experiments.conftest import PYTHON
 
 GOOD, BAD = "tool==1.0", "tool==2.0"
 SCRIPT = """
@@ -87,6 +94,18 @@ def test_an_exception_is_cured_by_going_back_with_the_same_extras(publish, fix):
     best = fix(ends=("tool[fast]==1.0", "tool[fast]==2.0")).summary["fixes"][0]
     assert best["apply"] == "pip install --no-index --find-links YOUR_WHEELS 'tool[fast]==1.1'"
     assert (best["works"], best["time"]) == (True, None)
+
+
+def test_a_moved_dependency_leaves_the_extras_in_place(publish):
+    publish("turbo", "1")
+    for version in ("1.0", "2.0"):
+        publish("dep", version)
+    publish("tool", "2.0", requires=["dep", "turbo; extra == 'fast'"])
+    (spec,) = plan(["tool[fast]==2.0"], EnvironmentOptions(python=PYTHON)).specs
+    built = build(spec)
+    regression = SimpleNamespace(good=built, bad=built)
+    candidate = with_packages(regression, spec, ["dep==1.0"], "Go back")
+    assert build(candidate.spec).record.packages == {"dep": "1.0", "tool": "2.0", "turbo": "1"}
 
 
 def test_a_changed_result_is_cured_by_the_old_default(publish, fix):
