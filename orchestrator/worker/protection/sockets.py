@@ -18,6 +18,7 @@ from contextlib import suppress
 from json import dumps
 from typing import Any, Callable, Dict, Optional, Set
 
+from ..origins import WORKER_FOLDER
 from ..protocol import RefusalNote
 from . import barrier, native_code, questions, retries, write_guard
 
@@ -26,6 +27,7 @@ _MOST_NOTES = 100
 _MOST_NAMES = 1000
 _Plain: Any = socket.socket.__mro__[1]  # the built-in class, whose methods are not wrapped
 _FAMILIES = (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
+_NAMING_AN_ADDRESS = ("socket.connect", "socket.sendto", "socket.sendmsg")  # audit events
 _WITH_THE_PASS = {_Plain.connect: barrier.connect, _Plain.connect_ex: barrier.connect_ex}
 
 
@@ -73,6 +75,18 @@ class _Offline:
                 if call is _Plain.connect_ex:
                     return error.errno
             raise
+
+    def audit(self, event: str, args: Any) -> None:
+        """Asks for a socket of the built-in class too, which gevent uses without our wrappers."""
+        if event not in _NAMING_AN_ADDRESS or not (self.ask_at and args[1]):
+            return
+        is_ours = sys._getframe(1).f_code.co_filename.startswith(WORKER_FOLDER)
+        if args[0].family in _FAMILIES and not is_ours:
+            try:
+                self._ask(args[0], args[1], self.ask_at)
+            except OSError as error:
+                self._refused(self._written(args[1]), error)
+                raise
 
     def _ask(self, own: Any, address: Any, port: int) -> Any:
         """Returns the address with a numeric host if it may be reached. Raises OSError if not."""
@@ -129,6 +143,8 @@ def go_offline(ask_at: Optional[int]) -> None:
         socket.socket.__init__ = _with_datagrams(socket.socket.__init__)  # type: ignore[method-assign]
     elif ask_at:
         native_code.report_to(ask_at)
+        if sys.version_info >= (3, 8):
+            sys.addaudithook(_offline.audit)
 
 
 def note_in(path: str) -> None:
