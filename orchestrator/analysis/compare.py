@@ -27,6 +27,7 @@ from orchestrator.analysis.memory import (
     net_of,
 )
 from orchestrator.analysis.outputs import output_of
+from orchestrator.analysis.programs import judge_program
 from orchestrator.analysis.steps import compare_steps
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.run import Run
@@ -109,6 +110,8 @@ def _compare(contrast: Contrast) -> Comparison:
             each.memory = compare_memory(case, baseline, env, growth, each.index)
         worst = comparison.worst_region if comparison.time.verdict != "slower" else None
         comparison.waits = contrast.waits(worst.index if worst else None)
+    if case.is_program and not contrast.parting:
+        judge_program(comparison, contrast)
     return comparison
 
 
@@ -154,7 +157,7 @@ def _badness(comparison: Comparison) -> tuple[float, float, str, str]:
     rank: float = _ORDER.index(comparison.time.verdict)
     if conclusion.has("halt"):
         rank = -1
-    elif conclusion.is_slowdown:
+    elif conclusion.is_slowdown or conclusion.has("whole"):
         rank = 0
     elif conclusion.is_regression or comparison.parting:
         rank = 0.5
@@ -162,7 +165,7 @@ def _badness(comparison: Comparison) -> tuple[float, float, str, str]:
         rank = _ORDER.index("same") + 0.5
     elif conclusion.time_word == "not slower":
         rank += 0.5
-    return rank, -math.log(comparison.time.ratio or 1.0), comparison.case.name, comparison.env
+    return rank, -math.log(conclusion.time.ratio or 1.0), comparison.case.name, comparison.env
 
 
 def _remedies(run: Run) -> Iterator[Remedy]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.analysis.causes.findings import Cause
+from orchestrator.analysis.contrasts import NOTABLE_SHARE
 from orchestrator.analysis.findings import Comparison, RegionComparison
 from orchestrator.analysis.lines.findings import LineComparison, Location
 from orchestrator.analysis.verdicts import Timing
@@ -21,17 +22,22 @@ Aspect = Literal[
     "halt",  # it hung or crashed, and the baseline did not
     "output",
     "step",  # of a job that was cut
+    "startup",  # likewise, while its steps are not slower
     "time",  # of the case: a call, or a script's body
     "line",
     "statement",
+    "whole",  # a program from its start to its exit
     "imports",  # or a test's fixtures
     "memory",
     "line_memory",  # one line takes more, and the case does not
 ]
 VerdictWord = Verdict | Literal["slower in part", "not slower", "too short"]
 
-_SLOWDOWNS: tuple[Aspect, ...] = ("step", "time", "line", "statement")
-_PARTS_OF_TIME: tuple[Aspect, ...] = ("step", "line", "statement", "imports")
+_SLOWDOWNS: tuple[Aspect, ...] = ("step", "startup", "time", "line", "statement")
+_PARTS_OF_TIME: tuple[Aspect, ...] = ("step", "startup", "line", "statement", "imports")
+# A short script often stands for a long job. So imports lead over a slower body only if they make
+# the whole program's log ratio this many times the body's.
+_OUTWEIGHS = 2
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,12 @@ class Conclusion:
     """The summary of one comparison: what got worse, and the verdict to show for it."""
 
     regressions: dict[Aspect, WorseAspect]  # in the order of `Aspect`
+    time: Timing  # the one to show: the case's own, or the whole program's if that leads
     word: VerdictWord  # for the tables; it is about time, and never denies a slower part
     time_word: VerdictWord  # for the case's own time alone
     is_inconclusive: bool  # the verdict on that time is, whatever its word
+    is_unsettled: bool  # a slowdown is neither proved nor ruled out, or much was not seen
+    whole_leads: bool  # the whole program is slower, and by a far larger factor than its body
     is_mainly_memory: bool  # memory grew, and by a larger factor than any slowdown
     has_slower_part: bool  # even steps that count as no regression, because the job ran whole
 
@@ -78,14 +87,18 @@ class Conclusion:
         That is the most serious one. Memory goes before a slowdown if it grew by a larger factor.
         """
         first = next(iter(self.regressions.values()), None)
-        if first and first.aspect in _SLOWDOWNS and self.is_mainly_memory:
+        if first is None or first.aspect not in (*_SLOWDOWNS, "whole"):
+            return first
+        if self.is_mainly_memory:
             return self.regressions["memory"]
-        return first
+        return self.regressions["whole"] if self.whole_leads else first
 
     @property
     def located(self) -> WorseAspect | None:
         """Returns the first regression that has a place in the user's code."""
-        return next((each for each in self.regressions.values() if each.place), None)
+        lead = self.lead if self.lead and self.lead.aspect == "whole" else None
+        ordered = (lead, *self.regressions.values())
+        return next((each for each in ordered if each and each.place), None)
 
 
 def conclusion_of(comparison: Comparison) -> Conclusion:
@@ -94,17 +107,29 @@ def conclusion_of(comparison: Comparison) -> Conclusion:
     time, steps = comparison.time, comparison.steps
     in_part = any(aspect in regressions for aspect in _PARTS_OF_TIME)
     is_slowdown = any(aspect in regressions for aspect in _SLOWDOWNS)
-    word = time_word = word_for(time)
+    whole = comparison.whole or time
+    own = (time, steps.per_step) if steps and steps.is_slowdown else (time,)
+    whole_leads = "whole" in regressions and (
+        not is_slowdown or whole.change > _OUTWEIGHS * max(each.change for each in own)
+    )
+    shown, time_word = whole if whole_leads else time, word_for(time)
+    word = word_for(shown)
+    if word in ("same", "faster", "not slower") and whole.looks_slower:
+        word = "inconclusive"
     # Sides that did different work get no verdict, whatever their imports took.
     if (in_part or falls_behind(comparison)) and word != "slower" and not comparison.parting:
         word = "slower in part"
     peak_factor = comparison.memory.peak.factor if comparison.memory.peak else 1.0
-    outgrows_time = not is_slowdown or peak_factor > max(time.ratio or 1.0, 1.0)
+    outgrows_time = not (is_slowdown or whole_leads) or peak_factor > max(shown.ratio or 1.0, 1.0)
+    is_open = time_word == "inconclusive" or whole.looks_slower
     return Conclusion(
         regressions,
+        shown,
         word,
         time_word,
         is_inconclusive=time.verdict == "inconclusive",
+        is_unsettled=is_open or comparison.blind == "unseen",
+        whole_leads=whole_leads,
         is_mainly_memory="memory" in regressions and outgrows_time,
         has_slower_part=in_part or (steps is not None and steps.per_step.worse),
     )
@@ -147,12 +172,16 @@ def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
         yield WorseAspect("output", place=comparison.output_origin)
     if steps and steps.is_slowdown:
         yield WorseAspect("step", steps.per_step)
+    if steps and steps.startup and steps.starts_slower and _is_most_of(steps.startup, comparison):
+        yield WorseAspect("startup", steps.startup)
     if comparison.time.verdict == "slower":
         yield WorseAspect("time", comparison.time)
     if line := comparison.lines.worst:
         yield WorseAspect("line", line.time, place=line)
     if statement := comparison.worst_region:
         yield WorseAspect("statement", statement.time, place=statement)
+    if comparison.whole and comparison.whole.worse:
+        yield WorseAspect("whole", comparison.whole, place=_import_at_fault(comparison))
     if comparison.has_slower_imports and comparison.imports:
         yield WorseAspect("imports", comparison.imports, place=comparison.worst_import)
     grown = comparison.lines.worst_memory
@@ -162,6 +191,19 @@ def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
     # An environment's fixed cost falls on some line too, and is not that line's fault.
     elif grown and grown.memory and memory.fixed_peak_mb <= 0:
         yield WorseAspect("line_memory", megabytes=grown.memory.delta_mb, place=grown.location)
+
+
+def _is_most_of(part: Timing, comparison: Comparison) -> bool:
+    """Returns whether a part lost a noticeable time, and at least half of what the window lost."""
+    window = comparison.measured
+    noticeable = NOTABLE_SHARE * (window.baseline_seconds or 0.0)
+    return part.lost > max(window.lost / 2, noticeable)
+
+
+def _import_at_fault(comparison: Comparison) -> RegionComparison | None:
+    """Returns the import that lost the most time, if the imports lost more than the body."""
+    imports = comparison.imports
+    return comparison.worst_import if imports and imports.lost > comparison.time.lost else None
 
 
 def _grown_statement(comparison: Comparison) -> Region | None:

@@ -5,11 +5,11 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import cast
+from typing import Literal, cast
 
 from orchestrator.analysis import pairs
 from orchestrator.analysis.findings import Ending, Parting, RegionComparison, Waits
-from orchestrator.analysis.intervals import LOOKS, estimate
+from orchestrator.analysis.intervals import LOOKS, at_a_share, estimate
 from orchestrator.analysis.noise import Noise, OnePiece, learn, learn_one_piece
 from orchestrator.analysis.odd_rounds import sort_out
 from orchestrator.analysis.step_times import of_equal_work
@@ -32,6 +32,9 @@ _LEAST_IDLE_SHARE = 0.6
 # Child processes count as working if their CPU time makes up this share of a change. It is low,
 # since a busy machine gives them little.
 _LEAST_CHILD_CPU_SHARE = 0.2
+# A case with regions has half of its risk of a false alarm for its own time. Its whole, imports,
+# steps, statements and lines have a tenth each.
+_SHARES_OF_RISK = {"own": 0.5, "part": 0.1}
 _OWN_FIGURES = {"baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"}
 
 
@@ -43,14 +46,23 @@ class Contrast:
     is set if the sides of a script did not run the same statements.
     """
 
-    def __init__(self, run: Run, case: Case, baseline: Side, other: Side) -> None:
+    def __init__(
+        self,
+        run: Run,
+        case: Case,
+        baseline: Side,
+        other: Side,
+        rounds: pairs.SamplePairs | None = None,
+    ) -> None:
+        """`rounds` takes the place of the run's own."""
         self.run = run
         self.case = case
         self.baseline = baseline
         self.other = other
         self.threshold = case.threshold or run.manifest.settings.threshold
         self.comparisons = run.manifest.comparison_count * case.siblings
-        self.rounds = of_equal_work(pairs.by_round(run.samples(*baseline), run.samples(*other)))
+        rounds = rounds or pairs.by_round(run.samples(*baseline), run.samples(*other))
+        self.rounds = of_equal_work(rounds)
         partings = (
             _crash(case.regions, *pair)
             or _parting(case.regions, *pair)
@@ -65,6 +77,22 @@ class Contrast:
     def comparable(self) -> bool:
         """Returns whether both sides ran without failing, and did the same work."""
         return bool(self.rounds) and not self.parting and not self.ending()
+
+    @property
+    def is_cut(self) -> bool:
+        """Returns whether the rounds are of a program whose loops were cut."""
+        return bool(self.rounds and self.rounds[-1][0].window)
+
+    def risk(self, claim: Literal["own", "part"], among: int = 1, is_proved: bool = False) -> float:
+        """Returns the number of comparisons by which a claim of change divides the error rate.
+
+        The claim is about the case's own time, or about one `among` several parts of one kind. Once
+        the case `is_proved` to have changed, a part can raise no false alarm, and only says where.
+        """
+        if is_proved:
+            return among
+        share = _SHARES_OF_RISK[claim] / among
+        return at_a_share(self.comparisons, share) if self.case.regions else self.comparisons
 
     @property
     def is_tracked(self) -> bool:
@@ -136,10 +164,11 @@ class Contrast:
             values = [(baseline.value, env.value) for baseline, env in self.rounds]
             return judge_without_ratio(values, self.threshold)
         time = self._judge(self.pairs)
-        return _too_short(time) if self.case.screened and _is_too_short(self.pairs) else time
+        is_timed_once = self.case.screened or self.case.is_program
+        return _too_short(time) if is_timed_once and _is_too_short(self.pairs) else time
 
     def _judge(self, paired: Sequence[pairs.Pair]) -> Timing:
-        return judge(paired, self.threshold, self.comparisons, self.is_tracked, self.noise)
+        return judge(paired, self.threshold, self.risk("own"), self.is_tracked, self.noise)
 
     def first_call(self) -> Timing | None:
         """Compares the time of the case's first call. Returns None if that was not recorded."""
@@ -173,10 +202,10 @@ class Contrast:
         timed = {index for index, paired in found.items() if not _is_too_short(paired)}
         body = self.time()
         body_seconds = sum(pair.env for pair in self.pairs) / max(1, len(self.pairs))
-        compared = []
+        compared, risk = [], self.risk("part", max(1, len(timed)), body.worse)
         for index, paired in found.items():
             region = self.case.regions[index]
-            time = judge(paired, self.threshold, self.comparisons * max(1, len(timed)))
+            time = judge(paired, self.threshold, risk)
             time = body if not (self.case.is_program or region.is_import) else time
             if index not in timed:
                 time = _too_short(time)
@@ -229,7 +258,7 @@ class Contrast:
         return pairs.of_regions(self.rounds, frozenset(chosen))
 
     def _aside(self, paired: list[pairs.Pair]) -> Timing | None:
-        return judge(paired, self.threshold, self.comparisons) if paired else None
+        return judge(paired, self.threshold, self.risk("part")) if paired else None
 
 
 def contrasts(run: Run, case: Case) -> list[Contrast]:

@@ -10,9 +10,9 @@ from pydantic import JsonValue
 
 from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.leaks import Trend
-from orchestrator.analysis.lines.findings import Lines
+from orchestrator.analysis.lines.findings import Lines, Location
 from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
-from orchestrator.analysis.verdicts import MemoryEstimate, Timing
+from orchestrator.analysis.verdicts import Blind, MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
 from orchestrator.model.origin import Origin
 from orchestrator.model.output import Output
@@ -48,6 +48,7 @@ class Memory(Record):
     # The part of each change that is a `FixedCost`. The verdicts leave it out; the figures do not.
     fixed_peak_mb: float = 0.0
     fixed_retained_mb: float = 0.0
+    is_partial: bool = False  # statements that could take memory did not run
     unmeasured: bool = False  # the sides were compared, but their samples hold no memory
     new_leak: Trend | None = None
     leaking_region: Region | None = None  # for a whole case
@@ -61,7 +62,8 @@ class Memory(Record):
     @property
     def verdict(self) -> str:
         """Returns the verdict on memory. A leak gives `more`, however small it is so far."""
-        return "more" if self.leak else self.deciding.verdict if self.deciding else "unchecked"
+        verdict = "more" if self.leak else self.deciding.verdict if self.deciding else "unchecked"
+        return "unchecked" if self.is_partial and verdict != "more" else verdict
 
     @property
     def leak(self) -> bool:
@@ -202,7 +204,12 @@ class Comparison(Record):
     machine: str = ""
     ending: Ending | None = None
     halt: OneSidedHalt | None = None
-    time: Timing
+    time: Timing  # of a call or of a program's body, which is projected if it can be
+    window_time: Timing | None = None  # of the part of that body that ran, if it was cut
+    whole: Timing | None = None  # of a program with its imports
+    unseen: list[Location] = []
+    blind: Blind | None = None  # why no verdict on time can be `same` or `faster`
+    round_seconds: float = 0.0  # that a round of a program takes
     first_call: Timing | None = None
     imports: Timing | None = None  # of a script
     has_slower_imports: bool = False  # and by enough to notice
@@ -218,13 +225,32 @@ class Comparison(Record):
     regions: list[RegionComparison] = []
     lines: Lines = Lines()
     steps: StepComparison | None = None
-    windowed: bool = False  # its executions were cut short, so `time` is of their start
+    windowed: bool = False  # its executions were cut
     baseline_extras: dict[str, JsonValue] = {}
     extras: dict[str, JsonValue] = {}
     # Detail, which a very large run leaves out for its unchanged cases.
     series: Series | None = None
     memory_detail: MemoryDetail | None = None
     probes: dict[str, Any] = {}  # what each found, by its name
+
+    @property
+    def measured(self) -> Timing:
+        """Returns the time of what really ran, which lines and profiles divide among them."""
+        return self.window_time or self.time
+
+    @property
+    def is_projected(self) -> bool:
+        return self.windowed and self.whole is not None
+
+    @property
+    def of_imports(self) -> "Comparison | None":
+        """Returns the imports as a comparison of their own, if they were profiled."""
+        found = self.probes.get("import_profile")
+        if found is None or self.imports is None:
+            return None
+        return Comparison(
+            case=self.case, env=self.env, time=self.imports, probes={"profile": found}
+        )
 
     @property
     def explanation(self) -> Explanation | None:

@@ -3,8 +3,9 @@
 The first claim is the report's title. `report/wording/headline.py` has the words for each topic.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.analysis.conclusion import Aspect, conclusion_of, falls_behind
@@ -19,6 +20,11 @@ Topic = Literal[
     "output",
     "origin",  # of the changed output
     "slowdown",
+    "whole",  # a program is slower from its start to its exit, mostly outside its body
+    "with_imports",  # the ratio of a whole program, where it differs from its body's
+    "unseen",
+    "blind",  # why what ran gives no verdict
+    "small_budget",
     "only_case",  # one comparison was timed, and is not slower
     "no_slowdown",  # several were, and a slowdown is ruled out in each
     "unsettled",  # several were, none is slower, and some may be
@@ -68,7 +74,7 @@ def choose_headline(manifest: Manifest, findings: Findings) -> list[Claim]:
 def worst_regressions(findings: Findings) -> list[Comparison]:
     """Returns the worst comparison of each case that got worse, the most serious case first."""
     comparisons = findings.comparisons
-    slowdowns = [c for c in comparisons if conclusion_of(c).is_slowdown]
+    slowdowns = [c for c in comparisons if _is_slower(c)]
     others = _by_growth([c for c in comparisons if conclusion_of(c).is_regression])
     by_case: dict[str, Comparison] = {}
     for each in [*_with("halt", comparisons), *_with("output", comparisons), *slowdowns, *others]:
@@ -80,11 +86,15 @@ def _of_comparisons(manifest: Manifest, findings: Findings) -> list[Claim]:
     """Returns the claims about a run's comparisons: the main finding, then other important ones."""
     comparisons = findings.comparisons
     halted = _halted(comparisons)
-    is_slower = any(conclusion_of(c).is_slowdown for c in comparisons)
+    is_slower = any(map(_is_slower, comparisons))
     is_single = len(comparisons) == 1
     memory_leads = is_single and conclusion_of(comparisons[0]).is_mainly_memory
     output, imports = _of_output(comparisons), _of_imports(comparisons)
     time = _of_time(comparisons, may_be_silent=bool(halted or findings.fixed_costs))
+    if leading := [c for c in comparisons[:1] if conclusion_of(c).whole_leads]:
+        own = [replace(c, follows=c.comparisons[0] is leading[0]) for c in imports]
+        time, imports = [Claim("whole", leading), *own, *time], []
+    time += _of_limits(manifest, comparisons)
     parting = _claim("parting", [c for c in comparisons if c.parting])
     memory = _of_memory(findings, follows=is_slower and is_single and not memory_leads)
     if not is_slower:
@@ -98,6 +108,34 @@ def _of_comparisons(manifest: Manifest, findings: Findings) -> list[Claim]:
         claims.append(Claim("code"))
     on_other_pythons = [c for c in _with_a_ratio(comparisons) if c.different_interpreter]
     return [*claims, *_claim("interpreters", on_other_pythons, among=comparisons)]
+
+
+def _is_slower(comparison: Comparison) -> bool:
+    conclusion = conclusion_of(comparison)
+    return conclusion.is_slowdown or conclusion.has("whole")
+
+
+def _of_limits(manifest: Manifest, comparisons: list[Comparison]) -> list[Claim]:
+    """Returns the claims about what the ratios cover, and about what kept a verdict from them."""
+    differing = [c for c in comparisons[:1] if imports_change_the_ratio(c)]
+    blind = [c for c in comparisons if c.blind in ("idle", "unsteady") and not _is_slower(c)]
+    hurried = [c for c in comparisons if c.time.obstacle == "few_rounds" and c.case.is_program]
+    return [
+        *(Claim("with_imports", [c], follows=len(comparisons) == 1) for c in differing),
+        *_claim("blind", blind),
+        *_claim("unseen", [c for c in comparisons if c.unseen]),
+        *_claim("small_budget", hurried if manifest.settings.budget and manifest.complete else []),
+    ]
+
+
+def imports_change_the_ratio(comparison: Comparison) -> bool:
+    """Returns whether a program whose body leads the report has another ratio as a whole."""
+    whole, body = comparison.whole, comparison.time
+    if not (whole and whole.ratio and body.ratio):
+        return False
+    if comparison.blind == "idle" or conclusion_of(comparison).whole_leads:
+        return False
+    return abs(whole.change - body.change) > math.log1p(body.threshold)
 
 
 def _halted(comparisons: list[Comparison]) -> list[Comparison]:
@@ -122,9 +160,12 @@ def _of_time(comparisons: list[Comparison], may_be_silent: bool) -> list[Claim]:
     timed = [
         c
         for c in comparisons
-        if c.time.ratio is not None or c.time.changed or conclusion_of(c).is_slowdown
+        if (c.time.ratio is not None and c.blind != "idle")
+        or c.time.changed
+        or conclusion_of(c).is_slowdown
     ]
     if not timed:
+        may_be_silent |= any(c.blind for c in comparisons)
         return [] if may_be_silent else _claim("too_short", too_short) or _of_no_time(comparisons)
     if slowed := [c for c in timed if conclusion_of(c).is_slowdown]:
         verdict = [Claim("slowdown", slowed, among=[*timed, *too_short])]

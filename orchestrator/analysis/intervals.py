@@ -50,7 +50,7 @@ class LogRatio:
         """
         return self._reach(ERROR_RATE * _ERROR_SHARE_OF_A_LOOK)
 
-    def least_change(self, comparisons: int) -> float:
+    def least_change(self, comparisons: float) -> float:
         """Returns the smallest significant log ratio, in a run with `comparisons` comparisons.
 
         The comparisons share the error rate equally (Bonferroni). Each comparison divides its part
@@ -69,6 +69,11 @@ class LogRatio:
 
     def _reach(self, error_rate: float) -> float:
         return self.noise.reach(self.spread, error_rate) / math.sqrt(self.rounds)
+
+
+def at_a_share(comparisons: int, share: float) -> float:
+    """Returns the number of comparisons that leaves one claim a share of its comparison's risk."""
+    return max(comparisons, ERROR_RATE / FALSE_ALARM_RATE) / share
 
 
 def weights_of(pairs: Sequence[Pair]) -> Floats:

@@ -3,11 +3,11 @@
 from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.records import Record
-from orchestrator.model.steps import Halt, Unit, UnitKind, Window
+from orchestrator.model.steps import Halt, LoopCut, Unit, UnitKind, Window
 
 
 class Projection(Record):
-    """The estimated seconds that a program which was stopped early would take for all its steps."""
+    """The estimated seconds that a program which was cut would take for all its steps."""
 
     steps: int
     baseline_seconds: float
@@ -36,18 +36,26 @@ class StepComparison(Record):
     growth: float | None = None
     break_even: int | None = None  # steps; only if start-up and steps moved opposite ways
     window: Window | None = None
+    cuts: list[tuple[Location, LoopCut]] = []
+    ran_whole: bool = False  # in one round at least
     total: int | None = None  # the steps of the whole program, if the sides agree on them
     projection: Projection | None = None
     series: StepSeries = StepSeries()
 
     @property
     def is_slowdown(self) -> bool:
-        """Returns whether the program was stopped early and its steps are slower.
+        """Returns whether the program was cut and its steps are slower.
 
         Steps make up most of such a program's full run, even if they are a small share of the part
         that was measured.
         """
         return self.window is not None and self.per_step.verdict == "slower"
+
+    @property
+    def starts_slower(self) -> bool:
+        """Returns whether the program was cut, and its start-up is slower but its steps are not."""
+        is_slower = self.startup is not None and self.startup.worse
+        return self.window is not None and is_slower and not self.per_step.worse
 
     @property
     def grows_anew(self) -> bool:

@@ -18,6 +18,9 @@ _MOST_CORRELATION = 0.6  # a cap, since so few blocks estimate the correlation o
 # share of all the steps' time.
 _ONE_OFF_TIMES_LATER_COSTS = 2.0
 _LEAST_ONE_OFF_SHARE = 0.01
+_SLOW_OVER_LATE_STEPS = 1.1  # the margin keeps ordinary scatter from passing for warm-up
+_LEAST_SLOW_SHARE = 0.8
+_SHORTEST_RUN = 5  # stretches; fewer are often slow by chance, and count only as one-time costs
 
 
 @dataclass(frozen=True)
@@ -118,10 +121,13 @@ def warm_up(courses: Sequence[Course]) -> float:
     """Returns the number of the step at which start-up is over on every side.
 
     Start-up always includes the first step. It lasts until the last early step that has a one-time
-    cost, such as tracing the first validation. Most rounds must show that cost.
+    cost, such as tracing the first validation, or until the steps stop being slower than they end
+    up. Most rounds must show that cost.
     """
     sides = range(len(courses[0].seconds))
-    ends = np.array([[_last_one_off(each, side) for side in sides] for each in courses])
+    ends = np.array(
+        [[max(_last_one_off(c, side), _last_slow_step(c, side)) for side in sides] for c in courses]
+    )
     agreed = np.sort(ends, axis=0)[(len(courses) - 1) // 2]
     return max(courses[0].done[0] + 1, float(agreed.max()))
 
@@ -139,14 +145,28 @@ def _last_one_off(course: Course, side: int) -> float:
     return float(course.done[1:][~late & (excess > least)].max(initial=0.0))
 
 
-def of_equal_work(rounds: Sequence[tuple[Sample, Sample]]) -> Sequence[tuple[Sample, Sample]]:
-    """Returns the largest group of rounds in which both sides always ended at the same step.
+def _last_slow_step(course: Course, side: int) -> float:
+    """Returns the number of the step that ends an opening run of slow steps on one side, or 0.
 
-    A timeout or an interruption stops a round at a different step from the other rounds. If several
-    groups are equally large, the one that began latest is returned.
+    A stretch of steps is slow if they take clearly longer than nearly all in the last third. The
+    run may have a few stretches that are not.
     """
-    groups: dict[int | None, list[tuple[Sample, Sample]]] = {}
+    paces = course.per_step()[side]
+    late = course.done[1:] > (course.done[0] + 2 * course.done[-1]) / 3
+    slow = ~late & (paces > _SLOW_OVER_LATE_STEPS * np.quantile(paces[late], 0.9))
+    so_far = np.cumsum(slow)
+    is_run = so_far >= np.maximum(_SHORTEST_RUN, _LEAST_SLOW_SHARE * np.arange(1, len(slow) + 1))
+    return float(course.done[1:][slow & is_run].max(initial=0.0))
+
+
+def of_equal_work(rounds: Sequence[tuple[Sample, Sample]]) -> Sequence[tuple[Sample, Sample]]:
+    """Returns the largest group of rounds in which both sides were always cut alike.
+
+    A first round may have run whole, or have been interrupted. If several groups are equally large,
+    the one that began latest is returned.
+    """
+    groups: dict[object, list[tuple[Sample, Sample]]] = {}
     for pair in rounds:
-        if pair[0].last_step == pair[1].last_step:
-            groups.setdefault(pair[0].last_step, []).append(pair)
+        if pair[0].extent == pair[1].extent:
+            groups.setdefault(pair[0].extent, []).append(pair)
     return max(reversed(groups.values()), key=len, default=[])

@@ -1,7 +1,4 @@
-"""Compares two sides' start-up time and time per step, and whether later steps get slower.
-
-For a program that was stopped early, it also estimates the time of a full run.
-"""
+"""Compares two sides' start-up time and time per step, and whether later steps get slower."""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +8,15 @@ import numpy as np
 from orchestrator.analysis import step_times
 from orchestrator.analysis.contrasts import SHORTEST_REGION, Contrast
 from orchestrator.analysis.lines.compare import locate
+from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.pairs import ENOUGH_SLICED_ROUNDS, Pair, trends_of
 from orchestrator.analysis.step_findings import Projection, StepComparison, StepSeries
 from orchestrator.analysis.step_times import Course
+from orchestrator.analysis.unseen import ran_whole
 from orchestrator.analysis.verdicts import Timing, judge
+from orchestrator.analysis.whole import projected_body
 from orchestrator.model.lines import SourceLine
+from orchestrator.model.steps import Unit, Window
 
 # Steps grow if late ones take this many times as long as early ones in the median round, and the
 # next factor in every round. Less could be a change in the machine's speed.
@@ -37,7 +38,7 @@ def compare_steps(contrast: Contrast) -> StepComparison | None:
     steady = [each.after(warm_up) for each in courses]
     found = StepComparison(
         kind=unit.kind,
-        location=locate(SourceLine(file=unit.file, line=unit.line, function="<module>"), contrast),
+        location=_located(unit, contrast),
         count=env.count,
         baseline_count=baseline.count,
         warm_up=int(steady[-1].done[0]),
@@ -46,11 +47,34 @@ def compare_steps(contrast: Contrast) -> StepComparison | None:
         baseline_growth=_growth(steady, 0),
         growth=_growth(steady, 1),
         window=window,
+        ran_whole=ran_whole(contrast),
+        cuts=[(_located(cut.loop, contrast), cut) for cut in (window.cuts if window else [])],
         total=unit.total if unit.total == baseline.unit.total else None,
         series=_series(courses),
     )
-    found.break_even, found.projection = _break_even(found), _projection(found)
+    if window and not _is_steady(window, unit.key, steady):
+        found.per_step = found.per_step.without_verdict("unsteady")
+    elif found.total and (body := projected_body(contrast)):
+        before, after = body.baseline_seconds or 0.0, body.seconds or 0.0
+        found.projection = Projection(steps=found.total, baseline_seconds=before, seconds=after)
+    found.break_even = _break_even(found)
     return found
+
+
+def _located(unit: Unit, contrast: Contrast) -> Location:
+    return locate(SourceLine(file=unit.file, line=unit.line, function="<module>"), contrast)
+
+
+def _is_steady(window: Window, key: str, steady: Sequence[Course]) -> bool:
+    """Returns whether the steps of a cut program had stopped tracing and getting quicker."""
+    own = [cut for cut in window.cuts if cut.loop.key == key] or window.cuts
+    trends = (_trends(steady, side) for side in (0, 1))
+    falls = any(len(each) > 1 and max(each) < 1 / _LEAST_MEDIAN_GROWTH for each in trends)
+    return all(cut.steady for cut in own) and not falls
+
+
+def _trends(steady: Sequence[Course], side: int) -> list[float]:
+    return trends_of(each.blocks().per_step()[side] for each in steady)
 
 
 def per_step(contrast: Contrast) -> Timing | None:
@@ -82,7 +106,7 @@ def _per_step(contrast: Contrast, steady: Sequence[Course]) -> Timing:
         (baseline, env), cpu = each.mean(each.seconds).tolist(), each.mean(each.cpu).tolist()
         if baseline > 0 and env > 0:
             pairs.append(Pair(baseline, env, cpu[0], cpu[1], each.variance() if sliced else 0.0))
-    return judge(pairs, contrast.threshold, contrast.comparisons)
+    return judge(pairs, contrast.threshold, _risk(contrast))
 
 
 def _startup(
@@ -102,7 +126,12 @@ def _startup(
     pairs = [pair for pair in pairs if pair.baseline > 0 and pair.env > 0]
     if longest < SHORTEST_REGION or not pairs:
         return None
-    return judge(pairs, contrast.threshold, 2 * contrast.comparisons)
+    return judge(pairs, contrast.threshold, _risk(contrast))
+
+
+def _risk(contrast: Contrast) -> float:
+    """Returns the share of the error rate for start-up and for a step, as `Contrast.risk` does."""
+    return contrast.risk("part", 2, is_proved=contrast.time().changed)
 
 
 def _growth(steady: Sequence[Course], side: int) -> float | None:
@@ -110,7 +139,7 @@ def _growth(steady: Sequence[Course], side: int) -> float | None:
 
     The figure is the median over the rounds. Returns None unless the steps clearly get slower.
     """
-    trends = trends_of(each.blocks().per_step()[side] for each in steady)
+    trends = _trends(steady, side)
     if len(trends) < 2 or min(trends) < _LEAST_GROWTH_IN_EVERY_ROUND:
         return None
     return typical if (typical := float(np.median(trends))) > _LEAST_MEDIAN_GROWTH else None
@@ -127,17 +156,6 @@ def _break_even(found: StepComparison) -> int | None:
     if not (once and once.changed and each.changed and once.worse != each.worse and steady):
         return None
     return math.ceil(-once.lost / each.lost)
-
-
-def _projection(found: StepComparison) -> Projection | None:
-    once, each = found.startup or Timing(), found.per_step
-    if not (found.window and found.total and found.total > found.count and each.ratio):
-        return None
-    return Projection(
-        steps=found.total,
-        baseline_seconds=(once.baseline_seconds or 0) + found.total * (each.baseline_seconds or 0),
-        seconds=(once.seconds or 0) + found.total * (each.seconds or 0),
-    )
 
 
 def _series(courses: Sequence[Course]) -> StepSeries:

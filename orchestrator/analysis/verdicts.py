@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from scipy.special import stdtrit
@@ -41,9 +41,13 @@ _SHARE_OF_HEAP = 0.03
 _SHARE_OF_FULL_RANGE = 0.4
 _LEAST_HALF_WIDTH_MB = 1.0  # rounds that agree better than this do so by luck
 
-Obstacle = Literal[
-    "no_rounds", "few_rounds", "wide", "near_threshold", "noisy", "parted", "no_ratio", "too_short"
-]
+# Why what was measured cannot stand for the whole program.
+Blind = Literal["unseen", "unsteady", "unprojected", "idle"]
+Obstacle = (
+    Literal["no_rounds", "few_rounds", "wide", "near_threshold", "noisy"]
+    | Literal["parted", "no_ratio", "too_short"]
+    | Blind
+)
 
 
 class Timing(Estimate):
@@ -70,6 +74,11 @@ class Timing(Estimate):
         """Returns the environment's seconds minus the baseline's. A speed-up is negative."""
         return (self.seconds or 0.0) - (self.baseline_seconds or 0.0)
 
+    def without_verdict(self, obstacle: Blind) -> Self:
+        """Returns a copy that keeps the ratio of what was measured, and claims nothing from it."""
+        nothing = dict.fromkeys(("low", "high", "rounds_to_settle"))
+        return self.model_copy(update={**nothing, "verdict": "inconclusive", "obstacle": obstacle})
+
 
 class MemoryEstimate(Estimate):
     """An estimate for memory. `delta_mb` is the environment's median minus the baseline's."""
@@ -94,7 +103,7 @@ class MemoryEstimate(Estimate):
 def judge(
     pairs: Sequence[Pair],
     threshold: float,
-    comparisons: int,
+    comparisons: float,
     exact: bool = False,
     noise: Noise | None = None,
 ) -> Timing:
@@ -137,7 +146,7 @@ def judge(
     return timing
 
 
-def _is_large(pairs: Sequence[Pair], found: LogRatio, threshold: float, comparisons: int) -> bool:
+def _is_large(pairs: Sequence[Pair], found: LogRatio, threshold: float, comparisons: float) -> bool:
     """Returns whether a change in time is clear enough for a verdict after only two rounds.
 
     The change must be significant, and every round must show at least
@@ -148,7 +157,7 @@ def _is_large(pairs: Sequence[Pair], found: LogRatio, threshold: float, comparis
     return far and _decide(found, threshold, comparisons) != "inconclusive"
 
 
-def _decide(found: LogRatio, threshold: float, comparisons: int) -> Verdict:
+def _decide(found: LogRatio, threshold: float, comparisons: float) -> Verdict:
     """Returns the verdict on an estimated ratio of times.
 
     `same` needs a test of equivalence to pass, and `slower` or `faster` a two-sided test. Otherwise
@@ -162,7 +171,7 @@ def _decide(found: LogRatio, threshold: float, comparisons: int) -> Verdict:
     return "slower" if found.centre > 0 else "faster"
 
 
-def _add_obstacle(timing: Timing, found: LogRatio, comparisons: int) -> None:
+def _add_obstacle(timing: Timing, found: LogRatio, comparisons: float) -> None:
     """Records on `timing` why it is inconclusive, and what would give it a verdict."""
     for rounds in (look for look in LOOKS if look > timing.rounds):
         if _decide(found.after(rounds), timing.threshold, comparisons) != "inconclusive":

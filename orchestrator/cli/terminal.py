@@ -20,7 +20,7 @@ from orchestrator.report import formatting
 from orchestrator.report.first_screen import Part, first_screen
 from orchestrator.report.publishing import describe_bundle
 from orchestrator.report.wording import sentence
-from orchestrator.report.wording.places import slower_parts
+from orchestrator.report.wording.places import extent_flag, slower_parts
 from orchestrator.report.wording.rounds import odd_rounds_flag
 
 _SECONDS_BETWEEN_LINES = 20
@@ -119,11 +119,11 @@ def show_result(result: Result, fail_on: Iterable[str] = ()) -> int:
         lines.say(f"{comparison.case.name} on {comparison.env} {word}: {sentence(comparison)}")
     for notice in result.findings.notices[len(result.run.manifest.notices) :]:
         lines.say(f"Warning: {sentence(notice)}")
+    for line in describe_bundle(result.run):
+        lines.say(line)
     _show_answer(result, lines)
     if held := result.conditions_held(fail_on):
         lines.say(f"--fail-on holds: {', '.join(held)}.")
-    for line in describe_bundle(result.run):
-        lines.say(line)
     lines.say(f"Report: {(result.folder / 'report.html').absolute()}")
     return result.exit_code(fail_on)
 
@@ -160,7 +160,7 @@ def _table(comparisons: list[Comparison]) -> Table:
     for heading in ("Case", "Environment", "Verdict", "Ratio (interval)", "Time", "Also"):
         table.add_column(heading, overflow="fold")
     for comparison in comparisons:
-        timing, case = comparison.time, comparison.case
+        timing, case = conclusion_of(comparison).time, comparison.case
         values = (
             formatting.format_value(v, case) for v in (timing.baseline_seconds, timing.seconds)
         )
@@ -179,8 +179,8 @@ def _table(comparisons: list[Comparison]) -> Table:
 def _remarks(comparison: Comparison) -> Iterator[str]:
     for part in slower_parts(comparison):
         yield f"{part.words} {part.ratio}"
-    if comparison.windowed:
-        yield "a window"
+    if extent := extent_flag(comparison):
+        yield extent
     if odd := odd_rounds_flag(comparison.time):
         yield odd
     if comparison.parting:

@@ -34,11 +34,11 @@ def _uses_more_memory(findings: "Findings") -> bool:
 
 
 CONDITIONS: dict[str, Condition] = {
-    "slower": _worse("step", "time", "statement"),
+    "slower": _worse("step", "time", "statement", "whole"),
     "line": _worse("line", "statement"),
     "imports": _worse("imports"),
     "memory": _uses_more_memory,
     "output": _worse("output"),
     "inconclusive": _in_any(lambda conclusion: conclusion.is_inconclusive),
-    "unsettled": _in_any(lambda conclusion: conclusion.time_word == "inconclusive"),
+    "unsettled": _in_any(lambda conclusion: conclusion.is_unsettled),
 }

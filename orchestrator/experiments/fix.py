@@ -145,7 +145,10 @@ class FixSearch(Search):
             side.record = side.record.model_copy(update={"variables": variant.variables})
         before, after = (diagnosis_of(run, (case.name, end.name)).records for end in self.ends)
         code = UserFiles(self.ends[1].tree or file.home, stored, self._watch_calls)
-        profiles = before.get("profile"), after.get("profile")
+        probe = "profile"
+        if subject.region and subject.region.is_import and comparison.of_imports:
+            probe, comparison = "import_profile", comparison.of_imports
+        profiles = before.get(probe), after.get(probe)
         return Regression(comparison, subject.metric, good, bad, code, profiles)
 
     def _watch_calls(self) -> Calls:

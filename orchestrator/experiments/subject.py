@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.analysis import pairs
-from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast, contrasts
+from orchestrator.analysis.compare import analyse
+from orchestrator.analysis.contrasts import NOTABLE_SHARE, SHORTEST_REGION, Contrast, contrasts
 from orchestrator.analysis.halts import one_sided_halt
 from orchestrator.analysis.lines.compare import compare_lines, time_of_line
 from orchestrator.analysis.memory import estimate_memory
 from orchestrator.analysis.outputs import output_of
-from orchestrator.analysis.steps import per_step
+from orchestrator.analysis.steps import compare_steps, per_step
 from orchestrator.analysis.verdicts import Timing, judge
+from orchestrator.analysis.whole import imports_lost_most
 from orchestrator.errors import InputError
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.model.case import Case, Region
@@ -25,7 +27,6 @@ from orchestrator.report.formatting import format_place
 from orchestrator.report.wording import search as wording
 from orchestrator.report.wording import sentence
 
-_SHORTEST_REGION = 1e-3  # seconds; all that are quicker count as equal
 _FAINT = math.log(1.25)  # a body's change below this is better followed in its region
 _DEFINITION = re.compile(r"\s*(@|(async +)?def |class )")
 
@@ -87,8 +88,6 @@ class Subject:
             return self._fault(contrast)
         if self.figure == "peak" or self.figure == "retained":
             found = estimate_memory(contrast, self.figure, self.index)
-            if not found and len(contrast.rounds) == 1 and contrast.rounds[0][0].window:
-                return Estimate(rounds=1)  # the first round of a window has no memory
             return found or failed(f"The memory of {self} was not measured.")
         if self.case.metric == "memory":
             return failed(f"{self} measures memory, not time. Add --metric memory.")
@@ -96,6 +95,18 @@ class Subject:
         if not (time and time.ratio):
             return failed(f"{self} did not run, or gave no positive value.")
         return Estimate.model_validate(dict(time) | {"rounds": len(contrast.rounds)})
+
+    def all_clear(self, run: Run) -> Estimate:
+        """Returns the estimate to report for two ends between which the subject got no worse.
+
+        For a program's time, that is the estimate for the whole, as far as it was seen.
+        """
+        own = self.estimate(self.contrast(run))
+        if own.reason or self.figure != "time" or self.region or not self.case.is_program:
+            return own
+        found = next(c for c in analyse(run, ()).comparisons if c.case.name == self.case.name)
+        time = found.whole or found.time
+        return Estimate(ratio=time.ratio) if time.worse else Estimate.model_validate(dict(time))
 
     def _fault(self, contrast: Contrast) -> Estimate:
         rounds = len(contrast.rounds)
@@ -112,8 +123,8 @@ class Subject:
         if self.line:
             return time_of_line(contrast, self.line)
         if self.index is not None:
-            paired = [
-                pairs.Pair(max(p.baseline, _SHORTEST_REGION), max(p.env, _SHORTEST_REGION))
+            paired = [  # all times that are too short to tell count as equal
+                pairs.Pair(max(p.baseline, SHORTEST_REGION), max(p.env, SHORTEST_REGION))
                 for p in pairs.of_regions(contrast.rounds, frozenset([self.index]))
             ]
             return judge(paired, contrast.threshold, 1)
@@ -173,7 +184,10 @@ def _of_time(contrast: Contrast, index: int | None, asked_line: int | None) -> S
         places = (each.location for each in lines.ranked)
         found = next((at for at in places if at.in_workload and at.line == asked_line), None)
         return Subject(case, line=found.key) if inside and found else Subject(case, "time", index)
-    if contrast.rounds[-1][0].window and (step := per_step(contrast)) and step.worse:
+    if imports_lost_most(contrast):
+        imports = (each for each in contrast.regions() if each.region.is_import)
+        return Subject(case, "time", max(imports, key=lambda each: each.time.lost).index)
+    if contrast.is_cut and (steps := compare_steps(contrast)) and steps.per_step.worse:
         return Subject(case, "step")
     if (index := _telling_region(contrast)) is None and lines.worst and not contrast.time().worse:
         return Subject(case, line=lines.worst.location.key)

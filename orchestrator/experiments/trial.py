@@ -304,7 +304,7 @@ class Experiment:
         self.subject, worst = max(found, key=lambda each: badness(each[1]))
         if len(found) > 1 and worst.worse:
             self.progress.say(wording.following(str(self.subject), len(found)))
-        return worst
+        return worst if worst.worse else self.subject.all_clear(run)
 
     def _execution_seconds(self) -> float:
         """Returns how long one side took in the last round of the first trial."""

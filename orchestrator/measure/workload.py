@@ -15,6 +15,7 @@ from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.workload_files import WorkloadFiles, digest
 from orchestrator.model.case import Case
 from orchestrator.model.run import Run, Settings, WorkloadRecord
+from orchestrator.sources.top_level import is_in_package, top_level
 
 _MAX_FOLDER_FILES = 2000
 
@@ -95,6 +96,11 @@ class Workload(WorkloadFiles, ABC):
     def configure(self, settings: Settings) -> None:
         """Copies the settings that concern this kind of workload into the workload."""
         self.args = settings.script_args if self.takes_arguments else []
+
+    @property
+    def only_defines(self) -> bool:
+        """Returns whether running the file would define things, and call none of them."""
+        return top_level(self.source).only_defines(is_in_package(self.path))
 
     def texts(self) -> Iterable[str]:
         """Returns the texts of the user's source files.

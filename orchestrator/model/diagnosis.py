@@ -55,6 +55,7 @@ class NativeTimes(Record):
 RECORD_TYPES: dict[str, type[Record]] = {
     "profile": Profile,
     "line_profile": Profile,
+    "import_profile": Profile,
     "growth": Growth,
     "ops": NativeTimes,
     "symbols": NativeTimes,

@@ -110,11 +110,15 @@ class Sample(Record):
     steps: Steps | None = None
     window: Window | None = None  # it was cut: its regions, memory and output are those up to there
     halt: Halt | None = None  # of a script that failed
+    did_nothing: bool = False  # the program only defined things, or printed how to use it
 
     @property
-    def last_step(self) -> int | None:
-        """Returns the step at which the execution was cut, or None if it ran to its end."""
-        return self.window.steps if self.window else None
+    def extent(self) -> frozenset[tuple[str, int, bool]]:
+        """Returns a value that is equal for executions that were cut alike, and empty if whole."""
+        if self.window is None:
+            return frozenset()
+        cuts = [(cut.loop.key, cut.steps, cut.stops) for cut in self.window.cuts]
+        return frozenset(cuts or [("", self.window.steps, True)])
 
     @property
     def was_interrupted(self) -> bool:
@@ -129,6 +133,7 @@ class Visit(Record):
 
     samples: list[Sample]
     seconds: float = 0.0
+    next_seconds: float | None = None  # what the next visit should take, if it will do less
     lanes: int = 1  # how many visits could go on at once, this one included
     foreign_load: float | None = None  # CPUs that other programs kept busy meanwhile
     throttled: float = 0.0  # seconds for which a CPU quota held the machine back

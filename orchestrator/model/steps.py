@@ -6,13 +6,18 @@ from pydantic import model_validator
 
 from orchestrator.model.records import Record
 
-UnitKind = Literal["loop", "fit", "evaluate", "predict", "session", "function"]
+UnitKind = Literal[
+    "loop", "epochs", "fit", "validation", "evaluate", "predict", "session", "function"
+]
 WindowCause = Literal["window", "budget", "timeout", "length", "interruption"]
 HaltKind = Literal["hang", "unfinished", "exception", "crash"]
 
 # A side that has taken this many times the steps of one that finished is taken to be in an endless
 # loop.
 FAR_PAST = 4
+# A job that is cut may take this many times its budget to get a verdict. It pays its start-up in
+# every round, and its user has no quicker way to an answer.
+BUDGETS_FOR_A_VERDICT = 2
 
 
 class Unit(Record):
@@ -45,11 +50,34 @@ class Steps(Record):
         return self
 
 
-class Window(Record):
-    """The step at which all sides of a round were stopped before their end, and the reason."""
+class LoopCut(Record):
+    """A loop that was ended early, after the same number of steps on every side."""
 
-    steps: int
+    loop: Unit
+    steps: int  # of each pass
+    length: int | None = None  # the steps that a pass would have taken, if they are known
+    stops: bool = False  # the program was ended there; otherwise it went on after the loop
+    steady: bool = True  # its steps were in steady state by then
+    ran_whole: bool = False  # in the first round, against which this shortening was checked
+
+
+class UnseenStatement(Record):
+    """A statement of the user's that a cut execution did not run, and a whole one might have."""
+
+    file: str  # under the run's `sources/`
+    line: int
+    works: bool = True  # it could take time or memory; otherwise it only prints
+
+
+class Window(Record):
+    """Says how an execution was cut, and why. The window is the part of the program that ran."""
+
+    steps: int  # of its unit
     cause: WindowCause
+    # Without cuts, the program was stopped from outside after `steps`, and the rest is not known.
+    cuts: list[LoopCut] = []
+    unseen: list[UnseenStatement] = []
+    skipped_seconds: float | None = None  # what the steps left out would take, if that is known
 
 
 class Frame(Record):

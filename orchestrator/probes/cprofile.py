@@ -39,10 +39,11 @@ class ProfileProbe(Probe[Profile]):
     def compare(self, baseline: Profile, env: Profile, comparison: Comparison) -> Explanation:
         case, worst = comparison.case, comparison.worst_region
         exit_line = next((region.line for region in case.regions if region.is_exit), None)
-        if worst and comparison.time.verdict != "slower":
+        if worst and comparison.measured.verdict != "slower":
             found = explain(baseline, env, worst.time, worst.region.line, exit_line)
         else:
-            found = explain(baseline, env, _as_profiled(case, comparison.time), exit_line=exit_line)
+            time = _as_profiled(case, comparison.measured)
+            found = explain(baseline, env, time, exit_line=exit_line)
         return as_shown(_unless_in_children(found, comparison.waits, env), comparison)
 
 

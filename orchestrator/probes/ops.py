@@ -11,13 +11,15 @@ class OpsProbe(NativeProbe):
     most = 3
 
     def applies(self, contrast: Contrast) -> bool:
-        """Returns whether the case slowed down in native code, or is a saved model.
+        """Returns whether a case slowed down in native code with TensorFlow, or is a saved model.
 
         A saved model with a known batch size is probed whatever its verdict. With `--quick`,
         nothing is probed.
         """
         is_model = bool(contrast.case.items) and not contrast.run.manifest.settings.quick
-        return is_model or super().applies(contrast)
+        imported = (each.imported for each in contrast.run.manifest.environments)
+        has_ops = any("tensorflow" in modules for modules in imported)
+        return is_model or (has_ops and super().applies(contrast))
 
 
 PROBE = OpsProbe()

@@ -24,8 +24,15 @@ from orchestrator.report.wording.halts import stack_lines
 from orchestrator.report.wording.headline import worded_claims
 from orchestrator.report.wording.lines import marked_place
 from orchestrator.report.wording.origin import describe_origin, origin_place
-from orchestrator.report.wording.places import Place, place_of
-from orchestrator.report.wording.why import Why, hidden_by_gains, second_line, why, why_slower
+from orchestrator.report.wording.places import Place, place_of, worst_place
+from orchestrator.report.wording.why import (
+    Why,
+    hidden_by_gains,
+    second_line,
+    why,
+    why_imports,
+    why_slower,
+)
 
 _MOST_FINDINGS = 4
 _MOST_LINES = 6
@@ -91,7 +98,12 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
     worst = worst_regressions(findings)
     followed = manifest.fix and [each for each in worst if each.case.name == manifest.fix.case]
     shown = _grouped(followed or worst, run)[:_MOST_FINDINGS]
-    closing = [*_fix(manifest.fix, opening.topic == "fix"), *_searches(manifest, opening.topic)]
+    unseen = [Part("Unseen", text) for claim, text in claims if claim.topic == "unseen"]
+    closing = [
+        *unseen,
+        *_fix(manifest.fix, opening.topic == "fix"),
+        *_searches(manifest, opening.topic),
+    ]
     if worst and manifest.command[1:2] == ["compare"]:
         command = next_command or _next_command(manifest, worst[0])
         closing.append(Part("Next", "Look for a fix, and measure it:", command, "sh"))
@@ -106,7 +118,7 @@ def _untold(claims: list[tuple[Claim, str]], shown: list[Explained]) -> Iterator
         origin = claim.comparisons[0].output_origin if claim.topic == "origin" else None
         if origin and origin in by_a_default:
             yield describe_origin(origin, defaults_told=1)
-        elif claim.topic not in SEARCHES:
+        elif claim.topic not in (*SEARCHES, "unseen"):
             yield text
 
 
@@ -172,13 +184,21 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
     if said:
         yield Part("Why", " ".join(said))
     slower = reason if reason.about == "time" else why_slower(comparison)
-    if slower is not reason and slower.marked:
+    if reason.about == "imports" and (place := worst_place(comparison)):
+        yield _also(place, slower.marked)
+    elif slower is not reason and slower.marked:
         yield Part("Why slower", slower.marked)
+    if reason.about != "imports" and comparison.of_imports and comparison.worst_import:
+        yield _also(place_of(comparison.worst_import), why_imports(comparison).marked)
     if line := second_line(comparison):
         place, its_own = place_of(line), why_slower(comparison, line)
         is_told = its_own.key == slower.key
-        said = [_with_times(place), "" if is_told else its_own.marked, _proof(its_own, result)]
-        yield Part("Also", " ".join(filter(None, said)), place.source, line=place.line)
+        yield _also(place, "" if is_told else its_own.marked, _proof(its_own, result))
+
+
+def _also(place: Place, *said: str) -> Part:
+    text = " ".join(filter(None, [_with_times(place), *said]))
+    return Part("Also", text, _first_lines(place.source), line=place.line)
 
 
 def _proof(reason: Why, result: FixResult | None) -> str:

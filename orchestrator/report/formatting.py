@@ -193,3 +193,8 @@ def _crosses(value: float | None, decimals: int, limits: Iterable[float]) -> boo
 
 def _side(value: float, limit: float) -> int:
     return 0 if math.isclose(value, limit, abs_tol=1e-12) else 1 if value > limit else -1
+
+
+def format_time(seconds: float | None) -> str:
+    """Returns a time such as "3.20 s", or in minutes and hours if it is a minute or more."""
+    return format_duration(seconds) if seconds and seconds >= 60 else format_seconds(seconds)

@@ -13,7 +13,10 @@ from orchestrator.model.records import Record
 from orchestrator.report.wording import as_json
 
 # The findings of these have their own keys in `summary.json`, and their own templates.
-_PROBES_WITH_A_PLACE = ("profile", "line_profile", "growth", "ops", "symbols", "values")
+_PROBES_WITH_A_PLACE = (
+    *("profile", "line_profile", "import_profile"),
+    *("growth", "ops", "symbols", "values"),
+)
 
 
 def is_notable(comparison: Comparison) -> bool:

@@ -50,7 +50,7 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
         page.render(
             shared_context(run, findings, advice),
             tally=Counter(conclusion_of(comparison).word for comparison in comparisons),
-            ratios=forest.Forest(comparison.time for comparison in comparisons),
+            ratios=forest.Forest(conclusion_of(each).time for each in comparisons),
             sweeps=list(sweeps.items())[:_MOST_SWEEPS],
             sweep_count=len(sweeps),
             sections=_sections(run, findings),

@@ -6,6 +6,7 @@ Users depend on its keys, so a key may be added but never renamed.
 from pydantic import JsonValue, TypeAdapter
 
 from orchestrator.advice.finding import Finding
+from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.findings import (
     Comparison,
     Findings,
@@ -74,7 +75,8 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
 
 
 def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
-    case, explanation = comparison.case, comparison.explanation
+    explained = (conclusion_of(comparison).whole_leads and comparison.of_imports) or comparison
+    case, explanation = comparison.case, explained.explanation
     fix = manifest.fix if manifest.fix and manifest.fix.case == case.name else None
     reported = manifest.reported.get(case.name, {}).get(comparison.env)
     return {
@@ -85,6 +87,8 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "self_reported": case.self_timed,
         "reason": reason_of(comparison),
         "time": _time(comparison.time),
+        "whole": _time(comparison.whole),
+        "unseen": [_fields(each, ("file", "line")) for each in comparison.unseen],
         "first_call": _time(comparison.first_call),
         "baseline_throughput": comparison.throughput and comparison.throughput[0],
         "throughput": comparison.throughput and comparison.throughput[1],
@@ -95,7 +99,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "output": comparison.output.verdict,
         "output_detail": sentence(comparison.output) or None,
         "output_origin": as_json(origin) if (origin := comparison.output_origin) else None,
-        "explanation": plain(marked_explanation(comparison)) if explanation else None,
+        "explanation": plain(marked_explanation(explained)) if explanation else None,
         "causes": [
             as_json(cause) | {"measured": bool(fix and fix.confirming(cause.function))}
             for cause in (explanation.causes if explanation else [])

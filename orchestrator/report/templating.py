@@ -53,6 +53,7 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         "verdict": word_for,
         "causes_of_slowdown": causes_of_slowdown,
         "slower_parts": places.slower_parts,
+        "extent_flag": places.extent_flag,
         "lead_figure": places.lead_figure,
         "marked_explanation": causes.marked_explanation,
         "marked_evidence": causes.marked_evidence,

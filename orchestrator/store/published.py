@@ -69,6 +69,7 @@ _PUBLIC_TEXT: dict[type, str] = {
     origin.Origin: "file",
     origin.ChangedDefault: "file function argument was now",
     steps.Unit: "key file",
+    steps.UnseenStatement: "file",
     steps.Frame: "file function",
     steps.Halt: "error",
     search.SearchResult: "case ends sentence",

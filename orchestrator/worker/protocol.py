@@ -178,14 +178,29 @@ class Place(Conditions):
     refusals: str  # gets a `RefusalNote` to a line
 
 
-class StepOrders(TypedDict, total=False):
-    """Says which loop or call a program counts the steps of, and when the program stops.
+class SurveyTerms(TypedDict):
+    """How long a program's first execution may run. Times are seconds of its body."""
 
-    Without a `unit`, the program counts every loop and call that could measure its progress.
+    whole: float  # a loop that ends within this time is not cut
+    window: float  # of steps, for a loop that is cut
+    latest: Optional[float]  # it stops at the next step after this time, imports included
+    shortens: bool  # otherwise the program is stopped at its first cut
+
+
+class CutOrder(TypedDict):
+    steps: int  # of each pass of the loop
+    stops: bool  # the program ends there, and does not go on after the loop
+
+
+class StepOrders(TypedDict, total=False):
+    """Says which loops a program counts the steps of, and where it cuts them.
+
+    In a survey it counts all that could measure its progress, and chooses its own cuts.
     """
 
-    unit: str
-    stop: Optional[int]  # the step at which it ends
+    survey: SurveyTerms
+    unit: str  # the key of the loop or call whose steps are compared
+    cuts: Dict[str, CutOrder]  # by key
 
 
 class ProbeOptions(TypedDict, total=False):
@@ -279,9 +294,61 @@ class Regions(TypedDict):
 class ProgramTask(Task, Regions):
     """A task to run a whole program, region by region.
 
-    The child sends a `Mark` before each region, and waits for an empty `Message`. Under a probe the
-    child does not wait, and sends only its last `Mark`.
+    The child sends a `Mark` before each region, and waits for a `Go`. Under a probe the child does
+    not wait, and sends only its last `Mark`.
     """
+
+
+class TrackNote(TypedDict):
+    """A line of the step log that describes a loop. A later one for the same key replaces it.
+
+    The log's other lines are `CutNote`s, and lists of a key and the fields of a `StepMark`.
+    """
+
+    key: str
+    kind: str
+    path: str
+    line: int
+    total: Optional[int]  # its steps in the whole program, if they are known
+    collects: bool  # later code may get less data if it is shortened
+    can_end: bool  # it can be shortened
+    fit_since: Optional[int]  # from this step of a pass on, the steps have been fit to be compared
+    ripe_at: Optional[int]  # the first step at which there were enough of them, too
+
+
+class CutNote(TypedDict):
+    """A line of the step log that says that a pass of a loop was cut at its latest checkpoint."""
+
+    cut: str  # the loop's key
+    steps: int
+    length: Optional[int]  # the steps that the pass would have taken, if they are known
+    seconds: float
+    stops: bool
+    steady: bool  # its steps were in steady state
+    regular: bool  # it is known how often each branch within it runs
+    longest: int  # the steps of the longest earlier pass
+
+
+class Lead(TypedDict):
+    """How a program went on the side that was surveyed first. It is empty for that side."""
+
+    cuts: Dict[str, CutNote]
+    finished: Dict[str, int]  # the steps of the loops that were not cut
+    seconds: float
+
+
+class Go(TypedDict, total=False):
+    """Lets a program run its next region."""
+
+    lead: Lead  # with the first, in a survey
+
+
+class Unreached(TypedDict):
+    """A statement of the user's that did not run, but might have in a whole execution."""
+
+    path: str
+    line: int
+    works: bool  # it could take time; otherwise it only prints
 
 
 class Outcome(TypedDict, total=False):
@@ -299,6 +366,7 @@ class RegionEnd(Usage):
     began: float  # by the child's clock
     ended: float
     between: float  # CPU seconds of the program's threads, since the region before
+    ours: float  # CPU seconds in which verdiff rewrote the user's modules
     returned: Optional[Tuple[int, bool]]  # an early return's line, and whether in a thread
     memory_before: Optional[float]  # megabytes
     memory_after: Optional[float]
@@ -319,8 +387,9 @@ class Account(TypedDict):
 
     probe: Json  # its result, or None without one
     inventory: NotRequired[Inventory]  # not from tf_benchmark
-    steps: NotRequired[Dict[str, int]]  # how many it began, by unit; not from pytest
-    stopped: NotRequired[bool]  # it ended at the step that its orders named
+    # How many steps each loop began, in all and in its longest pass. Not from pytest.
+    steps: NotRequired[Dict[str, Tuple[int, int]]]
+    unseen: NotRequired[List[Unreached]]  # likewise
     entries: NotRequired[List[Entry]]  # from tf_benchmark
     # The rest is from a script, a notebook or a module.
     crashes: NotRequired[List[str]]  # of its threads and processes

@@ -23,7 +23,8 @@ from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs.executions import Execution
 from orchestrator.measure.programs.round import Played, ProgramPlan, Round
 from orchestrator.measure.programs.scripts import SCRIPT_SECONDS
-from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
+from orchestrator.measure.programs.step_plan import StepPlan, plan_of
+from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepWatch
 from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.workload import Reproducer, Workload, python_files
@@ -155,7 +156,8 @@ class _MethodJob(Job):
         broken = {env: ending for (_, env), ending in self.ruled_out.items()}
         envs = list(dict.fromkeys(env for _, env in sides))
         try:
-            visit, entries = self._run([env for env in envs if env not in broken], round_number)
+            working = [env for env in envs if env not in broken]
+            visit, entries = self._run(working, round_number, self._plan(working))
         except OutOfBudgetError:
             return Visit(samples=[])
         whole = {sample.env: sample for sample in visit.samples}
@@ -195,16 +197,16 @@ class _MethodJob(Job):
         return {s: workers.ended.get((self.name, s[1])) or probed[s[1]] for s in sides}
 
     def _run(
-        self, envs: Sequence[str], round_number: int
+        self, envs: Sequence[str], round_number: int, plan: StepPlan | None
     ) -> tuple[Visit, dict[str, dict[str, _Reported]]]:
         """Runs the method once on each side.
 
         Returns a visit with a sample of the whole method for each side, and the values that each
         side reported, by case name.
         """
-        plan = self._plan(envs)
         watch = StepWatch(self, _REGIONS, plan, self._folders.stored_as, cuts_unasked=False)
         finals: dict[str, Account] = {}
+        reviews = []
 
         def read(played: Played[Execution]) -> list[Sample]:
             samples = {
@@ -215,11 +217,13 @@ class _MethodJob(Job):
                 samples[side].regions = list(execution.regions.values())
                 if execution.final:
                     finals[side[1]] = execution.final
-            watch.complete(samples, played.ended)
+            reviews.append(watch.complete(samples, played.ended))
             return list(samples.values())
 
         this = Round(self, round_number, ProgramPlan(_REGIONS, Execution), watch)
         visit = this.run(self._tasks(envs, {}), SCRIPT_SECONDS, read)
+        if again := reviews[0].again:
+            return self._run(envs, round_number, again)
         self._timed = plan_of([[each] for each in visit.samples], _REGIONS) or self._timed
         # These were stopped before they could report.
         cut = {each.env: each.steps for each in visit.samples if each.window and each.steps}

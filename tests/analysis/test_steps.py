@@ -9,7 +9,7 @@ from orchestrator.analysis.steps import compare_steps
 from orchestrator.measure.host.machine import describe
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
-from orchestrator.model.run import Manifest, Run, Settings
+from orchestrator.model.run import Manifest, Run, Settings, WorkloadRecord
 from orchestrator.model.sample import RegionSample, Sample, Visit
 from orchestrator.model.steps import Steps, Unit, Window
 from orchestrator.report.wording.steps import describe_steps
@@ -30,10 +30,10 @@ def compared(baseline, env, counts=(200,) * 5):
         settings=Settings(),
         machines=[describe(1)],
         environments=[EnvironmentRecord(name=name) for name in ("old", "new")],
-        workloads=[],
+        workloads=[WorkloadRecord(name="job", kind="script", path="job.py", digest="")],
         cases=[case],
     )
-    run = Run(manifest)
+    run = Run(manifest, sources={"job.py": "model.fit()"})
     for number, count in enumerate(counts):
         samples = []
         for name, (before, steps) in {"old": baseline, "new": env}.items():

@@ -22,6 +22,8 @@ COUNTED_TWICE = {
 }
 # It also flagged each case of this one for the environment's fixed cost in memory.
 FIXED_COST = "suite"
+# It projected this job and cleared its memory, though the statement after the loop never ran.
+UNSEEN = "window"
 # It took this variable for one of TensorFlow's, and published it.
 TERRAFORMS = "TF_CLI_CONFIG_FILE"
 # Verdicts are worked out on each reading, so the method may narrow an interval or settle what was
@@ -83,6 +85,11 @@ def assert_same_summary(run, now):
     if run.stem == FIXED_COST:
         for memory in (each["memory"] for each in then["comparisons"]):
             memory["verdict"] = memory["verdict"].replace("more", "same")
+    if run.stem == UNSEEN:
+        assert now["comparisons"][0]["unseen"] == [{"file": "long_clipping.py", "line": 8}]
+        cut = then["comparisons"][0]
+        cut["steps"]["projected"], cut["memory"]["verdict"] = None, "unchecked"
+        cut["output"] = cut["output"].replace("equal", "unchecked")
     assert list(differences(by_side(then), by_side(now))) == []
 
 

@@ -19,7 +19,7 @@ def spin(seconds):
 """
 ENDLESS = """
 def main():
-    tools.spin(0.3 if tools.NEW else 0.1)
+    tools.time.sleep(0.3 if tools.NEW else 0.1)
     for epoch in range(1000):
         for batch in range(500):
             tools.spin(0.001 if tools.NEW else 0.003)
@@ -46,7 +46,9 @@ def test_a_long_job_is_cut_at_one_step_and_its_start_up_is_told_from_its_steps(v
     found = outcome.only
     assert found["windowed"]
     assert (found["steps"]["file"], found["steps"]["line"]) == ("job.py", 5)
-    assert {sample["window"]["steps"] for sample in stored(outcome)} == {found["steps"]["count"]}
+    assert stored(outcome)[-1]["window"]["steps"] == found["steps"]["count"]
+    assert "finished" in stored(outcome)[0]["printed"]
+    assert found["unseen"] == []
     assert found["steps"]["per_step"]["verdict"] == "faster"
     assert found["steps"]["per_step"]["ratio"] == pytest.approx(1 / 3, rel=0.2)
     assert found["steps"]["startup"]["ratio"] == pytest.approx(3, rel=0.3)
@@ -59,19 +61,17 @@ def test_a_long_job_is_cut_at_one_step_and_its_start_up_is_told_from_its_steps(v
 
 
 @pytest.mark.parametrize(("flag", "cause"), [("--budget", "budget"), ("--timeout", "timeout")])
-def test_a_limit_cuts_a_loop_that_never_ends_and_keeps_its_steps(verdiff, script, flag, cause):
-    name = script("\nwhile True:\n    tools.spin(0.004 if tools.NEW else 0.002)\n")
-    outcome = verdiff.compare(name, "--budget", "0.01", flag, "1", "--no-profile")
+def test_a_limit_cuts_a_long_loop_and_keeps_its_steps(verdiff, script, flag, cause):
+    name = script("\nfor _ in range(10**9):\n    tools.spin(0.004 if tools.NEW else 0.002)\n")
+    outcome = verdiff.compare(name, "--budget", "0.01", flag, "2", "--no-profile")
     assert {sample["window"]["cause"] for sample in stored(outcome)} == {cause}
     assert outcome.only["steps"]["per_step"]["ratio"] == pytest.approx(2, rel=0.25)
     assert outcome.only["time"]["ratio"] == pytest.approx(2, rel=0.25)
 
 
-def test_a_side_that_finished_is_turned_back_to_where_the_slow_one_was_cut(verdiff, script):
-    name = script(
-        "\nfor _ in range(300):\n    tools.spin(0.05 if tools.NEW else 0.001)\ntools.spin(0.1)\n"
-    )
-    found = verdiff.compare(name, "--budget", "0.01", "--no-profile").only
+def test_a_side_that_could_finish_is_cut_where_the_slow_one_had_to_be(verdiff, script):
+    name = script("\nfor _ in range(300):\n    tools.time.sleep(0.5 if tools.NEW else 0.01)\n\n")
+    found = verdiff.compare(name, "--window", "0.5", "--budget", "0.01", "--no-profile").only
     assert found["windowed"]
     assert found["time"]["ratio"] == pytest.approx(50, rel=0.3)
 
@@ -81,6 +81,98 @@ def test_a_short_job_has_steps_and_no_window(verdiff, script):
     outcome = verdiff.compare(name, "--budget", "0.01", "--no-profile")
     assert (outcome.only["windowed"], outcome.only["steps"]["count"]) == (False, 100)
     assert {sample["printed"] for sample in stored(outcome)} == {"finished\n"}
+
+
+def test_a_program_that_takes_seconds_is_not_cut_and_a_budget_too_small_is_called_so(
+    verdiff, script
+):
+    name = script("\nfor i in range(50):\n    tools.time.sleep(0.06)\nprint(i * 3.5 + tools.NEW)\n")
+    outcome = verdiff.compare(
+        name, "--budget", "1", "--no-profile", "--fail-on", "unsettled", expect=1
+    )
+    assert not outcome.only["windowed"]
+    assert outcome.only["output"] != "equal"
+    assert "The budget of 1 s is too small for a verdict" in outcome.summary["headline"]
+
+
+PHASES = """
+rows = []
+for i in range(400):
+    rows.append(tools.time.sleep(0.01))
+for step in range({steps}):
+    tools.time.sleep(0.02 if tools.NEW else 0.01)
+"""
+
+
+def test_the_work_after_a_preparation_is_reached_and_the_repeats_are_shortened(verdiff, script):
+    name = script(PHASES.format(steps=10**5).replace("400", "900"))
+    outcome = verdiff.compare(
+        name, "--budget", "36", "--no-profile", "--fail-on", "slower", expect=1
+    )
+    found, samples = outcome.only, stored(outcome)
+    assert (found["steps"]["line"], found["lines"][0]["line"], found["unseen"]) == (5, 6, [])
+    assert found["whole"]["verdict"] == found["time"]["verdict"] == "slower"
+    assert found["time"]["ratio"] == pytest.approx(2, rel=0.15)
+    assert found["steps"]["projected"]["baseline_seconds"] == pytest.approx(1009, rel=0.25)
+    cut = [[each["loop"]["line"] for each in s["window"]["cuts"]] for s in samples]
+    assert (cut[0], sorted(cut[-1])) == ([5], [3, 5])
+
+
+def test_a_job_whose_shortened_preparation_feeds_it_is_not_projected(verdiff, script):
+    name = script(PHASES.format(steps="len(rows) * 10**4"))
+    found = verdiff.compare(name, "--window", "0.5", "--budget", "0.01", "--no-profile").only
+    assert (found["whole"], found["steps"]["projected"]) == (None, None)
+    assert found["steps"]["per_step"]["ratio"] == pytest.approx(2, rel=0.2)
+
+
+def test_repeats_that_would_hide_a_late_slowdown_are_not_shortened(verdiff, script):
+    name = script(
+        "\nfor i in range(600):\n    tools.time.sleep(0.04 if tools.NEW and i > 500 else 0.01)\n"
+    )
+    outcome = verdiff.compare(name, "--budget", "36", "--no-profile")
+    assert "does not show all that it did" in outcome.stdout + outcome.stderr
+    assert not outcome.only["windowed"]
+    assert outcome.only["time"]["ratio"] == pytest.approx(1.5, rel=0.15)
+
+
+def test_a_periodic_validation_has_its_true_weight(verdiff, script):
+    name = script(
+        "\nfor step in range(20000):\n    tools.time.sleep(0.005)\n    if step % 200 == 199:\n"
+        "        tools.time.sleep(2.0 if tools.NEW else 0.1)\n"
+    )
+    found = verdiff.compare(name, "--window", "0.7", "--budget", "0.01", "--no-profile").only
+    assert found["steps"]["projected"]["seconds"] == pytest.approx(300, rel=0.15)
+    assert found["time"]["ratio"] == pytest.approx(300 / 110, rel=0.2)
+
+
+def test_early_steps_that_are_slower_count_as_start_up(verdiff, script):
+    name = script(
+        "\nfor i in range(10**5):\n    tools.time.sleep(0.03 if tools.NEW and i < 30 else 0.01)\n"
+    )
+    found = verdiff.compare(name, "--window", "0.5", "--budget", "0.01", "--no-profile").only
+    assert found["steps"]["per_step"]["ratio"] == pytest.approx(1, rel=0.1)
+    assert found["whole"]["ratio"] == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("rest", "options"),
+    [
+        ("assert step == 10**6 - 1", []),
+        ("open('model', 'w').write('half trained')", ["--allow-writes"]),
+    ],
+)
+def test_what_cannot_be_reached_is_unseen_and_gets_no_all_clear(verdiff, script, rest, options):
+    loop = "\nfor step in range(10**6):\n    tools.time.sleep(0.002)\n    print(step * 0.37)\n"
+    name = script(f"{loop}{rest}\ntools.spin(1)\n")
+    options = [*options, "--window", "0.3", "--no-profile", "--fail-on", "unsettled"]
+    outcome = verdiff.compare(name, *options, "--budget", "8", expect=1)
+    found = outcome.only
+    assert found["unseen"][-1] == {"file": "job.py", "line": 6}
+    assert (found["time"]["verdict"], found["time"]["not_slower"]) == ("inconclusive", False)
+    assert (found["whole"], found["steps"]["projected"]) == (None, None)
+    assert (found["output"], found["memory"]["verdict"]) == ("unchecked", "unchecked")
+    assert "line 6 never ran" in (outcome.folder / "summary.md").read_text().partition("<det")[0]
+    assert not (verdiff.folder / "model").exists()
 
 
 def test_an_interruption_keeps_the_steps_that_both_sides_took(verdiff, script, tmp_path):
@@ -142,12 +234,44 @@ def test_keras_batches_are_the_same_steps_in_the_oldest_and_the_newest_version(v
         model.compile("sgd", "mse")
         x = np.ones((1000, 2), "float32")
         model.fit(x, x[:, :1], batch_size=8, epochs=9000, validation_split=0.2, verbose=0)
+        print(model.evaluate(x, x[:, :1], verbose=0) < 1)
         """,
     )
     sides = ["tf1.15", "tf2.22"]
-    steps = verdiff.compare("train.py", "--budget", "0.01", sides=sides).only["steps"]
+    found = verdiff.compare("train.py", "--budget", "0.01", sides=sides).only
+    steps = found["steps"]
     assert (steps["kind"], steps["line"], steps["total"]) == ("fit", 7, 900_000)
     assert steps["count"] == steps["baseline_count"]
+    assert (found["unseen"], found["statements"][-1]["line"] >= 8) == ([], True)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("sides", [["tf1.15", "tf2.3"], ["tf2.3", "tf2.22"]])
+def test_long_keras_epochs_are_shortened_and_still_validate_and_call_back(verdiff, sides):
+    verdiff.write(
+        "train.py",
+        """
+        import numpy as np
+        import tensorflow as tf
+
+        class Report(tf.keras.callbacks.Callback):
+            def on_epoch_end(self, epoch, logs=None):
+                print("epoch", epoch, sorted(logs))
+
+        model = tf.keras.Sequential([tf.keras.layers.Dense(1, input_shape=(2,))])
+        model.compile("sgd", "mse")
+        x = np.ones((8, 2), "float32")
+        data = tf.data.Dataset.from_tensors((x, x[:, :1])).repeat()
+        model.fit(data, steps_per_epoch=10**6, epochs=50, verbose=0, callbacks=[Report()],
+                  validation_data=data, validation_steps=5)
+        print("trained")
+        """,
+    )
+    outcome = verdiff.compare("train.py", "--window", "1", "--budget", "0.01", sides=sides)
+    assert (outcome.only["unseen"], outcome.only["steps"]["total"]) == ([], 50 * 10**6)
+    for sample in stored(outcome):
+        assert "epoch 1 ['loss', 'val_loss']\n" in sample["printed"]
+        assert sample["printed"].endswith("trained\n")
 
 
 @pytest.mark.tensorflow
@@ -165,7 +289,9 @@ def test_a_benchmark_method_with_a_fixed_long_loop_gives_its_time_per_step(verdi
         tf.test.main()
         """,
     )
-    found = verdiff.compare("bench.py", "--budget", "0.01", sides=["tf1.15", "tf1.15"]).only
+    found = verdiff.compare(
+        "bench.py", "--window", "2", "--budget", "0.01", sides=["tf1.15", "tf1.15"]
+    ).only
     assert (found["case"], found["windowed"]) == ("bench.Adding.benchmarkOp", True)
     assert (found["steps"]["kind"], found["steps"]["line"]) == ("session", 6)
     assert found["time"]["seconds"] == pytest.approx(found["steps"]["per_step"]["seconds"], rel=0.5)

@@ -76,7 +76,16 @@ def with_records(name, old, new):
 
 def test_the_probe_that_a_verdict_hangs_on_runs_first():
     names = [probe.name for probe in all_probes()]
-    assert names == ["growth", "values", "profile", "line_profile", "ops", "symbols", "calls"]
+    assert names == [
+        "growth",
+        "values",
+        "profile",
+        "import_profile",
+        "line_profile",
+        "ops",
+        "symbols",
+        "calls",
+    ]
 
 
 def test_a_quick_run_profiles_a_few_jobs_and_all_that_changed():

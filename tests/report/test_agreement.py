@@ -47,16 +47,21 @@ def conditions_of(found):
     steps = found["windowed"] and has_slower_steps(found)
     is_open = time["verdict"] == "inconclusive"
     met = {
-        "slower": time["verdict"] == "slower" or statement or steps,
+        "slower": is_slower(found) or statement or steps,
         "line": statement or any(each["headlined"] for each in found["lines"] or []),
         "imports": found["imports_headlined"],
         "memory": found["memory"]["verdict"] == "more",
         "output": found["output"] == "differs",
         "inconclusive": is_open,
-        "unsettled": is_open and not time["not_slower"] and not is_too_short(found),
+        "unsettled": (is_open and not time["not_slower"] and not is_too_short(found))
+        or bool(found["unseen"]),
     }
     assert met.keys() == CONDITIONS.keys()
     return {name for name, holds in met.items() if holds}
+
+
+def is_slower(found):
+    return any(each and each["verdict"] == "slower" for each in (found["time"], found["whole"]))
 
 
 def is_too_short(found):
@@ -66,7 +71,7 @@ def is_too_short(found):
 def word_of(found):
     time = found["time"]
     falls_behind = has_slower_steps(found) and found["steps"]["break_even"]
-    if time["verdict"] == "slower":
+    if is_slower(found):
         return "slower"
     if falls_behind or conditions_of(found) & {"slower", "line", "imports"}:
         return "slower in part"

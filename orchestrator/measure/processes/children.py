@@ -40,6 +40,7 @@ _CHECK_SECONDS = 0.1
 _LEAST_FREE_MEMORY = 0.03  # of the machine's; a large child is ended before the system has to act
 # A child that does no work and is refused again and again waits in vain. It is ended after so long.
 _SECONDS_OF_RETRYING = 20.0
+_IN_VAIN = "It did nothing but try again."
 
 
 @dataclass
@@ -189,12 +190,20 @@ class Child:
         If it was only waiting for a refused connection, that takes the place of `reason`.
         """
         self.resume()
-        if self._retrying and self._retrying.is_all_it_does():
+        if self.only_retries():
             return self._waiting_in_vain()
         return self._killed_with_stacks(reason)
 
+    def only_retries(self) -> bool:
+        """Returns whether the child has lately done no work but to try a refused connection."""
+        return self._retrying is not None and self._retrying.is_all_it_does()
+
+    def retried_in_vain(self) -> CaseEnded:
+        """Returns the ending of a child that only retried, whatever it did afterwards."""
+        return CaseEnded("failed", _IN_VAIN, kind="unfinished", refusal=self.refusals.awaited([]))
+
     def _waiting_in_vain(self) -> CaseEnded:
-        ending = self._killed_with_stacks("It did nothing but try again.")
+        ending = self._killed_with_stacks(_IN_VAIN)
         return replace(ending, refusal=self.refusals.awaited(dumped_stack(self.all_errors())))
 
     def _killed_with_stacks(self, reason: str) -> CaseEnded:

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.measure.processes.children import CaseEnded, Child
+from orchestrator.measure.processes.children import Child
 from orchestrator.measure.processes.executor import Workers
 from orchestrator.measure.programs.slicing import Pace
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import MemorySample, RegionSample
-from orchestrator.worker.protocol import Account, Mark, Message, RegionEnd
+from orchestrator.worker.protocol import Account, Go, Lead, Mark, RegionEnd
 from orchestrator.worker.readings.gauges import queued_by_thread, resident_mb
 
 _TURN_SECONDS = 0.01
@@ -57,9 +57,9 @@ class Execution:
         self.child = child
         self.seconds = self.body_seconds = 0.0  # so far, with and without its imports
         self.pauses: list[tuple[float, float]] = []  # within its body, by the child's clock
-        self.cut: CaseEnded | None = None  # what it comes to, unless its steps can be compared
-        # Asked all along, and told whether the time is up.
-        self.should_end: Callable[[bool], bool] = lambda _: False
+        # This is called all along, and told whether the time is up. It may raise CaseEnded.
+        self.check: Callable[[bool], None] = lambda _: None
+        self.lead: Callable[[], Lead] | None = None  # it is asked just before the program begins
         self._pace = pace
         self._is_import = [statement.is_import for statement in statements]
         self.memory_origin: float | None = None
@@ -108,7 +108,8 @@ class Execution:
         self.elapsed = self._idle = self._asleep = 0.0
         self._turns, self._trace = [], []
         self._queued, self._cpu_before = queued_by_thread(str(self.child.pid)), self._cpu()
-        self.child.send(Message())
+        self.child.send(Go(lead=self.lead()) if self.lead else Go())
+        self.lead = None
 
     def run(self, seconds: float | None) -> None:
         """Lets the child work for `seconds`, or until its statement ends, and then freezes it."""
@@ -125,8 +126,7 @@ class Execution:
                 break
             self._count(now - counted)
             counted = now
-            if self._watch():
-                return self._cut_short()
+            self._watch()
         received = time.monotonic()
         self.child.stop()
         ended = time.monotonic()
@@ -136,18 +136,10 @@ class Execution:
         if message is not None:
             self._overslept += self._oversleep()
             self.accept(message, received)
-        elif self._watch():
-            self._cut_short()
-        elif self._is_blocked():
+            return
+        self._watch()
+        if self._is_blocked():
             raise BlockedError
-        return None
-
-    def _cut_short(self) -> None:
-        """Ends a long execution. Raises CaseEnded if its steps were only attempts to connect."""
-        self.abandon()
-        if (ending := self.cut) and ending.refusal:
-            self.cut = None
-            raise ending
 
     def abandon(self) -> None:
         """Kills the child in the middle of a statement, and records that statement's times."""
@@ -156,10 +148,7 @@ class Execution:
         with suppress(psutil.Error):
             self.alone &= not psutil.Process(self.child.pid).children()
         worked = self._cpu() - self._cpu_before
-        self.cut = self.child.given_up(
-            "It was too long to run whole, and the other sides did not take the same steps. "
-            "Raise --window to more than it needs."
-        )
+        self.child.end()
         index = self.upcoming or 0
         sample = self.regions.setdefault(index, RegionSample(index=index, wall=0.0, cpu=0.0))
         sample.wall += self.elapsed
@@ -197,16 +186,14 @@ class Execution:
             self.upcoming or 0, self.elapsed, self._overslept + self._oversleep()
         )
 
-    def _watch(self) -> bool:
-        """Samples the child's memory, and returns whether to stop the execution early."""
+    def _watch(self) -> None:
+        """Samples the child's memory. Raises CaseEnded if it has hung or timed out."""
         timed_out = self.seconds > self.child.limits.seconds
-        if self.should_end(timed_out):
-            return True
+        self.check(timed_out)
         if timed_out:
             raise self.child.timed_out()
         if (memory := resident_mb(str(self.child.pid))) is not None:
             self._trace.append((self.elapsed, memory))
-        return False
 
     def _cpu(self) -> float:
         with suppress(OSError, psutil.Error):
@@ -232,8 +219,9 @@ class Execution:
             index, RegionSample(index=index, wall=0.0, cpu=0.0, slept=False)
         )
         self._record_memory(sample, ended)
-        sample.wall += wall + ended["between"]
-        sample.cpu += ended["cpu"] + ended["between"]
+        added = ended["between"] - min(ended["ours"], wall, ended["cpu"])
+        sample.wall += wall + added
+        sample.cpu += ended["cpu"] + added
         sample.queued += ended["queued"]
         sample.slept |= ended["slept"]
         if ended["slept"]:
@@ -358,5 +346,5 @@ def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict
                 finals[side] = message["account"]
                 workers.children[side].end()
             elif message:
-                workers.children[side].send(Message())
+                workers.children[side].send(Go())
     return finals

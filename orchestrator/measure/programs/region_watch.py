@@ -37,9 +37,9 @@ class RegionWatch:
     def follow(self, executions: Mapping[Side, Execution]) -> None:
         self._executions = executions
         for side, execution in executions.items():
-            execution.should_end = partial(self._end_if_hung, side)
+            execution.check = partial(self._end_if_hung, side)
 
-    def _end_if_hung(self, side: Side, timed_out: bool) -> bool:
+    def _end_if_hung(self, side: Side, timed_out: bool) -> None:
         execution = self._executions[side]
         index = execution.upcoming or 0
         self._show_progress(side, index)
@@ -53,4 +53,3 @@ class RegionWatch:
                 self.hung.add(side)
                 if waited:
                     raise halts.end_as_hung(execution.child, execution.elapsed)
-        return False

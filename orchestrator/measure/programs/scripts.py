@@ -1,5 +1,6 @@
 """Measures a whole program: a fresh process in every round, timed region by region."""
 
+import re
 import time
 from collections.abc import Sequence
 
@@ -12,8 +13,11 @@ from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs import slicing
 from orchestrator.measure.programs.executions import BlockedError, Execution, run_at_once
+from orchestrator.measure.programs.repeats import are_faithful
 from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns
-from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepPlan, StepWatch, plan_of
+from orchestrator.measure.programs.step_plan import StepPlan, plan_of
+from orchestrator.measure.programs.step_review import Reviewed
+from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepWatch
 from orchestrator.measure.programs.working_folder import WorkingFolders
 from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.stacks.sampler import Sampler
@@ -29,6 +33,8 @@ SCRIPT_SECONDS = 3600.0  # the default limit for one execution
 _LONG_EXECUTION = 10.0
 _MOST_COPYING = 0.01  # of a round, spent on a view's copies of the files that the script changes
 _MOST_IDLE_AT_ONCE = 0.15  # of a probed script that was CPU-bound when it was timed
+_LONGEST_IDLE_BODY = 0.1  # seconds; definitions that take longer are work themselves
+_USAGE = re.compile(r"(?i)\s*usage: ")
 
 
 class ScriptJob(Job):
@@ -52,6 +58,7 @@ class ScriptJob(Job):
         self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
         self._threshold = executor.settings.threshold
         self._probes_at_once = True
+        self._shorter: StepPlan | None = None  # for the next round to try
         self._inventoried: set[str] = set()
         case = Case(name=self.name, workload=self.name, kind="script", regions=regions)
         self.cases = [case.model_copy(update={"source": script.source, "cpus": executor.cpus})]
@@ -74,14 +81,16 @@ class ScriptJob(Job):
         return visit
 
     def _forecast(self, samples: Sequence[Sample]) -> None:
-        seconds = sum(part.wall for sample in samples for part in sample.regions)
+        seconds = sum(map(_seconds_of, samples))
         if any(sample.status != "ok" for sample in samples):
             return
-        if window := samples[0].window:
+        if samples[0].window:
             self.recorder.progress.say(
-                f"{self.name} is long, so every side is stopped after {window.steps:,} steps. "
-                "--window SECONDS says how much of it to measure."
+                f"{self.name} is too long to run whole, so its long loops are cut. "
+                "--window SECONDS says how much of each to measure."
             )
+        elif self._shorter:
+            self.recorder.progress.say(f"{self.name} ran whole. Its repeats may be shortened.")
         elif seconds > _LONG_EXECUTION * len(samples) and not self.executor.deadline.seconds:
             self.recorder.progress.say(
                 f"A round of {self.name} took {seconds:.0f} s. Expect "
@@ -90,6 +99,8 @@ class ScriptJob(Job):
             )
 
     def _sliced_or_whole(self, round_number: int, sides: Sequence[Side]) -> Visit:
+        if shorter := self._try_shorter(round_number, sides):
+            return shorter
         earlier = [self._earlier(side) for side in sides]
         if self._chances and slicing.is_cpu_bound(earlier, self._regions, self._threshold):
             try:
@@ -114,20 +125,54 @@ class ScriptJob(Job):
             return self._execute(round_number, sides, sliced=False)  # now they are made beforehand
         return visit
 
+    def _try_shorter(self, round_number: int, sides: Sequence[Side]) -> Visit | None:
+        """Runs a round with shortened loops, and returns it if it can stand in for the first."""
+        plan, self._shorter = self._shorter, None
+        if plan is None:
+            return None
+        visit, reviewed = self._attempt(round_number, sides, False, plan)
+        first = [self.samples(*side)[-1] for side in sides]
+        if reviewed.again or not are_faithful(
+            self.recorder.run, self.cases[0], first, visit.samples
+        ):
+            self.recorder.progress.say(
+                f"Shortened, {self.name} does not show all that it did, so it repeats as it ran."
+            )
+            return None
+        return visit
+
     def _execute(self, round_number: int, sides: Sequence[Side], sliced: bool) -> Visit:
-        watch = StepWatch(self, self._regions, self._plan(sides), self._folders.stored_as)
+        """Runs a round, and runs it again for as long as its review asks for other cuts."""
+        began = time.monotonic()
+        visit, reviewed = self._attempt(round_number, sides, sliced, self._plan(sides))
+        while reviewed.again:
+            began = time.monotonic()
+            visit, reviewed = self._attempt(round_number, sides, False, reviewed.again)
+            visit.next_seconds = time.monotonic() - began
+        if shorter := reviewed.shorter:
+            self._shorter, longest = shorter, max(_seconds_of(each) for each in visit.samples)
+            visit.next_seconds = (time.monotonic() - began) * shorter.seconds / longest
+        return visit
+
+    def _attempt(
+        self, round_number: int, sides: Sequence[Side], sliced: bool, plan: StepPlan | None
+    ) -> tuple[Visit, Reviewed]:
+        # A shortened job must not save or upload a half-trained model where that would last.
+        shortens = self._folders.leaves_no_trace
+        watch = StepWatch(self, self._regions, plan, self._folders.stored_as, shortens)
+        reviews = []
 
         def read(played: Played[Execution]) -> list[Sample]:
             samples = {side: self._sample(played, side, round_number) for side in played.sides}
             for side in samples.keys() - played.ended.keys():
                 self._fill(samples[side], played.executions[side], sliced)
                 samples[side].contended = played.contended
-            watch.complete(samples, played.ended)
+            reviews.append(watch.complete(samples, played.ended))
             return list(samples.values())
 
         tasks = {side: self._task(side, {}) for side in sides}
         this = Round(self, round_number, self._program(sides, sliced), watch)
-        return this.run(tasks, SCRIPT_SECONDS, read, salvage=watch.interrupt)
+        return this.run(tasks, SCRIPT_SECONDS, read, salvage=watch.interrupt), reviews[0]
 
     def _plan(self, sides: Sequence[Side]) -> StepPlan | None:
         return plan_of([self.samples(*side) for side in sides], self._regions)
@@ -135,7 +180,7 @@ class ScriptJob(Job):
     def _earlier(self, side: Side) -> list[Sample]:
         """Returns a side's earlier samples that did the same work as the next round will."""
         samples = [each for each in self.samples(*side) if not each.was_interrupted]
-        return [each for each in samples if each.last_step == samples[-1].last_step]
+        return [each for each in samples if each.extent == samples[-1].extent]
 
     def _program(self, sides: Sequence[Side], sliced: bool) -> ProgramPlan[Execution]:
         def sampler(child: Child, env: str) -> Sampler:
@@ -175,6 +220,9 @@ class ScriptJob(Job):
         sampled = execution.sampler.finish(execution.final)
         sample.lines = self._folders.renumbered(sample.env, sampled)
         final = execution.final or Account(probe=None)
+        is_brief = execution.body_seconds < _LONGEST_IDLE_BODY
+        is_usage = bool(_USAGE.match(sample.printed or ""))
+        sample.did_nothing = is_usage or (is_brief and self._script.only_defines)
         sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
         sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
         sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)
@@ -211,7 +259,7 @@ class ScriptJob(Job):
         """Returns the probe's results, and whether a side may have held another's lock or port."""
         options = probe_named(name).options(contrasts(self.recorder.run, self.cases[0]))
         orders, plan = Orders(probe=name, probe_options=options), self._plan(sides)
-        if plan and plan.window:
+        if plan and plan.cuts:
             orders |= plan.orders
         tasks = {side: self._task(side, orders) for side in sides}
         with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
@@ -230,3 +278,7 @@ class ScriptJob(Job):
     def _seconds(self, sides: Sequence[Side]) -> float:
         """Returns how long one execution of the slowest side takes."""
         return max(sum(self._pace(side).seconds.values()) for side in sides)
+
+
+def _seconds_of(sample: Sample) -> float:
+    return sum(part.wall for part in sample.regions)

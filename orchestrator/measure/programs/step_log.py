@@ -11,24 +11,32 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from orchestrator.model.steps import UnitKind
+from orchestrator.worker.protocol import CutNote
 
 
 class StepMark(NamedTuple):
-    done: int
+    done: int  # in all passes of the loop
+    step: int  # in the present pass
     clock: float  # the worker's
     wall: float  # since the body began
     cpu: float
     region: int
 
 
+class CutPass(NamedTuple):
+    note: CutNote
+    end: int  # the number of the track's checkpoints up to the cut
+
+
 @dataclass
 class Track:
     """The times at the steps of one loop or repeated call, in one execution.
 
-    One of an execution's tracks is chosen to measure the program's progress.
+    One of an execution's tracks is chosen to measure the program's progress. `TrackNote` explains
+    the fields.
     """
 
     key: str
@@ -36,11 +44,30 @@ class Track:
     path: str
     line: int
     total: int | None
+    collects: bool = False
+    can_end: bool = True
+    fit_since: int | None = None
+    ripe_at: int | None = None
     checkpoints: list[StepMark] = field(default_factory=list)
+    cuts: list[CutPass] = field(default_factory=list)
 
     @property
     def done(self) -> int:
         return self.checkpoints[-1].done
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Returns the seconds of the body at its first and at its latest checkpoint."""
+        return self.checkpoints[0].wall, self.checkpoints[-1].wall
+
+    @property
+    def last_cut_at(self) -> float:
+        """Returns the seconds of the body at its latest cut, or else at its latest checkpoint."""
+        return self.checkpoints[self.cuts[-1].end - 1 if self.cuts else -1].wall
+
+    @property
+    def cut(self) -> CutNote | None:
+        return self.cuts[-1].note if self.cuts else None
 
 
 class StepLog:
@@ -65,10 +92,16 @@ class StepLog:
     def _add(self, entry: object) -> None:
         if isinstance(entry, list):
             self._tracks[entry[0]].checkpoints.append(StepMark(*entry[1:]))
+        elif isinstance(entry, dict) and "cut" in entry:
+            track = self._tracks[entry["cut"]]
+            end = len(track.checkpoints)
+            track.cuts = [each for each in track.cuts if each.end != end]
+            track.cuts.append(CutPass(cast(CutNote, entry), end))
         elif isinstance(entry, dict):
-            earlier = self._tracks.get(entry["key"])
-            checkpoints = earlier.checkpoints if earlier else []
-            self._tracks[entry["key"]] = Track(**entry, checkpoints=checkpoints)
+            track = Track(**entry)
+            if earlier := self._tracks.get(track.key):
+                track.checkpoints, track.cuts = earlier.checkpoints, earlier.cuts
+            self._tracks[track.key] = track
 
 
 def without_pauses(

@@ -1,35 +1,130 @@
-"""Converts the times logged at an execution's steps into the data that its sample stores."""
+"""Converts the times logged at an execution's steps into the data that its sample stores.
 
-from collections.abc import Sequence
+For an execution that was cut, that includes the time that the steps left out would have taken.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from orchestrator.analysis.pairs import own_time
-from orchestrator.measure.programs.step_log import StepMark
+from orchestrator.analysis.step_times import seconds_per_step
+from orchestrator.measure.programs.step_log import CutPass, StepMark, Track, without_pauses
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
-from orchestrator.model.steps import Steps, Unit
+from orchestrator.model.steps import LoopCut, Steps, Unit
+
+# Code that follows a shortened loop may have got less data. That is let pass if the code took less
+# than this share of the loop's time.
+_MOST_WORK_ON_LESS_DATA = 0.5
 
 
-def steps_of(
-    sample: Sample,
-    regions: Sequence[Region],
-    unit: Unit,
-    checkpoints: Sequence[StepMark],
-    count: int,
-) -> Steps:
-    stepped = {each.region for each in checkpoints}
-    parts = [p for p in sample.regions if p.index in stepped and not regions[p.index].is_import]
-    off_cpu = sum(max(0.0, p.wall - p.cpu) for p in parts)
-    foreign = sum(
-        p.wall - own_time(p.wall, p.cpu, p.queued, p.slept, sample.contended) for p in parts
-    )
-    return Steps(
-        unit=unit,
-        count=count,
-        done=[each.done for each in checkpoints],
-        wall=[round(each.wall, 6) for each in checkpoints],
-        cpu=[round(each.cpu, 6) for each in checkpoints],
-        foreign_share=round(foreign / off_cpu, 4) if off_cpu else 0.0,
-    )
+class Timeline:
+    """The checkpoints of one execution, on a clock that also counts the steps left out.
+
+    At each cut, that clock jumps by the remaining steps times the time of a steady step. So the
+    step of an outer loop includes all of its shortened inner loops.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        regions: Sequence[Region],
+        tracks: Mapping[str, Track],
+        cuts: Sequence[LoopCut],
+        pauses: Sequence[tuple[float, float]],
+    ) -> None:
+        self._sample, self._regions, self._pauses = sample, regions, pauses
+        self._tracks, self._cuts = tracks, {cut.loop.key: cut for cut in cuts}
+        self._jumps: list[tuple[float, float]] = []  # the worker's clock, and the seconds
+        self._is_complete = True
+        passes = [(track, each) for track in tracks.values() for each in track.cuts]
+        for track, each in sorted(passes, key=lambda p: p[0].checkpoints[p[1].end - 1].clock):
+            self._jump(track, each)
+
+    @property
+    def skipped_seconds(self) -> float | None:
+        """Returns what the steps left out would have taken, or None if that cannot be told."""
+        if not self._is_complete or any(map(self._starved_later_work, self._cuts.values())):
+            return None
+        return round(sum(seconds for _, seconds in self._jumps), 6)
+
+    def steps(self, unit: Unit, count: int) -> Steps:
+        marks = _joined(self._marks(self._tracks[unit.key].checkpoints))
+        return self._as_steps(unit, [each for each in marks if each.done <= count], count)
+
+    def _jump(self, track: Track, cut_pass: CutPass) -> None:
+        note, cut, last = cut_pass.note, self._cuts[track.key], track.checkpoints[cut_pass.end - 1]
+        if note["stops"]:
+            left = cut.loop.total and cut.loop.total - last.done
+        else:
+            length = note["length"] or cut.length
+            left = length and length - last.step
+        before = last.done - last.step
+        marks = [m for m in track.checkpoints[: cut_pass.end] if m.done - m.step == before]
+        if left is None or left < 0 or len(marks) < 2:
+            self._is_complete = False
+            return
+        self._is_complete &= cut.steady and note["regular"]
+        (pace,) = seconds_per_step([self._as_steps(cut.loop, self._marks(marks), last.done)])
+        self._jumps.append((last.clock, left * pace))
+
+    def _starved_later_work(self, cut: LoopCut) -> bool:
+        """Returns whether much of the program worked on what a shortened loop had collected."""
+        track = self._tracks[cut.loop.key]
+        if cut.ran_whole or not track.collects:
+            return False
+        first, *_, last = without_pauses(track.checkpoints, self._pauses)
+        body = sum(p.wall for p in self._sample.regions if not self._regions[p.index].is_import)
+        follows_a_cut = any(t.cut and t.span[0] > track.span[1] for t in self._tracks.values())
+        later, own = body - last.wall, last.wall - first.wall
+        return follows_a_cut or later > _MOST_WORK_ON_LESS_DATA * own
+
+    def _marks(self, checkpoints: Sequence[StepMark]) -> list[StepMark]:
+        marks = without_pauses(checkpoints, self._pauses)
+        jumped = (sum(s for at, s in self._jumps if at < each.clock) for each in marks)
+        return [
+            _shifted(each, seconds, seconds) for each, seconds in zip(marks, jumped, strict=True)
+        ]
+
+    def _as_steps(self, unit: Unit, marks: Sequence[StepMark], count: int) -> Steps:
+        sample, stepped = self._sample, {each.region for each in marks}
+        parts = [p for p in sample.regions if p.index in stepped]
+        off_cpu = sum(max(0.0, p.wall - p.cpu) for p in parts)
+        foreign = sum(
+            p.wall - own_time(p.wall, p.cpu, p.queued, p.slept, sample.contended) for p in parts
+        )
+        return Steps(
+            unit=unit,
+            count=count,
+            done=[each.done for each in marks],
+            wall=[round(each.wall, 6) for each in marks],
+            cpu=[round(each.cpu, 6) for each in marks],
+            foreign_share=round(foreign / off_cpu, 4) if off_cpu else 0.0,
+        )
+
+
+def _shifted(mark: StepMark, wall: float, cpu: float) -> StepMark:
+    return mark._replace(wall=mark.wall + wall, cpu=mark.cpu + cpu)
+
+
+def _joined(marks: Sequence[StepMark]) -> list[StepMark]:
+    """Returns a loop's checkpoints without what lies between a pass that was cut and the next.
+
+    That, and the extra time of a pass's first step, come once a pass. A shortened pass has too few
+    steps to share them out.
+    """
+    joined, wall, cpu, restarts = list(marks[:1]), 0.0, 0.0, False
+    for before, after in pairwise(marks):
+        spent, worked = after.wall - before.wall, after.cpu - before.cpu
+        kept = 1.0 if after.done > before.done else 0.0
+        if restarts and kept and len(joined) > 1 and spent > 0:
+            usual = (joined[-1].wall - joined[-2].wall) / (joined[-1].done - joined[-2].done)
+            kept = min(1.0, usual * (after.done - before.done) / spent)
+        wall, cpu = wall - (1 - kept) * spent, cpu - (1 - kept) * worked
+        restarts = after.done == before.done
+        if not restarts:
+            joined.append(_shifted(after, wall, cpu))
+    return joined
 
 
 def end_at(sample: Sample, regions: Sequence[Region], last: StepMark) -> None:

@@ -83,6 +83,14 @@ class WorkingFolders:
                 f"({examples}): what the script writes into those reaches the originals."
             )
 
+    @property
+    def leaves_no_trace(self) -> bool:
+        """Returns whether all that an execution writes or sends is thrown away or refused."""
+        settings, protection = self._executor.settings, self._executor.protection
+        keeps_files = self._works_in_place or protection.holds_native_writes
+        is_allowed = settings.allow_writes or settings.allow_network
+        return keeps_files and not is_allowed and not protection.supervisor.notice()
+
     def describe(self) -> str:
         """Returns text that says which of the workload's effects are discarded and which repeat."""
         settings, protection = self._executor.settings, self._executor.protection

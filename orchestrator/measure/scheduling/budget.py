@@ -78,7 +78,7 @@ class Budget:
 
     def after(self, name: str, job: JobInfo, visit: Visit) -> Self:
         first = 0.0 if name in self.side_seconds else visit.seconds
-        each = visit.seconds / visit.lanes / max(1, len(visit.samples))
+        each = (visit.next_seconds or visit.seconds) / visit.lanes / max(1, len(visit.samples))
         # The share of the jobs that is profiled, roughly, before anything is known of them.
         most = 2 * QUICK_PROFILES if self.settings.quick else self.job_count
         profiled = min(1.0, most / self.job_count) if self.settings.diagnose else 0.0

@@ -31,6 +31,7 @@ from orchestrator.measure.scheduling.stopping import (
 )
 from orchestrator.model.case import Side
 from orchestrator.model.run import Run
+from orchestrator.model.steps import BUDGETS_FOR_A_VERDICT
 
 # A run shorter than this goes on to narrow the intervals of its slowdowns.
 _NARROWING_SECONDS = 30.0
@@ -78,8 +79,19 @@ def can_afford(state: RunState, name: str, sides: Sequence[Side], imports: float
     budget, had = state.budget, _rounds_had(state.run, sides)
     if had < (1 if budget.limit else budget.defaults.assured_rounds):
         return True
+    if budget.limit and _is_cut_without_verdict(state, name):
+        left = BUDGETS_FOR_A_VERDICT * budget.limit - budget.spent
+        return imports + budget.cost(name, sides) <= left
     # A verdict comes before its explanation.
     return imports + budget.cost(name, sides) <= budget.left(reserving=had >= MIN_ROUNDS)
+
+
+def _is_cut_without_verdict(state: RunState, name: str) -> bool:
+    found = (each for case in state.jobs[name].cases for each in contrasts(state.run, case))
+    return any(
+        each.is_cut and len(each.rounds) < ROUNDS_FOR_A_VERDICT and not is_settled(each)
+        for each in found
+    )
 
 
 def has_open_cases(state: RunState) -> bool:
@@ -210,7 +222,7 @@ def _bid(state: RunState, name: str, contrast: Contrast) -> Bid:
         odds, worth = [1.0], _WORTH_OF_FIRMING_UP
     else:
         found = estimate(sort_out(contrast.pairs).kept, contrast.noise)
-        odds = chances(found, contrast.threshold, contrast.comparisons)
+        odds = chances(found, contrast.threshold, contrast.risk("own"))
         is_remedy = contrast.baseline[0] != contrast.other[0]
         worth = _WORTH_OF_A_SLOWDOWN if time.looks_slower else 1.0
         worth = _WORTH_OF_A_REMEDY if is_remedy else worth
@@ -222,13 +234,13 @@ def _bid(state: RunState, name: str, contrast: Contrast) -> Bid:
     )
 
 
-def chances(found: LogRatio, threshold: float, comparisons: int) -> list[float]:
+def chances(found: LogRatio, threshold: float, comparisons: float) -> list[float]:
     """Returns the chance of a verdict after one more round, after two more, and so on."""
     further = range(found.rounds + 1, MAX_ROUNDS + 1)
     return [_chance(found, math.log1p(threshold), comparisons, rounds) for rounds in further]
 
 
-def _chance(found: LogRatio, limit: float, comparisons: int, rounds: int) -> float:
+def _chance(found: LogRatio, limit: float, comparisons: float, rounds: int) -> float:
     moves_by = found.likely_spread * math.sqrt(1 / found.rounds - 1 / rounds)
     centre, then = statistics.NormalDist(found.centre, max(moves_by, 1e-9)), found.after(rounds)
     slower = 1 - centre.cdf(max(limit, then.least_change(comparisons)))

@@ -20,6 +20,7 @@ from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
 from orchestrator.analysis.lines.compare import has_unsettled_line
 from orchestrator.analysis.steps import per_step
 from orchestrator.analysis.verdicts import Timing
+from orchestrator.analysis.whole import projected_body
 from orchestrator.model.case import Case
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Run
@@ -100,8 +101,10 @@ def is_settled(contrast: Contrast) -> bool:
     if contrast.case.screened and _is_screened_out(time):
         return not _is_suspect(contrast.notable_imports() or Timing())
     firm = _is_firm(time) and _is_firm(contrast.time_at_last_look())
-    if contrast.rounds and contrast.rounds[-1][0].window and (step := per_step(contrast)):
+    if contrast.is_cut and (step := per_step(contrast)):
         # A window's own ratio mixes start-up and steps in a proportion that the job has not.
+        body = projected_body(contrast)
+        firm = _is_firm(body) if body else firm or step.worse
         firm = _is_firm(step) and (firm or time.rounds >= ROUNDS_FOR_DETAIL)
     doubtful = _is_vague(contrast.case, time) or _may_be_luck(contrast.case, time)
     return firm and not doubtful and not has_suspect_region(contrast)

@@ -22,7 +22,7 @@ _DASHED = 'stroke-dasharray="5 5"'
 
 def samples_plot(comparison: Comparison, most_dots: int) -> Markup:
     """Draws each steady batch as a dot, round by round, and each side's mean as a line."""
-    series, time = comparison.series, comparison.time
+    series, time = comparison.series, comparison.measured
     if series is None:
         return Markup()
     rounds = max(len(series.baseline), len(series.env))

@@ -14,6 +14,7 @@ from orchestrator.report.wording import sentence
 
 _PROBES = {
     "profile": "The profile",
+    "import_profile": "The profile of the imports",
     "growth": "The search for a leak",
     "ops": "Timing TensorFlow's ops",
     "symbols": "Sampling native code",
@@ -31,6 +32,10 @@ _OBSTACLES: dict[Obstacle | None, str] = {
     "parted": "Make both sides do the same work.",
     "no_ratio": "Only finite, positive values have a ratio. Report one.",
     "too_short": "It takes under a millisecond, too little to time once. Repeat it in a loop.",
+    "unseen": "Some of its statements never ran. A --window longer than the job runs it whole.",
+    "unsteady": "Its steps had not levelled off when it was cut. Raise --window.",
+    "unprojected": "It was cut, and cannot be projected. Only its steps have a verdict.",
+    "idle": "It did no work that could be timed.",
 }
 
 

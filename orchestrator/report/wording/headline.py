@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from orchestrator.analysis.conclusion import conclusion_of
-from orchestrator.analysis.findings import Comparison, Findings
-from orchestrator.analysis.headline import Claim, choose_headline
+from orchestrator.analysis.findings import Comparison, Findings, RegionComparison
+from orchestrator.analysis.headline import Claim, choose_headline, imports_change_the_ratio
 from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
@@ -19,6 +19,7 @@ from orchestrator.report.formatting import (
     format_ratio,
     format_seconds,
     format_threshold,
+    format_time,
     format_value,
 )
 from orchestrator.report.wording import sentence
@@ -27,6 +28,11 @@ from orchestrator.report.wording.interpreters import differing_interpreters
 from orchestrator.report.wording.places import worst_place
 from orchestrator.report.wording.rounds import describe_odd_rounds
 from orchestrator.report.wording.steps import headline_of_steps
+from orchestrator.report.wording.unseen import (
+    describe_blindness,
+    describe_small_budget,
+    describe_unseen,
+)
 
 _MOST_ENVIRONMENTS = 3  # that one sentence names
 _MOST_FILES = 3
@@ -63,6 +69,16 @@ def _words(claim: Claim, manifest: Manifest, findings: Findings) -> str:  # noqa
             return sentence(about[0].output_origin)
         case "slowdown":
             return _slowdown(about, claim.among, baseline)
+        case "whole":
+            return _whole(about[0], baseline)
+        case "with_imports":
+            return _with_imports(about[0], is_named=claim.follows)
+        case "unseen":
+            return " ".join(map(describe_unseen, about[:_MOST_ENVIRONMENTS]))
+        case "blind":
+            return describe_blindness(about[0])
+        case "small_budget":
+            return describe_small_budget(about, manifest.settings.budget or 0.0)
         case "only_case":
             return _only_case(about[0], baseline)
         case "no_slowdown":
@@ -80,7 +96,7 @@ def _words(claim: Claim, manifest: Manifest, findings: Findings) -> str:  # noqa
         case "steps":
             return _steps(about[0], claim.follows)
         case "imports":
-            return _imports(about, baseline)
+            return _imports(about, baseline, claim.follows)
         case "parting":
             return _parting(about)
         case "memory":
@@ -125,8 +141,9 @@ def _measure(comparison: Comparison) -> str:
         return f"reports {after} in place of {before}"
     if case.metric == "value":
         return f"reports {_times(time, 'the value')}"
-    steps = comparison.steps
-    part = f" up to step {steps.count:,}" if steps and steps.window else ""
+    if comparison.is_projected:
+        return f"would take {_times(time, 'as long')} for all its steps"
+    part = " in the part that ran" if comparison.windowed else ""
     return f"takes {_times(time, 'as long')}{part}"
 
 
@@ -135,10 +152,37 @@ def _times(timing: Timing, what: str) -> str:
     return f"{format_ratio(timing)} {what}" + (f" ({interval})" if interval else "")
 
 
+def _whole(comparison: Comparison, baseline: str) -> str:
+    found = conclusion_of(comparison).regressions["whole"]
+    where = ""
+    if isinstance(found.place, RegionComparison):
+        where = f", with the largest loss in the import at {format_place(found.place.region)}"
+    if conclusion_of(comparison).is_slowdown:
+        where += ", and the rest is slower too"
+    return (
+        f"{comparison.case.name} is slower on {comparison.env} than on {baseline}: from start to "
+        f"exit it {_takes_in_all(comparison)}{where}."
+    )
+
+
+def _with_imports(comparison: Comparison, is_named: bool) -> str:
+    subject = "it" if is_named else f"{comparison.case.name} on {comparison.env}"
+    whole = comparison.whole or Timing()
+    times = f"{format_time(whole.baseline_seconds)} → {format_time(whole.seconds)}"
+    return f"From start to exit, with its imports, {subject} {_takes_in_all(comparison)}: {times}."
+
+
+def _takes_in_all(comparison: Comparison) -> str:
+    verb = "would take" if comparison.is_projected else "takes"
+    return f"{verb} {_times(comparison.whole or Timing(), 'as long')}"
+
+
 def _slowdown(slowed: Sequence[Comparison], among: Sequence[Comparison], baseline: str) -> str:
     worst, slower, total = slowed[0], _cases(slowed), _cases(among)
     if slower == 1:
         which = worst.case.name + (f", alone of {total:,} cases," if total > 1 else "")
+        if conclusion_of(worst).whole_leads:
+            return f"In the rest of {which}, {_how(worst)}."
         return f"{which} is slower on {worst.env} than on {baseline}: {_how(worst)}."
     suspect = _cases([*slowed, *(c for c in among if c.time.looks_slower)]) - slower
     unsettled = f", and {suspect:,} more may be" if suspect else ""
@@ -154,25 +198,35 @@ def _how(comparison: Comparison) -> str:
     if (step := conclusion.regressions.get("step")) and step.time:
         where = f", with the largest loss in {worst.words}" if worst else ""
         return f"a step takes {_times(step.time, 'as long')}{where}"
+    if (startup := conclusion.regressions.get("startup")) and startup.time:
+        more = format_seconds(startup.time.lost)
+        return f"its start-up takes {_times(startup.time, 'as long')}, {more} more"
+    it = "after its imports it" if imports_change_the_ratio(comparison) else "it"
     if worst is None:
-        return f"it {_measure(comparison)}"
+        return f"{it} {_measure(comparison)}"
     place, estimate = worst.words, worst.estimate
     if conclusion.has("time"):
         if worst.is_new or (worst.time.ratio or 0) < _STANDS_OUT * (comparison.time.ratio or 0):
-            return f"it {_measure(comparison)}, with the largest loss in {place}"
-        return f"it {_measure(comparison)}, and {place} takes {estimate}"
+            return f"{it} {_measure(comparison)}, with the largest loss in {place}"
+        return f"{it} {_measure(comparison)}, and {place} takes {estimate}"
     verdict = "the same" if conclusion.time_word == "same" else conclusion.time_word
     whole = f"{verdict}, at {format_estimate(comparison.time)}"
     takes = f"{estimate} as long" if worst.bounded else _times(worst.time, "as long")
-    return f"{place} takes {takes}, though the whole is {whole}"
+    if comparison.blind:
+        return f"{place} takes {takes}"
+    return f"{place} takes {takes}, though {'its body' if it != 'it' else 'the whole'} is {whole}"
 
 
 def _only_case(comparison: Comparison, baseline: str) -> str:
     conclusion, name, env = conclusion_of(comparison), comparison.case.name, comparison.env
     subject = name
-    if conclusion.has("imports"):
+    if conclusion.has("imports", "whole"):
         subject, name = f"The rest of {name}", f"the rest of {name}"
     word, measure = conclusion.time_word, _measure(comparison)
+    if imports_change_the_ratio(comparison) and not conclusion.has("imports"):
+        subject = f"After its imports, {name}"
+    if comparison.blind:
+        return _only_a_part(comparison, baseline)
     if word in ("faster", "not slower"):
         return f"{subject} is {word} on {env} than on {baseline}: it {measure}."
     if word == "same":
@@ -184,8 +238,20 @@ def _only_case(comparison: Comparison, baseline: str) -> str:
     )
 
 
+def _only_a_part(comparison: Comparison, baseline: str) -> str:
+    """Returns the title for a cut job that has no verdict as a whole, and no slower part."""
+    name, env, steps = comparison.case.name, comparison.env, comparison.steps
+    why = "some of it never ran" if comparison.blind == "unseen" else "it cannot be projected"
+    if steps and steps.per_step.not_slower:
+        return (
+            f"The steps of {name} that ran are not slower on {env} than on {baseline}, but the "
+            f"whole has no verdict, since {why}."
+        )
+    return f"{name} has no verdict on {env}, since {why}: it {_measure(comparison)}."
+
+
 def _no_slowdown(timed: Sequence[Comparison], baseline: str) -> str:
-    in_part = any(conclusion_of(c).word == "slower in part" for c in timed)
+    in_part = any(conclusion_of(c).word in ("slower", "slower in part") for c in timed)
     nothing = "Nothing else" if in_part else "Nothing"
     return f"{nothing} is slower than on {baseline}: {_tally(timed)}."
 
@@ -221,13 +287,17 @@ def _steps(comparison: Comparison, is_named: bool) -> str:
     return text if is_named else f"{comparison.case.name} on {comparison.env}: {text}"
 
 
-def _imports(slower: Sequence[Comparison], baseline: str) -> str:
+def _imports(slower: Sequence[Comparison], baseline: str, follows: bool) -> str:
     worst, others = slower[0], _other_cases(slower)
     time = worst.imports or Timing()
     several = sum(each.region.is_import for each in worst.regions) > 1
     line = worst.worst_import if several else None
     where = f", with the largest loss in {format_place(line.region)}" if line else ""
     also = f" Those of {others} are slower too." if others else ""
+    if follows:
+        return (
+            f"Its imports take {_times(time, 'as long')}, {format_seconds(time.lost)} more.{also}"
+        )
     return (
         f"The {worst.case.preparation} of {worst.case.name} are slower on {worst.env} than on "
         f"{baseline}: they take {_times(time, 'as long')}, "

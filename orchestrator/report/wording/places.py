@@ -75,9 +75,17 @@ def worst_place(comparison: Comparison) -> Place | None:
 def slower_parts(comparison: Comparison) -> list[Place]:
     """Returns the slower parts that a table names in the comparison's row."""
     regressions = conclusion_of(comparison).regressions
-    others = (regressions.get("imports"), regressions.get("step"))
+    others = (regressions.get("imports"), regressions.get("step") or regressions.get("startup"))
     parts = [worst_place(comparison), *(_part(each, comparison) for each in others if each)]
     return [part for part in parts if part]
+
+
+def extent_flag(comparison: Comparison) -> str:
+    """Returns a short note on what a table's ratio is of, if that is not simply the case."""
+    notes = ["with imports"] if conclusion_of(comparison).whole_leads else []
+    if comparison.windowed:
+        notes.append("projected" if comparison.is_projected else "a window")
+    return ", ".join(notes)
 
 
 def lead_figure(comparison: Comparison) -> LeadFigure:
@@ -108,6 +116,10 @@ def _part(regression: WorseAspect, comparison: Comparison) -> Place | None:
     match regression:
         case WorseAspect("step", Timing() as time):
             return Place("a step", time)
+        case WorseAspect("startup", Timing() as time):
+            return Place("start-up", time)
+        case WorseAspect("whole", Timing() as time):
+            return Place("from start to exit", time)
         case WorseAspect("imports", Timing() as time):
             return Place(comparison.case.preparation, time)
         case WorseAspect(place=LineComparison() | RegionComparison() as compared):

@@ -1,15 +1,15 @@
-"""The sentences about start-up time, time per step, and programs that were stopped early."""
+"""The sentences about start-up time, time per step, and programs that were cut."""
 
 from orchestrator.analysis.step_findings import StepComparison
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.steps import UnitKind
-from orchestrator.phrases import plural
+from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import (
-    format_duration,
     format_estimate,
     format_number,
     format_seconds,
     format_share,
+    format_time,
 )
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.lines import place
@@ -36,7 +36,7 @@ def headline_of_steps(steps: StepComparison, env: str) -> str:
     """Returns the headline's sentences about a program's steps, which qualify its ratio.
 
     They give the time per step and for start-up. Where it applies, they also say when the sides
-    break even, that steps get slower, and where the program was stopped.
+    break even, that steps get slower, and where the program was cut.
     """
     parts = (_times(steps), _break_even(steps, env), _growth(steps, env), _window(steps))
     return " ".join(filter(None, parts))
@@ -44,7 +44,7 @@ def headline_of_steps(steps: StepComparison, env: str) -> str:
 
 def describe_steps(steps: StepComparison, env: str) -> str:
     parts = (_times(steps), _counts(steps, env), _break_even(steps, env), _growth(steps, env))
-    return " ".join(filter(None, (*parts, _window(steps), _left_out(steps))))
+    return " ".join(filter(None, (*parts, _window(steps))))
 
 
 @sentence.register
@@ -56,6 +56,8 @@ def _times(steps: StepComparison) -> str:
 
 def _change(time: Timing) -> str:
     before, after = format_seconds(time.baseline_seconds), format_seconds(time.seconds)
+    if time.obstacle == "unsteady":
+        return f"not yet steady, and has no verdict: {before} → {after} so far"
     verdict = _VERDICTS.get(time.verdict, time.verdict)
     return f"{verdict}: {before} → {after}, {format_estimate(time)}"
 
@@ -94,21 +96,24 @@ def _growth(steps: StepComparison, env: str) -> str:
 def _window(steps: StepComparison) -> str:
     if not steps.window:
         return ""
-    whole = steps.projection
-    count = f"{steps.count:,} of {whole.steps:,} steps" if whole else plural(steps.count, "step")
-    text = f"Both sides were stopped after {count}, {_CAUSES[steps.window.cause]}."
-    if not whole:
-        return text
-    bound = "at least" if steps.growth or steps.baseline_growth else "about"
-    after, before = (_long(each) for each in (whole.seconds, whole.baseline_seconds))
-    return f"{text} All of them would take {bound} {after}, against {before} on the baseline."
-
-
-def _long(seconds: float) -> str:
-    return format_duration(seconds) if seconds >= 60 else format_seconds(seconds)
-
-
-def _left_out(steps: StepComparison) -> str:
-    if not steps.window:
-        return ""
-    return "Nothing after that step was measured; a larger --window measures more."
+    is_part = steps.total and steps.total > steps.count
+    count = f"{steps.count:,} of {steps.total:,} steps" if is_part else plural(steps.count, "step")
+    why = _CAUSES[steps.window.cause]
+    shortened = list(dict.fromkeys(place(at) for at, cut in steps.cuts if not cut.stops))
+    if steps.ran_whole:
+        return f"It ran whole once, and its times are projected from repeats of {count}."
+    sentences = [f"Both sides were stopped after {count}, {why}."]
+    if shortened:
+        loops = "loop at {} was" if len(shortened) == 1 else "loops at {} were"
+        sentences = [
+            f"Only {count} ran: the {loops.format(join_words(shortened))} shortened, {why}."
+        ]
+        if stop := next((at for at, cut in steps.cuts if cut.stops), None):
+            sentences.append(f"Both sides were stopped in {place(stop)}.")
+    if whole := steps.projection:
+        bound = "at least" if steps.growth or steps.baseline_growth else "about"
+        after, before = (format_time(each) for each in (whole.seconds, whole.baseline_seconds))
+        sentences.append(
+            f"All of them would take {bound} {after}, against {before} on the baseline."
+        )
+    return " ".join(sentences)

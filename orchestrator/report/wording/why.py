@@ -62,7 +62,13 @@ def why(comparison: Comparison) -> Why:
         return Why(defaults[0], about="output")
     if conclusion.is_mainly_memory:
         return Why(_of_memory(comparison), about="memory")
-    return why_slower(comparison)
+    return why_imports(comparison) if conclusion.whole_leads else why_slower(comparison)
+
+
+def why_imports(comparison: Comparison) -> Why:
+    """Returns the explanation of why a program's imports are slower, if they were profiled."""
+    imports = comparison.of_imports
+    return (why_slower(imports) if imports else Why(""))._replace(about="imports")
 
 
 def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Why:
@@ -106,8 +112,8 @@ def _is_under(cause: Cause, line: Location, comparison: Comparison) -> bool:
 
 
 def hidden_by_gains(comparison: Comparison) -> str:
-    line, whole = comparison.lines.worst, comparison.time.lost
-    if line is None or not comparison.time.worse or line.time.lost < _HIDING * whole:
+    line, whole = comparison.lines.worst, comparison.measured.lost
+    if line is None or not comparison.measured.worse or line.time.lost < _HIDING * whole:
         return ""
     loss, gain = format_seconds(line.time.lost), format_seconds(line.time.lost - whole)
     return f"It loses {loss}, of which gains elsewhere hide {gain}."
@@ -210,7 +216,7 @@ def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
     changes: list[NativeChange] = comparison.probes.get(probe, [])
     top = max(changes, key=lambda each: each.seconds - each.baseline_seconds, default=None)
     grew = top.seconds - top.baseline_seconds if top else 0.0
-    return top if grew >= _MOSTLY * comparison.time.lost > 0 else None
+    return top if grew >= _MOSTLY * comparison.measured.lost > 0 else None
 
 
 def _below_entry_point(causes: list[Cause]) -> Cause:

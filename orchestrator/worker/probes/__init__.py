@@ -18,6 +18,8 @@ class Probe:
     script runs once. Each of its statements, except the imports, runs between `resume` and `pause`.
     """
 
+    watches_imports = False  # it watches a script's imports, and nothing else
+
     def rewrite(self, tree: ast.Module, path: str) -> None:
         """Changes a script's syntax tree before it is compiled, if the probe needs to.
 

@@ -1,25 +1,33 @@
-"""Makes the user's loops count their iterations.
+"""Makes the user's loops count their iterations, and lets them be ended early.
 
-`for x in xs` is compiled as `for x in NAME(xs)`, and a `while` loop's body begins with `NAME()`.
-Only the compiled code changes. AutoGraph, which compiles from the source, sees the loop as written.
+`for x in xs` is compiled as `for x in NAME(xs)`. `while test` is compiled as
+`while test and NAME()`, after a call that says that the loop begins. Only the compiled code
+changes. AutoGraph, which compiles from the source, sees the loop as written.
 """
 
 import ast
 import builtins
+import collections
 import linecache
 import re
 from functools import partial
 from importlib.machinery import SourceFileLoader
-from itertools import compress
+from itertools import compress, takewhile
 from operator import length_hint
-from types import FrameType
-from typing import Any, Dict, Iterator, Optional, Set, Tuple
+from time import monotonic, process_time
+from typing import Any, Dict, Iterator, List, Optional
 
-from .steps import Counter, Tracker, key_of
+from . import branches
+from .counters import Counter, key_of
+from .steps import Tracker
+from .unseen import SCOPES, below, called_name
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPILES_BYTECODE = re.compile(r"numba|torch\.compile|dynamo")
+_COLLECTING = re.compile(r"append|extend|insert|add|put|write.*|save.*|dump|to_.*|execute.*")
+# A loop that is entered this often and this quickly would be slowed by our following its passes.
+_MANY_PASSES = 64
+_QUICK_PASS = 1e-3  # seconds
 
 
 class _Hook(partial):  # type: ignore[type-arg]
@@ -42,106 +50,140 @@ class _Hook(partial):  # type: ignore[type-arg]
 
 
 class _Loop(Counter):
+    """A loop of the user's. `hooks` holds what its rewritten code calls."""
+
     def __init__(self, tracker: Tracker, key: str, path: str, node: Any) -> None:
         super().__init__(tracker, key, "loop", path, node.lineno)
         self._is_comprehension = isinstance(node, _COMPREHENSIONS)
-        self._first_line = node.lineno if self._is_comprehension else node.body[0].lineno
-        self._last_line = max(getattr(part, "lineno", 0) for part in ast.walk(node))
         self._may_end_early = any(_ends_early(node))
+        self._passes = 0
+        self.collects = self._is_comprehension or any(map(_collects, below(node)))
+        self.hooks = [_Hook(self._enter)]
+        self.hooks[0].idle = iter
         if isinstance(node, ast.While):
-            self.hook = _Hook(next, self.ticks)
-            self.hook.idle = bool
-        else:
-            self.hook = _Hook(self._enter_first)
-            self.hook.idle = iter
+            self.hooks = [_Hook(self.begin_pass, None), _Hook(next, self.ticks)]
+            self.hooks[0].idle = self.hooks[1].idle = object
+        first = node.lineno if self._is_comprehension else node.body[0].lineno
+        for line in range(first, max(getattr(part, "lineno", 0) for part in ast.walk(node)) + 1):
+            tracker.loops_at.setdefault((path, line), []).append(self)
 
-    def encloses(self, frame: FrameType) -> bool:
-        within = self._first_line <= (frame.f_lineno or 0) <= self._last_line
-        over = self._is_comprehension and self.begun == self.length
-        return frame.f_code.co_filename == self.path and within and self.begun > 0 and not over
+    @property
+    def is_under_way(self) -> bool:
+        return self.begun > 0 and not (self._is_comprehension and self.step == self.length)
 
     def retire(self) -> None:
         super().retire()
-        self.hook.aim(self.hook.idle)
+        for hook in self.hooks:
+            hook.aim(hook.idle)
 
-    def _enter_first(self, items: Any) -> Iterator[Any]:
-        self.length = None if self._may_end_early else _length(items)
-        self.hook.aim(compress, selectors=self.ticks)
-        return compress(items, self.ticks)
+    def _enter(self, items: Any) -> Iterator[Any]:
+        self.begin_pass(None if self._may_end_early else _length(items))
+        self._passes += 1
+        if self._passes == _MANY_PASSES and self.first is not None and not self.aim:
+            self.may_be_cut = monotonic() - self.first > _MANY_PASSES * _QUICK_PASS
+            if not self.may_be_cut:
+                self.hooks[0].aim(compress, selectors=self.ticks)
+        return compress(items, takewhile(bool, self.ticks))
 
 
 def mark(tree: ast.AST, path: str, tracker: Tracker) -> Dict[str, Any]:
-    """Rewrites the loops in a syntax tree so that they count their iterations.
+    """Rewrites a syntax tree so that its loops count their steps, and its branches are recorded.
 
-    Each rewritten loop calls a hook by a generated name. Returns the hooks by those names, and also
-    adds them to the builtins.
+    The new code refers to our objects by generated names. Returns the objects by those names, and
+    also adds them to the builtins.
     """
-    if not tracker.wants("loop"):
-        return {}
     compiled = bool(_COMPILES_BYTECODE.search("".join(linecache.getlines(path))))
-    hooks = {}
-    keys: Set[str] = set()
-    for node in sorted(_loops(tree, not compiled), key=lambda node: (node.lineno, node.col_offset)):
-        key = key_of("loop", path, node.lineno, keys)
-        keys.add(key)
-        if key in tracker.counters or not tracker.wants_exactly(key):
-            continue
-        name = f"__verdiff_loop_{len(tracker.counters)}__"
-        loop = tracker.counters[key] = _Loop(tracker, key, path, node)
-        hooks[name] = loop.hook
-        _call(node, name)
-    vars(builtins).update(hooks)
-    return hooks
+    nodes = list(below(tree, SCOPES if compiled else ()))
+    names: Dict[str, Any] = {}
+    loops = _counted_loops(nodes, path, tracker)
+    if tracker.may_cut:
+        tracker.branches.mark(tree, path, (node for node in nodes if isinstance(node, ast.If)))
+        names[branches.NAME] = tracker.branches.taken
+    beginnings: Dict[ast.AST, ast.stmt] = {}
+    for node, loop in loops.items():
+        calls = []
+        for number, hook in enumerate(loop.hooks):
+            name = re.sub(r"\W", "_", f"__verdiff_{loop.key}_{number}__")
+            names[name] = hook
+            calls.append(ast.Call(func=ast.Name(id=name, ctx=ast.Load()), args=[], keywords=[]))
+        if isinstance(node, ast.While):
+            beginnings[node] = _at(node.test, ast.Expr(value=calls[0]))
+            both = ast.BoolOp(op=ast.And(), values=[node.test, _at(node.test, calls[1])])
+            node.test = ast.copy_location(both, node.test)
+        else:
+            header = node if isinstance(node, ast.For) else node.generators[0]
+            call = _at(header.iter, calls[0])
+            call.args, header.iter = [header.iter], call
+    for holder in [tree, *nodes] if beginnings else ():
+        for _, block in ast.iter_fields(holder):
+            if isinstance(block, list) and any(isinstance(each, ast.While) for each in block):
+                block[:] = [new for old in block for new in (beginnings.get(old), old) if new]
+    vars(builtins).update(names)
+    return names
 
 
 def mark_modules(tracker: Tracker) -> None:
-    """Makes the loops count their iterations in the user's modules that are imported from now on.
+    """Rewrites the user's modules that are imported from now on, as `mark` does.
 
     The bytecode of those modules is not cached.
     """
-    if not tracker.wants("loop"):
+    if not (tracker.wants("loop") or tracker.may_cut):
         return
     source_to_code = SourceFileLoader.source_to_code
 
     def with_loops_marked(loader: Any, data: Any, path: Any, *args: Any, **keywords: Any) -> Any:
         if isinstance(path, str) and tracker.is_users(path):
+            began = process_time()
             data = data if isinstance(data, ast.AST) else ast.parse(data, path)
             mark(data, path, tracker)
+            tracker.own_seconds += process_time() - began
         return source_to_code(loader, data, path, *args, **keywords)
 
     SourceFileLoader.source_to_code = with_loops_marked  # type: ignore[method-assign, assignment]
 
 
-def _loops(tree: ast.AST, in_functions: bool) -> Iterator[Any]:
-    """Yields the loops and comprehensions that can be counted.
+def _counted_loops(nodes: List[ast.AST], path: str, tracker: Tracker) -> Dict[Any, _Loop]:
+    """Makes a counter for each loop among a file's nodes that the tracker wants."""
+    found: List[Any] = list(filter(_can_be_counted, nodes))
+    alike: Dict[str, int] = collections.Counter()
+    loops = {}
+    for node in sorted(found, key=lambda node: (node.lineno, node.col_offset)):
+        key = key_of("loop", path, node.lineno)
+        alike[key] += 1
+        if alike[key] > 1:
+            key = f"{key}+{alike[key]}"
+        if key not in tracker.counters and tracker.wants_exactly(key):
+            loops[node] = tracker.counters[key] = _Loop(tracker, key, path, node)
+    return loops
 
-    A loop that yields runs as far ahead as its reader likes, so it is no measure of progress.
+
+def _can_be_counted(node: ast.AST) -> bool:
+    """Returns whether a node is a loop that can measure progress.
+
+    A loop that yields cannot, since it runs as far ahead as its reader likes.
     """
-    for node in ast.walk(tree) if in_functions else _walk(tree, _SCOPES):
-        if isinstance(node, (ast.For, ast.While)):
-            if not any(isinstance(p, (ast.Yield, ast.YieldFrom)) for p in _walk(node, _SCOPES)):
-                yield node
-        elif isinstance(node, _COMPREHENSIONS) and not node.generators[0].is_async:
-            yield node
+    if isinstance(node, (ast.For, ast.While)):
+        return not any(isinstance(part, (ast.Yield, ast.YieldFrom)) for part in below(node))
+    return isinstance(node, _COMPREHENSIONS) and not node.generators[0].is_async
 
 
-def _call(node: Any, name: str) -> None:
-    function = ast.Name(id=name, ctx=ast.Load())
-    call = ast.Call(func=function, args=[], keywords=[])
-    if isinstance(node, ast.While):
-        place = node.test
-        node.body.insert(0, ast.copy_location(ast.Expr(value=call), place))
-    else:
-        header = node if isinstance(node, ast.For) else node.generators[0]
-        place = header.iter
-        call.args, header.iter = [place], call
-    ast.copy_location(function, place)
-    ast.copy_location(call, place)
+def _at(place: ast.AST, new: Any) -> Any:
+    """Gives new nodes the position of an existing one."""
+    for part in ast.walk(new):
+        ast.copy_location(part, place)
+    return new
 
 
 def _ends_early(loop: ast.AST) -> Iterator[bool]:
-    yield any(isinstance(part, ast.Return) for part in _walk(loop, _SCOPES))
-    yield any(isinstance(part, ast.Break) for part in _walk(loop, (*_SCOPES, ast.For, ast.While)))
+    yield any(isinstance(part, ast.Return) for part in below(loop))
+    yield any(isinstance(part, ast.Break) for part in below(loop, (*SCOPES, ast.For, ast.While)))
+
+
+def _collects(node: ast.AST) -> bool:
+    """Returns whether a node seems to add to a container or a file."""
+    if isinstance(node, ast.Call):
+        return bool(_COLLECTING.fullmatch(called_name(node)))
+    return isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
 
 
 def _length(items: Any) -> Optional[int]:
@@ -160,12 +202,3 @@ def _length(items: Any) -> Optional[int]:
         return (length_hint(items) or None) if home in ("builtins", "numpy") else None
     except OverflowError:
         return None
-
-
-def _walk(node: ast.AST, closed: Tuple[Any, ...]) -> Iterator[ast.AST]:
-    """Yields the nodes below `node`, without looking into those of the `closed` types."""
-    waiting = list(ast.iter_child_nodes(node))
-    for child in waiting:
-        yield child
-        if not isinstance(child, closed):
-            waiting += ast.iter_child_nodes(child)

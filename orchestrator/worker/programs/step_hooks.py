@@ -4,21 +4,13 @@ Nothing is imported for this. A class is wrapped once the program itself has loa
 """
 
 import functools
-import math
 import sys
-from typing import Any, Callable, Dict, List, Optional, Set, Tuple
+from typing import Any, Callable, List, Set, Tuple
 
-from .steps import Counter, Tracker, key_of
+from .counters import Counter
+from .keras_steps import KINDS, KerasSteps
+from .steps import Tracker
 
-_KINDS = {"train": "fit", "test": "evaluate", "predict": "predict"}
-# The method that a training loop calls changed with nearly every version, and some call others.
-_BATCH_HOOKS = {
-    "on_train_batch_begin": "train",
-    "on_test_batch_begin": "test",
-    "on_predict_batch_begin": "predict",
-    "on_batch_begin": "train",
-    "_call_batch_hook": None,
-}
 _KERAS_MODULES = (
     "keras.callbacks",
     "keras.src.callbacks",
@@ -36,10 +28,12 @@ class Hooks:
         self._targets: List[Tuple[Tuple[str, ...], str, _Wrap]] = []
         self._loading: Set[str] = set()
         self._wrapped: List[Any] = []
-        self._in_batch_hook = False
-        self._current: Dict[str, Optional[Counter]] = {}  # by Keras's mode
-        if tracker.wants(*_KINDS.values()):
-            self._targets.append((_KERAS_MODULES, "CallbackList", self._wrap_batches))
+        if tracker.wants(*KINDS):
+            keras = KerasSteps(tracker)
+            self._targets.append((_KERAS_MODULES, "CallbackList", keras.wrap_callbacks))
+            self._targets.append(((".engine.data_adapter",), "DataHandler", keras.wrap_data))
+        if tracker.is_surveying:
+            self._targets.append(((".framework.func_graph",), "FuncGraph", self._count_traces))
         if tracker.wants("session"):
             wrap = functools.partial(self._wrap_calls, "session", "run")
             self._targets.append(((".python.client.session",), "BaseSession", wrap))
@@ -72,47 +66,15 @@ class Hooks:
         if name.endswith(self._endings):
             self._loading.add(name)
 
-    def _wrap_batches(self, owner: Any) -> None:
-        for name, mode in _BATCH_HOOKS.items():
-            if name in vars(owner):
-                setattr(owner, name, self._batch_hook(getattr(owner, name), mode))
+    def _count_traces(self, owner: Any) -> None:
+        initialise = owner.__init__
 
-    def _batch_hook(self, method: Any, mode: Optional[str]) -> Any:
-        @functools.wraps(method)
-        def hook(callbacks: Any, *args: Any, **keywords: Any) -> Any:
-            event = (mode, "begin", *args) if mode else args
-            if self._in_batch_hook or len(event) < 3 or event[1] != "begin":
-                return method(callbacks, *args, **keywords)
-            self._begin_batch(callbacks, event[0], event[2])
-            self._in_batch_hook = True
-            try:
-                return method(callbacks, *args, **keywords)
-            finally:
-                self._in_batch_hook = False
+        @functools.wraps(initialise)
+        def counted(*args: Any, **keywords: Any) -> None:
+            self._tracker.traces += 1
+            initialise(*args, **keywords)
 
-        return hook
-
-    def _begin_batch(self, callbacks: Any, mode: str, batch: Any) -> None:
-        if mode not in self._current or (type(batch) is int and batch == 0):
-            self._current[mode] = self._batches_here(callbacks, mode)
-        counter = self._current[mode]
-        if not counter:
-            return
-        if counter.length and counter.begun == 1 and type(batch) is int and batch > 1:
-            counter.length = math.ceil(counter.length / batch)  # `steps_per_execution`
-            self._tracker.announce(counter)
-        next(counter.ticks)
-
-    def _batches_here(self, callbacks: Any, mode: str) -> Optional[Counter]:
-        place, counters = self._tracker.users_line(), self._tracker.counters
-        if not place or mode not in _KINDS:
-            return None
-        key = key_of(_KINDS[mode], *place)
-        validates = mode != "train" and key_of("fit", *place) in counters
-        if key not in counters and not validates and self._tracker.wants_exactly(key):
-            counters[key] = Counter(self._tracker, key, _KINDS[mode], *place)
-            counters[key].length = _planned_batches(callbacks)
-        return counters.get(key)
+        owner.__init__ = counted
 
     def _wrap_calls(self, kind: str, name: str, owner: Any) -> None:
         method, tracker = getattr(owner, name), self._tracker
@@ -139,22 +101,19 @@ class _Calls(Counter):
 
     def __init__(self, tracker: Tracker, kind: str) -> None:
         super().__init__(tracker, kind, kind, "", 0)
+        self.can_end = False
         self._is_placed = False
+        self._progress = 0
 
     def before_checkpoint(self, done: int) -> None:
+        self.aim = self._tracker.aim_of(self)
+        if self._tracker.is_surveying:
+            # While a loop around the calls makes progress, it is that loop that should be cut.
+            progress = sum(each.begun for each in self._tracker.enclosing())
+            if progress != self._progress:
+                self._progress, self.readings = progress, []
         if not self._is_placed:
             self.path, self.line = self._tracker.users_line() or (self.path, self.line)
             self._is_placed = done >= _SETTLED_CALL
             if self.first is not None:
                 self._tracker.announce(self)
-
-
-def _planned_batches(callbacks: Any) -> Optional[int]:
-    if any("EarlyStopping" in type(each).__name__ for each in getattr(callbacks, "callbacks", ())):
-        return None
-    params = getattr(callbacks, "params", None) or {}
-    try:
-        steps = params.get("steps") or math.ceil(params["samples"] / params["batch_size"])
-        return int(steps) * int(params.get("epochs") or 1)
-    except (KeyError, TypeError, ValueError, ZeroDivisionError):
-        return None

@@ -1,28 +1,28 @@
-"""Counts a program's steps, records the time at some of them, and can stop at a given step.
+"""Follows a program's steps, logs their times, and cuts its long loops.
 
-Counting a step only advances an iterator that is written in C. Python code runs only at the
-checkpoints, which are the steps whose time is recorded. They are the same steps on every side: the
-first 32, and then 16 each time the count doubles. Checkpoints are written to a file at once, so the
-orchestrator has them even if this process hangs or is killed.
+A cut shortens a loop, so that the program goes on as if the loop had ended. Where that is not
+possible or not allowed, the cut stops the program. The log is a file, so the orchestrator has it
+even if this process hangs or is killed.
 """
 
+import ast
 import contextlib
 import linecache
 import os
 import sys
-import zlib
 from _thread import get_ident
-from itertools import chain, repeat
 from json import dumps
-from operator import length_hint
 from time import monotonic, process_time
 from types import FrameType
-from typing import Any, Callable, Container, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from ..origins import users_file
-from ..protocol import Task
+from ..protocol import CutNote, Lead, Task, TrackNote, Unreached
+from .branches import Branches
+from .counters import Counter
+from .survey import STEADY_STEPS, Readiness, Reading, Surveyor
+from .unseen import still_to_run
 
-_CHECKPOINT_BITS = 5
 _SHORTEST_GAP = 1e-3  # seconds between written checkpoints, of which each takes some microseconds
 _ALWAYS_WRITTEN = 2  # the first steps hold the start-up
 # An inner loop as quick as this would be slowed by being counted, and its outer loop will do.
@@ -30,79 +30,58 @@ _TOO_QUICK = 5e-6
 _STEPS_TO_TELL = 2048
 
 
-class Counter:
-    """Counts the steps of one loop or repeated call that could measure the program's progress.
-
-    The iterator `ticks` is advanced as each step begins.
-    """
-
-    def __init__(self, tracker: "Tracker", key: str, kind: str, path: str, line: int) -> None:
-        self.key, self.kind, self.path, self.line = key, kind, path, line
-        self.length: Optional[int] = None  # the steps of one pass, if known
-        self.retired = False
-        self.first: Optional[float] = None  # when its first checkpoint was written
-        self.latest = 0.0
-        self.is_inner = False
-        self._tracker = tracker
-        self._issued = 0
-        self._chunk: Iterator[bool] = repeat(True, 0)
-        # A chain drops its source on an exception, such as a signal handler's. The source is kept
-        # for a thread that is still inside it, and the user's loop goes on uncounted.
-        self._chunks = map(self._checkpoint, repeat(None))
-        self._counted = chain.from_iterable(self._chunks)
-        self.ticks: Iterator[bool] = chain(self._counted, repeat(True))
-
-    @property
-    def begun(self) -> int:
-        return self._issued - length_hint(self._chunk)
-
-    def encloses(self, frame: FrameType) -> bool:
-        """Returns whether the frame is in the middle of one of this counter's steps."""
-        return False
-
-    def before_checkpoint(self, done: int) -> None:
-        pass
-
-    def retire(self) -> None:
-        self.retired = True
-
-    def _checkpoint(self, _: None) -> Iterator[bool]:
-        done = self._issued
-        if not self.retired:
-            self.before_checkpoint(done)
-            self._tracker.checkpoint(self, done)
-        if self.retired:
-            return repeat(True)
-        stride = 1 << max(0, done.bit_length() - _CHECKPOINT_BITS)
-        self._issued += stride
-        self._chunk = repeat(True, stride)
-        return self._chunk
-
-
 class Tracker:
-    """Holds an execution's counters, and logs their checkpoints as the task's `steps` ask."""
+    """Holds an execution's counters, and does with them what the task's `steps` ask."""
 
     def __init__(self, task: Task) -> None:
         self.counters: Dict[str, Counter] = {}
-        self._task = task
+        self.loops_at: Dict[Tuple[str, int], List[Counter]] = {}  # around a line, outermost first
+        self.library_loops: List[Counter] = []  # that are under way, likewise
+        self.branches = Branches()
+        self.traces = 0
+        self.own_seconds = 0.0  # that went into rewriting the user's modules
         self.at_stop: Callable[[], None] = lambda: None  # a runner's, which does not return
+        self._task = task
+        self._orders = task.get("steps", {})
+        self._cuts = self._orders.get("cuts", {})
+        terms = self._orders.get("survey")
+        self._surveyor = Surveyor(terms, self.branches) if terms else None
         self._descriptor = task.get("step_descriptor", -1)
         self._home = (os.getpid(), get_ident())
         self._region: Optional[int] = None  # None outside the body
         self._wall = self._cpu = 0.0  # of the body so far; less the clocks, while it runs
+        self._began = 0.0
+        self._cut_since: Optional[float] = None  # when the earliest pass that was cut began
+        self._left_behind: List[Unreached] = []
 
     @property
-    def is_scouting(self) -> bool:
-        orders = self._task.get("steps")
-        return orders is not None and not orders.get("unit")
+    def is_surveying(self) -> bool:
+        return self._surveyor is not None
+
+    @property
+    def may_cut(self) -> bool:
+        return self.is_surveying or bool(self._cuts)
 
     def wants(self, *prefixes: str) -> bool:
         """Returns whether the task may need a counter whose key starts with one of the prefixes."""
-        unit = self._task.get("steps", {}).get("unit") or ""
-        return self.is_scouting or unit.startswith(prefixes)
+        keys = [self._orders.get("unit", ""), *self._cuts]
+        return self.is_surveying or any(key.startswith(prefixes) for key in keys)
 
     def wants_exactly(self, key: str) -> bool:
-        return self.is_scouting or key == self._task.get("steps", {}).get("unit")
+        return self.is_surveying or key == self._orders.get("unit") or key in self._cuts
+
+    def follow(self, lead: Lead) -> None:
+        """Takes note that the program is about to begin, and of how it went on the first side."""
+        self._began = monotonic()
+        if self._surveyor:
+            self._surveyor.lead = lead
+
+    def aim_of(self, counter: Counter) -> Optional[int]:
+        """Returns the step at which a new pass of a loop is to be cut, or is likely to be."""
+        if counter.key in self._cuts:
+            counter.limit = self._cuts[counter.key]["steps"]
+        theirs = self._surveyor.lead["cuts"].get(counter.key) if self._surveyor else None
+        return counter.limit or (theirs["steps"] if theirs else None)
 
     def resume(self, region: int) -> None:
         self._region = region
@@ -115,41 +94,144 @@ class Tracker:
             self._wall += monotonic()
             self._cpu += process_time()
 
-    def counts(self) -> Dict[str, int]:
-        counted = (each for each in self.counters.values() if not each.retired)
-        return {each.key: each.begun for each in counted if each.first is not None}
+    def finish(self) -> Dict[str, Tuple[int, int]]:
+        """Completes the log. Returns the steps of each loop in all, and in its longest pass."""
+        counted = [c for c in self.counters.values() if c.first is not None and not c.retired]
+        for counter in counted:
+            if counter.unwritten is not None:
+                self.announce(counter)
+        return {each.key: (each.begun, max(each.longest, each.step)) for each in counted}
 
-    def checkpoint(self, counter: Counter, done: int) -> None:
+    def unseen(self) -> List[Unreached]:
+        """Returns the statements that may have been missed because of a cut."""
+        if self._cut_since is None:
+            return []
+        self.branches.collect(float("inf"))
+        return self.branches.unseen(self._cut_since) + self._left_behind
+
+    def checkpoint(self, counter: Counter, done: int) -> bool:
+        """Records that a loop has done so many steps. Returns whether its pass is to end here."""
         if (os.getpid(), get_ident()) != self._home:
             counter.retire()  # its steps have no fixed place among the main thread's
-            return
+            return False
         if self._region is None:
-            return
-        now = monotonic()
-        orders = self._task["steps"]
-        stops = counter.key == orders.get("unit") and done >= (orders.get("stop") or float("inf"))
+            return False
+        now, step = monotonic(), counter.step
         if counter.first is None:
             counter.first = now
-            self.announce(counter)
-        elif done > _ALWAYS_WRITTEN and now - counter.latest < _SHORTEST_GAP and not stops:
-            return
-        counter.latest = now
-        cpu = self._cpu + process_time()
-        self._write(f'["{counter.key}",{done},{now},{self._wall + now},{cpu},{self._region}]')
-        if stops:
-            self.at_stop()
-        if counter.is_inner and done > _STEPS_TO_TELL and now - counter.first < done * _TOO_QUICK:
+            counter.outers = [each for each in self.enclosing() if each is not counter]
+        is_due = step in (counter.aim, counter.limit) or counter.was_cut
+        if step > _ALWAYS_WRITTEN and now - counter.latest < _SHORTEST_GAP and not is_due:
+            return False
+        counter.latest, seconds, cpu = now, self._wall + now, self._cpu + process_time()
+        self.branches.collect(seconds)
+        counter.readings.append(Reading(step, seconds, self.traces))
+        if not counter.was_cut:
+            line = f'["{counter.key}",{done},{step},{now},{seconds},{cpu},{self._region}]'
+            self._log(counter, line, is_urgent=now - counter.first >= _SHORTEST_GAP)
+        is_too_quick = done > _STEPS_TO_TELL and now - counter.first < done * _TOO_QUICK
+        if is_too_quick and counter.outers and not counter.aim:
             counter.retire()
+            return False
+        return self._cut_if_due(counter, now)
+
+    def _cut_if_due(self, counter: Counter, now: float) -> bool:
+        if counter.was_cut:  # it went on regardless, as a recursive one or an old Keras does
+            counter.readings.pop()
+            return self._cut(counter, stops=True)
+        if counter.limit is not None:
+            stops = counter.key in self._cuts and self._cuts[counter.key]["stops"]
+            return counter.step == counter.limit and self._cut(counter, stops)
+        surveyor = self._surveyor
+        if surveyor is None or not counter.may_be_cut or surveyor.must_go_on(counter):
+            return False
+        if counter.begun >= 2 * STEADY_STEPS:
+            for outer in counter.outers:
+                outer.has_finer_steps = True
+        readiness = surveyor.readiness(counter)
+        if readiness is None:
+            return False
+        self._note(counter, readiness)
+        is_late = now - self._began > (surveyor.terms["latest"] or float("inf"))
+        if not (is_late or surveyor.should_cut(counter, readiness)):
+            return False
+        counter.limit = counter.aim = counter.step
+        stops = is_late or not (surveyor.terms["shortens"] and counter.can_end)
+        return self._cut(counter, stops, readiness.is_level)
+
+    def _note(self, counter: Counter, readiness: Readiness) -> None:
+        before = counter.fit_since, counter.ripe_at
+        counter.fit_since = (counter.fit_since or counter.step) if readiness.is_fit else None
+        if readiness.is_ripe and counter.ripe_at is None:
+            counter.ripe_at = counter.step
+        if before != (counter.fit_since, counter.ripe_at):
+            self.announce(counter)
+
+    def _cut(self, counter: Counter, stops: bool, is_steady: bool = True) -> bool:
+        readings = counter.readings
+        began = readings[0].seconds
+        self._cut_since = began if self._cut_since is None else min(self._cut_since, began)
+        note = CutNote(
+            cut=counter.key,
+            steps=readings[-1].step,
+            length=counter.length,
+            seconds=readings[-1].seconds - began,
+            stops=stops,
+            steady=is_steady,
+            regular=self.branches.are_regular(readings[:2][-1].seconds),
+            longest=counter.longest,
+        )
+        self._log(counter, dumps(note), is_urgent=True)
+        counter.was_cut = True
+        if stops:
+            self.pause()
+            self._left_behind = list(self._still_to_run(counter))
+            self.at_stop()
+        return True
+
+    def _still_to_run(self, stopped: Counter) -> Iterator[Unreached]:
+        """Yields the statements that the program will not reach if it stops here."""
+        frames = [frame for frame in _stack() if self.is_users(frame.f_code.co_filename)][::-1]
+        repeated = [stopped, *(each for each in self.enclosing() if each.step > 1)]
+        for frame, inner in zip(frames, [*frames[1:], None]):
+            path, callee = frame.f_code.co_filename, inner.f_code.co_name if inner else None
+            lines = {each.line for each in repeated if each.kind == "loop" and each.path == path}
+            with contextlib.suppress(SyntaxError, ValueError):  # the file has changed since
+                tree = ast.parse("".join(linecache.getlines(path)))
+                found, has_run_before = still_to_run(tree, path, frame.f_lineno, lines, callee)
+                yield from found
+                if has_run_before:
+                    return
+        if stopped.kind in ("fit", "validation") and not stopped.longest:
+            # No epoch has ended, so its validation and its callbacks have not run.
+            yield Unreached(path=stopped.path, line=stopped.line, works=True)
+
+    def enclosing(self) -> List[Counter]:
+        """Returns the counted loops that are in the middle of a step, innermost first."""
+        found = self.library_loops[::-1]
+        for frame in _stack():
+            around = self.loops_at.get((frame.f_code.co_filename, frame.f_lineno), [])
+            found += [each for each in reversed(around) if each.is_under_way and each not in found]
+        return found
 
     def announce(self, counter: Counter) -> None:
+        """Logs what is known of a loop, and the checkpoints that were held back."""
         total = counter.length
-        others = [each for each in self.counters.values() if each is not counter]
-        frames = [frame for frame in _stack() if self.is_users(frame.f_code.co_filename)]
-        for outer in (each for each in others if any(map(each.encloses, frames))):
-            counter.is_inner = True
+        for outer in counter.outers:
             total = total * outer.length if total and outer.length else None
-        place = {name: getattr(counter, name) for name in ("key", "kind", "path", "line")}
-        self._write(dumps(dict(place, total=total)))
+        note = TrackNote(
+            key=counter.key,
+            kind=counter.kind,
+            path=counter.path,
+            line=counter.line,
+            total=total,
+            collects=counter.collects,
+            can_end=counter.can_end,
+            fit_since=counter.fit_since,
+            ripe_at=counter.ripe_at,
+        )
+        lines, counter.unwritten = [dumps(note), *(counter.unwritten or ())], None
+        self._write("\n".join(lines))
 
     def is_users(self, path: str) -> bool:
         return path == self._task["path"] or bool(users_file(path, self._task["roots"]))
@@ -159,18 +241,18 @@ class Tracker:
         places = ((frame.f_code.co_filename, frame.f_lineno) for frame in _stack())
         return next((place for place in places if self.is_users(place[0])), None)
 
+    def _log(self, counter: Counter, line: str, is_urgent: bool) -> None:
+        """Writes a line about a loop. Most loops are over at once, so a new one's are held back."""
+        if counter.unwritten is None:
+            self._write(line)
+            return
+        counter.unwritten.append(line)
+        if is_urgent:
+            self.announce(counter)
+
     def _write(self, line: str) -> None:
         with contextlib.suppress(OSError):  # a full disk is no error of the user's program
             os.write(self._descriptor, line.encode() + b"\n")
-
-
-def key_of(kind: str, path: str, line: int, taken: Container[str] = ()) -> str:
-    """Returns a counter's key, made from its line's text so that the line may move."""
-    text = f"{os.path.basename(path)} {linecache.getline(path, line).strip()}"
-    key = f"{kind}-{zlib.crc32(text.encode('utf-8', 'replace')):08x}"
-    while key in taken:
-        key += "+"
-    return key
 
 
 def _stack() -> List[FrameType]:

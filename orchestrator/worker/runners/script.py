@@ -16,7 +16,7 @@ import traceback
 import types
 from importlib.machinery import SourceFileLoader
 from time import monotonic
-from typing import Any, Callable, Dict, Optional, Tuple
+from typing import Any, Callable, Dict, Optional, Tuple, cast
 
 from ..channel import Channel
 from ..probes import Probe
@@ -26,7 +26,7 @@ from ..programs.crashes import Crashes
 from ..programs.early_returns import RETURNED
 from ..programs.step_hooks import Hooks
 from ..programs.steps import Tracker
-from ..protocol import Account, Mark, ProgramTask, RegionEnd, Reply, ScriptTask, Task
+from ..protocol import Account, Go, Mark, ProgramTask, RegionEnd, Reply, ScriptTask, Task
 from ..readings import gauges, inventory
 
 Program = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
@@ -82,7 +82,8 @@ def execute(
     def last_mark() -> Mark:
         ended = stopwatch.stop()
         account = Account(
-            steps=tracker.counts(),
+            steps=tracker.finish(),
+            unseen=tracker.unseen(),
             crashes=crashes.described(task["place"]["stderr"]),
             unreaped_cpu=gauges.unreaped_cpu(),
             inventory=inventory.take(task["roots"]),
@@ -110,15 +111,13 @@ def execute(
 
 
 def stop_here(channel: Channel, last_mark: Callable[[], Mark]) -> None:
-    """Sends the final report and exits at once, when the program reaches its window's last step.
+    """Sends the final report and exits at once, when a cut stops the program.
 
     It does not raise an exception, since the program might catch that, or respond by saving its
     state.
     """
     try:
-        last = last_mark()
-        last["account"]["stopped"] = True
-        reply: Reply = last
+        reply: Reply = last_mark()
     except Exception as error:
         reply = failures.describe(error)
     child.send_last(channel, reply)
@@ -173,6 +172,9 @@ class Stopwatch:
     def idle_share(self) -> float:
         return self._idle / max(self._wall, 1e-3)
 
+    def _is_watched(self, index: int) -> bool:
+        return self.probe is not None and self.probe.watches_imports == (index in self._imports)
+
     def mark(self, index: int) -> None:
         if index == self._index or not self._channel.is_ours:
             return
@@ -184,13 +186,15 @@ class Stopwatch:
         ended = self.stop()
         if not self.probe:  # a watched run is not timed, and waits for nobody
             self._channel.send(Mark(ended=ended, next=index, clock=monotonic()))
-            self._channel.receive()
+            lead = cast(Go, self._channel.receive()).get("lead")
+            if lead:
+                self._tracker.follow(lead)
         elif index == self._exit_index:
             _cache_sources()
         self._index = index
         self._memory_before = gauges.resident_mb()
         self._usage = gauges.UsageGauge()
-        if self.probe and index not in self._imports:
+        if self.probe and self._is_watched(index):
             self.probe.resume()
         self._between = 0.0
         if threaded:
@@ -206,7 +210,7 @@ class Stopwatch:
         index, self._index = self._index, None
         if index is None or not self._channel.is_ours:
             return None
-        if self.probe and index not in self._imports:
+        if self.probe and self._is_watched(index):
             self.probe.pause(index)
         usage = self._usage.stop()
         if index not in self._imports:
@@ -214,12 +218,14 @@ class Stopwatch:
             self._idle += max(0.0, ended - self._began - usage["cpu"] - usage["queued"])
         else:
             gauges.release_free_heap()
+        ours, self._tracker.own_seconds = self._tracker.own_seconds, 0.0
         return RegionEnd(
             **usage,
             index=index,
             began=self._began,
             ended=ended,
             between=self._between,
+            ours=ours,
             returned=self._globals.pop(RETURNED, None),
             memory_before=self._memory_before,
             memory_after=gauges.resident_mb(),

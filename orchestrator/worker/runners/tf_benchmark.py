@@ -40,7 +40,7 @@ def serve(channel: Channel, task: MethodTask, probe: Optional[Probe]) -> Reply:
     stopwatch = script.Stopwatch(channel, task, probe, tracker)
 
     def last_mark() -> Mark:
-        ended, steps = stopwatch.stop(), tracker.counts()
+        ended, steps = stopwatch.stop(), tracker.finish()
         account = Account(steps=steps, entries=entries, probe=probe.result(1) if probe else None)
         return Mark(ended=ended, account=account, clock=monotonic())
 

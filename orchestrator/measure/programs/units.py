@@ -1,24 +1,15 @@
-"""Chooses the loop or call that measures a program's progress, and where to stop a long program.
+"""Chooses the loop or call whose steps measure a program's progress, which is called the unit.
 
-These are pure functions of the settings and of the step times logged so far.
+These are pure functions of the step times logged so far.
 """
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import pairwise
 
-from orchestrator.measure.programs.step_log import StepMark, Track
-from orchestrator.model.run import Settings
-from orchestrator.model.steps import WindowCause
+from orchestrator.measure.programs.step_log import Track
+from orchestrator.worker.programs.survey import FEWEST_STEPS
 
-# Seconds that an execution may take whole without --budget, and with --quick.
-_LONG, _LONG_IF_QUICK = 30.0, 12.0
-_NEVER_LONG = 2.0
-_WHOLE_EXECUTIONS = 4.5  # of each side must fit the budget: three rounds and a profile
-_WINDOWS_IN_A_WHOLE = 3  # so that there is room for more rounds and for every probe
-
-_FEWEST_STEPS = 4
+_NO_UNITS = ("epochs", "validation")  # a fit is measured by its training batches
 # To see their spread and trend. An outer loop is then preferred: an inner one, such as a solver's,
 # may take more steps in one version for the same work.
 _ENOUGH_STEPS = 10
@@ -31,33 +22,7 @@ _LEAST_OVERDUE = 1.0  # seconds
 # Where nothing needs to be cut, steps are counted only if that costs a negligible share of them.
 _QUICKEST_STEP = 1e-5
 _SHORTEST_LOOP = 0.1
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """How long an execution's body may run before it is cut, and how many seconds are then kept."""
-
-    whole: float  # one that needs no more is not cut
-    window: float
-    cause: WindowCause
-
-
-def allowance(
-    settings: Settings, budget: float | None, executions: int, cuts_unasked: bool
-) -> Allowance:
-    """Returns how long an execution may run before it is cut.
-
-    `executions` is the number of executions in one round of the whole run.
-    """
-    if settings.window:
-        return Allowance(settings.window, settings.window, "window")
-    whole = (_LONG_IF_QUICK if settings.quick else _LONG) if cuts_unasked else math.inf
-    if budget:
-        whole = max(_NEVER_LONG, budget / executions / _WHOLE_EXECUTIONS)
-    cause: WindowCause = "budget" if budget else "length"
-    if settings.timeout and settings.timeout < whole:
-        whole, cause = settings.timeout, "timeout"
-    return Allowance(whole, whole / _WINDOWS_IN_A_WHOLE, cause)
+_CLEARLY_SLOWER = 1.25  # a step, in one round
 
 
 def coverage(track: Track) -> float:
@@ -69,6 +34,7 @@ def coverage(track: Track) -> float:
     stretches = sorted(
         ((after.wall - before.wall) / (after.done - before.done), after.done - before.done)
         for before, after in pairwise(track.checkpoints)
+        if after.done > before.done
     )
     steps = sum(count for _, count in stretches)
     passed = 0
@@ -94,7 +60,7 @@ def leading(tracks: Iterable[Track]) -> Track | None:
     steps wins. The user's loops and Keras's batches are preferred to calls, whose number may differ
     by version.
     """
-    covered = [(track, coverage(track)) for track in tracks]
+    covered = [(track, coverage(track)) for track in tracks if track.kind not in _NO_UNITS]
     best = max((seconds for _, seconds in covered), default=0.0)
 
     def is_wide(track: Track, seconds: float) -> bool:
@@ -103,14 +69,14 @@ def leading(tracks: Iterable[Track]) -> Track | None:
         A track is also judged against its own duration. Otherwise a main loop that began late could
         lose to a helper's loop that also ran during the set-up.
         """
-        span = track.checkpoints[-1].wall - track.checkpoints[0].wall
-        return seconds > _NEARLY_AS_WIDE * min(best, max(span, _LATE_START * best))
+        first, last = track.span
+        return seconds > _NEARLY_AS_WIDE * min(best, max(last - first, _LATE_START * best))
 
     wide = [track for track, seconds in covered if is_wide(track, seconds)]
 
     def rank(track: Track) -> tuple[bool, bool, bool, int, bool]:
         too_few, is_call = track.done < _ENOUGH_STEPS, track.kind in ("session", "function")
-        is_needed_finer = track.done < _FEWEST_STEPS
+        is_needed_finer = track.done < FEWEST_STEPS
         return (
             is_needed_finer,
             is_call,
@@ -126,50 +92,34 @@ def under_way(tracks: Mapping[str, Track], seconds: float) -> list[Track]:
     return [track for track in tracks.values() if is_under_way(track, seconds)]
 
 
-def reach(track: Track, window: float) -> StepMark | None:
-    """Returns the checkpoint that ends a window of `window` seconds, or None if there is none yet.
+def unit_of_cut(sides: Sequence[Mapping[str, Track]], cut: Container[str]) -> str | None:
+    """Returns the key of the track whose steps to report, if the loops in `cut` are cut.
 
-    At least half of the window's length must be spent in steps after the first, however long the
-    start-up was.
+    It lies within the cut loop that would take the longest. If that is not known, it lies within
+    one whose steps are clearly slower on a later side, or else within the last.
     """
-    steady = track.checkpoints[1:]
-    return next(
-        (
-            each
-            for each in steady
-            if each.done >= _FEWEST_STEPS
-            and each.wall >= window
-            and each.wall - steady[0].wall >= window / 2
-        ),
-        None,
-    )
-
-
-def is_long(track: Track, seconds: float, allowed: Allowance) -> bool:
-    """Returns whether to stop an execution early, when its body has run for `seconds`.
-
-    A loop that is known to be nearly over is allowed to finish, since the code after it is worth
-    measuring. That does not apply if the user asked for a window.
-    """
-    left = _seconds_left(track)
-    if left is None:
-        return seconds > allowed.whole
-    return seconds + left > allowed.whole and (allowed.cause == "window" or left > allowed.window)
-
-
-def _seconds_left(track: Track) -> float | None:
-    """Estimates the time that a loop still needs, by the pace of the later half of its steps."""
-    first, last = track.checkpoints[0], track.checkpoints[-1]
-    middle = next((c for c in reversed(track.checkpoints) if 2 * c.done <= last.done), first)
-    if not track.total or track.total < last.done or middle is last:
+    shared = [track for key, track in sides[0].items() if all(key in side for side in sides)]
+    long = [track for track in shared if track.key in cut]
+    if not long:
         return None
-    return (track.total - last.done) * (last.wall - middle.wall) / (last.done - middle.done)
+
+    def slowest(track: Track) -> float:
+        return max(_pace(side[track.key]) for side in sides)
+
+    def slowdown(track: Track) -> float:
+        return slowest(track) if slowest(track) > _CLEARLY_SLOWER * _pace(track) else 0.0
+
+    if all(track.total for track in long):
+        main = max(long, key=lambda track: (track.total or 0) * slowest(track))
+    else:
+        main = max(long, key=lambda track: (slowdown(track), track.last_cut_at))
+    began, ended = main.span
+    within = (t for t in shared if min(ended, t.span[1]) > max(began, t.span[0]))
+    return (leading(within) or main).key
 
 
-def common_step(tracks: Sequence[Track], most: int) -> int | None:
-    """Returns the last step, up to `most`, at which every track has a checkpoint."""
-    shared = set.intersection(*({each.done for each in track.checkpoints} for track in tracks))
-    return max((done for done in shared if 0 < done <= most), default=None)
+def _pace(track: Track) -> float:
+    return coverage(track) / max(1, track.done - track.checkpoints[0].done)
 
 
 def unit_of_whole(sides: Sequence[tuple[Mapping[str, Track], float]]) -> str | None:
@@ -183,7 +133,7 @@ def unit_of_whole(sides: Sequence[tuple[Mapping[str, Track], float]]) -> str | N
             track
             for key, track in tracks.items()
             if key in shared
-            and track.done >= _FEWEST_STEPS
+            and track.done >= FEWEST_STEPS
             and coverage(track)
             >= max(
                 _SHORTEST_LOOP,
