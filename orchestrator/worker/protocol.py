@@ -366,7 +366,7 @@ class RegionEnd(Usage):
     began: float  # by the child's clock
     ended: float
     between: float  # CPU seconds of the program's threads, since the region before
-    ours: float  # CPU seconds in which verdiff rewrote the user's modules
+    ours: float  # CPU seconds in which verdiff rewrote the user's modules, or began to count a loop
     returned: Optional[Tuple[int, bool]]  # an early return's line, and whether in a thread
     memory_before: Optional[float]  # megabytes
     memory_after: Optional[float]

@@ -7,6 +7,7 @@ first 32, and then 16 each time the count doubles.
 
 import linecache
 import os
+import time
 import zlib
 from collections import deque
 from itertools import chain, repeat
@@ -18,6 +19,7 @@ from .survey import Reading
 if TYPE_CHECKING:
     from .steps import Tracker
 
+ALWAYS_WRITTEN = 2  # the first steps hold the start-up
 _CHECKPOINT_BITS = 5
 
 
@@ -90,8 +92,13 @@ class Counter:
     def _checkpoint(self, _: None) -> Iterator[bool]:
         done = self._issued
         if not self.retired:
+            # Later checkpoints are far apart, but a program may have thousands of short loops.
+            began = thread_seconds() if done <= ALWAYS_WRITTEN else None
             self.before_checkpoint(done)
-            if self._tracker.checkpoint(self, done):
+            ends = self._tracker.checkpoint(self, done)
+            if began is not None:
+                self._tracker.own_seconds += thread_seconds() - began
+            if ends:
                 return repeat(False, 1)
         if self.retired:
             return repeat(True)
@@ -102,6 +109,10 @@ class Counter:
         self._issued += stride
         self._chunk = repeat(True, stride)
         return self._chunk
+
+
+def thread_seconds() -> float:
+    return time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
 
 
 def key_of(kind: str, path: str, line: int) -> str:

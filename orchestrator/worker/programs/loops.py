@@ -14,11 +14,11 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from itertools import compress, takewhile
 from operator import length_hint
-from time import monotonic, process_time
+from time import monotonic
 from typing import Any, Dict, Iterator, List, Optional
 
 from . import branches
-from .counters import Counter, key_of
+from .counters import Counter, key_of, thread_seconds
 from .steps import Tracker
 from .unseen import SCOPES, below, called_name
 
@@ -133,10 +133,10 @@ def mark_modules(tracker: Tracker) -> None:
 
     def with_loops_marked(loader: Any, data: Any, path: Any, *args: Any, **keywords: Any) -> Any:
         if isinstance(path, str) and tracker.is_users(path):
-            began = process_time()
+            began = thread_seconds()
             data = data if isinstance(data, ast.AST) else ast.parse(data, path)
             mark(data, path, tracker)
-            tracker.own_seconds += process_time() - began
+            tracker.own_seconds += thread_seconds() - began
         return source_to_code(loader, data, path, *args, **keywords)
 
     SourceFileLoader.source_to_code = with_loops_marked  # type: ignore[method-assign, assignment]

@@ -19,12 +19,11 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 from ..origins import users_file
 from ..protocol import CutNote, Lead, Task, TrackNote, Unreached
 from .branches import Branches
-from .counters import Counter
+from .counters import ALWAYS_WRITTEN, Counter
 from .survey import STEADY_STEPS, Readiness, Reading, Surveyor
 from .unseen import still_to_run
 
 _SHORTEST_GAP = 1e-3  # seconds between written checkpoints, of which each takes some microseconds
-_ALWAYS_WRITTEN = 2  # the first steps hold the start-up
 # An inner loop as quick as this would be slowed by being counted, and its outer loop will do.
 _TOO_QUICK = 5e-6
 _STEPS_TO_TELL = 2048
@@ -39,7 +38,7 @@ class Tracker:
         self.library_loops: List[Counter] = []  # that are under way, likewise
         self.branches = Branches()
         self.traces = 0
-        self.own_seconds = 0.0  # that went into rewriting the user's modules
+        self.own_seconds = 0.0  # of CPU time, for rewriting modules and for new loops
         self.at_stop: Callable[[], None] = lambda: None  # a runner's, which does not return
         self._task = task
         self._orders = task.get("steps", {})
@@ -121,7 +120,7 @@ class Tracker:
             counter.first = now
             counter.outers = [each for each in self.enclosing() if each is not counter]
         is_due = step in (counter.aim, counter.limit) or counter.was_cut
-        if step > _ALWAYS_WRITTEN and now - counter.latest < _SHORTEST_GAP and not is_due:
+        if step > ALWAYS_WRITTEN and now - counter.latest < _SHORTEST_GAP and not is_due:
             return False
         counter.latest, seconds, cpu = now, self._wall + now, self._cpu + process_time()
         self.branches.collect(seconds)
