@@ -7,29 +7,31 @@ either.
 """
 
 import difflib
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
+from orchestrator.analysis.keras_bars import ALIKE, AVERAGED, Averages
+from orchestrator.analysis.new_warnings import warning_in
 from orchestrator.analysis.printed_lines import VERSION, Shown, comparable_lines
+from orchestrator.analysis.substance import Substance
+from orchestrator.analysis.tolerance import are_close
 from orchestrator.model.output import Output
 
 _MOST_DIFF_LINES = 200
 _LONGEST_DIFF_LINE = 400  # characters
 _MOST_ALIGNED_LINES = 1000  # aligning is quadratic, so longer stretches are paired in order
-# A float32 that is printed in full ends in a digit or two of rounding.
-_RELATIVE_TOLERANCE = 2e-6
 
-_NUMBER = r"(?:[-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|-?\b(?:nan|inf)\b)"
-_TOKEN = re.compile(rf"0x[0-9a-f]{{6,}}|({_NUMBER})|\w+|\S")
+NUMBER = r"(?:[-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|-?\b(?:nan|inf)\b)"
+_TOKEN = re.compile(rf"0x[0-9a-f]{{6,}}|({NUMBER})|\w+|\S")
 _CLOCK_LABEL = re.compile(
     r"(?:(?:elapsed|took|time|duration|seconds)(?:_s| \(\w+\))?\W{0,3}|\d:)$", re.IGNORECASE
 )
 _CLOCK_UNIT = re.compile(r" ?(?:[mnuµ]?s|sec(?:ond)?s?|\w*/s(?:ec)?)\b|:\d\d")
 _MEMORY_LABEL = re.compile(r"(?i)(?<![a-z])(rss|mem|memory|ram|heap)(?![a-z])[\w ()]{0,20}\W{0,3}$")
+_AVERAGED_LABEL = re.compile(rf"{AVERAGED}[^\s:]+: $")
 _DIGITS_NO_TIMER_REPEATS = 4  # a number that repeats to this many digits is a result
 
 
@@ -86,14 +88,21 @@ class _Printout:
             line.varying.update(_changed_numbers(line, other))
 
 
-def compare_printed(baseline: Sequence[str], env: Sequence[str], cut: bool = False) -> Output:
+def compare_printed(
+    baseline: Sequence[str],
+    env: Sequence[str],
+    cut: bool = False,
+    substance: Substance | None = None,
+    averages: Averages = ALIKE,
+) -> Output:
     """Compares the text that two sides printed, and returns a verdict with a diff.
 
     Each side has one text per execution, and the diff is between the first of each. The verdict is
     `differs` only if both sides have several executions. `cut` says that the executions were
-    stopped early, so only the part that all of them printed is compared.
+    stopped early, so only the part that all of them printed is compared. The verdict is `equal`
+    only if a line of `substance` agrees.
     """
-    before, after = _printouts(baseline, env, cut)
+    before, after = _printouts(baseline, env, cut, averages)
     if not before.lines and not after.lines:
         return Output(basis="nothing_printed")
     pairs = list(_paired(before.lines, after.lines))
@@ -105,10 +114,13 @@ def compare_printed(baseline: Sequence[str], env: Sequence[str], cut: bool = Fal
             output.verdict = "differs"
         return output
     diff = _diff(pairs, [not old or not new or old.text != new.text for old, new in pairs])
-    if "same" not in judged:
-        return Output(basis="all_varies", diff=diff)
-    if "doubtful" in judged:
-        return Output(basis="only_noise", diff=diff)
+    doubts = [old for (old, _), j in zip(pairs, judged, strict=True) if old and j == "doubtful"]
+    if doubts:
+        is_averaged = any(averages) and any(AVERAGED in line.plain for line in doubts)
+        return Output(basis="averaged" if is_averaged else "only_noise", diff=diff)
+    same = (old.plain for (old, _), j in zip(pairs, judged, strict=True) if old and j == "same")
+    if not any(map((substance or Substance()).is_in, same)):
+        return Output(basis="all_varies" if "varies" in judged else "no_substance", diff=diff)
     return Output(verdict="equal", basis="printed", diff=diff, varies=bool(diff), partial=cut)
 
 
@@ -129,24 +141,25 @@ def first_changed_number(
 
 
 def _printouts(
-    baseline: Sequence[str], env: Sequence[str], cut: bool
+    baseline: Sequence[str], env: Sequence[str], cut: bool, averages: Averages = ALIKE
 ) -> tuple[_Printout, _Printout]:
-    runs = comparable_lines([*baseline, *env], cut)
+    runs = comparable_lines(baseline, env, cut, averages)
     return _Printout(runs[: len(baseline)]), _Printout(runs[len(baseline) :])
 
 
 def _judge(old: _Line | None, new: _Line | None, before: _Printout, after: _Printout) -> str:
     """Classifies a pair of aligned lines as `same`, `changed`, `doubtful` or `varies`.
 
-    A line `varies` if it differs between one side's own runs. It is `doubtful` if the only numbers
-    that changed look like noise, timings or readings of memory.
+    A line `varies` if it differs between one side's own runs, or is a warning that one side alone
+    gives. It is `doubtful` if the only numbers that changed look like noise, timings or readings of
+    memory.
     """
     present = [line for line in (old, new) if line is not None]
     if any(line.words_vary or line.comes_and_goes for line in present):
         return "varies"
     if old is None or new is None or old.words != new.words:
         seen = (old and old.words in after.occasional) or (new and new.words in before.occasional)
-        return "varies" if seen else "changed"
+        return "varies" if seen or all(warning_in(line.text) for line in present) else "changed"
     if not _changed_numbers(old, new) - old.varying - new.varying:
         return "same" if old.steady and new.steady else "varies"
     return "changed" if _changed_results(old, new, before, after) else "doubtful"
@@ -165,7 +178,21 @@ def _changed_results(old: _Line, new: _Line, before: _Printout, after: _Printout
         if (old.words, index) not in noisy
         and not _may_be_a_timing(old, new, index, repeated)
         and not _MEMORY_LABEL.search(old.plain[: _span(old, index)[0]])
+        and not _is_another_mean(old, new, index)
     ]
+
+
+def is_reading(before: str, after: str) -> bool:
+    """Returns whether a number between these texts is labelled as a time or as memory."""
+    return bool(
+        _CLOCK_LABEL.search(before) or _CLOCK_UNIT.match(after) or _MEMORY_LABEL.search(before)
+    )
+
+
+def _is_another_mean(old: _Line, new: _Line, index: int) -> bool:
+    """Returns whether two figures in Keras's bars may differ only in how they were averaged."""
+    are_finite = all(line.numbers[index][-1].isdigit() for line in (old, new))
+    return are_finite and bool(_AVERAGED_LABEL.search(old.plain[: _span(old, index)[0]]))
 
 
 def _may_be_a_timing(old: _Line, new: _Line, index: int, repeated: bool) -> bool:
@@ -189,14 +216,8 @@ def _changed_numbers(old: _Line, new: _Line) -> set[int]:
     return {
         index
         for index, (was, now) in enumerate(zip(old.numbers, new.numbers, strict=True))
-        if was != now and not _close(was, now)
+        if was != now and not are_close(was, now)
     }
-
-
-def _close(was: str, now: str) -> bool:
-    if was.lstrip("+-").isdigit() and now.lstrip("+-").isdigit():
-        return False
-    return math.isclose(float(was), float(now), rel_tol=_RELATIVE_TOLERANCE)
 
 
 def _lines(shown: Shown) -> list[_Line]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from orchestrator.analysis.outputs import largest_change
 from orchestrator.analysis.printed_lines import without_versions
+from orchestrator.analysis.returned import largest_change
 from orchestrator.model.output import ResultChange
 from orchestrator.model.records import Record
 from orchestrator.model.returned import Returned

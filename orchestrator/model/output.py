@@ -1,4 +1,4 @@
-"""The types that say how two sides' printed text or returned values compare."""
+"""The types that say how two sides' printed text, written files or returned values compare."""
 
 import math
 from typing import Literal
@@ -34,6 +34,13 @@ class ResultChange(Record):
     tolerated: bool = False
 
 
+class GivenWarning(Record):
+    """A Python warning, or a line that was logged at the level of a warning."""
+
+    category: str = ""  # the warning's class, the logger's name, or "log"
+    message: str = ""
+
+
 class Output(Record):
     """The verdict on whether two sides gave the same result. `basis` says what it rests on."""
 
@@ -50,13 +57,33 @@ class Output(Record):
         "all_varies",
         "only_noise",
         "printed",
+        "unseen",  # they agree so far, and some statements never ran
+        "no_substance",  # all that agrees is status lines
+        "too_large",  # to be compared in full; the `file`, if it is one
+        "averaged",  # the figures in Keras's bars differ, and so does what they mean
+        "written",  # the `file` differs, or all files are equal
+        "file_missing",  # only the baseline writes the `file`
+        "file_unmatched",  # the `file` has no counterpart, or none with the same parts
+        "file_unreadable",  # the bytes of the `file` differ, and its values cannot be read
+        "file_varies",
+        "file_timings",
     ] = "none"
     subject: str = ""
     change: ResultChange | None = None  # the largest
-    partial: bool = False  # some parts could not be compared
+    partial: bool = False  # the executions were cut
     changed_lines: int = 0
     varies: bool = False  # printed lines differ in ways that are no result, such as timings
     diff: str | None = None  # of what a script printed
+    file: str = ""  # the written file that differs or was not compared; `change` is within it
+    files: int = 0  # how many are equal, or how many differ
+    logs: int = 0  # files that were left out as logs
+    new_warnings: list[GivenWarning] = []  # that the baseline does not give
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Returns whether the results differ, and only a second execution is lacking."""
+        kinds = ("returned", "printed", "written", "file_missing")
+        return self.verdict == "unchecked" and self.basis in kinds
 
 
 class StoredOutput(Record):

@@ -21,6 +21,7 @@ class Leaf(Record):
     text: str = ""  # the start of an exact value, or the type of an opaque one
     digest: str | None = None  # of text, or of integers
     dtype: str = ""  # "int", or a width of float
+    step: float = 0.0  # what the last digit is worth, of numbers that were read from text
     shape: list[int] = []
     values: list[int | float | str] = []  # what JSON has no number for is a string, such as "nan"
     positions: list[int] | None = None  # of the values in the flattened array, unless all are there
@@ -36,6 +37,7 @@ class Pool(Record):
     digest: str  # of their paths, shapes, text and integers
     dtype: str
     blocks: list[Block]
+    evened: list[Block] = []  # in which each part weighs the same, however small its numbers
 
 
 class Returned(Record):
@@ -43,4 +45,4 @@ class Returned(Record):
 
     leaves: list[Leaf] = Field(min_length=1)
     rest: Pool | None = None
-    cut_short: bool = False
+    cut_short: bool = False  # some of it is in no checksum

@@ -28,7 +28,10 @@ class ValuesProbe(Probe[Traced]):
     executions = 2  # the second shows what varies by itself
 
     def applies(self, contrast: Contrast) -> bool:
-        return contrast.case.is_program and output_of(contrast).verdict == "differs"
+        if not contrast.case.is_program:
+            return False
+        output = output_of(contrast)
+        return output.verdict == "differs" and output.basis == "printed"
 
     def observe(
         self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]

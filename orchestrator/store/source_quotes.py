@@ -6,7 +6,7 @@ import re
 from orchestrator.model.diagnosis import RECORD_TYPES, Diagnosis
 from orchestrator.model.fix import Fix
 from orchestrator.model.origin import Origin
-from orchestrator.model.output import Output
+from orchestrator.model.output import GivenWarning, Output
 from orchestrator.model.profile import Profile, Source
 from orchestrator.model.records import Notice, Record
 from orchestrator.model.run import Manifest, Run
@@ -61,6 +61,8 @@ class SourceRemover:
                 self._from_sample(record)
             case Output(diff=str(diff)):
                 record.diff = "\n".join(row[:1] + self._row(row[1:]) for row in diff.split("\n"))
+            case GivenWarning():
+                record.message = self._text(record.message)
             case Origin():
                 record.values = None
             case Fix():

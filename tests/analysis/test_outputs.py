@@ -146,7 +146,27 @@ def test_nothing_comparable_is_unchecked(value):
 
 def test_an_object_beside_numbers_does_not_hide_them():
     assert compare([object(), 1], [object(), 2]).verdict == "differs"
-    assert "could not be compared" in sentence(compare([object(), 1], [object(), 1]))
+    output = compare([object(), 1], [object(), 1])
+    assert output.verdict == "unchecked"
+    assert "could not be compared" in sentence(output)
+
+
+def test_a_small_part_after_the_listed_ones_is_not_hidden_by_large_ones():
+    def figures(accuracy):
+        return {f"{n:03}": np.float32(accuracy if n == 150 else 1e9 + n) for n in range(300)}
+
+    assert compare(figures(0.5), figures(0.52)).verdict == "differs"
+    assert compare(figures(0.5), figures(0.500001)).verdict == "equal"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [["a"] * 20_000, [*["a"] * 20, object()], np.broadcast_to(1.0, (10**5, 10**5))],
+    ids=["many parts", "a late object", "only sampled"],
+)
+def test_a_result_that_was_not_compared_in_full_is_not_equal(value):
+    samples = rounds("old", [value]) * 2
+    assert compare_outputs(samples, samples).verdict == "unchecked"
 
 
 def test_a_damaged_description_is_unchecked():

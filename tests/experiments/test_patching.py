@@ -80,7 +80,7 @@ def test_a_setting_goes_before_the_users_own_module_uses_the_library(verdiff, pa
         from net import model
         with open(os.path.join(os.path.dirname(__file__), "log.txt"), "a") as log:
             print(model.run(), file=log)
-        print("done")
+        print("result", model.run())
         """,
     )
     net = verdiff.write("parts/net.py", "import tool\nmodel = tool.Model()\n")

@@ -24,7 +24,7 @@ def main():
         for batch in range(500):
             tools.spin(0.001 if tools.NEW else 0.003)
             if batch == 10:
-                print("epoch", epoch)
+                print("epoch", epoch, "loss", 1 / (epoch + 2))
     print("finished")
 main()
 """

@@ -14,6 +14,7 @@ from orchestrator.measure.processes.children import Child
 from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.protection.mirror import Mirror, strings_in, survey
 from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.results.finding import written_files
 from orchestrator.measure.stacks.sampler import SampledTask, Sampler
 from orchestrator.measure.workload_files import WorkloadFiles
 from orchestrator.model.lines import SampledLines, SourceLine
@@ -112,6 +113,17 @@ class WorkingFolders:
         for mirror in filter(None, (self._copies.get(env), self._executor.protection.home_of(env))):
             text = text.replace(str(mirror.base), "")
         return text
+
+    def written(self, env: str, child: Child) -> dict[str, Path]:
+        """Returns where each file is that a finished execution wrote, by the file's name."""
+        side, protection = self._sides[env], self._executor.protection
+        mirrors = filter(None, (protection.home_of(env), self._copies.get(env)))
+        places = {mirror.base: Path("/") for mirror in mirrors}
+        task = self._task(side, self._copies[env].place_of if self._copies else Path)
+        orders = protection.for_child(task, env, child.folder)
+        for number, overlay in enumerate(orders["view"]["overlays"] if "view" in orders else []):
+            places[Path(orders["layers"], str(number), "upper")] = Path(overlay["folder"])
+        return written_files(places, [self._cwd_of(side), side.home])
 
     def stored_as(self, env: str, path: str) -> str | None:
         """Stores a source file in the run, and returns the name under which it is stored.

@@ -14,7 +14,8 @@ from ..origins import WORKER_FOLDER, users_file
 from ..probes import Probe
 from ..protection import confinement, isolation, sockets
 from ..protocol import Place, ProbeSetup, Reply, Task
-from . import failures
+from ..readings import logged
+from . import failures, open_files
 
 
 def load_runners() -> None:
@@ -40,6 +41,7 @@ def send_last(channel: Channel, reply: Reply) -> None:
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
     if channel.is_ours:
+        open_files.flush()
         reply["done"] = True
         channel.send(reply)
 
@@ -57,6 +59,7 @@ def _settle_in(task: Task) -> None:
     _redirect_output(place)
     if task.get("steps") is not None:  # the folder is out of reach once it is confined
         task["step_descriptor"] = os.open(place["step_log"], os.O_WRONLY | os.O_CREAT)
+    open_files.note_ours()
     faulthandler.enable(2)
     # The orchestrator sends this to a child that hangs, to learn where.
     faulthandler.register(signal.SIGUSR2, 2)
@@ -73,6 +76,8 @@ def _settle_in(task: Task) -> None:
     isolation.drop_capabilities()
     if task.get("starts_cold"):
         _ignore_bytecode(task["roots"])
+    if not task.get("probe"):
+        logged.note_warnings(place["stderr"])
     for intervention in place["interventions"]:
         module = _load("interventions", intervention["kind"].replace("-", "_"))
         module.apply(intervention["arguments"], task["roots"])

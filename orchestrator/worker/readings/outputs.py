@@ -29,7 +29,7 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
 Leaf = Dict[str, Any]
 
 LISTED_LEAVES = 12  # the rest are pooled
-MOST_LEAVES = 2000
+MOST_LEAVES = 10000
 DEEPEST = 24
 NUMBERS_IN_ALL = 128  # shared between the listed leaves
 SHORT_LIST = 8  # its items are unrelated, as in [loss, accuracy], and are compared one by one
@@ -39,6 +39,7 @@ LONGEST_LIST = 2**21
 CHUNK = 8192  # numbers converted at a time, so that describing a result takes no memory to speak of
 MOST_SUMMED = 2**26
 POOLED_BLOCKS = 16
+SMALLEST_SCALE = 0.01  # a pooled part nearer to zero may be what is left of a cancellation
 
 _FLOATS = ("float8", "bfloat16", "float16", "float32", "float64")  # from the coarsest
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -68,7 +69,8 @@ def _describe(value: Any) -> Dict[str, Any]:
     }
     if rest:
         description["rest"] = _pool([dict(_leaf(item, 0), path=path) for path, item in rest])
-    if len(found) > MOST_LEAVES:
+    unsummed = any(isinstance(item, Numbers) and item.size > MOST_SUMMED for _, item in rest)
+    if unsummed or len(found) > MOST_LEAVES:
         description["cut_short"] = True
     return description
 
@@ -205,7 +207,7 @@ def _key(key: Any) -> str:
 def _leaf(value: Any, room: int) -> Leaf:
     try:
         if isinstance(value, Numbers):
-            return _summarise(value, room)
+            return summarise(value, room)
         if isinstance(value, (str, bytes, bytearray)):
             return _text(value)
         if value is None:
@@ -233,7 +235,7 @@ def _opaque(value: Any) -> Leaf:
     return {"kind": "opaque", "text": name[:LONGEST_TEXT]}
 
 
-def _summarise(source: Numbers, room: int) -> Leaf:
+def summarise(source: Numbers, room: int) -> Leaf:
     """Returns the description of an array: all its values, or a few of them and checksums.
 
     The description holds about `room` numbers at most.
@@ -258,9 +260,12 @@ def _pool(leaves: List[Leaf]) -> Dict[str, Any]:
     """Merges the descriptions of many values into one.
 
     It holds a digest of all that must match exactly, and checksums of the floating-point numbers.
+    In the `evened` checksums each value counts by its direction and the logarithm of its size, so
+    that a large value cannot hide the change of a small one.
     """
     exact = []
     blocks = [[0.0, 0.0] for _ in range(POOLED_BLOCKS)]
+    evened = [[0.0, 0.0] for _ in range(POOLED_BLOCKS)]
     dtype = "float64"
     for number, leaf in enumerate(leaves):
         if leaf["kind"] == "opaque":
@@ -269,16 +274,21 @@ def _pool(leaves: List[Leaf]) -> Dict[str, Any]:
         exact.append([leaf.get(key) for key in ("path", "shape", "text", "digest", "non_finite")])
         if leaf.get("dtype") in _FLOATS:
             dtype = min(dtype, leaf["dtype"], key=_FLOATS.index)
-            block = blocks[number * POOLED_BLOCKS // len(leaves)]
-            for total, norm in leaf.get("blocks", []):
-                block[0] += _weights()[number % CHUNK] * float(total)
-                block[1] = math.hypot(block[1], float(norm))
+        at = number * POOLED_BLOCKS // len(leaves)
+        for total, norm in leaf.get("blocks", []) if leaf.get("dtype") in _FLOATS else ():
+            weight, other_weight = _weights()[number % CHUNK], _weights()[~(number % CHUNK)]
+            blocks[at][0] += weight * float(total)
+            blocks[at][1] = math.hypot(blocks[at][1], float(norm))
+            scale = float(norm) + SMALLEST_SCALE
+            evened[at][0] += weight * float(total) / scale + other_weight * math.log(scale)
+            evened[at][1] = math.hypot(evened[at][1], 2.0)
     return {
         "count": len(leaves),
         "opaque": sum(leaf["kind"] == "opaque" for leaf in leaves),
         "digest": hashlib.sha256(json.dumps(exact).encode()).hexdigest()[:16],
         "dtype": dtype,
         "blocks": _json_blocks(blocks),
+        "evened": _json_blocks(evened),
     }
 
 

@@ -34,7 +34,7 @@ from ..protocol import (
     RegionEnd,
     Reply,
 )
-from ..readings import gauges, inventory, outputs
+from ..readings import gauges, inventory, logged, outputs
 from . import script
 
 _FIXTURES, _CALL, _AFTER = range(3)
@@ -147,6 +147,7 @@ class _Session:
 
     def begin(self, item: Any) -> None:
         position = self._positions[self.name_of(item)]
+        logged.notes.begin_test(self.name_of(item))
         self._first = 3 * position
         if self._stopwatch.probe:
             self._first = 0 if position == len(self._wanted) - 1 else None
@@ -302,6 +303,7 @@ def _plugin(pytest: Any, session: _Session) -> object:
     wrapper: _Decorator = pytest.hookimpl(hookwrapper=True)
     innermost: _Decorator = pytest.hookimpl(hookwrapper=True, trylast=True)
     outermost: _Decorator = pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    optional: _Decorator = pytest.hookimpl(optionalhook=True)  # pytest before 6 lacks it
     fixture: _Decorator = pytest.fixture
 
     class Plugin:
@@ -348,5 +350,10 @@ def _plugin(pytest: Any, session: _Session) -> object:
         @outermost
         def pytest_runtest_makereport(self, call: Any) -> Any:
             session.note((yield).get_result(), call.excinfo)
+
+        @optional
+        def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
+            if when == "runtest":
+                logged.notes.add(warning_message.category.__name__, str(warning_message.message))
 
     return Plugin()
