@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.model.sample import Sample
+from orchestrator.model.sample import RegionSample, Sample
 
 Floats = NDArray[np.float64]
 SamplePairs = Sequence[tuple[Sample, Sample]]
@@ -120,7 +120,7 @@ def _executions(sample: Sample, indexes: frozenset[int]) -> Floats:
     rows = []
     for repeat in ([], *sample.repeats):
         parts = (first | {part.index: part for part in repeat if part.index in first}).values()
-        wall = sum(own_time(p.wall, p.cpu, p.queued, p.slept, sample.contended) for p in parts)
+        wall = sum(region_seconds(part, sample.contended) for part in parts)
         rows.append((wall, sum(part.cpu for part in parts)))
     return np.array(rows, dtype=float)
 
@@ -145,6 +145,12 @@ def own_time(wall: float, cpu: float, queued: float, slept: bool, contended: boo
     if not slept:
         return wall - off_cpu if cpu > 0 else wall
     return wall - min(queued, off_cpu) if contended else wall
+
+
+def region_seconds(part: RegionSample, contended: bool) -> float:
+    """Returns a region's `own_time`, which includes all the time that it was seen to be asleep."""
+    queued = min(part.queued, max(0.0, part.wall - part.cpu - part.idle))
+    return own_time(part.wall, part.cpu, queued, part.slept, contended)
 
 
 def batch_seconds(sample: Sample) -> Floats:

@@ -8,9 +8,10 @@ import mmap
 import os
 import time
 from time import monotonic, process_time
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 from ..protocol import Usage
+from .queueing import ForeignTime, ThreadTimes, queued_seconds
 
 with contextlib.suppress(ImportError):  # Windows lacks it, and loads this module to write a report
     import resource
@@ -18,15 +19,18 @@ with contextlib.suppress(ImportError):  # Windows lacks it, and loads this modul
 _PAGE_MB = mmap.PAGESIZE / 2**20
 _MOST_KEPT_OPEN = 128  # descriptors, of the 1,024 that a workload is often allowed
 _UNINTERRUPTED_SECONDS = 5e-4
+_BYTES_PER_CPU = 256  # of /proc/stat, at most
+
+_foreign_time = ForeignTime()
 
 
-def _read(path: str) -> bytes:
+def _read(path: str, size: int = 8192) -> bytes:
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
     try:
-        return os.read(descriptor, 8192)
+        return os.read(descriptor, size)
     except OSError:
         return b""
     finally:
@@ -103,8 +107,27 @@ def queued_by_thread(process: str = "self") -> Dict[str, int]:
     return {thread: int(fields[1]) for thread, fields in stats if fields}
 
 
+def _thread_times(schedstat: bytes) -> ThreadTimes:
+    ran, queued, _ = schedstat.split()
+    return ThreadTimes(int(ran) / 1e9, int(queued) / 1e9)
+
+
+def _times_by_thread() -> Dict[str, ThreadTimes]:
+    stats = ((thread, _read(_schedstat(thread))) for thread in _threads())
+    return {thread: _thread_times(stat) for thread, stat in stats if stat}
+
+
+def _idle_by_cpu() -> Dict[int, float]:
+    """Returns the seconds for which each of this process's CPUs has been idle."""
+    cpus = os.sched_getaffinity(0)
+    rows = _read("/proc/stat", _BYTES_PER_CPU * (max(cpus) + 2)).split(b"\n")[1:-1]
+    ticks = {int(row[0][3:]): row[4:6] for row in map(bytes.split, rows) if row[0][:3] == b"cpu"}
+    second = os.sysconf("SC_CLK_TCK")
+    return {cpu: sum(map(int, ticks[cpu])) / second for cpu in cpus if cpu in ticks}
+
+
 class QueueGauge:
-    """Reads each thread's wait for a CPU, as `queued_by_thread` does, but keeps the files open.
+    """Reads each thread's time on a CPU and its wait for one, from files that it keeps open.
 
     With the hundred threads of a gRPC server, opening the files takes as long as a batch.
     """
@@ -112,21 +135,21 @@ class QueueGauge:
     def __init__(self) -> None:
         self._descriptors: Dict[str, int] = {}
 
-    def read(self) -> Dict[str, int]:
+    def read(self) -> Dict[str, ThreadTimes]:
         threads = _threads()
         if len(threads) > _MOST_KEPT_OPEN:
-            return queued_by_thread()
+            return _times_by_thread()
         for ended in self._descriptors.keys() - threads:
             os.close(self._descriptors.pop(ended))
-        queued = {}
+        times = {}
         for thread in threads:
             try:
                 if thread not in self._descriptors:
                     self._descriptors[thread] = os.open(_schedstat(thread), os.O_RDONLY)
-                queued[thread] = int(os.pread(self._descriptors[thread], 128, 0).split()[1])
-            except (OSError, IndexError):  # it ended just now
+                times[thread] = _thread_times(os.pread(self._descriptors[thread], 128, 0))
+            except (OSError, ValueError):  # it ended just now
                 continue
-        return queued
+        return times
 
 
 class StealGauge:
@@ -200,28 +223,46 @@ def unreaped_cpu() -> float:
 class UsageGauge:
     """Measures how the scheduler treats this process from now until `stop`."""
 
-    def __init__(self, read_queued: Callable[[], Dict[str, int]] = queued_by_thread) -> None:
-        self._read_queued = read_queued
+    def __init__(self, batches: Optional[QueueGauge] = None) -> None:
+        """`batches` is for one of many like stretches, which are not expected to start threads."""
+        self._read_threads = batches.read if batches else _times_by_thread
         self._children_cpu = _children_cpu()
-        self._queued = read_queued()
+        self._began = monotonic()
+        self._threads = self._read_threads()
+        may_be_several = len(self._threads) > 1 if batches else bool(self._threads)
+        self._idle = _idle_by_cpu() if may_be_several else {}
         self._switches = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
         self._cpu = process_time()
 
     def stop(self) -> Usage:
         cpu = process_time() - self._cpu
         slept = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw > self._switches
-        queued = sum(
-            max(0, nanoseconds - self._queued.get(thread, 0))
-            for thread, nanoseconds in self._read_queued().items()
-        )
+        queued = self._queued(cpu)
         children_cpu = _children_cpu() - self._children_cpu
         # Waiting behind one's own child processes is the case's cost, not a neighbour's.
         alone = not children_cpu and not has_children()
         return {
             "cpu": cpu + children_cpu,
             "children_cpu": children_cpu,
-            "queued": queued / 1e9 if alone else 0.0,
+            "queued": queued if alone else 0.0,
             # Without scheduler statistics, the count of switches is not to be trusted either.
-            "slept": slept or not alone or not self._queued,
+            "slept": slept or not alone or not self._threads,
             "alone": alone,
         }
+
+    def _queued(self, cpu: float) -> float:
+        """Returns the seconds for which this process waited for a CPU that another program had."""
+        active = {}
+        for thread, now in self._read_threads().items():
+            before = self._threads.get(thread, ThreadTimes(0.0, 0.0))
+            if now.ran > before.ran:
+                active[thread] = ThreadTimes(now.ran - before.ran, now.queued - before.queued)
+        wall = monotonic() - self._began
+        queued = queued_seconds(active, str(os.getpid()), wall)
+        if len(self._threads.keys() | active.keys()) < 2 or not self._idle:
+            return queued
+        idle = _idle_by_cpu()
+        if idle.keys() != self._idle.keys():
+            return queued
+        rested = sum(idle.values()) - sum(self._idle.values())
+        return min(queued, _foreign_time.within(len(idle) * wall - cpu, rested))

@@ -225,7 +225,7 @@ class _Case:
             self._probe.pause(self._watched_calls)
             return _Timed(wall=0.0, cpu=0.0, children_cpu=0.0, queued=0.0, slept=True, alone=True)
         self._steal_gauge.start()
-        usage = gauges.UsageGauge(self._queue_gauge.read)
+        usage = gauges.UsageGauge(self._queue_gauge)
         wall = self._loop(calls)
         used = usage.stop()
         if self._timer is not perf_counter:  # nothing is known to take off another clock's time
