@@ -12,6 +12,7 @@ from typing import Any, Iterator, List, Optional, cast
 from ..channel import Channel
 from ..origins import WORKER_FOLDER, users_file
 from ..probes import Probe
+from ..programs import awaits
 from ..protection import confinement, isolation, sockets
 from ..protocol import Place, ProbeSetup, Reply, Task
 from ..readings import logged
@@ -78,6 +79,8 @@ def _settle_in(task: Task) -> None:
         _ignore_bytecode(task["roots"])
     if not task.get("probe"):
         logged.note_warnings(place["stderr"])
+    if "exit_index" in task and not task.get("probe"):  # a program, whose lines are sampled
+        awaits.show_awaits()
     for intervention in place["interventions"]:
         module = _load("interventions", intervention["kind"].replace("-", "_"))
         module.apply(intervention["arguments"], task["roots"])
