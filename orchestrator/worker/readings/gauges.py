@@ -70,8 +70,20 @@ class PeakGauge:
     """
 
     def __init__(self) -> None:
-        self._high_water = 0
+        self._high_water = self._of_children = 0
         self.read()
+        self.of_children()
+
+    def of_children(self) -> Optional[float]:
+        """Returns the peak, with mapped files, of a child process that ended since the last call.
+
+        It is known only if it is higher than the peaks of all earlier children, and than this
+        process's own, which a child inherits. This is called after `read`.
+        """
+        before = max(self._of_children, self._high_water)
+        self._of_children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        is_known = self._high_water and self._of_children > before
+        return self._of_children / 1024 if is_known else None
 
     def read(self) -> Optional[float]:
         lines = (line.split() for line in _read("/proc/self/status").splitlines())
