@@ -42,9 +42,10 @@ class StackFrame(NamedTuple):
 
 
 class SampledLines(Record):
-    """All that stack sampling recorded of one execution."""
+    """All that stack sampling recorded of one execution's body, or of its imports."""
 
     interval: float = Field(gt=0)  # the mean seconds that a sample stands for
+    of_imports: bool = False
     watched: dict[int, float] = {}  # the seconds that the samples cover, by region
     lines: list[LineSample] = []
     frames: list[StackFrame] = []  # the widest

@@ -24,7 +24,8 @@ def source_rows(lines: Lines, most: int) -> dict[str, list[SourceRow]]:
     `most` limits the number of those lines. The file with the worst line comes first.
     """
     shown = sorted(
-        lines.ranked, key=lambda each: (not (each.headlined or each.memory), -abs(each.time.lost))
+        lines.listed,
+        key=lambda e: (not (e.headlined or e.unproved or e.memory), -abs(e.time.lost)),
     )[:most]
     files = dict.fromkeys(each.location.file for each in shown)
     return {

@@ -14,11 +14,12 @@ from orchestrator.analysis import pairs
 from orchestrator.analysis.contrasts import NOTABLE_SHARE, Contrast
 from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
 from orchestrator.analysis.lines.flame import sampled_flame
+from orchestrator.analysis.lines.imports import Sides, with_small_lines_folded
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing, judge, judge_memory
-from orchestrator.model.lines import LineSample, SourceLine
+from orchestrator.model.lines import LineSample, SampledLines, SourceLine
 from orchestrator.model.sample import Sample
 
-_MOST_COMPARED_LINES = 30  # each one more makes the test of the others stricter
+MOST_COMPARED_LINES = 30  # each one more makes the test of the others stricter
 _FEWEST_SAMPLES = 2  # in an execution; a line with fewer on both sides gets no ratio
 # Page faults keep memory from growing faster than this. What can grow between two samples may
 # belong to a neighbouring line, so a line's rise must be larger.
@@ -42,9 +43,11 @@ class _Round:
     The times are scaled so that they agree with the measured time of the region that they ran in.
     """
 
-    def __init__(self, samples: tuple[Sample, Sample]) -> None:
-        self.samples = samples
-        indexes = {index for s in samples for each in s.lines for index in each.watched}
+    def __init__(self, samples: tuple[Sample, Sample], sampled: Sides) -> None:
+        """`sampled` holds each side's stack samples of either the body or the imports."""
+        self.samples, self._sampled = samples, sampled
+        self.executions = [*sampled[0], *sampled[1]]
+        indexes = {index for each in self.executions for index in each.watched}
         timed = {index: pairs.of_regions([samples], frozenset([index])) for index in indexes}
         self.regions = {index: found[0] for index, found in timed.items() if found}
         self.sides = self._times(0), self._times(1)
@@ -54,7 +57,7 @@ class _Round:
         return (pair.baseline, pair.env)[side] if pair else 0.0
 
     def _times(self, side: int) -> dict[SourceLine, _Time]:
-        executions = self.samples[side].lines
+        executions = self._sampled[side]
         times: dict[SourceLine, _Time] = defaultdict(_Time)
         for seen in (line for execution in executions for line in execution.lines):
             if watched := sum(each.watched.get(seen.region, 0.0) for each in executions):
@@ -74,7 +77,7 @@ class _Line:
         self._times = [[each.sides[side].get(key, _Time()) for each in rounds] for side in (0, 1)]
         self.seconds = [statistics.fmean(time.seconds for time in side) for side in self._times]
         self.seen = [seen for side in self._times for time in side for seen in time.seen]
-        self._regions = {seen.region for seen in self.seen}
+        self.regions = {seen.region for seen in self.seen}
 
     @property
     def is_resolved(self) -> bool:
@@ -83,7 +86,7 @@ class _Line:
 
     @property
     def is_new(self) -> bool:
-        executions = (e for each in self._rounds for s in each.samples for e in s.lines)
+        executions = (e for each in self._rounds for e in each.executions)
         return any(self.key.line in e.unmatched.get(self.key.file, ()) for e in executions)
 
     @property
@@ -112,8 +115,7 @@ class _Line:
         interval, and less than the statements that it ran in.
         """
         statements = statistics.fmean(
-            sum(each.region_seconds(index, side) for index in self._regions)
-            for each in self._rounds
+            sum(each.region_seconds(index, side) for index in self.regions) for each in self._rounds
         )
         return min(self._interval, statements) or self._interval
 
@@ -147,7 +149,7 @@ class _Line:
         )
 
     def _statement_rise(self, sample: Sample) -> float:
-        chosen = (each for each in sample.regions if each.index in self._regions)
+        chosen = (each for each in sample.regions if each.index in self.regions)
         return max(((s.memory_peak or 0.0) - (s.memory_before or 0.0) for s in chosen), default=0.0)
 
 
@@ -159,37 +161,55 @@ def compare_lines(contrast: Contrast) -> Lines:
     rounds = _sampled_rounds(contrast)
     if not rounds:
         return Lines()
-    interval, body = _interval(rounds), contrast.time()
-    lines = _notable_lines(rounds, body)
-    # Within a case that has been proved slower, the run's other cases add no chances of error.
-    cases = 1 if body.worse else contrast.comparisons
-    comparisons = cases * max(1, sum(line.is_resolved for line in lines))
-    ranked = []
-    for line in lines:
-        time = _judged(line, contrast.threshold, comparisons, interval)
-        share = min(1.0, (time.seconds or 0.0) / body.seconds) if body.seconds else 0.0
-        *callers, location = (
-            locate(each, contrast) for each in max(line.seen, key=lambda s: s.seconds).path
-        )
-        ranked.append(
-            LineComparison(
-                location=location,
-                callers=callers,
-                time=time,
-                bounded=line.is_resolved and line.is_bounded,
-                is_new=line.is_new,
-                body_share=share,
-                headlined=time.verdict == "slower" and share >= NOTABLE_SHARE,
-                memory=line.more_memory(),
-            )
-        )
-    files, sources = {each.location.file for each in ranked}, contrast.run.sources
+    body = contrast.time()
+    ranked, imports = _compared(rounds, body, contrast), _slower_in_imports(contrast)
+    files, sources = {each.location.file for each in (*ranked, *imports)}, contrast.run.sources
     return Lines(
-        ranked=sorted(ranked, key=lambda each: -each.time.lost),
-        interval=interval,
+        ranked=ranked,
+        imports=imports,
+        interval=_interval(rounds),
         sources={file: sources[file] for file in sorted(files) if file in sources},
         flame=sampled_flame([each.samples for each in rounds], body),
     )
+
+
+def _slower_in_imports(contrast: Contrast) -> list[LineComparison]:
+    """Compares the lines that ran during the imports, if those lost enough for a user to notice."""
+    time = contrast.notable_imports() if contrast.case.is_program else None
+    rounds = _sampled_rounds(contrast, of_imports=True) if time else []
+    compared = _compared(rounds, time, contrast, in_imports=True) if time and rounds else []
+    return [each for each in compared if time and each.time.lost > NOTABLE_SHARE * time.lost]
+
+
+def _compared(
+    rounds: Sequence[_Round], part: Timing, contrast: Contrast, in_imports: bool = False
+) -> list[LineComparison]:
+    """Compares the notable lines of the body or the imports, whose own timing is `part`."""
+    interval, lines = _interval(rounds), _notable_lines(rounds, part)
+    # Within a case that has been proved slower, the run's other cases add no chances of error.
+    cases = 1 if part.worse else contrast.comparisons
+    comparisons = cases * max(1, sum(line.is_resolved for line in lines))
+    compared = []
+    for line in lines:
+        time = _judged(line, contrast.threshold, comparisons, interval)
+        *callers, location = (
+            locate(each, contrast) for each in max(line.seen, key=lambda s: s.seconds).path
+        )
+        each = LineComparison(
+            location=location,
+            callers=callers,
+            time=time,
+            regions=sorted(line.regions),
+            in_imports=in_imports,
+            bounded=line.is_resolved and line.is_bounded,
+            is_new=line.is_new,
+        )
+        if not in_imports:
+            each.body_share = min(1.0, (time.seconds or 0.0) / (part.seconds or math.inf))
+            each.headlined = time.verdict == "slower" and each.body_share >= NOTABLE_SHARE
+            each.memory = line.more_memory()
+        compared.append(each)
+    return sorted(compared, key=lambda each: -each.time.lost)
 
 
 def time_of_line(contrast: Contrast, key: SourceLine) -> Timing | None:
@@ -229,15 +249,21 @@ def has_unsettled_line(contrast: Contrast) -> bool:
     )
 
 
-def _sampled_rounds(contrast: Contrast) -> list[_Round]:
+def _sampled_rounds(contrast: Contrast, of_imports: bool = False) -> list[_Round]:
     if not contrast.comparable:
         return []
     counted = pairs.counted_rounds(contrast.rounds)
-    return [_Round(pair) for pair in counted if pair[0].lines and pair[1].lines]
+
+    def of_part(sample: Sample) -> list[SampledLines]:
+        return [each for each in sample.lines if each.of_imports == of_imports]
+
+    sampled = [(of_part(baseline), of_part(env)) for baseline, env in counted]
+    sampled = with_small_lines_folded(sampled) if of_imports else sampled
+    return [_Round(pair, sides) for pair, sides in zip(counted, sampled, strict=True) if all(sides)]
 
 
 def _interval(rounds: Sequence[_Round]) -> float:
-    return statistics.median_high(e.interval for r in rounds for s in r.samples for e in s.lines)
+    return statistics.median_high(e.interval for each in rounds for e in each.executions)
 
 
 def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
@@ -248,7 +274,7 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
     included only if the whole body lost about as much time as the line takes.
     """
     checksums = defaultdict(set)
-    for execution in (e for each in rounds for sample in each.samples for e in sample.lines):
+    for execution in (e for each in rounds for e in each.executions):
         for file, checksum in execution.checksums.items():
             checksums[file].add(checksum)
     keys = dict.fromkeys(key for each in rounds for side in each.sides for key in side)
@@ -266,7 +292,7 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
         for line in lines
         if any(own > NOTABLE_SHARE * whole for own, whole in zip(line.seconds, wholes, strict=True))
     )
-    return sorted(notable, key=lambda line: -max(line.seconds))[:_MOST_COMPARED_LINES]
+    return sorted(notable, key=lambda line: -max(line.seconds))[:MOST_COMPARED_LINES]
 
 
 def _judged(line: _Line, threshold: float, comparisons: int, interval: float) -> Timing:

@@ -27,19 +27,23 @@ class LineComparison(Record):
     location: Location
     callers: list[Location] = []  # from the entry point
     time: Timing
+    regions: list[int] = []  # in which it ran
+    in_imports: bool = False
     # One side spent less there than sampling resolves. It is given that much, so the true ratio is
     # further from 1.
     bounded: bool = False
     is_new: bool = False  # the baseline's code has no such line
     body_share: float = 0.0  # of the body's time in the environment
     headlined: bool = False  # slower, and 1% of the body or more
+    unproved: bool = False  # it lost the most in a part that is slower, but has no verdict itself
     memory: MemoryEstimate | None = None  # only where the line takes more
 
 
 class Lines(Record):
     """All the compared lines of one case, with their sources and the sampled flame graph."""
 
-    ranked: list[LineComparison] = []  # by the time lost
+    ranked: list[LineComparison] = []  # of the body, by the time lost
+    imports: list[LineComparison] = []  # those that lost time during the imports, likewise
     interval: float = 0.0  # seconds between samples
     sources: dict[str, str] = {}  # of the files that the ranked lines are in
     flame: FlameNode | None = None  # None if there are too few samples to draw
@@ -51,6 +55,22 @@ class Lines(Record):
         A line is marked so if it is slower and takes at least 1% of the body's time.
         """
         return next((each for each in self.ranked if each.headlined), None)
+
+    @property
+    def unproved(self) -> LineComparison | None:
+        return next((each for each in self.ranked if each.unproved), None)
+
+    @property
+    def within_an_import(self) -> LineComparison | None:
+        """Returns the line that slowed the imports most, if it is in one of the user's modules."""
+        named = next((each for each in self.imports if each.time.worse or each.unproved), None)
+        return named if named and named.callers else None
+
+    @property
+    def listed(self) -> list[LineComparison]:
+        """Returns all the lines by the time lost, except that the body's worst is never buried."""
+        first = self.unproved or self.worst
+        return sorted([*self.ranked, *self.imports], key=lambda e: (e is not first, -e.time.lost))
 
     @property
     def worst_memory(self) -> LineComparison | None:

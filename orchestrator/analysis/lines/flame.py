@@ -16,7 +16,10 @@ def sampled_flame(rounds: SamplePairs, body: Timing) -> FlameNode | None:
 
     Returns None if there are too few samples.
     """
-    sides = [[each for pair in rounds for each in pair[side].lines] for side in (0, 1)]
+    sides = [
+        [each for pair in rounds for each in pair[side].lines if not each.of_imports]
+        for side in (0, 1)
+    ]
     samples = (sum(_watched(each) / each.interval for each in side) for side in sides)
     if max(samples) < _FEWEST_SAMPLES or not (body.baseline_seconds and body.seconds):
         return None

@@ -103,13 +103,16 @@ class Reader:
                 raise ValueError("the frames form a ring")
             found[frame] = data = os.pread(self._descriptor, self._frame_size, frame)
             frame = _WORD.unpack_from(data, layout.frame_back)[0]
-        # A code object's address may be reused, but hardly while its frame stays in place.
+        # A code object's address may be reused, but hardly while its frame stays in place. The
+        # exception is a module's, which is freed just before the next module is imported.
         before, now = self._frames.get(thread, {}), {}
         stack = []
         for frame, data in reversed(found.items()):
             address = _WORD.unpack_from(data, layout.frame_code)[0] & ~_TAGS
             known = before.get(frame)
-            now[frame] = known = known if known and known[0] == address else self._code(address)
+            if not known or known[0] != address or (known[1] and known[1].name == "<module>"):
+                known = self._code(address)
+            now[frame] = known
             if code := known[1]:
                 stack.append((code, self._offset(data, address)))
         self._frames[thread] = now

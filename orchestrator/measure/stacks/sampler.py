@@ -9,6 +9,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import psutil
 
@@ -34,7 +35,19 @@ _NO_TASK = Task(runner="", path="", source="", roots=[], last_on_path=[])
 class SampledTask(Task):
     """The task of a program whose stacks are sampled."""
 
-    imports: list[int]  # the regions that are not sampled
+    imports: list[int]  # the regions that are sampled apart from the body
+
+
+@dataclass
+class _Part:
+    """The body or the imports. Each has its own rate, since the stacks of imports are deep."""
+
+    tally: LineTally
+    cost: float = _FIRST_COST  # of one sample
+
+    @property
+    def interval(self) -> float:
+        return max(_SHORTEST_INTERVAL, self.cost / _CPU_SHARE)
 
 
 class Sampler:
@@ -58,37 +71,41 @@ class Sampler:
         library = self._layout.standard_library if self._layout else ""
         self._code = UserCode(task or _NO_TASK, name_file, library)
         self._tree: ProcessTree | None = None
-        self._tally = LineTally()
+        self._part = self._body = _Part(LineTally())
+        self._of_imports: _Part | None = _Part(LineTally(of_imports=True))
         self._region: int | None = None
         self._turn: float | None = None
         self._since = 0.0  # the last sample or resumption
         self._unbooked = 0.0  # seconds for which it ran before that
-        self._cost = _FIRST_COST
         self._due = 0.0
+
+    def leave_out_imports(self) -> None:
+        self._of_imports = None
 
     def resume(self, region: int, turn: float | None) -> None:
         """Notes that the process is running a statement again, for a `turn` or until its end."""
         self._since, self._turn = time.monotonic(), turn
-        if self._region is None and self._layout and region not in self._imports:
+        part = self._of_imports if region in self._imports else self._body
+        if self._region is None and self._layout and part:
             if self._pid != self._child.pid:
                 self.close()
-            self._region, self._pid = region, self._child.pid
-            self._tally.begin(self._pid, resident_mb(str(self._pid)) or 0.0)
-        self._due = self._since + self._interval() * random.random()
+            self._region, self._pid, self._part = region, self._child.pid, part
+            part.tally.begin(self._pid, resident_mb(str(self._pid)) or 0.0)
+        self._due = self._since + self._part.interval * random.random()
 
     def poll(self, seconds: float) -> Mark | None:
         """Waits for the child's next message as its `poll` does, and takes samples meanwhile."""
-        poll = self._child.poll
+        poll, part = self._child.poll, self._part
         deadline = time.monotonic() + seconds
         while self._region is not None and not self._turn and self._due < deadline:
             spent = time.thread_time()
             if (message := poll(max(0.0, self._due - time.monotonic()), Mark)) is not None:
                 return message
             self._sample(self._region)
-            cost = min(time.thread_time() - spent, 4 * self._cost)  # a first look parses source
-            self._cost += _SMOOTHING * (cost - self._cost)
+            cost = min(time.thread_time() - spent, 4 * part.cost)  # a first look parses source
+            part.cost += _SMOOTHING * (cost - part.cost)
             # A fixed rate could fall into step with a loop.
-            self._due = time.monotonic() + self._interval() * random.uniform(0.5, 1.5)
+            self._due = time.monotonic() + part.interval * random.uniform(0.5, 1.5)
         return poll(max(0.0, deadline - time.monotonic()), Mark)
 
     def pause(self, in_statement: bool) -> None:
@@ -101,7 +118,7 @@ class Sampler:
             self._end(self._region, self._unbooked + time.monotonic() - self._since)
 
     def finish(self, final: Account | None = None) -> list[SampledLines]:
-        """Ends the sampling, and returns a list of one item: the time spent on each line.
+        """Ends the sampling, and returns the time spent on each line of the body and the imports.
 
         The list is empty if stacks cannot be read. `final` is the worker's last message.
         """
@@ -111,17 +128,18 @@ class Sampler:
         if self._layout is None:
             return []
         checksums = self._code.checksums(final["inventory"]["local_files"] if final else [])
-        return [self._tally.result(checksums, self._turn or self._interval())]
+        parts = filter(None, (self._body, self._of_imports if self._imports else None))
+        return [each.tally.result(checksums, self._turn or each.interval) for each in parts]
 
     def take(self) -> list[SampledLines]:
-        """Returns the time spent on each line so far, and starts counting from zero again.
+        """Returns the time spent on each line of the body so far, and starts again from zero.
 
         The result is a list like that of `finish`. This is called between statements.
         """
-        tally, self._tally = self._tally, LineTally()
+        tally, self._body.tally = self._body.tally, LineTally()
         if self._layout is None:
             return []
-        return [tally.result(self._code.checksums([]), self._turn or self._interval())]
+        return [tally.result(self._code.checksums([]), self._turn or self._body.interval)]
 
     def _find_layout(self) -> MemoryLayout | None:
         if sys.platform != "linux":
@@ -151,9 +169,6 @@ class Sampler:
             self._tree.close()
         self._tree = None
 
-    def _interval(self) -> float:
-        return max(_SHORTEST_INTERVAL, self._cost / _CPU_SHARE)
-
     def _sample(self, region: int) -> None:
         now = time.monotonic()
         self._unbooked += now - self._since
@@ -168,11 +183,11 @@ class Sampler:
         if self._tree and self._unbooked and (seen := self._tree.look(self._unbooked)):
             threads = apportion(*seen)
             memory = _memory({self._pid, *(pid for pid, _, _ in threads)})
-            self._tally.add(region, self._unbooked, threads, memory)
+            self._part.tally.add(region, self._unbooked, threads, memory)
             self._unbooked = 0.0
 
     def _end(self, region: int, seconds: float) -> None:
-        self._tally.end(region, seconds, _memory({self._pid}))
+        self._part.tally.end(region, seconds, _memory({self._pid}))
         self._region, self._unbooked = None, 0.0
 
 

@@ -91,7 +91,8 @@ class _Stay:
 
 
 class LineTally:
-    def __init__(self) -> None:
+    def __init__(self, of_imports: bool = False) -> None:
+        self._of_imports = of_imports
         self._samples = 0
         self._watched: dict[int, float] = defaultdict(float)
         self._stacks: _Shares = defaultdict(float)
@@ -142,7 +143,7 @@ class LineTally:
         self._last_stacks, self._last_paths, self._stays = {}, {}, {}
 
     def result(self, checksums: dict[str, int], planned_interval: float) -> SampledLines:
-        longest = sorted(self._lines.items(), key=lambda item: -item[1].seconds)[:_MOST_PATHS]
+        longest = self._longest()
         lines = [
             LineSample(
                 region=region,
@@ -158,11 +159,20 @@ class LineTally:
             interval=sum(self._watched.values()) / self._samples
             if self._samples
             else planned_interval,
+            of_imports=self._of_imports,
             watched={region: round(seconds, 6) for region, seconds in self._watched.items()},
             lines=lines,
-            frames=list(self._frames()),
+            frames=[] if self._of_imports else list(self._frames()),
             checksums=checksums,
         )
+
+    def _longest(self) -> list[tuple[tuple[int, Stack], _Line]]:
+        """Returns the lines that are stored. In imports, the others' time stays with the import."""
+        ranked = sorted(self._lines.items(), key=lambda item: -item[1].seconds)
+        kept = defaultdict(_Line, ranked[:_MOST_PATHS])
+        for (region, path), line in ranked[_MOST_PATHS:] if self._of_imports else ():
+            kept[region, path[:1]].seconds += line.seconds
+        return list(kept.items())
 
     def _book(self, region: int, seconds: float) -> None:
         self._watched[region] += seconds

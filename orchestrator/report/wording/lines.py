@@ -17,7 +17,7 @@ def place(location: Location) -> str:
     return plain(marked_place(location))
 
 
-def marked_place(location: Location) -> str:
+def marked_place(location: Location, unproved: bool = False) -> str:
     """Returns the words of `place`, with the file and the function marked as code."""
     if location.cell is not None:
         where = f"cell {location.cell}"
@@ -25,9 +25,10 @@ def marked_place(location: Location) -> str:
     else:
         where = f"line {location.line}"
         where += "" if location.in_workload else f" of {as_code(location.file)}"
-    if location.function.startswith("<"):
-        return where
-    return f"{where} (in {as_code(location.function)})"
+    notes = [] if location.function.startswith("<") else [f"in {as_code(location.function)}"]
+    if unproved:
+        notes.append("unproved")
+    return f"{where} ({', '.join(notes)})" if notes else where
 
 
 def takes(line: LineComparison) -> str:
@@ -51,8 +52,15 @@ def takes_memory(line: LineComparison) -> str:
 @sentence.register
 def _lines(lines: Lines) -> str:
     sentences = []
+    if line := lines.unproved:
+        loss = format_seconds(line.time.lost)
+        sentences.append(
+            f"{place(line.location)} seems to lose the most, {loss}. That is unproved."
+        )
     if worst := lines.worst:
         sentences.append(f"{takes(worst)}, and so loses {format_seconds(worst.time.lost)}.")
+    if (line := lines.within_an_import) and not line.unproved:
+        sentences.append(f"During the imports, {takes(line)}.")
     if grown := lines.worst_memory:
         sentences.append(f"{takes_memory(grown)} memory.")
     return " ".join(text[0].upper() + text[1:] for text in sentences)

@@ -59,15 +59,22 @@ def place_of(compared: LineComparison | RegionComparison) -> Place:
     if isinstance(compared, LineComparison):
         at, time = compared.location, compared.time
         source = at.source.strip()
-        return Place(marked_place(at), time, source, at.line, compared.bounded, compared.is_new)
+        words = marked_place(at, compared.unproved)
+        return Place(words, time, source, at.line, compared.bounded, compared.is_new)
     region = compared.region
     line = None if region.is_exit else region.line or None
     return Place(format_place(region), compared.time, region.source, line)
 
 
 def worst_place(comparison: Comparison) -> Place | None:
-    """Returns the slower line that lost the most time, or else such a statement, or None."""
-    regressions = conclusion_of(comparison).regressions
+    """Returns the slower line that lost the most time, or else such a statement, or None.
+
+    The line may be an unproved one only if the case or its steps are proved slower.
+    """
+    conclusion = conclusion_of(comparison)
+    if conclusion.has("time", "step") and comparison.lines.unproved:
+        return place_of(comparison.lines.unproved)
+    regressions = conclusion.regressions
     found = regressions.get("line") or regressions.get("statement")
     return _part(found, comparison) if found else None
 

@@ -36,6 +36,7 @@ class _Execution(Execution):
         self, child: Child, regions: list[Region], pace: slicing.Pace | None, sampler: Sampler
     ) -> None:
         super().__init__(child, regions, pace, sampler)
+        sampler.leave_out_imports()  # a test's fixtures have no lines
         self.outcomes: dict[int, Outcome] = {}
         self.lines: dict[int, list[SampledLines]] = {}
         self.endings: dict[int, CaseEnded] = {}  # of the tests that failed or were skipped
