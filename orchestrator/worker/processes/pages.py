@@ -1,10 +1,12 @@
 """Gives this process its own copy of the libraries' machine code, before timing starts."""
 
+import contextlib
 import ctypes
 import mmap
 import os
 import re
-from typing import Iterator, Tuple
+import sys
+from typing import Iterable, Iterator, Set, Tuple
 
 _MADV_POPULATE_WRITE = 23  # Linux 5.14
 _ENTRY_BYTES = 8
@@ -31,16 +33,44 @@ def move_code() -> None:
     Otherwise all processes of an environment run a library from the same physical pages. Where
     those pages happen to lie can make one of two equal builds 7% faster in every round.
     """
-    library, runnable = ctypes.CDLL(None), mmap.PROT_READ | mmap.PROT_EXEC
-    for start, end in _code_mappings():
+    _move(_code_mappings())
+
+
+class CodeMover:
+    """Does what `move_code` does for a program, which imports its libraries as it goes.
+
+    The copy makes a fork slower. So it is for programs that take turns, which only compute.
+    """
+
+    def __init__(self) -> None:
+        self.megabytes = 0.0  # of the copies, which are not the program's memory
+        self._modules = 0
+        self._moved: Set[Tuple[int, int]] = set()
+
+    def move_new_code(self) -> None:
+        """Moves the code of the libraries that were imported since the last call."""
+        if len(sys.modules) != self._modules:
+            self._modules = len(sys.modules)
+            with contextlib.suppress(OSError):  # there is no /proc
+                new = set(_code_mappings()) - self._moved
+                self._moved |= new
+                self.megabytes += _move(new) * mmap.PAGESIZE / 2**20
+
+
+def _move(mappings: Iterable[Tuple[int, int]]) -> int:
+    """Returns how many pages were copied."""
+    library, runnable, copied = ctypes.CDLL(None), mmap.PROT_READ | mmap.PROT_EXEC, 0
+    for start, end in mappings:
         in_use = [run.span() for run in _OF_A_FILE.finditer(_flags(start, end))]
         whole = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
         if library.mprotect(*whole, runnable | mmap.PROT_WRITE) == 0:
             for first, last in in_use:
                 address = ctypes.c_void_p(start + first * mmap.PAGESIZE)
                 length = ctypes.c_size_t((last - first) * mmap.PAGESIZE)
-                library.madvise(address, length, _MADV_POPULATE_WRITE)
+                if library.madvise(address, length, _MADV_POPULATE_WRITE) == 0:
+                    copied += last - first
             library.mprotect(*whole, runnable)
+    return copied
 
 
 def _flags(start: int, end: int) -> bytes:
