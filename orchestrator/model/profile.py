@@ -106,6 +106,7 @@ class Profile(Record):
     python: str = ""  # "3.7.16"
     files: list[ProfiledFile] = []
     functions: list[ProfiledFunction] = []
+    coroutines: list[int] = []  # indexes into the functions
     sections: list[Section] = []
     overhead: Overhead = Overhead()
     # Functions with the relative standard error of their own time, from batch to batch.

@@ -241,6 +241,7 @@ def _mention(function: Function) -> Mention:
         line=function.line,
         is_native=function.is_native,
         is_statement=function.name == STATEMENT,
+        is_coroutine=function.is_coroutine,
     )
 
 

@@ -44,6 +44,7 @@ class Mention(Record):
     line: int = 0
     is_native: bool = False
     is_statement: bool = False
+    is_coroutine: bool = False
 
 
 class Evidence(Record):

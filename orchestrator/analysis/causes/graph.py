@@ -55,6 +55,7 @@ class Function:
     python: str = ""  # the version of that bytecode
     error: float = 0.0  # the relative standard error of its own time, where known
     is_exit: bool = False  # the statement that stands for what Python does after the last line
+    is_coroutine: bool = False
 
     @cached_property
     def plain_name(self) -> str:
@@ -229,13 +230,14 @@ def build_graph(
 def _list_functions(profile: Profile, exit_line: int | None) -> list[Function]:
     parts = {source.function: tuple(source.parts) for source in profile.sources}
     python = profile.python.rpartition(".")[0]
-    errors = dict(profile.errors)
+    errors, coroutines = dict(profile.errors), set(profile.coroutines)
     functions = []
     for index, (file_index, line, name, checksum) in enumerate(profile.functions):
         file, source = profile.files[file_index], parts.get(index, ())
         error, is_exit = errors.get(index, 0.0), (name, line) == (STATEMENT, exit_line)
+        kind = is_exit, index in coroutines
         functions.append(
-            Function(file.path, file.origin, line, name, source, checksum, python, error, is_exit)
+            Function(file.path, file.origin, line, name, source, checksum, python, error, *kind)
         )
     return functions
 
@@ -290,7 +292,7 @@ def _replace_waiting(
     blocking = [
         tally.function
         for tally in main.tallies
-        if functions[tally.function].is_native
+        if (functions[tally.function].is_native or functions[tally.function].is_coroutine)
         and tally.own > tally.calls * _SHORTEST_WAIT_NANOSECONDS
     ]
     blocked = sum(main_own[index] for index in blocking)
@@ -309,7 +311,9 @@ def _replace_waiting(
             thread_own[index] *= room / busy
         busy = room
     for waits in (True, False):
-        group = [index for index in blocking if _is_wait(functions[index]) == waits]
+        group = [
+            i for i in blocking if (_is_wait(functions[i]) or functions[i].is_coroutine) == waits
+        ]
         available = sum(main_own[index] for index in group)
         taken = min(busy, available)
         busy -= taken

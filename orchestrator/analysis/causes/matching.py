@@ -158,7 +158,7 @@ def _code(source: str) -> str:
 
 
 def _native_seconds(function: Function | None, cost: Cost) -> float:
-    if function is None:
+    if function is None or function.is_coroutine:  # whose self time is mostly waiting
         return 0.0
     return cost.own if function.is_native else function.beyond_bytecode(cost.calls, cost.own)
 

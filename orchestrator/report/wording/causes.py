@@ -150,13 +150,15 @@ def marked_evidence(seen: Evidence, *, with_places: bool = True) -> str:
     takes = f"takes {new}{'' if function.is_statement else ' a call'} instead of {old}"
     match seen.kind, seen.other:
         case "called_by", Mention() as caller:
-            return f"{named(caller)} {_calls(named(function, caller), seen)}{_aside(seen)}."
+            return (
+                f"{named(caller)} {_calls(named(function, caller), seen, function)}{_aside(seen)}."
+            )
         case "called_under" | "one_side", caller:
             where = f", chiefly under {named(caller)}" if caller else ""
             return f"{name} is {_called(seen)}{where}."
         case "calls", Mention() as callee:
             same = " Its source is unchanged, so look at its input." if seen.same_source else ""
-            return f"{name} {_calls(as_code(callee.title), seen)}.{same}"
+            return f"{name} {_calls(as_code(callee.title), seen, callee)}.{same}"
         case "helper", Mention() as helper:
             native = "native " if helper.is_native else ""
             return f"{name} {takes}; the difference is in {native}{as_code(helper.title)}."
@@ -188,13 +190,14 @@ def _aside(seen: Evidence) -> str:
     return "; the old source has that call too, but did not reach it" if seen.unreached else ""
 
 
-def _calls(callee: str, seen: Evidence) -> str:
+def _calls(name: str, seen: Evidence, callee: Mention) -> str:
     old, new = seen.calls
+    calls = f"{'awaits' if callee.is_coroutine else 'calls'} {name}"
     if not old:
-        return f"now calls {callee}, {_times(new)}{_per_call(seen)}"
+        return f"now {calls}, {_times(new)}{_per_call(seen)}"
     if not new:
-        return f"no longer calls {callee}, which it did {_times(old)}{_per_call(seen)}"
-    return f"now calls {callee} {_times(new)}{_per_call(seen)} instead of {_number(old)}"
+        return f"no longer {calls}, which it did {_times(old)}{_per_call(seen)}"
+    return f"now {calls} {_times(new)}{_per_call(seen)} instead of {_number(old)}"
 
 
 def _called(seen: Evidence) -> str:

@@ -2,6 +2,7 @@
 
 from typing import Any, Dict
 
+from ..programs import awaits
 from ..protocol import ProbeSetup
 from ..readings.function_names import Name, Namer
 from . import Probe
@@ -18,6 +19,7 @@ def create(options: ProbeSetup) -> Probe:
 
 class _LineProfile(Probe):
     def __init__(self, options: ProbeSetup) -> None:
+        awaits.show_awaits(profiled=True)
         self._functions = Functions(Namer(options["roots"]))
         file = options["focus_file"] or self._functions.namer.place(options["path"])[0]
         focus = Focus(roots=options["roots"], file=file, lines=options["focus_lines"])

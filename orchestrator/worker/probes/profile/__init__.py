@@ -7,6 +7,7 @@ import time
 from types import CodeType
 from typing import Any, Dict, List, Optional, Tuple
 
+from ...programs import awaits
 from ...protocol import ProbeSetup
 from ...readings.function_names import Name, Namer
 from .. import Probe
@@ -27,6 +28,7 @@ def create(options: ProbeSetup) -> Probe:
 
 class _Profile(Probe):
     def __init__(self, options: ProbeSetup) -> None:
+        awaits.show_awaits(profiled=True)
         self._options = options
         self._script = options["script"]
         self._functions = Functions(Namer(options["roots"]))

@@ -3,11 +3,13 @@
 The graph starts at a root function, and leaves out the worker's own functions.
 """
 
+import inspect
 import math
 import os
 from types import CodeType
 from typing import Any, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
+from ...programs.awaits import calls_for
 from ...readings.function_names import Name, Namer
 from .recorders import Recording, anchor
 
@@ -47,7 +49,7 @@ class Functions:
             ours = filename == _LOOP or filename.startswith(_WORKER)
             if not ours and (filename or "_lsprof" not in code):
                 index = self.add(self.namer.name(code))
-                if filename:
+                if filename and calls_for(code) == 1:
                     self.codes[index] = code
             self._by_code[id(code)] = code, index
         return self._by_code[id(code)][1]
@@ -179,6 +181,7 @@ class Graph:
         """
         unlisted = 0.0
         leaves = {id(e.code) for e in entries if isinstance(e.code, str) and not e.calls}
+        loops = self._runners_of_tasks(entries)
         for entry in entries:
             caller = self.functions.of(entry.code)
             if caller is not None:
@@ -189,12 +192,27 @@ class Graph:
                     continue
                 if caller is not None:
                     _add(self.edges, (caller, callee), _row(call))
+                elif calls_for(call.code) != 1:
+                    _add(self.edges, (loops.get(callee, root), callee), _row(call))
                 elif entry.code is anchor.__code__ or id(call.code) not in leaves:
                     _add(self.edges, (root, callee), _row(call))
                 else:
                     _add(self.tallies, callee, _row(call), -1)
                     unlisted += call.inlinetime
         return unlisted
+
+    def _runners_of_tasks(self, entries: List[Any]) -> Dict[int, int]:
+        """Returns, by a task's coroutine, the function through which the event loop runs it."""
+        found = {}
+        for entry in entries:
+            caller = self.functions.of(entry.code)
+            if caller is None or is_coroutine(entry.code) or calls_for(entry.code) != 1:
+                continue
+            for call in entry.calls or ():
+                callee = self.functions.of(call.code) if is_coroutine(call.code) else None
+                if callee is not None:
+                    found[callee] = caller
+        return found
 
     def _close(self, root: int, own: float) -> None:
         self.roots.add(root)
@@ -232,7 +250,7 @@ class Stalls:
     def note(self, entries: List[Any]) -> None:
         """Notes the end of a batch. `entries` are cProfile's, over all the batches so far."""
         self.batches += 1
-        for entry in entries:
+        for entry in (each for each in entries if calls_for(each.code) == 1):
             _, sums = self._history.setdefault(id(entry.code), (entry.code, [(0, 0.0)]))
             sums.append((entry.callcount, entry.inlinetime))
 
@@ -262,9 +280,13 @@ def _outermost_seconds(entries: List[Any]) -> float:
     return float(sum(call.totaltime for call in calls if call.code is not anchor.__code__))
 
 
+def is_coroutine(code: object) -> bool:
+    return bool(getattr(code, "co_flags", 0) & inspect.CO_COROUTINE)
+
+
 def _row(entry: Any) -> Row:
-    outermost = entry.callcount - entry.reccallcount
-    return [entry.callcount, outermost, entry.inlinetime, entry.totaltime]
+    weight, outermost = calls_for(entry.code), entry.callcount - entry.reccallcount
+    return [weight * entry.callcount, weight * outermost, entry.inlinetime, entry.totaltime]
 
 
 def _add(rows: Dict[Any, Row], key: Any, row: Row, sign: int = 1) -> None:

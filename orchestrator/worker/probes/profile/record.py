@@ -4,7 +4,7 @@ import platform
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 from ...readings.function_names import Name
-from .graph import Functions, Graph, Row
+from .graph import Functions, Graph, Row, is_coroutine
 from .sources import checksum, function_source, is_public
 
 _SOURCE_CHARACTERS = 80_000
@@ -54,6 +54,7 @@ def as_record(
             [files[name[:2]], name.line, name.name, checksum(functions.codes.get(index))]
             for index, name in zip(used, names)
         ],
+        "coroutines": [numbers[i] for i in used if is_coroutine(functions.codes.get(i))],
         "sections": [_section(functions, key, graph, numbers) for key, graph in graphs.items()],
         "overhead": overhead,
         "errors": [[numbers[i], error] for i, error in errors.items() if i in numbers],
