@@ -246,8 +246,7 @@ def test_keras_batches_are_the_same_steps_in_the_oldest_and_the_newest_version(v
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("sides", [["tf1.15", "tf2.3"], ["tf2.3", "tf2.22"]])
-def test_long_keras_epochs_are_shortened_and_still_validate_and_call_back(verdiff, sides):
+def test_long_keras_epochs_are_shortened_and_still_validate_and_call_back(verdiff):
     verdiff.write(
         "train.py",
         """
@@ -267,8 +266,10 @@ def test_long_keras_epochs_are_shortened_and_still_validate_and_call_back(verdif
         print("trained")
         """,
     )
+    sides = ["tf1.15", "tf2.3", "tf2.22"]
     outcome = verdiff.compare("train.py", "--window", "1", "--budget", "0.01", sides=sides)
-    assert (outcome.only["unseen"], outcome.only["steps"]["total"]) == ([], 50 * 10**6)
+    for found in outcome.summary["comparisons"]:
+        assert (found["unseen"], found["steps"]["total"]) == ([], 50 * 10**6)
     for sample in stored(outcome):
         assert "epoch 1 ['loss', 'val_loss']\n" in sample["printed"]
         assert sample["printed"].endswith("trained\n")

@@ -54,11 +54,10 @@ class Timeline:
 
     def _jump(self, track: Track, cut_pass: CutPass) -> None:
         note, cut, last = cut_pass.note, self._cuts[track.key], track.checkpoints[cut_pass.end - 1]
-        if note["stops"]:
-            left = cut.loop.total and cut.loop.total - last.done
-        else:
-            length = note["length"] or cut.length
-            left = length and length - last.step
+        length = note["length"] or cut.length
+        left = length and length - last.step
+        if note["stops"] and cut.loop.total != length:  # the loops around it were stopped too
+            left = None
         before = last.done - last.step
         marks = [m for m in track.checkpoints[: cut_pass.end] if m.done - m.step == before]
         if left is None or left < 0 or len(marks) < 2:

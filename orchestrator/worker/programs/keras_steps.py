@@ -5,10 +5,11 @@ Every version of Keras tells its list of callbacks about each of these, so that 
 
 import functools
 import math
-from typing import Any, Callable, Dict, Iterator, Optional
+from typing import Any, Callable, Dict, Iterator, Optional, Tuple
 
 from .counters import Counter, key_of
 from .steps import Tracker
+from .unseen import source_tree, statement_start
 
 _KIND_OF_MODE = {"train": "fit", "test": "evaluate", "predict": "predict"}
 KINDS = ("epochs", "validation", *_KIND_OF_MODE.values())
@@ -43,7 +44,8 @@ class KerasSteps:
         self._batches: Dict[str, Optional[Counter]] = {}  # by Keras's mode
         self._epochs: Optional[Counter] = None
         self._is_new_fit = self._is_fitting = False
-        self._ends_evaluation = False
+        self._ends_pass = False
+        self._starts: Dict[Tuple[str, int], Tuple[str, int]] = {}
 
     def wrap_callbacks(self, owner: Any) -> None:
         """Wraps the methods of Keras's `CallbackList`."""
@@ -55,15 +57,15 @@ class KerasSteps:
                 setattr(owner, name, _then(getattr(owner, name), getattr(self, f"_{name}")))
 
     def wrap_data(self, owner: Any) -> None:
-        """Wraps Keras 2's `DataHandler`, since its `evaluate` has no flag that would end it."""
+        """Wraps Keras 2's `DataHandler`, since no flag ends its `evaluate`, or an early `fit`."""
         steps = owner.steps
 
         @functools.wraps(steps)
         def until_cut(handler: Any) -> Iterator[int]:
             for step in steps(handler):
                 yield step
-                if self._ends_evaluation:
-                    self._ends_evaluation = False
+                if self._ends_pass:
+                    self._ends_pass = False
                     return
 
         owner.steps = until_cut
@@ -117,7 +119,7 @@ class KerasSteps:
     def _begin_batch(self, callbacks: Any, mode: str, batch: Any) -> None:
         is_first = mode not in self._batches or (type(batch) is int and batch == 0)
         if is_first:
-            self._ends_evaluation = False
+            self._ends_pass = False
             validates = mode == "test" and self._is_fitting
             self._batches[mode] = self._counter("validation" if validates else _KIND_OF_MODE[mode])
         counter = self._batches[mode]
@@ -142,8 +144,9 @@ class KerasSteps:
         self._leave_batch()
         if not (counter and counter.was_cut and model is not None):
             return
+        self._ends_pass = True
         if mode == "test":
-            self._ends_evaluation = model.stop_evaluating = True
+            model.stop_evaluating = True
         elif not getattr(model, "stop_training", False):
             model.stop_training = _TrueOnce()
 
@@ -152,6 +155,9 @@ class KerasSteps:
         place, counters = self._tracker.users_line(), self._tracker.counters
         if not place:
             return None
+        if place not in self._starts:  # before Python 3.8, a call is at its last line
+            self._starts[place] = place[0], statement_start(source_tree(place[0]), place[1])
+        place = self._starts[place]
         key = key_of(kind, *place)
         if key not in counters and self._tracker.wants_exactly(key):
             counters[key] = Counter(self._tracker, key, kind, *place)

@@ -5,9 +5,7 @@ possible or not allowed, the cut stops the program. The log is a file, so the or
 even if this process hangs or is killed.
 """
 
-import ast
 import contextlib
-import linecache
 import os
 import sys
 from _thread import get_ident
@@ -21,7 +19,7 @@ from ..protocol import CutNote, Lead, Task, TrackNote, Unreached
 from .branches import Branches
 from .counters import ALWAYS_WRITTEN, Counter
 from .survey import STEADY_STEPS, Readiness, Reading, Surveyor
-from .unseen import still_to_run
+from .unseen import source_tree, still_to_run
 
 _SHORTEST_GAP = 1e-3  # seconds between written checkpoints, of which each takes some microseconds
 # An inner loop as quick as this would be slowed by being counted, and its outer loop will do.
@@ -195,12 +193,11 @@ class Tracker:
         for frame, inner in zip(frames, [*frames[1:], None]):
             path, callee = frame.f_code.co_filename, inner.f_code.co_name if inner else None
             lines = {each.line for each in repeated if each.kind == "loop" and each.path == path}
-            with contextlib.suppress(SyntaxError, ValueError):  # the file has changed since
-                tree = ast.parse("".join(linecache.getlines(path)))
-                found, has_run_before = still_to_run(tree, path, frame.f_lineno, lines, callee)
-                yield from found
-                if has_run_before:
-                    return
+            tree = source_tree(path)
+            found, has_run_before = still_to_run(tree, path, frame.f_lineno, lines, callee)
+            yield from found
+            if has_run_before:
+                return
         if stopped.kind in ("fit", "validation") and not stopped.longest:
             # No epoch has ended, so its validation and its callbacks have not run.
             yield Unreached(path=stopped.path, line=stopped.line, works=True)

@@ -2,6 +2,7 @@
 could take time."""
 
 import ast
+import linecache
 import re
 from typing import Any, Container, Iterator, List, Optional, Sequence, Tuple
 
@@ -74,6 +75,20 @@ def shows(node: ast.AST) -> bool:
     return not isinstance(node, SCOPES) and (
         works(node) or any(called_name(call) in _PRINTS for call in calls)
     )
+
+
+def source_tree(path: str) -> ast.AST:
+    """Parses a running file of the user's. The tree is empty if the file has been broken since."""
+    try:
+        return ast.parse("".join(linecache.getlines(path)))
+    except (SyntaxError, ValueError):
+        return ast.parse("")
+
+
+def statement_start(tree: ast.AST, line: int) -> int:
+    """Returns the first line of the innermost statement that holds a line."""
+    starts = (node.lineno for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    return max((start for start in starts if start <= line), default=line)
 
 
 def still_to_run(

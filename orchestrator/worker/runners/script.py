@@ -26,6 +26,7 @@ from ..programs.crashes import Crashes
 from ..programs.early_returns import RETURNED
 from ..programs.step_hooks import Hooks
 from ..programs.steps import Tracker
+from ..programs.unseen import statement_start
 from ..protocol import Account, Go, Mark, ProgramTask, RegionEnd, Reply, ScriptTask, Task
 from ..readings import gauges, inventory
 
@@ -241,8 +242,7 @@ def _line_of(request: SystemExit, tree: ast.Module, path: str) -> Optional[int]:
     """
     frames = traceback.walk_tb(request.__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename == path]
-    starts = (node.lineno for node in ast.walk(tree) if isinstance(node, ast.stmt))
-    return max((start for start in starts if lines and start <= lines[-1]), default=None)
+    return statement_start(tree, lines[-1]) if lines else None
 
 
 def _cache_sources() -> None:
