@@ -61,8 +61,8 @@ class Contrast:
         self.other = other
         self.threshold = case.threshold or run.manifest.settings.threshold
         self.comparisons = run.manifest.comparison_count * case.siblings
-        rounds = rounds or pairs.by_round(run.samples(*baseline), run.samples(*other))
-        self.rounds = of_equal_work(rounds)
+        self.all_rounds = rounds or pairs.by_round(run.samples(*baseline), run.samples(*other))
+        self.rounds = of_equal_work(self.all_rounds)
         partings = (
             _crash(case.regions, *pair)
             or _parting(case.regions, *pair)

@@ -15,6 +15,7 @@ from orchestrator.model.lines import SampledLines
 from orchestrator.model.output import StoredOutput
 from orchestrator.model.records import Record
 from orchestrator.model.steps import Halt, Steps, Window
+from orchestrator.model.written import Effects
 
 # Stands in where a stored run did not measure it: a round figure for a large library and Python.
 ASSUMED_AFTER_IMPORTS_MB = 200.0
@@ -103,7 +104,8 @@ class Sample(Record):
     memory: MemorySample | None = None
     result: JsonValue = None  # what the first call returned, in the form of `returned.py`
     printed: str | None = None  # a script's standard output, from runs that were not sliced
-    # It comes from a bundle, without `result` and `printed`. One sample of each side has `outputs`.
+    effects: Effects | None = None  # its files and warnings, read in a side's first few rounds
+    # It comes from a bundle, whose verdicts on results are in `outputs` of one sample of each side.
     evidence_only: bool = False
     outputs: list[StoredOutput] = []
     lines: list[SampledLines] = []  # of each execution whose stacks were sampled
@@ -119,6 +121,11 @@ class Sample(Record):
             return frozenset()
         cuts = [(cut.loop.key, cut.steps, cut.stops) for cut in self.window.cuts]
         return frozenset(cuts or [("", self.window.steps, True)])
+
+    @property
+    def was_stopped(self) -> bool:
+        """Returns whether the execution was ended within a loop, and did not go on after it."""
+        return any(stops for _, _, stops in self.extent)
 
     @property
     def was_interrupted(self) -> bool:
