@@ -1,14 +1,14 @@
 """Reduces what a program printed, returned or raised to the parts that support a run's findings."""
 
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 
 from pydantic import JsonValue
 
 from orchestrator.model.case import Side
 from orchestrator.model.diagnosis import Diagnosis
-from orchestrator.model.output import Output, StoredOutput
+from orchestrator.model.output import GivenWarning, Output, StoredOutput
 from orchestrator.model.returned import Leaf
 from orchestrator.model.run import Diagnoses, Run
 from orchestrator.model.sample import Sample
@@ -17,6 +17,8 @@ from orchestrator.redaction.vocabulary import Vocabulary
 MOST_DIFF_LINES = 20
 
 _LEFT_OUT = "[left out]"
+_PERSONAL = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|(?<![\w.])\d{9,}")  # an address, or an account
+_LONGEST_SUFFIX = 7  # of a file's name, as `parquet`
 _TYPE_IN_REASON = re.compile(r"(?:^|\. )(\w+)(?:: |\. |$)")
 _TRACEBACK = re.compile(r"[ +]*(?:Exception Group )?Traceback \(most recent call last\):")
 _FRAME = re.compile(r'[ |]*File "[^\n]*", line \d+(?P<quotes>, in )?')
@@ -44,19 +46,36 @@ class OutputEvidence:
     def alone(self, run: Run) -> Run:
         """Returns a copy of a run with only the findings about output, not the output itself."""
         written = Vocabulary(run.sources.values())
-        waiting = dict(self.outputs)
         visits = []
         for visit in run.visits:
             samples = [self._sample(sample, visit.samples, written) for sample in visit.samples]
-            for sample in samples:
-                found = waiting.pop((sample.case, sample.env), [])
-                sample.outputs = [e.model_copy(update={"output": _cut(e.output)}) for e in found]
             visits.append(visit.model_copy(update={"samples": samples}))
         diagnoses = Diagnoses(map(self._diagnosis, run.diagnoses.values()))
-        return Run(run.manifest, visits, diagnoses, run.sources)
+        reduced = Run(run.manifest, visits, diagnoses, run.sources)
+        return self._stored_in(reduced, lambda output: _cut(output, written))
+
+    def beside(self, run: Run) -> Run:
+        """Returns a copy of a run that has the findings about output as well as the output.
+
+        The descriptions of written files are never published, so the findings cannot be worked out
+        again.
+        """
+        return self._stored_in(run, lambda output: output)
+
+    def _stored_in(self, run: Run, reduced: Callable[[Output], Output]) -> Run:
+        waiting = dict(self.outputs)
+        visits = []
+        for visit in run.visits:
+            stored = {"evidence_only": True, "effects": None}
+            samples = [each.model_copy(update=stored) for each in visit.samples]
+            for sample in samples:
+                found = waiting.pop((sample.case, sample.env), [])
+                sample.outputs = [e.model_copy(update={"output": reduced(e.output)}) for e in found]
+            visits.append(visit.model_copy(update={"samples": samples}))
+        return Run(run.manifest, visits, run.diagnoses, run.sources)
 
     def _sample(self, whole: Sample, beside: list[Sample], written: Vocabulary) -> Sample:
-        sample = whole.model_copy(update={"evidence_only": True})
+        sample = whole.model_copy()
         sample.crashes = [c if c in self.crashes else c.partition(":")[0] for c in whole.crashes]
         if not whole.evidence_only:
             sample.detail = whole.detail and _failure(whole.detail, whole.reason or "")
@@ -78,10 +97,11 @@ class OutputEvidence:
         return diagnosis
 
 
-def _cut(output: Output) -> Output:
+def _cut(output: Output, written: Vocabulary) -> Output:
     """Reduces a comparison of two sides' output to a summary of the change and the changed lines.
 
-    If the difference may be due to chance, none of the output is kept.
+    If the difference may be due to chance, none of the output is kept. A file is then named only
+    if the source spells its name.
     """
     change = output.change if output.verdict != "unchecked" else None
     if change and isinstance(change.was, Leaf) and isinstance(change.now, Leaf):
@@ -89,7 +109,16 @@ def _cut(output: Output) -> Output:
             update={"was": _outline(change.was), "now": _outline(change.now)}
         )
     diff = output.diff if output.verdict == "differs" else None
-    return output.model_copy(update={"change": change, "diff": diff and _changed_lines(diff)})
+    file = output.file
+    if output.verdict != "differs" and not written.spells(file):
+        suffix = file.rpartition(".")[2]
+        file = f"*.{suffix}" if suffix.isalnum() and len(suffix) <= _LONGEST_SUFFIX else "*"
+    warnings = [
+        GivenWarning(category=each.category, message=_PERSONAL.sub(_LEFT_OUT, each.message))
+        for each in output.new_warnings
+    ]
+    kept = {"change": change, "diff": diff and _changed_lines(diff)}
+    return output.model_copy(update=kept | {"file": file, "new_warnings": warnings})
 
 
 def _outline(leaf: Leaf) -> Leaf:

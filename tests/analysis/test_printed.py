@@ -121,8 +121,8 @@ def test_runs_that_were_cut_are_compared_as_far_as_all_got(factor, verdict):
     assert ("as far as it ran" in sentence(output)) == (verdict == "equal")
 
 
-@pytest.mark.parametrize(("last", "verdict"), [(6, "equal"), (7, "differs")])
-def test_where_the_middle_of_a_long_output_was_left_out_makes_no_difference(last, verdict):
+@pytest.mark.parametrize(("last", "verdict"), [(6, "unchecked"), (7, "differs")])
+def test_the_two_ends_of_a_long_output_can_differ_and_cannot_be_equal(last, verdict):
     old = "a 1\na 2\na 3\n[...]\na 8\na 9\nsum 6\n"
     new = f"a 1\na 2\n[...]\na 7\na 8\na 9\nsum {last}\n"
     assert compare_outputs(runs(old, old), runs(new, new)).verdict == verdict

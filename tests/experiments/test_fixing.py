@@ -61,6 +61,21 @@ def test_a_new_variable_is_found_and_one_that_is_faster_and_wrong_is_rejected(pu
     assert not (outcome.folder / "fix.patch").exists()
 
 
+def test_a_fix_that_spoils_a_written_file_is_wrong(publish, fix):
+    release(publish, "1.0", f"{QUICK}; return 2")
+    dry_run = "if os.environ.get('TOOL_DRY_RUN') == '1': return 0"
+    release(publish, "2.0", f"{dry_run}\n    {SLOW}; return 2")
+    script = """
+        import tool
+        scores = [tool.work() for _ in range(5)]
+        open("scores.csv", "w").write("\\n".join(map(str, scores)))
+        print("wrote", len(scores), "scores")
+    """
+    by_line = {each["apply"]: each for each in fix(script=script).summary["fixes"]}
+    wrong = by_line["export TOOL_DRY_RUN=1"]
+    assert (wrong["outcome"], wrong["output"]) == ("wrong", "differs")
+
+
 def test_a_changed_flag_is_set_back(publish, fix):
     body = f"{SLOW} if OPTIONS['mode'] == 'safe' else {QUICK}; return 2"
     release(publish, "1.0", body, top="OPTIONS = {'mode': 'fast'}")

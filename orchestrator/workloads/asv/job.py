@@ -20,6 +20,7 @@ from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Executor, Workers, is_contended
 from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
+from orchestrator.measure.results.streams import read_warnings
 from orchestrator.measure.scheduling.batches import (
     BatchPlan,
     Turn,
@@ -30,6 +31,7 @@ from orchestrator.measure.workload import Workload
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import MemorySample, Sample, Visit
+from orchestrator.model.written import EXECUTIONS_READ, Effects
 from orchestrator.probes import probe_named
 from orchestrator.worker.protocol import (
     AsvCase,
@@ -127,6 +129,8 @@ class AsvJob(Job):
                 self._finish(samples[side], reply)
                 samples[side].contended = is_contended(self.key.cpus, visit.foreign_load)
                 samples[side].setup_each_call = fresh if fresh or side in reusing else None
+                if round_number < EXECUTIONS_READ:
+                    samples[side].effects = Effects(warnings=read_warnings(workers.children[side]))
             self.recorder.log_output(workers, round_number)
         for side, end in workers.ended.items():
             samples[side] = self.recorder.sample(side, round_number, end)

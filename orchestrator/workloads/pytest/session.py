@@ -10,11 +10,13 @@ from orchestrator.measure.programs.executions import Execution
 from orchestrator.measure.programs.region_watch import RegionWatch
 from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns
 from orchestrator.measure.programs.working_folder import WorkingFolders
+from orchestrator.measure.results.streams import warnings_by_test
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.model.case import Region, Side
 from orchestrator.model.lines import SampledLines
 from orchestrator.model.sample import MemorySample, RegionSample, Sample, Visit
 from orchestrator.model.steps import Halt
+from orchestrator.model.written import EXECUTIONS_READ, Effects
 from orchestrator.worker.protocol import Mark, Outcome, PytestTask
 from orchestrator.workloads.pytest.collection import TEST_SECONDS, CollectedTest
 
@@ -124,10 +126,20 @@ class PytestSession:
             for position in range(min(ends) + 1 if ends else len(self._tests))
             for side in self._sides
         ]
+        if round_number < EXECUTIONS_READ:
+            self._add_warnings(samples, played)
         for side, execution in played.executions.items():
             if execution.final and round_number == 0:
                 self._folders.take_inventory(side[1], execution.final["inventory"])
         return samples
+
+    def _add_warnings(self, samples: Sequence[Sample], played: Played[_Execution]) -> None:
+        given = {side[1]: warnings_by_test(child) for side, child in played.children.items()}
+        ids = {test.case.name: test.ids for test in self._tests}
+        for sample in samples:
+            if sample.status == "ok":
+                test = ids[sample.case].get(sample.env) or ""
+                sample.effects = Effects(warnings=given[sample.env].get(test, []))
 
     def _show(self, side: Side, index: int) -> None:
         label = f"{self._job.name} on {side[1]}"
