@@ -24,6 +24,7 @@ from orchestrator.report.wording.halts import stack_lines
 from orchestrator.report.wording.headline import worded_claims
 from orchestrator.report.wording.lines import marked_place
 from orchestrator.report.wording.origin import describe_origin, origin_place
+from orchestrator.report.wording.outputs import new_warning_lines
 from orchestrator.report.wording.places import Place, place_of, worst_place
 from orchestrator.report.wording.why import (
     Why,
@@ -104,6 +105,8 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
         *_fix(manifest.fix, opening.topic == "fix"),
         *_searches(manifest, opening.topic),
     ]
+    if warned := new_warning_lines(findings.comparisons):
+        closing.insert(0, Part("Warns", *warned, "text"))
     if worst and manifest.command[1:2] == ["compare"]:
         command = next_command or _next_command(manifest, worst[0])
         closing.append(Part("Next", "Look for a fix, and measure it:", command, "sh"))
@@ -172,7 +175,7 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
     They show a changed output, the reasons for the regression, and a second slower line.
     """
     output = conclusion_of(comparison).regressions.get("output")
-    if output and not output.place:
+    if output and (comparison.output.file or not output.place):
         rows = (comparison.output.diff or "").split("\n")
         first = (next((row for row in rows if row.startswith(sign)), "") for sign in "-+")
         yield Part("Output", sentence(comparison.output), "\n".join(filter(None, first)), "diff")

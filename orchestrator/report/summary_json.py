@@ -98,6 +98,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "memory": _memory(comparison.memory),
         "output": comparison.output.verdict,
         "output_detail": sentence(comparison.output) or None,
+        "new_warnings": [each.model_dump() for each in comparison.output.new_warnings],
         "output_origin": as_json(origin) if (origin := comparison.output_origin) else None,
         "explanation": plain(marked_explanation(explained)) if explanation else None,
         "causes": [

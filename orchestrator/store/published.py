@@ -16,7 +16,7 @@ from orchestrator.model.case import Case, Region
 from orchestrator.model.diagnosis import Diagnosis, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord, Provenance
 from orchestrator.model.estimate import Estimate
-from orchestrator.model.output import Output, ResultChange, StoredOutput
+from orchestrator.model.output import GivenWarning, Output, ResultChange, StoredOutput
 from orchestrator.model.profile import Profile, ProfiledFile, Section, Source
 from orchestrator.model.records import Notice, Record
 from orchestrator.model.returned import Leaf
@@ -52,7 +52,8 @@ _PUBLIC_TEXT: dict[type, str] = {
     Notice: "message remedy",
     Sample: "case env machine reason detail crashes extras",
     StoredOutput: "against",
-    Output: "subject change diff",
+    Output: "subject change diff file",
+    GivenWarning: "category message",
     ResultChange: "path was now between",
     Leaf: "path text",
     Diagnosis: "case env problems records",
@@ -97,8 +98,7 @@ def published(run: Run, evidence: OutputEvidence) -> Run:
     """Returns the part of a run that its settings allow to be published, with the same verdicts."""
     settings = run.manifest.settings
     source = None if settings.include_source else SourceRemover(run)
-    if not settings.include_output:
-        run = evidence.alone(run)
+    run = evidence.beside(run) if settings.include_output else evidence.alone(run)
 
     def reduced(record: R) -> R:
         names = public_fields(type(record), settings.include_source, settings.include_output)

@@ -51,6 +51,6 @@ def _has_its_times(first: Contrast, short: Contrast) -> bool:
     return abs(change - shown) <= math.log1p(first.threshold) + _NOISE_OF_A_CHANGE * abs(shown)
 
 
-def _verdicts(contrast: Contrast) -> tuple[str, str]:
+def _verdicts(contrast: Contrast) -> tuple[bool, str]:
     memory = compare_memory(contrast.case, *contrast.paired_samples())
-    return output_of(contrast).verdict, memory.verdict
+    return output_of(contrast).is_unconfirmed, memory.verdict

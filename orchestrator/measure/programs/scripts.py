@@ -13,6 +13,7 @@ from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs import slicing
 from orchestrator.measure.programs.executions import BlockedError, Execution, run_at_once
+from orchestrator.measure.programs.outcomes import add_results
 from orchestrator.measure.programs.repeats import are_faithful
 from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns
 from orchestrator.measure.programs.step_plan import StepPlan, plan_of
@@ -168,6 +169,7 @@ class ScriptJob(Job):
                 self._fill(samples[side], played.executions[side], sliced)
                 samples[side].contended = played.contended
             reviews.append(watch.complete(samples, played.ended))
+            add_results(samples, played.children, self._folders, self.recorder.run)
             return list(samples.values())
 
         tasks = {side: self._task(side, {}) for side in sides}
@@ -201,9 +203,7 @@ class ScriptJob(Job):
     def _sample(self, played: Played[Execution], side: Side, round_number: int) -> Sample:
         sample = self.recorder.sample(side, round_number, played.ended.get(side))
         child = played.children[side]
-        if sample.status == "ok":
-            sample.printed = self._folders.as_real(sample.env, child.printed())
-        else:
+        if sample.status != "ok":
             if (sample.reason or "").startswith("It called sys.exit"):  # as argparse does
                 sample.detail = f"{child.errors().rstrip()}\n{sample.detail}".lstrip("\n")
             reason = played.ended[side].reason
@@ -221,13 +221,11 @@ class ScriptJob(Job):
         sample.lines = self._folders.renumbered(sample.env, sampled)
         final = execution.final or Account(probe=None)
         is_brief = execution.body_seconds < _LONGEST_IDLE_BODY
-        is_usage = bool(_USAGE.match(sample.printed or ""))
+        is_usage = bool(_USAGE.match(execution.child.printed()))
         sample.did_nothing = is_usage or (is_brief and self._script.only_defines)
         sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
         sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
         sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)
-        if sliced:  # its own timers counted the pauses; this only shows which lines vary
-            sample.result, sample.printed = sample.printed, None
         if execution.final and sample.env not in self._inventoried:
             self._inventoried.add(sample.env)
             self._folders.take_inventory(sample.env, execution.final["inventory"])

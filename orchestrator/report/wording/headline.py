@@ -25,6 +25,7 @@ from orchestrator.report.formatting import (
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
 from orchestrator.report.wording.interpreters import differing_interpreters
+from orchestrator.report.wording.outputs import what_differs
 from orchestrator.report.wording.places import worst_place
 from orchestrator.report.wording.rounds import describe_odd_rounds
 from orchestrator.report.wording.steps import headline_of_steps
@@ -337,7 +338,7 @@ def _line_memory(comparison: Comparison) -> str:
 
 def _output(differing: Sequence[Comparison]) -> str:
     first, others = differing[0], _other_cases(differing)
-    what = "printed output" if first.case.is_program else "result"
+    what = what_differs(first.output) if first.case.is_program else "result"
     also = f", as in {others}" if others else ""
     return f"The {what} of {first.case.name} differs on {first.env}{also}."
 
