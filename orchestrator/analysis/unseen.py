@@ -4,7 +4,6 @@ import ast
 from collections.abc import Iterator
 from itertools import pairwise
 
-from orchestrator.analysis import pairs
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.model.sample import Sample
 from orchestrator.model.steps import UnseenStatement
@@ -18,11 +17,9 @@ def unseen_in(contrast: Contrast) -> list[UnseenStatement]:
     """
     if not contrast.is_cut:
         return []
-    run = contrast.run
-    rounds = pairs.by_round(run.samples(*contrast.baseline), run.samples(*contrast.other))
     missed = [
         {(e.file, e.line): e for sample in pair for e in _missed(sample, contrast)}
-        for pair in {pair[0].extent: pair for pair in (*rounds, *contrast.rounds)}.values()
+        for pair in {pair[0].extent: pair for pair in contrast.all_rounds}.values()
     ]
     always = set.intersection(*map(set, missed))
     return [missed[0][place] for place in sorted(always)]
@@ -30,9 +27,7 @@ def unseen_in(contrast: Contrast) -> list[UnseenStatement]:
 
 def ran_whole(contrast: Contrast) -> bool:
     """Returns whether both sides ran to their end without a cut in some round."""
-    run = contrast.run
-    rounds = pairs.by_round(run.samples(*contrast.baseline), run.samples(*contrast.other))
-    return any(not (ours.window or theirs.window) for ours, theirs in rounds)
+    return any(not (ours.window or theirs.window) for ours, theirs in contrast.all_rounds)
 
 
 def _missed(sample: Sample, contrast: Contrast) -> list[UnseenStatement]:

@@ -43,7 +43,7 @@ class Journey:
         return self.tracks[key].done if key in self.tracks else 0
 
 
-class Choice(NamedTuple):
+class CutChoice(NamedTuple):
     """Where to cut a loop in the rounds to come."""
 
     steps: int
@@ -52,8 +52,8 @@ class Choice(NamedTuple):
     length: int | None = None  # of a pass that ran to its end
 
 
-def as_made(journey: Journey) -> dict[str, Choice]:
-    return {k: Choice(n["steps"], n["stops"], n["steady"]) for k, n in journey.cuts.items()}
+def as_made(journey: Journey) -> dict[str, CutChoice]:
+    return {k: CutChoice(n["steps"], n["stops"], n["steady"]) for k, n in journey.cuts.items()}
 
 
 def follows(journey: Journey, first: Journey) -> bool:
@@ -71,7 +71,7 @@ def follows(journey: Journey, first: Journey) -> bool:
     )
 
 
-def common_cuts(journeys: Sequence[Journey]) -> dict[str, Choice] | None:
+def common_cuts(journeys: Sequence[Journey]) -> dict[str, CutChoice] | None:
     """Returns cuts that every side can make, or None if one side lacks the steps for that."""
     chosen = {}
     for key in dict.fromkeys(key for journey in journeys for key in journey.cuts):
@@ -89,11 +89,11 @@ def common_cuts(journeys: Sequence[Journey]) -> dict[str, Choice] | None:
         is_steady = all(note["steady"] for note in notes) and all(
             steps >= (track.fit_since or 0) for track in tracks
         )
-        chosen[key] = Choice(steps, any(note["stops"] for note in notes), is_steady)
+        chosen[key] = CutChoice(steps, any(note["stops"] for note in notes), is_steady)
     return chosen
 
 
-def stopped_instead(journey: Journey, chosen: Mapping[str, Choice]) -> dict[str, Choice]:
+def stopped_instead(journey: Journey, chosen: Mapping[str, CutChoice]) -> dict[str, CutChoice]:
     """Returns the cuts for a program that could not go on after its loops were shortened.
 
     It is to stop where it was last shortened.
@@ -102,7 +102,7 @@ def stopped_instead(journey: Journey, chosen: Mapping[str, Choice]) -> dict[str,
     return {key: chosen[key] for key in earlier} | {last: chosen[last]._replace(stops=True)}
 
 
-def shorter_cuts(journeys: Sequence[Journey]) -> dict[str, Choice]:
+def shorter_cuts(journeys: Sequence[Journey]) -> dict[str, CutChoice]:
     """Returns cuts for the loops that ran at least twice as long as a comparison of them needs."""
     chosen = {}
     for key, first in journeys[0].tracks.items():
@@ -114,7 +114,7 @@ def shorter_cuts(journeys: Sequence[Journey]) -> dict[str, Choice]:
         steps, note = _ripe_for_all(tracks), first.cut
         if steps and is_fit and 2 * steps <= count[1] and (first.can_end or note):
             stops = bool(note and note["stops"])
-            chosen[key] = Choice(steps, stops, steady=True, length=None if note else count[1])
+            chosen[key] = CutChoice(steps, stops, steady=True, length=None if note else count[1])
     return chosen
 
 
@@ -137,7 +137,7 @@ def last_shared_step(key: str, journeys: Iterable[Journey]) -> int | None:
     return max((done for done in set.intersection(*passed) if done > 1), default=None)
 
 
-def seconds_saved(journey: Journey, chosen: Mapping[str, Choice]) -> float:
+def seconds_saved(journey: Journey, chosen: Mapping[str, CutChoice]) -> float:
     """Estimates the time that an execution would have saved with these cuts, at the least."""
     stretches = []
     for key, choice in chosen.items():

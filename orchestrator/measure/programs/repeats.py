@@ -16,6 +16,12 @@ _MOST_MISJUDGED = 1.3  # the projected time against the real one, which the mach
 _NOISE_OF_A_CHANGE = 0.2  # of a log ratio: a large slowdown need not come out just as large again
 
 
+def must_run_whole_again(run: Run, case: Case, first: Sequence[Sample]) -> bool:
+    """Returns whether a whole round gave results that differ, which only another can confirm."""
+    is_whole = not any(each.window for each in first)
+    return is_whole and any(output_of(each).is_unconfirmed for each in _contrasts(run, case, first))
+
+
 def are_faithful(run: Run, case: Case, first: Sequence[Sample], short: Sequence[Sample]) -> bool:
     """Returns whether a round with shortened loops can stand in for the first round.
 
@@ -24,13 +30,14 @@ def are_faithful(run: Run, case: Case, first: Sequence[Sample], short: Sequence[
     """
     if len(first) != len(short) or any(each.status != "ok" for each in (*first, *short)):
         return False
-
-    def contrast(samples: Sequence[Sample], side: int) -> Contrast:
-        ours, theirs = samples[0], samples[side]
-        return Contrast(run, case, (case.name, ours.env), (case.name, theirs.env), [(ours, theirs)])
-
-    sides = [(contrast(first, side), contrast(short, side)) for side in range(1, len(first))]
+    sides = zip(_contrasts(run, case, first), _contrasts(run, case, short), strict=True)
     return all(_has_its_times(a, b) and _verdicts(a) == _verdicts(b) for a, b in sides)
+
+
+def _contrasts(run: Run, case: Case, samples: Sequence[Sample]) -> list[Contrast]:
+    ours, *others = samples
+    baseline = (case.name, ours.env)
+    return [Contrast(run, case, baseline, (case.name, e.env), [(ours, e)]) for e in others]
 
 
 def _has_its_times(first: Contrast, short: Contrast) -> bool:

@@ -14,7 +14,7 @@ from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.programs import slicing
 from orchestrator.measure.programs.executions import BlockedError, Execution, run_at_once
 from orchestrator.measure.programs.outcomes import add_results
-from orchestrator.measure.programs.repeats import are_faithful
+from orchestrator.measure.programs.repeats import are_faithful, must_run_whole_again
 from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns
 from orchestrator.measure.programs.step_plan import StepPlan, plan_of
 from orchestrator.measure.programs.step_review import Reviewed
@@ -132,10 +132,9 @@ class ScriptJob(Job):
         if plan is None:
             return None
         visit, reviewed = self._attempt(round_number, sides, False, plan)
+        run, case = self.recorder.run, self.cases[0]
         first = [self.samples(*side)[-1] for side in sides]
-        if reviewed.again or not are_faithful(
-            self.recorder.run, self.cases[0], first, visit.samples
-        ):
+        if reviewed.again or not are_faithful(run, case, first, visit.samples):
             self.recorder.progress.say(
                 f"Shortened, {self.name} does not show all that it did, so it repeats as it ran."
             )
@@ -150,7 +149,8 @@ class ScriptJob(Job):
             began = time.monotonic()
             visit, reviewed = self._attempt(round_number, sides, False, reviewed.again)
             visit.next_seconds = time.monotonic() - began
-        if shorter := reviewed.shorter:
+        shorter, run = reviewed.shorter, self.recorder.run
+        if shorter and not must_run_whole_again(run, self.cases[0], visit.samples):
             self._shorter, longest = shorter, max(_seconds_of(each) for each in visit.samples)
             visit.next_seconds = (time.monotonic() - began) * shorter.seconds / longest
         return visit

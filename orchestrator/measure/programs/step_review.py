@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.programs import cuts, halts, step_samples, units
 from orchestrator.measure.programs.allowance import Allowance
-from orchestrator.measure.programs.cuts import Choice, Journey
+from orchestrator.measure.programs.cuts import CutChoice, Journey
 from orchestrator.measure.programs.executions import Execution
 from orchestrator.measure.programs.step_log import Track
 from orchestrator.measure.programs.step_plan import StepPlan
@@ -192,7 +192,7 @@ class Review:
             for each in (final.get("unseen", []) if final else [])
         ]
 
-    def _plan(self, chosen: Mapping[str, Choice]) -> StepPlan:
+    def _plan(self, chosen: Mapping[str, CutChoice]) -> StepPlan:
         loop_cuts = []
         for key, choice in chosen.items():
             notes = (each.cuts[key] for each in self._journeys.values() if key in each.cuts)
@@ -217,7 +217,7 @@ class Review:
             is_tried=False,
         )
 
-    def _shorter(self, chosen: Mapping[str, Choice]) -> StepPlan | None:
+    def _shorter(self, chosen: Mapping[str, CutChoice]) -> StepPlan | None:
         """Returns a plan that would halve a long program's time, if there is one."""
         if len(self._good) < len(self._samples):
             return None
