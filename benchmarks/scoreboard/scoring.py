@@ -55,7 +55,7 @@ def score(truth: Truth, summary: Summary | None) -> Score:
     comparison: Comparison = next(iter(summary["comparisons"]), {}) if summary else {}
     claims = _claims(comparison)
     contradictions = list(_contradictions(truth, claims))
-    named = _first_line(truth.aspect, comparison, summary["headline"] if summary else "")
+    named = _first_line(truth.aspect, comparison)
     explanation = _explanation(truth.aspect, comparison)
     false_causes = _matches(truth.false_causes, explanation)
     false_words = _matches(truth.false_statements, "\n".join(_sentences(summary or {})))
@@ -94,7 +94,8 @@ def _claims(comparison: Comparison) -> dict[str, str]:
         subject: _time_word(comparison.get(key)) for subject, key in _TIMES.items()
     }
     claims["step"] = _time_word((comparison.get("steps") or {}).get("per_step"))
-    if any(each["headlined"] for each in _parts_of_body(comparison)):
+    parts = [*_parts(comparison, "lines"), *_parts(comparison, "statements")]
+    if any(each["headlined"] for each in parts):
         claims["line"] = "slower"
     memory = comparison.get("memory") or {}
     if memory.get("verdict") in ("more", "less", "same"):
@@ -117,9 +118,11 @@ def _time_word(time: dict[str, Any] | None) -> str | None:
     return "not slower" if time and time.get("not_slower") else None
 
 
-def _parts_of_body(comparison: Comparison) -> list[dict[str, Any]]:
-    statements = [each for each in comparison.get("statements") or [] if not each.get("is_import")]
-    return [*(comparison.get("lines") or []), *statements]
+def _parts(comparison: Comparison, key: str, of_imports: bool = False) -> list[dict[str, Any]]:
+    """Returns the `lines` or the `statements` of the body, or else those of the imports."""
+    return [
+        each for each in comparison.get(key) or [] if each.get("is_import", False) == of_imports
+    ]
 
 
 def _contradictions(truth: Truth, claims: dict[str, str]) -> Iterator[str]:
@@ -142,14 +145,15 @@ def _verdict(truth: Truth, claims: dict[str, str]) -> Grade:
     return "right" if is_found else "no answer"
 
 
-def _first_line(
-    aspect: Aspect | None, comparison: Comparison, headline: str
-) -> tuple[str, int] | None:
+def _first_line(aspect: Aspect | None, comparison: Comparison) -> tuple[str, int] | None:
     """Returns the file and line that a report gives first for this aspect, or None.
 
     The file is "" for a statement of the script itself.
     """
-    lines, statements = comparison.get("lines") or [], comparison.get("statements") or []
+    lines, statements = (
+        _parts(comparison, key, of_imports=aspect == "imports") for key in ("lines", "statements")
+    )
+    named = [each for each in lines if each["headlined"] or each.get("unproved")]
     places: list[dict[str, Any] | None]
     match aspect:
         case "hang":
@@ -159,19 +163,15 @@ def _first_line(
         case "memory" | "leak":
             places = _grown(lines, statements)
         case "imports":
-            imports = [each for each in statements if each.get("is_import")]
-            places = [*_slower_lines(lines, headline), *_by_loss(imports)]
+            slower = [
+                each for each in lines if each in named or each["time"]["verdict"] == "slower"
+            ]
+            places = [*slower, *_by_loss(statements)]
         case _:
             slower = [each for each in statements if each["headlined"]]
-            places = [*_slower_lines(lines, headline), *_by_loss(slower)]
-    named = ((each.get("file") or "", each["line"]) for each in places if each and each["line"])
-    return next(named, None)
-
-
-def _slower_lines(lines: list[dict[str, Any]], headline: str) -> list[dict[str, Any]]:
-    """Returns the lines that are proved slower, and then any unproved one in the headline."""
-    told = [each for each in lines if re.search(rf"\b[Ll]ine {each['line']}\b", headline)]
-    return [*(each for each in lines if each["headlined"]), *told]
+            places = [*named, *_by_loss(slower)]
+    first = next((each for each in places if each and each["line"]), None)
+    return (first.get("file") or "", first["line"]) if first else None
 
 
 def _by_loss(statements: list[dict[str, Any]]) -> list[dict[str, Any]]:

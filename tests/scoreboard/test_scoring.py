@@ -22,8 +22,8 @@ def memory(verdict, leak=False, sentence="", peak=0):
     return {"verdict": verdict, "leak": leak, "sentence": sentence, "peak_delta_mb": peak}
 
 
-def line(number, headlined=True, file="job.py", mb=None):
-    return {"file": file, "line": number, "headlined": headlined, "memory_delta_mb": mb}
+def line(number, headlined=True, file="job.py", mb=None, **more):
+    return {"file": file, "line": number, "headlined": headlined, "memory_delta_mb": mb, **more}
 
 
 def statement(number, seconds=2.0, **more):
@@ -31,9 +31,9 @@ def statement(number, seconds=2.0, **more):
     return {"line": number, "time": time("inconclusive", seconds=seconds), **plain, **more}
 
 
-def summary(headline="", **comparison):
+def summary(**comparison):
     silent = {"env": "new", "time": time("inconclusive"), "output": "unchecked"}
-    return {"headline": headline, "comparisons": [silent | comparison]}
+    return {"headline": "", "comparisons": [silent | comparison]}
 
 
 HANG = {"env": "new", "kind": "hang", "file": "job.py", "line": 7}
@@ -45,6 +45,7 @@ HANG = {"env": "new", "kind": "hang", "file": "job.py", "line": 7}
         ("body", {"time": time("slower")}, "right"),
         ("body", {"lines": [line(3)]}, "right"),
         ("body", {}, "no answer"),
+        ("body", {"lines": [line(3, is_import=True)]}, "no answer"),
         ("body", {"time": time("failed")}, "no answer"),
         ("body", {"time": time("same")}, "false"),
         ("body", {"time": time("faster"), "lines": [line(3)]}, "false"),
@@ -101,8 +102,9 @@ def test_no_report_is_no_answer():
         ("body", {"lines": [line(9), line(7)]}, "other"),
         ("body", {"lines": [line(7, file="helpers.py")]}, "other"),
         ("body", {"lines": [line(7, headlined=False)]}, "no answer"),
-        ("body", {"lines": [line(7, headlined=False)], "headline": "Maybe line 7."}, "right"),
-        ("body", {"lines": [line(7, headlined=False)], "headline": "In line 70."}, "no answer"),
+        ("body", {"lines": [line(7, headlined=False, unproved=True)]}, "right"),
+        ("body", {"lines": [line(2, is_import=True), line(7)]}, "right"),
+        ("imports", {"lines": [line(9), line(7, is_import=True)]}, "right"),
         ("body", {"statements": [statement(7), statement(30, headlined=True)]}, "other"),
         ("imports", {"statements": [statement(n, n, is_import=True) for n in (2, 7)]}, "right"),
         ("memory", {"lines": [line(3, mb=5), line(7, headlined=False, mb=90)]}, "right"),
