@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, Literal
 
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
 from benchmarks.running import Comparison
 from benchmarks.scoreboard.truth import Aspect, Subject, Truth
 
@@ -17,6 +20,7 @@ Summary = dict[str, Any]
 Grade = Literal["right", "no answer", "other", "false"]  # "other" is not what the truth lists
 
 _HALF = 0.5  # of the loss, which a fix must win back
+_PIN = re.compile(r"([\w.-]+)(?:\[[^]]*\])?==(\d+(?:\.\d+)*(?:\.?(?:a|b|rc|post|dev)\d+)*)")
 _TIMES: dict[Subject, str] = {"body": "time", "whole": "whole", "imports": "imports"}
 # A report has found an aspect if it makes any of these claims.
 _FOUND_BY: dict[Aspect, dict[str, str]] = {
@@ -73,7 +77,10 @@ def score_fix(truth: Truth, summary: Summary | None) -> FixScore:
 
     It is "other" if the truth does not list it, since then only verdiff has measured it.
     """
-    fix = next(filter(_is_cure, (summary or {}).get("fixes") or []), None)
+    if not (summary and summary["fixes"]):
+        return FixScore("no answer")
+    installed = summary["environments"][-1]["packages"]
+    fix = next((each for each in summary["fixes"] if _is_cure(each, installed)), None)
     if fix is None:
         return FixScore("no answer")
     if fix["output"] == "differs":
@@ -82,8 +89,13 @@ def score_fix(truth: Truth, summary: Summary | None) -> FixScore:
     return FixScore("right" if is_known else "other", fix["title"], fix["output"] == "equal")
 
 
-def _is_cure(fix: dict[str, Any]) -> bool:
-    keeps_upgrade = fix["kind"] != "revert" and not fix.get("undoes")
+def _is_cure(fix: dict[str, Any], installed: dict[str, str]) -> bool:
+    """Returns whether a fix is one to keep. `installed` has the versions of the bad side."""
+    pins = {canonicalize_name(name): version for name, version in _PIN.findall(fix["apply"])}
+    goes_back = any(
+        Version(pins[name]) < Version(installed[name]) for name in pins.keys() & installed
+    )
+    keeps_upgrade = fix["kind"] != "revert" and not goes_back
     is_enough = fix["recovered"] is None or fix["recovered"] >= _HALF
     return bool(fix["works"] and keeps_upgrade and is_enough)
 

@@ -153,7 +153,8 @@ def test_a_known_false_statement_is_found_in_any_sentence():
         ({"apply": "OMP_NUM_THREADS=1"}, "other"),
         ({"output": "differs"}, "false"),
         ({"works": False}, "no answer"),
-        ({"undoes": True}, "no answer"),
+        ({"apply": "pip install 'My_Lib[fast]==1.9.2'"}, "no answer"),
+        ({"apply": "pip install my-lib==1.11.0 other==0.1"}, "other"),
         ({"kind": "revert"}, "no answer"),
         ({"recovered": 0.3}, "no answer"),
     ],
@@ -162,4 +163,5 @@ def test_fix(change, grade):
     fix = {"kind": "edit", "title": "Cache", "apply": "cache_ok = True", "works": True}
     fix |= {"recovered": 0.9, "output": "equal"}
     known = truth("body", fixes=[{"text": "", "words": "cache_ok"}])
-    assert score_fix(known, summary() | {"fixes": [fix | change]}).grade == grade
+    sides = [{"packages": {"my-lib": version}} for version in ("1.9.0", "1.10.0")]
+    assert score_fix(known, {"environments": sides, "fixes": [fix | change]}).grade == grade
