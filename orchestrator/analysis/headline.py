@@ -5,7 +5,7 @@ The first claim is the report's title. `report/wording/headline.py` has the word
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.analysis.conclusion import Aspect, conclusion_of, falls_behind
@@ -89,11 +89,10 @@ def _of_comparisons(manifest: Manifest, findings: Findings) -> list[Claim]:
     is_slower = any(map(_is_slower, comparisons))
     is_single = len(comparisons) == 1
     memory_leads = is_single and conclusion_of(comparisons[0]).is_mainly_memory
-    output, imports = _of_output(comparisons), _of_imports(comparisons)
+    output, imports = _of_output(comparisons), _of_imports(comparisons, is_single and is_slower)
     time = _of_time(comparisons, may_be_silent=bool(halted or findings.fixed_costs))
     if leading := [c for c in comparisons[:1] if conclusion_of(c).whole_leads]:
-        own = [replace(c, follows=c.comparisons[0] is leading[0]) for c in imports]
-        time, imports = [Claim("whole", leading), *own, *time], []
+        time, imports = [Claim("whole", leading), *imports, *time], []
     time += _of_limits(manifest, comparisons)
     parting = _claim("parting", [c for c in comparisons if c.parting])
     memory = _of_memory(findings, follows=is_slower and is_single and not memory_leads)
@@ -232,10 +231,10 @@ def _ratio_depends_on_length(comparison: Comparison) -> bool:
     return not (steps.per_step.worse and comparison.time.worse)
 
 
-def _of_imports(comparisons: list[Comparison]) -> list[Claim]:
+def _of_imports(comparisons: list[Comparison], follows: bool) -> list[Claim]:
     slower = _with("imports", comparisons)
     slower.sort(key=lambda c: c.imports.lost if c.imports else 0.0, reverse=True)
-    return _claim("imports", slower)
+    return [Claim("imports", slower, follows=follows)] if slower else []
 
 
 def _of_memory(findings: Findings, follows: bool) -> list[Claim]:

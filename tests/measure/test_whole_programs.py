@@ -48,7 +48,7 @@ def test_a_slower_import_does_not_bury_a_slower_body(verdiff, job):
     outcome = verdiff.compare(job(0.02, 0.2).name, "--quick")
     opening = (outcome.folder / "summary.md").read_text().partition("<details>")[0]
     assert outcome.only["time"]["verdict"] == outcome.only["whole"]["verdict"] == "slower"
-    assert "line 3" in opening.partition("\n")[0]
+    assert "after its imports" in opening.partition("\n")[0]
     assert "build_schema" in opening
 
 

@@ -5,7 +5,7 @@ These are pure functions.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from orchestrator.measure.programs.step_log import Track
@@ -35,6 +35,9 @@ class Journey:
         """Returns the steps of each loop that was not cut."""
         cuts = self.cuts
         return {key: steps for key, (steps, _) in self.counts.items() if key not in cuts}
+
+    def without_cuts(self) -> "Journey":
+        return replace(self, tracks={key: replace(t, cuts=[]) for key, t in self.tracks.items()})
 
     def steps_of(self, key: str) -> int:
         """Returns how many steps a loop took, as far as that is known."""

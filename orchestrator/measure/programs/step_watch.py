@@ -105,7 +105,7 @@ class StepWatch:
             if self._only_retries.get(side) and journeys[side].cuts:
                 ended = {**ended, side: ran[side].child.retried_in_vain()}
                 failed = self._recorder.sample(side, samples[side].round, ended[side])
-                samples[side], journeys[side] = failed, Journey({}, {})
+                samples[side], journeys[side] = failed, journeys[side].without_cuts()
         review = Review(samples, ran, journeys, self._regions, self._stored_as, self._allowance)
         if self._interrupted:
             review.rewind(self._interrupted.key)

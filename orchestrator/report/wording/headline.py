@@ -295,14 +295,13 @@ def _imports(slower: Sequence[Comparison], baseline: str, follows: bool) -> str:
     line = worst.worst_import if several else None
     where = f", with the largest loss in {format_place(line.region)}" if line else ""
     also = f" Those of {others} are slower too." if others else ""
+    take = f"take {_times(time, 'as long')}, {format_seconds(time.lost)} more"
     if follows:
-        return (
-            f"Its imports take {_times(time, 'as long')}, {format_seconds(time.lost)} more.{also}"
-        )
+        is_told = conclusion_of(worst).whole_leads
+        return f"Its {worst.case.preparation} {take}{'' if is_told else where}."
     return (
         f"The {worst.case.preparation} of {worst.case.name} are slower on {worst.env} than on "
-        f"{baseline}: they take {_times(time, 'as long')}, "
-        f"{format_seconds(time.lost)} more{where}.{also}"
+        f"{baseline}: they {take}{where}.{also}"
     )
 
 
