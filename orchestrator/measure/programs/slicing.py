@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from orchestrator.analysis.pairs import own_time
+from orchestrator.analysis.pairs import region_seconds
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
 
@@ -151,6 +151,6 @@ class _Totals(NamedTuple):
 def _totals(sample: Sample, indexes: set[int]) -> _Totals:
     parts = [each for each in sample.regions if each.index in indexes]
     cpu = _PADDING + sum(part.cpu for part in parts)
-    own = _PADDING + sum(own_time(p.wall, p.cpu, p.queued, p.slept, True) for p in parts)
+    own = _PADDING + sum(region_seconds(part, contended=True) for part in parts)
     # Above one CPU, busyness depends on the neighbours; only what was idle can be hidden.
     return _Totals(_PADDING + sum(part.wall for part in parts), cpu, min(1.0, cpu / own))

@@ -6,7 +6,7 @@ For an execution that was cut, that includes the time that the steps left out wo
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from orchestrator.analysis.pairs import own_time
+from orchestrator.analysis.pairs import region_seconds
 from orchestrator.analysis.step_times import seconds_per_step
 from orchestrator.measure.programs.step_log import CutPass, StepMark, Track, without_pauses
 from orchestrator.model.case import Region
@@ -89,9 +89,7 @@ class Timeline:
         sample, stepped = self._sample, {each.region for each in marks}
         parts = [p for p in sample.regions if p.index in stepped]
         off_cpu = sum(max(0.0, p.wall - p.cpu) for p in parts)
-        foreign = sum(
-            p.wall - own_time(p.wall, p.cpu, p.queued, p.slept, sample.contended) for p in parts
-        )
+        foreign = sum(p.wall - region_seconds(p, sample.contended) for p in parts)
         return Steps(
             unit=unit,
             count=count,
