@@ -185,7 +185,9 @@ def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
     if comparison.has_slower_imports and comparison.imports:
         yield WorseAspect("imports", comparison.imports, place=comparison.worst_import)
     grown = comparison.lines.worst_memory
-    if memory.verdict == "more":
+    if memory.verdict == "more" and memory.imports and memory.is_of_imports:
+        yield WorseAspect("memory", megabytes=memory.growth[0], place=memory.imports.region)
+    elif memory.verdict == "more":
         place = grown.location if grown else _grown_statement(comparison)
         yield WorseAspect("memory", megabytes=memory.growth[0], place=place)
     # An environment's fixed cost falls on some line too, and is not that line's fault.
@@ -210,5 +212,6 @@ def _grown_statement(comparison: Comparison) -> Region | None:
     """Returns the statement that leaks, or else the one whose peak memory grew most, or None."""
     if comparison.memory.leaking_region:
         return comparison.memory.leaking_region
-    peaks = [(p.delta_mb, e.region) for e in comparison.regions if (p := e.memory.peak) and p.worse]
+    body = (each for each in comparison.regions if not each.region.is_import)
+    peaks = [(p.delta_mb, e.region) for e in body if (p := e.memory.peak) and p.worse]
     return max(peaks, key=lambda item: item[0])[1] if peaks else None

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import JsonValue
 
 from orchestrator.analysis.causes.findings import Explanation
+from orchestrator.analysis.import_memory import ImportMemory
 from orchestrator.analysis.leaks import Trend
 from orchestrator.analysis.lines.findings import Lines, Location
 from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
@@ -53,11 +54,23 @@ class Memory(Record):
     new_leak: Trend | None = None
     leaking_region: Region | None = None  # for a whole case
     grows_on_both_sides: bool | None = None  # None where leaks were not looked for
+    imports: ImportMemory | None = None  # of a program
+    children_delta_mb: float = 0.0  # the change in the most that child processes held
+
+    @property
+    def deciding_in_body(self) -> MemoryEstimate | None:
+        measured = filter(None, (self.peak, self.retained))
+        return min(measured, key=lambda each: _MEMORY_ORDER.index(each.verdict), default=None)
+
+    @property
+    def is_of_imports(self) -> bool:
+        """Returns whether the verdict is that of the whole peak, because the imports moved it."""
+        body = self.deciding_in_body
+        return bool(body and self.imports and not self.leak and self.imports.decides_over(body))
 
     @property
     def deciding(self) -> MemoryEstimate | None:
-        measured = filter(None, (self.peak, self.retained))
-        return min(measured, key=lambda each: _MEMORY_ORDER.index(each.verdict), default=None)
+        return self.imports.whole if self.imports and self.is_of_imports else self.deciding_in_body
 
     @property
     def verdict(self) -> str:
@@ -75,6 +88,8 @@ class Memory(Record):
 
         Any fixed cost of the environment is subtracted.
         """
+        if self.imports and self.is_of_imports:
+            return self.imports.whole.delta_mb, "peak"
         figures = self.figures
         peak, retained = (
             figures["net_peak_delta_mb"] or 0.0,
@@ -96,6 +111,9 @@ class Memory(Record):
             "peak_mb": self.peak and self.peak.mb,
             "baseline_retained_mb": self.retained and self.retained.baseline_mb,
             "retained_mb": self.retained and self.retained.mb,
+            "imports_delta_mb": self.imports and self.imports.taken.delta_mb,
+            "baseline_whole_peak_mb": self.imports and self.imports.whole.baseline_mb,
+            "whole_peak_mb": self.imports and self.imports.whole.mb,
             "noise_floor_mb": self.deciding and self.deciding.noise_floor_mb,
         }
         return {

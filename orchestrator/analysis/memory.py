@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from orchestrator.analysis import leaks
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import AllocationSite, FixedCost, Memory, MemoryDetail
+from orchestrator.analysis.import_memory import LEAST_IMPORT_SCALE_MB, compare_import_memory
 from orchestrator.analysis.leaks import Curve, Trend
 from orchestrator.analysis.verdicts import MemoryEstimate, judge_memory
 from orchestrator.model.case import Case
@@ -45,7 +46,14 @@ def compare_memory(
 
     Leaks are looked for only if `growth` holds the memory probe's records of both sides.
     """
-    memory = _compare_levels(_levels(case, baseline, region), _levels(case, env, region))
+    is_import = region is not None and case.regions[region].is_import
+    memory = _compare_levels(
+        *(_levels(case, side, region) for side in (baseline, env)),
+        least_scale=LEAST_IMPORT_SCALE_MB if is_import else 0.0,
+    )
+    if region is None and memory.peak:
+        memory.imports = compare_import_memory(case, baseline, env)
+        memory.children_delta_mb = _in_children(env) - _in_children(baseline)
     after_imports = [sample.memory.after_imports for sample in baseline if sample.memory]
     for estimate in (memory.peak, memory.retained):
         if estimate and after_imports:
@@ -68,6 +76,10 @@ def compare_memory(
         retained = memory.retained.mb if memory.retained else 0.0
         memory.grows_on_both_sides = shared > 0 and shared >= retained / 2
     return memory
+
+
+def _in_children(samples: Samples) -> float:
+    return median([sample.memory.in_children for sample in samples if sample.memory] or [0.0])
 
 
 def net_of(cost: FixedCost, memory: Memory, contrast: Contrast) -> Memory:
@@ -125,13 +137,13 @@ def _levels(case: Case, samples: Samples, region: int | None) -> list[_Level]:
     return [_Level(s.memory.peak, s.memory.retained) for s in samples if s.memory is not None]
 
 
-def _compare_levels(*sides: Sequence[_Level]) -> Memory:
+def _compare_levels(*sides: Sequence[_Level], least_scale: float = 0.0) -> Memory:
     if not all(sides):
         return Memory(unmeasured=True)
     peaks = [[each.peak for each in side] for side in sides]
     kept = [[each.retained for each in side if each.retained is not None] for side in sides]
     # Whether freed memory goes back to the system is chance, so the peak sets the scale for both.
-    scale = min(map(median, peaks))
+    scale = max(least_scale, min(map(median, peaks)))
     heap = min(median(each.heap for each in side) for side in sides)
     return Memory(
         peak=judge_memory(peaks[0], peaks[1], scale, heap),

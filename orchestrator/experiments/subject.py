@@ -10,7 +10,7 @@ from orchestrator.analysis.compare import analyse
 from orchestrator.analysis.contrasts import NOTABLE_SHARE, SHORTEST_REGION, Contrast, contrasts
 from orchestrator.analysis.halts import one_sided_halt
 from orchestrator.analysis.lines.compare import compare_lines, time_of_line
-from orchestrator.analysis.memory import estimate_memory
+from orchestrator.analysis.memory import compare_memory, estimate_memory
 from orchestrator.analysis.outputs import output_of
 from orchestrator.analysis.steps import compare_steps, per_step
 from orchestrator.analysis.verdicts import Timing, judge
@@ -146,12 +146,21 @@ def subject_of(contrast: Contrast, request: SearchRequest) -> Subject:
         return Subject(case, halt=halted.halt, halt_step=steps)
     if metric == "output":
         return Subject(case, "output")
-    options = [Subject(case, "peak", index), Subject(case, "retained", index)]
+    grown = _grown_import(contrast) if index is None else index
+    options = [Subject(case, "peak", grown), Subject(case, "retained", grown)]
     memory = max(options, key=lambda subject: badness(subject.estimate(contrast)))
     if metric == "memory" or (metric == "any" and case.metric == "memory"):
         return memory
     time = _of_time(contrast, index, request.line)
     return time if metric == "time" else _worst_kind(contrast, time, memory)
+
+
+def _grown_import(contrast: Contrast) -> int | None:
+    """Returns the index of the import that grew most, if memory grew mainly in the imports."""
+    memory = compare_memory(contrast.case, *contrast.paired_samples())
+    if memory.imports and memory.is_of_imports and memory.verdict == "more":
+        return contrast.case.regions.index(memory.imports.region)
+    return None
 
 
 def badness(estimate: Estimate) -> tuple[bool, bool, bool, bool, float]:

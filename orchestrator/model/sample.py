@@ -2,8 +2,9 @@
 
 Times are seconds, and memory is megabytes of 2**20 bytes.
 
-Memory is anonymous resident memory over the state after imports. Pages of shared libraries are
-left out: they differ by tens of megabytes between versions and cost the user nothing.
+Memory is anonymous resident memory over the state after imports, and for an import over its own
+start. A program's includes its child processes. Pages of shared libraries are left out: they differ
+by tens of megabytes between versions and cost the user nothing.
 """
 
 from itertools import zip_longest
@@ -55,6 +56,7 @@ class MemorySample(Record):
     retained: float  # at the end; for an asv case that grew, after garbage collection
     collected: float | None = None  # what that collection freed, if there was one
     after_imports: float = ASSUMED_AFTER_IMPORTS_MB  # the level from which the others are counted
+    in_children: float = 0.0  # the most that a program's child processes held
 
 
 class RegionSample(Record):

@@ -371,6 +371,7 @@ class RegionEnd(Usage):
     memory_before: Optional[float]  # megabytes
     memory_after: Optional[float]
     memory_peak: Optional[float]
+    children_peak: Optional[float]  # of a child process that ended, with its mapped files
     outcome: Optional[Outcome]  # for the last region of a test
 
 

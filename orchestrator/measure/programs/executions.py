@@ -13,18 +13,18 @@ import psutil
 
 from orchestrator.measure.processes.children import Child
 from orchestrator.measure.processes.executor import Workers
+from orchestrator.measure.programs.memory_log import MemoryLog
 from orchestrator.measure.programs.slicing import Pace
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.model.case import Region, Side
-from orchestrator.model.sample import MemorySample, RegionSample
+from orchestrator.model.sample import RegionSample
 from orchestrator.worker.protocol import Account, Go, Lead, Mark, RegionEnd
-from orchestrator.worker.readings.gauges import queued_by_thread, resident_mb
+from orchestrator.worker.readings.gauges import queued_by_thread
 
 _TURN_SECONDS = 0.01
 
 _WATCH_SECONDS = 0.02
 _IDLE_WINDOW = 0.25  # a window with less CPU than this was spent waiting
-_TRACE_POINTS = 60
 _ASLEEP_SHARE = 0.8  # of a statement's time; a process that waits for ever is idle for more
 
 
@@ -62,9 +62,8 @@ class Execution:
         self.lead: Callable[[], Lead] | None = None  # it is asked just before the program begins
         self._pace = pace
         self._is_import = [statement.is_import for statement in statements]
-        self.memory_origin: float | None = None
+        self.memory = MemoryLog(child.pid, self._is_import)
         self._turns: list[tuple[float, float]] = []
-        self._trace: list[tuple[float, float]] = []
         self._queued: dict[str, int] = {}  # when the present statement began
         self._cpu_before = 0.0  # likewise
         self._idle = 0.0
@@ -106,7 +105,7 @@ class Execution:
     def begin_statement(self) -> None:
         self.in_statement = True
         self.elapsed = self._idle = self._asleep = 0.0
-        self._turns, self._trace = [], []
+        self._turns = []
         self._queued, self._cpu_before = queued_by_thread(str(self.child.pid)), self._cpu()
         self.child.send(Go(lead=self.lead()) if self.lead else Go())
         self.lead = None
@@ -192,8 +191,7 @@ class Execution:
         self.check(timed_out)
         if timed_out:
             raise self.child.timed_out()
-        if (memory := resident_mb(str(self.child.pid))) is not None:
-            self._trace.append((self.elapsed, memory))
+        self.memory.watch(self.elapsed)
 
     def _cpu(self) -> float:
         with suppress(OSError, psutil.Error):
@@ -218,7 +216,7 @@ class Execution:
         sample = self.regions.setdefault(
             index, RegionSample(index=index, wall=0.0, cpu=0.0, slept=False)
         )
-        self._record_memory(sample, ended)
+        self.memory.record(sample, ended)
         added = ended["between"] - min(ended["ours"], wall, ended["cpu"])
         sample.wall += wall + added
         sample.cpu += ended["cpu"] + added
@@ -233,33 +231,6 @@ class Execution:
         if ended["returned"]:
             line, in_thread = ended["returned"]
             self.early_returns[line] = None if in_thread else index
-
-    def _record_memory(self, sample: RegionSample, ended: RegionEnd) -> None:
-        before, after = ended["memory_before"], ended["memory_after"]
-        if before is None or after is None:
-            return
-        origin = before if self.memory_origin is None else self.memory_origin
-        if self._is_import[sample.index]:
-            self.memory_origin = origin + after - before
-            return
-        self.memory_origin = origin
-        peak = max(before, after, ended["memory_peak"] or 0.0, *(mb for _, mb in self._trace))
-        if sample.memory_before is None:
-            sample.memory_before = round(before - origin, 3)
-        sample.memory_after = round(after - origin, 3)
-        sample.memory_peak = round(max(peak - origin, sample.memory_peak or -1e9), 3)
-        kept = self._trace[:: len(self._trace) // _TRACE_POINTS + 1]
-        sample.trace += [(round(sample.wall + at, 4), round(mb - origin, 3)) for at, mb in kept]
-
-    def memory(self) -> MemorySample | None:
-        seen = [s for s in self.regions.values() if s.memory_peak is not None]
-        if not seen or self.memory_origin is None:
-            return None
-        last = max(seen, key=lambda sample: sample.index)
-        peak = max(sample.memory_peak or 0.0 for sample in seen)
-        # The last is the exit, in which threads may still add and handlers may clear up.
-        retained = max(last.memory_before or 0.0, last.memory_after or 0.0)
-        return MemorySample(peak=peak, retained=retained, after_imports=self.memory_origin)
 
 
 def _run(workers: Workers, side: Side, execution: Execution, seconds: float | None) -> None:

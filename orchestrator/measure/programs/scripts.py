@@ -215,7 +215,7 @@ class ScriptJob(Job):
 
     def _fill(self, sample: Sample, execution: Execution, sliced: bool) -> None:
         sample.regions = sorted(execution.regions.values(), key=lambda each: each.index)
-        sample.memory = execution.memory()
+        sample.memory = execution.memory.of_body(execution.regions)
         sample.sliced = sliced
         sampled = execution.sampler.finish(execution.final)
         sample.lines = self._folders.renumbered(sample.env, sampled)

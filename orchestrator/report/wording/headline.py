@@ -25,6 +25,7 @@ from orchestrator.report.formatting import (
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
 from orchestrator.report.wording.interpreters import differing_interpreters
+from orchestrator.report.wording.memory import parts_of_growth
 from orchestrator.report.wording.outputs import what_differs
 from orchestrator.report.wording.places import worst_place
 from orchestrator.report.wording.rounds import describe_odd_rounds
@@ -326,7 +327,8 @@ def _memory(grown: Sequence[Comparison], follows: bool) -> str:
     when = "at peak" if worst.memory.growth[1] == "peak" else "retained"
     where = f", most of all in {sentence(found.place)}" if isinstance(found.place, Location) else ""
     also = f", and memory grew in {others}" if others else ""
-    return f"{subject} {what} on {worst.env} ({amount} {when}){where}{also}."
+    parts = parts_of_growth(worst.memory)
+    return f"{subject} {what} on {worst.env} ({amount} {when}){where}{also}. {parts}".strip()
 
 
 def _line_memory(comparison: Comparison) -> str:

@@ -1,6 +1,7 @@
 """The sentences about a verdict on memory, a leak, or an environment's fixed memory cost."""
 
 from orchestrator.analysis.findings import FixedCost, Memory
+from orchestrator.analysis.import_memory import ImportMemory
 from orchestrator.analysis.leaks import Trend
 from orchestrator.analysis.verdicts import MemoryEstimate
 from orchestrator.model.case import Region
@@ -8,6 +9,7 @@ from orchestrator.report.formatting import format_megabytes, format_place
 from orchestrator.report.wording import sentence
 
 _APART = 1.25  # a peak over what is retained, past which it is more than the leak
+_IN_CHILDREN = 0.5  # of the growth, from which child processes are named
 
 
 @sentence.register
@@ -22,8 +24,60 @@ def _fixed_cost(cost: FixedCost) -> str:
 
 @sentence.register
 def _memory(memory: Memory) -> str:
-    if (deciding := memory.deciding) is None:
+    if (deciding := memory.deciding_in_body) is None:
         return "Memory was not measured." if memory.unmeasured else ""
+    body = f"{_of_body(memory, deciding)} {_of_children(memory)}".strip()
+    if memory.imports is None or memory.imports.taken.verdict == "same":
+        return body
+    imports = f"{_of_imports(memory.imports)} {_of_whole(memory.imports.whole)}"
+    if memory.is_of_imports:
+        return f"{imports} After the imports: {body[0].lower()}{body[1:]}"
+    return f"{body} That is without the imports. {imports}"
+
+
+def parts_of_growth(memory: Memory) -> str:
+    """Returns the sentences that follow a headline's figure for memory, or "".
+
+    They say how the growth divides between the imports, the body and child processes.
+    """
+    imports, said = memory.imports, []
+    if imports and memory.is_of_imports:
+        said.append(_of_imports(imports))
+        if (body := memory.deciding_in_body) and body.worse:
+            said.append(f"The rest takes {format_megabytes(body.delta_mb)} more.")
+        return " ".join(said)
+    said.append(_of_children(memory))
+    if imports and imports.taken.changed:
+        said.append(_of_imports(imports, opening="Apart from that, the"))
+    return " ".join(said).strip()
+
+
+def _of_imports(imports: ImportMemory, opening: str = "The") -> str:
+    taken = imports.taken
+    amount = f"{format_megabytes(abs(taken.delta_mb))} {'more' if taken.delta_mb > 0 else 'less'}"
+    if not taken.changed:
+        return f"{opening} imports seem to take {amount}, which is not settled."
+    return f"{opening} imports take {amount}, most of all in {format_place(imports.region)}."
+
+
+def _of_whole(whole: MemoryEstimate) -> str:
+    levels = f"from {whole.baseline_mb:z,.1f} to {whole.mb:z,.1f} MB"
+    noise = "" if whole.changed else ", which is within the noise floor"
+    return f"From start to exit, the peak went {levels}{noise}."
+
+
+def _of_children(memory: Memory) -> str:
+    if not _is_in_children(memory):
+        return ""
+    return f"Child processes hold {format_megabytes(memory.children_delta_mb)} more."
+
+
+def _is_in_children(memory: Memory) -> bool:
+    body = memory.deciding_in_body
+    return bool(body and body.worse and memory.children_delta_mb >= _IN_CHILDREN * body.delta_mb)
+
+
+def _of_body(memory: Memory, deciding: MemoryEstimate) -> str:
     if memory.new_leak:
         return f"{_leak(memory.new_leak, memory.leaking_region)} {_leaked(memory)}".strip()
     levels = _levels(memory, deciding)
@@ -31,7 +85,7 @@ def _memory(memory: Memory) -> str:
         return f"{levels} It grows steadily in both environments, so the growth is not new."
     if not (memory.retained and memory.retained.worse):
         return levels
-    if memory.grows_on_both_sides is None:
+    if memory.grows_on_both_sides is None or _is_in_children(memory):  # the probe sees one process
         return f"{levels} Whether it is a leak was not checked."
     return f"{levels} No leak was found."
 

@@ -231,6 +231,7 @@ class Stopwatch:
             memory_before=self._memory_before,
             memory_after=gauges.resident_mb(),
             memory_peak=self._peak.read(),
+            children_peak=self._peak.of_children(),
             outcome=None,
         )
 

@@ -185,7 +185,7 @@ class PytestSession:
             if execution and ending.status == "failed":
                 sample.halt = self._halt(execution, env, ending, position)
         elif execution and outcome is not None:
-            _fill(sample, execution.regions, position, outcome, execution.memory_origin)
+            _fill(sample, execution.regions, position, outcome, execution.memory.origin)
             calls = outcome.get("calls", 1)
             lines = [_per_call(each, calls) for each in execution.lines.get(position, [])]
             sample.lines = self._folders.renumbered(env, lines)

@@ -1,0 +1,49 @@
+"""The memory of a whole program, through the real command."""
+
+import pytest
+
+from tests.driving import Verdiff
+
+HEAVY = """
+import os
+MB = 2**20 if os.environ["TF_TEST_SIDE"] == "new" else 1
+def load(megabytes):
+    return len(b"x" * (megabytes * MB))
+"""
+SCRIPTS = {
+    "imports": "import heavy\nimport tables\nprint(sum(range(1000)))",
+    # The worker ends at the top of its climb, where no reading from outside may fall.
+    "brief": """
+        import os, heavy
+        if not (pid := os.fork()):
+            data = b"x" * (120 * heavy.MB)
+            os._exit(0)
+        os.waitpid(pid, 0)
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    verdiff = Verdiff(tmp_path_factory.mktemp("work"))
+    verdiff.write("heavy.py", HEAVY)
+    verdiff.write("tables.py", "import heavy\nTABLE = b'x' * (120 * heavy.MB)")
+    paths = [verdiff.write(f"{name}.py", text) for name, text in SCRIPTS.items()]
+    options = "--budget=1", "--no-profile", "--fail-on=memory"
+    yield verdiff.compare(*paths, *options, expect=1)
+    verdiff.end_processes()
+
+
+def test_an_import_that_grew_is_named_and_the_body_is_not_blamed(outcome):
+    memory = outcome.cases["imports"]["memory"]
+    assert memory["verdict"] == "more"
+    assert memory["imports_delta_mb"] == pytest.approx(120, abs=5)
+    assert memory["peak_delta_mb"] == pytest.approx(0, abs=4)
+    assert "most of all in line 2" in memory["sentence"]
+
+
+def test_a_brief_worker_counts_in_full(outcome):
+    memory = outcome.cases["brief"]["memory"]
+    assert memory["verdict"] == "more"
+    assert memory["peak_delta_mb"] == pytest.approx(120, abs=15)
+    assert "Child processes hold" in memory["sentence"]
