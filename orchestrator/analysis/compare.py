@@ -19,6 +19,7 @@ from orchestrator.analysis.fixed_cost import find_fixed_cost
 from orchestrator.analysis.halts import one_sided_halt
 from orchestrator.analysis.interpreters import interpreter_effect, python_share
 from orchestrator.analysis.lines.compare import compare_lines
+from orchestrator.analysis.lines.unproved import mark_unproved
 from orchestrator.analysis.memory import (
     compare_memory,
     growth_of,
@@ -112,6 +113,7 @@ def _compare(contrast: Contrast) -> Comparison:
         comparison.waits = contrast.waits(worst.index if worst else None)
     if case.is_program and not contrast.parting:
         judge_program(comparison, contrast)
+    mark_unproved(comparison)
     return comparison
 
 

@@ -165,26 +165,31 @@ def causes_of_slowdown(comparison: Comparison) -> list[Cause]:
 
 def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
     """Yields each aspect of a comparison that got worse, the most serious first."""
-    halt, steps, memory = comparison.halt, comparison.steps, comparison.memory
+    halt, steps, unproved = comparison.halt, comparison.steps, comparison.lines.unproved
     if halt and halt.halt and not halt.in_baseline:
         yield WorseAspect("halt", place=halt.location)
     if comparison.output.verdict == "differs":
         yield WorseAspect("output", place=comparison.output_origin)
     if steps and steps.is_slowdown:
-        yield WorseAspect("step", steps.per_step)
+        yield WorseAspect("step", steps.per_step, place=unproved)
     if steps and steps.startup and steps.starts_slower and _is_most_of(steps.startup, comparison):
-        yield WorseAspect("startup", steps.startup)
+        yield WorseAspect("startup", steps.startup, place=unproved)
     if comparison.time.verdict == "slower":
-        yield WorseAspect("time", comparison.time)
+        yield WorseAspect("time", comparison.time, place=unproved)
     if line := comparison.lines.worst:
         yield WorseAspect("line", line.time, place=line)
     if statement := comparison.worst_region:
-        yield WorseAspect("statement", statement.time, place=statement)
+        yield WorseAspect("statement", statement.time, place=unproved or statement)
     if comparison.whole and comparison.whole.worse:
         yield WorseAspect("whole", comparison.whole, place=_import_at_fault(comparison))
     if comparison.has_slower_imports and comparison.imports:
-        yield WorseAspect("imports", comparison.imports, place=comparison.worst_import)
-    grown = comparison.lines.worst_memory
+        in_import = comparison.lines.within_an_import or comparison.worst_import
+        yield WorseAspect("imports", comparison.imports, place=in_import)
+    yield from _of_memory(comparison)
+
+
+def _of_memory(comparison: Comparison) -> Iterator[WorseAspect]:
+    memory, grown = comparison.memory, comparison.lines.worst_memory
     if memory.verdict == "more" and memory.imports and memory.is_of_imports:
         yield WorseAspect("memory", megabytes=memory.growth[0], place=memory.imports.region)
     elif memory.verdict == "more":
@@ -202,10 +207,13 @@ def _is_most_of(part: Timing, comparison: Comparison) -> bool:
     return part.lost > max(window.lost / 2, noticeable)
 
 
-def _import_at_fault(comparison: Comparison) -> RegionComparison | None:
-    """Returns the import that lost the most time, if the imports lost more than the body."""
-    imports = comparison.imports
-    return comparison.worst_import if imports and imports.lost > comparison.time.lost else None
+def _import_at_fault(comparison: Comparison) -> LineComparison | RegionComparison | None:
+    """Returns the import or its line that lost the most, if the imports lost more than the body."""
+    imports, place = (
+        comparison.imports,
+        comparison.lines.within_an_import or comparison.worst_import,
+    )
+    return place if imports and imports.lost > comparison.time.lost else None
 
 
 def _grown_statement(comparison: Comparison) -> Region | None:

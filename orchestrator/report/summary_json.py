@@ -108,7 +108,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],
         "probes": other_findings(comparison),
         "statements": [_statement(statement) for statement in comparison.regions],
-        "lines": [_line(line) for line in comparison.lines.ranked] if case.regions else None,
+        "lines": [_line(line) for line in comparison.lines.listed] if case.regions else None,
         "steps": _steps(comparison.steps, comparison.env) if comparison.steps else None,
         "windowed": comparison.windowed,
         "halt": _halt(comparison.halt) if comparison.halt else None,
@@ -161,6 +161,8 @@ def _line(line: LineComparison) -> JsonValue:
         "bounded": line.bounded,
         "is_new": line.is_new,
         "headlined": line.headlined,
+        "unproved": line.unproved,
+        "is_import": line.in_imports,
         "memory_delta_mb": line.memory.delta_mb if line.memory else None,
         "path": [_fields(caller, _LOCATION) for caller in line.callers],
     }

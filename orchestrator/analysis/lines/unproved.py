@@ -15,8 +15,8 @@ def mark_unproved(comparison: Comparison) -> None:
     Nothing is marked in a part that is not slower.
     """
     lines, statement, steps = comparison.lines, comparison.worst_region, comparison.steps
-    if comparison.time.worse or (steps and steps.is_slowdown):
-        _mark(lines.ranked, comparison.time.lost, comparison)
+    if comparison.time.worse or (steps and (steps.is_slowdown or steps.starts_slower)):
+        _mark(lines.ranked, comparison.measured.lost, comparison)
     elif statement:
         within = [each for each in lines.ranked if statement.index in each.regions]
         _mark(within, statement.time.lost, comparison)

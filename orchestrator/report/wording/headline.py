@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from orchestrator.analysis.conclusion import conclusion_of
-from orchestrator.analysis.findings import Comparison, Findings, RegionComparison
+from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.analysis.headline import Claim, choose_headline, imports_change_the_ratio
 from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.verdicts import Timing
@@ -157,8 +157,9 @@ def _times(timing: Timing, what: str) -> str:
 def _whole(comparison: Comparison, baseline: str) -> str:
     found = conclusion_of(comparison).regressions["whole"]
     where = ""
-    if isinstance(found.place, RegionComparison):
-        where = f", with the largest loss in the import at {format_place(found.place.region)}"
+    if found.place and comparison.worst_import:
+        line = format_place(comparison.worst_import.region)
+        where = f", with the largest loss in the import at {line}"
     if conclusion_of(comparison).is_slowdown:
         where += ", and the rest is slower too"
     return (

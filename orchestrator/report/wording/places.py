@@ -129,6 +129,10 @@ def _part(regression: WorseAspect, comparison: Comparison) -> Place | None:
             return Place("from start to exit", time)
         case WorseAspect("imports", Timing() as time):
             return Place(comparison.case.preparation, time)
+        case WorseAspect("time"):
+            return None
+        case WorseAspect("statement") if comparison.worst_region:  # its place may be unproved
+            return place_of(comparison.worst_region)
         case WorseAspect(place=LineComparison() | RegionComparison() as compared):
             return place_of(compared)
     return None
