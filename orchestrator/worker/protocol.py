@@ -227,6 +227,7 @@ class Orders(TypedDict, total=False):
     probe: str  # names a module of `probes/`
     probe_options: ProbeOptions
     steps: StepOrders
+    takes_turns: bool  # the program is sliced
     place: Place  # the executor adds it, so every child has one
 
 
@@ -372,6 +373,7 @@ class RegionEnd(Usage):
     memory_after: Optional[float]
     memory_peak: Optional[float]
     children_peak: Optional[float]  # of a child process that ended, with its mapped files
+    moved_code: float  # the part of those that is our own copy of the libraries' code
     outcome: Optional[Outcome]  # for the last region of a test
 
 

@@ -36,3 +36,20 @@ def test_a_case_runs_a_read_only_copy_of_the_code_that_its_imports_used(verdiff,
     outcome = verdiff.run(*verdiff.comparing("bench.py", sides=sides), preexec_fn=system)
     assert outcome.code == 0, outcome.stderr
     assert {sample.get("detail", sample.get("status")) for sample in stored(outcome)} == {None}
+
+
+def test_so_does_a_script_that_takes_turns_and_its_memory_leaves_the_copy_out(verdiff):
+    verdiff.write(
+        "script.py",
+        """
+        import ctypes, mmap, os
+        address = ctypes.cast(ctypes.CDLL(None).malloc, ctypes.c_void_p).value
+        entry = os.pread(os.open("/proc/self/pagemap", 0), 8, address // mmap.PAGESIZE * 8)
+        sum(range(3_000_000))
+        print("shared" if entry[7] & 0x20 else "copy")
+        """,
+    )
+    samples = stored(verdiff.compare("script.py", "--quick", "--threshold=0.5", "--no-profile"))
+    seen = {(s.get("sliced", False), (s.get("printed") or s["result"]).strip()) for s in samples}
+    assert seen == {(False, "shared"), (True, "copy")}
+    assert all(sample["memory"]["peak"] < 1 for sample in samples)

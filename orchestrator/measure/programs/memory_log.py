@@ -58,7 +58,9 @@ class MemoryLog:
         if ended["children_peak"]:  # a child may have come and gone between two readings
             peak = max(peak, self._tree.anonymous_part(ended["children_peak"]))
         self._most_in_descendants = max(self._most_in_descendants, peak - own_peak)
-        zero = self.origin = before if self.origin is None else self.origin
+        ours = ended["moved_code"]
+        self.origin = before - ours if self.origin is None else self.origin
+        zero = self.origin + ours
         if self._is_import[sample.index]:
             self.origin += after - before
             zero = before - (sample.memory_after or 0.0)

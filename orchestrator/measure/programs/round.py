@@ -124,7 +124,7 @@ class Round(Generic[E]):
         returns the sides that can still be compared, and a visit is recorded for those. Raises
         BlockedError if a side seems to wait for a stopped side.
         """
-        job, orders = self._job, self._watch.orders
+        job, orders = self._job, self._watch.orders | Orders(takes_turns=bool(self._program.turns))
         tasks = {side: {**task, **orders, "cpus": self._cpus} for side, task in tasks.items()}
         # Until the length is known, the baseline's is what tells a hang. After that a fixed order
         # would be a bias that no interval sees.

@@ -20,7 +20,7 @@ from typing import Any, Callable, Dict, Optional, Tuple, cast
 
 from ..channel import Channel
 from ..probes import Probe
-from ..processes import child, failures
+from ..processes import child, failures, pages
 from ..programs import loops, statements
 from ..programs.crashes import Crashes
 from ..programs.early_returns import RETURNED
@@ -165,6 +165,7 @@ class Stopwatch:
         self._globals = vars(sys.modules["__main__"])
         self._index: Optional[int] = None
         self._peak = gauges.PeakGauge()
+        self._code = pages.CodeMover()
         self._usage = gauges.UsageGauge()
         self._began = monotonic()
         self._wall = self._idle = 0.0  # of the body
@@ -186,6 +187,8 @@ class Stopwatch:
         worked = gauges.other_threads_cpu()
         ended = self.stop()
         if not self.probe:  # a watched run is not timed, and waits for nobody
+            if self._task.get("takes_turns") and index not in self._imports:
+                self._code.move_new_code()
             self._channel.send(Mark(ended=ended, next=index, clock=monotonic()))
             lead = cast(Go, self._channel.receive()).get("lead")
             if lead:
@@ -232,6 +235,7 @@ class Stopwatch:
             memory_after=gauges.resident_mb(),
             memory_peak=self._peak.read(),
             children_peak=self._peak.of_children(),
+            moved_code=self._code.megabytes,
             outcome=None,
         )
 
