@@ -54,3 +54,9 @@ def test_growth_in_child_processes_is_not_cleared_of_leaking():
     memory = compare_memory(SCRIPT, rounds(20, 50, 40), rounds(20, 450, 440))
     memory.grows_on_both_sides = False  # the probe found nothing in the script's own process
     assert sentence(memory).endswith("not checked. Child processes hold 400 MB more.")
+
+
+def test_a_part_of_a_program_is_not_cleared_of_leaking():
+    memory = compare_memory(SCRIPT, rounds(20, 50), rounds(20, 450))
+    memory.grows_on_both_sides, memory.is_partial = False, True
+    assert sentence(memory).endswith("450.0 MB. That covers only the part that ran.")

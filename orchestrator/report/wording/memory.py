@@ -81,6 +81,8 @@ def _of_body(memory: Memory, deciding: MemoryEstimate) -> str:
     if memory.new_leak:
         return f"{_leak(memory.new_leak, memory.leaking_region)} {_leaked(memory)}".strip()
     levels = _levels(memory, deciding)
+    if memory.is_partial:
+        return f"{levels} That covers only the part that ran."
     if memory.grows_on_both_sides:
         return f"{levels} It grows steadily in both environments, so the growth is not new."
     if not (memory.retained and memory.retained.worse):
