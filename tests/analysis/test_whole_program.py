@@ -114,15 +114,15 @@ def test_a_loss_that_diverges_is_reported(verdiff):
     assert verdiff.run("report", "out").code == 0
 
 
-def test_slower_imports_are_headlined_and_have_a_gate_of_their_own(verdiff):
+def test_slower_imports_make_the_whole_slower_and_have_a_gate_of_their_own(verdiff):
     verdiff.write("features.py", f"{WORK}TABLE = spin(20_000_000 if NEW else 2_000_000)")
     verdiff.write("s.py", "import os\nimport features\nfeatures.spin(1_000_000)")
     arguments = ["--no-profile", "--quick", "--threshold", "80", "--fail-on", "slower,imports"]
     outcome = verdiff.compare("s.py", *arguments, expect=1)
-    assert outcome.summary["headline"].startswith("The imports of s are slower")
+    assert outcome.summary["headline"].startswith("s is slower")
     assert "line 2" in outcome.summary["headline"]
     assert outcome.only["imports_headlined"]
-    assert "--fail-on holds: imports." in outcome.stdout
+    assert "--fail-on holds: slower, imports." in outcome.stdout
 
 
 @pytest.mark.parametrize(

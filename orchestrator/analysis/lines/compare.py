@@ -186,9 +186,7 @@ def _compared(
 ) -> list[LineComparison]:
     """Compares the notable lines of the body or the imports, whose own timing is `part`."""
     interval, lines = _interval(rounds), _notable_lines(rounds, part)
-    # Within a case that has been proved slower, the run's other cases add no chances of error.
-    cases = 1 if part.worse else contrast.comparisons
-    comparisons = cases * max(1, sum(line.is_resolved for line in lines))
+    comparisons = contrast.risk("part", max(1, sum(e.is_resolved for e in lines)), part.worse)
     compared = []
     for line in lines:
         time = _judged(line, contrast.threshold, comparisons, interval)
@@ -295,7 +293,7 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
     return sorted(notable, key=lambda line: -max(line.seconds))[:MOST_COMPARED_LINES]
 
 
-def _judged(line: _Line, threshold: float, comparisons: int, interval: float) -> Timing:
+def _judged(line: _Line, threshold: float, comparisons: float, interval: float) -> Timing:
     """Returns the ratio and verdict for one line's time.
 
     The result is marked `too_short` if the line's time, or its change, is too small for stack
