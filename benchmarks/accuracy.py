@@ -1,7 +1,6 @@
 """Are the verdicts true? Every comparison that is started is counted."""
 
 import math
-import os
 import subprocess
 from collections import Counter
 from collections.abc import Iterator
@@ -138,22 +137,6 @@ def replayed(bench: Bench) -> Iterator[Row]:
     yield Row(
         "… settled, and with not slower", f"{settled(found)}, {answered(found)} of {len(found)}"
     )
-
-
-def on_a_gpu(bench: Bench) -> Iterator[Row]:
-    """GPU_ENV names an environment with CuPy."""
-    env = os.environ.get("GPU_ENV", "cupy-cuda12x")
-    for repeats, verdict in ((10, "same"), (11, "slower")):
-        sides = [f"{env} env:TF_REPEATS={each}" for each in (10, repeats)]
-        run = bench.compare(f"gpu-{repeats}", sides, SUBJECTS / "on_gpu.py", "--device", "gpu")
-        found = count(run.comparisons, verdict)
-        measured = "; ".join(estimate(each["time"]) for each in run.comparisons)
-        yield Row(
-            f"On a GPU, {repeats} products against 10: `{verdict}`",
-            f"{found} of {len(run.comparisons)}: {measured}",
-            "all",
-            found == len(run.comparisons),
-        )
 
 
 def forked_against_fresh(bench: Bench) -> Iterator[Row]:

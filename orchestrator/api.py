@@ -65,7 +65,7 @@ def compare(
     timeout: float | None = None,
     cpus: int | None = None,
     lanes: int | None = None,
-    device: Literal["cpu", "gpu"] = "cpu",
+    device: Literal["auto", "cpu", "gpu"] = "auto",
     compat_v1: bool = False,
     module: str | None = None,
     script_args: Sequence[str] = (),

@@ -64,8 +64,8 @@ OPTIONS = (
     Option("--cpus", "cpus", "CPUs for every side (default: all).", "N", agreed="resume"),
     Option("--lanes", "lanes", "asv cases to measure at once, each on CPUs of its own "
            "(default: up to 4 of those that set verdiff_cpus).", "N"),
-    Option("--device", "device", "GPUs are hidden unless this is gpu.",
-           choices=("cpu", "gpu"), agreed="resume"),
+    Option("--device", "device", "auto (the default) lets the sides use a GPU if there is one, cpu "
+           "hides GPUs, and gpu requires one.", choices=("auto", "cpu", "gpu"), agreed="resume"),
     Option("--compat-v1", "compat_v1",
            "Run TensorFlow 1 code on 2.x, through tensorflow.compat.v1.", agreed="resume"),
     Option("--kind", "kind", "What the files are, if the guess is wrong.",

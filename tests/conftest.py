@@ -26,6 +26,12 @@ def _installed_pythons():
     os.environ["VERDIFF_PYTHONS"] = "installed"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_gpu():
+    """Tests give the same results on a machine that has one."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
 @pytest.fixture(scope="session")
 def named_environment():
     """Builds any ENV, such as "tf2.3", in the user's cache."""

@@ -66,7 +66,7 @@ def test_the_stored_command_keeps_its_words_and_their_order():
 
 def test_defaults_leave_no_word():
     assert parsed("") == Request()
-    assert parsed("--no-quick --fork --source --threshold 5 --device CPU").option_words() == []
+    assert parsed("--no-quick --fork --source --threshold 5 --device AUTO").option_words() == []
 
 
 def test_the_configuration_sets_what_the_flags_do_and_yields_to_them(tmp_path):

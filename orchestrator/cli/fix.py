@@ -122,7 +122,7 @@ def _from_comparison(ctx: click.Context, given: dict[str, Any]) -> "Run | None":
         )
     if not (worst := worst_of(run)):
         raise InputError(f"{folder} shows no regression, so there is nothing to fix.")
-    stored = adopt(ctx, given, compare.command, invocation, invocation.command)
+    stored = adopt(ctx, given, compare.command, invocation, run.manifest)
     names = [environment.name for environment in run.manifest.environments]
     texts = dict(zip(names, stored["environments"] or names, strict=True))
     given["good"], given["bad"] = texts[names[0]], texts[worst.env]

@@ -37,7 +37,7 @@ def restate(ctx: click.Context, given: dict[str, Any]) -> Manifest:
             f"with private parts taken out: {printable(shlex.join(manifest.command))}",
             f"Give the full command again, with --resume --out {shlex.quote(str(folder))}.",
         )
-    adopt(ctx, given, ctx.command, invocation, (invocation or manifest).command)
+    adopt(ctx, given, ctx.command, invocation, manifest)
     return manifest
 
 
@@ -46,17 +46,19 @@ def adopt(
     given: dict[str, Any],
     command: click.Command,
     invocation: Invocation | None,
-    words: list[str],
+    manifest: Manifest,
 ) -> dict[str, Any]:
     """Parses an earlier command line, copies its option values into `given`, and returns them.
 
     An option that the user typed this time keeps its new value in `given`.
     """
+    words = (invocation or manifest).command
     cut = words.index("--") if "--" in words else len(words)
     ctx.meta[SCRIPT_ARGS] = ctx.meta[SCRIPT_ARGS] or words[cut + 1 :]
     # As a plain command: the words already hold what [tool.verdiff] gave at the time.
     stored = click.Context(command, parent=ctx.parent)
     click.Command.parse_args(command, stored, words[2:cut])
+    stored.params["device"] = manifest.settings.device  # an earlier release had another default
     for name, value in stored.params.items():
         typed = ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
         if not typed and name not in ("out", "fail_on"):

@@ -187,6 +187,8 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
         yield "ran other statements"
     if comparison.memory.verdict in ("more", "less"):
         yield "leaks" if comparison.memory.leak else f"{comparison.memory.verdict} memory"
+    if conclusion_of(comparison).has("device"):
+        yield "lost the GPU"
     if conclusion_of(comparison).has("output"):
         yield "output differs"
     if comparison.different_interpreter and comparison.time.ratio is not None:

@@ -178,8 +178,7 @@ def build_and_measure(
         run.manifest.complete = True
         RunFolder(folder).write_manifest(run.manifest)
         return
-    if run.manifest.settings.device == "gpu":
-        run.manifest.machines[-1].gpus = visible_gpus(built)
+    run.manifest.machines[-1].gpus = visible_gpus(run.manifest.settings.device, built)
     measure(run, folder, files, built, progress, satisfied, then, deadline)
 
 

@@ -34,7 +34,7 @@ def _uses_more_memory(findings: "Findings") -> bool:
 
 
 CONDITIONS: dict[str, Condition] = {
-    "slower": _worse("step", "time", "statement", "whole"),
+    "slower": _worse("device", "step", "time", "statement", "whole"),
     "line": _worse("line", "statement"),
     "imports": _worse("imports"),
     "memory": _uses_more_memory,

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from orchestrator.analysis.devices import used_gpu
 from orchestrator.analysis.findings import Findings
 from orchestrator.environments.planning import Plan, spec_from_record
 from orchestrator.environments.spec import Spec
@@ -23,11 +24,13 @@ from orchestrator.files import file_name, write_atomically
 from orchestrator.locations import BUILT_IN_SUITE, cache_folder
 from orchestrator.measure.host import machine
 from orchestrator.measure.host.scratch import scratch_folder
+from orchestrator.measure.processes.gpus import gpus_of_machine
 from orchestrator.measure.protection.mirror import MAX_COPIED_BYTES, Layout, Mirror, survey
 from orchestrator.measure.variants import planned_variant
 from orchestrator.measure.workload import Workload
 from orchestrator.measure.workload_files import digest
 from orchestrator.model.case import Case
+from orchestrator.model.device import DeviceChoice
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Notice
@@ -126,6 +129,7 @@ def plan_rerun(
             notices += found.notices
             notices += _environment_notices(records, specs)
             settings = _settings(run.manifest, script_args, notices)
+            settings.device = _device(run, notices)
             settings.allow_network, settings.include_output = allow_network, include_output
             reported = _reported(analyse_stored(run, bundle))
             return Rerun(specs, workloads, settings, reported, notices)
@@ -388,6 +392,19 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
             "Give them all after --, as in: verdiff rerun bundle.zip -- ARGS",
         )
     return settings
+
+
+def _device(run: Run, notices: list[Notice]) -> DeviceChoice:
+    """Returns the choice of device that repeats what the reporter's sides ran on."""
+    if run.manifest.settings.device != "auto":
+        return run.manifest.settings.device
+    has_gpu = bool(gpus_of_machine())
+    if not used_gpu(sample for visit in run.visits for sample in visit.samples):
+        return "cpu" if has_gpu else "auto"
+    if not has_gpu:
+        message = "The reporter measured on a GPU and this machine has none, so results may differ."
+        notices.append(Notice(message=message))
+    return "auto"
 
 
 def _cpus(manifest: Manifest, notices: list[Notice]) -> int | None:

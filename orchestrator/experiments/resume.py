@@ -14,6 +14,7 @@ from orchestrator.environments.variables import tuning_variables
 from orchestrator.errors import InputError
 from orchestrator.files import file_name, replacing
 from orchestrator.locations import state_folder
+from orchestrator.measure.processes.gpus import gpus_of_machine
 from orchestrator.measure.workload import Workload
 from orchestrator.measure.workload_files import digest
 from orchestrator.model.environment import EnvironmentRecord
@@ -175,6 +176,8 @@ def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[Workload])
         stored.settings.script_args = [
             new if old in (typed, HIDDEN) else old for old, typed, new in words
         ]
+    if wanted.settings.device == "auto":
+        _check_gpus(stored)
     for field, option in must_agree("resume"):
         if getattr(stored.settings, field) != getattr(wanted.settings, field):
             raise _refusal(f"{option} is not as it was")
@@ -194,6 +197,15 @@ def continue_with(stored: Manifest, wanted: Manifest, files: Sequence[Workload])
     known = {workload.name for workload in stored.workloads}
     stored.workloads += [workload for workload in wanted.workloads if workload.name not in known]
     stored.notices = [notice for notice in stored.notices if not notice.until_resumed]
+
+
+def _check_gpus(stored: Manifest) -> None:
+    """Raises an error if `--device auto` would give the sides other GPUs than they had."""
+    had, has = bool(stored.machines[-1].gpus), bool(gpus_of_machine())
+    if stored.settings.device == "cpu" and not has:
+        stored.settings.device = "auto"  # here the two are the same
+    elif stored.settings.device == "auto" and stored.visit_count and had != has:
+        raise _refusal(f"{'a' if had else 'no'} GPU was visible when it was begun")
 
 
 def _check_workloads(stored: Manifest, files: Sequence[Workload]) -> None:

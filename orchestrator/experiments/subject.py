@@ -2,12 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.analysis import pairs
 from orchestrator.analysis.compare import analyse
 from orchestrator.analysis.contrasts import NOTABLE_SHARE, SHORTEST_REGION, Contrast, contrasts
+from orchestrator.analysis.devices import used_gpu
 from orchestrator.analysis.halts import one_sided_halt
 from orchestrator.analysis.lines.compare import compare_lines, time_of_line
 from orchestrator.analysis.memory import compare_memory, estimate_memory
@@ -45,6 +46,7 @@ class Subject:
     line: SourceLine | None = None
     halt: Halt | None = None
     halt_step: int = 0  # a side that was cut sooner has not shown that it would go on
+    on_gpu: bool | None = None  # the device of both ends, if they agree
 
     @property
     def region(self) -> Region | None:
@@ -84,6 +86,8 @@ class Subject:
             return failed("The two sides did not run the same statements.")
         if not contrast.rounds:
             return Estimate()
+        if self.on_gpu is not None and _devices(contrast) != {self.on_gpu}:
+            return failed(f"A side ran on the {'CPU' if self.on_gpu else 'GPU'}, unlike both ends.")
         if self.is_binary:
             return self._fault(contrast)
         if self.figure == "peak" or self.figure == "retained":
@@ -137,6 +141,17 @@ def failed(reason: str) -> Estimate:
 
 def subject_of(contrast: Contrast, request: SearchRequest) -> Subject:
     """Chooses the quantity that a search measures: the one that best shows a case's regression."""
+    devices = _devices(contrast)
+    on_gpu = devices.pop() if len(devices) == 1 else None
+    return replace(_quantity(contrast, request), on_gpu=on_gpu)
+
+
+def _devices(contrast: Contrast) -> set[bool]:
+    """Returns whether the sides used a GPU, as one value if they agree."""
+    return {used_gpu(samples) for samples in zip(*contrast.rounds, strict=True)}
+
+
+def _quantity(contrast: Contrast, request: SearchRequest) -> Subject:
     case, metric = contrast.case, request.metric
     index = _asked_region(case, request)
     halted = one_sided_halt(contrast) if _new_halt(contrast) else None

@@ -65,7 +65,9 @@ def with_hint(reason: str, settings: Settings) -> str:
     elif _TENSORFLOW_1.search(reason) and not settings.compat_v1:
         hint = "If this is TensorFlow 1 code, pass --compat-v1."
     elif _NO_GPU.search(reason) and settings.device == "cpu":
-        hint = "GPUs are hidden unless you pass --device gpu."
+        hint = "--device cpu hides the GPUs. Pass --device gpu."
+    elif _NO_GPU.search(reason) and settings.device == "auto":
+        hint = "Pass --device gpu to learn why no GPU was found."
     elif missing := re.match(r"ModuleNotFoundError: No module named '(\w+)'", reason):
         package = _DISTRIBUTIONS.get(missing[1], missing[1].replace("_", "-"))
         hint = f"If it is a package, add it to every side with --with {package}."

@@ -53,7 +53,8 @@ def measure(
         redactor = redactor_for(workloads, variants, scratch)
         recorder = Recorder(run, folder, redactor, progress, variants)
         sources = (text for workload in workloads for text in workload.texts())
-        executor = Executor(variants, settings, deadline, scratch, recorder.notice, sources)
+        gpus = run.manifest.machines[-1].gpus
+        executor = Executor(variants, settings, deadline, scratch, recorder.notice, sources, gpus)
         try:
             run.manifest.complete = False
             recorder.save()

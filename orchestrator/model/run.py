@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from orchestrator.model.case import Case, Side
+from orchestrator.model.device import DeviceChoice
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import DEFAULT_THRESHOLD, Estimate
@@ -33,7 +33,7 @@ class Settings(Record):
     memory_limit_mb: int | None = None
     cpus: PositiveInt | None = None
     lanes: PositiveInt | None = None
-    device: Literal["cpu", "gpu"] = "cpu"
+    device: DeviceChoice = "auto"  # as asked for; `Machine.gpus` says what came of it
     compat_v1: bool = False
     filter: str | None = None
     kind: str | None = None
@@ -72,7 +72,7 @@ class Machine(Record):
     cpu: str
     cores: int  # those that the run was allowed to use
     memory_gb: float
-    gpus: list[str] = []
+    gpus: list[str] = []  # those that the sides could use; without any, GPUs were hidden
     variables: dict[str, str] = {}  # the tuning variables that every side inherited
 
 

@@ -14,6 +14,7 @@ import psutil
 
 from orchestrator.files import remove_tree
 from orchestrator.measure.processes.dumps import dumped_stack
+from orchestrator.measure.processes.gpu_use import GpuWatch
 from orchestrator.measure.processes.parents import Parent, Wire
 from orchestrator.measure.processes.retrying import Retrying
 from orchestrator.measure.protection.supervision.refusals import Refusal, Refusals
@@ -81,6 +82,7 @@ class Child:
         self._supervisor = supervisor
         self._retrying: Retrying | None = None
         self.limits = limits
+        self.gpu_watch = GpuWatch(visible=())
         self.pid = 0
         self._parent = parent
         self.folder = folder
@@ -146,6 +148,7 @@ class Child:
             self._check_retrying(seconds)
             return None
         self._retrying = None
+        self.gpu_watch.hear(message)
         if (failure := cast(Failure, message)).get("status"):  # it may take the place of any reply
             self._check_output()
             raise self.ending_of(failure)
@@ -222,6 +225,7 @@ class Child:
             return True
         self._checked = time.monotonic()
         self._check_output()
+        self.gpu_watch.look(self.pid)
         try:
             process = psutil.Process(self.pid)
             if process.status() == psutil.STATUS_ZOMBIE:

@@ -15,13 +15,15 @@ from orchestrator.errors import InputError
 from orchestrator.files import writing
 from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.host import machine
-from orchestrator.measure.processes.children import CaseEnded, Child, Limits
+from orchestrator.measure.processes.children import CaseEnded, Child, Limits, read_ends
+from orchestrator.measure.processes.gpu_use import GpuWatch, reason_for_cpu
 from orchestrator.measure.processes.parents import ParentKey, Parents
 from orchestrator.measure.protection.policy import Protection
 from orchestrator.model.case import Side
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Settings
+from orchestrator.model.sample import Sample
 from orchestrator.model.variant import Variant
 from orchestrator.worker.protocol import Conditions, Message, Reply, Task
 
@@ -53,17 +55,20 @@ class Executor:
         scratch: Path,
         notify: Callable[[Notice], None],
         sources: Iterable[str],
+        gpus: Sequence[str],
     ) -> None:
+        """`gpus` names those that the sides may use. Without any, GPUs are hidden from them."""
         _check_interventions(variants)
         self.variants = {variant.name: variant for variant in variants}
         self.settings = settings
+        self.gpus = gpus
         self.deadline = deadline
         self.scratch = scratch
         self.cpus = machine.cpu_count(settings.cpus)
         self.protection = Protection(settings, self.variants, scratch, sources)
         self._supervisor = self.protection.supervisor
         self.parents = Parents(
-            self.variants, settings.device, scratch, self.protection.for_parent, self._supervisor
+            self.variants, bool(gpus), scratch, self.protection.for_parent, self._supervisor
         )
         self.affordable_seconds = math.inf  # for a side of a probe, by what is left of the budget
         self.abandoned = threading.Event()
@@ -78,13 +83,10 @@ class Executor:
     def forks_after_import(self) -> bool:
         """Returns whether a process may be forked once it has imported its libraries.
 
-        A GPU context does not survive a fork, and macOS's frameworks do not either.
+        macOS's frameworks do not survive a fork. A parent also checks for itself whether its
+        imports have started threads or the GPU's driver.
         """
-        return (
-            machine.FORK_IS_SAFE
-            and not self.settings.fresh_processes
-            and self.settings.device == "cpu"
-        )
+        return machine.FORK_IS_SAFE and not self.settings.fresh_processes
 
     @contextmanager
     def workers(
@@ -121,6 +123,7 @@ class Executor:
                         parents[side[1]], tasks[side], conditions, folder, limits, self._supervisor
                     )
                 stack.callback(children[side].close)
+                children[side].gpu_watch = GpuWatch(self.gpus)
             workers = Workers(children)
             began, calls, held = time.monotonic(), self._supervisor.calls, self._supervisor.seconds
             yield workers
@@ -133,6 +136,26 @@ class Executor:
                 finished = {side[1]: (tasks[side], children[side].folder) for side in tasks}
                 for notice in self.protection.review_writes(finished):
                     self._notify(notice)
+
+    def note_devices(self, workers: "Workers", samples: Iterable[Sample]) -> None:
+        """Notes in each sample what its child computed on.
+
+        The tests of a suite share a child, so each gets the device of the whole session.
+        """
+        uses = {side: child.gpu_watch.use() for side, child in workers.children.items()}
+        if on_gpu := next((side for side, use in uses.items() if use and use.gpus), None):
+            harmless = self._errors(workers, on_gpu)
+            for side, use in uses.items():
+                if use and not use.gpus:
+                    use.reason = reason_for_cpu(self._errors(workers, side), harmless)
+        by_env = {env: use for (_, env), use in uses.items()}
+        for sample in samples:
+            sample.device = uses.get((sample.case, sample.env), by_env.get(sample.env))
+
+    def _errors(self, workers: "Workers", side: Side) -> str:
+        """Returns the error output of a side's child, after that of its parent's imports."""
+        imports = read_ends(self.parents.log_of(side[1]))
+        return f"{imports}\n{workers.children[side].all_errors()}"
 
     def _report_refusals(self, workers: "Workers") -> None:
         """Gives notice of each refused address that the workload carried on without."""

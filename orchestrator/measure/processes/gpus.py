@@ -1,16 +1,24 @@
-"""Checks, for `--device gpu`, that every environment sees a GPU before anything is timed."""
+"""Decides, before anything is timed, which GPUs the sides of a run may use."""
 
+import ctypes
+import functools
 import json
+import os
 import re
 import subprocess
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from orchestrator.environments.packages import is_tensorflow
 from orchestrator.errors import BuildError
+from orchestrator.measure.processes.gpu_use import lines_about_gpus
 from orchestrator.measure.processes.parents import worker_variables
+from orchestrator.model.device import DeviceChoice
 from orchestrator.model.environment import Environment
 from orchestrator.model.variant import Variant
+from orchestrator.worker.devices.cuda import DRIVER
 
 _ASK_TENSORFLOW = """
 import json, re, sys
@@ -35,17 +43,34 @@ while cuda.cuDeviceGet(ctypes.byref(device), len(gpus)) == 0:
 print(json.dumps(gpus))
 """
 
-# Among TensorFlow's start-up messages, those that say why it found no GPU.
-_ABOUT_GPUS = re.compile(r"(?i)cuda|cudnn|cuinit|gpu|nvidia|dlerror|driver")
-_LOG_PREFIX = re.compile(r"^.*\.cc:\d+\] ")
 _MOST_LINES = 8
 _SECONDS_TO_ANSWER = 600
 
 
-def visible_gpus(variants: Sequence[Variant[Environment]]) -> list[str]:
-    """Returns the names of the GPUs. Raises BuildError if any environment sees none."""
-    seen = [_gpus_of(variant) for variant in variants]
-    return seen[0]
+def visible_gpus(device: DeviceChoice, variants: Sequence[Variant[Environment]]) -> list[str]:
+    """Returns the names of the GPUs that the sides may use.
+
+    With `--device gpu`, it raises BuildError if any environment sees none.
+    """
+    if device == "gpu":
+        seen = [_gpus_of(variant) for variant in variants]
+        return seen[0]
+    return gpus_of_machine() if device == "auto" else []
+
+
+def gpus_of_machine() -> list[str]:
+    """Returns the names of the GPUs that NVIDIA's driver shows to this process."""
+    return list(_ask_the_driver(os.environ.get("CUDA_VISIBLE_DEVICES")))
+
+
+@functools.cache  # so all the trials of a search get one answer
+def _ask_the_driver(_chosen: str | None) -> list[str]:
+    try:
+        ctypes.CDLL(DRIVER)
+    except OSError:
+        return []
+    # In a process of its own, since a started driver keeps threads and memory.
+    return _answer(Path(sys.executable), os.environ, _ASK_THE_DRIVER)[0]
 
 
 def _gpus_of(variant: Variant[Environment]) -> list[str]:
@@ -56,7 +81,8 @@ def _gpus_of(variant: Variant[Environment]) -> list[str]:
     else:
         who, program = "NVIDIA's driver", _ASK_THE_DRIVER
         remedy = "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
-    gpus, reasons = _answer(variant, program)
+    variables = worker_variables(variant, with_gpus=True) | {"TF_CPP_MIN_LOG_LEVEL": "0"}
+    gpus, reasons = _answer(variant.environment.executable, variables, program)
     if gpus:
         return gpus
     said = "".join(f"\n  {reason}" for reason in reasons[-_MOST_LINES:])
@@ -66,8 +92,10 @@ def _gpus_of(variant: Variant[Environment]) -> list[str]:
     )
 
 
-def _answer(variant: Variant[Environment], program: str) -> tuple[list[str], list[str]]:
-    """Runs a program that lists the GPUs in the variant's environment.
+def _answer(
+    python: Path, variables: Mapping[str, str], program: str
+) -> tuple[list[str], list[str]]:
+    """Runs a program that lists the GPUs.
 
     Returns the names of the GPUs, and the lines of error output that may explain why none was
     found.
@@ -76,8 +104,8 @@ def _answer(variant: Variant[Environment], program: str) -> tuple[list[str], lis
     with tempfile.TemporaryDirectory(prefix="verdiff-") as empty:
         try:
             done = subprocess.run(
-                [variant.environment.executable, "-c", program],
-                env=worker_variables(variant, "gpu") | {"TF_CPP_MIN_LOG_LEVEL": "0"},
+                [python, "-c", program],
+                env=variables,
                 cwd=empty,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -88,10 +116,9 @@ def _answer(variant: Variant[Environment], program: str) -> tuple[list[str], lis
             )
         except subprocess.TimeoutExpired:
             return [], [f"It gave no answer within {_SECONDS_TO_ANSWER} s."]
-    lines = [_LOG_PREFIX.sub("", line) for line in done.stderr.strip().splitlines()]
-    reasons = [line for line in lines if _ABOUT_GPUS.search(line)]
+    lines, reasons = done.stderr.strip().splitlines(), lines_about_gpus(done.stderr)
     if done.returncode:
         last = lines[-1:] if done.returncode > 0 else [f"Signal {-done.returncode} ended it."]
         return [], list(dict.fromkeys([*reasons, *last]))
     answers = re.findall(r'(?m)^\[".*"\]$', done.stdout)
-    return json.loads(answers[-1]) if answers else [], list(dict.fromkeys(reasons))
+    return json.loads(answers[-1]) if answers else [], reasons

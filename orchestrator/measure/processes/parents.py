@@ -41,11 +41,16 @@ _IMPORT_SECONDS = 300.0
 _REPLY_SECONDS = 60.0
 _MOST_KEPT = 8  # each may hold several hundred megabytes
 
-_DEVICE_VARIABLES = {
-    "cpu": {"CUDA_VISIBLE_DEVICES": "-1"},
-    # TensorFlow otherwise takes all of a GPU's memory for whichever side starts first.
-    "gpu": {"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
-}
+# TensorFlow and JAX otherwise take most of a GPU's memory, for whichever side starts first. Each
+# row has the variable that prevents it, its value, and the others by which a user decides that.
+_SHARING_A_GPU = (
+    ("TF_FORCE_GPU_ALLOW_GROWTH", "true", ()),
+    (
+        "XLA_PYTHON_CLIENT_PREALLOCATE",
+        "false",
+        ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"),
+    ),
+)
 
 
 class Wire:
@@ -197,8 +202,13 @@ class ParentKey:
     preload: tuple[str, ...] = ()
 
 
-def worker_variables(variant: Variant[Environment], device: str) -> dict[str, str]:
-    return clean_variables(variant.environment) | _DEVICE_VARIABLES[device] | variant.variables
+def worker_variables(variant: Variant[Environment], with_gpus: bool) -> dict[str, str]:
+    """Returns a side's environment variables, which hide the GPUs or let the sides share them."""
+    inherited = clean_variables(variant.environment)
+    if not with_gpus:
+        return inherited | {"CUDA_VISIBLE_DEVICES": "-1"} | variant.variables
+    own = inherited | variant.variables
+    return {name: value for name, value, others in _SHARING_A_GPU if not own.keys() & others} | own
 
 
 class Parents:
@@ -210,14 +220,14 @@ class Parents:
     def __init__(
         self,
         variants: Mapping[str, Variant[Environment]],
-        device: str,
+        with_gpus: bool,
         logs: Path,
         confinement: Callable[[str], Confinement],
         supervisor: "Supervisor",
     ) -> None:
         self._supervisor = supervisor
         self._variants = variants
-        self._device = device
+        self._with_gpus = with_gpus
         self._logs = logs
         self._confinement = confinement
         self._alive: dict[tuple[ParentKey, str], Parent] = {}
@@ -310,7 +320,7 @@ class Parents:
 
     def _new(self, hash_seed: int, key: ParentKey, env: str, cpus: machine.CpuSet) -> Parent:
         variables = {"PYTHONHASHSEED": str(hash_seed), "MPLBACKEND": "agg"}
-        variables |= worker_variables(self._variants[env], self._device)
+        variables |= worker_variables(self._variants[env], self._with_gpus)
         preload = () if (key, env) in self._cannot_fork else key.preload
         start = Start(
             cpus=cpus, preload=preload, seed=hash_seed, confinement=self._confinement(env)

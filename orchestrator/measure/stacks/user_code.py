@@ -16,6 +16,7 @@ from orchestrator.model.records import storable
 from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import parse, statement_starts
 from orchestrator.worker import origins
+from orchestrator.worker.devices.waiting import wait_for_devices
 from orchestrator.worker.protocol import Task
 
 NameFile = Callable[[str], str | None]  # a path's place under `sources/`; None outside the user's
@@ -40,6 +41,8 @@ class SampledFunction(NamedTuple):
 
 
 Stack = tuple[SampledFunction, ...]  # outermost first
+
+_DEVICE_WAIT = SampledFunction("verdiff", "waiting for dispatched work")
 
 
 class _File:
@@ -92,6 +95,8 @@ class UserCode:
             frame = self._frames[entry]
             if frame is None:
                 continue
+            if frame is _DEVICE_WAIT:
+                return (frame,)  # the line that happens to be running did not dispatch the work
             if frame[:2] == _NEW_PROCESS:
                 frames.clear()  # a fork still has the frames that made it
             elif frame.line and frames and not frames[0].line:
@@ -107,7 +112,7 @@ class UserCode:
     def _frame(self, code: Code, offset: int, reader: Reader) -> SampledFunction | None:
         name = storable(code.name)
         if origins.origin_of(code.file) == origins.WORKER or name == _SHIM:
-            return None
+            return _DEVICE_WAIT if name == wait_for_devices.__name__ else None
         if file := self._file(code.file):
             return file.frame(name, max(1, reader.line(code, offset)))
         inner = _real_path(code.file).removeprefix(self._standard_library)

@@ -160,7 +160,7 @@ def conditions(run: Run) -> list[str]:
     sentences = [_cpus(manifest), f"The threshold is {format_threshold(settings.threshold)}."]
     if (lanes := max((visit.lanes for visit in run.visits), default=1)) > 1:
         sentences.insert(1, f"Up to {lanes} cases were measured at once, on separate CPUs.")
-    if settings.device == "gpu":
+    if any(machine.gpus for machine in manifest.machines):
         sentences.append("GPUs were visible to every side.")
     if settings.compat_v1:
         sentences.append(

@@ -10,6 +10,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any, Iterator, List, Optional, cast
 
 from ..channel import Channel
+from ..devices import cuda
 from ..origins import WORKER_FOLDER, users_file
 from ..probes import Probe
 from ..programs import awaits
@@ -43,7 +44,7 @@ def send_last(channel: Channel, reply: Reply) -> None:
             stream.flush()  # type: ignore[union-attr]
     if channel.is_ours:
         open_files.flush()
-        reply["done"] = True
+        reply["done"], reply["gpus"] = True, cuda.gpus_used()
         channel.send(reply)
 
 

@@ -9,6 +9,7 @@ from time import process_time
 from typing import Sequence, cast
 
 from ..channel import Channel
+from ..devices import cuda
 from ..protection import confinement, isolation
 from ..protocol import Start, Started
 from . import child, forks, heap, pages
@@ -48,4 +49,5 @@ def _preload(modules: Sequence[str], seed: int) -> Started:
     sys.stdout.flush()
     sys.stderr.flush()
     threading = sys.modules.get("threading")
-    return {"can_fork": threading is None or threading.active_count() == 1, "cpu": process_time()}
+    has_threads = threading is not None and threading.active_count() > 1
+    return {"can_fork": not (has_threads or cuda.is_started()), "cpu": process_time()}

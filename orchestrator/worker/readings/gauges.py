@@ -10,6 +10,7 @@ import time
 from time import monotonic, process_time
 from typing import Any, Dict, List, Optional, Tuple
 
+from ..devices import cuda
 from ..protocol import Usage
 from .queueing import ForeignTime, ThreadTimes, queued_seconds
 
@@ -253,6 +254,8 @@ class UsageGauge:
         children_cpu = _children_cpu() - self._children_cpu
         # Waiting behind one's own child processes is the case's cost, not a neighbour's.
         alone = not children_cpu and not has_children()
+        if cuda.gpus_used():  # a GPU works on while its process waits for a CPU, so nothing is lost
+            queued, slept = 0, True
         return {
             "cpu": cpu + children_cpu,
             "children_cpu": children_cpu,

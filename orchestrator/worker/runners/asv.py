@@ -9,6 +9,7 @@ from typing import Any, Callable, List, NamedTuple, Optional, cast
 
 from ..benchmarks import asv_format, timed_loop
 from ..channel import Channel
+from ..devices.waiting import wait_for_devices
 from ..probes import Probe
 from ..processes.failures import Skip, describe
 from ..protection import isolation
@@ -159,6 +160,7 @@ class _Case:
             self._is_set_up = True  # asv tears a skipped case down too
             raise Skip(str(error) or "Its setup raised NotImplementedError.") from error
         self._is_set_up = True
+        wait_for_devices()
 
     def tear_down(self) -> None:
         if self._is_set_up:
@@ -180,7 +182,7 @@ class _Case:
     def first_call(self) -> FirstCall:
         began = self._timer()
         returned = self._target.function(*self._arguments)
-        self._first_call = self._timer() - began
+        self._first_call = self._timer() - began + wait_for_devices()
         value = None
         if self._task["kind"] == "track":
             value = _tracked_value(returned)
@@ -193,6 +195,7 @@ class _Case:
         """Makes untimed calls, which bring the case back into the CPU's caches."""
         if calls:
             self._loop(calls)
+            wait_for_devices()
         else:
             _let_threads_settle()
 
@@ -223,14 +226,17 @@ class _Case:
             self._loop(calls)
             self._watched_calls += calls
             self._probe.pause(self._watched_calls)
+            wait_for_devices()
             return _Timed(wall=0.0, cpu=0.0, children_cpu=0.0, queued=0.0, slept=True, alone=True)
         self._steal_gauge.start()
         usage = gauges.UsageGauge(self._queue_gauge)
         wall = self._loop(calls)
+        pending = wait_for_devices()
         used = usage.stop()
         if self._timer is not perf_counter:  # nothing is known to take off another clock's time
             return {**used, "wall": wall, "queued": 0.0, "slept": True}
-        return {**used, "wall": wall, "queued": used["queued"] + self._steal_gauge.stop()}
+        queued = used["queued"] + self._steal_gauge.stop()
+        return {**used, "wall": wall + pending, "queued": queued}
 
     def finish(self, tolerance: Optional[float]) -> Finished:
         """Tears the case down and returns its last reply.

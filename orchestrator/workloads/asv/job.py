@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from orchestrator.analysis.devices import used_gpu
 from orchestrator.files import file_name
 from orchestrator.measure.host import machine
 from orchestrator.measure.jobs import Job, Probed
@@ -78,11 +79,15 @@ class AsvJob(Job):
     def shares_machine(self) -> bool:
         """Returns whether other jobs may be measured at the same time as this one.
 
-        The user or the suite must allow that, and the run must use the CPU and not a GPU. asv runs
-        one case at a time, and a suite written for it may count on that.
+        The user or the suite must allow that: asv runs one case at a time, and a suite written for
+        it may count on that. Where there is a GPU, a round must have shown that the job uses none.
         """
         asked = self.executor.settings.lanes or self.found[self.cases[0].name].get("cpus")
-        return bool(asked) and self.executor.settings.device == "cpu"
+        if not (asked and self.executor.gpus):
+            return bool(asked)
+        sides = itertools.product((case.name for case in self.cases), self.executor.variants)
+        earlier = [sample for side in sides for sample in self.samples(*side)]
+        return bool(earlier) and not used_gpu(earlier)
 
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         ended = self._fill_caches(sides, round_number)
@@ -131,6 +136,7 @@ class AsvJob(Job):
                 samples[side].setup_each_call = fresh if fresh or side in reusing else None
                 if round_number < EXECUTIONS_READ:
                     samples[side].effects = Effects(warnings=read_warnings(workers.children[side]))
+            self.executor.note_devices(workers, samples.values())
             self.recorder.log_output(workers, round_number)
         for side, end in workers.ended.items():
             samples[side] = self.recorder.sample(side, round_number, end)

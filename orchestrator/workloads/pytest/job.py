@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pydantic import JsonValue
 
 from orchestrator.analysis.contrasts import SHORTEST_REGION, contrasts
+from orchestrator.analysis.devices import used_gpu
 from orchestrator.measure.jobs import Job, Probed
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Executor
@@ -46,7 +47,7 @@ class SuiteJob(Job):
         self._permitted = permitted
         self._dependent: set[str] = set()  # those that need the tests before them
         self._independent: set[str] = set()  # those that have shown that they do not
-        self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
+        self._chances = 2 if executor.settings.slicing else 0
         self._sessions: list[Visit] = []  # of the present visit
         own = [test for test in self._tests if test.case.name not in taken]
         self.cases = [test.case for test in own]
@@ -68,6 +69,8 @@ class SuiteJob(Job):
     def visit(self, round_number: int, sides: Sequence[Side], seconds: float) -> Visit:
         names, envs = {name for name, _ in sides}, list(dict.fromkeys(env for _, env in sides))
         tests, self._sessions = self._to_run(names), []
+        if used_gpu(sample for side in sides for sample in self.samples(*side)):
+            self._chances = 0  # a GPU goes on working while its process is stopped
         sliced = self._chances > 0 and all(self.samples(*side) for side in sides)
         samples = self._run(tests, envs, round_number, sliced)
         in_company = self._with_predecessors(tests)
