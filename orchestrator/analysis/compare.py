@@ -7,6 +7,7 @@ from typing import Protocol
 from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.conditions import case_notices, machine_notices
 from orchestrator.analysis.contrasts import Contrast, contrasts, remedy_contrasts
+from orchestrator.analysis.devices import compare_devices
 from orchestrator.analysis.findings import (
     Comparison,
     FailedProbe,
@@ -90,6 +91,7 @@ def _compare(contrast: Contrast) -> Comparison:
         comparison.interpreter = interpreter_effect(
             contrast.run.manifest, comparison.env, comparison.machine
         )
+    comparison.devices = compare_devices(contrast.run, baseline, env)
     comparison.first_call = contrast.first_call()
     comparison.sliced = any(sample.sliced for sample in env)
     comparison.windowed = any(sample.window for sample in env)
@@ -157,7 +159,7 @@ def _badness(comparison: Comparison) -> tuple[float, float, str, str]:
     """Returns a key that sorts comparisons with the worst first."""
     conclusion = conclusion_of(comparison)
     rank: float = _ORDER.index(comparison.time.verdict)
-    if conclusion.has("halt"):
+    if conclusion.has("halt", "device"):
         rank = -1
     elif conclusion.is_slowdown or conclusion.has("whole"):
         rank = 0

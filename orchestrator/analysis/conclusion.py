@@ -20,6 +20,7 @@ from orchestrator.model.origin import Origin
 
 Aspect = Literal[
     "halt",  # it hung or crashed, and the baseline did not
+    "device",  # it ran on the CPU, and the baseline on a GPU
     "output",
     "step",  # of a job that was cut
     "startup",  # likewise, while its steps are not slower
@@ -163,13 +164,21 @@ def causes_of_slowdown(comparison: Comparison) -> list[Cause]:
     return found.causes if found and found.change == "slower" else []
 
 
-def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
-    """Yields each aspect of a comparison that got worse, the most serious first."""
-    halt, steps, unproved = comparison.halt, comparison.steps, comparison.lines.unproved
+def _faults(comparison: Comparison) -> Iterator[WorseAspect]:
+    """Yields the regressions that have no size, the most serious first."""
+    halt = comparison.halt
     if halt and halt.halt and not halt.in_baseline:
         yield WorseAspect("halt", place=halt.location)
+    if comparison.devices and comparison.devices.lost_gpu:
+        yield WorseAspect("device")
     if comparison.output.verdict == "differs":
         yield WorseAspect("output", place=comparison.output_origin)
+
+
+def _regressions(comparison: Comparison) -> Iterator[WorseAspect]:
+    """Yields each aspect of a comparison that got worse, the most serious first."""
+    steps, unproved = comparison.steps, comparison.lines.unproved
+    yield from _faults(comparison)
     if steps and steps.is_slowdown:
         yield WorseAspect("step", steps.per_step, place=unproved)
     if steps and steps.startup and steps.starts_slower and _is_most_of(steps.startup, comparison):

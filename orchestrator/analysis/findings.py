@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import JsonValue
 
 from orchestrator.analysis.causes.findings import Explanation
+from orchestrator.analysis.devices import Devices
 from orchestrator.analysis.import_memory import ImportMemory
 from orchestrator.analysis.leaks import Trend
 from orchestrator.analysis.lines.findings import Lines, Location
@@ -234,6 +235,7 @@ class Comparison(Record):
     parting: Parting | None = None
     waits: Waits = Waits()  # of what the profile is to explain
     failed_probes: list[FailedProbe] = []
+    devices: Devices | None = None
     sliced: bool = False
     different_interpreter: bool = False
     interpreter: InterpreterEffect | None = None

@@ -17,6 +17,8 @@ Topic = Literal[
     "blame",
     "bisect",
     "halt",
+    "device",  # a side lost its GPU
+    "device_reason",
     "output",
     "origin",  # of the changed output
     "slowdown",
@@ -77,7 +79,8 @@ def worst_regressions(findings: Findings) -> list[Comparison]:
     slowdowns = [c for c in comparisons if _is_slower(c)]
     others = _by_growth([c for c in comparisons if conclusion_of(c).is_regression])
     by_case: dict[str, Comparison] = {}
-    for each in [*_with("halt", comparisons), *_with("output", comparisons), *slowdowns, *others]:
+    gravest = [*_with("halt", comparisons), *_with("device", comparisons)]
+    for each in [*gravest, *_with("output", comparisons), *slowdowns, *others]:
         by_case.setdefault(each.case.name, each)
     return list(by_case.values())
 
@@ -102,6 +105,8 @@ def _of_comparisons(manifest: Manifest, findings: Findings) -> list[Claim]:
         changes = [*output, *memory, *time, *imports, *parting]
     else:
         changes = [*output, *time, *imports, *parting, *memory]
+    lost = _with("device", comparisons)
+    changes = [*_claim("device", lost), *_claim("device_reason", lost), *changes]
     claims = [*_claim("halt", halted), *changes, *_of_failures(manifest, comparisons, halted)]
     if any(environment.own_files for environment in manifest.environments):
         claims.append(Claim("code"))

@@ -12,6 +12,7 @@ from typing import Literal, Self
 
 from pydantic import JsonValue, model_validator
 
+from orchestrator.model.device import DeviceUse
 from orchestrator.model.lines import SampledLines
 from orchestrator.model.output import StoredOutput
 from orchestrator.model.records import Record
@@ -115,6 +116,7 @@ class Sample(Record):
     window: Window | None = None  # it was cut: its regions, memory and output are those up to there
     halt: Halt | None = None  # of a script that failed
     did_nothing: bool = False  # the program only defined things, or printed how to use it
+    device: DeviceUse | None = None  # None if that is unknown, or if there was no GPU to use
 
     @property
     def extent(self) -> frozenset[tuple[str, int, bool]]:

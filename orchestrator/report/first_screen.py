@@ -20,6 +20,7 @@ from orchestrator.report.formatting import format_seconds
 from orchestrator.report.marks import plain
 from orchestrator.report.wording import fixes, sentence
 from orchestrator.report.wording.caveats import probe_warnings
+from orchestrator.report.wording.devices import describe_devices
 from orchestrator.report.wording.halts import stack_lines
 from orchestrator.report.wording.headline import worded_claims
 from orchestrator.report.wording.lines import marked_place
@@ -107,6 +108,8 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
     ]
     if warned := new_warning_lines(findings.comparisons):
         closing.insert(0, Part("Warns", *warned, "text"))
+    if device := describe_devices(manifest, findings):
+        closing.append(Part("Device", device))
     if worst and manifest.command[1:2] == ["compare"]:
         command = next_command or _next_command(manifest, worst[0])
         closing.append(Part("Next", "Look for a fix, and measure it:", command, "sh"))

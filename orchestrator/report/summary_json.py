@@ -26,6 +26,7 @@ from orchestrator.report.overview import other_findings
 from orchestrator.report.wording import as_json, sentence
 from orchestrator.report.wording.causes import marked_explanation
 from orchestrator.report.wording.caveats import case_warnings, reason_of, warnings
+from orchestrator.report.wording.devices import device_of_run
 from orchestrator.report.wording.headline import headline
 from orchestrator.report.wording.interpreters import interpreter_sentence
 from orchestrator.report.wording.steps import describe_steps
@@ -52,6 +53,7 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "complete": manifest.complete,
         "headline": headline(run, findings),
         "warnings": [*warnings(manifest, findings)],
+        "device": device_of_run(findings),
         "baseline": manifest.environments[0].name,
         "environments": [
             environment.model_dump(mode="json", exclude=_ONLY_FOR_RERUN)
@@ -113,6 +115,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> JsonValue:
         "windowed": comparison.windowed,
         "halt": _halt(comparison.halt) if comparison.halt else None,
         "machine": comparison.machine or None,
+        "device": as_json(comparison.devices) if comparison.devices else None,
         "cpus": case.cpus,
         "sliced": comparison.sliced,
         "different_interpreter": comparison.different_interpreter,

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 from orchestrator.model import fix, lines, origin, search, steps
 from orchestrator.model.case import Case, Region
+from orchestrator.model.device import DeviceUse
 from orchestrator.model.diagnosis import Diagnosis, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord, Provenance
 from orchestrator.model.estimate import Estimate
@@ -51,6 +52,7 @@ _PUBLIC_TEXT: dict[type, str] = {
     Provenance: "hashes contents",
     Notice: "message remedy",
     Sample: "case env machine reason detail crashes extras",
+    DeviceUse: "gpus reason",
     StoredOutput: "against",
     Output: "subject change diff file",
     GivenWarning: "category message",

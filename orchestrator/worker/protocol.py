@@ -47,6 +47,7 @@ class Reply(TypedDict):
     """Any message from a child."""
 
     done: NotRequired[bool]  # it is the last, and the child is leaving
+    gpus: NotRequired[List[str]]  # in the last: the names of those that the child used
 
 
 # Confinement: what keeps a worker from the user's files and servers.

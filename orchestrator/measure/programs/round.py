@@ -142,6 +142,7 @@ class Round(Generic[E]):
                 contended = is_contended(len(self._cpus), visit.foreign_load)
                 played = Played(sides, workers.children, executions, workers.ended, contended)
                 visit.samples = read(played)
+                job.executor.note_devices(workers, visit.samples)
                 job.recorder.log_output(workers, self._number)
                 return visit
 

@@ -56,7 +56,7 @@ class ScriptJob(Job):
         self._outlines = outlines
         self._folders = WorkingFolders(script, executor, recorder)
         # One odd round may be the fault of the whole run that it is held against.
-        self._chances = 2 if executor.settings.slicing and executor.settings.device == "cpu" else 0
+        self._chances = 2 if executor.settings.slicing else 0
         self._threshold = executor.settings.threshold
         self._probes_at_once = True
         self._shorter: StepPlan | None = None  # for the next round to try

@@ -10,6 +10,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from orchestrator.analysis.devices import used_gpu
 from orchestrator.analysis.pairs import region_seconds
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
@@ -85,9 +86,9 @@ def is_cpu_bound(
     """Returns whether every side spends nearly all of the script's body computing.
 
     Only executions that did not take turns count. Each side is judged by the least idle of them, so
-    that a cold disk cache does not matter.
+    that a cold disk cache does not matter. A GPU goes on working while its process is stopped.
     """
-    return all(
+    return not any(map(used_gpu, sides)) and all(
         min((_idle_share(_body(sample, statements)) for sample in _whole(samples)), default=1.0)
         <= _most_idle(threshold)
         for samples in sides

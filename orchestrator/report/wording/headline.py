@@ -24,6 +24,7 @@ from orchestrator.report.formatting import (
 )
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
+from orchestrator.report.wording.devices import describe_lost_gpu, describe_reason
 from orchestrator.report.wording.interpreters import differing_interpreters
 from orchestrator.report.wording.memory import parts_of_growth
 from orchestrator.report.wording.outputs import what_differs
@@ -65,6 +66,10 @@ def _words(claim: Claim, manifest: Manifest, findings: Findings) -> str:  # noqa
             return sentence(getattr(manifest, claim.topic))
         case "halt":
             return sentence(about[0].halt)
+        case "device":
+            return describe_lost_gpu(about, baseline)
+        case "device_reason":
+            return describe_reason(about[0])
         case "output":
             return _output(about)
         case "origin":

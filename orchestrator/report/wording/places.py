@@ -109,6 +109,8 @@ def lead_figure(comparison: Comparison) -> LeadFigure:
     if lead.megabytes is not None:
         what = "a leak" if comparison.memory.leak else "memory"
         return LeadFigure(format_megabytes(lead.megabytes, signed=True), (what,))
+    if lead.aspect == "device":
+        return LeadFigure("No GPU")
     if lead.aspect == "output":
         return LeadFigure("Output")
     halt = comparison.halt.halt if comparison.halt else None

@@ -21,6 +21,7 @@ from orchestrator.report.formatting import (
 from orchestrator.report.marks import as_code, as_place, plain
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.causes import marked_evidence, marked_lack_of_cause
+from orchestrator.report.wording.devices import WHY_ON_THE_CPU
 from orchestrator.report.wording.origin import changed_defaults
 
 _MOSTLY = 0.5  # of the loss
@@ -58,6 +59,8 @@ def why(comparison: Comparison) -> Why:
     conclusion = conclusion_of(comparison)
     if conclusion.has("halt"):
         return Why(_of_halt(comparison), about="halt")
+    if conclusion.has("device"):
+        return Why(WHY_ON_THE_CPU, key="device", about="device")
     if (origin := comparison.output_origin) and (defaults := changed_defaults(origin)):
         return Why(defaults[0], about="output")
     if conclusion.is_mainly_memory:

@@ -14,6 +14,7 @@ from time import monotonic, process_time
 from types import FrameType
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
+from ..devices.waiting import StepWaits
 from ..origins import users_file
 from ..protocol import CutNote, Lead, Task, TrackNote, Unreached
 from .branches import Branches
@@ -39,6 +40,7 @@ class Tracker:
         self.own_seconds = 0.0  # of CPU time, for rewriting modules and for new loops
         self.at_stop: Callable[[], None] = lambda: None  # a runner's, which does not return
         self._task = task
+        self._waits = None if task.get("probe") else StepWaits()
         self._orders = task.get("steps", {})
         self._cuts = self._orders.get("cuts", {})
         terms = self._orders.get("survey")
@@ -120,7 +122,12 @@ class Tracker:
         is_due = step in (counter.aim, counter.limit) or counter.was_cut
         if step > ALWAYS_WRITTEN and now - counter.latest < _SHORTEST_GAP and not is_due:
             return False
-        counter.latest, seconds, cpu = now, self._wall + now, self._cpu + process_time()
+        if self._waits and not self._waits.settle(
+            counter.key, step if counter.aim else done, is_due
+        ):
+            return False
+        counter.latest, now = now, monotonic()
+        seconds, cpu = self._wall + now, self._cpu + process_time()
         self.branches.collect(seconds)
         counter.readings.append(Reading(step, seconds, self.traces))
         if not counter.was_cut:

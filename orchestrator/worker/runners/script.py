@@ -19,6 +19,7 @@ from time import monotonic
 from typing import Any, Callable, Dict, Optional, Tuple, cast
 
 from ..channel import Channel
+from ..devices.waiting import wait_for_devices
 from ..probes import Probe
 from ..processes import child, failures, pages
 from ..programs import loops, statements
@@ -210,6 +211,8 @@ class Stopwatch:
 
     def stop(self) -> Optional[RegionEnd]:
         ended = monotonic()
+        if self._channel.is_ours and not self.probe:
+            ended += wait_for_devices()
         self._tracker.pause()
         index, self._index = self._index, None
         if index is None or not self._channel.is_ours:
