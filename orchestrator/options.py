@@ -57,8 +57,8 @@ OPTIONS = (
            agreed="merge"),
     Option("--budget", "budget", "Time for measuring. Every case gets at least one round.",
            "SECONDS"),
-    Option("--window", "window", "Measure only so much of each execution of a script, and stop "
-           "every side at the same step.", "SECONDS", agreed="resume"),
+    Option("--window", "window", "Measure only so much of each long loop of a script, and cut it "
+           "at the same step on every side.", "SECONDS", agreed="resume"),
     Option("--threshold", "threshold", "The smallest change that matters (default: 5).",
            "PERCENT", agreed="merge"),
     Option("--cpus", "cpus", "CPUs for every side (default: all).", "N", agreed="resume"),
