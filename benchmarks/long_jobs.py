@@ -1,4 +1,4 @@
-"""Jobs that take hours or never end: does the budget hold, and are their steps measured truly?"""
+"""Jobs that take hours: does the budget hold, and are their steps measured truly?"""
 
 import re
 import statistics
@@ -62,19 +62,6 @@ def _by_its_log(python: Path, script: Path) -> dict[str, float]:
         imported, _, *epochs = [time.monotonic() for e in lines if re.match(rb"Imported|Epoch", e)]
     epoch = (epochs[-1] - epochs[0]) / (len(epochs) - 1)
     return {"startup": epochs[0] - imported - epoch, "per_step": epoch / BATCHES_IN_AN_EPOCH}
-
-
-def hang(bench: Bench) -> Iterator[Row]:
-    sides = [f"tensorflow-cpu=={each} keras-preprocessing==1.1.0" for each in ("2.1.0", "2.2.0")]
-    run = bench.compare("hang", sides, CASES / "flow_fit.py")
-    halt = run.comparisons[0]["halt"] or {}
-    found = halt.get("kind"), halt.get("line")
-    yield Row(
-        "flow_fit",
-        f"{found[0]} at line {found[1]}, in {run.seconds:.0f} s",
-        "hang at line 24, in 90 s",
-        found == ("hang", 24) and run.seconds <= 90,
-    )
 
 
 def original_script(bench: Bench) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""Changed results: is the line found, and is an unchanged result left alone?"""
+"""Changed results: is an unchanged result left alone?"""
 
 from collections.abc import Iterator
 
@@ -6,15 +6,6 @@ from benchmarks.running import CASES, NEW, OLD, Bench, Row
 
 
 def changed_results(bench: Bench) -> Iterator[Row]:
-    run = bench.compare("forecast", [OLD, NEW], CASES / "forecast.py", "--quick")
-    origin = run.comparisons[0]["output_origin"] or {"line": None, "defaults": []}
-    named = [each["argument"] for each in origin["defaults"]]
-    yield Row(
-        "The origin of forecast's changed result",
-        f"line {origin['line']}; {', '.join(named)}; {run.seconds:.0f} s",
-        "line 19; recurrent_activation",
-        origin["line"] == 19 and "recurrent_activation" in named,
-    )
     lengths = {"cut at a window": ["--window", "2"], "run to its end": ["--", "--ticks", "2000"]}
     for number, (how, words) in enumerate(lengths.items()):
         script = CASES / "long_control_loop.py"

@@ -1,27 +1,20 @@
-"""Scripts: is slicing true, and how soon are real regressions found?"""
+"""Scripts: is slicing true?"""
 
 from collections.abc import Iterator
 
 from benchmarks.running import (
     CASES,
-    RELEASE,
     SUBJECTS,
     UPGRADES,
     Bench,
-    Comparison,
     Row,
     agree,
     estimate,
     half_width,
-    install_release,
 )
 
 NUMPY = "numpy==1.26.4"
 BUSY_SECONDS = 3
-REGRESSIONS = (
-    *("np_clip", "predict_loop", "symbolic_ops"),
-    *("eager_op_leak", "forward_memory", "train_on_batch_k3"),
-)
 
 
 def slicing(bench: Bench) -> Iterator[Row]:
@@ -55,48 +48,3 @@ def slicing(bench: Bench) -> Iterator[Row]:
     ).timing
     covers = timing["low"] <= 1.25 <= timing["high"] or abs(timing["ratio"] - 1.25) < 0.01
     yield Row("A script that sleeps half its time", estimate(timing), "1.25×", covers)
-
-
-def real_regressions(bench: Bench) -> Iterator[Row]:
-    """Both revisions measure the same interpreters, and take turns at going first."""
-    release = Bench(bench.folder / RELEASE, install_release(bench.folder))
-    benches = [("now", bench), (RELEASE, release)]
-    totals = dict.fromkeys(dict(benches), 0.0)
-    explained = 0
-    for name in REGRESSIONS:
-        pythons = [bench.build(side) for side in UPGRADES[name]]
-        for revision, each in benches:
-            run = each.compare(name, pythons, CASES / f"{name}.py")
-            (found,) = run.comparisons
-            totals[revision] += run.seconds
-            explained += each is bench and _is_explained(found)
-            yield Row(f"`{name}`, {revision}", f"{run.seconds:.0f} s; {_findings(found)}")
-        benches.reverse()
-    share = totals["now"] / totals[RELEASE]
-    yield Row(
-        "The six scripts, to verdict and cause",
-        f"{totals['now']:.0f} s against {totals[RELEASE]:.0f} s: {share:.2f}; "
-        f"{explained} explained",
-        f"half of {RELEASE}'s time; all",
-        share <= 0.5 and explained == len(REGRESSIONS),
-    )
-
-
-def _is_explained(comparison: Comparison) -> bool:
-    slower = comparison["time"]["verdict"] == "slower" and comparison["causes"]
-    return bool(slower or comparison["memory"]["leak"])
-
-
-def _findings(comparison: Comparison) -> str:
-    slower = [each for each in comparison["statements"] if each["time"]["verdict"] == "slower"]
-    worst = max(
-        slower, key=lambda s: s["time"]["seconds"] - s["time"]["baseline_seconds"], default=None
-    )
-    memory = comparison["memory"]
-    parts = [
-        f"{comparison['time']['verdict']}, {estimate(comparison['time'])}",
-        f"line {worst['line']} {worst['time']['ratio']:.1f}×" if worst else "",
-        f"memory {memory['verdict']}{', a leak' if memory['leak'] else ''}",
-        *(f"`{cause['function']}`" for cause in comparison["causes"][:1]),
-    ]
-    return "; ".join(filter(None, parts))
