@@ -123,6 +123,7 @@ class Contrast:
                 detail=s.detail,
                 machine=s.machine,
                 refused=s.refused,
+                rounds_passed=len(self.all_rounds),
             )
             for s in self.run.samples(*self.other) + self.run.samples(*self.baseline)
             if s.status != "ok"

@@ -158,6 +158,7 @@ class Ending(Record):
     detail: str | None = None  # the traceback
     machine: str = ""
     unbuilt: bool = False  # the reason is its environment's
+    rounds_passed: int = 0  # on both sides
     refused: bool = False  # it failed for want of a connection to the outside
 
 

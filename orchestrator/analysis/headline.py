@@ -194,7 +194,8 @@ def _of_no_time(comparisons: list[Comparison]) -> list[Claim]:
     conclusions = [conclusion_of(c) for c in comparisons]
     if any(c.memory.verdict != "unchecked" for c in comparisons):
         return [] if any(each.has("memory") for each in conclusions) else [Claim("no_more_memory")]
-    if any(each.is_inconclusive for each in conclusions):
+    was_measured = any(c.ending and c.ending.rounds_passed for c in comparisons)
+    if was_measured or any(each.is_inconclusive for each in conclusions):
         return []
     return [Claim("nothing", [c for c in comparisons if conclusion_of(c).word == "skipped"])]
 

@@ -133,11 +133,15 @@ class BisectSearch(Search):
         is_named = bool(self._options.package) and not self.is_stage
         self.line = ReleaseLine(comparison, specs, (good, bad), self._options, is_named)
 
+    def learn_imports(self) -> None:
+        """Tells the line of releases what else the workload needs. The ends must have been run."""
+        needs = [f"import {name}" for file in self.experiment.files for name in file.needs]
+        self.line.learn_imports([*self.experiment.stored(self.ends).sources.values(), *needs])
+
     def pursue(self, whole: Estimate) -> None:
         experiment, line = self.experiment, self.line
         self.say(wording.differing(str(experiment.subject), "ends", whole))
-        needs = [f"import {name}" for file in experiment.files for name in file.needs]
-        line.learn_imports([*experiment.stored(self.ends).sources.values(), *needs])
+        self.learn_imports()
         points = line.points()
 
         def trial(start: int, end: int, enough: Enough) -> Estimate:

@@ -247,6 +247,7 @@ class FixSearch(Search):
         bisection.is_stage = True
         try:
             bisection.prepare(*self._built)
+            bisection.learn_imports()
             line = bisection.line
         except InputError:  # no release differs, or the index has none
             line = None

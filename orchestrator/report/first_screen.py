@@ -182,24 +182,29 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
         rows = (comparison.output.diff or "").split("\n")
         first = (next((row for row in rows if row.startswith(sign)), "") for sign in "-+")
         yield Part("Output", sentence(comparison.output), "\n".join(filter(None, first)), "diff")
-    said = [reason.marked] if reason.marked else probe_warnings(comparison)
-    if proof := _proof(reason, result):
-        said.append(proof)
-    elif reason.cause and comparison.explanation and comparison.explanation.weak:
-        said.append("The evidence is weak.")
-    if said:
-        yield Part("Why", " ".join(said))
+    imports = comparison.of_imports
     slower = reason if reason.about == "time" else why_slower(comparison)
+    explained = (reason.about == "imports" and imports) or comparison
+    if said := _weighed(reason, explained, result) or " ".join(probe_warnings(comparison)):
+        yield Part("Memory" if reason.about == "memory" and slower.marked else "Why", said)
     if reason.about == "imports" and (place := worst_place(comparison)):
-        yield _also(place, slower.marked)
+        yield _also(place, _weighed(slower, comparison, result))
     elif slower is not reason and slower.marked:
-        yield Part("Why slower", slower.marked)
-    if reason.about != "imports" and comparison.of_imports and comparison.worst_import:
-        yield _also(place_of(comparison.worst_import), why_imports(comparison).marked)
+        yield Part("Why slower", _weighed(slower, comparison, result))
+    if reason.about != "imports" and imports and comparison.worst_import:
+        its_own = _weighed(why_imports(comparison), imports, result)
+        yield _also(place_of(comparison.worst_import), its_own)
     if line := second_line(comparison):
-        place, its_own = place_of(line), why_slower(comparison, line)
-        is_told = its_own.key == slower.key
-        yield _also(place, "" if is_told else its_own.marked, _proof(its_own, result))
+        found = why_slower(comparison, line)
+        is_told = found.key == slower.key
+        yield _also(place_of(line), "" if is_told else found.marked, _proof(found, result))
+
+
+def _weighed(reason: Why, comparison: Comparison, result: FixResult | None) -> str:
+    """Returns a reason's words, with the fix that proves it or a warning that it is weak."""
+    is_weak = reason.cause and comparison.explanation and comparison.explanation.weak
+    weight = _proof(reason, result) or ("The evidence is weak." if is_weak else "")
+    return f"{reason.marked} {weight}".strip()
 
 
 def _also(place: Place, *said: str) -> Part:

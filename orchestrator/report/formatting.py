@@ -177,7 +177,8 @@ def _decimals(estimate: Estimate) -> int:
     # Inside the threshold, touching 1 misleads nobody.
     elif low is None or high is None or low < bounds[1] or high > bounds[0]:
         deciding += [(low, (1.0,)), (high, (1.0,))]
-    deciding.append((ratio, bounds))
+    if low is None or high is None or estimate.verdict != "inconclusive":
+        deciding.append((ratio, bounds))
     while decimals < _MOST_DECIMALS and any(_crosses(v, decimals, at) for v, at in deciding):
         decimals += 1
     return decimals

@@ -102,6 +102,16 @@ def test_investigate_finds_the_nearest_release_that_cures_it_and_the_first_bad(p
         assert positions == sorted(positions)
 
 
+def test_a_later_release_gets_the_other_packages_of_existing_environments(publish, fix):
+    for version, cost in {"1.0": QUICK, "2.0": SLOW, "2.1": QUICK}.items():
+        release(publish, version, f"{cost}; return 2")
+    publish("helper", "1")
+    specs = plan([f"{GOOD} helper", f"{BAD} helper"], EnvironmentOptions(python=PYTHON)).specs
+    ends = [str(build(spec, "uv").executable) for spec in specs]
+    best = fix(script=f"\n    import helper{SCRIPT}", ends=ends).summary["fixes"][0]
+    assert (best["title"], best["works"]) == ("Upgrade tool to 2.1", True)
+
+
 def test_an_exception_is_cured_by_going_back_with_the_same_extras(publish, fix):
     for version, body in {"1.0": "return 2", "1.1": "return 2", "2.0": "raise KeyError"}.items():
         release(publish, version, body, top="import turbo", requires=["turbo; extra == 'fast'"])

@@ -135,6 +135,16 @@ def test_repeats_that_would_hide_a_late_slowdown_are_not_shortened(verdiff, scri
     assert outcome.only["time"]["ratio"] == pytest.approx(1.5, rel=0.15)
 
 
+def test_the_step_is_the_long_loop_and_not_a_helper_that_it_calls(verdiff, script):
+    name = script(
+        "\ndef query():\n    for _ in [1]:\n        tools.time.sleep(0.004)\n"
+        "for step in range(10**6):\n    query()\n    if step < 0:\n        tools.spin(1)\n"
+    )
+    outcome = verdiff.compare(name, "--window", "0.2", "--budget", "0.01", "--no-profile")
+    assert outcome.only["steps"]["line"] == 5
+    assert "line 8 never ran" in outcome.summary["headline"]
+
+
 def test_a_periodic_validation_has_its_true_weight(verdiff, script):
     name = script(
         "\nfor step in range(20000):\n    tools.time.sleep(0.005)\n    if step % 200 == 199:\n"

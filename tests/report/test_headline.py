@@ -35,7 +35,8 @@ def test_a_changed_result_and_then_a_leak_lead_when_nothing_is_slower(example):
     findings.comparisons[0].time = findings.comparisons[3].time
     findings.comparisons[0].regions = []
     assert headline(run, findings).startswith(
-        "The printed output of train differs on new. train leaks memory on new (+11.0 MB retained)."
+        "The printed output of train differs on new. train keeps taking more memory on new "
+        "(+11.0 MB retained)."
     )
 
 

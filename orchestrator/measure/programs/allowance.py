@@ -11,6 +11,7 @@ from orchestrator.worker.protocol import SurveyTerms
 _REPEATED, _REPEATED_IF_QUICK = 30.0, 12.0
 _WINDOWS_IN_A_REPEAT = 3
 _REPEATS_IN_A_WHOLE = 3  # one whole execution tells more than three that were cut
+_WINDOWS_IN_A_WHOLE = _WINDOWS_IN_A_REPEAT * _REPEATS_IN_A_WHOLE
 _EXECUTIONS_IN_A_BUDGET = 4.5  # of each side: three rounds and a profile
 _NEVER_LONG = 30.0  # seconds; so much is run whole once, however small the budget
 _SHORTEST_WINDOW = 2.0
@@ -52,5 +53,5 @@ def allowance(
         whole = _REPEATS_IN_A_WHOLE * repeat if cuts_unasked else math.inf
     window = max(_SHORTEST_WINDOW, repeat / _WINDOWS_IN_A_REPEAT)
     if latest and latest < whole:
-        whole, window, cause = latest, min(window, latest / _WINDOWS_IN_A_REPEAT), "timeout"
+        whole, window, cause = latest, min(window, latest / _WINDOWS_IN_A_WHOLE), "timeout"
     return Allowance(whole, repeat, window, cause, latest)

@@ -207,7 +207,8 @@ class Review:
                 )
             )
         reached = [j.tracks for j in self._journeys.values() if chosen.keys() <= j.tracks.keys()]
-        key_of_unit = units.unit_of_cut(reached, chosen) if reached else None
+        steps = {key: choice.steps for key, choice in chosen.items()}
+        key_of_unit = units.unit_of_cut(reached, steps) if reached else None
         return StepPlan(
             self._unit(key_of_unit) if key_of_unit else None,
             loop_cuts,
@@ -238,7 +239,8 @@ class Review:
         return self._unit(key) if key else None
 
     def _unit_before(self, journey: Journey) -> Unit | None:
-        key = units.unit_of_cut([journey.tracks], journey.cuts)
+        steps = {key: note["steps"] for key, note in journey.cuts.items()}
+        key = units.unit_of_cut([journey.tracks], steps)
         return self._unit(key) if key else None
 
     def _unit(self, key: str) -> Unit:

@@ -3,7 +3,7 @@
 These are pure functions of the step times logged so far.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from orchestrator.measure.programs.step_log import Track
@@ -92,11 +92,11 @@ def under_way(tracks: Mapping[str, Track], seconds: float) -> list[Track]:
     return [track for track in tracks.values() if is_under_way(track, seconds)]
 
 
-def unit_of_cut(sides: Sequence[Mapping[str, Track]], cut: Container[str]) -> str | None:
-    """Returns the key of the track whose steps to report, if the loops in `cut` are cut.
+def unit_of_cut(sides: Sequence[Mapping[str, Track]], cut: Mapping[str, int]) -> str | None:
+    """Returns the key of the track whose steps to report, if loops are `cut` at these steps.
 
-    It lies within the cut loop that would take the longest. If that is not known, it lies within
-    one whose steps are clearly slower on a later side, or else within the last.
+    That is the cut loop that would take the longest. If that is not known, it is one whose steps
+    are clearly slower on a later side, or else the last. If it has few steps, it is one within it.
     """
     shared = [track for key, track in sides[0].items() if all(key in side for side in sides)]
     long = [track for track in shared if track.key in cut]
@@ -113,6 +113,8 @@ def unit_of_cut(sides: Sequence[Mapping[str, Track]], cut: Container[str]) -> st
         main = max(long, key=lambda track: (track.total or 0) * slowest(track))
     else:
         main = max(long, key=lambda track: (slowdown(track), track.last_cut_at))
+    if cut[main.key] >= _ENOUGH_STEPS and main.kind not in _NO_UNITS:
+        return main.key
     began, ended = main.span
     within = (t for t in shared if min(ended, t.span[1]) > max(began, t.span[0]))
     return (leading(within) or main).key

@@ -39,7 +39,10 @@ def _answer(result: FixResult) -> str:
     left = f", and {result.untried:,} untried" if result.untried else ""
     if best is None:
         if not result.finished:
-            return f"No fix has been confirmed so far, with {tried} tried{left}."
+            return (
+                f"No fix has been confirmed so far, with {tried} tried{left}. The search was cut "
+                "short; --resume with a larger --budget goes on from here."
+            )
         return (
             f"Nothing that was tried cures it: {tried}."
             if result.fixes

@@ -187,11 +187,14 @@ def _takes_in_all(comparison: Comparison) -> str:
 
 def _slowdown(slowed: Sequence[Comparison], among: Sequence[Comparison], baseline: str) -> str:
     worst, slower, total = slowed[0], _cases(slowed), _cases(among)
+    open_cases = _cases([worst, *(c for c in among if conclusion_of(c).is_unsettled)]) - 1
     if slower == 1:
-        which = worst.case.name + (f", alone of {total:,} cases," if total > 1 else "")
+        is_alone = total > 1 and not open_cases
+        which = worst.case.name + (f", alone of {total:,} cases," if is_alone else "")
         if conclusion_of(worst).whole_leads:
             return f"In the rest of {which}, {_how(worst)}."
-        return f"{which} is slower on {worst.env} than on {baseline}: {_how(worst)}."
+        rest = f" It is not settled for {plural(open_cases, 'other case')}." if open_cases else ""
+        return f"{which} is slower on {worst.env} than on {baseline}: {_how(worst)}.{rest}"
     suspect = _cases([*slowed, *(c for c in among if c.time.looks_slower)]) - slower
     unsettled = f", and {suspect:,} more may be" if suspect else ""
     return (
@@ -328,7 +331,7 @@ def _memory(grown: Sequence[Comparison], follows: bool) -> str:
     worst, others = grown[0], _other_cases(grown)
     found = conclusion_of(worst).regressions["memory"]
     subject = f"{worst.case.name} also" if follows else worst.case.name
-    what = "leaks memory" if worst.memory.leak else "uses more memory"
+    what = "keeps taking more memory" if worst.memory.leak else "uses more memory"
     amount = format_megabytes(found.megabytes, signed=True)
     when = "at peak" if worst.memory.growth[1] == "peak" else "retained"
     where = f", most of all in {sentence(found.place)}" if isinstance(found.place, Location) else ""
@@ -357,4 +360,6 @@ def _failures(failed: Sequence[Comparison], follows: bool) -> str:
     too = f" on {join_words(envs[:_MOST_ENVIRONMENTS])} too" if follows else ""
     is_offline = all(c.ending and c.ending.refused for c in failed)
     why = " for want of a network connection, which needs --allow-network" if is_offline else ""
-    return f"{which} failed{too}{why}."
+    passed = failed[0].ending.rounds_passed if count == 1 and failed[0].ending else 0
+    after = f", after {plural(passed, 'round')} that it had passed" if passed else ""
+    return f"{which} failed{too}{why}{after}."

@@ -9,6 +9,7 @@ from orchestrator.report.formatting import format_megabytes, format_place
 from orchestrator.report.wording import sentence
 
 _APART = 1.25  # a peak over what is retained, past which it is more than the leak
+_A_LEAK = "A leak, or a cache that is still filling"
 _IN_CHILDREN = 0.5  # of the growth, from which child processes are named
 
 
@@ -122,7 +123,7 @@ def _kind(fixed_mb: float) -> str:
 def _leak(leak: Trend, region: Region | None) -> str:
     if leak.statement is None:
         return (
-            f"A leak: memory grows by about {_size(leak.late / (leak.length / 2))} a call, was "
+            f"{_A_LEAK}: memory grows by about {_size(leak.late / (leak.length / 2))} a call, was "
             f"still growing after {leak.length:,.0f} calls, and survives garbage collection."
         )
     place = "this statement"
@@ -130,7 +131,7 @@ def _leak(leak: Trend, region: Region | None) -> str:
         is_line = region.cell is None and not region.is_exit
         place = f"the statement at {format_place(region)}" if is_line else format_place(region)
     return (
-        f"A leak: memory grows in {place}, "
+        f"{_A_LEAK}: memory grows in {place}, "
         "is still growing when it ends, and survives garbage collection."
     )
 

@@ -8,8 +8,7 @@ from orchestrator.analysis.findings import Comparison
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import format_seconds
-from orchestrator.report.marks import as_code
-from orchestrator.report.wording.lines import marked_place
+from orchestrator.report.wording.lines import place
 from orchestrator.sources.top_level import top_level
 
 _MOST_PLACES = 4
@@ -18,7 +17,7 @@ _EXECUTIONS_FOR_AN_ANSWER = MIN_ROUNDS + 3  # a round to spare, and two for the 
 
 def describe_unseen(comparison: Comparison) -> str:
     """Returns the sentences that name the statements of a cut program that never ran."""
-    places = [marked_place(each) for each in comparison.unseen[:_MOST_PLACES]]
+    places = [place(each) for each in comparison.unseen[:_MOST_PLACES]]
     if more := len(comparison.unseen[_MOST_PLACES:]):
         places.append(plural(more, "more statement"))
     lost = "time, memory or results" if comparison.blind == "unseen" else "output"
@@ -49,7 +48,7 @@ def _call(comparison: Comparison) -> str:
             "If it needs arguments, give them after --. If it is very short, repeat it in a loop."
         )
     entry = next((name for name in names if name in ("main", "cli", "run")), names[-1])
-    code = as_code(f"from {case.name} import {entry}; {entry}()")
+    code = f"`from {case.name} import {entry}; {entry}()`"
     return f"It only defines things. Compare a script that calls them, such as {code}."
 
 
