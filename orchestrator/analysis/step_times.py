@@ -105,7 +105,10 @@ def course(baseline: Sample, env: Sample) -> Course | None:
 def own_seconds(steps: Steps) -> Floats:
     """Returns the elapsed seconds at each recorded step, minus time lost to other programs."""
     wall, cpu = (np.diff(column, prepend=0.0) for column in (steps.wall, steps.cpu))
-    return np.cumsum(wall - steps.foreign_share * np.maximum(0.0, wall - cpu))
+    foreign = steps.foreign_share * np.maximum(0.0, wall - cpu)
+    if steps.foreign_before is not None:
+        foreign[0] = steps.foreign_before
+    return np.cumsum(wall - foreign)
 
 
 def seconds_per_step(sides: Sequence[Steps]) -> list[float]:

@@ -42,6 +42,7 @@ class Steps(Record):
     wall: list[float]  # since the body began, without the time for which it was stopped
     cpu: list[float]
     foreign_share: float = 0.0  # of its time off the CPU, what other programs took
+    foreign_before: float | None = None  # seconds that they took before the first reading, if known
 
     @model_validator(mode="after")
     def _columns_agree(self) -> Self:

@@ -177,7 +177,7 @@ def _decimals(estimate: Estimate) -> int:
     # Inside the threshold, touching 1 misleads nobody.
     elif low is None or high is None or low < bounds[1] or high > bounds[0]:
         deciding += [(low, (1.0,)), (high, (1.0,))]
-    if low is None or high is None or estimate.verdict != "inconclusive":
+    if low is None or high is None or low > min(bounds) or high < max(bounds):  # else it is open
         deciding.append((ratio, bounds))
     while decimals < _MOST_DECIMALS and any(_crosses(v, decimals, at) for v, at in deciding):
         decimals += 1

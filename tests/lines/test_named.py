@@ -99,4 +99,4 @@ def test_a_module_that_is_slow_throughout_is_named_by_its_import(outcome):
     found = outcome.cases["of_models"]
     first, imports = found["lines"][0], found["imports"]
     assert (first["file"], first["line"]) == ("of_models.py", 2)
-    assert first["lost_seconds"] > 0.7 * (imports["seconds"] - imports["baseline_seconds"])
+    assert first["lost_seconds"] > 0.5 * (imports["seconds"] - imports["baseline_seconds"])

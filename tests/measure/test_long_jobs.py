@@ -183,6 +183,7 @@ def test_what_cannot_be_reached_is_unseen_and_gets_no_all_clear(verdiff, script,
     assert (found["output"], found["memory"]["verdict"]) == ("unchecked", "unchecked")
     assert "line 6 never ran" in (outcome.folder / "summary.md").read_text().partition("<det")[0]
     assert not (verdiff.folder / "model").exists()
+    assert ("raised AssertionError at line 5" in outcome.stderr) == ("assert" in rest)
 
 
 def test_an_interruption_keeps_the_steps_that_both_sides_took(verdiff, script, tmp_path):

@@ -181,7 +181,7 @@ def test_redaction_changes_no_verdict_on_output(field, old, new, verdict):
     redactor = knowing(*side_secrets([("TOKEN", VALUE), ("TOKEN", "Other5Invented6")]))
     sides = []
     for text in (old, new):
-        output = f"using {text}\n" if field == "printed" else outputs.describe(text)
+        output = f"using {text}: 0.25\n" if field == "printed" else outputs.describe(text)
         sample = redactor.record(Sample(case="a", env="a", round=0, **{field: output}))
         assert text not in sample.model_dump_json()
         assert field == "printed" or output["leaves"][0]["digest"] not in sample.model_dump_json()

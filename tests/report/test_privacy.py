@@ -234,8 +234,16 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
             for name in model.model_fields.keys() - public_fields(model, **chosen)
         }
 
-    assert withheld(source=True, output=True) == set()
-    assert withheld(source=True, output=False) == {"Sample.result", "Sample.printed"}
+    files = {"Effects.files", "Effects.long_output", "FilePart.key"}
+    files |= {"WrittenFile.name", "WrittenFile.digest", "WrittenFile.parts"}
+    assert withheld(source=True, output=True) == files
+    assert withheld(source=True, output=False) == {*files, "Sample.result", "Sample.printed"}
     sources = {"Case.source", "Case.description", "Region.source", "Intervention.arguments"}
     values = {"Origin.function", "Values.expression", "Values.path", "Values.was", "Values.now"}
-    assert withheld(source=False, output=True) == {*sources, *values, "Manifest.id", "Fix.patch"}
+    assert withheld(source=False, output=True) == {
+        *files,
+        *sources,
+        *values,
+        "Manifest.id",
+        "Fix.patch",
+    }

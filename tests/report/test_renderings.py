@@ -115,7 +115,8 @@ def test_a_window_is_judged_by_its_steps(render):
     found = render([[stepping(*side, total=36_000) for side in sides] for _ in range(12)])
     assert found.headline.startswith("train is slower on new than on old: a step takes 2.0")
     found.everywhere("stopped after 100 of 36,000 steps", "6 min 30 s, against 3 min 30 s")
-    assert (found.json["time"]["verdict"], found.json["windowed"]) == ("same", True)
+    assert (found.json["time"]["verdict"], found.json["windowed"]) == ("slower", True)
+    assert found.json["whole"]["ratio"] == pytest.approx(390 / 210, rel=0.02)
     assert found.result.exit_code(["slower"]) == 1
 
 

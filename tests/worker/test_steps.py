@@ -57,7 +57,7 @@ def run(tmp_path, monkeypatch):
             tracks = first.tracks.values() if first else ()
             cuts = {each.key: each.cut for each in tracks if each.cut}
             finished = {each.key: first.counts[each.line] for each in tracks if not each.cut}
-            tracker.follow({"cuts": cuts, "finished": finished, "seconds": 0.0})
+            tracker.follow({"cuts": cuts, "finished": finished, "seconds": 1.0 if first else 0.0})
             tracker.resume(0)
             try:
                 exec(compile(tree, str(path), "exec"), names)

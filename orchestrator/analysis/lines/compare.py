@@ -186,10 +186,17 @@ def _compared(
 ) -> list[LineComparison]:
     """Compares the notable lines of the body or the imports, whose own timing is `part`."""
     interval, lines = _interval(rounds), _notable_lines(rounds, part)
-    comparisons = contrast.risk("part", max(1, sum(e.is_resolved for e in lines)), part.worse)
+    among = max(1, sum(line.is_resolved for line in lines))
+
+    def judged(is_proved: bool) -> list[Timing]:
+        risk = contrast.risk("part", among, is_proved)
+        return [_judged(line, contrast.threshold, risk, interval) for line in lines]
+
+    times = judged(part.changed)
+    if not part.changed and any(time.changed for time in times):
+        times = judged(is_proved=True)
     compared = []
-    for line in lines:
-        time = _judged(line, contrast.threshold, comparisons, interval)
+    for line, time in zip(lines, times, strict=True):
         *callers, location = (
             locate(each, contrast) for each in max(line.seen, key=lambda s: s.seconds).path
         )

@@ -18,7 +18,8 @@ class Journey:
     """What one execution did with its loops."""
 
     tracks: Mapping[str, Track]
-    counts: Mapping[str, tuple[int, int]]  # steps in all and in the longest pass; {} if it failed
+    counts: Mapping[str, tuple[int, int]]  # steps in all, and in the longest pass
+    has_ended: bool = True  # otherwise it failed, and has no counts
 
     @property
     def cuts(self) -> dict[str, CutNote]:
@@ -84,7 +85,7 @@ def common_cuts(journeys: Sequence[Journey]) -> dict[str, CutChoice] | None:
         unripe = [track.cut["steps"] for track in tracks if track.cut and not track.ripe_at]
         steps = min(filter(None, [_ripe_for_all(tracks), *unripe]))
         for journey in journeys:
-            if key not in journey.cuts and journey.counts and not journey.was_stopped:
+            if key not in journey.cuts and journey.has_ended and not journey.was_stopped:
                 most = journey.counts.get(key, (0, 0))[1] - 1
                 if most < min(steps, FEWEST_STEPS):
                     return None
@@ -96,13 +97,13 @@ def common_cuts(journeys: Sequence[Journey]) -> dict[str, CutChoice] | None:
     return chosen
 
 
-def stopped_instead(journey: Journey, chosen: Mapping[str, CutChoice]) -> dict[str, CutChoice]:
+def stopped_instead(journey: Journey) -> dict[str, CutChoice]:
     """Returns the cuts for a program that could not go on after its loops were shortened.
 
     It is to stop where it was last shortened.
     """
-    *earlier, last = journey.cuts
-    return {key: chosen[key] for key in earlier} | {last: chosen[last]._replace(stops=True)}
+    chosen, last = as_made(journey), list(journey.cuts)[-1]
+    return chosen | {last: chosen[last]._replace(stops=True)}
 
 
 def shorter_cuts(journeys: Sequence[Journey]) -> dict[str, CutChoice]:

@@ -222,7 +222,8 @@ class ScriptJob(Job):
         final = execution.final or Account(probe=None)
         is_brief = execution.body_seconds < _LONGEST_IDLE_BODY
         is_usage = bool(_USAGE.match(execution.child.printed()))
-        sample.did_nothing = is_usage or (is_brief and self._script.only_defines)
+        gave_up = is_usage and (is_brief or final.get("exit_line") is not None)
+        sample.did_nothing = gave_up or (is_brief and self._script.only_defines)
         sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
         sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
         sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)

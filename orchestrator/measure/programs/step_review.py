@@ -77,7 +77,7 @@ class Review:
             return Reviewed(shorter=self._shorter({}) if shortens else None)
         first = next(iter(journeys.values()))
         if broken := self._broken_by_shortening():
-            return Reviewed(self._plan(cuts.stopped_instead(broken, cuts.as_made(broken))))
+            return Reviewed(self._plan(cuts.stopped_instead(broken)))
         if any(not journeys[side].cuts for side in journeys if side not in good):
             chosen = {key: c for j in journeys.values() for key, c in cuts.as_made(j).items()}
         elif all(cuts.follows(each, first) for each in journeys.values()) and all(
@@ -123,9 +123,10 @@ class Review:
 
         If only another side fails after the same cuts, the sides really differ.
         """
-        side, first = next(iter(self._journeys.items()), (None, None))
-        is_broken = side and first and side not in self._good and first.cuts
-        return first if is_broken and first and not first.was_stopped else None
+        for side, first in self._journeys.items():
+            is_broken = side not in self._good and first.cuts and not first.was_stopped
+            return first if is_broken else None
+        return None
 
     def _ran_on_alone(self) -> bool:
         """Returns whether a side was cut in a loop of unknown length that another soon left."""

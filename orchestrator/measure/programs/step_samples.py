@@ -88,15 +88,20 @@ class Timeline:
     def _as_steps(self, unit: Unit, marks: Sequence[StepMark], count: int) -> Steps:
         sample, stepped = self._sample, {each.region for each in marks}
         parts = [p for p in sample.regions if p.index in stepped]
-        off_cpu = sum(max(0.0, p.wall - p.cpu) for p in parts)
-        foreign = sum(p.wall - region_seconds(p, sample.contended) for p in parts)
+        # Other programs take time from one that wants a CPU, so in proportion to its CPU time.
+        cpu = sum(p.cpu for p in parts)
+        taken = sum(p.wall - region_seconds(p, sample.contended) for p in parts) / max(cpu, 1e-6)
+        first, last = marks[0], marks[-1]
+        off_cpu = (last.wall - first.wall) - (last.cpu - first.cpu)
+        foreign = taken * min(cpu, last.cpu - first.cpu)
         return Steps(
             unit=unit,
             count=count,
             done=[each.done for each in marks],
             wall=[round(each.wall, 6) for each in marks],
             cpu=[round(each.cpu, 6) for each in marks],
-            foreign_share=round(foreign / off_cpu, 4) if off_cpu else 0.0,
+            foreign_share=round(min(1.0, foreign / off_cpu), 4) if off_cpu > 0 else 0.0,
+            foreign_before=round(max(0.0, min(first.wall - first.cpu, taken * first.cpu)), 6),
         )
 
 

@@ -18,8 +18,9 @@ from orchestrator.measure.programs.step_log import StepLog, Track
 from orchestrator.measure.programs.step_plan import StepPlan
 from orchestrator.measure.programs.step_review import Review, Reviewed
 from orchestrator.model.case import Region, Side
+from orchestrator.model.records import Notice
 from orchestrator.model.sample import Sample
-from orchestrator.model.steps import BUDGETS_FOR_A_VERDICT
+from orchestrator.model.steps import BUDGETS_FOR_A_VERDICT, Halt
 from orchestrator.worker.protocol import Lead, Orders
 
 _FIRST_LOOK = 0.5  # seconds into an execution
@@ -83,7 +84,7 @@ class StepWatch:
 
         Returns the sides that can still be compared, which may be none.
         """
-        if self.knows_the_length:  # the earlier rounds are worth more than a part of this one
+        if self._plan:  # the earlier rounds are worth more than a part of this one
             return []
         for side, execution in self._executions.items():
             others = self._ended_before(side)
@@ -112,7 +113,11 @@ class StepWatch:
             return Reviewed()
         stepping = (self._stepping(side) for side in ended if side in ran)
         review.note_failures(ended, self._hung, next(filter(None, stepping), None))
-        return review.follow(self._plan) if self._plan else review.survey(self._shortens)
+        reviewed = review.follow(self._plan) if self._plan else review.survey(self._shortens)
+        halt = next(iter(samples.values())).halt
+        if halt and reviewed.again and not self._recorder.run.samples(*next(iter(samples))):
+            self._recorder.notice(_stopped_instead(self._name, halt))
+        return reviewed
 
     def _lead(self, side: Side) -> Lead:
         for other in self._ended_before(side):
@@ -199,4 +204,14 @@ class StepWatch:
 
     def _journey(self, side: Side) -> Journey:
         final = self._executions[side].final
-        return Journey(self._logs[side].read(), final["steps"] if final else {})
+        return Journey(self._logs[side].read(), final["steps"] if final else {}, bool(final))
+
+
+def _stopped_instead(name: str, halt: Halt) -> Notice:
+    what = f"raised {halt.error}" if halt.error else "did not end well"
+    where = f" at line {halt.place.line} of {halt.place.file}" if halt.place else ""
+    return Notice(
+        message=f"After a loop of {name} was shortened, the baseline {what}{where}. "
+        "So every side is stopped in that loop.",
+        remedy="If that is not due to the shortening, the whole job will fail there too.",
+    )

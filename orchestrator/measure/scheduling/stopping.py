@@ -84,7 +84,8 @@ def open_contrasts(
 
 def is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
     rounds, case = len(contrast.rounds), contrast.case
-    if rounds >= most or contrast.ending():
+    # Rounds whose sides were not cut alike do not count, and must not be repeated for ever.
+    if max(rounds, len(contrast.all_rounds) - 1) >= most or contrast.ending():
         return False
     if isinstance(satisfied, FromTheStart):
         return not (rounds and satisfied(contrast))

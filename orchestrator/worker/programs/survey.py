@@ -89,12 +89,13 @@ class Surveyor:
         """Returns whether the first side has no step that would match a cut of this loop.
 
         A loop that has gone past the end that it had there is left to run, so that a hang is seen
-        as one. So are calls of a kind that the first side did not make.
+        as one. So is a loop that it never entered, if it ran whole or the loop is a library's.
         """
         cuts, finished = self.lead["cuts"], self.lead["finished"]
         if counter.key in finished:
             return counter.length is None and counter.begun > finished[counter.key]
-        return not counter.can_end and bool(cuts or finished) and counter.key not in cuts
+        is_unknown = self.lead["seconds"] > 0 and counter.key not in cuts
+        return is_unknown and not (cuts and counter.can_end)
 
     def should_cut(self, counter: "Counter", readiness: Readiness) -> bool:
         theirs = self.lead["cuts"].get(counter.key)
