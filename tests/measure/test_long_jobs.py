@@ -125,14 +125,18 @@ def test_a_job_whose_shortened_preparation_feeds_it_is_not_projected(verdiff, sc
     assert found["steps"]["per_step"]["ratio"] == pytest.approx(2, rel=0.2)
 
 
-def test_repeats_that_would_hide_a_late_slowdown_are_not_shortened(verdiff, script):
-    name = script(
-        "\nfor i in range(600):\n    tools.time.sleep(0.04 if tools.NEW and i > 500 else 0.01)\n"
-    )
+@pytest.mark.parametrize(
+    ("change", "ratio"),
+    [("i > 500 and tools.time.sleep(0.03)", 1.5), ("kept.append(b'x' * 400_000)", 1.0)],
+    ids=["late", "growing"],
+)
+def test_repeats_that_would_hide_a_change_are_not_shortened(verdiff, script, change, ratio):
+    loop = "\nkept = []\nfor i in range(600):\n    tools.time.sleep(0.01)\n"
+    name = script(f"{loop}    if tools.NEW:\n        {change}\n")
     outcome = verdiff.compare(name, "--budget", "36", "--no-profile")
     assert "does not show all that it did" in outcome.stdout + outcome.stderr
     assert not outcome.only["windowed"]
-    assert outcome.only["time"]["ratio"] == pytest.approx(1.5, rel=0.15)
+    assert outcome.only["time"]["ratio"] == pytest.approx(ratio, rel=0.15)
 
 
 def test_the_step_is_the_long_loop_and_not_a_helper_that_it_calls(verdiff, script):

@@ -122,6 +122,15 @@ def test_long_epochs_are_shortened_so_that_their_validation_runs(run):
     assert ran.counts[3] == 2 * ran.cut(3)["steps"] < 300
 
 
+def test_only_the_first_epoch_of_unknown_length_is_given_time_to_end(run):
+    ran = run(
+        "import itertools\nr = []\nwhile len(r) < 9:\n    for i in itertools.count():\n"
+        "        work(0.05)\n    r.append(i)"
+    )
+    first, second = ran.names["r"]
+    assert (first, second) == (pytest.approx(900, rel=0.1), pytest.approx(100, rel=0.1))
+
+
 @pytest.mark.parametrize(("seconds", "fewest"), [(0.07, 50), (1.0, 25), (100.0, 4)])
 def test_a_cut_waits_for_as_many_steps_as_can_be_afforded(run, seconds, fewest):
     ran = run(

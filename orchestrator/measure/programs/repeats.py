@@ -12,7 +12,7 @@ from orchestrator.model.case import Case
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample
 
-_MOST_MISJUDGED = 1.3  # the projected time against the real one, which the machine moves too
+_MOST_MISJUDGED = 1.3  # a time or a growth in memory, against that of the first round
 _NOISE_OF_A_CHANGE = 0.2  # of a log ratio: a large slowdown need not come out just as large again
 
 
@@ -31,7 +31,7 @@ def are_faithful(run: Run, case: Case, first: Sequence[Sample], short: Sequence[
     if len(first) != len(short) or any(each.status != "ok" for each in (*first, *short)):
         return False
     sides = zip(_contrasts(run, case, first), _contrasts(run, case, short), strict=True)
-    return all(_has_its_times(a, b) and _verdicts(a) == _verdicts(b) for a, b in sides)
+    return all(_has_its_times(a, b) and _has_its_findings(a, b) for a, b in sides)
 
 
 def _contrasts(run: Run, case: Case, samples: Sequence[Sample]) -> list[Contrast]:
@@ -58,6 +58,9 @@ def _has_its_times(first: Contrast, short: Contrast) -> bool:
     return abs(change - shown) <= math.log1p(first.threshold) + _NOISE_OF_A_CHANGE * abs(shown)
 
 
-def _verdicts(contrast: Contrast) -> tuple[bool, str]:
-    memory = compare_memory(contrast.case, *contrast.paired_samples())
-    return output_of(contrast).is_unconfirmed, memory.verdict
+def _has_its_findings(first: Contrast, short: Contrast) -> bool:
+    if output_of(first).is_unconfirmed != output_of(short).is_unconfirmed:
+        return False
+    was, now = (compare_memory(each.case, *each.paired_samples()) for each in (first, short))
+    is_understated = was.verdict == "more" and _MOST_MISJUDGED * now.growth[0] < was.growth[0]
+    return was.verdict == now.verdict and not is_understated

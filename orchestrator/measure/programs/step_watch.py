@@ -84,8 +84,8 @@ class StepWatch:
 
         Returns the sides that can still be compared, which may be none.
         """
-        if self._plan:  # the earlier rounds are worth more than a part of this one
-            return []
+        if any(self._recorder.run.samples(*side) for side in self._executions):
+            return []  # the earlier rounds are worth more than a part of this one
         for side, execution in self._executions.items():
             others = self._ended_before(side)
             track = self._stepping(side) if execution.in_statement and others else None

@@ -159,7 +159,10 @@ class Tracker:
         is_late = now - self._began > (surveyor.terms["latest"] or float("inf"))
         if not (is_late or surveyor.should_cut(counter, readiness)):
             return False
-        counter.limit = counter.aim = counter.step
+        counter.limit = counter.step
+        enough = max(counter.ripe_at or counter.step, counter.fit_since or counter.step)
+        if counter.aim is None and 2 * enough <= counter.step:
+            counter.limit = enough  # only its first pass had to be given the chance to end
         stops = is_late or not (surveyor.terms["shortens"] and counter.can_end)
         return self._cut(counter, stops, readiness.is_level)
 
