@@ -157,7 +157,7 @@ def _where(comparison: Comparison, run: Run) -> Iterator[Part]:
             text = f"{_with_times(place)} {hidden_by_gains(comparison)}".strip()
             yield Part("Where", text, _first_lines(place.source), line=place.line)
         case Region() as region:
-            text = f"The statement at line {region.line}."
+            text = f"Memory grows most in the statement at line {region.line}."
             yield Part("Where", text, _first_lines(region.source), line=region.line)
 
 
@@ -186,7 +186,9 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
     slower = reason if reason.about == "time" else why_slower(comparison)
     explained = (reason.about == "imports" and imports) or comparison
     if said := _weighed(reason, explained, result) or " ".join(probe_warnings(comparison)):
-        yield Part("Memory" if reason.about == "memory" and slower.marked else "Why", said)
+        yield Part(
+            "Memory" if reason.about == "memory" and (slower.marked or output) else "Why", said
+        )
     if reason.about == "imports" and (place := worst_place(comparison)):
         yield _also(place, _weighed(slower, comparison, result))
     elif slower is not reason and slower.marked:

@@ -3,9 +3,10 @@
 The orchestrator uses this too, so both ends of the socket give the same answer.
 """
 
+import functools
 import os
 import re
-from typing import List, NamedTuple, Optional, Sequence
+from typing import FrozenSet, List, NamedTuple, Optional, Sequence
 
 USER, LIBRARY, STANDARD, WORKER = "user", "library", "stdlib", "worker"
 
@@ -58,3 +59,26 @@ def users_file(path: str, roots: Sequence[str]) -> Optional[str]:
         return None
     first = next(root for root in roots if path.startswith(os.path.join(root, "")))
     return Home(first, USER).name_of(path)
+
+
+def is_installed(path: str) -> bool:
+    """Returns whether an installer put a file where it is, as `pip install --target` does."""
+    folder = os.path.dirname(path)
+    while folder != os.path.dirname(folder):
+        if os.path.relpath(path, folder) in _installed_in(folder):
+            return True
+        folder = os.path.dirname(folder)
+    return False
+
+
+@functools.lru_cache(maxsize=None)
+def _installed_in(folder: str) -> FrozenSet[str]:
+    files: List[str] = []
+    try:
+        for name in os.listdir(folder):
+            if name.endswith(".dist-info"):
+                with open(os.path.join(folder, name, "RECORD"), errors="replace") as record:
+                    files += [line.rsplit(",", 2)[0] for line in record]
+    except OSError:
+        pass  # what cannot be read is taken to be the user's
+    return frozenset(files)

@@ -113,6 +113,7 @@ def test_the_work_after_a_preparation_is_reached_and_the_repeats_are_shortened(v
     assert (found["steps"]["line"], found["lines"][0]["line"], found["unseen"]) == (5, 6, [])
     assert found["whole"]["verdict"] == found["time"]["verdict"] == "slower"
     assert found["time"]["ratio"] == pytest.approx(2, rel=0.15)
+    assert found["steps"]["startup"]["seconds"] == pytest.approx(9.3, rel=0.1)
     assert found["steps"]["projected"]["baseline_seconds"] == pytest.approx(1009, rel=0.25)
     cut = [[each["loop"]["line"] for each in s["window"]["cuts"]] for s in samples]
     assert (cut[0], sorted(cut[-1])) == ([5], [3, 5])
@@ -147,6 +148,16 @@ def test_the_step_is_the_long_loop_and_not_a_helper_that_it_calls(verdiff, scrip
     outcome = verdiff.compare(name, "--window", "0.2", "--budget", "0.01", "--no-profile")
     assert outcome.only["steps"]["line"] == 5
     assert "line 8 never ran" in outcome.summary["headline"]
+
+
+def test_a_package_installed_beside_the_script_has_no_unseen_branches(verdiff, script):
+    verdiff.write("vendor.py", "def check(n):\n    if n < 0:\n        sorted([n])\n")
+    verdiff.write("vendor-1.dist-info/RECORD", "vendor.py,sha256=x,9\n")
+    name = script(
+        ", vendor\nfor step in range(10**6):\n    vendor.check(step)\n    tools.time.sleep(0.004)\n"
+    )
+    found = verdiff.compare(name, "--window", "0.2", "--budget", "0.01", "--no-profile").only
+    assert (found["windowed"], found["unseen"]) == (True, [])
 
 
 def test_a_periodic_validation_has_its_true_weight(verdiff, script):

@@ -129,7 +129,7 @@ def test_memory_that_no_line_holds_has_its_statement_and_its_allocations(example
     sites = [AllocationSite(site=site, baseline_mb=0, mb=mb) for site, mb in sizes.items()]
     script.memory_detail = MemoryDetail(axis="seconds", baseline=[], env=[], sites=sites)
     found = parts(*example)
-    assert found["Where"].text == "The statement at line 2."
+    assert found["Where"].text == "Memory grows most in the statement at line 2."
     assert found["Why"].text.endswith("a.py:1 and b.py:2 allocated 70.0 MB of it.")
 
 

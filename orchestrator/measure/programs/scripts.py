@@ -115,7 +115,7 @@ class ScriptJob(Job):
             if not self._chances:
                 message = (
                     f"{self.name} behaved differently when its sides took turns (a deadline, a "
-                    "port or a lock does that), so it runs whole, which is noisier."
+                    "port or a lock does that), so they run one after the other, which is noisier."
                 )
                 self.recorder.notice(Notice(message=message))
         protection = self.executor.protection
@@ -146,6 +146,7 @@ class ScriptJob(Job):
         began = time.monotonic()
         visit, reviewed = self._attempt(round_number, sides, sliced, self._plan(sides))
         while reviewed.again:
+            self.recorder.progress.say(f"{self.name} runs again, with the same cuts on every side.")
             began = time.monotonic()
             visit, reviewed = self._attempt(round_number, sides, False, reviewed.again)
             visit.next_seconds = time.monotonic() - began

@@ -49,8 +49,8 @@ class Timeline:
         return round(sum(seconds for _, seconds in self._jumps), 6)
 
     def steps(self, unit: Unit, count: int) -> Steps:
-        marks = _joined(self._marks(self._tracks[unit.key].checkpoints))
-        return self._as_steps(unit, [each for each in marks if each.done <= count], count)
+        checkpoints = self._tracks[unit.key].checkpoints
+        return self._as_steps(unit, [each for each in checkpoints if each.done <= count], count)
 
     def _jump(self, track: Track, cut_pass: CutPass) -> None:
         note, cut, last = cut_pass.note, self._cuts[track.key], track.checkpoints[cut_pass.end - 1]
@@ -64,7 +64,7 @@ class Timeline:
             self._is_complete = False
             return
         self._is_complete &= cut.steady and note["regular"]
-        (pace,) = seconds_per_step([self._as_steps(cut.loop, self._marks(marks), last.done)])
+        (pace,) = seconds_per_step([self._as_steps(cut.loop, marks, last.done)])
         self._jumps.append((last.clock, left * pace))
 
     def _starved_later_work(self, cut: LoopCut) -> bool:
@@ -78,29 +78,24 @@ class Timeline:
         later, own = body - last.wall, last.wall - first.wall
         return follows_a_cut or later > _MOST_WORK_ON_LESS_DATA * own
 
-    def _marks(self, checkpoints: Sequence[StepMark]) -> list[StepMark]:
-        marks = without_pauses(checkpoints, self._pauses)
-        jumped = (sum(s for at, s in self._jumps if at < each.clock) for each in marks)
-        return [
-            _shifted(each, seconds, seconds) for each, seconds in zip(marks, jumped, strict=True)
-        ]
-
-    def _as_steps(self, unit: Unit, marks: Sequence[StepMark], count: int) -> Steps:
-        sample, stepped = self._sample, {each.region for each in marks}
-        parts = [p for p in sample.regions if p.index in stepped]
+    def _as_steps(self, unit: Unit, checkpoints: Sequence[StepMark], count: int) -> Steps:
+        real = without_pauses(checkpoints, self._pauses)
+        jumps = (sum(s for at, s in self._jumps if at < each.clock) for each in real)
+        marks = _joined([_shifted(m, jump, jump) for m, jump in zip(real, jumps, strict=True)])
         # Other programs take time from one that wants a CPU, so in proportion to its CPU time.
-        cpu = sum(p.cpu for p in parts)
-        taken = sum(p.wall - region_seconds(p, sample.contended) for p in parts) / max(cpu, 1e-6)
-        first, last = marks[0], marks[-1]
-        off_cpu = (last.wall - first.wall) - (last.cpu - first.cpu)
-        foreign = taken * min(cpu, last.cpu - first.cpu)
+        sample, stepped = self._sample, {each.region for each in real}
+        parts = [p for p in sample.regions if p.index in stepped]
+        taken = sum(p.wall - region_seconds(p, sample.contended) for p in parts)
+        taken /= max(sum(p.cpu for p in parts), 1e-6)
+        first, cpu = real[0], real[-1].cpu - real[0].cpu
+        off_cpu = real[-1].wall - first.wall - cpu
         return Steps(
             unit=unit,
             count=count,
             done=[each.done for each in marks],
             wall=[round(each.wall, 6) for each in marks],
             cpu=[round(each.cpu, 6) for each in marks],
-            foreign_share=round(min(1.0, foreign / off_cpu), 4) if off_cpu > 0 else 0.0,
+            foreign_share=round(min(1.0, taken * cpu / off_cpu), 4) if off_cpu > 0 else 0.0,
             foreign_before=round(max(0.0, min(first.wall - first.cpu, taken * first.cpu)), 6),
         )
 

@@ -136,4 +136,4 @@ class Budget:
         assured = max(0, self.defaults.assured_rounds - number - 1) * round_seconds
         likely = min(_LIKELY_FURTHER_ROUNDS * round_seconds, self.left(reserving=True) - in_round)
         expected = in_round + max(assured, likely) + self.probe_seconds
-        return min(expected, max(0.0, (self.limit or math.inf) - self.spent))
+        return min(expected, max(in_round, (self.limit or math.inf) - self.spent))

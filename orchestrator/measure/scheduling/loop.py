@@ -12,8 +12,14 @@ from orchestrator.measure.scheduling import scheduler
 from orchestrator.measure.scheduling.budget import Budget, JobInfo, Work
 from orchestrator.measure.scheduling.scheduler import RunState
 from orchestrator.measure.scheduling.stopping import Satisfied
+from orchestrator.model.records import Notice
 from orchestrator.model.sample import Visit
 from orchestrator.progress import Progress
+
+_OVER_BUDGET = Notice(
+    message="The budget is too small for a verdict on a job that is cut, so measuring goes on for "
+    "up to as long again."
+)
 
 
 class RoundExecutor(Protocol):
@@ -102,6 +108,9 @@ class _Rounds:
         self._executor.begin_round(work)
         waiting = {name: self._budget.cost(name, sides) for name, sides in work.items()}
         round_seconds = sum(waiting.values())
+        is_cut = any(s.window for v in self._recorder.run.visits[-1:] for s in v.samples)
+        if is_cut and round_seconds > self._deadline.left(overrunning=True):
+            self._recorder.notice(_OVER_BUDGET)
 
         def wanted(name: str) -> bool:
             left = self.state().budget.forecast(number, sum(waiting.values()), round_seconds)

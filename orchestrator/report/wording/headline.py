@@ -211,7 +211,9 @@ def _how(comparison: Comparison) -> str:
         return f"a step takes {_times(step.time, 'as long')}{where}"
     if (startup := conclusion.regressions.get("startup")) and startup.time:
         more = format_seconds(startup.time.lost)
-        return f"its start-up takes {_times(startup.time, 'as long')}, {more} more"
+        is_negligible = comparison.whole and comparison.whole.not_slower
+        whole = ", though the whole job is not slower" if is_negligible else ""
+        return f"its start-up takes {_times(startup.time, 'as long')}, {more} more{whole}"
     it = "after its imports it" if imports_change_the_ratio(comparison) else "it"
     if worst is None:
         return f"{it} {_measure(comparison)}"
@@ -253,12 +255,14 @@ def _only_a_part(comparison: Comparison, baseline: str) -> str:
     """Returns the title for a cut job that has no verdict as a whole, and no slower part."""
     name, env, steps = comparison.case.name, comparison.env, comparison.steps
     why = "some of it never ran" if comparison.blind == "unseen" else "it cannot be projected"
+    if comparison.blind == "unprojected" and steps and steps.total is None:
+        why = "it does not say how many steps it will take"
     if steps and steps.per_step.not_slower:
         return (
             f"The steps of {name} that ran are not slower on {env} than on {baseline}, but the "
             f"whole has no verdict, since {why}."
         )
-    return f"{name} has no verdict on {env}, since {why}: it {_measure(comparison)}."
+    return f"{name} has no verdict on {env} against {baseline}, since {why}."
 
 
 def _no_slowdown(timed: Sequence[Comparison], baseline: str) -> str:

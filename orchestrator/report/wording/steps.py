@@ -99,7 +99,8 @@ def _window(steps: StepComparison) -> str:
     is_part = steps.total and steps.total > steps.count
     count = f"{steps.count:,} of {steps.total:,} steps" if is_part else plural(steps.count, "step")
     why = _CAUSES[steps.window.cause]
-    shortened = list(dict.fromkeys(place(at) for at, cut in steps.cuts if not cut.stops))
+    in_order = sorted(steps.cuts, key=lambda each: (each[0].file, each[0].line))
+    shortened = list(dict.fromkeys(place(at) for at, cut in in_order if not cut.stops))
     if steps.ran_whole:
         return f"It ran whole once, and its times are projected from repeats of {count}."
     sentences = [f"Both sides were stopped after {count}, {why}."]

@@ -17,6 +17,7 @@ from operator import length_hint
 from time import monotonic
 from typing import Any, Dict, Iterator, List, Optional
 
+from ..origins import is_installed
 from . import branches
 from .counters import Counter, key_of, thread_seconds
 from .steps import Tracker
@@ -132,7 +133,7 @@ def mark_modules(tracker: Tracker) -> None:
     source_to_code = SourceFileLoader.source_to_code
 
     def with_loops_marked(loader: Any, data: Any, path: Any, *args: Any, **keywords: Any) -> Any:
-        if isinstance(path, str) and tracker.is_users(path):
+        if isinstance(path, str) and tracker.is_users(path) and not is_installed(path):
             began = thread_seconds()
             data = data if isinstance(data, ast.AST) else ast.parse(data, path)
             mark(data, path, tracker)
@@ -189,7 +190,7 @@ def _collects(node: ast.AST) -> bool:
 def _length(items: Any) -> Optional[int]:
     """Returns how many items there are, or None if that is not known.
 
-    It runs no code of the user's or a library's: `len` of a dataset runs an op.
+    It runs no code of the user's, unless a data loader of PyTorch's asks its dataset.
     """
     home = type(items).__module__.partition(".")[0]
     if type(items) in (enumerate, zip):
@@ -199,6 +200,7 @@ def _length(items: Any) -> Optional[int]:
         total = vars(items).get("total")
         return total if isinstance(total, int) else None
     try:
-        return (length_hint(items) or None) if home in ("builtins", "numpy") else None
-    except OverflowError:
+        is_known = home in ("builtins", "numpy", "tensorflow", "torch")
+        return (length_hint(items) or None) if is_known else None
+    except Exception:  # each library has its own error for a length that it does not know
         return None
