@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from benchmarks.running import Bench, Row
 from orchestrator.measure.host.scratch import scratch_folder
 from orchestrator.measure.protection.supervision.supervisor import Supervisor
+from orchestrator.measure.protection.supervision.writes import WriteRule
 
 _PAIRS = 7
 _PROGRAM = """
@@ -40,7 +41,7 @@ def cost_of_supervision(bench: Bench) -> Iterator[Row]:
     found: dict[bool, list[dict[str, float]]] = {False: [], True: []}
     with scratch_folder() as scratch:
         for is_held in [False, True] * _PAIRS:
-            supervisor = Supervisor(offline=is_held, guards_shared_memory=is_held, writable=[])
+            supervisor = Supervisor(is_held, WriteRule([], False) if is_held else None)
             command = [sys.executable, "-c", _PROGRAM]
             process = supervisor.launch(command, stdout=subprocess.PIPE, cwd=scratch)
             found[is_held].append(json.loads(process.communicate()[0]))

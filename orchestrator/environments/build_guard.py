@@ -1,10 +1,12 @@
 """Keeps the build of a user's project from writing anywhere but in its copy and in tools' caches.
 
 The copy holds links to the user's data and to neighbouring folders, and a build may name any
-absolute path. So a copy alone does not protect the originals.
+absolute path. So a copy alone does not protect the originals. Without Landlock a shell or a
+compiler cannot be held back, so the copy then has no links.
 """
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -25,6 +27,16 @@ _CACHE_VARIABLES = (
     *("XDG_CACHE_HOME", "CCACHE_DIR", "SCCACHE_DIR", "GOCACHE", "GOMODCACHE"),
     *("CARGO_HOME", "CARGO_TARGET_DIR", "RUSTUP_HOME", "UV_CREDENTIALS_DIR"),
 )
+
+
+@functools.cache
+def has_landlock() -> bool:
+    """Returns whether the kernel can keep native code and other programs from writing."""
+    if sys.platform != "linux":
+        return False
+    from orchestrator.worker.protection.write_guard import landlock_version  # it needs POSIX
+
+    return bool(landlock_version())
 
 
 def guarded(tools: Tools, project: Path, scratch: Path) -> Tools:

@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from orchestrator.environments import cache, staging, wheels
-from orchestrator.environments.build_guard import guarded
+from orchestrator.environments.build_guard import guarded, has_landlock
 from orchestrator.environments.failures import InstallError, raised_in
 from orchestrator.environments.packages import name_in
 from orchestrator.environments.projects import sources_of
@@ -149,7 +149,7 @@ class _Builder:
     def _build(self, stage: staging.Stage, helpers: list[Path]) -> _Built:
         with scratch() as folder:
             root, out = folder / "copy", folder / "out"
-            copy = stage.write(root)
+            copy = stage.write(root, may_link=has_landlock())
             _point_at_copies(copy / "pyproject.toml", helpers, root)
             python = f"--python={self.interpreter.executable}"
             words: list[Word] = ["build", "--wheel", python, f"--out-dir={out}", copy]

@@ -55,24 +55,43 @@ class Stage:
         data = [(name, each.st_size, each.st_mtime_ns) for name, each in statuses]
         return key_of(contents, data, self.checkout and revisions.state_of(self.checkout))
 
-    def write(self, root: Path) -> Path:
-        """Copies the project and what its build needs below `root`, and returns the copy's path."""
-        for path in (*self.copied, *self.linked):
+    def write(self, root: Path, may_link: bool) -> Path:
+        """Copies the project and what its build needs below `root`, and returns the copy's path.
+
+        Unless it `may_link`, all data is copied too, and no path in the copy leads to an original.
+        """
+        linked = self.linked if may_link else []
+        copied = self.copied if may_link else [*self.copied, *_files_in(self.linked)]
+        self._check_room(copied, root)
+        for path in (*copied, *linked):
             place_in(root, path).parent.mkdir(parents=True, exist_ok=True)
-        for path in self.copied:
+        for path in copied:
             if path.is_dir():
                 place_in(root, path).mkdir(exist_ok=True)
             else:
                 shutil.copy2(path, place_in(root, path))
-        for path in self.linked:
+        for path in linked:
             place_in(root, path).symlink_to(path)
+        if may_link:
+            self._link_neighbours(root)
+        if self.checkout:
+            revisions.lend_history(self.checkout, place_in(root, self.checkout.root))
+        return place_in(root, self.project)
+
+    def _check_room(self, copied: list[Path], root: Path) -> None:
+        needed = sum(path.stat().st_size for path in copied)
+        if needed > (free := shutil.disk_usage(root.parent).free):
+            raise InputError(
+                f"{self.project} is built in a copy, which needs {needed / 2**30:.1f} GB. "
+                f"Only {free / 2**30:.1f} GB are free.",
+                "Build the wheel yourself, and give that instead.",
+            )
+
+    def _link_neighbours(self, root: Path) -> None:
         for neighbour in (each for folder in self.project.parents for each in _listed(folder)):
             is_wanted = neighbour not in self.left_out and not _LEFT_OUT.fullmatch(neighbour.name)
             if is_wanted and not os.path.lexists(place_in(root, neighbour)):
                 place_in(root, neighbour).symlink_to(neighbour)
-        if self.checkout:
-            revisions.lend_history(self.checkout, place_in(root, self.checkout.root))
-        return place_in(root, self.project)
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self.project)
@@ -188,6 +207,13 @@ def _is_code(path: Path) -> bool:
 
 def _is_in_package(path: Path) -> bool:
     return any(os.path.exists(folder / "__init__.py") for folder in path.parents)
+
+
+def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
+    """Yields the readable files among `paths`, and those in the folders among them."""
+    for top in paths:
+        found = top.rglob("*") if top.is_dir() else [top]
+        yield from (each for each in found if each.is_file() and os.access(each, os.R_OK))
 
 
 def _listed(folder: Path) -> list[Path]:

@@ -186,7 +186,6 @@ def test_neighbours_are_there_and_data_is_not_copied(index, untouched):
     ("write", "system"),
     [
         ("open('big.bin', 'w')", systems.as_it_is),
-        ("open('big.bin', 'w')", systems.without_landlock),
         ("Path('big.bin').chmod(0o600)", systems.as_it_is),
         ("Path('.' * 2, 'NOTES').write_text('')", systems.as_it_is),
         ("Path('{}/mine/new.py').touch()", systems.without_landlock),
@@ -202,6 +201,25 @@ def test_a_build_cannot_write_to_the_originals(index, python, write, system):
     outcome = Verdiff(Path.cwd()).run("envs", "build", f"./mine python={python}", preexec_fn=system)
     assert (snapshot(Path.cwd()), (project / "big.bin").stat().st_mode) == before
     assert "Build the wheel yourself" in " ".join(outcome.stderr.split())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="simulates a system with seccomp")
+def test_without_landlock_nothing_in_the_copy_leads_to_an_original(index, python):
+    command = "for f in big.bin images/0.png $up/NOTES; do echo > $f; done"
+    look = "[Path(p).stat().st_size for p in ('big.bin', 'images/2499.png')] == [2**26 + 1, 0] "
+    look += f"or 1 / 0, subprocess.run('up=.; up=$up$up; {command}', shell=True, check=True)"
+    project = toy_project("mine", look=f"len(({look}))")
+    Path("NOTES").write_text("read me")
+    (project / "big.bin").touch()
+    os.truncate(project / "big.bin", 2**26 + 1)
+    (project / "images").mkdir()
+    for number in range(2500):
+        (project / "images" / f"{number}.png").touch()
+    before = snapshot(Path.cwd())
+    words = ["envs", "build", f"./mine python={python}"]
+    outcome = Verdiff(Path.cwd()).run(*words, preexec_fn=systems.without_landlock)
+    assert outcome.code == 0, outcome.stderr
+    assert snapshot(Path.cwd()) == before
 
 
 def test_a_version_from_git_is_that_of_the_revision(index, untouched, monkeypatch):

@@ -163,6 +163,12 @@ def test_without_a_view_a_write_lands_in_a_copy_or_is_refused(verdiff, user, sys
         os.rename("model", "data/model")
         with Pool(1) as pool:
             pool.map(abs, [1])
+        subprocess.check_call("mkdir -p ../ made; : >made/x >/dev/null >>/dev/stderr", shell=True)
+
+        def shell(command):
+            if subprocess.call(command, shell=True, stderr=subprocess.DEVNULL):
+                raise PermissionError(13, "refused")
+
         refused(
             above=lambda: append("../notes.txt"),
             home=lambda: append("~/.cache/tool/old"),
@@ -172,15 +178,15 @@ def test_without_a_view_a_write_lands_in_a_copy_or_is_refused(verdiff, user, sys
             remove=lambda: shutil.rmtree("linked/inner"),
             replace=lambda: os.replace("data/train.csv", "linked/log.csv"),
             mode=lambda: os.chmod("linked/log.csv", 0o600),
+            shell=lambda: shell("echo more >> linked/log.csv"),
         )
         """,
     )
     arguments = [*ONCE, "--", user / "disk/inner/file"]
     outcome = compare(verdiff, user, system, "script.py", *arguments)
-    expected = "above\nhome\nlink\nabsolute\ncreate\nremove\nreplace\nmode\n"
+    expected = "above\nhome\nlink\nabsolute\ncreate\nremove\nreplace\nmode\nshell\n"
     assert stored(outcome, "printed") == {expected}
-    warned = any("native code" in warning for warning in outcome.summary["warnings"])
-    assert warned == (system is systems.without_landlock or not landlock_version())
+    assert not any("native code" in warning for warning in outcome.summary["warnings"])
 
 
 @pytest.mark.skipif(not landlock_version(), reason="needs Landlock")

@@ -482,10 +482,19 @@ def test_without_filters_a_socket_of_the_built_in_class_is_refused_too(verdiff, 
 
 
 @pytest.mark.tensorflow
-def test_without_filters_or_audit_hooks_a_connection_that_is_seen_stops_the_run(verdiff, outside):
-    code = "import _socket, time, where\nown = _socket.socket()\nown.connect(where.tcp)"
-    verdiff.write("job.py", f"{code}\ntime.sleep(60)")
+def test_without_filters_or_audit_hooks_it_is_refused_as_well(verdiff, outside):
+    verdiff.write("job.py", "import _socket, where\n_socket.socket().connect(where.tcp)")
     sides = ["tf1.15", "tf1.15"]  # on Python 3.7
+    outcome = compare(verdiff, systems.without_filters, "job.py", sides=sides, expect=3)
+    assert outside.reached == []
+    assert f"127.0.0.1:{outside.port}" in outcome.only["reason"]
+
+
+@pytest.mark.tensorflow
+def test_a_connection_that_is_seen_all_the_same_stops_the_run(verdiff, outside):
+    code = "import socket, time, where\nown = socket.socket.__base__()\nown.connect(where.tcp)"
+    verdiff.write("job.py", f"{code}\ntime.sleep(60)")
+    sides = ["tf1.15", "tf1.15"]
     outcome = compare(verdiff, systems.without_filters, "job.py", sides=sides, expect=3)
     assert outside.reached == ["tcp"]
     assert f"made a connection to 127.0.0.1:{outside.port}" in outcome.only["reason"]

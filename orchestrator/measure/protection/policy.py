@@ -16,6 +16,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from orchestrator.environments.build_guard import has_landlock
 from orchestrator.environments.variables import bytecode_folder
 from orchestrator.locations import WORKER, cache_folder
 from orchestrator.measure.protection import view_plan
@@ -51,7 +52,7 @@ class Protection:
         `sources` are the workloads' code.
         """
         # Not at the top: they need POSIX, and a report loads the kinds on any system.
-        from orchestrator.measure.protection.supervision import shared_memory
+        from orchestrator.measure.protection.supervision import writes
         from orchestrator.measure.protection.supervision.held_calls import can_hold_calls
         from orchestrator.measure.protection.supervision.supervisor import Supervisor
 
@@ -66,17 +67,21 @@ class Protection:
         self._numbers = itertools.count(100_000)
         self._lock = threading.Lock()
         self._kept: list[Path] = []  # in /dev/shm, where only Python's checks can guard them
-        guards = False
+        self._refuses_writes = False  # of native code too
+        rule = None
         if self._wanted and not self.has_view:
             values = [value for each in self._variables.values() for value in each.values()]
             words = [*sources, *settings.script_args, *values, *os.environ.values()]
-            theirs = shared_memory.users_entries()
+            theirs = writes.users_entries()
             # The guard slows down every write, so it is there only if it has something to do.
-            guards = bool(theirs) or any(str(shared_memory.FOLDER) in word for word in words)
+            is_named = any(str(writes.SHARED_MEMORY) in word for word in words)
+            if theirs or is_named or not has_landlock():
+                rule = writes.WriteRule(self._shared, is_everywhere=not has_landlock())
             if not can_hold_calls():
                 ours = self._shared
                 self._kept = [p for p in theirs if not any(o.is_relative_to(p) for o in ours)]
-        self.supervisor = Supervisor(not settings.allow_network, guards, self._shared)
+            self._refuses_writes = can_hold_calls() or (has_landlock() and not self._kept)
+        self.supervisor = Supervisor(not settings.allow_network, rule)
 
     @property
     def has_view(self) -> bool:
@@ -85,7 +90,7 @@ class Protection:
     @property
     def holds_native_writes(self) -> bool:
         """Returns whether native code and other programs are kept from the user's files too."""
-        return self.has_view or (self._wanted and _has_landlock() and not self._kept)
+        return self.has_view or self._refuses_writes
 
     def notices(self) -> Iterator[Notice]:
         """Yields warnings of what can still reach the user's files and servers."""
@@ -95,7 +100,7 @@ class Protection:
                 "folder stays. A cache that one side fills can make the other look faster."
             )
         elif not self.holds_native_writes:
-            which = "those in /dev/shm" if self._kept and _has_landlock() else "your files"
+            which = "those in /dev/shm" if self._kept and has_landlock() else "your files"
             yield Notice(
                 message=f"This system has no private view of the files, and cannot guard {which} "
                 "in full. Python's own writes are refused, but not those of native code or other "
@@ -289,12 +294,6 @@ class Protection:
 
     def _new_folder(self) -> Path:
         return self._scratch / f"private-{next(self._numbers)}"
-
-
-def _has_landlock() -> bool:
-    from orchestrator.worker.protection.write_guard import landlock_version  # it needs POSIX
-
-    return bool(landlock_version())
 
 
 def _is_plain_file(path: Path) -> bool:

@@ -136,8 +136,12 @@ def go_offline(ask_at: Optional[int]) -> None:
     os.environ.setdefault("NO_GCE_CHECK", "true")
     write_guard.wrap(socket, ["getaddrinfo", "gethostbyname"], _offline.look_up)
     positions = {"connect": 0, "connect_ex": 0, "sendto": -1}
-    for name, position in (dict(positions, sendmsg=3) if ask_at else positions).items():
-        setattr(socket.socket, name, _method(getattr(_Plain, name), position))
+    methods = {
+        name: _method(getattr(_Plain, name), position)
+        for name, position in (dict(positions, sendmsg=3) if ask_at else positions).items()
+    }
+    for name, method in methods.items():
+        setattr(socket.socket, name, method)
     if ask_at and barrier.is_raised():
         _offline.has_barrier = True
         socket.socket.__init__ = _with_datagrams(socket.socket.__init__)  # type: ignore[method-assign]
@@ -145,6 +149,9 @@ def go_offline(ask_at: Optional[int]) -> None:
         native_code.report_to(ask_at)
         if sys.version_info >= (3, 8):
             sys.addaudithook(_offline.audit)
+        else:
+            guarded = type("socket", (_Plain,), dict(methods, __slots__=()))
+            vars(sys.modules["_socket"]).update(socket=guarded, SocketType=guarded)
 
 
 def note_in(path: str) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from orchestrator.measure.protection.supervision import shared_memory
+from orchestrator.measure.protection.supervision import writes
 from orchestrator.measure.protection.supervision.held_calls import (
     NETWORK_RULES,
     Listener,
@@ -45,12 +45,8 @@ class Supervisor:
     It does that in a thread of its own.
     """
 
-    def __init__(self, offline: bool, guards_shared_memory: bool, writable: Sequence[Path]) -> None:
-        """Starts supervising.
-
-        With `guards_shared_memory`, the user's entries in /dev/shm cannot be changed, except within
-        the `writable` folders.
-        """
+    def __init__(self, offline: bool, write_rule: writes.WriteRule | None) -> None:
+        """Starts supervising. Writes are checked only if there is a `write_rule`."""
         self.offline = offline
         self.calls = 0  # that have been answered
         self.seconds = 0.0  # for which the workload has waited for those answers
@@ -63,10 +59,11 @@ class Supervisor:
         # A filter belongs to a thread, and passes to the processes which that thread starts.
         self._launcher = ThreadPoolExecutor(1)
         rules = [*NETWORK_RULES] if offline else []
-        rules += shared_memory.RULES if guards_shared_memory else ()
+        rules += writes.RULES if write_rule else ()
         if rules and can_hold_calls():
             listener = self._launcher.submit(Listener, rules).result()
-            self._files = shared_memory.SharedMemory(listener, writable, self._made)
+            if write_rule:
+                self._files = writes.Writes(listener, write_rule, self._made)
             self._start(self._answer_calls, listener)
         elif offline:
             if can_raise_barrier():

@@ -1,15 +1,17 @@
-"""Protects the user's files in /dev/shm where no private view covers that folder.
+"""Refuses the writes that neither a private view nor Landlock keeps from the user's files.
 
-Landlock has to leave the folder writable, since semaphores are made there. But people keep data
+Landlock has to leave /dev/shm writable, since semaphores are made there. But people keep data
 sets there too. So a workload may change only the entries that it made itself. Those are removed
-when the workload ends.
+when the workload ends. Where there is no Landlock, all other folders are guarded here as well.
 """
 
 import errno
 import os
+import re
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.files import remove_tree
@@ -20,12 +22,14 @@ from orchestrator.measure.protection.supervision.held_calls import (
     has_bits,
 )
 
-FOLDER = Path("/dev/shm")
+SHARED_MEMORY = Path("/dev/shm")
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 _LONGEST_PATH = 4096
 _AT_FDCWD = -100 & 0xFFFFFFFF
+_OF_THE_KERNEL = (Path("/dev"), Path("/proc"))
+_OWN_DESCRIPTOR = re.compile(r"/dev/(std(in|out|err)|fd/\d+)")
 
 # The arguments that hold the paths which a call changes, each after that of its folder.
 _PATHS: dict[str, Sequence[tuple[int | None, int]]] = {
@@ -49,17 +53,23 @@ RULES = tuple(
 def users_entries() -> list[Path]:
     """Returns the existing entries of /dev/shm that a workload would have the right to change."""
     with suppress(OSError):
-        return [path for path in FOLDER.resolve().iterdir() if os.access(path, os.W_OK)]
+        return [path for path in SHARED_MEMORY.resolve().iterdir() if os.access(path, os.W_OK)]
     return []
 
 
-class SharedMemory:
+@dataclass(frozen=True)
+class WriteRule:
+    writable: Sequence[Path]
+    is_everywhere: bool  # otherwise only /dev/shm is guarded
+
+
+class Writes:
     def __init__(
-        self, listener: Listener, writable: Sequence[Path], on_making: Callable[[int, Path], None]
+        self, listener: Listener, rule: WriteRule, on_making: Callable[[int, Path], None]
     ) -> None:
         """`on_making` is called with a thread's id and each entry that it makes in /dev/shm."""
-        self._listener, self._writable, self._on_making = listener, writable, on_making
-        self._folder = FOLDER.resolve()
+        self._listener, self._rule, self._on_making = listener, rule, on_making
+        self._folder = SHARED_MEMORY.resolve()
         self._made: set[Path] = set()
 
     def answer(self, call: HeldCall) -> None:
@@ -83,16 +93,27 @@ class SharedMemory:
         places = _PATHS[call.name] if flags & _WRITING else ()
         for folder, position in places:
             path = _real_path(call, folder, position)
-            if self._folder not in path.parents or any(map(path.is_relative_to, self._writable)):
+            if any(map(path.is_relative_to, self._rule.writable)):
+                continue
+            if only_makes and os.path.lexists(path):  # the kernel will say that it exists
+                continue
+            if self._folder not in path.parents:
+                if self._rule.is_everywhere and not _is_nobodys_data(path):
+                    return False
                 continue
             entry = self._folder / path.relative_to(self._folder).parts[0]
             if not os.path.lexists(entry):
                 if path == entry and flags & os.O_CREAT and (folder, position) == places[-1]:
                     self._made.add(entry)
                     self._on_making(call.thread, entry)
-            elif entry not in self._made and not (only_makes and os.path.lexists(path)):
+            elif entry not in self._made:
                 return False
         return True
+
+
+def _is_nobodys_data(path: Path) -> bool:
+    """Returns whether a path is a device, a file of the kernel's, or Python's bytecode."""
+    return any(map(path.is_relative_to, _OF_THE_KERNEL)) or "__pycache__" in path.parts
 
 
 def _flags_of(call: HeldCall) -> int:
@@ -113,6 +134,8 @@ def _real_path(call: HeldCall, folder: int | None, position: int) -> Path:
     """
     written = call.read(call.arguments[position], _LONGEST_PATH).partition(b"\0")[0]
     path = os.fsdecode(written).replace("/proc/self/", call.place(""), 1)
+    if _OWN_DESCRIPTOR.fullmatch(path):  # here it would lead to the orchestrator's
+        return Path(path)
     if not path.startswith("/"):
         is_relative = folder is None or call.arguments[folder] & 0xFFFFFFFF == _AT_FDCWD
         start = call.place("cwd") if is_relative else call.descriptor(folder or 0)
