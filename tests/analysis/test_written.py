@@ -9,7 +9,11 @@ import struct
 import zipfile
 from datetime import UTC, datetime
 
+import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
 import pytest
 
 from orchestrator.analysis.substance import Substance
@@ -68,6 +72,19 @@ def zipped(members, year=2020):
     return buffer.getvalue()
 
 
+def columns(write=pa.parquet.write_table, options=(), **named):
+    return saved(lambda buffer: write(pa.table(named), buffer, **dict(options)))
+
+
+def hdf5(attributes=(), **datasets):
+    def save(buffer):
+        with h5py.File(buffer, "w") as file:
+            file.update({f"group/{name}": values for name, values in datasets.items()})
+            file.attrs.update(attributes)
+
+    return saved(save)
+
+
 def picture(note, pixels):
     chunks = ((b"tEXt", note), (b"IDAT", pixels))
     packed = (struct.pack(">I4s", len(data), kind) + data + bytes(4) for kind, data in chunks)
@@ -101,6 +118,11 @@ def ids(value):
         ("a.npy", saved(np.save, NOISE), saved(np.save, ROUNDED.astype(">f8"))),
         ("a.npz", saved(np.savez, x=NOISE), saved(np.savez_compressed, x=ROUNDED)),
         ("a.txt", saved(np.savetxt, NOISE), saved(np.savetxt, ROUNDED)),
+        ("a.parquet", columns(x=NOISE), columns(x=ROUNDED, options={"row_group_size": 99})),
+        ("a.parquet", columns(x=["cat"]), columns(x=pa.array(["cat"]).dictionary_encode())),
+        ("a.parquet", columns(x=[NOISE, NOISE[:9]]), columns(x=[ROUNDED, ROUNDED[:9]])),
+        ("a.feather", *(columns(pa.feather.write_feather, x=each) for each in (NOISE, ROUNDED))),
+        ("a.h5", hdf5({"version": 1}, x=NOISE), hdf5({"version": 2}, x=ROUNDED)),
         ("a.txt", "Tue May  6 11:59:01 2031\nsum 6", "Tue May  6 12:00:09 2031\nsum 6"),
         ("a.csv.gz", gzip.compress(b"1,2", mtime=1), gzip.compress(b"1,2.0", mtime=2)),
         ("a.zip", zipped({"a.csv": "1,2"}), zipped({"a.csv": "1,2"}, year=2021)),
@@ -122,6 +144,12 @@ def test_equal(compare, name, old, new):
     ("name", "old", "new"),
     [
         ("a.csv", "333", "666"),
+        ("a.parquet", columns(x=NOISE), columns(x=CHANGED)),
+        ("a.parquet", columns(x=["cat", None]), columns(x=["cat", "dog"])),
+        ("a.parquet", columns(x=[{"n": 1}]), columns(x=[{"n": 2}])),
+        ("a.parquet", columns(x=[[1, 2], [3]]), columns(x=[[1], [2, 3]])),
+        ("a.h5", hdf5(x=NOISE), hdf5(x=CHANGED)),
+        ("a.h5", hdf5({"loss": 0.5}, x=["cat"]), hdf5({"loss": 0.6}, x=["cat"])),
         ("a.csv", table(NOISE), table(CHANGED)),
         ("a.csv", table(NOISE, "{:.4f}"), table(CHANGED, "{:.4f}")),
         ("a.csv", table(NOISE), table(NOISE[:-1])),
@@ -272,3 +300,17 @@ def test_a_long_output_is_compared_in_full_without_its_timings(values, verdict):
 
     old, new = [printed(NOISE, n) for n in (0, 1)], [printed(values, n) for n in (2, 3)]
     assert compare_file(old, new, cut=False).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("a.h5", hdf5({"keras_version": "2"}, x=NOISE), hdf5({"keras_version": "3"}, y=NOISE)),
+        ("a.weights.h5", hdf5(x=NOISE), hdf5(x=CHANGED)),
+        ("a.h5", hdf5(x=NOISE), hdf5(x=NOISE)[:900]),
+        ("a.parquet", columns(x=NOISE), columns(x=NOISE)[:-9]),
+    ],
+    ids=ids,
+)
+def test_a_checkpoint_or_a_damaged_store_is_unchecked(compare, name, old, new):
+    assert compare(name, old, new).verdict == "unchecked"

@@ -23,6 +23,7 @@ from orchestrator.analysis.printed_lines import read_lines
 from orchestrator.analysis.substance import Substance
 from orchestrator.analysis.tolerance import Precision, precision_of
 from orchestrator.measure.results.incidental import Incidental
+from orchestrator.measure.results.stores import Arrays
 from orchestrator.model.written import PartRole
 
 _CELLS_FOR_PRECISION = 200
@@ -61,6 +62,16 @@ class Contents:
     def array(self, data: bytes, label: str = "") -> Iterator[Column]:
         """Yields the content of a `.npy` file."""
         yield from self._of_array(np.lib.format.read_array(io.BytesIO(data)), label)
+
+    def store(self, arrays: Arrays) -> Iterator[Column]:
+        """Yields the content of a file that holds named arrays or columns."""
+        for label, values in arrays:
+            if _VERSION.search(label):
+                continue
+            if isinstance(values, list):
+                yield self._texts(label, values)
+            else:
+                yield from self._of_array(values, label)
 
     def _of_array(self, array: NDArray[Any], label: str) -> Iterator[Column]:
         if array.dtype.names:

@@ -20,6 +20,7 @@ import numpy as np
 
 from orchestrator.analysis.substance import Substance
 from orchestrator.analysis.tolerance import Precision, coarser
+from orchestrator.measure.results import stores
 from orchestrator.measure.results.contents import Column, Contents
 from orchestrator.measure.results.incidental import Incidental
 from orchestrator.model.records import storable
@@ -193,6 +194,10 @@ class Describer:
         """Returns a file's form and its columns. Raises ValueError if it has only its bytes."""
         if data.startswith(np.lib.format.MAGIC_PREFIX):
             return "data", self._contents.array(data)
+        if read := stores.reader_for(name, data):
+            columns = list(self._contents.store(read(data, self._loaded_left)))
+            self._loaded_left -= min(self._loaded_left, sum(map(_size_of, columns)))
+            return "data", columns
         if _LAID_OUT.search(name) or len(data) > self._text_left or b"\0" in data:
             raise ValueError("it is not read as text")
         text = data.decode("utf-8-sig")
@@ -215,6 +220,11 @@ class Describer:
             raise ValueError("it is too large")
         self._text_left -= further
         return self._contents.text(text)
+
+
+def _size_of(column: Column) -> int:
+    values = column.values
+    return sum(map(len, values)) if isinstance(values, list) else values.nbytes
 
 
 def _is_log(name: str, text: str) -> bool:
