@@ -19,6 +19,7 @@ from orchestrator.analysis.findings import (
 from orchestrator.analysis.fixed_cost import find_fixed_cost
 from orchestrator.analysis.halts import one_sided_halt
 from orchestrator.analysis.interpreters import interpreter_effect, python_share
+from orchestrator.analysis.lines.allocations import mark_allocating_line
 from orchestrator.analysis.lines.compare import compare_lines
 from orchestrator.analysis.lines.unproved import mark_unproved
 from orchestrator.analysis.memory import (
@@ -151,6 +152,7 @@ def _add_detail(
         for diagnosis in diagnoses
         for name, reason in diagnosis.problems.items()
     ]
+    mark_allocating_line(comparison, contrast)
     sites = comparison.probes.get("growth", [])
     comparison.memory_detail = memory_detail(contrast.case, *contrast.paired_samples(), sites)
 

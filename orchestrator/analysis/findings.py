@@ -51,6 +51,7 @@ class Memory(Record):
     fixed_peak_mb: float = 0.0
     fixed_retained_mb: float = 0.0
     is_partial: bool = False  # statements that could take memory did not run
+    misses_children: bool = False  # the case had child processes, whose memory was not counted
     unmeasured: bool = False  # the sides were compared, but their samples hold no memory
     new_leak: Trend | None = None
     leaking_region: Region | None = None  # for a whole case
@@ -77,7 +78,8 @@ class Memory(Record):
     def verdict(self) -> str:
         """Returns the verdict on memory. A leak gives `more`, however small it is so far."""
         verdict = "more" if self.leak else self.deciding.verdict if self.deciding else "unchecked"
-        return "unchecked" if self.is_partial and verdict != "more" else verdict
+        is_incomplete = self.is_partial or self.misses_children
+        return "unchecked" if is_incomplete and verdict != "more" else verdict
 
     @property
     def leak(self) -> bool:

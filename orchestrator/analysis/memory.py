@@ -54,6 +54,7 @@ def compare_memory(
     if region is None and memory.peak:
         memory.imports = compare_import_memory(case, baseline, env)
         memory.children_delta_mb = _in_children(env) - _in_children(baseline)
+    memory.misses_children = any(s.memory and s.memory.misses_children for s in (*baseline, *env))
     after_imports = [sample.memory.after_imports for sample in baseline if sample.memory]
     for estimate in (memory.peak, memory.retained):
         if estimate and after_imports:

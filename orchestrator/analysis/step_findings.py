@@ -38,6 +38,7 @@ class StepComparison(Record):
     window: Window | None = None
     cuts: list[tuple[Location, LoopCut]] = []
     ran_whole: bool = False  # in one round at least
+    keeps_tracing: bool = False  # the environment's later steps trace, as the first do
     total: int | None = None  # the steps of the whole program, if the sides agree on them
     projection: Projection | None = None
     series: StepSeries = StepSeries()

@@ -48,6 +48,7 @@ def compare_steps(contrast: Contrast) -> StepComparison | None:
         growth=_growth(steady, 1),
         window=window,
         ran_whole=ran_whole(contrast),
+        keeps_tracing=any(s.steps and s.steps.keeps_tracing for _, s in contrast.all_rounds),
         cuts=[(_located(cut.loop, contrast), cut) for cut in (window.cuts if window else [])],
         total=unit.total if unit.total == baseline.unit.total else None,
         series=_series(courses),

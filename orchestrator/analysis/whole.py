@@ -24,10 +24,10 @@ def whole_time(contrast: Contrast) -> Timing | None:
     paired = projected_pairs(contrast, with_imports=True)
     if not paired:
         return None
-    body = projected_body(contrast) or contrast.time()
-    if not contrast.imports() and body.ratio:
+    body, imports = projected_body(contrast) or contrast.time(), contrast.imports()
+    if not imports and body.ratio:
         return body
-    is_proved = body.changed or (contrast.imports() or Timing()).changed
+    is_proved = body.changed or bool(imports and imports.changed)
     return judge(paired, contrast.threshold, contrast.risk("part", is_proved=is_proved))
 
 

@@ -30,6 +30,7 @@ class Job(ABC):
         self.cases: list[Case] = []
         # Sides that were found to be skipped or broken before the first round.
         self.ruled_out: dict[Side, CaseEnded] = {}
+        self.starts_processes: bool | None = None  # of a program; None until a round has shown it
 
     def shares_machine(self) -> bool:
         """Returns whether other jobs may be measured at the same time, on other CPUs."""

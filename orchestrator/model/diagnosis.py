@@ -35,6 +35,9 @@ class Site(Record):
     line: int
     code: str = ""  # a digest of the line's text, which finds it again where it has moved
     mb: float
+    # The innermost of the user's lines that led there, if one is among the few frames traced.
+    users_path: str = ""
+    users_line: int = 0
 
 
 class Growth(Record):

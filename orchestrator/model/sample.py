@@ -58,6 +58,7 @@ class MemorySample(Record):
     collected: float | None = None  # what that collection freed, if there was one
     after_imports: float = ASSUMED_AFTER_IMPORTS_MB  # the level from which the others are counted
     in_children: float = 0.0  # the most that a program's child processes held
+    misses_children: bool = False  # an asv case had child processes, which are not counted
 
 
 class RegionSample(Record):

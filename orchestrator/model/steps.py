@@ -43,6 +43,7 @@ class Steps(Record):
     cpu: list[float]
     foreign_share: float = 0.0  # of its time off the CPU, what other programs took
     foreign_before: float | None = None  # seconds that they took before the first reading, if known
+    keeps_tracing: bool = False  # its later steps were seen to trace; only a first round looks
 
     @model_validator(mode="after")
     def _columns_agree(self) -> Self:

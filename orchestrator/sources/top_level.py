@@ -212,5 +212,13 @@ def _calls_in(node: ast.AST) -> list[ast.Call]:
     return [part for part in ast.walk(node) if isinstance(part, ast.Call)]
 
 
+def function_at(source: str, line: int) -> str:
+    """Returns the name of the innermost function that holds a line, or else "<module>"."""
+    nodes = ast.walk(parse(source) or ast.Module([], []))  # the outer ones come first
+    functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    holding = [each.name for each in functions if each.lineno < line <= (each.end_lineno or 0)]
+    return holding[-1] if holding else "<module>"
+
+
 def called_name(call: ast.Call) -> str:
     return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))

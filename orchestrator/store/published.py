@@ -63,7 +63,7 @@ _PUBLIC_TEXT: dict[type, str] = {
     ProfiledFile: "path",
     Section: "counters",
     Source: "parts",
-    Site: "path code",
+    Site: "path code users_path",
     NativeTimes: "seconds",
     Estimate: "reason",
     lines.SourceLine: "file function",

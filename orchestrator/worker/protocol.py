@@ -209,6 +209,7 @@ class ProbeOptions(TypedDict, total=False):
 
     focus_file: Optional[str]  # of the line to profile; None for the workload's own file
     focus_lines: List[int]
+    spare_seconds: float  # by which the budget lets the probe prolong an execution
 
 
 class ProbeSetup(ProbeOptions):
@@ -228,7 +229,7 @@ class Orders(TypedDict, total=False):
     probe: str  # names a module of `probes/`
     probe_options: ProbeOptions
     steps: StepOrders
-    takes_turns: bool  # the program is sliced
+    moves_code: bool  # the program gets a private copy of its libraries' machine code
     place: Place  # the executor adds it, so every child has one
 
 

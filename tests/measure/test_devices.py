@@ -239,3 +239,12 @@ print(waited - began, time.process_time() - waited)
 def test_the_reason_is_what_only_the_cpu_side_said_of_trouble_with_the_gpu(printed, reason):
     on_gpu = "E0000 00:00:01 42 cuda_dnn.cc:8579] Unable to register cuDNN factory"
     assert reason_for_cpu(printed, on_gpu) == reason
+
+
+@pytest.mark.parametrize(("further", "line"), [("print(step)", 3), ("gpu.launch(0.001)", 2)])
+def test_work_that_a_step_dispatched_counts_for_its_only_working_line(with_gpu, further, line):
+    step = f"    gpu.launch(0.02 if gpu.NEW else 0.004)\n    {further}"
+    with_gpu.write("job.py", f"import gpu\nfor step in range(24):\n{step}")
+    worst = with_gpu.compare("job.py", *QUICK).only["lines"][0]
+    assert worst["line"] == line
+    assert worst["lost_seconds"] > 0.2

@@ -38,18 +38,26 @@ def test_a_case_runs_a_read_only_copy_of_the_code_that_its_imports_used(verdiff,
     assert {sample.get("detail", sample.get("status")) for sample in stored(outcome)} == {None}
 
 
-def test_so_does_a_script_that_takes_turns_and_its_memory_leaves_the_copy_out(verdiff):
+@pytest.mark.parametrize(
+    ("work", "later"),
+    [
+        ("sum(range(3_000_000))", (True, "copy")),
+        ("time.sleep(0.05)", (False, "copy")),
+        ("os.system('sleep 0.05')", (False, "shared")),  # the copy would slow its forks
+    ],
+)
+def test_so_does_a_script_and_its_memory_leaves_the_copy_out(verdiff, work, later):
     verdiff.write(
         "script.py",
-        """
-        import ctypes, mmap, os
+        f"""
+        import ctypes, mmap, os, time
         address = ctypes.cast(ctypes.CDLL(None).malloc, ctypes.c_void_p).value
         entry = os.pread(os.open("/proc/self/pagemap", 0), 8, address // mmap.PAGESIZE * 8)
-        sum(range(3_000_000))
+        {work}
         print("shared" if entry[7] & 0x20 else "copy")
         """,
     )
     samples = stored(verdiff.compare("script.py", "--quick", "--threshold=0.5", "--no-profile"))
     seen = {(s.get("sliced", False), (s.get("printed") or s["result"]).strip()) for s in samples}
-    assert seen == {(False, "shared"), (True, "copy")}
+    assert seen == {(False, "shared"), later}
     assert all(sample["memory"]["peak"] < 1 for sample in samples)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.driving import Verdiff
+from tests.driving import Verdiff, side
 
 HEAVY = """
 import os
@@ -47,3 +47,34 @@ def test_a_brief_worker_counts_in_full(outcome):
     assert memory["verdict"] == "more"
     assert memory["peak_delta_mb"] == pytest.approx(120, abs=15)
     assert "Child processes hold" in memory["sentence"]
+
+
+def test_a_leak_is_given_to_the_line_that_allocates_however_quick_that_is(verdiff):
+    library = "import os\nKEPT = []\ndef note():\n    KEPT.append(bytes(range(256)) * 8)\n"
+    library += "    if os.environ['TF_TEST_SIDE'] == 'old':\n        KEPT.clear()"
+    folder = verdiff.write("site-packages/library.py", library).parent
+    verdiff.write(
+        "job.py",
+        """
+        import library, math
+        def step():
+            library.note()
+            math.factorial(900)
+        def main():
+            for _ in range(20_000):
+                step()
+        main()
+        """,
+    )
+    sides = [side(TF_TEST_SIDE=name, PYTHONPATH=folder) for name in ("old", "new")]
+    outcome = verdiff.compare("job.py", "--quick", "--threshold=50", sides=sides)
+    assert outcome.only["memory"]["leak"]
+    assert [each["line"] for each in outcome.only["lines"] if each["memory_delta_mb"]] == [3]
+    assert "Line 3 (in step)" in outcome.stdout + outcome.stderr
+
+
+def test_an_asv_case_with_child_processes_is_not_called_the_same(verdiff):
+    verdiff.write("suite.py", "import os\ndef time_it():\n    os.system('true')")
+    memory = verdiff.compare("suite.py", "--budget=1", "--no-profile").only["memory"]
+    assert memory["verdict"] == "unchecked"
+    assert "leaves out its child processes" in memory["sentence"]

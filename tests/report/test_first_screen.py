@@ -82,6 +82,8 @@ def test_retracing_comes_before_the_profile_and_is_given_by_the_step(script):
         startup=None,
         per_step=at.time,
     )
+    assert "Each step" not in why(script).text  # they may all belong to the start-up
+    script.steps.keeps_tracing = True
     assert why(script).text == "Each step now traces 3 functions and builds a dataset."
 
 

@@ -124,7 +124,9 @@ class Round(Generic[E]):
         returns the sides that can still be compared, and a visit is recorded for those. Raises
         BlockedError if a side seems to wait for a stopped side.
         """
-        job, orders = self._job, self._watch.orders | Orders(takes_turns=bool(self._program.turns))
+        job = self._job
+        moves_code = bool(self._program.turns) or job.starts_processes is False
+        orders = self._watch.orders | Orders(moves_code=moves_code)
         tasks = {side: {**task, **orders, "cpus": self._cpus} for side, task in tasks.items()}
         # Until the length is known, the baseline's is what tells a hang. After that a fixed order
         # would be a bias that no interval sees.
@@ -136,7 +138,9 @@ class Round(Generic[E]):
 
             def account(sides: Sequence[Side]) -> Visit:
                 visit = Visit(samples=[], throttled=meter.throttled())
-                if not workers.ended and all(each.alone for each in executions.values()):
+                is_alone = all(each.alone for each in executions.values())
+                job.starts_processes = job.starts_processes or not is_alone
+                if not workers.ended and is_alone:
                     parts = (part for each in executions.values() for part in each.regions.values())
                     visit.foreign_load = meter.foreign_load(sum(part.cpu for part in parts))
                 contended = is_contended(len(self._cpus), visit.foreign_load)

@@ -1,5 +1,6 @@
 """Measures a whole program: a fresh process in every round, timed region by region."""
 
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -258,6 +259,8 @@ class ScriptJob(Job):
     def _watch(self, name: str, sides: Sequence[Side]) -> tuple[Probed, bool]:
         """Returns the probe's results, and whether a side may have held another's lock or port."""
         options = probe_named(name).options(contrasts(self.recorder.run, self.cases[0]))
+        if self.executor.affordable_seconds < math.inf:
+            options["spare_seconds"] = self.executor.affordable_seconds - self._seconds(sides)
         orders, plan = Orders(probe=name, probe_options=options), self._plan(sides)
         if plan and plan.cuts:
             orders |= plan.orders

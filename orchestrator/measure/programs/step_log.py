@@ -24,6 +24,7 @@ class StepMark(NamedTuple):
     wall: float  # since the body began
     cpu: float
     region: int
+    traces: int = 0  # the graphs that TensorFlow has begun; only a survey counts them
 
 
 class CutPass(NamedTuple):

@@ -97,7 +97,15 @@ class Timeline:
             cpu=[round(each.cpu, 6) for each in marks],
             foreign_share=round(min(1.0, taken * cpu / off_cpu), 4) if off_cpu > 0 else 0.0,
             foreign_before=round(max(0.0, min(first.wall - first.cpu, taken * first.cpu)), 6),
+            keeps_tracing=_keeps_tracing(real),
         )
+
+
+def _keeps_tracing(marks: Sequence[StepMark]) -> bool:
+    """Returns whether the later half of the steps began at least as many graphs as it has steps."""
+    last = marks[-1]
+    middle = next(each for each in marks if 2 * each.done >= last.done)
+    return 0 < last.done - middle.done <= last.traces - middle.traces
 
 
 def _shifted(mark: StepMark, wall: float, cpu: float) -> StepMark:

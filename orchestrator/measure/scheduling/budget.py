@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from orchestrator.analysis.contrasts import (
+    Contrast,
     contrasts,
     sides_of,
 )
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
+from orchestrator.analysis.memory import needs_growth_probe
+from orchestrator.analysis.whole import imports_lost_most
 from orchestrator.measure.scheduling.stopping import ROUNDS_FOR_DETAIL, looks_slower
 from orchestrator.model.case import Case, Side
 from orchestrator.model.run import Run, Settings
@@ -100,9 +103,11 @@ class Budget:
             found = [c for case in job.cases if case.probeable for c in contrasts(run, case)]
             suspects = [each for each in found if looks_slower(each)]
             seconds = job.probe_cost * self.cost(name, sides_of(suspects))
-            suspect += seconds
-            if any(each.time().worse for each in suspects):
-                slower += seconds
+            # A leak has no verdict without its probe.
+            owed = [each for each in found if each.case.is_program and _is_owed_a_probe(each)]
+            further = job.probe_cost * self.cost(name, sides_of(owed))
+            suspect += seconds + further
+            slower += further + (seconds if any(each.time().worse for each in suspects) else 0.0)
         return replace(self, suspect_seconds=suspect, slower_seconds=slower)
 
     def without_probes(self) -> Self:
@@ -137,3 +142,9 @@ class Budget:
         likely = min(_LIKELY_FURTHER_ROUNDS * round_seconds, self.left(reserving=True) - in_round)
         expected = in_round + max(assured, likely) + self.probe_seconds
         return min(expected, max(in_round, (self.limit or math.inf) - self.spent))
+
+
+def _is_owed_a_probe(contrast: Contrast) -> bool:
+    """Returns whether a program may leak, or has lost its time in its imports."""
+    may_leak = contrast.comparable and needs_growth_probe(contrast.case, *contrast.paired_samples())
+    return may_leak or imports_lost_most(contrast)

@@ -16,7 +16,8 @@ from orchestrator.model.records import storable
 from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import parse, statement_starts
 from orchestrator.worker import origins
-from orchestrator.worker.devices.waiting import wait_for_devices
+from orchestrator.worker.devices.waiting import StepWaits, wait_for_devices
+from orchestrator.worker.programs.unseen import works
 from orchestrator.worker.protocol import Task
 
 NameFile = Callable[[str], str | None]  # a path's place under `sources/`; None outside the user's
@@ -43,6 +44,8 @@ class SampledFunction(NamedTuple):
 Stack = tuple[SampledFunction, ...]  # outermost first
 
 _DEVICE_WAIT = SampledFunction("verdiff", "waiting for dispatched work")
+_STEP_WAIT = SampledFunction("verdiff", "waiting for the work of a step")
+_OUR_WAITS = {wait_for_devices.__name__: _DEVICE_WAIT, StepWaits.settle.__name__: _STEP_WAIT}
 
 
 class _File:
@@ -60,15 +63,28 @@ class _File:
             self.name, function, self._starts.get(line, line), line in self._looped
         )
 
+    def working_line(self, line: int) -> int:
+        """Returns the only statement that can take time in the loop at `line`, or else `line`."""
+        return self._only_work.get(line, line)
+
+    @functools.cached_property
+    def _only_work(self) -> dict[int, int]:
+        bodies = {loop.lineno: list(filter(works, loop.body)) for loop in self._loops}
+        return {line: body[0].lineno for line, body in bodies.items() if len(body) == 1}
+
     @functools.cached_property
     def _starts(self) -> dict[int, int]:
         return statement_starts(self._text)
 
     @functools.cached_property
     def _looped(self) -> set[int]:
+        spans = (range(loop.lineno, (loop.end_lineno or 0) + 1) for loop in self._loops)
+        return {line for span in spans for line in span}
+
+    @functools.cached_property
+    def _loops(self) -> list[ast.For | ast.AsyncFor | ast.While]:
         nodes = ast.walk(parse(self._text) or ast.Module([], []))
-        loops = (node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While))
-        return {line for loop in loops for line in range(loop.lineno, (loop.end_lineno or 0) + 1)}
+        return [node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While)]
 
 
 class UserCode:
@@ -95,6 +111,8 @@ class UserCode:
             frame = self._frames[entry]
             if frame is None:
                 continue
+            if frame is _STEP_WAIT:
+                return (*self._as_dispatcher(frames), frame)
             if frame is _DEVICE_WAIT:
                 return (frame,)  # the line that happens to be running did not dispatch the work
             if frame[:2] == _NEW_PROCESS:
@@ -109,10 +127,18 @@ class UserCode:
                 frames.append(frame)
         return tuple(frames)
 
+    def _as_dispatcher(self, frames: list[SampledFunction]) -> list[SampledFunction]:
+        """Returns the user's frames of a loop between two steps, at the line that gave it work."""
+        own = [frame for frame in frames if frame.line]
+        for file in filter(None, self._files.values()):
+            if own and file.name == own[-1].file:
+                return [*own[:-1], file.frame(own[-1].name, file.working_line(own[-1].line))]
+        return own
+
     def _frame(self, code: Code, offset: int, reader: Reader) -> SampledFunction | None:
         name = storable(code.name)
         if origins.origin_of(code.file) == origins.WORKER or name == _SHIM:
-            return _DEVICE_WAIT if name == wait_for_devices.__name__ else None
+            return _OUR_WAITS.get(name)
         if file := self._file(code.file):
             return file.frame(name, max(1, reader.line(code, offset)))
         inner = _real_path(code.file).removeprefix(self._standard_library)

@@ -84,6 +84,8 @@ def _of_body(memory: Memory, deciding: MemoryEstimate) -> str:
     levels = _levels(memory, deciding)
     if memory.is_partial:
         return f"{levels} That covers only the part that ran."
+    if memory.misses_children:
+        return f"{levels} That leaves out its child processes."
     if memory.grows_on_both_sides:
         return f"{levels} It grows steadily in both environments, so the growth is not new."
     if not (memory.retained and memory.retained.worse):

@@ -183,20 +183,23 @@ def _counted_work(comparison: Comparison, found: Explanation) -> str:
         return ""
     steps = comparison.steps.count if comparison.steps and found.script else 1
     added = {name: (each.count - each.baseline) / steps for name, each in moved.items()}
-    if found.script and (steps == 1 or max(added.values()) < _MOSTLY):
-        return _counted_in_all(list(moved.values()), found)
+    is_many = steps > 1 and max(added.values()) >= _MOSTLY
+    # A total that exceeds the number of steps may still be all start-up.
+    if found.script and not (is_many and comparison.steps and comparison.steps.keeps_tracing):
+        outnumber_steps = is_many and "tf.function traces" not in moved
+        return _counted_in_all(list(moved.values()), found, outnumber_steps)
     names = [name for name in _COUNTED if added.get(name, 0.0) >= _MOSTLY][:2]
     each = (_doing(name, round(added[name]), moved[name].baseline >= steps / 2) for name in names)
     return f"Each {'step' if found.script else 'call'} now {join_words(each)}." if names else ""
 
 
-def _counted_in_all(moved: list[Counter], found: Explanation) -> str:
+def _counted_in_all(moved: list[Counter], found: Explanation, outnumber_steps: bool) -> str:
     """Returns a sentence on how many functions, datasets or the like a whole script now builds.
 
-    Returns "" unless the profile shows that the time was lost in `tf.function` tracing. A script's
-    set-up also traces and builds, so the count alone would prove nothing.
+    Returns "" unless they `outnumber_steps`, or the profile shows that tracing lost the time.
+    A script's set-up also traces and builds, so the count alone would prove nothing.
     """
-    if not _is_on_a_path("func_graph_from_py_func", found):
+    if not (outnumber_steps or _is_on_a_path("func_graph_from_py_func", found)):
         return ""
     first = min(moved, key=lambda each: list(_COUNTED).index(each.name))
     return (

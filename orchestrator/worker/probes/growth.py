@@ -19,6 +19,7 @@ from collections import defaultdict
 from time import monotonic, sleep
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
+from .. import origins
 from ..protocol import ProbeSetup
 from ..readings import gauges
 from ..readings.function_names import Namer
@@ -31,6 +32,7 @@ SMALLEST_SITE_BYTES = 8 * 2**10
 NOTHING_TO_LOSE_BYTES = 100 * 2**10
 # Code that makes many small objects runs tens of times slower while it is traced.
 LONGEST_TRACING_SECONDS = 15.0
+TRACING_SHARE = 0.5  # of the time that a budget has to spare; the rest is for collections
 # Checkpoints are this share of the way so far apart, since nobody knows where the end will be.
 CHECKPOINT_SPACING = 1 / 20
 POLL_SECONDS = 0.001  # and so the least time between checkpoints
@@ -45,9 +47,14 @@ _ALLOCATES_FOR_OTHERS = re.compile(
 )
 _WORKER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
+_Place = Tuple[str, int]  # a file and a line
+
 
 def create(options: ProbeSetup) -> Probe:
-    return ScriptGrowth(options["roots"]) if options["script"] else CallGrowth(options["roots"])
+    if not options["script"]:
+        return CallGrowth(options["roots"])
+    affordable = TRACING_SHARE * options.get("spare_seconds", math.inf)
+    return ScriptGrowth(options["roots"], min(LONGEST_TRACING_SECONDS, affordable))
 
 
 class Heap:
@@ -98,31 +105,33 @@ class Heap:
             return []
         snapshot = tracemalloc.take_snapshot()
         tracemalloc.stop()
-        sizes: Dict[Tuple[str, int], int] = defaultdict(int)
+        sizes: Dict[Tuple[_Place, Optional[_Place]], int] = defaultdict(int)
         for statistic in snapshot.statistics("traceback"):
-            frame = self._allocating_frame(statistic.traceback)
-            if not frame.filename.startswith((_WORKER, "<frozen importlib", "<unknown>")):
-                sizes[frame.filename, frame.lineno] += statistic.size
+            places = [(frame.filename, frame.lineno or 0) for frame in statistic.traceback]
+            if sys.version_info >= (3, 7):  # noqa: UP036 (3.6 has the innermost first already)
+                places.reverse()
+            place = next(filter(self._allocates_for_itself, places), places[0])
+            if not place[0].startswith((_WORKER, "<frozen importlib", "<unknown>")):
+                sizes[place, next(filter(self._is_users, places), None)] += statistic.size
         largest = sorted(sizes.items(), key=lambda item: -item[1])[:MOST_SITES]
         return [
             {
                 "path": self._namer.place(filename)[0],
-                "line": line or 0,
-                "code": _digest(linecache.getline(filename, line or 0)),
+                "line": line,
+                "code": _digest(linecache.getline(filename, line)),
                 "mb": round(size / MB, 4),
+                "users_path": self._namer.place(users[0])[0] if users else "",
+                "users_line": users[1] if users else 0,
             }
-            for (filename, line), size in largest
+            for ((filename, line), users), size in largest
             if size >= SMALLEST_SITE_BYTES
         ]
 
-    def _allocating_frame(self, traceback: tracemalloc.Traceback) -> tracemalloc.Frame:
-        innermost_first = list(traceback)
-        if sys.version_info >= (3, 7):  # noqa: UP036 (3.6 has them in that order already)
-            innermost_first.reverse()
-        for frame in innermost_first:
-            if not _ALLOCATES_FOR_OTHERS.fullmatch(self._namer.place(frame.filename)[0]):
-                return frame
-        return innermost_first[0]
+    def _allocates_for_itself(self, place: _Place) -> bool:
+        return not _ALLOCATES_FOR_OTHERS.fullmatch(self._namer.place(place[0])[0])
+
+    def _is_users(self, place: _Place) -> bool:
+        return self._namer.place(place[0])[1] == origins.USER
 
     def _tracing_mb(self) -> float:
         if not tracemalloc.is_tracing():
@@ -160,8 +169,8 @@ class ScriptGrowth(Probe):
     The time that the readings take is left out of their timestamps.
     """
 
-    def __init__(self, roots: List[str]) -> None:
-        self._heap = Heap(roots)
+    def __init__(self, roots: List[str], tracing_seconds: float) -> None:
+        self._heap, self._tracing_seconds = Heap(roots), tracing_seconds
         self._ticker = Ticker(lambda: self._tick(monotonic() - self._began))
         self._spans: List[Dict[str, Any]] = []
         self._checkpoints: List[List[float]] = []
@@ -191,7 +200,7 @@ class ScriptGrowth(Probe):
         before = monotonic()
         self._checkpoints.append(self._heap.checkpoint(elapsed))
         after = monotonic()
-        if self._sites is None and self._watched_seconds + elapsed > LONGEST_TRACING_SECONDS:
+        if self._sites is None and self._watched_seconds + elapsed > self._tracing_seconds:
             self._sites = self._heap.sites()
             self._heap.carry_on_from(self._checkpoints[-1])
         self._began = monotonic() - elapsed

@@ -39,7 +39,7 @@ def move_code() -> None:
 class CodeMover:
     """Does what `move_code` does for a program, which imports its libraries as it goes.
 
-    The copy makes a fork slower. So it is for programs that take turns, which only compute.
+    The copy makes a fork slower. So it is not for a program that starts processes.
     """
 
     def __init__(self) -> None:

@@ -131,7 +131,8 @@ class Tracker:
         self.branches.collect(seconds)
         counter.readings.append(Reading(step, seconds, self.traces))
         if not counter.was_cut:
-            line = f'["{counter.key}",{done},{step},{now},{seconds},{cpu},{self._region}]'
+            clocks = f"{now},{seconds},{cpu}"
+            line = f'["{counter.key}",{done},{step},{clocks},{self._region},{self.traces}]'
             self._log(counter, line, is_urgent=now - counter.first >= _SHORTEST_GAP)
         is_too_quick = done > _STEPS_TO_TELL and now - counter.first < done * _TOO_QUICK
         if is_too_quick and counter.outers and not counter.aim:

@@ -188,7 +188,7 @@ class Stopwatch:
         worked = gauges.other_threads_cpu()
         ended = self.stop()
         if not self.probe:  # a watched run is not timed, and waits for nobody
-            if self._task.get("takes_turns") and index not in self._imports:
+            if self._task.get("moves_code") and index not in self._imports:
                 self._code.move_new_code()
             self._channel.send(Mark(ended=ended, next=index, clock=monotonic()))
             lead = cast(Go, self._channel.receive()).get("lead")

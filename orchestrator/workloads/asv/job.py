@@ -118,6 +118,7 @@ class AsvJob(Job):
             if self.cases[0].kind != "timeraw":
                 self._first_calls(workers, samples)
             reusing = [side for side in workers.working if needs[side] == "unknown" and not fresh]
+            used: float | None = 0.0
             if self.cases[0].kind in ("time", "timeraw"):
                 meter = machine.LoadMeter(machine.cpu_sets(self.key.cpus)[0])
                 used = _Batches(self, workers, samples, fresh).take(seconds)
@@ -131,7 +132,7 @@ class AsvJob(Job):
             if any(reply.get("needs_fresh") for reply in replies.values()):
                 return visit, "takes a different time just after setup than in later calls"
             for side, reply in replies.items():
-                self._finish(samples[side], reply)
+                self._finish(samples[side], reply, is_alone=used is not None)
                 samples[side].contended = is_contended(self.key.cpus, visit.foreign_load)
                 samples[side].setup_each_call = fresh if fresh or side in reusing else None
                 if round_number < EXECUTIONS_READ:
@@ -232,9 +233,10 @@ class AsvJob(Job):
                 sample.result, sample.value = reply["result"], reply["value"]
                 sample.first_call = reply["wall"] if self.cases[0].kind == "time" else None
 
-    def _finish(self, sample: Sample, reply: Finished) -> None:
+    def _finish(self, sample: Sample, reply: Finished, is_alone: bool) -> None:
         if reply["memory"] and self.cases[0].kind != "timeraw":
             sample.memory = MemorySample.model_validate(reply["memory"])
+            sample.memory.misses_children = not is_alone
             if self.cases[0].kind == "peakmem":
                 sample.value = sample.memory.peak * 2**20
         if reply.get("unrepeatable"):
