@@ -25,6 +25,7 @@ from orchestrator.model.estimate import Estimate, Verdict
 from orchestrator.model.sample import ASSUMED_AFTER_IMPORTS_MB
 
 _LEAST_RATIO_FOR_TWO_ROUNDS = 2.0  # two rounds can settle a change if both show this ratio
+CLEAR_RATIO = 1.25  # what looks so much slower is seldom noise
 _FLOAT_ROUNDING = 1e-12  # a smaller spread means that a tracked value is exact
 _WIDEST_LOG_INTERVAL = math.log(1e6)  # keeps the ends of an interval finite
 
@@ -68,6 +69,11 @@ class Timing(Estimate):
     def looks_slower(self) -> bool:
         """Returns whether the verdict is `inconclusive` and the ratio is above the threshold."""
         return self.verdict == "inconclusive" and (self.ratio or 1.0) > 1 + self.threshold
+
+    @property
+    def lacks_only_rounds(self) -> bool:
+        """Returns whether too few rounds for a verdict show more of a slowdown than noise does."""
+        return self.obstacle == "few_rounds" and (self.ratio or 1.0) > CLEAR_RATIO
 
     @property
     def lost(self) -> float:

@@ -17,7 +17,7 @@ from orchestrator.model.fix import FixResult
 from orchestrator.model.origin import Origin
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.formatting import format_seconds
-from orchestrator.report.marks import plain
+from orchestrator.report.marks import as_code, plain
 from orchestrator.report.wording import fixes, sentence
 from orchestrator.report.wording.caveats import probe_warnings
 from orchestrator.report.wording.devices import describe_devices
@@ -102,6 +102,7 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
     shown = _grouped(followed or worst, run)[:_MOST_FINDINGS]
     unseen = [Part("Unseen", text) for claim, text in claims if claim.topic == "unseen"]
     closing = [
+        *_suspect(findings),
         *unseen,
         *_fix(manifest.fix, opening.topic == "fix"),
         *_searches(manifest, opening.topic),
@@ -115,6 +116,20 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
         closing.append(Part("Next", "Look for a fix, and measure it:", command, "sh"))
     what = " ".join(_untold(claims, shown))
     return FirstScreen(title, Part("What", what) if what else None, shown, closing)
+
+
+def _suspect(findings: Findings) -> Iterator[Part]:
+    """Yields the line that lost the most in a run that ended before any slowdown was proved."""
+    if any(conclusion_of(each).is_slowdown for each in findings.comparisons):
+        return
+    lines = filter(None, (each.lines.unproved for each in findings.comparisons))
+    if line := max(lines, key=lambda each: each.time.lost, default=None):
+        place = place_of(line)
+        text = _with_times(place)
+        if len(findings.comparisons) > 1:
+            found = next(each for each in findings.comparisons if each.lines.unproved is line)
+            text = f"{as_code(found.case.name)} on {as_code(found.env)}: {text}"
+        yield Part("Suspect", text, _first_lines(place.source), line=place.line)
 
 
 def _untold(claims: list[tuple[Claim, str]], shown: list[Explained]) -> Iterator[str]:

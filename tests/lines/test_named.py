@@ -100,3 +100,13 @@ def test_a_module_that_is_slow_throughout_is_named_by_its_import(outcome):
     first, imports = found["lines"][0], found["imports"]
     assert (first["file"], first["line"]) == ("of_models.py", 2)
     assert first["lost_seconds"] > 0.5 * (imports["seconds"] - imports["baseline_seconds"])
+
+
+def test_a_run_that_is_too_short_for_a_verdict_names_its_suspect(verdiff):
+    pause = "time.sleep(0.6 if os.environ['TF_TEST_SIDE'] == 'new' else 0.1)"
+    verdiff.write(
+        "job.py", f"import os, time\ndef main():\n    time.sleep(0.1)\n    {pause}\nmain()"
+    )
+    outcome = verdiff.compare("job.py", "--budget=0.01", "--fail-on=slower")
+    assert outcome.only["time"]["verdict"] == "inconclusive"
+    assert "Suspect: Line 4 (in main, unproved)" in outcome.stdout

@@ -22,7 +22,7 @@ from orchestrator.measure.scheduling.scheduler import (
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Machine, Manifest, Run, Settings
-from orchestrator.model.sample import Batches, RegionSample, Sample, Visit
+from orchestrator.model.sample import Batches, MemorySample, RegionSample, Sample, Visit
 from orchestrator.progress import Progress
 
 REGIONS = [
@@ -45,6 +45,7 @@ class Truth:
     # Makes it a script: the ratios that its imports and its short statement show, round by round.
     imports: tuple[float, ...] = ()
     statement: tuple[float, ...] = ()
+    kept_mb: float = 0.0  # that the other sides of a script retain
 
 
 class Simulation:
@@ -115,6 +116,8 @@ class Simulation:
                 RegionSample(index=index, wall=wall, cpu=wall)
                 for index, wall in enumerate([0.5 * imports, cost, 0.02 * statement, 1e-5])
             ]
+            megabytes = 0.0 if env == "old" else truth.kept_mb
+            sample.memory = MemorySample(peak=megabytes, retained=megabytes)
         else:
             walls = [0.003 * cost * self.random.lognormvariate(0, 0.001) for _ in range(4)]
             rest = {"calls": [1] * 4, "queued": [0] * 4, "slept": [False] * 4, "memory": [None] * 4}
@@ -185,6 +188,13 @@ def test_a_budget_that_no_round_fits_is_not_called_spent():
 def test_a_verdict_comes_before_the_probes():
     run = Simulation(alike(1, ratio=1.6), budget=9, diagnose=True).measure()
     assert (run.verdict("case0"), run.probed_at) == ("slower", 9)
+
+
+@pytest.mark.parametrize(("budget", "rounds"), [(27, 3), (60, 5)])
+def test_a_suspected_leak_gets_its_probe_once_time_has_had_its_rounds(budget, rounds):
+    script = Truth(1.1, 0.1, seconds=4, imports=(1,), statement=(1,), kept_mb=80)
+    run = Simulation({"w": script}, budget=budget, diagnose=True).measure()  # a whole program
+    assert run.probed_at == 9 * rounds
 
 
 def test_two_rounds_settle_a_script_that_is_several_times_slower():

@@ -1,4 +1,4 @@
-"""Names a line for a slowdown that is proved, when that line's own verdict is not settled."""
+"""Names a line for a slowdown, when that line's own verdict is not settled."""
 
 from collections.abc import Sequence
 
@@ -12,10 +12,12 @@ _LEAST_OVER_PROVED = 2.0  # times the loss of a proved line, for an unproved one
 def mark_unproved(comparison: Comparison) -> None:
     """Marks the line that lost the most, in the body and in the imports, if it is unproved.
 
-    Nothing is marked in a part that is not slower.
+    Nothing is marked in a part that is not slower, unless it looks clearly so and has had too few
+    rounds to tell.
     """
     lines, statement, steps = comparison.lines, comparison.worst_region, comparison.steps
-    if comparison.time.worse or (steps and (steps.is_slowdown or steps.starts_slower)):
+    in_steps = steps and (steps.is_slowdown or steps.starts_slower)
+    if comparison.time.worse or in_steps or comparison.measured.lacks_only_rounds:
         _mark(lines.ranked, comparison.measured.lost, comparison)
     elif statement:
         within = [each for each in lines.ranked if statement.index in each.regions]

@@ -103,11 +103,14 @@ class Budget:
             found = [c for case in job.cases if case.probeable for c in contrasts(run, case)]
             suspects = [each for each in found if looks_slower(each)]
             seconds = job.probe_cost * self.cost(name, sides_of(suspects))
-            # A leak has no verdict without its probe.
-            owed = [each for each in found if each.case.is_program and _is_owed_a_probe(each)]
-            further = job.probe_cost * self.cost(name, sides_of(owed))
-            suspect += seconds + further
-            slower += further + (seconds if any(each.time().worse for each in suspects) else 0.0)
+            suspect += seconds
+            if any(each.time().worse for each in suspects):
+                slower += seconds
+            if owed := [each for each in found if each.case.is_program and _is_owed_a_probe(each)]:
+                further = job.probe_cost * self.cost(name, sides_of(owed))
+                suspect += further
+                if all(each.time().obstacle != "few_rounds" for each in owed):  # those come first
+                    slower += further
         return replace(self, suspect_seconds=suspect, slower_seconds=slower)
 
     def without_probes(self) -> Self:

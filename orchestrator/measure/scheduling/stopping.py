@@ -19,7 +19,7 @@ from orchestrator.analysis.gains import LEAST_USEFUL_SHARE, is_general, recovere
 from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
 from orchestrator.analysis.lines.compare import has_unsettled_line
 from orchestrator.analysis.steps import per_step
-from orchestrator.analysis.verdicts import Timing
+from orchestrator.analysis.verdicts import CLEAR_RATIO, Timing
 from orchestrator.analysis.whole import projected_body
 from orchestrator.model.case import Case
 from orchestrator.model.estimate import Estimate
@@ -41,7 +41,6 @@ ROUNDS_TO_REFINE_A_TRIAL = LOOKS[3]
 _ROUNDS_TO_GIVE_UP = LOOKS[4]  # on a case that is not expected to settle
 
 _LARGE_RATIO = 2.0  # it is notable in any search, and nobody needs it to three digits
-_CLEAR_RATIO = 1.25  # a region that looks so much slower is seldom noise, and is pursued as a case
 _PRECISE_HALF_WIDTH = 0.6  # of the least change that matters; a ratio is then fit to quote
 _MOST_HIGH_OVER_RATIO = 1.5  # an interval that reaches higher does not tell a slowdown's size
 _MOST_SECONDS_TO_NARROW = 10.0  # a longer script runs only as often as its verdict needs
@@ -192,7 +191,7 @@ def has_suspect_region(contrast: Contrast) -> bool:
 
 
 def _is_suspect(time: Timing) -> bool:
-    clear = (time.ratio or 1.0) > _CLEAR_RATIO
+    clear = (time.ratio or 1.0) > CLEAR_RATIO  # such a region is pursued as a case is
     return time.looks_slower and time.rounds < (_ROUNDS_TO_GIVE_UP if clear else ROUNDS_FOR_DETAIL)
 
 

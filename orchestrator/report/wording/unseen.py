@@ -56,6 +56,6 @@ def describe_small_budget(hurried: Sequence[Comparison], budget: float) -> str:
     seconds = sum(each.round_seconds for each in hurried)
     enough = 10 * math.ceil(max(2 * budget, _EXECUTIONS_FOR_AN_ANSWER * seconds) / 10)
     return (
-        f"The budget of {budget:g} s is too small for a verdict, which takes {MIN_ROUNDS} rounds "
-        f"of {format_seconds(seconds)} or more. Give it --budget {enough}."
+        f"The budget of {budget:g} s is too small for a verdict, which takes several rounds "
+        f"of {format_seconds(seconds)}. Give it --budget {enough}."
     )
