@@ -18,7 +18,7 @@ from orchestrator.progress import Progress
 from orchestrator.report.public_part import public_part
 from orchestrator.report.publishing import workload_advice
 from orchestrator.report.summary_json import render_json
-from orchestrator.report.tables import comparisons_frame, samples_frame
+from orchestrator.report.tables import comparisons_table, samples_table
 from orchestrator.store.folder import load_run
 
 __all__ = ["BuildError", "InputError", "RunResult", "VerdiffError", "compare", "load"]
@@ -41,11 +41,15 @@ class RunResult:
 
     def comparisons(self) -> pd.DataFrame:
         """Returns a table with a row for each case and environment, worst first."""
-        return comparisons_frame(self._result.findings)
+        columns, rows = comparisons_table(self._result.findings)
+        return pd.DataFrame(rows, columns=columns)
 
     def samples(self) -> pd.DataFrame:
         """Returns a table with a row for each batch, statement or reported value."""
-        return samples_frame(self._result.run)
+        columns, rows = samples_table(self._result.run)
+        numbers = dict.fromkeys(("wall", "cpu", "queued", "memory_mb", "value"), "float64")
+        frame = pd.DataFrame(rows, columns=columns)
+        return frame.astype({"index": "Int64", "calls": "Int64", **numbers})
 
     def exit_code(self, fail_on: Iterable[str] = ()) -> int:
         """Returns the code that the command would exit with under these `--fail-on` conditions."""

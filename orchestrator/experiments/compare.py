@@ -11,12 +11,13 @@ from orchestrator.environments.building import build
 from orchestrator.environments.planning import Plan, plan
 from orchestrator.environments.spec import Spec
 from orchestrator.errors import BuildError, InputError
+from orchestrator.experiments.preview import Preview
 from orchestrator.experiments.request import Request
 from orchestrator.experiments.result import Result, conclude
 from orchestrator.experiments.resume import Invocation, continue_with, remembered, same_environment
 from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.host import machine
-from orchestrator.measure.measuring import Then, measure, redactor_for
+from orchestrator.measure.measuring import AfterRound, Then, measure, redactor_for
 from orchestrator.measure.processes.gpus import visible_gpus
 from orchestrator.measure.scheduling.stopping import Satisfied
 from orchestrator.measure.variants import planned_variant, record_of
@@ -146,7 +147,8 @@ def complete(
 ) -> Result:
     """Builds the variants, measures the run and writes its report, a partial one if interrupted."""
     try:
-        build_and_measure(run, folder, files, variants, backend, progress)
+        show = Preview(folder, progress).show
+        build_and_measure(run, folder, files, variants, backend, progress, after_round=show)
     except KeyboardInterrupt:
         progress.say("Interrupted. Writing a partial report; --resume finishes the run.")
         return conclude(folder, interrupted=True)
@@ -164,6 +166,7 @@ def build_and_measure(
     satisfied: Satisfied | None = None,
     then: Then | None = None,
     deadline: Deadline | None = None,
+    after_round: AfterRound | None = None,
 ) -> None:
     """Builds each variant's environment, and measures the variants that could be built.
 
@@ -179,7 +182,7 @@ def build_and_measure(
         RunFolder(folder).write_manifest(run.manifest)
         return
     run.manifest.machines[-1].gpus = visible_gpus(run.manifest.settings.device, built)
-    measure(run, folder, files, built, progress, satisfied, then, deadline)
+    measure(run, folder, files, built, progress, satisfied, then, deadline, after_round)
 
 
 def _build(

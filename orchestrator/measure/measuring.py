@@ -30,6 +30,7 @@ from orchestrator.redaction.redactor import Redactor
 from orchestrator.redaction.variables import side_secrets
 
 Then = Callable[[Sequence[Job]], None]  # gets the jobs after their rounds, while they can still run
+AfterRound = Callable[[Run], None]  # gets the run so far, without any secret that is known by then
 
 
 def measure(
@@ -41,6 +42,7 @@ def measure(
     satisfied: Satisfied | None = None,
     then: Then | None = None,
     deadline: Deadline | None = None,
+    after_round: AfterRound | None = None,
 ) -> None:
     """Measures the workloads on every variant, and keeps `folder` up to date throughout.
 
@@ -63,7 +65,8 @@ def measure(
             recorder.save()
             probes = partial(diagnose, executor, recorder, jobs) if settings.diagnose else None
             lanes = LaneExecutor(executor, jobs)
-            run_rounds(lanes, recorder, deadline, progress, Random(), satisfied, probes)
+            ended = (lambda: after_round(recorder.without_secrets())) if after_round else None
+            run_rounds(lanes, recorder, deadline, progress, Random(), satisfied, probes, ended)
             if then:
                 then(jobs)
             run.manifest.complete = True

@@ -68,12 +68,19 @@ class Recorder:
         A secret that was found late is also removed from what was stored earlier.
         """
         self.save()
-        remover, manifest = self.redactor.secrets_only(), self.run.manifest
-        if remover.record(manifest) != manifest or remover.secrets_known > self._secrets_at_start:
-            self.run.become(remover.run(self.run))
-            self._folder.rewrite(self.run, remover.text)
+        manifest = self.run.manifest
+        if (clean := self.without_secrets()) is not self.run:
+            self.run.become(clean)
+            self._folder.rewrite(self.run, self.redactor.secrets_only().text)
         if legend := self.names.legend(manifest.cases):
             self._folder.write_legend(legend)
+
+    def without_secrets(self) -> Run:
+        """Returns the run or, if a secret was found late, a copy from which that is removed too."""
+        remover, manifest = self.redactor.secrets_only(), self.run.manifest
+        if remover.record(manifest) != manifest or remover.secrets_known > self._secrets_at_start:
+            return remover.run(self.run)
+        return self.run
 
     def sample(self, side: Side, round_number: int, ending: CaseEnded | None = None) -> Sample:
         """Returns a new sample for one side and round, marked with the `ending` if there is one.

@@ -19,7 +19,7 @@ from orchestrator.report.page import LARGE_RUN, render_page
 from orchestrator.report.profile_exports import write_callgrind, write_pstats
 from orchestrator.report.public_part import PublicPart, public_part, publishes_logs
 from orchestrator.report.summary_json import render_json
-from orchestrator.report.tables import comparisons_frame, render_csv, samples_frame
+from orchestrator.report.tables import comparisons_table, render_csv, samples_table
 from orchestrator.store.bundle import opened, write_bundle
 from orchestrator.store.folder import (
     MANIFEST,
@@ -47,6 +47,13 @@ def publish(run: Run, findings: Findings, folder: Path) -> None:
     write_renderings(public, analyse(public.run), folder)
 
 
+def publish_page(run: Run, findings: Findings, folder: Path) -> Path:
+    """Writes the HTML report alone, for a run that is still going on, and returns its path."""
+    public, path = public_part(run, findings, folder).run, folder / "report.html"
+    write_atomically(path, render_page(public, analyse(public), workload_advice(public)))
+    return path
+
+
 def write_renderings(public: PublicPart, findings: Findings, folder: Path) -> None:
     """Writes the report, the summaries, the tables and the bundle."""
     run = public.run
@@ -55,8 +62,8 @@ def write_renderings(public: PublicPart, findings: Findings, folder: Path) -> No
         "summary.json": render_json(run, findings, advice),
         "report.html": render_page(run, findings, advice),
         "summary.md": render_markdown(run, findings, advice),
-        "comparisons.csv": render_csv(comparisons_frame(findings)),
-        "samples.csv": render_csv(samples_frame(run)),
+        "comparisons.csv": render_csv(comparisons_table(findings)),
+        "samples.csv": render_csv(samples_table(run)),
     }
     for name, text in rendered.items():
         write_atomically(folder / name, text)

@@ -1,8 +1,10 @@
-"""The comparisons and the raw samples as pandas frames, and as CSV."""
+"""The comparisons and the raw samples as tables, and as CSV."""
 
+import csv
+import io
+import math
 from collections.abc import Iterator
-
-import pandas as pd
+from typing import NamedTuple
 
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.model.run import Run
@@ -23,13 +25,18 @@ _SAMPLE_COLUMNS = [
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def comparisons_frame(findings: Findings) -> pd.DataFrame:
+class Table(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[object, ...]]
+
+
+def comparisons_table(findings: Findings) -> Table:
     """Returns a row for each case in each environment, worst first."""
     rows = [_comparison_row(comparison) for comparison in findings.comparisons]
-    return pd.DataFrame(rows, columns=_COMPARISON_COLUMNS)
+    return Table(_COMPARISON_COLUMNS, rows)
 
 
-def samples_frame(run: Run) -> pd.DataFrame:
+def samples_table(run: Run) -> Table:
     """Returns a table with a row for each batch, statement, first call or reported value.
 
     The column `part` says which of those a row is.
@@ -40,24 +47,21 @@ def samples_frame(run: Run) -> pd.DataFrame:
         for sample in visit.samples
         for part in [*_parts(sample)] or [("none", *[None] * 7)]
     ]
-    numbers = dict.fromkeys(("wall", "cpu", "queued", "memory_mb", "value"), "float64")
-    frame = pd.DataFrame(rows, columns=_SAMPLE_COLUMNS)
-    return frame.astype({"index": "Int64", "calls": "Int64", **numbers})
+    return Table(_SAMPLE_COLUMNS, rows)
 
 
-def render_csv(frame: pd.DataFrame) -> str:
-    """Returns the frame as CSV, with text escaped so that no spreadsheet runs it as a formula."""
-    frame = frame.copy(deep=False)
-    for column in frame.select_dtypes(exclude=["number", "bool"]):
-        risky = {
-            text: f"'{text}"
-            for text in frame[column].unique()
-            if isinstance(text, str) and text.lstrip(" ").startswith(_FORMULA_STARTS)
-        }
-        if risky:
-            frame[column] = frame[column].replace(risky)
-    # With this line end the csv module quotes a cell that holds either of its characters.
-    return frame.to_csv(index=False, lineterminator="\r\n")
+def render_csv(table: Table) -> str:
+    """Returns a table as CSV, with text escaped so that no spreadsheet runs it as a formula."""
+    text = io.StringIO()
+    # With its own line end, the csv module quotes a cell that holds either of those characters.
+    csv.writer(text).writerows([table.columns, *(map(_cell, row) for row in table.rows)])
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _comparison_row(comparison: Comparison) -> tuple[object, ...]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
@@ -17,7 +18,6 @@ from orchestrator.model.records import Record
 from orchestrator.model.search import BisectResult, BisectStep, BlameResult, BlameShare
 from orchestrator.report.markdown import prose, reproducer
 from orchestrator.report.publishing import publish, published_sources
-from orchestrator.report.tables import samples_frame
 
 
 def read(folder, name):
@@ -175,8 +175,8 @@ def test_hostile_text_is_no_formula_in_csv(published, hostile_example):
     assert rows[1]["reason"].startswith("'=1+1")
 
 
-def test_the_samples_frame_has_every_batch(example):
-    frame = samples_frame(example[0])
+def test_the_samples_table_has_every_batch(published, example):
+    frame = pd.read_csv(published(*example) / "samples.csv")
     totals = frame[frame.part == "batch"].groupby("env")[["calls", "wall"]].sum()
     assert list(totals.calls) == [1200, 1200]
     assert totals.wall["new"] / totals.wall["old"] == pytest.approx(0.5)

@@ -11,7 +11,7 @@ from orchestrator import cli
 from orchestrator.errors import InputError
 from orchestrator.measure.host import machine
 from orchestrator.model.run import FORMAT
-from orchestrator.report.tables import samples_frame
+from orchestrator.report.tables import samples_table
 from orchestrator.store.bundle import extract_bundle
 from orchestrator.store.folder import load_run, read_manifest, save_run
 from orchestrator.store.migration import migrate
@@ -152,7 +152,7 @@ def test_a_report_in_place_loses_nothing(unpacked, tmp_path):
         run.diagnoses,
         run.sources,
     )
-    assert samples_frame(sent).equals(samples_frame(run))
+    assert samples_table(sent) == samples_table(run)
 
 
 def test_a_partial_run_is_resumed_in_place(unpacked, verdiff):

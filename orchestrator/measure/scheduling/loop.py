@@ -54,13 +54,14 @@ def run_rounds(
     random: Random,
     satisfied: Satisfied | None = None,
     diagnose: Callable[[], None] | None = None,
+    after_round: Callable[[], None] | None = None,
 ) -> None:
     """Measures further rounds until every case is settled or time is up.
 
     Time is set aside for `diagnose`, which runs the probes. If some of a `--budget` is left after
     that, it goes to further rounds.
     """
-    rounds = _Rounds(executor, recorder, deadline, progress, random, satisfied)
+    rounds = _Rounds(executor, recorder, deadline, progress, random, satisfied, after_round)
     rounds.run(reserving=diagnose is not None)
     if diagnose:
         diagnose()
@@ -79,7 +80,9 @@ class _Rounds:
         progress: Progress,
         random: Random,
         satisfied: Satisfied | None,
+        after_round: Callable[[], None] | None,
     ) -> None:
+        self._after_round = after_round
         self._executor, self._recorder, self._progress = executor, recorder, progress
         self._deadline, self._random, self._satisfied = deadline, random, satisfied
         self._jobs = executor.jobs()
@@ -100,6 +103,8 @@ class _Rounds:
                 break
             self._round(number, work)
             self._recorder.save()
+            if self._after_round:
+                self._after_round()
             self._jobs = self._executor.jobs()
             if reserving:
                 self._budget = self._budget.with_suspects(run, self._jobs)

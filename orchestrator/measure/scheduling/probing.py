@@ -20,11 +20,6 @@ from orchestrator.probes import Probe, Targets, all_probes, visit_seconds
 
 _MOST_PROBED_TESTS = 6
 _LEAST_PROBE_SECONDS = 5.0  # for a side, however little of the budget is left
-_OUT_OF_TIME = Notice(
-    message="The budget left no time to look into the causes of every case.",
-    remedy="Raise --budget.",
-    until_resumed=True,
-)
 
 
 def diagnose(executor: Executor, recorder: Recorder, jobs: Sequence[Job]) -> None:
@@ -93,7 +88,7 @@ def _run(
             return False
         left = executor.deadline.left(overrunning=any(map(looks_slower, targets[job.name])))
         if cost > left:
-            recorder.notice(_OUT_OF_TIME)
+            recorder.notice(_out_of_time(probe))
             return False
         executor.affordable_seconds = max(_LEAST_PROBE_SECONDS, left / len(sides))
         return True
@@ -113,6 +108,15 @@ def _run(
 
     work = [(job, sides_of(targets[job.name])) for job in jobs]
     Dispatch(executor, wanted, watch, _failed, keep).run(work)
+
+
+def _out_of_time(probe: Probe[Any]) -> Notice:
+    doing = probe.label[0].lower() + probe.label[1:]
+    return Notice(
+        message=f"The budget left no time for {doing} in every case that needs it.",
+        remedy="Raise --budget.",
+        until_resumed=True,
+    )
 
 
 def _failed(probed: Probed) -> bool:

@@ -1,0 +1,36 @@
+"""Shows a comparison's answer as it forms: in the terminal, and in a report that is refreshed."""
+
+import time
+from pathlib import Path
+
+from orchestrator.model.run import Run
+from orchestrator.probes import analyse
+from orchestrator.progress import Progress
+from orchestrator.report.publishing import publish_page
+from orchestrator.report.wording.provisional import provisional_lines
+
+_MOST_SHARE = 0.03  # of the measuring time, for refreshing the report
+_LEAST_SECONDS = 5.0  # a run that is over sooner needs no report before its last
+
+
+class Preview:
+    def __init__(self, folder: Path, progress: Progress) -> None:
+        self._folder, self._progress = folder, progress
+        self._due = time.monotonic() + _LEAST_SECONDS
+        self._has_page = False
+
+    def show(self, run: Run) -> None:
+        """Is called after each round, with a run from which all known secrets are removed."""
+        began = time.monotonic()
+        is_first = all(sample.round == 0 for visit in run.visits for sample in visit.samples)
+        if not (is_first or began >= self._due):
+            return
+        findings = analyse(run)
+        for line in provisional_lines(findings) if is_first else ():
+            self._progress.say(line)
+        if began >= self._due:
+            page = publish_page(run, findings, self._folder)
+            self._due = time.monotonic() + (time.monotonic() - began) / _MOST_SHARE
+            if not self._has_page:
+                self._progress.say(f"The report so far: {page.absolute()}")
+            self._has_page = True
