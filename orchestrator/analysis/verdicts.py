@@ -71,9 +71,9 @@ class Timing(Estimate):
         return self.verdict == "inconclusive" and (self.ratio or 1.0) > 1 + self.threshold
 
     @property
-    def lacks_only_rounds(self) -> bool:
-        """Returns whether too few rounds for a verdict show more of a slowdown than noise does."""
-        return self.obstacle == "few_rounds" and (self.ratio or 1.0) > CLEAR_RATIO
+    def looks_clearly_slower(self) -> bool:
+        """Returns whether the verdict is `inconclusive` and the ratio is more than usual noise."""
+        return self.looks_slower and (self.ratio or 1.0) > CLEAR_RATIO
 
     @property
     def lost(self) -> float:

@@ -119,7 +119,7 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
 
 
 def _suspect(findings: Findings) -> Iterator[Part]:
-    """Yields the line that lost the most in a run that ended before any slowdown was proved."""
+    """Yields the line that lost the most in a run whose slowdown is likely, and not proved."""
     if any(conclusion_of(each).is_slowdown for each in findings.comparisons):
         return
     lines = filter(None, (each.lines.unproved for each in findings.comparisons))

@@ -62,8 +62,8 @@ def test_a_slower_case_names_the_line_that_lost_the_most(lines, named):
 def test_an_unproved_line_is_no_regression():
     assert not conclusion_of(compared("slower", ("inconclusive", 0.8))).has("line")
     unsettled = compared("inconclusive", ("inconclusive", 0.8))
-    assert not unsettled.lines.unproved
     assert not conclusion_of(unsettled).is_regression
+    assert worst_place(unsettled) is None  # it is only a suspect
 
 
 LIBRARY = """

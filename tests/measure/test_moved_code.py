@@ -61,3 +61,14 @@ def test_so_does_a_script_and_its_memory_leaves_the_copy_out(verdiff, work, late
     seen = {(s.get("sliced", False), (s.get("printed") or s["result"]).strip()) for s in samples}
     assert seen == {(False, "shared"), later}
     assert all(sample["memory"]["peak"] < 1 for sample in samples)
+
+
+@pytest.mark.tensorflow
+def test_the_copy_is_neither_the_imports_memory_nor_a_childs(verdiff):
+    verdiff.write("script.py", "import tensorflow\nsum(range(10_000_000))")
+    options = "--quick", "--threshold=50", "--no-profile"
+    samples = stored(verdiff.compare("script.py", *options, sides=["tf2.3", "tf2.3"]))
+    peaks = [sample["regions"][0]["memory_peak"] for sample in samples]
+    assert any(sample.get("sliced") for sample in samples)
+    assert max(peaks) - min(peaks) < 15
+    assert all(sample["memory"].get("in_children", 0) < 15 for sample in samples)

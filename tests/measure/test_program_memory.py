@@ -78,3 +78,14 @@ def test_an_asv_case_with_child_processes_is_not_called_the_same(verdiff):
     memory = verdiff.compare("suite.py", "--budget=1", "--no-profile").only["memory"]
     assert memory["verdict"] == "unchecked"
     assert "leaves out its child processes" in memory["sentence"]
+
+
+def test_what_a_counting_loop_keeps_belongs_to_its_only_statement(verdiff):
+    verdiff.write(
+        "site-packages/heavy.py", HEAVY + "def keep(): return [b'x' * MB for _ in range(80)]"
+    )
+    verdiff.write("job.py", "import heavy\nkept = []\nfor _ in range(4):\n    kept += heavy.keep()")
+    folder = verdiff.folder / "site-packages"
+    sides = [side(TF_TEST_SIDE=name, PYTHONPATH=folder) for name in ("old", "new")]
+    found = verdiff.compare("job.py", "--quick", "--no-profile", sides=sides).only
+    assert [each["line"] for each in found["lines"] if each["memory_delta_mb"]] == [4]

@@ -12,12 +12,11 @@ _LEAST_OVER_PROVED = 2.0  # times the loss of a proved line, for an unproved one
 def mark_unproved(comparison: Comparison) -> None:
     """Marks the line that lost the most, in the body and in the imports, if it is unproved.
 
-    Nothing is marked in a part that is not slower, unless it looks clearly so and has had too few
-    rounds to tell.
+    Nothing is marked in a part that neither is slower nor clearly looks so.
     """
     lines, statement, steps = comparison.lines, comparison.worst_region, comparison.steps
     in_steps = steps and (steps.is_slowdown or steps.starts_slower)
-    if comparison.time.worse or in_steps or comparison.measured.lacks_only_rounds:
+    if comparison.time.worse or in_steps or comparison.measured.looks_clearly_slower:
         _mark(lines.ranked, comparison.measured.lost, comparison)
     elif statement:
         within = [each for each in lines.ranked if statement.index in each.regions]

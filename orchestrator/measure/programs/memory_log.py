@@ -1,28 +1,21 @@
 """Records the memory of one execution's process tree, region by region."""
 
+import math
+import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from orchestrator.measure.processes.tree_memory import TreeMemory
+from orchestrator.measure.processes.tree_memory import TreeLevel, TreeMemory
 from orchestrator.model.sample import MemorySample, RegionSample
 from orchestrator.worker.protocol import RegionEnd
 
 _TRACE_POINTS = 60
 
 
-class _Trace:
-    """The readings of one region: its peak, and a bounded number of evenly spaced points."""
-
-    def __init__(self) -> None:
-        self.peak = 0.0
-        self.points: list[tuple[float, float]] = []
-        self._count, self._stride = 0, 1
-
-    def add(self, seconds: float, megabytes: float) -> None:
-        if self._count % self._stride == 0:
-            self.points.append((seconds, megabytes))
-        self._count += 1
-        if len(self.points) > _TRACE_POINTS:
-            self.points, self._stride = self.points[::2], 2 * self._stride
+class _Reading(NamedTuple):
+    clock: float  # on Linux, where alone there are readings, the worker has the same
+    seconds: float  # into the region
+    level: TreeLevel
 
 
 class MemoryLog:
@@ -35,29 +28,31 @@ class MemoryLog:
     def __init__(self, pid: int, is_import: Sequence[bool]) -> None:
         self.origin: float | None = None
         self._tree, self._is_import = TreeMemory(pid), is_import
-        self._trace = _Trace()
+        self._readings: list[_Reading] = []  # of the present region
         self._descendants = 0.0  # their megabytes when the last region ended
         self._most_in_descendants = 0.0
 
     def watch(self, seconds: float) -> None:
         """Takes a reading, `seconds` into the present region."""
         if level := self._tree.read():
-            self._trace.add(seconds, level.total)
-            self._trace.peak = max(self._trace.peak, level.peak)
-            self._most_in_descendants = max(self._most_in_descendants, level.descendants)
+            self._readings.append(_Reading(time.monotonic(), seconds, level))
 
     def record(self, sample: RegionSample, ended: RegionEnd) -> None:
         """Adds the memory of a region that has just ended to its sample, before its time is."""
-        trace, self._trace = self._trace, _Trace()
+        # Before it reports the end, the worker may copy its libraries' code.
+        readings = [each for each in self._readings if each.clock <= ended["ended"]]
+        levels, self._readings = [each.level for each in readings], []
         if ended["memory_before"] is None or ended["memory_after"] is None:
             return
         at_start, self._descendants = self._descendants, self._tree.descendants_mb()
         before, after = ended["memory_before"] + at_start, ended["memory_after"] + self._descendants
         own_peak = max(ended["memory_before"], ended["memory_after"], ended["memory_peak"] or 0.0)
-        peak = max(before, after, trace.peak, own_peak + min(at_start, self._descendants))
+        seen = (each.peak for each in levels)
+        peak = max(before, after, *seen, own_peak + min(at_start, self._descendants))
         if ended["children_peak"]:  # a child may have come and gone between two readings
             peak = max(peak, self._tree.anonymous_part(ended["children_peak"]))
-        self._most_in_descendants = max(self._most_in_descendants, peak - own_peak)
+        apart = (each.descendants for each in levels)
+        self._most_in_descendants = max(self._most_in_descendants, peak - own_peak, *apart)
         ours = ended["moved_code"]
         self.origin = before - ours if self.origin is None else self.origin
         zero = self.origin + ours
@@ -65,8 +60,10 @@ class MemoryLog:
             self.origin += after - before
             zero = before - (sample.memory_after or 0.0)
         else:
-            points = trace.points
-            sample.trace += [(round(sample.wall + at, 4), round(mb - zero, 3)) for at, mb in points]
+            sample.trace += [
+                (round(sample.wall + each.seconds, 4), round(each.level.total - zero, 3))
+                for each in readings[:: math.ceil(len(readings) / _TRACE_POINTS) or 1]
+            ]
         if sample.memory_before is None:
             sample.memory_before = round(before - zero, 3)
         sample.memory_after = round(after - zero, 3)

@@ -137,7 +137,9 @@ class StepWatch:
         going = units.under_way(tracks, execution.body_seconds)
         is_cut = bool(self._plan and self._plan.cuts)
         if shown := units.leading(going):
-            stop = None if is_cut else shown.total
+            # Only a survey counts the loops around it, which the total depends on.
+            unit = self._plan.unit if self._plan else shown
+            stop = unit.total if unit and unit.key == shown.key and not is_cut else None
             self._recorder.progress.steps(f"{self._name} on {side[1]}", shown.done, stop)
         more = (BUDGETS_FOR_A_VERDICT - 1) * (self._deadline.seconds or 0.0) if is_cut else 0.0
         if self.knows_the_length and self._deadline.left(overrunning=True) + more < 0:

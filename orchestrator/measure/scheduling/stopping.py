@@ -19,7 +19,7 @@ from orchestrator.analysis.gains import LEAST_USEFUL_SHARE, is_general, recovere
 from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
 from orchestrator.analysis.lines.compare import has_unsettled_line
 from orchestrator.analysis.steps import per_step
-from orchestrator.analysis.verdicts import CLEAR_RATIO, Timing
+from orchestrator.analysis.verdicts import Timing
 from orchestrator.analysis.whole import projected_body
 from orchestrator.model.case import Case
 from orchestrator.model.estimate import Estimate
@@ -191,8 +191,8 @@ def has_suspect_region(contrast: Contrast) -> bool:
 
 
 def _is_suspect(time: Timing) -> bool:
-    clear = (time.ratio or 1.0) > CLEAR_RATIO  # such a region is pursued as a case is
-    return time.looks_slower and time.rounds < (_ROUNDS_TO_GIVE_UP if clear else ROUNDS_FOR_DETAIL)
+    most = _ROUNDS_TO_GIVE_UP if time.looks_clearly_slower else ROUNDS_FOR_DETAIL
+    return time.looks_slower and time.rounds < most
 
 
 # A trial of a search

@@ -17,7 +17,7 @@ from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import parse, statement_starts
 from orchestrator.worker import origins
 from orchestrator.worker.devices.waiting import StepWaits, wait_for_devices
-from orchestrator.worker.programs.unseen import works
+from orchestrator.worker.programs.unseen import below, works
 from orchestrator.worker.protocol import Task
 
 NameFile = Callable[[str], str | None]  # a path's place under `sources/`; None outside the user's
@@ -37,7 +37,7 @@ class SampledFunction(NamedTuple):
     file: str
     name: str
     line: int = 0
-    in_loop: bool = False
+    in_loop: bool = False  # whose other statements may have run between two samples
     waits: bool = False
 
 
@@ -78,13 +78,23 @@ class _File:
 
     @functools.cached_property
     def _looped(self) -> set[int]:
-        spans = (range(loop.lineno, (loop.end_lineno or 0) + 1) for loop in self._loops)
+        shared = (loop for loop in self._loops if not _has_one_statement(loop))
+        spans = (range(loop.lineno, (loop.end_lineno or 0) + 1) for loop in shared)
         return {line for span in spans for line in span}
 
     @functools.cached_property
     def _loops(self) -> list[ast.For | ast.AsyncFor | ast.While]:
         nodes = ast.walk(parse(self._text) or ast.Module([], []))
         return [node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While)]
+
+
+def _has_one_statement(loop: ast.For | ast.AsyncFor | ast.While) -> bool:
+    """Returns whether a loop only counts, and runs a single simple statement.
+
+    Any other iterator may allocate memory as it yields.
+    """
+    counts = isinstance(loop, ast.For) and ast.unparse(loop.iter).startswith("range(")
+    return counts and sum(isinstance(each, ast.stmt) for each in below(loop)) == 1
 
 
 class UserCode:
