@@ -201,9 +201,7 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
     slower = reason if reason.about == "time" else why_slower(comparison)
     explained = (reason.about == "imports" and imports) or comparison
     if said := _weighed(reason, explained, result) or " ".join(probe_warnings(comparison)):
-        yield Part(
-            "Memory" if reason.about == "memory" and (slower.marked or output) else "Why", said
-        )
+        yield Part(_label_of(reason, bool(slower.marked), bool(output)), said)
     if reason.about == "imports" and (place := worst_place(comparison)):
         yield _also(place, _weighed(slower, comparison, result))
     elif slower is not reason and slower.marked:
@@ -215,6 +213,13 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
         found = why_slower(comparison, line)
         is_told = found.key == slower.key
         yield _also(place_of(line), "" if is_told else found.marked, _proof(found, result))
+
+
+def _label_of(reason: Why, is_slower: bool, has_other_output: bool) -> str:
+    """Returns "Why", unless a reader would take the reason for that of another finding."""
+    if reason.about == "memory" and (is_slower or has_other_output):
+        return "Memory"
+    return "Why slower" if reason.about == "time" and is_slower and has_other_output else "Why"
 
 
 def _weighed(reason: Why, comparison: Comparison, result: FixResult | None) -> str:

@@ -233,3 +233,15 @@ def test_marks_in_a_name_end_no_code_early(example, script):
     name = f"a{END} @octocat {CODE}b"
     script.explanation.causes[0].evidence.function = Mention(title=name)
     assert f"`{plain(name)}`" in render_markdown(*example, [])
+
+
+@pytest.mark.parametrize(("was", "is_suspect"), [("None", False), ("True", True)])
+def test_a_default_that_left_the_choice_open_is_no_cause(example, script, was, is_suspect):
+    place = {"file": "train.py", "line": 6}
+    changed = ChangedDefault(**place, function="compile", argument="eager", was=was, now="False")
+    script.output = Output(verdict="differs")
+    script.probes["values"] = Origin(**place, what="numbers", defaults=[changed])
+    said = {part.label: part.text for part in first_screen(*example).parts}
+    assert ("`eager`" in said["What"]) != is_suspect
+    assert ("That is a suspect" in said.get("Why", "")) == is_suspect
+    assert "hash_tensor" in said["Why slower"]
