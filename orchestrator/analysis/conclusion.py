@@ -5,6 +5,7 @@ itself. `headline.py` does the same for a whole run. To add an aspect, name it i
 it from `_regressions`.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -66,6 +67,7 @@ class Conclusion:
     is_unsettled: bool  # a slowdown is neither proved nor ruled out, or much was not seen
     whole_leads: bool  # the whole program is slower, and by a far larger factor than its body
     is_mainly_memory: bool  # memory grew, and by a larger factor than any slowdown
+    suspicion_leads: bool  # it looks slower, without proof, by a far larger factor than memory grew
     has_slower_part: bool  # even steps that count as no regression, because the job ran whole
 
     def has(self, *aspects: Aspect) -> bool:
@@ -132,6 +134,9 @@ def conclusion_of(comparison: Comparison) -> Conclusion:
         is_unsettled=is_open or comparison.blind == "unseen",
         whole_leads=whole_leads,
         is_mainly_memory="memory" in regressions and outgrows_time,
+        suspicion_leads=time.looks_clearly_slower
+        and not comparison.memory.leak
+        and time.change > _OUTWEIGHS * math.log(peak_factor),
         has_slower_part=in_part or (steps is not None and steps.per_step.worse),
     )
 

@@ -99,7 +99,9 @@ def _of_comparisons(manifest: Manifest, findings: Findings) -> list[Claim]:
     time += _of_limits(manifest, comparisons)
     parting = _claim("parting", [c for c in comparisons if c.parting])
     memory = _of_memory(findings, follows=is_slower and is_single and not memory_leads)
-    if not is_slower:
+    if not is_slower and is_single and conclusion_of(comparisons[0]).suspicion_leads:
+        changes = [*parting, *output, *time, *imports, *memory]
+    elif not is_slower:
         changes = [*parting, *output, *imports, *memory, *time]
     elif memory_leads:
         changes = [*output, *memory, *time, *imports, *parting]

@@ -201,7 +201,8 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
     slower = reason if reason.about == "time" else why_slower(comparison)
     explained = (reason.about == "imports" and imports) or comparison
     if said := _weighed(reason, explained, result) or " ".join(probe_warnings(comparison)):
-        yield Part(_label_of(reason, bool(slower.marked), bool(output)), said)
+        is_slower = bool(slower.marked) or conclusion_of(comparison).suspicion_leads
+        yield Part(_label_of(reason, is_slower, bool(output)), said)
     if reason.about == "imports" and (place := worst_place(comparison)):
         yield _also(place, _weighed(slower, comparison, result))
     elif slower is not reason and slower.marked:

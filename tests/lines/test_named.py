@@ -110,3 +110,13 @@ def test_a_run_that_is_too_short_for_a_verdict_names_its_suspect(verdiff):
     outcome = verdiff.compare("job.py", "--budget=0.01", "--fail-on=slower")
     assert outcome.only["time"]["verdict"] == "inconclusive"
     assert "Suspect: Line 4 (in main, unproved)" in outcome.stdout
+
+
+def test_a_large_suspected_slowdown_goes_before_a_modest_growth_in_memory(verdiff):
+    new = "os.environ['TF_TEST_SIDE'] == 'new'"
+    grows = f"ours = b'x' * 2**20 * (160 if {new} else 100)"
+    verdiff.write("job.py", f"import os, time\n{grows}\ntime.sleep(4 if {new} else 0)")
+    outcome = verdiff.compare("job.py", "--budget=0.01")
+    assert outcome.only["memory"]["verdict"] == "more"
+    assert outcome.summary["headline"].startswith("It is not settled whether the time")
+    assert "\nMemory: Peak memory rose" in outcome.stdout

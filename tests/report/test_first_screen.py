@@ -212,3 +212,10 @@ def test_a_session_that_gave_way_to_eager_code_is_the_why(script, traces):
         Counter(name="tf.function traces", baseline=traces, count=traces),
     ]
     assert ("now runs op by op, in step." in why(script).text) == (not traces)
+
+
+def test_a_call_that_only_the_new_profile_shows_is_not_said_to_be_new(script):
+    evidence = script.explanation.causes[0].evidence
+    evidence.calls, evidence.unreached = (0, 3), True
+    assert "in both versions" in why(script).text
+    assert "or went to native code" in why(script).text

@@ -150,9 +150,7 @@ def marked_evidence(seen: Evidence, *, with_places: bool = True) -> str:
     takes = f"takes {new}{'' if function.is_statement else ' a call'} instead of {old}"
     match seen.kind, seen.other:
         case "called_by", Mention() as caller:
-            return (
-                f"{named(caller)} {_calls(named(function, caller), seen, function)}{_aside(seen)}."
-            )
+            return _called_by(named(caller), named(function, caller), seen)
         case "called_under" | "one_side", caller:
             where = f", chiefly under {named(caller)}" if caller else ""
             return f"{name} is {_called(seen)}{where}."
@@ -183,11 +181,18 @@ def marked_evidence(seen: Evidence, *, with_places: bool = True) -> str:
     return f"{name} {takes}, in its own code."
 
 
-def _aside(seen: Evidence) -> str:
+def _called_by(caller: str, callee: str, seen: Evidence) -> str:
+    calls = _calls(callee, seen, seen.function)
     if seen.displaced:
         instead = "and no longer" if seen.slower else "but now calls"
-        return f", {instead} {as_code(seen.displaced.title)}"
-    return "; the old source has that call too, but did not reach it" if seen.unreached else ""
+        return f"{caller} {calls}, {instead} {as_code(seen.displaced.title)}."
+    if not seen.unreached:
+        return f"{caller} {calls}."
+    return (
+        f"{caller} has a call of {callee} in both versions. Only the new profile shows it, "
+        f"{_times(seen.calls[1])}{_per_call(seen)}: before, it was skipped, or went to native code "
+        "that cProfile does not list."
+    )
 
 
 def _calls(name: str, seen: Evidence, callee: Mention) -> str:
