@@ -39,6 +39,7 @@ class Probe(ABC, Generic[R]):
     call_seconds = 0.2  # it watches as many calls of an asv case as take this long unwatched
     untimed = False  # it takes no times, so the sides of a case may run at once
     executions = 1  # of each side, for one job
+    slows_libraries = True  # and not only the user's own lines
 
     def applies(self, contrast: Contrast) -> bool:
         return True
@@ -122,5 +123,10 @@ def first(targets: Iterable[tuple[str, list[Contrast]]], count: int | None) -> T
 
 def visit_seconds(found: Sequence[Contrast]) -> float:
     """Returns the seconds that all the sides in `found` took together in their last round."""
+    return sum(side_seconds(found))
+
+
+def side_seconds(found: Sequence[Contrast]) -> list[float]:
+    """Returns the seconds that each of the sides in `found` took in its last round."""
     samples = [found[0].run.samples(*side)[-1] for side in sides_of(found)]
-    return sum(sum(s.batches.wall) + sum(each.wall for each in s.regions) for s in samples)
+    return [sum(s.batches.wall) + sum(each.wall for each in s.regions) for s in samples]

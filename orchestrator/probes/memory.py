@@ -22,7 +22,7 @@ class MemoryProbe(Probe[Growth]):
     name = "growth"
     label = "Watching memory"
     record_type = Growth
-    order = 10  # a verdict hangs on this probe, and only an explanation on the others
+    order = 10  # a verdict hangs on this probe, and only an explanation on those after it
     most = 8
     call_seconds = 1.5
     untimed = True

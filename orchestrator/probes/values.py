@@ -24,8 +24,9 @@ class ValuesProbe(Probe[Traced]):
     name = "values"
     label = "Following values"
     record_type = Traced
-    order = 15  # a changed result matters more than a slowdown's cause
+    order = 5  # a changed result is the headline, whatever else got worse
     executions = 2  # the second shows what varies by itself
+    slows_libraries = False
 
     def applies(self, contrast: Contrast) -> bool:
         if not contrast.case.is_program:

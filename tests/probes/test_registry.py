@@ -74,13 +74,13 @@ def with_records(name, old, new):
     return run
 
 
-def test_the_probe_that_a_verdict_hangs_on_runs_first():
+def test_the_probes_run_in_the_order_of_the_findings_that_they_serve():
     names = [probe.name for probe in all_probes()]
     assert names == [
-        "growth",
         "values",
-        "profile",
+        "growth",
         "import_profile",
+        "profile",
         "line_profile",
         "ops",
         "symbols",

@@ -16,7 +16,7 @@ from orchestrator.measure.scheduling.stopping import looks_slower
 from orchestrator.model.case import Side
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
-from orchestrator.probes import Probe, Targets, all_probes, visit_seconds
+from orchestrator.probes import Probe, Targets, all_probes, side_seconds, visit_seconds
 
 _MOST_PROBED_TESTS = 6
 _LEAST_PROBE_SECONDS = 5.0  # for a side, however little of the budget is left
@@ -69,11 +69,7 @@ def _worst_tests(found: Sequence[Contrast]) -> list[Contrast]:
 def _run(
     probe: Probe[Any], jobs: Sequence[Job], targets: Targets, executor: Executor, recorder: Recorder
 ) -> None:
-    waiting = {
-        job.name: probe.fixed_seconds
-        + visit_seconds(targets[job.name]) * job.diagnosis_cost * probe.executions
-        for job in jobs
-    }
+    waiting = {job.name: _cost(probe, job, targets[job.name]) for job in jobs}
     done: Targets = {}
 
     def wanted(job: Job, sides: Sequence[Side]) -> bool:
@@ -90,7 +86,8 @@ def _run(
         if cost > left:
             recorder.notice(_out_of_time(probe))
             return False
-        executor.affordable_seconds = max(_LEAST_PROBE_SECONDS, left / len(sides))
+        each = left / probe.executions * _share_of_slowest(targets[job.name])
+        executor.affordable_seconds = max(_LEAST_PROBE_SECONDS, each)
         return True
 
     def keep(job: Job, probed: Probed, lanes: int) -> None:
@@ -108,6 +105,17 @@ def _run(
 
     work = [(job, sides_of(targets[job.name])) for job in jobs]
     Dispatch(executor, wanted, watch, _failed, keep).run(work)
+
+
+def _cost(probe: Probe[Any], job: Job, found: Sequence[Contrast]) -> float:
+    slowdown = job.diagnosis_cost if probe.slows_libraries else 1.0
+    return probe.fixed_seconds + visit_seconds(found) * slowdown * probe.executions
+
+
+def _share_of_slowest(found: Sequence[Contrast]) -> float:
+    """Returns the share of a round that its slowest side takes. An even share could cut it off."""
+    seconds = side_seconds(found)
+    return max(seconds) / sum(seconds) if sum(seconds) else 1 / len(seconds)
 
 
 def _out_of_time(probe: Probe[Any]) -> Notice:
