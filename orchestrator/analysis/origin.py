@@ -1,9 +1,9 @@
 """Finds the line at which a changed result begins.
 
-The search starts at each statement whose printed output changed. It goes back through the values
-from which that output was computed, and stops at values that agree on both sides. The origin is the
-earliest differing value that it reaches. So a value that differs but never reaches the output is
-not blamed.
+The search starts at each statement whose printed output changed or, if only a file did, at each
+call that writes. It goes back through the values from which that output was computed, and stops at
+values that agree on both sides. The origin is the earliest differing value that it reaches. So a
+value that differs but never reaches the output is not blamed.
 """
 
 from collections import deque
@@ -37,6 +37,7 @@ class OriginSearch:
     Each side must have at least two executions. `cut` says that the executions were stopped early.
     A site is an expression or a statement in the user's code. `stored_as` maps a site's file to the
     name under which the run stores that file.
+    `in_files` says that only written files changed.
     """
 
     def __init__(
@@ -45,13 +46,14 @@ class OriginSearch:
         env: Sequence[Trace],
         cut: bool,
         stored_as: Callable[[str], str],
+        in_files: bool = False,
     ) -> None:
         self._baseline, self._env, self._cut, self._stored_as = baseline, env, cut, stored_as
         self._sites, self._flows = baseline[0].sites, baseline[0].flows
         self._compared = cache(lambda number: compare_site(self._sites[number], baseline, env))
         # Changed wording, as in a model's summary, must not hide a changed number after it.
         self._lead = min(
-            self._leads(),
+            self._leads_of_files() if in_files else self._leads(),
             key=lambda lead: (not (lead.change or lead.printed), lead.tick),
             default=None,
         )
@@ -104,12 +106,17 @@ class OriginSearch:
             elif changed:
                 yield _Lead(number, site.last, printed=first_changed_number(before, after, cut))
 
+    def _leads_of_files(self) -> Iterator[_Lead]:
+        """Yields the earliest changed value that flows into each call that writes to a file."""
+        writing = (~number for number, site in enumerate(self._sites) if site.writes)
+        yield from filter(None, map(self._earliest_change, writing))
+
     def _earliest_change(self, statement: int) -> _Lead | None:
-        """Returns the earliest changed value that flows into a statement, or None.
+        """Returns the earliest changed value that flows into a statement or a call, or None.
 
         Changes that may be random are left out.
         """
-        last = self._sites[statement].last
+        last = self._sites[statement].last if statement >= 0 else 0
         leads = [
             _Lead(number, change.tick, change)
             for number in self._reached(statement)

@@ -53,6 +53,7 @@ class WatchedSite(Record):
     callees: dict[str, Callee]
     printed: str
     printed_more: bool
+    writes: bool = False  # by its name, it is a call that writes to a file
 
 
 class Described(Record):

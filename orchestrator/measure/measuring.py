@@ -65,7 +65,14 @@ def measure(
             recorder.save()
             probes = partial(diagnose, executor, recorder, jobs) if settings.diagnose else None
             lanes = LaneExecutor(executor, jobs)
-            ended = (lambda: after_round(recorder.without_secrets())) if after_round else None
+
+            def ended() -> None:
+                programs = [job for job in jobs if any(case.is_program for case in job.cases)]
+                if settings.diagnose and deadline.seconds:
+                    diagnose(executor, recorder, programs, only_urgent=True)
+                if after_round:
+                    after_round(recorder.without_secrets())
+
             run_rounds(lanes, recorder, deadline, progress, Random(), satisfied, probes, ended)
             if then:
                 then(jobs)

@@ -39,6 +39,7 @@ class Probe(ABC, Generic[R]):
     call_seconds = 0.2  # it watches as many calls of an asv case as take this long unwatched
     untimed = False  # it takes no times, so the sides of a case may run at once
     executions = 1  # of each side, for one job
+    is_urgent = False  # under a budget it runs as soon as it applies, before any further round
     slows_libraries = True  # and not only the user's own lines
 
     def applies(self, contrast: Contrast) -> bool:

@@ -27,12 +27,13 @@ class ValuesProbe(Probe[Traced]):
     order = 5  # a changed result is the headline, whatever else got worse
     executions = 2  # the second shows what varies by itself
     slows_libraries = False
+    is_urgent = True
 
     def applies(self, contrast: Contrast) -> bool:
         if not contrast.case.is_program:
             return False
         output = output_of(contrast)
-        return output.verdict == "differs" and output.basis == "printed"
+        return output.verdict == "differs" and output.basis in ("printed", "written")
 
     def observe(
         self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]
@@ -77,4 +78,5 @@ def _search(contrast: Contrast, traces: Mapping[Side, Sequence[Trace]]) -> Origi
         return min(named, key=len, default=file) if file else workload.path
 
     cut = any(sample.window for pair in contrast.rounds for sample in pair)
-    return OriginSearch(traces[contrast.baseline], traces[contrast.other], cut, stored_as)
+    in_files = output_of(contrast).basis == "written"
+    return OriginSearch(traces[contrast.baseline], traces[contrast.other], cut, stored_as, in_files)

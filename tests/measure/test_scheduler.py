@@ -45,7 +45,6 @@ class Truth:
     # Makes it a script: the ratios that its imports and its short statement show, round by round.
     imports: tuple[float, ...] = ()
     statement: tuple[float, ...] = ()
-    prints_otherwise: bool = False
     kept_mb: float = 0.0  # that the other sides of a script retain
 
 
@@ -117,8 +116,6 @@ class Simulation:
                 RegionSample(index=index, wall=wall, cpu=wall)
                 for index, wall in enumerate([0.5 * imports, cost, 0.02 * statement, 1e-5])
             ]
-            if truth.prints_otherwise:
-                sample.printed = "total 17\n" if env == "old" else "total 23\n"
             megabytes = 0.0 if env == "old" else truth.kept_mb
             sample.memory = MemorySample(peak=megabytes, retained=megabytes)
         else:
@@ -197,13 +194,6 @@ def test_a_verdict_comes_before_the_probes():
 def test_a_suspected_leak_gets_its_probe_once_time_has_had_its_rounds(budget, rounds):
     script = Truth(1.1, 0.1, seconds=4, imports=(1,), statement=(1,), kept_mb=80)
     run = Simulation({"w": script}, budget=budget, diagnose=True).measure()  # a whole program
-    assert run.probed_at == 9 * rounds
-
-
-@pytest.mark.parametrize(("budget", "rounds"), [(36, 2), (28, 3)])
-def test_the_origin_of_a_changed_result_goes_before_a_third_round_if_it_fits(budget, rounds):
-    script = Truth(1.5, 0.1, seconds=4, imports=(1,), statement=(1,), prints_otherwise=True)
-    run = Simulation({"w": script}, budget=budget, diagnose=True).measure()
     assert run.probed_at == 9 * rounds
 
 

@@ -277,3 +277,34 @@ def test_a_comparison_names_the_origin_and_can_withhold_its_values(verdiff, libr
         shared = [bundle.read(name) for name in bundle.namelist()]
     shared += [(outcome.folder / name).read_bytes() for name in ("report.html", "summary.json")]
     assert any(b"3703701" in each for each in shared) != withheld
+
+
+def test_a_changed_file_has_an_origin_and_a_budget_seeks_it_before_a_third_round(verdiff, library):
+    verdiff.write(
+        "script.py",
+        """
+        import json, lib
+        unwritten = lib.either(1.2345678, 2.3456789)
+        scaled = lib.scale(1234567)
+        with open("scores.json", "w") as file:
+            file.write(json.dumps({"score": scaled + 1, "sum": sum(range(10**6))}))
+        """,
+    )
+    sides = [side(TF_TEST_SIDE=which, PYTHONPATH=library) for which in ("old", "new")]
+    outcome = verdiff.compare("script.py", "--budget=30", "--threshold=90", sides=sides)
+    assert outcome.only["output_origin"]["line"] == 3
+    said = outcome.stderr
+    assert said.index("Round 2") < said.index("Following values") < said.index("Round 3")
+
+
+@pytest.mark.tensorflow
+def test_the_history_of_a_fit_is_read(named_environment):
+    program = """
+import tensorflow as tf
+from orchestrator.worker.probes.values.snapshots import Snapshot
+history = tf.keras.callbacks.History()
+history.history["loss"] = [0.25]
+print(Snapshot(history).described()["returned"]["leaves"])
+"""
+    command = [named_environment("tf2.3").executable, "-B", "-c", program]
+    assert "0.25" in subprocess.check_output(command, cwd=ROOT, text=True)

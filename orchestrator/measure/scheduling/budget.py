@@ -17,7 +17,6 @@ from orchestrator.measure.scheduling.stopping import ROUNDS_FOR_DETAIL, looks_sl
 from orchestrator.model.case import Case, Side
 from orchestrator.model.run import Run, Settings
 from orchestrator.model.sample import Visit
-from orchestrator.probes import values
 from orchestrator.probes.cprofile import QUICK_PROFILES
 
 # The sides to measure, by the name of their job, in the order in which the jobs are to start.
@@ -98,7 +97,7 @@ class Budget:
         """Returns the expected seconds of one more visit to a job, or zero before its first."""
         return self.side_seconds.get(name, 0.0) * len(sides)
 
-    def with_suspects(self, run: Run, jobs: Mapping[str, JobInfo], spent: float) -> Self:
+    def with_suspects(self, run: Run, jobs: Mapping[str, JobInfo]) -> Self:
         suspect = slower = 0.0
         for name, job in jobs.items():
             found = [c for case in job.cases if case.probeable for c in contrasts(run, case)]
@@ -112,10 +111,6 @@ class Budget:
                 suspect += further
                 if all(each.time().obstacle != "few_rounds" for each in owed):  # those come first
                     slower += further
-            if changed := [each for each in found if values.PROBE.applies(each)]:
-                origin = values.PROBE.executions * self.cost(name, sides_of(changed))
-                if origin <= (self.limit or math.inf) - spent:  # it goes before a verdict on time
-                    suspect, slower = suspect + origin, slower + origin
         return replace(self, suspect_seconds=suspect, slower_seconds=slower)
 
     def without_probes(self) -> Self:

@@ -107,7 +107,7 @@ class _Rounds:
                 self._after_round()
             self._jobs = self._executor.jobs()
             if reserving:
-                self._budget = self._budget.with_suspects(run, self._jobs, self._deadline.spent)
+                self._budget = self._budget.with_suspects(run, self._jobs)
 
     def _round(self, number: int, work: Work) -> None:
         self._executor.begin_round(work)

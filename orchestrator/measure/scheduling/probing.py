@@ -22,11 +22,13 @@ _MOST_PROBED_TESTS = 6
 _LEAST_PROBE_SECONDS = 5.0  # for a side, however little of the budget is left
 
 
-def diagnose(executor: Executor, recorder: Recorder, jobs: Sequence[Job]) -> None:
+def diagnose(
+    executor: Executor, recorder: Recorder, jobs: Sequence[Job], only_urgent: bool = False
+) -> None:
     """Runs each probe on the jobs that it selects, as far as the budget allows."""
     measured, settings = _measured(recorder.run, jobs), executor.settings
     by_name = {job.name: job for job in jobs}
-    for probe in all_probes():
+    for probe in (each for each in all_probes() if each.is_urgent or not only_urgent):
         targets = probe.select(measured, settings)
         chosen = [by_name[name] for name in targets]
         if probe.any_order and not executor.deadline.seconds:
@@ -76,12 +78,12 @@ def _run(
         if probe.has_enough(done, executor.settings):
             return False
         to_go = sum(waiting.values())
-        recorder.progress.step(probe.label, len(jobs) - len(waiting), len(jobs), to_go)
-        cost = waiting.pop(job.name)
+        position, cost = len(jobs) - len(waiting), waiting.pop(job.name)
         stored = (diagnosis_of(recorder.run, side) for side in sides)
         if all(probe.name in {*each.records, *each.problems} for each in stored):
-            done[job.name] = targets[job.name]  # before an interruption
+            done[job.name] = targets[job.name]  # after an earlier round, or before an interruption
             return False
+        recorder.progress.step(probe.label, position, len(jobs), to_go)
         left = executor.deadline.left(overrunning=any(map(looks_slower, targets[job.name])))
         if cost > left:
             recorder.notice(_out_of_time(probe))

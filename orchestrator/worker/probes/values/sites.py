@@ -261,6 +261,7 @@ class _Rewriter:
         self._change(changes, [~site, *self._scope.control])
         if _WRITES.fullmatch(called):
             self._flow(_FILES, [~site])
+            details["writes"] = True
         elif _READS.fullmatch(called):
             details["inputs"].append(_FILES)
         inputs.append(site)

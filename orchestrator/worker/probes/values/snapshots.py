@@ -81,6 +81,8 @@ class Snapshot:
             return self._of_array(value.detach().cpu().clone().numpy(), depth)
         if library in ("jax", "jaxlib") and name in ("ArrayImpl", "DeviceArray"):
             return self._of_array(numpy.array(value), depth)
+        if library in ("keras", "tf_keras", "tensorflow") and name == "History":  # from `fit`
+            return self._read({".history": vars(value).get("history")}, depth)
         if library == "pandas":
             return self._of_pandas(value, name, depth)
         return _UNREAD
