@@ -125,3 +125,26 @@ def test_a_displaced_profile_is_stored_as_a_problem(verdiff, named_environment):
     for diagnosis in (old, new):
         assert "profile" not in diagnosis.records
         assert "a profiler of its own" in diagnosis.problems["profile"]
+
+
+BOUND_NATIVE = """
+import types
+largest = types.MethodType(max, [1])  # as pybind11 binds its methods
+def spin():
+    return sum(i * i for i in range(20000))
+def run():
+    for _ in range(200):
+        largest(), largest(*()), largest(default=0)
+    spin()
+"""
+
+
+@pytest.mark.parametrize("version", ["3.12", "3.13", "3.14"])
+def test_a_bound_native_method_does_not_end_its_caller(tmp_path, named_environment, version):
+    python = named_environment(f"six python={version}").executable
+    program = "import lib\nresume()\nlib.run()"
+    profile = record(tmp_path, program, {"lib.py": BOUND_NATIVE}, calls=0, python=python)
+    names = [function.name for function in profile.functions]
+    edges = (edge for section in profile.sections for edge in section.edges)
+    assert [names[edge.caller] for edge in edges if names[edge.callee] == "spin"] == ["run"]
+    assert profile.problem() is None

@@ -5,13 +5,14 @@ Each thread has a profiler of its own. Sharing one would tangle their stacks.
 
 import contextlib
 import functools
+import opcode
 import operator
 import os
 import sys
 import threading
 import time
 from _lsprof import Profiler  # importing cProfile would shadow a user's own profile.py
-from types import FrameType
+from types import CodeType, FrameType, MethodType
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set, Tuple
 
 _TRAMPOLINE_MODULE = "tensorflow.python.ops.script_ops"
@@ -222,6 +223,23 @@ class _PerThread(threading.local):
     __call__ = property(operator.attrgetter("target"))
 
 
+def _with_methods_unwrapped(hear: _PerThread) -> Callable[..., None]:
+    """Returns a callback for calls that lets cProfile hear those of pybind11's methods.
+
+    Python 3.12 and 3.13 report the call of a bound method, and the return of the native function in
+    it. cProfile ignores the first, and takes the second for a return of the Python caller. A call
+    with `*arguments` reports no return.
+    """
+    starred = opcode.opmap["CALL_FUNCTION_EX"]
+
+    def call(code: CodeType, offset: int, callee: Any, first: Any) -> None:
+        if type(callee) is MethodType and code.co_code[offset] != starred:
+            callee, first = callee.__func__, callee.__self__
+        hear.target(code, offset, callee, first)
+
+    return call
+
+
 class MonitoringRecorder(CallRecorder):
     """Records calls from Python 3.12 on, with a profiler for each thread.
 
@@ -255,7 +273,10 @@ class MonitoringRecorder(CallRecorder):
                 method = "_pythrow_callback"  # noqa: PLW2901
             event = getattr(self._monitoring.events, name)
             self._callbacks.append(_PerThread(self._mine, method))
-            self._monitoring.register_callback(self._TOOL, event, self._callbacks[-1])
+            callback: Callable[..., None] = self._callbacks[-1]
+            if name == "CALL" and sys.version_info < (3, 14):
+                callback = _with_methods_unwrapped(self._callbacks[-1])
+            self._monitoring.register_callback(self._TOOL, event, callback)
             self._events |= event
 
     def keep_threads(self, busy: Set[int]) -> None:
