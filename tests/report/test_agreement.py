@@ -242,6 +242,6 @@ def test_a_default_that_left_the_choice_open_is_no_cause(example, script, was, i
     script.output = Output(verdict="differs")
     script.probes["values"] = Origin(**place, what="numbers", defaults=[changed])
     said = {part.label: part.text for part in first_screen(*example).parts}
-    assert ("`eager`" in said["What"]) != is_suspect
+    assert "`eager`" not in said["What"]
     assert ("That is a suspect" in said.get("Why", "")) == is_suspect
     assert "hash_tensor" in said["Why slower"]

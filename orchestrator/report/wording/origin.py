@@ -66,28 +66,18 @@ def _difference(what: str, values: Values | None) -> str:
     return f"{subject} was `{values.was}` and is `{values.now}`{rounding}"
 
 
-def suspected_default(origin: Origin) -> str:
-    """Returns the first sentence on changed defaults as a suspect, or "" if none can be one."""
-    if not any(map(_is_plain_change, origin.defaults)):
-        return ""
-    return f"{changed_defaults(origin)[0]} That is a suspect: pass the old value to test it."
-
-
-def _is_plain_change(default: ChangedDefault) -> bool:
-    """Returns whether both defaults are values. `None` leaves the choice to the function."""
-    return "None" not in (default.was, default.now)
-
-
 def changed_defaults(origin: Origin) -> list[str]:
-    """Returns a sentence for each call whose defaults changed, those with a plain change first."""
+    """Returns a sentence for each call whose defaults changed from one value to another.
+
+    `None` leaves the choice to the function, so a change to or from it says nothing of the result.
+    """
 
     def call(default: ChangedDefault) -> tuple[str, int, str]:
         return default.file, default.line, default.function
 
-    calls = [(key, list(changed)) for key, changed in groupby(origin.defaults, call)]
-    calls.sort(key=lambda each: not any(map(_is_plain_change, each[1])))
+    plain = (each for each in origin.defaults if "None" not in (each.was, each.now))
     sentences = []
-    for (file, line, function), changed in calls:
+    for (file, line, function), changed in groupby(plain, call):
         place = f"at line {line}" + ("" if file == origin.file else f" of {file}")
         place = "there" if (file, line) == (origin.file, origin.line) else place
         each = [f"`{d.argument}` from `{d.was}` to `{d.now}`" for d in changed]

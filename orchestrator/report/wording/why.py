@@ -22,7 +22,7 @@ from orchestrator.report.marks import as_code, as_place, plain
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.causes import marked_evidence, marked_lack_of_cause
 from orchestrator.report.wording.devices import WHY_ON_THE_CPU
-from orchestrator.report.wording.origin import suspected_default
+from orchestrator.report.wording.origin import changed_defaults
 
 _MOSTLY = 0.5  # of the loss
 _HIDING = 1.5  # times the loss of the whole; a place that loses more is partly hidden by gains
@@ -61,8 +61,10 @@ def why(comparison: Comparison) -> Why:
         return Why(_of_halt(comparison), about="halt")
     if conclusion.has("device"):
         return Why(WHY_ON_THE_CPU, key="device", about="device")
-    if (origin := comparison.output_origin) and (suspect := suspected_default(origin)):
-        return Why(suspect, about="output")
+    if (origin := comparison.output_origin) and (defaults := changed_defaults(origin)):
+        return Why(
+            f"{defaults[0]} That is a suspect: pass the old value to test it.", about="output"
+        )
     if conclusion.is_mainly_memory:
         return Why(_of_memory(comparison), about="memory")
     return why_imports(comparison) if conclusion.whole_leads else why_slower(comparison)
