@@ -25,18 +25,18 @@ _SAMPLE_COLUMNS = [
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-class Table(NamedTuple):
+class Tabulation(NamedTuple):
     columns: list[str]
     rows: list[tuple[object, ...]]
 
 
-def comparisons_table(findings: Findings) -> Table:
+def comparisons_table(findings: Findings) -> Tabulation:
     """Returns a row for each case in each environment, worst first."""
     rows = [_comparison_row(comparison) for comparison in findings.comparisons]
-    return Table(_COMPARISON_COLUMNS, rows)
+    return Tabulation(_COMPARISON_COLUMNS, rows)
 
 
-def samples_table(run: Run) -> Table:
+def samples_table(run: Run) -> Tabulation:
     """Returns a table with a row for each batch, statement, first call or reported value.
 
     The column `part` says which of those a row is.
@@ -47,10 +47,10 @@ def samples_table(run: Run) -> Table:
         for sample in visit.samples
         for part in [*_parts(sample)] or [("none", *[None] * 7)]
     ]
-    return Table(_SAMPLE_COLUMNS, rows)
+    return Tabulation(_SAMPLE_COLUMNS, rows)
 
 
-def render_csv(table: Table) -> str:
+def render_csv(table: Tabulation) -> str:
     """Returns a table as CSV, with text escaped so that no spreadsheet runs it as a formula."""
     text = io.StringIO()
     # With its own line end, the csv module quotes a cell that holds either of those characters.

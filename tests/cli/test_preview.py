@@ -30,7 +30,7 @@ def test_the_first_round_gives_a_line_and_a_report_before_there_is_a_verdict(ver
         if "took" in row or "so far," in row
     )
     assert what.startswith("Provisional, from one round: job took 1.")
-    assert "is in line 4 (in main): time.sleep(1.5" in where
+    assert "is in line 4 (in main, unproved): time.sleep(1.5" in where
 
 
 def test_slower_imports_are_not_put_down_to_the_body(verdiff):
