@@ -123,7 +123,7 @@ def _share_of_slowest(found: Sequence[Contrast]) -> float:
 def _out_of_time(probe: Probe[Any]) -> Notice:
     doing = probe.label[0].lower() + probe.label[1:]
     return Notice(
-        message=f"The budget left no time for {doing} in every case that needs it.",
+        message=f"The budget left no time for {doing}, in one case or more.",
         remedy="Raise --budget.",
         until_resumed=True,
     )
