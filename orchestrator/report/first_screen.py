@@ -23,7 +23,7 @@ from orchestrator.report.wording.caveats import probe_warnings
 from orchestrator.report.wording.devices import describe_devices
 from orchestrator.report.wording.halts import stack_lines
 from orchestrator.report.wording.headline import worded_claims
-from orchestrator.report.wording.lines import marked_place
+from orchestrator.report.wording.lines import marked_place, place_of_memory
 from orchestrator.report.wording.origin import describe_origin, origin_place
 from orchestrator.report.wording.outputs import new_warning_lines
 from orchestrator.report.wording.places import Place, place_of, worst_place
@@ -163,6 +163,9 @@ def _where(comparison: Comparison, run: Run) -> Iterator[Part]:
         case Origin() as at:
             source = "".join(run.sources.get(at.file, "").split("\n")[at.line - 1 : at.line])
             yield Part("Where", f"{_capital(origin_place(at))}.", source.strip(), line=at.line)
+        case Location() as at if located and located.aspect == "memory":
+            words = _capital(place_of_memory(at, comparison.lines))
+            yield Part("Where", f"{words}.", at.source, line=at.line)
         case Location() as at:
             yield Part("Where", f"{_capital(marked_place(at))}.", at.source, line=at.line)
             if comparison.halt and (stack := stack_lines(comparison.halt)):

@@ -167,6 +167,7 @@ def _line(line: LineComparison) -> JsonValue:
         "unproved": line.unproved,
         "is_import": line.in_imports,
         "memory_delta_mb": line.memory.delta_mb if line.memory else None,
+        "memory_unproved": line.memory_is_unproved,
         "path": [_fields(caller, _LOCATION) for caller in line.callers],
     }
 

@@ -89,3 +89,27 @@ def test_what_a_counting_loop_keeps_belongs_to_its_only_statement(verdiff):
     sides = [side(TF_TEST_SIDE=name, PYTHONPATH=folder) for name in ("old", "new")]
     found = verdiff.compare("job.py", "--quick", "--no-profile", sides=sides).only
     assert [each["line"] for each in found["lines"] if each["memory_delta_mb"]] == [4]
+
+
+NATIVE = """
+import ctypes, os, time
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+def work():
+    time.sleep(0.002)
+    if os.environ["TF_TEST_SIDE"] == "new":
+        ctypes.memset(libc.malloc(2**20), 1, 2**20)
+        time.sleep(0.004)
+"""
+
+
+def test_a_native_leak_in_a_loop_is_given_to_the_line_that_it_slows_as_unproved(verdiff):
+    folder = verdiff.write("site-packages/native.py", NATIVE).parent
+    loop = "    for step in range(150):\n        native.work()\n        total = step + 1"
+    verdiff.write("job.py", f"import native\ndef main():\n{loop}\nmain()")
+    sides = [side(TF_TEST_SIDE=name, PYTHONPATH=folder) for name in ("old", "new")]
+    outcome = verdiff.compare("job.py", "--quick", "--no-profile", sides=sides)
+    (grown,) = (each for each in outcome.only["lines"] if each["memory_delta_mb"])
+    assert (grown["line"], grown["memory_unproved"]) == (4, True)
+    assert grown["memory_delta_mb"] == pytest.approx(150, rel=0.2)
+    assert "most of all in line 4 (in main, unproved)" in outcome.summary["headline"]

@@ -1,9 +1,11 @@
-"""Names the user's line whose objects hold a program's growth in memory.
+"""Names the user's line that a program's retained memory comes from, where that grows in a loop.
 
-Stack samples cannot show that where a loop leaks a little in each quick pass. The memory probe can.
+Stack samples cannot prove it, since a quick line may run between two of them. The memory probe can,
+for Python's objects that are made near the user's line.
 """
 
 from collections import defaultdict
+from statistics import median
 
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison
@@ -12,22 +14,56 @@ from orchestrator.analysis.lines.findings import LineComparison
 from orchestrator.analysis.memory import growth_of
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing
 from orchestrator.model.diagnosis import Growth
+from orchestrator.model.estimate import Verdict
 from orchestrator.model.lines import SourceLine
+from orchestrator.model.sample import Sample
 from orchestrator.sources.top_level import function_at, statement_starts
 
 _LEAST_SHARE = 0.5  # of the growth
 
 
 def mark_allocating_line(comparison: Comparison, contrast: Contrast) -> None:
-    """Gives a line the verdict `more`, if it allocated most of what the program newly retains.
+    """Gives a line the growth in memory, if it accounts for most of what is newly retained."""
+    memory, retained = comparison.memory, comparison.memory.retained
+    if not (retained and (memory.leak or retained.worse) and contrast.case.regions):
+        return
+    if not comparison.lines.worst_memory:
+        _mark_traced(comparison, contrast, retained)
+    if not comparison.lines.worst_memory:
+        _mark_sampled(comparison, contrast, retained)
+
+
+def _mark_sampled(comparison: Comparison, contrast: Contrast, retained: MemoryEstimate) -> None:
+    """Marks the line that lost the most time, as unproved, if memory grew while it was sampled.
+
+    New pages cost time. So if a quick neighbour took them, that line would have lost it.
+    """
+    line = comparison.lines.unproved or comparison.lines.worst
+    if line is None:
+        return
+    before, after = (
+        median(_gained(each, line.location.key) for each in side)
+        for side in contrast.paired_samples()
+    )
+    if after - before >= _LEAST_SHARE * retained.delta_mb > 0:
+        # The edges of its stays count too, so its own figure may exceed the whole.
+        after = min(after, before + retained.delta_mb)
+        line.memory = _estimate("inconclusive", before, after, retained)
+
+
+def _gained(sample: Sample, key: SourceLine) -> float:
+    lines = (each for sampled in sample.lines if not sampled.of_imports for each in sampled.lines)
+    return sum(each.possible_rise_mb for each in lines if each.path[-1] == key)
+
+
+def _mark_traced(comparison: Comparison, contrast: Contrast, retained: MemoryEstimate) -> None:
+    """Marks the line that the memory probe saw allocate most of the growth.
 
     A long program is traced only at first. So for a leak of Python's objects, it is the growth that
     was traced of which the line must have most.
     """
     memory, growth = comparison.memory, growth_of(contrast)
-    if not (growth and memory.retained and (memory.leak or memory.retained.worse)):
-        return
-    if comparison.lines.worst_memory or not contrast.case.regions:
+    if growth is None:
         return
     if any(each.own_files for each in contrast.run.manifest.environments):
         return  # the sides' line numbers need not correspond
@@ -35,18 +71,18 @@ def mark_allocating_line(comparison: Comparison, contrast: Contrast) -> None:
     key = max(after, key=lambda each: after[each] - before[each], default=None)
     was, now = (sum(site.mb for site in side.sites) for side in growth)
     is_traced = memory.new_leak and not memory.new_leak.is_native
-    whole = now - was if is_traced else memory.retained.delta_mb
+    whole = now - was if is_traced else retained.delta_mb
     if key is None or not after[key] - before[key] >= _LEAST_SHARE * whole > 0:
         return
-    _line_at(key, comparison, contrast).memory = MemoryEstimate(
-        verdict="more",
-        delta_mb=after[key] - before[key],
-        baseline_mb=before[key],
-        mb=after[key],
-        noise_floor_mb=0.0,
-        threshold=memory.retained.threshold,
-        rounds=1,
-    )
+    line = _line_at(key, comparison, contrast)
+    line.memory = _estimate("more", before[key], after[key], retained)
+
+
+def _estimate(
+    verdict: Verdict, before: float, after: float, whole: MemoryEstimate
+) -> MemoryEstimate:
+    figures = {"delta_mb": after - before, "baseline_mb": before, "mb": after}
+    return whole.model_copy(update={"verdict": verdict, "low": None, "high": None, **figures})
 
 
 def _by_line(growth: Growth, contrast: Contrast) -> defaultdict[tuple[str, int], float]:

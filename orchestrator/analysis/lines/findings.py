@@ -36,7 +36,11 @@ class LineComparison(Record):
     body_share: float = 0.0  # of the body's time in the environment
     headlined: bool = False  # slower, and 1% of the body or more
     unproved: bool = False  # it lost the most in a part that is slower, but has no verdict itself
-    memory: MemoryEstimate | None = None  # only where the line takes more
+    memory: MemoryEstimate | None = None  # only where the line takes more, or seems to
+
+    @property
+    def memory_is_unproved(self) -> bool:
+        return self.memory is not None and not self.memory.worse
 
 
 class Lines(Record):

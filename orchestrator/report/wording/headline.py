@@ -22,10 +22,12 @@ from orchestrator.report.formatting import (
     format_time,
     format_value,
 )
+from orchestrator.report.marks import plain
 from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
 from orchestrator.report.wording.devices import describe_lost_gpu, describe_reason
 from orchestrator.report.wording.interpreters import differing_interpreters
+from orchestrator.report.wording.lines import place_of_memory
 from orchestrator.report.wording.memory import parts_of_growth
 from orchestrator.report.wording.outputs import what_differs
 from orchestrator.report.wording.places import worst_place
@@ -338,7 +340,9 @@ def _memory(grown: Sequence[Comparison], follows: bool) -> str:
     what = "keeps taking more memory" if worst.memory.leak else "uses more memory"
     amount = format_megabytes(found.megabytes, signed=True)
     when = "at peak" if worst.memory.growth[1] == "peak" else "retained"
-    where = f", most of all in {sentence(found.place)}" if isinstance(found.place, Location) else ""
+    where = ""
+    if isinstance(found.place, Location):
+        where = f", most of all in {plain(place_of_memory(found.place, worst.lines))}"
     also = f", and memory grew in {others}" if others else ""
     parts = parts_of_growth(worst.memory)
     return f"{subject} {what} on {worst.env} ({amount} {when}){where}{also}. {parts}".strip()

@@ -46,7 +46,14 @@ def takes(line: LineComparison) -> str:
 def takes_memory(line: LineComparison) -> str:
     """Returns words such as "line 16 (in evaluate) takes 700 MB more"."""
     megabytes = format_megabytes(line.memory.delta_mb if line.memory else None)
-    return f"{place(line.location)} takes {megabytes} more"
+    takes = "seems to take" if line.memory_is_unproved else "takes"
+    return f"{place(line.location)} {takes} {megabytes} more"
+
+
+def place_of_memory(location: Location, lines: Lines) -> str:
+    """Returns the marked words for the line where memory grew, which may be unproved."""
+    grown = lines.worst_memory
+    return marked_place(location, bool(grown and grown.memory_is_unproved))
 
 
 @sentence.register
