@@ -89,6 +89,11 @@ class WorkloadRecord(Record):
     file_digests: dict[str, str] = {}  # of those files, so that `--resume` notices a change
     data: list[str] = []  # files that it needs beside them, relative to the same folder
 
+    def file_ending_in(self, path: str) -> str | None:
+        """Returns the stored file that a path relative to an import root stands for, or None."""
+        named = (each for each in self.files if f"/{each}".endswith(f"/{path}"))
+        return min(named, key=len, default=None)
+
 
 class InterpreterRatios(Record):
     """How fast an environment's Python interpreter is, compared with the baseline's.

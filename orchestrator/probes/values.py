@@ -74,8 +74,7 @@ def _search(contrast: Contrast, traces: Mapping[Side, Sequence[Trace]]) -> Origi
     workload = next(w for w in contrast.run.manifest.workloads if w.name == contrast.case.workload)
 
     def stored_as(file: str) -> str:
-        named = (each for each in workload.files if f"/{each}".endswith(f"/{file}"))
-        return min(named, key=len, default=file) if file else workload.path
+        return (workload.file_ending_in(file) or file) if file else workload.path
 
     cut = any(sample.window for pair in contrast.rounds for sample in pair)
     in_files = output_of(contrast).basis == "written"

@@ -91,8 +91,7 @@ def _by_line(growth: Growth, contrast: Contrast) -> defaultdict[tuple[str, int],
     sources = contrast.run.sources
     (workload,) = (w for w in contrast.run.manifest.workloads if w.name == contrast.case.workload)
     for path in {site.users_path for site in growth.sites if site.users_path}:
-        named = (each for each in workload.files if f"/{each}".endswith(f"/{path}"))
-        if file := min(named, key=len, default=None):
+        if file := workload.file_ending_in(path):
             starts = statement_starts(sources.get(file, ""))
             for site in (each for each in growth.sites if each.users_path == path):
                 found[file, starts.get(site.users_line, site.users_line)] += site.mb
