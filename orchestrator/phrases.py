@@ -28,3 +28,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", _TERMINAL_ESCAPE.sub("", text))
+
+
+def allowing(needs: Iterable[str]) -> str:
+    """Returns the flags that give some permissions, as in "--allow-network --allow-writes"."""
+    return " ".join(f"--allow-{need}" for need in sorted(set(needs)))

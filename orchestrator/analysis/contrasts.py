@@ -122,7 +122,7 @@ class Contrast:
                 reason=s.reason or "",
                 detail=s.detail,
                 machine=s.machine,
-                refused=s.refused,
+                needs=s.needs,
                 rounds_passed=len(self.all_rounds),
             )
             for s in self.run.samples(*self.other) + self.run.samples(*self.baseline)

@@ -19,6 +19,7 @@ from orchestrator.model.case import Case, Region
 from orchestrator.model.origin import Origin
 from orchestrator.model.output import Output
 from orchestrator.model.records import Record
+from orchestrator.model.sample import Permission
 
 # Bad news first: a lower peak does not excuse keeping more.
 _MEMORY_ORDER = ("more", "less", "inconclusive", "same")
@@ -161,7 +162,7 @@ class Ending(Record):
     machine: str = ""
     unbuilt: bool = False  # the reason is its environment's
     rounds_passed: int = 0  # on both sides
-    refused: bool = False  # it failed for want of a connection to the outside
+    needs: list[Permission] = []  # it failed, or was stopped, for want of these
 
 
 class Parting(Record):

@@ -20,7 +20,7 @@ def one_sided_halt(contrast: Contrast) -> OneSidedHalt | None:
     failed = [next((s for s in samples if s.status == "failed"), None) for samples in sides]
     if all(failed) or not (sample := failed[0] or failed[1]):
         return None
-    if sample.refused:  # verdiff refused a connection, so the version is not at fault
+    if sample.needs:  # verdiff refused a connection, so the version is not at fault
         return None
     ours, theirs = sides if failed[0] else reversed(sides)
     other = next((s for s in reversed(theirs) if s.status == "ok"), None)

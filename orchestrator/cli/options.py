@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +17,7 @@ import click
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.experiments.fail_on import CONDITIONS
 from orchestrator.options import OPTIONS, Option
+from orchestrator.phrases import allowing
 
 if TYPE_CHECKING:
     from orchestrator.experiments.request import Request
@@ -181,29 +183,33 @@ def run_and_exit(experiment: Callable[["Progress"], "Result"], fail_on: list[str
         result = experiment(progress)
     ctx = click.get_current_context()
     code = show_result(result, fail_on)
-    if _should_run_online(ctx, result):
+    if needs := _permissions_given(ctx, result):
         from orchestrator.files import delete
 
         # The folder was empty, and the new run takes the place of the one that failed.
         for path in list(result.folder.iterdir()):
             delete(path)
-        again = ctx.params | {"allow_network": True, "out": result.folder}
-        ctx.set_parameter_source("allow_network", click.core.ParameterSource.COMMANDLINE)
+        ctx.params["out"] = result.folder
+        for need in needs:
+            ctx.params[f"allow_{need}"] = True
+            ctx.set_parameter_source(f"allow_{need}", click.core.ParameterSource.COMMANDLINE)
         assert ctx.command.callback
-        ctx.invoke(ctx.command.callback, **again)
+        ctx.invoke(ctx.command.callback, **ctx.params)
     ctx.exit(code)
 
 
-def _should_run_online(ctx: click.Context, result: "Result") -> bool:
-    """Asks whether to run again with the network allowed, and returns the answer.
+def _permissions_given(ctx: click.Context, result: "Result") -> set[str]:
+    """Asks whether to run again with what the workload was refused, and returns what is allowed.
 
-    It asks only if a new run failed for want of a connection and somebody is at the terminal.
+    It asks only if a new run failed for want of a permission and somebody is at the terminal.
     """
     is_new = ctx.params.get("resume") is False and not result.interrupted
-    was_refused = any(c.ending and c.ending.refused for c in result.findings.comparisons)
-    if not (is_new and was_refused and os.isatty(0) and os.isatty(1) and not os.environ.get("CI")):
-        return False
-    try:
-        return click.confirm("Run it again with --allow-network, and let its requests repeat?")
-    except click.Abort:
-        return False
+    endings = (each.ending for each in result.findings.comparisons if each.ending)
+    needs: set[str] = {need for ending in endings for need in ending.needs}
+    if not (is_new and needs and os.isatty(0) and os.isatty(1) and not os.environ.get("CI")):
+        return set()
+    effects = " and ".join({"network": "requests", "writes": "writes"}[n] for n in sorted(needs))
+    with suppress(click.Abort):
+        if click.confirm(f"Run it again with {allowing(needs)}, and let its {effects} repeat?"):
+            return needs
+    return set()

@@ -57,6 +57,7 @@ def _assignments(
     help="Take these packages of unknown origin from your index.",
 )
 @click.option("--without", metavar="NAME,...", multiple=True, help="Leave out private packages.")
+@click.option("--allow-writes", is_flag=True, help="Let every execution change your real files.")
 @click.option(
     "--allow-network",
     is_flag=True,
@@ -90,6 +91,7 @@ def command(ctx: click.Context, /, bundle: Path, yes: bool, **given: Any) -> Non
         given["script_args"],
         Supplies(given["supply"], given["from_index"], given["without"]),
         allow_network=given["allow_network"],
+        allow_writes=given["allow_writes"],
         include_output=given["include_output"],
     )
     for line in _preview(rerun):

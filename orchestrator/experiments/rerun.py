@@ -109,6 +109,7 @@ def plan_rerun(
     supplies: Supplies | None = None,
     *,
     allow_network: bool = False,
+    allow_writes: bool = False,
     include_output: bool = False,
 ) -> Rerun:
     """Reads a bundle, and returns what a rerun of it would install and run.
@@ -121,7 +122,7 @@ def plan_rerun(
             notices: list[Notice] = []
             workloads = _choose_workloads(run, notices)
             _add_data(workloads, stored_data(folder))
-            notices += _origin_notices(run.manifest, allow_network)
+            notices += _origin_notices(run.manifest, allow_network, allow_writes)
             records = _with_variables(_built(run.manifest, notices), variables, notices)
             sources = {record.name: workloads.sources_of(record.name) for record in records}
             found = supplied(records, sources, supplies or Supplies())
@@ -130,7 +131,8 @@ def plan_rerun(
             notices += _environment_notices(records, specs)
             settings = _settings(run.manifest, script_args, notices)
             settings.device = _device(run, notices)
-            settings.allow_network, settings.include_output = allow_network, include_output
+            settings.allow_network, settings.allow_writes = allow_network, allow_writes
+            settings.include_output = include_output
             reported = _reported(analyse_stored(run, bundle))
             return Rerun(specs, workloads, settings, reported, notices)
     except InputError as error:  # it may quote the bundle
@@ -272,7 +274,9 @@ def _reported(findings: Findings) -> dict[str, dict[str, Estimate]]:
     return reported
 
 
-def _origin_notices(manifest: Manifest, allow_network: bool) -> Iterator[Notice]:
+def _origin_notices(
+    manifest: Manifest, allow_network: bool, allow_writes: bool
+) -> Iterator[Notice]:
     if searches := [name for name in ("fix", "bisect", "blame") if getattr(manifest, name)]:
         search = "investigate" if searches[1:] else searches[0]
         yield Notice(
@@ -284,8 +288,11 @@ def _origin_notices(manifest: Manifest, allow_network: bool) -> Iterator[Notice]
             message="The reporter passed --allow-open-port, which a rerun never does. A case "
             "that needs it is skipped where no private network can be made."
         )
-    if manifest.settings.allow_writes:
-        yield Notice(message="The reporter passed --allow-writes, which a rerun never does.")
+    if manifest.settings.allow_writes and not allow_writes:
+        yield Notice(
+            message="The reporter passed --allow-writes, which a rerun does not carry over.",
+            remedy="Pass it yourself if every execution may change this machine's files.",
+        )
     if manifest.settings.allow_network and not allow_network:
         yield Notice(
             message="The reporter passed --allow-network, which a rerun does not carry over.",
@@ -373,7 +380,7 @@ def _environment_notices(
 
 def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Notice]) -> Settings:
     settings = manifest.settings.model_copy(
-        update={"allow_open_port": False, "allow_writes": False, "include_model": False}
+        update={"allow_open_port": False, "include_model": False}
     )
     settings.include_output = False  # the reporter chose that for their data, not for ours
     settings.cpus = _cpus(manifest, notices)

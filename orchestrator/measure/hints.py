@@ -5,6 +5,7 @@ import re
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
 from orchestrator.measure.protection.supervision.refusals import Refusal
 from orchestrator.model.run import Settings
+from orchestrator.phrases import allowing
 
 _DISTRIBUTIONS = {
     "PIL": "pillow",
@@ -48,11 +49,12 @@ def repeats_of_a_program() -> str:
 
 
 def with_refusal(reason: str, refusal: Refusal, is_benchmark: bool) -> str:
-    """Returns the reason for a failure, followed by the refused connection and advice."""
+    """Returns the reason for a failure, followed by what was refused and advice."""
     often = ", and calls each benchmark many times in every one" if is_benchmark else ""
+    download = "A download is best done once beforehand. " if "network" in refusal.needs else ""
     return (
         f"{reason.rstrip('.')}. {refusal.account()} "
-        "A download is best done once beforehand. If repeats are harmless, pass --allow-network: "
+        f"{download}If repeats are harmless, pass {allowing(refusal.needs)}: "
         f"a comparison executes the workload {repeats_of_a_program()}{often}. "
         "A search makes many comparisons."
     )

@@ -94,7 +94,7 @@ class Recorder:
         if ending and ending.refusal:
             is_benchmark = side[0] in self._cases and not self._cases[side[0]].regions
             sample.reason = with_refusal(ending.reason, ending.refusal, is_benchmark)
-            sample.refused = True
+            sample.needs = sorted(ending.refusal.needs)
         return sample
 
     def visit(self, visit: Visit) -> None:

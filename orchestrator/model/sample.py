@@ -22,6 +22,8 @@ from orchestrator.model.written import Effects
 # Stands in where a stored run did not measure it: a round figure for a large library and Python.
 ASSUMED_AFTER_IMPORTS_MB = 200.0
 
+Permission = Literal["network", "writes"]  # what --allow-network and --allow-writes give
+
 
 class Batches(Record):
     """The timed batches of calls that one process made, as lists with one entry per batch.
@@ -86,7 +88,7 @@ class Sample(Record):
     status: Literal["ok", "skipped", "failed"] = "ok"
     reason: str | None = None  # one line
     detail: str | None = None  # a traceback, or the end of the log
-    refused: bool = False  # it failed for want of a connection to the outside
+    needs: list[Permission] = []  # it failed, or was stopped, for want of these
     first_call: float | None = None
     setup_per_call: float = 0.0  # untimed: setups between the calls, or what a `timer` leaves out
     setup_each_call: bool | None = None  # False if a trial showed that one setup is enough

@@ -91,6 +91,7 @@ class Confinement(TypedDict, total=False):
 
     home: str  # stands in for the home folder
     offline: Offline
+    report_native_code_to: int  # the orchestrator's port, where nothing can guard such code
     view: ViewPlan
     layers: str  # a new folder for the view's layers
     writable: List[str]  # a write to any other folder is refused

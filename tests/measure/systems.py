@@ -6,6 +6,7 @@ import os
 import platform
 import struct
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,7 @@ _ALLOW, _FAIL = 0x7FFF0000, 0x50000
 _SIOCSIFFLAGS = 0x8914
 _PR_SET_SECCOMP = 22
 _NEW_USERS = 0x10000000
+_ALL_PRIVATE = 0x44000  # MS_REC and MS_PRIVATE
 
 
 def _deny(call, argument=None, position=1):
@@ -77,15 +79,34 @@ def without_landlock():
     _deny("landlock")
 
 
-def without_held_calls():
-    """As in gVisor, or under an old kernel."""
+def under_a_supervisor():
     container()
     _deny("seccomp")
 
 
+def without_held_calls():
+    """Its /dev/shm is empty, whatever other tests have there."""
+    with suppress(OSError):
+        isolation.unshare(isolation.CLONE_NEWNS)
+        isolation.call("mount", None, b"/", None, ctypes.c_ulong(_ALL_PRIVATE), None)
+        isolation.call("mount", b"tmpfs", b"/dev/shm", b"tmpfs", ctypes.c_ulong(0), None)
+    under_a_supervisor()
+
+
 def without_filters():
-    """As on macOS."""
     without_held_calls()
+    _deny("prctl", _PR_SET_SECCOMP, position=0)
+
+
+def old_linux():
+    """A plain filter is all that it has."""
+    without_held_calls()
+    _deny("landlock")
+
+
+def macos():
+    """Nothing in the kernel can guard a workload."""
+    old_linux()
     _deny("prctl", _PR_SET_SECCOMP, position=0)
 
 

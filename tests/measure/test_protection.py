@@ -189,6 +189,59 @@ def test_without_a_view_a_write_lands_in_a_copy_or_is_refused(verdiff, user, sys
     assert not any("native code" in warning for warning in outcome.summary["warnings"])
 
 
+@pytest.mark.parametrize(
+    ("system", "flags", "needed"),
+    [
+        (systems.macos, [], "--allow-network --allow-writes:"),
+        (systems.macos, ["--allow-network"], "pass --allow-writes:"),
+        (systems.old_linux, [], "pass --allow-writes:"),
+    ],
+)
+def test_without_any_guard_it_stops_before_a_program(verdiff, user, system, flags, needed):
+    verdiff.write("script.py", "import os\nos.system('echo more >> linked/log.csv')")
+    outcome = compare(verdiff, user, system, "script.py", *flags, expect=3)
+    assert stored(outcome, "round") == {0}
+    assert "writes of the program sh (script.py:2)" in outcome.only["reason"]
+    assert needed in outcome.only["reason"]
+
+
+@pytest.mark.parametrize(
+    ("code", "named"),
+    [
+        ("ctypes.CDLL(None).unlink(b'linked/log.csv')", "the function unlink"),
+        ("__import__('h5py').File('linked/log.csv', 'w')", "the library "),
+        ("__import__('sqlite3').connect('linked/new.db').execute('create table t(a)')", "sqlite3"),
+    ],
+)
+def test_without_any_guard_it_stops_before_native_code_writes(verdiff, user, code, named):
+    verdiff.write("script.py", f"import ctypes\ntry: {code}\nexcept BaseException: pass")
+    outcome = compare(verdiff, user, systems.old_linux, "script.py", expect=3)
+    for words in (named, "(script.py:2)", "pass --allow-writes:"):
+        assert words in outcome.only["reason"]
+
+
+@pytest.mark.parametrize("system", [systems.macos, systems.old_linux])
+def test_without_any_guard_python_and_numpy_run_and_change_nothing(verdiff, user, system):
+    verdiff.write(
+        "script.py",
+        """
+        import io, numpy
+        from attempt import *
+        numpy.save("own.npy", numpy.random.rand(2))
+        with open("own.npy", "rb") as file:
+            assert isinstance(file.raw, io.FileIO)
+        refused(
+            array=lambda: numpy.zeros(3).tofile("linked/log.csv"),
+            raw=lambda: io.FileIO("linked/log.csv", "w"),
+            hard=lambda: os.link("linked/log.csv", "second-name"),
+            soft=lambda: os.symlink("own.npy", "linked/latest"),
+        )
+        """,
+    )
+    outcome = compare(verdiff, user, system, "script.py", *ONCE)
+    assert stored(outcome, "printed") == {"array\nraw\nhard\nsoft\n"}
+
+
 @pytest.mark.skipif(not landlock_version(), reason="needs Landlock")
 def test_a_refusal_names_the_file_and_the_flag_that_lifts_it(verdiff, user):
     verdiff.write(

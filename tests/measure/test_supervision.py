@@ -559,9 +559,9 @@ def test_a_billing_job_takes_nothing_off_its_queue(verdiff, database, system, sa
     assert said in outcome.only["reason"]
 
 
-@pytest.mark.parametrize("system", [*HOLDING, systems.without_held_calls])
+@pytest.mark.parametrize("system", [*HOLDING, systems.under_a_supervisor])
 def test_the_users_shared_memory_stays_as_it_was(verdiff, system):
-    holds = system is not systems.without_held_calls
+    holds = system is not systems.under_a_supervisor
     verdiff.write(
         "script.py",
         """
@@ -596,4 +596,12 @@ def test_the_users_shared_memory_stays_as_it_was(verdiff, system):
             "features.bin": "precious"
         }
     assert not Path(f"{folder}.cache").exists()
-    assert holds or "files are protected" not in outcome.stderr
+    assert "files are protected" in outcome.stderr or "thrown away" in outcome.stderr
+
+
+def test_a_program_that_could_change_shared_memory_unseen_is_not_started(verdiff):
+    verdiff.write("job.py", "import os, sys\nos.system(f'echo changed > {sys.argv[1]}')")
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        outcome = compare(verdiff, systems.under_a_supervisor, "job.py", "--", file.name, expect=3)
+        assert file.read() == b""
+    assert "writes of the program sh (job.py:2)" in outcome.only["reason"]

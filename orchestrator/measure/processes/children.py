@@ -163,7 +163,7 @@ class Child:
         return ending
 
     def _check_stopped(self) -> None:
-        """Ends the child if any of the run's executions could have connected unguarded."""
+        """Ends the child if any of the run's executions has used code that cannot be guarded."""
         if cause := self._supervisor.stopped_by:
             raise replace(self._killed("The run was stopped before any repeat."), refusal=cause)
 

@@ -209,7 +209,7 @@ class ScriptJob(Job):
             if (sample.reason or "").startswith("It called sys.exit"):  # as argparse does
                 sample.detail = f"{child.errors().rstrip()}\n{sample.detail}".lstrip("\n")
             reason = played.ended[side].reason
-            if not sample.refused and (remedy := self._script.remedy(reason)):
+            if not sample.needs and (remedy := self._script.remedy(reason)):
                 sample.reason = f"{reason.rstrip('.')}. {remedy}"
             sample.reason = self._folders.as_real(sample.env, sample.reason or "")
             sample.detail = sample.detail and self._folders.as_real(sample.env, sample.detail)

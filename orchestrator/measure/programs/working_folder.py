@@ -88,9 +88,8 @@ class WorkingFolders:
     def leaves_no_trace(self) -> bool:
         """Returns whether all that an execution writes or sends is thrown away or refused."""
         settings, protection = self._executor.settings, self._executor.protection
-        keeps_files = self._works_in_place or protection.holds_native_writes
         is_allowed = settings.allow_writes or settings.allow_network
-        return keeps_files and not is_allowed and not protection.supervisor.notice()
+        return not is_allowed and not protection.supervisor.notice()
 
     def describe(self) -> str:
         """Returns text that says which of the workload's effects are discarded and which repeat."""
@@ -101,7 +100,7 @@ class WorkingFolders:
             said = ["Each execution works in a scratch copy of its folder."]
             if settings.allow_writes:
                 said.append("Writes elsewhere will repeat.")
-            elif protection.holds_native_writes:
+            else:
                 said.append("Your own files are protected.")
         if settings.allow_network:
             said.append("What it does over the network will repeat.")

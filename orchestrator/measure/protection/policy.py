@@ -67,8 +67,7 @@ class Protection:
         self._numbers = itertools.count(100_000)
         self._lock = threading.Lock()
         self._kept: list[Path] = []  # in /dev/shm, where only Python's checks can guard them
-        self._refuses_writes = False  # of native code too
-        rule = None
+        rule, stops_writers = None, False
         if self._wanted and not self.has_view:
             values = [value for each in self._variables.values() for value in each.values()]
             words = [*sources, *settings.script_args, *values, *os.environ.values()]
@@ -80,17 +79,12 @@ class Protection:
             if not can_hold_calls():
                 ours = self._shared
                 self._kept = [p for p in theirs if not any(o.is_relative_to(p) for o in ours)]
-            self._refuses_writes = can_hold_calls() or (has_landlock() and not self._kept)
-        self.supervisor = Supervisor(not settings.allow_network, rule)
+                stops_writers = bool(self._kept) or not has_landlock()
+        self.supervisor = Supervisor(not settings.allow_network, rule, stops_writers)
 
     @property
     def has_view(self) -> bool:
         return self._wanted and sys.platform == "linux" and bool(self._usual_trial["layered"])
-
-    @property
-    def holds_native_writes(self) -> bool:
-        """Returns whether native code and other programs are kept from the user's files too."""
-        return self.has_view or self._refuses_writes
 
     def notices(self) -> Iterator[Notice]:
         """Yields warnings of what can still reach the user's files and servers."""
@@ -98,14 +92,6 @@ class Protection:
             yield Notice(
                 message="With --allow-writes, what a workload writes outside a script's own "
                 "folder stays. A cache that one side fills can make the other look faster."
-            )
-        elif not self.holds_native_writes:
-            which = "those in /dev/shm" if self._kept and has_landlock() else "your files"
-            yield Notice(
-                message=f"This system has no private view of the files, and cannot guard {which} "
-                "in full. Python's own writes are refused, but not those of native code or other "
-                "programs.",
-                remedy="Work on a copy of any data that those could change.",
             )
         if notice := self.supervisor.notice():
             yield notice

@@ -9,7 +9,7 @@ from orchestrator.analysis.headline import Claim, choose_headline, imports_chang
 from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.run import Manifest, Run
-from orchestrator.phrases import join_words, plural
+from orchestrator.phrases import allowing, join_words, plural
 from orchestrator.report.formatting import (
     format_estimate,
     format_file,
@@ -366,8 +366,10 @@ def _failures(failed: Sequence[Comparison], follows: bool) -> str:
     which = failed[0].case.name if count == 1 else plural(count, "case")
     envs = list(dict.fromkeys(c.ending.env for c in failed if c.ending))
     too = f" on {join_words(envs[:_MOST_ENVIRONMENTS])} too" if follows else ""
-    is_offline = all(c.ending and c.ending.refused for c in failed)
-    why = " for want of a network connection, which needs --allow-network" if is_offline else ""
+    needs = [c.ending.needs if c.ending else [] for c in failed]
+    flags = allowing(need for each in needs for need in each)
+    what = "a network connection" if flags == "--allow-network" else "permission"
+    why = f" for want of {what}, which needs {flags}" if all(needs) else ""
     passed = failed[0].ending.rounds_passed if count == 1 and failed[0].ending else 0
     after = f", after {plural(passed, 'round')} that it had passed" if passed else ""
     return f"{which} failed{too}{why}{after}."

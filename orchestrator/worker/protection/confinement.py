@@ -6,7 +6,7 @@ from json import dumps, loads
 from typing import List
 
 from ..protocol import Confinement, Start, ViewTrial
-from . import isolation, sockets, view, write_guard
+from . import isolation, native_code, sockets, view, write_guard
 
 
 def before_imports(start: Start) -> bool:
@@ -16,6 +16,8 @@ def before_imports(start: Start) -> bool:
         os.environ["HOME"] = orders["home"]
     if orders.get("offline"):
         sockets.go_offline(orders["offline"]["ask_at"])
+    if orders.get("report_native_code_to"):
+        native_code.report_to(orders["report_native_code_to"])
     if orders.get("writable"):  # its children inherit this
         os.environ["TMPDIR"] = os.getcwd()
         write_guard.install([*orders["writable"], *_standard_library()], orders["kept"])

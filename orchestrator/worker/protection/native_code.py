@@ -1,6 +1,6 @@
 """Reports the programs and native libraries that a workload uses, where nothing can guard them.
 
-Without a seccomp filter, as on macOS, their connections can be neither refused nor reliably seen.
+On some systems, as on macOS, their connections or writes can be neither refused nor reliably seen.
 So the orchestrator is asked before a program starts, and when a library has been loaded. If it says
 no, this process ends at once.
 """
@@ -20,6 +20,8 @@ _HARMLESS_CALLERS = {
     *("platform", "uuid", "ctypes.util"),
     *("multiprocessing.resource_tracker", "multiprocessing.semaphore_tracker"),
 }
+# The standard library's own native code that opens files to write.
+_DATABASES = {"_sqlite3": "sqlite3", "_dbm": "dbm.ndbm", "_gdbm": "dbm.gnu"}
 _MOST_FRAMES = 10  # that fit in a datagram
 _MOST_CHARACTERS = 200
 
@@ -36,6 +38,11 @@ class _Reporter:
             name = "sh" if call.__name__ == "system" else os.path.basename(os.fsdecode(first))
             self._ask("program", name[:_MOST_CHARACTERS])
         return call(command, *args, **more)
+
+    def find_spec(self, name: str, *details: Any) -> None:
+        """Sees each import, as a finder that finds nothing."""
+        if name in _DATABASES:
+            self._ask("module", _DATABASES[name])
 
     def report_libraries(self) -> None:
         for path in sorted(_loaded_libraries() - self._known):
@@ -86,6 +93,7 @@ def _loaded_libraries() -> Set[str]:
 def report_to(port: int) -> None:
     """Wraps the ways in which Python starts a program, or reaches native code."""
     reporter = _Reporter(port)
+    sys.meta_path.insert(0, reporter)
     starters = ["system", "execv", "execve", "posix_spawn", "posix_spawnp"]
     write_guard.wrap(os, [name for name in starters if hasattr(os, name)], reporter.start_program)
     forker = __import__("_posixsubprocess")

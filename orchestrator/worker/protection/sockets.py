@@ -20,7 +20,7 @@ from typing import Any, Callable, Dict, Optional, Set
 
 from ..origins import WORKER_FOLDER
 from ..protocol import RefusalNote
-from . import barrier, native_code, questions, retries, write_guard
+from . import barrier, questions, retries, write_guard
 
 _NOTE = "_verdiff_refusal"  # an attribute of the error
 _MOST_NOTES = 100
@@ -146,7 +146,6 @@ def go_offline(ask_at: Optional[int]) -> None:
         _offline.has_barrier = True
         socket.socket.__init__ = _with_datagrams(socket.socket.__init__)  # type: ignore[method-assign]
     elif ask_at:
-        native_code.report_to(ask_at)
         if sys.version_info >= (3, 8):
             sys.addaudithook(_offline.audit)
         else:

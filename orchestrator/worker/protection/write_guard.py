@@ -9,6 +9,7 @@ import io
 import os
 import struct
 import sys
+from abc import ABCMeta
 from typing import Any, Callable, Optional, Sequence
 
 from . import isolation
@@ -50,11 +51,16 @@ def check_in_python(writable: Sequence[str], kept: Sequence[str]) -> None:
     wrap(os, ["chmod", "chown", "truncate", "utime"], checks.change)
     if landlock_version() and not kept:
         return
-    wrap(os, ["mkdir", "remove", "rmdir", "unlink"], checks.entry)
+    wrap(os, ["mkdir", "mkfifo", "remove", "rmdir", "unlink"], checks.entry)
+    wrap(os, ["link"], checks.rename)  # the new name could be written to
+    wrap(os, ["symlink"], checks.symlink)
     wrap(os, ["rename", "replace"], checks.rename)
     wrap(os, ["open"], checks.open_descriptor)
     for module in (builtins, io):
         wrap(module, ["open"], checks.open_file)
+    vars(io)["FileIO"] = _checked_file_class(checks)
+    if kept and sys.version_info >= (3, 8):
+        wrap(__import__("_posixshmem"), ["shm_open", "shm_unlink"], checks.shared_memory)
 
 
 def restrict(writable: Sequence[str]) -> None:
@@ -113,6 +119,10 @@ class _Checks:
         self._check(dst, False, options.get("dst_dir_fd"))
         return call(src, dst, **options)
 
+    def symlink(self, call: Callable[..., Any], src: Any, dst: Any, *args: Any, **more: Any) -> Any:
+        self._check(dst, False, more.get("dir_fd"))
+        return call(src, dst, *args, **more)
+
     def open_descriptor(
         self, call: Callable[..., Any], path: Any, flags: int, *args: Any, **options: Any
     ) -> Any:
@@ -126,6 +136,25 @@ class _Checks:
         if mode.strip("rbtU"):
             self._check(file, True)
         return call(file, mode, *args, **options)
+
+    def shared_memory(self, call: Callable[..., Any], name: str, *args: Any, **options: Any) -> Any:
+        self._check("/dev/shm/" + name.lstrip("/"), False)
+        return call(name, *args, **options)
+
+
+def _checked_file_class(checks: _Checks) -> type:
+    """Returns a stand-in for `io.FileIO` that checks its path. Every raw file is its instance."""
+    plain = io.FileIO
+
+    class Alike(ABCMeta):
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return type.__instancecheck__(plain if cls is FileIO else cls, instance)
+
+    class FileIO(io.FileIO, metaclass=Alike):
+        def __init__(self, file: Any, mode: str = "r", *args: Any, **options: Any) -> None:
+            checks.open_file(super().__init__, file, mode, *args, **options)
+
+    return FileIO
 
 
 class _Wrapped:

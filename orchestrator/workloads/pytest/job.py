@@ -207,4 +207,4 @@ class SuiteJob(Job):
 
 def _failed_by_itself(sample: Sample) -> bool:
     """Returns whether a test failed for another reason than a connection that verdiff refused."""
-    return sample.status == "failed" and not sample.refused
+    return sample.status == "failed" and not sample.needs

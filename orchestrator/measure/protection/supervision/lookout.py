@@ -1,8 +1,9 @@
 """Answers a workload's questions where system calls cannot be paused, as on macOS and gVisor.
 
-Python's sockets ask before they connect. The barrier refuses all other code. Where there is no
-barrier, the workers also ask before they use a program or a native library, and the run is stopped
-if that could connect. Their open connections are then listed at intervals too.
+Python's sockets ask before they connect, and the barrier refuses the connections of other code.
+Where nothing can refuse that code's connections or writes, the workers also ask before they use a
+program or a native library, and the run is stopped if that could make them. Without a barrier,
+their open connections are listed at intervals too.
 """
 
 import json
@@ -24,26 +25,34 @@ from orchestrator.measure.protection.supervision.addresses import (
     host_of,
 )
 from orchestrator.measure.protection.supervision.refusals import NotedStack, Refusal
+from orchestrator.model.sample import Permission
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _LONGEST_QUESTION = 2**16
 _A_NAME_SERVER = "a name server:53"
+_NEEDS: dict[str, Callable[[str], frozenset[Permission]]] = {
+    "program": lambda name: symbols.EVERYTHING,
+    "library": symbols.needs_of_library,
+    "function": symbols.needs_of_function,
+    "module": lambda name: frozenset({"writes"}),  # a database of the standard library
+}
 
 
 class Lookout:
     def __init__(
         self,
-        has_barrier: bool,
+        unguarded: frozenset[Permission],
         on_refusal: Callable[[int, str], None],
         on_stop: Callable[[int, Refusal, NotedStack], None],
     ) -> None:
-        """Opens the local port at which the workers ask whether they may connect.
+        """Opens the local port at which the workers ask whether they may go on.
 
+        `unguarded` is what native code must not do, though this system cannot refuse it.
         `on_refusal` is called with the process id and the address when a connection is refused.
         `on_stop` is called with the process id, the cause and the stack when the run must stop.
         """
         self.launched: set[int] = set()  # the processes that all of the workload descends from
-        self.has_barrier = has_barrier
+        self._unguarded = unguarded
         self._on_refusal, self._on_stop = on_refusal, on_stop
         self._questions = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._questions.bind(("127.0.0.1", 0))
@@ -61,7 +70,8 @@ class Lookout:
                 if ready:
                     with suppress(OSError, ValueError, TypeError):  # anybody can send to the port
                         self._answer()
-                if not self.has_barrier and time.monotonic() - looked >= _SECONDS_BETWEEN_LOOKS:
+                is_due = time.monotonic() - looked >= _SECONDS_BETWEEN_LOOKS
+                if is_due and "network" in self._unguarded:
                     self._look()
                     looked = time.monotonic()
 
@@ -73,13 +83,12 @@ class Lookout:
                 is_allowed = self._may_reach(pid, name, port)
             case ["lookup", int(pid)]:  # which the barrier has refused
                 self._on_refusal(pid, _A_NAME_SERVER)
-            case ["library", _, str(path), _] if not symbols.can_library_connect(path):
-                is_allowed = True
-            case ["function", _, str(name), _] if not symbols.can_function_connect(name):
-                is_allowed = True
-            case ["program" | "library" | "function" as kind, int(pid), str(name), stack]:
-                user = f"the {kind} {Path(name).name}"
-                self._on_stop(pid, Refusal("", user, outcome="unguarded"), stack)
+            case [str(kind), int(pid), str(name), stack] if kind in _NEEDS:
+                needs = self._unguarded & _NEEDS[kind](name)
+                if needs:
+                    user = f"the {kind} {Path(name).name}"
+                    self._on_stop(pid, Refusal("", user, outcome="unguarded", needs=needs), stack)
+                is_allowed = not needs
         self._questions.sendto(b"yes" if is_allowed else b"no", asker)
 
     def _may_reach(self, pid: int, name: str, port: int | None) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.model.records import Notice
+from orchestrator.model.sample import Permission
 from orchestrator.worker import origins
 from orchestrator.worker.protocol import Failure, RefusalNote
 
@@ -24,6 +25,7 @@ _SIGNS = re.compile(
 )
 _UNREACHABLE = re.compile(r"(?i)network is unreachable|ENETUNREACH")
 _NAME_SERVER = re.compile(r":53$|/run/systemd/resolve/")
+_ACTS = {"network": "connections", "writes": "writes"}
 _MOST_KEPT = 1000
 # A program that catches the error, logs it and exits with a failure does so within this time.
 _SECONDS_TO_GIVE_UP = 3.0
@@ -34,8 +36,9 @@ class Refusal:
     address: str
     program: str = ""  # if it was another than the execution's own
     place: str = ""  # the user's file and line
-    # "reached": the system let it through. "unguarded": the program could have connected unseen.
+    # "reached": the system let it through. "unguarded": the program could have acted unseen.
     outcome: Literal["refused", "reached", "unguarded"] = "refused"
+    needs: frozenset[Permission] = frozenset({"network"})
 
     @property
     def port(self) -> str:
@@ -56,9 +59,10 @@ class Refusal:
         """Returns a sentence on what happened to the connection, and why."""
         if self.outcome == "unguarded":
             user = f"{self.program} ({self.place})" if self.place else self.program
+            acts = " or the ".join(_ACTS[need] for need in sorted(self.needs))
             return (
-                f"This system can neither refuse nor see the connections of {user}, and every "
-                "execution would repeat what it does over them."
+                f"This system can neither refuse nor see the {acts} of {user}, and every "
+                "execution would repeat them."
             )
         done = "The workload made" if self.outcome == "reached" else "verdiff refused"
         return f"{done} {self}, since every execution would repeat what it does there."

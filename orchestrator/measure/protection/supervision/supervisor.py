@@ -28,6 +28,7 @@ from orchestrator.measure.protection.supervision.lookout import Lookout
 from orchestrator.measure.protection.supervision.network import Network
 from orchestrator.measure.protection.supervision.refusals import NotedStack, Refusal, Refusals
 from orchestrator.model.records import Notice
+from orchestrator.model.sample import Permission
 from orchestrator.worker.protocol import Confinement
 
 _OF_THE_NETWORK = {rule.call for rule in NETWORK_RULES}
@@ -45,14 +46,21 @@ class Supervisor:
     It does that in a thread of its own.
     """
 
-    def __init__(self, offline: bool, write_rule: writes.WriteRule | None) -> None:
-        """Starts supervising. Writes are checked only if there is a `write_rule`."""
+    def __init__(
+        self, offline: bool, write_rule: writes.WriteRule | None, stops_writers: bool = False
+    ) -> None:
+        """Starts supervising. Writes are checked only if there is a `write_rule`.
+
+        `stops_writers` says that nothing can refuse the writes of native code.
+        """
         self.offline = offline
         self.calls = 0  # that have been answered
         self.seconds = 0.0  # for which the workload has waited for those answers
-        self.stopped_by: Refusal | None = None  # what this system cannot keep from connecting
+        self.stopped_by: Refusal | None = None  # what this system cannot guard
         self._followed: dict[int, _Followed] = {}
         self._strays = _Followed(Refusals(Path(os.devnull), []))  # imports, and detached processes
+        self.refuses_unseen = False  # connections may be refused without our learning of them
+        self._unguarded: set[Permission] = {"writes"} if stops_writers else set()
         self._lookout: Lookout | None = None
         self._thread: threading.Thread | None = None
         self._stopped, self._stop = os.pipe()
@@ -65,24 +73,22 @@ class Supervisor:
             if write_rule:
                 self._files = writes.Writes(listener, write_rule, self._made)
             self._start(self._answer_calls, listener)
-        elif offline:
-            if can_raise_barrier():
+        elif offline or stops_writers:
+            if offline and can_raise_barrier():
                 self._launcher.submit(raise_barrier).result()
-            self._lookout = Lookout(can_raise_barrier(), self._refused, self._stop_the_run)
+                self.refuses_unseen = True
+            elif offline:
+                self._unguarded.add("network")
+            self._lookout = Lookout(frozenset(self._unguarded), self._refused, self._stop_the_run)
             self._start(self._lookout.serve, self._stopped)
 
     def _start(self, work: Callable[..., None], *arguments: Any) -> None:
         self._thread = threading.Thread(target=work, args=arguments, daemon=True)
         self._thread.start()
 
-    @property
-    def refuses_unseen(self) -> bool:
-        """Returns whether connections may be refused here without our learning of them."""
-        return bool(self._lookout and self._lookout.has_barrier)
-
     def notice(self) -> Notice | None:
         """Returns a warning if this system can guard only Python's sockets well, and else None."""
-        if not self._lookout:
+        if not (self.offline and self._lookout):
             return None
         if self.refuses_unseen:
             return Notice(
@@ -97,10 +103,12 @@ class Supervisor:
         )
 
     def orders(self) -> Confinement:
-        """Returns the orders that make a worker's Python sockets cooperate with the supervisor."""
-        if not self.offline:
-            return {}
-        return {"offline": {"ask_at": self._lookout.port if self._lookout else None}}
+        """Returns the orders that make a worker cooperate with the supervisor."""
+        port = self._lookout.port if self._lookout else None
+        orders = Confinement(offline={"ask_at": port}) if self.offline else Confinement()
+        if port and self._unguarded:
+            orders["report_native_code_to"] = port
+        return orders
 
     def launch(self, command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
         """Starts a process as `subprocess.Popen` does."""
