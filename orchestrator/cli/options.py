@@ -177,10 +177,16 @@ def request_from(
 
 
 def run_and_exit(experiment: Callable[["Progress"], "Result"], fail_on: list[str]) -> None:
-    from orchestrator.cli.terminal import show_result, shown_progress
+    from orchestrator.cli.terminal import shown_progress
 
     with shown_progress() as progress:
         result = experiment(progress)
+    show_and_exit(result, fail_on)
+
+
+def show_and_exit(result: "Result", fail_on: list[str]) -> None:
+    from orchestrator.cli.terminal import show_result
+
     ctx = click.get_current_context()
     code = show_result(result, fail_on)
     if needs := _permissions_given(ctx, result):

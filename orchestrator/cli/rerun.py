@@ -65,8 +65,7 @@ def _assignments(
 )
 @click.option("--include-output", is_flag=True, help="Put all that was printed into the bundle.")
 @options.fail_on_option
-@click.pass_context
-def command(ctx: click.Context, /, bundle: Path, yes: bool, **given: Any) -> None:
+def command(bundle: Path, yes: bool, **given: Any) -> None:
     """Build a bundle's environments from its locks, and measure its workload again.
 
     It shows what it will install and run, and asks first: the workload is somebody else's code,
@@ -81,7 +80,7 @@ def command(ctx: click.Context, /, bundle: Path, yes: bool, **given: Any) -> Non
       verdiff rerun bundle.zip --supply old=dist/1 --supply new=dist/2
     """
     options.require_posix()
-    from orchestrator.cli.terminal import show_result, shown_progress
+    from orchestrator.cli.terminal import shown_progress
     from orchestrator.experiments.rerun import carry_out, plan_rerun
     from orchestrator.experiments.supplies import Supplies
 
@@ -102,7 +101,7 @@ def command(ctx: click.Context, /, bundle: Path, yes: bool, **given: Any) -> Non
         result = carry_out(rerun, given["out"], given["resume"], progress)
     for line in _side_by_side(result):
         click.echo(_inert(line))
-    ctx.exit(show_result(result, given["fail_on"]))
+    options.show_and_exit(result, given["fail_on"])
 
 
 def _inert(line: str) -> str:

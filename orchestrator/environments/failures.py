@@ -1,8 +1,10 @@
 """Turns the output of a failed installation or import into a short cause and a remedy."""
 
 import errno
+import os
 import re
 import textwrap
+from pathlib import Path
 from typing import Literal
 
 from orchestrator.errors import BuildError
@@ -120,6 +122,12 @@ def explain_import(output: str) -> InstallError:
 
 def explain_os_error(error: OSError) -> InstallError:
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    path = error.filename
+    if not full and isinstance(path, str) and os.path.isabs(path):
+        is_ours = Path(path).is_relative_to(cache_folder()) or cache_folder().is_relative_to(path)
+        if not is_ours:
+            remedy = "Check that path and its permissions."
+            return InstallError(f"Cannot use {path}: {error.strerror}.", remedy, "permission")
     return InstallError(
         f"Cannot write to the cache in {cache_folder()}: {error.strerror or error}.",
         _FREE_DISK if full else _MOVE_CACHE,

@@ -1,6 +1,7 @@
 """Finds, downloads and describes Python interpreters."""
 
 import contextlib
+import glob
 import hashlib
 import os
 import re
@@ -245,7 +246,8 @@ def _installed(version: str) -> Interpreter | None:
 
     pyenv's own folders are searched, since its shims run only the versions that are selected.
     """
-    homes = _pyenv_versions().glob(f"{minor_of(version)}.*/bin")
+    # Unlike pathlib's, this passes over another user's folder that cannot be read.
+    homes = map(Path, glob.glob(f"{glob.escape(str(_pyenv_versions()))}/{minor_of(version)}.*/bin"))
     newest = sorted(homes, key=lambda home: [*map(int, re.findall(r"\d+", home.parent.name))])[::-1]
     shims = str(_pyenv_versions().with_name("shims"))
     folders = [*(each for each in os.get_exec_path() if each != shims), *map(str, newest)]

@@ -51,7 +51,7 @@ def repeats_of_a_program() -> str:
 def with_refusal(reason: str, refusal: Refusal, is_benchmark: bool) -> str:
     """Returns the reason for a failure, followed by what was refused and advice."""
     often = ", and calls each benchmark many times in every one" if is_benchmark else ""
-    download = "A download is best done once beforehand. " if "network" in refusal.needs else ""
+    download = "A download is best done once beforehand. " if refusal.outcome == "refused" else ""
     return (
         f"{reason.rstrip('.')}. {refusal.account()} "
         f"{download}If repeats are harmless, pass {allowing(refusal.needs)}: "

@@ -1,6 +1,7 @@
-"""Does something once, as soon as a module has been imported."""
+"""Does something once a module has been imported, without importing it."""
 
 import builtins
+import importlib.util
 import sys
 from typing import Any, Callable, Sequence
 
@@ -36,3 +37,40 @@ def after_import(module: str, roots: Sequence[str], action: Callable[[], None]) 
 def _is_ready(module: str) -> bool:
     spec = getattr(sys.modules.get(module), "__spec__", None)
     return module in sys.modules and not getattr(spec, "_initializing", False)
+
+
+def when_loaded(name: str, action: Callable[[Any], None]) -> None:
+    """Passes a module to `action` as soon as it has run, before any importer can use it."""
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _Awaited(name, action))
+
+
+class _Awaited:
+    """Finds one module as the other finders would, and stands in for its loader."""
+
+    def __init__(self, name: str, action: Callable[[Any], None]) -> None:
+        self._name, self._action = name, action
+        self._is_finding = False
+        self._loader: Any = None
+
+    def find_spec(self, name: str, *_: Any) -> Any:
+        if name != self._name or self._is_finding or name in sys.modules:
+            return None
+        self._is_finding = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._is_finding = False
+        if spec and spec.loader:
+            self._loader, spec.loader = spec.loader, self
+        return spec
+
+    def create_module(self, spec: Any) -> Any:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._action(module)

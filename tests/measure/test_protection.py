@@ -209,7 +209,7 @@ def test_without_any_guard_it_stops_before_a_program(verdiff, user, system, flag
     ("code", "named"),
     [
         ("ctypes.CDLL(None).unlink(b'linked/log.csv')", "the function unlink"),
-        ("__import__('h5py').File('linked/log.csv', 'w')", "the library "),
+        ("__import__('h5py').File('linked/log.csv', 'w')", "the library h5py"),
         ("__import__('sqlite3').connect('linked/new.db').execute('create table t(a)')", "sqlite3"),
     ],
 )
@@ -225,7 +225,7 @@ def test_without_any_guard_python_and_numpy_run_and_change_nothing(verdiff, user
     verdiff.write(
         "script.py",
         """
-        import io, numpy
+        import io, numpy, readline, socket, ssl
         from attempt import *
         numpy.save("own.npy", numpy.random.rand(2))
         with open("own.npy", "rb") as file:
@@ -235,11 +235,14 @@ def test_without_any_guard_python_and_numpy_run_and_change_nothing(verdiff, user
             raw=lambda: io.FileIO("linked/log.csv", "w"),
             hard=lambda: os.link("linked/log.csv", "second-name"),
             soft=lambda: os.symlink("own.npy", "linked/latest"),
+            history=lambda: readline.write_history_file("linked/log.csv"),
+            keys=lambda: setattr(ssl.create_default_context(), "keylog_filename", "linked/keys"),
+            bind=lambda: socket.socket(socket.AF_UNIX).bind("linked/socket"),
         )
         """,
     )
     outcome = compare(verdiff, user, system, "script.py", *ONCE)
-    assert stored(outcome, "printed") == {"array\nraw\nhard\nsoft\n"}
+    assert stored(outcome, "printed") == {"array\nraw\nhard\nsoft\nhistory\nkeys\nbind\n"}
 
 
 @pytest.mark.skipif(not landlock_version(), reason="needs Landlock")

@@ -432,7 +432,7 @@ def test_without_held_calls_python_is_refused_and_no_more_is_claimed(verdiff, ou
     [
         ("os.system(f'bash -c \": >/dev/tcp/127.0.0.1/{where.tcp[1]}\"')", "the program sh"),
         ("ctypes.CDLL(None).connect", "the function connect"),
-        ("__import__('cryptography.x509')", "the library _"),
+        ("__import__('cryptography.x509')", "the library cryptography"),
     ],
 )
 def test_without_filters_it_stops_before_what_could_connect(verdiff, outside, code, named):
@@ -442,6 +442,21 @@ def test_without_filters_it_stops_before_what_could_connect(verdiff, outside, co
     assert stored(outcome, "round") == {0}
     for words in (f"neither refuse nor see the connections of {named}", "(job.py:2)", "--allow-n"):
         assert words in outcome.only["reason"]
+
+
+def test_a_program_that_fails_in_silence_on_one_side_is_no_regression(verdiff, outside):
+    verdiff.write(
+        "job.py",
+        """
+        import os, subprocess, where
+        if os.environ["TF_TEST_SIDE"] == "new":
+            quietly = f"exec 2>&-; : >/dev/tcp/127.0.0.1/{where.tcp[1]}"
+            subprocess.run(["bash", "-c", quietly], check=True)
+        """,
+    )
+    outcome = compare(verdiff, systems.without_held_calls, "job.py", expect=3)
+    assert "may be because verdiff refuses all connections" in outcome.only["reason"]
+    assert "verdiff fix" not in outcome.stdout
 
 
 def test_without_filters_what_cannot_connect_is_measured(verdiff, named_environment):

@@ -21,7 +21,12 @@ _HARMLESS_CALLERS = {
     *("multiprocessing.resource_tracker", "multiprocessing.semaphore_tracker"),
 }
 # The standard library's own native code that opens files to write.
-_DATABASES = {"_sqlite3": "sqlite3", "_dbm": "dbm.ndbm", "_gdbm": "dbm.gnu"}
+_WRITING_MODULES = {
+    "_sqlite3": "sqlite3",
+    "_dbm": "dbm.ndbm",
+    "_gdbm": "dbm.gnu",
+    "_tkinter": "tkinter",
+}
 _MOST_FRAMES = 10  # that fit in a datagram
 _MOST_CHARACTERS = 200
 
@@ -41,18 +46,21 @@ class _Reporter:
 
     def find_spec(self, name: str, *details: Any) -> None:
         """Sees each import, as a finder that finds nothing."""
-        if name in _DATABASES:
-            self._ask("module", _DATABASES[name])
+        if name in _WRITING_MODULES:
+            self._ask("module", _WRITING_MODULES[name])
 
-    def report_libraries(self) -> None:
-        for path in sorted(_loaded_libraries() - self._known):
-            self._ask("library", path)
-            self._known.add(path)
+    def report_libraries(self, package: str = "") -> None:
+        """Asks about all the new libraries before it ends, so that one answer names every flag."""
+        paths = sorted(_loaded_libraries() - self._known)
+        refused = [path for path in paths if not questions.is_allowed(self._port, "loaded", path)]
+        self._known.update(paths)
+        if refused:
+            self._ask("library", package or os.path.basename(refused[0]))
 
     def load_extension(self, create: Callable[..., Any], loader: Any, spec: Any) -> Any:
         if origins.origin_of(spec.origin) != origins.STANDARD:
             module = create(loader, spec)
-            self.report_libraries()
+            self.report_libraries(spec.name.partition(".")[0])
             return module
         # What the standard library loads, such as OpenSSL, connects only through Python's sockets.
         self.report_libraries()  # another extension may be importing this one

@@ -10,8 +10,9 @@ import os
 import struct
 import sys
 from abc import ABCMeta
-from typing import Any, Callable, Optional, Sequence
+from typing import Any, Callable, Optional, Sequence, cast
 
+from ..after_import import when_loaded
 from . import isolation
 
 _SYS_LANDLOCK_CREATE_RULESET = 444
@@ -48,10 +49,12 @@ def install(writable: Sequence[str], kept: Sequence[str]) -> None:
 def check_in_python(writable: Sequence[str], kept: Sequence[str]) -> None:
     """Wraps those of Python's functions whose writes this kernel's Landlock would not refuse."""
     checks = _Checks(writable, kept)
-    wrap(os, ["chmod", "chown", "truncate", "utime"], checks.change)
+    changes = ["chmod", "chown", "chflags", "setxattr", "removexattr", "truncate", "utime"]
+    wrap(os, [name for name in changes if hasattr(os, name)], checks.change)
     if landlock_version() and not kept:
         return
-    wrap(os, ["mkdir", "mkfifo", "remove", "rmdir", "unlink"], checks.entry)
+    entries = ["mkdir", "mkfifo", "mknod", "remove", "rmdir", "unlink", "lchown", "lchmod"]
+    wrap(os, [name for name in entries if hasattr(os, name)], checks.entry)
     wrap(os, ["link"], checks.rename)  # the new name could be written to
     wrap(os, ["symlink"], checks.symlink)
     wrap(os, ["rename", "replace"], checks.rename)
@@ -59,6 +62,12 @@ def check_in_python(writable: Sequence[str], kept: Sequence[str]) -> None:
     for module in (builtins, io):
         wrap(module, ["open"], checks.open_file)
     vars(io)["FileIO"] = _checked_file_class(checks)
+    for name, guard in [
+        ("readline", checks.history),
+        ("ssl", checks.keys),
+        ("socket", checks.bind),
+    ]:
+        when_loaded(name, guard)
     if kept and sys.version_info >= (3, 8):
         wrap(__import__("_posixshmem"), ["shm_open", "shm_unlink"], checks.shared_memory)
 
@@ -140,6 +149,36 @@ class _Checks:
     def shared_memory(self, call: Callable[..., Any], name: str, *args: Any, **options: Any) -> Any:
         self._check("/dev/shm/" + name.lstrip("/"), False)
         return call(name, *args, **options)
+
+    def history(self, readline: Any) -> None:
+        def write(call: Callable[..., Any], *args: Any) -> Any:
+            named = [each for each in args if each is not None and not isinstance(each, int)]
+            self._check(named[0] if named else os.path.expanduser("~/.history"), True)
+            return call(*args)
+
+        names = ["write_history_file", "append_history_file"]
+        wrap(readline, [name for name in names if hasattr(readline, name)], write)
+
+    def keys(self, ssl: Any) -> None:
+        log = getattr(ssl.SSLContext, "keylog_filename", None)
+
+        def set_log(context: Any, path: Any) -> None:
+            if path is not None:
+                self._check(path, True)
+            cast(Any, log).__set__(context, path)
+
+        if log is not None:
+            ssl.SSLContext.keylog_filename = property(log.__get__, set_log)
+
+    def bind(self, socket: Any) -> None:
+        plain = socket.socket.bind
+
+        def bind(own: Any, address: Any) -> None:
+            if own.family == socket.AF_UNIX and os.fsdecode(address)[:1].strip("\0"):
+                self._check(address, False)
+            plain(own, address)
+
+        socket.socket.bind = bind
 
 
 def _checked_file_class(checks: _Checks) -> type:

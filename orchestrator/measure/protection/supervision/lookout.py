@@ -30,12 +30,6 @@ from orchestrator.model.sample import Permission
 _SECONDS_BETWEEN_LOOKS = 0.5
 _LONGEST_QUESTION = 2**16
 _A_NAME_SERVER = "a name server:53"
-_NEEDS: dict[str, Callable[[str], frozenset[Permission]]] = {
-    "program": lambda name: symbols.EVERYTHING,
-    "library": symbols.needs_of_library,
-    "function": symbols.needs_of_function,
-    "module": lambda name: frozenset({"writes"}),  # a database of the standard library
-}
 
 
 class Lookout:
@@ -58,6 +52,7 @@ class Lookout:
         self._questions.bind(("127.0.0.1", 0))
         self.port: int = self._questions.getsockname()[1]
         self._own: set[Address] = set()
+        self._of_libraries: frozenset[Permission] = frozenset()  # what those loaded so far need
 
     def serve(self, until_readable: int) -> None:
         with self._questions:
@@ -83,13 +78,26 @@ class Lookout:
                 is_allowed = self._may_reach(pid, name, port)
             case ["lookup", int(pid)]:  # which the barrier has refused
                 self._on_refusal(pid, _A_NAME_SERVER)
-            case [str(kind), int(pid), str(name), stack] if kind in _NEEDS:
-                needs = self._unguarded & _NEEDS[kind](name)
+            case ["loaded", _, str(path)]:
+                needs = self._unguarded & symbols.needs_of_library(path)
+                self._of_libraries |= needs
+                is_allowed = not needs
+            case [str(kind), int(pid), str(name), stack]:
+                needs = self._unguarded & self._needs(kind, name)
                 if needs:
                     user = f"the {kind} {Path(name).name}"
                     self._on_stop(pid, Refusal("", user, outcome="unguarded", needs=needs), stack)
                 is_allowed = not needs
         self._questions.sendto(b"yes" if is_allowed else b"no", asker)
+
+    def _needs(self, kind: str, name: str) -> frozenset[Permission]:
+        needs: dict[str, frozenset[Permission]] = {
+            "program": symbols.EVERYTHING,
+            "library": self._of_libraries,
+            "function": symbols.needs_of_function(name),
+            "module": frozenset({"writes"}),  # native code of the standard library
+        }
+        return needs.get(kind, frozenset())
 
     def _may_reach(self, pid: int, name: str, port: int | None) -> bool:
         address = UnixName(name) if port is None else Endpoint(host_of(name), port)

@@ -37,7 +37,8 @@ class Refusal:
     program: str = ""  # if it was another than the execution's own
     place: str = ""  # the user's file and line
     # "reached": the system let it through. "unguarded": the program could have acted unseen.
-    outcome: Literal["refused", "reached", "unguarded"] = "refused"
+    # "possible": a program failed where its connections are refused unseen.
+    outcome: Literal["refused", "reached", "unguarded", "possible"] = "refused"
     needs: frozenset[Permission] = frozenset({"network"})
 
     @property
@@ -63,6 +64,12 @@ class Refusal:
             return (
                 f"This system can neither refuse nor see the {acts} of {user}, and every "
                 "execution would repeat them."
+            )
+        if self.outcome == "possible":
+            where = f" ({self.place})" if self.place else ""
+            return (
+                f"That may be because verdiff refuses all connections of other programs{where}. "
+                "This system does not show whether it tried one."
             )
         done = "The workload made" if self.outcome == "reached" else "verdiff refused"
         return f"{done} {self}, since every execution would repeat what it does there."
@@ -141,6 +148,8 @@ class Refusals:
             cause = self._latest_named()
         elif _SIGNS.search(said) or (is_mute and last.program and error != "SystemExit"):
             cause = _UNSEEN if self._misses_some and is_mute else last
+        elif self._misses_some and error == "CalledProcessError":
+            cause = replace(_UNSEEN, outcome="possible")
         else:
             return None
         self._blamed = True

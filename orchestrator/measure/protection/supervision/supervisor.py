@@ -97,9 +97,14 @@ class Supervisor:
                 "servers, and one that carries on is measured as it would run offline.",
                 remedy="If its work needs those, and repeats are harmless, pass --allow-network.",
             )
+        what, acts = (
+            ("sockets and files", "connect or write")
+            if "writes" in self._unguarded
+            else ("sockets", "connect")
+        )
         return Notice(
-            message="This system lets verdiff guard only Python's own sockets. So the run stops if "
-            "the workload starts another program, or loads native code that could connect."
+            message=f"This system lets verdiff guard only Python's own {what}. So the run stops if "
+            f"the workload starts another program, or loads native code that could {acts}."
         )
 
     def orders(self) -> Confinement:
