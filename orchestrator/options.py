@@ -94,6 +94,8 @@ OPTIONS = (
     Option("--no-lines", "lines", "Whether to sample a script's stacks, for the time of each line "
            "(default: they are).", agreed="merge"),
     Option("--no-profile", "diagnose", "Whether to look for causes."),
+    Option("--profile-all", "profile_all", "Profile the cases that did not change too.",
+           negatable=False),
     Option("--no-source", "include_source",
            "Whether your source goes into the report and the bundle."),
     Option("--include-output", "include_output", "Put all that was printed, logs included, into "

@@ -50,7 +50,7 @@ class ComparesRecords(Protocol):
 def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
     """Returns the findings of a run. `orchestrator.probes.analyse` calls this with every probe."""
     found = [
-        (contrast, _compare(contrast))
+        (contrast, compare_sides(contrast))
         for case in run.manifest.cases
         for contrast in contrasts(run, case)
     ]
@@ -71,7 +71,8 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
     )
 
 
-def _compare(contrast: Contrast) -> Comparison:
+def compare_sides(contrast: Contrast) -> Comparison:
+    """Returns what the rounds show of one case in one environment, without probes' findings."""
     records = {record.name: record for record in contrast.run.manifest.environments}
     case, ours, theirs = contrast.case, records[contrast.baseline[1]], records[contrast.other[1]]
     comparison = Comparison(

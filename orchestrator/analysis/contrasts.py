@@ -14,6 +14,7 @@ from orchestrator.analysis.noise import Noise, OnePiece, learn, learn_one_piece
 from orchestrator.analysis.odd_rounds import sort_out
 from orchestrator.analysis.step_times import of_equal_work
 from orchestrator.analysis.verdicts import Timing, judge, judge_without_ratio
+from orchestrator.analysis.work import Work, work_of
 from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.run import Run
@@ -140,6 +141,14 @@ class Contrast:
             return _noise_in_one_piece(self.run).get(_length_class(self.pairs))
         return _noise_in_batches(self.run) if _is_batched(self.case) else None
 
+    @cached_property
+    def work(self) -> Work:
+        """Returns how far the rounds of a program's body are known to have done the same work."""
+        if not (self.case.is_program and self.rounds):
+            return Work()
+        body = frozenset(i for i, region in enumerate(self.case.regions) if not region.is_import)
+        return work_of(self.rounds, body, self.diagnoses())
+
     def time(self) -> Timing:
         """Returns the ratio, interval and verdict on the case's time, from all rounds so far."""
         return self._time
@@ -169,7 +178,9 @@ class Contrast:
         return _too_short(time) if is_timed_once and _is_too_short(self.pairs) else time
 
     def _judge(self, paired: Sequence[pairs.Pair]) -> Timing:
-        return judge(paired, self.threshold, self.risk("own"), self.is_tracked, self.noise)
+        return judge(
+            paired, self.threshold, self.risk("own"), self.is_tracked, self.noise, self.work
+        )
 
     def first_call(self) -> Timing | None:
         """Compares the time of the case's first call. Returns None if that was not recorded."""
@@ -206,7 +217,7 @@ class Contrast:
         compared, risk = [], self.risk("part", max(1, len(timed)), body.worse)
         for index, paired in found.items():
             region = self.case.regions[index]
-            time = judge(paired, self.threshold, risk)
+            time = judge(paired, self.threshold, risk, work=None if region.is_import else self.work)
             time = body if not (self.case.is_program or region.is_import) else time
             if index not in timed:
                 time = _too_short(time)

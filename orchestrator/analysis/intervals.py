@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -67,7 +68,18 @@ class LogRatio:
         spread = self.spread._replace(seen=math.sqrt(squares / (had + more)), rounds=rounds)
         return replace(self, spread=spread)
 
+    def at_least_as_noisy_as(self, spread: float) -> Self:
+        """Returns the estimate for rounds that are known to scatter so much, whatever they show."""
+        if spread <= self.spread.seen:
+            return self
+        noise = replace(self.noise, between=max(self.noise.between, spread))
+        return replace(self, spread=self.spread._replace(seen=spread), noise=noise)
+
     def _reach(self, error_rate: float) -> float:
+        if self.rounds == 1 and self.spread.scatter:
+            # Its parts show their own scatter, and nothing of how far processes differ.
+            between = IN_ONE_PIECE.reach(Spread(0.0, 0.0, 1), error_rate)
+            return math.hypot(between, NormalDist().inv_cdf(error_rate / 2) * self.spread.scatter)
         return self.noise.reach(self.spread, error_rate) / math.sqrt(self.rounds)
 
 

@@ -173,6 +173,21 @@ def needs_growth_probe(case: Case, baseline: Samples, env: Samples) -> bool:
     )
 
 
+def is_worth_watching(contrast: Contrast) -> bool:
+    """Returns whether the memory probe could tell something that the user came for.
+
+    A slower program often keeps a little more, without any growth that could be a leak.
+    """
+    case, samples = contrast.case, contrast.paired_samples()
+    if not (contrast.comparable and needs_growth_probe(case, *samples)):
+        return False
+    if not (case.is_program and contrast.time().worse):
+        return True
+    peak = compare_memory(case, *samples).peak
+    leads = peak is not None and peak.factor > (contrast.time().ratio or 1.0)
+    return leads or leak_suspicion(case, *samples) >= _SUSPECT_GROWTH_OF_REGION_MB
+
+
 def leak_suspicion(case: Case, baseline: Samples, env: Samples) -> float:
     """Returns a score, in megabytes, for how likely a case is to have a new leak.
 

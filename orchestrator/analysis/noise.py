@@ -98,6 +98,8 @@ IN_BATCHES = Noise(between=0.018, width=0.45)
 IN_PARTS = Noise(between=0.03, width=0.7)
 # Nothing shows how noisy a single timing was: 2 to 13% is common.
 IN_ONE_PIECE = OnePiece(between=0.05, width=0.8)
+# Unseeded work may vary by any amount, so its own rounds must show by how much.
+UNCOUNTED = Noise(between=0.3, width=1.5)
 
 
 def learn(spreads: Sequence[Spread]) -> Noise:

@@ -107,7 +107,7 @@ def _per_step(contrast: Contrast, steady: Sequence[Course]) -> Timing:
         (baseline, env), cpu = each.mean(each.seconds).tolist(), each.mean(each.cpu).tolist()
         if baseline > 0 and env > 0:
             pairs.append(Pair(baseline, env, cpu[0], cpu[1], each.variance() if sliced else 0.0))
-    return judge(pairs, contrast.threshold, _risk(contrast))
+    return judge(pairs, contrast.threshold, _risk(contrast), work=contrast.work.of_a_step())
 
 
 def _startup(
@@ -127,7 +127,7 @@ def _startup(
     pairs = [pair for pair in pairs if pair.baseline > 0 and pair.env > 0]
     if longest < SHORTEST_REGION or not pairs:
         return None
-    return judge(pairs, contrast.threshold, _risk(contrast))
+    return judge(pairs, contrast.threshold, _risk(contrast), work=contrast.work.of_a_step())
 
 
 def _risk(contrast: Contrast) -> float:

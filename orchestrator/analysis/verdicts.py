@@ -18,9 +18,10 @@ from orchestrator.analysis.intervals import (
     estimate,
     weights_of,
 )
-from orchestrator.analysis.noise import Noise
+from orchestrator.analysis.noise import UNCOUNTED, Noise
 from orchestrator.analysis.odd_rounds import Sorted, TwoSpeeds, sort_out
 from orchestrator.analysis.pairs import Floats, Pair
+from orchestrator.analysis.work import Work
 from orchestrator.model.estimate import Estimate, Verdict
 from orchestrator.model.sample import ASSUMED_AFTER_IMPORTS_MB
 
@@ -112,6 +113,7 @@ def judge(
     comparisons: float,
     exact: bool = False,
     noise: Noise | None = None,
+    work: Work | None = None,
 ) -> Timing:
     """Returns the ratio of two sides' times, with its 95% interval and a verdict.
 
@@ -120,12 +122,16 @@ def judge(
     interval lies within the threshold. Otherwise it is `inconclusive`, and `obstacle` says why.
 
     Rare outlying rounds are set aside first. `exact` says that the values are no timings, so that
-    they may have no noise and none is an outlier. `noise` is the prior for the spread.
+    they may have no noise and none is an outlier. `noise` is the prior for the spread. `work`
+    says what is known of a program's work.
     """
     if not pairs:
         return Timing(threshold=threshold, obstacle="no_rounds")
     kept, set_aside, two_speeds = Sorted(pairs, []) if exact else sort_out(pairs)
-    found, weights = estimate(kept, noise), weights_of(kept)
+    found, weights, work = estimate(kept, noise), weights_of(kept), work or Work()
+    if abs(found.centre) > math.log1p(threshold):
+        found = replace(found, noise=UNCOUNTED) if work.is_uncounted else found
+        found = found.at_least_as_noisy_as(work.spread)
     timing = Timing(
         ratio=math.exp(found.centre),
         threshold=threshold,
@@ -137,7 +143,11 @@ def judge(
         baseline_cpu_seconds=_mean([pair.baseline_cpu for pair in kept], weights),
         cpu_seconds=_mean([pair.env_cpu for pair in kept], weights),
     )
-    if len(pairs) < MIN_ROUNDS and (exact or not _is_large(pairs, found, threshold, comparisons)):
+    if len(pairs) < MIN_ROUNDS and (
+        exact
+        or not _is_large(pairs, work)
+        or _decide(found, threshold, comparisons) == "inconclusive"
+    ):
         timing.obstacle = "few_rounds"
         return timing
     if exact and found.spread.seen < _FLOAT_ROUNDING:
@@ -152,15 +162,11 @@ def judge(
     return timing
 
 
-def _is_large(pairs: Sequence[Pair], found: LogRatio, threshold: float, comparisons: float) -> bool:
-    """Returns whether a change in time is clear enough for a verdict after only two rounds.
-
-    The change must be significant, and every round must show at least
-    `_LEAST_RATIO_FOR_TWO_ROUNDS`, in the same direction.
-    """
+def _is_large(pairs: Sequence[Pair], work: Work) -> bool:
+    """Returns whether every one of very few rounds shows a large change, in the same direction."""
     ratios = [pair.env / pair.baseline for pair in pairs]
-    far = len(pairs) > 1 and max(min(ratios), 1 / max(ratios)) >= _LEAST_RATIO_FOR_TWO_ROUNDS
-    return far and _decide(found, threshold, comparisons) != "inconclusive"
+    least = max(min(ratios), 1 / max(ratios))
+    return len(pairs) >= work.fewest_rounds and least >= _LEAST_RATIO_FOR_TWO_ROUNDS
 
 
 def _decide(found: LogRatio, threshold: float, comparisons: float) -> Verdict:

@@ -16,7 +16,8 @@ from orchestrator.model.sample import Sample
 def projected_body(contrast: Contrast) -> Timing | None:
     """Compares the projected time of a cut program's body. Returns None if there is none."""
     paired = projected_pairs(contrast) if contrast.is_cut else []
-    return judge(paired, contrast.threshold, contrast.risk("own")) if paired else None
+    risk = contrast.risk("own")
+    return judge(paired, contrast.threshold, risk, work=contrast.work) if paired else None
 
 
 def whole_time(contrast: Contrast) -> Timing | None:
@@ -28,7 +29,8 @@ def whole_time(contrast: Contrast) -> Timing | None:
     if not imports and body.ratio:
         return body
     is_proved = body.changed or bool(imports and imports.changed)
-    return judge(paired, contrast.threshold, contrast.risk("part", is_proved=is_proved))
+    risk = contrast.risk("part", is_proved=is_proved)
+    return judge(paired, contrast.threshold, risk, work=contrast.work)
 
 
 def imports_lost_most(contrast: Contrast) -> bool:

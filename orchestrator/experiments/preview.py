@@ -1,6 +1,7 @@
 """Shows a comparison's answer as it forms: in the terminal, and in a report that is refreshed."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.model.run import Run
@@ -17,14 +18,15 @@ class Preview:
     def __init__(self, folder: Path, progress: Progress) -> None:
         self._folder, self._progress = folder, progress
         self._due = time.monotonic() + _LEAST_SECONDS
-        self._has_page = False
+        self._is_first, self._has_page = True, False
 
-    def show(self, run: Run) -> None:
-        """Is called after each round, with a run from which all known secrets are removed."""
-        began = time.monotonic()
-        is_first = all(sample.round == 0 for visit in run.visits for sample in visit.samples)
+    def show(self, so_far: Callable[[], Run]) -> None:
+        """Is called after each round."""
+        began, is_first, self._is_first = time.monotonic(), self._is_first, False
         if not (is_first or began >= self._due):
             return
+        run = so_far()
+        is_first = all(sample.round == 0 for visit in run.visits for sample in visit.samples)
         findings = analyse(run)
         for line in provisional_lines(findings) if is_first else ():
             self._progress.say(line)

@@ -169,7 +169,7 @@ class Experiment:
         run = self.stored(pair)
         settings = run.manifest.settings
         if self.request.comparison.settings.diagnose and not (self.subject and self.subject.halt):
-            update = {"diagnose": True, "quick": settings.quick or briefly}
+            update = {"diagnose": True, "profile_all": True, "quick": settings.quick or briefly}
             run.manifest.settings = settings.model_copy(update=update)
             self._measure(run, pair, lambda contrast: True)
         return run

@@ -30,7 +30,8 @@ from orchestrator.redaction.redactor import Redactor
 from orchestrator.redaction.variables import side_secrets
 
 Then = Callable[[Sequence[Job]], None]  # gets the jobs after their rounds, while they can still run
-AfterRound = Callable[[Run], None]  # gets the run so far, without any secret that is known by then
+# It gets a function that returns the run so far, without any secret that is known by then.
+AfterRound = Callable[[Callable[[], Run]], None]
 
 
 def measure(
@@ -65,14 +66,7 @@ def measure(
             recorder.save()
             probes = partial(diagnose, executor, recorder, jobs) if settings.diagnose else None
             lanes = LaneExecutor(executor, jobs)
-
-            def ended() -> None:
-                programs = [job for job in jobs if any(case.is_program for case in job.cases)]
-                if settings.diagnose and deadline.seconds:
-                    diagnose(executor, recorder, programs, only_urgent=True)
-                if after_round:
-                    after_round(recorder.without_secrets())
-
+            ended = partial(after_round, recorder.without_secrets) if after_round else None
             run_rounds(lanes, recorder, deadline, progress, Random(), satisfied, probes, ended)
             if then:
                 then(jobs)

@@ -50,6 +50,7 @@ class Settings(Record):
     slicing: bool = True
     lines: bool = True
     diagnose: bool = True
+    profile_all: bool = False
     include_source: bool = True
     include_output: bool = False
 

@@ -119,6 +119,8 @@ class Sample(Record):
     window: Window | None = None  # it was cut: its regions, memory and output are those up to there
     halt: Halt | None = None  # of a script that failed
     did_nothing: bool = False  # the program only defined things, or printed how to use it
+    is_unseeded: bool = False  # the program drew from a random generator that was given no seed
+    seeds: int | None = None  # a checksum of those that it gave; None if its work may differ anyway
     device: DeviceUse | None = None  # None if that is unknown, or if there was no GPU to use
 
     @property

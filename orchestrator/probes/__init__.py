@@ -25,6 +25,7 @@ from orchestrator.worker.protocol import ProbeOptions
 R = TypeVar("R", bound=Record)
 
 Targets = dict[str, list[Contrast]]  # by the name of the job that measured them
+Watch = Callable[[Sequence[Side]], Mapping[Side, Any]]
 
 
 class Probe(ABC, Generic[R]):
@@ -38,12 +39,15 @@ class Probe(ABC, Generic[R]):
     any_order = False  # without a budget, its jobs may be regrouped to share their imports
     call_seconds = 0.2  # it watches as many calls of an asv case as take this long unwatched
     untimed = False  # it takes no times, so the sides of a case may run at once
-    executions = 1  # of each side, for one job
+    executions = 1.0  # of each side, for one job
     is_urgent = False  # under a budget it runs as soon as it applies, before any further round
     slows_libraries = True  # and not only the user's own lines
 
     def applies(self, contrast: Contrast) -> bool:
         return True
+
+    def order_for(self, measured: Targets) -> float:
+        return self.order
 
     def select(self, measured: Targets, settings: Settings) -> Targets:
         """Returns the jobs to probe, in order, each with the pairs of sides to probe.
@@ -61,15 +65,13 @@ class Probe(ABC, Generic[R]):
         """Returns the options for the worker's half of the probe, when it watches a program."""
         return {}
 
-    def observe(
-        self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]
-    ) -> Mapping[Side, Any]:
+    def observe(self, watch: Watch, found: Sequence[Contrast]) -> Mapping[Side, Any]:
         """Runs a job under the probe, and returns the data to store for each side.
 
-        `watch` runs the job once, and returns each side's result. The result is an exception for a
-        side that failed or was skipped.
+        `watch` runs some sides once, and returns each side's result. The result is an exception
+        for a side that failed or was skipped.
         """
-        return watch()
+        return watch(sides_of(found))
 
     def problem(self, record: R) -> str | None:
         """Returns why the probe's newly recorded data cannot be trusted, or None if it can."""

@@ -1,17 +1,18 @@
-"""The probe that finds which Python functions take the time. Nearly every case is profiled."""
+"""The probe that finds which Python functions take the time, in the cases that changed."""
 
 import re
 
 from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.causes.findings import Explanation
+from orchestrator.analysis.compare import compare_sides
+from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison, Waits
-from orchestrator.analysis.lines.compare import compare_lines
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Case
 from orchestrator.model.profile import CHILDREN, Profile
 from orchestrator.model.run import Settings
-from orchestrator.probes import Probe, Targets
+from orchestrator.probes import Probe, Targets, first
 
 QUICK_PROFILES = 8  # jobs, besides those that changed
 _MOST_UNCHANGED_JOBS = 200  # a report leaves out such detail for larger runs anyway
@@ -25,13 +26,23 @@ class ProfileProbe(Probe[Profile]):
     order = 20
     any_order = True
 
+    def applies(self, contrast: Contrast) -> bool:
+        """Returns whether there is a change to explain: in time, in memory, or in a part's time."""
+        found = compare_sides(contrast)
+        conclusion = conclusion_of(found)
+        if conclusion.has("step", "startup", "line", "statement", "memory", "line_memory"):
+            return True
+        if found.steps and found.steps.per_step.worse:
+            return True
+        # The imports have their own profile, and a changed result has its own probe.
+        is_incidental = conclusion.is_regression and not contrast.time().worse
+        return contrast.time().looks_slower or (contrast.time().changed and not is_incidental)
+
     def select(self, measured: Targets, settings: Settings) -> Targets:
         most = QUICK_PROFILES if settings.quick else _MOST_UNCHANGED_JOBS
-        return {
-            job: found
-            for position, (job, found) in enumerate(measured.items())
-            if position < most or any(c.time().changed or compare_lines(c).worst for c in found)
-        }
+        asked = first(measured.items(), most) if settings.profile_all else {}
+        found = ((j, asked.get(j) or list(filter(self.applies, c))) for j, c in measured.items())
+        return first(found, None)
 
     def problem(self, record: Profile) -> str | None:
         return record.problem()

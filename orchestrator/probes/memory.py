@@ -14,6 +14,8 @@ from orchestrator.model.run import Settings
 from orchestrator.probes import Probe, Targets, first
 
 _MOST_FALSE_SUSPECTS = 3
+_AFTER_THE_PROFILES = 28
+_FAR_SLOWER = 2.0  # a leak costs time too, but seldom so much
 _MOST_SITES = 10
 _SMALLEST_GROWTH_MB = 0.1
 
@@ -28,7 +30,13 @@ class MemoryProbe(Probe[Growth]):
     untimed = True
 
     def applies(self, contrast: Contrast) -> bool:
-        return memory.needs_growth_probe(contrast.case, *contrast.paired_samples())
+        return memory.is_worth_watching(contrast)
+
+    def order_for(self, measured: Targets) -> float:
+        """Comes after the profile if time is by far the worst of it."""
+        times = (each.time() for found in measured.values() for each in found)
+        is_lesser = any(time.worse and (time.ratio or 0.0) > _FAR_SLOWER for time in times)
+        return _AFTER_THE_PROFILES if is_lesser else self.order
 
     def select(self, measured: Targets, settings: Settings) -> Targets:
         growing = [(job, list(filter(self.applies, found))) for job, found in measured.items()]

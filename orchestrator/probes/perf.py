@@ -16,7 +16,12 @@ class PerfProbe(NativeProbe):
     def applies(self, contrast: Contrast) -> bool:
         time = contrast.time()
         is_idle = time.cpu_seconds is not None and time.cpu_seconds < _LEAST_CPU_SHARE * time.lost
-        return not is_idle and super().applies(contrast)
+        return not (is_idle or _lost_in_ops(contrast) > time.lost / 2) and super().applies(contrast)
 
 
 PROBE = PerfProbe()
+
+
+def _lost_in_ops(contrast: Contrast) -> float:
+    baseline, env = (diagnosis.records.get("ops") for diagnosis in contrast.diagnoses())
+    return sum(env.seconds.values()) - sum(baseline.seconds.values()) if baseline and env else 0.0

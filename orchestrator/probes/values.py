@@ -1,10 +1,10 @@
 """The probe that traces the values in the user's code, to find where a changed result begins."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestrator.analysis.contrasts import Contrast
+from orchestrator.analysis.contrasts import Contrast, sides_of
 from orchestrator.analysis.findings import Comparison
 from orchestrator.analysis.lines.compare import locate
 from orchestrator.analysis.origin import OriginSearch
@@ -13,7 +13,7 @@ from orchestrator.analysis.traces import Trace
 from orchestrator.model.case import Side
 from orchestrator.model.lines import SourceLine
 from orchestrator.model.origin import Traced
-from orchestrator.probes import Probe, visit_seconds
+from orchestrator.probes import Probe, Watch, side_seconds, visit_seconds
 
 # A coin falls one way so often on one side, and the other way on the other, once in 128 times.
 _MOST_EXECUTIONS = 4
@@ -25,7 +25,7 @@ class ValuesProbe(Probe[Traced]):
     label = "Following values"
     record_type = Traced
     order = 5  # a changed result is the headline, whatever else got worse
-    executions = 2  # the second shows what varies by itself
+    executions = 1.5  # a second one shows what varies by itself
     slows_libraries = False
     is_urgent = True
 
@@ -35,23 +35,25 @@ class ValuesProbe(Probe[Traced]):
         output = output_of(contrast)
         return output.verdict == "differs" and output.basis in ("printed", "written")
 
-    def observe(
-        self, watch: Callable[[], Mapping[Side, Any]], found: Sequence[Contrast]
-    ) -> Mapping[Side, Any]:
-        """Traces each side several times, and returns where their values first differ.
+    def observe(self, watch: Watch, found: Sequence[Contrast]) -> Mapping[Side, Any]:
+        """Traces the sides, and returns where their values first differ.
 
-        The traces hold the user's data, so they are discarded and only that place is kept.
+        A value that varies by itself, such as a time, does so on any side. So if executions are
+        dear, only the quickest side is repeated. The traces hold the user's data, so they are
+        discarded and only the place is kept.
         """
         traces: dict[Side, list[Trace]] = defaultdict(list)
-        is_cheap = visit_seconds(found) < _MOST_SECONDS_TO_REPEAT
+        is_cheap, sides = visit_seconds(found) < _MOST_SECONDS_TO_REPEAT, sides_of(found)
+        seconds = dict(zip(sides, side_seconds(found), strict=True))
+        quickest = {min(each.baseline, each.other, key=seconds.__getitem__) for each in found}
         searches: list[OriginSearch] = []
-        for done in range(1, _MOST_EXECUTIONS + 1):
-            results = watch()
+        for done in range(_MOST_EXECUTIONS):
+            results = watch([each for each in sides if is_cheap or not done or each in quickest])
             if ended := {s: each for s, each in results.items() if isinstance(each, Exception)}:
                 return ended
             for side, result in results.items():
                 traces[side].append(Trace.model_validate(result))
-            if done >= self.executions:
+            if done:
                 searches = [_search(contrast, traces) for contrast in found]
                 if not (is_cheap and any(search.may_be_chance for search in searches)):
                     break
@@ -78,4 +80,6 @@ def _search(contrast: Contrast, traces: Mapping[Side, Sequence[Trace]]) -> Origi
 
     cut = any(sample.window for pair in contrast.rounds for sample in pair)
     in_files = output_of(contrast).basis == "written"
-    return OriginSearch(traces[contrast.baseline], traces[contrast.other], cut, stored_as, in_files)
+    sides = (traces[contrast.baseline], traces[contrast.other])
+    before, after = (each if len(each) > 1 else [*each, *each] for each in sides)
+    return OriginSearch(before, after, cut, stored_as, in_files)

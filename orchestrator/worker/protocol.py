@@ -388,6 +388,13 @@ class Entry(TypedDict):
     extras: Dict[str, Json]
 
 
+class Chance(TypedDict):
+    """The part that chance had in an execution."""
+
+    is_unseeded: bool  # it drew from a random generator that was given no seed
+    seeds: Optional[int]  # a checksum of those given; None if the next execution may differ anyway
+
+
 class Account(TypedDict):
     """A worker's final report on a program that has ended."""
 
@@ -402,6 +409,7 @@ class Account(TypedDict):
     unreaped_cpu: NotRequired[float]  # of the child processes that are still there
     idle_share: NotRequired[float]  # of its body's time
     exit_line: NotRequired[Optional[int]]  # at which it called `sys.exit`
+    chance: NotRequired[Chance]  # not under a probe
 
 
 class Mark(Reply):

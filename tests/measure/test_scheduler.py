@@ -83,7 +83,9 @@ class Simulation:
             run_rounds(self, Recording(self), deadline, Progress(), Random(1), satisfied, probes)
         return self
 
-    def diagnose(self):
+    def diagnose(self, only_urgent=False):
+        if only_urgent:
+            return
         self.probed_at = self.seconds
         self.seconds += self.probe_seconds
 

@@ -88,11 +88,12 @@ def test_the_probes_run_in_the_order_of_the_findings_that_they_serve():
     ]
 
 
-def test_a_quick_run_profiles_a_few_jobs_and_all_that_changed():
+def test_only_what_changed_is_profiled_unless_all_are_asked_for():
     cases = {f"steady{n}": STEADY for n in range(cprofile.QUICK_PROFILES + 2)} | {"slow": SLOWER}
-    assert selected(cprofile.PROBE, cases) == list(cases)
+    assert selected(cprofile.PROBE, cases) == ["slow"]
+    assert selected(cprofile.PROBE, cases, profile_all=True) == list(cases)
     few = list(cases)[: cprofile.QUICK_PROFILES]
-    assert selected(cprofile.PROBE, cases, quick=True) == [*few, "slow"]
+    assert selected(cprofile.PROBE, cases, profile_all=True, quick=True) == [*few, "slow"]
 
 
 def test_one_plateau_is_watched_only_where_nothing_grows():

@@ -16,6 +16,7 @@ from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
 from orchestrator.analysis.lines.flame import sampled_flame
 from orchestrator.analysis.lines.imports import Sides, with_small_lines_folded
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing, judge, judge_memory
+from orchestrator.analysis.work import Work
 from orchestrator.model.lines import LineSample, SampledLines, SourceLine
 from orchestrator.model.sample import Sample
 
@@ -187,10 +188,11 @@ def _compared(
     """Compares the notable lines of the body or the imports, whose own timing is `part`."""
     interval, lines = _interval(rounds), _notable_lines(rounds, part)
     among = max(1, sum(line.is_resolved for line in lines))
+    work = None if in_imports else contrast.work
 
     def judged(is_proved: bool) -> list[Timing]:
         risk = contrast.risk("part", among, is_proved)
-        return [_judged(line, contrast.threshold, risk, interval) for line in lines]
+        return [_judged(line, contrast.threshold, risk, interval, work) for line in lines]
 
     times = judged(part.changed)
     if not part.changed and any(time.changed for time in times):
@@ -300,7 +302,9 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
     return sorted(notable, key=lambda line: -max(line.seconds))[:MOST_COMPARED_LINES]
 
 
-def _judged(line: _Line, threshold: float, comparisons: float, interval: float) -> Timing:
+def _judged(
+    line: _Line, threshold: float, comparisons: float, interval: float, work: Work | None
+) -> Timing:
     """Returns the ratio and verdict for one line's time.
 
     The result is marked `too_short` if the line's time, or its change, is too small for stack
@@ -308,7 +312,7 @@ def _judged(line: _Line, threshold: float, comparisons: float, interval: float) 
     """
     paired = line.pairs()
     if line.is_resolved:
-        time = judge(paired, threshold, comparisons)
+        time = judge(paired, threshold, comparisons, work=work)
         # Samples fall on much the same moments in each round, so more rounds resolve no less.
         if not time.changed or abs(time.lost) > interval:
             return time

@@ -104,7 +104,7 @@ class ScriptJob(Job):
         if shorter := self._try_shorter(round_number, sides):
             return shorter
         earlier = [self._earlier(side) for side in sides]
-        if self._chances and slicing.is_cpu_bound(earlier, self._regions, self._threshold):
+        if self._may_slice(sides):
             try:
                 visit = self._execute(round_number, sides, sliced=True)
                 failed = any(sample.status != "ok" for sample in visit.samples)
@@ -126,6 +126,10 @@ class ScriptJob(Job):
         if copied and not any(sample.halt for sample in visit.samples):
             return self._execute(round_number, sides, sliced=False)  # now they are made beforehand
         return visit
+
+    def _may_slice(self, sides: Sequence[Side]) -> bool:
+        earlier = [self._earlier(side) for side in sides]
+        return self._chances > 0 and slicing.is_cpu_bound(earlier, self._regions, self._threshold)
 
     def _try_shorter(self, round_number: int, sides: Sequence[Side]) -> Visit | None:
         """Runs a round with shortened loops, and returns it if it can stand in for the first."""
@@ -227,6 +231,8 @@ class ScriptJob(Job):
         gave_up = is_usage and (is_brief or final.get("exit_line") is not None)
         sample.did_nothing = gave_up or (is_brief and self._script.only_defines)
         sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
+        if chance := final.get("chance"):
+            sample.is_unseeded, sample.seeds = chance["is_unseeded"], chance["seeds"]
         sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
         sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)
         if execution.final and sample.env not in self._inventoried:
@@ -243,8 +249,7 @@ class ScriptJob(Job):
         parts = [each for side in sides for each in self.samples(*side)[-1].regions]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
         single |= probe_named(name).untimed
-        sliced = self.samples(*sides[0])[-1].sliced
-        at_once = self.key.cpus if single and sliced and self._probes_at_once else 1
+        at_once = self.key.cpus if single and self._may_slice(sides) and self._probes_at_once else 1
         probed: Probed = {}
         for start in range(0, len(sides), at_once):
             group = sides[start : start + at_once]

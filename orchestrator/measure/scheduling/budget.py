@@ -11,7 +11,7 @@ from orchestrator.analysis.contrasts import (
     sides_of,
 )
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
-from orchestrator.analysis.memory import needs_growth_probe
+from orchestrator.analysis.memory import is_worth_watching
 from orchestrator.analysis.whole import imports_lost_most
 from orchestrator.measure.scheduling.stopping import ROUNDS_FOR_DETAIL, looks_slower
 from orchestrator.model.case import Case, Side
@@ -84,7 +84,7 @@ class Budget:
         each = (visit.next_seconds or visit.seconds) / visit.lanes / max(1, len(visit.samples))
         # The share of the jobs that is profiled, roughly, before anything is known of them.
         most = 2 * QUICK_PROFILES if self.settings.quick else self.job_count
-        profiled = min(1.0, most / self.job_count) if self.settings.diagnose else 0.0
+        profiled = min(1.0, most / self.job_count) if self.settings.profile_all else 0.0
         return replace(
             self,
             first_round_seconds=self.first_round_seconds + first,
@@ -149,5 +149,4 @@ class Budget:
 
 def _is_owed_a_probe(contrast: Contrast) -> bool:
     """Returns whether a program may leak, or has lost its time in its imports."""
-    may_leak = contrast.comparable and needs_growth_probe(contrast.case, *contrast.paired_samples())
-    return may_leak or imports_lost_most(contrast)
+    return is_worth_watching(contrast) or imports_lost_most(contrast)

@@ -22,6 +22,11 @@ _OVER_BUDGET = Notice(
 )
 
 
+class Diagnose(Protocol):
+    def __call__(self, only_urgent: bool = False) -> None:
+        """Runs the probes, or only those that a budget must not leave for later."""
+
+
 class RoundExecutor(Protocol):
     @property
     def import_seconds(self) -> float: ...
@@ -53,19 +58,28 @@ def run_rounds(
     progress: Progress,
     random: Random,
     satisfied: Satisfied | None = None,
-    diagnose: Callable[[], None] | None = None,
+    diagnose: Diagnose | None = None,
     after_round: Callable[[], None] | None = None,
 ) -> None:
     """Measures further rounds until every case is settled or time is up.
 
     Time is set aside for `diagnose`, which runs the probes. If some of a `--budget` is left after
-    that, it goes to further rounds.
+    that, it goes to further rounds. So does any time that a verdict needs which the probes have put
+    in doubt.
     """
-    rounds = _Rounds(executor, recorder, deadline, progress, random, satisfied, after_round)
+
+    def ended() -> None:
+        if after_round:
+            after_round()
+        if diagnose and deadline.seconds:
+            diagnose(only_urgent=True)
+
+    rounds = _Rounds(executor, recorder, deadline, progress, random, satisfied, ended)
     rounds.run(reserving=diagnose is not None)
     if diagnose:
         diagnose()
-        if deadline.seconds and scheduler.has_open_cases(rounds.state()):
+        state = rounds.state()
+        if scheduler.has_open_cases(state) and (deadline.seconds or scheduler.lacks_rounds(state)):
             rounds.run(reserving=False)
     if deadline.seconds and scheduler.has_open_cases(rounds.state()):
         recorder.notice(deadline.notice_of_open_cases())
@@ -80,7 +94,7 @@ class _Rounds:
         progress: Progress,
         random: Random,
         satisfied: Satisfied | None,
-        after_round: Callable[[], None] | None,
+        after_round: Callable[[], None],
     ) -> None:
         self._after_round = after_round
         self._executor, self._recorder, self._progress = executor, recorder, progress
@@ -103,8 +117,7 @@ class _Rounds:
                 break
             self._round(number, work)
             self._recorder.save()
-            if self._after_round:
-                self._after_round()
+            self._after_round()
             self._jobs = self._executor.jobs()
             if reserving:
                 self._budget = self._budget.with_suspects(run, self._jobs)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from orchestrator.analysis import memory
@@ -26,9 +27,12 @@ def diagnose(
     executor: Executor, recorder: Recorder, jobs: Sequence[Job], only_urgent: bool = False
 ) -> None:
     """Runs each probe on the jobs that it selects, as far as the budget allows."""
+    if only_urgent:
+        jobs = [job for job in jobs if any(case.is_program for case in job.cases)]
     measured, settings = _measured(recorder.run, jobs), executor.settings
     by_name = {job.name: job for job in jobs}
-    for probe in (each for each in all_probes() if each.is_urgent or not only_urgent):
+    probes = (each for each in all_probes() if each.is_urgent or not only_urgent)
+    for probe in sorted(probes, key=lambda probe: probe.order_for(measured)):
         targets = probe.select(measured, settings)
         chosen = [by_name[name] for name in targets]
         if probe.any_order and not executor.deadline.seconds:
@@ -88,7 +92,8 @@ def _run(
         if cost > left:
             recorder.notice(_out_of_time(probe))
             return False
-        each = left / probe.executions * _share_of_slowest(targets[job.name])
+        # What is spare may go to any one execution, since half a probe is worth nothing.
+        each = left - cost + max(side_seconds(targets[job.name])) * _slowdown(probe, job)
         executor.affordable_seconds = max(_LEAST_PROBE_SECONDS, each)
         return True
 
@@ -103,21 +108,18 @@ def _run(
             recorder.diagnosis(diagnosis)
 
     def watch(job: Job, sides: Sequence[Side]) -> Probed:
-        return dict(probe.observe(lambda: job.probe(probe.name, sides), targets[job.name]))
+        return dict(probe.observe(partial(job.probe, probe.name), targets[job.name]))
 
     work = [(job, sides_of(targets[job.name])) for job in jobs]
     Dispatch(executor, wanted, watch, _failed, keep).run(work)
 
 
 def _cost(probe: Probe[Any], job: Job, found: Sequence[Contrast]) -> float:
-    slowdown = job.diagnosis_cost if probe.slows_libraries else 1.0
-    return probe.fixed_seconds + visit_seconds(found) * slowdown * probe.executions
+    return probe.fixed_seconds + visit_seconds(found) * _slowdown(probe, job) * probe.executions
 
 
-def _share_of_slowest(found: Sequence[Contrast]) -> float:
-    """Returns the share of a round that its slowest side takes. An even share could cut it off."""
-    seconds = side_seconds(found)
-    return max(seconds) / sum(seconds) if sum(seconds) else 1 / len(seconds)
+def _slowdown(probe: Probe[Any], job: Job) -> float:
+    return job.diagnosis_cost if probe.slows_libraries else 1.0
 
 
 def _out_of_time(probe: Probe[Any]) -> Notice:

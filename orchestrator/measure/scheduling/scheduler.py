@@ -98,6 +98,12 @@ def has_open_cases(state: RunState) -> bool:
     return bool(_open(state, state.satisfied or is_settled))
 
 
+def lacks_rounds(state: RunState) -> bool:
+    """Returns whether a program is open that has had fewer rounds than any open case gets."""
+    found = _open(state, state.satisfied or is_settled)
+    return any(each.case.is_program and len(each.all_rounds) < MIN_ROUNDS for _, each in found)
+
+
 def _worth_a_round(state: RunState) -> _Open:
     budget = state.budget
     if state.satisfied:

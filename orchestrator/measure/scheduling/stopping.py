@@ -18,6 +18,7 @@ from orchestrator.analysis.contrasts import (
 from orchestrator.analysis.gains import LEAST_USEFUL_SHARE, is_general, recovered
 from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
 from orchestrator.analysis.lines.compare import has_unsettled_line
+from orchestrator.analysis.outputs import output_of
 from orchestrator.analysis.steps import per_step
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.analysis.whole import projected_body
@@ -88,7 +89,7 @@ def is_open(contrast: Contrast, satisfied: Satisfied, most: int) -> bool:
         return False
     if isinstance(satisfied, FromTheStart):
         return not (rounds and satisfied(contrast))
-    # Only whole executions are dear enough to stop at a verdict from two rounds.
+    # Only whole executions are dear enough to stop at a verdict from one round or two.
     is_dear = bool(case.regions) or case.self_timed
     if rounds < MIN_ROUNDS and not (is_dear and contrast.time().changed):
         return True
@@ -107,7 +108,15 @@ def is_settled(contrast: Contrast) -> bool:
         firm = _is_firm(body) if body else firm or step.worse
         firm = _is_firm(step) and (firm or time.rounds >= ROUNDS_FOR_DETAIL)
     doubtful = _is_vague(contrast.case, time) or _may_be_luck(contrast.case, time)
-    return firm and not doubtful and not has_suspect_region(contrast)
+    return firm and not (doubtful or has_suspect_region(contrast) or _needs_a_repeat(contrast))
+
+
+def _needs_a_repeat(contrast: Contrast) -> bool:
+    """Returns whether only a second execution can tell a changed result from what varies anyway."""
+    if len(contrast.all_rounds) > 1:
+        return False
+    output = output_of(contrast)
+    return output.is_unconfirmed or output.basis in ("only_noise", "file_timings")
 
 
 def _is_screened_out(time: Timing) -> bool:
@@ -156,9 +165,10 @@ def _is_firm(time: Timing) -> bool:
 
 
 def _is_vague(case: Case, time: Timing) -> bool:
-    """Returns whether a cheap case is proved slower, but by a very uncertain amount."""
+    """Returns whether a cheap case is proved slower, by an amount that may still be small."""
     timed_in_worker = case.metric == "time" and case.probeable
     wide = (time.high or 1.0) > _MOST_HIGH_OVER_RATIO * (time.ratio or 1.0)
+    wide = wide and (time.low or 0.0) < _LARGE_RATIO
     cheap = (time.seconds or 0.0) < _MOST_SECONDS_TO_NARROW and time.rounds < ROUNDS_FOR_DETAIL
     return timed_in_worker and time.verdict == "slower" and wide and cheap
 

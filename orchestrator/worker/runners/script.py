@@ -30,6 +30,7 @@ from ..programs.steps import Tracker
 from ..programs.unseen import statement_start
 from ..protocol import Account, Go, Mark, ProgramTask, RegionEnd, Reply, ScriptTask, Task
 from ..readings import gauges, inventory
+from ..readings.chance import ChanceWatch
 
 Program = Callable[[Dict[str, Any]], Any]  # runs the code with these globals
 
@@ -79,6 +80,7 @@ def execute(
     """
     module = sys.modules["__main__"]
     crashes = Crashes()
+    chance = None if probe else ChanceWatch()
     stopwatch = Stopwatch(channel, task, probe, tracker)
 
     def last_mark() -> Mark:
@@ -92,6 +94,8 @@ def execute(
             probe=probe.result(1) if probe else None,
             idle_share=stopwatch.idle_share(),
         )
+        if chance:
+            account["chance"] = chance.finish()
         return Mark(ended=ended, account=account, clock=monotonic())
 
     tracker.at_stop = functools.partial(stop_here, channel, last_mark)

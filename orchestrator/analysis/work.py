@@ -1,0 +1,90 @@
+"""Says how far the executions of a program are known to do the same work.
+
+The noise of a timing assumes that they do. Early stopping without a seed, for one, can make two
+executions of one environment differ tenfold.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from orchestrator.analysis.intervals import MIN_ROUNDS
+from orchestrator.analysis.pairs import SamplePairs
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.sample import Sample
+
+# A process may run at half speed, and so may the machine while one side has its turn.
+_LEAST_RATIO_FOR_ONE_ROUND = 4.0
+_STEPS_THAT_EVEN_OUT = 20  # what chance does within each of them
+_MOST_DRIFT = 1.25  # between two executions of one side that did the same work
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a verdict may assume of the work behind the times that it is given."""
+
+    fewest_rounds: int = 2  # for a verdict on a large change
+    spread: float = 0.0  # what varying numbers of steps add to one round's log ratio
+    is_uncounted: bool = False  # chance had a part in it, and no count of steps shows how large
+
+    def of_a_step(self) -> Self:
+        return replace(self, spread=0.0)
+
+
+def work_of(rounds: SamplePairs, body: frozenset[int], diagnoses: Sequence[Diagnosis]) -> Work:
+    """Returns what is known of a program's work. `body` has the regions that are no imports."""
+    sides = [pair[0] for pair in rounds], [pair[1] for pair in rounds]
+    samples = [*sides[0], *sides[1]]
+    is_unseeded = any(sample.is_unseeded for sample in samples)
+    # Without a seed, it may also be chance that one side takes more steps than the other.
+    spread = math.sqrt(2) * max(map(_spread_of_steps, [samples] if is_unseeded else sides))
+    is_uncounted = is_unseeded and min(map(_steps_of, samples)) < _STEPS_THAT_EVEN_OUT
+    if len(rounds) >= MIN_ROUNDS:
+        return Work(MIN_ROUNDS, spread, is_uncounted)
+    before, after = ([_seconds_of(each, body) for each in side] for side in sides)
+    drifts = any(max(side) > _MOST_DRIFT * min(side) for side in (before, after))
+    if (is_unseeded and drifts) or _is_contradicted(sum(before), sum(after), diagnoses):
+        return Work(MIN_ROUNDS, spread, is_uncounted)
+    is_decisive = _is_the_same(*rounds[0]) and _is_far_slower(*rounds[0], body)
+    return Work(1 if is_decisive else 2, spread, is_uncounted)
+
+
+def _steps_of(sample: Sample) -> int:
+    return sample.steps.count if sample.steps else 0
+
+
+def _seconds_of(sample: Sample, body: frozenset[int]) -> float:
+    return sum(part.wall for part in sample.regions if part.index in body)
+
+
+def _spread_of_steps(samples: Sequence[Sample]) -> float:
+    counts = [math.log(count) for count in map(_steps_of, samples) if count]
+    return statistics.stdev(counts) if len(counts) > 1 else 0.0
+
+
+def _is_the_same(baseline: Sample, env: Sample) -> bool:
+    """Returns whether both sides were seeded alike, took the same steps, and worked alone."""
+    if any(each.is_unseeded or each.children_cpu or each.window for each in (baseline, env)):
+        return False
+    are_seeded_alike = baseline.seeds is not None and baseline.seeds == env.seeds
+    return are_seeded_alike and _steps_of(baseline) == _steps_of(env)
+
+
+def _is_far_slower(baseline: Sample, env: Sample, body: frozenset[int]) -> bool:
+    """Returns whether the body took far more CPU time. A wait may be for a disk that was cold."""
+    before, after = (sum(p.cpu for p in s.regions if p.index in body) for s in (baseline, env))
+    return after >= _LEAST_RATIO_FOR_ONE_ROUND * before > 0
+
+
+def _is_contradicted(before: float, after: float, diagnoses: Sequence[Diagnosis]) -> bool:
+    """Returns whether the profiled executions, which are a further draw, lack a change in seconds.
+
+    They need show only half of the log ratio, since the profiler slows the sides unevenly.
+    """
+    profiles = [each.records["profile"] for each in diagnoses if "profile" in each.records]
+    watched = [sum(section.watched or 0 for section in each.sections) for each in profiles]
+    if len(watched) < 2 or not all((before, after, *watched)) or before == after:
+        return False
+    return math.log(watched[1] / watched[0]) / math.log(after / before) < 1 / 2

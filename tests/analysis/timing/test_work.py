@@ -1,0 +1,141 @@
+"""How few rounds may settle a program, and how often that is wrong, by the real stopping rule."""
+
+from datetime import UTC, datetime
+from random import Random
+
+import pytest
+
+from orchestrator.analysis.contrasts import contrasts
+from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
+from orchestrator.measure.scheduling.stopping import is_open, is_settled
+from orchestrator.model.case import Case, Region
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.profile import Profile, Section
+from orchestrator.model.run import Machine, Manifest, Run, Settings
+from orchestrator.model.sample import RegionSample, Sample, Visit
+from orchestrator.model.steps import Steps, Unit
+
+CASE = Case(name="job", workload="job", kind="script", regions=[Region(line=1, end_line=1)])
+EPOCHS = Unit(key="epochs", kind="loop", file="job.py", line=1)
+SIDES = ("old", "new")
+
+
+def execution(seconds, cpu=None, steps=None, **rest):
+    region = RegionSample(index=0, wall=seconds, cpu=seconds if cpu is None else cpu)
+    counted = steps and Steps(unit=EPOCHS, count=steps, done=[], wall=[], cpu=[])
+    return {"regions": [region], "steps": counted, "seeds": 0, **rest}
+
+
+def run_of(*rounds):
+    manifest = Manifest(
+        verdiff="0",
+        created=datetime(2020, 1, 1, tzinfo=UTC),
+        settings=Settings(),
+        machines=[Machine(id="m", os="", architecture="", cpu="", cores=1, memory_gb=1)],
+        environments=[EnvironmentRecord(name=env) for env in SIDES],
+        workloads=[],
+        cases=[CASE],
+    )
+    run = Run(manifest)
+    for pair in rounds:
+        add_round(run, pair)
+    return run
+
+
+def add_round(run, pair):
+    number = len(run.visits)
+    sides = zip(SIDES, pair, strict=True)
+    run.add(Visit(samples=[Sample(case="job", env=e, round=number, **each) for e, each in sides]))
+
+
+def time_of(run):
+    return contrasts(run, CASE)[0].time()
+
+
+def add_profiles(run, pair):
+    for env, each in zip(SIDES, pair, strict=True):
+        profile = Profile(calls=1, sections=[Section(watched=int(each["regions"][0].wall * 1e9))])
+        run.diagnoses.add(Diagnosis(case="job", env=env, records={"profile": profile}))
+
+
+def measured(draw, most=LOOKS[3]):
+    run = run_of()
+    for is_profiled in (False, True):
+        while is_open(contrasts(run, CASE)[0], is_settled, most):
+            add_round(run, map(draw, SIDES))
+        if not is_profiled:
+            add_profiles(run, map(draw, SIDES))
+    return time_of(run)
+
+
+def test_one_round_settles_a_large_slowdown_of_the_same_work():
+    time = measured(lambda env: execution(1 if env == "old" else 8, steps=10))
+    assert (time.verdict, time.rounds) == ("slower", 1)
+    assert 2 < time.low < 8 < time.high
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        execution(3, steps=10),
+        execution(8, steps=10, is_unseeded=True),
+        execution(8, steps=10, seeds=1),
+        execution(8, steps=10, seeds=None),
+        execution(8, steps=80),
+        execution(8, steps=10, cpu=1),
+        execution(8, steps=10, children_cpu=7),
+        execution(1 / 8, steps=10),  # the baseline goes first, and may have met a cold cache
+    ],
+)
+def test_one_round_settles_nothing_else(new):
+    assert time_of(run_of((execution(1, steps=10), new))).obstacle == "few_rounds"
+
+
+@pytest.mark.parametrize(("profiled", "verdict"), [(5, "slower"), (1.1, "inconclusive")])
+def test_the_profiled_executions_can_take_that_verdict_back(profiled, verdict):
+    run = run_of((execution(1), execution(8)))
+    add_profiles(run, (execution(1), execution(profiled)))
+    assert time_of(run).verdict == verdict
+
+
+def at_two_speeds(random):
+    return execution(random.lognormvariate(0, 0.15) * (2 if random.random() < 1 / 7 else 1))
+
+
+def stopping_early(random):
+    epochs = random.randint(1, 12)
+    return execution(epochs * random.lognormvariate(0, 0.03), steps=epochs, is_unseeded=True)
+
+
+def on_a_coin(random):
+    epochs = random.choice([2, 20])
+    return execution(epochs * random.lognormvariate(0, 0.03), steps=epochs, is_unseeded=True)
+
+
+def in_a_solver(random):
+    """Its iterations are a library's, and are not counted."""
+    return execution(random.randint(1, 12) * random.lognormvariate(0, 0.03), is_unseeded=True)
+
+
+def test_a_process_at_half_speed_seldom_passes_for_a_large_change():
+    random = Random(0)
+    times = (measured(lambda env: at_two_speeds(random), MIN_ROUNDS) for _ in range(600))
+    assert sum(time.changed and time.rounds < MIN_ROUNDS for time in times) <= 2
+
+
+@pytest.mark.parametrize("draw", [stopping_early, on_a_coin, in_a_solver])
+def test_work_that_varies_by_itself_is_seldom_called_a_change(draw):
+    random = Random(0)
+    assert sum(measured(lambda env: draw(random)).changed for _ in range(300)) <= 1
+
+
+def test_unseeded_work_of_fixed_length_is_settled_as_soon_as_any():
+    random = Random(0)
+
+    def draw(env):
+        seconds = (1 if env == "old" else 1.5) * random.lognormvariate(0, 0.01)
+        return execution(seconds, steps=50, is_unseeded=True)
+
+    time = measured(draw)
+    assert (time.verdict, time.rounds) == ("slower", MIN_ROUNDS)

@@ -1,0 +1,55 @@
+"""A real execution tells whether chance had a part in it, and a large slowdown takes one round."""
+
+import pytest
+
+from orchestrator.store.folder import load_run
+from tests.measure.test_protection import ONCE, stored
+
+SEEDED = {
+    "nothing random": "import tempfile, uuid; tempfile.mkdtemp(); uuid.uuid4()",
+    "python": "import random; random.seed(1); random.random(); random.Random(2).random()",
+    "numpy": "import numpy as np\ndef f(): np.random.seed(1); np.random.rand()\nf()",
+    "generator": "from numpy.random import default_rng; default_rng(1).random()",
+}
+UNSEEDED = {
+    "python": "import random; random.random()",
+    "too late": "import random; random.random(); random.seed(1)",
+    "again": "import random; random.seed(1); random.seed()",
+    "instance": "import random; random.Random().random()",
+    "numpy": "import numpy as np\ndef f(): np.random.rand()\nf()",
+    "generator": "from numpy.random import default_rng; default_rng().random()",
+}
+
+
+@pytest.mark.parametrize(("scripts", "is_unseeded"), [(SEEDED, False), (UNSEEDED, True)])
+def test_it_sees_which_generators_had_no_seed(verdiff, scripts, is_unseeded):
+    names = [f"s{number}.py" for number in range(len(scripts))]
+    for name, source in zip(names, scripts.values(), strict=True):
+        verdiff.write(name, source)
+    run = load_run(verdiff.compare(*names, *ONCE).folder)
+    found = {each.case: each.is_unseeded for visit in run.visits for each in visit.samples}
+    assert list(found.values()) == [is_unseeded] * len(scripts), found
+
+
+def test_a_seed_from_the_clock_differs_between_the_sides(verdiff):
+    verdiff.write("job.py", "import random, time\nrandom.seed(time.time())\nrandom.random()")
+    assert len(stored(verdiff.compare("job.py", *ONCE), "seeds")) == 2
+
+
+@pytest.mark.parametrize(("seed", "is_one_round"), [("1", True), ("", False)])
+def test_a_large_slowdown_of_seeded_work_takes_one_round(verdiff, seed, is_one_round):
+    verdiff.write(
+        "job.py",
+        f"""
+        import os, random
+        def main():
+            random.seed({seed})
+            size = 30 if os.environ["TF_TEST_SIDE"] == "new" else 1
+            sum(random.random() for _ in range(size * 500_000))
+        main()
+        """,
+    )
+    found = verdiff.compare("job.py").only
+    assert (found["time"]["verdict"], found["time"]["rounds"] == 1) == ("slower", is_one_round)
+    assert (found["lines"][0]["line"], found["lines"][0]["headlined"]) == (5, True)
+    assert found["explanation"]
