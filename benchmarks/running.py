@@ -73,6 +73,7 @@ class Outcome:
     peak_mb: float  # of its largest process
     folder: Path
     summary: dict[str, Any]
+    said: Sequence[tuple[float, str]] = ()  # each line that it printed, with its seconds
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -148,21 +149,26 @@ class Bench:
         out = self.folder / name
         began = time.monotonic()
         log = self.folder / f"{name}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "orchestrator", *words, "--out", out, *arguments],
-                cwd=self.working,
-                env=variables,
-                stdout=output,
-                stderr=output,
-            )
-        with self._limited(process.pid):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "orchestrator", *words, "--out", out, *arguments],
+            cwd=self.working,
+            env=variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        said = []
+        assert process.stdout
+        with self._limited(process.pid), log.open("w", buffering=1) as output, process.stdout:
+            for line in process.stdout:
+                said.append((time.monotonic() - began, line))
+                output.write(line)
             _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - began
         if not (out / "summary.json").exists():
             raise NoReportError(f"{name} gave no report:\n{log.read_text()}", seconds)
         summary = json.loads((out / "summary.json").read_text())
-        return Outcome(seconds, usage.ru_maxrss / 1024, out, summary)
+        return Outcome(seconds, usage.ru_maxrss / 1024, out, summary, said)
 
     @contextmanager
     def _limited(self, pid: int) -> Iterator[None]:

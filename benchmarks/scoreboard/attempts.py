@@ -4,6 +4,7 @@ An attempt holds no grade. Grades are worked out on each reading, so a mended tr
 """
 
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -20,12 +21,15 @@ from benchmarks.scoreboard.truth import UNOPENED, Truth
 Mode = Literal["default", "budget", "fix"]
 
 BUDGET_SECONDS = 60
+_PROVISIONAL_LINE = re.compile(r"The largest loss so far.*? line (\d+)")
 
 
 class Attempt(BaseModel):
     summary: dict[str, Any] | None = None  # None if verdiff wrote none
     seconds: float
     plain_seconds: float | None = None  # of the script, once on each side
+    provisional_seconds: float | None = None  # until the terminal first named a line
+    provisional_line: int | None = None
 
     @property
     def plain_runs(self) -> float | None:
@@ -61,6 +65,9 @@ def attempt(truth: Truth, mode: Mode, folder: Path, source: Path, limit: float) 
                 budget = ["--budget", str(BUDGET_SECONDS)] if mode == "budget" else []
                 run = bench.compare("run", sides, script, *budget)
             result = Attempt(summary=run.summary, seconds=run.seconds)
+            for seconds, text in reversed(run.said):
+                if named := _PROVISIONAL_LINE.match(text):
+                    result.provisional_seconds, result.provisional_line = seconds, int(named[1])
         except NoReportError as error:
             result = Attempt(seconds=error.seconds)
         if not truth.is_long:

@@ -12,6 +12,8 @@ from benchmarks.scoreboard.truth import Truth
 _LINES_WANTED = 0.9
 _CAUSES_WANTED = 0.8
 _FIXES_WANTED = 0.8
+_LARGE = 2.0
+_OF_TIME = ("body", "imports", "step")
 _GRADES: tuple[Grade, ...] = ("right", "no answer", "other", "false")
 
 
@@ -52,6 +54,35 @@ def totals(label: str, attempts: Sequence[tuple[Truth, Attempt]], mode: Mode) ->
     for kind, is_regression in (("regressions", True), ("other upgrades", False)):
         if timed := [each for truth, each in attempts if truth.is_regression == is_regression]:
             yield Row(f"{label}: time for {kind}", _times(timed))
+    if mode == "default":
+        yield from _speeds(label, [pair for pair in attempts if pair[1].plain_seconds])
+
+
+def _speeds(label: str, attempts: Sequence[tuple[Truth, Attempt]]) -> Iterator[Row]:
+    """Yields how many cases were answered right, and within so many plain runs."""
+
+    def is_within(attempt: Attempt, seconds: float | None, runs: float, more: float) -> bool:
+        return seconds is not None and seconds <= runs * (attempt.plain_seconds or 0.0) + more
+
+    def row(what: str, met: Sequence[bool], limit: str, wanted: float) -> Iterator[Row]:
+        if met:
+            counted, target = f"{sum(met)} of {len(met)}", f"{wanted:.0%} within {limit}"
+            yield Row(f"{label}: {what}", counted, target, sum(met) >= wanted * len(met))
+
+    def is_right(truth: Truth, attempt: Attempt) -> bool:
+        return score(truth, attempt.summary).verdict == "right"
+
+    large = [(t, a) for t, a in attempts if t.aspect in _OF_TIME and (t.ratio or 0) >= _LARGE]
+    early = [
+        a.provisional_line in t.lines and is_within(a, a.provisional_seconds, 1.5, 3)
+        for t, a in large
+    ]
+    yield from row("2× or more, provisional line", early, "1.5 plain runs + 3 s", 1)
+    final = [is_right(t, a) and is_within(a, a.seconds, 4, 5) for t, a in large]
+    yield from row("2× or more, final", final, "4 plain runs + 5 s", 0.9)
+    unchanged = [(t, a) for t, a in attempts if t.aspect == "nothing"]
+    cleared = [is_right(t, a) and is_within(a, a.seconds, 8, 5) for t, a in unchanged]
+    yield from row("no change", cleared, "8 plain runs + 5 s", 5 / 6)
 
 
 def _tally(what: str, grades: Iterable[Grade | None], wanted: float = 0.0) -> Row:
