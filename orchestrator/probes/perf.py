@@ -11,7 +11,7 @@ class PerfProbe(NativeProbe):
     label = "Sampling native code"
     order = 40
     most = 1
-    fixed_seconds = 10.0  # perf takes that or more to read TensorFlow's symbols
+    fixed_seconds = 5.0  # for perf to read TensorFlow's symbols, on two sides
 
     def applies(self, contrast: Contrast) -> bool:
         time = contrast.time()

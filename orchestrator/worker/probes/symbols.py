@@ -108,6 +108,9 @@ class Symbols(Probe):
 
     def _read(self) -> "Counter[str]":
         script = [self._perf, "script", "-i", self._data, "-F", "time,ip,sym,dso"]
+        # perf demangles every name in a library, which takes it seconds for TensorFlow's.
+        demangler = shutil.which("c++filt")
+        script += ["--no-demangle"] if demangler else []
         with open(self._log, "wb") as log:
             try:
                 done = subprocess.run(
@@ -123,8 +126,11 @@ class Symbols(Probe):
                 raise RuntimeError(f"perf took over {READ_SECONDS} s to name symbols.") from None
         if done.returncode:
             raise RuntimeError(f"perf could not read its samples ({self._complaint()}).")
+        text = done.stdout
+        if demangler:
+            text = subprocess.check_output([demangler, "-p", "-i"], input=text, env=self._variables)
         samples: "Counter[str]" = Counter()
-        for line in done.stdout.decode("utf-8", "replace").splitlines():
+        for line in text.decode("utf-8", "replace").splitlines():
             sample = _SAMPLE.match(line)
             if sample and bisect_right(self._edges, float(sample.group(1))) % 2:
                 samples[_name(sample.group(2), sample.group(3))] += 1
