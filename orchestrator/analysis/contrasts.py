@@ -9,7 +9,7 @@ from typing import Literal, cast
 
 from orchestrator.analysis import pairs
 from orchestrator.analysis.findings import Ending, Parting, RegionComparison, Waits
-from orchestrator.analysis.intervals import LOOKS, at_a_share, estimate
+from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS, at_a_share, estimate
 from orchestrator.analysis.noise import Noise, OnePiece, learn, learn_one_piece
 from orchestrator.analysis.odd_rounds import sort_out
 from orchestrator.analysis.step_times import of_equal_work
@@ -147,7 +147,8 @@ class Contrast:
         if not (self.case.is_program and self.rounds):
             return Work()
         body = frozenset(i for i, region in enumerate(self.case.regions) if not region.is_import)
-        return work_of(self.rounds, body, self.diagnoses())
+        is_early = len(self.rounds) < MIN_ROUNDS  # a profile is dear to unpack
+        return work_of(self.rounds, body, self.diagnoses() if is_early else ())
 
     def time(self) -> Timing:
         """Returns the ratio, interval and verdict on the case's time, from all rounds so far."""

@@ -3,6 +3,7 @@
 Modules that are slow to import are loaded only when a command runs.
 """
 
+import gc
 import signal
 import sys
 from typing import Any
@@ -80,4 +81,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
+    # A profile is millions of small objects, and the usual 700 spends a quarter of a report's time.
+    gc.set_threshold(50_000)
     verdiff(prog_name="verdiff")

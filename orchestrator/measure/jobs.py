@@ -62,6 +62,10 @@ class Job(ABC):
         `seconds` is how long to measure each side, where the job has the choice.
         """
 
+    def shared_seconds(self, probe: str, sides: Sequence[Side]) -> float:
+        """Returns the seconds of a round that several executions under a probe pay only once."""
+        return 0.0
+
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         """Runs the sides under the probe of that name, if the job can."""
         return {}

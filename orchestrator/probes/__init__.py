@@ -41,6 +41,7 @@ class Probe(ABC, Generic[R]):
     untimed = False  # it takes no times, so the sides of a case may run at once
     executions = 1.0  # of each side, for one job
     is_urgent = False  # under a budget it runs as soon as it applies, before any further round
+    watches_imports = False  # so they cannot be done once for all probes
     slows_libraries = True  # and not only the user's own lines
 
     def applies(self, contrast: Contrast) -> bool:

@@ -13,6 +13,7 @@ class ImportProfileProbe(Probe[Profile]):
     name = "import_profile"
     label = "Profiling the imports"
     record_type = Profile
+    watches_imports = True
     order = 18  # it applies only where it explains more than the profile of the body
 
     def applies(self, contrast: Contrast) -> bool:

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from orchestrator.errors import InputError
+from orchestrator.measure.preload import leading_imports
 from orchestrator.workloads import find_workloads, kind_named
 from orchestrator.workloads.asv.discovery import declared_cpus
-from orchestrator.workloads.asv.preload import leading_imports
 
 CASE = "def time_a():\n    pass\n"
 

@@ -9,6 +9,7 @@ from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.measure.hints import repeats_of_a_program
 from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.preload import preload_of_script
 from orchestrator.measure.processes.children import Child
 from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.processes.parents import ParentKey
@@ -239,6 +240,16 @@ class ScriptJob(Job):
             self._inventoried.add(sample.env)
             self._folders.take_inventory(sample.env, execution.final["inventory"])
 
+    def _preload_for(self, probe: str) -> tuple[str, ...]:
+        may_fork = self.executor.forks_after_import and not probe_named(probe).watches_imports
+        return preload_of_script(self._script, self.executor.variants) if may_fork else ()
+
+    def shared_seconds(self, probe: str, sides: Sequence[Side]) -> float:
+        if not self._preload_for(probe):
+            return 0.0
+        parts = (part for side in sides for part in self.samples(*side)[-1].regions)
+        return sum(part.wall for part in parts if self._regions[part.index].is_import)
+
     def probe(self, name: str, sides: Sequence[Side]) -> Probed:
         """Runs the sides under a probe, at the same time if that cannot distort the result.
 
@@ -251,6 +262,8 @@ class ScriptJob(Job):
         single |= probe_named(name).untimed
         at_once = self.key.cpus if single and self._may_slice(sides) and self._probes_at_once else 1
         probed: Probed = {}
+        key = ParentKey(self.key.cpus, self._preload_for(name))
+        self.executor.parents.get(key, {env for _, env in sides})  # they import side by side
         for start in range(0, len(sides), at_once):
             group = sides[start : start + at_once]
             found, clashed = self._watch(name, group)
@@ -270,7 +283,8 @@ class ScriptJob(Job):
         if plan and plan.cuts:
             orders |= plan.orders
         tasks = {side: self._task(side, orders) for side in sides}
-        with self.executor.workers(self.key, tasks, 60 + 20 * self._seconds(sides)) as workers:
+        key = ParentKey(self.key.cpus, self._preload_for(name))
+        with self.executor.workers(key, tasks, 60 + 20 * self._seconds(sides)) as workers:
             limit = workers.children[sides[0]].limits.seconds
             replies = run_at_once(workers, sides, limit * len(sides))
         ended = workers.ended

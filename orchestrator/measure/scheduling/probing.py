@@ -115,7 +115,9 @@ def _run(
 
 
 def _cost(probe: Probe[Any], job: Job, found: Sequence[Contrast]) -> float:
-    return probe.fixed_seconds + visit_seconds(found) * _slowdown(probe, job) * probe.executions
+    shared = job.shared_seconds(probe.name, sides_of(found))
+    each = (visit_seconds(found) - shared) * _slowdown(probe, job)
+    return probe.fixed_seconds + shared + each * probe.executions
 
 
 def _slowdown(probe: Probe[Any], job: Job) -> float:

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.measure.jobs import MAX_CASES
+from orchestrator.measure.preload import shared_preloads
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Executor
 from orchestrator.measure.processes.parents import ParentKey
@@ -23,7 +24,6 @@ from orchestrator.sources.text import readable_texts
 from orchestrator.sources.top_level import top_level
 from orchestrator.worker.protocol import AsvCase, AsvListing, DiscoveryTask
 from orchestrator.workloads.asv.job import STEP_SECONDS, AsvJob
-from orchestrator.workloads.asv.preload import shared_preloads
 
 if TYPE_CHECKING:
     from orchestrator.workloads.asv import AsvModule

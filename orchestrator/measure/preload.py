@@ -1,8 +1,9 @@
-"""Decides which libraries a parent process may import in advance for an asv module."""
+"""Decides which libraries a parent process may import in advance for a workload."""
 
 import ast
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -11,6 +12,21 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.variant import Variant
 from orchestrator.sources.text import read_source
 from orchestrator.sources.top_level import parse
+
+# A script was not written to be forked after its imports, and these are known to allow it.
+_HEAVY = {"tensorflow", "keras", "tf_keras"}
+_FORKABLE = {*_HEAVY, "numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"}
+
+
+def preload_of_script(
+    script: Workload, variants: Mapping[str, Variant[Environment]]
+) -> tuple[str, ...]:
+    """Returns what the probes of a script may import once for all, if that saves seconds."""
+    if script.kind != "script":  # a notebook's magics or a package may set variables first
+        return ()
+    leading = shared_preloads([script], variants)[script.path]
+    safe = tuple(takewhile(lambda name: name.partition(".")[0] in _FORKABLE, leading))
+    return safe if any(name.partition(".")[0] in _HEAVY for name in safe) else ()
 
 
 def shared_preloads(
