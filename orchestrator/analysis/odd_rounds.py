@@ -17,6 +17,7 @@ from orchestrator.model.records import Record
 # With fewer, the rest can agree by chance although processes come in two speeds.
 _FEWEST_ROUNDS_TO_SORT = 6
 _ROUNDS_PER_ACCIDENT = 10  # odd rounds that come more often are the case's own behaviour
+_MOST_SPREAD_OF_A_SPEED = 1.3  # between the log ratios of the processes that run at it
 _OUTLIER_DEVIATIONS = 5.0  # standard deviations; normal noise all but never goes so far
 
 
@@ -57,6 +58,34 @@ def sort_out(pairs: Sequence[Pair]) -> Sorted:
     ).std(ddof=1):
         return Sorted(pairs, [])
     return Sorted(pairs, [], TwoSpeeds(usual=usual, other=np.median(other), rounds=len(other)))
+
+
+def at_the_usual_speed(pairs: Sequence[Pair]) -> Sorted | None:
+    """Sets aside the rounds in which one side drew a slow process, if both sides have such.
+
+    Their ratios then lie equally far above and below the rest, and about equally often. Returns
+    None otherwise. The rest can prove a change, but not that there is none: one side might draw a
+    slow process a little more often.
+    """
+    if len(pairs) < _FEWEST_ROUNDS_TO_SORT or not (odd := _odd(pairs)):
+        return None
+    ratios = np.array([pair.env / pair.baseline for pair in pairs])
+    away = np.log(ratios[odd] / np.median(np.delete(ratios, odd)))
+    above, below = int((away > 0).sum()), int((away < 0).sum())
+    are_even = above and below and abs(above - below) <= 2 * math.sqrt(len(odd))
+    if not are_even or np.abs(away).max() > _MOST_SPREAD_OF_A_SPEED * np.abs(away).min():
+        return None
+    kept = [pair for position, pair in enumerate(pairs) if position not in odd]
+    return Sorted(kept, ratios[sorted(odd)].tolist())
+
+
+def may_hide_a_slowdown(pairs: Sequence[Pair], threshold: float) -> bool:
+    """Returns whether most rounds agree on a slowdown, and others lie far from them."""
+    logs = np.log([pair.env / pair.baseline for pair in pairs])
+    middle = float(np.sort(logs)[len(logs) // 2]) if len(logs) else 0.0
+    agreeing = (np.abs(logs - middle) < middle / 2).sum()
+    is_split = 2 * agreeing >= len(logs) > agreeing > 1 and np.abs(logs - middle).max() > 2 * middle
+    return bool(middle > math.log1p(threshold) and is_split)
 
 
 def _odd(pairs: Sequence[Pair]) -> list[int]:

@@ -19,7 +19,7 @@ from orchestrator.analysis.intervals import (
     weights_of,
 )
 from orchestrator.analysis.noise import UNCOUNTED, Noise
-from orchestrator.analysis.odd_rounds import Sorted, TwoSpeeds, sort_out
+from orchestrator.analysis.odd_rounds import Sorted, TwoSpeeds, at_the_usual_speed, sort_out
 from orchestrator.analysis.pairs import Floats, Pair
 from orchestrator.analysis.work import Work
 from orchestrator.model.estimate import Estimate, Verdict
@@ -127,8 +127,25 @@ def judge(
     """
     if not pairs:
         return Timing(threshold=threshold, obstacle="no_rounds")
-    kept, set_aside, two_speeds = Sorted(pairs, []) if exact else sort_out(pairs)
-    found, weights, work = estimate(kept, noise), weights_of(kept), work or Work()
+    rules = threshold, comparisons, exact, noise, work or Work()
+    timing = _judged(pairs, Sorted(pairs, []) if exact else sort_out(pairs), *rules)
+    if not (exact or timing.changed) and (usual := at_the_usual_speed(pairs)):
+        without_slow_processes = _judged(pairs, usual, *rules)
+        return without_slow_processes if without_slow_processes.changed else timing
+    return timing
+
+
+def _judged(
+    pairs: Sequence[Pair],
+    rounds: Sorted,
+    threshold: float,
+    comparisons: float,
+    exact: bool,
+    noise: Noise | None,
+    work: Work,
+) -> Timing:
+    kept, set_aside, two_speeds = rounds
+    found, weights = estimate(kept, noise), weights_of(kept)
     if abs(found.centre) > math.log1p(threshold):
         found = replace(found, noise=UNCOUNTED) if work.is_uncounted else found
         found = found.at_least_as_noisy_as(work.spread)

@@ -41,6 +41,7 @@ class Truth:
     noise: float = 0.001  # between processes
     seconds: float = 1.0  # that a visit takes for each side
     group: int = 0
+    slow_share: float = 0.0  # of the processes on any side, which run at half speed
     fails_in: str | None = None
     # Makes it a script: the ratios that its imports and its short statement show, round by round.
     imports: tuple[float, ...] = ()
@@ -107,6 +108,8 @@ class Simulation:
     def sample(self, name, env, number):
         truth, sample = self.truths[name], Sample(case=name, env=env, round=number)
         cost = self.random.lognormvariate(0, truth.noise) * (1 if env == "old" else truth.ratio)
+        if truth.slow_share and self.random.random() < truth.slow_share:
+            cost *= 2
         if env == truth.fails_in:
             sample.status = "failed"
         elif truth.imports:
@@ -388,3 +391,16 @@ def test_a_shared_side_or_import_is_paid_for_once():
     alike = [bid("a", [1.0]), bid("a", [0.9]), bid("b", [0.8]), bid("c", [0.7], key="other")]
     assert winners(alike, 6.9) == [0, 1, 2]
     assert winners(alike, 7) == [0, 1, 2, 3]
+
+
+def with_slow_processes(ratio, seed, **script):
+    simulation = Simulation({"a": Truth(ratio, noise=0.015, slow_share=1 / 7, **script)})
+    simulation.random = Random(seed)
+    return simulation.measure().verdict("a")
+
+
+@pytest.mark.parametrize("script", [{}, {"imports": (1,), "statement": (1,)}])
+def test_a_slowdown_is_found_though_one_process_in_seven_runs_at_half_speed(script):
+    verdicts = [with_slow_processes(1.15, seed, **script) for seed in range(24)]
+    assert verdicts.count("slower") >= 21
+    assert set(verdicts) <= {"slower", "inconclusive"}

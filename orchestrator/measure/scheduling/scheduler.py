@@ -17,7 +17,7 @@ from orchestrator.analysis.contrasts import (
     sides_of,
 )
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS, LogRatio, estimate
-from orchestrator.analysis.odd_rounds import sort_out
+from orchestrator.analysis.odd_rounds import may_hide_a_slowdown, sort_out
 from orchestrator.measure.scheduling.budget import Budget, JobInfo, Work
 from orchestrator.measure.scheduling.stopping import (
     ROUNDS_FOR_A_VERDICT,
@@ -38,7 +38,7 @@ _NARROWING_SECONDS = 30.0
 
 _ROUNDS_TO_SPARE = 2  # that must be affordable, before a settled case gets another
 _LEAST_CHANCE = 0.05  # below it, a comparison gets only what --budget has to spare
-_CHANCE_OF_A_REGION = 0.3  # a guess, which only ranks it among other cases
+_CHANCE_OF_A_SUSPECT = 0.3  # a guess, which only ranks it among other cases
 _WORTH_OF_A_SLOWDOWN = 2.0  # it is what the user came for
 _WORTH_OF_A_REMEDY = 0.3
 _WORTH_OF_FIRMING_UP = 0.05  # a verdict that is there already
@@ -222,8 +222,9 @@ def _is_early(contrast: Contrast, assured_rounds: int) -> bool:
 
 def _bid(state: RunState, name: str, contrast: Contrast) -> Bid:
     time = contrast.time()
-    if has_suspect_region(contrast):
-        odds, worth = [_CHANCE_OF_A_REGION], _WORTH_OF_A_SLOWDOWN
+    is_hidden = not time.changed and may_hide_a_slowdown(contrast.pairs, contrast.threshold)
+    if is_hidden or has_suspect_region(contrast):
+        odds, worth = [_CHANCE_OF_A_SUSPECT], _WORTH_OF_A_SLOWDOWN
     elif time.verdict != "inconclusive" or len(contrast.pairs) < 2:
         odds, worth = [1.0], _WORTH_OF_FIRMING_UP
     else:

@@ -18,6 +18,7 @@ from orchestrator.analysis.contrasts import (
 from orchestrator.analysis.gains import LEAST_USEFUL_SHARE, is_general, recovered
 from orchestrator.analysis.intervals import LOOKS, MIN_ROUNDS
 from orchestrator.analysis.lines.compare import has_unsettled_line
+from orchestrator.analysis.odd_rounds import may_hide_a_slowdown
 from orchestrator.analysis.outputs import output_of
 from orchestrator.analysis.steps import per_step
 from orchestrator.analysis.verdicts import Timing
@@ -42,6 +43,7 @@ ROUNDS_TO_REFINE_A_TRIAL = LOOKS[3]
 _ROUNDS_TO_GIVE_UP = LOOKS[4]  # on a case that is not expected to settle
 
 _LARGE_RATIO = 2.0  # it is notable in any search, and nobody needs it to three digits
+_BEYOND_TWO_SPEEDS = 2.5  # a process at half speed, and some noise, give less
 _PRECISE_HALF_WIDTH = 0.6  # of the least change that matters; a ratio is then fit to quote
 _MOST_HIGH_OVER_RATIO = 1.5  # an interval that reaches higher does not tell a slowdown's size
 _MOST_SECONDS_TO_NARROW = 10.0  # a longer script runs only as often as its verdict needs
@@ -107,6 +109,8 @@ def is_settled(contrast: Contrast) -> bool:
         body = projected_body(contrast)
         firm = _is_firm(body) if body else firm or step.worse
         firm = _is_firm(step) and (firm or time.rounds >= ROUNDS_FOR_DETAIL)
+    if not time.changed and may_hide_a_slowdown(contrast.pairs, contrast.threshold):
+        firm = time.not_slower
     doubtful = _is_vague(contrast.case, time) or _may_be_luck(contrast.case, time)
     return firm and not (doubtful or has_suspect_region(contrast) or _needs_a_repeat(contrast))
 
@@ -180,7 +184,7 @@ def _may_be_luck(case: Case, time: Timing) -> bool:
     false change once in 32 times, and nothing in their samples reveals that.
     """
     is_cheap = case.metric == "time" and not case.regions
-    is_near = 1 / _LARGE_RATIO < (time.ratio or _LARGE_RATIO) < _LARGE_RATIO
+    is_near = 1 / _BEYOND_TWO_SPEEDS < (time.ratio or math.inf) < _BEYOND_TWO_SPEEDS
     return is_cheap and is_near and time.changed and time.rounds < ROUNDS_FOR_A_VERDICT
 
 
