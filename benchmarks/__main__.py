@@ -41,6 +41,8 @@ MEASURES = {
     "view": view.cost_of_the_view,
     "supervision": supervision.cost_of_supervision,
     "scripts": scripts.slicing,
+    "scripts-null": scripts.against_themselves,
+    "two-speeds": scripts.two_speeds,
     "origins": origins.changed_results,
     "suite": speed.default_suite,
     "suite-hog": speed.suite_beside_hog,
