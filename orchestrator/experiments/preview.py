@@ -17,7 +17,8 @@ _LEAST_SECONDS = 5.0  # a run that is over sooner needs no report before its las
 class Preview:
     def __init__(self, folder: Path, progress: Progress) -> None:
         self._folder, self._progress = folder, progress
-        self._due = time.monotonic() + _LEAST_SECONDS
+        self._began = time.monotonic()
+        self._due = self._began + _LEAST_SECONDS
         self._is_first, self._has_page = True, False
 
     def show(self, so_far: Callable[[], Run]) -> None:
@@ -30,6 +31,8 @@ class Preview:
         findings = analyse(run)
         for line in provisional_lines(findings) if is_first else ():
             self._progress.say(line)
+        if not self._has_page:  # a report takes several times as long as its analysis
+            self._due = max(self._due, self._began + (time.monotonic() - began) / _MOST_SHARE)
         if began >= self._due:
             page = publish_page(run, findings, self._folder)
             self._due = time.monotonic() + (time.monotonic() - began) / _MOST_SHARE
