@@ -67,8 +67,8 @@ def _of_rounds(contrast: Contrast) -> Output:
     seen = [each for each in found if each.basis not in ("nothing_returned", "not_run")] or found
     output = next((each for each in seen if each.verdict == "differs"), None)
     output = output or next(iter(seen), Output(basis="not_run"))
-    if output.verdict == "equal" and output.partial and unseen_in(contrast):
-        output = Output(basis="unseen")
+    if output.verdict == "equal" and output.partial and contrast.case.is_program:
+        output = Output(basis="unseen" if unseen_in(contrast) else "cut")
     return output.model_copy(update={"new_warnings": most_telling(warnings)})
 
 

@@ -58,6 +58,7 @@ class Output(Record):
         "only_noise",
         "printed",
         "unseen",  # they agree so far, and some statements never ran
+        "cut",  # they agree so far, and some steps never ran
         "no_substance",  # all that agrees is status lines
         "too_large",  # to be compared in full; the `file`, if it is one
         "averaged",  # the figures in Keras's bars differ, and so does what they mean

@@ -52,7 +52,7 @@ def test_a_long_job_is_cut_at_one_step_and_its_start_up_is_told_from_its_steps(v
     assert found["steps"]["per_step"]["verdict"] == "faster"
     assert found["steps"]["per_step"]["ratio"] == pytest.approx(1 / 3, rel=0.2)
     assert found["steps"]["startup"]["ratio"] == pytest.approx(3, rel=0.3)
-    assert found["output"] == "equal"
+    assert found["output"] == "unchecked"
     assert "of 500,000 steps" in " ".join(outcome.stdout.split())
     (comparison,) = analyse(load_run(outcome.folder)).comparisons
     assert comparison.steps.projection.seconds == pytest.approx(500, rel=0.3)
@@ -148,6 +148,29 @@ def test_the_step_is_the_long_loop_and_not_a_helper_that_it_calls(verdiff, scrip
     outcome = verdiff.compare(name, "--window", "0.2", "--budget", "0.01", "--no-profile")
     assert outcome.only["steps"]["line"] == 5
     assert "line 8 never ran" in outcome.summary["headline"]
+
+
+def test_a_call_that_an_expression_or_a_loop_puts_off_is_unseen(verdiff, script):
+    name = script(
+        """
+def check(): return 1
+for step in range(10**6):
+    tools.time.sleep(0.004)
+    a = check() if step % 50_000 == 49_999 else None
+    step % 50_000 == 49_999 and check()
+    b = [check() for _ in (1,) if step > 50_000]
+    match step:
+        case 50_000: check()
+    c = check() if step < 50_000 else 0, step < 0 or check(), step < 0 and len("cheap")
+    for _ in range(step // 50_000): check()
+    while step > 50_000 and a: check()
+    for _ in range(step): check()
+    assert (a, b, c) == (None, [], (1, 1, False))
+"""
+    )
+    found = verdiff.compare(name, "--window", "0.2", "--budget", "0.01", "--no-profile").only
+    assert [each["line"] for each in found["unseen"]] == [5, 6, 7, 9, 11, 12]
+    assert found["whole"] is None
 
 
 def test_a_package_installed_beside_the_script_has_no_unseen_branches(verdiff, script):

@@ -21,6 +21,7 @@ _UNCHECKED = {
     "all_varies": "All that the script prints varies from run to run, or is a timing or a version.",
     "only_noise": "The printed lines differ only in what look like timings, memory or noise.",
     "unseen": "The results agree as far as the script ran, but some of it never did.",
+    "cut": "The results agree over the steps that ran. Those of the whole job were not seen.",
     "no_substance": "The script gives only status lines, which say nothing of its results.",
     "too_large": "{file} is too large to be compared in full. No difference was found in the rest.",
     "averaged": "The figures in Keras's progress bars differ, but these versions average them "

@@ -1,17 +1,17 @@
-"""Records which branches of the user's `if` statements run, and when.
+"""Records which branches of the user's code run, and when.
 
 A long loop may validate or save only now and then. Such a branch is waited for before the loop is
-cut, and reported as unseen if it never came. Each branch that matters begins with `NAME[n] = None`.
+cut, and reported as unseen if it never came. Each branch that matters begins by setting `NAME[n]`.
 """
 
 import ast
 import builtins
 import re
 from collections import Counter
-from typing import Dict, Iterable, List, NamedTuple, Optional, Set
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 from ..protocol import Unreached
-from .unseen import called_name, is_literal, shows, unreached
+from .unseen import called_name, is_literal, makes_dear_call, shows, unreached
 
 NAME = "__verdiff_taken__"
 
@@ -21,7 +21,7 @@ _EQUALITIES = (ast.Eq, ast.NotEq, ast.Is, ast.IsNot, ast.In, ast.NotIn)
 
 
 class _Branch(NamedTuple):
-    number: int  # that of the `if`'s other branch differs in the lowest bit
+    number: int  # that of the other way differs in the lowest bit
     place: Unreached
     is_periodic: bool  # its test takes a remainder
 
@@ -39,20 +39,20 @@ class Branches:
         self._latest: Dict[int, float] = {}
         self._times: Dict[int, int] = Counter()
 
-    def mark(self, tree: ast.AST, path: str, tests: Iterable[ast.If]) -> None:
-        """Rewrites these `if` statements of a file, so that they record the branch they take."""
+    def mark(self, tree: ast.AST, path: str, nodes: Sequence[ast.AST]) -> None:
+        """Rewrites the choices among these nodes, so that they record the branch they take."""
         settings = _Settings(tree)
         found = []
-        for node in tests:
-            blocks = [b if _matters(b) else None for b in (node.body, node.orelse)]
-            if any(blocks) and not settings.decide(node.test):
-                found.append((node, [unreached(path, b) if b else None for b in blocks]))
-        for node, places in found:  # only now, since a mark would look like work
-            is_periodic = any(isinstance(part, ast.Mod) for part in ast.walk(node.test))
-            for block, place in zip((node.body, node.orelse), places):
+        for choice in (each for node in nodes for each in _choices(node)):
+            places = [unreached(path, way.code) if way.matters else None for way in choice.ways]
+            if any(places) and not all(map(settings.decide, choice.tests)):
+                parts = (part for test in choice.tests for part in ast.walk(test))
+                found.append((choice, places, any(isinstance(part, ast.Mod) for part in parts)))
+        for choice, places, is_periodic in found:  # only now, since a mark would look like work
+            for way, place in zip(choice.ways, places):
                 if place:
                     self._branches.append(_Branch(self._numbers, place, is_periodic))
-                block.insert(0, _record(self._numbers, block[0] if block else node))
+                way.record(self._numbers)
                 self._numbers += 1
         setattr(builtins, NAME, self.taken)
 
@@ -105,17 +105,76 @@ class Branches:
         ]
 
 
-def _matters(block: List[ast.stmt]) -> bool:
-    """Returns whether a block could take time or print, and is not the way out after an error."""
-    last = getattr(block[-1], "value", block[-1]) if block else None
-    gives_up = isinstance(last, ast.Raise) or (
-        isinstance(last, ast.Call) and called_name(last) == "exit"
-    )
-    return not gives_up and any(map(shows, block))
+class _Block:
+    """A way through a statement."""
+
+    def __init__(self, statement: ast.stmt, code: List[ast.stmt]) -> None:
+        self._statement, self.code = statement, code
+
+    @property
+    def matters(self) -> bool:
+        """Returns whether it could take time or print, and is not the way out after an error."""
+        last = getattr(self.code[-1], "value", self.code[-1]) if self.code else None
+        gives_up = isinstance(last, ast.Raise) or (
+            isinstance(last, ast.Call) and called_name(last) == "exit"
+        )
+        return not gives_up and any(map(shows, self.code))
+
+    def record(self, number: int) -> None:
+        place = self.code[0] if self.code else self._statement
+        self.code.insert(0, _parsed(f"{NAME}[{number}] = None", place))
 
 
-def _record(number: int, place: ast.stmt) -> ast.stmt:
-    statement = ast.parse(f"{NAME}[{number}] = None").body[0]
+class _Operand:
+    """A way through an expression. One that `is_test` only shows that the choice was made."""
+
+    def __init__(self, holder: Any, key: Union[str, int], is_test: bool = False) -> None:
+        self._parts: Any = holder if isinstance(holder, list) else vars(holder)
+        self._key: Any = key
+        self.code = [self._parts[self._key]]
+        self.matters = not is_test and makes_dear_call(self.code[0])
+
+    def record(self, number: int) -> None:
+        operand = self._parts[self._key]
+        marked = _parsed(f"{NAME}.setdefault({number}) or 0", operand).value
+        marked.values[1] = operand
+        self._parts[self._key] = marked
+
+
+class _Choice(NamedTuple):
+    tests: List[ast.expr]
+    ways: Tuple[Union[_Block, _Operand], Union[_Block, _Operand]]
+
+
+def _choices(node: Any) -> Iterator[_Choice]:
+    """Yields each place in a node where a test decides whether some code runs."""
+    if isinstance(node, ast.If):
+        yield _Choice([node.test], (_Block(node, node.body), _Block(node, node.orelse)))
+    elif isinstance(node, (ast.For, ast.While)) and any(map(makes_dear_call, node.body)):
+        header = _Operand(node, "iter" if isinstance(node, ast.For) else "test", is_test=True)
+        if not _is_fixed(header.code[0]):  # it may have had no step so far
+            yield _Choice(header.code, (_Block(node, node.body), header))
+    elif isinstance(node, ast.IfExp):
+        yield _Choice([node.test], (_Operand(node, "body"), _Operand(node, "orelse")))
+    elif isinstance(node, ast.BoolOp):
+        for n in range(1, len(node.values)):
+            first = _Operand(node.values, 0, is_test=True)
+            yield _Choice(node.values[:n], (_Operand(node.values, n), first))
+    elif getattr(node, "generators", None) and node.generators[-1].ifs:
+        tests, made = node.generators[-1].ifs, "value" if isinstance(node, ast.DictComp) else "elt"
+        yield _Choice(tests[:], (_Operand(node, made), _Operand(tests, 0, is_test=True)))
+    for case in getattr(node, "cases", ()):
+        subject = _Operand(node, "subject", is_test=True)
+        yield _Choice([node.subject], (_Block(node, case.body), subject))
+
+
+def _is_fixed(header: Any) -> bool:
+    is_range = isinstance(header, ast.Call) and called_name(header) == "range"
+    return all(map(is_literal, header.args)) if is_range else is_literal(header)
+
+
+def _parsed(source: str, place: ast.AST) -> Any:
+    statement = ast.parse(source).body[0]
     for part in ast.walk(statement):
         ast.copy_location(part, place)
     return statement

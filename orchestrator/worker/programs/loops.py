@@ -98,7 +98,7 @@ def mark(tree: ast.AST, path: str, tracker: Tracker) -> Dict[str, Any]:
     names: Dict[str, Any] = {}
     loops = _counted_loops(nodes, path, tracker)
     if tracker.may_cut:
-        tracker.branches.mark(tree, path, (node for node in nodes if isinstance(node, ast.If)))
+        tracker.branches.mark(tree, path, nodes)
         names[branches.NAME] = tracker.branches.taken
     beginnings: Dict[ast.AST, ast.stmt] = {}
     for node, loop in loops.items():

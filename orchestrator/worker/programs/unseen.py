@@ -28,6 +28,11 @@ def _is_cheap(call: ast.Call) -> bool:
     return bool(_CHEAP.fullmatch(called_name(call)))
 
 
+def makes_dear_call(node: ast.AST) -> bool:
+    parts = () if isinstance(node, SCOPES) else (node, *below(node))
+    return any(isinstance(part, ast.Call) and not _is_cheap(part) for part in parts)
+
+
 def below(node: ast.AST, closed: Tuple[Any, ...] = SCOPES) -> Iterator[ast.AST]:
     """Yields the nodes below `node`, without looking into those of the `closed` types."""
     waiting = list(ast.iter_child_nodes(node))
@@ -124,7 +129,7 @@ def still_to_run(
     return [unreached(path, [each]) for each in left if shows(each)], has_run_before
 
 
-def unreached(path: str, block: Sequence[ast.stmt]) -> Unreached:
+def unreached(path: str, block: Sequence[Any]) -> Unreached:
     """Describes a block of statements by the first that could take time, or else print."""
     working = [each for each in block if works(each)]
     first = (working or [each for each in block if shows(each)])[0]
