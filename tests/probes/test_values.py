@@ -297,6 +297,21 @@ def test_a_changed_file_has_an_origin_and_a_budget_seeks_it_before_a_third_round
     assert said.index("Round 2") < said.index("Following values") < said.index("Round 3")
 
 
+def test_a_file_that_is_written_by_assigning_to_it_has_an_origin(verdiff, library):
+    verdiff.write(
+        "script.py",
+        """
+        import h5py, lib
+        scaled = lib.scale(1234567)
+        with h5py.File("scores.h5", "w") as file:
+            file["score"] = scaled + 1
+        """,
+    )
+    sides = [side(TF_TEST_SIDE=which, PYTHONPATH=library) for which in ("old", "new")]
+    outcome = verdiff.compare("script.py", "--quick", sides=sides)
+    assert outcome.only["output_origin"]["line"] == 2
+
+
 @pytest.mark.tensorflow
 def test_the_history_of_a_fit_is_read(named_environment):
     program = """

@@ -27,7 +27,10 @@ _UNTOUCHED = ("annotation", "returns", "decorator_list", "pattern", "type_params
 _LONGEST_LABEL = 60
 # Values also travel through files, which count as one variable.
 _FILES = "the files"
-_WRITES = re.compile(r"save\w*|dump|write\w*|to_(csv|pickle|parquet|json|hdf|feather)|tofile")
+_WRITES = re.compile(
+    r"save\w*|dump|(im)?write\w*|to_(csv|pickle|parquet|json|hdf|feather)|tofile|create_dataset"
+)
+_OPENS_A_STORE = re.compile(r"File|HDFStore|open(_\w+)?|memmap|create_(group|dataset)")
 _READS = re.compile(r"load\w*|read\w*|open|restore|genfromtxt|fromfile")
 
 
@@ -93,6 +96,7 @@ class _Rewriter:
             if isinstance(node, ast.Import)
             for alias in node.names
         }
+        self._stores = set(_stores(tree))
         sources = [getattr(n, "module", None) or a.name for n in imports for a in n.names]
         # Numba compiles a function from its bytecode, in which it cannot call the hook.
         self._enters_functions = not any(name.startswith("numba") for name in sources)
@@ -127,6 +131,10 @@ class _Rewriter:
         changed = list(_may_change(node))
         site = self._site(node, type(node).__name__, list(self._scope.control))
         self._statements[node.lineno] = site
+        targets = (each for each in getattr(node, "targets", ()) if isinstance(each, ast.Subscript))
+        if any(_root(target) in self._stores for target in targets):
+            self._flow(_FILES, [~site])
+            self._program.sites[site]["writes"] = True
         self._parts(node, site)
         after = [
             ast.copy_location(ast.Expr(value=self._changed(name, site, node)), node)
@@ -328,6 +336,17 @@ class _Rewriter:
         call.args.append(node)
         hooked: ast.expr = call
         return hooked
+
+
+def _stores(tree: ast.AST) -> Iterator[str]:
+    """Yields the names that are given a file which is written by assigning to its items."""
+    for node in ast.walk(tree):
+        value = getattr(node, "context_expr", None) or getattr(node, "value", None)
+        names = getattr(node, "targets", None) or [getattr(node, "optional_vars", None)]
+        if isinstance(value, ast.Call):
+            called = getattr(value.func, "attr", getattr(value.func, "id", ""))
+            if _OPENS_A_STORE.fullmatch(called):
+                yield from (each.id for each in names if isinstance(each, ast.Name))
 
 
 def _is_ours(node: Any) -> bool:
