@@ -19,6 +19,7 @@ from orchestrator.analysis.findings import (
 from orchestrator.analysis.fixed_cost import find_fixed_cost
 from orchestrator.analysis.halts import one_sided_halt
 from orchestrator.analysis.interpreters import interpreter_effect, python_share
+from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.analysis.lines.allocations import mark_allocating_line
 from orchestrator.analysis.lines.compare import compare_lines
 from orchestrator.analysis.lines.unproved import mark_unproved
@@ -115,10 +116,26 @@ def compare_sides(contrast: Contrast) -> Comparison:
             each.memory = compare_memory(case, baseline, env, growth, each.index)
         worst = comparison.worst_region if comparison.time.verdict != "slower" else None
         comparison.waits = contrast.waits(worst.index if worst else None)
+    if len(contrast.rounds) < MIN_ROUNDS and contrast.work.is_left_to_chance:
+        _doubt_memory(comparison)
     if case.is_program and not contrast.parting:
         judge_program(comparison, contrast)
     mark_unproved(comparison)
     return comparison
+
+
+def _doubt_memory(comparison: Comparison) -> None:
+    """Takes back each change in the body's memory. Too few rounds show how far chance moves it."""
+    body = (each.memory for each in comparison.regions if not each.region.is_import)
+    estimates = [e for each in (comparison.memory, *body) for e in (each.peak, each.retained)]
+    imports = comparison.memory.imports
+    if imports and not imports.taken.changed:
+        estimates.append(imports.whole)
+    for each in estimates:
+        if each and each.changed:
+            each.verdict = "inconclusive"
+    for line in comparison.lines.ranked:
+        line.memory = None
 
 
 def _take_out_fixed_costs(found: Sequence[tuple[Contrast, Comparison]]) -> Iterator[FixedCost]:

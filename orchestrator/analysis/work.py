@@ -18,7 +18,8 @@ from orchestrator.model.sample import Sample
 # A process may run at half speed, and so may the machine while one side has its turn.
 _LEAST_RATIO_FOR_ONE_ROUND = 4.0
 _STEPS_THAT_EVEN_OUT = 20  # what chance does within each of them
-_MOST_DRIFT = 1.25  # between two executions of one side that did the same work
+# Between two executions of one side, for them to count as having done the same work.
+_MOST_DRIFT, _MOST_DRIFT_IF_UNSEEDED = 2.0, 1.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Work:
     spread: float = 0.0  # what varying numbers of steps add to one round's log ratio
     is_uncounted: bool = False  # chance had a part in it, and no count of steps shows how large
 
+    @property
+    def is_left_to_chance(self) -> bool:
+        return self.is_uncounted or self.spread > 0
+
     def of_a_step(self) -> Self:
         return replace(self, spread=0.0)
 
@@ -37,15 +42,17 @@ def work_of(rounds: SamplePairs, body: frozenset[int], diagnoses: Sequence[Diagn
     """Returns what is known of a program's work. `body` has the regions that are no imports."""
     sides = [pair[0] for pair in rounds], [pair[1] for pair in rounds]
     samples = [*sides[0], *sides[1]]
-    is_unseeded = any(sample.is_unseeded for sample in samples)
+    is_seeded_anew = len({sample.seeds for sample in samples} - {None}) > 1  # as by the clock
+    is_unseeded = is_seeded_anew or any(sample.is_unseeded for sample in samples)
     # Without a seed, it may also be chance that one side takes more steps than the other.
     spread = math.sqrt(2) * max(map(_spread_of_steps, [samples] if is_unseeded else sides))
     is_uncounted = is_unseeded and min(map(_steps_of, samples)) < _STEPS_THAT_EVEN_OUT
     if len(rounds) >= MIN_ROUNDS:
         return Work(MIN_ROUNDS, spread, is_uncounted)
     before, after = ([_seconds_of(each, body) for each in side] for side in sides)
-    drifts = any(max(side) > _MOST_DRIFT * min(side) for side in (before, after))
-    if (is_unseeded and drifts) or _is_contradicted(sum(before), sum(after), diagnoses):
+    most = _MOST_DRIFT_IF_UNSEEDED if is_unseeded else _MOST_DRIFT
+    drifts = any(max(side) > most * min(side) for side in (before, after))
+    if drifts or _is_contradicted(sum(before), sum(after), diagnoses):
         return Work(MIN_ROUNDS, spread, is_uncounted)
     is_decisive = _is_the_same(*rounds[0]) and _is_far_slower(*rounds[0], body)
     return Work(1 if is_decisive else 2, spread, is_uncounted)

@@ -392,7 +392,7 @@ class Chance(TypedDict):
     """The part that chance had in an execution."""
 
     is_unseeded: bool  # it drew from a random generator that was given no seed
-    seeds: Optional[int]  # a checksum of those given; None if the next execution may differ anyway
+    seeds: int  # a checksum of those that it gave
 
 
 class Account(TypedDict):

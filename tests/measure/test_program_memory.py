@@ -112,4 +112,4 @@ def test_a_native_leak_in_a_loop_is_given_to_the_line_that_it_slows_as_unproved(
     (grown,) = (each for each in outcome.only["lines"] if each["memory_delta_mb"])
     assert (grown["line"], grown["memory_unproved"]) == (4, True)
     assert grown["memory_delta_mb"] == pytest.approx(150, rel=0.2)
-    assert "most of all in line 4 (in main, unproved)" in outcome.summary["headline"]
+    assert "perhaps in line 4 (in main), which lost the most" in outcome.summary["headline"]

@@ -230,7 +230,7 @@ def test_the_worker_runs_on_old_pythons(verdiff, python):
     verdiff.write("bench.py", "import six\ndef time_a():\n    return six.PY3\n")
     verdiff.write("script.py", '"""Doc."""\nimport six\nwith open(__file__) as f:\n    f.read()\n')
     sides = [f"six==1.16.0 python={python}"] * 2
-    outcome = verdiff.compare("bench.py", "script.py", "--quick", sides=sides)
+    outcome = verdiff.compare("bench.py", "script.py", "--quick", "--profile-all", sides=sides)
     assert outcome.summary["environments"][1]["name"].endswith("#2")
     assert outcome.summary["environments"][0]["python"].startswith(python)
     assert [each["line"] for each in outcome.cases["script"]["statements"]] == [2, 3, 4]

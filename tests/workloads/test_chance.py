@@ -6,7 +6,7 @@ from orchestrator.store.folder import load_run
 from tests.measure.test_protection import ONCE, stored
 
 SEEDED = {
-    "nothing random": "import tempfile, uuid; tempfile.mkdtemp(); uuid.uuid4()",
+    "nothing random": "import tempfile, numpy; tempfile.mkdtemp()",
     "python": "import random; random.seed(1); random.random(); random.Random(2).random()",
     "numpy": "import numpy as np\ndef f(): np.random.seed(1); np.random.rand()\nf()",
     "generator": "from numpy.random import default_rng; default_rng(1).random()",
@@ -15,6 +15,8 @@ UNSEEDED = {
     "python": "import random; random.random()",
     "too late": "import random; random.random(); random.seed(1)",
     "again": "import random; random.seed(1); random.seed()",
+    "bytes": "import os, random; random.Random(os.urandom(8)).random()",
+    "uuid": "import uuid; uuid.uuid4().int % 100",
     "instance": "import random; random.Random().random()",
     "numpy": "import numpy as np\ndef f(): np.random.rand()\nf()",
     "generator": "from numpy.random import default_rng; default_rng().random()",
@@ -31,8 +33,9 @@ def test_it_sees_which_generators_had_no_seed(verdiff, scripts, is_unseeded):
     assert list(found.values()) == [is_unseeded] * len(scripts), found
 
 
-def test_a_seed_from_the_clock_differs_between_the_sides(verdiff):
-    verdiff.write("job.py", "import random, time\nrandom.seed(time.time())\nrandom.random()")
+@pytest.mark.parametrize("seeded", ["random.seed", "random.Random", "numpy.random.default_rng"])
+def test_a_seed_from_the_clock_differs_between_the_sides(verdiff, seeded):
+    verdiff.write("job.py", f"import numpy, random, time\n{seeded}(time.time_ns())")
     assert len(stored(verdiff.compare("job.py", *ONCE), "seeds")) == 2
 
 
@@ -53,3 +56,17 @@ def test_a_large_slowdown_of_seeded_work_takes_one_round(verdiff, seed, is_one_r
     assert (found["time"]["verdict"], found["time"]["rounds"] == 1) == ("slower", is_one_round)
     assert (found["lines"][0]["line"], found["lines"][0]["headlined"]) == (5, True)
     assert found["explanation"]
+
+
+@pytest.mark.parametrize(("seed", "verdict"), [("1", "more"), ("", "inconclusive")])
+def test_one_round_of_unseeded_work_says_nothing_of_memory(verdiff, seed, verdict):
+    verdiff.write(
+        "job.py",
+        f"""
+        import os, random
+        random.seed({seed})
+        data = b"x" * (200_000_000 if os.environ["TF_TEST_SIDE"] == "new" else 1000)
+        """,
+    )
+    found = verdiff.compare("job.py", *ONCE).only
+    assert found["memory"]["verdict"] == verdict

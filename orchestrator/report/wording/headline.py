@@ -27,7 +27,7 @@ from orchestrator.report.wording import sentence
 from orchestrator.report.wording.caveats import describe_parting
 from orchestrator.report.wording.devices import describe_lost_gpu, describe_reason
 from orchestrator.report.wording.interpreters import differing_interpreters
-from orchestrator.report.wording.lines import place_of_memory
+from orchestrator.report.wording.lines import marked_place
 from orchestrator.report.wording.memory import parts_of_growth
 from orchestrator.report.wording.outputs import what_differs
 from orchestrator.report.wording.places import worst_place
@@ -342,7 +342,9 @@ def _memory(grown: Sequence[Comparison], follows: bool) -> str:
     when = "at peak" if worst.memory.growth[1] == "peak" else "retained"
     where = ""
     if isinstance(found.place, Location):
-        where = f", most of all in {plain(place_of_memory(found.place, worst.lines))}"
+        where = f", most of all in {plain(marked_place(found.place))}"
+        if (line := worst.lines.worst_memory) and line.memory_is_unproved:
+            where = f", perhaps in {plain(marked_place(found.place))}, which lost the most time"
     also = f", and memory grew in {others}" if others else ""
     parts = parts_of_growth(worst.memory)
     return f"{subject} {what} on {worst.env} ({amount} {when}){where}{also}. {parts}".strip()

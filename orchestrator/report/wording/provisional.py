@@ -19,6 +19,7 @@ def provisional_lines(findings: Findings) -> list[str]:
     lines = [f"Provisional, from one round: {what}"]
     if (time.ratio or 0.0) > CLEAR_RATIO and (place := _worst_place(comparison, time)):
         before, after = map(format_seconds, (place.time.baseline_seconds, place.time.seconds))
+        before = f"less than {before}" if place.bounded else before
         source = "".join(f": {row.strip()}" for row in place.source.splitlines()[:1])
         lines.append(f"The largest loss so far, {before} → {after}, is in {place.words}{source}")
     return lines

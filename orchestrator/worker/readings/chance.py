@@ -4,12 +4,13 @@ It knows the random generators of Python, NumPy, TensorFlow and PyTorch. Nothing
 """
 
 import functools
+import os
 import sys
 import traceback
 import zlib
 from contextlib import suppress
-from importlib.machinery import SourceFileLoader
-from typing import Any, Callable, Dict, Optional, Set
+from numbers import Number
+from typing import Any, Callable, Dict, Iterator, Optional, Set, Tuple
 
 from .. import origins
 from ..after_import import when_loaded
@@ -21,76 +22,83 @@ _STATES: Dict[str, Callable[[Any], object]] = {
     "numpy.random": lambda module: [bytes(module.get_state()[1]), module.get_state()[2]],
 }
 _MOST_SEEDS = 10  # a loop may give one in every step
+_MOST_DRAWS = 1000  # for a library's names and keys, after which looking would cost it time
 # What these draw is a name or a key, and does not change the work.
-_NAMING_MODULES = ("tempfile", "uuid", "secrets", "importlib._bootstrap", "_frozen_importlib")
+_NAMING_MODULES = ("tempfile", "multiprocessing", "importlib", "_frozen_importlib")
 
 
 class ChanceWatch:
     def __init__(self) -> None:
         """Starts watching. It is made before the program's first statement."""
-        self._is_unseeded = self._is_cold = False
+        self._is_unseeded = False
         self._seeds: Set[str] = set()
-        self._awaited = set(_STATES)
+        self._draws = 0
         self._fresh: Dict[str, object] = {}  # the states of the global generators, until seeded
         for name in _STATES:
             when_loaded(name, functools.partial(self._watch, name))
-        self._watch_compiling()
+        wrap(os, ["urandom"], self._draw_bytes)
 
     def finish(self) -> Chance:
         for name in list(self._fresh):
             self._check_unused(name)
         with suppress(Exception):  # these are the libraries' private parts
             self._read_native_seeds()
-        is_known = not (self._is_cold or self._awaited & set(sys.modules))
         seeds = zlib.crc32(ascii(sorted(self._seeds)).encode())
-        return Chance(is_unseeded=self._is_unseeded, seeds=seeds if is_known else None)
+        return Chance(is_unseeded=self._is_unseeded, seeds=seeds)
 
     def _watch(self, name: str, module: Any) -> None:
-        with suppress(AttributeError):  # a module of the user's has that name
+        with suppress(AttributeError):  # a module of the user's has that name, or NumPy is old
             self._fresh[name] = _STATES[name](module)
             wrap(module, ["seed"], functools.partial(self._seed, name))
             if name == "random":
-                self._watch_entropy(module)
-            self._awaited.discard(name)
+                self._watch_generators(module)
+            else:
+                wrap(module, ["default_rng"], self._new_generator)
 
     def _seed(self, name: str, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
         self._check_unused(name)
         seed = next(iter([*args, *options.values()]), None)
-        if seed is None:
-            self._is_unseeded = True
-        elif len(self._seeds) < _MOST_SEEDS:
-            self._seeds.add(str(seed))
+        self._is_unseeded |= seed is None
+        self._note_seed(seed)
         return call(*args, **options)
+
+    def _new_generator(self, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        if len(self._seeds) < _MOST_SEEDS and _is_for_the_user():
+            self._note_seed(next(iter([*args, *options.values()]), None))
+        return call(*args, **options)
+
+    def _note_seed(self, seed: Any) -> None:
+        if len(self._seeds) < _MOST_SEEDS and isinstance(seed, (Number, str, bytes, list, tuple)):
+            self._seeds.add(str(seed))
+
+    def _draw_bytes(self, draw: Callable[[int], bytes], size: int) -> bytes:
+        """Notes what the user's own code draws. A library's is for names, as in `uuid4`."""
+        self._draws += 1
+        if not self._is_unseeded and self._draws < _MOST_DRAWS:
+            self._is_unseeded = _is_for_the_user()
+        return draw(size)
 
     def _check_unused(self, name: str) -> None:
         if name in self._fresh and name in sys.modules:
             self._is_unseeded |= self._fresh.pop(name) != _STATES[name](sys.modules[name])
 
-    def _watch_entropy(self, random: Any) -> None:
+    def _watch_generators(self, random: Any) -> None:
         """Notes each generator that is made without a seed. NumPy's ask `random` for theirs."""
         draw, seed = random._urandom, random.Random.seed
 
         def urandom(size: int) -> Any:
-            self._note_entropy()
+            self._is_unseeded = self._is_unseeded or not _is_for_a_name()
             return draw(size)
 
         @functools.wraps(seed)
         def seed_one(generator: Any, a: Any = None, *args: Any, **options: Any) -> Any:
             if a is None:
-                self._note_entropy()
+                self._is_unseeded = self._is_unseeded or not _is_for_a_name()
+            elif len(self._seeds) < _MOST_SEEDS and _is_for_the_user():
+                self._note_seed(a)
             return seed(generator, a, *args, **options)
 
         random._urandom, random.Random.seed = urandom, seed_one
-
-    def _note_entropy(self) -> None:
-        if self._is_unseeded:
-            return
-        for frame, _ in traceback.walk_stack(sys._getframe(2)):
-            if frame.f_globals.get("__name__") in _NAMING_MODULES:
-                return
-            if not origins.origin_of(frame.f_code.co_filename):
-                break
-        self._is_unseeded = True
 
     def _read_native_seeds(self) -> None:
         if "torch" in sys.modules:  # it draws a seed if it is given none
@@ -100,15 +108,22 @@ class ChanceWatch:
             self._is_unseeded |= seed is None
             self._seeds.add(str(seed))
 
-    def _watch_compiling(self) -> None:
-        """Notes a library that has no bytecode yet, since only its first execution pays for it."""
-        compile_source = SourceFileLoader.source_to_code
 
-        def source_to_code(loader: Any, data: Any, path: Any, *args: Any, **options: Any) -> Any:
-            self._is_cold |= bool(origins.origin_of(str(path)))
-            return compile_source(loader, data, path, *args, **options)
+def _callers() -> Iterator[Tuple[str, Optional[str]]]:
+    """Yields the package and the origin of each caller, as far out as the user's own code."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        origin = origins.origin_of(frame.f_code.co_filename)
+        yield str(frame.f_globals.get("__name__")).partition(".")[0], origin
+        if not origin and not frame.f_code.co_filename.startswith("<frozen"):
+            return
 
-        SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign, assignment]
+
+def _is_for_a_name() -> bool:
+    return any(package in _NAMING_MODULES for package, _ in _callers())
+
+
+def _is_for_the_user() -> bool:
+    return not any(name in _NAMING_MODULES or of == origins.LIBRARY for name, of in _callers())
 
 
 def _tensorflows_seed() -> Any:

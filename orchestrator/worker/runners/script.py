@@ -20,9 +20,11 @@ from typing import Any, Callable, Dict, Optional, Tuple, cast
 
 from ..channel import Channel
 from ..devices.waiting import wait_for_devices
+from ..origins import LIBRARY, STANDARD, origin_of
 from ..probes import Probe
 from ..processes import child, failures, pages
 from ..programs import loops, statements
+from ..programs.counters import thread_seconds
 from ..programs.crashes import Crashes
 from ..programs.early_returns import RETURNED
 from ..programs.step_hooks import Hooks
@@ -62,8 +64,23 @@ def count_steps(task: Task, tree: ast.Module) -> Tracker:
     tracker = Tracker(task)
     vars(sys.modules["__main__"]).update(loops.mark(tree, task["path"], tracker))
     loops.mark_modules(tracker)
+    _leave_out_compiling(tracker)
     Hooks(tracker).install()
     return tracker
+
+
+def _leave_out_compiling(tracker: Tracker) -> None:
+    """Takes the compiling of a library off the clock. Only its first execution pays for that."""
+    compile_source = SourceFileLoader.source_to_code
+
+    def source_to_code(loader: Any, data: Any, path: Any, *args: Any, **options: Any) -> Any:
+        began = thread_seconds()
+        code = compile_source(loader, data, path, *args, **options)
+        if origin_of(str(path)) in (LIBRARY, STANDARD):
+            tracker.own_seconds += thread_seconds() - began
+        return code
+
+    SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign, assignment]
 
 
 def execute(
