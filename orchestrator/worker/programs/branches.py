@@ -8,7 +8,19 @@ import ast
 import builtins
 import re
 from collections import Counter
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
+from typing import (
+    Any,
+    Dict,
+    Iterator,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Set,
+    Tuple,
+    Union,
+    cast,
+)
 
 from ..protocol import Unreached
 from .unseen import called_name, is_literal, makes_dear_call, shows, unreached
@@ -129,7 +141,7 @@ class _Operand:
     """A way through an expression. One that `is_test` only shows that the choice was made."""
 
     def __init__(self, holder: Any, key: Union[str, int], is_test: bool = False) -> None:
-        self._parts: Any = holder if isinstance(holder, list) else vars(holder)
+        self._parts = cast(Any, holder if isinstance(holder, list) else vars(holder))
         self._key: Any = key
         self.code = [self._parts[self._key]]
         self.matters = not is_test and makes_dear_call(self.code[0])
