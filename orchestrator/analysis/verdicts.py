@@ -21,7 +21,7 @@ from orchestrator.analysis.intervals import (
 from orchestrator.analysis.noise import UNCOUNTED, Noise
 from orchestrator.analysis.odd_rounds import Sorted, TwoSpeeds, at_the_usual_speed, sort_out
 from orchestrator.analysis.pairs import Floats, Pair
-from orchestrator.analysis.work import Work
+from orchestrator.analysis.work import Repeatability
 from orchestrator.model.estimate import Estimate, Verdict
 from orchestrator.model.sample import ASSUMED_AFTER_IMPORTS_MB
 
@@ -113,7 +113,7 @@ def judge(
     comparisons: float,
     exact: bool = False,
     noise: Noise | None = None,
-    work: Work | None = None,
+    work: Repeatability | None = None,
 ) -> Timing:
     """Returns the ratio of two sides' times, with its 95% interval and a verdict.
 
@@ -127,7 +127,7 @@ def judge(
     """
     if not pairs:
         return Timing(threshold=threshold, obstacle="no_rounds")
-    rules = threshold, comparisons, exact, noise, work or Work()
+    rules = threshold, comparisons, exact, noise, work or Repeatability()
     timing = _judged(pairs, Sorted(pairs, []) if exact else sort_out(pairs), *rules)
     if not (exact or timing.changed) and (usual := at_the_usual_speed(pairs)):
         without_slow_processes = _judged(pairs, usual, *rules)
@@ -142,7 +142,7 @@ def _judged(
     comparisons: float,
     exact: bool,
     noise: Noise | None,
-    work: Work,
+    work: Repeatability,
 ) -> Timing:
     kept, set_aside, two_speeds = rounds
     found, weights = estimate(kept, noise), weights_of(kept)
@@ -179,7 +179,7 @@ def _judged(
     return timing
 
 
-def _is_large(pairs: Sequence[Pair], work: Work) -> bool:
+def _is_large(pairs: Sequence[Pair], work: Repeatability) -> bool:
     """Returns whether every one of very few rounds shows a large change, in the same direction."""
     ratios = [pair.env / pair.baseline for pair in pairs]
     least = max(min(ratios), 1 / max(ratios))

@@ -23,7 +23,7 @@ _MOST_DRIFT, _MOST_DRIFT_IF_UNSEEDED = 2.0, 1.25
 
 
 @dataclass(frozen=True)
-class Work:
+class Repeatability:
     """What a verdict may assume of the work behind the times that it is given."""
 
     fewest_rounds: int = 2  # for a verdict on a large change
@@ -38,7 +38,9 @@ class Work:
         return replace(self, spread=0.0)
 
 
-def work_of(rounds: SamplePairs, body: frozenset[int], diagnoses: Sequence[Diagnosis]) -> Work:
+def work_of(
+    rounds: SamplePairs, body: frozenset[int], diagnoses: Sequence[Diagnosis]
+) -> Repeatability:
     """Returns what is known of a program's work. `body` has the regions that are no imports."""
     sides = [pair[0] for pair in rounds], [pair[1] for pair in rounds]
     samples = [*sides[0], *sides[1]]
@@ -48,14 +50,14 @@ def work_of(rounds: SamplePairs, body: frozenset[int], diagnoses: Sequence[Diagn
     spread = math.sqrt(2) * max(map(_spread_of_steps, [samples] if is_unseeded else sides))
     is_uncounted = is_unseeded and min(map(_steps_of, samples)) < _STEPS_THAT_EVEN_OUT
     if len(rounds) >= MIN_ROUNDS:
-        return Work(MIN_ROUNDS, spread, is_uncounted)
+        return Repeatability(MIN_ROUNDS, spread, is_uncounted)
     before, after = ([_seconds_of(each, body) for each in side] for side in sides)
     most = _MOST_DRIFT_IF_UNSEEDED if is_unseeded else _MOST_DRIFT
     drifts = any(max(side) > most * min(side) for side in (before, after))
     if drifts or _is_contradicted(sum(before), sum(after), diagnoses):
-        return Work(MIN_ROUNDS, spread, is_uncounted)
+        return Repeatability(MIN_ROUNDS, spread, is_uncounted)
     is_decisive = _is_the_same(*rounds[0]) and _is_far_slower(*rounds[0], body)
-    return Work(1 if is_decisive else 2, spread, is_uncounted)
+    return Repeatability(1 if is_decisive else 2, spread, is_uncounted)
 
 
 def _steps_of(sample: Sample) -> int:

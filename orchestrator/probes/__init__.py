@@ -25,7 +25,7 @@ from orchestrator.worker.protocol import ProbeOptions
 R = TypeVar("R", bound=Record)
 
 Targets = dict[str, list[Contrast]]  # by the name of the job that measured them
-Watch = Callable[[Sequence[Side]], Mapping[Side, Any]]
+RunSides = Callable[[Sequence[Side]], Mapping[Side, Any]]
 
 
 class Probe(ABC, Generic[R]):
@@ -66,7 +66,7 @@ class Probe(ABC, Generic[R]):
         """Returns the options for the worker's half of the probe, when it watches a program."""
         return {}
 
-    def observe(self, watch: Watch, found: Sequence[Contrast]) -> Mapping[Side, Any]:
+    def observe(self, watch: RunSides, found: Sequence[Contrast]) -> Mapping[Side, Any]:
         """Runs a job under the probe, and returns the data to store for each side.
 
         `watch` runs some sides once, and returns each side's result. The result is an exception

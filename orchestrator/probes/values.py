@@ -13,7 +13,7 @@ from orchestrator.analysis.traces import Trace
 from orchestrator.model.case import Side
 from orchestrator.model.lines import SourceLine
 from orchestrator.model.origin import Traced
-from orchestrator.probes import Probe, Watch, side_seconds, visit_seconds
+from orchestrator.probes import Probe, RunSides, side_seconds, visit_seconds
 
 # A coin falls one way so often on one side, and the other way on the other, once in 128 times.
 _MOST_EXECUTIONS = 4
@@ -35,7 +35,7 @@ class ValuesProbe(Probe[Traced]):
         output = output_of(contrast)
         return output.verdict == "differs" and output.basis in ("printed", "written")
 
-    def observe(self, watch: Watch, found: Sequence[Contrast]) -> Mapping[Side, Any]:
+    def observe(self, watch: RunSides, found: Sequence[Contrast]) -> Mapping[Side, Any]:
         """Traces the sides, and returns where their values first differ.
 
         A value that varies by itself, such as a time, does so on any side. So if executions are

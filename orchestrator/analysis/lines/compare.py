@@ -16,7 +16,7 @@ from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
 from orchestrator.analysis.lines.flame import sampled_flame
 from orchestrator.analysis.lines.imports import Sides, with_small_lines_folded
 from orchestrator.analysis.verdicts import MemoryEstimate, Timing, judge, judge_memory
-from orchestrator.analysis.work import Work
+from orchestrator.analysis.work import Repeatability
 from orchestrator.model.lines import LineSample, SampledLines, SourceLine
 from orchestrator.model.sample import Sample
 
@@ -303,7 +303,7 @@ def _notable_lines(rounds: Sequence[_Round], body: Timing) -> list[_Line]:
 
 
 def _judged(
-    line: _Line, threshold: float, comparisons: float, interval: float, work: Work | None
+    line: _Line, threshold: float, comparisons: float, interval: float, work: Repeatability | None
 ) -> Timing:
     """Returns the ratio and verdict for one line's time.
 
