@@ -49,8 +49,8 @@ def work_of(
     # Without a seed, it may also be chance that one side takes more steps than the other.
     spread = math.sqrt(2) * max(map(_spread_of_steps, [samples] if is_unseeded else sides))
     is_uncounted = is_unseeded and min(map(_steps_of, samples)) < _STEPS_THAT_EVEN_OUT
-    if len(rounds) >= MIN_ROUNDS:
-        return Repeatability(MIN_ROUNDS, spread, is_uncounted)
+    if len(rounds) >= MIN_ROUNDS:  # a part, such as a line, may have been timed in fewer
+        return Repeatability(2, spread, is_uncounted)
     before, after = ([_seconds_of(each, body) for each in side] for side in sides)
     most = _MOST_DRIFT_IF_UNSEEDED if is_unseeded else _MOST_DRIFT
     drifts = any(max(side) > most * min(side) for side in (before, after))

@@ -128,7 +128,7 @@ def test_a_job_whose_shortened_preparation_feeds_it_is_not_projected(verdiff, sc
 
 @pytest.mark.parametrize(
     ("change", "ratio"),
-    [("i > 500 and tools.time.sleep(0.03)", 1.5), ("kept.append(b'x' * 400_000)", 1.0)],
+    [("tools.time.sleep(0.03 * (i > 500))", 1.5), ("kept.append(b'x' * 400_000)", 1.0)],
     ids=["late", "growing"],
 )
 def test_repeats_that_would_hide_a_change_are_not_shortened(verdiff, script, change, ratio):
