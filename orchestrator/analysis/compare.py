@@ -127,7 +127,10 @@ def compare_sides(contrast: Contrast) -> Comparison:
 def _doubt_memory(comparison: Comparison) -> None:
     """Takes back each change in the body's memory. Too few rounds show how far chance moves it."""
     body = (each.memory for each in comparison.regions if not each.region.is_import)
-    estimates = [e for each in (comparison.memory, *body) for e in (each.peak, each.retained)]
+    estimates = []
+    for memory in (comparison.memory, *body):
+        memory.may_be_chance = True
+        estimates += [memory.peak, memory.retained]
     imports = comparison.memory.imports
     if imports and not imports.taken.changed:
         estimates.append(imports.whole)

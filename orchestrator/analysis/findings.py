@@ -52,6 +52,7 @@ class Memory(Record):
     fixed_peak_mb: float = 0.0
     fixed_retained_mb: float = 0.0
     is_partial: bool = False  # statements that could take memory did not run
+    may_be_chance: bool = False  # too few rounds show how far unseeded work moves it
     misses_children: bool = False  # the case had child processes, whose memory was not counted
     unmeasured: bool = False  # the sides were compared, but their samples hold no memory
     new_leak: Trend | None = None

@@ -17,6 +17,7 @@ from orchestrator.model.sample import Sample
 
 # A process may run at half speed, and so may the machine while one side has its turn.
 _LEAST_RATIO_FOR_ONE_ROUND = 4.0
+_MOST_IN_CHILDREN = 0.01  # of its time; their generators are not watched
 _STEPS_THAT_EVEN_OUT = 20  # what chance does within each of them
 # Between two executions of one side, for them to count as having done the same work.
 _MOST_DRIFT, _MOST_DRIFT_IF_UNSEEDED = 2.0, 1.25
@@ -47,7 +48,8 @@ def work_of(
     is_seeded_anew = len({sample.seeds for sample in samples} - {None}) > 1  # as by the clock
     is_unseeded = is_seeded_anew or any(sample.is_unseeded for sample in samples)
     # Without a seed, it may also be chance that one side takes more steps than the other.
-    spread = math.sqrt(2) * max(map(_spread_of_steps, [samples] if is_unseeded else sides))
+    may_stop_by_chance = is_unseeded or any(sample.has_unseeded_model for sample in samples)
+    spread = math.sqrt(2) * max(map(_spread_of_steps, [samples] if may_stop_by_chance else sides))
     is_uncounted = is_unseeded and min(map(_steps_of, samples)) < _STEPS_THAT_EVEN_OUT
     if len(rounds) >= MIN_ROUNDS:  # a part, such as a line, may have been timed in fewer
         return Repeatability(2, spread, is_uncounted)
@@ -75,8 +77,10 @@ def _spread_of_steps(samples: Sequence[Sample]) -> float:
 
 def _is_the_same(baseline: Sample, env: Sample) -> bool:
     """Returns whether both sides were seeded alike, took the same steps, and worked alone."""
-    if any(each.is_unseeded or each.children_cpu or each.window for each in (baseline, env)):
-        return False
+    own = sum(part.cpu for part in baseline.regions)
+    for each in (baseline, env):
+        if each.is_unseeded or each.window or each.children_cpu > _MOST_IN_CHILDREN * own:
+            return False
     are_seeded_alike = baseline.seeds is not None and baseline.seeds == env.seeds
     return are_seeded_alike and _steps_of(baseline) == _steps_of(env)
 

@@ -120,6 +120,7 @@ class Sample(Record):
     halt: Halt | None = None  # of a script that failed
     did_nothing: bool = False  # the program only defined things, or printed how to use it
     is_unseeded: bool = False  # the program drew from a random generator that was given no seed
+    has_unseeded_model: bool = False  # TensorFlow or Keras did, which `is_unseeded` leaves out
     seeds: int | None = None  # a checksum of those that it gave; None if that is not known
     device: DeviceUse | None = None  # None if that is unknown, or if there was no GPU to use
 

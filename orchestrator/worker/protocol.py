@@ -392,6 +392,7 @@ class Chance(TypedDict):
     """The part that chance had in an execution."""
 
     is_unseeded: bool  # it drew from a random generator that was given no seed
+    has_unseeded_model: bool  # TensorFlow or Keras did, which `is_unseeded` leaves out
     seeds: int  # a checksum of those that it gave
 
 

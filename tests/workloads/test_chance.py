@@ -9,6 +9,7 @@ SEEDED = {
     "nothing random": "import tempfile, numpy; tempfile.mkdtemp()",
     "python": "import random; random.seed(1); random.random(); random.Random(2).random()",
     "numpy": "import numpy as np\ndef f(): np.random.seed(1); np.random.rand()\nf()",
+    "state": "import numpy, rich.style; numpy.random.RandomState(0).rand()",
     "generator": "from numpy.random import default_rng; default_rng(1).random()",
 }
 UNSEEDED = {
@@ -16,6 +17,8 @@ UNSEEDED = {
     "too late": "import random; random.random(); random.seed(1)",
     "again": "import random; random.seed(1); random.seed()",
     "bytes": "import os, random; random.Random(os.urandom(8)).random()",
+    "bits": "import random; random.getrandbits(8)",
+    "state": "import numpy; numpy.random.RandomState().rand()",
     "uuid": "import uuid; uuid.uuid4().int % 100",
     "instance": "import random; random.Random().random()",
     "numpy": "import numpy as np\ndef f(): np.random.rand()\nf()",
@@ -70,3 +73,15 @@ def test_one_round_of_unseeded_work_says_nothing_of_memory(verdiff, seed, verdic
     )
     found = verdiff.compare("job.py", *ONCE).only
     assert found["memory"]["verdict"] == verdict
+    assert "noise floor" not in found["memory"]["sentence"]
+
+
+@pytest.mark.tensorflow
+def test_a_models_weights_are_told_from_other_draws(verdiff):
+    model = "import random, keras\nkeras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])\n"
+    verdiff.write("a.py", model)
+    verdiff.write("b.py", f"{model}random.randint(1, 9)")
+    run = load_run(verdiff.compare("a.py", "b.py", *ONCE, sides=["tf2.22"] * 2).folder)
+    samples = (each for visit in run.visits for each in visit.samples)
+    found = {(each.case, each.is_unseeded, each.has_unseeded_model) for each in samples}
+    assert found == {("a", False, True), ("b", True, True)}

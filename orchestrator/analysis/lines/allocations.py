@@ -38,8 +38,9 @@ def _mark_sampled(comparison: Comparison, contrast: Contrast, retained: MemoryEs
 
     New pages cost time. So if a quick neighbour took them, that line would have lost it.
     """
-    line = comparison.lines.unproved or comparison.lines.worst
-    if line is None:
+    lines = comparison.lines
+    line = lines.unproved or lines.worst or next(iter(lines.ranked), None)
+    if line is None or line.time.lost <= 0:
         return
     before, after = (
         median(_gained(each, line.location.key) for each in side)

@@ -234,6 +234,7 @@ class ScriptJob(Job):
         sample.exit_line, sample.early_returns = final.get("exit_line"), execution.early_returns
         if chance := final.get("chance"):
             sample.is_unseeded, sample.seeds = chance["is_unseeded"], chance["seeds"]
+            sample.has_unseeded_model = chance["has_unseeded_model"]
         sample.crashes = [self._folders.as_real(sample.env, c) for c in final.get("crashes", [])]
         sample.children_cpu = execution.children_cpu + final.get("unreaped_cpu", 0.0)
         if execution.final and sample.env not in self._inventoried:

@@ -63,7 +63,9 @@ def _of_imports(imports: ImportMemory, opening: str = "The") -> str:
 
 def _of_whole(whole: MemoryEstimate) -> str:
     levels = f"from {whole.baseline_mb:z,.1f} to {whole.mb:z,.1f} MB"
-    noise = "" if whole.changed else ", which is within the noise floor"
+    noise = (
+        "" if abs(whole.delta_mb) > whole.noise_floor_mb else ", which is within the noise floor"
+    )
     return f"From start to exit, the peak went {levels}{noise}."
 
 
@@ -110,6 +112,8 @@ def _levels(memory: Memory, deciding: MemoryEstimate) -> str:
         if abs(fixed) > deciding.threshold:
             return f"Memory use is the same, but for the environment's fixed {_kind(fixed)}."
         return "Memory use is the same, within the noise."
+    if deciding.verdict == "inconclusive" and memory.may_be_chance:
+        return f"{movement(deciding)}. Its work may vary by itself, so only more rounds can tell."
     if deciding.verdict == "inconclusive":
         return (
             f"{movement(deciding)}, which is within the noise floor of "

@@ -4,7 +4,9 @@ It knows the random generators of Python, NumPy, TensorFlow and PyTorch. Nothing
 """
 
 import functools
+import linecache
 import os
+import re
 import sys
 import traceback
 import zlib
@@ -21,6 +23,12 @@ _STATES: Dict[str, Callable[[Any], object]] = {
     "random": lambda module: module.getstate(),
     "numpy.random": lambda module: [bytes(module.get_state()[1]), module.get_state()[2]],
 }
+# A model's libraries call these for its weights and the order of its data, once one of the
+# modules below has been loaded. That changes a step's values, and not its work.
+_DRAWS_FOR_A_MODEL = ("randint", "shuffle", "permutation")
+_SEEDING_A_MODEL = ("tensorflow.python.framework.random_seed", "keras.src.random.seed_generator")
+_MODEL_PACKAGES = ("tensorflow", "tensorflow_core", "keras", "tf_keras")
+_SEEDED_STATE = re.compile(r"RandomState\((?!\s*(seed=)?(None)?\s*\)|.*\btime)")
 _MOST_SEEDS = 10  # a loop may give one in every step
 _MOST_DRAWS = 1000  # for a library's names and keys, after which looking would cost it time
 # What these draw is a name or a key, and does not change the work.
@@ -30,12 +38,14 @@ _NAMING_MODULES = ("tempfile", "multiprocessing", "importlib", "_frozen_importli
 class ChanceWatch:
     def __init__(self) -> None:
         """Starts watching. It is made before the program's first statement."""
-        self._is_unseeded = False
+        self._is_unseeded = self._has_unseeded_model = self._sees_models = False
         self._seeds: Set[str] = set()
         self._draws = 0
         self._fresh: Dict[str, object] = {}  # the states of the global generators, until seeded
         for name in _STATES:
             when_loaded(name, functools.partial(self._watch, name))
+        for name in _SEEDING_A_MODEL:
+            when_loaded(name, self._watch_models)
         wrap(os, ["urandom"], self._draw_bytes)
 
     def finish(self) -> Chance:
@@ -44,7 +54,9 @@ class ChanceWatch:
         with suppress(Exception):  # these are the libraries' private parts
             self._read_native_seeds()
         seeds = zlib.crc32(ascii(sorted(self._seeds)).encode())
-        return Chance(is_unseeded=self._is_unseeded, seeds=seeds)
+        return Chance(
+            is_unseeded=self._is_unseeded, has_unseeded_model=self._has_unseeded_model, seeds=seeds
+        )
 
     def _watch(self, name: str, module: Any) -> None:
         with suppress(AttributeError):  # a module of the user's has that name, or NumPy is old
@@ -52,8 +64,31 @@ class ChanceWatch:
             wrap(module, ["seed"], functools.partial(self._seed, name))
             if name == "random":
                 self._watch_generators(module)
+                wrap(module, ["getrandbits"], functools.partial(self._draw, name))  # as for an id
             else:
                 wrap(module, ["default_rng"], self._new_generator)
+
+    def _watch_models(self, _: Any) -> None:
+        def watch(name: str, module: Any) -> None:
+            draws = [each for each in _DRAWS_FOR_A_MODEL if hasattr(module, each)]
+            wrap(module, draws, functools.partial(self._draw, name))
+
+        for name in () if self._sees_models else _STATES:
+            when_loaded(name, functools.partial(watch, name))
+        self._sees_models = True
+
+    def _draw(self, name: str, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        is_fresh = name in self._fresh
+        self._check_unused(name)
+        drawn = call(*args, **options)
+        if is_fresh:
+            caller = next((package for package, of in _callers() if of != origins.WORKER), "")
+            self._has_unseeded_model |= caller in _MODEL_PACKAGES
+            if caller in _MODEL_PACKAGES or _is_for_a_name():
+                self._fresh[name] = _STATES[name](sys.modules[name])
+            else:
+                self._is_unseeded = True
+        return drawn
 
     def _seed(self, name: str, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
         self._check_unused(name)
@@ -87,7 +122,7 @@ class ChanceWatch:
         draw, seed = random._urandom, random.Random.seed
 
         def urandom(size: int) -> Any:
-            self._is_unseeded = self._is_unseeded or not _is_for_a_name()
+            self._is_unseeded = self._is_unseeded or not (_is_for_a_name() or _is_reseeded())
             return draw(size)
 
         @functools.wraps(seed)
@@ -105,7 +140,7 @@ class ChanceWatch:
             self._seeds.add(str(sys.modules["torch"].initial_seed()))
         if "tensorflow.python.framework.random_seed" in sys.modules:
             seed: Optional[int] = _tensorflows_seed()
-            self._is_unseeded |= seed is None
+            self._has_unseeded_model |= seed is None
             self._seeds.add(str(seed))
 
 
@@ -120,6 +155,14 @@ def _callers() -> Iterator[Tuple[str, Optional[str]]]:
 
 def _is_for_a_name() -> bool:
     return any(package in _NAMING_MODULES for package, _ in _callers())
+
+
+def _is_reseeded() -> bool:
+    """Returns whether a `RandomState` is being made with a seed. It first draws one regardless."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if origins.origin_of(frame.f_code.co_filename) not in (origins.WORKER, origins.STANDARD):
+            return bool(_SEEDED_STATE.search(linecache.getline(frame.f_code.co_filename, line)))
+    return False
 
 
 def _is_for_the_user() -> bool:

@@ -70,7 +70,9 @@ def measured(draw, most=LOOKS[3]):
 
 
 def test_one_round_settles_a_large_slowdown_of_the_same_work():
-    time = measured(lambda env: execution(1 if env == "old" else 8, steps=10))
+    time = measured(
+        lambda env: execution(1 if env == "old" else 8, steps=10, has_unseeded_model=True)
+    )
     assert (time.verdict, time.rounds) == ("slower", 1)
     assert 2 < time.low < 8 < time.high
 
@@ -108,6 +110,10 @@ def stopping_early(random):
     return execution(epochs * random.lognormvariate(0, 0.03), steps=epochs, is_unseeded=True)
 
 
+def fitting(random):
+    return stopping_early(random) | {"is_unseeded": False, "has_unseeded_model": True}
+
+
 def on_a_coin(random):
     epochs = random.choice([2, 20])
     return execution(epochs * random.lognormvariate(0, 0.03), steps=epochs, is_unseeded=True)
@@ -124,7 +130,7 @@ def test_a_process_at_half_speed_seldom_passes_for_a_large_change():
     assert sum(time.changed and time.rounds < MIN_ROUNDS for time in times) <= 2
 
 
-@pytest.mark.parametrize("draw", [stopping_early, on_a_coin, in_a_solver])
+@pytest.mark.parametrize("draw", [stopping_early, fitting, on_a_coin, in_a_solver])
 def test_work_that_varies_by_itself_is_seldom_called_a_change(draw):
     random = Random(0)
     assert sum(measured(lambda env: draw(random)).changed for _ in range(300)) <= 1
