@@ -58,6 +58,8 @@ def place_of(compared: LineComparison | RegionComparison) -> Place:
     """Returns the words, the time and the source of a line or a statement."""
     if isinstance(compared, LineComparison):
         at, time = compared.location, compared.time
+        if compared.bounded and time.rounds == 1 and time.worse:  # its noise is wide too
+            time = time.model_copy(update={"ratio": time.low})
         source = at.source.strip()
         words = marked_place(at, compared.unproved)
         return Place(words, time, source, at.line, compared.bounded, compared.is_new)
