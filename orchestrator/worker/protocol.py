@@ -98,6 +98,11 @@ class Confinement(TypedDict, total=False):
     kept: List[str]  # paths within `writable` that are refused too
 
 
+WRITES_SUFFIX = (
+    ".writes"  # of the file, beside the notes on connections, that names a refused write
+)
+
+
 class RefusalNote(TypedDict):
     """A connection that was refused, as Python saw it."""
 

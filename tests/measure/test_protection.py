@@ -186,6 +186,7 @@ def test_without_a_view_a_write_lands_in_a_copy_or_is_refused(verdiff, user, sys
     outcome = compare(verdiff, user, system, "script.py", *arguments)
     expected = "above\nhome\nlink\nabsolute\ncreate\nremove\nreplace\nmode\nshell\n"
     assert stored(outcome, "printed") == {expected}
+    assert any("notes.txt, and the workload carried on" in w for w in outcome.summary["warnings"])
     assert not any("native code" in warning for warning in outcome.summary["warnings"])
 
 

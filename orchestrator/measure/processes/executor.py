@@ -32,6 +32,7 @@ R = TypeVar("R", bound=Reply)
 
 _CONTENDED_LOAD = 0.08  # CPUs; the system's account of idle time is too coarse to show less
 _MOST_REFUSALS_TOLD = 5
+_IF_IT_NEEDS_THE_WRITE = "If its time should include that write, pass --allow-writes."
 _NOTABLE_HELD_SHARE = 0.05  # the default threshold of a verdict
 _FEWEST_HELD_CALLS = 1000  # fewer take long only on a busy machine, which has its own warning
 _SLOWED_BY_SUPERVISION = Notice(
@@ -76,6 +77,7 @@ class Executor:
         self._memory_mb = settings.memory_limit_mb or 0.8 * machine.usable_memory_mb()
         self._numbers = itertools.count(100_000)  # of equal length, like every path of a child
         self._told: set[str] = set()  # the refused addresses that have had a notice
+        self._told_of_write = False
         for notice in self.protection.notices():
             notify(notice)
 
@@ -158,7 +160,7 @@ class Executor:
         return f"{imports}\n{workers.children[side].all_errors()}"
 
     def _report_refusals(self, workers: "Workers") -> None:
-        """Gives notice of each refused address that the workload carried on without."""
+        """Gives notice of the refused addresses and writes that the workload carried on without."""
         refused = [
             each for child in workers.children.values() for each in child.refusals.survived()
         ]
@@ -166,6 +168,12 @@ class Executor:
             if refusal.address not in self._told and len(self._told) < _MOST_REFUSALS_TOLD:
                 self._told.add(refusal.address)
                 self._notify(refusal.notice())
+        for side in workers.working if not self._told_of_write else ():
+            if path := workers.children[side].refusals.refused_write():
+                self._told_of_write = True
+                message = f"verdiff refused a write to {path}, and the workload carried on."
+                self._notify(Notice(message=message, remedy=_IF_IT_NEEDS_THE_WRITE))
+                break
 
     def close(self) -> None:
         self.parents.close()

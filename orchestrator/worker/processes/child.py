@@ -14,7 +14,7 @@ from ..devices import cuda
 from ..origins import WORKER_FOLDER, users_file
 from ..probes import Probe
 from ..programs import awaits
-from ..protection import confinement, isolation, sockets
+from ..protection import confinement, isolation, sockets, write_guard
 from ..protocol import Place, ProbeSetup, Reply, Task
 from ..readings import logged
 from . import failures, open_files
@@ -50,6 +50,7 @@ def send_last(channel: Channel, reply: Reply) -> None:
 
 def _redirect_output(place: Place) -> None:
     sockets.note_in(place["refusals"])
+    write_guard.note_in(place["refusals"])
     for descriptor, path in ((1, place["stdout"]), (2, place["stderr"])):
         opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(opened, descriptor)

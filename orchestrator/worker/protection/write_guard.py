@@ -10,9 +10,10 @@ import os
 import struct
 import sys
 from abc import ABCMeta
-from typing import Any, Callable, Optional, Sequence, cast
+from typing import Any, Callable, List, Optional, Sequence, cast
 
 from ..after_import import when_loaded
+from ..protocol import WRITES_SUFFIX
 from . import isolation
 
 _SYS_LANDLOCK_CREATE_RULESET = 444
@@ -22,6 +23,8 @@ _ASK_VERSION = 1
 _RULE_PATH_BENEATH = 1
 # Writing, removing and making files; version 2 adds moving them, and version 3 truncating.
 _WRITING_RIGHTS = {1: 0x1FF2, 2: 0x3FF2, 3: 0x7FF2}
+
+_notes: List[str] = []
 
 _F_GETPATH = 50  # macOS
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -51,7 +54,11 @@ def check_in_python(writable: Sequence[str], kept: Sequence[str]) -> None:
     checks = _Checks(writable, kept)
     changes = ["chmod", "chown", "chflags", "setxattr", "removexattr", "truncate", "utime"]
     wrap(os, [name for name in changes if hasattr(os, name)], checks.change)
-    if landlock_version() and not kept:
+    if landlock_version() and not kept:  # the kernel refuses these, and they only need noting
+        wrap(os, ["mkdir"], functools.partial(_if_denied, checks.entry))
+        wrap(os, ["open"], functools.partial(_if_denied, checks.open_descriptor))
+        for module in (builtins, io):
+            wrap(module, ["open"], functools.partial(_if_denied, checks.open_file))
         return
     entries = ["mkdir", "mkfifo", "mknod", "remove", "rmdir", "unlink", "lchown", "lchmod"]
     wrap(os, [name for name in entries if hasattr(os, name)], checks.entry)
@@ -70,6 +77,25 @@ def check_in_python(writable: Sequence[str], kept: Sequence[str]) -> None:
         when_loaded(name, guard)
     if kept and sys.version_info >= (3, 8):
         wrap(__import__("_posixshmem"), ["shm_open", "shm_unlink"], checks.shared_memory)
+
+
+def _if_denied(*args: Any, **options: Any) -> Any:
+    """Takes a check, a function and its arguments, and runs the check only if the call fails."""
+    try:
+        return args[1](*args[2:], **options)
+    except PermissionError:
+        pass
+    return args[0](*args[1:], **options)
+
+
+def note_in(path: str) -> None:
+    """Sets the file that gets the path of the first write that this execution is refused."""
+    _notes[:] = [path + WRITES_SUFFIX]
+
+
+def _note(refused: str) -> None:
+    with contextlib.suppress(OSError, IndexError), open(_notes.pop(), "wb") as file:
+        file.write(os.fsencode(refused))
 
 
 def restrict(writable: Sequence[str]) -> None:
@@ -111,6 +137,7 @@ class _Checks:
         real = os.path.join(os.path.realpath(folder), name)
         real = os.path.join(os.path.realpath(real) if follows_link else real, "")
         if not real.startswith(self._writable) or real.startswith(self._kept):
+            _note(os.path.dirname(real))
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
 
     def change(self, call: Callable[..., Any], path: Any, *args: Any, **options: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Literal
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import Permission
 from orchestrator.worker import origins
-from orchestrator.worker.protocol import Failure, RefusalNote
+from orchestrator.worker.protocol import WRITES_SUFFIX, Failure, RefusalNote
 
 NotedStack = Sequence[Sequence[str | int]]  # a path and a line begin each frame, outermost first
 
@@ -178,6 +178,12 @@ class Refusals:
             for each in list(self._seen)
             if not (noted and each.is_lookup) and each.port not in ports
         ]
+
+    def refused_write(self) -> str | None:
+        """Returns the first path that Python's own functions were not allowed to write."""
+        with suppress(OSError):
+            return os.fsdecode(Path(f"{self.notes}{WRITES_SUFFIX}").read_bytes())
+        return None
 
     def stacks(self) -> list[NotedStack]:
         """Returns the stacks from which Python's sockets were refused."""
