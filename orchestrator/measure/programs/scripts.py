@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.intervals import MIN_ROUNDS
@@ -241,12 +242,16 @@ class ScriptJob(Job):
             self._inventoried.add(sample.env)
             self._folders.take_inventory(sample.env, execution.final["inventory"])
 
-    def _preload_for(self, probe: str) -> tuple[str, ...]:
-        may_fork = self.executor.forks_after_import and not probe_named(probe).watches_imports
+    @cached_property
+    def _preload(self) -> tuple[str, ...]:
+        may_fork = self.executor.forks_after_import
         return preload_of_script(self._script, self.executor.variants) if may_fork else ()
 
+    def _key_for(self, probe: str) -> ParentKey:
+        return ParentKey(self.key.cpus, () if probe_named(probe).watches_imports else self._preload)
+
     def shared_seconds(self, probe: str, sides: Sequence[Side]) -> float:
-        if not self._preload_for(probe):
+        if not self._key_for(probe).preload:
             return 0.0
         parts = (part for side in sides for part in self.samples(*side)[-1].regions)
         return sum(part.wall for part in parts if self._regions[part.index].is_import)
@@ -263,7 +268,7 @@ class ScriptJob(Job):
         single |= probe_named(name).untimed
         at_once = self.key.cpus if single and self._may_slice(sides) and self._probes_at_once else 1
         probed: Probed = {}
-        key = ParentKey(self.key.cpus, self._preload_for(name))
+        key = self._key_for(name)
         self.executor.parents.get(key, {env for _, env in sides})  # they import side by side
         for start in range(0, len(sides), at_once):
             group = sides[start : start + at_once]
@@ -284,7 +289,7 @@ class ScriptJob(Job):
         if plan and plan.cuts:
             orders |= plan.orders
         tasks = {side: self._task(side, orders) for side in sides}
-        key = ParentKey(self.key.cpus, self._preload_for(name))
+        key = self._key_for(name)
         with self.executor.workers(key, tasks, 60 + 20 * self._seconds(sides)) as workers:
             limit = workers.children[sides[0]].limits.seconds
             replies = run_at_once(workers, sides, limit * len(sides))

@@ -14,6 +14,8 @@ import re
 from collections import Counter, defaultdict
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set, Union
 
+from ...programs.unseen import called_name
+
 HOOK = "__verdiff_value__"  # HOOK(number, value) returns the value
 
 Input = Union[int, str]
@@ -243,7 +245,7 @@ class _Rewriter:
         return node
 
     def _call(self, node: ast.Call, inputs: List[Input]) -> ast.expr:
-        called = getattr(node.func, "attr", getattr(node.func, "id", ""))
+        called = called_name(node)
         receiver = node.func.value if isinstance(node.func, ast.Attribute) else None
         changes = _variables(receiver)
         site = self._site(node, _label(node), self._read(node.func))
@@ -343,10 +345,8 @@ def _stores(tree: ast.AST) -> Iterator[str]:
     for node in ast.walk(tree):
         value = getattr(node, "context_expr", None) or getattr(node, "value", None)
         names = getattr(node, "targets", None) or [getattr(node, "optional_vars", None)]
-        if isinstance(value, ast.Call):
-            called = getattr(value.func, "attr", getattr(value.func, "id", ""))
-            if _OPENS_A_STORE.fullmatch(called):
-                yield from (each.id for each in names if isinstance(each, ast.Name))
+        if isinstance(value, ast.Call) and _OPENS_A_STORE.fullmatch(called_name(value)):
+            yield from (each.id for each in names if isinstance(each, ast.Name))
 
 
 def _is_ours(node: Any) -> bool:
