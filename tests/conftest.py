@@ -38,6 +38,12 @@ def _no_outer_options():
     os.environ.pop("PYTEST_ADDOPTS", None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_forge():
+    """A search for a commit would clone the repository that a real package names."""
+    os.environ["GIT_ALLOW_PROTOCOL"] = "file"
+
+
 @pytest.fixture(scope="session")
 def named_environment():
     """Builds any ENV, such as "tf2.3", in the user's cache."""

@@ -70,6 +70,8 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
     )
     for contrast, comparison in measured[:_MOST_DETAILED]:
         _add_detail(contrast, comparison, probes)
+        if run.manifest.change and run.manifest.change.case == comparison.case.name:
+            comparison.change = run.manifest.change
     return Findings(
         comparisons=[comparison for _, comparison in found],
         remedies=list(_remedies(run)),

@@ -16,6 +16,8 @@ from orchestrator.analysis.lines.findings import Lines, Location
 from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import Blind, MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
+from orchestrator.model.change import ChangeResult
+from orchestrator.model.diagnosis import Maker
 from orchestrator.model.origin import Origin
 from orchestrator.model.output import Output
 from orchestrator.model.records import Record
@@ -128,6 +130,7 @@ class Memory(Record):
 
 class AllocationSite(Record):
     site: str  # "package/module.py:12"
+    function: str = ""
     baseline_mb: float
     mb: float
 
@@ -145,6 +148,15 @@ class NativeChange(Record):
     name: str
     baseline_seconds: float
     seconds: float
+    # The rest is known of ops alone.
+    baseline_peak_mb: float = 0.0
+    peak_mb: float = 0.0
+    is_new: bool = False  # the baseline neither made nor ran one
+    maker: Maker | None = None  # of most of its time, or of its memory where that is what grew
+
+    @property
+    def lost(self) -> float:
+        return self.seconds - self.baseline_seconds
 
 
 class FailedProbe(Record):
@@ -258,6 +270,7 @@ class Comparison(Record):
     # Detail, which a very large run leaves out for its unchanged cases.
     series: Series | None = None
     memory_detail: MemoryDetail | None = None
+    change: ChangeResult | None = None  # in a library, if a search followed this case
     probes: dict[str, Any] = {}  # what each found, by its name
 
     @property

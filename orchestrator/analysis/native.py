@@ -3,6 +3,8 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from orchestrator.analysis.findings import NativeChange
 from orchestrator.model.diagnosis import NativeTimes
@@ -12,6 +14,14 @@ _SMALLEST_LISTED_SHARE = 0.005  # of the slower side's total
 # A change must exceed this many. Sample counts are about Poisson, so the variance of a difference
 # is their sum.
 _LEAST_STANDARD_ERRORS = 2.0
+_MOST_NAMED = 3  # in a sentence
+_LEAST_PART = 0.1  # of a loss, for an op to be named
+_LEAST_MB = 1.0
+# The allocator, the kernel, the C library and the interpreter.
+_SERVES_ALL = re.compile(
+    r"^\[kernel|^_*(?:int_|libc_)?(?:malloc|c?free|[cr]e?alloc|unlink_chunk|mem|str|tcache)"
+    r"|^_?Py[A-Z_]|^operator (?:new|delete)|in (?:python|libc|libpython)\]|^RotatingTree|^vgetargs"
+)
 
 # Spellings that change between builds while the code stays the same.
 _SYMBOL_NOISE = re.compile(
@@ -47,12 +57,50 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
         old, new = before.get(key, {}), after.get(key, {})
         was, now = sum(old.values()), sum(new.values())
         noise = _LEAST_STANDARD_ERRORS * math.sqrt(was * baseline.resolution + now * env.resolution)
-        if abs(now - was) > max(noise, _SMALLEST_LISTED_SHARE * total):
+        peaks = [
+            sum(side.peak_mb.get(n, 0.0) for n in ns) for side, ns in ((baseline, old), (env, new))
+        ]
+        has_grown = peaks[1] - peaks[0] > max(_LEAST_PART * sum(env.peak_mb.values()), _LEAST_MB)
+        if has_grown or abs(now - was) > max(noise, _SMALLEST_LISTED_SHARE * total):
             names = [max(side, key=side.__getitem__) for side in (old, new) if side]
-            label = " → ".join(dict.fromkeys(names))
-            changes.append(NativeChange(name=label, baseline_seconds=was, seconds=now))
-    changes.sort(key=lambda change: (-abs(change.seconds - change.baseline_seconds), change.name))
+            makers = [each for each in env.makers if each.op in new]
+            maker = max(makers, key=attrgetter("peak_mb" if has_grown else "seconds"), default=None)
+            is_new = bool(
+                maker and baseline.made and maker.made_as not in baseline.made and not old
+            )
+            changes.append(
+                NativeChange(
+                    name=" → ".join(dict.fromkeys(names)),
+                    baseline_seconds=was,
+                    seconds=now,
+                    baseline_peak_mb=peaks[0],
+                    peak_mb=peaks[1],
+                    is_new=is_new,
+                    maker=maker,
+                )
+            )
+    changes.sort(key=lambda change: (-abs(change.lost), change.name))
     return changes[:_MOST_LISTED_CHANGES]
+
+
+def carrying(
+    changes: Sequence[NativeChange], whole: float, grown: Callable[[NativeChange], float]
+) -> list[NativeChange]:
+    """Returns the few ops or symbols that grew most, if together they are half of `whole`.
+
+    What the others saved is taken off, since one op often does the work of another.
+    """
+    ranked = sorted(changes, key=grown, reverse=True)[:_MOST_NAMED]
+    leading = [each for each in ranked if grown(each) >= _LEAST_PART * whole > 0]
+    gained = min(sum(map(grown, leading)), sum(map(grown, changes)))
+    return leading if gained >= whole / 2 else []
+
+
+def telling_symbols(changes: Sequence[NativeChange], lost: float) -> list[NativeChange]:
+    """Returns the symbols that grew most and that say whose work it is, as `malloc` does not."""
+    ranked = sorted(changes, key=attrgetter("lost"), reverse=True)
+    own = (each for each in ranked if not _SERVES_ALL.search(each.name))
+    return [each for each in own if each.lost >= _LEAST_PART / 3 * lost > 0][:_MOST_NAMED]
 
 
 def _grouped(times: NativeTimes) -> dict[str, dict[str, float]]:

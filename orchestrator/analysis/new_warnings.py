@@ -112,6 +112,11 @@ def most_telling(warnings: Iterable[GivenWarning]) -> list[GivenWarning]:
     return sorted(distinct(warnings), key=rank)[:_MOST_NEW]
 
 
+def is_about_time(warning: GivenWarning) -> bool:
+    text = f"{warning.category} {warning.message}"
+    return bool(_ABOUT_TIME.search(text)) and not _ABOUT_THE_FUTURE.search(warning.category)
+
+
 def _words(warning: GivenWarning) -> frozenset[str]:
     return frozenset(_WORD.findall(_VARYING.sub(" ", warning.message).lower()))
 

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from orchestrator.analysis.printed import compare_printed, first_changed_number
 from orchestrator.analysis.traces import Input, Trace, ValueChange, WatchedSite, compare_site
@@ -29,6 +30,12 @@ class _Lead:
     tick: int
     change: ValueChange | None = None  # None if it is that statement itself
     printed: tuple[str, str] | None = None  # then the first number that changed, if one did
+
+
+class LeftOut(NamedTuple):
+    site: str  # the key of a call
+    callee: str
+    default: ChangedDefault
 
 
 class OriginSearch:
@@ -72,14 +79,15 @@ class OriginSearch:
         if not (lead := self._lead):
             return None
         site = self._sites[lead.site]
-        before = [self._sites[max(each, ~each)] for each in self._reached(lead.site)]
+        before = self._leading_to(lead)
+        changed = (each.default for each in self.left_out_arguments())
         origin = Origin(
             file=self._stored_as(site.file),
             line=site.line,
             function=site.function,
             what="printing",
             exact=not any(s.blind and (s.gap or lead.tick) < lead.tick for s in before),
-            defaults=self._changed_defaults([s for s in before if 0 < s.began <= lead.tick]),
+            defaults=[each for each in changed if each.was and each.now][:_MOST_LISTED_DEFAULTS],
         )
         if lead.change:
             _describe(origin, site.label, lead.change)
@@ -172,21 +180,25 @@ class OriginSearch:
             waiting += (each for each in dict.fromkeys(inputs) if each not in met)
             met.update(inputs)
 
-    def _changed_defaults(self, calls: Sequence[WatchedSite]) -> list[ChangedDefault]:
-        """Returns the arguments that these calls leave out and whose defaults differ by side."""
-        found: dict[tuple[str, str], ChangedDefault] = {}
-        for call in calls:
+    def _leading_to(self, lead: _Lead) -> list[WatchedSite]:
+        return [self._sites[max(each, ~each)] for each in self._reached(lead.site)]
+
+    def left_out_arguments(self) -> list[LeftOut]:
+        """Returns the arguments that the calls before the origin leave out, if the sides differ.
+
+        They differ in the default, or in whether they have the parameter. The nearest come first.
+        """
+        found: dict[tuple[str, str], LeftOut] = {}
+        lead = self._lead
+        for call in (s for s in self._leading_to(lead) if 0 < s.began <= lead.tick) if lead else ():
             theirs = self._env[0].by_key.get(call.key)
             for key, old in call.callees.items():
                 if not (theirs and (new := theirs.callees.get(key))):
                     continue
-                for argument, was in old.defaults.items():
-                    now = new.defaults.get(argument, was)
-                    if now != was and argument not in {
-                        *call.keywords,
-                        *theirs.keywords,
-                        *_COSMETIC_PARAMETERS,
-                    }:
+                given = {*call.keywords, *theirs.keywords, *_COSMETIC_PARAMETERS}
+                for argument in {**old.defaults, **new.defaults}:
+                    was, now = (side.defaults.get(argument, "") for side in (old, new))
+                    if now != was and argument not in given:
                         changed = ChangedDefault(
                             file=self._stored_as(call.file),
                             line=call.line,
@@ -195,8 +207,8 @@ class OriginSearch:
                             was=was,
                             now=now,
                         )
-                        found.setdefault((new.name, argument), changed)
-        return list(found.values())[:_MOST_LISTED_DEFAULTS]
+                        found.setdefault((new.name, argument), LeftOut(call.key, key, changed))
+        return list(found.values())
 
 
 def _describe(origin: Origin, expression: str, found: ValueChange) -> None:

@@ -59,6 +59,7 @@ def fix_command(ctx: click.Context, /, **given: Any) -> None:
     cls=options.MeasuringCommand,
     short_help="Compare, fix, blame and bisect, in one report.",
 )
+@search.change_options(commits=True)
 @_fix_options
 def investigate_command(ctx: click.Context, /, **given: Any) -> None:
     """Is it real, which line, why, what fixes it, whose fault is it, and since when?
@@ -84,7 +85,8 @@ def investigate_command(ctx: click.Context, /, **given: Any) -> None:
         return
     from orchestrator.experiments.investigate import investigate
 
-    options.run_and_exit(partial(investigate, request, _own(given)), given["fail_on"])
+    deeper = search.deeper_from(ctx, given)
+    options.run_and_exit(partial(investigate, request, _own(given), deeper), given["fail_on"])
 
 
 def _own(given: dict[str, Any]) -> "FixOptions":

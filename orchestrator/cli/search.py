@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from orchestrator.cli import options
 
 if TYPE_CHECKING:
-    from orchestrator.experiments.request import SearchRequest
+    from orchestrator.experiments.request import ChangeOptions, SearchRequest
 
 
 def search_options(metric: str, *other_metrics: str) -> Callable[[Any], Any]:
@@ -38,10 +38,36 @@ def search_options(metric: str, *other_metrics: str) -> Callable[[Any], Any]:
     # fmt: on
 
 
+def change_options(commits: bool) -> Callable[[Any], Any]:
+    """Returns a decorator that declares how far a search goes on from the first bad release."""
+    # fmt: off
+    return options.together(
+        click.option("--functions/--no-functions", default=True,
+                     help="Whether to find the library's guilty functions (default: it does)."),
+        click.option("--commits/--no-commits", default=commits,
+                     help="Whether to find the commit, which runs the code of the library's "
+                     f"repository (default: it does{'' if commits else ' not'})."),
+        click.option("--repo", metavar="PATH|URL",
+                     help="That repository (default: a clone of the one that the package names)."),
+    )
+    # fmt: on
+
+
+def deeper_from(ctx: click.Context, given: dict[str, Any]) -> "ChangeOptions":
+    from orchestrator.experiments.request import ChangeOptions
+
+    is_typed = ctx.get_parameter_source("commits") is ParameterSource.COMMANDLINE
+    if given["repo"] and is_typed and not given["commits"]:
+        ctx.fail("--repo is for finding the commit, so leave --no-commits out.")
+    return ChangeOptions(given["functions"], given["commits"] or bool(given["repo"]), given["repo"])
+
+
 _search_options = search_options("time", "memory", "output")
 
 
-@click.command("bisect", cls=options.MeasuringCommand, short_help="Find the first bad release.")
+@click.command(
+    "bisect", cls=options.MeasuringCommand, short_help="Find the guilty release and commit."
+)
 @_search_options
 @click.option("--package", metavar="NAME", help="Whose releases to search, if several differ.")
 @click.option("--fixed", is_flag=True, help="Find the release that fixed it: --bad is the older.")
@@ -53,20 +79,22 @@ _search_options = search_options("time", "memory", "output")
     default=True,
     help="Whether to try the latest release as well (default: it is tried).",
 )
+@change_options(commits=False)
 @options.measuring_options
 @options.fail_on_option
 @click.pass_context
 def bisect_command(ctx: click.Context, /, **given: Any) -> None:
     """Search the releases between two environments for the first bad one.
 
-    The report has time against version, and the last good release against the first bad one. A
-    script's own arguments follow --.
+    It goes on to the library's functions whose change did it and, with --commits, to the commit.
+    A script's own arguments follow --.
 
     \b
     Examples:
       verdiff bisect train.py --good tensorflow-cpu==2.8.0 --bad tensorflow-cpu==2.15.1
       verdiff bisect train.py --good old-venv --bad new-venv --metric memory --line 40
       verdiff bisect clip.py --fixed --bad numpy==1.21.6 --good numpy==2.0.0
+      verdiff bisect train.py --good old-venv --bad new-venv --commits --repo ~/src/keras
       verdiff bisect --resume
 
     \b
@@ -78,7 +106,7 @@ def bisect_command(ctx: click.Context, /, **given: Any) -> None:
     from orchestrator.experiments.request import BisectOptions
 
     own = BisectOptions(**{field.name: given[field.name] for field in fields(BisectOptions)})
-    options.run_and_exit(partial(bisect, request, own), given["fail_on"])
+    options.run_and_exit(partial(bisect, request, own, deeper_from(ctx, given)), given["fail_on"])
 
 
 @click.command(

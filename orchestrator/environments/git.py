@@ -11,25 +11,31 @@ from orchestrator.errors import InputError
 
 def git(folder: Path, *words: str, given: Iterable[str] = (), **variables: str) -> str:
     """Returns what git prints. The lines in `given` are its input, each ended by a NUL."""
+    data = b"".join(os.fsencode(line) + b"\0" for line in given)
+    return os.fsdecode(git_bytes(folder, *words, given=data, **variables))
+
+
+def git_bytes(folder: Path, *words: str, given: bytes = b"", **variables: str) -> bytes:
     variables = without_repository(os.environ) | {"GIT_OPTIONAL_LOCKS": "0"} | variables
     try:
         done = subprocess.run(
             ["git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", *words],
             cwd=folder,
             env=variables,
-            input=b"".join(os.fsencode(line) + b"\0" for line in given),
+            input=given,
             capture_output=True,
             check=False,
         )
     except FileNotFoundError:
-        raise InputError("git:REV needs git, which is not installed.", "Install it.") from None
+        raise InputError("This needs git, which is not installed.", "Install it.") from None
     if done.returncode:
-        said = os.fsdecode(done.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
+        errors = os.fsdecode(done.stderr).strip()
+        said = (errors.partition("fatal: ")[2] or errors).partition("\n")[0]
         raise InputError(
             f"git cannot read {folder}: {said.rstrip('.')}.",
             "git:REV and --against work inside a clone of the project.",
         )
-    return os.fsdecode(done.stdout)
+    return done.stdout
 
 
 def records(repository: Path, command: str, *options: str) -> list[str]:

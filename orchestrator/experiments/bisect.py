@@ -1,13 +1,24 @@
-"""`bisect`: the first bad release."""
+"""`bisect`: the first bad release. `change.py` goes on from there."""
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
+from orchestrator.errors import InputError
+from orchestrator.experiments.blame import BlameSearch
+from orchestrator.experiments.change import ChangeSearch, open_repository
 from orchestrator.experiments.halving import Halving, Stretch
 from orchestrator.experiments.hybrids import imported
-from orchestrator.experiments.releases import ReleaseLine, ReleasePoint, borders, line_name, weights
-from orchestrator.experiments.request import BisectOptions, SearchRequest
+from orchestrator.experiments.releases import (
+    ReleaseLine,
+    ReleasePoint,
+    SeveralPackagesError,
+    borders,
+    line_name,
+    weights,
+)
+from orchestrator.experiments.request import BisectOptions, ChangeOptions, SearchRequest
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.search import Search, run_search
 from orchestrator.experiments.subject import failed
@@ -29,9 +40,11 @@ from orchestrator.report.wording import search as wording
 from orchestrator.report.wording import sentence
 
 
-def bisect(request: SearchRequest, options: BisectOptions, progress: Progress) -> Result:
-    command = request.command("bisect", options.words())
-    return run_search(request, command, partial(BisectSearch, options), progress)
+def bisect(
+    request: SearchRequest, options: BisectOptions, deeper: ChangeOptions, progress: Progress
+) -> Result:
+    command = request.command("bisect", [*options.words(), *deeper.words()])
+    return run_search(request, command, partial(BisectSearch, options, deeper=deeper), progress)
 
 
 @dataclass(frozen=True)
@@ -120,18 +133,43 @@ class Bisection:
 
 class BisectSearch(Search):
     line: ReleaseLine
+    _built: tuple[Environment, Environment]
 
-    def __init__(self, options: BisectOptions, experiment: Experiment, ends: VariantPair) -> None:
+    def __init__(
+        self,
+        options: BisectOptions,
+        experiment: Experiment,
+        ends: VariantPair,
+        deeper: ChangeOptions | None = None,
+    ) -> None:
+        """Without `deeper`, the search ends at the release."""
         super().__init__(experiment, ends)
-        self._options = options
+        self._options, self._deeper = options, deeper
+        self.package = options.package
+        self._repository = open_repository(deeper, self.say) if deeper else None
+        self._blame: BlameSearch | None = None  # finds the package, where several differ
         self._bisection: Bisection | None = None
+        self._change: ChangeSearch | None = None
         self._latest: BisectStep | None = None
 
     def prepare(self, good: Environment, bad: Environment) -> None:
+        self._built = good, bad
+        try:
+            self._follow(self.package)
+        except SeveralPackagesError:
+            if self.is_stage:
+                raise
+            self._blame = BlameSearch(self.experiment, self.ends)
+            self._blame.is_stage = True
+            self._blame.prepare(good, bad)
+
+    def _follow(self, package: str | None) -> None:
+        """Chooses the package whose releases are searched. None leaves that to `ReleaseLine`."""
         specs = (self.ends[0].environment, self.ends[1].environment)
         comparison = self.experiment.request.comparison
         is_named = bool(self._options.package) and not self.is_stage
-        self.line = ReleaseLine(comparison, specs, (good, bad), self._options, is_named)
+        options = replace(self._options, package=package)
+        self.line = ReleaseLine(comparison, specs, self._built, options, is_named)
 
     def learn_imports(self) -> None:
         """Tells the line of releases what else the workload needs. The ends must have been run."""
@@ -139,6 +177,11 @@ class BisectSearch(Search):
         self.line.learn_imports([*self.experiment.stored(self.ends).sources.values(), *needs])
 
     def pursue(self, whole: Estimate) -> None:
+        if self._blame:
+            self._blame.pursue(whole)
+            if not (package := self._blame.only_package()):
+                return
+            self._follow(package)
         experiment, line = self.experiment, self.line
         self.say(wording.differing(str(experiment.subject), "ends", whole))
         self.learn_imports()
@@ -157,6 +200,7 @@ class BisectSearch(Search):
             needed += [variant.environment for variant in self.shown()]
             experiment.keep_only(filter(None, needed))
         self.say(sentence(self.with_subject(bisection.result())))
+        self._find_change(bisection.result().main)
         if self.is_stage:
             return
         experiment.diagnose(self.shown())
@@ -168,6 +212,34 @@ class BisectSearch(Search):
             self._latest = bisection.step(good, latest, estimate, level)
             if not estimate.reason and latest.interpreter != good.interpreter:
                 self._latest.against_python = good.python
+
+    def _find_change(self, main: BisectChange | None) -> None:
+        deeper, pair = self._deeper, self.shown()
+        if not (main and deeper and (deeper.functions or deeper.commits)) or main.within_release:
+            return
+        self.show_progress()
+        options = replace(self._options, package=self.line.package)
+        self._change = ChangeSearch(
+            self.experiment, pair, main.estimate, deeper, options, self._repository
+        )
+        self._change.pursue(partial(self._by_nightlies, pair, main))
+
+    def _by_nightlies(
+        self, pair: VariantPair, step: BisectChange
+    ) -> tuple[tuple[str, str], Estimate] | None:
+        """Bisects the nightlies between two neighbouring releases, if the index has any."""
+        built = [self.experiment.environment(each.environment) for each in pair]
+        options = BisectOptions(self.line.package, nightly=True, latest=False)
+        nested = BisectSearch(options, self.experiment, pair)
+        nested.is_stage = True
+        with suppress(InputError):
+            nested.prepare(*filter(None, built))
+            if not self._options.nightly and any(
+                e.version.is_devrelease for e in nested.line.between()
+            ):
+                nested.pursue(step.estimate)
+        found = nested._bisection.result().main if nested._bisection else None
+        return (found.versions, found.estimate) if found and not found.within_release else None
 
     def last_good(self) -> ReleasePoint | None:
         """Returns the last release before the regression, or None if the bisection found none."""
@@ -184,13 +256,18 @@ class BisectSearch(Search):
         return self.ends
 
     def record(self, manifest: Manifest, whole: Estimate) -> None:
+        if self._change and self._change.result.package:
+            manifest.change = self.with_subject(self._change.result)
+        if self._blame:
+            self._blame.record(manifest, whole)
         if self._bisection:
             result = self._bisection.result()
             result.latest = self._latest
-            if result.status == "found" and not self.is_stage:
+            is_traced = manifest.change and (manifest.change.commit or manifest.change.undoing)
+            if result.status == "found" and not (self.is_stage or is_traced):
                 result.also_differing = _other_differences(result.package, manifest)
             manifest.bisect = self.with_subject(result)
-        elif not whole.worse:
+        elif not (whole.worse or self._blame):
             manifest.bisect = self.with_subject(self._without_difference(whole))
 
     def _trial(self, known: ReleasePoint, point: ReleasePoint, enough: Enough) -> Estimate:

@@ -9,7 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.experiments.bisect import BisectSearch
 from orchestrator.experiments.blame import BlameSearch
 from orchestrator.experiments.fix import FixSearch
-from orchestrator.experiments.request import BisectOptions, FixOptions, SearchRequest
+from orchestrator.experiments.request import BisectOptions, ChangeOptions, FixOptions, SearchRequest
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.search import Search, run_search
 from orchestrator.experiments.trial import Experiment, OutOfTimeError, VariantPair
@@ -20,17 +20,24 @@ from orchestrator.progress import Progress
 from orchestrator.report.wording.fixes import OUT_OF_TIME
 
 
-def investigate(request: SearchRequest, options: FixOptions, progress: Progress) -> Result:
-    command = request.command("investigate", options.words())
-    return run_search(request, command, partial(_Investigation, options), progress)
+def investigate(
+    request: SearchRequest, options: FixOptions, deeper: ChangeOptions, progress: Progress
+) -> Result:
+    command = request.command(
+        "investigate", [*options.words(), *deeper.words(commits_by_default=True)]
+    )
+    return run_search(request, command, partial(_Investigation, options, deeper), progress)
 
 
 class _Investigation(Search):
     _built: tuple[Environment, Environment]
 
-    def __init__(self, options: FixOptions, experiment: Experiment, ends: VariantPair) -> None:
+    def __init__(
+        self, options: FixOptions, deeper: ChangeOptions, experiment: Experiment, ends: VariantPair
+    ) -> None:
         super().__init__(experiment, ends)
         self._fix = FixSearch(options, experiment, ends)
+        self._bisect = BisectSearch(BisectOptions(latest=False), experiment, ends, deeper)
         self._begun: list[Search] = [self._fix]
 
     def prepare(self, good: Environment, bad: Environment) -> None:
@@ -44,8 +51,8 @@ class _Investigation(Search):
         try:
             blame = BlameSearch(experiment, ends)
             self._stage(blame, whole)
-            package = blame.only_package() or self._fix.main_package()
-            self._stage(BisectSearch(BisectOptions(package, latest=False), experiment, ends), whole)
+            self._bisect.package = blame.only_package() or self._fix.main_package()
+            self._stage(self._bisect, whole)
         except OutOfTimeError:
             self.say(OUT_OF_TIME)
 
@@ -58,7 +65,7 @@ class _Investigation(Search):
 
     def _stage(self, search: Search, whole: Estimate) -> None:
         self.show_progress()
-        search.is_stage = True
+        search.is_stage, search.show_progress = True, self.show_progress
         try:
             search.prepare(*self._built)
         except InputError as error:

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from orchestrator.changes.repository import night_of
 from orchestrator.environments import index
 from orchestrator.environments.index import Release
 from orchestrator.environments.packages import is_tensorflow
@@ -28,9 +29,15 @@ from orchestrator.redaction.package_names import described
 from orchestrator.redaction.well_known import is_well_known
 
 _TENSORFLOW = "tensorflow"
+# Only names that are known: anyone may register NAME-nightly.
+_PURE_NIGHTLIES = {"keras": "keras-nightly", "tf-keras": "tf-keras-nightly"}
 # Most regressions come with a new series, so those gaps are tried before patch releases.
 _SERIES_WEIGHT = 8.0
 _LONGEST_LIST = 5  # of requirements; more is a `pip freeze`, which suits only its own release
+
+
+class SeveralPackagesError(InputError):
+    """Raised when the two ends do not say which package's releases are to be searched."""
 
 
 @dataclass(frozen=True)
@@ -202,6 +209,38 @@ class ReleaseLine:
         point = self._point(_Stop(newer[-1], python))
         clashes = point.spec and point.spec.name == self._specs[0].name
         return _renamed(point, point.version, "+latest" if clashes else "")
+
+    @property
+    def indexes(self) -> IndexOptions:
+        return self._indexes
+
+    def between(self) -> list[PackageRelease]:
+        """Returns the releases between the two ends that have a wheel for the bad one's Python.
+
+        They run from the good end to the bad.
+        """
+        low, high = sorted(self.versions)
+        inside = (each for each in self._candidates if low < each.version < high)
+        wanted = [e for e in inside if is_wanted(e, self._options) and self._has_wheel(e)]
+        return wanted[::-1] if self.fixed else wanted
+
+    def nightlies(self, good: str, bad: str) -> list[PackageRelease]:
+        """Returns the nightlies of a pure-Python package between two releases, from good to bad.
+
+        They are chosen by date, since Keras numbers a nightly after the release before it.
+        """
+        days = {str(each.version): each.release.uploaded for each in self._candidates}
+        first, last = days.get(good), days.get(bad)
+        if not (first and last and (name := _PURE_NIGHTLIES.get(self.package))):
+            return []
+        found = [PackageRelease(name, each) for each in index.releases(name, self._indexes)]
+        nights = {night: each for each in found if (night := night_of(each.release.version))}
+        inside = (night for night in nights if min(first, last) < night <= max(first, last))
+        in_order = (nights[night] for night in sorted(inside, reverse=self.fixed))
+        return list(filter(self._has_wheel, in_order))
+
+    def _has_wheel(self, candidate: PackageRelease) -> bool:
+        return self._pythons[1] in candidate.release.pythons
 
     def later_series(self) -> list[PackageRelease]:
         """Returns the last release of each minor series newer than the bad side's, oldest first."""
@@ -408,9 +447,9 @@ def choose_package(
     chosen = [name for name in differing if name in map(line_name, asked)] or differing
     if _TENSORFLOW in differing or len(chosen) == 1:
         return _TENSORFLOW if _TENSORFLOW in differing else chosen[0]
-    raise InputError(
+    raise SeveralPackagesError(
         f"--good and --bad differ in {', '.join(chosen[:12])}{', …' if len(chosen) > 12 else ''}.",
-        "Name one with --package, or let `verdiff blame` find which matters.",
+        "Name one with --package.",
     )
 
 

@@ -97,6 +97,21 @@ class SearchRequest:
 
 
 @dataclass(frozen=True)
+class ChangeOptions:
+    """How far a search goes on from the first bad release."""
+
+    functions: bool = True
+    commits: bool = False
+    repo: str | None = None  # a path or a URL
+
+    def words(self, commits_by_default: bool = False) -> list[str]:
+        words = [] if self.functions else ["--no-functions"]
+        if self.commits != commits_by_default:
+            words.append("--commits" if self.commits else "--no-commits")
+        return [*words, *(["--repo", self.repo] if self.repo else [])]
+
+
+@dataclass(frozen=True)
 class BisectOptions:
     package: str | None = None
     fixed: bool = False

@@ -9,6 +9,7 @@ question is not measured again, which is all that resuming takes.
 """
 
 import re
+import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -177,8 +178,8 @@ class Experiment:
     def watch(self, pair: VariantPair, side: Variant[Spec], probe: Probe[Any]) -> object:
         """Runs the search's case under a probe on one side of a measured trial, and stores nothing.
 
-        Returns the probe's data, or the exception if the execution failed. Returns None if the case
-        cannot be probed.
+        `side` takes the place of the one of its name, and may have an overlay. The result is the
+        probe's data, the exception if the execution failed, or None if the case cannot be probed.
         """
         assert self.subject, "the ends come first"
         wanted, found = (self.subject.case.name, side.name), Probed()
@@ -189,7 +190,10 @@ class Experiment:
                 if any(case.name == wanted[0] and case.probeable for case in job.cases):
                     found.update(job.probe(probe.name, [wanted]))
 
-        self._measure(self.stored(pair), pair, lambda contrast: True, run_probe)
+        run, sides = self.stored(pair), [side if e.name == side.name else e for e in pair]
+        run.manifest.settings.diagnose = False
+        with tempfile.TemporaryDirectory(prefix="verdiff-") as folder:
+            self._measure(run, sides, FromTheStart(lambda _: True), run_probe, folder=Path(folder))
         return found.get(wanted)
 
     def broken_by(self, variants: Variants) -> dict[str, Sample]:
@@ -207,7 +211,8 @@ class Experiment:
             return {}
         run = self.stored(variants, every_case=True)
         if not run.manifest.complete:
-            self._measure(run, variants, FromTheStart(lambda contrast: True), every_case=True)
+            folder = self.folder_of(variants, every_case=True)
+            self._measure(run, variants, FromTheStart(lambda contrast: True), folder=folder)
         sound = (
             n for n in others if {s.status for s in run.samples(n, variants[0].name)} == {"ok"}
         )
@@ -338,14 +343,14 @@ class Experiment:
         pair: Variants,
         satisfied: Satisfied,
         then: Then | None = None,
-        every_case: bool = False,
+        folder: Path | None = None,
         deadline: Deadline | None = None,
     ) -> None:
         """Builds a trial's variants and measures them until `satisfied` accepts the result.
 
         If all trials share one time budget, `deadline` overrides this trial's usual part of it.
         """
-        folder = self.folder_of(pair, every_case)
+        folder = folder or self.folder_of(pair)
         for variant, record in zip(pair, run.manifest.environments, strict=True):
             spec = variant.environment
             if not self.environment(spec):

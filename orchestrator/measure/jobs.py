@@ -11,6 +11,7 @@ from orchestrator.measure.processes.parents import ParentKey
 from orchestrator.measure.recorder import Recorder
 from orchestrator.model.case import Case, Side
 from orchestrator.model.sample import Sample, Visit
+from orchestrator.worker.protocol import ProbeOptions
 
 MAX_CASES = 20_000
 
@@ -70,6 +71,9 @@ class Job(ABC):
         """Returns whether a probe needs no execution, because it shared another's."""
         return False
 
-    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
-        """Runs the sides under the probe of that name, if the job can."""
+    def probe(self, name: str, sides: Sequence[Side], more: ProbeOptions | None = None) -> Probed:
+        """Runs the sides under the probe of that name, if the job can.
+
+        `more` adds to the probe's own options, where it watches a script.
+        """
         return {}

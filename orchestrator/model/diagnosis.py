@@ -7,6 +7,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer, model_vali
 from orchestrator.model.origin import Traced
 from orchestrator.model.profile import Profile
 from orchestrator.model.records import Record
+from orchestrator.model.steps import Frame
 
 
 class Checkpoint(NamedTuple):
@@ -34,6 +35,7 @@ class Site(Record):
 
     path: str
     line: int
+    function: str = ""
     code: str = ""  # a digest of the line's text, which finds it again where it has moved
     mb: float
     # The innermost of the user's lines that led there, if one is among the few frames traced.
@@ -51,11 +53,27 @@ class Growth(Record):
     malloc_lines: list[Site] = []
 
 
+class Maker(Record):
+    """The TensorFlow ops of one type that one Python call path made, with what they took."""
+
+    op: str  # as it ran, after any rewriting of the graph
+    made_as: str
+    stack: list[Frame]  # outermost first, from the innermost of the user's frames
+    is_gradient: bool = False  # then the stack is that of the forward pass
+    seconds: float = 0.0
+    peak_mb: float = 0.0
+
+
 class NativeTimes(Record):
     """The time that a probe measured for each of a library's ops or native symbols, on one side."""
 
     seconds: dict[str, float] = {}  # per call of the case, by op type or by symbol
     resolution: float = 0.0  # the seconds per call that one sample stands for, where sampled
+    # The rest is known of ops alone.
+    watched: float = 0.0  # the seconds that a call of the case took meanwhile
+    peak_mb: dict[str, float] = {}  # by which the process's peak rose while they ran
+    made: dict[str, int] = {}  # the nodes that were made, and the eager runs; exact
+    makers: list[Maker] = []
 
 
 # Records that the store can see into, by probe. Any other is kept as plain JSON.

@@ -9,7 +9,10 @@ from orchestrator.model.records import Record
 
 
 class ChangedDefault(Record):
-    """An argument that the user's call leaves out, and whose default the library changed."""
+    """An argument that the user's call leaves out, and whose default the library changed.
+
+    Where only one side has the parameter, `was` or `now` is empty.
+    """
 
     file: str  # of the call, under the run's `sources/`
     line: int
@@ -45,6 +48,9 @@ class Origin(Record):
     exact: bool = True  # False if an earlier difference may have gone unwatched
     values: Values | None = None
     defaults: list[ChangedDefault] = []  # of the calls that lead there, the nearest first
+    defaults_were_tried: bool = False
+    # Those that made the sides print the same, once one side was given the other's behaviour.
+    guilty_defaults: list[ChangedDefault] = []
 
 
 class Traced(Record):

@@ -26,6 +26,7 @@ COLLECTOR = "<garbage collection>"
 # and for the readings of two clocks.
 _TOLERATED_SUM_ERROR_SHARE = 0.01
 _TOLERATED_SUM_ERROR_NANOSECONDS = 1_000_000
+_MOST_BESIDE_STEPS = 0.2  # of their time, for Python on other threads to be left out
 
 
 class ProfiledFile(Record):
@@ -71,6 +72,7 @@ class Section(Record):
 
     line: int | None = None  # None for an asv case, and for a script's cheap statements together
     other_threads: bool = False  # and child processes
+    in_steps: bool = False  # it is the steady steps of a job that was cut, and nothing else
     # By the wall clock. None for other threads.
     watched: int | None = None
     left_out: int = 0  # of `watched`, on purpose: the worker's own time, and stalls
@@ -124,6 +126,23 @@ class Profile(Record):
         if not {function.file for function in self.functions}.issubset(range(len(self.files))):
             raise ValueError("the profile refers to a file that it does not list")
         return self
+
+    def of_phase(self, in_steps: bool) -> Self | None:
+        """Returns the profile of a cut job's steady steps, or else that of all the rest.
+
+        It returns None if they were not kept apart, as the work of other threads is not.
+        """
+        lines = {section.line for section in self.sections if section.in_steps}
+        steps = sum(section.watched or 0 for section in self.sections if section.in_steps)
+        beside = (s for s in self.sections if s.other_threads and s.line in lines)
+        python = (t for s in beside for t in s.tallies if self._origin_of(t.function) != "native")
+        if sum(tally.own for tally in python) >= _MOST_BESIDE_STEPS * steps:
+            return None
+        sections = [section for section in self.sections if section.in_steps == in_steps]
+        return self.model_copy(update={"sections": sections})
+
+    def _origin_of(self, function: int) -> FileOrigin:
+        return self.files[self.functions[function].file].origin
 
     def overhead_seconds(self) -> float:
         """Estimates the time that cProfile itself took."""

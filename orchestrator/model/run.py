@@ -11,6 +11,7 @@ from datetime import datetime
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from orchestrator.model.case import Case, Side
+from orchestrator.model.change import ChangeResult
 from orchestrator.model.device import DeviceChoice
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.environment import EnvironmentRecord
@@ -145,6 +146,7 @@ class Manifest(Record):
     bisect: BisectResult | None = None
     blame: BlameResult | None = None
     fix: FixResult | None = None
+    change: ChangeResult | None = None
     # After `rerun`: the reporter's results, by case and then by environment.
     reported: dict[str, dict[str, Estimate]] = {}
 

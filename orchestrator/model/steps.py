@@ -83,7 +83,7 @@ class Window(Record):
 
 
 class Frame(Record):
-    """A frame of the stack at which an execution halted."""
+    """A frame of a Python stack, such as the one at which an execution halted."""
 
     file: str  # under the run's `sources/` if it is the user's, else from its package on
     line: int

@@ -63,6 +63,8 @@ class Variant(Generic[E]):
     tree: Path | None = None  # where the workloads' files are, if not where the user named them
     interventions: tuple[Intervention, ...] = ()
     checkout: Checkout | None = None  # whose files and current folder it has; a `tree` wins
+    # A folder of packages that come before the environment's. The name must tell what it holds.
+    overlay: Path | None = field(default=None, repr=False)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -77,4 +79,5 @@ class Variant(Generic[E]):
 
     def built(self, environment: Built) -> "Variant[Built]":
         """Returns a copy of this variant with its built environment in place of the planned one."""
-        return Variant(self.name, environment, self.tree, self.interventions, self.checkout)
+        parts = self.tree, self.interventions, self.checkout, self.overlay
+        return Variant(self.name, environment, *parts)

@@ -6,9 +6,9 @@ inside the environments, and is the module of `worker/probes/` that has the prob
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -25,7 +25,12 @@ from orchestrator.worker.protocol import ProbeOptions
 R = TypeVar("R", bound=Record)
 
 Targets = dict[str, list[Contrast]]  # by the name of the job that measured them
-RunSides = Callable[[Sequence[Side]], Mapping[Side, Any]]
+
+
+class RunSides(Protocol):
+    def __call__(
+        self, sides: Sequence[Side], more: ProbeOptions | None = None
+    ) -> Mapping[Side, Any]: ...
 
 
 class Probe(ABC, Generic[R]):

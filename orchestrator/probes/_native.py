@@ -3,10 +3,11 @@
 They are costly, so they run only for slowdowns that the profile places mostly in native code.
 """
 
-from orchestrator.analysis.causes.findings import Explanation
+from orchestrator.analysis.causes.findings import OPAQUE, Explanation
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison
 from orchestrator.analysis.native import compare_native
+from orchestrator.analysis.steps import per_step
 from orchestrator.model.diagnosis import NativeTimes
 from orchestrator.probes import Probe
 from orchestrator.probes.cprofile import explanation_of
@@ -21,16 +22,24 @@ class NativeProbe(Probe[NativeTimes]):
     def may_apply(self, contrast: Contrast) -> bool:
         """Returns whether it would apply if the profile placed the loss in native code."""
         is_quick = contrast.run.manifest.settings.quick
-        return contrast.time().worse and not (is_quick or contrast.case.self_timed)
+        return _is_slower(contrast) and not (is_quick or contrast.case.self_timed)
 
     def applies(self, contrast: Contrast) -> bool:
-        time = contrast.time()
-        found = explanation_of(contrast, time) if self.may_apply(contrast) else None
-        return found is not None and self.native_loss(found) > LEAST_NATIVE_SHARE * time.lost
+        found = explanation_of(contrast, contrast.time()) if self.may_apply(contrast) else None
+        return found is not None and self.native_loss(found) > LEAST_NATIVE_SHARE * found.lost > 0
 
     def native_loss(self, found: Explanation) -> float:
-        """Returns the seconds that were lost in the native code that this probe sees into."""
-        return found.native_change or 0.0
+        """Returns the seconds that may have been lost in the native code that this probe sees into.
+
+        The self time of a function that was not edited counts too, since that may be a wait for it.
+        """
+        opaque = (c for c in found.causes if not c.within and c.evidence.kind in OPAQUE)
+        return max(found.native_change or 0.0, found.lost * sum(c.share or 0.0 for c in opaque))
 
     def compare(self, baseline: NativeTimes, env: NativeTimes, comparison: Comparison) -> object:
         return compare_native(baseline, env)
+
+
+def _is_slower(contrast: Contrast) -> bool:
+    step = per_step(contrast) if contrast.is_cut else None
+    return contrast.time().worse or bool(step and step.worse)

@@ -1,6 +1,7 @@
 """The probe that finds which Python functions take the time, in the cases that changed."""
 
 import re
+from collections.abc import Sequence
 
 from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.causes.findings import Explanation
@@ -8,11 +9,14 @@ from orchestrator.analysis.compare import compare_sides
 from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison, Waits
+from orchestrator.analysis.step_findings import StepComparison
+from orchestrator.analysis.steps import compare_steps
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Case
 from orchestrator.model.profile import CHILDREN, Profile
 from orchestrator.model.run import Settings
 from orchestrator.probes import Probe, Targets, first
+from orchestrator.worker.protocol import ProbeOptions
 
 QUICK_PROFILES = 8  # jobs, besides those that changed
 _MOST_UNCHANGED_JOBS = 200  # a report leaves out such detail for larger runs anyway
@@ -51,10 +55,17 @@ class ProfileProbe(Probe[Profile]):
     def problem(self, record: Profile) -> str | None:
         return record.problem()
 
+    def options(self, found: Sequence[Contrast]) -> ProbeOptions:
+        """Has the steady steps of a cut job profiled apart from its start-up."""
+        steps = compare_steps(found[0]) if found and found[0].is_cut else None
+        return {"steady_steps": [steps.warm_up, _shared(steps)]} if steps else {}
+
     def compare(self, baseline: Profile, env: Profile, comparison: Comparison) -> Explanation:
         case, worst = comparison.case, comparison.worst_region
         exit_line = _exit_line(case)
-        if worst and comparison.measured.verdict != "slower":
+        if by_phase := _by_phase(baseline, env, comparison.steps, comparison.measured):
+            found = by_phase
+        elif worst and comparison.measured.verdict != "slower":
             found = explain(baseline, env, worst.time, worst.region.line, exit_line)
         else:
             time = _as_profiled(case, comparison.measured)
@@ -73,10 +84,43 @@ def explanation_of(contrast: Contrast, time: Timing) -> Explanation | None:
     baseline, env = (diagnosis.records.get(PROBE.name) for diagnosis in contrast.diagnoses())
     if not (baseline and env):
         return None
-    found = explain(
-        baseline, env, _as_profiled(contrast.case, time), None, _exit_line(contrast.case)
+    steps, case = compare_steps(contrast) if contrast.is_cut else None, contrast.case
+    found = _by_phase(baseline, env, steps, time) or explain(
+        baseline, env, _as_profiled(case, time), None, _exit_line(case)
     )
     return _unless_in_children(found, contrast.waits(), env)
+
+
+def _shared(steps: StepComparison) -> int:
+    return min(steps.count, steps.baseline_count)
+
+
+def _by_phase(
+    baseline: Profile, env: Profile, steps: StepComparison | None, window: Timing
+) -> Explanation | None:
+    """Explains a cut job's slower steps and its slower start-up, each by itself.
+
+    The one that loses more over the whole job leads. It returns None if neither is slower, or if
+    the profiles do not tell them apart.
+    """
+    if not (steps and steps.window) or (count := _shared(steps) - steps.warm_up) < 1:
+        return None
+    step = steps.per_step
+    before, after = (count * (each or 0.0) for each in (step.baseline_seconds, step.seconds))
+    rest = (window.baseline_seconds or 0.0) - before, (window.seconds or 0.0) - after
+    found = []
+    for in_steps, time, (was, now) in ((True, step, (before, after)), (False, steps.startup, rest)):
+        old, new = baseline.of_phase(in_steps), env.of_phase(in_steps)
+        if old and new and time and time.worse and 0 < was < now:
+            seconds = {"baseline_seconds": was, "seconds": now, "ratio": now / was}
+            each = explain(old, new, time.model_copy(update=seconds))
+            each.steps, each.is_of_startup = count if in_steps else None, not in_steps
+            found.append(each)
+    if len(found) == 2:
+        is_brief = steps.startup and steps.total and steps.total * step.lost < steps.startup.lost
+        found = found[::-1] if is_brief else found
+        found[0].other_phase = found[1]
+    return next(iter(found), None)
 
 
 def as_shown(found: Explanation, comparison: Comparison) -> Explanation:
@@ -101,6 +145,7 @@ def _unless_in_children(found: Explanation, waits: Waits, profile: Profile) -> E
     unseen = waits.children_worked and all(each.name != CHILDREN for each in profile.functions)
     if found.change and (unseen or awaited):
         kept = {"change", "script", "line", "exit_line", "counters", "flame", "functions"}
+        kept.add("start_methods")
         return Explanation(in_children=True, **{name: getattr(found, name) for name in kept})
     return found
 

@@ -92,6 +92,7 @@ def grown_sites(baseline: Growth, env: Growth) -> list[AllocationSite]:
     grown = [
         AllocationSite(
             site=f"{sites[0].path}:{sites[0].line}",
+            function=sites[0].function,
             baseline_mb=round(sum(site.mb for site in before.get(identity, [])), 3),
             mb=round(sum(site.mb for site in sites), 3),
         )

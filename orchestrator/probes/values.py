@@ -7,17 +7,19 @@ from typing import Any
 from orchestrator.analysis.contrasts import Contrast, sides_of
 from orchestrator.analysis.findings import Comparison
 from orchestrator.analysis.lines.compare import locate
-from orchestrator.analysis.origin import OriginSearch
+from orchestrator.analysis.origin import LeftOut, OriginSearch
 from orchestrator.analysis.outputs import output_of
 from orchestrator.analysis.traces import Trace
 from orchestrator.model.case import Side
 from orchestrator.model.lines import SourceLine
-from orchestrator.model.origin import Traced
+from orchestrator.model.origin import ChangedDefault, Traced
 from orchestrator.probes import Probe, RunSides, side_seconds, visit_seconds
+from orchestrator.worker.protocol import GivenArgument
 
 # A coin falls one way so often on one side, and the other way on the other, once in 128 times.
 _MOST_EXECUTIONS = 4
 _MOST_SECONDS_TO_REPEAT = 10.0  # for all sides
+_MOST_ARGUMENTS_TRIED = 4  # each takes an execution
 
 
 class ValuesProbe(Probe[Traced]):
@@ -62,6 +64,8 @@ class ValuesProbe(Probe[Traced]):
             if origin := search.origin():
                 place = SourceLine(file=origin.file, line=origin.line, function=origin.function)
                 origin.cell = locate(place, contrast).cell
+                origin.guilty_defaults = _guilty(search, contrast, traces, watch)
+                origin.defaults_were_tried = True
             records[contrast.other] = Traced(origin=origin)
         return records
 
@@ -70,6 +74,48 @@ class ValuesProbe(Probe[Traced]):
 
 
 PROBE = ValuesProbe()
+
+
+def _guilty(
+    search: OriginSearch, contrast: Contrast, traces: Mapping[Side, list[Trace]], watch: RunSides
+) -> list[ChangedDefault]:
+    """Returns the left-out arguments that make the two sides agree when they are passed."""
+
+    def agree_with(arguments: Sequence[LeftOut]) -> bool:
+        has_gone = not arguments[0].default.now
+        side, other = (contrast.other, contrast.baseline)[:: -1 if has_gone else 1]
+        given = [
+            GivenArgument(site=site, callee=callee, name=each.argument, value=_to_pass(each))
+            for site, callee, each in arguments
+        ]
+        changed: list[Trace] = []
+        # It takes two executions of some side to tell what varies by itself.
+        while not changed or len(changed) + len(traces[other]) < 3:
+            result = watch([side], {"arguments": given})[side]
+            if isinstance(result, Exception):
+                return False
+            changed.append(Trace.model_validate(result))
+        return _search(contrast, {**traces, side: changed}).origin() is None
+
+    passable = [each for each in search.left_out_arguments() if _to_pass(each.default)]
+    # `None` leaves the choice to the function, so a change to or from it seldom means anything.
+    passable.sort(key=lambda each: "None" in (each.default.was, each.default.now))
+    tried = passable[:_MOST_ARGUMENTS_TRIED]
+    together = [each for each in tried if each.default.was and each.default.now]
+    for arguments in [*([each] for each in tried), *([together] if together[1:] else [])]:
+        if agree_with(arguments):
+            return [each.default for each in arguments]
+    return []
+
+
+def _to_pass(default: ChangedDefault) -> str:
+    """Returns the literal that may give a side the other's behaviour, or "" if there is none.
+
+    That is the old default. For a switch that only one side has, it is the opposite of its default.
+    """
+    if default.was and default.now:
+        return "" if default.was.startswith("<") else default.was
+    return {"True": "False", "False": "True"}.get(default.was or default.now, "")
 
 
 def _search(contrast: Contrast, traces: Mapping[Side, Sequence[Trace]]) -> OriginSearch:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.findings import Comparison, Findings, RegionComparison
-from orchestrator.analysis.headline import SEARCHES, Claim, Topic, worst_regressions
+from orchestrator.analysis.headline import SEARCHES, Topic, worst_regressions
 from orchestrator.analysis.lines.findings import LineComparison, Location
 from orchestrator.analysis.suites import newly_failing
 from orchestrator.model.case import Region
@@ -21,15 +21,17 @@ from orchestrator.report.next_command import investigate_command
 from orchestrator.report.overview import worth_a_row
 from orchestrator.report.wording import fixes, sentence
 from orchestrator.report.wording.caveats import probe_warnings
+from orchestrator.report.wording.change import marked_change, shortlist_lines
 from orchestrator.report.wording.devices import describe_devices
 from orchestrator.report.wording.halts import stack_lines
 from orchestrator.report.wording.headline import worded_claims
 from orchestrator.report.wording.lines import marked_place, place_of_memory
-from orchestrator.report.wording.origin import describe_origin, origin_place
+from orchestrator.report.wording.origin import origin_place
 from orchestrator.report.wording.outputs import new_warning_lines
 from orchestrator.report.wording.places import Place, place_of, worst_place
 from orchestrator.report.wording.suites import failure_lines
 from orchestrator.report.wording.why import (
+    NOT_FOUND,
     Why,
     hidden_by_gains,
     second_line,
@@ -40,6 +42,7 @@ from orchestrator.report.wording.why import (
 
 _MOST_FINDINGS = 4
 _MOST_LINES = 6
+_MOST_DIFF_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,7 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
     if worst and manifest.command[1:2] == ["compare"]:
         command = next_command or investigate_command(manifest, worst[0])
         closing.append(Part("Next", "Look for a fix, and measure it:", command, "sh"))
-    what = " ".join(_untold(claims, shown))
+    what = " ".join(text for claim, text in claims if claim.topic not in (*SEARCHES, "unseen"))
     fails = Part("Fails", "", failure_lines(failing), "text") if listed else None
     opening_parts = [each for each in (fails, Part("What", what) if what else None) if each]
     return FirstScreen(title, opening_parts, shown, closing)
@@ -135,17 +138,6 @@ def _suspect(findings: Findings) -> Iterator[Part]:
             found = next(each for each in findings.comparisons if each.lines.unproved is line)
             text = f"{as_code(found.case.name)} on {as_code(found.env)}: {text}"
         yield Part("Suspect", text, _first_lines(place.source), line=place.line)
-
-
-def _untold(claims: list[tuple[Claim, str]], shown: list[Explained]) -> Iterator[str]:
-    """Yields the text of the headline's claims, except what another paragraph already says."""
-    by_a_default = [each.comparison.output_origin for each in shown if each.why.about == "output"]
-    for claim, text in claims:
-        origin = claim.comparisons[0].output_origin if claim.topic == "origin" else None
-        if origin and origin in by_a_default:
-            yield describe_origin(origin, defaults_told=1)
-        elif claim.topic not in (*SEARCHES, "unseen"):
-            yield text
 
 
 def _grouped(worst: list[Comparison], run: Run) -> list[Explained]:
@@ -210,16 +202,15 @@ def _why(comparison: Comparison, reason: Why, result: FixResult | None) -> Itera
         yield Part("Output", text, "\n".join(filter(None, first)), "diff")
     imports = comparison.of_imports
     slower = reason if reason.about == "time" else why_slower(comparison)
-    explained = (reason.about == "imports" and imports) or comparison
-    if said := _weighed(reason, explained, result) or " ".join(probe_warnings(comparison)):
+    if said := _weighed(reason, result) or " ".join(probe_warnings(comparison)):
         is_slower = bool(slower.marked) or conclusion_of(comparison).suspicion_leads
-        yield Part(_label_of(reason, is_slower, bool(output)), said)
+        yield Part(_label_of(reason, is_slower, bool(output)), said, _hunk(reason), "diff")
     if reason.about == "imports" and (place := worst_place(comparison)):
-        yield _also(place, _weighed(slower, comparison, result))
+        yield _also(place, _weighed(slower, result))
     elif slower is not reason and slower.marked:
-        yield Part("Why slower", _weighed(slower, comparison, result))
+        yield Part("Why slower", _weighed(slower, result), _hunk(slower), "diff")
     if reason.about != "imports" and imports and comparison.worst_import:
-        its_own = _weighed(why_imports(comparison), imports, result)
+        its_own = _weighed(why_imports(comparison), result)
         yield _also(place_of(comparison.worst_import), its_own)
     if line := second_line(comparison):
         found = why_slower(comparison, line)
@@ -234,11 +225,18 @@ def _label_of(reason: Why, is_slower: bool, has_other_output: bool) -> str:
     return "Why slower" if reason.about == "time" and is_slower and has_other_output else "Why"
 
 
-def _weighed(reason: Why, comparison: Comparison, result: FixResult | None) -> str:
-    """Returns a reason's words, with the fix that proves it or a warning that it is weak."""
-    is_weak = reason.cause and comparison.explanation and comparison.explanation.weak
-    weight = _proof(reason, result) or ("The evidence is weak." if is_weak else "")
-    return f"{reason.marked} {weight}".strip()
+def _weighed(reason: Why, result: FixResult | None) -> str:
+    """Returns a reason's words, with the fix that proves it."""
+    proof = _proof(reason, result)
+    known = reason.marked.removeprefix(f"{NOT_FOUND} What is known: ") if proof else reason.marked
+    return f"{known} {proof}".strip()
+
+
+def _hunk(reason: Why) -> str:
+    """Returns the start of the guilty change. The section on the search has all of it."""
+    rows = reason.diff.splitlines()
+    more = [f"@@ {len(rows) - _MOST_DIFF_LINES} more lines in report.html @@"]
+    return "\n".join(rows[:_MOST_DIFF_LINES] + more if rows[_MOST_DIFF_LINES + 1 :] else rows)
 
 
 def _also(place: Place, *said: str) -> Part:
@@ -278,6 +276,8 @@ def _searches(manifest: Manifest, in_title: Topic) -> Iterator[Part]:
     for label, topic, result in searches:
         if topic != in_title and (text := sentence(result)):
             yield Part(label, text)
+    if manifest.change and (text := marked_change(manifest.change)):
+        yield Part("Change", text, shortlist_lines(manifest.change), "text")
 
 
 def _first_lines(source: str) -> str:

@@ -18,7 +18,7 @@ from orchestrator.analysis.findings import (
 from orchestrator.analysis.lines.findings import LineComparison
 from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import Timing
-from orchestrator.model.fix import Fix
+from orchestrator.model.fix import Fix, FixResult
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.formatting import format_file
 from orchestrator.report.marks import plain
@@ -30,6 +30,7 @@ from orchestrator.report.wording.devices import device_of_run
 from orchestrator.report.wording.headline import headline
 from orchestrator.report.wording.interpreters import interpreter_sentence
 from orchestrator.report.wording.steps import describe_steps
+from orchestrator.report.wording.why import best_why
 
 SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
 
@@ -37,7 +38,7 @@ SUMMARY_FORMAT = 1  # its own, whatever the format of the stored run
 _ESTIMATE = ("verdict", "ratio", "low", "high")
 _ONLY_FOR_RERUN = {"lock", "modules", "interventions", "own_files", "changed_files"}
 _LOCATION = ("file", "line", "function")
-_OF_A_TOTAL = ("env", "reason", "whole", "lines", "explanation", "causes", "warnings")
+_OF_A_TOTAL = ("env", "reason", "whole", "lines", "why", "explanation", "causes", "warnings")
 _TIME = (
     *_ESTIMATE,
     *("threshold", "rounds", "baseline_seconds", "seconds", "baseline_cpu_seconds", "cpu_seconds"),
@@ -70,6 +71,7 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "fixed_costs": [_fixed_cost(cost) for cost in findings.fixed_costs],
         "remedies": [_remedy(remedy) for remedy in findings.remedies],
         "fixes": [_fix(each) for each in manifest.fix.fixes] if manifest.fix else None,
+        "change": as_json(manifest.change) if manifest.change else None,
         "advice": [finding.model_dump() for finding in advice],
     }
     optional = {"shard": manifest.shard, "bisect": manifest.bisect, "blame": manifest.blame}
@@ -119,6 +121,7 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> dict[str, JsonVal
         "output_detail": sentence(comparison.output) or None,
         "new_warnings": [each.model_dump() for each in comparison.output.new_warnings],
         "output_origin": as_json(origin) if (origin := comparison.output_origin) else None,
+        "why": _why(comparison, fix),
         "explanation": plain(marked_explanation(explained)) if explanation else None,
         "causes": [
             as_json(cause) | {"measured": bool(fix and fix.confirming(cause.function))}
@@ -142,6 +145,15 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> dict[str, JsonVal
         "extras": comparison.extras,
         "reported": _fields(reported, _ESTIMATE) if reported else None,
     }
+
+
+def _why(comparison: Comparison, fix: FixResult | None) -> JsonValue:
+    found = best_why(comparison) if conclusion_of(comparison).is_regression else None
+    if not (found and found.marked):
+        return None
+    is_proved = fix and found.cause and fix.confirming(found.cause.function)
+    evidence = "measured" if is_proved else found.basis
+    return {"text": found.text, "evidence": evidence, "about": found.about}
 
 
 def _interpreter(comparison: Comparison) -> JsonValue:

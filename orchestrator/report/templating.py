@@ -17,6 +17,7 @@ from orchestrator.report.overview import blamed_modules, listed_causes, remedy_r
 from orchestrator.report.wording import (
     causes,
     caveats,
+    change,
     fixes,
     halts,
     interpreters,
@@ -57,6 +58,9 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         "lead_figure": places.lead_figure,
         "marked_explanation": causes.marked_explanation,
         "marked_evidence": causes.marked_evidence,
+        "marked_undoing": change.marked_undoing,
+        "marked_commit": change.marked_commit,
+        "link_to": change.link_to,
         "fix_effect": fixes.effect,
         "fix_outcome": fixes.outcome,
         "fix_measured": fixes.measured,

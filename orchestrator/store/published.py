@@ -11,10 +11,10 @@ from datetime import date, datetime
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
-from orchestrator.model import fix, lines, origin, search, steps
+from orchestrator.model import change, fix, lines, origin, search, steps
 from orchestrator.model.case import Case, Region
 from orchestrator.model.device import DeviceUse
-from orchestrator.model.diagnosis import Diagnosis, NativeTimes, Site
+from orchestrator.model.diagnosis import Diagnosis, Maker, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord, Provenance
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.output import GivenWarning, Output, ResultChange, StoredOutput
@@ -63,8 +63,9 @@ _PUBLIC_TEXT: dict[type, str] = {
     ProfiledFile: "path",
     Section: "counters",
     Source: "parts",
-    Site: "path code users_path",
-    NativeTimes: "seconds",
+    Site: "path function code users_path",
+    NativeTimes: "seconds peak_mb made",
+    Maker: "op made_as",
     Estimate: "reason",
     lines.SourceLine: "file function",
     lines.LineSample: "path",
@@ -82,6 +83,9 @@ _PUBLIC_TEXT: dict[type, str] = {
     search.BisectResult: "package last_good first_bad stopped_between also_differing",
     search.BlameShare: "names good bad",
     search.BlameResult: "culprits cleared never_imported companions among failure",
+    change.ChangeResult: "package versions commit_diff repository problem",
+    change.Commit: "id subject",
+    change.Undoing: "functions diff",
 }
 _SOURCE_TEXT: dict[type, str] = {
     Manifest: "id",

@@ -3,6 +3,7 @@
 import hashlib
 import re
 
+from orchestrator.model.change import ChangeResult
 from orchestrator.model.diagnosis import RECORD_TYPES, Diagnosis
 from orchestrator.model.fix import Fix
 from orchestrator.model.origin import Origin
@@ -48,9 +49,7 @@ class SourceRemover:
         """
         match record:
             case Manifest():
-                for case, whole in zip(record.cases, self._run.manifest.cases, strict=True):
-                    if case.workload in self._built_in:
-                        case.source, case.description = whole.source, whole.description
+                self._restore_built_in(record)
             case Diagnosis():
                 self._from_diagnosis(record)
             case Notice():
@@ -65,9 +64,16 @@ class SourceRemover:
                 record.message = self._text(record.message)
             case Origin():
                 record.values = None
+            case ChangeResult(is_public=False):
+                _without_code(record)
             case Fix():
                 record.apply = "" if record.kind == "edit" else record.apply
                 record.reason = self._text(record.reason)
+
+    def _restore_built_in(self, public: Manifest) -> None:
+        for case, whole in zip(public.cases, self._run.manifest.cases, strict=True):
+            if case.workload in self._built_in:
+                case.source, case.description = whole.source, whole.description
 
     def _from_diagnosis(self, public: Diagnosis) -> None:
         """Takes the user's source out of a diagnosis.
@@ -112,6 +118,15 @@ class SourceRemover:
             _stand_in(line) if line.strip().removesuffix("*").strip() in self._lines else line
             for line in text.split("\n")
         )
+
+
+def _without_code(change: ChangeResult) -> None:
+    """Takes the diffs and subjects out of a change in a package that may be the user's own."""
+    change.commit_diff = ""
+    for commit in filter(None, (change.commit, change.merge, *change.shortlist)):
+        commit.subject = ""
+    if change.undoing:
+        change.undoing.diff = ""
 
 
 def _frames_and_messages(detail: str) -> str:

@@ -212,12 +212,24 @@ class StepOrders(TypedDict, total=False):
     cuts: Dict[str, CutOrder]  # by key
 
 
+class GivenArgument(TypedDict):
+    """A keyword argument that is added to one of the user's calls, to see what it changes."""
+
+    site: str  # the key of the call
+    callee: str
+    name: str
+    value: str  # a literal
+
+
 class ProbeOptions(TypedDict, total=False):
     """What the orchestrator's half of a probe tells the worker's half."""
 
     focus_file: Optional[str]  # of the line to profile; None for the workload's own file
     focus_lines: List[int]
     only_levels: bool  # of memory, without tracing Python's objects
+    follows_memory: bool  # it credits the peak to the ops that raised it
+    steady_steps: List[int]  # the first and the last of the steps that are profiled apart
+    arguments: List[GivenArgument]
     spare_seconds: float  # by which the budget lets the probe prolong an execution
 
 

@@ -42,6 +42,7 @@ from orchestrator.worker.protocol import (
     MethodListing,
     MethodTask,
     Orders,
+    ProbeOptions,
     Task,
 )
 from orchestrator.workloads.script import python_words
@@ -182,7 +183,7 @@ class _MethodJob(Job):
             samples.append(sample)
         return visit.model_copy(update={"samples": samples})
 
-    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+    def probe(self, name: str, sides: Sequence[Side], more: ProbeOptions | None = None) -> Probed:
         envs = list(dict.fromkeys(env for _, env in sides))
         plan = self._plan(envs)
         orders = plan.orders if plan else Orders()

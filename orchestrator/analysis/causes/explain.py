@@ -33,6 +33,7 @@ from orchestrator.analysis.causes.ranking import (
     enclosing,
     rank_suspects,
 )
+from orchestrator.analysis.causes.start_methods import slower_start
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.profile import COLLECTOR, STATEMENT, Profile
 
@@ -109,6 +110,7 @@ def _explain(
     slower = timing.verdict == "slower"
     if timing.changed and change * (1 if slower else -1) > 0:
         found.change = "slower" if slower else "faster"
+        found.start_methods = slower_start(baseline, env) if slower else None
         found.mostly_native = native / change >= MAJORITY_SHARE
         _add_causes(found, graph, assign_blame(graph, ENV if slower else BASELINE, abs(change)))
     # Counts are exact, however unsure the times are.
@@ -285,7 +287,14 @@ def _evidence(
         calls=(counted[BASELINE].calls, counted[ENV].calls),
         seconds=(old, new),
         same_source=node.edited is False,
+        formerly=_former_name(link.callee if link else node),
     )
+
+
+def _former_name(node: Node) -> str:
+    old, new = node.old, node.new
+    is_renamed = old and new and old.title != new.title and new.name != STATEMENT
+    return old.title if old and is_renamed and node.edited is not False else ""
 
 
 def _mention(function: Function) -> Mention:

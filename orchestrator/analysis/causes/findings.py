@@ -25,6 +25,7 @@ EvidenceKind = Literal[
     "own_code",  # its own time changed
     "enclosing",  # a change that is scattered over many functions lies below it
 ]
+OPAQUE: tuple[EvidenceKind, ...] = ("native", "operators", "input")  # cProfile sees no deeper
 Doubt = Literal[
     "not_apart",  # the statement was too cheap on one side to have a profile of its own
     "no_python",  # the profile is empty
@@ -63,6 +64,8 @@ class Evidence(Record):
     displaced: Mention | None = None  # what the caller calls on the faster side instead
     unreached: bool = False  # the caller's old source has this new call too
     same_source: bool = False
+    # Its name in the baseline, if it was only matched by likeness. The counts may be of other work.
+    formerly: str = ""
 
 
 class FunctionChange(Record):
@@ -117,6 +120,10 @@ class Explanation(Record):
     script: bool = False
     line: int | None = None  # the statement that it is narrowed to
     only_in: SourceLine | None = None  # the one line that was profiled, wherever it is
+    steps: int | None = None  # the steady steps of a cut job that it is narrowed to
+    is_of_startup: bool = False  # it is narrowed to all of such a job but those steps
+    other_phase: "Explanation | None" = None  # where start-up and steps are both slower
+    start_methods: tuple[str, str] | None = None  # of child processes, if that lost the time
     exit_line: int | None = None  # the number that stands for the script's exit
     pythons: tuple[str, str] = ("", "")
     measured_ratio: float = 1.0
@@ -142,3 +149,8 @@ class Explanation(Record):
     @property
     def weak(self) -> bool:
         return bool(self.doubts)
+
+    @property
+    def lost(self) -> float:
+        """Returns the seconds of the change that it explains."""
+        return (self.python_change or 0.0) + (self.native_change or 0.0)

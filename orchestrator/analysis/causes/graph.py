@@ -167,6 +167,11 @@ class Cost:
     own: float = 0.0
     total: float = 0.0
 
+    def add(self, other: "Cost") -> None:
+        self.calls += other.calls
+        self.own += other.own
+        self.total += other.total
+
 
 @dataclass
 class CallGraph:

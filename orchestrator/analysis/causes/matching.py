@@ -5,6 +5,7 @@ unmatched. A function that stays unmatched is shown as one function that vanishe
 new.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -41,6 +42,7 @@ _LEAST_RENAMED_AND_MOVED_SCORE = 0.8
 # Over half of the words, since one library's C functions share a prefix. No candidate arose.
 _LEAST_NATIVE_RENAMED_SCORE = 0.55
 
+_Matches = dict[Function, Function]
 _Score = Callable[[Function, Function], float]
 
 
@@ -120,24 +122,24 @@ class PairedGraph:
 
 def pair_graphs(baseline: CallGraph, env: CallGraph) -> PairedGraph:
     """Matches the functions of two call graphs, and returns one graph with both sides' costs."""
-    matches = _match_functions(baseline, env)
-    olds = {new: old for old, new in matches.items()}
+    matches, counterparts = _match_functions(baseline, env)
     nodes: dict[Function, Node] = {}
-    for function, cost in env.costs.items():
-        old = olds.get(function)
-        old_cost = baseline.costs[old] if old else Cost()
-        nodes[function] = Node(old, function, function, (old_cost, cost))
-    for function, cost in baseline.costs.items():
-        if function in matches:
-            nodes[function] = nodes[matches[function]]
-        else:
-            nodes[function] = Node(function, None, function, (cost, Cost()))
-    links: dict[tuple[Node, Node], list[Cost]] = {}
+    for old, new in matches.items():
+        nodes[old] = nodes[new] = Node(old, new, new, (Cost(), Cost()))
+    nodes |= {function: nodes[other] for function, other in counterparts.items()}
+    links: dict[tuple[Node, Node], Costs] = {}
+    for side, graph in ((ENV, env), (BASELINE, baseline)):
+        for function, cost in graph.costs.items():
+            if function not in nodes:
+                ours, theirs = (None, function) if side == ENV else (function, None)
+                nodes[function] = Node(ours, theirs, function, (Cost(), Cost()))
+            nodes[function].costs[side].add(cost)
     for side, graph in ((BASELINE, baseline), (ENV, env)):
         for caller, callees in graph.callees.items():
             for callee, cost in callees.items():
                 if caller in nodes and callee in nodes:
-                    links.setdefault((nodes[caller], nodes[callee]), [Cost(), Cost()])[side] = cost
+                    pair = nodes[caller], nodes[callee]
+                    links.setdefault(pair, (Cost(), Cost()))[side].add(cost)
     for (above, below), (old_cost, new_cost) in links.items():
         link = Link(above, below, (old_cost, new_cost))
         above.callees.append(link)
@@ -163,14 +165,18 @@ def _native_seconds(function: Function | None, cost: Cost) -> float:
     return cost.own if function.is_native else function.beyond_bytecode(cost.calls, cost.own)
 
 
-def _match_functions(baseline: CallGraph, env: CallGraph) -> dict[Function, Function]:
-    """Maps each of the baseline's functions to the same function in the environment, if found."""
+def _match_functions(baseline: CallGraph, env: CallGraph) -> tuple[_Matches, _Matches]:
+    """Maps each of the baseline's functions to the same function in the environment, if found.
+
+    The second mapping has the methods that were merged into a matched one, or split off from it.
+    """
     matcher = _Matcher(baseline, env)
     matcher.apply(_identity, matcher.namesakes)
     matcher.apply(lambda f: (_kind(f), f.name) if f.origin != "native" else f, matcher.moved)
     matcher.apply(lambda f: (_kind(f), f.plain_name), matcher.regrouped)
+    counterparts = matcher.merged_and_split()
     matcher.apply_renames()
-    return matcher.matches
+    return matcher.matches, counterparts
 
 
 class _Unmatched:
@@ -207,6 +213,26 @@ class _Matcher:
             news = new_groups.get(value, [])
             if len(olds) * len(news) <= _MOST_CANDIDATE_PAIRS:
                 self._pair_best([(old, new) for old in olds for new in news], score)
+
+    def merged_and_split(self) -> _Matches:
+        """Maps unmatched methods to a matched one of their name whose work they share.
+
+        The test is that their calls make up exactly what that one's calls differ by.
+        """
+        found: _Matches = {}
+        for side, other, position in ((self.old, self.new, 0), (self.new, self.old, 1)):
+            left = side.grouped(lambda f: (_kind(f), f.plain_name) if "." in f.name else None)
+            for pair in self.matches.items():
+                own, theirs = pair[position], pair[1 - position]
+                missing = other.graph.costs[theirs].calls - side.graph.costs[own].calls
+                namesakes = left.get((_kind(own), own.plain_name), []) if missing > 0 else []
+                callers = side.caller_names(own) | other.caller_names(theirs)
+                parts = [f for f in namesakes if f in side.left and side.caller_names(f) & callers]
+                if parts and math.isclose(sum(side.graph.costs[f].calls for f in parts), missing):
+                    for function in parts:
+                        found[function] = own
+                        del side.left[function]
+        return found
 
     def apply_renames(self) -> None:
         """Matches renamed functions.

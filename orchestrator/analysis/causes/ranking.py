@@ -245,11 +245,18 @@ class _Ranker:
             front = above
         return hosts
 
+    def _in_standard_library(self, suspect: Suspect) -> dict[Node, float]:
+        """Returns the share of a suspect's time in each standard function that it calls itself."""
+        links = (link for link in suspect.node.callees if link.callee.function.origin == "stdlib")
+        return {k.callee: self.ledger.volumes.through(k) / suspect.seconds for k in links}
+
     def largest_part(self, suspect: Suspect) -> Suspect | None:
         """Returns the callee that holds a large part of a suspect's extra time, or None."""
         main = suspect.main
         if main.kind == "calls":
             parts = self._beyond(suspect.node)
+            if max(parts.values(), default=0.0) < _LEAST_PART_SHARE:
+                parts = self._in_standard_library(suspect)
         elif main.link and not main.link.callee.is_passage:
             parts = {main.link.callee: self.ledger.volumes.through(main.link) / suspect.seconds}
         elif main.kind == "helper" and main.other and not main.other.is_passage:

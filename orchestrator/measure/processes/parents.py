@@ -210,11 +210,13 @@ class ParentKey:
 
 def worker_variables(variant: Variant[Environment], with_gpus: bool) -> dict[str, str]:
     """Returns a side's environment variables, which hide the GPUs or let the sides share them."""
-    inherited = clean_variables(variant.environment)
-    if not with_gpus:
-        return inherited | {"CUDA_VISIBLE_DEVICES": "-1"} | variant.variables
-    own = inherited | variant.variables
-    return {name: value for name, value, others in _SHARING_A_GPU if not own.keys() & others} | own
+    hidden = {} if with_gpus else {"CUDA_VISIBLE_DEVICES": "-1"}
+    own = clean_variables(variant.environment) | hidden | variant.variables
+    if variant.overlay:
+        paths = str(variant.overlay), own.get("PYTHONPATH")
+        own["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    sharing = _SHARING_A_GPU if with_gpus else ()
+    return {name: value for name, value, others in sharing if not own.keys() & others} | own
 
 
 class Parents:

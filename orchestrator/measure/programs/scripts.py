@@ -32,7 +32,14 @@ from orchestrator.model.case import Case, Region, Side
 from orchestrator.model.records import Notice
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.probes import all_probes, probe_named
-from orchestrator.worker.protocol import Account, Orders, OtherPythons, ScriptOutline, ScriptTask
+from orchestrator.worker.protocol import (
+    Account,
+    Orders,
+    OtherPythons,
+    ProbeOptions,
+    ScriptOutline,
+    ScriptTask,
+)
 
 SCRIPT_SECONDS = 3600.0  # the default limit for one execution
 
@@ -286,7 +293,7 @@ class ScriptJob(Job):
             return False
         return not probe_named(probe).was_disturbed(contrasts(self.recorder.run, self.cases[0]))
 
-    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+    def probe(self, name: str, sides: Sequence[Side], more: ProbeOptions | None = None) -> Probed:
         """Runs the sides under a probe, at the same time if that cannot distort the result.
 
         Single-threaded sides can run together with a CPU each, since a probe gives shares and not
@@ -304,18 +311,18 @@ class ScriptJob(Job):
         self.executor.parents.get(key, {env for _, env in sides})  # they import side by side
         for start in range(0, len(sides), at_once):
             group = sides[start : start + at_once]
-            found, clashed = self._watch(name, group)
+            found, clashed = self._watch(name, group, more or {})
             if len(group) > 1 and clashed:
                 self._probes_at_once = False
                 for side in group:
-                    found |= self._watch(name, [side])[0]
+                    found |= self._watch(name, [side], more or {})[0]
             probed |= found
         return probed
 
-    def _watch(self, name: str, sides: Sequence[Side]) -> tuple[Probed, bool]:
+    def _watch(self, name: str, sides: Sequence[Side], more: ProbeOptions) -> tuple[Probed, bool]:
         """Returns the probe's results, and whether a side may have held another's lock or port."""
         compared = contrasts(self.recorder.run, self.cases[0])
-        options = probe_named(name).options(compared)
+        options = probe_named(name).options(compared) | more
         if self.executor.affordable_seconds < math.inf:
             options["spare_seconds"] = self.executor.affordable_seconds - self._seconds(sides)
         orders, plan = Orders(probe=name, probe_options=options), self._plan(sides)

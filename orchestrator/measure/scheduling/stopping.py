@@ -282,6 +282,24 @@ def is_answered(estimate: Estimate) -> bool:
     return estimate.not_slower or estimate.verdict != "inconclusive"
 
 
+def is_clear_of(change: float, contrast: Contrast, estimate: Estimate) -> bool:
+    """Returns whether a step of a search has shown on which side of `change` its estimate lies.
+
+    That proves nothing, so the end of such a search needs fresh rounds.
+    """
+    if estimate.reason or len(contrast.rounds) >= ROUNDS_FOR_DETAIL:
+        return True
+    is_known = estimate.ratio is not None or estimate.delta_mb is not None
+    return is_known and abs(estimate.change - change) > _rough_error(contrast, estimate)
+
+
+def is_confirmed_or_not(estimate: Estimate) -> bool:
+    """Returns whether fresh rounds have settled the one claim that a search has ended on."""
+    is_clear = abs(estimate.change) > CONVINCING_HALF_WIDTHS * estimate.half_width
+    is_settled = is_clear if estimate.changed else estimate.verdict == "same"
+    return is_settled or estimate.rounds >= ROUNDS_TO_REFINE_A_TRIAL
+
+
 # A candidate fix. `gain` is the estimate from `contrast`, and `loss` is the regression.
 
 

@@ -77,6 +77,7 @@ def _paragraph(found: Explanation, has_slower_part: bool) -> Iterator[str]:
         change = "line's loss"
         line = f"line {place.line} of {as_code(place.file)}"
         yield f"Gains elsewhere offset {line}, so it was profiled alone."
+    yield from _phase(found)
     if found.causes:
         first, *others = [cause for cause in found.causes if cause.within is None]
         yield marked_evidence(first.evidence)
@@ -103,6 +104,13 @@ def _paragraph(found: Explanation, has_slower_part: bool) -> Iterator[str]:
         has_any = found.causes or found.enclosing or found.mostly_drift
         lead = "The evidence is weak" if has_any else "No cause was found"
         yield f"{lead}: {doubts.format(**ratios)}."
+
+
+def _phase(found: Explanation) -> Iterator[str]:
+    if found.steps:
+        yield f"Its {found.steps:,} steady steps were profiled apart from its start-up."
+    elif found.is_of_startup:
+        yield "Its start-up was profiled apart from its steady steps."
 
 
 def _hidden(found: Explanation) -> Iterator[str]:
@@ -145,11 +153,30 @@ def marked_evidence(seen: Evidence, *, with_places: bool = True) -> str:
 
     If `with_places` is true, function names are followed by their file and line.
     """
+    said = _seen(seen, with_places)
+    if seen.formerly and seen.calls[0] != seen.calls[1]:
+        said += f" The earlier count is that of {as_code(seen.formerly)}, which only resembles it."
+    return said
+
+
+def marked_time(seen: Evidence) -> str:
+    """Returns the evidence without its guess at what cProfile did not see."""
+    if seen.kind not in ("operators", "input"):
+        return _seen(seen, with_places=False)
+    return f"{as_code(seen.function.title)} {_takes(seen)}."
+
+
+def _takes(seen: Evidence) -> str:
+    old, new = map(_duration, seen.seconds)
+    return f"takes {new}{'' if seen.function.is_statement else ' a call'} instead of {old}"
+
+
+def _seen(seen: Evidence, with_places: bool) -> str:
     named = partial(_named, with_place=with_places)
     function, name = seen.function, named(seen.function)
     old_calls, new_calls = map(_number, seen.calls)
     old, new = map(_duration, seen.seconds)
-    takes = f"takes {new}{'' if function.is_statement else ' a call'} instead of {old}"
+    takes = _takes(seen)
     match seen.kind, seen.other:
         case "called_by", Mention() as caller:
             return _called_by(named(caller), named(function, caller), seen)

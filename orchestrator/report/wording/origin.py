@@ -1,7 +1,5 @@
 """The sentences that say where a changed result begins, and which default arguments changed."""
 
-from itertools import groupby
-
 from pydantic import JsonValue
 
 from orchestrator.model.origin import ChangedDefault, Origin, Values
@@ -15,17 +13,12 @@ _WHAT = {
     "structure": "its structure differs",
     "rounding": "its numbers differ by rounding",
 }
-_MOST_CALLS = 3
 
 
 @sentence.register
-def describe_origin(origin: Origin, defaults_told: int = 0) -> str:
-    """Returns the sentences on where the results first differ, and on changed default arguments.
-
-    The first `defaults_told` sentences about defaults are skipped, since the caller has shown them
-    already.
-    """
-    parts = [_where(origin), *changed_defaults(origin)[defaults_told:_MOST_CALLS]]
+def describe_origin(origin: Origin) -> str:
+    """Returns the sentences on where the results first differ."""
+    parts = [_where(origin)]
     if not origin.exact:
         parts.append("Long loops were only sampled, so it may have begun earlier in one.")
     return " ".join(parts)
@@ -66,21 +59,28 @@ def _difference(what: str, values: Values | None) -> str:
     return f"{subject} was `{values.was}` and is `{values.now}`{rounding}"
 
 
-def changed_defaults(origin: Origin) -> list[str]:
-    """Returns a sentence for each call whose defaults changed from one value to another.
+def why_results_differ(origin: Origin) -> str:
+    """Returns the sentences on the arguments that were measured to be the cause, or ""."""
+    if not (guilty := origin.guilty_defaults):
+        return ""
+    said = " ".join(_changed(each, origin) for each in guilty)
+    if guilty[0].was and guilty[0].now:
+        which = "those old values" if guilty[1:] else "the old value"
+        return f"{said} Passing {which} gave the old results."
+    argument, switch = guilty[0].argument, guilty[0].was or guilty[0].now
+    passed = f"`{argument}={switch != 'True'}`"
+    if guilty[0].now:
+        return f"{said} Passing {passed} gave the old results."
+    return f"{said} Passing {passed} to the old version gave the new results."
 
-    `None` leaves the choice to the function, so a change to or from it says nothing of the result.
-    """
 
-    def call(default: ChangedDefault) -> tuple[str, int, str]:
-        return default.file, default.line, default.function
-
-    plain = (each for each in origin.defaults if "None" not in (each.was, each.now))
-    sentences = []
-    for (file, line, function), changed in groupby(plain, call):
-        place = f"at line {line}" + ("" if file == origin.file else f" of {file}")
-        place = "there" if (file, line) == (origin.file, origin.line) else place
-        each = [f"`{d.argument}` from `{d.was}` to `{d.now}`" for d in changed]
-        listed = ", and of ".join(each)
-        sentences.append(f"`{function}`, called {place}, changed the default of {listed}.")
-    return sentences
+def _changed(default: ChangedDefault, origin: Origin) -> str:
+    place = f"at line {default.line}" + (
+        "" if default.file == origin.file else f" of {default.file}"
+    )
+    call, name = f"`{default.function}`, called {place},", default.argument
+    if default.was and default.now:
+        return f"{call} changed the default of `{name}` from `{default.was}` to `{default.now}`."
+    if default.now:
+        return f"{call} has a new parameter, `{name}={default.now}`."
+    return f"{call} no longer has the parameter `{name}={default.was}`."

@@ -1,14 +1,21 @@
-"""Writes the short explanation of why a case got worse, from the strongest available evidence."""
+"""Writes the short explanation of why a case got worse, from the strongest available evidence.
+
+Each kind of explanation has a test, which docs/reference/findings.md states. Where none passes, the
+text says that the cause was not found.
+"""
 
 import re
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
-from orchestrator.analysis.causes.findings import Cause, Counter, Explanation
+from orchestrator.analysis.causes.findings import OPAQUE, Cause, Counter, Explanation
 from orchestrator.analysis.conclusion import Aspect, causes_of_slowdown, conclusion_of
 from orchestrator.analysis.findings import Comparison, NativeChange
 from orchestrator.analysis.lines.findings import LineComparison, Location
+from orchestrator.analysis.native import carrying, telling_symbols
+from orchestrator.analysis.new_warnings import is_about_time
 from orchestrator.analysis.suites import by_exception
 from orchestrator.model.steps import Unit
 from orchestrator.phrases import join_words
@@ -21,15 +28,24 @@ from orchestrator.report.formatting import (
 )
 from orchestrator.report.marks import as_code, as_place, plain
 from orchestrator.report.wording import sentence
-from orchestrator.report.wording.causes import marked_evidence, marked_lack_of_cause
+from orchestrator.report.wording.causes import marked_evidence, marked_lack_of_cause, marked_time
+from orchestrator.report.wording.change import marked_undoing
 from orchestrator.report.wording.devices import WHY_ON_THE_CPU
-from orchestrator.report.wording.origin import changed_defaults
+from orchestrator.report.wording.native import larger_ops, slower_ops, slower_symbols
+from orchestrator.report.wording.origin import why_results_differ
 
+# An experiment removed it; exact counts show it; or only times and readings do.
+Basis = Literal["measured", "counted", "sampled"]
+
+NOT_FOUND = "The cause was not found."
 _MOSTLY = 0.5  # of the loss
 _HIDING = 1.5  # times the loss of the whole; a place that loses more is partly hidden by gains
-_LONGEST_SYMBOL = 90
+_LONGEST_WARNING = 160
+_LEAST_SECOND_SHARE = 0.2  # of the loss, for a cause beside the graph to be told
 _MOST_SITES = 3
 _STEP = re.compile(r"(?:(?P<function>\S+) \()?(?P<file>[^()]+):(?P<line>\d+)\)?")
+# The native functions through which TensorFlow runs a whole graph.
+_RUNS_A_GRAPH = re.compile(r"TFE_Py_Execute|TF_SessionRun\w*|TF_Run")
 # What a counter counts, as a verb and a noun. Nodes follow from traces, so they come last.
 _COUNTED = {
     "tf.function traces": ("traces", "function"),
@@ -46,10 +62,15 @@ class Why(NamedTuple):
     key: str = ""  # equal for cases that share the cause
     cause: Cause | None = None  # the profile's, if the text rests on it
     about: Aspect = "time"
+    basis: Basis | None = None  # None if the cause was not found
+    diff: str = ""  # the change in a library that the words are about
 
     @property
     def text(self) -> str:
         return plain(self.marked)
+
+    def followed_by(self, *words: str) -> "Why":
+        return self._replace(marked=" ".join(filter(None, (self.marked, *words))))
 
 
 def why(comparison: Comparison) -> Why:
@@ -60,22 +81,57 @@ def why(comparison: Comparison) -> Why:
     conclusion = conclusion_of(comparison)
     if conclusion.has("halt"):
         key = next(iter(by_exception([comparison]))) if comparison.case.is_test else ""
-        return Why(_of_halt(comparison), key, about="halt")
+        return _with_change(_of_halt(comparison)._replace(key=key, about="halt"), comparison)
     if conclusion.has("device"):
-        return Why(WHY_ON_THE_CPU, key="device", about="device")
-    if (origin := comparison.output_origin) and (defaults := changed_defaults(origin)):
-        return Why(
-            f"{defaults[0]} That is a suspect: pass the old value to test it.", about="output"
-        )
-    if conclusion.is_mainly_memory:
-        return Why(_of_memory(comparison), about="memory")
+        return Why(WHY_ON_THE_CPU, key="device", about="device", basis="sampled")
+    if conclusion.has("output") and (found := _of_output(comparison)).marked:
+        return found
+    if conclusion.is_mainly_memory or _change_is_of(comparison) == "memory":
+        return _with_change(_of_memory(comparison), comparison)
     return why_imports(comparison) if conclusion.whole_leads else why_slower(comparison)
+
+
+def best_why(comparison: Comparison) -> Why:
+    """Returns `why`, or the cause of a slowdown if only memory leads and has no known cause."""
+    first = why(comparison)
+    slower = why_slower(comparison) if first.about == "memory" and not first.basis else first
+    return slower if slower.basis and not comparison.memory.leak else first
+
+
+def _change_is_of(comparison: Comparison) -> Aspect | None:
+    """Returns what undoing a change in a library was measured to cure, or None."""
+    change = comparison.change
+    return ("halt" if change.halt else change.metric) if change and change.undoing else None
+
+
+def _with_change(found: Why, comparison: Comparison) -> Why:
+    """Puts the guilty change before an explanation, if a search measured one for its aspect."""
+    change, about = comparison.change, "time" if found.about == "imports" else found.about
+    if not (change and change.undoing and _change_is_of(comparison) == about):
+        return found
+    known = found.marked if found.basis else found.marked.partition(NOT_FOUND)[0].strip()
+    said = found._replace(marked=marked_undoing(change, change.undoing), basis="measured")
+    return said._replace(diff=change.undoing.diff).followed_by(known)
+
+
+def _of_output(comparison: Comparison) -> Why:
+    origin = comparison.output_origin
+    if origin and (text := why_results_differ(origin)):
+        return _with_change(Why(text, about="output", basis="measured"), comparison)
+    was_sought = origin and origin.defaults_were_tried
+    return _with_change(Why(NOT_FOUND if was_sought else "", about="output"), comparison)
 
 
 def why_imports(comparison: Comparison) -> Why:
     """Returns the explanation of why a program's imports are slower, if they were profiled."""
     imports = comparison.of_imports
-    return (why_slower(imports) if imports else Why(""))._replace(about="imports")
+    found = (why_slower(imports) if imports else Why(""))._replace(about="imports")
+    return _with_change(found, comparison) if _follows_an_import(comparison) else found
+
+
+def _follows_an_import(comparison: Comparison) -> bool:
+    change = comparison.change
+    return bool(change and change.region and change.region.is_import)
 
 
 def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Why:
@@ -84,16 +140,53 @@ def why_slower(comparison: Comparison, line: LineComparison | None = None) -> Wh
     Without `line`, it explains the case's slowdown, preferring the causes under its worst line. The
     text is empty if there is nothing to say.
     """
+    found = _of_time(comparison, line)
+    return found if line or _follows_an_import(comparison) else _with_change(found, comparison)
+
+
+def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
     found, every_cause = comparison.explanation, causes_of_slowdown(comparison)
     if found is None or not conclusion_of(comparison).is_slowdown:
         return Why("")
     at = line or comparison.lines.worst
     causes = [each for each in every_cause if at and _is_under(each, at.location, comparison)]
     if line:
-        return next(_of_causes(causes)) if causes else Why("")
+        causes = [each for each in causes if not _runs_a_graph(each)]
+        return _of_causes(causes) if causes and not found.weak else Why("")
+    if found.start_methods:
+        return _of_start_methods(*found.start_methods)
     if not every_cause:
-        return Why(marked_lack_of_cause(found))
-    return next(_mechanisms(comparison, found, causes or every_cause))
+        return _not_found(marked_lack_of_cause(found)).followed_by(_warning(comparison))
+    reason = next(_mechanisms(comparison, found, causes or every_cause))
+    return reason.followed_by(_warning(comparison), _of_other_phase(found))
+
+
+def _not_found(known: str, cause: Cause | None = None) -> Why:
+    is_said = "No cause was found" in known or "no cause is claimed" in known
+    return Why(known if is_said else f"{NOT_FOUND} {known}".strip(), cause=cause)
+
+
+def _of_start_methods(was: str, now: str) -> Why:
+    text = f"Child processes now start by `{now}` instead of `{was}`, and that lost the time."
+    if was == "fork":
+        text += " They no longer inherit your modules, so those are run again."
+    return Why(text, "start method", basis="counted")
+
+
+def _warning(comparison: Comparison) -> str:
+    warned = next(filter(is_about_time, comparison.output.new_warnings), None)
+    message = shortened(warned.message, _LONGEST_WARNING).replace("``", "`") if warned else ""
+    return message and f"Only the slower side warns: “{message}”"
+
+
+def _of_other_phase(found: Explanation) -> str:
+    """Returns the cause of a slower start-up where the steps lead, or the other way round."""
+    other = found.other_phase
+    causes = [each for each in other.causes if not _runs_a_graph(each)] if other else []
+    if not (other and causes) or other.weak:
+        return ""
+    phase = "Start-up has" if other.is_of_startup else "The steps have"
+    return f"{phase} another cause: {marked_evidence(causes[0].evidence, with_places=False)}"
 
 
 def second_line(comparison: Comparison) -> LineComparison | None:
@@ -130,23 +223,53 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
     """Yields the explanations of a slowdown that the evidence supports, the strongest first."""
     first = causes[0]
     if counted := _counted_work(comparison, found):
-        yield Why(counted, f"counters {[each.name for each in found.moved_counters]}", first)
+        key = f"counters {[each.name for each in found.moved_counters]}"
+        yield Why(counted, key, first, basis="counted")
     if _left_its_graph(found):
         under = as_code(first.evidence.function.title)
-        yield Why(
-            f"It ran as a graph in a Session, and now runs op by op, in {under}.", "eager", first
-        )
-    if first.evidence.displaced:
-        yield from _of_causes(causes)
-    for probe, what in (("ops", "The op"), ("symbols", "Native code in")):
-        if change := _leading(comparison, probe):
-            now, was = format_seconds(change.seconds), format_seconds(change.baseline_seconds)
-            takes = f"takes {now} instead of {was if change.baseline_seconds else 'next to none'}"
-            name = shortened(change.name, _LONGEST_SYMBOL)
-            yield Why(f"{what} `{name}` {takes}, summed over threads.", change.name, first)
+        text = f"It ran as a graph in a Session, and now runs op by op, in {under}."
+        yield Why(text, "eager", first, basis="counted")
+    if first.evidence.displaced and not found.weak:
+        yield _of_causes(causes)
+    lost = min(found.lost, comparison.measured.lost) if comparison.measured.worse else found.lost
+    if ops := carrying(comparison.probes.get("ops", []), lost, attrgetter("lost")):
+        yield Why(slower_ops(ops), ops[0].name, first, basis="sampled")
+    if _runs_a_graph(first):
+        yield _of_a_graph(comparison, found, causes)
+    symbols = comparison.probes.get("symbols", [])
+    is_opaque = first.evidence.kind in (*OPAQUE, "helper")
+    if is_opaque and (named := telling_symbols(symbols, lost)):
+        text = marked_time(first.evidence)
+        yield Why(f"{text} {slower_symbols(named)}", named[0].name, first, basis="sampled")
     if found.mostly_drift:
-        yield Why("Unchanged functions are all slower alike, which points to the interpreter.")
-    yield from _of_causes(causes)
+        text = "Unchanged functions are all slower alike, which points to the interpreter."
+        yield Why(text, basis="sampled")
+    if found.weak:
+        yield _not_found(
+            f"What is known: {marked_evidence(first.evidence, with_places=False)}", first
+        )
+    yield _of_causes(causes)
+
+
+def _runs_a_graph(cause: Cause) -> bool:
+    seen = cause.evidence
+    native = seen.other if seen.kind == "helper" else seen.function
+    return bool(native and _RUNS_A_GRAPH.fullmatch(native.title.rpartition(".")[2]))
+
+
+def _of_a_graph(comparison: Comparison, found: Explanation, causes: list[Cause]) -> Why:
+    """Explains time that was lost inside graphs, where no few ops account for it."""
+    first = causes[0]
+    text = f"Running TensorFlow's graphs accounts for {format_share(first.share)} of the loss."
+    ops: list[NativeChange] = comparison.probes.get("ops", [])
+    ops = [each for each in ops[:1] if each.lost > 0]
+    nodes = next((c for c in found.moved_counters if c.name == "graph nodes added"), None)
+    others = [c for c in causes[1:] if (c.share or 0) >= _LEAST_SECOND_SHARE and _is_counted(c)]
+    if nodes and others:
+        sizes = f"The graphs have {nodes.count:,.0f} nodes instead of {nodes.baseline:,.0f}."
+        return _of_causes(others).followed_by(sizes, text)
+    known = f"{text} No few ops account for that." if "ops" in comparison.probes else text
+    return _not_found(f"{known} {slower_ops(ops) if ops else ''}".strip(), first)
 
 
 def _left_its_graph(found: Explanation) -> bool:
@@ -162,16 +285,29 @@ def _left_its_graph(found: Explanation) -> bool:
     return bool(found.script and is_new and sessions and sessions.baseline and not has_graph)
 
 
-def _of_causes(causes: list[Cause]) -> Iterator[Why]:
+def _of_causes(causes: list[Cause]) -> Why:
+    """Describes the first cause, and the callee in which much of its time lies."""
     first, seen = causes[0], causes[0].evidence
     if seen.displaced and seen.other:
         caller, new, old = (as_code(f.title) for f in (seen.other, seen.function, seen.displaced))
         text = f"{caller} now takes another path: it calls {new} in place of {old}."
-        yield Why(text, first.function, first)
+        return Why(text, first.function, first, basis="counted")
     cause = _below_entry_point(causes)
-    share = f" That is an estimated {format_share(cause.share)} of the loss." if cause.share else ""
     # The case's own section has each function's file and line.
-    yield Why(marked_evidence(cause.evidence, with_places=False) + share, cause.function, cause)
+    said = [marked_evidence(cause.evidence, with_places=False)]
+    if cause.share:
+        said.append(f"That is an estimated {format_share(cause.share)} of the loss.")
+    parts = (each for each in causes if each.within == cause.function and not _runs_a_graph(each))
+    if (part := next(parts, None)) and part.evidence.function != cause.evidence.other:
+        said.append(marked_evidence(part.evidence, with_places=False))
+    return Why(
+        " ".join(said), cause.function, cause, basis="counted" if _is_counted(cause) else "sampled"
+    )
+
+
+def _is_counted(cause: Cause) -> bool:
+    seen = cause.evidence
+    return seen.calls[0] != seen.calls[1] and seen.kind not in OPAQUE and not seen.formerly
 
 
 def _counted_work(comparison: Comparison, found: Explanation) -> str:
@@ -181,7 +317,8 @@ def _counted_work(comparison: Comparison, found: Explanation) -> str:
         moved.pop("graph nodes added", None)
     if not moved:
         return ""
-    steps = comparison.steps.count if comparison.steps and found.script else 1
+    steps = found.steps or (comparison.steps.count if comparison.steps and found.script else 1)
+    steps = 1 if found.is_of_startup else steps
     added = {name: (each.count - each.baseline) / steps for name, each in moved.items()}
     is_many = steps > 1 and max(added.values()) >= _MOSTLY
     # A total that exceeds the number of steps may still be all start-up.
@@ -217,14 +354,6 @@ def _doing(name: str, count: int, more: bool) -> str:
     return f"{verb} {amount} {noun}{'' if count == 1 else 's'}"
 
 
-def _leading(comparison: Comparison, probe: str) -> NativeChange | None:
-    """Returns the op or native symbol whose time grew most, if it is at least half the slowdown."""
-    changes: list[NativeChange] = comparison.probes.get(probe, [])
-    top = max(changes, key=lambda each: each.seconds - each.baseline_seconds, default=None)
-    grew = top.seconds - top.baseline_seconds if top else 0.0
-    return top if grew >= _MOSTLY * comparison.measured.lost > 0 else None
-
-
 def _below_entry_point(causes: list[Cause]) -> Cause:
     """Returns the cause to describe, which is normally the first.
 
@@ -242,19 +371,20 @@ def _below_entry_point(causes: list[Cause]) -> Cause:
     return parts[0] if is_entry and parts else first
 
 
-def _of_halt(comparison: Comparison) -> str:
+def _of_halt(comparison: Comparison) -> Why:
     found = comparison.halt
     if not (found and found.halt):
-        return ""
+        return Why("")
     if found.halt.kind in ("exception", "crash"):
-        return found.reason
+        return Why(found.reason, basis="counted")
     if found.steps and found.other_steps and found.steps > found.other_steps:
         endless = f"It keeps taking steps, and no longer stops after {found.other_steps:,}."
-        return _of_lost_length(found.unit, found.other_unit) or endless
+        return Why(_of_lost_length(found.unit, found.other_unit) or endless, basis="counted")
     inner = next((each for each in reversed(found.halt.stack) if not each.is_users), None)
     if inner is None:
-        return ""
-    return f"It stays in {as_code(inner.function)} {as_place(format_file(inner.file), inner.line)}."
+        return Why("")
+    place = as_place(format_file(inner.file), inner.line)
+    return Why(f"It stays in {as_code(inner.function)} {place}.", basis="sampled")
 
 
 def _of_lost_length(unit: Unit | None, other: Unit | None) -> str:
@@ -272,14 +402,26 @@ def _of_lost_length(unit: Unit | None, other: Unit | None) -> str:
     )
 
 
-def _of_memory(comparison: Comparison) -> str:
+def _of_memory(comparison: Comparison) -> Why:
+    memory = comparison.memory
     sites = comparison.memory_detail.sites if comparison.memory_detail else []
-    grown = (comparison.memory.deciding.delta_mb if comparison.memory.deciding else 0.0) * _MOSTLY
-    text = sentence(comparison.memory)
+    grown = memory.deciding.delta_mb if memory.deciding else 0.0
+    found = Why(sentence(memory), about="memory", basis="sampled")
     for count, more in enumerate(accumulate(s.mb - s.baseline_mb for s in sites), start=1):
-        if more >= grown and count <= _MOST_SITES:
-            places = join_words(as_code(each.site) for each in sites[:count])
-            return f"{text} {places} allocated {format_megabytes(more)} of it."
-    if comparison.memory.new_leak and comparison.memory.new_leak.is_native:
-        return f"{text} Native code holds it: Python's objects and arrays do not grow with it."
-    return text
+        if more >= _MOSTLY * grown and count <= _MOST_SITES:
+            each = (
+                as_code(s.site) + (s.function and f", in {as_code(s.function)},") for s in sites
+            )
+            places = join_words(list(each)[:count])
+            return found.followed_by(f"{places} allocated {format_megabytes(more)} of it.")
+    ops = comparison.probes.get("ops", [])
+    if larger := carrying(ops, grown, lambda op: op.peak_mb - op.baseline_peak_mb):
+        return found.followed_by(larger_ops(larger))
+    found = found._replace(basis=None)
+    if memory.new_leak and memory.new_leak.is_native:
+        found = found.followed_by("Native code holds it: Python's objects do not grow with it.")
+    return (
+        found.followed_by(NOT_FOUND)
+        if comparison.memory_detail and "growth" in comparison.probes
+        else found
+    )

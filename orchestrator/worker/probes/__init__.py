@@ -36,6 +36,9 @@ class Probe:
         index of the statement that has just ended.
         """
 
+    def reach_step(self, position: int, done: int) -> None:
+        """Takes note that a cut job, in the statement at `position`, has done so many steps."""
+
     def result(self, calls: int) -> Any:
         """Returns what the probe saw, as JSON data. `calls` is 1 for a script."""
         raise NotImplementedError

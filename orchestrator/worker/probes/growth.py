@@ -29,6 +29,7 @@ from .malloc_lines import MallocLines, Place
 MB = 2**20
 TRACED_FRAMES = 3
 MOST_SITES = 200
+NAMED_SITES = 10  # finding a function reads its file
 SMALLEST_SITE_BYTES = 8 * 2**10
 NOTHING_TO_LOSE_BYTES = 100 * 2**10
 # Code that makes many small objects runs tens of times slower while it is traced.
@@ -117,12 +118,13 @@ class Heap:
             {
                 "path": self._namer.place(filename)[0],
                 "line": line,
+                "function": self._namer.function_at(filename, line) if rank < NAMED_SITES else "",
                 "code": _digest(linecache.getline(filename, line)),
                 "mb": round(size / MB, 4),
                 "users_path": self._namer.place(users[0])[0] if users else "",
                 "users_line": users[1] if users else 0,
             }
-            for ((filename, line), users), size in largest
+            for rank, (((filename, line), users), size) in enumerate(largest)
             if size >= SMALLEST_SITE_BYTES
         ]
 

@@ -9,7 +9,7 @@ from . import Probe
 from .profile import children
 from .profile.graph import Functions, Graph
 from .profile.one_line import Focus, LineRecorder
-from .profile.record import as_record
+from .profile.record import Part, as_record
 from .profile.recorders import measure_overhead
 
 
@@ -41,4 +41,4 @@ class _LineProfile(Probe):
         graph.prune()
         graph.watched = graph.seconds
         overhead = measure_overhead(self._recorder.calls)
-        return as_record(self._functions, {(self._root.line, False): graph}, overhead, calls, {})
+        return as_record(self._functions, {Part(self._root.line): graph}, overhead, calls, {})

@@ -29,6 +29,9 @@ class WithRider(Probe):
         if self._rider:
             self._attempt(self._rider.pause, position)
 
+    def reach_step(self, position: int, done: int) -> None:
+        self._probe.reach_step(position, done)
+
     def result(self, calls: int) -> Any:
         own = self._probe.result(calls)
         return [own, self._rider and self._attempt(self._rider.result, calls)]

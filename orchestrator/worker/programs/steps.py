@@ -39,6 +39,7 @@ class Tracker:
         self.traces = 0
         self.own_seconds = 0.0  # of CPU time, for rewriting modules and for new loops
         self.at_stop: Callable[[], None] = lambda: None  # a runner's, which does not return
+        self.at_step: Callable[[int, int], None] = lambda region, done: None  # of the main loop
         self._task = task
         self._waits = None if task.get("probe") else StepWaits()
         self._orders = task.get("steps", {})
@@ -115,6 +116,8 @@ class Tracker:
             return False
         if self._region is None:
             return False
+        if counter.key == self._orders.get("unit"):
+            self.at_step(self._region, done)
         now, step = monotonic(), counter.step
         if counter.first is None:
             counter.first = now

@@ -3,6 +3,7 @@
 The names hold no absolute path, memory address or random name of a temporary file.
 """
 
+import dis
 import importlib.machinery
 import inspect
 import os
@@ -10,7 +11,7 @@ import re
 import sys
 import tempfile
 from types import CodeType
-from typing import Any, Dict, List, NamedTuple, Tuple, Union
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
 
 from .. import origins
 
@@ -74,6 +75,14 @@ class Namer:
             folder = os.path.dirname(folder)
         return os.path.relpath(real, folder), "library"
 
+    def function_at(self, filename: str, line: int) -> str:
+        """Returns the name of the innermost function that has code on a line, or ""."""
+        waiting = list(filter(None, [_compiled(filename)]))
+        for code in waiting:
+            waiting += [each for each in code.co_consts if type(each) is CodeType]
+        holding = (c for c in reversed(waiting) if line in dict(dis.findlinestarts(c)).values())
+        return next((self.name(code).name for code in holding if code.co_name[0] != "<"), "")
+
     def _qualify(self, code: CodeType) -> str:
         """Returns the qualified name of a function.
 
@@ -82,10 +91,7 @@ class Namer:
         filename = code.co_filename
         if filename not in self._outlines:
             outline = self._outlines.setdefault(filename, {})
-            try:
-                module = _ReadOnlyLoader("_", source_file(filename)).get_code("_")
-            except (OSError, SyntaxError, ValueError, ImportError, EOFError):
-                module = None
+            module = _compiled(filename)
             if module is not None:
                 _outline(module, "", outline)
         return self._outlines[filename].get((code.co_firstlineno, code.co_name), code.co_name)
@@ -98,6 +104,13 @@ def source_file(filename: str) -> str:
     """
     frozen = _FROZEN.fullmatch(filename)
     return os.path.join(_STDLIB, *frozen.group(1).split(".")) + ".py" if frozen else filename
+
+
+def _compiled(filename: str) -> Optional[CodeType]:
+    try:
+        return _ReadOnlyLoader("_", source_file(filename)).get_code("_")
+    except (OSError, SyntaxError, ValueError, ImportError, EOFError):
+        return None
 
 
 def _outline(code: CodeType, prefix: str, names: Dict[Tuple[int, str], str]) -> None:

@@ -118,6 +118,8 @@ def execute(
             started.complete(account)
         return Mark(ended=ended, account=account, clock=monotonic())
 
+    if probe and not probe.watches_imports:
+        tracker.at_step = probe.reach_step
     tracker.at_stop = functools.partial(stop_here, channel, last_mark)
     setattr(builtins, statements.MARK, stopwatch.mark)
     exit_line = None

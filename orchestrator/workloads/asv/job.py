@@ -42,6 +42,7 @@ from orchestrator.worker.protocol import (
     Finish,
     Finished,
     FirstCall,
+    ProbeOptions,
     Ready,
     RunBatch,
 )
@@ -165,7 +166,7 @@ class AsvJob(Job):
         endings = {env: ending for (_, env), ending in workers.ended.items()}
         return {side: endings[side[1]] for side in sides if side[1] in endings}
 
-    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+    def probe(self, name: str, sides: Sequence[Side], more: ProbeOptions | None = None) -> Probed:
         if ended := self._fill_caches(sides, 0):
             return dict(ended)
         probe = probe_named(name)

@@ -25,7 +25,7 @@ from orchestrator.model.records import Notice
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.phrases import join_words, plural
 from orchestrator.probes import probe_named
-from orchestrator.worker.protocol import PytestTask
+from orchestrator.worker.protocol import ProbeOptions, PytestTask
 from orchestrator.workloads.pytest.collection import TEST_SECONDS, CollectedTest, collect
 from orchestrator.workloads.pytest.session import PytestSession, ids_on
 from orchestrator.workloads.pytest.total import BODY_LINE, TimedSession, add_up, total_case
@@ -321,7 +321,7 @@ class SuiteJob(Job):
         sides = ((test.case.name, env) for test in self._tests for env in test.ids)
         return {s.case for side in sides for s in self.samples(*side)[-1:] if s.status != "ok"}
 
-    def probe(self, name: str, sides: Sequence[Side]) -> Probed:
+    def probe(self, name: str, sides: Sequence[Side], more: ProbeOptions | None = None) -> Probed:
         found = {side: self._watch(name, side) for side in sides}
         # A test that did without most earlier ones may have needed one of the few that still ran.
         failed = {case for (case, _), each in found.items() if isinstance(each, CaseEnded)}

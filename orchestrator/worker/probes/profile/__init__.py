@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+from collections import defaultdict
 from types import CodeType
 from typing import Any, Dict, List, Optional, Tuple
 
@@ -13,7 +14,7 @@ from ...readings.function_names import Name, Namer
 from .. import Probe
 from . import children
 from .graph import Functions, Graph, Stalls
-from .record import Graphs, as_record
+from .record import Graphs, Part, as_record
 from .recorders import Recording, create_recorder, measure_overhead
 
 _STATEMENTS_KEPT_APART = 8
@@ -47,6 +48,8 @@ class _Profile(Probe):
         self._children = children.follow(self._recorder, options["folder"]) if self._script else ""
         self._resumed = 0.0
         self._stretches: List[Tuple[float, float, int]] = []  # when each line ran
+        self._edges = list(options.get("steady_steps", ()))  # that are still to come
+        self._steady: List[int] = []  # the positions in `_main` between those two
 
     def resume(self) -> None:
         self._resumed = monotonic()
@@ -61,6 +64,12 @@ class _Profile(Probe):
         else:
             self._take_threads(0.0, None)
             self._stalls.note(self._recorder.main.getstats())
+
+    def reach_step(self, position: int, done: int) -> None:
+        if self._edges and done >= self._edges[0] and self._recorder.recording:
+            self.pause(position)
+            del self._edges[0]
+            self.resume()
 
     def result(self, calls: int) -> Dict[str, Any]:
         if self._recorder.recording:
@@ -83,6 +92,8 @@ class _Profile(Probe):
 
     def _take_main(self, line: Optional[int]) -> Recording:
         recording = self._recorder.take_main()
+        if len(self._edges) == 1:
+            self._steady.append(len(self._main))
         self._main.append((line, recording, self._pauses))
         self._pauses = []
         return recording
@@ -119,8 +130,9 @@ class _Profile(Probe):
 
     def _graphs(self) -> Graphs:
         graphs: Graphs = {}
-        for line, recording, pauses in self._main:
-            graph = graphs.setdefault((line, False), Graph(self._functions))
+        for position, (line, recording, pauses) in enumerate(self._main):
+            part = Part(line, in_steps=position in self._steady)
+            graph = graphs.setdefault(part, Graph(self._functions))
             graph.add_main(recording, self._root(line), runs_code=line is not None)
             # Among many batches, a rare collection is one more stall.
             if pauses and 2 * len(pauses) >= self._stalls.batches:
@@ -133,13 +145,17 @@ class _Profile(Probe):
         for line, entries, name in branches:
             if entries:
                 root = self._functions.add(Name("", "generated", 0, name))
-                graphs.setdefault((line, True), Graph(self._functions)).add_threads(entries, root)
+                graph = graphs.setdefault(Part(line, True), Graph(self._functions))
+                graph.add_threads(entries, root)
         for graph in graphs.values():
             graph.prune()
-        lines = sorted({line for line, _ in graphs}, key=lambda line: -graphs[line, False].seconds)
-        cheap = set(lines[_STATEMENTS_KEPT_APART:])
-        for key in [key for key in graphs if key[0] in cheap]:
-            graphs.setdefault((None, key[1]), Graph(self._functions)).absorb(graphs.pop(key))
+        seconds: Dict[Optional[int], float] = defaultdict(float)
+        for part, graph in graphs.items():
+            seconds[part.line] += 0.0 if part.other_threads else graph.seconds
+        cheap = set(sorted(seconds, key=lambda line: -seconds[line])[_STATEMENTS_KEPT_APART:])
+        for part in [part for part in graphs if part.line in cheap]:
+            merged = graphs.setdefault(part._replace(line=None), Graph(self._functions))
+            merged.absorb(graphs.pop(part))
         return graphs
 
     def _discount_stalls(self, graph: Graph) -> None:

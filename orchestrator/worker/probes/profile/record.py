@@ -1,7 +1,7 @@
 """Call graphs as the JSON of a `model.profile.Profile`."""
 
 import platform
-from typing import Any, Dict, Iterable, List, Optional, Tuple
+from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 from ...readings.function_names import Name
 from .graph import Functions, Graph, Row, is_coroutine
@@ -32,7 +32,16 @@ _COUNTED = {
     ("ops/iterator_ops.py", "OwnedIterator.__init__"): (_ITERATORS, 1),
 }
 
-Graphs = Dict[Tuple[Optional[int], bool], Graph]  # by line, and whether off the main thread
+
+class Part(NamedTuple):
+    """What a section of a profile covers."""
+
+    line: Optional[int]
+    other_threads: bool = False
+    in_steps: bool = False
+
+
+Graphs = Dict[Part, Graph]
 
 
 def as_record(
@@ -63,14 +72,13 @@ def as_record(
 
 
 def _section(
-    functions: Functions, key: Tuple[Optional[int], bool], graph: Graph, numbers: Dict[int, int]
+    functions: Functions, part: Part, graph: Graph, numbers: Dict[int, int]
 ) -> Dict[str, Any]:
     names = functions.names
     return {
-        "line": key[0],
-        "other_threads": key[1],
-        "watched": None if key[1] else round(graph.watched * 1e9),
-        "left_out": 0 if key[1] else round(graph.left_out * 1e9),
+        **part._asdict(),
+        "watched": None if part.other_threads else round(graph.watched * 1e9),
+        "left_out": 0 if part.other_threads else round(graph.left_out * 1e9),
         "tallies": [[numbers[index], *_whole(row)] for index, row in graph.tallies.items()],
         "edges": [
             [numbers[caller], numbers[callee], *_whole(row)]

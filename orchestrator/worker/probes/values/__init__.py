@@ -5,14 +5,15 @@ The result is never stored. `analysis/traces.py` reads it.
 
 import ast
 import builtins
+import functools
 import json
 import math
 import os
 import sys
 import zlib
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from ...protocol import ProbeSetup
+from ...protocol import GivenArgument, ProbeSetup
 from .. import Probe
 from ..hook import Hook
 from ..user_modules import rewrite_on_import
@@ -33,7 +34,7 @@ _UNINITIALISED = ("empty", "empty_like", "ndarray")
 
 
 def create(options: ProbeSetup) -> "ValuesProbe":
-    return ValuesProbe(options["roots"])
+    return ValuesProbe(options["roots"], options.get("arguments", []))
 
 
 class _Watch:
@@ -54,8 +55,22 @@ class _Watch:
         self.printed_size = 0
 
 
+class _GivingHook(Hook):
+    """A hook that lets `replace` put another value in the place of the one that it has noticed."""
+
+    def __init__(
+        self, notice: Callable[[Any, Any], None], replace: Callable[[int, Any], Any]
+    ) -> None:
+        super().__init__(notice)
+        self._replace = replace
+
+    def __call__(self, event: Any, value: Any) -> Any:
+        return self._replace(event, super().__call__(event, value))
+
+
 class ValuesProbe(Probe):
-    def __init__(self, roots: List[str]) -> None:
+    def __init__(self, roots: List[str], arguments: List[GivenArgument]) -> None:
+        self._arguments = arguments
         self._program = sites.Program()
         self._watches: List[_Watch] = []
         self._tick = 0
@@ -63,7 +78,8 @@ class ValuesProbe(Probe):
         # Tick, site, pass, the last pass if it is a sum of several or else 0, and snapshot.
         self._events: List[Tuple[int, int, int, int, int]] = []
         self._snapshots: Dict[str, int] = {}
-        setattr(builtins, sites.HOOK, Hook(self._notice))
+        hook = _GivingHook(self._notice, self._with_arguments) if arguments else Hook(self._notice)
+        setattr(builtins, sites.HOOK, hook)
         rewrite_on_import(roots, self._rewrite)
         self._watch_printing()
 
@@ -132,6 +148,16 @@ class ValuesProbe(Probe):
                 self._callee(site, watch, value)
             else:
                 watch.keywords += [key for key in dict.keys(value) if type(key) is str]
+
+    def _with_arguments(self, number: int, value: Any) -> Any:
+        """Returns a callee with the arguments that it is to be given, or any other value."""
+        site, role = self._program.hooks[number]
+        if role != "callee" or not defaults.has_signature(value):
+            return value
+        place = self._program.sites[site]["key"], value.__name__
+        own = [each for each in self._arguments if (each["site"], each["callee"]) == place]
+        given = {each["name"]: ast.literal_eval(each["value"]) for each in own}
+        return functools.partial(value, **given) if given else value
 
     def _value(self, site: int, watch: _Watch, value: Any) -> None:
         passes = watch.passes = watch.passes + 1

@@ -1,0 +1,406 @@
+"""The search for the guilty change: its package, its release, its commit and its functions.
+
+It goes on from two sides that a bisection has left. Each step puts other Python files over the bad
+side's package, and only what fresh rounds then confirm is reported.
+"""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.analysis.findings import Comparison
+from orchestrator.analysis.gains import recovered
+from orchestrator.changes.commits import Commits, Release
+from orchestrator.changes.evidence import is_native, named_functions, native_words
+from orchestrator.changes.history import Boundary, find_boundary, find_commit
+from orchestrator.changes.minimizing import Minimizing
+from orchestrator.changes.overlays import forget_bytecode
+from orchestrator.changes.package_files import (
+    Files,
+    InstalledPackage,
+    dropped_dependencies,
+    installed_packages,
+    read_package,
+    release_files,
+)
+from orchestrator.changes.repository import Repository, is_url, url_among
+from orchestrator.changes.suspects import Suspicion
+from orchestrator.changes.undoing import Difference, Edit
+from orchestrator.environments.failures import InstallError
+from orchestrator.errors import InputError
+from orchestrator.experiments.counts import profile_probe, telling_count
+from orchestrator.experiments.hybrids import imported
+from orchestrator.experiments.overlay_trials import HALF, Bench, OverlayTrials
+from orchestrator.experiments.releases import PackageRelease, ReleaseLine, line_name
+from orchestrator.experiments.request import BisectOptions, ChangeOptions
+from orchestrator.experiments.trial import Experiment, VariantPair
+from orchestrator.measure.scheduling.stopping import margin
+from orchestrator.model.change import ChangeResult, Undoing
+from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.estimate import Estimate
+from orchestrator.model.profile import Profile
+from orchestrator.probes import analyse
+from orchestrator.redaction.credentials import without_credentials
+from orchestrator.report.wording import change as wording
+
+_MOST_PACKAGES = 4
+_LEAST_WON_BACK = 0.7  # of what a release or a commit lost, by the functions that are named
+_MOST_NAMED_CHANGES = 12  # more would be no answer
+_MOST_DIFF_LINES = 600
+_MOST_SHORTLISTED = 10
+
+# Narrows two releases by their nightlies, and returns the good and the bad one with their estimate.
+ByNightlies = Callable[[], tuple[tuple[str, str], Estimate] | None]
+
+
+class _Suspect(NamedTuple):
+    """A package of which the two sides have different files."""
+
+    good: InstalledPackage
+    bad: InstalledPackage
+    dependencies: Files  # that only the good side has
+
+    @property
+    def releases(self) -> tuple[Release, Release]:
+        return Release(self.good.version, self.good.files), Release(
+            self.bad.version, self.bad.files
+        )
+
+
+def open_repository(options: ChangeOptions, say: Callable[[str], None]) -> Repository | None:
+    """Opens the repository that the user named, so that a mistake in it shows before any trial."""
+    if options.repo and is_url(options.repo):
+        say(wording.cloning(without_credentials(options.repo)))
+    return Repository.at(options.repo) if options.repo else None
+
+
+class ChangeSearch:
+    _bench: Bench
+    _comparison: Comparison
+    _named: list[Edit]
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        pair: VariantPair,
+        whole: Estimate,
+        options: ChangeOptions,
+        releases: BisectOptions,
+        repository: Repository | None,
+    ) -> None:
+        """`releases` names the package that was bisected, and says which releases may be tried."""
+        self._experiment, self._pair, self._whole = experiment, pair, whole
+        self._options, self._releases, self._repository = options, releases, repository
+        self._say = experiment.progress.say
+        self.result = ChangeResult(ends=(pair[0].name, pair[1].name), whole=whole)
+
+    def pursue(self, by_nightlies: ByNightlies) -> None:
+        experiment, subject = self._experiment, self._experiment.subject
+        assert subject, "the ends come first"
+        good, bad = filter(None, (experiment.environment(e.environment) for e in self._pair))
+        self._built = good, bad
+        run = experiment.diagnose(self._pair)
+        contrast = subject.contrast(run)
+        comparisons = analyse(run).comparisons
+        self._comparison = next(c for c in comparisons if c.case.name == subject.case.name)
+        self._named = list(named_functions(self._comparison))
+        before, after = (each.records.get(profile_probe(subject)) for each in contrast.diagnoses())
+        used = imported(run.manifest.environments)
+        suspects = self._suspects(used, Suspicion(before, after, self._named))
+        count = telling_count(subject, contrast, self._comparison)
+        with tempfile.TemporaryDirectory(prefix="verdiff-") as scratch:
+            folder = Path(scratch).resolve()
+            self._bench = Bench(experiment, subject, self._pair, self._whole, bad, folder, count)
+            try:
+                self._search(suspects, by_nightlies)
+            finally:
+                self.result.executions = len(self._bench.tried)
+                forget_bytecode(folder)
+        self.result.finished = True
+
+    def _suspects(self, used: set[str], suspicion: Suspicion) -> list[_Suspect]:
+        """Returns the imported packages that differ between the sides, the likeliest first."""
+        good, bad = map(installed_packages, self._built)
+        before, after = (each.record for each in self._built)
+        old_names, found = {line_name(name): name for name in good}, []
+        for name in bad:
+            old = old_names.get(line_name(name))
+            is_used = name in used or line_name(name) == self._releases.package
+            if old and is_used and _identity(before, old) != _identity(after, name):
+                packages = read_package(old, good[old]), read_package(name, bad[name])
+                found.append(_Suspect(*packages, dropped_dependencies(old, good, bad)))
+        found.sort(
+            key=lambda each: (suspicion.of_files(each.bad.files), not self._was_bisected(each))
+        )
+        return found[:_MOST_PACKAGES]
+
+    def _was_bisected(self, suspect: _Suspect) -> bool:
+        return line_name(suspect.bad.name) == self._releases.package
+
+    def _search(self, suspects: list[_Suspect], by_nightlies: ByNightlies) -> None:
+        self._in_python(suspects)
+        if self._bench.count and not (self.result.commit or self.result.undoing):
+            self._say(wording.COUNTS_MISLED)
+            self._bench.count = None
+            self._in_python(suspects)
+        result = self.result
+        if suspects and not (result.is_traced or result.commit or result.undoing):
+            self._in_native_code(
+                next(filter(self._was_bisected, suspects), suspects[0]), by_nightlies
+            )
+
+    def _in_python(self, suspects: list[_Suspect]) -> None:
+        """Finds the package whose good files cure it, and then narrows the change in that.
+
+        If none does, it tries a package whose good files do not run on the other's native code.
+        """
+        untested = []
+        for suspect in (each for each in suspects if each.good.files != each.bad.files):
+            self._begin(suspect)
+            self._say(
+                wording.searching(self.result.package, self.result.versions, self.result.basis)
+            )
+            trials = OverlayTrials(self._bench, suspect.bad, suspect.dependencies)
+            left = trials.left(suspect.good.files, f"{suspect.bad.name} {suspect.good.version}")
+            if left is not None and left < HALF:
+                self._narrow(suspect, trials)
+                return
+            untested += [(suspect, trials)] if left is None else []
+        if untested and not is_native(self._comparison, self._bench.subject.metric):
+            suspect, trials = untested[0]
+            self._begin(suspect)
+            self._narrow_between(trials, *suspect.releases)
+
+    def _begin(self, suspect: _Suspect) -> None:
+        good, bad, _ = suspect
+        marks = [each.record.private.get(bad.name) for each in self._built]
+        is_public = not any(marks)
+        self.result = ChangeResult(
+            ends=self.result.ends,
+            whole=self._whole,
+            package=bad.name,
+            fixed=_is_older(bad.version, good.version),
+            versions=(good.version, bad.version),
+            repository=url_among([*bad.urls, *good.urls]) if is_public else "",
+            is_public=is_public and not self._options.repo,
+            sought_functions=self._options.functions,
+            basis=self._bench.count.basis if self._bench.count else "trials",
+        )
+
+    def _narrow(self, suspect: _Suspect, trials: OverlayTrials) -> None:
+        """Narrows the change in a package whose Python is known to hold it."""
+        good, bad = suspect.releases
+        line = self._line_of(suspect)
+        if line and not self._was_bisected(suspect):
+            good, bad = self._by_releases(trials, line, line.between(), good, bad)
+        is_nightly = bool(line and self._releases.nightly)
+        if line and is_nightly:
+            nights = line.nightlies(good.version, bad.version)
+            good, bad = self._by_releases(trials, line, nights, good, bad)
+        self._narrow_between(trials, good, bad)
+        result = self.result
+        if result.commit or result.undoing:
+            return
+        if line and not is_nightly and (nights := line.nightlies(good.version, bad.version)):
+            good, bad = self._by_releases(trials, line, nights, good, bad)
+            self._narrow_between(trials, good, bad, with_commits=False)
+        if not (result.undoing or result.is_traced):
+            self._confirm_releases(trials, good, bad)
+
+    def _narrow_between(
+        self, trials: OverlayTrials, good: Release, bad: Release, with_commits: bool = True
+    ) -> None:
+        result, files = self.result, None
+        if with_commits and (commits := self._commits(trials.package, good, bad)):
+            files = self._by_commits(trials, commits)
+        are_ends = (good.version, bad.version) == result.versions
+        if files:
+            result.versions = good.version, bad.version
+        elif are_ends or self._confirm_releases(trials, good, bad):
+            files = good.files, bad.files
+        if files and self._options.functions:
+            result.undoing = self._by_functions(trials, *files)
+
+    def _line_of(self, suspect: _Suspect) -> ReleaseLine | None:
+        """Returns a package's releases, or None if no index may be asked for them."""
+        comparison, wanted = self._experiment.request.comparison, self._releases
+        options = BisectOptions(suspect.bad.name, pre=wanted.pre, yanked=wanted.yanked)
+        specs = self._pair[0].environment, self._pair[1].environment
+        with suppress(InputError):
+            return ReleaseLine(comparison, specs, self._built, options, is_named=False)
+        return None
+
+    def _by_releases(
+        self,
+        trials: OverlayTrials,
+        line: ReleaseLine,
+        between: Sequence[PackageRelease],
+        good: Release,
+        bad: Release,
+    ) -> tuple[Release, Release]:
+        known = {0: good, len(between) + 1: bad}
+
+        def is_bad(position: int) -> bool | None:
+            name, version = (
+                between[position - 1].distribution,
+                between[position - 1].release.version,
+            )
+            try:
+                files = release_files(f"{name}=={version}", self._built[1], line.indexes)
+            except InstallError as error:
+                if error.is_the_machines:
+                    raise
+                return None
+            known[position] = Release(version, files)
+            left = trials.left(files, f"{name} {version}")
+            return None if left is None else left >= HALF
+
+        found = find_boundary(range(len(between) + 2), is_bad)
+        return known[found.before], known[found.after]
+
+    def _confirm_releases(self, trials: OverlayTrials, good: Release, bad: Release) -> bool:
+        label = f"{self.result.package} {bad.version} against {good.version}"
+        if step := self._confirmed(trials, good.files, bad.files, label):
+            self.result.versions, self.result.step = (good.version, bad.version), step
+            self.result.is_traced = True
+        return step is not None
+
+    def _confirmed(
+        self, trials: OverlayTrials, good: Files, bad: Files, label: str
+    ) -> Estimate | None:
+        """Returns the estimate of `bad` against `good`, if that is a notable part of the whole."""
+        step = trials.confirm(good, bad, label)
+        return step if step.worse and (step.halts or step.change >= margin(self._whole)) else None
+
+    def _commits(self, package: InstalledPackage, good: Release, bad: Release) -> Commits | None:
+        result = self.result
+        if not self._options.commits:
+            return None
+        if not (self._repository or result.repository):
+            result.problem = wording.no_repository(package.name)
+            return None
+        try:
+            if self._repository is None:
+                self._say(wording.cloning(result.repository))
+                self._repository = Repository.at(result.repository)
+            older, newer = (bad, good) if result.fixed else (good, bad)
+            return Commits(self._repository, package.name, older, newer)
+        except InputError as error:
+            result.problem = f"{error.cause} {error.remedy}"
+            self._say(result.problem)
+            return None
+
+    def _by_commits(self, trials: OverlayTrials, commits: Commits) -> tuple[Files, Files] | None:
+        """Finds the commit, and returns the good and the bad one's files if rounds confirm it."""
+        result, describe = self.result, commits.repository.describe
+        usable: dict[str, Files] = {}
+
+        @cache
+        def is_new(commit: str) -> bool | None:
+            for files in commits.versions_of(commit):
+                left = trials.left(files, f"Commit {commit[: wording.SHORT_ID]}")
+                if left is not None:
+                    usable[commit] = files
+                    return (left >= HALF) != result.fixed
+            return None
+
+        def sides_of(boundary: Boundary[str]) -> tuple[Files, Files] | None:
+            if (is_new(boundary.before), is_new(boundary.after)) != (False, True):
+                return None
+            before, after = usable[boundary.before], usable[boundary.after]
+            return (after, before) if result.fixed else (before, after)
+
+        boundaries = find_commit(commits, commits.old, commits.new, is_new)
+        exact = [each for each in boundaries if not each.between]
+        for boundary in reversed(exact):
+            sides, label = sides_of(boundary), f"Commit {boundary.after[: wording.SHORT_ID]}"
+            if sides and (step := self._confirmed(trials, *sides, label)):
+                result.commit, result.step = describe(boundary.after), step
+                result.merge = describe(exact[0].after) if boundary is not exact[0] else None
+                difference = Difference(*sides)
+                result.commit_diff = _shortened(difference.hunks(difference.files, result.fixed))
+                return sides
+        if boundaries and not exact and len(boundaries[0].between) < _MOST_SHORTLISTED:
+            sides = sides_of(boundaries[0])
+            if sides and self._confirmed(trials, *sides, "Those commits"):
+                result.shortlist = [
+                    describe(c) for c in (*boundaries[0].between, boundaries[0].after)
+                ]
+                return None
+        result.problem = wording.NO_COMMIT
+        return None
+
+    def _by_functions(self, trials: OverlayTrials, good: Files, bad: Files) -> Undoing | None:
+        """Finds the fewest functions, or else files, whose undoing in `bad` cures it."""
+        probe = profile_probe(self._bench.subject)
+        seen = (trials.record(each, probe) for each in (good, bad))
+        before, after = (each if isinstance(each, Profile) else None for each in seen)
+        suspicion, difference = Suspicion(before, after, self._named), Difference(good, bad)
+        low, high = trials.left(good, "Before it") or 0.0, trials.left(bad, "After it") or 1.0
+        goal = high - _LEAST_WON_BACK * (high - low)
+
+        def is_enough(edits: Sequence[Edit]) -> bool:
+            label = wording.undoing_label([each.name or each.path for each in edits])
+            left = trials.left(difference.undone(edits), label, goal)
+            return left is not None and left < goal
+
+        found = Minimizing(suspicion.edits_that_ran(difference), is_enough)
+        if not found.search():
+            found = Minimizing(suspicion.in_order(difference.files), is_enough)
+            paths = {each.path for each in found.search()}
+            inside = (each for each in difference.edits if each.path in paths)
+            finer = Minimizing(suspicion.in_order(inside), is_enough)
+            found = finer if finer.search() else found
+        if not 0 < len(found.smallest) <= _MOST_NAMED_CHANGES:
+            return None
+        step = trials.confirm(difference.undone(found.smallest), bad, "With it against without it")
+        share = 1.0 if step.halts else recovered(-step.change, self.result.step or self._whole)
+        if not (step.worse and share >= HALF):
+            return None
+        return Undoing(
+            functions=list(map(str, found.smallest)),
+            diff=_shortened(difference.hunks(found.smallest, self.result.fixed)),
+            recovered=round(share, 3),
+            is_minimal=found.is_minimal,
+        )
+
+    def _in_native_code(self, suspect: _Suspect, by_nightlies: ByNightlies) -> None:
+        """Narrows a change in native code by nightlies, and lists the commits that may hold it."""
+        problem = self.result.problem
+        self._begin(suspect)
+        result = self.result
+        result.is_native, result.problem = (
+            is_native(self._comparison, self._bench.subject.metric),
+            problem,
+        )
+        if not (result.is_native and self._options.commits):
+            return
+        if self._was_bisected(suspect) and (narrowed := by_nightlies()):
+            result.versions, result.step = narrowed
+        good, bad = (
+            Release(v, p.files) for v, p in zip(result.versions, suspect.releases, strict=True)
+        )
+        if commits := self._commits(suspect.bad, good, bad):
+            found = commits.shortlist(list(native_words(self._comparison)))
+            result.shortlist = list(map(commits.repository.describe, found))
+
+
+def _identity(record: EnvironmentRecord, name: str) -> object:
+    return record.packages.get(name), name in record.private and record.private[name].contents
+
+
+def _is_older(one: str, other: str) -> bool:
+    with suppress(InvalidVersion):
+        return Version(one) < Version(other)
+    return False
+
+
+def _shortened(diff: str) -> str:
+    rows = diff.splitlines()
+    more = [f"@@ {len(rows) - _MOST_DIFF_LINES} more lines @@"] if rows[_MOST_DIFF_LINES:] else []
+    return "".join(f"{row}\n" for row in rows[:_MOST_DIFF_LINES] + more)
