@@ -75,6 +75,7 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
                     seconds=now,
                     baseline_peak_mb=peaks[0],
                     peak_mb=peaks[1],
+                    lost_meanwhile=env.watched - baseline.watched,
                     is_new=is_new,
                     maker=maker,
                 )
@@ -83,7 +84,21 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
     return changes[:_MOST_LISTED_CHANGES]
 
 
-def carrying(
+def ops_that_lost(ops: Sequence[NativeChange], lost: float) -> list[NativeChange]:
+    """Returns the few ops that account for half of the seconds `lost`, or an empty list.
+
+    The ops were timed in other executions, whose own loss counts where it is somewhat smaller.
+    """
+    meanwhile = ops[0].lost_meanwhile if ops else 0.0
+    return _carrying(ops, meanwhile if lost / 2 < meanwhile < lost else lost, attrgetter("lost"))
+
+
+def ops_that_grew(ops: Sequence[NativeChange], megabytes: float) -> list[NativeChange]:
+    """Returns the few ops that account for half of a rise in peak memory, or an empty list."""
+    return _carrying(ops, megabytes, lambda op: op.peak_mb - op.baseline_peak_mb)
+
+
+def _carrying(
     changes: Sequence[NativeChange], whole: float, grown: Callable[[NativeChange], float]
 ) -> list[NativeChange]:
     """Returns the few ops or symbols that grew most, if together they are half of `whole`.
@@ -91,7 +106,8 @@ def carrying(
     What the others saved is taken off, since one op often does the work of another.
     """
     ranked = sorted(changes, key=grown, reverse=True)[:_MOST_NAMED]
-    leading = [each for each in ranked if grown(each) >= _LEAST_PART * whole > 0]
+    least = max(_LEAST_PART * whole, max(map(grown, ranked), default=0.0) / _MOST_NAMED)
+    leading = [each for each in ranked if grown(each) >= least > 0]
     gained = min(sum(map(grown, leading)), sum(map(grown, changes)))
     return leading if gained >= whole / 2 else []
 

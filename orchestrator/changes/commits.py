@@ -1,7 +1,7 @@
 """The commits between two releases of a package, each as the files that its wheel would hold."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from orchestrator.changes.layout import Layout, find_layout
@@ -12,6 +12,7 @@ from orchestrator.errors import InputError
 _NATIVE_SOURCE = re.compile(r".*\.(?:[ch](?:c|h|pp|xx)?|cuh?|pyx|px[di]|rs|f|f90|td)(?:\.\w+)?")
 _TEST = re.compile(r"(?:^|/)tests?/|_test\.\w+$")
 _MOST_SHORTLISTED = 10
+_MOST_CUT_LINES = 3  # more are a change that the release lacks, and not its build's doing
 
 
 class Release(NamedTuple):
@@ -27,6 +28,7 @@ class Commits:
         self._installed = {*old.files, *new.files}
         self._tops = {path.partition("/")[0] for path in self._installed}
         self._unshipped: set[str] = set()
+        self._cut_lines: dict[str, set[bytes]] = {}  # that the build takes out of a file
         self.old, self.new = (self._commit_of(package, each) for each in (old, new))
         self._paths: list[str] = []
         # What each release's build has added to its commit, or has written otherwise.
@@ -35,6 +37,10 @@ class Commits:
         for commit, release, sources in ends:
             own = release.files.items()
             self._built.append({p: data for p, data in own if _is_built(data, sources.get(p))})
+            for path in (p for p, data in own if sources.get(p, data) != data):
+                before, after = (set(each[path].splitlines()) for each in (sources, release.files))
+                if after < before and len(before - after) <= _MOST_CUT_LINES:
+                    self._cut_lines.setdefault(path, set()).update(before - after)
             self._unshipped |= sources.keys() - self._installed
             if layout := find_layout(repository.tree(commit), self._installed):
                 folders = [layout.source] if layout.installed else self._tops
@@ -46,14 +52,23 @@ class Commits:
     def parents(self, commit: str) -> list[str]:
         return self.repository.parents(commit)
 
-    def versions_of(self, commit: str) -> list[Files]:
-        """Returns a commit's files, once with what the build added to each of the two releases.
+    def versions_of(self, commit: str) -> Iterator[Files]:
+        """Yields a commit's files with what one release's build added, and then with the other's.
 
-        Generated modules may name things that only some of the commits have.
+        Generated modules may name things that only some of the commits have. Once the second was
+        needed, it comes first.
         """
-        sources = self._sources(commit)
-        first, second = ({**sources, **built} for built in self._built)
-        return [] if not sources else [first] if first == second else [first, second]
+        sources = dict(self._sources(commit))
+        for path in self._cut_lines.keys() & sources.keys():
+            rows = sources[path].splitlines(keepends=True)
+            sources[path] = b"".join(
+                r for r in rows if r.rstrip(b"\r\n") not in self._cut_lines[path]
+            )
+        if sources:
+            yield {**sources, **self._built[0]}
+        if sources and self._built[0] != self._built[1]:
+            self._built.reverse()
+            yield {**sources, **self._built[0]}
 
     def shortlist(self, words: Sequence[str]) -> list[str]:
         """Returns a few commits that change native source files in which one of `words` occurs.

@@ -146,7 +146,7 @@ class ChangeSearch:
         self._in_python(suspects)
         if self._bench.count and not (self.result.commit or self.result.undoing):
             self._say(wording.COUNTS_MISLED)
-            self._bench.count = None
+            self._bench.count, self._bench.tried = None, set()
             self._in_python(suspects)
         result = self.result
         if suspects and not (result.is_traced or result.commit or result.undoing):
@@ -315,7 +315,8 @@ class ChangeSearch:
             before, after = usable[boundary.before], usable[boundary.after]
             return (after, before) if result.fixed else (before, after)
 
-        boundaries = find_commit(commits, commits.old, commits.new, is_new)
+        runs = is_new(commits.old if result.fixed else commits.new) is not None
+        boundaries = find_commit(commits, commits.old, commits.new, is_new) if runs else []
         exact = [each for each in boundaries if not each.between]
         for boundary in reversed(exact):
             sides, label = sides_of(boundary), f"Commit {boundary.after[: wording.SHORT_ID]}"
@@ -332,7 +333,7 @@ class ChangeSearch:
                     describe(c) for c in (*boundaries[0].between, boundaries[0].after)
                 ]
                 return None
-        result.problem = wording.NO_COMMIT
+        result.problem = wording.NO_COMMIT if runs else wording.NEEDS_A_BUILD
         return None
 
     def _by_functions(self, trials: OverlayTrials, good: Files, bad: Files) -> Undoing | None:

@@ -1,12 +1,11 @@
 """Finds an exact count that tells a good side from a bad one, so that one execution can judge."""
 
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison
-from orchestrator.analysis.native import carrying
+from orchestrator.analysis.native import ops_that_lost
 from orchestrator.experiments.subject import Subject
 from orchestrator.model.change import StepBasis
 
@@ -61,7 +60,7 @@ def telling_count(subject: Subject, contrast: Contrast, comparison: Comparison) 
         and not explanation.mostly_native
     ):
         return calls
-    for op in carrying(comparison.probes.get("ops", []), explanation.lost, attrgetter("lost")):
+    for op in ops_that_lost(comparison.probes.get("ops", []), explanation.lost):
         ops = _measured(Count("ops", op.maker.made_as), contrast) if op.maker else None
         if ops and ops.bad > _LEAST_RATIO_OF_OPS * ops.good:
             return ops

@@ -62,8 +62,9 @@ class OverlayTrials:
             return 1.0
         count = self._bench.count
         share, reason = self._counted(files, digest, count) if count else self._tried(files, near)
+        if digest not in self._bench.tried:
+            self._experiment.progress.say(wording.tried(label, share, reason))
         self._bench.tried.add(digest)
-        self._experiment.progress.say(wording.tried(label, share, reason))
         return share
 
     def confirm(self, better: Files, worse: Files, label: str) -> Estimate:

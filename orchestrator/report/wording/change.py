@@ -20,6 +20,7 @@ _BY: dict[StepBasis, str] = {
 }
 _MOSTLY = 0.7  # of the whole change; if a step is less, that is said
 COUNTS_MISLED = "The counts led to nothing that timing confirms. Searching again, by trials."
+NEEDS_A_BUILD = "The repository's files do not run without a build, so no commit was tried."
 NO_COMMIT = "No one commit was shown to carry it."
 
 

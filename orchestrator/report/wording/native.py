@@ -42,13 +42,22 @@ def _takes(change: NativeChange) -> str:
 
 def _of_ops(ops: Sequence[NativeChange], does: Callable[[NativeChange], str]) -> str:
     sentences = []
-    for made, group in groupby(ops, lambda op: _made(op.maker) if op.maker else ""):
+    for _, group in groupby(ops, _origin):
         own = list(group)
+        made = _made(own[0].maker) if own[0].maker else ""
         each = (f"`{op.name}` {'is new and ' if op.is_new else ''}{does(op)}" for op in own)
         sentences.append(f"The op {', and '.join(each)}.")
         if made:
             sentences.append(f"{'They are' if own[1:] else 'It is'} {made}.")
     return " ".join(sentences)
+
+
+def _origin(op: NativeChange) -> object:
+    """Returns a key that is equal for ops which the same functions made for the same line."""
+    if op.maker is None:
+        return None
+    functions = [each.function for each in functions_that_made(op.maker)]
+    return functions, op.maker.stack[:1], op.maker.is_gradient
 
 
 def _made(maker: Maker) -> str:

@@ -7,14 +7,13 @@ text says that the cause was not found.
 import re
 from collections.abc import Iterator
 from itertools import accumulate
-from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from orchestrator.analysis.causes.findings import OPAQUE, Cause, Counter, Explanation
 from orchestrator.analysis.conclusion import Aspect, causes_of_slowdown, conclusion_of
 from orchestrator.analysis.findings import Comparison, NativeChange
 from orchestrator.analysis.lines.findings import LineComparison, Location
-from orchestrator.analysis.native import carrying, telling_symbols
+from orchestrator.analysis.native import ops_that_grew, ops_that_lost, telling_symbols
 from orchestrator.analysis.new_warnings import is_about_time
 from orchestrator.analysis.suites import by_exception
 from orchestrator.model.steps import Unit
@@ -92,10 +91,14 @@ def why(comparison: Comparison) -> Why:
 
 
 def best_why(comparison: Comparison) -> Why:
-    """Returns `why`, or the cause of a slowdown if only memory leads and has no known cause."""
+    """Returns `why`, or the cause of a slowdown if memory leads and less is known of that."""
     first = why(comparison)
-    slower = why_slower(comparison) if first.about == "memory" and not first.basis else first
-    return slower if slower.basis and not comparison.memory.leak else first
+    if first.about != "memory":
+        return first
+    slower = why_slower(comparison)
+    is_unknown = not (first.basis or comparison.memory.leak)
+    is_better = slower.basis == "measured" or (slower.basis and is_unknown)
+    return slower if is_better else first
 
 
 def _change_is_of(comparison: Comparison) -> Aspect | None:
@@ -232,7 +235,7 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
     if first.evidence.displaced and not found.weak:
         yield _of_causes(causes)
     lost = min(found.lost, comparison.measured.lost) if comparison.measured.worse else found.lost
-    if ops := carrying(comparison.probes.get("ops", []), lost, attrgetter("lost")):
+    if ops := ops_that_lost(comparison.probes.get("ops", []), lost):
         yield Why(slower_ops(ops), ops[0].name, first, basis="sampled")
     if _runs_a_graph(first):
         yield _of_a_graph(comparison, found, causes)
@@ -415,7 +418,7 @@ def _of_memory(comparison: Comparison) -> Why:
             places = join_words(list(each)[:count])
             return found.followed_by(f"{places} allocated {format_megabytes(more)} of it.")
     ops = comparison.probes.get("ops", [])
-    if larger := carrying(ops, grown, lambda op: op.peak_mb - op.baseline_peak_mb):
+    if larger := ops_that_grew(ops, grown):
         return found.followed_by(larger_ops(larger))
     found = found._replace(basis=None)
     if memory.new_leak and memory.new_leak.is_native:

@@ -29,13 +29,16 @@ class Peaks:
         self._stretch += 1
 
     def credit(self, spans: List[Tuple[float, float, Node]]) -> None:
-        """Gives each rise since `start` to the op that began last of those that were running."""
+        """Gives each rise since `start` to the longest of the ops that were running.
+
+        Ops run side by side, and to fill many new pages takes long.
+        """
         waiting = sorted(spans, reverse=True)
         begun: List[Tuple[float, float, Node]] = []
         for moment, megabytes in list(self._rises):
             while waiting and waiting[-1][0] <= moment:
                 start, end, node = waiting.pop()
-                heapq.heappush(begun, (-start, end, node))
+                heapq.heappush(begun, (start - end, end, node))
             while begun and begun[0][1] < moment:
                 heapq.heappop(begun)
             if begun:

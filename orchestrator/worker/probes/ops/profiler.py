@@ -17,6 +17,7 @@ _KERNEL = re.compile(r"([\w./>-]+)(?<!:):(_{0,2}[A-Z]\w*)(?:#.*)?")  # "dense/Ma
 _EAGER_OP = re.compile(r"EagerLocalExecute: (\w+)")
 _EAGER_KERNEL = "EagerKernelExecute"
 _MARK = "verdiff-mark"  # an event that ties the profiler's clock to ours
+_WAITS = re.compile(r"IteratorGetNext|\w*PartitionedCall|(?:Stateless)?(?:While|If)$")  # for others
 _PLUMBING = {"_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv", "NoOp"}
 
 Event = Tuple[float, float, str]  # start and length in seconds, and a name
@@ -29,7 +30,7 @@ class Node(NamedTuple):
 
 class Traced(NamedTuple):
     seconds: Dict[Node, float]  # self time
-    spans: List[Tuple[float, float, Node]]  # when each began and ended, by `monotonic`, if known
+    spans: List[Tuple[float, float, Node]]  # by `monotonic`, of those that ran no other op
 
 
 Stop = Callable[[], Traced]
@@ -159,7 +160,7 @@ def _by_node(threads: Iterable[List[Event]], marked: float) -> Traced:
     `marked` is the time at which the event `_MARK` was written.
     """
     seconds: Dict[Node, float] = defaultdict(float)
-    spans, marks = [], []
+    spans, marks, outer = [], [], set()
     for events in threads:
         marks += [start for start, _, name in events if name == _MARK]
         running: List[Tuple[float, Node]] = []
@@ -168,13 +169,15 @@ def _by_node(threads: Iterable[List[Event]], marked: float) -> Traced:
                 running.pop()
             if running:
                 seconds[running[-1][1]] -= min(length, running[-1][0] - start)
+                outer.add(running[-1][1])
             seconds[node] += length
             running.append((start + length, node))
             spans.append((start, start + length, node))
+    inner = (each for each in spans if each[2] not in outer and not _WAITS.match(each[2].op))
     shift = marked - marks[0] if marks else 0.0
     return Traced(
         {node: total for node, total in seconds.items() if total > 0 and is_op(node.op)},
-        [(a + shift, b + shift, node) for a, b, node in spans if marks and is_op(node.op)],
+        [(a + shift, b + shift, node) for a, b, node in inner if marks and is_op(node.op)],
     )
 
 
