@@ -18,6 +18,7 @@ from orchestrator.analysis.findings import (
 )
 from orchestrator.analysis.fixed_cost import find_fixed_cost
 from orchestrator.analysis.halts import one_sided_halt
+from orchestrator.analysis.holders import guilty_holders
 from orchestrator.analysis.interpreters import interpreter_effect, python_share
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.analysis.lines.allocations import mark_allocating_line
@@ -187,6 +188,8 @@ def _add_detail(
     mark_allocating_line(comparison, contrast)
     sites = comparison.probes.get("growth", [])
     comparison.memory_detail = memory_detail(contrast.case, *contrast.paired_samples(), sites)
+    if comparison.memory_detail:
+        comparison.memory_detail.holders = guilty_holders(comparison.memory, growth_of(contrast))
 
 
 def _badness(comparison: Comparison) -> tuple[float, float, str, str]:

@@ -17,7 +17,7 @@ from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import Blind, MemoryEstimate, Timing
 from orchestrator.model.case import Case, Region
 from orchestrator.model.change import ChangeResult
-from orchestrator.model.diagnosis import Maker
+from orchestrator.model.diagnosis import Holder, Maker
 from orchestrator.model.origin import Origin
 from orchestrator.model.output import Output
 from orchestrator.model.records import Record
@@ -140,6 +140,7 @@ class MemoryDetail(Record):
     baseline: list[tuple[float, float]] = []  # (position on the axis, megabytes)
     env: list[tuple[float, float]] = []
     sites: list[AllocationSite] = []
+    holders: list[Holder] = []  # that hold far more than in the baseline
 
 
 class NativeChange(Record):

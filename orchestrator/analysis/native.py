@@ -19,9 +19,11 @@ _LEAST_PART = 0.1  # of a loss, for an op to be named
 _LEAST_MB = 1.0
 # The allocator, the kernel, the C library and the interpreter.
 _SERVES_ALL = re.compile(
-    r"^\[kernel|^_*(?:int_|libc_)?(?:malloc|c?free|[cr]e?alloc|unlink_chunk|mem|str|tcache)"
-    r"|^_?Py[A-Z_]|^operator (?:new|delete)|in (?:python|libc|libpython)\]|^RotatingTree|^vgetargs"
+    r"^\[kernel|^_*(?:int_|libc_|mid_)?(?:malloc|c?free|[cr]e?alloc|unlink_chunk|mem|str|tcache)"
+    r"|^_?Py[A-Z_]|^operator (?:new|delete)|in (?:python|libc|libpython)\]|^vgetargs"
 )
+# The interpreter's own loop, and cProfile where it shared the execution.
+_RUNS_PYTHON = re.compile(r"^_?PyEval_|^RotatingTree|clock_gettime|^ptrace_|^profiler_callback")
 
 # Spellings that change between builds while the code stays the same.
 _SYMBOL_NOISE = re.compile(
@@ -112,10 +114,26 @@ def _carrying(
     return leading if gained >= whole / 2 else []
 
 
+def lost_in_kernel(changes: Sequence[NativeChange], lost: float) -> list[NativeChange]:
+    """Returns the kernel's symbols, the most grown first, if they have half of the seconds lost."""
+    own = [each for each in changes if each.name.startswith("[kernel]")]
+    is_most = sum(each.lost for each in own) >= lost / 2 > 0
+    return sorted(own, key=attrgetter("lost"), reverse=True) if is_most else []
+
+
 def telling_symbols(changes: Sequence[NativeChange], lost: float) -> list[NativeChange]:
-    """Returns the symbols that grew most and that say whose work it is, as `malloc` does not."""
+    """Returns the symbols that grew most and that say whose work it is, as `malloc` does not.
+
+    The list is empty unless native code has half of the seconds `lost`.
+    """
+    if sum(each.lost for each in changes if not _RUNS_PYTHON.search(each.name)) < lost / 2:
+        return []
     ranked = sorted(changes, key=attrgetter("lost"), reverse=True)
-    own = (each for each in ranked if not _SERVES_ALL.search(each.name))
+    own = (
+        each
+        for each in ranked
+        if not (_SERVES_ALL.search(each.name) or _RUNS_PYTHON.search(each.name))
+    )
     return [each for each in own if each.lost >= _LEAST_PART / 3 * lost > 0][:_MOST_NAMED]
 
 

@@ -38,9 +38,10 @@ _ABOUT_RESULTS = re.compile(
     r"|converge|truncat|discard|precision|divide by zero|ran out of data|no effect"
 )
 _ABOUT_TIME = re.compile(
-    r"(?i)slow|perform|retrac|recompil|fall(?:s|ing)? ?back|cach|while_loop|inefficien|fragment"
-    r"|expensive|memory|\bcpu\b|\bgpu\b"
+    r"(?i)slow|performance|retrac|recompil|fall(?:s|ing)? ?back|cach|while_loop|inefficien|fragment"
+    r"|expensive"
 )
+_ABOUT_THE_MACHINE = re.compile(r"(?i)memory|\bcpu\b|\bgpu\b")
 _ABOUT_THE_FUTURE = re.compile(r"(?i)deprecat|future|will be removed|legacy")
 
 
@@ -107,14 +108,15 @@ def most_telling(warnings: Iterable[GivenWarning]) -> list[GivenWarning]:
         text = f"{warning.category} {warning.message}"
         if _ABOUT_THE_FUTURE.search(text):
             return 3
-        return 0 if _ABOUT_RESULTS.search(text) else 1 if _ABOUT_TIME.search(text) else 2
+        is_of_speed = _ABOUT_TIME.search(text) or _ABOUT_THE_MACHINE.search(text)
+        return 0 if _ABOUT_RESULTS.search(text) else 1 if is_of_speed else 2
 
     return sorted(distinct(warnings), key=rank)[:_MOST_NEW]
 
 
 def is_about_time(warning: GivenWarning) -> bool:
     text = f"{warning.category} {warning.message}"
-    return bool(_ABOUT_TIME.search(text)) and not _ABOUT_THE_FUTURE.search(warning.category)
+    return bool(_ABOUT_TIME.search(text)) and not _ABOUT_THE_FUTURE.search(text)
 
 
 def _words(warning: GivenWarning) -> frozenset[str]:

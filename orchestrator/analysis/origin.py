@@ -180,6 +180,18 @@ class OriginSearch:
             waiting += (each for each in dict.fromkeys(inputs) if each not in met)
             met.update(inputs)
 
+    def is_cured_in(self, other: "OriginSearch") -> bool:
+        """Returns whether another search has the same output, and the same value at this origin.
+
+        Two programs that learn nothing print the same accuracy, for quite different reasons.
+        """
+        if not self._lead or other._lead:
+            return False
+        key = self._sites[self._lead.site].key
+        twins = (number for number, site in enumerate(other._sites) if site.key == key)
+        changes = (other._compared(number).first for number in twins)
+        return not self._lead.change or all(not each or each.is_rounding for each in changes)
+
     def _leading_to(self, lead: _Lead) -> list[WatchedSite]:
         return [self._sites[max(each, ~each)] for each in self._reached(lead.site)]
 
@@ -198,7 +210,10 @@ class OriginSearch:
                 given = {*call.keywords, *theirs.keywords, *_COSMETIC_PARAMETERS}
                 for argument in {**old.defaults, **new.defaults}:
                     was, now = (side.defaults.get(argument, "") for side in (old, new))
-                    if now != was and argument not in given:
+                    is_known = (was or not old.takes_any_keyword) and (
+                        now or not new.takes_any_keyword
+                    )
+                    if now != was and is_known and argument not in given:
                         changed = ChangedDefault(
                             file=self._stored_as(call.file),
                             line=call.line,

@@ -29,6 +29,7 @@ class Callee(Record):
 
     name: str
     defaults: dict[str, str]  # of the parameters that are not given by position
+    takes_any_keyword: bool = False
 
 
 class WatchedSite(Record):

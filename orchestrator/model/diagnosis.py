@@ -43,6 +43,14 @@ class Site(Record):
     users_line: int = 0
 
 
+class Holder(Record):
+    """A global that still held objects when a program ended, and what letting go of them freed."""
+
+    name: str  # "package.module._registry"
+    objects: int
+    mb: float
+
+
 class Growth(Record):
     """What the memory probe stores: the memory left after garbage collection as a case goes on."""
 
@@ -51,6 +59,7 @@ class Growth(Record):
     # What `malloc` had not got back of what it gave out in each of the user's lines. A line that
     # frees what another took is negative. It is empty unless all of a program was watched.
     malloc_lines: list[Site] = []
+    holders: list[Holder] = []  # in the order in which they were let go of
 
 
 class Maker(Record):

@@ -95,7 +95,7 @@ def _guilty(
             if isinstance(result, Exception):
                 return False
             changed.append(Trace.model_validate(result))
-        return _search(contrast, {**traces, side: changed}).origin() is None
+        return search.is_cured_in(_search(contrast, {**traces, side: changed}))
 
     passable = [each for each in search.left_out_arguments() if _to_pass(each.default)]
     # `None` leaves the choice to the function, so a change to or from it seldom means anything.

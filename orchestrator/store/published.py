@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 from orchestrator.model import change, fix, lines, origin, search, steps
 from orchestrator.model.case import Case, Region
 from orchestrator.model.device import DeviceUse
-from orchestrator.model.diagnosis import Diagnosis, Maker, NativeTimes, Site
+from orchestrator.model.diagnosis import Diagnosis, Holder, Maker, NativeTimes, Site
 from orchestrator.model.environment import EnvironmentRecord, Provenance
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.output import GivenWarning, Output, ResultChange, StoredOutput
@@ -65,6 +65,7 @@ _PUBLIC_TEXT: dict[type, str] = {
     Source: "parts",
     Site: "path function code users_path",
     NativeTimes: "seconds peak_mb made",
+    Holder: "name",
     Maker: "op made_as",
     Estimate: "reason",
     lines.SourceLine: "file function",

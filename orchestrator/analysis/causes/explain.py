@@ -15,7 +15,7 @@ from orchestrator.analysis.causes.findings import (
     Explanation,
     Mention,
 )
-from orchestrator.analysis.causes.graph import Function, build_graph
+from orchestrator.analysis.causes.graph import Function, build_graph, postorder
 from orchestrator.analysis.causes.matching import (
     BASELINE,
     ENV,
@@ -223,9 +223,21 @@ def _causes(
                 source_diff=details.diff_sources(shown),
                 caller=caller.function.identifier if caller else None,
                 within=suspect.within.node.function.identifier if suspect.within else None,
+                adds_nodes=clue.kind == "calls" and _adds_nodes(node, ledger.side),
             )
         )
     return causes
+
+
+def _adds_nodes(node: Node, side: int) -> bool:
+    """Returns whether each call of a function can lead to a new node in a TensorFlow graph."""
+    least = node.costs[side].calls - node.costs[1 - side].calls
+
+    def called_more(caller: Node) -> Iterator[Node]:
+        extra = ((k, k.costs[side].calls - k.costs[1 - side].calls) for k in caller.callees)
+        return (link.callee for link, calls in extra if calls >= least > 0)
+
+    return any(each.function.name == "_create_c_op" for each in postorder(node, called_more))
 
 
 def _classify(node: Node, clue: Clue, caller: Node | None) -> Evidence:
@@ -305,6 +317,7 @@ def _mention(function: Function) -> Mention:
         is_native=function.is_native,
         is_statement=function.name == STATEMENT,
         is_coroutine=function.is_coroutine,
+        is_wrapper=function.is_forwarder,
     )
 
 

@@ -46,6 +46,7 @@ class Mention(Record):
     is_native: bool = False
     is_statement: bool = False
     is_coroutine: bool = False
+    is_wrapper: bool = False  # it only passes calls on
 
 
 class Evidence(Record):
@@ -93,6 +94,7 @@ class Cause(FunctionChange):
     caller: str | None = None  # "path:name" of the function that calls it more, or less
     # The `function` of an earlier cause whose share includes this one's.
     within: str | None = None
+    adds_nodes: bool = False  # its extra calls lead to the making of TensorFlow's ops
 
 
 class FlameNode(Record):

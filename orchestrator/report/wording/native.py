@@ -33,6 +33,14 @@ def slower_symbols(symbols: Sequence[NativeChange]) -> str:
     return f"In native code, {join_words(each)}, summed over threads."
 
 
+def slower_kernel(symbols: Sequence[NativeChange], has_more_memory: bool) -> str:
+    more = format_seconds(sum(each.lost for each in symbols))
+    name = symbols[0].name.removeprefix("[kernel]").strip()
+    most = f", most of all in `{name}`" if name else ""
+    also = " It also takes more memory, and new pages cost such time." if has_more_memory else ""
+    return f"The operating system's kernel takes {more} more{most}.{also}"
+
+
 def _takes(change: NativeChange) -> str:
     now, was = format_seconds(change.seconds), format_seconds(change.baseline_seconds)
     if change.is_new:

@@ -11,9 +11,14 @@ from typing import Literal, NamedTuple
 
 from orchestrator.analysis.causes.findings import OPAQUE, Cause, Counter, Explanation
 from orchestrator.analysis.conclusion import Aspect, causes_of_slowdown, conclusion_of
-from orchestrator.analysis.findings import Comparison, NativeChange
+from orchestrator.analysis.findings import AllocationSite, Comparison, NativeChange
 from orchestrator.analysis.lines.findings import LineComparison, Location
-from orchestrator.analysis.native import ops_that_grew, ops_that_lost, telling_symbols
+from orchestrator.analysis.native import (
+    lost_in_kernel,
+    ops_that_grew,
+    ops_that_lost,
+    telling_symbols,
+)
 from orchestrator.analysis.new_warnings import is_about_time
 from orchestrator.analysis.suites import by_exception
 from orchestrator.model.steps import Unit
@@ -30,7 +35,7 @@ from orchestrator.report.wording import sentence
 from orchestrator.report.wording.causes import marked_evidence, marked_lack_of_cause, marked_time
 from orchestrator.report.wording.change import marked_undoing
 from orchestrator.report.wording.devices import WHY_ON_THE_CPU
-from orchestrator.report.wording.native import larger_ops, slower_ops, slower_symbols
+from orchestrator.report.wording.native import larger_ops, slower_kernel, slower_ops, slower_symbols
 from orchestrator.report.wording.origin import why_results_differ
 
 # An experiment removed it; exact counts show it; or only times and readings do.
@@ -40,7 +45,7 @@ NOT_FOUND = "The cause was not found."
 _MOSTLY = 0.5  # of the loss
 _HIDING = 1.5  # times the loss of the whole; a place that loses more is partly hidden by gains
 _LONGEST_WARNING = 160
-_LEAST_SECOND_SHARE = 0.2  # of the loss, for a cause beside the graph to be told
+_LEAST_GROWTH_OF_GRAPHS = 5.0  # for their size to be the reason; a new release may double it
 _MOST_SITES = 3
 _STEP = re.compile(r"(?:(?P<function>\S+) \()?(?P<file>[^()]+):(?P<line>\d+)\)?")
 # The native functions through which TensorFlow runs a whole graph.
@@ -154,7 +159,7 @@ def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
     at = line or comparison.lines.worst
     causes = [each for each in every_cause if at and _is_under(each, at.location, comparison)]
     if line:
-        causes = [each for each in causes if not _runs_a_graph(each)]
+        causes = [each for each in causes if not _says_nothing(each)]
         return _of_causes(causes) if causes and not found.weak else Why("")
     if found.start_methods:
         return _of_start_methods(*found.start_methods)
@@ -185,7 +190,7 @@ def _warning(comparison: Comparison) -> str:
 def _of_other_phase(found: Explanation) -> str:
     """Returns the cause of a slower start-up where the steps lead, or the other way round."""
     other = found.other_phase
-    causes = [each for each in other.causes if not _runs_a_graph(each)] if other else []
+    causes = [each for each in other.causes if not _says_nothing(each)] if other else []
     if not (other and causes) or other.weak:
         return ""
     phase = "Start-up has" if other.is_of_startup else "The steps have"
@@ -237,17 +242,23 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
     lost = min(found.lost, comparison.measured.lost) if comparison.measured.worse else found.lost
     if ops := ops_that_lost(comparison.probes.get("ops", []), lost):
         yield Why(slower_ops(ops), ops[0].name, first, basis="sampled")
-    if _runs_a_graph(first):
-        yield _of_a_graph(comparison, found, causes)
+    if larger := _of_larger_graphs(found, causes):
+        yield larger
     symbols = comparison.probes.get("symbols", [])
+    if in_kernel := lost_in_kernel(symbols, lost):
+        text = slower_kernel(in_kernel, conclusion_of(comparison).has("memory"))
+        yield Why(text, "kernel", first, basis="sampled")
+    if _runs_a_graph(first):
+        yield _of_a_graph(comparison, first)
+    named = telling_symbols(symbols, lost)
     is_opaque = first.evidence.kind in (*OPAQUE, "helper")
-    if is_opaque and (named := telling_symbols(symbols, lost)):
-        text = marked_time(first.evidence)
-        yield Why(f"{text} {slower_symbols(named)}", named[0].name, first, basis="sampled")
+    if named and (is_opaque or named[0].lost >= _MOSTLY * lost):
+        text = "" if _says_nothing(first) else f"{marked_time(first.evidence)} "
+        yield Why(text + slower_symbols(named), named[0].name, first, basis="sampled")
     if found.mostly_drift:
         text = "Unchanged functions are all slower alike, which points to the interpreter."
         yield Why(text, basis="sampled")
-    if found.weak:
+    if found.weak or _says_nothing(first):
         yield _not_found(
             f"What is known: {marked_evidence(first.evidence, with_places=False)}", first
         )
@@ -260,19 +271,31 @@ def _runs_a_graph(cause: Cause) -> bool:
     return bool(native and _RUNS_A_GRAPH.fullmatch(native.title.rpartition(".")[2]))
 
 
-def _of_a_graph(comparison: Comparison, found: Explanation, causes: list[Cause]) -> Why:
-    """Explains time that was lost inside graphs, where no few ops account for it."""
-    first = causes[0]
-    text = f"Running TensorFlow's graphs accounts for {format_share(first.share)} of the loss."
-    ops: list[NativeChange] = comparison.probes.get("ops", [])
-    ops = [each for each in ops[:1] if each.lost > 0]
+def _says_nothing(cause: Cause) -> bool:
+    """Returns whether a cause is only the place where cProfile books time that it cannot see."""
+    seen = cause.evidence
+    return _runs_a_graph(cause) or (seen.function.is_wrapper and seen.kind in OPAQUE)
+
+
+def _of_larger_graphs(found: Explanation, causes: list[Cause]) -> Why | None:
+    """Explains a loss outside Python by the counted calls that made TensorFlow's graphs larger."""
     nodes = next((c for c in found.moved_counters if c.name == "graph nodes added"), None)
-    others = [c for c in causes[1:] if (c.share or 0) >= _LEAST_SECOND_SHARE and _is_counted(c)]
-    if nodes and others:
-        sizes = f"The graphs have {nodes.count:,.0f} nodes instead of {nodes.baseline:,.0f}."
-        return _of_causes(others).followed_by(sizes, text)
-    known = f"{text} No few ops account for that." if "ops" in comparison.probes else text
-    return _not_found(f"{known} {slower_ops(ops) if ops else ''}".strip(), first)
+    tracing = [c for c in causes if _is_counted(c) and c.adds_nodes]
+    is_larger = nodes and nodes.count > _LEAST_GROWTH_OF_GRAPHS * nodes.baseline > 0
+    if not (nodes and is_larger and tracing and _says_nothing(causes[0])):
+        return None
+    sizes = f"The graphs have {nodes.count:,.0f} nodes instead of {nodes.baseline:,.0f}."
+    made = marked_evidence(tracing[0].evidence, with_places=False)
+    return Why(f"{made} That makes ops. {sizes}", tracing[0].function, tracing[0], basis="counted")
+
+
+def _of_a_graph(comparison: Comparison, first: Cause) -> Why:
+    """Says what is known of time that was lost inside graphs, where no few ops account for it."""
+    said = [f"Running TensorFlow's graphs accounts for {format_share(first.share)} of the loss."]
+    ops: list[NativeChange] = comparison.probes.get("ops", [])
+    if ops and ops[0].lost > 0:
+        said += ["It is spread over many ops, or lies between them.", slower_ops(ops[:1])]
+    return _not_found(" ".join(said), first)
 
 
 def _left_its_graph(found: Explanation) -> bool:
@@ -300,7 +323,7 @@ def _of_causes(causes: list[Cause]) -> Why:
     said = [marked_evidence(cause.evidence, with_places=False)]
     if cause.share:
         said.append(f"That is an estimated {format_share(cause.share)} of the loss.")
-    parts = (each for each in causes if each.within == cause.function and not _runs_a_graph(each))
+    parts = (each for each in causes if each.within == cause.function and not _says_nothing(each))
     if (part := next(parts, None)) and part.evidence.function != cause.evidence.other:
         said.append(marked_evidence(part.evidence, with_places=False))
     return Why(
@@ -406,25 +429,44 @@ def _of_lost_length(unit: Unit | None, other: Unit | None) -> str:
 
 
 def _of_memory(comparison: Comparison) -> Why:
-    memory = comparison.memory
-    sites = comparison.memory_detail.sites if comparison.memory_detail else []
+    memory, detail = comparison.memory, comparison.memory_detail
     grown = memory.deciding.delta_mb if memory.deciding else 0.0
     found = Why(sentence(memory), about="memory", basis="sampled")
-    for count, more in enumerate(accumulate(s.mb - s.baseline_mb for s in sites), start=1):
-        if more >= _MOSTLY * grown and count <= _MOST_SITES:
-            each = (
-                as_code(s.site) + (s.function and f", in {as_code(s.function)},") for s in sites
-            )
-            places = join_words(list(each)[:count])
-            return found.followed_by(f"{places} allocated {format_megabytes(more)} of it.")
+    allocated = _allocated(detail.sites, grown) if detail else ""
+    holders = detail.holders if detail else []
+    names = join_words(as_code(each.name) for each in holders)
+    freed = sum(each.mb for each in holders)
+    if holders and freed >= _MOSTLY * grown:
+        held = (
+            f"It is kept alive through {names}: letting go of that freed {format_megabytes(freed)}."
+        )
+        return found.followed_by(held, allocated)._replace(basis="measured")
+    if allocated:
+        return found.followed_by(allocated)
     ops = comparison.probes.get("ops", [])
     if larger := ops_that_grew(ops, grown):
         return found.followed_by(larger_ops(larger))
     found = found._replace(basis=None)
     if memory.new_leak and memory.new_leak.is_native:
         found = found.followed_by("Native code holds it: Python's objects do not grow with it.")
-    return (
-        found.followed_by(NOT_FOUND)
-        if comparison.memory_detail and "growth" in comparison.probes
-        else found
-    )
+    if holders:
+        count = sum(each.objects for each in holders)
+        return found.followed_by(
+            NOT_FOUND,
+            f"What is known: {names} now keeps {count:,} objects alive, and letting go of those "
+            f"freed {format_megabytes(freed)} at once.",
+        )
+    return found.followed_by(NOT_FOUND) if "growth" in comparison.probes else found
+
+
+def _allocated(sites: list[AllocationSite], grown: float) -> str:
+    """Returns a sentence on the few lines that allocated half of the growth, or ""."""
+    for count, more in enumerate(accumulate(s.mb - s.baseline_mb for s in sites), start=1):
+        if more >= _MOSTLY * grown and count <= _MOST_SITES:
+            named = sites[:count]
+            places = (
+                f"{as_code(s.function)} ({s.site})" if s.function else as_code(s.site)
+                for s in named
+            )
+            return f"{join_words(places)} allocated {format_megabytes(more)} of it."
+    return ""

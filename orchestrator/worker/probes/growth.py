@@ -24,11 +24,13 @@ from ..protocol import ProbeSetup
 from ..readings import gauges
 from ..readings.function_names import Namer
 from . import Probe
+from .holders import find_holders
 from .malloc_lines import MallocLines, Place
 
 MB = 2**20
 TRACED_FRAMES = 3
 MOST_SITES = 200
+LEAST_HELD_MB = 4.0  # for what holds it to be looked for, which takes seconds
 NAMED_SITES = 10  # finding a function reads its file
 SMALLEST_SITE_BYTES = 8 * 2**10
 NOTHING_TO_LOSE_BYTES = 100 * 2**10
@@ -213,7 +215,10 @@ class ScriptGrowth(Probe):
         self._ticker.close()
         sites = self._heap.sites() if self._sites is None else self._sites
         by_line = self._heap.of_lines(self._lines.kept())
-        return {"spans": self._spans, "sites": sites, "malloc_lines": by_line}
+        levels = [point[1] for span in self._spans for point in span["checkpoints"]]
+        has_grown = self._tracing_seconds and levels and levels[-1] - levels[0] > LEAST_HELD_MB
+        holders = find_holders() if has_grown else []
+        return {"spans": self._spans, "sites": sites, "malloc_lines": by_line, "holders": holders}
 
     def _tick(self, elapsed: float) -> None:
         before = monotonic()

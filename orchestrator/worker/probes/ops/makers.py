@@ -1,6 +1,8 @@
 """Records the Python call path by which each of TensorFlow's ops is made, or is run eagerly."""
 
+import contextlib
 import functools
+import os
 import re
 import sys
 from collections import Counter, defaultdict
@@ -95,15 +97,15 @@ class Makers:
 
         @functools.wraps(create)  # type: ignore[arg-type]
         def watched(graph: Any, node_def: Any, *arguments: Any, **keywords: Any) -> Any:
-            self.counts[node_def.op] += 1
-            self._by_name[node_def.name] = Made(node_def.op, self._stack())
+            with contextlib.suppress(Exception):
+                self.counts[node_def.op] += 1
+                self._by_name[node_def.name] = Made(node_def.op, self._stack())
             return create(graph, node_def, *arguments, **keywords)  # type: ignore[misc]
 
         if create:
             module._create_c_op = watched
 
     def _watch_eager_ops(self, module: Any) -> None:
-        # The op's type is the second or third argument, after the context and perhaps the device.
         for name in ("TFE_Py_FastPathExecute", "TFE_Py_Execute"):
             if hasattr(module, name):
                 setattr(module, name, self._timed(getattr(module, name)))
@@ -112,14 +114,19 @@ class Makers:
         def watched(*arguments: Any) -> Any:
             began = monotonic()
             result = execute(*arguments)
-            seconds, second = monotonic() - began, arguments[1]
-            op = second if second and second.isidentifier() else arguments[2]
-            if not op.startswith("__"):  # a whole function
-                self.counts[op] += 1
-                self._eager[op][self._stack()] += seconds
+            with contextlib.suppress(Exception):
+                self._note_eager_op(arguments, monotonic() - began)
             return result
 
         return watched
+
+    def _note_eager_op(self, arguments: Tuple[Any, ...], seconds: float) -> None:
+        # The op's type follows the context, and perhaps the device.
+        words = (os.fsdecode(each) for each in arguments[1:3] if isinstance(each, (str, bytes)))
+        op = next(word for word in words if word.isidentifier())
+        if not op.startswith("__"):  # a whole function
+            self.counts[op] += 1
+            self._eager[op][self._stack()] += seconds
 
     def _stack(self) -> Stack:
         """Returns the frames up to the user's innermost one.

@@ -226,7 +226,11 @@ class ValuesProbe(Probe):
         path = vars(module).get("__file__") if module else None
         if path not in self._program.statements:
             found = defaults.left_out(callee, self._program.sites[site]["positional"])
-            watch.callees[callee.__name__] = {"name": callee.__qualname__, "defaults": found}
+            watch.callees[callee.__name__] = {
+                "name": callee.__qualname__,
+                "defaults": found,
+                "takes_any_keyword": defaults.takes_any_keyword(callee),
+            }
 
 
 def _zero(value: Any) -> None:

@@ -36,6 +36,12 @@ def left_out(callee: Any, positional: Optional[int]) -> Dict[str, str]:
     return found
 
 
+def takes_any_keyword(callee: Any) -> bool:
+    """Returns whether the callee may accept arguments that `left_out` does not list."""
+    lists = list(_parameter_lists(callee))
+    return not lists or any(each.kind == each.VAR_KEYWORD for each in lists[-1])
+
+
 def _parameter_lists(callee: Any) -> Iterator[Iterable[inspect.Parameter]]:
     """Yields the parameters of each function that gets the call's keywords.
 
