@@ -71,6 +71,7 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
     )
     for contrast, comparison in measured[:_MOST_DETAILED]:
         _add_detail(contrast, comparison, probes)
+    for _, comparison in found:
         if run.manifest.change and run.manifest.change.case == comparison.case.name:
             comparison.change = run.manifest.change
     return Findings(

@@ -100,19 +100,13 @@ class OriginSearch:
     def _leads(self) -> Iterator[_Lead]:
         """Yields a candidate origin for each statement whose output changed, or may have."""
         for number, site in enumerate(self._sites):
-            sides = [
-                [trace.by_key.get(site.key) for trace in side]
-                for side in (self._baseline, self._env)
-            ]
-            before, after = ([s.printed if s else "" for s in side] for side in sides)
-            cut = self._cut or any(s and s.printed_more for side in sides for s in side)
-            changed = before != after and compare_printed(before, after, cut).verdict == "differs"
+            changed = self._printed(site) == "differs"
             if not (changed or site.printed_more):
                 continue
             if lead := self._earliest_change(number):
                 yield lead
             elif changed:
-                yield _Lead(number, site.last, printed=first_changed_number(before, after, cut))
+                yield _Lead(number, site.last, printed=first_changed_number(*self._texts(site)))
 
     def _leads_of_files(self) -> Iterator[_Lead]:
         """Yields the earliest changed value that flows into each call that writes to a file."""
@@ -181,16 +175,32 @@ class OriginSearch:
             met.update(inputs)
 
     def is_cured_in(self, other: "OriginSearch") -> bool:
-        """Returns whether another search has the same output, and the same value at this origin.
+        """Returns whether, in another search, the sides agree on all that differs in this one.
 
-        Two programs that learn nothing print the same accuracy, for quite different reasons.
+        That no difference shows is not enough, since a value may have begun to vary by itself.
         """
         if not self._lead or other._lead:
             return False
+        changed = [site for site in self._sites if self._printed(site) == "differs"]
+        if any(other._printed(site) != "equal" for site in changed):
+            return False
         key = self._sites[self._lead.site].key
-        twins = (number for number, site in enumerate(other._sites) if site.key == key)
-        changes = (other._compared(number).first for number in twins)
-        return not self._lead.change or all(not each or each.is_rounding for each in changes)
+        values = [other._compared(n) for n, site in enumerate(other._sites) if site.key == key]
+        if any(each.first and not each.first.is_rounding for each in values):
+            return False
+        return bool(changed) or any(each.agrees or each.first for each in values)
+
+    def _texts(self, site: WatchedSite) -> tuple[list[str], list[str], bool]:
+        """Returns what a statement printed in each side's executions, and whether it is cut."""
+        sides = [[t.by_key.get(site.key) for t in side] for side in (self._baseline, self._env)]
+        before, after = ([s.printed if s else "" for s in side] for side in sides)
+        return before, after, self._cut or any(s and s.printed_more for side in sides for s in side)
+
+    def _printed(self, site: WatchedSite) -> str:
+        before, after, cut = self._texts(site)
+        return (
+            "equal" if len({*before, *after}) == 1 else compare_printed(before, after, cut).verdict
+        )
 
     def _leading_to(self, lead: _Lead) -> list[WatchedSite]:
         return [self._sites[max(each, ~each)] for each in self._reached(lead.site)]

@@ -22,12 +22,13 @@ def publish(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
     monkeypatch.setenv("VERDIFF_CACHE_DIR", str(tmp_path / "cache"))
 
-    def publish(name, version, work="pass", requires=(), top=""):
+    def publish(name, version, work="pass", requires=(), top="", files=None):
         info = f"{name}-{version}.dist-info"
         needs = "".join(f"Requires-Dist: {line}\n" for line in requires)
         needs += "".join(f"Provides-Extra: {n}\n" for n in re.findall(r"extra == '(\w+)'", needs))
+        code = {f"{name}/__init__.py": f"import os, time\n{top}\ndef work():\n    {work}\n"}
         contents = {
-            f"{name}/__init__.py": f"import os, time\n{top}\ndef work():\n    {work}\n",
+            **(files or code),
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         }

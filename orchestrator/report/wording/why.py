@@ -239,7 +239,7 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
         yield Why(text, "eager", first, basis="counted")
     if first.evidence.displaced and not found.weak:
         yield _of_causes(causes)
-    lost = min(found.lost, comparison.measured.lost) if comparison.measured.worse else found.lost
+    lost = found.lost if found.steps or found.is_of_startup else comparison.measured.lost
     if ops := ops_that_lost(comparison.probes.get("ops", []), lost):
         yield Why(slower_ops(ops), ops[0].name, first, basis="sampled")
     if larger := _of_larger_graphs(found, causes):
