@@ -21,6 +21,19 @@ LIBRARY = """
     def scale(x, factor=3 if NEW else 2, verbose=NEW):
         return x * factor
 
+    def mean(xs, exact=NEW):
+        return sum(xs) / (len(xs) + NEW)
+
+    def draw(size=2 if NEW else 1):
+        return 1.5 if size == 2 else int.from_bytes(os.urandom(4), "big") / 7 if NEW else 2.5
+
+    if NEW:
+        def total(xs):
+            return sum(xs) + 100
+    else:
+        def total(xs, reset=True):
+            return sum(xs) + (0 if reset else 100)
+
     def either(old, new):
         return new if NEW else old
 
@@ -169,12 +182,12 @@ def test_the_line(search, program):
     assert search(program).origin().line == marked_line(program)
 
 
-def test_a_line_in_another_module_with_both_values_and_the_default(search, verdiff):
+def test_a_line_in_another_module_with_both_values(search, verdiff):
     verdiff.write("steps.py", "import lib\ndef run(x):\n    return lib.scale(x)\n")
     origin = search("import steps\nprint(steps.run(0), steps.run(5))").origin()
     assert sentence(origin) == (
         "The results first differ at line 3 of steps.py, in `run`, on pass 2: `lib.scale(...)` was "
-        "`10` and is `15`. `scale`, called there, changed the default of `factor` from `2` to `3`."
+        "`10` and is `15`."
     )
 
 
@@ -277,6 +290,23 @@ def test_a_comparison_names_the_origin_and_can_withhold_its_values(verdiff, libr
         shared = [bundle.read(name) for name in bundle.namelist()]
     shared += [(outcome.folder / name).read_bytes() for name in ("report.html", "summary.json")]
     assert any(b"3703701" in each for each in shared) != withheld
+
+
+@pytest.mark.parametrize(
+    ("call", "why"),
+    [
+        ("scale(7)", "changed the default of `factor` from `2` to `3`. Passing the old value gave"),
+        ("total([1, 2])", "no longer has the parameter `reset=True`. Passing `reset=False` to the"),
+        ("mean([1.5, 2])", "The cause was not found."),  # its changed default does nothing
+        ("draw()", "The cause was not found."),  # the old value only makes the result vary
+    ],
+)
+def test_an_argument_is_a_cause_once_passing_it_makes_the_sides_agree(verdiff, library, call, why):
+    verdiff.write("script.py", f"import lib\nprint('result', lib.{call})\n")
+    sides = [side(TF_TEST_SIDE=which, PYTHONPATH=library) for which in ("old", "new")]
+    found = verdiff.compare("script.py", "--quick", sides=sides).only["why"]
+    assert why in found["text"]
+    assert found["evidence"] == (None if "not found" in why else "measured")
 
 
 def test_a_changed_file_has_an_origin_and_a_budget_seeks_it_before_a_third_round(verdiff, library):

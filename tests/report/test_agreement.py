@@ -202,16 +202,20 @@ def test_a_case_with_no_slower_part_still_says_that_nothing_changed(example, scr
     assert "No change in time was established" in render_page(*example, [])
 
 
-def test_changed_defaults_are_each_told_once(example, script):
+def test_only_a_default_that_was_measured_is_a_cause(example, script):
     defaults = [
         ChangedDefault(file="train.py", line=n, function=name, argument="axis", was="0", now="1")
         for n, name in ((3, "first_call"), (4, "second_call"))
     ]
     origin = Origin(file="train.py", line=6, what="numbers", defaults=defaults)
+    origin.defaults_were_tried = True
     script.output, script.probes["values"] = Output(verdict="differs"), origin
     parts = {part.label: part.text for part in first_screen(*example).parts}
-    assert parts["Why"].startswith("`first_call`")
-    assert ("first_call" in parts["What"], "second_call" in parts["What"]) == (False, True)
+    assert parts["Why"] == "The cause was not found."
+    assert "hash_tensor" in parts["Why slower"]
+    origin.guilty_defaults = defaults[1:]
+    assert first_screen(*example).findings[0].why.text.startswith("`second_call`")
+    assert "first_call" not in render_page(*example, []).replace("first_call_", "")
 
 
 @pytest.mark.parametrize("name", ["<garbage collection>", "total"])
@@ -233,15 +237,3 @@ def test_marks_in_a_name_end_no_code_early(example, script):
     name = f"a{END} @octocat {CODE}b"
     script.explanation.causes[0].evidence.function = Mention(title=name)
     assert f"`{plain(name)}`" in render_markdown(*example, [])
-
-
-@pytest.mark.parametrize(("was", "is_suspect"), [("None", False), ("True", True)])
-def test_a_default_that_left_the_choice_open_is_no_cause(example, script, was, is_suspect):
-    place = {"file": "train.py", "line": 6}
-    changed = ChangedDefault(**place, function="compile", argument="eager", was=was, now="False")
-    script.output = Output(verdict="differs")
-    script.probes["values"] = Origin(**place, what="numbers", defaults=[changed])
-    said = {part.label: part.text for part in first_screen(*example).parts}
-    assert "`eager`" not in said["What"]
-    assert ("That is a suspect" in said.get("Why", "")) == is_suspect
-    assert "hash_tensor" in said["Why slower"]

@@ -14,9 +14,11 @@ from orchestrator.analysis.lines.findings import LineComparison, Lines, Location
 from orchestrator.analysis.step_findings import StepComparison
 from orchestrator.analysis.verdicts import Timing, judge_memory
 from orchestrator.model.case import Region
+from orchestrator.model.diagnosis import Maker
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.fix import Fix, FixResult
 from orchestrator.model.output import Output
+from orchestrator.model.steps import Frame
 from orchestrator.report.first_screen import first_screen
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.page import render_page
@@ -96,6 +98,44 @@ def test_an_op_leads_only_if_it_holds_much_of_the_loss(script):
     assert "hash_tensor" in why(script).text
     script.probes["ops"] = [NativeChange(name="MatMul", baseline_seconds=0.03, seconds=1.0)]
     assert why(script).text.startswith("The op `MatMul` takes 1.00 s instead of 30.0 ms")
+
+
+def test_an_op_is_traced_to_the_function_that_chose_it(script):
+    names = ["main", "Layer.__call__", "Lookup.call", "multi_hot", "one_hot", "ragged_one_hot"]
+    stack = [Frame(file="keras/nn.py", line=n, function=name) for n, name in enumerate(names)]
+    stack[0] = Frame(file="train.py", line=41, function="main", is_users=True)
+    maker = Maker(op="OneHot", made_as="OneHot", stack=stack)
+    op = NativeChange(name="OneHot", baseline_seconds=0, seconds=0.9, is_new=True, maker=maker)
+    script.probes["ops"] = [op]
+    assert why(script).text.startswith(
+        "The op `OneHot` is new and takes 900 ms. It is made for line 41 of train.py by multi_hot "
+        "(keras/nn.py:3), under Lookup.call."
+    )
+    # It only does the work of an op that is gone.
+    script.probes["ops"].append(NativeChange(name="Other", baseline_seconds=0.8, seconds=0))
+    assert "OneHot" not in why(script).text
+
+
+def test_the_call_that_runs_a_graph_is_never_the_cause(script):
+    seen = script.explanation.causes[0].evidence
+    seen.kind, seen.function = "native", Mention(title="TFE_Py_Execute", is_native=True)
+    assert why(script).text.startswith("The cause was not found. Running TensorFlow's graphs")
+    assert why(script).basis is None
+
+
+def test_a_symbol_is_named_only_if_native_code_has_the_loss(script):
+    script.explanation.causes[0].evidence.kind = "operators"
+    small = NativeChange(name="select_rows", baseline_seconds=0, seconds=0.1)
+    script.probes["symbols"] = [small]
+    assert "select_rows" not in why(script).text
+    script.probes["symbols"].append(NativeChange(name="malloc", baseline_seconds=0, seconds=0.6))
+    assert "`select_rows` takes 100 ms" in why(script).text
+    assert "malloc" not in why(script).text
+
+
+def test_weak_evidence_is_no_cause(script):
+    script.explanation.doubts = ["scattered"]
+    assert why(script).text.startswith("The cause was not found. What is known: ")
 
 
 def test_each_of_two_slow_lines_gets_its_own_cause(example, script):

@@ -22,6 +22,7 @@ import importlib, json, os, sys
 home, name, script, setup, *steps = sys.argv[1:]
 sys.path.append(home)
 options = {"roots": [os.getcwd()], "script": bool(script), "folder": os.getcwd()}
+options["follows_memory"] = True
 probe = importlib.import_module("worker.probes." + name).create(options)
 sys.path.remove(home)
 scope = {}
@@ -132,8 +133,15 @@ def test_a_leak_is_still_seen_after_tracing_has_run_out_of_time(watch):
 
 def test_the_allocating_line_is_named(watch):
     site = grown_sites(grow(watch, "work", False), grow(watch, "leak", False))[0]
-    assert site.site == "library.py:11"
+    assert (site.site, site.function) == ("library.py:11", "leak")
     assert site.mb == pytest.approx(2000 * 10000 / 2**20, rel=0.05)
+
+
+def test_the_global_that_holds_a_leak_is_measured_by_letting_go(watch):
+    step = "for _ in range(300): kept.append([b'x' * (200_000 + len(kept))])"
+    found = Growth.model_validate(watch("growth", "from library import *", [step]))
+    assert (found.holders[0].name, found.holders[0].objects) == ("library.kept", 300)
+    assert found.holders[0].mb == pytest.approx(300 * 200_000 / 2**20, rel=0.2)
 
 
 def test_the_cost_of_tracing_is_not_counted(watch):
@@ -143,7 +151,7 @@ def test_the_cost_of_tracing_is_not_counted(watch):
 
 
 def test_ops_leave_a_case_without_tensorflow_alone(watch):
-    assert watch("ops", "", ["pass"]) == {"seconds": {}}
+    assert NativeTimes.model_validate(watch("ops", "", ["pass"])) == NativeTimes()
 
 
 TENSORFLOW = """
@@ -164,9 +172,39 @@ session = tf.compat.v1.Session(graph=graph)
 def test_ops_of_eager_code_functions_and_sessions(watch, named_environment, name):
     step = "tf.sin(x); function(); assert session.run(cosine, {fed: 0.0}) == 1"
     python = named_environment(name).executable
-    seconds = watch("ops", TENSORFLOW, [step] * 3, script=False, python=python)["seconds"]
+    found = watch("ops", TENSORFLOW, [step] * 3, script=False, python=python)
+    seconds, makers = found["seconds"], NativeTimes.model_validate(found).makers
+    assert {each.made_as: each.stack[-1].function for each in makers}["MatMul"] == "matmul"
+    assert (found["made"]["MatMul"], found["made"]["Cos"]) == (1, 1)
     assert {"Sin", "Cos"} <= seconds.keys()
     assert any(op.endswith("MatMul") for op in seconds)
+
+
+PIPELINE = """\
+import tensorflow as tf
+
+def encode(ids):
+    dense = tf.one_hot(ids, 40_000)
+    return tf.reduce_sum(dense)
+
+def main():
+    for _ in tf.data.Dataset.range(4000).batch(1000).map(lambda ids: encode(ids)):
+        pass
+"""
+
+
+@pytest.mark.tensorflow
+def test_an_op_of_a_pipeline_is_traced_to_its_line_with_its_memory(
+    watch, named_environment, tmp_path
+):
+    (tmp_path / "pipeline.py").write_text(PIPELINE)
+    python = named_environment("tf2.22").executable
+    found = NativeTimes.model_validate(
+        watch("ops", "import pipeline", ["pipeline.main()"], python=python)
+    )
+    maker = max(found.makers, key=lambda each: each.peak_mb)
+    assert (maker.op, maker.stack[0].file, maker.stack[0].line) == ("OneHot", "pipeline.py", 4)
+    assert maker.peak_mb > 1000 * 40_000 * 4 / 2**20 / 2
 
 
 @pytest.mark.tensorflow

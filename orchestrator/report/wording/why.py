@@ -162,7 +162,7 @@ def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
         causes = [each for each in causes if not _says_nothing(each)]
         return _of_causes(causes) if causes and not found.weak else Why("")
     if found.start_methods:
-        return _of_start_methods(*found.start_methods)
+        return _of_start_methods(*found.start_methods).followed_by(_warning(comparison))
     if not every_cause:
         return _not_found(marked_lack_of_cause(found)).followed_by(_warning(comparison))
     reason = next(_mechanisms(comparison, found, causes or every_cause))
