@@ -25,9 +25,6 @@ class Edit(NamedTuple):
     path: str
     name: str = ""  # qualified
 
-    def __str__(self) -> str:
-        return f"{self.path}:{self.name}" if self.name else self.path
-
 
 @dataclass
 class _Module:
@@ -51,6 +48,12 @@ class Difference:
     def __init__(self, good: Files, bad: Files) -> None:
         self._good, self._bad = good, bad
         self.files = [Edit(path) for path in sorted(bad) if good.get(path, bad[path]) != bad[path]]
+
+    @property
+    def all_files(self) -> list[Edit]:
+        """Returns the files that differ, with those that only one version has."""
+        only_one = sorted(self._good.keys() ^ self._bad.keys())
+        return [*self.files, *map(Edit, only_one)]
 
     @cached_property
     def edits(self) -> list[Edit]:
@@ -84,11 +87,27 @@ class Difference:
         return files | {edit.path: self._good[edit.path] for edit in edits if not edit.name}
 
     def hunks(self, edits: Sequence[Edit], backwards: bool = False) -> str:
-        """Returns the edits as a unified diff, from good to bad unless `backwards`."""
-        undone = self._applied([edit for edit in edits if edit.name])
-        undone |= {edit.path: self._good[edit.path] for edit in edits if not edit.name}
-        pairs = ((path, [data, self._bad[path]]) for path, data in undone.items())
-        return "".join(_diff(path, *(pair[::-1] if backwards else pair)) for path, pair in pairs)
+        """Returns the hunks of the real diff that hold these edits, or the helpers that went.
+
+        The diff leads from good to bad, unless `backwards`.
+        """
+        by_path: dict[str, list[str]] = defaultdict(list)
+        for edit in (*edits, *self._needed_by([each for each in edits if each.name])):
+            by_path[edit.path].append(edit.name)
+        return "".join(self._diff(path, names, backwards) for path, names in by_path.items())
+
+    def label(self, edit: Edit) -> str:
+        """Returns an edit as `path:name`, where the name of an import says that it is one."""
+        if not edit.name:
+            return edit.path
+        is_import = isinstance(self._nodes(edit)[0], _IMPORTS)
+        return f"{edit.path}:{'import ' if is_import else ''}{edit.name}"
+
+    def _diff(self, path: str, names: Sequence[str], backwards: bool) -> str:
+        order = slice(None, None, -1 if backwards else 1)
+        texts = [side.get(path, b"").splitlines() for side in (self._good, self._bad)][order]
+        wanted = [_line_indexes(each, names) for each in self._modules.get(path, ())][order]
+        return _hunks(path, texts, wanted if all(names) else [])
 
     @cached_property
     def _modules(self) -> dict[str, tuple[_Module, _Module]]:
@@ -256,7 +275,30 @@ def _start(node: ast.stmt) -> int:
     return min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
 
 
-def _diff(path: str, before: bytes, after: bytes) -> str:
-    old, new = (data.decode(errors="replace").splitlines() for data in (before, after))
-    rows = difflib.unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm="")
-    return "".join(f"{row}\n" for row in rows)
+def _line_indexes(module: _Module, names: Sequence[str]) -> set[int]:
+    nodes = (node for name in names for node in module.bindings.get(name, ()))
+    return {index for node in nodes for index in range(_start(node), node.end_lineno or 0)}
+
+
+def _hunks(path: str, texts: Sequence[list[bytes]], wanted: Sequence[set[int]]) -> str:
+    """Returns a unified diff of two texts, or only the hunks that change any `wanted` lines."""
+    (old, new), rows = texts, []
+    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes():
+        spans = [(range(a, b), range(c, d)) for tag, a, b, c, d in group if tag != "equal"]
+        touched = (
+            lines.intersection(span)
+            for pair in spans
+            for lines, span in zip(wanted, pair, strict=False)
+        )
+        if wanted and not any(touched):
+            continue
+        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
+        header = (
+            f"@@ -{old_start + 1},{old_end - old_start} +{new_start + 1},{new_end - new_start} @@"
+        )
+        rows.append(header.encode())
+        for tag, a, b, c, d in group:
+            rows += [] if tag == "equal" else [b"-" + row for row in old[a:b]]
+            rows += [(b" " if tag == "equal" else b"+") + row for row in new[c:d]]
+    body = "".join(f"{row.decode(errors='replace')}\n" for row in rows)
+    return body and f"--- a/{path}\n+++ b/{path}\n{body}"

@@ -324,7 +324,9 @@ class ChangeSearch:
                 result.commit, result.step = describe(boundary.after), step
                 result.merge = describe(exact[0].after) if boundary is not exact[0] else None
                 difference = Difference(*sides)
-                result.commit_diff = _shortened(difference.hunks(difference.files, result.fixed))
+                result.commit_diff = _shortened(
+                    difference.hunks(difference.all_files, result.fixed)
+                )
                 return sides
         if boundaries and not exact and len(boundaries[0].between) < _MOST_SHORTLISTED:
             sides = sides_of(boundaries[0])
@@ -364,7 +366,7 @@ class ChangeSearch:
         if not (step.worse and share >= HALF):
             return None
         return Undoing(
-            functions=list(map(str, found.smallest)),
+            functions=list(map(difference.label, found.smallest)),
             diff=_shortened(difference.hunks(found.smallest, self.result.fixed)),
             recovered=round(share, 3),
             is_minimal=found.is_minimal,

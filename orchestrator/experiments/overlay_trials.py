@@ -146,4 +146,4 @@ class OverlayTrials:
             return self._bad
         folder = self._bench.folder / str(slot)
         overlay = write_overlay(self.package, files, self._bench.environment, folder)
-        return replace(self._bad, name=f"{self.package.name}-{digest}", overlay=overlay)
+        return replace(self._bad, name=f"{self.package.name}+overlay-{digest}", overlay=overlay)

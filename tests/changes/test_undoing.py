@@ -136,10 +136,15 @@ def test_an_overlay_lacks_what_its_version_lacks_and_replaces_the_last(run):
         assert run(files(NEW | {"lib/core.py": core})).endswith(str(limit))
 
 
-def test_the_hunk_has_the_edit_alone():
-    hunk = Difference(files(OLD), files(NEW)).hunks([Edit("lib/core.py", "LIMIT")])
-    changed = [row for row in hunk.splitlines() if row[0] in "+-"]
-    assert changed == ["--- a/lib/core.py", "+++ b/lib/core.py", "-LIMIT = 10", "+LIMIT = 99"]
+def test_the_hunks_are_real_ones_of_the_edit_and_of_its_lost_helper():
+    gap = "\n" * 10
+    old = f"import re\n{gap}def helper():\n    pass\n{gap}def find():\n    helper()\n"
+    new = f"import os\n{gap}{gap}def find():\n    pass  # itself\n"
+    difference = Difference(files({"a.py": old}), files({"a.py": new}))
+    rows = difference.hunks([Edit("a.py", "find")]).splitlines()
+    changed = [row for row in rows[2:] if row[0] in "+-"]
+    assert changed == ["-def helper():", "-    pass", "-    helper()", "+    pass  # itself"]
+    assert rows[2] == "@@ -9,8 +9,6 @@"  # the helper stood on lines 12 and 13
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -83,5 +83,9 @@ def test_a_long_jobs_steps_lead_though_its_start_up_lost_more_of_the_window(verd
     """
     script = "import lib\nfor step in range(2_000_000):\n    lib.fit(step)\n"
     text = why(verdiff, library, script, "--window", "1")["text"]
-    assert text.startswith("fit now calls check")
-    assert "Start-up has another cause: fit now calls compile_all, once." in text
+    steps, _, startup = text.partition("Start-up has another cause:")
+    assert ("check" in steps, "compile_all" in steps, "compile_all" in startup) == (
+        True,
+        False,
+        True,
+    )

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
+from orchestrator.environments.packages import is_tensorflow
 from orchestrator.model.change import ChangeResult, Commit, StepBasis, Undoing
 from orchestrator.model.estimate import Estimate
+from orchestrator.model.run import Manifest
 from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import format_change, format_share
 from orchestrator.report.marks import as_code, plain
@@ -94,6 +96,15 @@ def _limits(result: ChangeResult) -> Iterator[str]:
         yield "No few functions were found whose undoing removes it."
     if result.problem:
         yield result.problem
+
+
+def in_another_package(manifest: Manifest) -> str:
+    """Returns a sentence that clears the bisected package, if the change lies in a dependency."""
+    change, bisect = manifest.change, manifest.bisect
+    if not (change and bisect and (change.commit or change.undoing or change.is_traced)):
+        return ""
+    is_own = change.package == bisect.package or is_tensorflow(change.package)
+    return "" if is_own else f"The change itself is in {change.package}, which came with it."
 
 
 def marked_commit(commit: Commit, result: ChangeResult) -> str:

@@ -25,6 +25,7 @@ from orchestrator.report.formatting import (
 from orchestrator.report.marks import plain
 from orchestrator.report.wording import sentence, suites
 from orchestrator.report.wording.caveats import describe_parting
+from orchestrator.report.wording.change import in_another_package
 from orchestrator.report.wording.devices import describe_lost_gpu, describe_reason
 from orchestrator.report.wording.interpreters import differing_interpreters
 from orchestrator.report.wording.lines import marked_place
@@ -64,7 +65,9 @@ def _words(claim: Claim, manifest: Manifest, findings: Findings) -> str:  # noqa
     """
     about, baseline = claim.comparisons, manifest.environments[0].name
     match claim.topic:
-        case "fix" | "blame" | "bisect":
+        case "bisect":
+            return f"{sentence(manifest.bisect)} {in_another_package(manifest)}".strip()
+        case "fix" | "blame":
             return sentence(getattr(manifest, claim.topic))
         case "halt":
             return sentence(about[0].halt)
