@@ -9,6 +9,7 @@ from orchestrator.model.output import GivenWarning
 MOST_KEPT = 200  # of one execution
 _MOST_NEW = 10
 _LONGEST_MESSAGE = 400  # characters
+_OPENING = 200
 # Two messages are one warning, reworded, if they share this much of all their words.
 _LEAST_SHARED_WORDS = 0.7
 
@@ -115,7 +116,8 @@ def most_telling(warnings: Iterable[GivenWarning]) -> list[GivenWarning]:
 
 
 def is_about_time(warning: GivenWarning) -> bool:
-    text = f"{warning.category} {warning.message}"
+    """Returns whether a warning opens with a word on speed. Its advice may mention anything."""
+    text = f"{warning.category} {warning.message[:_OPENING]}"
     return bool(_ABOUT_TIME.search(text)) and not _ABOUT_THE_FUTURE.search(text)
 
 

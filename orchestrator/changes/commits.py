@@ -90,6 +90,10 @@ class Commits:
     def _commit_of(self, package: str, release: Release) -> str:
         commit = self.repository.release(*release)
         if commit is None or not self._sources(commit):
+            if self.repository.is_shallow():
+                raise InputError(
+                    "The clone is shallow.", "Run `git fetch --unshallow --tags` in it."
+                )
             raise InputError(
                 f"The repository has no tag for {package} {release.version}, nor a commit with "
                 "its files.",

@@ -95,6 +95,9 @@ class Repository:
             return self._git("rev-list", "-1", "--first-parent", before, "HEAD").strip() or None
         return self._most_alike(ids.keys())
 
+    def is_shallow(self) -> bool:
+        return self._git("rev-parse", "--is-shallow-repository").strip() == "true"
+
     def tree(self, commit: str) -> dict[str, str]:
         """Returns the id of each plain file of a commit, by its path."""
         entries = (

@@ -2,15 +2,15 @@
 
 import ast
 import copy
-import difflib
 import importlib.util
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from orchestrator.changes.hunks import FileDiff, Hunk
 from orchestrator.changes.package_files import Files
 from orchestrator.sources.text import declared_utf8
 from orchestrator.sources.top_level import parse
@@ -46,14 +46,8 @@ class Difference:
     """How the `bad` files of a package differ from the `good` ones."""
 
     def __init__(self, good: Files, bad: Files) -> None:
-        self._good, self._bad = good, bad
+        self.good, self.bad = good, bad
         self.files = [Edit(path) for path in sorted(bad) if good.get(path, bad[path]) != bad[path]]
-
-    @property
-    def all_files(self) -> list[Edit]:
-        """Returns the files that differ, with those that only one version has."""
-        only_one = sorted(self._good.keys() ^ self._bad.keys())
-        return [*self.files, *map(Edit, only_one)]
 
     @cached_property
     def edits(self) -> list[Edit]:
@@ -80,21 +74,25 @@ class Difference:
     def is_added(self, edit: Edit) -> bool:
         return edit.name not in self._modules[edit.path][0].bindings
 
-    def undone(self, edits: Sequence[Edit]) -> Files:
-        """Returns the bad files with these edits undone, and with all that the old code needs."""
-        named = [edit for edit in edits if edit.name]
-        files = {**self._good, **self._bad, **self._applied([*named, *self._needed_by(named)])}
-        return files | {edit.path: self._good[edit.path] for edit in edits if not edit.name}
+    def whole_diff(self, backwards: bool = False) -> str:
+        """Returns all that differs as a unified diff, from good to bad unless `backwards`."""
+        only_one = sorted(self.good.keys() ^ self.bad.keys())
+        diffs = {p: self.diff_of(p) for p in (*(edit.path for edit in self.files), *only_one)}
+        return "".join(diff.unified(path, diff.hunks, backwards) for path, diff in diffs.items())
 
-    def hunks(self, edits: Sequence[Edit], backwards: bool = False) -> str:
-        """Returns the hunks of the real diff that hold these edits, or the helpers that went.
+    def diff_of(self, path: str) -> FileDiff:
+        return FileDiff(self.good.get(path, b""), self.bad.get(path, b""))
 
-        The diff leads from good to bad, unless `backwards`.
-        """
-        by_path: dict[str, list[str]] = defaultdict(list)
-        for edit in (*edits, *self._needed_by([each for each in edits if each.name])):
-            by_path[edit.path].append(edit.name)
-        return "".join(self._diff(path, names, backwards) for path, names in by_path.items())
+    def lines_of(self, edits: Iterable[Edit], path: str) -> tuple[set[int], set[int]]:
+        """Returns the indexes of these edits' lines in a file's good and its bad version."""
+        names = [edit.name for edit in edits if edit.path == path]
+        if not names:
+            return set(), set()
+        if not all(names):
+            old, new = (set(range(-1, s[path].count(b"\n") + 1)) for s in (self.good, self.bad))
+        else:
+            old, new = (_line_indexes(module, names) for module in self._modules[path])
+        return old, new
 
     def label(self, edit: Edit) -> str:
         """Returns an edit as `path:name`, where the name of an import says that it is one."""
@@ -103,16 +101,10 @@ class Difference:
         is_import = isinstance(self._nodes(edit)[0], _IMPORTS)
         return f"{edit.path}:{'import ' if is_import else ''}{edit.name}"
 
-    def _diff(self, path: str, names: Sequence[str], backwards: bool) -> str:
-        order = slice(None, None, -1 if backwards else 1)
-        texts = [side.get(path, b"").splitlines() for side in (self._good, self._bad)][order]
-        wanted = [_line_indexes(each, names) for each in self._modules.get(path, ())][order]
-        return _hunks(path, texts, wanted if all(names) else [])
-
     @cached_property
     def _modules(self) -> dict[str, tuple[_Module, _Module]]:
         paths = (edit.path for edit in self.files if edit.path.endswith(".py"))
-        pairs = ((path, _read(self._good[path]), _read(self._bad[path])) for path in paths)
+        pairs = ((path, _read(self.good[path]), _read(self.bad[path])) for path in paths)
         return {path: (old, new) for path, old, new in pairs if old and new}
 
     @cached_property
@@ -130,7 +122,7 @@ class Difference:
         old, new = self._modules[edit.path]
         return old.bindings.get(edit.name) or new.bindings[edit.name]
 
-    def _needed_by(self, edits: Sequence[Edit]) -> list[Edit]:
+    def needed_by(self, edits: Sequence[Edit]) -> list[Edit]:
         """Returns the vanished definitions that the old code of these edits may refer to."""
         needed = list(edits)
         for edit in needed:
@@ -143,11 +135,59 @@ class Difference:
                             needed.append(each)
         return needed[len(edits) :]
 
-    def _applied(self, edits: Iterable[Edit]) -> dict[str, bytes]:
+    def with_old(self, edits: Iterable[Edit]) -> dict[str, bytes]:
+        """Returns the files that these edits lie in, with the edits undone."""
         by_path = defaultdict(list)
         for edit in edits:
             by_path[edit.path].append(edit.name)
-        return {path: _with_old(*self._modules[path], names) for path, names in by_path.items()}
+        return {
+            path: _with_old(*self._modules[path], names) if all(names) else self.good[path]
+            for path, names in by_path.items()
+        }
+
+
+class Undone:
+    """The bad version of a package with some edits undone, and with all that the old code needs."""
+
+    def __init__(self, difference: Difference, edits: Sequence[Edit]) -> None:
+        self._difference, self._edits = difference, edits
+        self._helpers = difference.needed_by([edit for edit in edits if edit.name])
+        self._undone = difference.with_old([*edits, *self._helpers])
+
+    @cached_property
+    def hunks(self) -> list[tuple[str, Hunk]]:
+        """Returns the hunks that the edits consist of, each with its file."""
+        found = []
+        for path, diff in self._diffs.items():
+            _, lines = self._difference.lines_of(self._edits, path)
+            found += [(path, hunk) for hunk in diff.hunks if hunk.new_lines & lines]
+        return found
+
+    def files(self, hunks: Collection[tuple[str, Hunk]] | None = None) -> Files:
+        """Returns the package's files, in which all of `self.hunks` are undone, or only `hunks`."""
+        files = {**self._difference.good, **self._difference.bad, **self._undone}
+        kept = [] if hunks is None else [each for each in self.hunks if each not in hunks]
+        for path in {path for path, _ in kept}:
+            files[path] = self._diffs[path].applied([hunk for at, hunk in kept if at == path])
+        return files
+
+    def diff(self, hunks: Collection[tuple[str, Hunk]], backwards: bool = False) -> str:
+        """Returns the part of the real diff that holds these hunks, and the helpers that went."""
+        parts = []
+        for path in self._undone:
+            old, new = self._difference.lines_of([*self._edits, *self._helpers], path)
+            if len(hunks) < len(self.hunks):
+                old, _ = self._difference.lines_of(self._helpers, path)
+                new = {line for at, hunk in hunks if at == path for line in hunk.new_lines}
+            real = self._difference.diff_of(path)
+            shown = (each for each in real.hunks if each.old_lines & old or each.new_lines & new)
+            parts.append(real.unified(path, shown, backwards))
+        return "".join(parts)
+
+    @cached_property
+    def _diffs(self) -> dict[str, FileDiff]:
+        paths = dict.fromkeys(edit.path for edit in self._edits)
+        return {path: FileDiff(self._undone[path], self._difference.bad[path]) for path in paths}
 
 
 def _with_old(old: _Module, new: _Module, names: Sequence[str]) -> bytes:
@@ -278,27 +318,3 @@ def _start(node: ast.stmt) -> int:
 def _line_indexes(module: _Module, names: Sequence[str]) -> set[int]:
     nodes = (node for name in names for node in module.bindings.get(name, ()))
     return {index for node in nodes for index in range(_start(node), node.end_lineno or 0)}
-
-
-def _hunks(path: str, texts: Sequence[list[bytes]], wanted: Sequence[set[int]]) -> str:
-    """Returns a unified diff of two texts, or only the hunks that change any `wanted` lines."""
-    (old, new), rows = texts, []
-    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes():
-        spans = [(range(a, b), range(c, d)) for tag, a, b, c, d in group if tag != "equal"]
-        touched = (
-            lines.intersection(span)
-            for pair in spans
-            for lines, span in zip(wanted, pair, strict=False)
-        )
-        if wanted and not any(touched):
-            continue
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
-        header = (
-            f"@@ -{old_start + 1},{old_end - old_start} +{new_start + 1},{new_end - new_start} @@"
-        )
-        rows.append(header.encode())
-        for tag, a, b, c, d in group:
-            rows += [] if tag == "equal" else [b"-" + row for row in old[a:b]]
-            rows += [(b" " if tag == "equal" else b"+") + row for row in new[c:d]]
-    body = "".join(f"{row.decode(errors='replace')}\n" for row in rows)
-    return body and f"--- a/{path}\n+++ b/{path}\n{body}"

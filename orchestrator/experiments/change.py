@@ -14,11 +14,9 @@ from typing import NamedTuple
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.analysis.findings import Comparison
-from orchestrator.analysis.gains import recovered
 from orchestrator.changes.commits import Commits, Release
 from orchestrator.changes.evidence import is_native, named_functions, native_words
 from orchestrator.changes.history import Boundary, find_boundary, find_commit
-from orchestrator.changes.minimizing import Minimizing
 from orchestrator.changes.overlays import forget_bytecode
 from orchestrator.changes.package_files import (
     Files,
@@ -34,24 +32,21 @@ from orchestrator.changes.undoing import Difference, Edit
 from orchestrator.environments.failures import InstallError
 from orchestrator.errors import InputError
 from orchestrator.experiments.counts import profile_probe, telling_count
+from orchestrator.experiments.guilty_functions import find_undoing
 from orchestrator.experiments.hybrids import imported
 from orchestrator.experiments.overlay_trials import HALF, Bench, OverlayTrials
 from orchestrator.experiments.releases import PackageRelease, ReleaseLine, line_name
 from orchestrator.experiments.request import BisectOptions, ChangeOptions
 from orchestrator.experiments.trial import Experiment, VariantPair
 from orchestrator.measure.scheduling.stopping import margin
-from orchestrator.model.change import ChangeResult, Undoing
+from orchestrator.model.change import ChangeResult
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
-from orchestrator.model.profile import Profile
 from orchestrator.probes import analyse
 from orchestrator.redaction.credentials import without_credentials
 from orchestrator.report.wording import change as wording
 
 _MOST_PACKAGES = 4
-_LEAST_WON_BACK = 0.7  # of what a release or a commit lost, by the functions that are named
-_MOST_NAMED_CHANGES = 12  # more would be no answer
-_MOST_DIFF_LINES = 600
 _MOST_SHORTLISTED = 10
 
 # Narrows two releases by their nightlies, and returns the good and the bad one with their estimate.
@@ -144,10 +139,12 @@ class ChangeSearch:
 
     def _search(self, suspects: list[_Suspect], by_nightlies: ByNightlies) -> None:
         self._in_python(suspects)
-        if self._bench.count and not (self.result.commit or self.result.undoing):
-            self._say(wording.COUNTS_MISLED)
-            self._bench.count, self._bench.tried = None, set()
+        bench = self._bench
+        if bench.has_misled or (bench.count and not (self.result.commit or self.result.undoing)):
+            self._say(wording.MISLED)
+            first, bench.count, bench.is_careful, bench.tried = self.result, None, True, set()
             self._in_python(suspects)
+            self.result = max(self.result, first, key=lambda r: (bool(r.commit), bool(r.undoing)))
         result = self.result
         if suspects and not (result.is_traced or result.commit or result.undoing):
             self._in_native_code(
@@ -224,7 +221,8 @@ class ChangeSearch:
         elif are_ends or self._confirm_releases(trials, good, bad):
             files = good.files, bad.files
         if files and self._options.functions:
-            result.undoing = self._by_functions(trials, *files)
+            loss = result.step or self._whole
+            result.undoing = find_undoing(trials, files, loss, self._named, result.fixed)
 
     def _line_of(self, suspect: _Suspect) -> ReleaseLine | None:
         """Returns a package's releases, or None if no index may be asked for them."""
@@ -280,6 +278,7 @@ class ChangeSearch:
     def _commits(self, package: InstalledPackage, good: Release, bad: Release) -> Commits | None:
         result = self.result
         if not self._options.commits:
+            result.problem = wording.ASK_FOR_COMMITS
             return None
         if not (self._repository or result.repository):
             result.problem = wording.no_repository(package.name)
@@ -323,10 +322,8 @@ class ChangeSearch:
             if sides and (step := self._confirmed(trials, *sides, label)):
                 result.commit, result.step = describe(boundary.after), step
                 result.merge = describe(exact[0].after) if boundary is not exact[0] else None
-                difference = Difference(*sides)
-                result.commit_diff = _shortened(
-                    difference.hunks(difference.all_files, result.fixed)
-                )
+                diff = Difference(*sides).whole_diff(backwards=result.fixed)
+                result.commit_diff = wording.shortened_diff(diff)
                 return sides
         if boundaries and not exact and len(boundaries[0].between) < _MOST_SHORTLISTED:
             sides = sides_of(boundaries[0])
@@ -337,40 +334,6 @@ class ChangeSearch:
                 return None
         result.problem = wording.NO_COMMIT if runs else wording.NEEDS_A_BUILD
         return None
-
-    def _by_functions(self, trials: OverlayTrials, good: Files, bad: Files) -> Undoing | None:
-        """Finds the fewest functions, or else files, whose undoing in `bad` cures it."""
-        probe = profile_probe(self._bench.subject)
-        seen = (trials.record(each, probe) for each in (good, bad))
-        before, after = (each if isinstance(each, Profile) else None for each in seen)
-        suspicion, difference = Suspicion(before, after, self._named), Difference(good, bad)
-        low, high = trials.left(good, "Before it") or 0.0, trials.left(bad, "After it") or 1.0
-        goal = high - _LEAST_WON_BACK * (high - low)
-
-        def is_enough(edits: Sequence[Edit]) -> bool:
-            label = wording.undoing_label([each.name or each.path for each in edits])
-            left = trials.left(difference.undone(edits), label, goal)
-            return left is not None and left < goal
-
-        found = Minimizing(suspicion.edits_that_ran(difference), is_enough)
-        if not found.search():
-            found = Minimizing(suspicion.in_order(difference.files), is_enough)
-            paths = {each.path for each in found.search()}
-            inside = (each for each in difference.edits if each.path in paths)
-            finer = Minimizing(suspicion.in_order(inside), is_enough)
-            found = finer if finer.search() else found
-        if not 0 < len(found.smallest) <= _MOST_NAMED_CHANGES:
-            return None
-        step = trials.confirm(difference.undone(found.smallest), bad, "With it against without it")
-        share = 1.0 if step.halts else recovered(-step.change, self.result.step or self._whole)
-        if not (step.worse and share >= HALF):
-            return None
-        return Undoing(
-            functions=list(map(difference.label, found.smallest)),
-            diff=_shortened(difference.hunks(found.smallest, self.result.fixed)),
-            recovered=round(share, 3),
-            is_minimal=found.is_minimal,
-        )
 
     def _in_native_code(self, suspect: _Suspect, by_nightlies: ByNightlies) -> None:
         """Narrows a change in native code by nightlies, and lists the commits that may hold it."""
@@ -401,9 +364,3 @@ def _is_older(one: str, other: str) -> bool:
     with suppress(InvalidVersion):
         return Version(one) < Version(other)
     return False
-
-
-def _shortened(diff: str) -> str:
-    rows = diff.splitlines()
-    more = [f"@@ {len(rows) - _MOST_DIFF_LINES} more lines @@"] if rows[_MOST_DIFF_LINES:] else []
-    return "".join(f"{row}\n" for row in rows[:_MOST_DIFF_LINES] + more)

@@ -14,7 +14,7 @@ from orchestrator.analysis.outputs import output_of
 from orchestrator.changes.overlays import digest_of, write_overlay
 from orchestrator.changes.package_files import Files, InstalledPackage
 from orchestrator.environments.spec import Spec
-from orchestrator.experiments.counts import Count
+from orchestrator.experiments.counts import Count, profile_probe
 from orchestrator.experiments.subject import Subject
 from orchestrator.experiments.trial import Experiment, OutOfTimeError, VariantPair
 from orchestrator.files import write_atomically
@@ -22,6 +22,7 @@ from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.scheduling import stopping
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
+from orchestrator.model.profile import Profile
 from orchestrator.model.variant import Variant
 from orchestrator.probes import probe_named
 from orchestrator.report.wording import change as wording
@@ -42,6 +43,8 @@ class Bench:
     environment: Environment  # the bad side's
     folder: Path  # scratch space
     count: Count | None = None  # decides the steps, in place of trials
+    has_misled: bool = False  # fresh rounds have contradicted the steps
+    is_careful: bool = False  # so a step takes more rounds
     tried: set[str] = field(default_factory=set)
 
 
@@ -63,7 +66,7 @@ class OverlayTrials:
         count = self._bench.count
         share, reason = self._counted(files, digest, count) if count else self._tried(files, near)
         if digest not in self._bench.tried:
-            self._experiment.progress.say(wording.tried(label, share, reason))
+            self._experiment.progress.say(wording.tried(label, share, near, reason))
         self._bench.tried.add(digest)
         return share
 
@@ -76,10 +79,16 @@ class OverlayTrials:
         found = self._experiment.trial(*pair, stopping.is_confirmed_or_not)
         if found.worse and not found.halts and self._is_wrong(pair):
             found = Estimate(verdict="failed", reason="It does other work than either side.")
+        self._bench.has_misled |= not (found.worse or found.halts or found.reason)
         self._experiment.progress.say(wording.confirmed(label, found))
         return Estimate.model_validate(dict(found))
 
-    def record(self, files: Files, probe: str) -> Any:
+    def profile(self, files: Files) -> Profile | None:
+        """Returns the profile of one execution with these files, or None if that fails."""
+        seen = self._record(files, profile_probe(self._bench.subject))
+        return seen if isinstance(seen, Profile) else None
+
+    def _record(self, files: Files, probe: str) -> Any:
         """Returns what a probe sees of one execution with these files, or why that failed."""
         key = digest_of(self.package, files), probe
         if key not in self._records:
@@ -99,7 +108,7 @@ class OverlayTrials:
             known = _COUNTS.validate_json(path.read_bytes())
         key, reason = f"{digest} {count.probe} {count.op}".strip(), ""
         if key not in known:
-            record = self.record(files, count.probe)
+            record = self._record(files, count.probe)
             reason = record if isinstance(record, str) else ""
             known[key] = None if isinstance(record, str) else count.of(record)
             write_atomically(path, _COUNTS.dump_json(known))
@@ -118,7 +127,9 @@ class OverlayTrials:
         )
 
         def is_clear(contrast: Contrast) -> bool:
-            return stopping.is_clear_of(limit, contrast, subject.estimate(contrast))
+            return stopping.is_clear_of(
+                limit, contrast, subject.estimate(contrast), whole, self._bench.is_careful
+            )
 
         found = subject.estimate(
             subject.contrast(self._experiment.rounds([self._good, side], is_clear))

@@ -33,7 +33,9 @@ class NativeProbe(Probe[NativeTimes]):
 
         The self time of a function that was not edited counts too, since that may be a wait for it.
         """
-        opaque = (c for c in found.causes if not c.within and c.evidence.kind in OPAQUE)
+        opaque = (
+            c for c in found.causes if not c.within and c.evidence.kind in (*OPAQUE, "helper")
+        )
         return max(found.native_change or 0.0, found.lost * sum(c.share or 0.0 for c in opaque))
 
     def compare(self, baseline: NativeTimes, env: NativeTimes, comparison: Comparison) -> object:

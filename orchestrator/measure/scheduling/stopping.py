@@ -282,14 +282,20 @@ def is_answered(estimate: Estimate) -> bool:
     return estimate.not_slower or estimate.verdict != "inconclusive"
 
 
-def is_clear_of(change: float, contrast: Contrast, estimate: Estimate) -> bool:
+def is_clear_of(
+    change: float, contrast: Contrast, estimate: Estimate, whole: Estimate, is_careful: bool
+) -> bool:
     """Returns whether a step of a search has shown on which side of `change` its estimate lies.
 
-    That proves nothing, so the end of such a search needs fresh rounds.
+    That proves nothing, so the end of such a search needs fresh rounds. One round is enough only
+    where the `whole` regression is more than a disturbed process could show.
     """
-    if estimate.reason or len(contrast.rounds) >= ROUNDS_FOR_DETAIL:
+    rounds = len(contrast.rounds)
+    if estimate.reason or rounds >= ROUNDS_TO_REFINE_A_TRIAL:
         return True
-    is_known = estimate.ratio is not None or estimate.delta_mb is not None
+    is_large = (whole.ratio or math.inf) > _BEYOND_TWO_SPEEDS
+    least = (1 if is_large else MIN_ROUNDS) + (MIN_ROUNDS if is_careful else 0)
+    is_known = rounds >= least and (estimate.ratio is not None or estimate.delta_mb is not None)
     return is_known and abs(estimate.change - change) > _rough_error(contrast, estimate)
 
 

@@ -207,7 +207,7 @@ def _seen(seen: Evidence, with_places: bool) -> str:
             return f"{name} recurses differently: {new_calls} calls instead of {old_calls}."
         case "enclosing", _:
             return f"Most of the {_change(seen.slower)} lies under {name}, which {takes}."
-    return f"{name} {takes}, in its own code."
+    return f"{name} {takes}, in its own code and apart from its callees."
 
 
 def _called_by(caller: str, callee: str, seen: Evidence) -> str:

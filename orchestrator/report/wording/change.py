@@ -1,6 +1,6 @@
 """The text about the change in a library that caused a regression, and about its commit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 
 from pydantic import JsonValue
 
@@ -21,7 +21,9 @@ _BY: dict[StepBasis, str] = {
     "trials": "No count tells the two apart, so each step is a trial.",
 }
 _MOSTLY = 0.7  # of the whole change; if a step is less, that is said
-COUNTS_MISLED = "The counts led to nothing that timing confirms. Searching again, by trials."
+_MOST_DIFF_LINES = 600
+MISLED = "The steps led to nothing that fresh rounds confirm. Searching again, with more rounds."
+ASK_FOR_COMMITS = "--commits looks for the commit."
 NEEDS_A_BUILD = "The repository's files do not run without a build, so no commit was tried."
 NO_COMMIT = "No one commit was shown to carry it."
 
@@ -73,10 +75,10 @@ def _place(result: ChangeResult) -> Iterator[str]:
         if result.merge:
             yield f"That was merged by {marked_commit(result.merge, result)}."
         if step:
-            sides = "Its parent against it" if result.fixed else "Against its parent it"
+            sides = "Before it against with it" if result.fixed else "With it against before it"
             yield f"{sides} is{step.removeprefix(', at')}."
     elif result.is_traced or result.undoing:
-        yield f"It {came} with a change in Python code between {span}{step}."
+        yield f"It {came} with the Python code that changed between {span}{step}."
     elif result.is_native:
         yield f"It {came} between {span}, in native code, which is not tried without a build."
     elif result.finished and result.package:
@@ -165,16 +167,28 @@ def no_repository(package: str) -> str:
     return f"{package} names no public repository, so its commits need --repo."
 
 
-def tried(label: str, left: float | None, reason: str) -> str:
+def tried(label: str, left: float | None, limit: float, reason: str) -> str:
     if left is None:
         return f"{label}: skipped. {reason}".strip()
-    return f"{label}: {format_share(min(1.0, max(0.0, left)))} of it is there."
+    return f"{label}: {'good' if left < limit else 'bad'}."
 
 
-def undoing_label(names: list[str]) -> str:
-    return f"Undoing {join_words(names) if len(names) <= _MOST_NAMED else f'{len(names)} changes'}"
+def undoing_label(names: Sequence[str], fixed: bool) -> str:
+    what = join_words(names) if len(names) <= _MOST_NAMED else f"{len(names)} changes"
+    return f"{'Applying' if fixed else 'Undoing'} {what}"
+
+
+def of_hunks(some: Sized, every: Sized) -> str:
+    return f"{len(some)} of their {len(every)} hunks"
 
 
 def confirmed(label: str, estimate: Estimate) -> str:
-    found = estimate.reason or ("as before" if estimate.halts else format_change(estimate))
-    return f"{label}, in fresh rounds: {found}"
+    found = "confirmed" if estimate.worse else "not confirmed"
+    size = "" if estimate.halts or estimate.reason else f", at {format_change(estimate)}"
+    return f"{label}, in fresh rounds: {found}{size}. {estimate.reason or ''}".strip()
+
+
+def shortened_diff(diff: str) -> str:
+    rows = diff.splitlines()
+    more = [f"@@ {len(rows) - _MOST_DIFF_LINES} more lines @@"] if rows[_MOST_DIFF_LINES:] else []
+    return "".join(f"{row}\n" for row in rows[:_MOST_DIFF_LINES] + more)

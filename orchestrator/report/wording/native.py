@@ -12,6 +12,7 @@ from orchestrator.report.formatting import format_file, format_megabytes, format
 from orchestrator.report.marks import as_code, as_place
 
 _LONGEST_SYMBOL = 90
+_NEW_PAGES = "It also takes more memory, and new pages cost such time."
 
 
 def slower_ops(ops: Sequence[NativeChange]) -> str:
@@ -37,8 +38,12 @@ def slower_kernel(symbols: Sequence[NativeChange], has_more_memory: bool) -> str
     more = format_seconds(sum(each.lost for each in symbols))
     name = symbols[0].name.removeprefix("[kernel]").strip()
     most = f", most of all in `{name}`" if name else ""
-    also = " It also takes more memory, and new pages cost such time." if has_more_memory else ""
+    also = f" {_NEW_PAGES}" if has_more_memory else ""
     return f"The operating system's kernel takes {more} more{most}.{also}"
+
+
+def slower_with_memory(seconds: float) -> str:
+    return f"TensorFlow's ops take {format_seconds(seconds)} more in all. {_NEW_PAGES}"
 
 
 def _takes(change: NativeChange) -> str:

@@ -35,7 +35,13 @@ from orchestrator.report.wording import sentence
 from orchestrator.report.wording.causes import marked_evidence, marked_lack_of_cause, marked_time
 from orchestrator.report.wording.change import marked_undoing
 from orchestrator.report.wording.devices import WHY_ON_THE_CPU
-from orchestrator.report.wording.native import larger_ops, slower_kernel, slower_ops, slower_symbols
+from orchestrator.report.wording.native import (
+    larger_ops,
+    slower_kernel,
+    slower_ops,
+    slower_symbols,
+    slower_with_memory,
+)
 from orchestrator.report.wording.origin import why_results_differ
 
 # An experiment removed it; exact counts show it; or only times and readings do.
@@ -67,6 +73,7 @@ class Why(NamedTuple):
     cause: Cause | None = None  # the profile's, if the text rests on it
     about: Aspect = "time"
     basis: Basis | None = None  # None if the cause was not found
+    is_of_calls: bool = False  # it rests on the profile alone, which a measured change supersedes
     diff: str = ""  # the change in a library that the words are about
 
     @property
@@ -118,6 +125,7 @@ def _with_change(found: Why, comparison: Comparison) -> Why:
     if not (change and change.undoing and _change_is_of(comparison) == about):
         return found
     known = found.marked if found.basis else found.marked.partition(NOT_FOUND)[0].strip()
+    known = "" if found.is_of_calls or change.fixed else known
     said = found._replace(marked=marked_undoing(change, change.undoing), basis="measured")
     return said._replace(diff=change.undoing.diff).followed_by(known)
 
@@ -163,9 +171,11 @@ def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
         return _of_causes(causes) if causes and not found.weak else Why("")
     if found.start_methods:
         return _of_start_methods(*found.start_methods).followed_by(_warning(comparison))
-    if not every_cause:
-        return _not_found(marked_lack_of_cause(found)).followed_by(_warning(comparison))
-    reason = next(_mechanisms(comparison, found, causes or every_cause))
+    if every_cause:
+        reason = next(_mechanisms(comparison, found, causes or every_cause))
+    else:
+        below = _below_python(comparison, found, None) if found.change == "slower" else None
+        reason = below or _not_found(marked_lack_of_cause(found))
     return reason.followed_by(_warning(comparison), _of_other_phase(found))
 
 
@@ -239,22 +249,8 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
         yield Why(text, "eager", first, basis="counted")
     if first.evidence.displaced and not found.weak:
         yield _of_causes(causes)
-    lost = found.lost if found.steps or found.is_of_startup else comparison.measured.lost
-    if ops := ops_that_lost(comparison.probes.get("ops", []), lost):
-        yield Why(slower_ops(ops), ops[0].name, first, basis="sampled")
-    if larger := _of_larger_graphs(found, causes):
-        yield larger
-    symbols = comparison.probes.get("symbols", [])
-    if in_kernel := lost_in_kernel(symbols, lost):
-        text = slower_kernel(in_kernel, conclusion_of(comparison).has("memory"))
-        yield Why(text, "kernel", first, basis="sampled")
-    if _runs_a_graph(first):
-        yield _of_a_graph(comparison, first)
-    named = telling_symbols(symbols, lost)
-    is_opaque = first.evidence.kind in (*OPAQUE, "helper")
-    if named and (is_opaque or named[0].lost >= _MOSTLY * lost):
-        text = "" if _says_nothing(first) else f"{marked_time(first.evidence)} "
-        yield Why(text + slower_symbols(named), named[0].name, first, basis="sampled")
+    if below := _below_python(comparison, found, first):
+        yield below
     if found.mostly_drift:
         text = "Unchanged functions are all slower alike, which points to the interpreter."
         yield Why(text, basis="sampled")
@@ -263,6 +259,32 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
             f"What is known: {marked_evidence(first.evidence, with_places=False)}", first
         )
     yield _of_causes(causes)
+
+
+def _below_python(comparison: Comparison, found: Explanation, first: Cause | None) -> Why | None:
+    """Explains a slowdown by TensorFlow's ops and graphs, or by native code, if those hold it."""
+    lost = found.lost if found.steps or found.is_of_startup else comparison.measured.lost
+    ops, symbols = (comparison.probes.get(probe, []) for probe in ("ops", "symbols"))
+    conclusion = conclusion_of(comparison)
+    if leading := ops_that_lost(ops, lost):
+        return Why(slower_ops(leading), leading[0].name, first, basis="sampled")
+    if larger := _of_larger_graphs(found, found.causes):
+        return larger
+    if in_kernel := lost_in_kernel(symbols, lost):
+        return Why(
+            slower_kernel(in_kernel, conclusion.has("memory")), "kernel", first, basis="sampled"
+        )
+    in_ops = sum(each.lost for each in ops)
+    if conclusion.is_mainly_memory and in_ops >= _MOSTLY * lost > 0:
+        return _not_found(slower_with_memory(in_ops), first)
+    if first and _runs_a_graph(first):
+        return _of_a_graph(comparison, first)
+    named = telling_symbols(symbols, lost)
+    is_opaque = first is None or first.evidence.kind in (*OPAQUE, "helper")
+    if named and (is_opaque or named[0].lost >= _MOSTLY * lost):
+        above = f"{marked_time(first.evidence)} " if first and not _says_nothing(first) else ""
+        return Why(above + slower_symbols(named), named[0].name, first, basis="sampled")
+    return None
 
 
 def _runs_a_graph(cause: Cause) -> bool:
@@ -317,7 +339,7 @@ def _of_causes(causes: list[Cause]) -> Why:
     if seen.displaced and seen.other:
         caller, new, old = (as_code(f.title) for f in (seen.other, seen.function, seen.displaced))
         text = f"{caller} now takes another path: it calls {new} in place of {old}."
-        return Why(text, first.function, first, basis="counted")
+        return Why(text, first.function, first, basis="counted", is_of_calls=True)
     cause = _below_entry_point(causes)
     # The case's own section has each function's file and line.
     said = [marked_evidence(cause.evidence, with_places=False)]
@@ -326,9 +348,8 @@ def _of_causes(causes: list[Cause]) -> Why:
     parts = (each for each in causes if each.within == cause.function and not _says_nothing(each))
     if (part := next(parts, None)) and part.evidence.function != cause.evidence.other:
         said.append(marked_evidence(part.evidence, with_places=False))
-    return Why(
-        " ".join(said), cause.function, cause, basis="counted" if _is_counted(cause) else "sampled"
-    )
+    basis: Basis = "counted" if _is_counted(cause) else "sampled"
+    return Why(" ".join(said), cause.function, cause, basis=basis, is_of_calls=True)
 
 
 def _is_counted(cause: Cause) -> bool:
