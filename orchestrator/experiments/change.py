@@ -139,8 +139,8 @@ class ChangeSearch:
 
     def _search(self, suspects: list[_Suspect], by_nightlies: ByNightlies) -> None:
         self._in_python(suspects)
-        bench = self._bench
-        if bench.has_misled or (bench.count and not (self.result.commit or self.result.undoing)):
+        if self._may_have_misled():
+            bench = self._bench
             self._say(wording.MISLED)
             first, bench.count, bench.is_careful, bench.tried = self.result, None, True, set()
             self._in_python(suspects)
@@ -150,6 +150,17 @@ class ChangeSearch:
             self._in_native_code(
                 next(filter(self._was_bisected, suspects), suspects[0]), by_nightlies
             )
+
+    def _may_have_misled(self) -> bool:
+        """Returns whether the steps may have gone wrong, so that longer ones could find more."""
+        bench, result = self._bench, self.result
+        if bench.has_misled or result.commit or result.undoing:
+            return bench.has_misled
+        is_in_python = not is_native(self._comparison, bench.subject.metric)
+        is_timed = bench.subject.metric == "time" and not bench.subject.is_binary
+        return bool(bench.count) or (
+            is_timed and is_in_python and bool(bench.tried) and not result.is_traced
+        )
 
     def _in_python(self, suspects: list[_Suspect]) -> None:
         """Finds the package whose good files cure it, and then narrows the change in that.

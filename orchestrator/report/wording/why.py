@@ -275,7 +275,7 @@ def _below_python(comparison: Comparison, found: Explanation, first: Cause | Non
             slower_kernel(in_kernel, conclusion.has("memory")), "kernel", first, basis="sampled"
         )
     in_ops = sum(each.lost for each in ops)
-    if conclusion.is_mainly_memory and in_ops >= _MOSTLY * lost > 0:
+    if conclusion.is_mainly_memory and found.mostly_native and in_ops > 0:
         return _not_found(slower_with_memory(in_ops), first)
     if first and _runs_a_graph(first):
         return _of_a_graph(comparison, first)
