@@ -48,7 +48,9 @@ from orchestrator.report.wording.origin import why_results_differ
 Basis = Literal["measured", "counted", "sampled"]
 
 NOT_FOUND = "The cause was not found."
+_NOT_OF_THE_LINE = "It lies under another line than the one named, whose own cause was not found."
 _MOSTLY = 0.5  # of the loss
+_LEAST_SHARE = 0.25  # of a line's loss, for a cause to be that line's
 _HIDING = 1.5  # times the loss of the whole; a place that loses more is partly hidden by gains
 _LONGEST_WARNING = 160
 _LEAST_GROWTH_OF_GRAPHS = 5.0  # for their size to be the reason; a new release may double it
@@ -166,12 +168,19 @@ def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
         return Why("")
     at = line or comparison.lines.worst
     causes = [each for each in every_cause if at and _is_under(each, at.location, comparison)]
+    is_minor = at and causes and (causes[0].share or 0.0) * found.lost < _LEAST_SHARE * at.time.lost
+    elsewhere = [each for each in every_cause if each not in causes] if is_minor else []
+    if line and is_minor:
+        return Why("")
     if line:
         causes = [each for each in causes if not _says_nothing(each)]
         return _of_causes(causes) if causes and not found.weak else Why("")
     if found.start_methods:
         return _of_start_methods(*found.start_methods).followed_by(_warning(comparison))
-    if every_cause:
+    if elsewhere and elsewhere[0] is every_cause[0]:
+        reason = next(_mechanisms(comparison, found, elsewhere))
+        reason = reason.followed_by(_NOT_OF_THE_LINE if reason.is_of_calls else "")
+    elif every_cause:
         reason = next(_mechanisms(comparison, found, causes or every_cause))
     else:
         below = _below_python(comparison, found, None) if found.change == "slower" else None
@@ -270,19 +279,22 @@ def _below_python(comparison: Comparison, found: Explanation, first: Cause | Non
         return Why(slower_ops(leading), leading[0].name, first, basis="sampled")
     if larger := _of_larger_graphs(found, found.causes):
         return larger
-    if in_kernel := lost_in_kernel(symbols, lost):
-        return Why(
-            slower_kernel(in_kernel, conclusion.has("memory")), "kernel", first, basis="sampled"
-        )
+    is_opaque = first is None or first.evidence.kind in (*OPAQUE, "helper")
+    above = (
+        f"{marked_time(first.evidence)} "
+        if first and is_opaque and not _says_nothing(first)
+        else ""
+    )
+    if (in_kernel := lost_in_kernel(symbols, lost)) and (is_opaque or ops):
+        text = above + slower_kernel(in_kernel, conclusion.has("memory"))
+        return Why(text, "kernel", first, basis="sampled")
     in_ops = sum(each.lost for each in ops)
     if conclusion.is_mainly_memory and found.mostly_native and in_ops > 0:
         return _not_found(slower_with_memory(in_ops), first)
     if first and _runs_a_graph(first):
         return _of_a_graph(comparison, first)
     named = telling_symbols(symbols, lost)
-    is_opaque = first is None or first.evidence.kind in (*OPAQUE, "helper")
-    if named and (is_opaque or named[0].lost >= _MOSTLY * lost):
-        above = f"{marked_time(first.evidence)} " if first and not _says_nothing(first) else ""
+    if named and is_opaque:
         return Why(above + slower_symbols(named), named[0].name, first, basis="sampled")
     return None
 
