@@ -23,6 +23,9 @@ class Hunk(NamedTuple):
         changed = ((c, d) for tag, _, _, c, d in self.opcodes if tag != "equal")
         return {n for c, d in changed for n in (range(c, d) or [c - 1])}
 
+    def touches(self, old_lines: set[int], new_lines: set[int]) -> bool:
+        return bool(self.old_lines & old_lines or self.new_lines & new_lines)
+
 
 class FileDiff:
     def __init__(self, old: bytes, new: bytes) -> None:

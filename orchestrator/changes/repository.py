@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.changes.package_files import Files
-from orchestrator.environments.git import git, git_bytes, records
+from orchestrator.environments.git import git, git_bytes
 from orchestrator.environments.revisions import temporary_folder
 from orchestrator.errors import InputError
 from orchestrator.model.change import Commit
@@ -32,6 +33,10 @@ _UNATTENDED = {
     "GIT_HTTP_LOW_SPEED_LIMIT": "1",  # bytes a second, so a transfer that has stalled ends
     "GIT_HTTP_LOW_SPEED_TIME": "60",
 }
+
+
+class UnreadableError(InputError):
+    """Raised when git fails on a repository that it could open, as when a fetch breaks off."""
 
 
 def url_among(links: Iterable[str]) -> str:
@@ -100,9 +105,7 @@ class Repository:
 
     def tree(self, commit: str) -> dict[str, str]:
         """Returns the id of each plain file of a commit, by its path."""
-        entries = (
-            each.split(maxsplit=3) for each in records(self._folder, "ls-tree", "-r", commit)
-        )
+        entries = (each.split(maxsplit=3) for each in self._records("ls-tree", "-r", commit))
         return {
             path: blob
             for mode, _, blob, path in entries
@@ -116,8 +119,8 @@ class Repository:
                 words = ["fetch", "origin", "--no-tags", "--filter=blob:none", "--stdin"]
                 with suppress(InputError):
                     skipping = ["-c", "fetch.negotiationAlgorithm=noop"]
-                    git_bytes(self._folder, *skipping, *words, given=listed, **_UNATTENDED)
-            batch = git_bytes(self._folder, "cat-file", "--batch", given=listed, **_UNATTENDED)
+                    self._bytes(*skipping, *words, given=listed)
+            batch = self._bytes("cat-file", "--batch", given=listed)
             stream = io.BytesIO(batch)
             for each in missing:
                 if (size := stream.readline().split()[-1]).isdigit():
@@ -133,7 +136,7 @@ class Repository:
         return self._git("rev-parse", f"{commit}^@").split()
 
     def changed_paths(self, old: str, new: str) -> list[str]:
-        return records(self._folder, "diff-tree", "-r", "--name-only", "--no-renames", old, new)
+        return self._records("diff-tree", "-r", "--name-only", "--no-renames", old, new)
 
     def changing(self, old: str, new: str, paths: Sequence[str]) -> list[str]:
         """Returns the commits of a range that change any of these paths, without merges."""
@@ -171,7 +174,19 @@ class Repository:
         return best if best and 2 * counts[best] > len(ids) else None
 
     def _git(self, *words: str) -> str:
-        return git(self._folder, "--literal-pathspecs", *words)
+        return os.fsdecode(self._bytes(*words))
+
+    def _records(self, command: str, *options: str) -> list[str]:
+        return [*filter(None, self._git(command, "-z", *options).split("\0"))]
+
+    def _bytes(self, *words: str, given: bytes = b"") -> bytes:
+        try:
+            return git_bytes(
+                self._folder, "--literal-pathspecs", *words, given=given, **_UNATTENDED
+            )
+        except InputError as error:
+            said = without_credentials(error.cause.partition(": ")[2])
+            raise UnreadableError(f"The repository cannot be read: {said}") from None
 
 
 def _is_tag_of(tag: str, version: str) -> bool:

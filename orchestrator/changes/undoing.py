@@ -5,17 +5,21 @@ import copy
 import importlib.util
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import methodcaller
 from typing import NamedTuple
 
 from orchestrator.changes.hunks import FileDiff, Hunk
 from orchestrator.changes.package_files import Files
+from orchestrator.redaction.redactor import Redactor
+from orchestrator.redaction.scanning import in_source
 from orchestrator.sources.text import declared_utf8
 from orchestrator.sources.top_level import parse
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_MOST_DIFF_LINES = 600
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
@@ -75,13 +79,26 @@ class Difference:
         return edit.name not in self._modules[edit.path][0].bindings
 
     def whole_diff(self, backwards: bool = False) -> str:
-        """Returns all that differs as a unified diff, from good to bad unless `backwards`."""
+        """Returns how all the modules differ, from good to bad unless `backwards`."""
         only_one = sorted(self.good.keys() ^ self.bad.keys())
-        diffs = {p: self.diff_of(p) for p in (*(edit.path for edit in self.files), *only_one)}
-        return "".join(diff.unified(path, diff.hunks, backwards) for path, diff in diffs.items())
+        paths = (*(edit.path for edit in self.files), *only_one)
+        return self.quoted({path: lambda hunk: True for path in paths}, backwards)
 
-    def diff_of(self, path: str) -> FileDiff:
-        return FileDiff(self.good.get(path, b""), self.bad.get(path, b""))
+    def quoted(self, chosen: Mapping[str, Callable[[Hunk], object]], backwards: bool) -> str:
+        """Returns the chosen hunks of each module as a unified diff that is fit to be published.
+
+        The package may be the user's own. So its data files are left out, and so are its secrets.
+        """
+        parts, known = [], []
+        for path in (each for each in chosen if each.endswith(".py")):
+            old, new = (side.get(path, b"") for side in (self.good, self.bad))
+            diff = FileDiff(old, new)
+            parts += diff.unified(path, filter(chosen[path], diff.hunks), backwards).splitlines()
+            known += [s for each in (old, new) for s in in_source(each.decode(errors="replace"))]
+            if parts[_MOST_DIFF_LINES:]:
+                parts[_MOST_DIFF_LINES:] = ["@@ the rest is left out @@"]
+                break
+        return Redactor(known=known).text("".join(f"{row}\n" for row in parts))
 
     def lines_of(self, edits: Iterable[Edit], path: str) -> tuple[set[int], set[int]]:
         """Returns the indexes of these edits' lines in a file's good and its bad version."""
@@ -173,16 +190,14 @@ class Undone:
 
     def diff(self, hunks: Collection[tuple[str, Hunk]], backwards: bool = False) -> str:
         """Returns the part of the real diff that holds these hunks, and the helpers that went."""
-        parts = []
+        chosen: dict[str, Callable[[Hunk], object]] = {}
         for path in self._undone:
             old, new = self._difference.lines_of([*self._edits, *self._helpers], path)
             if len(hunks) < len(self.hunks):
                 old, _ = self._difference.lines_of(self._helpers, path)
                 new = {line for at, hunk in hunks if at == path for line in hunk.new_lines}
-            real = self._difference.diff_of(path)
-            shown = (each for each in real.hunks if each.old_lines & old or each.new_lines & new)
-            parts.append(real.unified(path, shown, backwards))
-        return "".join(parts)
+            chosen[path] = methodcaller("touches", old, new)
+        return self._difference.quoted(chosen, backwards)
 
     @cached_property
     def _diffs(self) -> dict[str, FileDiff]:

@@ -26,7 +26,7 @@ from orchestrator.changes.package_files import (
     read_package,
     release_files,
 )
-from orchestrator.changes.repository import Repository, is_url, url_among
+from orchestrator.changes.repository import Repository, UnreadableError, is_url, url_among
 from orchestrator.changes.suspects import Suspicion
 from orchestrator.changes.undoing import Difference, Edit
 from orchestrator.environments.failures import InstallError
@@ -225,7 +225,10 @@ class ChangeSearch:
     ) -> None:
         result, files = self.result, None
         if with_commits and (commits := self._commits(trials.package, good, bad)):
-            files = self._by_commits(trials, commits)
+            try:
+                files = self._by_commits(trials, commits)
+            except UnreadableError as error:
+                result.problem = error.cause
         are_ends = (good.version, bad.version) == result.versions
         if files:
             result.versions = good.version, bad.version
@@ -301,7 +304,7 @@ class ChangeSearch:
             older, newer = (bad, good) if result.fixed else (good, bad)
             return Commits(self._repository, package.name, older, newer)
         except InputError as error:
-            result.problem = f"{error.cause} {error.remedy}"
+            result.problem = f"{error.cause} {error.remedy}".strip()
             self._say(result.problem)
             return None
 
@@ -333,8 +336,7 @@ class ChangeSearch:
             if sides and (step := self._confirmed(trials, *sides, label)):
                 result.commit, result.step = describe(boundary.after), step
                 result.merge = describe(exact[0].after) if boundary is not exact[0] else None
-                diff = Difference(*sides).whole_diff(backwards=result.fixed)
-                result.commit_diff = wording.shortened_diff(diff)
+                result.commit_diff = Difference(*sides).whole_diff(backwards=result.fixed)
                 return sides
         if boundaries and not exact and len(boundaries[0].between) < _MOST_SHORTLISTED:
             sides = sides_of(boundaries[0])

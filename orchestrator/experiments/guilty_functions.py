@@ -65,7 +65,7 @@ def find_undoing(
         return None
     return Undoing(
         functions=list(map(difference.label, found.smallest)),
-        diff=wording.shortened_diff(undone.diff(hunks, backwards=fixed)),
+        diff=undone.diff(hunks, backwards=fixed),
         recovered=round(share, 3),
         is_minimal=found.is_minimal,
     )

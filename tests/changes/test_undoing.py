@@ -148,6 +148,14 @@ def test_the_hunks_are_real_ones_of_the_edit_and_of_its_lost_helper():
     assert rows[2] == "@@ -9,8 +9,6 @@"  # the helper stood on lines 12 and 13
 
 
+def test_a_diff_holds_no_secret_and_no_data_file():
+    old = {"a.py": "DB_PASSWORD = 'kestrel-wombat'\nx = 1\n", "b.json": '{"owner": "old words"}'}
+    new = {"a.py": "log_in(password='heron-marmot')\nx = 2\n", "b.json": "{}"}
+    diff = Difference(files(old), files(new)).whole_diff()
+    assert "+x = 2" in diff
+    assert not any(word in diff for word in ("kestrel", "heron", "old words"))
+
+
 def test_one_hunk_of_a_function_can_be_undone_alone():
     body = "".join(f"    x{n} = {n}\n" for n in range(10))
     old, new = (f"def f():\n    a = {v}\n{body}    b = {v}\n" for v in ("'old'", "'new'"))

@@ -127,6 +127,28 @@ def test_an_undoing_that_only_skips_the_work_is_no_cause(verdiff, publish, searc
     assert "lib/__init__.py:size" not in outcome.summary["change"]["functions"]
 
 
+def test_native_code_is_narrowed_by_nightlies(verdiff, publish, search):
+    code = (
+        "import time\ndef work():\n    time.sleep(float(open(__path__[0] + '/cost.so').read()))\n"
+    )
+    nights = [("tf_nightly", f"9.1.0.dev2026010{day}", cost) for day, cost in ((1, 0.05), (2, 0.4))]
+    for name, version, cost in [
+        ("tensorflow", "9.0.0", 0.05),
+        *nights,
+        ("tensorflow", "9.1.0", 0.4),
+    ]:
+        files = {"tensorflow/__init__.py": code, "tensorflow/cost.so": str(cost)}
+        publish(name, version, files=files)
+    verdiff.write("script.py", "import tensorflow\ntensorflow.work()\n")
+    ends = "tensorflow==9.0.0", "tensorflow==9.1.0"
+    change = succeed(verdiff, search("bisect", "script.py", *ends, "--commits", *QUICK)).summary[
+        "change"
+    ]
+    assert (change["last_good"], change["first_bad"]) == tuple(night[1] for night in nights)
+    assert (change["commit"], change["functions"]) == (None, [])
+    assert "in native code" in change["sentence"]
+
+
 def test_a_folder_that_is_no_repository_is_refused_before_any_trial(verdiff, publish, search):
     publish("lib", "1.0")
     publish("lib", "2.0")

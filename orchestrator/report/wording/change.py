@@ -21,7 +21,6 @@ _BY: dict[StepBasis, str] = {
     "trials": "No count tells the two apart, so each step is a trial.",
 }
 _MOSTLY = 0.7  # of the whole change; if a step is less, that is said
-_MOST_DIFF_LINES = 600
 MISLED = "The steps led to nothing that fresh rounds confirm. Searching again, with more rounds."
 ASK_FOR_COMMITS = "--commits looks for the commit."
 NEEDS_A_BUILD = "The repository's files do not run without a build, so no commit was tried."
@@ -186,9 +185,3 @@ def confirmed(label: str, estimate: Estimate) -> str:
     found = "confirmed" if estimate.worse else "not confirmed"
     size = "" if estimate.halts or estimate.reason else f", at {format_change(estimate)}"
     return f"{label}, in fresh rounds: {found}{size}. {estimate.reason or ''}".strip()
-
-
-def shortened_diff(diff: str) -> str:
-    rows = diff.splitlines()
-    more = [f"@@ {len(rows) - _MOST_DIFF_LINES} more lines @@"] if rows[_MOST_DIFF_LINES:] else []
-    return "".join(f"{row}\n" for row in rows[:_MOST_DIFF_LINES] + more)
