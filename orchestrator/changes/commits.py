@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from orchestrator.changes.layout import Layout, find_layout
+from orchestrator.changes.layout import SourceLayout, find_layout
 from orchestrator.changes.package_files import Files, is_portable
 from orchestrator.changes.repository import Repository
 from orchestrator.errors import InputError
@@ -15,7 +15,7 @@ _MOST_SHORTLISTED = 10
 _MOST_CUT_LINES = 3  # more are a change that the release lacks, and not its build's doing
 
 
-class Release(NamedTuple):
+class ReleaseFiles(NamedTuple):
     version: str
     files: Files
 
@@ -23,7 +23,9 @@ class Release(NamedTuple):
 class Commits:
     """The history of one package, from its `old` release to its `new` one."""
 
-    def __init__(self, repository: Repository, package: str, old: Release, new: Release) -> None:
+    def __init__(
+        self, repository: Repository, package: str, old: ReleaseFiles, new: ReleaseFiles
+    ) -> None:
         self.repository = repository
         self._installed = {*old.files, *new.files}
         self._tops = {path.partition("/")[0] for path in self._installed}
@@ -87,7 +89,7 @@ class Commits:
                 return found
         return []
 
-    def _commit_of(self, package: str, release: Release) -> str:
+    def _commit_of(self, package: str, release: ReleaseFiles) -> str:
         commit = self.repository.release(*release)
         if commit is None or not self._sources(commit):
             if self.repository.is_shallow():
@@ -103,7 +105,7 @@ class Commits:
 
     def _sources(self, commit: str) -> Files:
         tree = self.repository.tree(commit)
-        layout = find_layout(tree, self._installed) or Layout("", "")
+        layout = find_layout(tree, self._installed) or SourceLayout("", "")
         placed = ((layout.installed_path(path), blob) for path, blob in tree.items())
         wanted = {
             path: blob

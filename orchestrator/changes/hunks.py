@@ -7,7 +7,7 @@ from typing import NamedTuple
 _Opcode = tuple[str, int, int, int, int]
 
 
-class Hunk(NamedTuple):
+class DiffHunk(NamedTuple):
     """Changed lines that lie close together, with their context, as `difflib` groups them."""
 
     opcodes: tuple[_Opcode, ...]
@@ -31,9 +31,9 @@ class FileDiff:
     def __init__(self, old: bytes, new: bytes) -> None:
         self._old, self._new = old.splitlines(), new.splitlines()
         groups = difflib.SequenceMatcher(None, self._old, self._new).get_grouped_opcodes()
-        self.hunks = [Hunk(tuple(group)) for group in groups]
+        self.hunks = [DiffHunk(tuple(group)) for group in groups]
 
-    def applied(self, hunks: Collection[Hunk]) -> bytes:
+    def applied(self, hunks: Collection[DiffHunk]) -> bytes:
         """Returns the old version with only these hunks applied."""
         rows = list(self._old)
         for hunk in reversed([each for each in self.hunks if each in hunks]):
@@ -41,7 +41,7 @@ class FileDiff:
             rows[a:b] = self._new[c:d]
         return b"".join(row + b"\n" for row in rows)
 
-    def unified(self, path: str, hunks: Iterable[Hunk], backwards: bool = False) -> str:
+    def unified(self, path: str, hunks: Iterable[DiffHunk], backwards: bool = False) -> str:
         """Returns these hunks as a unified diff, which leads from new to old if `backwards`."""
         before, after = (self._new, self._old) if backwards else (self._old, self._new)
         rows = []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 _MOST_NAMESAKES = 20  # a name that is more common, such as `__init__.py`, says little
 
 
-class Layout(NamedTuple):
+class SourceLayout(NamedTuple):
     """A folder of the repository, and the folder within site-packages that its files go to.
 
     Each ends in a slash, unless it is the top folder.
@@ -34,13 +34,13 @@ class Layout(NamedTuple):
         return re.sub(rb"(?m)^(\s*import )(%b)$" % re.escape(old), rb"\1%b as \2" % new, data)
 
 
-def find_layout(repository: Iterable[str], installed: Collection[str]) -> Layout | None:
+def find_layout(repository: Iterable[str], installed: Collection[str]) -> SourceLayout | None:
     """Returns the layout under which most of a commit's modules are those that are installed."""
     by_name = defaultdict(list)
     for path in installed:
         if path.endswith(".py"):
             by_name[path.rpartition("/")[2]].append(path.split("/"))
-    votes = Counter[Layout]()
+    votes = Counter[SourceLayout]()
     for parts in (path.split("/") for path in repository):
         namesakes = by_name.get(parts[-1], [])
         for theirs in namesakes if len(namesakes) <= _MOST_NAMESAKES else ():
@@ -50,5 +50,5 @@ def find_layout(repository: Iterable[str], installed: Collection[str]) -> Layout
             ):
                 shared += 1
             source, target = ("".join(f"{p}/" for p in each[:-shared]) for each in (parts, theirs))
-            votes[Layout(source, target)] += shared
+            votes[SourceLayout(source, target)] += shared
     return max(votes, key=votes.__getitem__, default=None)

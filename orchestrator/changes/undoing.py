@@ -11,7 +11,7 @@ from functools import cached_property
 from operator import methodcaller
 from typing import NamedTuple
 
-from orchestrator.changes.hunks import FileDiff, Hunk
+from orchestrator.changes.hunks import DiffHunk, FileDiff
 from orchestrator.changes.package_files import Files
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.redaction.scanning import in_source
@@ -23,8 +23,8 @@ _MOST_DIFF_LINES = 600
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
-class Edit(NamedTuple):
-    """A function, method, constant or import that differs. Without a `name`, it is a whole file."""
+class Definition(NamedTuple):
+    """A function, method, constant or import. Without a `name`, it is a whole file."""
 
     path: str
     name: str = ""  # qualified
@@ -51,10 +51,12 @@ class Difference:
 
     def __init__(self, good: Files, bad: Files) -> None:
         self.good, self.bad = good, bad
-        self.files = [Edit(path) for path in sorted(bad) if good.get(path, bad[path]) != bad[path]]
+        self.files = [
+            Definition(path) for path in sorted(bad) if good.get(path, bad[path]) != bad[path]
+        ]
 
     @cached_property
-    def edits(self) -> list[Edit]:
+    def edits(self) -> list[Definition]:
         """Returns the definitions that were changed, and the methods that came or went.
 
         Anything else that came does nothing unless changed code uses it. Anything else that went is
@@ -69,13 +71,13 @@ class Difference:
                 owner = name.rpartition(".")[0]
                 is_member = owner in old.bindings and owner in new.bindings
                 if ((before and after) or is_member) and _code(before, name) != _code(after, name):
-                    found.append(Edit(path, name))
+                    found.append(Definition(path, name))
         return found
 
-    def is_function(self, edit: Edit) -> bool:
+    def is_function(self, edit: Definition) -> bool:
         return any(isinstance(node, _FUNCTIONS) for node in self._nodes(edit))
 
-    def is_added(self, edit: Edit) -> bool:
+    def is_added(self, edit: Definition) -> bool:
         return edit.name not in self._modules[edit.path][0].bindings
 
     def whole_diff(self, backwards: bool = False) -> str:
@@ -84,7 +86,7 @@ class Difference:
         paths = (*(edit.path for edit in self.files), *only_one)
         return self.quoted({path: lambda hunk: True for path in paths}, backwards)
 
-    def quoted(self, chosen: Mapping[str, Callable[[Hunk], object]], backwards: bool) -> str:
+    def quoted(self, chosen: Mapping[str, Callable[[DiffHunk], object]], backwards: bool) -> str:
         """Returns the chosen hunks of each module as a unified diff that is fit to be published.
 
         The package may be the user's own. So its data files are left out, and so are its secrets.
@@ -100,7 +102,7 @@ class Difference:
                 break
         return Redactor(known=known).text("".join(f"{row}\n" for row in parts))
 
-    def lines_of(self, edits: Iterable[Edit], path: str) -> tuple[set[int], set[int]]:
+    def lines_of(self, edits: Iterable[Definition], path: str) -> tuple[set[int], set[int]]:
         """Returns the indexes of these edits' lines in a file's good and its bad version."""
         names = [edit.name for edit in edits if edit.path == path]
         if not names:
@@ -111,7 +113,7 @@ class Difference:
             old, new = (_line_indexes(module, names) for module in self._modules[path])
         return old, new
 
-    def label(self, edit: Edit) -> str:
+    def label(self, edit: Definition) -> str:
         """Returns an edit as `path:name`, where the name of an import says that it is one."""
         if not edit.name:
             return edit.path
@@ -125,21 +127,21 @@ class Difference:
         return {path: (old, new) for path, old, new in pairs if old and new}
 
     @cached_property
-    def _gone(self) -> dict[str, list[Edit]]:
+    def _gone(self) -> dict[str, list[Definition]]:
         """Returns what only the good version defines, by its unqualified name."""
         gone = defaultdict(list)
         for path, (old, new) in self._modules.items():
             for name in old.bindings:
                 owner, _, own = name.rpartition(".")
                 if name not in new.bindings and (not owner or owner in new.bindings):
-                    gone[own].append(Edit(path, name))
+                    gone[own].append(Definition(path, name))
         return gone
 
-    def _nodes(self, edit: Edit) -> list[ast.stmt]:
+    def _nodes(self, edit: Definition) -> list[ast.stmt]:
         old, new = self._modules[edit.path]
         return old.bindings.get(edit.name) or new.bindings[edit.name]
 
-    def needed_by(self, edits: Sequence[Edit]) -> list[Edit]:
+    def needed_by(self, edits: Sequence[Definition]) -> list[Definition]:
         """Returns the vanished definitions that the old code of these edits may refer to."""
         needed = list(edits)
         for edit in needed:
@@ -152,7 +154,7 @@ class Difference:
                             needed.append(each)
         return needed[len(edits) :]
 
-    def with_old(self, edits: Iterable[Edit]) -> dict[str, bytes]:
+    def with_old(self, edits: Iterable[Definition]) -> dict[str, bytes]:
         """Returns the files that these edits lie in, with the edits undone."""
         by_path = defaultdict(list)
         for edit in edits:
@@ -166,13 +168,13 @@ class Difference:
 class Undone:
     """The bad version of a package with some edits undone, and with all that the old code needs."""
 
-    def __init__(self, difference: Difference, edits: Sequence[Edit]) -> None:
+    def __init__(self, difference: Difference, edits: Sequence[Definition]) -> None:
         self._difference, self._edits = difference, edits
         self._helpers = difference.needed_by([edit for edit in edits if edit.name])
         self._undone = difference.with_old([*edits, *self._helpers])
 
     @cached_property
-    def hunks(self) -> list[tuple[str, Hunk]]:
+    def hunks(self) -> list[tuple[str, DiffHunk]]:
         """Returns the hunks that the edits consist of, each with its file."""
         found = []
         for path, diff in self._diffs.items():
@@ -180,7 +182,7 @@ class Undone:
             found += [(path, hunk) for hunk in diff.hunks if hunk.new_lines & lines]
         return found
 
-    def files(self, hunks: Collection[tuple[str, Hunk]] | None = None) -> Files:
+    def files(self, hunks: Collection[tuple[str, DiffHunk]] | None = None) -> Files:
         """Returns the package's files, in which all of `self.hunks` are undone, or only `hunks`."""
         files = {**self._difference.good, **self._difference.bad, **self._undone}
         kept = [] if hunks is None else [each for each in self.hunks if each not in hunks]
@@ -188,9 +190,9 @@ class Undone:
             files[path] = self._diffs[path].applied([hunk for at, hunk in kept if at == path])
         return files
 
-    def diff(self, hunks: Collection[tuple[str, Hunk]], backwards: bool = False) -> str:
+    def diff(self, hunks: Collection[tuple[str, DiffHunk]], backwards: bool = False) -> str:
         """Returns the part of the real diff that holds these hunks, and the helpers that went."""
-        chosen: dict[str, Callable[[Hunk], object]] = {}
+        chosen: dict[str, Callable[[DiffHunk], object]] = {}
         for path in self._undone:
             old, new = self._difference.lines_of([*self._edits, *self._helpers], path)
             if len(hunks) < len(self.hunks):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.analysis.findings import Comparison
-from orchestrator.changes.commits import Commits, Release
+from orchestrator.changes.commits import Commits, ReleaseFiles
 from orchestrator.changes.evidence import is_native, named_functions, native_words
 from orchestrator.changes.history import Boundary, find_boundary, find_commit
 from orchestrator.changes.overlays import forget_bytecode
@@ -28,7 +28,7 @@ from orchestrator.changes.package_files import (
 )
 from orchestrator.changes.repository import Repository, UnreadableError, is_url, url_among
 from orchestrator.changes.suspects import Suspicion
-from orchestrator.changes.undoing import Difference, Edit
+from orchestrator.changes.undoing import Definition, Difference
 from orchestrator.environments.failures import InstallError
 from orchestrator.errors import InputError
 from orchestrator.experiments.counts import profile_probe, telling_count
@@ -61,8 +61,8 @@ class _Suspect(NamedTuple):
     dependencies: Files  # that only the good side has
 
     @property
-    def releases(self) -> tuple[Release, Release]:
-        return Release(self.good.version, self.good.files), Release(
+    def releases(self) -> tuple[ReleaseFiles, ReleaseFiles]:
+        return ReleaseFiles(self.good.version, self.good.files), ReleaseFiles(
             self.bad.version, self.bad.files
         )
 
@@ -77,7 +77,7 @@ def open_repository(options: ChangeOptions, say: Callable[[str], None]) -> Repos
 class ChangeSearch:
     _bench: Bench
     _comparison: Comparison
-    _named: list[Edit]
+    _named: list[Definition]
 
     def __init__(
         self,
@@ -221,7 +221,11 @@ class ChangeSearch:
             self._confirm_releases(trials, good, bad)
 
     def _narrow_between(
-        self, trials: OverlayTrials, good: Release, bad: Release, with_commits: bool = True
+        self,
+        trials: OverlayTrials,
+        good: ReleaseFiles,
+        bad: ReleaseFiles,
+        with_commits: bool = True,
     ) -> None:
         result, files = self.result, None
         if with_commits and (commits := self._commits(trials.package, good, bad)):
@@ -252,9 +256,9 @@ class ChangeSearch:
         trials: OverlayTrials,
         line: ReleaseLine,
         between: Sequence[PackageRelease],
-        good: Release,
-        bad: Release,
-    ) -> tuple[Release, Release]:
+        good: ReleaseFiles,
+        bad: ReleaseFiles,
+    ) -> tuple[ReleaseFiles, ReleaseFiles]:
         known = {0: good, len(between) + 1: bad}
 
         def is_bad(position: int) -> bool | None:
@@ -268,14 +272,16 @@ class ChangeSearch:
                 if error.is_the_machines:
                     raise
                 return None
-            known[position] = Release(version, files)
+            known[position] = ReleaseFiles(version, files)
             left = trials.left(files, f"{name} {version}")
             return None if left is None else left >= HALF
 
         found = find_boundary(range(len(between) + 2), is_bad)
         return known[found.before], known[found.after]
 
-    def _confirm_releases(self, trials: OverlayTrials, good: Release, bad: Release) -> bool:
+    def _confirm_releases(
+        self, trials: OverlayTrials, good: ReleaseFiles, bad: ReleaseFiles
+    ) -> bool:
         label = f"{self.result.package} {bad.version} against {good.version}"
         if step := self._confirmed(trials, good.files, bad.files, label):
             self.result.versions, self.result.step = (good.version, bad.version), step
@@ -289,7 +295,9 @@ class ChangeSearch:
         step = trials.confirm(good, bad, label)
         return step if step.worse and (step.halts or step.change >= margin(self._whole)) else None
 
-    def _commits(self, package: InstalledPackage, good: Release, bad: Release) -> Commits | None:
+    def _commits(
+        self, package: InstalledPackage, good: ReleaseFiles, bad: ReleaseFiles
+    ) -> Commits | None:
         result = self.result
         if not self._options.commits:
             result.problem = wording.ASK_FOR_COMMITS
@@ -362,7 +370,7 @@ class ChangeSearch:
         if self._was_bisected(suspect) and (narrowed := by_nightlies()):
             result.versions, result.step = narrowed
         good, bad = (
-            Release(v, p.files) for v, p in zip(result.versions, suspect.releases, strict=True)
+            ReleaseFiles(v, p.files) for v, p in zip(result.versions, suspect.releases, strict=True)
         )
         if commits := self._commits(suspect.bad, good, bad):
             found = commits.shortlist(list(native_words(self._comparison)))

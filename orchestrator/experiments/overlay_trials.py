@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.gains import skips_work
+from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.analysis.outputs import output_of
 from orchestrator.changes.overlays import digest_of, write_overlay
 from orchestrator.changes.package_files import Files, InstalledPackage
@@ -79,7 +80,7 @@ class OverlayTrials:
         found = self._experiment.trial(*pair, stopping.is_confirmed_or_not)
         if found.worse and not found.halts and self._is_wrong(pair):
             found = Estimate(verdict="failed", reason="It does other work than either side.")
-        self._bench.has_misled |= not (found.worse or found.halts or found.reason)
+        self._bench.has_misled |= not (found.worse or found.reason)
         self._experiment.progress.say(wording.confirmed(label, found))
         return Estimate.model_validate(dict(found))
 
@@ -118,8 +119,7 @@ class OverlayTrials:
     def _tried(self, files: Files, near: float) -> tuple[float | None, str]:
         subject, whole, side = self._bench.subject, self._bench.whole, self._variant(files, 0)
         if subject.is_binary:
-            found = self._experiment.trial(self._good, side)
-            return float(found.halts[1]) if found.halts else None, found.reason or ""
+            return self._shown(side)
         is_time = whole.ratio is not None
         amount = math.expm1 if is_time else float
         limit = (
@@ -137,6 +137,20 @@ class OverlayTrials:
         return None if found.reason else amount(found.change) / amount(
             whole.change
         ), found.reason or ""
+
+    def _shown(self, side: Variant[Spec]) -> tuple[float | None, str]:
+        """Returns 1 if a side has the hang, exception or changed output, and 0 if it has not."""
+        subject = self._bench.subject
+        least = MIN_ROUNDS if self._bench.is_careful else 1
+
+        def is_known(contrast: Contrast) -> bool:
+            found, rounds = subject.estimate(contrast), len(contrast.rounds)
+            return bool(found.reason or (found.halts and rounds >= least)) or rounds >= MIN_ROUNDS
+
+        found = subject.estimate(
+            subject.contrast(self._experiment.rounds([self._good, side], is_known))
+        )
+        return float(found.halts[1]) if found.halts else None, found.reason or ""
 
     def _is_wrong(self, pair: VariantPair) -> bool:
         subject, run = self._bench.subject, self._experiment.stored(pair)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.changes.commits import Commits, Release
+from orchestrator.changes.commits import Commits, ReleaseFiles
 from orchestrator.changes.history import find_boundary, find_commit
 from orchestrator.changes.layout import find_layout
 from orchestrator.changes.repository import Repository, url_among
@@ -18,7 +18,9 @@ def encoded(files):
 
 def commits_of(history, place):
     old, new = (encoded(history.states[n].package()) for n in (0, -1))
-    return Commits(Repository.at(str(place)), "lib", Release("1.0", old), Release("2.0", new))
+    return Commits(
+        Repository.at(str(place)), "lib", ReleaseFiles("1.0", old), ReleaseFiles("2.0", new)
+    )
 
 
 def search(commits):
@@ -85,7 +87,7 @@ def test_a_blobless_clone_fetches_what_it_needs(tmp_path):
 
 def test_another_projects_repository_is_refused(tmp_path):
     repository = Repository.at(str(histories.write(histories.generate(4, commits=5), tmp_path)))
-    old, new = (Release(version, {"other/x.py": b""}) for version in ("1.0", "2.0"))
+    old, new = (ReleaseFiles(version, {"other/x.py": b""}) for version in ("1.0", "2.0"))
     with pytest.raises(InputError, match=r"no tag for other 1\.0"):
         Commits(repository, "other", old, new)
 
@@ -129,7 +131,7 @@ def test_native_code_gets_the_commits_that_change_its_files(tmp_path):
     commit("v1.0", api_py="x = 1\n", sum_cc="SumOp 1", sort_cc="SortOp 1")
     commit("guilty", sum_cc="SumOp 2")
     commit("v2.0", sort_cc="SortOp 2")
-    old, new = (Release(version, {"lib/api.py": b"x = 1\n"}) for version in ("1.0", "2.0"))
+    old, new = (ReleaseFiles(version, {"lib/api.py": b"x = 1\n"}) for version in ("1.0", "2.0"))
     commits = Commits(Repository.at(str(tmp_path / "lib")), "lib", old, new)
     (found,) = commits.shortlist(["Absent", "SumOp", "SortOp"])
     assert commits.repository.describe(found).subject == "guilty"
