@@ -87,23 +87,30 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
 
 
 def ops_that_lost(ops: Sequence[NativeChange], lost: float) -> list[NativeChange]:
-    """Returns the few ops that account for half of the seconds `lost`, or an empty list.
+    """Returns the few ops that account for the seconds `lost`, or an empty list.
 
-    The ops were timed in other executions, whose own loss counts where it is somewhat smaller.
+    They must have half of it, or a third if they replaced no other op. An op's time leaves out
+    the freeing of its tensors, which can take as long again. The ops were timed in other
+    executions, whose own loss counts where it is somewhat smaller.
     """
     meanwhile = ops[0].lost_meanwhile if ops else 0.0
-    return _carrying(ops, meanwhile if lost / 2 < meanwhile < lost else lost, attrgetter("lost"))
+    lost = meanwhile if lost / 2 < meanwhile < lost else lost
+    saved = -sum(each.lost for each in ops if each.lost < 0)
+    return _carrying(ops, lost, attrgetter("lost"), 1 / 3 if saved < _LEAST_PART * lost else 1 / 2)
 
 
 def ops_that_grew(ops: Sequence[NativeChange], megabytes: float) -> list[NativeChange]:
     """Returns the few ops that account for half of a rise in peak memory, or an empty list."""
-    return _carrying(ops, megabytes, lambda op: op.peak_mb - op.baseline_peak_mb)
+    return _carrying(ops, megabytes, lambda op: op.peak_mb - op.baseline_peak_mb, 1 / 2)
 
 
 def _carrying(
-    changes: Sequence[NativeChange], whole: float, grown: Callable[[NativeChange], float]
+    changes: Sequence[NativeChange],
+    whole: float,
+    grown: Callable[[NativeChange], float],
+    share: float,
 ) -> list[NativeChange]:
-    """Returns the few ops or symbols that grew most, if together they are half of `whole`.
+    """Returns the few ops that grew most, if together they have a `share` of `whole`.
 
     What the others saved is taken off, since one op often does the work of another.
     """
@@ -111,7 +118,7 @@ def _carrying(
     least = max(_LEAST_PART * whole, max(map(grown, ranked), default=0.0) / _MOST_NAMED)
     leading = [each for each in ranked if grown(each) >= least > 0]
     gained = min(sum(map(grown, leading)), sum(map(grown, changes)))
-    return leading if gained >= whole / 2 else []
+    return leading if gained >= share * whole else []
 
 
 def lost_in_kernel(changes: Sequence[NativeChange], lost: float) -> list[NativeChange]:

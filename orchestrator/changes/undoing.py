@@ -77,6 +77,9 @@ class Difference:
     def is_function(self, edit: Definition) -> bool:
         return any(isinstance(node, _FUNCTIONS) for node in self._nodes(edit))
 
+    def is_import(self, edit: Definition) -> bool:
+        return isinstance(self._nodes(edit)[0], _IMPORTS)
+
     def is_added(self, edit: Definition) -> bool:
         return edit.name not in self._modules[edit.path][0].bindings
 
@@ -117,8 +120,7 @@ class Difference:
         """Returns an edit as `path:name`, where the name of an import says that it is one."""
         if not edit.name:
             return edit.path
-        is_import = isinstance(self._nodes(edit)[0], _IMPORTS)
-        return f"{edit.path}:{'import ' if is_import else ''}{edit.name}"
+        return f"{edit.path}:{'import ' if self.is_import(edit) else ''}{edit.name}"
 
     @cached_property
     def _modules(self) -> dict[str, tuple[_Module, _Module]]:
@@ -148,7 +150,7 @@ class Difference:
             for node in self._modules[edit.path][0].bindings.get(edit.name, ()):
                 for word, is_own_global in _references(node):
                     for each in self._gone.get(word, ()):
-                        is_import = isinstance(self._nodes(each)[0], _IMPORTS)
+                        is_import = self.is_import(each)
                         is_meant = each == (edit.path, word) if is_own_global else not is_import
                         if is_meant and each not in needed:
                             needed.append(each)
@@ -193,10 +195,11 @@ class Undone:
     def diff(self, hunks: Collection[tuple[str, DiffHunk]], backwards: bool = False) -> str:
         """Returns the part of the real diff that holds these hunks, and the helpers that went."""
         chosen: dict[str, Callable[[DiffHunk], object]] = {}
+        helpers = [each for each in self._helpers if not self._difference.is_import(each)]
         for path in self._undone:
-            old, new = self._difference.lines_of([*self._edits, *self._helpers], path)
+            old, new = self._difference.lines_of([*self._edits, *helpers], path)
             if len(hunks) < len(self.hunks):
-                old, _ = self._difference.lines_of(self._helpers, path)
+                old, _ = self._difference.lines_of(helpers, path)
                 new = {line for at, hunk in hunks if at == path for line in hunk.new_lines}
             chosen[path] = methodcaller("touches", old, new)
         return self._difference.quoted(chosen, backwards)
