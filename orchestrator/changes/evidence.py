@@ -8,7 +8,7 @@ from orchestrator.analysis.causes.findings import Cause, Explanation
 from orchestrator.analysis.findings import Comparison
 from orchestrator.analysis.makers import functions_that_made
 from orchestrator.analysis.native import telling_symbols
-from orchestrator.changes.undoing import Definition
+from orchestrator.changes.undoing import CodePart
 from orchestrator.model.search import SearchMetric
 
 
@@ -21,14 +21,14 @@ def is_native(comparison: Comparison, metric: SearchMetric) -> bool:
     return bool(explanation and explanation.mostly_native) and not has_new_op
 
 
-def named_functions(comparison: Comparison) -> Iterator[Definition]:
+def named_functions(comparison: Comparison) -> Iterator[CodePart]:
     """Yields the library functions that the comparison's own findings point to, likeliest first."""
     if comparison.halt and comparison.halt.halt:
         frames = reversed(comparison.halt.halt.stack)
-        yield from (Definition(each.file, each.function) for each in frames if not each.is_users)
+        yield from (CodePart(each.file, each.function) for each in frames if not each.is_users)
     grown = (op for op in comparison.probes.get("ops", []) if op.is_new or op.peak_mb)
     for maker in (op.maker for op in grown if op.maker):
-        yield from (Definition(each.file, each.function) for each in functions_that_made(maker))
+        yield from (CodePart(each.file, each.function) for each in functions_that_made(maker))
     explanation = (comparison.of_imports or comparison).explanation
     for seen in (cause.evidence for cause in _main_causes(explanation)):
         # Where a function is called more, the change is in its caller.
@@ -36,7 +36,7 @@ def named_functions(comparison: Comparison) -> Iterator[Definition]:
             None, [seen.function, seen.other][:: -1 if seen.kind == "called_by" else 1]
         ):
             if each.path and seen.calls[0] != seen.calls[1]:
-                yield Definition(each.path, each.title)
+                yield CodePart(each.path, each.title)
 
 
 def _main_causes(explanation: Explanation | None) -> list[Cause]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from orchestrator.changes.undoing import Definition, Difference
+from orchestrator.changes.undoing import CodePart, Difference
 from orchestrator.model.profile import Profile
 
 
@@ -15,11 +15,11 @@ class Suspicion:
     """
 
     def __init__(
-        self, good: Profile | None, bad: Profile | None, named: Sequence[Definition]
+        self, good: Profile | None, bad: Profile | None, named: Sequence[CodePart]
     ) -> None:
         self._before, self._after = _seconds(good), _seconds(bad)
         self._calls = _calls(good), _calls(bad)
-        self._named = [Definition(path, _outermost(name)) for path, name in named]
+        self._named = [CodePart(path, _outermost(name)) for path, name in named]
         self._ran = {*self._before, *self._after, *self._named}
 
     def of_files(self, paths: Iterable[str]) -> tuple[int, float, bool]:
@@ -29,7 +29,7 @@ class Suspicion:
             (self._rank(each) for each in self._ran if each.path in own), default=(1, 0, True)
         )
 
-    def edits_that_ran(self, difference: Difference) -> list[Definition]:
+    def edits_that_ran(self, difference: Difference) -> list[CodePart]:
         """Returns the changed functions that ran, and then the other changes in their files.
 
         A new method counts only if it may override one that the good version ran.
@@ -46,10 +46,10 @@ class Suspicion:
                 others.append(edit)
         return [*self.in_order(functions), *self.in_order(others)]
 
-    def in_order(self, edits: Iterable[Definition]) -> list[Definition]:
+    def in_order(self, edits: Iterable[CodePart]) -> list[CodePart]:
         return sorted(edits, key=lambda e: self._rank(e) if e.name else self.of_files([e.path]))
 
-    def _rank(self, function: Definition) -> tuple[int, float, bool]:
+    def _rank(self, function: CodePart) -> tuple[int, float, bool]:
         if function in self._named:
             return self._named.index(function) - len(self._named), 0.0, False
         lost = self._after.get(function, 0.0) - self._before.get(function, 0.0)
@@ -61,26 +61,26 @@ def _outermost(name: str) -> str:
     return name.partition(".<")[0]
 
 
-def _tallies(profile: Profile | None) -> Iterator[tuple[Definition, float, float]]:
+def _tallies(profile: Profile | None) -> Iterator[tuple[CodePart, float, float]]:
     """Yields each library function with its calls and nanoseconds, per call of the case."""
     if profile is None:
         return
     for tally in (tally for section in profile.sections for tally in section.tallies):
         function = profile.functions[tally.function]
         if (file := profile.files[function.file]).origin == "library":
-            edit = Definition(file.path, _outermost(function.name))
+            edit = CodePart(file.path, _outermost(function.name))
             yield edit, tally.calls / profile.calls, tally.total / profile.calls
 
 
-def _seconds(profile: Profile | None) -> dict[Definition, float]:
-    found: dict[Definition, float] = defaultdict(float)
+def _seconds(profile: Profile | None) -> dict[CodePart, float]:
+    found: dict[CodePart, float] = defaultdict(float)
     for function, _, nanoseconds in _tallies(profile):
         found[function] += nanoseconds / 1e9
     return dict(found)
 
 
-def _calls(profile: Profile | None) -> dict[Definition, float]:
-    found: dict[Definition, float] = defaultdict(float)
+def _calls(profile: Profile | None) -> dict[CodePart, float]:
+    found: dict[CodePart, float] = defaultdict(float)
     for function, calls, _ in _tallies(profile):
         found[function] += calls
     return dict(found)

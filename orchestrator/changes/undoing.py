@@ -23,7 +23,7 @@ _MOST_DIFF_LINES = 600
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
-class Definition(NamedTuple):
+class CodePart(NamedTuple):
     """A function, method, constant or import. Without a `name`, it is a whole file."""
 
     path: str
@@ -52,11 +52,11 @@ class Difference:
     def __init__(self, good: Files, bad: Files) -> None:
         self.good, self.bad = good, bad
         self.files = [
-            Definition(path) for path in sorted(bad) if good.get(path, bad[path]) != bad[path]
+            CodePart(path) for path in sorted(bad) if good.get(path, bad[path]) != bad[path]
         ]
 
     @cached_property
-    def edits(self) -> list[Definition]:
+    def edits(self) -> list[CodePart]:
         """Returns the definitions that were changed, and the methods that came or went.
 
         Anything else that came does nothing unless changed code uses it. Anything else that went is
@@ -71,16 +71,16 @@ class Difference:
                 owner = name.rpartition(".")[0]
                 is_member = owner in old.bindings and owner in new.bindings
                 if ((before and after) or is_member) and _code(before, name) != _code(after, name):
-                    found.append(Definition(path, name))
+                    found.append(CodePart(path, name))
         return found
 
-    def is_function(self, edit: Definition) -> bool:
+    def is_function(self, edit: CodePart) -> bool:
         return any(isinstance(node, _FUNCTIONS) for node in self._nodes(edit))
 
-    def is_import(self, edit: Definition) -> bool:
+    def is_import(self, edit: CodePart) -> bool:
         return isinstance(self._nodes(edit)[0], _IMPORTS)
 
-    def is_added(self, edit: Definition) -> bool:
+    def is_added(self, edit: CodePart) -> bool:
         return edit.name not in self._modules[edit.path][0].bindings
 
     def whole_diff(self, backwards: bool = False) -> str:
@@ -105,7 +105,7 @@ class Difference:
                 break
         return Redactor(known=known).text("".join(f"{row}\n" for row in parts))
 
-    def lines_of(self, edits: Iterable[Definition], path: str) -> tuple[set[int], set[int]]:
+    def lines_of(self, edits: Iterable[CodePart], path: str) -> tuple[set[int], set[int]]:
         """Returns the indexes of these edits' lines in a file's good and its bad version."""
         names = [edit.name for edit in edits if edit.path == path]
         if not names:
@@ -116,7 +116,7 @@ class Difference:
             old, new = (_line_indexes(module, names) for module in self._modules[path])
         return old, new
 
-    def label(self, edit: Definition) -> str:
+    def label(self, edit: CodePart) -> str:
         """Returns an edit as `path:name`, where the name of an import says that it is one."""
         if not edit.name:
             return edit.path
@@ -129,21 +129,21 @@ class Difference:
         return {path: (old, new) for path, old, new in pairs if old and new}
 
     @cached_property
-    def _gone(self) -> dict[str, list[Definition]]:
+    def _gone(self) -> dict[str, list[CodePart]]:
         """Returns what only the good version defines, by its unqualified name."""
         gone = defaultdict(list)
         for path, (old, new) in self._modules.items():
             for name in old.bindings:
                 owner, _, own = name.rpartition(".")
                 if name not in new.bindings and (not owner or owner in new.bindings):
-                    gone[own].append(Definition(path, name))
+                    gone[own].append(CodePart(path, name))
         return gone
 
-    def _nodes(self, edit: Definition) -> list[ast.stmt]:
+    def _nodes(self, edit: CodePart) -> list[ast.stmt]:
         old, new = self._modules[edit.path]
         return old.bindings.get(edit.name) or new.bindings[edit.name]
 
-    def needed_by(self, edits: Sequence[Definition]) -> list[Definition]:
+    def needed_by(self, edits: Sequence[CodePart]) -> list[CodePart]:
         """Returns the vanished definitions that the old code of these edits may refer to."""
         needed = list(edits)
         for edit in needed:
@@ -156,7 +156,7 @@ class Difference:
                             needed.append(each)
         return needed[len(edits) :]
 
-    def with_old(self, edits: Iterable[Definition]) -> dict[str, bytes]:
+    def with_old(self, edits: Iterable[CodePart]) -> dict[str, bytes]:
         """Returns the files that these edits lie in, with the edits undone."""
         by_path = defaultdict(list)
         for edit in edits:
@@ -170,7 +170,7 @@ class Difference:
 class Undone:
     """The bad version of a package with some edits undone, and with all that the old code needs."""
 
-    def __init__(self, difference: Difference, edits: Sequence[Definition]) -> None:
+    def __init__(self, difference: Difference, edits: Sequence[CodePart]) -> None:
         self._difference, self._edits = difference, edits
         self._helpers = difference.needed_by([edit for edit in edits if edit.name])
         self._undone = difference.with_old([*edits, *self._helpers])

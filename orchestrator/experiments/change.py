@@ -28,7 +28,7 @@ from orchestrator.changes.package_files import (
 )
 from orchestrator.changes.repository import Repository, UnreadableError, is_url, url_among
 from orchestrator.changes.suspects import Suspicion
-from orchestrator.changes.undoing import Definition, Difference
+from orchestrator.changes.undoing import CodePart, Difference
 from orchestrator.environments.failures import InstallError
 from orchestrator.errors import InputError
 from orchestrator.experiments.counts import profile_probe, telling_count
@@ -77,7 +77,7 @@ def open_repository(options: ChangeOptions, say: Callable[[str], None]) -> Repos
 class ChangeSearch:
     _bench: Bench
     _comparison: Comparison
-    _named: list[Definition]
+    _named: list[CodePart]
 
     def __init__(
         self,
@@ -145,16 +145,18 @@ class ChangeSearch:
             first, bench.count, bench.is_careful, bench.tried = self.result, None, True, set()
             self._in_python(suspects)
             self.result = max(self.result, first, key=lambda r: (bool(r.commit), bool(r.undoing)))
-        result = self.result
-        if suspects and not (result.is_traced or result.commit or result.undoing):
-            self._in_native_code(
-                next(filter(self._was_bisected, suspects), suspects[0]), by_nightlies
-            )
+        result, bench = self.result, self._bench
+        is_found = result.is_traced or result.commit or result.undoing
+        if suspects and not is_found and is_native(self._comparison, bench.subject.metric):
+            self._in_native_code(self._main_of(suspects), by_nightlies)
+
+    def _main_of(self, suspects: list[_Suspect]) -> _Suspect:
+        return next(filter(self._was_bisected, suspects), suspects[0])
 
     def _may_have_misled(self) -> bool:
         """Returns whether the steps may have gone wrong, so that longer ones could find more."""
         bench, result = self._bench, self.result
-        if bench.has_misled or result.commit or result.undoing:
+        if bench.has_misled or result.commit or result.undoing or result.is_rewrite:
             return bench.has_misled
         is_in_python = not is_native(self._comparison, bench.subject.metric)
         is_timed = bench.subject.metric == "time" and not bench.subject.is_binary
@@ -180,9 +182,10 @@ class ChangeSearch:
                 return
             untested += [(suspect, trials)] if left is None else []
         if untested and not is_native(self._comparison, self._bench.subject.metric):
-            suspect, trials = untested[0]
-            self._begin(suspect)
-            self._narrow_between(trials, *suspect.releases)
+            self._begin(untested[0][0])
+            self._narrow(*untested[0], good_runs=False)
+        elif suspects:
+            self._begin(self._main_of(suspects))
 
     def _begin(self, suspect: _Suspect) -> None:
         good, bad, _ = suspect
@@ -200,19 +203,24 @@ class ChangeSearch:
             basis=self._bench.count.basis if self._bench.count else "trials",
         )
 
-    def _narrow(self, suspect: _Suspect, trials: OverlayTrials) -> None:
-        """Narrows the change in a package whose Python is known to hold it."""
+    def _narrow(self, suspect: _Suspect, trials: OverlayTrials, good_runs: bool = True) -> None:
+        """Narrows the change in one package. Its good files cure it, or else they do not run."""
         good, bad = suspect.releases
         line = self._line_of(suspect)
         if line and not self._was_bisected(suspect):
             good, bad = self._by_releases(trials, line, line.between(), good, bad)
+        good_runs |= good.version != suspect.good.version
+        if not good_runs and _is_rewrite(good.files, bad.files):
+            if trials.shows_it(bad.files, f"{suspect.bad.name} {bad.version}"):
+                self.result.versions, self.result.is_rewrite = (good.version, bad.version), True
+            return
         is_nightly = bool(line and self._releases.nightly)
         if line and is_nightly:
             nights = line.nightlies(good.version, bad.version)
             good, bad = self._by_releases(trials, line, nights, good, bad)
         self._narrow_between(trials, good, bad)
         result = self.result
-        if result.commit or result.undoing:
+        if result.commit or result.undoing or not good_runs:
             return
         if line and not is_nightly and (nights := line.nightlies(good.version, bad.version)):
             good, bad = self._by_releases(trials, line, nights, good, bad)
@@ -358,14 +366,10 @@ class ChangeSearch:
 
     def _in_native_code(self, suspect: _Suspect, by_nightlies: ByNightlies) -> None:
         """Narrows a change in native code by nightlies, and lists the commits that may hold it."""
-        problem = self.result.problem
         self._begin(suspect)
         result = self.result
-        result.is_native, result.problem = (
-            is_native(self._comparison, self._bench.subject.metric),
-            problem,
-        )
-        if not (result.is_native and self._options.commits):
+        result.is_native = True
+        if not self._options.commits:
             return
         if self._was_bisected(suspect) and (narrowed := by_nightlies()):
             result.versions, result.step = narrowed
@@ -379,6 +383,11 @@ class ChangeSearch:
 
 def _identity(record: EnvironmentRecord, name: str) -> object:
     return record.packages.get(name), name in record.private and record.private[name].contents
+
+
+def _is_rewrite(good: Files, bad: Files) -> bool:
+    """Returns whether most of a version's files are new, so that no part of it can be undone."""
+    return 2 * len(good.keys() & bad.keys()) < len(bad)
 
 
 def _is_older(one: str, other: str) -> bool:

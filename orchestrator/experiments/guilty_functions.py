@@ -6,7 +6,7 @@ from orchestrator.analysis.gains import recovered
 from orchestrator.changes.minimizing import Minimizing
 from orchestrator.changes.package_files import Files
 from orchestrator.changes.suspects import Suspicion
-from orchestrator.changes.undoing import Definition, Difference, Undone
+from orchestrator.changes.undoing import CodePart, Difference, Undone
 from orchestrator.experiments.overlay_trials import HALF, OverlayTrials
 from orchestrator.model.change import Undoing
 from orchestrator.model.estimate import Estimate
@@ -21,7 +21,7 @@ def find_undoing(
     trials: OverlayTrials,
     versions: tuple[Files, Files],
     loss: Estimate,
-    named: Sequence[Definition],
+    named: Sequence[CodePart],
     fixed: bool,
 ) -> Undoing | None:
     """Finds the fewest functions, or else files, whose undoing in the bad version cures it.
@@ -39,7 +39,7 @@ def find_undoing(
         left = trials.left(files, wording.undoing_label(what, fixed), goal)
         return left is not None and left < goal
 
-    def is_enough(edits: Sequence[Definition]) -> bool:
+    def is_enough(edits: Sequence[CodePart]) -> bool:
         return cures(Undone(difference, edits).files(), [each.name or each.path for each in edits])
 
     found = Minimizing(suspicion.edits_that_ran(difference), is_enough)

@@ -84,6 +84,16 @@ class OverlayTrials:
         self._experiment.progress.say(wording.confirmed(label, found))
         return Estimate.model_validate(dict(found))
 
+    def shows_it(self, files: Files, label: str) -> bool:
+        """Returns whether these files show the regression, in fresh rounds beside the good side."""
+        if not digest_of(self.package, files):
+            return True
+        side = self._variant(files, 1)
+        side = replace(side, name=f"{side.name}+fresh")
+        found = self._experiment.trial(self._good, side, stopping.is_confirmed_or_not)
+        self._experiment.progress.say(wording.confirmed(label, found))
+        return found.worse and found.change >= HALF * self._bench.whole.change
+
     def profile(self, files: Files) -> Profile | None:
         """Returns the profile of one execution with these files, or None if that fails."""
         seen = self._record(files, profile_probe(self._bench.subject))

@@ -43,6 +43,7 @@ class ChangeResult(SearchResult):
     # In place of a commit: those that could not be told apart, or that touch the native code.
     shortlist: list[Commit] = []
     is_native: bool = False
+    is_rewrite: bool = False  # the versions share few files, and the good ones do not run
     sought_functions: bool = True
     undoing: Undoing | None = None
     repository: str = ""  # the public URL that the package names

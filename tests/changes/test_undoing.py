@@ -11,7 +11,7 @@ import pytest
 from orchestrator.changes.minimizing import Minimizing
 from orchestrator.changes.overlays import write_overlay
 from orchestrator.changes.package_files import InstalledPackage
-from orchestrator.changes.undoing import Definition, Difference, Undone
+from orchestrator.changes.undoing import CodePart, Difference, Undone
 from orchestrator.model.environment import Environment, EnvironmentRecord
 
 OLD = {
@@ -124,7 +124,7 @@ def test_only_changes_of_code_are_edits():
     ],
 )
 def test_one_edit_is_undone_and_the_others_stay(run, name, printed):
-    edits = [Definition("lib/core.py", name), *([] if name else [Definition("lib/tools.py")])]
+    edits = [CodePart("lib/core.py", name), *([] if name else [CodePart("lib/tools.py")])]
     assert run(Undone(Difference(files(OLD), files(NEW)), edits).files()) == printed
 
 
@@ -141,7 +141,7 @@ def test_the_hunks_are_real_ones_of_the_edit_and_of_its_lost_helper():
     old = f"import re\n{gap}def helper():\n    pass\n{gap}def find():\n    helper()\n"
     new = f"import os\n{gap}{gap}def find():\n    pass  # itself\n"
     difference = Difference(files({"a.py": old}), files({"a.py": new}))
-    undone = Undone(difference, [Definition("a.py", "find")])
+    undone = Undone(difference, [CodePart("a.py", "find")])
     rows = undone.diff(undone.hunks).splitlines()
     changed = [row for row in rows[2:] if row[0] in "+-"]
     assert changed == ["-def helper():", "-    pass", "-    helper()", "+    pass  # itself"]
@@ -159,9 +159,7 @@ def test_a_diff_holds_no_secret_and_no_data_file():
 def test_one_hunk_of_a_function_can_be_undone_alone():
     body = "".join(f"    x{n} = {n}\n" for n in range(10))
     old, new = (f"def f():\n    a = {v}\n{body}    b = {v}\n" for v in ("'old'", "'new'"))
-    undone = Undone(
-        Difference(files({"a.py": old}), files({"a.py": new})), [Definition("a.py", "f")]
-    )
+    undone = Undone(Difference(files({"a.py": old}), files({"a.py": new})), [CodePart("a.py", "f")])
     _, second = undone.hunks
     assert undone.files([second])["a.py"].decode() == new.replace("b = 'new'", "b = 'old'")
     assert [row for row in undone.diff([second]).splitlines() if "'" in row] == [

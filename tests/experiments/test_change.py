@@ -149,6 +149,22 @@ def test_native_code_is_narrowed_by_nightlies(verdiff, publish, search):
     assert "in native code" in change["sentence"]
 
 
+def test_a_rewrite_ends_the_search_at_its_first_release(verdiff, publish, search):
+    old = {"dep/__init__.py": "from lib_base import OLD\ndef work():\n    return 1\n"}
+    new = {"dep/__init__.py": "from dep.a import work", "dep/b.py": ""}
+    publish("dep", "2.0", files=old)
+    for version in ("3.0", "3.1"):
+        publish("dep", version, files=new | {"dep/a.py": f"work = lambda: 4 + 0 * {version}"})
+    for version, needs, base in (("1.0", "dep==2.0", "OLD = 1"), ("2.0", "dep==3.1", "")):
+        code = {"lib/__init__.py": "from dep import work", "lib_base.py": base}
+        publish("lib", version, requires=[needs], files=code)
+    verdiff.write("bench.py", TRACKED)
+    words = search("bisect", "bench.py", "lib==1.0", "lib==2.0", *QUICK)
+    change = succeed(verdiff, words).summary["change"]
+    assert (change["package"], change["first_bad"], change["functions"]) == ("dep", "3.0", [])
+    assert change["sentence"].startswith("It shows with dep 3.0, which shares too little with 2.0")
+
+
 def test_a_folder_that_is_no_repository_is_refused_before_any_trial(verdiff, publish, search):
     publish("lib", "1.0")
     publish("lib", "2.0")

@@ -78,6 +78,9 @@ def _place(result: ChangeResult) -> Iterator[str]:
             yield f"{sides} is{step.removeprefix(', at')}."
     elif result.is_traced or result.undoing:
         yield f"It {came} with the Python code that changed between {span}{step}."
+    elif result.is_rewrite:
+        too_little = f"shares too little with {good} for a part to be undone"
+        yield f"It shows with {result.package} {bad}, which {too_little}."
     elif result.is_native:
         yield f"It {came} between {span}, in native code, which is not tried without a build."
     elif result.finished and result.package:

@@ -168,7 +168,8 @@ def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
         return Why("")
     at = line or comparison.lines.worst
     causes = [each for each in every_cause if at and _is_under(each, at.location, comparison)]
-    is_minor = at and causes and (causes[0].share or 0.0) * found.lost < _LEAST_SHARE * at.time.lost
+    explained = (causes[0].share or 0.0) * (found.lost or comparison.measured.lost) if causes else 0
+    is_minor = at and causes and explained < _LEAST_SHARE * at.time.lost
     elsewhere = [each for each in every_cause if each not in causes] if is_minor else []
     if line and is_minor:
         return Why("")
