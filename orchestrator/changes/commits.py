@@ -11,7 +11,7 @@ from orchestrator.errors import InputError
 
 _NATIVE_SOURCE = re.compile(r".*\.(?:[ch](?:c|h|pp|xx)?|cuh?|pyx|px[di]|rs|f|f90|td)(?:\.\w+)?")
 _TEST = re.compile(r"(?:^|/)tests?/|_test\.\w+$")
-_MOST_SHORTLISTED = 10
+MOST_SHORTLISTED = 10
 _MOST_CUT_LINES = 3  # more are a change that the release lacks, and not its build's doing
 
 
@@ -85,7 +85,7 @@ class Commits:
             pattern = re.compile(rb"\b%b" % re.escape(word.encode()))
             holding = [p for p in paths if pattern.search(texts.get(tree.get(p, ""), b""))]
             found = repository.changing(self.old, self.new, holding)
-            if 0 < len(found) <= _MOST_SHORTLISTED:
+            if 0 < len(found) <= MOST_SHORTLISTED:
                 return found
         return []
 

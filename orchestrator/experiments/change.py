@@ -7,7 +7,6 @@ side's package, and only what fresh rounds then confirm is reported.
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.analysis.findings import Comparison
 from orchestrator.changes.commits import Commits, ReleaseFiles
 from orchestrator.changes.evidence import is_native, named_functions, native_words
-from orchestrator.changes.history import Boundary, find_boundary, find_commit
+from orchestrator.changes.history import find_boundary
 from orchestrator.changes.overlays import forget_bytecode
 from orchestrator.changes.package_files import (
     Files,
@@ -28,17 +27,17 @@ from orchestrator.changes.package_files import (
 )
 from orchestrator.changes.repository import Repository, UnreadableError, is_url, url_among
 from orchestrator.changes.suspects import Suspicion
-from orchestrator.changes.undoing import CodePart, Difference
+from orchestrator.changes.undoing import CodePart
 from orchestrator.environments.failures import InstallError
 from orchestrator.errors import InputError
 from orchestrator.experiments.counts import profile_probe, telling_count
+from orchestrator.experiments.guilty_commit import find_guilty_commit
 from orchestrator.experiments.guilty_functions import find_undoing
 from orchestrator.experiments.hybrids import imported
 from orchestrator.experiments.overlay_trials import HALF, Bench, OverlayTrials
 from orchestrator.experiments.releases import PackageRelease, ReleaseLine, line_name
 from orchestrator.experiments.request import BisectOptions, ChangeOptions
 from orchestrator.experiments.trial import Experiment, VariantPair
-from orchestrator.measure.scheduling.stopping import margin
 from orchestrator.model.change import ChangeResult
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
@@ -47,7 +46,6 @@ from orchestrator.redaction.credentials import without_credentials
 from orchestrator.report.wording import change as wording
 
 _MOST_PACKAGES = 4
-_MOST_SHORTLISTED = 10
 
 # Narrows two releases by their nightlies, and returns the good and the bad one with their estimate.
 ByNightlies = Callable[[], tuple[tuple[str, str], Estimate] | None]
@@ -62,9 +60,8 @@ class _Suspect(NamedTuple):
 
     @property
     def releases(self) -> tuple[ReleaseFiles, ReleaseFiles]:
-        return ReleaseFiles(self.good.version, self.good.files), ReleaseFiles(
-            self.bad.version, self.bad.files
-        )
+        good, bad = (ReleaseFiles(each.version, each.files) for each in (self.good, self.bad))
+        return good, bad
 
 
 def open_repository(options: ChangeOptions, say: Callable[[str], None]) -> Repository | None:
@@ -160,9 +157,8 @@ class ChangeSearch:
             return bench.has_misled
         is_in_python = not is_native(self._comparison, bench.subject.metric)
         is_timed = bench.subject.metric == "time" and not bench.subject.is_binary
-        return bool(bench.count) or (
-            is_timed and is_in_python and bool(bench.tried) and not result.is_traced
-        )
+        is_open = is_timed and is_in_python and bench.tried and not result.is_traced
+        return bool(bench.count or is_open)
 
     def _in_python(self, suspects: list[_Suspect]) -> None:
         """Finds the package whose good files cure it, and then narrows the change in that.
@@ -238,7 +234,7 @@ class ChangeSearch:
         result, files = self.result, None
         if with_commits and (commits := self._commits(trials.package, good, bad)):
             try:
-                files = self._by_commits(trials, commits)
+                files = find_guilty_commit(trials, commits, result)
             except UnreadableError as error:
                 result.problem = error.cause
         are_ends = (good.version, bad.version) == result.versions
@@ -270,10 +266,8 @@ class ChangeSearch:
         known = {0: good, len(between) + 1: bad}
 
         def is_bad(position: int) -> bool | None:
-            name, version = (
-                between[position - 1].distribution,
-                between[position - 1].release.version,
-            )
+            candidate = between[position - 1]
+            name, version = candidate.distribution, candidate.release.version
             try:
                 files = release_files(f"{name}=={version}", self._built[1], line.indexes)
             except InstallError as error:
@@ -291,17 +285,10 @@ class ChangeSearch:
         self, trials: OverlayTrials, good: ReleaseFiles, bad: ReleaseFiles
     ) -> bool:
         label = f"{self.result.package} {bad.version} against {good.version}"
-        if step := self._confirmed(trials, good.files, bad.files, label):
+        if step := trials.notable_step(good.files, bad.files, label):
             self.result.versions, self.result.step = (good.version, bad.version), step
             self.result.is_traced = True
         return step is not None
-
-    def _confirmed(
-        self, trials: OverlayTrials, good: Files, bad: Files, label: str
-    ) -> Estimate | None:
-        """Returns the estimate of `bad` against `good`, if that is a notable part of the whole."""
-        step = trials.confirm(good, bad, label)
-        return step if step.worse and (step.halts or step.change >= margin(self._whole)) else None
 
     def _commits(
         self, package: InstalledPackage, good: ReleaseFiles, bad: ReleaseFiles
@@ -323,46 +310,6 @@ class ChangeSearch:
             result.problem = f"{error.cause} {error.remedy}".strip()
             self._say(result.problem)
             return None
-
-    def _by_commits(self, trials: OverlayTrials, commits: Commits) -> tuple[Files, Files] | None:
-        """Finds the commit, and returns the good and the bad one's files if rounds confirm it."""
-        result, describe = self.result, commits.repository.describe
-        usable: dict[str, Files] = {}
-
-        @cache
-        def is_new(commit: str) -> bool | None:
-            for files in commits.versions_of(commit):
-                left = trials.left(files, f"Commit {commit[: wording.SHORT_ID]}")
-                if left is not None:
-                    usable[commit] = files
-                    return (left >= HALF) != result.fixed
-            return None
-
-        def sides_of(boundary: Boundary[str]) -> tuple[Files, Files] | None:
-            if (is_new(boundary.before), is_new(boundary.after)) != (False, True):
-                return None
-            before, after = usable[boundary.before], usable[boundary.after]
-            return (after, before) if result.fixed else (before, after)
-
-        runs = is_new(commits.old if result.fixed else commits.new) is not None
-        boundaries = find_commit(commits, commits.old, commits.new, is_new) if runs else []
-        exact = [each for each in boundaries if not each.between]
-        for boundary in reversed(exact):
-            sides, label = sides_of(boundary), f"Commit {boundary.after[: wording.SHORT_ID]}"
-            if sides and (step := self._confirmed(trials, *sides, label)):
-                result.commit, result.step = describe(boundary.after), step
-                result.merge = describe(exact[0].after) if boundary is not exact[0] else None
-                result.commit_diff = Difference(*sides).whole_diff(backwards=result.fixed)
-                return sides
-        if boundaries and not exact and len(boundaries[0].between) < _MOST_SHORTLISTED:
-            sides = sides_of(boundaries[0])
-            if sides and self._confirmed(trials, *sides, "Those commits"):
-                result.shortlist = [
-                    describe(c) for c in (*boundaries[0].between, boundaries[0].after)
-                ]
-                return None
-        result.problem = wording.NO_COMMIT if runs else wording.NEEDS_A_BUILD
-        return None
 
     def _in_native_code(self, suspect: _Suspect, by_nightlies: ByNightlies) -> None:
         """Narrows a change in native code by nightlies, and lists the commits that may hold it."""

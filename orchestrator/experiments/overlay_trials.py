@@ -84,6 +84,12 @@ class OverlayTrials:
         self._experiment.progress.say(wording.confirmed(label, found))
         return Estimate.model_validate(dict(found))
 
+    def notable_step(self, good: Files, bad: Files, label: str) -> Estimate | None:
+        """Returns `bad` against `good` in fresh rounds, if that is a notable part of the whole."""
+        step = self.confirm(good, bad, label)
+        is_notable = step.halts or step.change >= stopping.margin(self._bench.whole)
+        return step if step.worse and is_notable else None
+
     def shows_it(self, files: Files, label: str) -> bool:
         """Returns whether these files show the regression, in fresh rounds beside the good side."""
         if not digest_of(self.package, files):

@@ -166,7 +166,7 @@ def cloning(url: str) -> str:
 
 
 def no_repository(package: str) -> str:
-    return f"{package} names no public repository, so its commits need --repo."
+    return f"No public repository is known for {package}, so its commits need --repo."
 
 
 def tried(label: str, left: float | None, limit: float, reason: str) -> str:
