@@ -152,6 +152,7 @@ class NativeChange(Record):
     # The rest is known of ops alone.
     baseline_peak_mb: float = 0.0
     peak_mb: float = 0.0
+    piles_up: bool = False  # it raised the peak in many small steps, so its outputs are kept
     lost_meanwhile: float = 0.0  # by the whole case, in the executions that timed the ops
     is_new: bool = False  # the baseline neither made nor ran one
     maker: Maker | None = None  # of most of its time, or of its memory where that is what grew

@@ -17,6 +17,7 @@ _LEAST_STANDARD_ERRORS = 2.0
 _MOST_NAMED = 3  # in a sentence
 _LEAST_PART = 0.1  # of a loss, for an op to be named
 _LEAST_MB = 1.0
+_FEWEST_STEPS_OF_A_PILE = 10  # a pipeline works on a few batches at once
 # The allocator, the kernel, the C library and the interpreter.
 _SERVES_ALL = re.compile(
     r"^\[kernel|^_*(?:int_|libc_|mid_)?(?:malloc|c?free|[cr]e?alloc|unlink_chunk|mem|str|tcache)"
@@ -70,6 +71,7 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
             is_new = bool(
                 maker and baseline.made and maker.made_as not in baseline.made and not old
             )
+            largest = max((env.largest_rise_mb.get(name, 0.0) for name in new), default=0.0)
             changes.append(
                 NativeChange(
                     name=" → ".join(dict.fromkeys(names)),
@@ -77,6 +79,7 @@ def compare_native(baseline: NativeTimes, env: NativeTimes) -> list[NativeChange
                     seconds=now,
                     baseline_peak_mb=peaks[0],
                     peak_mb=peaks[1],
+                    piles_up=peaks[1] > _FEWEST_STEPS_OF_A_PILE * largest > 0,
                     lost_meanwhile=env.watched - baseline.watched,
                     is_new=is_new,
                     maker=maker,

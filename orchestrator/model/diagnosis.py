@@ -81,6 +81,7 @@ class NativeTimes(Record):
     # The rest is known of ops alone.
     watched: float = 0.0  # the seconds that a call of the case took meanwhile
     peak_mb: dict[str, float] = {}  # by which the process's peak rose while they ran
+    largest_rise_mb: dict[str, float] = {}  # in one run
     made: dict[str, int] = {}  # the nodes that were made, and the eager runs; exact
     makers: list[Maker] = []
 

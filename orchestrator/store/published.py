@@ -64,7 +64,7 @@ _PUBLIC_TEXT: dict[type, str] = {
     Section: "counters",
     Source: "parts",
     Site: "path function code users_path",
-    NativeTimes: "seconds peak_mb made",
+    NativeTimes: "seconds peak_mb largest_rise_mb made",
     Holder: "name",
     Maker: "op made_as",
     Estimate: "reason",

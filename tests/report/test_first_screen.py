@@ -133,6 +133,17 @@ def test_a_symbol_is_named_only_if_native_code_has_the_loss(script):
     assert "malloc" not in why(script).text
 
 
+def test_an_op_whose_outputs_pile_up_is_not_blamed_for_the_memory(script):
+    script.time, script.lines = Timing(verdict="same"), Lines()
+    script.memory = Memory(peak=judge_memory([10] * 4, [110] * 4, scale=10, heap=0))
+    script.memory_detail = None
+    op = NativeChange(name="Conv2D", baseline_seconds=1, seconds=1, peak_mb=90)
+    script.probes["ops"] = [op]
+    assert "The op `Conv2D` raises the peak by 90.0 MB" in why(script).text
+    op.piles_up = True
+    assert (why(script).basis, "keeps their outputs" in why(script).text) == (None, True)
+
+
 def test_weak_evidence_is_no_cause(script):
     script.explanation.doubts = ["scattered"]
     assert why(script).text.startswith("The cause was not found. What is known: ")

@@ -64,6 +64,7 @@ class Evidence(Record):
     script: bool = False  # then the case is called once
     displaced: Mention | None = None  # what the caller calls on the faster side instead
     unreached: bool = False  # the caller's old source has this new call too
+    is_implicit: bool = False  # it is a special method, which the old side may have had compiled
     same_source: bool = False
     # Its name in the baseline, if it was only matched by likeness. The counts may be of other work.
     formerly: str = ""

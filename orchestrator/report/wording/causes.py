@@ -215,6 +215,9 @@ def _called_by(caller: str, callee: str, seen: Evidence) -> str:
     if seen.displaced:
         instead = "and no longer" if seen.slower else "but now calls"
         return f"{caller} {calls}, {instead} {as_code(seen.displaced.title)}."
+    if seen.is_implicit:
+        times = f"{_times(seen.calls[1])}{_per_call(seen)}"
+        return f"Only the new profile shows {callee} as Python code under {caller}, {times}."
     if not seen.unreached:
         return f"{caller} {calls}."
     return (

@@ -29,6 +29,14 @@ def larger_ops(ops: Sequence[NativeChange]) -> str:
     return _of_ops(ops, raises)
 
 
+def piling_ops(ops: Sequence[NativeChange]) -> str:
+    names, more = join_words(f"`{op.name}`" for op in ops), sum(op.peak_mb for op in ops)
+    return (
+        f"{format_megabytes(more)} builds up over many runs of {names}, so something keeps their "
+        "outputs longer than it did."
+    )
+
+
 def slower_symbols(symbols: Sequence[NativeChange]) -> str:
     each = (f"`{shortened(s.name, _LONGEST_SYMBOL)}` {_takes(s)}" for s in symbols)
     return f"In native code, {join_words(each)}, summed over threads."

@@ -37,6 +37,7 @@ from orchestrator.report.wording.change import marked_undoing
 from orchestrator.report.wording.devices import WHY_ON_THE_CPU
 from orchestrator.report.wording.native import (
     larger_ops,
+    piling_ops,
     slower_kernel,
     slower_ops,
     slower_symbols,
@@ -48,7 +49,7 @@ from orchestrator.report.wording.origin import why_results_differ
 Basis = Literal["measured", "counted", "sampled"]
 
 NOT_FOUND = "The cause was not found."
-_NOT_OF_THE_LINE = "It lies under another line than the one named, whose own cause was not found."
+_NOT_OF_THE_LINE = "That is on another line. For the line above, no cause was found."
 _MOSTLY = 0.5  # of the loss
 _LEAST_SHARE = 0.25  # of a line's loss, for a cause to be that line's
 _HIDING = 1.5  # times the loss of the whole; a place that loses more is partly hidden by gains
@@ -276,7 +277,7 @@ def _below_python(comparison: Comparison, found: Explanation, first: Cause | Non
     lost = found.lost if found.steps or found.is_of_startup else comparison.measured.lost
     ops, symbols = (comparison.probes.get(probe, []) for probe in ("ops", "symbols"))
     conclusion = conclusion_of(comparison)
-    if leading := ops_that_lost(ops, lost):
+    if (leading := ops_that_lost(ops, lost)) and not all(each.piles_up for each in leading):
         return Why(slower_ops(leading), leading[0].name, first, basis="sampled")
     if larger := _of_larger_graphs(found, found.causes):
         return larger
@@ -479,10 +480,13 @@ def _of_memory(comparison: Comparison) -> Why:
         return found.followed_by(allocated)
     ops = comparison.probes.get("ops", [])
     if larger := ops_that_grew(ops, grown):
-        return found.followed_by(larger_ops(larger))
+        if all(each.piles_up for each in larger):
+            known = f"What is known: {piling_ops(larger)}"
+            return found.followed_by(NOT_FOUND, known)._replace(basis=None)
+        return found.followed_by(larger_ops([each for each in larger if not each.piles_up]))
     found = found._replace(basis=None)
     if memory.new_leak and memory.new_leak.is_native:
-        found = found.followed_by("Native code holds it: Python's objects do not grow with it.")
+        found = found.followed_by("It is native memory: Python's objects are too small for it.")
     if holders:
         count = sum(each.objects for each in holders)
         return found.followed_by(

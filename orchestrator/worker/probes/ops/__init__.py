@@ -197,6 +197,7 @@ class Ops(Probe):
         return {
             "seconds": _by_type(by_node),
             "peak_mb": _by_type(peak_mb),
+            "largest_rise_mb": self._peaks.largest if self._peaks else {},
             "watched": self._watched / max(self._traced_calls, 1),
             "made": self._makers.counts,
             "makers": self._makers.of(by_node, peak_mb),

@@ -15,6 +15,7 @@ _POLL_SECONDS = 0.001
 class Peaks:
     def __init__(self) -> None:
         self.megabytes: Dict[Node, float] = defaultdict(float)
+        self.largest: Dict[str, float] = defaultdict(float)  # in one run of an op, by its type
         self._rises: List[Tuple[float, float]] = []  # a moment, and the megabytes gained around it
         self._peak = 0.0
         self._stretch = 0  # a thread of an earlier one ends
@@ -35,6 +36,7 @@ class Peaks:
         """
         waiting = sorted(spans, reverse=True)
         begun: List[Tuple[float, float, Node]] = []
+        by_run: Dict[Tuple[float, float, Node], float] = defaultdict(float)
         for moment, megabytes in list(self._rises):
             while waiting and waiting[-1][0] <= moment:
                 start, end, node = waiting.pop()
@@ -42,7 +44,10 @@ class Peaks:
             while begun and begun[0][1] < moment:
                 heapq.heappop(begun)
             if begun:
-                self.megabytes[begun[0][2]] += megabytes
+                by_run[begun[0]] += megabytes
+        for (_, _, node), megabytes in by_run.items():
+            self.megabytes[node] += megabytes
+            self.largest[node.op] = max(self.largest[node.op], megabytes)
 
     def _poll(self, stretch: int) -> None:
         before = monotonic()
