@@ -275,9 +275,9 @@ def _changed_calls(node: Node, clue: Clue, caller: Node | None) -> Evidence:
     evidence = _evidence("called_by", node, caller, direct)
     if clue.displaced and clue.displaced.function.title != node.function.title:
         evidence.displaced = _mention(clue.displaced.function)
+    is_special = node.function.plain_name.startswith("__") and node.presence == "new"
+    evidence.is_implicit = is_special and caller.edited is False and not clue.displaced
     if direct and not direct.costs[BASELINE].calls and caller.old:
-        is_special = node.function.plain_name.startswith("__") and node.presence == "new"
-        evidence.is_implicit = is_special and not caller.edited and not clue.displaced
         # Only a plain call counts, since a method of that name may be another class's.
         call = rf"(?<![\w.])(?<!def ){re.escape(node.function.name)}\("
         evidence.unreached = re.search(call, caller.old.source) is not None
