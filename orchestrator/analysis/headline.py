@@ -69,14 +69,15 @@ class Claim:
 def choose_headline(manifest: Manifest, findings: Findings) -> list[Claim]:
     """Returns the headline's claims in order. There is always at least one.
 
-    The answer of a search comes first. The exception is a run of `investigate`, where the claims
-    about the comparison come first.
+    The answer of `blame` or `bisect` comes first. Under `fix` and `investigate` the finding does,
+    unless there was nothing to search.
     """
     results = (manifest.fix, manifest.blame, manifest.bisect)
     searches = [Claim(topic) for topic, result in zip(SEARCHES, results, strict=True) if result]
     found = _of_comparisons(manifest, findings) or [Claim("nothing")]
     is_investigation = manifest.command[1:2] == ["investigate"]
-    return [*found, *searches] if is_investigation else [*searches, *found]
+    was_searched = manifest.fix and manifest.fix.whole and manifest.fix.whole.worse
+    return [*found, *searches] if is_investigation or was_searched else [*searches, *found]
 
 
 def worst_regressions(findings: Findings) -> list[Comparison]:

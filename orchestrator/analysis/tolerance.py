@@ -76,7 +76,7 @@ def precision_of(spellings: Iterable[str]) -> Precision:
         return Precision("int")
     most = max((digits for _, digits, _ in fractions), default=0)
     if most >= _DIGITS_OF_FLOAT64:
-        return Precision("float32" if all(_is_float32(f[0]) for f in fractions) else "float64")
+        return Precision("float32" if all(is_float32(f[0]) for f in fractions) else "float64")
     # A fixed format, as in `0.0123`, spends digits on zeros.
     decimals = max((min(-power, digits + 1) for _, digits, power in fractions), default=0)
     if max(most, decimals) < _FEWEST_ROUNDED_DIGITS:
@@ -92,5 +92,5 @@ def _digits(text: str) -> tuple[int, int]:
     return len((whole + decimals).lstrip("0")), int(exponent or 0) - len(decimals)
 
 
-def _is_float32(value: float) -> bool:
+def is_float32(value: float) -> bool:
     return bool(struct.unpack("f", struct.pack("f", value))[0] == value)

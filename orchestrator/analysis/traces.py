@@ -107,6 +107,11 @@ class Trace(Record):
             seen[self.sites[site].key][Passes(first, last)] = tick, self.snapshots[snapshot]
         return seen
 
+    @cached_property
+    def first_ticks(self) -> dict[str, int]:
+        """Returns when each snapshot was first taken, of any expression."""
+        return {self.snapshots[event[4]]: event[0] for event in sorted(self.events, reverse=True)}
+
 
 @dataclass(frozen=True)
 class ValueChange:
@@ -160,10 +165,10 @@ def compare_site(
     for passes in sorted(set(seen[0]).intersection(*seen[1:])):
         texts = [each[passes][1] for each in seen]
         before, after = texts[: len(baseline)], texts[len(baseline) :]
-        if varied := _noise(before) or _noise(after):
+        if varied := varying_value(before) or varying_value(after):
             noise = varied
         elif not set(before) & set(after):
-            change = _value_change(seen[0][passes][0], passes, before[0], after[0])
+            change = change_between(seen[0][passes][0], passes, before[0], after[0])
             repeats = len({*before, *after}) == 2
             changes += [change] if change and (repeats or not change.is_rounding) else []
     credible = (each for each in changes if not (noise and each.was.is_coarse))
@@ -171,7 +176,7 @@ def compare_site(
     return SiteComparison(noisy_number=noise is not None and noise.is_number, first=first)
 
 
-def _noise(texts: Sequence[str]) -> Described | None:
+def varying_value(texts: Sequence[str]) -> Described | None:
     """Returns the first of one side's snapshots of a value, if the value varies within the side.
 
     Returns None if all the snapshots agree, apart from rounding.
@@ -184,7 +189,8 @@ def _noise(texts: Sequence[str]) -> Described | None:
     return None
 
 
-def _value_change(tick: int, passes: Passes, before: str, after: str) -> ValueChange | None:
+def change_between(tick: int, passes: Passes, before: str, after: str) -> ValueChange | None:
+    """Returns how two snapshots of one evaluation differ, or None if in nothing that counts."""
     was, now = map(Described.model_validate_json, (before, after))
     change = largest_change(was.returned, now.returned)
     if change and change.what in ("paths", "count", "rest") and (was.partial or now.partial):

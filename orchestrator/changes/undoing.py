@@ -156,6 +156,11 @@ class Difference:
                             needed.append(each)
         return needed[len(edits) :]
 
+    def old_statements(self, edit: CodePart) -> list[ast.stmt]:
+        """Returns the statements that bind an edit's name, and no other, in the good version."""
+        nodes = self._modules[edit.path][0].bindings.get(edit.name, [])
+        return [_only(each, edit.name) if isinstance(each, _IMPORTS) else each for each in nodes]
+
     def with_old(self, edits: Iterable[CodePart]) -> dict[str, bytes]:
         """Returns the files that these edits lie in, with the edits undone."""
         by_path = defaultdict(list)

@@ -1,6 +1,5 @@
 """Shows progress in the terminal during a run, and the run's result at the end."""
 
-import shlex
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -150,8 +149,8 @@ def _show_answer(result: Result, lines: _Lines) -> None:
     manifest = result.run.manifest
     # `fix RUN_DIR` takes up this run's rounds, which only the machine that measured them can do.
     was_measured_here = bool(load_invocation(manifest.id))
-    command = shlex.join(["verdiff", "fix", str(result.folder)]) if was_measured_here else ""
-    screen = first_screen(result.run, result.findings, command)
+    folder = str(result.folder) if was_measured_here else ""
+    screen = first_screen(result.run, result.findings, folder)
 
     def show(part: Part) -> None:
         rows = [part.text, *(f"  {row}" for row in part.code.split("\n") if row), part.note]

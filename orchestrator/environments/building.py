@@ -17,6 +17,7 @@ from orchestrator.environments import (
     conda,
     folders,
     index,
+    layers,
     named,
     packages,
     provenance,
@@ -25,6 +26,7 @@ from orchestrator.environments import (
 )
 from orchestrator.environments.cache import Answer, Receipt
 from orchestrator.environments.failures import InstallError, explain_import, explain_os_error
+from orchestrator.environments.installing import adopt_programs
 from orchestrator.environments.packages import name_in
 from orchestrator.environments.planning import plan_sides
 from orchestrator.environments.pythons import Facts, Interpreter
@@ -43,7 +45,13 @@ from orchestrator.environments.spec import (
     write_lock,
 )
 from orchestrator.environments.tools import INSIDE, Tools, Word, cutoff, run, scratch, write_lines
-from orchestrator.environments.variables import clean_variables, executable_in, neutral_variables
+from orchestrator.environments.variables import (
+    clean_variables,
+    executable_in,
+    is_environment,
+    neutral_variables,
+    prefix_of,
+)
 from orchestrator.errors import BuildError, InputError, did_you_mean
 from orchestrator.files import delete
 from orchestrator.locations import cache_folder
@@ -68,8 +76,11 @@ def build(
     It stays marked as in use until this process ends.
     """
     log = _log_for(spec)
+    beneath = build(replace(spec, layer=None), backend, on_progress) if spec.layer else None
     try:
         with cache.downloading():
+            if beneath:
+                spec = layers.planned(spec, beneath)
             tools = Tools(settings_for(spec.index_options), log, on_progress)
             facts = pythons.describe(spec.existing) if spec.existing else None
             if interpreter := _interpreter_for(spec, backend, tools, facts):
@@ -77,6 +88,8 @@ def build(
                 tools = replace(tools, settings=settings_for(spec.index_options))
             if spec.conda:
                 return _Job(spec, backend, tools).with_conda()
+            if beneath:
+                return _Job(spec, backend, tools, interpreter, facts).over(beneath)
             return _Job(spec, backend, tools, interpreter, facts).run()
     except (BuildError, InputError, OSError) as error:
         raise _failure(f"Cannot build {spec.name}", error, log) from error
@@ -191,6 +204,17 @@ class _Job:
         message += f"it does not work as of {spec.as_of}:"
         return self._either(self._with_additions, spec, earlier, message)
 
+    def over(self, beneath: Environment) -> Environment:
+        """Builds a thin virtualenv that holds only the packages which the spec's layer moves."""
+        assert self.interpreter
+        assert self.existing
+        installed = packages.installed(self.existing.path)
+        answer = layers.resolve(self.spec, installed, Resolver(self.tools, self.interpreter))
+        if not pins_in(answer):
+            return replace(beneath, cached=True)
+        built = self._provide(self.spec, answer, {})
+        return replace(built, borrowed=beneath.borrowed, beneath=self.existing.prefix)
+
     def with_conda(self) -> Environment:
         """Builds a conda environment as conda does: conda packages first, then pip packages."""
         spec, tools = self.spec, self.tools
@@ -302,12 +326,14 @@ class _Job:
             if sites is not None:
                 lines = (f"import site; site.addsitedir({site!a})" for site in sites)
                 write_lines(packages.site_folders(prefix)[0] / "existing-environment.pth", lines)
+            if spec.layer and spec.existing and is_environment(prefix_of(spec.existing)):
+                adopt_programs(spec.existing.parent, executable_in(prefix).parent)
 
         stamps = local_stamps(str(pin) for pin in pins if pin.url)
         python = self.interpreter.executable, self.interpreter.id
-        return self._cached(
-            spec, answer, cache.key_of(answer.text, stamps, *python, self.backend, sites), fill
-        )
+        below = ("layer", sites) if spec.layer else sites
+        key = cache.key_of(answer.text, stamps, *python, self.backend, below)
+        return self._cached(spec, answer, key, fill)
 
     def _cached(
         self, spec: Spec, answer: Answer, key: str, fill: Callable[[Path, bool], None]
@@ -414,6 +440,7 @@ class _Job:
         few = spec.requirements if len(spec.requirements) <= _MAX_CHECKED_REQUIREMENTS else ()
         checked = {*map(name_in, (*few, *spec.additions))} & modules.keys()
         checked.update(name for name in modules if packages.is_tensorflow(name) and not below)
+        checked = set() if spec.layer else checked  # a trial is about to show whether it works
         groups = (",".join(packages.modules_to_check(n, modules[n])) for n in sorted(checked))
         self.tools.on_progress("checking that it imports")
         try:

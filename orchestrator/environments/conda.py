@@ -69,6 +69,25 @@ def settle(side: SideRequest) -> None:
         raise InputError(f"{side.name} has Python {side.python}, which is not supported.", remedy)
 
 
+def python_spec(version: str) -> str:
+    """Returns what to ask conda-forge for. It keeps out PyPy, debug and free-threaded builds."""
+    minor = int(version.split(".")[1])
+    return f"python {version}.* *_{'cpython' if minor < 13 else f'cp3{minor}'}"
+
+
+def newest_python(minor: str) -> str:
+    """Returns the newest patch of a Python that conda-forge has. It raises `InstallError`."""
+    wanted = Conda(("conda-forge",), (python_spec(minor),))
+
+    def ask() -> cache.Answer:
+        with cache.downloading():
+            return cache.Answer(text=_rattler(wanted, Tools()).splitlines()[-1], day=today())
+
+    key = cache.key_of(url_of("conda-forge"), wanted.packages, this_platform())
+    solved = replace(wanted, packages=tuple(cache.answer(key, ask).text.split()))
+    return python_in(solved).split("=")[1]
+
+
 def python_in(solved: Conda) -> str:
     return next(filter(_PYTHON.match, solved.packages))
 

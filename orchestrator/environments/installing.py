@@ -132,7 +132,7 @@ def _beneath(layer: Path, environment: Environment, roots: list[Path]) -> Enviro
     write_lines(packages.site_folders(layer)[0] / "verdiff-project.pth", [*own, *below])
     beneath = prefix_of(environment.executable)
     if is_environment(beneath):
-        _adopt_programs(environment.executable.parent, executable_in(layer).parent)
+        adopt_programs(environment.executable.parent, executable_in(layer).parent)
     return replace(environment, executable=executable_in(layer), beneath=beneath)
 
 
@@ -230,7 +230,7 @@ def _shadowed(checkout: Checkout, sites: list[Path]) -> Iterator[Path]:
                     yield folder
 
 
-def _adopt_programs(beneath: Path, own: Path) -> None:
+def adopt_programs(beneath: Path, own: Path) -> None:
     """Gives the layer the environment's programs, with its own Python in their first lines."""
     old, new = (os.fsencode(folder / "python") for folder in (beneath, own))
     for program in beneath.iterdir():

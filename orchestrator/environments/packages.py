@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
 
 _TENSORFLOW = re.compile(
     r"(intel-)?tensorflow(-(cpu|gpu|macos|intel|rocm|aarch64|cpu-aws))?|tf-nightly(-(cpu|gpu))?"
@@ -46,6 +48,19 @@ def versions(found: Mapping[str, Distribution]) -> dict[str, str]:
 
 def modules(found: Mapping[str, Distribution]) -> dict[str, list[str]]:
     return {name: top_level(distribution) for name, distribution in found.items()}
+
+
+def requirements_of(distribution: Distribution, python: str) -> list[Requirement]:
+    """Returns what a package requires on a Python, such as "3.7.16", without its extras."""
+    minor = ".".join(python.split(".")[:2])
+    markers = {"extra": "", "python_version": minor, "python_full_version": python}
+    kept = []
+    for line in distribution.requires or ():
+        with contextlib.suppress(InvalidRequirement, InvalidVersion):
+            requirement = Requirement(line)
+            if not requirement.marker or requirement.marker.evaluate(markers):
+                kept.append(requirement)
+    return kept
 
 
 def installer_of(distribution: Distribution) -> str:

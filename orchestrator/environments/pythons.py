@@ -272,10 +272,8 @@ def _fetch(request: str, tools: Tools) -> Interpreter:
             options = ["--no-bin", "--no-registry", f"--install-dir={folder}"]
             tools.uv("python", "install", *options, version, UV_PYTHON_DOWNLOADS="manual")
         else:
-            # The build string keeps out PyPy, and debug and free-threaded builds.
-            minor = int(version.split(".")[1])
-            wanted = f"python {version}.* *_{'cpython' if minor < 13 else f'cp3{minor}'}"
-            conda.install(Conda(("conda-forge",), (wanted,)), folder / "conda-forge", tools)
+            wanted = Conda(("conda-forge",), (conda.python_spec(version),))
+            conda.install(wanted, folder / "conda-forge", tools)
         home = next(each for each in folder.glob("[!.]*") if not each.is_symlink())
         (folder / "ready").write_text(home.name)
         if found := _fetched(folder):

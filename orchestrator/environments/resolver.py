@@ -69,7 +69,7 @@ class Resolver:
             if lock.python in here and lock.platform in here:
                 return self._installable(spec, lock.text) if spec.frozen else Answer(text=lock.text)
         kept = read_lock(lock.text, allow_urls=True) if lock and lock.as_of == spec.as_of else []
-        return self._remembered(spec, kept) if spec.requirements else Answer(text="")
+        return self.remembered(spec, kept) if spec.requirements else Answer(text="")
 
     def add(self, spec: Spec, base: Answer) -> Answer:
         """Resolves the `--with` packages and adds them to the lock `base`, changing no version."""
@@ -82,11 +82,11 @@ class Resolver:
         wanted = replace(wanted, located=tuple(f"{name} @ {url}" for name, url in located.items()))
         try:
             try:
-                added = self._remembered(wanted)
+                added = self.remembered(wanted)
             except InstallError as error:
                 if error.is_the_machines or not spec.as_of:
                     raise
-                added = self._remembered(replace(wanted, as_of=None))  # it did not exist by then
+                added = self.remembered(replace(wanted, as_of=None))  # it did not exist by then
         except InstallError as error:
             if error.is_the_machines:
                 raise
@@ -131,7 +131,9 @@ class Resolver:
         day = None if limit else today()
         return Answer(text=write_lock(pins), notices=notices, needs_pip=by_pip, day=day)
 
-    def _remembered(self, spec: Spec, kept: Sequence[Pin] = ()) -> Answer:
+    def remembered(self, spec: Spec, kept: Sequence[Pin] = ()) -> Answer:
+        """Resolves as `resolve` does, unless the answer is in the cache."""
+
         def ask() -> Answer:
             self.tools.on_progress(f"resolving as of {spec.as_of or 'today'}")
             return self.resolve(spec, kept)

@@ -104,6 +104,14 @@ class Conda:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """Packages that go in front of a built environment's own, as if pip had put them there."""
+
+    requirements: tuple[str, ...]
+    as_of: date | None = None  # for the dependencies that have to move with them
+
+
+@dataclass(frozen=True)
 class Spec:
     """The plan of an environment, with every choice made, ready to be built.
 
@@ -134,6 +142,7 @@ class Spec:
     # The project that the user works in, if every side installs it. It is no part of a build.
     own_project: Path | None = field(default=None, repr=False)
     apart: tuple[str, ...] = ()  # the checkout's own packages, which are resolved and left out
+    layer: Layer | None = None
 
 
 @dataclass(frozen=True)

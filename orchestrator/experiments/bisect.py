@@ -8,6 +8,7 @@ from functools import partial
 from orchestrator.errors import InputError
 from orchestrator.experiments.blame import BlameSearch
 from orchestrator.experiments.change import ChangeSearch, open_repository
+from orchestrator.experiments.guilty_functions import GuiltyCode
 from orchestrator.experiments.halving import Halving, Stretch
 from orchestrator.experiments.hybrids import imported
 from orchestrator.experiments.releases import (
@@ -171,11 +172,6 @@ class BisectSearch(Search):
         options = replace(self._options, package=package)
         self.line = ReleaseLine(comparison, specs, self._built, options, is_named)
 
-    def learn_imports(self) -> None:
-        """Tells the line of releases what else the workload needs. The ends must have been run."""
-        needs = [f"import {name}" for file in self.experiment.files for name in file.needs]
-        self.line.learn_imports([*self.experiment.stored(self.ends).sources.values(), *needs])
-
     def pursue(self, whole: Estimate) -> None:
         if self._blame:
             self._blame.pursue(whole)
@@ -184,7 +180,7 @@ class BisectSearch(Search):
             self._follow(package)
         experiment, line = self.experiment, self.line
         self.say(wording.differing(str(experiment.subject), "ends", whole))
-        self.learn_imports()
+        line.learn_imports(experiment.imports_of_the_workload())
         points = line.points()
 
         def trial(start: int, end: int, enough: Enough) -> Estimate:
@@ -240,6 +236,9 @@ class BisectSearch(Search):
                 nested.pursue(step.estimate)
         found = nested._bisection.result().main if nested._bisection else None
         return (found.versions, found.estimate) if found and not found.within_release else None
+
+    def guilty_code(self) -> GuiltyCode | None:
+        return self._change.guilty_code if self._change else None
 
     def last_good(self) -> ReleasePoint | None:
         """Returns the last release before the regression, or None if the bisection found none."""

@@ -32,7 +32,7 @@ from orchestrator.environments.failures import InstallError
 from orchestrator.errors import InputError
 from orchestrator.experiments.counts import profile_probe, telling_count
 from orchestrator.experiments.guilty_commit import find_guilty_commit
-from orchestrator.experiments.guilty_functions import find_undoing
+from orchestrator.experiments.guilty_functions import GuiltyCode, find_undoing
 from orchestrator.experiments.hybrids import imported
 from orchestrator.experiments.overlay_trials import HALF, Bench, OverlayTrials
 from orchestrator.experiments.releases import PackageRelease, ReleaseLine, line_name
@@ -89,6 +89,7 @@ class ChangeSearch:
         self._experiment, self._pair, self._whole = experiment, pair, whole
         self._options, self._releases, self._repository = options, releases, repository
         self._say = experiment.progress.say
+        self.guilty_code: GuiltyCode | None = None
         self.result = ChangeResult(ends=(pair[0].name, pair[1].name), whole=whole)
 
     def pursue(self, by_nightlies: ByNightlies) -> None:
@@ -244,7 +245,9 @@ class ChangeSearch:
             files = good.files, bad.files
         if files and self._options.functions:
             loss = result.step or self._whole
-            result.undoing = find_undoing(trials, files, loss, self._named, result.fixed)
+            if found := find_undoing(trials, files, loss, self._named, result.fixed):
+                result.undoing, parts = found
+                self.guilty_code = GuiltyCode(parts, files[0], good.version)
 
     def _line_of(self, suspect: _Suspect) -> ReleaseLine | None:
         """Returns a package's releases, or None if no index may be asked for them."""

@@ -1,39 +1,40 @@
 """`fix`, which searches for a change that removes a regression.
 
-The likeliest candidates are tried first. The search ends when one cures the regression.
+Candidates are tried in the order of their chance for their price, until one cures the regression.
 """
 
-import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-
-from packaging.version import Version
 
 from orchestrator.analysis.contrasts import diagnosis_of
 from orchestrator.errors import InputError
 from orchestrator.experiments.bisect import BisectSearch
 from orchestrator.experiments.fix_trials import FixTrials
-from orchestrator.experiments.releases import ReleaseLine, ReleasePoint, line_name
-from orchestrator.experiments.request import BisectOptions, FixOptions, SearchRequest
+from orchestrator.experiments.later_releases import LaterReleases, moving_to
+from orchestrator.experiments.releases import line_name
+from orchestrator.experiments.request import BisectOptions, ChangeOptions, FixOptions, SearchRequest
 from orchestrator.experiments.result import Result
 from orchestrator.experiments.search import Search, run_search
 from orchestrator.experiments.trial import Experiment, OutOfTimeError, VariantPair
-from orchestrator.fixes import discovery, packages
-from orchestrator.fixes.candidate import Candidate, combined
-from orchestrator.fixes.edits import advised_edits
-from orchestrator.fixes.guesses import guessed, read_guess
+from orchestrator.fixes.agenda import Agenda
+from orchestrator.fixes.candidate import LIKELY, POSSIBLE, SURE, UNLIKELY, Candidate, combined
+from orchestrator.fixes.guesses import read_guess
+from orchestrator.fixes.leads import leads_of
 from orchestrator.fixes.library import Library
+from orchestrator.fixes.library_patches import put_back
+from orchestrator.fixes.packages import dependencies_put_back
 from orchestrator.fixes.regression import Regression
-from orchestrator.fixes.reverts import reverts
 from orchestrator.fixes.switches import known_switches, read_switches
 from orchestrator.fixes.user_files import UserFiles
 from orchestrator.measure.measuring import redactor_for
 from orchestrator.model.calls import Calls
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
-from orchestrator.model.fix import CURE, Fix, FixResult
+from orchestrator.model.fix import CURE, HALF, Fix, FixResult
 from orchestrator.model.run import Manifest, Run
 from orchestrator.probes import analyse
 from orchestrator.probes.calls import PROBE as CALLS
@@ -42,8 +43,11 @@ from orchestrator.redaction.package_names import from_own_index
 from orchestrator.report.wording import fixes as wording
 from orchestrator.report.wording.search import differing
 
-_MOST_CONFIRMED_TOGETHER = 3
-_OUTCOMES = ("works", "general", "unconfirmed", "wrong", "skips_work", "no_gain", "failed")
+_MOST_TOGETHER = 3  # small gains that are confirmed, and then joined
+_OUTCOMES = (
+    *("works", "general", "unconfirmed", "unverified"),
+    *("wrong", "skips_work", "no_gain", "failed"),
+)
 
 
 def fix(
@@ -61,14 +65,19 @@ class FixSearch(Search):
     _built: tuple[Environment, Environment]
     _regression: Regression
     _trials: FixTrials
+    _releases: LaterReleases
 
     def __init__(self, options: FixOptions, experiment: Experiment, ends: VariantPair) -> None:
         super().__init__(experiment, ends)
         self._guesses = list(map(read_guess, options.guesses))
         self._switches = read_switches(options.switch_files)
+        self._agenda = Agenda()
         self._tried: list[Candidate] = []
-        self._waiting: list[Candidate] = []
-        self._finished = False
+        self._asked: list[Candidate] = []  # the user's guesses, which all get an answer
+        self._had_rounds: set[Candidate] = set()  # fresh ones
+        self._has_joined = self._finished = False
+        self._bisection: BisectSearch | None = None
+        self._trees = tempfile.TemporaryDirectory(prefix="verdiff-")
 
     def prepare(self, good: Environment, bad: Environment) -> None:
         self._built = good, bad
@@ -77,39 +86,63 @@ class FixSearch(Search):
         return True  # the fresh rounds measure them again
 
     def pursue(self, whole: Estimate) -> None:
-        self.say(differing(str(self.experiment.subject), "two", whole))
-        regression = self._regression = self._described(self.experiment.diagnose(self.ends))
-        self.show_progress()
-        self._waiting = _distinct(self._candidates())
-        with tempfile.TemporaryDirectory(prefix="verdiff-") as trees:
-            self._trials = FixTrials(
-                self.experiment, self.ends, whole, regression.code, Path(trees)
-            )
+        with self.begun(whole):
             try:
-                self._try([each for each in self._waiting if each.suggested])
-                while self._waiting and not self._is_cured():
-                    self._try(self._waiting[: self.experiment.budget.fixes_per_screening()])
-                self._try_together()
-                self._try_packages(whole)
+                self.look()
+                self.finish(None if self._wins_back(HALF) else self._bisect(whole))
             except OutOfTimeError:
                 self.say(wording.OUT_OF_TIME)
-            else:
-                self._waiting, self._finished = [], True
+
+    def begun(self, whole: Estimate) -> "tempfile.TemporaryDirectory[str]":
+        """Profiles the ends and lists what is to be tried. The result holds the patched files."""
+        experiment, ends = self.experiment, self.ends
+        self.say(differing(str(experiment.subject), "two", whole))
+        regression = self._regression = self._described(experiment.diagnose(ends))
+        self._trials = FixTrials(experiment, ends, whole, regression, Path(self._trees.name))
+        self._releases = LaterReleases(experiment, ends, self._built, regression)
+        self._agenda.add(leads_of(regression, self._guesses, self._switches))
+        self._agenda.add(self._releases.leads())
+        self.show_progress()
+        return self._trees
+
+    def look(self) -> None:
+        """Tries candidates until one cures the regression, or none is left that is worth its price.
+
+        If the budget ends it, a later call goes on from there.
+        """
+        while self._step(least=2 * UNLIKELY):
+            pass
+        self._join_small_gains()
+        while self._step(least=0.0):
+            pass
+        self._join_small_gains()
+
+    def finish(self, bisection: BisectSearch | None) -> None:
+        """Without a good fix so far, tries to undo the guilty change, and then finds a way back."""
+        regression = self._regression
+        if not self._wins_back(HALF) and bisection and (guilty := bisection.guilty_code()):
+            self._agenda.add(put_back(*guilty, regression, LIKELY))
+            self.look()
+        if not self._wins_back(HALF):
+            self._find_fallback(bisection)
+        self._finished = True
 
     def shown(self) -> VariantPair:
         return self.ends
 
     def record(self, manifest: Manifest, whole: Estimate) -> None:
-        # A revert often does not run, which says nothing.
-        shown = [each for each in self._tried if each.fix.kind != "revert" or each.fix.works]
+        # A patch of a library often does not run, which says nothing.
+        shown = [c for c in self._tried if c.fix.kind != "revert" or c.fix.outcome != "failed"]
         result = FixResult(
             ends=(self.ends[0].name, self.ends[1].name),
             whole=whole,
             fixes=sorted(self._published(shown), key=_rank),
-            untried=len(self._waiting),
+            untried=0 if self._finished else len(self._agenda),
             finished=self._finished or not whole.worse,
         )
         manifest.fix = self.with_subject(result)
+        if self._bisection:
+            self._bisection.record(manifest, whole)
 
     def main_package(self) -> str | None:
         """Returns the name of the upgraded package that holds the slow code.
@@ -118,7 +151,7 @@ class FixSearch(Search):
         """
         good, bad = (each.record.packages for each in self._built)
         lines = [{line_name(name): each for name, each in side.items()} for side in (good, bad)]
-        suspects = map(line_name, packages.on_the_slow_path(self._regression))
+        suspects = map(line_name, self._regression.slow_packages)
         moved = [name for name in suspects if lines[0].get(name, lines[1][name]) != lines[1][name]]
         # TensorFlow brings its own Keras, and its slow path may lie in either.
         is_upgraded = lines[0].get("tensorflow") != lines[1].get("tensorflow")
@@ -147,7 +180,8 @@ class FixSearch(Search):
         code = UserFiles(self.ends[1].tree or file.home, stored, self._watch_calls)
         probe = "profile"
         if subject.region and subject.region.is_import and comparison.of_imports:
-            probe, comparison = "import_profile", comparison.of_imports
+            probe = "import_profile"
+            comparison = comparison.of_imports.model_copy(update={"output": comparison.output})
         profiles = before.get(probe), after.get(probe)
         return Regression(comparison, subject.metric, good, bad, code, profiles)
 
@@ -165,162 +199,125 @@ class FixSearch(Search):
             return Calls()
         return Calls.model_validate(found or {})
 
-    def _candidates(self) -> Iterator[Candidate]:
-        regression, bad = self._regression, self.ends[1].environment
-        yield from (guessed(each, regression, bad) for each in self._guesses)
-        yield from discovery.differing_variables(regression)
-        yield from known_switches(self._switches, regression)
-        yield from advised_edits(regression)
-        yield from discovery.changed_defaults(regression)
-        yield from discovery.changed_flags(regression)
-        covered = {name for each in self._switches for name in (each.module, *each.also_covers)}
-        yield from discovery.new_variables(regression, covered)
-        yield from reverts(regression)
+    def _step(self, least: float) -> bool:
+        """Screens or confirms what is next and worth `least`, and returns whether there was any."""
+        most = self.experiment.budget.fixes_per_screening()
+        if group := self._agenda.next_group(SURE, most):
+            self._screen(group)
+        elif due := self._promising(self._asked)[:_MOST_TOGETHER]:
+            self._confirm(due)
+        elif self._wins_back(CURE):
+            return False
+        elif due := [c for c in self._promising(self._tried) if self._leads(c.fix)][:1]:
+            self._confirm(due)
+        elif group := self._agenda.next_group(POSSIBLE if self._wins_back(HALF) else least, most):
+            self._screen(group)
+        else:
+            return False
+        return True
 
-    def _try(self, candidates: Sequence[Candidate]) -> None:
-        """Measures candidate fixes briefly in groups, then measures the promising ones again.
+    def _leads(self, screened: Fix) -> bool:
+        """Returns whether a candidate looks good enough to be confirmed at once."""
+        known = (each.fix.recovered or 0.0 for each in self._tried if each.fix.wins_back(0))
+        return not screened.undoes and (screened.recovered or 0.0) >= max([HALF, *known])
 
-        If there is a time budget, a group's promising fixes are confirmed before the next group
-        starts.
+    def _promising(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Returns the candidates that deserve fresh rounds and have had none, the best first.
+
+        Of two releases that cure it, the one that was tried later is the nearer.
         """
-        left, screened = list(candidates), list[Candidate]()
-        while left:
-            count = self.experiment.budget.fixes_per_screening()
-            self._screen(left[:count])
-            left, screened = left[count:], screened + left[:count]
-            if not left or self.experiment.budget.is_limited:
-                self._confirm(screened)
-                screened = []
+        waiting = [c for c in candidates if c.fix.outcome == "unconfirmed"]
+        waiting = [each for each in reversed(waiting) if each not in self._had_rounds]
+        return sorted(waiting, key=lambda each: _rank(each.fix, most=CURE))
 
-    def _screen(self, candidates: Sequence[Candidate]) -> None:
-        self.say(wording.trying([each.fix for each in candidates]))
-        self._trials.screen(candidates)
-        self._tried += candidates
-        self._waiting = [each for each in self._waiting if each not in candidates]
+    def _screen(self, group: Sequence[Candidate]) -> None:
+        self.say(wording.trying([each.fix for each in group]))
+        self._trials.screen(group)
+        self._agenda.remove(group)
+        self._tried += group
+        self._asked += [each for each in group if each.is_asked_for]
+        for each in group:
+            self.say(wording.screened(each.fix))
+            self._agenda.add([*self._releases.after(each), *self._past_its_error(each)])
+        useful = (each for each in self._tried if each.fix.outcome in _OUTCOMES[:3])
+        self.experiment.keep_only(map(self._trials.spec_of, useful))
 
-    def _confirm(self, candidates: Iterable[Candidate]) -> None:
-        """Measures the promising candidate fixes again in new rounds, the best of each kind first.
+    def _past_its_error(self, screened: Candidate) -> Iterator[Candidate]:
+        """Yields a candidate with a known cure added, if it turned one exception into another."""
+        halt, fix = self._regression.comparison.halt, screened.fix
+        if halt and fix.reason and halt.reason.rstrip(".") not in fix.reason:
+            for lead in known_switches(self._switches, self._regression, fix.reason):
+                for cure in lead.follow():
+                    is_new = cure.fix.title.lower() not in fix.title.lower()
+                    if is_new and screened.combines_with(cure):
+                        both = combined([screened, cure], self._regression.code)
+                        yield from [replace(both, chance=cure.chance)] if both else []
 
-        After one has cured the regression, only kinds of fix that have not been measured again yet
-        are still tried.
-        """
-        promising = [each for each in candidates if each.fix.outcome == "unconfirmed"]
-        promising.sort(key=lambda each: _rank(each.fix))
-        had_turn: set[str] = set()
-        while promising:
-            leaders = list({each.fix.kind: each for each in reversed(promising)}.values())[::-1]
-            rest = [each for each in promising if each not in leaders]
-            chosen = [each for each in leaders if each.fix.kind not in had_turn]
-            chosen = (chosen if self._is_cured() else leaders + rest)[:_MOST_CONFIRMED_TOGETHER]
-            if not chosen:
-                break
-            self._trials.confirm(chosen)
-            for each in chosen:
-                self.say(wording.tried(each.fix))
-            had_turn |= {each.fix.kind for each in chosen}
-            promising = [each for each in promising if each not in chosen]
+    def _confirm(self, chosen: Sequence[Candidate]) -> None:
+        self._trials.confirm(chosen)
+        self._had_rounds.update(chosen)
+        for each in chosen:
+            self.say(wording.tried(each.fix))
+        if not self._wins_back(CURE):
             self.show_progress()
 
-    def _try_together(self) -> None:
-        usable = [each for each in self._tried if each.fix.is_usable]
-        parts: list[Candidate] = []
-        for each in sorted(usable, key=lambda each: _rank(each.fix)):
-            if len(parts) < _MOST_CONFIRMED_TOGETHER and all(map(each.combines_with, parts)):
-                parts.append(each)
-        is_wanted = len(parts) > 1 and not self._is_cured()
-        if is_wanted and (together := combined(parts, self._regression.code)):
-            self._trials.confirm([together])
-            self._tried.append(together)
-            self.say(wording.tried(together.fix))
-
-    def _try_packages(self, whole: Estimate) -> None:
-        """Tries other versions of packages as fixes, unless the regression is already cured.
-
-        Each needs an environment to be built, so these fixes are tried last. Versions that keep the
-        user's upgrade are tried before those that undo it.
-        """
-        if self._is_cured():
+    def _join_small_gains(self) -> None:
+        """Without a cure, confirms the best small gains, and tries those that work together."""
+        if self._wins_back(CURE):
             return
-        bisection = BisectSearch(
-            BisectOptions(self.main_package(), latest=False), self.experiment, self.ends
-        )
-        bisection.is_stage = True
-        try:
-            bisection.prepare(*self._built)
-            bisection.learn_imports()
-            line = bisection.line
-        except InputError:  # no release differs, or the index has none
-            line = None
-        main = self._regression.bad.record.packages
-        own = next((name for name in main if line and line_name(name) == line.package), "")
-        moved = list(packages.moved_dependencies(self._regression, self.ends[1].environment, own))
-        self._try_each(each for each in moved if not each.fix.undoes)
-        if line and not self._is_cured():
-            self._try_later_releases(line)
-        self._try_each(each for each in moved if each.fix.undoes)
-        if line and not (self._is_cured() or line.fixed):
-            bisection.pursue(whole)
-            if point := bisection.last_good():
-                title = f"Go back to {line.package} {point.version}, the newest without it"
-                back = self._release(point, title)
-                back.fix.undoes, back.fix.outcome, back.fix.recovered = True, "unconfirmed", 1.0
-                self._trials.confirm([back])
-                self._tried.append(back)
+        kept = [each for each in self._tried if not each.fix.undoes]
+        if small := self._promising(kept)[:_MOST_TOGETHER]:
+            self._confirm(small)
+        parts: list[Candidate] = []
+        for each in sorted((c for c in kept if c.fix.is_usable), key=lambda c: _rank(c.fix)):
+            if len(parts) < _MOST_TOGETHER and all(map(each.combines_with, parts)):
+                parts.append(each)
+        is_wanted = len(parts) > 1 and not (self._has_joined or self._wins_back(CURE))
+        if is_wanted and (together := combined(parts, self._regression.code)):
+            self._confirm([together])
+            self._tried.append(together)
+            self._has_joined = True
 
-    def _try_each(self, candidates: Iterable[Candidate]) -> None:
-        for candidate in itertools.takewhile(lambda _: not self._is_cured(), candidates):
-            self._try([candidate])
-            self._name_version(candidate)
+    def _bisect(self, whole: Estimate) -> BisectSearch | None:
+        """Finds the first bad release and its guilty functions, if there are releases to search."""
+        options = BisectOptions(self.main_package(), latest=False)
+        search = BisectSearch(options, self.experiment, self.ends, ChangeOptions())
+        search.is_stage, search.show_progress = True, self.show_progress
+        with suppress(InputError):
+            search.prepare(*self._built)
+            if not search.line.fixed:
+                self._bisection = search
+        if self._bisection:
+            self.show_progress()
+            search.pursue(whole)
+        return self._bisection
 
-    def _name_version(self, candidate: Candidate) -> None:
-        """Adds the installed version to the title and command of a `name>version` upgrade fix."""
-        asked = candidate.spec.requirements[-1] if candidate.spec else ""
-        name, is_open, _ = asked.partition(">")
-        if candidate.spec and is_open and (built := self.experiment.environment(candidate.spec)):
-            version = built.record.packages[name]
-            candidate.fix.title += f" to {version}"
-            candidate.fix.apply = f"pip install {name}=={version}"
+    def _find_fallback(self, bisection: BisectSearch | None) -> None:
+        """Measures ways back: an older dependency, or else the newest release without the fault."""
+        main = self.main_package() or "tensorflow"
+        packages = self._regression.bad.record.packages
+        own = next((name for name in packages if line_name(name) == main), "")
+        for each in dependencies_put_back(self._regression, own):
+            self._agenda.add([each])
+            if group := self._agenda.next_group(0.0, 1):
+                self._screen(group)
+        for each in self._promising(c for c in self._tried if c.fix.undoes):
+            if not self._has_fallback():
+                self._confirm([each])
+        point = bisection.last_good() if bisection and not self._has_fallback() else None
+        if bisection and point and point.spec:
+            title = f"Go back to {bisection.line.package} {point.version}, the newest without it"
+            back = moving_to(point, point.spec, title, self._built[1].record.python)
+            back.fix.undoes = True
+            self._confirm([back])
+            self._tried.append(back)
 
-    def _try_later_releases(self, line: ReleaseLine) -> None:
-        """Searches the releases after the bad one for a release that cures the regression.
+    def _has_fallback(self) -> bool:
+        ways = (each.fix for each in self._tried if each.fix.undoes and each.fix.works)
+        return any((each.recovered or 0.0) >= CURE for each in ways)
 
-        Only the last release of each minor series is tried. The search moves forward in steps that
-        double, and then does a binary search. A release that cannot run the workload is assumed to
-        be newer than all that can.
-        """
-        series = line.later_series()
-        tried: list[Candidate] = []
-        low, high, stride = -1, len(series), 1
-        while high - low > 1:
-            at = min(low + stride, high - 1) if high == len(series) else (low + high) // 2
-            point = line.at(series[at])
-            tried.append(self._release(point, f"Upgrade {line.package} to {point.version}"))
-            if point.spec:
-                self._screen(tried[-1:])
-            found = tried[-1].fix
-            if found.outcome == "no_gain" or (
-                found.outcome == "unconfirmed" and (found.recovered or 0) < CURE
-            ):
-                low, stride = at, 2 * stride
-            else:
-                high = at
-            promising = (each.spec for each in tried if each.fix.outcome == "unconfirmed")
-            self.experiment.keep_only(filter(None, promising))
-        cures = [each for each in tried if (each.fix.recovered or 0) >= CURE]
-        self._confirm(cures[-1:])
-        if not self._is_cured():
-            self._confirm(each for each in tried if each not in cures[-1:])
-
-    def _release(self, point: ReleasePoint, title: str) -> Candidate:
-        python = self._built[1].record.python
-        is_other = point.python and Version(python).release[:2] != Version(point.python).release[:2]
-        effects = f"It was measured on Python {point.python}." if is_other else ""
-        return packages.release(
-            point.spec or self.ends[1].environment, title, [point.requirement], effects
-        )
-
-    def _is_cured(self) -> bool:
-        return any(each.fix.cures for each in self._tried)
+    def _wins_back(self, share: float) -> bool:
+        return any(each.fix.wins_back(share) for each in self._tried)
 
     def _published(self, candidates: Iterable[Candidate]) -> Iterator[Fix]:
         sides = [end.built(each) for end, each in zip(self.ends, self._built, strict=True)]
@@ -334,21 +331,14 @@ class FixSearch(Search):
             yield public
 
 
-def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
-    found: dict[str, Candidate] = {}
-    for each in candidates:
-        found.setdefault(repr((each.changes, each.spec)), each)
-    return list(found.values())
+def _rank(fix: Fix, most: float = float("inf")) -> tuple[object, ...]:
+    """Returns the key that sorts fixes best first. A gain of more than `most` counts as that.
 
-
-def _rank(fix: Fix) -> tuple[object, ...]:
-    """Returns the key that sorts fixes best first.
-
-    Among fixes that cure the regression, the best keeps the upgrade and changes least. Among the
+    Among fixes that cure the regression, the best has checked results and changes least. Among the
     others, the best recovers most of the loss.
     """
-    recovered = fix.recovered or 0.0
+    recovered = min(fix.recovered or 0.0, most)
     is_cure = recovered >= CURE
-    changes = (fix.undoes, fix.output != "equal", fix.kind == "package", fix.broad)
-    kind = (not fix.works, fix.kind == "revert", _OUTCOMES.index(fix.outcome))
+    changes = (fix.kind == "revert", fix.output != "equal", fix.kind == "package", fix.broad)
+    kind = (not fix.works, fix.undoes, _OUTCOMES.index(fix.outcome))
     return *kind, not is_cure, changes if is_cure else (), -recovered

@@ -1,6 +1,7 @@
 """Narrows the difference between a good and a bad version of a package by delta debugging."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from orchestrator.analysis.gains import recovered
 from orchestrator.changes.minimizing import Minimizing
@@ -17,13 +18,21 @@ _MOST_NAMED = 12  # more changes would be no answer
 _MOST_HUNKS = 12  # that are narrowed further
 
 
+class GuiltyCode(NamedTuple):
+    """The definitions whose undoing cures a regression, with the last files that had them right."""
+
+    parts: list[CodePart]
+    good: Files
+    version: str
+
+
 def find_undoing(
     trials: OverlayTrials,
     versions: tuple[Files, Files],
     loss: Estimate,
     named: Sequence[CodePart],
     fixed: bool,
-) -> Undoing | None:
+) -> tuple[Undoing, list[CodePart]] | None:
     """Finds the fewest functions, or else files, whose undoing in the bad version cures it.
 
     `versions` are the good and the bad one, and `loss` is what lies between them. The functions in
@@ -63,9 +72,10 @@ def find_undoing(
     share = 1.0 if step.halts else recovered(-step.change, loss)
     if not (step.worse and share >= HALF):
         return None
-    return Undoing(
+    undoing = Undoing(
         functions=list(map(difference.label, found.smallest)),
         diff=undone.diff(hunks, backwards=fixed),
         recovered=round(share, 3),
         is_minimal=found.is_minimal,
     )
+    return undoing, list(found.smallest)

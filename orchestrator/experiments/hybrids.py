@@ -6,10 +6,9 @@ A hybrid is the good environment with some of the differences taken from the bad
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -65,19 +64,8 @@ def end_of(spec: Spec, environment: Environment, other: Environment) -> End:
     whereabouts = whereabouts_of(spec, record, environment.executable, other.record)
     pins |= {name: Pin(name, url=url) for name, url in whereabouts.urls.items()}
     found = packages.installed(pythons.describe(environment.executable).path)
-    requires = {name: _applying(each.requires or (), record.python) for name, each in found.items()}
+    requires = {name: packages.requirements_of(each, record.python) for name, each in found.items()}
     return End(spec, record, pins, requires, whereabouts)
-
-
-def _applying(lines: Iterable[str], python: str) -> list[Requirement]:
-    markers = {"extra": "", "python_version": minor_of(python), "python_full_version": python}
-    kept = []
-    for line in lines:
-        with suppress(InvalidRequirement, InvalidVersion):
-            requirement = Requirement(line)
-            if not requirement.marker or requirement.marker.evaluate(markers):
-                kept.append(requirement)
-    return kept
 
 
 def is_package(name: str) -> bool:
@@ -232,14 +220,8 @@ class Hybrids:
         pins = {name: side.pins[name] for name, side in sides.items() if name in side.pins}
         if not self._copied:
             return list(pins.values())
-        # Someone's own environment holds much that the workload has no use for.
-        kept: dict[str, Pin] = {}
-        waiting = list(self._used | hybrid)
-        while waiting:
-            if (name := waiting.pop()) in pins and name not in kept:
-                kept[name] = pins[name]
-                waiting += [canonicalize_name(r.name) for r in sides[name].requires.get(name, ())]
-        return list(kept.values())
+        requires = {name: sides[name].requires.get(name, []) for name in pins}
+        return [pins[name] for name in _with_dependencies(self._used | hybrid, requires)]
 
     def _name(self, hybrid: Hybrid) -> str:
         words = [self._word(name) for name in self.in_order(hybrid)]
@@ -253,6 +235,44 @@ class Hybrids:
             return own.get(name, name.removeprefix(VARIABLE))
         version = self._bad.record.packages.get(name)
         return f"{name}-{version}" if version else f"no-{name}"
+
+
+def on_another_python(end: End, used: set[str], python: str) -> Spec:
+    """Returns the plan of an environment with the same packages on another patch of its Python."""
+    spec = end.spec
+    if not (spec.existing or spec.conda):
+        return replace(spec, python=python)
+    requires = {name: end.requires.get(name, []) for name in end.pins}
+    pins = [end.pins[name] for name in _with_dependencies(used, requires)]
+    requirements = tuple(sorted(map(str, pins)))
+    return replace(
+        spec,
+        origin="requirements",
+        requirements=requirements,
+        additions=(),
+        python=python,
+        lock=Lock(write_lock(pins), requirements, spec.as_of),
+        frozen=True,
+        index_options=end.whereabouts.options(spec.index_options),
+        existing=None,
+        conda=None,
+    )
+
+
+def _with_dependencies(
+    names: Iterable[str], requires: Mapping[str, list[Requirement]]
+) -> list[str]:
+    """Returns those of the packages in `requires` that are named, or that a named one needs.
+
+    Someone's own environment holds much that the workload has no use for.
+    """
+    kept: list[str] = []
+    waiting = list(names)
+    while waiting:
+        if (name := waiting.pop()) in requires and name not in kept:
+            kept.append(name)
+            waiting += [canonicalize_name(each.name) for each in requires[name]]
+    return kept
 
 
 def _needs_no_build(names: Iterable[str]) -> bool:

@@ -3,6 +3,8 @@
 The four stages share their trials.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from orchestrator.errors import InputError
@@ -18,6 +20,11 @@ from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Manifest
 from orchestrator.progress import Progress
 from orchestrator.report.wording.fixes import OUT_OF_TIME
+
+# Each is of the time that is left when the stage begins.
+_SHARE_OF_FIX = 0.45
+_SHARE_OF_BLAME = 0.35
+_SHARE_OF_BISECT = 0.75
 
 
 def investigate(
@@ -45,16 +52,26 @@ class _Investigation(Search):
         self._fix.prepare(good, bad)
 
     def pursue(self, whole: Estimate) -> None:
-        experiment, ends = self.experiment, self.ends
-        self._fix.show_progress = self.show_progress
-        self._fix.pursue(whole)
-        try:
-            blame = BlameSearch(experiment, ends)
-            self._stage(blame, whole)
-            self._bisect.package = blame.only_package() or self._fix.main_package()
-            self._stage(self._bisect, whole)
-        except OutOfTimeError:
+        """Gives each stage its share of a budget, and then `fix` what the others have left."""
+        fix, blame = self._fix, BlameSearch(self.experiment, self.ends)
+        fix.show_progress = self.show_progress
+        with fix.begun(whole):
+            are_done = [self._within(_SHARE_OF_FIX, fix.look)]
+            are_done.append(self._within(_SHARE_OF_BLAME, partial(self._stage, blame, whole)))
+            self._bisect.package = blame.only_package() or fix.main_package()
+            share = 1.0 if are_done[0] else _SHARE_OF_BISECT
+            are_done.append(self._within(share, partial(self._stage, self._bisect, whole)))
+            are_done[0] = self._within(1.0, fix.look)
+            are_done.append(are_done[0] and self._within(1.0, partial(fix.finish, self._bisect)))
+        if not all(are_done):
             self.say(OUT_OF_TIME)
+
+    def _within(self, share: float, stage: Callable[[], None]) -> bool:
+        """Runs a stage in a share of the time that is left, and returns whether it finished."""
+        with self.experiment.budget.sharing(share), suppress(OutOfTimeError):
+            stage()
+            return True
+        return False
 
     def shown(self) -> VariantPair:
         return self.ends

@@ -254,6 +254,10 @@ class ReleaseLine:
         python = self._pythons[1]
         return self._point(_Stop(release, python if python in release.pythons else ""), side=1)
 
+    def requirement_for(self, release: PackageRelease) -> str:
+        """Returns what installs a release with the bad side's extras."""
+        return f"{release.distribution}{_extras(self.package, self._specs[1])}=={release.version}"
+
     def _end(self, side: int) -> ReleasePoint:
         spec = self._specs[side]
         same = self._records[0].python_id == self._records[side].python_id

@@ -5,6 +5,7 @@ interruptions and writes the report.
 """
 
 import shutil
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -38,6 +39,7 @@ from orchestrator.store.folder import (
 R = TypeVar("R", bound=SearchResult)
 
 _OF_THE_SHOWN_TRIAL = ("diagnoses", "locks", "logs", "profiles", "sources")
+_SECONDS_BETWEEN_REPORTS = 30.0  # writing one takes a few
 
 
 class Search(ABC):
@@ -120,7 +122,9 @@ def run_search(
             progress.say(wording.REPEATS_OF_A_SEARCH)
         experiment = Experiment(request, files, folder, progress, planned.notices)
         search = new_search(experiment, (good, bad))
-        search.show_progress = partial(_publish, search, opening, folder, finished=False)
+        search.show_progress = _Refresher(
+            partial(_publish, search, opening, folder, finished=False)
+        )
         try:
             search.run(earlier)
         except KeyboardInterrupt:
@@ -134,6 +138,18 @@ def run_search(
             raise VerdiffError(error.cause, remedy.strip()) from error
         progress.step("Writing the report")
         return _publish(search, opening, folder, finished=True)
+
+
+class _Refresher:
+    """Writes the report so far, unless the search has only just begun or done that."""
+
+    def __init__(self, write: Callable[[], object]) -> None:
+        self._write, self._last = write, time.monotonic()
+
+    def __call__(self) -> None:
+        if time.monotonic() - self._last >= _SECONDS_BETWEEN_REPORTS:
+            self._write()
+            self._last = time.monotonic()
 
 
 def _open(folder: Path, opening: Manifest) -> None:

@@ -10,11 +10,12 @@ question is not measured again, which is all that resuming takes.
 
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.analysis.contrasts import Contrast, contrasts
 from orchestrator.analysis.intervals import MIN_ROUNDS
@@ -29,7 +30,7 @@ from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.subject import Subject, badness, failed, subject_of
 from orchestrator.files import write_atomically
 from orchestrator.measure.deadline import Deadline
-from orchestrator.measure.jobs import Job, Probed
+from orchestrator.measure.jobs import Job
 from orchestrator.measure.measuring import Then
 from orchestrator.measure.scheduling.search_budget import SearchBudget
 from orchestrator.measure.scheduling.stopping import (
@@ -48,7 +49,7 @@ from orchestrator.model.records import Notice
 from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample
 from orchestrator.model.variant import Variant
-from orchestrator.probes import Probe
+from orchestrator.probes import Probe, ProbeOptions
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor
 from orchestrator.report.wording import search as wording
@@ -60,6 +61,9 @@ _WINDOW_SECONDS = 2.0  # for the trials of a long job whose steps are followed
 
 Variants = Sequence[Variant[Spec]]
 VariantPair = tuple[Variant[Spec], Variant[Spec]]  # the known side first
+# Runs the side of a name once under a probe, and returns what `Experiment.watch` does.
+Watch = Callable[[Probe[Any], str, ProbeOptions], object]
+T = TypeVar("T")
 
 
 class OutOfTimeError(Exception):
@@ -143,12 +147,12 @@ class Experiment:
             self._measure_in_time(run, (a, b), satisfied)
         return _unbuilt(run) or subject.estimate(subject.contrast(run))
 
-    def rounds(self, variants: Variants, satisfied: Satisfied) -> Run:
+    def rounds(self, variants: Variants, satisfied: Satisfied, window: float | None = None) -> Run:
         """Measures several variants side by side, and returns the trial's run.
 
         Each variant is measured until `satisfied` accepts its comparison with the first variant.
         `satisfied` is checked from the first round on, and only for the case that the search
-        follows.
+        follows. With a `window`, a program's loops are cut after so many seconds.
         """
         assert self.subject, "the ends come first"
         name = self.subject.case.name
@@ -157,7 +161,7 @@ class Experiment:
             is_other = contrast.case.name != name
             return is_other or bool(contrast.ending() or (contrast.rounds and satisfied(contrast)))
 
-        run = self.stored(variants)
+        run = self.stored(variants, window=window)
         if not all(map(is_met, contrasts(run, self.subject.case_in(run)))):
             self._measure_in_time(run, variants, FromTheStart(is_met))
         return run
@@ -181,20 +185,37 @@ class Experiment:
         `side` takes the place of the one of its name, and may have an overlay. The result is the
         probe's data, the exception if the execution failed, or None if the case cannot be probed.
         """
+        sides = [side if each.name == side.name else each for each in pair]
+        return self.observe(pair, lambda watch: watch(probe, side.name, {}), sides)
+
+    def observe(
+        self, trial: Variants, use: Callable[[Watch], T], sides: Variants | None = None
+    ) -> T | None:
+        """Lets `use` run the sides of a measured trial under probes, and returns what it returns.
+
+        Nothing is stored. The result is None if the search's case cannot be probed.
+        """
         assert self.subject, "the ends come first"
-        wanted, found = (self.subject.case.name, side.name), Probed()
+        name, found = self.subject.case.name, list[T]()
 
-        def run_probe(jobs: Sequence[Job]) -> None:
+        def watch(job: Job, probe: Probe[Any], side: str, options: ProbeOptions) -> object:
             self.progress.step(probe.label)
-            for job in jobs:
-                if any(case.name == wanted[0] and case.probeable for case in job.cases):
-                    found.update(job.probe(probe.name, [wanted]))
+            return job.probe(probe.name, [(name, side)], options).get((name, side))
 
-        run, sides = self.stored(pair), [side if e.name == side.name else e for e in pair]
+        def run_probes(jobs: Sequence[Job]) -> None:
+            own = (j for j in jobs if any(case.name == name and case.probeable for case in j.cases))
+            found.extend(use(partial(watch, job)) for job in own)
+
+        run, at_once = self.stored(trial), FromTheStart(lambda _: True)
         run.manifest.settings.diagnose = False
         with tempfile.TemporaryDirectory(prefix="verdiff-") as folder:
-            self._measure(run, sides, FromTheStart(lambda _: True), run_probe, folder=Path(folder))
-        return found.get(wanted)
+            self._measure(run, sides or trial, at_once, run_probes, folder=Path(folder))
+        return found[0] if found else None
+
+    def imports_of_the_workload(self) -> list[str]:
+        """Returns source code that has all of the workload's imports. The ends must have run."""
+        needs = [f"import {name}" for file in self.files for name in file.needs]
+        return [*self.stored(self._first).sources.values(), *needs]
 
     def broken_by(self, variants: Variants) -> dict[str, Sample]:
         """Checks whether any of the variants breaks another case of the workload.
@@ -219,14 +240,15 @@ class Experiment:
         samples = (s for name in sound for each in variants for s in run.samples(name, each.name))
         return {sample.env: sample for sample in samples if sample.status != "ok"}
 
-    def stored(self, pair: Variants, every_case: bool = False) -> Run:
+    def stored(self, pair: Variants, every_case: bool = False, window: float | None = None) -> Run:
         """Loads the stored run of a trial, or starts a new run if there is none."""
         comparison = self.request.comparison
         cases = comparison.settings.filter if every_case else self._filter(pair)
         update: dict[str, object] = {"diagnose": False, "filter": cases}
         follows_steps = self.subject and self.subject.figure == "step" and not self._is_first(pair)
         if self.request.shares_budget and follows_steps:
-            update["window"] = comparison.settings.window or _WINDOW_SECONDS
+            window = _WINDOW_SECONDS
+        update["window"] = comparison.settings.window or window
         request = replace(comparison, settings=comparison.settings.model_copy(update=update))
         planned = Plan(list(map(_as_spec, pair)), self._notices if self._is_first(pair) else [])
         # It has no command: the search's own repeats it.

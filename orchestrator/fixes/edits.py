@@ -1,30 +1,29 @@
 """Proposes small edits to the user's code as candidate fixes.
 
-An edit either applies a mechanical fix for a finding of `advise`, or passes an argument's old
-default. A call is edited only if it was seen to reach the library function that the edit is meant
-for.
+An edit applies a mechanical fix for a finding of `advise`, passes an argument, sets an attribute of
+a class or changes an import. A call is edited only if it was seen to reach the library function
+that the edit is meant for.
 """
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import libcst as cst
+from libcst.helpers import get_full_name_for_node
 
 from orchestrator.advice.advising import advise_sources
-from orchestrator.errors import InputError
 from orchestrator.fixes import syntax
-from orchestrator.fixes.candidate import Candidate, patching
+from orchestrator.fixes.candidate import LIKELY, UNLIKELY, Candidate, patching
 from orchestrator.fixes.hoisting import hoisted
+from orchestrator.fixes.patches import Patch
 from orchestrator.fixes.regression import LEAST_SHARE_OF_WORST, Regression
 from orchestrator.fixes.syntax import Edit
 from orchestrator.fixes.user_files import CallNode, UserFile, UserFiles
 from orchestrator.model.calls import CallTarget
 from orchestrator.model.fix import Fix
-from orchestrator.sources.text import read_source
 
 Proposal = tuple[str, str, Sequence[Edit]]  # its title, its side effects, and what it changes
 
@@ -36,22 +35,88 @@ def advised_edits(regression: Regression) -> Iterator[Candidate]:
     return itertools.islice(_advised(regression), _MOST_EDITS)
 
 
-def passing_argument(
-    code: UserFiles, called: str, argument: str, value: str, omits: Callable[[CallTarget], bool]
+def passing_arguments(
+    code: UserFiles,
+    fix: Fix,
+    arguments: Mapping[str, str],
+    lacks_them: Callable[[CallTarget], bool],
+    chance: float,
 ) -> Iterator[Candidate]:
-    """Yields a candidate fix that adds `argument=value` to the user's calls that omit the argument.
+    """Yields a candidate fix that adds keyword arguments to some of the user's calls.
 
-    `omits` selects those calls. If there are none, nothing is yielded.
+    `lacks_them` selects those calls. If there are none, nothing is yielded. In a value, `{0}`
+    stands for the call's first argument, which must be a plain name.
     """
     edits = []
-    for file, call, _ in code.calls_to(omits):
+    for file, call, _ in code.calls_to(lacks_them):
         strings = [each for each in file.around(call) if isinstance(each, cst.FormattedString)]
-        if spelt := syntax.quoted_within(value, strings):
-            change = partial(syntax.with_keyword, name=argument, value=spelt)
-            edits.append(Edit(file.name, call, change))
-    title = f"Pass the old default, `{argument}={value}`, to `{called}`"
+        spelt = {name: _spelt(value, call, strings) for name, value in arguments.items()}
+        given = {each.keyword.value for each in call.args if each.keyword}
+        if all(spelt.values()) and not (given & spelt.keys() or any(a.star for a in call.args)):
+            changes = (partial(syntax.with_keyword, name=n, value=v) for n, v in spelt.items())
+            edits += [Edit(file.name, call, change) for change in changes]
     if patch := code.patch(edits):
-        yield replace(patching(Fix(kind="edit", title=title), patch, True), suits_good_side=False)
+        yield replace(patching(fix, patch, chance), suits_good_side=False)
+
+
+def _spelt(value: str, call: cst.Call, strings: Sequence[cst.FormattedString]) -> str:
+    if "{0}" in value:
+        first = next((each.value for each in call.args[:1] if not each.keyword), None)
+        return value.replace("{0}", first.value) if isinstance(first, cst.Name) else ""
+    return syntax.quoted_within(value, strings) or ""
+
+
+def setting_attribute(
+    code: UserFiles, fix: Fix, classes: Collection[str], line: str, chance: float
+) -> Iterator[Candidate]:
+    """Yields a candidate fix that adds a line, such as `cached = True`, to the user's classes."""
+    statement, edits = cst.parse_statement(line), []
+    for file in filter(None, map(code.file, code.names)):
+        for node in file.nodes:
+            if isinstance(node, cst.ClassDef) and node.name.value in classes:
+                has_docstring = node.get_docstring() is not None
+                first = node.body.body[0]
+                anchor = first.body[0] if isinstance(first, cst.SimpleStatementLine) else first
+                before, after = ((), (statement,)) if has_docstring else ((statement,), ())
+                edits.append(Edit(file.name, anchor, before=before, after=after))
+    if patch := code.patch(edits):
+        yield replace(patching(fix, patch, chance), suits_good_side=False)
+
+
+def importing_instead(code: UserFiles, packages: Mapping[str, str]) -> Patch | None:
+    """Returns a patch with which the user's imports of some packages get others in their place."""
+
+    def root(name: cst.BaseExpression) -> str:
+        return (get_full_name_for_node(name) or "").partition(".")[0]
+
+    def renamed(name: cst.BaseExpression) -> cst.BaseExpression:
+        if isinstance(name, cst.Attribute):
+            return name.with_changes(value=renamed(name.value))
+        return cst.Name(packages[root(name)])
+
+    def as_alias(now: cst.ImportAlias) -> cst.ImportAlias:
+        bound = now.asname or cst.AsName(cst.Name(root(now.name)))
+        return now.with_changes(name=renamed(now.name), asname=bound)
+
+    def as_source(now: cst.ImportFrom) -> cst.ImportFrom:
+        return now.with_changes(module=now.module and renamed(now.module))
+
+    edits = []
+    names = (n for n, text in code.texts.items() if any(_imports(text, old) for old in packages))
+    for file in filter(None, map(code.file, names)):
+        for node in file.nodes:
+            if isinstance(node, cst.ImportFrom) and node.module and not node.relative:
+                if root(node.module) in packages:
+                    edits.append(Edit(file.name, node, as_source))
+            elif isinstance(node, cst.Import):
+                # `import a.b` binds `a`, which an import of another package cannot do.
+                named = (a for a in node.names if a.asname or isinstance(a.name, cst.Name))
+                edits += [Edit(file.name, a, as_alias) for a in named if root(a.name) in packages]
+    return code.patch(edits)
+
+
+def _imports(text: str, package: str) -> bool:
+    return bool(re.search(rf"(?m)^\s*(from|import( [\w., ]+,)?) +{package}\b", text))
 
 
 def _advised(regression: Regression) -> Iterator[Candidate]:
@@ -61,11 +126,7 @@ def _advised(regression: Regression) -> Iterator[Candidate]:
         for each in ranked
         if each.time.lost >= LEAST_SHARE_OF_WORST * ranked[0].time.lost
     }
-    texts = {}
-    for name in code.names:
-        with suppress(InputError):
-            texts[name] = read_source(code.home / name)
-    for finding in advise_sources(texts):
+    for finding in advise_sources(code.texts):
         if finding.rule not in _EDITS or not (file := code.file(finding.path)):
             continue
         function, make = _EDITS[finding.rule]
@@ -76,7 +137,8 @@ def _advised(regression: Regression) -> Iterator[Candidate]:
                 if patch := code.patch(edits):
                     fix = Fix(kind="edit", title=title, side_effects=effects)
                     # What the others cost shows on another line, such as that of `run` or `fit`.
-                    yield patching(fix, patch, is_slow or make is not _without_predict)
+                    is_likely = is_slow or make is not _without_predict
+                    yield patching(fix, patch, LIKELY if is_likely else UNLIKELY)
 
 
 def _sites(file: UserFile, line: int, function: str) -> Iterator[CallNode]:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from packaging.requirements import InvalidRequirement, Requirement
 
 from orchestrator.environments.reading import split_words
-from orchestrator.environments.spec import Spec
+from orchestrator.environments.spec import Layer
 from orchestrator.environments.variables import checked_variables
 from orchestrator.errors import InputError
-from orchestrator.fixes.candidate import Candidate, shell_lines
-from orchestrator.fixes.packages import with_packages
+from orchestrator.fixes.candidate import SURE, Candidate, shell_lines
+from orchestrator.fixes.packages import installing
 from orchestrator.fixes.regression import Regression
 from orchestrator.fixes.settings import ALIASES, setting
 from orchestrator.model.fix import Fix
@@ -71,14 +71,14 @@ def _package_used(text: str) -> str | None:
     return None
 
 
-def guessed(guess: Guess, regression: Regression, bad: Spec) -> Candidate:
+def guessed(guess: Guess, regression: Regression) -> Candidate:
     title = f"Your guess, `{Redactor().text(str(guess))}`"
     if guess.code:
-        return setting(
-            Fix(kind="setting", title=title), guess.package, guess.code, regression.code, True
-        )
+        fix = Fix(kind="setting", title=title)
+        found = setting(fix, guess.package, guess.code, regression.code, SURE)
+        return replace(found, is_asked_for=True)
     found = Candidate(Fix(kind="variable", title=title, where="before Python starts"))
     if guess.requirements:
-        found = with_packages(regression, bad, guess.requirements, title)
+        found = installing(Layer(guess.requirements), title)
     found.fix.apply = shell_lines(dict(guess.variables), guess.requirements)
-    return replace(found, suggested=True, variables=dict(guess.variables))
+    return replace(found, chance=SURE, variables=dict(guess.variables), is_asked_for=True)

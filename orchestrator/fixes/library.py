@@ -2,12 +2,13 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.environments import pythons
+from orchestrator.environments import packages, pythons
 from orchestrator.errors import InputError
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.sources.text import read_source
@@ -45,10 +46,9 @@ class Library:
         Of several definitions it takes the last, which follows any overloads.
         """
         node: ast.AST | None = self.tree(path)
-        for part in name.split("."):
-            kinds = (ast.FunctionDef, ast.ClassDef)
-            members = (each for each in getattr(node, "body", []) if isinstance(each, kinds))
-            node = next((each for each in reversed([*members]) if each.name == part), None)
+        for part in name.replace(".<locals>", "").split("."):
+            members = [*_definitions(node)] if node else []
+            node = next((each for each in reversed(members) if each.name == part), None)
         return node if isinstance(node, ast.FunctionDef) else None
 
     def files_of(self, package: str) -> Iterator[str]:
@@ -67,6 +67,29 @@ class Library:
     def version_of(self, package: str) -> str | None:
         return self.record.packages.get(self.distribution_of(package) or "")
 
+    def megabytes_of(self, distribution: str) -> float:
+        found = packages.installed(self._folders).get(distribution)
+        sizes = re.findall(r",(\d+)$", (found and found.read_text("RECORD")) or "", re.MULTILINE)
+        return sum(map(int, sizes)) / 1e6
+
     @cached_property
     def _folders(self) -> list[Path]:
         return [Path(each) for each in pythons.describe(self.executable).path if each]
+
+
+def _definitions(scope: ast.AST) -> Iterator[ast.FunctionDef | ast.ClassDef]:
+    """Yields the functions and classes that a scope defines, also under an `if` or a `try`."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node
+        elif isinstance(node, ast.stmt | ast.ExceptHandler):
+            yield from _definitions(node)
+
+
+def literal(node: ast.expr) -> str:
+    """Returns an expression's source if it is a literal constant, or else an empty string.
+
+    A literal means the same in any module.
+    """
+    inner = node.operand if isinstance(node, ast.UnaryOp) else node
+    return ast.unparse(node) if isinstance(inner, ast.Constant) else ""

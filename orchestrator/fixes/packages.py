@@ -1,79 +1,69 @@
 """Proposes candidate fixes that change the versions of installed packages."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
-from orchestrator.environments.packages import name_in
-from orchestrator.environments.provenance import Whereabouts, whereabouts_of
-from orchestrator.environments.spec import Spec, pins_of
+from orchestrator.environments.packages import is_tensorflow, name_in
+from orchestrator.environments.spec import Layer, Spec
 from orchestrator.fixes.candidate import Candidate, shell_lines
 from orchestrator.fixes.regression import Regression
+from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.fix import Fix
 
+BUILDING = 0.5  # what a small package adds to a candidate's price
+
 _MOST_DEPENDENCIES = 2
+_INSTALLS = re.compile(r"^pip install .*", re.MULTILINE)
 
 
-def on_the_slow_path(regression: Regression) -> list[str]:
-    """Returns the packages that hold the slow code, the likeliest cause first."""
-    owners = (regression.bad.distribution_of(each.package) for each in regression.slow_path)
-    return list(dict.fromkeys(filter(None, owners)))
+def installing(layer: Layer, title: str) -> Candidate:
+    """Returns a fix that installs packages on the bad side, and moves only what they force."""
+    fix = Fix(kind="package", title=title, apply=shell_lines({}, layer.requirements))
+    return Candidate(fix, price=1 + BUILDING, layer=layer, suits_good_side=False)
 
 
-def moved_dependencies(regression: Regression, bad: Spec, main: str) -> Iterator[Candidate]:
-    """Yields candidate fixes that each upgrade or roll back one package that holds slow code.
-
-    The package `main` is left out.
-    """
-    unlisted = _whereabouts(regression, bad).urls  # no index is known to have their releases
-    names = [name for name in on_the_slow_path(regression) if name not in (main, *unlisted)]
-    for name in names[:_MOST_DEPENDENCIES]:
-        before, now = (side.record.packages.get(name) for side in (regression.good, regression.bad))
-        yield with_packages(regression, bad, [f"{name}>{now}"], f"Upgrade {name}")
-        if before and before != now:
-            found = with_packages(
-                regression, bad, [f"{name}=={before}"], f"Go back to {name} {before}"
-            )
-            found.fix.undoes = True
-            yield found
-
-
-def with_packages(
-    regression: Regression, bad: Spec, requirements: Sequence[str], title: str
-) -> Candidate:
-    """Returns a fix that installs `requirements` on the bad side and keeps every other version.
-
-    If they do not fit those versions, its environment fails to build.
-    """
-    record, moved = regression.bad.record, set(map(name_in, requirements))
-    held = [str(pin) for pin in pins_of(record.packages) if pin.name not in moved]
-    # A side that hangs has not said what it imported.
-    imported = record.imported or regression.good.record.imported
-    used = {name for name, modules in record.modules.items() if imported.keys() & set(modules)}
-    # Someone's own environment holds much that the workload has no use for.
-    asked = used if bad.existing or bad.conda else set(map(name_in, record.requirements))
-    given = map(Requirement, (*bad.requirements, *bad.additions))
-    extras = [f"{each.name}[{','.join(sorted(each.extras))}]" for each in given if each.extras]
-    spec = Spec(
-        name=bad.name,
-        requirements=(*(line for line in held if name_in(line) in asked), *extras, *requirements),
-        python=bad.python,
-        constraints=tuple(held),
-        variables=bad.variables,
-        index_options=bad.index_options,
-    )
-    whereabouts = _whereabouts(regression, bad)
-    whereabouts = whereabouts.without(moved & whereabouts.urls.keys())
-    return release(whereabouts.applied_to(spec), title, requirements)
-
-
-def _whereabouts(regression: Regression, bad: Spec) -> Whereabouts:
-    own = regression.bad
-    return whereabouts_of(bad, own.record, own.executable, regression.good.record)
-
-
-def release(spec: Spec, title: str, requirements: Sequence[str], effects: str = "") -> Candidate:
-    lines = shell_lines({}, requirements)
-    fix = Fix(kind="package", title=title, apply=lines, side_effects=effects)
+def rebuilding(spec: Spec, fix: Fix) -> Candidate:
+    """Returns a fix that is measured in an environment of its own."""
     return Candidate(fix, spec=replace(spec, name="package"), suits_good_side=False)
+
+
+def dependencies_put_back(regression: Regression, main: str) -> Iterator[Candidate]:
+    """Yields fixes that each roll back one package that holds slow code, other than `main`."""
+    good, bad = regression.good.record, regression.bad.record
+    names = (name for name in regression.slow_packages if name != main and name not in good.private)
+    moved = [n for n in names if good.packages.get(n, bad.packages[n]) != bad.packages[n]]
+    for name in moved[:_MOST_DEPENDENCIES]:
+        version = good.packages[name]
+        found = installing(Layer((f"{name}=={version}",)), f"Go back to {name} {version}")
+        found.fix.undoes = True
+        yield found
+
+
+def name_versions(candidate: Candidate, built: EnvironmentRecord, bad: EnvironmentRecord) -> None:
+    """Makes a fix's command install exactly the versions that were measured."""
+    if not candidate.layer:
+        return
+    asked = {name_in(line): Requirement(line) for line in candidate.layer.requirements}
+    moved = {n: v for n, v in built.packages.items() if bad.packages.get(n) != v or n in asked}
+    pins = [_pin(name, moved, asked) for name in sorted(moved, key=lambda name: name not in asked)]
+    # Otherwise pip would put `tensorflow` over a TensorFlow that has another name.
+    has_other_name = any(map(is_tensorflow, bad.packages)) and "tensorflow" not in bad.packages
+    needs_it = any(re.match(r"(tf|tensorflow)-", n) and not is_tensorflow(n) for n in moved)
+    words = ["--no-deps", *pins] if has_other_name and needs_it else pins
+    fix = candidate.fix
+    fix.apply = _INSTALLS.sub(lambda _: shell_lines({}, words), fix.apply)
+    with suppress(InvalidVersion):
+        held = (name for name in asked if name in bad.packages and name in moved)
+        fix.undoes |= any(Version(moved[name]) < Version(bad.packages[name]) for name in held)
+
+
+def _pin(name: str, versions: Mapping[str, str], asked: Mapping[str, Requirement]) -> str:
+    if name in asked and asked[name].url:
+        return str(asked[name])
+    extras = ",".join(sorted(asked[name].extras)) if name in asked else ""
+    return f"{name}{extras and f'[{extras}]'}=={versions[name]}"

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from orchestrator.analysis.findings import Comparison
+from orchestrator.changes.evidence import named_functions
 from orchestrator.fixes.library import Library
 from orchestrator.fixes.user_files import UserFiles
 from orchestrator.model.profile import Profile
@@ -81,7 +82,21 @@ class Regression:
         growth = {each: seconds[each] - before.get(self.counterpart(each), 0.0) for each in seconds}
         most = max(growth.values(), default=0.0)
         grown = (each for each in costliest if growth[each] >= LEAST_SHARE_OF_WORST * most > 0)
-        return list(dict.fromkeys([*(function for function, _ in self.causes), *grown]))
+        return list(dict.fromkeys([*self.suspects, *grown]))
+
+    @cached_property
+    def suspects(self) -> list[LibraryFunction]:
+        """Returns the few library functions that the findings point to, the likeliest first."""
+        named = (LibraryFunction(*each) for each in named_functions(self.comparison))
+        ran = (each for each in named if each in self._seconds or self.comparison.halt)
+        return list(dict.fromkeys([*ran, *(function for function, _ in self.causes)]))
+
+    @cached_property
+    def slow_packages(self) -> list[str]:
+        """Returns the distributions that hold the slow code, the likeliest cause first."""
+        functions = [*self.slow_path, *self.called_directly]
+        owners = (self.bad.distribution_of(each.package) for each in functions)
+        return list(dict.fromkeys(filter(None, owners)))
 
     @cached_property
     def called_directly(self) -> list[LibraryFunction]:
@@ -112,8 +127,15 @@ class Regression:
             signs += [f"<{probe}> {change.name}" for change in grown][:_MOST_CAUSES]
         if explanation:
             signs += [f"<more> {counter.name}" for counter in explanation.moved_counters]
+            signs += [f"<cause> {each.qualified_name}" for each in explanation.causes[:1]]
             if explanation.mostly_native:
                 signs.append("<native>")
+            if explanation.start_methods:
+                signs.append(f"<start> {' '.join(explanation.start_methods)}")
+        if halt := found.halt:
+            signs.append(f"<error> {halt.reason}")
+            if halt.unit and halt.other_unit and halt.other_unit.total and not halt.unit.total:
+                signs.append(f"<endless> {halt.unit.kind}")
         return "\n".join(signs)
 
     @cached_property
@@ -137,6 +159,15 @@ class Regression:
         before = self.counterpart(function)
         old, new = self.good.function(*before), self.bad.function(*function)
         return (old, new) if old and new else None
+
+    def ran_on_good_side(self, function: LibraryFunction) -> bool:
+        return function in self._on_good_side.get(
+            (function.path.rpartition("/")[2], function.name), []
+        )
+
+    def ran_as(self, name: str) -> list[LibraryFunction]:
+        """Returns the library functions with this unqualified name that ran on the bad side."""
+        return [each for each in self._seconds if each.name.rpartition(".")[2] == name]
 
     @cached_property
     def _seconds(self) -> Mapping[LibraryFunction, float]:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ ALIASES = {"tf": "tensorflow", "np": "numpy", "pd": "pandas"}
 _WRAPPER = "_apply_setting"
 
 
-def setting(fix: Fix, package: str, lines: str, code: UserFiles, suggested: bool) -> Candidate:
+def setting(fix: Fix, package: str, lines: str, code: UserFiles, chance: float) -> Candidate:
     """Returns a candidate fix that runs lines of Python right after a package's first import.
 
     `lines` refer to the package by its name or usual alias, and import anything else they need. If
@@ -32,13 +33,15 @@ def setting(fix: Fix, package: str, lines: str, code: UserFiles, suggested: bool
     is_imported = name == package and re.search(rf"^import {package}(\.[\w.]+)?$", lines, re.M)
     whole = lines if is_imported else f"{_opening(package, name)}\n{lines}"
     place = code.seen.imports.get(package)
+    if package in sys.stdlib_module_names:  # it may have been loaded before the program began
+        place = place or next(iter(code.seen.imports.values()), None)
     file = code.file(place.file) if place else None
     edits = [*_pasted(whole, package, name, file, place.line)] if place and file else []
     if patch := code.patch(edits):
-        return patching(fix, patch, suggested)
+        return patching(fix, patch, chance)
     return Candidate(
         fix.model_copy(update={"apply": whole, "where": f"after the first import of {package}"}),
-        suggested,
+        chance,
         interventions=(Intervention(kind="setting", arguments={"module": package, "code": whole}),),
     )
 

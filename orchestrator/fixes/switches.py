@@ -8,6 +8,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,18 +16,24 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from orchestrator.environments.spec import Layer
 from orchestrator.environments.variables import checked_variables
 from orchestrator.errors import InputError
-from orchestrator.fixes.candidate import Candidate, shell_lines
+from orchestrator.fixes.candidate import LIKELY, SURE, UNLIKELY, Candidate, Lead, shell_lines
+from orchestrator.fixes.edits import importing_instead, passing_arguments
 from orchestrator.fixes.library import Library
+from orchestrator.fixes.packages import BUILDING
 from orchestrator.fixes.regression import Regression
 from orchestrator.fixes.settings import setting
+from orchestrator.model.calls import CallTarget
 from orchestrator.model.fix import Fix
 from orchestrator.sources.text import read_toml
 
 KNOWN = Path(__file__).parent / "known"
+
+_OF_A_BROAD_ONE = 0.2  # it often works, but a narrower cure is worth more
 
 
 class Switch(BaseModel):
@@ -34,7 +41,13 @@ class Switch(BaseModel):
 
     title: str
     versions: str = ""
+    python: str = ""  # the versions of Python that it is for
     code: str = ""
+    calls: re.Pattern[str] | None = None  # the functions that get the `arguments`
+    arguments: dict[str, str] = {}
+    imports: dict[
+        str, str
+    ] = {}  # the packages that the user's code is to import in place of others
     variables: dict[str, str] = {}
     packages: list[str] = []  # `{series}` stands for the library's, such as 2.16
     needs: re.Pattern[str] | None = None  # among the functions that ran
@@ -42,19 +55,31 @@ class Switch(BaseModel):
     side_effects: str = ""
     source: str = ""
     broad: bool = False
+    chance: float | None = Field(default=None, gt=0, le=1)  # of a cure, if it is suggested
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if bool(self.code) == bool(self.variables or self.packages):
-            raise ValueError("give either `code`, or `variables` and `packages`")
+        forms = (self.code, self.variables or self.packages, self.arguments)
+        if sum(map(bool, forms)) != 1 or bool(self.arguments) != bool(self.calls):
+            raise ValueError(
+                "give either `code`, or `variables` and `packages`, or `calls` and `arguments`"
+            )
+        values = (f"f({name}={value})" for name, value in self.arguments.items())
         try:
-            compile(self.code, "code", "exec")
+            compile("\n".join([self.code, *values]), "code", "exec")
         except SyntaxError as error:
             raise ValueError(f"its code is not Python ({error.msg})") from error
         SpecifierSet(self.versions)
+        SpecifierSet(self.python)
         for line in self.packages:
             Requirement(line.replace("{series}", "1.0"))
         return self
+
+    @property
+    def imported(self) -> str:
+        """Returns the package that the switch's code imports first, or an empty string."""
+        found = re.match(r"\s*import (\w+)", self.code)
+        return found[1] if found else ""
 
 
 class SwitchFile(BaseModel):
@@ -68,7 +93,8 @@ class SwitchFile(BaseModel):
 
     @model_validator(mode="after")
     def _has_module(self) -> Self:
-        if not self.module and any(each.code or each.versions for each in self.switch):
+        needs_it = (each.versions or (each.code and not each.imported) for each in self.switch)
+        if not self.module and any(needs_it):
             raise ValueError("`code` and `versions` need the `module` that they are for")
         return self
 
@@ -95,15 +121,40 @@ def _read(path: Path) -> SwitchFile:
     return found
 
 
-def known_switches(files: Iterable[SwitchFile], regression: Regression) -> Iterator[Candidate]:
+def known_switches(
+    files: Iterable[SwitchFile], regression: Regression, error: str = ""
+) -> Iterator[Lead]:
+    """Yields the switches that suit the bad side, and that have a chance.
+
+    With an `error`, which a candidate has ended with, it yields only those that this suggests.
+    """
     for file in files:
         for switch in file.switch:
             needed = not (switch.needs and regression.ran) or switch.needs.search(regression.ran)
-            if needed and _suits(switch, file, regression.bad):
-                yield from _candidate(switch, file, regression)
+            chance = _chance(switch, file, regression, error)
+            if needed and chance and suits(switch, file, regression.bad):
+                price = 1 + BUILDING * bool(switch.packages)
+                yield Lead(chance, price, partial(_candidates, switch, file, regression, chance))
 
 
-def _suits(switch: Switch, file: SwitchFile, side: Library) -> bool:
+def _chance(switch: Switch, file: SwitchFile, regression: Regression, error: str) -> float:
+    sign, signs = switch.suggested_by, f"<error> {error}" if error else regression.suspicious
+    if sign and sign.search(signs):
+        return switch.chance or (LIKELY if file.is_users or not switch.broad else _OF_A_BROAD_ONE)
+    if error or (sign and sign.pattern.startswith(("<error>", "<endless>", "<start>"))):
+        return 0.0
+    if file.is_users:
+        return UNLIKELY if sign else SURE
+    if regression.comparison.halt or regression.metric == "output":
+        return 0.0
+    modules = {each.package for each in regression.slow_path}
+    is_involved = modules & {file.module, *file.also_covers} or regression.ran is None
+    return UNLIKELY if is_involved else 0.0
+
+
+def suits(switch: Switch, file: SwitchFile, side: Library) -> bool:
+    if not SpecifierSet(switch.python).contains(side.record.python, True):
+        return False
     if not file.module:
         return True
     version = _version(file, side)
@@ -120,32 +171,60 @@ def _version(file: SwitchFile, side: Library) -> Version | None:
         return None
 
 
-def _candidate(switch: Switch, file: SwitchFile, regression: Regression) -> Iterator[Candidate]:
-    sign = switch.suggested_by
-    suggested = bool(sign.search(regression.suspicious)) if sign else file.is_users
+def _candidates(
+    switch: Switch, file: SwitchFile, regression: Regression, chance: float
+) -> Iterator[Candidate]:
+    sign, code = switch.suggested_by, regression.code
     named = (cause for f, cause in regression.causes if sign and sign.search(f"{f.path}:{f.name}"))
     fix = Fix(
-        kind="setting" if switch.code else "variable",
+        kind="setting" if switch.code else "edit" if switch.calls else "variable",
         title=switch.title,
         side_effects=switch.side_effects,
         reference=switch.source,
         broad=switch.broad,
         confirms=[] if switch.broad else [*dict.fromkeys(named)],
     )
-    on_good = _suits(switch, file, regression.good)
     if switch.code:
-        found = setting(fix, file.module, switch.code.strip(), regression.code, suggested)
-        yield replace(found, suits_good_side=on_good)
-        return
+        found = [setting(fix, file.module or switch.imported, switch.code.strip(), code, chance)]
+    elif switch.calls:
+        found = [*passing_arguments(code, fix, switch.arguments, partial(_lacks, switch), chance)]
+    else:
+        found = [*_before_python(switch, file, regression, fix, chance)]
+    on_good = suits(switch, file, regression.good)
+    return (replace(each, suits_good_side=on_good, is_asked_for=chance >= SURE) for each in found)
+
+
+def _lacks(switch: Switch, callee: CallTarget) -> bool:
+    """Returns whether a call reaches a function that a switch is for, without its arguments."""
+    assert switch.calls
+    reached = (each for each in callee.reached if switch.calls.search(f"{each.path}:{each.name}"))
+    return any(switch.arguments.keys() <= set(each.omitted) for each in reached)
+
+
+def packages_of(switch: Switch, file: SwitchFile, side: Library) -> tuple[str, ...]:
+    version = _version(file, side) or Version("0")
+    series = f"{version.major}.{version.minor}"
+    return tuple(line.replace("{series}", series) for line in switch.packages)
+
+
+def _before_python(
+    switch: Switch, file: SwitchFile, regression: Regression, fix: Fix, chance: float
+) -> Iterator[Candidate]:
+    """Yields a switch of variables and packages, with the imports that go with them."""
     present = os.environ | regression.bad.record.variables
     variables = {name: _merged(name, value, present) for name, value in switch.variables.items()}
-    version = _version(file, regression.bad) or Version("0")
-    series = f"{version.major}.{version.minor}"
-    packages = tuple(line.replace("{series}", series) for line in switch.packages)
-    if packages or any(present.get(name) != value for name, value in variables.items()):
-        fix.apply = shell_lines(variables, packages, private=file.is_users)
-        fix.where = "before Python starts"
-        yield Candidate(fix, suggested, variables, additions=packages, suits_good_side=on_good)
+    packages = packages_of(switch, file, regression.bad)
+    if not packages and all(present.get(name) == value for name, value in variables.items()):
+        return
+    fix.apply = shell_lines(variables, packages, private=file.is_users)
+    fix.where = "before Python starts"
+    layer, price = (Layer(packages), 1 + BUILDING) if packages else (None, 1.0)
+    found = Candidate(fix, chance, price, variables, layer=layer)
+    if patch := importing_instead(regression.code, switch.imports):
+        lines, where = patch.to_paste()
+        fix.kind, fix.where = "edit", ""
+        fix.apply = f"# before Python starts\n{fix.apply}\n# {where}\n{lines}"
+    yield replace(found, patch=patch)
 
 
 def _merged(name: str, value: str, present: dict[str, str]) -> str:

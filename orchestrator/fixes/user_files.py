@@ -14,10 +14,12 @@ from pathlib import Path
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
+from orchestrator.errors import InputError
 from orchestrator.fixes import syntax
 from orchestrator.fixes.patches import Patch, PatchedFile
 from orchestrator.fixes.syntax import Edit
 from orchestrator.model.calls import Calls, CallTarget, FileCalls
+from orchestrator.sources.text import read_source
 
 CallNode = cst.Call | cst.Decorator
 
@@ -106,6 +108,15 @@ class UserFiles:
         # A notebook's code is stored under a name that no file has.
         self.names = [name for name in stored if (home / name).is_file()]
         self._files: dict[str, UserFile | None] = {}
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        """Returns the text of each file that can be read."""
+        texts = {}
+        for name in self.names:
+            with suppress(InputError):
+                texts[name] = read_source(self.home / name)
+        return texts
 
     @cached_property
     def seen(self) -> Calls:

@@ -18,7 +18,7 @@ from orchestrator.measure.recorder import Recorder
 from orchestrator.measure.scheduling.lanes import LaneExecutor
 from orchestrator.measure.scheduling.loop import run_rounds
 from orchestrator.measure.scheduling.probing import diagnose
-from orchestrator.measure.scheduling.stopping import Satisfied
+from orchestrator.measure.scheduling.stopping import FromTheStart, Satisfied
 from orchestrator.measure.workload import Workload
 from orchestrator.model.environment import Environment
 from orchestrator.model.records import Notice
@@ -63,7 +63,8 @@ def measure(
             run.manifest.complete = False
             recorder.save()
             jobs = _find_jobs(workloads, executor, recorder)
-            time_interpreters(variants, recorder)
+            if not isinstance(satisfied, FromTheStart):  # no report shows such a trial
+                time_interpreters(variants, recorder)
             recorder.save()
             probes = partial(diagnose, executor, recorder, jobs) if settings.diagnose else None
             lanes = LaneExecutor(executor, jobs)

@@ -81,7 +81,7 @@ class Environment:
     folder: Path | None = None  # in the cache; None for an existing environment used in place
     cached: bool = False  # it was there before this call to `build`
     borrowed: Path | None = None  # a user's environment that it runs from, never to be written to
-    beneath: Path | None = None  # where its packages are, if `executable` is a project's layer
+    beneath: Path | None = None  # where its packages are, if `executable` is a layer's
     notices: tuple[Notice, ...] = ()  # what came to light only while building
 
     @property

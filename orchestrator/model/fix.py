@@ -14,13 +14,16 @@ FixOutcome = Literal[
     "no_gain",
     "wrong",  # it changes the results
     "skips_work",
+    "unverified",  # it is quicker, and nothing shows that it still does the work
     "failed",
 ]
 OutputVerdict = Literal["equal", "differs", "unchecked"]
+CheckedPart = Literal["printed", "written", "returned", "values"]
 
 # A fix that wins back this share of the loss is a cure, and ends the search. It is below 1 because
 # the share is a noisy estimate.
 CURE = 0.8
+HALF = 0.5  # once a fix wins back so much, only likely candidates are still tried
 
 
 class Fix(Record):
@@ -44,6 +47,9 @@ class Fix(Record):
     on_good: Estimate | None = None  # what it does to the good side
     recovered: float | None = None  # of the loss; over 1 beats the good side
     output: OutputVerdict = "unchecked"
+    checked: list[CheckedPart] = []  # what was found equal
+    is_partly_checked: bool = False  # the job was cut
+    rounding: float | None = None  # the largest relative difference, if it began as rounding
 
     @property
     def works(self) -> bool:
@@ -53,17 +59,20 @@ class Fix(Record):
     def is_usable(self) -> bool:
         """Returns whether the fix works and a user can keep it.
 
-        Reverting a library's code proves the cause to a maintainer, but a user cannot keep it.
+        An earlier release measured reverts that had nothing to paste, and marked them `undoes`.
         """
-        return self.works and self.kind != "revert"
+        return self.works and not (self.kind == "revert" and self.undoes)
 
-    @property
-    def cures(self) -> bool:
-        """Returns whether the fix is usable and removes at least the share `CURE` of the loss.
+    def wins_back(self, share: float) -> bool:
+        """Returns whether the fix keeps the upgrade, and removes this share of the loss.
 
         A fix that speeds up the good side just as much does not count.
         """
-        return self.is_usable and self.outcome == "works" and (self.recovered or 0.0) >= CURE
+        return self.outcome == "works" and not self.undoes and (self.recovered or 0.0) >= share
+
+    @property
+    def cures(self) -> bool:
+        return self.wins_back(CURE)
 
 
 class FixResult(SearchResult):
@@ -75,8 +84,23 @@ class FixResult(SearchResult):
 
     @property
     def best(self) -> Fix | None:
-        """Returns the best usable fix, or None."""
-        return next((fix for fix in self.fixes if fix.is_usable), None)
+        """Returns the best usable fix that keeps the upgrade, or None."""
+        return next((fix for fix in self.fixes if fix.is_usable and not fix.undoes), None)
+
+    @property
+    def fallback(self) -> Fix | None:
+        """Returns the best usable way back to an older version, or None."""
+        return next((fix for fix in self.fixes if fix.is_usable and fix.undoes), None)
+
+    @property
+    def lead(self) -> Fix | None:
+        """Returns the candidate that still awaits its fresh rounds, if it looks best so far."""
+        best = self.best
+        if self.finished or (best and best.cures):
+            return None
+        waiting = (f for f in self.fixes if f.outcome == "unconfirmed" and not f.against_good)
+        least = (best.recovered or 0.0) if best else 0.0
+        return next((f for f in waiting if not f.undoes and (f.recovered or 0.0) > least), None)
 
     @property
     def patched(self) -> Fix | None:

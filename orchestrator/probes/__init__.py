@@ -20,7 +20,7 @@ from orchestrator.model.case import Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.records import Record
 from orchestrator.model.run import Run, Settings
-from orchestrator.worker.protocol import ProbeOptions
+from orchestrator.worker.protocol import ProbeOptions as ProbeOptions
 
 R = TypeVar("R", bound=Record)
 

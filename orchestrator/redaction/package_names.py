@@ -77,4 +77,4 @@ def from_own_index(commands: str, records: Sequence[EnvironmentRecord]) -> str:
         names = map(canonicalize_name, re.findall(r"(?:^|\s)'?([\w.-]+)", command[1]))
         return f"pip install {next(filter(None, map(option_for, names)), '')}{command[1]}"
 
-    return re.sub(r"(?m)^pip install (?!-)(.*)", rewritten, commands)
+    return re.sub(r"(?m)^pip install (?!--no-index|--index-url)(.*)", rewritten, commands)

@@ -3,6 +3,7 @@
 The HTML page, the Markdown and the terminal output all begin with it.
 """
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,12 +13,12 @@ from orchestrator.analysis.headline import SEARCHES, Topic, worst_regressions
 from orchestrator.analysis.lines.findings import LineComparison, Location
 from orchestrator.analysis.suites import newly_failing
 from orchestrator.model.case import Region
-from orchestrator.model.fix import FixResult
+from orchestrator.model.fix import Fix, FixResult
 from orchestrator.model.origin import Origin
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.formatting import format_seconds
 from orchestrator.report.marks import as_code, plain
-from orchestrator.report.next_command import investigate_command
+from orchestrator.report.next_command import investigate_command, resume_command
 from orchestrator.report.overview import worth_a_row
 from orchestrator.report.wording import fixes, sentence
 from orchestrator.report.wording.caveats import probe_warnings
@@ -93,11 +94,10 @@ class FirstScreen:
         return [*self.opening, *own, *self.closing]
 
 
-def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstScreen:
+def first_screen(run: Run, findings: Findings, folder: str = "") -> FirstScreen:
     """Builds the opening summary of a report: its title and its labelled paragraphs.
 
-    `next_command`, if given, is the command to suggest next, in place of the default `investigate`
-    command.
+    `folder` is the run's own, for commands that go on from it. What is published names none.
     """
     manifest = run.manifest
     (opening, title), *claims = worded_claims(manifest, findings)
@@ -110,7 +110,7 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
     closing = [
         *_suspect(findings),
         *unseen,
-        *_fix(manifest.fix, opening.topic == "fix"),
+        *_fix(manifest, folder),
         *_searches(manifest, opening.topic),
     ]
     if warned := new_warning_lines(findings.comparisons):
@@ -118,7 +118,8 @@ def first_screen(run: Run, findings: Findings, next_command: str = "") -> FirstS
     if device := describe_devices(manifest, findings):
         closing.append(Part("Device", device))
     if worst and manifest.command[1:2] == ["compare"]:
-        command = next_command or investigate_command(manifest, worst[0])
+        command = shlex.join(["verdiff", "fix", folder])
+        command = command if folder else investigate_command(manifest, worst[0])
         closing.append(Part("Next", "Look for a fix, and measure it:", command, "sh"))
     what = " ".join(text for claim, text in claims if claim.topic not in (*SEARCHES, "unseen"))
     fails = Part("Fails", "", failure_lines(failing), "text") if listed else None
@@ -250,25 +251,33 @@ def _proof(reason: Why, result: FixResult | None) -> str:
     return fixes.proof(proved) if proved else ""
 
 
-def _fix(result: FixResult | None, is_title: bool) -> Iterator[Part]:
+def _fix(manifest: Manifest, folder: str) -> Iterator[Part]:
+    """Yields the best fix, the best candidate that is yet to be confirmed, and the way back."""
+    result = manifest.fix
     if not (result and result.whole and result.whole.worse):
         return
-    best, text = result.best, "" if is_title else sentence(result)
-    if best is None:
-        if text:
-            yield Part("Fix", text)
-        return
-    if best.apply and (best.where or is_title):
-        where = best.where or "in the bad side's environment"
-        text = f"{text} {_capital(where)}:".strip()
-    note = best.side_effects
-    if patched := result.patched:
-        holds = (
-            "it" if patched is best else f"another: {patched.title[0].lower()}{patched.title[1:]}"
-        )
-        note = f"{note} fix.patch holds {holds}.".strip()
-    language = "python" if best.kind in ("setting", "edit") else "sh"
-    yield Part("Fix", text, best.apply, language, note=note)
+    best, lead, patched = result.best, result.lead, result.patched
+    if best:
+        note = best.side_effects
+        if patched:
+            other = f"another: {patched.title[0].lower()}{patched.title[1:]}"
+            note = f"{note} fix.patch holds {'it' if patched is best else other}.".strip()
+        yield _to_paste("Fix", fixes.describe(best, result), best, note)
+    elif not lead:
+        yield Part("Fix", sentence(result))
+    if lead:
+        yield _to_paste("Maybe", fixes.describe_lead(lead), lead, lead.side_effects)
+        yield Part("Next", "Confirm it:", resume_command(manifest, folder), "sh")
+    if (back := result.fallback) and not (best and best.cures):
+        yield _to_paste("Undo", fixes.describe_fallback(back, result), back, back.side_effects)
+
+
+def _to_paste(label: str, text: str, fix: Fix, note: str) -> Part:
+    if fix.apply:
+        where = fix.where or ("in the bad side's environment" if fix.kind == "package" else "")
+        text = f"{text} {_capital(where)}:" if where else text
+    is_shell = fix.kind in ("variable", "package") or "\nexport " in fix.apply
+    return Part(label, text, fix.apply, "sh" if is_shell else "python", note=note)
 
 
 def _searches(manifest: Manifest, in_title: Topic) -> Iterator[Part]:

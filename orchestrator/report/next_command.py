@@ -38,6 +38,13 @@ def investigate_command(manifest: Manifest, worst: Comparison) -> str:
     return shlex.join(["verdiff", "investigate", *workloads, *ends, *only, *rest])
 
 
+def resume_command(manifest: Manifest, folder: str) -> str:
+    """Returns the command with which a search goes on, in twice its budget if it had one."""
+    budget = manifest.settings.budget
+    more = ["--budget", f"{2 * budget:g}"] if budget else []
+    return shlex.join([*manifest.command[:2], "--resume", "--out", folder or "RUN_DIR", *more])
+
+
 def pattern_of(manifest: Manifest, case: Case) -> str:
     """Returns a value of `-k` that selects a case, given only the argument that held its workload.
 

@@ -67,7 +67,7 @@ class SourceRemover:
             case ChangeResult(is_public=False):
                 _without_code(record)
             case Fix():
-                record.apply = "" if record.kind == "edit" else record.apply
+                record.apply = "" if record.kind in ("edit", "revert") else record.apply
                 record.reason = self._text(record.reason)
 
     def _restore_built_in(self, public: Manifest) -> None:

@@ -230,6 +230,7 @@ class ProbeOptions(TypedDict, total=False):
     follows_memory: bool  # it credits the peak to the ops that raised it
     steady_steps: List[int]  # the first and the last of the steps that are profiled apart
     arguments: List[GivenArgument]
+    seeds: bool  # it gives the generators a seed
     spare_seconds: float  # by which the budget lets the probe prolong an execution
 
 

@@ -1,7 +1,8 @@
 """How a search's time is shared between its trials. `budget.py` shares the time within each."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.measure.deadline import Deadline
@@ -20,6 +21,16 @@ class SearchBudget:
 
     def __init__(self, deadline: Deadline, execution_seconds: Callable[[], float]) -> None:
         self._deadline, self._execution_seconds = deadline, execution_seconds
+        self._kept = 0.0  # seconds, for later stages
+
+    @contextmanager
+    def sharing(self, share: float) -> Iterator[None]:
+        """Lets a stage of a search spend only this share of the time that is left."""
+        self._kept = (1 - share) * max(self._deadline.left(), 0.0) if self.is_limited else 0.0
+        try:
+            yield
+        finally:
+            self._kept = 0.0
 
     @property
     def is_limited(self) -> bool:
@@ -48,7 +59,7 @@ class SearchBudget:
         return self._executions_left() > sides
 
     def affords_repeating(self, visit: Visit) -> bool:
-        return visit.seconds <= self._deadline.left()
+        return visit.seconds <= self._deadline.left() - self._kept
 
     def fixes_per_screening(self) -> int:
         """Returns how many candidate fixes to screen together, for about two rounds.
@@ -61,4 +72,4 @@ class SearchBudget:
     def _executions_left(self) -> float:
         if not self.is_limited:
             return math.inf
-        return self._deadline.left() / max(self._execution_seconds(), 1e-3)
+        return (self._deadline.left() - self._kept) / max(self._execution_seconds(), 1e-3)

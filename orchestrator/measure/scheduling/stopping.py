@@ -26,6 +26,7 @@ from orchestrator.analysis.verdicts import Timing
 from orchestrator.analysis.whole import imports_lost_most, projected_body
 from orchestrator.model.case import Case
 from orchestrator.model.estimate import Estimate
+from orchestrator.model.fix import HALF
 from orchestrator.model.run import Run
 
 T = TypeVar("T")
@@ -321,23 +322,24 @@ def is_fix_screened(contrast: Contrast, gain: Estimate, loss: Estimate) -> bool:
 
 
 def is_fix_decided(
-    contrast: Contrast, gain: Estimate, loss: Estimate, remaining: Callable[[], Estimate | None]
+    contrast: Contrast, gain: Estimate, loss: Estimate, left: Estimate | None
 ) -> bool:
     """Returns whether the new rounds of a fix have shown that it works, and how well, or not.
 
-    `remaining` compares the fixed side with the good one. It returns None if no size is of
-    interest: the regression has none, or the fix skips work or changes the output.
+    `left` compares the fixed side with the good one. It is None if no size is of interest: the
+    regression has none, or the fix skips work. A large gain is proved before the first look.
     """
     rounds = len(contrast.rounds)
     if gain.reason or contrast.ending() or rounds >= ROUNDS_TO_REFINE_A_TRIAL:
         return True
     if rounds not in LOOKS:
-        return False
-    if (left := remaining()) is None:
+        return rounds < MIN_ROUNDS and gain.better
+    if left is None:
         return True
     if not gain.better:
         return gain.verdict == "same" or recovered(gain.bounds[0], loss) < LEAST_USEFUL_SHARE
-    return left.half_width <= margin(loss) or rounds >= ROUNDS_FOR_DETAIL
+    is_enough = recovered(gain.bounds[1], loss) >= HALF
+    return is_enough or left.half_width <= margin(loss) or rounds >= ROUNDS_FOR_DETAIL
 
 
 def is_fix_surely_specific(contrast: Contrast, gain: Estimate, gain_on_bad: Estimate) -> bool:

@@ -4,26 +4,36 @@ from collections.abc import Sequence
 
 from pydantic import JsonValue
 
+from orchestrator.analysis.findings import RegionComparison
 from orchestrator.model.estimate import Estimate
-from orchestrator.model.fix import Fix, FixResult
+from orchestrator.model.fix import HALF, Fix, FixResult
+from orchestrator.model.output import Output
 from orchestrator.model.sample import Sample
-from orchestrator.phrases import plural
+from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import (
     format_change,
-    format_ratio,
+    format_place,
+    format_seconds,
     format_share,
+    shortened,
 )
 from orchestrator.report.wording import as_json, sentence
 from orchestrator.report.wording.search import nothing_worse
 
 OUT_OF_TIME = "The budget is spent. --resume with a larger --budget goes on from here."
 
-_RESULTS = {"equal": "results equal", "unchecked": "results could not be checked"}
+_CHECKED = {
+    "printed": "what it prints",
+    "written": "the files that it writes",
+    "returned": "what it returns",
+    "values": "the values that it computes",
+}
 _OUTCOMES = {
     "works": "works",
     "general": "a general gain",
     "unconfirmed": "not confirmed",
     "no_gain": "did not help",
+    "unverified": "may skip work",
     "wrong": "changes the results",
     "skips_work": "skips work",
     "failed": "failed",
@@ -35,40 +45,80 @@ _TIME = ("verdict", "ratio", "low", "high", "threshold", "rounds", "not_slower",
 def _answer(result: FixResult) -> str:
     if result.whole and not result.whole.worse:
         return nothing_worse(result, result.whole)
-    best, tried = result.best, plural(len(result.fixes), "candidate")
-    left = f", and {result.untried:,} untried" if result.untried else ""
-    if best is None:
-        if not result.finished:
-            return (
-                f"No fix has been confirmed so far, with {tried} tried{left}. The search was cut "
-                "short; --resume with a larger --budget goes on from here."
-            )
+    if result.best:
+        return describe(result.best, result)
+    if result.lead:
+        return describe_lead(result.lead)
+    tried = plural(sum(not each.undoes for each in result.fixes), "candidate")
+    if not result.finished:
+        left = f", and {result.untried:,} untried" if result.untried else ""
         return (
-            f"Nothing that was tried cures it: {tried}."
-            if result.fixes
-            else "There was nothing to try."
+            f"No fix has been found so far, with {tried} tried{left}. The search was cut "
+            "short; --resume with a larger --budget goes on from here."
         )
-    text = f"{best.title}: {effect(best, result)}."
-    if best.outcome == "general" and best.on_good:
-        too = format_change(best.on_good)
-        text += f" That is a general gain and not the cure: the good side gains too, {too}."
-    elif not best.cures:
-        text += f" That wins back only {format_share(best.recovered)} of the loss."
+    if not any(not each.undoes for each in result.fixes):
+        return "There was nothing to try that keeps the upgrade."
+    text = f"Nothing that was tried cures it: {tried}."
+    if quick := next((each for each in result.fixes if each.outcome == "unverified"), None):
+        text += f" “{quick.title}” is quicker, but nothing shows that it still does the work."
     return text
 
 
+def describe(fix: Fix, result: FixResult) -> str:
+    text = f"{fix.title}. {effect(fix, result)}"
+    if fix.outcome == "general" and fix.on_good:
+        too = format_change(fix.on_good)
+        text += f" That is a general gain and not the cure: the good side gains too, {too}."
+    return text
+
+
+def describe_lead(fix: Fix) -> str:
+    seen = f"won back about {format_share(fix.recovered)}" if fix.against_bad else "was free of it"
+    return f"Not confirmed: {fix.title}. A short screening {seen}, and its results are unchecked."
+
+
+def describe_fallback(fix: Fix, result: FixResult) -> str:
+    return f"{fix.title}. That gives up the upgrade, so it is no cure. {effect(fix, result)}"
+
+
 def effect(fix: Fix, result: FixResult) -> str:
-    """Returns what the fix did, as in "1.27× → 0.92× (0.91–0.93); results equal"."""
-    results = _RESULTS.get(fix.output, "results differ")
+    """Returns sentences on what a fix wins back, and on its results."""
     if result.halt:
-        return f"it ends well; {results}"
-    if result.metric == "output" or not (fix.loss and fix.against_good):
-        return f"{results} to the good side's" if fix.output == "equal" else results
-    before = format_ratio(fix.loss) if fix.loss.ratio else format_change(fix.loss)
-    # The report also gives the comparison's own ratio, from other rounds.
-    differs = result.whole and fix.loss.ratio and format_ratio(result.whole) != before
-    fresh = " in fresh rounds" if differs else ""
-    return f"{before} → {format_change(fix.against_good)}{fresh}; {results}"
+        return f"It then ends well. {_results(fix)}"
+    if result.metric == "output" or not fix.against_good:
+        return _results(fix, " to the good side's")
+    share, left = format_share(fix.recovered), format_change(fix.against_good)
+    only = "" if (fix.recovered or 0.0) >= HALF else "only "
+    what = format_place(result.region) if result.region else "it"
+    return (
+        f"It wins back {only}{share} of the loss. Against the good side, {what} is then at {left}. "
+        f"{_results(fix)}"
+    )
+
+
+def _results(fix: Fix, to_what: str = "") -> str:
+    if fix.output != "equal":
+        return (
+            "Its results differ."
+            if fix.output == "differs"
+            else "Its results could not be checked."
+        )
+    part = " in the part that ran" if fix.is_partly_checked else ""
+    rounded = f" up to rounding, within {fix.rounding:.0e} of their size" if fix.rounding else ""
+    shown = f": {join_words(_CHECKED[each] for each in fix.checked)}" if fix.checked else ""
+    return f"Its results are equal{to_what}{part}{rounded}{shown}."
+
+
+def other_results(output: Output, line: int | None) -> str:
+    """Returns what shows a fix to be wrong. It quotes no value, since those are the user's data."""
+    if line:
+        return f"Line {line} gives other values than without it."
+    return "It writes other files." if output.file else "It prints or returns other results."
+
+
+def moves_time(slower: Sequence[RegionComparison]) -> str:
+    each = (f"{format_place(r.region)} takes {format_seconds(r.time.lost)} more" for r in slower)
+    return f"Some of the time only moves: {join_words(each)}." if slower else ""
 
 
 def outcome(fix: Fix) -> str:
@@ -97,6 +147,12 @@ def trying(fixes: Sequence[Fix]) -> str:
     return "\n".join(f"Trying: {each.title}" for each in fixes)
 
 
+def screened(fix: Fix) -> str:
+    if fix.outcome == "unconfirmed":
+        return describe_lead(fix)
+    return f"{fix.title}: {outcome(fix)}. {shortened(fix.reason, 200)}".strip()
+
+
 def tried(fix: Fix) -> str:
     size = f", at {measured(fix)} against the bad side" if fix.against_bad else ""
     return f"{fix.title}: {outcome(fix)}{size}. {fix.reason}".strip()
@@ -105,6 +161,7 @@ def tried(fix: Fix) -> str:
 @as_json.register
 def _fix_json(fix: Fix) -> dict[str, JsonValue]:
     keys = {"kind", "title", "recovered", "apply", "where", "output", "outcome", "side_effects"}
+    keys |= {"undoes", "checked", "rounding"}
     return {
         **fix.model_dump(include=keys),
         "works": fix.works,

@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import marshal
 import os
+import select
 import signal
 import sys
 from typing import Any, Iterator, List, NamedTuple, Optional, Union
@@ -17,6 +18,8 @@ from .one_line import Focus, LineRecorder
 from .recorders import CallRecorder, create_recorder
 
 Recorder = Union[CallRecorder, LineRecorder]
+
+_SECONDS_TO_REACH_A_WAIT = 0.002
 
 
 class Entry(NamedTuple):
@@ -74,6 +77,18 @@ class _Hooks:
         # Python 3.6 has no `register_at_fork`, and multiprocessing's forks skip exit handlers.
         self._fork, self._exit = os.fork, os._exit
         os.fork, os._exit = self.fork, self.exit  # type: ignore[assignment]
+        self._kill, os.kill = os.kill, self.kill
+
+    def kill(self, pid: int, number: int) -> None:
+        """Sends a signal, and after SIGTERM a harmless one that wakes the child.
+
+        A child that is about to wait for a lock would otherwise never run its Python handler.
+        """
+        self._kill(pid, number)
+        if number == signal.SIGTERM:
+            select.select([], [], [], _SECONDS_TO_REACH_A_WAIT)
+            with contextlib.suppress(OSError):
+                self._kill(pid, signal.SIGURG)
 
     def fork(self) -> int:
         pid = self._fork()
@@ -91,6 +106,8 @@ class _Hooks:
         # Leaving `with Pool()` ends the workers by this signal.
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._terminate)
+            if signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
+                signal.signal(signal.SIGURG, lambda *_: None)
         self._recorder.start_in_child()
 
     def _terminate(self, number: int, _: Any) -> None:

@@ -18,6 +18,7 @@ from .. import Probe
 from ..hook import Hook
 from ..user_modules import rewrite_on_import
 from . import defaults, sites
+from .seeding import Seeding
 from .snapshots import Snapshot
 
 # In the cost of describing one number. Past either, only passes 1, 2, 4, 8, ... are described.
@@ -34,7 +35,7 @@ _UNINITIALISED = ("empty", "empty_like", "ndarray")
 
 
 def create(options: ProbeSetup) -> "ValuesProbe":
-    return ValuesProbe(options["roots"], options.get("arguments", []))
+    return ValuesProbe(options["roots"], options.get("arguments", []), options.get("seeds", False))
 
 
 class _Watch:
@@ -69,7 +70,8 @@ class _GivingHook(Hook):
 
 
 class ValuesProbe(Probe):
-    def __init__(self, roots: List[str], arguments: List[GivenArgument]) -> None:
+    def __init__(self, roots: List[str], arguments: List[GivenArgument], seeds: bool) -> None:
+        self._seeding = Seeding() if seeds else None
         self._arguments = arguments
         self._program = sites.Program()
         self._watches: List[_Watch] = []
@@ -82,6 +84,9 @@ class ValuesProbe(Probe):
         setattr(builtins, sites.HOOK, hook)
         rewrite_on_import(roots, self._rewrite)
         self._watch_printing()
+        self._is_forked = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
 
     def rewrite(self, tree: ast.Module, path: str) -> None:
         self._rewrite(tree, path, "")
@@ -138,9 +143,13 @@ class ValuesProbe(Probe):
             watch.printed.append(text)
 
     def _notice(self, number: int, value: Any) -> None:
+        if self._is_forked:  # what a child sees would never be read
+            return
         site, role = self._program.hooks[number]
         watch = self._watches[site]
         self._tick += 1
+        if self._seeding:
+            self._seeding.catch_up()
         if role == "value":
             self._value(site, watch, value)
         elif watch.calls < _CALLEE_PASSES:

@@ -14,6 +14,7 @@ _MOST_ITEMS = 64  # of a container that holds more than numbers or text
 _MOST_PARTS = 512
 _MOST_NESTING = 6
 _MOST_ELEMENTS = 2**24
+_MOST_SORTED = 20_000
 _SCALARS = frozenset([bool, int, float, complex, type(None)])
 _SPELT = ("decimal.Decimal", "fractions.Fraction", "datetime.date", "datetime.datetime")
 _UNREAD = object()
@@ -59,7 +60,7 @@ class Snapshot:
         for base in (list, tuple):
             if issubclass(kind, base):
                 return self._of_items(list(islice(base.__iter__(value), _MOST_ELEMENTS)), depth)
-        if kind in (set, frozenset) and all(map(_is_simple, value)):
+        if kind in (set, frozenset) and len(value) <= _MOST_SORTED and all(map(_is_simple, value)):
             return self._of_items(sorted(value, key=str), depth)
         if kind is range:
             return [value.start, value.stop, value.step]

@@ -1,0 +1,262 @@
+"""Decides whether a program computed the same values under a candidate fix as without it.
+
+What counts most is what the slow line gives, and all that is computed from that. A value is right
+if either end of the regression has it too.
+"""
+
+import difflib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.analysis.printed import NUMBER
+from orchestrator.analysis.tolerance import RELATIVE, is_float32, precision_of
+from orchestrator.analysis.traces import (
+    Described,
+    Input,
+    Trace,
+    ValueChange,
+    WatchedSite,
+    change_between,
+    varying_value,
+)
+from orchestrator.model.output import Output
+from orchestrator.model.records import Record
+from orchestrator.model.returned import Leaf
+
+# Rounding errors grow, as they do in training. They pass the tolerance little by little, where a
+# wrong result jumps. Past the second limit, a user would call it another result whatever began it.
+_MOST_FIRST_DRIFT = 10  # tolerances
+_MOST_DRIFT = 0.01
+# A fix may change what these give, and so all that a program chooses by them.
+_OF_THE_SETUP = re.compile(r"(?i)environ|getenv|version")
+
+
+class Agreement(Record):
+    """What the traced values say of a candidate fix.
+
+    It is `doubtful` if values differ that a right fix may change too.
+    """
+
+    verdict: Literal["equal", "differs", "doubtful", "unchecked"] = "unchecked"
+    rounding: float | None = None  # the largest relative difference, if there is any
+    line: int | None = None  # where the first value differs
+    may_be_chance: bool = False  # that value has so few digits
+
+
+@dataclass
+class _Finding:
+    """How one site of the fixed side compares with its counterpart in one end."""
+
+    changes: list[ValueChange]  # in the order of its passes, rounding included
+    is_new: bool  # it gave something that no value before the slow line had
+
+    @property
+    def real(self) -> list[ValueChange]:
+        return [each for each in self.changes if each.change and not each.is_rounding]
+
+
+def agreement(
+    fixed: Sequence[Trace],
+    ends: Sequence[Trace],
+    is_slow: Callable[[WatchedSite], bool],
+    is_other_release: bool,
+) -> Agreement:
+    """Compares one or more executions of the fixed side with one of each end.
+
+    Another release may change how anything is labelled or stored. So there, only the numbers that
+    come of the slow line count, and only where the ends agree on them.
+    """
+    own = fixed[0]
+    pairings = [_paired(own, end) for end in ends]
+    slow = _outermost(own, {n for n, other in pairings[0].items() if is_slow(other)})
+    began = min((own.sites[n].began for n in slow), default=0)
+    noisy = {n for n, site in enumerate(own.sites) if _varies(site, fixed)}
+    findings = {
+        n: min(found, key=lambda each: (bool(each.real), bool(each.changes)))
+        for n in range(len(own.sites))
+        if n not in noisy and (found := [*_findings(n, own, ends, pairings, began)])
+    }
+    differing = {n for n, each in findings.items() if each.real}
+    settled = findings.keys() - differing
+    chosen = _following(
+        own, {n for n in differing if _OF_THE_SETUP.search(own.sites[n].label)}, settled
+    )
+    by_chance = {n for n in _following(own, noisy, settled) & differing if _is_plain(findings[n])}
+    follows = _following(own, slow, ())
+    differing -= chosen | by_chance
+    counted = {n for n in differing if n in follows or not _is_plain(findings[n])}
+    if is_other_release:
+        counted = {n for n in counted & follows if _is_of_numbers(findings[n])}
+    changes = sorted(((c, n) for n in counted for c in findings[n].real), key=lambda e: e[0].tick)
+    if changes and not _began_as_rounding([change for change, _ in changes]):
+        change, first = changes[0]
+        is_shared = not is_other_release or _ends_agree(first, ends, pairings)
+        return Agreement(
+            verdict="differs" if is_shared else "doubtful",
+            line=next(each[first].line for each in pairings if first in each),
+            may_be_chance=change.was.is_coarse and change.now.is_coarse,
+        )
+    if slow:
+        later = (n for n in follows & findings.keys() if findings[n].is_new)
+        is_seen = not slow & noisy and bool(
+            {*(slow & findings.keys()), *later} - (differing - counted)
+        )
+    else:
+        is_seen = differing == counted and any(own.sites[n].callees for n in settled | counted)
+    drifts = [_drift(c) for n in settled | counted for c in findings[n].changes if c.change]
+    rounding = max((each for each in drifts if 0 < each < math.inf), default=None)
+    return Agreement(verdict="equal" if is_seen else "unchecked", rounding=rounding)
+
+
+def is_only_rounded(output: Output) -> bool:
+    """Returns whether results that differ do so by no more than grown rounding errors could."""
+    if change := output.change:
+        was, now = change.was, change.now
+        if not (isinstance(was, float) and isinstance(now, float)):
+            return False
+        if not math.isclose(was, now, rel_tol=_MOST_DRIFT):
+            return False
+    rows = (output.diff or "").split("\n") if output.changed_lines else []
+    old, new = ("\n".join(row[1:] for row in rows if row.startswith(sign)) for sign in "-+")
+    if re.sub(NUMBER, "#", old).split() != re.sub(NUMBER, "#", new).split():
+        return False
+    numbers = zip(re.findall(NUMBER, old), re.findall(NUMBER, new), strict=True)
+    return bool(change or rows) and all(_is_near(was, now) for was, now in numbers)
+
+
+def _is_near(was: str, now: str) -> bool:
+    if was == now or precision_of([was, now]).dtype == "int":
+        return was == now
+    last_digit = 10.0 ** -len(was.lower().partition("e")[0].partition(".")[2]) * ("e" not in was)
+    return math.isclose(float(was), float(now), rel_tol=_MOST_DRIFT, abs_tol=1.5 * last_digit)
+
+
+def _paired(own: Trace, end: Trace) -> dict[int, WatchedSite]:
+    """Maps the fixed side's sites to an end's. An edited expression stands for the one before."""
+    ours, theirs = ([(s.file, s.function, s.label) for s in each.sites] for each in (own, end))
+    if ours == theirs:
+        return dict(enumerate(end.sites))
+    pairs: dict[int, WatchedSite] = {}
+    for tag, i, i_end, j, _ in difflib.SequenceMatcher(None, ours, theirs, False).get_opcodes():
+        if tag == "equal":
+            pairs |= {n: end.sites[j + n - i] for n in range(i, i_end)}
+        elif tag == "replace" and own.sites[i].passes == end.sites[j].passes:
+            pairs[i] = end.sites[j]
+    return pairs
+
+
+def _outermost(trace: Trace, on_the_line: Collection[int]) -> set[int]:
+    """Returns those of a line's expressions that ran, do some work, and are no part of another."""
+    working = {n for n in on_the_line if trace.sites[n].label.endswith((")", "]"))}
+    inner = [each for n in working for each in trace.sites[n].inputs]
+    for each in inner:
+        if isinstance(each, int) and each in on_the_line:
+            inner += trace.sites[each].inputs
+    return {n for n in working.difference(inner) if trace.sites[n].passes}
+
+
+def _varies(site: WatchedSite, executions: Sequence[Trace]) -> bool:
+    seen = [each.seen[site.key] for each in executions]
+    shared = set(seen[0]).intersection(*seen[1:])
+    return any(varying_value([each[passes][1] for each in seen]) for passes in shared)
+
+
+def _findings(
+    number: int,
+    own: Trace,
+    ends: Sequence[Trace],
+    pairings: Sequence[dict[int, WatchedSite]],
+    began: int,
+) -> Iterator[_Finding]:
+    ours = own.seen[own.sites[number].key]
+    for end, pairs in zip(ends, pairings, strict=True):
+        theirs = end.seen[pairs[number].key] if number in pairs else {}
+        if shared := sorted(ours.keys() & theirs.keys()):
+            unlike = (each for each in shared if ours[each][1] != theirs[each][1])
+            changes = (change_between(ours[e][0], e, theirs[e][1], ours[e][1]) for e in unlike)
+            fresh = (ours[each][1] for each in shared if own.first_ticks[ours[each][1]] > began)
+            yield _Finding([*filter(None, changes)], any(map(_has_substance, fresh)))
+
+
+def _has_substance(snapshot: str) -> bool:
+    value = Described.model_validate_json(snapshot)
+    leaves = value.returned.leaves
+    return not value.is_coarse or len(leaves) > 1 or math.prod(leaves[0].shape) > 1
+
+
+def _following(trace: Trace, start: Iterable[int], stops: Collection[int]) -> set[int]:
+    """Returns the sites in `start` and those that are computed from them, not through `stops`."""
+    users: dict[Input, list[Input]] = defaultdict(list)
+    for number, site in enumerate(trace.sites):
+        for each in site.inputs:
+            users[each] += [number, ~number]
+    for variable, inputs in trace.flows.items():
+        for each in inputs:
+            users[each].append(variable)
+    reached: list[Input] = [each for number in start for each in (number, ~number)]
+    met = set(reached)
+    for each in reached:
+        further = [user for user in users[each] if user not in met and user not in stops]
+        met.update(further)
+        reached += further
+    return {each for each in met if isinstance(each, int) and each >= 0}
+
+
+def _is_plain(finding: _Finding) -> bool:
+    """Returns whether a changed value is text or one short number, as a count or a rounded time."""
+    first = finding.real[0]
+    is_short = all(each.is_number and each.is_coarse for each in (first.was, first.now))
+    return first.is_text or is_short
+
+
+def _is_of_numbers(finding: _Finding) -> bool:
+    first = finding.real[0]
+    return not (first.is_text or (first.change and first.change.what in ("paths", "text")))
+
+
+def _ends_agree(
+    number: int, ends: Sequence[Trace], pairings: Sequence[dict[int, WatchedSite]]
+) -> bool:
+    sides = zip(ends, pairings, strict=True)
+    seen = [end.seen[pairs[number].key] for end, pairs in sides if number in pairs]
+    shared = set(seen[0]).intersection(*seen[1:])
+    return not any(varying_value([each[passes][1] for each in seen]) for passes in shared)
+
+
+def _began_as_rounding(changes: Sequence[ValueChange]) -> bool:
+    tolerance = max(map(_tolerance, changes[0].was.returned.leaves))
+    drifts = list(map(_drift, changes))
+    return drifts[0] <= _MOST_FIRST_DRIFT * tolerance and max(drifts) <= _MOST_DRIFT
+
+
+def _tolerance(leaf: Leaf) -> float:
+    """Returns a part's relative tolerance. Python's floats often hold a library's narrower ones."""
+    floats = [each for each in leaf.values if isinstance(each, float) and not each.is_integer()]
+    is_narrow = leaf.dtype == "float64" and floats and all(map(is_float32, floats))
+    return RELATIVE.get("float32" if is_narrow else leaf.dtype, 0.0)
+
+
+def _drift(change: ValueChange) -> float:
+    """Returns the largest difference in a value, relative to the size of the numbers around it."""
+    before, after = change.was.returned, change.now.returned
+    if len(before.leaves) != len(after.leaves) or (change.change and change.change.what == "rest"):
+        return math.inf
+    return max(map(_drift_of_part, before.leaves, after.leaves))
+
+
+def _drift_of_part(old: Leaf, new: Leaf) -> float:
+    if old == new:
+        return 0.0
+    forms = [(each.kind, each.shape, each.non_finite, len(each.values)) for each in (old, new)]
+    if forms[0] != forms[1] or old.kind != "numbers" or "int" in (old.dtype, new.dtype):
+        return math.inf
+    pairs = zip(old.values, new.values, strict=True)
+    numbers = [(a, b) for a, b in pairs if not (isinstance(a, str) or isinstance(b, str))]
+    scale = max((abs(a) for a, _ in numbers), default=0.0)
+    moves = [(abs(b - a), scale) for a, b in numbers]
+    moves += [(abs(b[0] - a[0]), a[1]) for a, b in zip(old.blocks, new.blocks, strict=False)]
+    return max((move / size if size else math.inf for move, size in moves if move), default=0.0)
