@@ -21,6 +21,7 @@ from benchmarks import (
     speed,
     suites,
     supervision,
+    switches,
     view,
 )
 from benchmarks.running import Bench, print_rows
@@ -64,6 +65,8 @@ MEASURES = {
     "fix-cases": fixes.real_cures,
     "fix-revert": fixes.revert,
     "fix-null": fixes.nothing_helps,
+    "switches": switches.on_real_cases,
+    "switch-ranges": switches.at_both_ends,
     "project": projects.bumped_lock,
     "investigate": fixes.investigation,
 }

@@ -95,7 +95,7 @@ def _is_cure(fix: dict[str, Any], installed: dict[str, str]) -> bool:
     goes_back = any(
         Version(pins[name]) < Version(installed[name]) for name in pins.keys() & installed
     )
-    keeps_upgrade = fix["kind"] != "revert" and not goes_back
+    keeps_upgrade = (fix["kind"] != "revert" or bool(fix["apply"])) and not goes_back
     is_enough = fix["recovered"] is None or fix["recovered"] >= _HALF
     return bool(fix["works"] and keeps_upgrade and is_enough)
 

@@ -35,7 +35,7 @@ _MOST_DRIFT = 0.01
 _OF_THE_SETUP = re.compile(r"(?i)environ|getenv|version")
 
 
-class Agreement(Record):
+class ValuesVerdict(Record):
     """What the traced values say of a candidate fix.
 
     It is `doubtful` if values differ that a right fix may change too.
@@ -64,7 +64,7 @@ def agreement(
     ends: Sequence[Trace],
     is_slow: Callable[[WatchedSite], bool],
     is_other_release: bool,
-) -> Agreement:
+) -> ValuesVerdict:
     """Compares one or more executions of the fixed side with one of each end.
 
     Another release may change how anything is labelled or stored. So there, only the numbers that
@@ -82,12 +82,16 @@ def agreement(
     }
     differing = {n for n, each in findings.items() if each.real}
     settled = findings.keys() - differing
-    chosen = _following(
-        own, {n for n in differing if _OF_THE_SETUP.search(own.sites[n].label)}, settled
-    )
+    # No snapshot is taken of None, which is what an unset variable gives.
+    unlike = differing | {n for n in range(len(own.sites)) if _is_alone(n, own, ends, pairings)}
+    read = {n for n in unlike if _OF_THE_SETUP.search(own.sites[n].label)}
+    chosen = _following(own, read, settled) & differing
     by_chance = {n for n in _following(own, noisy, settled) & differing if _is_plain(findings[n])}
     follows = _following(own, slow, ())
-    differing -= chosen | by_chance
+    moved = {n for n, each in findings.items() if any(not c.is_text for c in each.changes)}
+    # Text that spells out numbers is judged by those numbers.
+    spelt = _following(own, moved, ()) & differing - moved
+    differing -= chosen | by_chance | spelt
     counted = {n for n in differing if n in follows or not _is_plain(findings[n])}
     if is_other_release:
         counted = {n for n in counted & follows if _is_of_numbers(findings[n])}
@@ -95,21 +99,25 @@ def agreement(
     if changes and not _began_as_rounding([change for change, _ in changes]):
         change, first = changes[0]
         is_shared = not is_other_release or _ends_agree(first, ends, pairings)
-        return Agreement(
+        return ValuesVerdict(
             verdict="differs" if is_shared else "doubtful",
             line=next(each[first].line for each in pairings if first in each),
             may_be_chance=change.was.is_coarse and change.now.is_coarse,
         )
     if slow:
         later = (n for n in follows & findings.keys() if findings[n].is_new)
-        is_seen = not slow & noisy and bool(
-            {*(slow & findings.keys()), *later} - (differing - counted)
-        )
+        witnesses = {*slow, *later} & (settled | counted)
+        is_seen = bool(witnesses) and not slow & (noisy | chosen)
     else:
         is_seen = differing == counted and any(own.sites[n].callees for n in settled | counted)
-    drifts = [_drift(c) for n in settled | counted for c in findings[n].changes if c.change]
+    drifts = [
+        _drift(change)
+        for n in settled | counted
+        for change in findings[n].changes
+        if change.change and (n in follows or not change.now.is_number)  # which may be the time
+    ]
     rounding = max((each for each in drifts if 0 < each < math.inf), default=None)
-    return Agreement(verdict="equal" if is_seen else "unchecked", rounding=rounding)
+    return ValuesVerdict(verdict="equal" if is_seen else "unchecked", rounding=rounding)
 
 
 def is_only_rounded(output: Output) -> bool:
@@ -151,7 +159,8 @@ def _paired(own: Trace, end: Trace) -> dict[int, WatchedSite]:
 
 def _outermost(trace: Trace, on_the_line: Collection[int]) -> set[int]:
     """Returns those of a line's expressions that ran, do some work, and are no part of another."""
-    working = {n for n in on_the_line if trace.sites[n].label.endswith((")", "]"))}
+    labels = ((n, trace.sites[n].label) for n in on_the_line)
+    working = {n for n, text in labels if text.endswith((")", "]")) and text != "print(...)"}
     inner = [each for n in working for each in trace.sites[n].inputs]
     for each in inner:
         if isinstance(each, int) and each in on_the_line:
@@ -163,6 +172,15 @@ def _varies(site: WatchedSite, executions: Sequence[Trace]) -> bool:
     seen = [each.seen[site.key] for each in executions]
     shared = set(seen[0]).intersection(*seen[1:])
     return any(varying_value([each[passes][1] for each in seen]) for passes in shared)
+
+
+def _is_alone(
+    number: int, own: Trace, ends: Sequence[Trace], pairings: Sequence[dict[int, WatchedSite]]
+) -> bool:
+    """Returns whether a site has snapshots where no end has any, or the other way round."""
+    sides = zip(ends, pairings, strict=True)
+    theirs = {bool(end.seen[pairs[number].key]) for end, pairs in sides if number in pairs}
+    return theirs == {not own.seen[own.sites[number].key]}
 
 
 def _findings(
@@ -254,8 +272,10 @@ def _drift_of_part(old: Leaf, new: Leaf) -> float:
     forms = [(each.kind, each.shape, each.non_finite, len(each.values)) for each in (old, new)]
     if forms[0] != forms[1] or old.kind != "numbers" or "int" in (old.dtype, new.dtype):
         return math.inf
-    pairs = zip(old.values, new.values, strict=True)
+    pairs = list(zip(old.values, new.values, strict=True))
     numbers = [(a, b) for a, b in pairs if not (isinstance(a, str) or isinstance(b, str))]
+    if any(a != b and (isinstance(a, str) or isinstance(b, str)) for a, b in pairs):
+        return math.inf  # a number became infinite, or ceased to be one
     scale = max((abs(a) for a, _ in numbers), default=0.0)
     moves = [(abs(b - a), scale) for a, b in numbers]
     moves += [(abs(b[0] - a[0]), a[1]) for a, b in zip(old.blocks, new.blocks, strict=False)]

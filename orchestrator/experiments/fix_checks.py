@@ -10,19 +10,19 @@ from functools import partial
 
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.analysis.agreement import Agreement, agreement, is_only_rounded
+from orchestrator.analysis.agreement import ValuesVerdict, agreement, is_only_rounded
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison
 from orchestrator.analysis.outputs import output_of
 from orchestrator.analysis.traces import Trace, WatchedSite
-from orchestrator.experiments.trial import Experiment, OutOfTimeError, Variants, Watch
+from orchestrator.experiments.trial import Experiment, Observer, OutOfTimeError, Variants
 from orchestrator.files import write_atomically
 from orchestrator.model.fix import CheckedPart, Fix
 from orchestrator.model.output import Output
 from orchestrator.probes.values import PROBE as VALUES
 from orchestrator.report.wording import fixes as wording
 
-_STORED = TypeAdapter(dict[str, Agreement])
+_STORED = TypeAdapter(dict[str, ValuesVerdict])
 _WEIGHTIEST_FIRST = ("equal", "differs", "unchecked")
 _REPEATS_FOR_A_COIN = 4  # so many executions all fall against the ends' once in 32 times
 
@@ -49,7 +49,7 @@ class FixChecks:
         assert subject
         is_settled = subject.is_binary and output.verdict == "equal"
         is_wrong = output.verdict == "differs" and not is_only_rounded(output)
-        values = Agreement()
+        values = ValuesVerdict()
         if not (is_settled or is_wrong):
             values = self._values(sides, contrasts, is_other_release)
         is_rounded = values.verdict == "equal" and values.rounding is not None
@@ -58,28 +58,30 @@ class FixChecks:
             return
         fix.checked = list(_equal_parts(output, values))
         fix.output = "equal" if fix.checked and values.verdict != "doubtful" else "unchecked"
+        if values.verdict == "doubtful":
+            fix.reason = wording.doubtful_values(values.line)
         fix.is_partly_checked = contrasts[0].is_cut
         fix.rounding = values.rounding if is_rounded else None
 
     def _values(
         self, sides: Variants, contrasts: Sequence[Contrast], is_other_release: bool
-    ) -> Agreement:
+    ) -> ValuesVerdict:
         """Returns what the values say, which a resumed search finds on file."""
         experiment, name = self.experiment, contrasts[0].other[1]
-        path, known = experiment.folder_of(sides) / "values.json", dict[str, Agreement]()
+        path, known = experiment.folder_of(sides) / "values.json", dict[str, ValuesVerdict]()
         with suppress(OSError, ValidationError):
             known = _STORED.validate_json(path.read_bytes())
         if name not in known:
             if not experiment.budget.affords_trial(1):
                 raise OutOfTimeError
             trace = partial(self._traced, contrasts, is_other_release)
-            known[name] = experiment.observe(sides, trace) or Agreement()
+            known[name] = experiment.observe(sides, trace) or ValuesVerdict()
             write_atomically(path, _STORED.dump_json(known))
         return known[name]
 
     def _traced(
-        self, contrasts: Sequence[Contrast], is_other_release: bool, watch: Watch
-    ) -> Agreement:
+        self, contrasts: Sequence[Contrast], is_other_release: bool, watch: Observer
+    ) -> ValuesVerdict:
         """Traces the fixed side and an end, and more only for as long as some value differs."""
         samples = [sample for each in contrasts for pair in each.rounds for sample in pair]
         needs_seeds = any(each.is_unseeded or each.has_unseeded_model for each in samples)
@@ -87,7 +89,7 @@ class FixChecks:
         if self.comparison.output.verdict != "equal" or needs_seeds:
             ends.reverse()  # the good end is the quicker, but the bad one is likelier to match
         traces: dict[str, list[Trace]] = {name: [] for name in (own, *ends)}
-        found = Agreement()
+        found = ValuesVerdict()
         for step, name in enumerate(
             [ends[0], own, own, *ends[1:], *[own] * (_REPEATS_FOR_A_COIN - 2)]
         ):
@@ -98,7 +100,9 @@ class FixChecks:
                     Trace.model_validate(watch(VALUES, name, {"seeds": needs_seeds}))
                 )
             except ValidationError:  # it failed when it was watched, or cannot be watched
-                return Agreement(verdict="doubtful" if found.verdict == "differs" else "unchecked")
+                return ValuesVerdict(
+                    verdict="doubtful" if found.verdict == "differs" else "unchecked"
+                )
             if traces[own]:
                 theirs = [trace for each in ends for trace in traces[each]]
                 found = agreement(traces[own], theirs, self._is_slow, is_other_release)
@@ -122,7 +126,7 @@ class FixChecks:
         )
 
 
-def _equal_parts(output: Output, values: Agreement) -> Iterator[CheckedPart]:
+def _equal_parts(output: Output, values: ValuesVerdict) -> Iterator[CheckedPart]:
     if output.verdict == "equal" and (output.basis == "printed" or output.basis == "returned"):
         yield output.basis
     if output.verdict == "equal" and output.files:

@@ -262,7 +262,8 @@ def _vouched_for(fix: Fix, candidate: Candidate) -> FixOutcome:
     """Returns the outcome of a fix that is better, now that its results have been checked."""
     if fix.output == "differs":
         return "wrong"
-    needs_proof = candidate.is_blind or is_suspiciously_quick(fix.against_good)
+    is_in_doubt = candidate.is_asked_for and bool(fix.reason)  # and no document vouches for it
+    needs_proof = candidate.is_blind or is_in_doubt or is_suspiciously_quick(fix.against_good)
     return "unverified" if needs_proof and fix.output != "equal" else fix.outcome
 
 

@@ -62,7 +62,7 @@ _WINDOW_SECONDS = 2.0  # for the trials of a long job whose steps are followed
 Variants = Sequence[Variant[Spec]]
 VariantPair = tuple[Variant[Spec], Variant[Spec]]  # the known side first
 # Runs the side of a name once under a probe, and returns what `Experiment.watch` does.
-Watch = Callable[[Probe[Any], str, ProbeOptions], object]
+Observer = Callable[[Probe[Any], str, ProbeOptions], object]
 T = TypeVar("T")
 
 
@@ -189,7 +189,7 @@ class Experiment:
         return self.observe(pair, lambda watch: watch(probe, side.name, {}), sides)
 
     def observe(
-        self, trial: Variants, use: Callable[[Watch], T], sides: Variants | None = None
+        self, trial: Variants, use: Callable[[Observer], T], sides: Variants | None = None
     ) -> T | None:
         """Lets `use` run the sides of a measured trial under probes, and returns what it returns.
 

@@ -9,11 +9,12 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from types import UnionType
 
 from orchestrator.fixes.candidate import POSSIBLE, Candidate
 from orchestrator.fixes.defaults import defaults_of
 from orchestrator.fixes.library import literal
-from orchestrator.fixes.options import Option, ways_to_set
+from orchestrator.fixes.options import LibraryOption, ways_to_set
 from orchestrator.fixes.regression import LibraryFunction, Regression
 from orchestrator.fixes.variables import library_variable, values_to_try, variables_in
 from orchestrator.sources.top_level import called_name, calls, names_read
@@ -29,7 +30,7 @@ def from_conditions(regression: Regression) -> Iterator[Candidate]:
     """Yields candidates that may keep a library off its slow path, the likeliest first."""
     slow = regression.slow_path[:_MOST_FUNCTIONS_READ]
     names = {_called_as(each) for each in slow}
-    options: dict[str, Option] = {}
+    options: dict[str, LibraryOption] = {}
     found: list[Candidate] = []
     slow_values: set[str] = set()
     for function in slow:
@@ -39,7 +40,7 @@ def from_conditions(regression: Regression) -> Iterator[Candidate]:
         for test, taken in _conditions(node, names - {_called_as(function)}):
             parts = reader.behind(test)
             found += _of_variables(parts, function, regression)
-            slow_values.update(_compared([test]) if taken else ())
+            slow_values.update(_compared([test], ast.Eq | ast.In) if taken else ())
             for option in reader.options_in(parts):
                 known = options.setdefault(option.word, option)
                 options[option.word] = replace(known, values=(*known.values, *option.values))
@@ -87,7 +88,7 @@ def _of_variables(
 ) -> Iterator[Candidate]:
     for name in variables_in("\n".join(map(ast.unparse, parts))):
         for value in values_to_try(regression.bad.tree(function.path), name):
-            yield library_variable(name, value, _WHY, POSSIBLE)
+            yield library_variable(name, value, _WHY, regression.weight_of(function) * POSSIBLE)
 
 
 class _Reader:
@@ -121,7 +122,7 @@ class _Reader:
                     if found and len(found.body) <= _LONGEST_PREDICATE:
                         yield from found.body[int(ast.get_docstring(found) is not None) :]
 
-    def options_in(self, parts: list[ast.AST]) -> Iterator[Option]:
+    def options_in(self, parts: list[ast.AST]) -> Iterator[LibraryOption]:
         """Yields the options that a test reads. `parts` are the test and then its sources."""
         choices: dict[str, list[str]] = defaultdict(list)
         for node in ast.walk(parts[0]):
@@ -135,8 +136,9 @@ class _Reader:
         own |= dict(_from_keywords(parts, self._node))
         for word in sorted(_words(parts)):
             chance = POSSIBLE / 2 if word in self._old_words else POSSIBLE
+            chance *= self._regression.weight_of(self._function)
             values, default = tuple(choices[word]), own.get(word, "")
-            yield Option(word, _WHY, chance, values, self._function, default)
+            yield LibraryOption(word, _WHY, chance, values, self._function, default)
 
     def _aliases(self, operand: ast.Name | ast.Attribute) -> Iterator[str]:
         """Yields the last word of an operand, and of each name that is copied into it."""
@@ -164,11 +166,11 @@ def _words(parts: Collection[ast.AST]) -> set[str]:
     return (names_read(parts) | keys) - {"self", "cls"}
 
 
-def _compared(parts: Collection[ast.AST]) -> Iterator[str]:
-    """Yields the strings that some code compares something with."""
+def _compared(parts: Collection[ast.AST], by: type | UnionType = ast.cmpop) -> Iterator[str]:
+    """Yields the strings that some code compares something with, `by` these operators."""
     for node in (n for part in parts for n in ast.walk(part) if isinstance(n, ast.Compare)):
-        for other in node.comparators:
-            for each in getattr(other, "elts", [other]):
+        for operator, other in zip(node.ops, node.comparators, strict=True):
+            for each in getattr(other, "elts", [other]) if isinstance(operator, by) else ():
                 if isinstance(each, ast.Constant) and isinstance(each.value, str):
                     yield literal(each)
 

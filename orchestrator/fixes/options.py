@@ -24,7 +24,7 @@ _NEVER_SET = re.compile(
 
 
 @dataclass(frozen=True)
-class Option:
+class LibraryOption:
     """A word that a library's code reads, and that may stand for something that can be set."""
 
     word: str
@@ -44,14 +44,14 @@ def is_open_to_us(name: str) -> bool:
     return not _NEVER_SET.search(name)
 
 
-def ways_to_set(option: Option, regression: Regression) -> Iterator[Candidate]:
+def ways_to_set(option: LibraryOption, regression: Regression) -> Iterator[Candidate]:
     """Yields the candidates that give an option another value, the narrowest first."""
     if is_open_to_us(option.word):
         for each in (*_as_argument(option, regression), *_as_flag(option, regression)):
             yield replace(each, is_blind=True)
 
 
-def _as_argument(option: Option, regression: Regression) -> Iterator[Candidate]:
+def _as_argument(option: LibraryOption, regression: Regression) -> Iterator[Candidate]:
     code, word = regression.code, option.word
     callees = (each for file in code.seen.files.values() for s in file.sites.values() for each in s)
     takers = {}
@@ -93,7 +93,7 @@ def _reaches(called: str, function: LibraryFunction, callee: CallTarget) -> bool
     return callee.name == called and any((e.path, e.name) == function for e in callee.reached)
 
 
-def _as_flag(option: Option, regression: Regression) -> Iterator[Candidate]:
+def _as_flag(option: LibraryOption, regression: Regression) -> Iterator[Candidate]:
     for flag in flags_called(option.word, regression):
         # A class's constant mostly says what its instances are, and is no choice.
         is_of_a_class = re.match(r"_*[A-Z]\w*[a-z]\w*\.", flag.target)

@@ -16,6 +16,7 @@ from orchestrator.model.search import SearchMetric
 # A function or a line counts as slow from this share of what the worst one lost, or took.
 LEAST_SHARE_OF_WORST = 0.1
 _MOST_CAUSES = 3
+_WEIGHT_OF_A_BYSTANDER = 0.25
 
 
 class LibraryFunction(NamedTuple):
@@ -58,7 +59,7 @@ class Regression:
             # Where a function is called more, the change is in its caller.
             mentions = [seen.function, seen.other][:: -1 if seen.kind == "called_by" else 1]
             for mention in filter(None, mentions):
-                if (function := LibraryFunction(mention.path, mention.title)) in self._seconds:
+                if function := self._by_title.get(LibraryFunction(mention.path, mention.title)):
                     found[function] = found.get(function, cause.function)
         return list(found.items())
 
@@ -87,8 +88,8 @@ class Regression:
     @cached_property
     def suspects(self) -> list[LibraryFunction]:
         """Returns the few library functions that the findings point to, the likeliest first."""
-        named = (LibraryFunction(*each) for each in named_functions(self.comparison))
-        ran = (each for each in named if each in self._seconds or self.comparison.halt)
+        named = [LibraryFunction(*each) for each in named_functions(self.comparison)]
+        ran = named if self.comparison.halt else filter(None, map(self._by_title.get, named))
         return list(dict.fromkeys([*ran, *(function for function, _ in self.causes)]))
 
     @cached_property
@@ -123,7 +124,8 @@ class Regression:
         found, explanation = self.comparison, self.comparison.explanation
         signs = [f"{each.path}:{each.name}" for each in self.slow_path] + [f"<{self.metric}>"]
         for probe in ("ops", "symbols"):
-            grown = (c for c in found.probes.get(probe, []) if c.seconds > c.baseline_seconds)
+            least = LEAST_SHARE_OF_WORST * max(found.measured.lost, 0.0)
+            grown = (each for each in found.probes.get(probe, []) if each.lost > least)
             signs += [f"<{probe}> {change.name}" for change in grown][:_MOST_CAUSES]
         if explanation:
             signs += [f"<more> {counter.name}" for counter in explanation.moved_counters]
@@ -160,6 +162,14 @@ class Regression:
         old, new = self.good.function(*before), self.bad.function(*function)
         return (old, new) if old and new else None
 
+    def weight_of(self, function: LibraryFunction) -> float:
+        """Returns a factor for the chance of what is read from one function of the slow path.
+
+        Most of them only lie above or below the cause.
+        """
+        files = {each.path for each in self.suspects[:_MOST_CAUSES]}
+        return 1.0 if function.path in files or not files else _WEIGHT_OF_A_BYSTANDER
+
     def ran_on_good_side(self, function: LibraryFunction) -> bool:
         return function in self._on_good_side.get(
             (function.path.rpartition("/")[2], function.name), []
@@ -172,6 +182,11 @@ class Regression:
     @cached_property
     def _seconds(self) -> Mapping[LibraryFunction, float]:
         return _library_seconds(self.profiles[1])
+
+    @cached_property
+    def _by_title(self) -> Mapping[LibraryFunction, LibraryFunction]:
+        """Returns the functions that ran on the bad side, by the names that findings give them."""
+        return {f._replace(name=f.name.replace(".<locals>", "")): f for f in self._seconds}
 
     @cached_property
     def _on_good_side(self) -> Mapping[tuple[str, str], list[LibraryFunction]]:

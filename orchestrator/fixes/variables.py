@@ -69,7 +69,8 @@ def new_variables(regression: Regression, covered: Collection[str]) -> Iterator[
             )
             found |= {name: path for name, path in reads.items() if name not in earlier}
     for name, path in list(found.items())[:_MOST_VARIABLES]:
-        chance = POSSIBLE if path in slow else 2 * UNLIKELY
+        weight = regression.weight_of(LibraryFunction(path, ""))
+        chance = weight * POSSIBLE if path in slow else 2 * UNLIKELY
         for position, value in enumerate(values_to_try(bad.tree(path), name), start=1):
             yield library_variable(
                 name, value, "which only the new version reads", chance / position

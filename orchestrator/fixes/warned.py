@@ -9,7 +9,7 @@ from orchestrator.analysis.new_warnings import is_about_time
 from orchestrator.fixes.candidate import LIKELY, Candidate
 from orchestrator.fixes.edits import setting_attribute
 from orchestrator.fixes.library import literal
-from orchestrator.fixes.options import Option, is_open_to_us, ways_to_set
+from orchestrator.fixes.options import LibraryOption, is_open_to_us, ways_to_set
 from orchestrator.fixes.regression import Regression
 from orchestrator.fixes.settings import ALIASES, setting
 from orchestrator.fixes.variables import is_switch, library_variable
@@ -57,17 +57,17 @@ def _calls(message: str, regression: Regression, chance: float) -> Iterator[Cand
                 yield replace(found, suits_good_side=False, is_blind=True)
 
 
-def _options(message: str, chance: float) -> Iterator[Option]:
+def _options(message: str, chance: float) -> Iterator[LibraryOption]:
     """Yields the words of a warning that look like code, each with the values that it mentions."""
     mentioned, seen = tuple(re.findall(r"\bto `*(True|False)\b", message)[:1]), set()
     for match in _WORD.finditer(message):
         word, value = match["word"], match["value"]
         if (value or match["quote"] or "_" in word) and word not in seen:
             seen.add(word)
-            yield Option(word, _WHY, chance, (value,) if value else mentioned)
+            yield LibraryOption(word, _WHY, chance, (value,) if value else mentioned)
 
 
-def _attributes(option: Option, message: str, regression: Regression) -> Iterator[Candidate]:
+def _attributes(option: LibraryOption, message: str, regression: Regression) -> Iterator[Candidate]:
     """Yields an edit that sets an option in those of the user's classes that a warning names."""
     texts = regression.code.texts.values()
     own = {name for text in texts for name in re.findall(r"(?m)^\s*class (\w+)", text)}

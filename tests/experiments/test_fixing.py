@@ -1,13 +1,13 @@
 """`fix` and `investigate` on a planted library that no file of switches knows."""
 
-from types import SimpleNamespace
+import itertools
 
 import pytest
 
 from orchestrator.environments.building import build
 from orchestrator.environments.planning import plan
-from orchestrator.fixes.packages import with_packages
 from orchestrator.model.environment import EnvironmentOptions
+from orchestrator.store.folder import load_run
 from tests.driving import side
 from tests.experiments.conftest import PYTHON
 
@@ -45,20 +45,14 @@ def working(outcome):
     return [each for each in outcome.summary["fixes"] if each["works"]]
 
 
-def test_a_new_variable_is_found_and_one_that_is_faster_and_wrong_is_rejected(publish, fix):
+@pytest.mark.parametrize(("result", "expected"), [(2, "works"), (1, "wrong")])
+def test_a_new_variable_is_found_and_judged_by_its_result(publish, fix, result, expected):
     release(publish, "1.0", f"{QUICK}; return 2")
-    body = (
-        "if os.environ.get('TOOL_ROUGH') == '1': return 1\n    "
-        f"{SLOW} if os.getenv('TOOL_AUDIT', 'on') == 'on' else {QUICK}; return 2"
-    )
-    release(publish, "2.0", body)
+    quick = f"if os.getenv('TOOL_AUDIT', 'on') != 'on': {QUICK}; return {result}"
+    release(publish, "2.0", f"{quick}\n    {SLOW}; return 2")
     outcome = fix()
-    by_line = {each["apply"]: each for each in outcome.summary["fixes"]}
-    assert working(outcome)[0]["apply"] == "export TOOL_AUDIT=off"
-    wrong = by_line["export TOOL_ROUGH=1"]
-    assert (wrong["works"], wrong["outcome"], wrong["output"]) == (False, "wrong", "differs")
-    assert outcome.only["causes"][0]["measured"]  # by the revert
-    assert not (outcome.folder / "fix.patch").exists()
+    found = {each["apply"]: each["outcome"] for each in outcome.summary["fixes"]}
+    assert found["export TOOL_AUDIT=off"] == expected
 
 
 def test_a_fix_that_spoils_a_written_file_is_wrong(publish, fix):
@@ -113,24 +107,51 @@ def test_a_later_release_gets_the_other_packages_of_existing_environments(publis
 
 
 def test_an_exception_is_cured_by_going_back_with_the_same_extras(publish, fix):
-    for version, body in {"1.0": "return 2", "1.1": "return 2", "2.0": "raise KeyError"}.items():
-        release(publish, version, body, top="import turbo", requires=["turbo; extra == 'fast'"])
+    for version, body in {"1.0": "2", "1.1": "2", "2.0": "{}[0]"}.items():
+        top = f"import turbo\nTABLE = []\nTABLE.append(lambda: {body})"  # no patch can undo that
+        needs = ["turbo; extra == 'fast'"]
+        release(publish, version, "return TABLE[0]()", top=top, requires=needs)
     publish("turbo", "1")
-    best = fix(ends=("tool[fast]==1.0", "tool[fast]==2.0")).summary["fixes"][0]
+    outcome = fix(ends=("tool[fast]==1.0", "tool[fast]==2.0"))
+    assert "first bad release" in (outcome.folder / "summary.md").read_text()
+    best = working(outcome)[-1]
     assert best["apply"] == "pip install --no-index --find-links YOUR_WHEELS 'tool[fast]==1.1'"
-    assert (best["works"], best["time"]) == (True, None)
+    assert (best["works"], best["undoes"], best["time"]) == (True, True, None)
 
 
-def test_a_moved_dependency_leaves_the_extras_in_place(publish):
-    publish("turbo", "1")
-    for version in ("1.0", "2.0"):
-        publish("dep", version)
-    publish("tool", "2.0", requires=["dep", "turbo; extra == 'fast'"])
-    (spec,) = plan(["tool[fast]==2.0"], EnvironmentOptions(python=PYTHON)).specs
-    built = build(spec)
-    regression = SimpleNamespace(good=built, bad=built)
-    candidate = with_packages(regression, spec, ["dep==1.0"], "Go back")
-    assert build(candidate.spec).record.packages == {"dep": "1.0", "tool": "2.0", "turbo": "1"}
+def test_a_later_release_is_tried_before_any_switch_and_moves_only_what_it_must(publish, fix):
+    for name, version in itertools.product(("dep", "other"), ("1.0", "2.0", "3.0")):
+        publish(name, version)
+    release(publish, "1.0", f"{QUICK}; return 2", requires=["dep==1.0", "other==1.0"])
+    release(publish, "2.0", f"{SLOW}; return 2", requires=["dep==1.0", "other==1.0"])
+    release(publish, "2.1", f"{QUICK}; return 2", requires=["dep==2.0", "other"])
+    (only,) = fix().summary["fixes"]
+    assert only["apply"].endswith("tool==2.1 dep==2.0")
+    assert (only["works"], only["checked"]) == (True, ["printed", "values"])
+
+
+def test_each_of_two_switches_that_only_add_a_package_is_tried(verdiff, publish, fix):
+    release(publish, "1.0", f"{QUICK}; return 2")
+    finds = "import importlib.util\nFAST = importlib.util.find_spec('turbo')"
+    release(publish, "2.0", "time.sleep(0.004 if FAST else 0.04); return 2", top=finds)
+    names = ("idle", "turbo")
+    for name in names:
+        publish(name, "1")
+    verdiff.write(
+        "own.toml", "".join(f'[[switch]]\ntitle="{n}"\npackages=["{n}"]\n' for n in names)
+    )
+    found = {e["title"]: e["outcome"] for e in fix("--switches", "own.toml").summary["fixes"]}
+    assert found == {"turbo": "works", "idle": "no_gain"}
+
+
+def test_a_slow_loop_is_screened_by_a_few_of_its_steps(publish, fix):
+    for version, cost in {"1.0": QUICK, "2.0": SLOW, "2.1": QUICK}.items():
+        release(publish, version, f"{cost}; return 2")
+    script = "import tool\ntotal = 0\nfor _ in range(170):\n    total += tool.work()\nprint(total)"
+    outcome = fix("--try", "TF_IDLE=1", script=script)
+    assert [each["outcome"] for each in outcome.summary["fixes"]] == ["works", "no_gain"]
+    (screening,) = outcome.folder.glob("trials/*--*variable*")
+    assert all(sample.window for visit in load_run(screening).visits for sample in visit.samples)
 
 
 def test_a_changed_result_is_cured_by_the_old_default(publish, fix):
@@ -190,6 +211,15 @@ def test_nothing_is_tried_without_a_regression_and_a_budget_ends_the_search(verd
     )
     assert outcome.code == 0
     assert "untried" in outcome.summary["headline"]
+
+
+def test_every_stage_of_an_investigation_gets_a_share_of_the_budget(publish, fix):
+    for version, cost in {"1.0": QUICK, "1.1": SLOW, "2.0": SLOW}.items():
+        release(publish, version, f"{cost}; return 2")
+    guesses = [word for n in range(300) for word in ("--try", f"TF_IDLE={n}")]
+    summary = fix("--budget", "30", "--no-functions", *guesses, verb="investigate").summary
+    assert 0 < len(summary["fixes"]) < 300
+    assert (summary["blame"]["culprits"], summary["bisect"]["first_bad"]) == (["tool"], "1.1")
 
 
 @pytest.mark.parametrize(

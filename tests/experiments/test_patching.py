@@ -21,16 +21,17 @@ class Model:
         time.sleep(0.1 if self.strict and STRICT is not None else 0.01)
         return 7
 """
+DEFAULT_PUT_BACK = "tool.load.__defaults__ = (False,)"
 
 
 @pytest.fixture
 def fix(publish, verdiff, search):
     """Runs `fix` and applies its patch, which fails if measuring has changed the file."""
 
-    def run(library=LIBRARY):
-        for version in (1, 2):
-            publish("tool", f"{version}.0", top=library.format(new=version == 2))
-        outcome = verdiff.run(*search("fix", "job.py", "tool==1.0", "tool==2.0"))
+    def run(*more, library=LIBRARY, old=None):
+        publish("tool", "1.0", top=old or library.format(new=False))
+        publish("tool", "2.0", top=library if old else library.format(new=True))
+        outcome = verdiff.run(*search("fix", "job.py", "tool==1.0", "tool==2.0", *more))
         assert outcome.code == 0, outcome.stdout + outcome.stderr
         subprocess.run(["git", "apply", "out/fix.patch"], cwd=verdiff.folder, check=True)
         return outcome
@@ -66,8 +67,7 @@ print(tool.load(
     assert best["apply"] == "    5, check=False,  # rows (at most)"
     assert best["recovered"] == pytest.approx(1, abs=0.15)
     assert best["time"].keys() == outcome.only["time"].keys()
-    assert {each["kind"] for each in fixes if each["works"]} == {"edit", "setting", "revert"}
-    assert outcome.summary["headline"].startswith("Pass the old default, `check=False`")
+    assert (len(fixes), best["title"]) == (1, "Pass the old default, `check=False`, to `load`")
     assert script.read_bytes() == text.format(" check=False,").encode("utf-8-sig")
 
 
@@ -107,7 +107,88 @@ def track_default():
     return 1
 """
     suite = verdiff.write("job.py", text.format(""))
-    fixes = {each["kind"]: each for each in fix().summary["fixes"]}
+    fixes = {each["kind"]: each for each in fix("--try", DEFAULT_PUT_BACK).summary["fixes"]}
     assert (fixes["edit"]["works"], fixes["setting"]["outcome"]) == (True, "failed")
     assert "It breaks job.track_default" in fixes["setting"]["reason"]
     assert suite.read_text() == text.format(", check=False")
+
+
+QUICK = "def score(n, **more):\n    time.sleep(0.01)\n    return n * 1.25\n"
+
+
+def test_an_attribute_that_a_new_warning_names_is_set_in_the_users_class(verdiff, patched):
+    library = """
+import warnings
+def score(n, kind):
+    if not getattr(kind, "reuse_ok", None):
+        warnings.warn(f"{kind.__name__} is not cached, since `reuse_ok` is not set to True.")
+        time.sleep(0.1)
+    time.sleep(0.01)
+    return n * 1.25
+"""
+    text = 'import tool\nclass Money:\n    """Cents."""\n{}print(tool.score(3, kind=Money))\n'
+    script = verdiff.write("job.py", text.format(""))
+    patched(library=library, old=QUICK)
+    assert script.read_text() == text.format("    reuse_ok = True\n")
+
+
+@pytest.mark.parametrize(
+    ("top", "test", "lines"),
+    [
+        ("", "not more.pop('raw', False)", "tool.score(3, raw=True)"),
+        ("", "mode == 'exact' or mode not in ('rough', 'exact')", "tool.score(3, mode='rough')"),
+        ("OPTIONS = dict(eager=True)", "OPTIONS['eager']", "tool.OPTIONS['eager'] = False"),
+        ("AUDIT = True\ndef audits(): return AUDIT", "audits()", "tool.AUDIT = False"),
+    ],
+)
+def test_the_option_that_leads_to_the_slow_code_is_found(verdiff, patched, top, test, lines):
+    library = f"""{top}
+def audit():
+    time.sleep(0.1)
+def score(n, mode='exact', **more):
+    if {test}:
+        audit()
+    time.sleep(0.01)
+    return n * 1.25
+"""
+    script = verdiff.write("job.py", "import tool\nprint(tool.score(3))\n")
+    patched(library=library, old=QUICK)
+    assert lines in script.read_text()
+
+
+@pytest.mark.parametrize("call", ["score(3)", "tool.Model().score(3)"])
+def test_the_guilty_change_is_undone_by_lines_that_patch_the_library(verdiff, patched, call):
+    library = (
+        """
+{helper}
+class Base:
+    def score(self, n): return n
+def score(n, scale=1.25):
+    """
+        + '"""Scores."""'
+        + """
+    {work}
+    return n * scale
+class Model(Base):
+    def score(self, n):
+        {work}
+        return super().score(n) * 1.25
+"""
+    )
+    old = library.format(helper="def _rest(): time.sleep(0.01)", work="_rest()")
+    new = library.format(helper="def _audit(): time.sleep(0.15)", work="_audit()")
+    script = verdiff.write("job.py", f"from tool import score\nimport tool\nprint({call})\n")
+    best = patched(library=new, old=old)
+    assert (best["kind"], best["undoes"]) == ("revert", False)
+    assert "patches the library" in best["side_effects"]
+    assert "# Patches tool 2.0" in script.read_text()
+
+
+def test_time_that_only_moves_from_an_import_to_its_first_use_is_not_won(publish, verdiff, search):
+    publish("tool", "1.0", "return 2.5")
+    lazy = "LAZY = os.environ.get('TF_LAZY')\ntime.sleep(0 if LAZY else 0.5)"
+    publish("tool", "2.0", "time.sleep(0.5 if LAZY else 0); return 2.5", top=lazy)
+    verdiff.write("job.py", "import tool, time\ntime.sleep(0.02)\nprint(tool.work())\n")
+    words = search("fix", "job.py", "tool==1.0", "tool==2.0", "--try", "TF_LAZY=1")
+    guess = next(e for e in verdiff.run(*words).summary["fixes"] if "guess" in e["title"])
+    assert (guess["outcome"], "only moves" in guess["side_effects"]) == ("no_gain", True)

@@ -9,7 +9,8 @@ import tokenize
 import pytest
 
 from orchestrator.fixes.candidate import combined
-from orchestrator.fixes.edits import passing_argument
+from orchestrator.fixes.edits import passing_arguments
+from orchestrator.model.fix import Fix
 
 OLD = "mode='old'"
 
@@ -20,7 +21,10 @@ def passing(code, function="load", argument="mode", value="'old'", path="lib/__i
             (e.path, e.name) == (path, function) and argument in e.omitted for e in callee.reached
         )
 
-    return next(passing_argument(code, function, argument, value, omits), None)
+    return next(
+        passing_arguments(code, Fix(kind="edit", title="Pass it"), {argument: value}, omits, 1),
+        None,
+    )
 
 
 def text_of(candidate):

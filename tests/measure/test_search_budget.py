@@ -35,6 +35,13 @@ def test_fewer_fixes_are_screened_together_as_time_runs_out(spent, fixes):
     assert after(spent).fixes_per_screening() == fixes
 
 
+def test_a_stage_leaves_the_rest_of_the_time_to_those_after_it():
+    search = after(60)
+    with search.sharing(0.25):
+        assert (search.affords_trial(sides=4), search.affords_trial(sides=5)) == (True, False)
+    assert search.affords_trial(sides=19)
+
+
 def test_without_a_limit_each_trial_has_its_own_budget():
     search = after(0, budget=None)
     assert search.for_trial(is_first=True) is search.for_second_try() is None

@@ -193,32 +193,55 @@ def test_cases_that_share_a_cause_are_one_finding(example, script):
     assert found.alike == [twin]
 
 
-def test_a_fix_opens_its_report_and_marks_its_cause_as_measured(example, script):
-    with_fix(example[0], apply="off()", confirms=["lib/ops.py:hash_tensor"])
+def test_the_finding_keeps_the_title_and_a_fix_marks_its_cause_as_measured(example, script):
+    finding = first_screen(*example).title
+    with_fix(example[0], apply="off()", confirms=["lib/ops.py:hash_tensor"], checked=["values"])
     screen, found = first_screen(*example), parts(*example)
-    assert screen.title == "Turn it off: 1.27× → 0.92× (0.91–0.93); results equal."
+    assert screen.title == finding
+    assert found["Fix"].text == (
+        "Turn it off. It wins back 130% of the loss. Against the good side, it is then at 0.92× "
+        "(0.91–0.93). Its results are equal: the values that it computes."
+    )
     assert (found["Fix"].code, "Next" in found) == ("off()", False)
     assert "A trial confirms it" in found["Why"].text
-
-
-def test_a_second_ratio_for_the_same_loss_says_where_it_is_from(example):
-    with_fix(example[0], loss=Estimate(verdict="slower", ratio=1.35, low=1.3, high=1.4))
-    assert "1.35× → 0.92× (0.91–0.93) in fresh rounds;" in first_screen(*example).title
 
 
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
         ({"output": "unchecked"}, "results could not be checked"),
+        ({"rounding": 3e-6}, "equal up to rounding, within 3e-06"),
+        ({"is_partly_checked": True}, "equal in the part that ran"),
         ({"outcome": "general", "on_good": CURED}, "a general gain and not the cure"),
         ({"recovered": 0.4}, "wins back only 40%"),
         ({"outcome": "wrong"}, "Nothing that was tried cures it"),
-        ({"kind": "revert"}, "Nothing that was tried cures it"),
+        ({"outcome": "unverified"}, "nothing shows that it still does the work"),
+        ({"kind": "revert", "undoes": True}, "nothing to try that keeps the upgrade"),
     ],
 )
 def test_a_fix_promises_no_more_than_was_measured(example, fields, words):
     with_fix(example[0], **fields)
-    assert words in first_screen(*example).title
+    assert words in parts(*example)["Fix"].text
+
+
+def test_going_back_is_shown_as_the_fallback_and_not_as_the_fix(example):
+    with_fix(example[0], kind="package", title="Go back", apply="pip install a==1", undoes=True)
+    found = parts(*example)
+    assert "Go back" not in first_screen(*example).title + found["Fix"].text
+    assert ("no cure" in found["Undo"].text, found["Undo"].code) == (True, "pip install a==1")
+
+
+def test_the_best_candidate_so_far_is_shown_with_the_command_that_confirms_it(example):
+    run = example[0]
+    with_fix(run, outcome="unconfirmed", against_good=None, against_bad=CURED, apply="off()")
+    run.manifest.fix.finished, run.manifest.settings.budget = False, 60
+    found = {part.label: part for part in first_screen(*example, "my run").parts}
+    assert (found["Maybe"].text.startswith("Not confirmed: Turn it off."), "Fix" in found) == (
+        True,
+        False,
+    )
+    assert found["Maybe"].code == "off()"
+    assert found["Next"].code == "verdiff fix --resume --out 'my run' --budget 120"
 
 
 def test_the_text_of_a_fix_stays_text(example):

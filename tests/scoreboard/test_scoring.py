@@ -155,7 +155,7 @@ def test_a_known_false_statement_is_found_in_any_sentence():
         ({"works": False}, "no answer"),
         ({"apply": "pip install 'My_Lib[fast]==1.9.2'"}, "no answer"),
         ({"apply": "pip install my-lib==1.11.0 other==0.1"}, "other"),
-        ({"kind": "revert"}, "no answer"),
+        ({"kind": "revert", "apply": ""}, "no answer"),
         ({"recovered": 0.3}, "no answer"),
     ],
 )

@@ -318,7 +318,7 @@ def is_fix_screened(contrast: Contrast, gain: Estimate, loss: Estimate) -> bool:
         return False
     error = _rough_error(contrast, gain)
     least, most = (recovered(gain.change + end, loss) for end in (error, -error))
-    return not least < LEAST_USEFUL_SHARE < most
+    return least >= LEAST_USEFUL_SHARE or most < HALF
 
 
 def is_fix_decided(

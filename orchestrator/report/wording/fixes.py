@@ -98,11 +98,8 @@ def effect(fix: Fix, result: FixResult) -> str:
 
 def _results(fix: Fix, to_what: str = "") -> str:
     if fix.output != "equal":
-        return (
-            "Its results differ."
-            if fix.output == "differs"
-            else "Its results could not be checked."
-        )
+        unknown = f"Its results could not be checked. {fix.reason}".strip()
+        return "Its results differ." if fix.output == "differs" else unknown
     part = " in the part that ran" if fix.is_partly_checked else ""
     rounded = f" up to rounding, within {fix.rounding:.0e} of their size" if fix.rounding else ""
     shown = f": {join_words(_CHECKED[each] for each in fix.checked)}" if fix.checked else ""
@@ -114,6 +111,11 @@ def other_results(output: Output, line: int | None) -> str:
     if line:
         return f"Line {line} gives other values than without it."
     return "It writes other files." if output.file else "It prints or returns other results."
+
+
+def doubtful_values(line: int | None) -> str:
+    where = f"Line {line} gives" if line else "It gives"
+    return f"{where} other values, but chance or the upgrade itself may explain that."
 
 
 def moves_time(slower: Sequence[RegionComparison]) -> str:

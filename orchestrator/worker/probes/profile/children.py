@@ -7,12 +7,11 @@ import atexit
 import contextlib
 import marshal
 import os
-import select
 import signal
 import sys
 from typing import Any, Iterator, List, NamedTuple, Optional, Union
 
-from ...clocks import monotonic
+from ...clocks import monotonic, sleep
 from ...processes import startup
 from .one_line import Focus, LineRecorder
 from .recorders import CallRecorder, create_recorder
@@ -86,7 +85,7 @@ class _Hooks:
         """
         self._kill(pid, number)
         if number == signal.SIGTERM:
-            select.select([], [], [], _SECONDS_TO_REACH_A_WAIT)
+            sleep(_SECONDS_TO_REACH_A_WAIT)
             with contextlib.suppress(OSError):
                 self._kill(pid, signal.SIGURG)
 
