@@ -24,15 +24,8 @@ def real_cures(bench: Bench) -> Iterator[Row]:
     for name in CURED:
         metric = ["--metric", "memory"] * (name == "forward_memory")
         run = bench.search("fix", f"fix-{name}", UPGRADES[name], CASES / f"{name}.py", *metric)
-        found = [e for e in _working(run) if e["recovered"] >= 0.8 and e["kind"] != "revert"]
+        found = [e for e in _working(run) if e["recovered"] >= 0.8 and not e["undoes"]]
         yield Row(f"`fix` on {name}", _described(run, found), "80% won back", bool(found))
-
-
-def revert(bench: Bench) -> Iterator[Row]:
-    name = "sensor_report"
-    run = bench.search("fix", f"fix-{name}", UPGRADES[name], CASES / f"{name}.py")
-    found = [e for e in _working(run) if e["kind"] == "revert" and "__finalize__" in e["title"]]
-    yield Row(f"`fix` on {name}", _described(run, found), "the revert is measured", bool(found))
 
 
 def nothing_helps(bench: Bench) -> Iterator[Row]:

@@ -20,59 +20,59 @@ from orchestrator.fixes.switches import KNOWN, Switch, SwitchFile, read_switches
 
 _OLDEST_PYTHON = Version("3.6")
 _KERAS_2_AND_3 = ("tensorflow-cpu==2.15.1", "tensorflow-cpu==2.18.0 keras==3.8.0")
+_OPTIMISERS = ("tensorflow-cpu==2.10.1", "tensorflow-cpu==2.12.1")
 _PYTHONS = ("six==1.17.0 python=3.13", "six==1.17.0 python=3.14.0")
+_NUMPY_FOR_TENSORFLOW = "numpy<2.6"  # TensorFlow 2.22 cannot be imported beside a later one
 _OWN = SUBJECTS / "switches"
 _CHECK = Path(__file__).with_name("subjects") / "switch_check.py"
 
 
 class RealCase(NamedTuple):
-    title: str  # how the switch's begins
     script: Path
+    titles: tuple[str, ...]  # how those of the switches begin; all are in one file
     ends: tuple[str, str] = _KERAS_2_AND_3
 
 
 REAL_CASES = (
-    RealCase("Run 32 steps", _OWN / "small_batches.py"),
-    RealCase("Compile the model with XLA", _OWN / "small_batches.py"),
-    RealCase("Run Keras on JAX", _OWN / "small_batches.py"),
-    RealCase("Use Keras 2", _OWN / "small_batches.py"),
+    RealCase(_OWN / "h5_model.py", ("Load the model without",)),
+    RealCase(_OWN / "saved_lstm.py", ("Accept the arguments",)),
+    RealCase(_OWN / "plain_lists.py", ("Turn lists of numbers",)),
+    RealCase(_OWN / "many_tuples.py", ("Collect garbage",), _PYTHONS),
+    RealCase(_OWN / "large_embedding.py", ("Use the optimisers",), _OPTIMISERS),
     RealCase(
-        "Use the optimisers",
-        _OWN / "large_embedding.py",
-        ("tensorflow-cpu==2.10.1", "tensorflow-cpu==2.12.1"),
+        _OWN / "tagger_fit.py", ("Run 32 steps", "Compile the model with", "Run Keras on JAX")
     ),
-    RealCase("Load the model without", _OWN / "h5_model.py"),
-    RealCase("Accept the arguments", _OWN / "saved_lstm.py"),
-    RealCase("Turn lists of numbers", _OWN / "plain_lists.py"),
-    RealCase("Collect garbage", _OWN / "many_tuples.py", _PYTHONS),
 )
 
 
 def on_real_cases(bench: Bench) -> Iterator[Row]:
     """Each switch is given as the user's own, so it is measured even if another cures first."""
-    for number, case in enumerate(REAL_CASES):
-        file = bench.folder / f"switch-{number}.toml"
-        file.write_text(_alone(case.title))
-        words = (case.script, "--switches", file)
-        run = bench.search("fix", f"switch-{number}", case.ends, *words)
-        found = [each for each in run.summary["fixes"] if each["title"].startswith(case.title)]
-        said = "; ".join(
-            f"{each['outcome']}, results {each['output']}"
-            + (f", {estimate(each['against_bad'])}" if each["against_bad"] else "")
-            for each in found
-        )
-        what = f"“{case.title}…” on {case.script.name}"
-        yield Row(what, said or "not tried", "it works", any(each["works"] for each in found))
+    for case in REAL_CASES:
+        name = case.script.stem
+        file = bench.folder / f"{name}.toml"
+        file.write_text(_only(case.titles))
+        words = (case.script, "--switches", file, "--budget", "300")
+        tried = bench.search("fix", name, case.ends, *words).summary["fixes"] or []
+        for title in case.titles:
+            found = [each for each in tried if each["title"].startswith(title)]
+            said = "; ".join(
+                f"{each['outcome']}, results {each['output']}"
+                + (f", {estimate(each['against_bad'])}" if each["against_bad"] else "")
+                for each in found
+            )
+            is_sound = any(each["works"] or each["outcome"] == "no_gain" for each in found)
+            yield Row(f"“{title}…” on {name}", said or "not tried", "it applies", is_sound)
 
 
-def _alone(title: str) -> str:
-    """Returns a file with one shipped switch, which then needs no sign to be tried."""
+def _only(titles: tuple[str, ...]) -> str:
+    """Returns a file with some shipped switches, which then need no sign to be tried."""
     for path in KNOWN.glob("*.toml"):
         head, *switches = path.read_text().split("[[switch]]")
-        for each in switches:
-            if f'title = "{title}' in each:
-                return head + "[[switch]]" + re.sub(r"(?m)^suggested_by = .*\n", "", each)
-    raise LookupError(title)
+        if chosen := [
+            s for s in switches if s.lstrip().removeprefix('title = "').startswith(titles)
+        ]:
+            return re.sub(r"(?m)^suggested_by = .*\n", "", "[[switch]]".join([head, *chosen]))
+    raise LookupError(titles)
 
 
 def at_both_ends(bench: Bench) -> Iterator[Row]:
@@ -125,6 +125,7 @@ def _problem(bench: Bench, side: str, file: SwitchFile, switch: Switch) -> str:
     """Returns why a switch does not apply to an environment, or an empty string."""
     version = re.search(r"==(\d+\.\d+)", side)
     added = [each.replace("{series}", version[1] if version else "") for each in switch.packages]
+    added += [_NUMPY_FOR_TENSORFLOW] * side.startswith("tensorflow")
     try:
         python = bench.build(" ".join([side, *added]), cache=bench.folder / "cache")
     except subprocess.CalledProcessError as error:

@@ -61,7 +61,14 @@ def is_general(on_good: float, on_bad: float) -> bool:
 
 
 def skips_work(contrast: Contrast) -> bool:
-    """Returns whether the second side ran other statements, or fewer steps in every round."""
+    """Returns whether the second side ran other statements, or fewer steps in every round.
+
+    A `fit` that plans another number of steps may only group its batches differently.
+    """
     counted = [(a.steps, b.steps) for a, b in contrast.rounds if a.steps and b.steps]
-    fewer = [b.count < a.count for a, b in counted if a.unit.kind in ("loop", "fit")]
+    fewer = [
+        b.count < a.count
+        for a, b in counted
+        if a.unit.kind == "loop" or (a.unit.kind == "fit" and a.unit.total == b.unit.total)
+    ]
     return contrast.parting is not None or (bool(fewer) and all(fewer))

@@ -205,7 +205,8 @@ class FixSearch(Search):
         if group := self._agenda.next_group(SURE, most):
             self._screen(group)
         elif due := self._promising(self._asked)[:_MOST_TOGETHER]:
-            self._confirm(due)
+            cures = [each for each in due if (each.fix.recovered or 0.0) >= CURE]
+            self._confirm(cures or due)  # a smaller gain takes more rounds, and would hold them up
         elif self._wins_back(CURE):
             return False
         elif due := [c for c in self._promising(self._tried) if self._leads(c.fix)][:1]:

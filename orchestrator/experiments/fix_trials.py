@@ -66,8 +66,9 @@ class FixTrials:
         variants = {v.name: (each, v) for each in candidates if (v := self._built(each))}
         if not variants:
             return
-        subject = replace(self._subject, figure="step") if self._steps else self._subject
-        loss = self._steps or self._whole
+        steps = None if any(each.regroups_steps for each in candidates) else self._steps
+        subject = replace(self._subject, figure="step") if steps else self._subject
+        loss = steps or self._whole
         is_large = (loss.ratio or 0.0) >= _LEAST_RATIO_BESIDE_GOOD
         known = self._good if is_large else self._reference
 
@@ -79,9 +80,7 @@ class FixTrials:
             return stopping.is_fix_screened(contrast, gain(contrast), loss)
 
         sides = [known, *(variant for _, variant in variants.values())]
-        run = self._experiment.rounds(
-            sides, is_screened, _SECONDS_OF_STEPS if self._steps else None
-        )
+        run = self._experiment.rounds(sides, is_screened, _SECONDS_OF_STEPS if steps else None)
         spoilt = any(s.status != "ok" for s in run.samples(subject.case.name, known.name))
         for name, (candidate, _) in variants.items():
             if spoilt and len(variants) > 1:  # a long job is cut only at steps that all sides take

@@ -33,6 +33,7 @@ class Candidate:
     suits_good_side: bool = True  # it can be applied there too, to tell a cure from a general gain
     is_blind: bool = False  # nothing says what it does, so only equal results can vouch for it
     is_asked_for: bool = False  # so it is confirmed even if another has cured the regression
+    regroups_steps: bool = False  # so one of its steps cannot be set against one without it
 
     @property
     def changes(self) -> tuple[object, ...]:

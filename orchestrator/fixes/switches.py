@@ -45,9 +45,7 @@ class Switch(BaseModel):
     code: str = ""
     calls: re.Pattern[str] | None = None  # the functions that get the `arguments`
     arguments: dict[str, str] = {}
-    imports: dict[
-        str, str
-    ] = {}  # the packages that the user's code is to import in place of others
+    imports: dict[str, str] = {}  # packages that the user's code is to import in place of others
     variables: dict[str, str] = {}
     packages: list[str] = []  # `{series}` stands for the library's, such as 2.16
     needs: re.Pattern[str] | None = None  # among the functions that ran
@@ -55,6 +53,7 @@ class Switch(BaseModel):
     side_effects: str = ""
     source: str = ""
     broad: bool = False
+    regroups_steps: bool = False
     chance: float | None = Field(default=None, gt=0, le=1)  # of a cure, if it is suggested
 
     @model_validator(mode="after")
@@ -191,7 +190,13 @@ def _candidates(
     else:
         found = [*_before_python(switch, file, regression, fix, chance)]
     on_good = suits(switch, file, regression.good)
-    return (replace(each, suits_good_side=on_good, is_asked_for=chance >= SURE) for each in found)
+    for each in found:
+        yield replace(
+            each,
+            suits_good_side=on_good,
+            is_asked_for=chance >= SURE,
+            regroups_steps=switch.regroups_steps,
+        )
 
 
 def _lacks(switch: Switch, callee: CallTarget) -> bool:

@@ -34,9 +34,9 @@ REFUSED_WRITE = re.compile(
 _MODELS = {
     r"Could not (locate|deserialize) (class|function)|Error when deserializing class|Unknown layer"
     r"|Unknown activation|Unrecognized keyword arguments|could not be deserialized properly": "If "
-    "a saved model has layers or functions of your own, pass --import MODULE. If Keras 2 saved it, "
-    'add "tf-keras env:TF_USE_LEGACY_KERAS=1" to this side. If a later Keras did, export a '
-    "SavedModel there with model.export, and compare that.",
+    "the workload is a saved model with layers of your own, pass --import MODULE. If Keras 2 saved "
+    'the model, add "tf-keras env:TF_USE_LEGACY_KERAS=1" to this side. If a later Keras did, '
+    "export a SavedModel there with model.export, and compare that.",
     r"file signature not found|bad marshal data|deserialization of a .?Lambda": "This "
     "version cannot read the model's file. Export a SavedModel where the model was saved, and "
     "compare that.",

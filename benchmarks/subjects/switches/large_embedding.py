@@ -6,7 +6,7 @@ import tensorflow as tf
 tf.keras.utils.set_random_seed(0)
 items = np.random.randint(0, 200_000, (6_400, 4))
 clicks = (items.sum(axis=1) % 2).astype("float32")
-embedding = tf.keras.layers.Embedding(200_000, 32)
+embedding = tf.keras.layers.Embedding(200_000, 32, input_length=4)
 model = tf.keras.Sequential([embedding, tf.keras.layers.Flatten(), tf.keras.layers.Dense(1)])
 model.compile(optimizer=tf.keras.optimizers.Adagrad(0.1), loss="mse")
 history = model.fit(items, clicks, epochs=2, shuffle=False, verbose=0)
