@@ -33,14 +33,16 @@ def setting(fix: Fix, package: str, lines: str, code: UserFiles, chance: float) 
     is_imported = name == package and re.search(rf"^import {package}(\.[\w.]+)?$", lines, re.M)
     whole = lines if is_imported else f"{_opening(package, name)}\n{lines}"
     place = code.seen.imports.get(package)
+    where = f"after the first import of {package}"
     if package in sys.stdlib_module_names:  # it may have been loaded before the program began
+        where = "at the start of your program"
         place = place or next(iter(code.seen.imports.values()), None)
     file = code.file(place.file) if place else None
     edits = [*_pasted(whole, package, name, file, place.line)] if place and file else []
     if patch := code.patch(edits):
         return patching(fix, patch, chance)
     return Candidate(
-        fix.model_copy(update={"apply": whole, "where": f"after the first import of {package}"}),
+        fix.model_copy(update={"apply": whole, "where": where}),
         chance,
         interventions=(Intervention(kind="setting", arguments={"module": package, "code": whole}),),
     )
