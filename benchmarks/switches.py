@@ -118,7 +118,8 @@ def _side(name: str, version: Version) -> str:
         return f"tensorflow-cpu{'==2.16.1' * (version.minor == 0)} keras=={version}"
     if name == "tensorflow" and version >= Version("2.1"):
         name += "-cpu"
-    return f"{name}=={version}" + f" jaxlib=={version}" * (name == "jax")
+    companions = {"jax": f" jaxlib=={version}", "torch": " numpy"}
+    return f"{name}=={version}{companions.get(name, '')}"
 
 
 def _problem(bench: Bench, side: str, file: SwitchFile, switch: Switch) -> str:

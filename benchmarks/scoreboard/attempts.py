@@ -3,11 +3,13 @@
 An attempt holds no grade. Grades are worked out on each reading, so a mended truth needs no rerun.
 """
 
+import itertools
 import os
 import re
 import shutil
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
@@ -27,13 +29,15 @@ _PROVISIONAL_LINE = re.compile(r"The largest loss so far.*? line (\d+)")
 class Attempt(BaseModel):
     summary: dict[str, Any] | None = None  # None if verdiff wrote none
     seconds: float
+    building_seconds: float = 0.0  # of those, for the environments of candidate fixes
     plain_seconds: float | None = None  # of the script, once on each side
     provisional_seconds: float | None = None  # until the terminal first named a line
     provisional_line: int | None = None
 
     @property
     def plain_runs(self) -> float | None:
-        return self.seconds / self.plain_seconds if self.plain_seconds else None
+        measuring = self.seconds - self.building_seconds
+        return measuring / self.plain_seconds if self.plain_seconds else None
 
 
 def case_folder(results: Path, mode: Mode, truth: Truth) -> Path:
@@ -65,6 +69,7 @@ def attempt(truth: Truth, mode: Mode, folder: Path, source: Path, limit: float) 
                 budget = ["--budget", str(BUDGET_SECONDS)] if mode == "budget" else []
                 run = bench.compare("run", sides, script, *budget)
             result = Attempt(summary=run.summary, seconds=run.seconds)
+            result.building_seconds = building_seconds(run.said)
             for seconds, text in reversed(run.said):
                 if named := _PROVISIONAL_LINE.match(text):
                     result.provisional_seconds, result.provisional_line = seconds, int(named[1])
@@ -76,6 +81,12 @@ def attempt(truth: Truth, mode: Mode, folder: Path, source: Path, limit: float) 
     unfinished.write_text(result.model_dump_json(), encoding="utf-8")
     unfinished.replace(folder / "attempt.json")
     return result
+
+
+def building_seconds(said: Sequence[tuple[float, str]]) -> float:
+    """Returns the time from each line about a candidate's build to the next line."""
+    steps = itertools.pairwise(said)
+    return sum(end - start for (start, text), (end, _) in steps if text.startswith("package: "))
 
 
 def _plain_seconds(pythons: list[Path], script: str, bench: Bench) -> float | None:

@@ -17,13 +17,14 @@ from orchestrator.analysis.tolerance import RELATIVE, is_float32, precision_of
 from orchestrator.analysis.traces import (
     Described,
     Input,
+    Passes,
     Trace,
     ValueChange,
     WatchedSite,
     change_between,
     varying_value,
 )
-from orchestrator.model.output import Output
+from orchestrator.model.output import Output, ResultChange
 from orchestrator.model.records import Record
 from orchestrator.model.returned import Leaf
 
@@ -31,8 +32,11 @@ from orchestrator.model.returned import Leaf
 # wrong result jumps. Past the second limit, a user would call it another result whatever began it.
 _MOST_FIRST_DRIFT = 10  # tolerances
 _MOST_DRIFT = 0.01
+_OF_FORM = ("rest", "count")
 # A fix may change what these give, and so all that a program chooses by them.
 _OF_THE_SETUP = re.compile(r"(?i)environ|getenv|version")
+
+_End = tuple[Trace, dict[int, WatchedSite]]  # with its sites by the fixed side's numbers
 
 
 class ValuesVerdict(Record):
@@ -45,6 +49,9 @@ class ValuesVerdict(Record):
     rounding: float | None = None  # the largest relative difference, if there is any
     line: int | None = None  # where the first value differs
     may_be_chance: bool = False  # that value has so few digits
+    is_sampled: bool = False  # some values were too large to be read whole
+    prints_nothing_of_it: bool = False  # what is printed owes nothing to the slow line
+    matched: str = ""  # the end whose values it has, if the other's are known to differ
 
 
 @dataclass
@@ -53,6 +60,8 @@ class _Finding:
 
     changes: list[ValueChange]  # in the order of its passes, rounding included
     is_new: bool  # it gave something that no value before the slow line had
+    is_opaque: bool  # it gave an object that could not be read
+    is_sampled: bool
 
     @property
     def real(self) -> list[ValueChange]:
@@ -72,18 +81,20 @@ def agreement(
     """
     own = fixed[0]
     pairings = [_paired(own, end) for end in ends]
-    slow = _outermost(own, {n for n, other in pairings[0].items() if is_slow(other)})
+    working = _working(own, (n for n, other in pairings[0].items() if is_slow(other)))
+    slow = _outermost(own, working)
     began = min((own.sites[n].began for n in slow), default=0)
+    sides = list(zip(ends, pairings, strict=True))
     noisy = {n for n, site in enumerate(own.sites) if _varies(site, fixed)}
     findings = {
         n: min(found, key=lambda each: (bool(each.real), bool(each.changes)))
         for n in range(len(own.sites))
-        if n not in noisy and (found := [*_findings(n, own, ends, pairings, began)])
+        if n not in noisy and (found := [*_findings(n, own, sides, began)])
     }
     differing = {n for n, each in findings.items() if each.real}
     settled = findings.keys() - differing
     # No snapshot is taken of None, which is what an unset variable gives.
-    unlike = differing | {n for n in range(len(own.sites)) if _is_alone(n, own, ends, pairings)}
+    unlike = differing | {n for n in range(len(own.sites)) if _is_alone(n, own, sides)}
     read = {n for n in unlike if _OF_THE_SETUP.search(own.sites[n].label)}
     chosen = _following(own, read, settled) & differing
     by_chance = {n for n in _following(own, noisy, settled) & differing if _is_plain(findings[n])}
@@ -92,24 +103,25 @@ def agreement(
     # Text that spells out numbers is judged by those numbers.
     spelt = _following(own, moved, ()) & differing - moved
     differing -= chosen | by_chance | spelt
-    counted = {n for n in differing if n in follows or not _is_plain(findings[n])}
+    counted = {n for n in differing if n in follows | working or not _is_plain(findings[n])}
     if is_other_release:
         counted = {n for n in counted & follows if _is_of_numbers(findings[n])}
     changes = sorted(((c, n) for n in counted for c in findings[n].real), key=lambda e: e[0].tick)
     if changes and not _began_as_rounding([change for change, _ in changes]):
         change, first = changes[0]
-        is_shared = not is_other_release or _ends_agree(first, ends, pairings)
+        is_shared = not is_other_release or _ends_agree(first, sides)
         return ValuesVerdict(
             verdict="differs" if is_shared else "doubtful",
             line=next(each[first].line for each in pairings if first in each),
             may_be_chance=change.was.is_coarse and change.now.is_coarse,
         )
+    readable = {n for n in settled | counted if not findings[n].is_opaque}
     if slow:
-        later = (n for n in follows & findings.keys() if findings[n].is_new)
-        witnesses = {*slow, *later} & (settled | counted)
+        witnesses = {n for n in readable & follows if n in slow or findings[n].is_new}
         is_seen = bool(witnesses) and not slow & (noisy | chosen)
     else:
-        is_seen = differing == counted and any(own.sites[n].callees for n in settled | counted)
+        witnesses = {n for n in readable if own.sites[n].callees}
+        is_seen = bool(witnesses) and differing == counted
     drifts = [
         _drift(change)
         for n in settled | counted
@@ -117,7 +129,12 @@ def agreement(
         if change.change and (n in follows or not change.now.is_number)  # which may be the time
     ]
     rounding = max((each for each in drifts if 0 < each < math.inf), default=None)
-    return ValuesVerdict(verdict="equal" if is_seen else "unchecked", rounding=rounding)
+    return ValuesVerdict(
+        verdict="equal" if is_seen else "unchecked",
+        rounding=rounding,
+        is_sampled=any(findings[n].is_sampled for n in witnesses),
+        prints_nothing_of_it=bool(slow) and not any(own.sites[n].printed for n in follows),
+    )
 
 
 def is_only_rounded(output: Output) -> bool:
@@ -157,15 +174,20 @@ def _paired(own: Trace, end: Trace) -> dict[int, WatchedSite]:
     return pairs
 
 
-def _outermost(trace: Trace, on_the_line: Collection[int]) -> set[int]:
-    """Returns those of a line's expressions that ran, do some work, and are no part of another."""
-    labels = ((n, trace.sites[n].label) for n in on_the_line)
-    working = {n for n, text in labels if text.endswith((")", "]")) and text != "print(...)"}
+def _working(trace: Trace, on_the_line: Iterable[int]) -> set[int]:
+    """Returns those of a line's expressions that ran, and that do some work."""
+    labels = ((n, trace.sites[n].label) for n in on_the_line if trace.sites[n].passes)
+    return {n for n, text in labels if text.endswith((")", "]")) and text != "print(...)"}
+
+
+def _outermost(trace: Trace, working: Collection[int]) -> set[int]:
+    """Returns those of some expressions that are no part of another."""
     inner = [each for n in working for each in trace.sites[n].inputs]
+    lines = {trace.sites[n].line for n in working}
     for each in inner:
-        if isinstance(each, int) and each in on_the_line:
-            inner += trace.sites[each].inputs
-    return {n for n in working.difference(inner) if trace.sites[n].passes}
+        if isinstance(each, int) and each >= 0 and trace.sites[each].line in lines:
+            inner += (more for more in trace.sites[each].inputs if more not in inner)
+    return set(working).difference(inner)
 
 
 def _varies(site: WatchedSite, executions: Sequence[Trace]) -> bool:
@@ -174,34 +196,41 @@ def _varies(site: WatchedSite, executions: Sequence[Trace]) -> bool:
     return any(varying_value([each[passes][1] for each in seen]) for passes in shared)
 
 
-def _is_alone(
-    number: int, own: Trace, ends: Sequence[Trace], pairings: Sequence[dict[int, WatchedSite]]
-) -> bool:
+def _is_alone(number: int, own: Trace, sides: Sequence[_End]) -> bool:
     """Returns whether a site has snapshots where no end has any, or the other way round."""
-    sides = zip(ends, pairings, strict=True)
     theirs = {bool(end.seen[pairs[number].key]) for end, pairs in sides if number in pairs}
     return theirs == {not own.seen[own.sites[number].key]}
 
 
-def _findings(
-    number: int,
-    own: Trace,
-    ends: Sequence[Trace],
-    pairings: Sequence[dict[int, WatchedSite]],
-    began: int,
-) -> Iterator[_Finding]:
+def _findings(number: int, own: Trace, sides: Sequence[_End], began: int) -> Iterator[_Finding]:
     ours = own.seen[own.sites[number].key]
-    for end, pairs in zip(ends, pairings, strict=True):
+    for end, pairs in sides:
         theirs = end.seen[pairs[number].key] if number in pairs else {}
-        if shared := sorted(ours.keys() & theirs.keys()):
-            unlike = (each for each in shared if ours[each][1] != theirs[each][1])
-            changes = (change_between(ours[e][0], e, theirs[e][1], ours[e][1]) for e in unlike)
-            fresh = (ours[each][1] for each in shared if own.first_ticks[ours[each][1]] > began)
-            yield _Finding([*filter(None, changes)], any(map(_has_substance, fresh)))
+        if not (shared := sorted(ours.keys() & theirs.keys())):
+            continue
+        unlike = [(ours[e][0], e, theirs[e][1], ours[e][1]) for e in shared]
+        unlike = [each for each in unlike if each[2] != each[3]]
+        changes = [change_between(*each) or _change_of_size(*each) for each in unlike]
+        texts = {side[each][1] for each in shared for side in (ours, theirs)}
+        values = {text: Described.model_validate_json(text) for text in texts}
+        fresh = (values[ours[e][1]] for e in shared if own.first_ticks[ours[e][1]] > began)
+        yield _Finding(
+            [*filter(None, changes)],
+            is_new=any(map(_has_substance, fresh)),
+            is_opaque=any(each.is_opaque for each in values.values()),
+            is_sampled=any(each.partial for each in values.values()),
+        )
 
 
-def _has_substance(snapshot: str) -> bool:
-    value = Described.model_validate_json(snapshot)
+def _change_of_size(tick: int, passes: Passes, before: str, after: str) -> ValueChange | None:
+    """Returns a change in the number of a value's items, which shows even if none can be read."""
+    was, now = map(Described.model_validate_json, (before, after))
+    change = ResultChange(what="count", was=was.parts, now=now.parts)
+    differs = (was.partial or now.partial) and was.parts != now.parts
+    return ValueChange(tick, passes, was, now, change) if differs else None
+
+
+def _has_substance(value: Described) -> bool:
     leaves = value.returned.leaves
     return not value.is_coarse or len(leaves) > 1 or math.prod(leaves[0].shape) > 1
 
@@ -236,10 +265,7 @@ def _is_of_numbers(finding: _Finding) -> bool:
     return not (first.is_text or (first.change and first.change.what in ("paths", "text")))
 
 
-def _ends_agree(
-    number: int, ends: Sequence[Trace], pairings: Sequence[dict[int, WatchedSite]]
-) -> bool:
-    sides = zip(ends, pairings, strict=True)
+def _ends_agree(number: int, sides: Sequence[_End]) -> bool:
     seen = [end.seen[pairs[number].key] for end, pairs in sides if number in pairs]
     shared = set(seen[0]).intersection(*seen[1:])
     return not any(varying_value([each[passes][1] for each in seen]) for passes in shared)
@@ -261,7 +287,9 @@ def _tolerance(leaf: Leaf) -> float:
 def _drift(change: ValueChange) -> float:
     """Returns the largest difference in a value, relative to the size of the numbers around it."""
     before, after = change.was.returned, change.now.returned
-    if len(before.leaves) != len(after.leaves) or (change.change and change.change.what == "rest"):
+    if len(before.leaves) != len(after.leaves) or (
+        change.change and change.change.what in _OF_FORM
+    ):
         return math.inf
     return max(map(_drift_of_part, before.leaves, after.leaves))
 

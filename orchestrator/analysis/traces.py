@@ -63,6 +63,18 @@ class Described(Record):
     returned: Returned
     dtypes: list[str] = []  # of its arrays
     partial: bool = False
+    left_out: int = 0  # items at the ends of long containers
+
+    @property
+    def is_opaque(self) -> bool:
+        """Returns whether the value holds an object that could not be read."""
+        rest = self.returned.rest
+        return any(e.kind == "opaque" for e in self.returned.leaves) or bool(rest and rest.opaque)
+
+    @property
+    def parts(self) -> int:
+        rest = self.returned.rest
+        return len(self.returned.leaves) + (rest.count if rest else 0) + self.left_out
 
     @property
     def is_number(self) -> bool:

@@ -324,7 +324,8 @@ class _Job:
             if self.backend != "uv" or answer.needs_pip or not self._with_uv(spec, prefix, pins):
                 self._with_pip(prefix, pins)
             if sites is not None:
-                lines = (f"import site; site.addsitedir({site!a})" for site in sites)
+                shown = layers.seen_through(sites, pins, prefix) if spec.layer else sites
+                lines = (f"import site; site.addsitedir({site!a})" for site in shown)
                 write_lines(packages.site_folders(prefix)[0] / "existing-environment.pth", lines)
             if spec.layer and spec.existing and is_environment(prefix_of(spec.existing)):
                 adopt_programs(spec.existing.parent, executable_in(prefix).parent)

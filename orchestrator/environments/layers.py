@@ -3,9 +3,10 @@
 As few as possible do. They are then built as a layer, and the environment itself is not changed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import Distribution
+from pathlib import Path
 
 from orchestrator.environments import packages
 from orchestrator.environments.cache import Answer
@@ -56,6 +57,25 @@ def resolve(spec: Spec, installed: Mapping[str, Distribution], resolver: Resolve
         if not (unhappy := _refusing(others, moved, present, resolver.interpreter.version)):
             return answer.model_copy(update={"text": write_lock(moved)})
         wanted = replace(wanted, requirements=(*wanted.requirements, *unhappy))
+
+
+def seen_through(sites: Sequence[str], moved: Sequence[Pin], layer: Path) -> Iterator[str]:
+    """Yields the folders of packages that a layer shows of the environment beneath it.
+
+    TensorFlow loads kernels from every copy of itself that is on the path. So a layer that replaces
+    it shows links to all else.
+    """
+    replaces_it = any(is_tensorflow(pin.name) for pin in moved)
+    for number, site in enumerate(map(Path, sites)):
+        if not (replaces_it and (site / "tensorflow" / "core" / "kernels").is_dir()):
+            yield str(site)
+            continue
+        links = layer / "beneath" / str(number) / "site-packages"
+        links.mkdir(parents=True)
+        for each in site.iterdir():
+            if each.name != "tensorflow":
+                (links / each.name).symlink_to(each)
+        yield str(links)
 
 
 def _refusing(

@@ -58,8 +58,15 @@ class FixChecks:
             return
         fix.checked = list(_equal_parts(output, values))
         fix.output = "equal" if fix.checked and values.verdict != "doubtful" else "unchecked"
-        if values.verdict == "doubtful":
-            fix.reason = wording.doubtful_values(values.line)
+        if fix.output == "unchecked":
+            is_in_doubt = values.verdict == "doubtful"
+            fix.reason = wording.doubtful_values(values.line) if is_in_doubt else wording.UNREAD
+            fix.is_in_doubt = is_in_doubt
+        elif len(contrasts) > 1 and self.comparison.output.verdict == "differs":
+            fix.follows_end = "good" if output_of(contrasts[0]).verdict == "equal" else "bad"
+        elif values.matched:
+            fix.follows_end = "good" if values.matched == contrasts[0].baseline[1] else "bad"
+        fix.is_sampled = values.is_sampled
         fix.is_partly_checked = contrasts[0].is_cut
         fix.rounding = values.rounding if is_rounded else None
 
@@ -86,7 +93,7 @@ class FixChecks:
         samples = [sample for each in contrasts for pair in each.rounds for sample in pair]
         needs_seeds = any(each.is_unseeded or each.has_unseeded_model for each in samples)
         own, ends = contrasts[0].other[1], [each.baseline[1] for each in contrasts]
-        if self.comparison.output.verdict != "equal" or needs_seeds:
+        if self.comparison.output.verdict == "differs" or needs_seeds:
             ends.reverse()  # the good end is the quicker, but the bad one is likelier to match
         traces: dict[str, list[Trace]] = {name: [] for name in (own, *ends)}
         found = ValuesVerdict()
@@ -105,7 +112,9 @@ class FixChecks:
                 )
             if traces[own]:
                 theirs = [trace for each in ends for trace in traces[each]]
+                differed = found.verdict in ("differs", "doubtful") and name != own
                 found = agreement(traces[own], theirs, self._is_slow, is_other_release)
+                found.matched = name if differed else ""
                 if found.verdict == "equal" or (found.verdict == "unchecked" and step > 1):
                     break
         subject = self.experiment.subject
@@ -127,8 +136,10 @@ class FixChecks:
 
 
 def _equal_parts(output: Output, values: ValuesVerdict) -> Iterator[CheckedPart]:
-    if output.verdict == "equal" and (output.basis == "printed" or output.basis == "returned"):
-        yield output.basis
+    if output.verdict == "equal" and output.basis == "printed" and not values.prints_nothing_of_it:
+        yield "printed"
+    if output.verdict == "equal" and output.basis == "returned":
+        yield "returned"
     if output.verdict == "equal" and output.files:
         yield "written"
     if values.verdict == "equal":

@@ -174,6 +174,9 @@ class FixTrials:
             kept, slower = moved_elsewhere(contrast, subject.index)
             fix.recovered *= kept
             fix.side_effects = f"{fix.side_effects} {wording.moves_time(slower)}".strip()
+        if subject.is_binary and fix.recovered and (time := contrast.time()).ratio:
+            is_costly = time.worse or time.looks_clearly_slower
+            fix.side_effects = f"{fix.side_effects} {wording.costs(time) * is_costly}".strip()
         is_better = bool(fix.recovered) if subject.is_binary else gain.better
         if not is_better or _unproven(fix) == "no_gain":
             fix.outcome = _unproven(fix)
@@ -261,7 +264,7 @@ def _vouched_for(fix: Fix, candidate: Candidate) -> FixOutcome:
     """Returns the outcome of a fix that is better, now that its results have been checked."""
     if fix.output == "differs":
         return "wrong"
-    is_in_doubt = candidate.is_asked_for and bool(fix.reason)  # and no document vouches for it
+    is_in_doubt = candidate.is_asked_for and fix.is_in_doubt  # and no document vouches for it
     needs_proof = candidate.is_blind or is_in_doubt or is_suspiciously_quick(fix.against_good)
     return "unverified" if needs_proof and fix.output != "equal" else fix.outcome
 

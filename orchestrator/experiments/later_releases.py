@@ -88,6 +88,9 @@ class LaterReleases:
     def _upgrade(self, line: ReleaseLine, release: PackageRelease) -> Candidate | None:
         title, bad = f"Upgrade {line.package} to {release.version}", self._built[1].record
         if minor_of(bad.python) not in release.pythons:
+            # Beside a mere dependency, the other Python would be the likelier cause of a gain.
+            if line_name(line.package) != line_name(self._regression.slow_packages[0]):
+                return None
             point = line.at(release)
             return moving_to(point, point.spec, title, bad.python) if point.spec else None
         day, own = release.release.uploaded, self._specs[1].as_of
@@ -112,9 +115,11 @@ class LaterReleases:
 def moving_to(point: ReleasePoint, spec: Spec, title: str, python: str) -> Candidate:
     """Returns a fix that is a release with the dependencies of its day. `python` is the user's."""
     is_other = point.python and point.python != minor_of(python)
-    effects = f"It was measured on Python {point.python}." if is_other else ""
-    lines = shell_lines({}, [point.requirement])
-    return rebuilding(spec, Fix(kind="package", title=title, apply=lines, side_effects=effects))
+    fix = Fix(kind="package", title=title, apply=shell_lines({}, [point.requirement]))
+    if is_other:
+        fix.title += f", on Python {point.python}"
+        fix.where = f"in a new environment with Python {point.python}"
+    return rebuilding(spec, fix)
 
 
 class _Walk:

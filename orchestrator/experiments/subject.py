@@ -29,6 +29,7 @@ from orchestrator.report.wording import search as wording
 from orchestrator.report.wording import sentence
 
 _FAINT = math.log(1.25)  # a body's change below this is better followed in its region
+_MUCH_MORE_MEMORY = 1.5  # as a factor of the whole process
 _DEFINITION = re.compile(r"\s*(@|(async +)?def |class )")
 
 
@@ -187,14 +188,15 @@ def _worst_kind(contrast: Contrast, time: Subject, memory: Subject) -> Subject:
     """Chooses whether a search measures time, memory or output.
 
     If time and memory both got worse, it chooses time, unless peak memory grew by a larger factor.
-    If only one got worse, it chooses that one. If neither did, it chooses output if that differs,
-    and otherwise time.
+    If only one got worse, it chooses that one. Without a slowdown, a changed output comes before
+    a little more memory.
     """
     slower, peak = time.estimate(contrast), estimate_memory(contrast, "peak", memory.index)
-    if memory.estimate(contrast).worse:
-        return time if slower.worse and not (peak and peak.factor > (slower.ratio or 1)) else memory
-    output = Subject(contrast.case, "output")
-    return output if not slower.worse and output.estimate(contrast).worse else time
+    output, factor = Subject(contrast.case, "output"), peak.factor if peak else 1.0
+    is_changed = not slower.worse and output.estimate(contrast).worse
+    if memory.estimate(contrast).worse and not (is_changed and factor < _MUCH_MORE_MEMORY):
+        return time if slower.worse and factor <= (slower.ratio or 1) else memory
+    return output if is_changed else time
 
 
 def _of_time(contrast: Contrast, index: int | None, asked_line: int | None) -> Subject:

@@ -29,7 +29,7 @@ _WHY = "on which the slow path depends"
 def from_conditions(regression: Regression) -> Iterator[Candidate]:
     """Yields candidates that may keep a library off its slow path, the likeliest first."""
     slow = regression.slow_path[:_MOST_FUNCTIONS_READ]
-    names = {_called_as(each) for each in slow}
+    names = {_called_as(each) for each in regression.slow_path}
     options: dict[str, LibraryOption] = {}
     found: list[Candidate] = []
     slow_values: set[str] = set()

@@ -76,7 +76,7 @@ def guessed(guess: Guess, regression: Regression) -> Candidate:
     if guess.code:
         fix = Fix(kind="setting", title=title)
         found = setting(fix, guess.package, guess.code, regression.code, SURE)
-        return replace(found, is_asked_for=True)
+        return replace(found, is_asked_for=True, is_blind=True)
     found = Candidate(Fix(kind="variable", title=title, where="before Python starts"))
     if guess.requirements:
         found = installing(Layer(guess.requirements), title)

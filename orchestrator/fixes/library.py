@@ -27,6 +27,7 @@ class Library:
         self.record = record
         self.executable = executable
         self._trees: dict[str, ast.Module] = {}
+        self._files: dict[str, list[str]] = {}
 
     def text(self, path: str) -> str:
         """Returns the text of a library's file, or an empty string if it cannot be read."""
@@ -51,7 +52,12 @@ class Library:
             node = next((each for each in reversed(members) if each.name == part), None)
         return node if isinstance(node, ast.FunctionDef) else None
 
-    def files_of(self, package: str) -> Iterator[str]:
+    def files_of(self, package: str) -> list[str]:
+        if package not in self._files:
+            self._files[package] = list(self._walk(package))
+        return self._files[package]
+
+    def _walk(self, package: str) -> Iterator[str]:
         for top in self._folders:
             if (top / f"{package}.py").is_file():
                 yield f"{package}.py"

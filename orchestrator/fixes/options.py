@@ -20,6 +20,7 @@ _OPPOSITE = {"True": "False", "False": "True"}
 _NEVER_SET = re.compile(
     r"(?i)verify|ssl|tls|safe|trust|pickle|secur|auth|escape|sandbox|overwrite|force|delete|remove"
     r"|inplace|verbose|training|shuffle|random|seed|sync|commit"
+    r"|bias|intercept|trainable|return_|normali[sz]e|ascending|dropna|skipna"
 )
 
 
@@ -84,8 +85,10 @@ def _may_pass_on(
 
     It may if the function is slow itself, or lies beside the reader, as its constructor would.
     """
-    if reader is None or function in regression.slow_path:
+    if reader is None:
         return any(each.package == function.package for each in regression.slow_path)
+    if function in regression.slow_path:
+        return function.package == reader.package
     return function.path.rpartition("/")[0] == reader.path.rpartition("/")[0]
 
 

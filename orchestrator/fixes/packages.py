@@ -1,7 +1,7 @@
 """Proposes candidate fixes that change the versions of installed packages."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -45,7 +45,13 @@ def dependencies_put_back(regression: Regression, main: str) -> Iterator[Candida
 
 
 def name_versions(candidate: Candidate, built: EnvironmentRecord, bad: EnvironmentRecord) -> None:
-    """Makes a fix's command install exactly the versions that were measured."""
+    """Makes a fix's command install exactly the versions that were measured.
+
+    A fix in which a package is older than on the bad side is marked as undoing the upgrade.
+    """
+    if candidate.spec:
+        used = (name for name, modules in bad.modules.items() if {*modules} & {*bad.imported})
+        candidate.fix.undoes |= _has_older(used, built, bad)
     if not candidate.layer:
         return
     asked = {name_in(line): Requirement(line) for line in candidate.layer.requirements}
@@ -57,9 +63,15 @@ def name_versions(candidate: Candidate, built: EnvironmentRecord, bad: Environme
     words = ["--no-deps", *pins] if has_other_name and needs_it else pins
     fix = candidate.fix
     fix.apply = _INSTALLS.sub(lambda _: shell_lines({}, words), fix.apply)
-    with suppress(InvalidVersion):
-        held = (name for name in asked if name in bad.packages and name in moved)
-        fix.undoes |= any(Version(moved[name]) < Version(bad.packages[name]) for name in held)
+    fix.undoes |= _has_older(asked, built, bad)
+
+
+def _has_older(names: Iterable[str], built: EnvironmentRecord, bad: EnvironmentRecord) -> bool:
+    for name in built.packages.keys() & bad.packages.keys() & set(names):
+        with suppress(InvalidVersion):
+            if Version(built.packages[name]) < Version(bad.packages[name]):
+                return True
+    return False
 
 
 def _pin(name: str, versions: Mapping[str, str], asked: Mapping[str, Requirement]) -> str:

@@ -13,12 +13,13 @@ UNKNOWN_EFFECT = "It is not documented here, so read what else the library does 
 
 _MOST_VARIABLES = 6  # the likeliest first
 _READS_VARIABLE = re.compile(
-    r"""(?:environ(?:\.get\(|\[)|getenv\(|\w*_env\w*\()\s*["']([A-Z][A-Z0-9_]+)["']"""
+    r"""(?:environ(?:\.get\(|\[)|getenv\(|_env\w*\()\s*["']([A-Z][A-Z0-9_]+)["']"""
     r"""|["']([A-Z][A-Z0-9_]+)["']\s+(?:not\s+)?in\s+(?:os\.)?environ"""
 )
 # Such a variable says where things are or who asks, and a guess at it could only do harm.
 _NO_SWITCH = re.compile(
     r"PATH|DIR|HOME|FILE|URL|HOST|ADDR|PORT(?![A-Z])|PROXY|TOKEN|KEY|SECRET|PASS|USER|CONFIG|NAME"
+    r"|PROCESSOR"
 )
 _TURNS_OFF = re.compile(r"SKIP|DISABLE|(^|_)NO_")
 _OPPOSITES = [("1", "0"), ("true", "false"), ("True", "False"), ("on", "off"), ("yes", "no")]
@@ -64,10 +65,11 @@ def new_variables(regression: Regression, covered: Collection[str]) -> Iterator[
         if reads:
             # The package's code may have lived in another one.
             others = {p for m in good.record.modules.values() for p in m if p.startswith(package)}
-            earlier = _first_readers(
-                good, [f for p in {package, *others} for f in good.files_of(p)]
-            )
-            found |= {name: path for name, path in reads.items() if name not in earlier}
+            earlier = (f for p in {package, *others} for f in good.files_of(p))
+            texts = map(good.text, earlier)
+            near = (text for text in texts if any(name in text for name in reads))  # much quicker
+            known = {name for text in near for name in variables_in(text)}
+            found |= {name: path for name, path in reads.items() if name not in known}
     for name, path in list(found.items())[:_MOST_VARIABLES]:
         weight = regression.weight_of(LibraryFunction(path, ""))
         chance = weight * POSSIBLE if path in slow else 2 * UNLIKELY

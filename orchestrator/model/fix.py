@@ -48,6 +48,9 @@ class Fix(Record):
     recovered: float | None = None  # of the loss; over 1 beats the good side
     output: OutputVerdict = "unchecked"
     checked: list[CheckedPart] = []  # what was found equal
+    follows_end: Literal["good", "bad"] | None = None  # whose results it has, if theirs differ
+    is_in_doubt: bool = False  # values differ, in a way that a right fix could cause too
+    is_sampled: bool = False  # of large values, only a part was compared
     is_partly_checked: bool = False  # the job was cut
     rounding: float | None = None  # the largest relative difference, if it began as rounding
 
@@ -100,6 +103,7 @@ class FixResult(SearchResult):
             return None
         waiting = (f for f in self.fixes if f.outcome == "unconfirmed" and not f.against_good)
         least = (best.recovered or 0.0) if best else 0.0
+        least = max(least, HALF)  # a screening's smaller gains are often noise
         return next((f for f in waiting if not f.undoes and (f.recovered or 0.0) > least), None)
 
     @property

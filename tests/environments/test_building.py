@@ -14,8 +14,9 @@ import pytest
 
 from orchestrator.environments import cache as store
 from orchestrator.environments.building import build, remove
+from orchestrator.environments.layers import seen_through
 from orchestrator.environments.planning import plan, spec_from_record
-from orchestrator.environments.spec import Lock, Spec, pins_of, today
+from orchestrator.environments.spec import Lock, Pin, Spec, pins_of, today
 from orchestrator.environments.together import build_together
 from orchestrator.environments.variables import clean_variables
 from orchestrator.errors import BuildError
@@ -283,3 +284,12 @@ def test_the_two_old_tensorflows_share_one_interpreter(named_environment):
     assert (old.packages["tensorflow-cpu"], new.packages["tensorflow-cpu"]) == ("1.15.0", "2.3.0")
     assert old.python_id == new.python_id
     assert "tensorflow_core" in old.modules["tensorflow-cpu"]
+
+
+def test_a_layer_that_replaces_tensorflow_hides_the_kernels_beneath_it(tmp_path):
+    site = tmp_path / "site-packages"
+    for folder in ("tensorflow/core/kernels", "numpy"):
+        (site / folder).mkdir(parents=True)
+    assert [*seen_through([str(site)], [Pin("keras", "3.8.0")], tmp_path)] == [str(site)]
+    (shown,) = seen_through([str(site)], [Pin("tensorflow-cpu", "2.6.5")], tmp_path)
+    assert [each.name for each in Path(shown).iterdir()] == ["numpy"]

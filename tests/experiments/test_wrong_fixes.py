@@ -78,3 +78,38 @@ def test_a_far_quicker_candidate_must_show_that_it_did_the_work(publish, verdiff
     words = search("fix", "job.py", "tool==1.0", "tool==2.0", "--try", "TF_DRY=1")
     guess = next(e for e in verdiff.run(*words).summary["fixes"] if "TF_DRY" in e["title"])
     assert (guess["works"], guess["outcome"]) == (False, "unverified")
+
+
+UNREADABLE = """
+class Problem: pass
+def problems(count):
+    time.sleep({seconds} if not os.getenv("TF_WAY") else 0.02)
+    return [Problem() for _ in range(count - (os.getenv("TF_WAY") == "skips"))]
+def token(user):
+    problems(0)
+    return f"signed for {{0 if os.getenv('TF_WAY') == 'skips' else user}}"
+def store(value): pass
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "found = tool.problems(5)",
+        "found = tool.problems(500)",
+        "tool.store(tool.token(7))",
+    ],
+)
+def test_what_cannot_be_read_is_never_equal_and_may_still_differ(publish, verdiff, search, line):
+    for version, seconds in {"1.0": 0.02, "2.0": 0.2}.items():
+        publish("tool", version, top=UNREADABLE.format(seconds=seconds))
+    verdiff.write("job.py", f"import tool\nrows = 60\n{line}\nprint('checked', rows, 'rows')\n")
+    guesses = ("--try", "TF_WAY=skips", "--try", "TF_WAY=right")
+    fixes = verdiff.run(*search("fix", "job.py", "tool==1.0", "tool==2.0", *guesses)).summary[
+        "fixes"
+    ]
+    found = {each["apply"].rpartition("=")[2]: each for each in fixes}
+    assert found["skips"]["outcome"] == "wrong"
+    assert found["right"]["works"]
+    assert "printed" not in found["right"]["checked"]
+    assert found["right"]["output"] == "unchecked"

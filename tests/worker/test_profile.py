@@ -209,3 +209,8 @@ def test_a_module_of_the_users_called_profile_is_still_theirs(tmp_path):
     workload = "import profile\ndef case():\n    profile.mine()\n"
     profile = record(tmp_path, workload, {"../mine/profile.py": "def mine(): pass\n"})
     assert calls_by_name(profile)["mine"] == 100
+
+
+def test_code_without_a_file_name_is_counted(tmp_path):
+    workload = 'exec(compile("def made(): pass", "", "exec"))\ndef case():\n    made()\n'
+    assert calls_by_name(record(tmp_path, workload))["made"] == 100

@@ -21,6 +21,7 @@ from orchestrator.report.wording import as_json, sentence
 from orchestrator.report.wording.search import nothing_worse
 
 OUT_OF_TIME = "The budget is spent. --resume with a larger --budget goes on from here."
+UNREAD = "No result could be read: print or write some numbers that the slow code computes."
 
 _CHECKED = {
     "printed": "what it prints",
@@ -54,7 +55,7 @@ def _answer(result: FixResult) -> str:
         left = f", and {result.untried:,} untried" if result.untried else ""
         return (
             f"No fix has been found so far, with {tried} tried{left}. The search was cut "
-            "short; --resume with a larger --budget goes on from here."
+            "short, and --resume goes on from here."
         )
     if not any(not each.undoes for each in result.fixes):
         return "There was nothing to try that keeps the upgrade."
@@ -90,9 +91,12 @@ def effect(fix: Fix, result: FixResult) -> str:
     share, left = format_share(fix.recovered), format_change(fix.against_good)
     only = "" if (fix.recovered or 0.0) >= HALF else "only "
     what = format_place(result.region) if result.region else "it"
+    loss = "added memory" if result.metric == "memory" else "loss"
+    whose = f" to the {fix.follows_end} side's" if fix.follows_end else ""
+    still = " So they still differ from the good side's." * (fix.follows_end == "bad")
     return (
-        f"It wins back {only}{share} of the loss. Against the good side, {what} is then at {left}. "
-        f"{_results(fix)}"
+        f"It wins back {only}{share} of the {loss}. Against the good side, {what} is then at "
+        f"{left}. {_results(fix, whose)}{still if fix.output == 'equal' else ''}"
     )
 
 
@@ -103,7 +107,8 @@ def _results(fix: Fix, to_what: str = "") -> str:
     part = " in the part that ran" if fix.is_partly_checked else ""
     rounded = f" up to rounding, within {fix.rounding:.0e} of their size" if fix.rounding else ""
     shown = f": {join_words(_CHECKED[each] for each in fix.checked)}" if fix.checked else ""
-    return f"Its results are equal{to_what}{part}{rounded}{shown}."
+    sampled = " Large values were compared in part." * fix.is_sampled
+    return f"Its results are equal{to_what}{part}{rounded}{shown}.{sampled}"
 
 
 def other_results(output: Output, line: int | None) -> str:
@@ -111,6 +116,10 @@ def other_results(output: Output, line: int | None) -> str:
     if line:
         return f"Line {line} gives other values than without it."
     return "It writes other files." if output.file else "It prints or returns other results."
+
+
+def costs(against_good: Estimate) -> str:
+    return f"It is then slower than the good side, at {format_change(against_good)}."
 
 
 def doubtful_values(line: int | None) -> str:

@@ -47,7 +47,7 @@ class Functions:
             filename = getattr(code, "co_filename", "")
             index = None
             ours = filename == _LOOP or filename.startswith(_WORKER)
-            if not ours and (filename or "_lsprof" not in code):
+            if not ours and not (isinstance(code, str) and "_lsprof" in code):
                 index = self.add(self.namer.name(code))
                 if filename and calls_for(code) == 1:
                     self.codes[index] = code

@@ -25,6 +25,7 @@ class Snapshot:
         self.size = 0  # the elements that were read
         self._parts = 0
         self._partial = False
+        self._left_out = 0  # items at the ends of long containers
         self._dtypes: List[str] = []
         self._plain = self._read(value, 0)
 
@@ -35,7 +36,8 @@ class Snapshot:
         returned = outputs.describe(self._plain) or {
             "leaves": [{"path": "", "kind": "exact", "text": "None"}]
         }
-        return {"returned": returned, "dtypes": self._dtypes, "partial": self._partial}
+        extent = {"partial": self._partial, "left_out": self._left_out}
+        return dict(extent, returned=returned, dtypes=self._dtypes)
 
     def _read(self, value: Any, depth: int) -> Any:
         self._parts += 1
@@ -54,7 +56,7 @@ class Snapshot:
             # Each side is installed, and may work, in a place of its own.
             return _UNREAD if kind is str and os.path.isabs(value) else value
         if issubclass(kind, dict):
-            self._partial |= dict.__len__(value) > _MOST_ITEMS
+            self._leave_out_of(dict.__len__(value))
             items = islice(dict.items(value), _MOST_ITEMS)
             return {key: self._read(item, depth) for key, item in items if _is_simple(key)}
         for base in (list, tuple):
@@ -130,8 +132,13 @@ class Snapshot:
                 return self._of_array(numpy.array(items), depth)
             if kinds <= {str, bytes, *_SCALARS}:
                 return "\n".join(map(str, items))
-            self._partial = True
+            self._leave_out_of(len(items))
         return [self._read(item, depth) for item in items[:_MOST_ITEMS]]
+
+    def _leave_out_of(self, count: int) -> None:
+        if count > _MOST_ITEMS:
+            self._partial = True
+            self._left_out += count - _MOST_ITEMS
 
 
 def _is_simple(key: Any) -> bool:
