@@ -23,6 +23,7 @@ from orchestrator.model.environment import Environment
 from orchestrator.model.fix import CURE, Fix
 
 _MOST_PACKAGES = 3
+_FIRST_KERAS_OF_ITS_OWN = 3  # an earlier one belongs to one release of TensorFlow
 _OF_A_CALLEE = 0.05  # a package that the slow code only calls
 _FOR_ANOTHER_PYTHON = 2.0  # added to the price, since all is built anew
 _FADING = 0.75  # of the chance, with each release that still has the regression
@@ -51,6 +52,9 @@ class LaterReleases:
             for name in self._regression.slow_packages
             if before.get(line_name(name), bad.packages[name]) != bad.packages[name]
         ]
+        if Version(bad.packages.get("keras", "0")).major >= _FIRST_KERAS_OF_ITS_OWN:
+            # What TensorFlow does, it does as Keras asks, and Keras is far the smaller.
+            names.sort(key=lambda name: name != "keras")
         regression = self._regression
         named = {regression.bad.distribution_of(each.package) for each in regression.suspects[:2]}
         for position, name in enumerate(names[:_MOST_PACKAGES]):

@@ -115,9 +115,9 @@ class FixResult(SearchResult):
         """Returns a fix that proves `function` to be a cause, or None.
 
         Such a fix is known to remove that function's cost, and it removed at least half of the
-        measured regression.
+        lost time.
         """
-        cured = (fix for fix in self.fixes if fix.outcome == "works")
+        cured = (fix for fix in self.fixes if fix.outcome == "works" and self.metric == "time")
         return next(
             (f for f in cured if function in f.confirms and (f.recovered or 0) >= 0.5), None
         )

@@ -241,7 +241,7 @@ def test_bad_input_is_refused_before_anything_is_measured(verdiff, words, messag
 
 @pytest.mark.parametrize(("megabytes", "title"), [(6, "Pass the old default"), (90, "TF_LEAN")])
 def test_a_changed_result_comes_before_a_little_more_memory(publish, fix, megabytes, title):
-    held = f"KEPT.append(b'x' * {megabytes} * 2**20 * ('TF_LEAN' not in os.environ))"
+    held = f"KEPT.append(b'x' * (0 if 'TF_LEAN' in os.environ else {megabytes} * 2**20))"
     release(publish, "1.0", "time.sleep(0.1); return scale", "scale=1.25")
     release(publish, "2.0", f"{held}; time.sleep(0.1); return scale", "scale=2.75", "KEPT = []")
     script = "import tool\nprint(tool.compute())\n"

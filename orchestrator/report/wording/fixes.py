@@ -61,7 +61,7 @@ def _answer(result: FixResult) -> str:
         return "There was nothing to try that keeps the upgrade."
     text = f"Nothing that was tried cures it: {tried}."
     if quick := next((each for each in result.fixes if each.outcome == "unverified"), None):
-        text += f" “{quick.title}” is quicker, but nothing shows that it still does the work."
+        text += f" One is quicker, but nothing shows that it still does the work: {quick.title}."
     return text
 
 
@@ -143,7 +143,7 @@ def measured(fix: Fix) -> str:
 
 def proof(fix: Fix) -> str:
     """Returns a sentence that says that a cause is confirmed, because this fix removes it."""
-    return f"A trial confirms it: “{fix.title}” wins back {format_share(fix.recovered)}."
+    return f"A trial confirms it, and wins back {format_share(fix.recovered)}: {fix.title}."
 
 
 def unwatched(reason: str) -> str:
