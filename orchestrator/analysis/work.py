@@ -52,6 +52,7 @@ def work_of(
     is_unseeded = is_seeded_anew or any(sample.is_unseeded for sample in samples)
     # Without a seed, it may also be chance that one side takes more steps than the other.
     may_stop_by_chance = is_unseeded or any(sample.has_unseeded_model for sample in samples)
+    may_stop_by_chance &= not all(map(_fits_as_planned, sides))
     spread = math.sqrt(2) * max(map(_spread_of_steps, [samples] if may_stop_by_chance else sides))
     is_uncounted = is_unseeded and min(map(_steps_of, samples)) < _STEPS_THAT_EVEN_OUT
     usual = Repeatability(2, spread, is_uncounted, bias_of(rounds))
@@ -74,6 +75,13 @@ def bias_of(rounds: SamplePairs) -> float:
 
 def _steps_of(sample: Sample) -> int:
     return sample.steps.count if sample.steps else 0
+
+
+def _fits_as_planned(side: Sequence[Sample]) -> bool:
+    """Returns whether a side's `fit` always took the steps that it had planned for all epochs."""
+    fits = [each.steps for each in side if each.steps and each.steps.unit.kind == "fit"]
+    planned = max((each.unit.total or 0 for each in fits), default=0)
+    return {_steps_of(each) for each in side} == {planned} != {0}
 
 
 def _seconds_of(sample: Sample, body: frozenset[int]) -> float:

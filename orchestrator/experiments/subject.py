@@ -195,7 +195,9 @@ def _worst_kind(contrast: Contrast, time: Subject, memory: Subject) -> Subject:
     output, factor = Subject(contrast.case, "output"), peak.factor if peak else 1.0
     is_changed = not slower.worse and output.estimate(contrast).worse
     if memory.estimate(contrast).worse and not (is_changed and factor < _MUCH_MORE_MEMORY):
-        return time if slower.worse and factor <= (slower.ratio or 1) else memory
+        # Memory is judged in fewer rounds, and must not win only because time is still open.
+        is_likely = slower.verdict == "inconclusive" and slower.change > _FAINT
+        return time if (slower.worse or is_likely) and factor <= (slower.ratio or 1) else memory
     return output if is_changed else time
 
 

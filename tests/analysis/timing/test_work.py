@@ -154,3 +154,14 @@ def test_unseeded_work_of_fixed_length_is_settled_as_soon_as_any():
 def test_a_change_that_shared_code_could_fake_is_not_claimed(ratio, started_processes, verdict):
     sides = [execution(seconds, started_processes=started_processes) for seconds in (1, ratio)]
     assert time_of(run_of(*[sides] * 9)).verdict == verdict
+
+
+@pytest.mark.parametrize(("planned", "verdict"), [(100, "faster"), (3200, "inconclusive")])
+def test_a_fit_that_takes_fewer_steps_by_plan_did_not_stop_by_chance(planned, verdict):
+    def fit(seconds, count, total):
+        unit = Unit(key="fit", kind="fit", file="job.py", line=1, total=total)
+        steps = Steps(unit=unit, count=count, done=[], wall=[], cpu=[])
+        return execution(seconds, has_unseeded_model=True) | {"steps": steps}
+
+    rounds = [(fit(4 + n / 20, 3200, 3200), fit(2, 100, planned)) for n in range(LOOKS[1])]
+    assert time_of(run_of(*rounds)).verdict == verdict
