@@ -51,7 +51,7 @@ def on_real_cases(bench: Bench) -> Iterator[Row]:
         name = case.script.stem
         file = bench.folder / f"{name}.toml"
         file.write_text(_only(case.titles))
-        words = (case.script, "--switches", file, "--budget", "300")
+        words = (case.script, "--switches", file, "--budget", "600")
         tried = bench.search("fix", name, case.ends, *words).summary["fixes"] or []
         for title in case.titles:
             found = [each for each in tried if each["title"].startswith(title)]

@@ -33,6 +33,8 @@ def setting(fix: Fix, package: str, lines: str, code: UserFiles, chance: float) 
     is_imported = name == package and re.search(rf"^import {package}(\.[\w.]+)?$", lines, re.M)
     whole = lines if is_imported else f"{_opening(package, name)}\n{lines}"
     place = code.seen.imports.get(package)
+    if package == "keras" and not place:  # `tf.keras` loads it, and no import of the user's
+        place = code.seen.imports.get("tensorflow")
     where = f"after the first import of {package}"
     if package in sys.stdlib_module_names:  # it may have been loaded before the program began
         where = "at the start of your program"
