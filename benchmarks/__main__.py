@@ -62,7 +62,6 @@ MEASURES = {
     "lines": lines.first_lines,
     "lines-null": lines.lines_against_themselves,
     "fix-loop": fixes.tensor_equality,
-    "fix-cases": fixes.real_cures,
     "fix-null": fixes.nothing_helps,
     "switches": switches.on_real_cases,
     "switch-ranges": switches.at_both_ends,

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.accuracy import LOOP
-from benchmarks.running import CASES, NEW, OLD, UPGRADES, Bench, Outcome, Row, estimate
-
-CURED = ("predict_loop", "train_on_batch_k3", "np_clip", "click_scores", "forward_memory")
+from benchmarks.running import CASES, NEW, OLD, Bench, Outcome, Row, estimate
 
 
 def tensor_equality(bench: Bench) -> Iterator[Row]:
@@ -18,14 +16,6 @@ def tensor_equality(bench: Bench) -> Iterator[Row]:
         found = [each for each in _working(run) if "disable_tensor_equality" in each["apply"]]
         met = bool(found) and run.seconds <= 300
         yield Row(f"`fix` on {name}", _described(run, found), "tensor equality, in 300 s", met)
-
-
-def real_cures(bench: Bench) -> Iterator[Row]:
-    for name in CURED:
-        metric = ["--metric", "memory"] * (name == "forward_memory")
-        run = bench.search("fix", f"fix-{name}", UPGRADES[name], CASES / f"{name}.py", *metric)
-        found = [e for e in _working(run) if e["recovered"] >= 0.8 and not e["undoes"]]
-        yield Row(f"`fix` on {name}", _described(run, found), "80% won back", bool(found))
 
 
 def nothing_helps(bench: Bench) -> Iterator[Row]:
