@@ -136,8 +136,8 @@ def test_the_cost_grows_as_the_text_does_when_tokens_begin_alike():
         assert SecretRemover().text(text) == "got <hidden>\n" * count
         return time.process_time() - began
 
-    seconds(1)  # imports the rules
-    assert seconds(2400) < 24 * seconds(300)  # 8 times the text; its square would be 64
+    long, short = (min(seconds(count + n) for n in range(3)) for count in (2400, 300))
+    assert long < 24 * short  # 8 times the text; its square would be 64
 
 
 def test_the_scanner_is_not_imported_at_the_start():
