@@ -30,7 +30,7 @@ def from_conditions(regression: Regression) -> Iterator[Candidate]:
     """Yields candidates that may keep a library off its slow path, the likeliest first."""
     slow = regression.slow_path[:_MOST_FUNCTIONS_READ]
     names = {_called_as(each) for each in regression.slow_path}
-    options: dict[str, LibraryOption] = {}
+    options: dict[tuple[str, str], LibraryOption] = {}  # two packages may use one word
     found: list[Candidate] = []
     slow_values: set[str] = set()
     for function in slow:
@@ -42,8 +42,9 @@ def from_conditions(regression: Regression) -> Iterator[Candidate]:
             found += _of_variables(parts, function, regression)
             slow_values.update(_compared([test], ast.Eq | ast.In) if taken else ())
             for option in reader.options_in(parts):
-                known = options.setdefault(option.word, option)
-                options[option.word] = replace(known, values=(*known.values, *option.values))
+                key = function.package, option.word
+                known = options.setdefault(key, option)
+                options[key] = replace(known, values=(*known.values, *option.values))
     likeliest = [
         replace(each, values=tuple(v for v in dict.fromkeys(each.values) if v not in slow_values))
         for each in sorted(options.values(), key=lambda each: -each.chance)
