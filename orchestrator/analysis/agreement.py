@@ -85,7 +85,7 @@ def agreement(
     slow = _outermost(own, working)
     began = min((own.sites[n].began for n in slow), default=0)
     sides = list(zip(ends, pairings, strict=True))
-    noisy = {n for n, site in enumerate(own.sites) if _varies(site, fixed)}
+    noisy = {n for n, site in enumerate(own.sites) if _varies((each, site) for each in fixed)}
     findings = {
         n: min(found, key=lambda each: (bool(each.real), bool(each.changes)))
         for n in range(len(own.sites))
@@ -94,8 +94,8 @@ def agreement(
     differing = {n for n, each in findings.items() if each.real}
     settled = findings.keys() - differing
     # No snapshot is taken of None, which is what an unset variable gives.
-    unlike = differing | {n for n in range(len(own.sites)) if _is_alone(n, own, sides)}
-    read = {n for n in unlike if _OF_THE_SETUP.search(own.sites[n].label)}
+    of_setup = (n for n, site in enumerate(own.sites) if _OF_THE_SETUP.search(site.label))
+    read = {n for n in of_setup if n in differing or _is_alone(n, own, sides)}
     chosen = _following(own, read, settled) & differing
     by_chance = {n for n in _following(own, noisy, settled) & differing if _is_plain(findings[n])}
     follows = _following(own, slow, ())
@@ -103,7 +103,8 @@ def agreement(
     # Text that spells out numbers is judged by those numbers.
     spelt = _following(own, moved, ()) & differing - moved
     differing -= chosen | by_chance | spelt
-    counted = {n for n in differing if n in follows | working or not _is_plain(findings[n])}
+    of_the_line = follows | working
+    counted = {n for n in differing if n in of_the_line or not _is_plain(findings[n])}
     if is_other_release:
         counted = {n for n in counted & follows if _is_of_numbers(findings[n])}
     changes = sorted(((c, n) for n in counted for c in findings[n].real), key=lambda e: e[0].tick)
@@ -190,8 +191,9 @@ def _outermost(trace: Trace, working: Collection[int]) -> set[int]:
     return set(working).difference(inner)
 
 
-def _varies(site: WatchedSite, executions: Sequence[Trace]) -> bool:
-    seen = [each.seen[site.key] for each in executions]
+def _varies(sites: Iterable[tuple[Trace, WatchedSite]]) -> bool:
+    """Returns whether a site's values differ between executions, by more than rounding."""
+    seen = [trace.seen[site.key] for trace, site in sites]
     shared = set(seen[0]).intersection(*seen[1:])
     return any(varying_value([each[passes][1] for each in seen]) for passes in shared)
 
@@ -266,9 +268,7 @@ def _is_of_numbers(finding: _Finding) -> bool:
 
 
 def _ends_agree(number: int, sides: Sequence[_End]) -> bool:
-    seen = [end.seen[pairs[number].key] for end, pairs in sides if number in pairs]
-    shared = set(seen[0]).intersection(*seen[1:])
-    return not any(varying_value([each[passes][1] for each in seen]) for passes in shared)
+    return not _varies((end, pairs[number]) for end, pairs in sides if number in pairs)
 
 
 def _began_as_rounding(changes: Sequence[ValueChange]) -> bool:

@@ -102,8 +102,8 @@ class FixResult(SearchResult):
         if self.finished or (best and best.cures):
             return None
         waiting = (f for f in self.fixes if f.outcome == "unconfirmed" and not f.against_good)
-        least = (best.recovered or 0.0) if best else 0.0
-        least = max(least, HALF)  # a screening's smaller gains are often noise
+        # A screening's gains of less than half are often noise.
+        least = max(HALF, best.recovered or 0.0) if best else HALF
         return next((f for f in waiting if not f.undoes and (f.recovered or 0.0) > least), None)
 
     @property
@@ -119,5 +119,5 @@ class FixResult(SearchResult):
         """
         cured = (fix for fix in self.fixes if fix.outcome == "works" and self.metric == "time")
         return next(
-            (f for f in cured if function in f.confirms and (f.recovered or 0) >= 0.5), None
+            (f for f in cured if function in f.confirms and (f.recovered or 0) >= HALF), None
         )
