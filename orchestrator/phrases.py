@@ -14,10 +14,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def join_words(words: Iterable[str]) -> str:
+def join_words(words: Iterable[str], last_link: str = "and") -> str:
     """Joins words as in `a, b and c`."""
     *rest, last = [*words] or [""]
-    return f"{', '.join(rest)} and {last}" if rest else last
+    return f"{', '.join(rest)} {last_link} {last}" if rest else last
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -65,6 +65,7 @@ def verdiff() -> None:
 verdiff.add_command(compare.command)
 verdiff.add_command(fix.investigate_command)
 verdiff.add_command(fix.fix_command)
+verdiff.add_command(fix.reduce_command)
 verdiff.add_command(report.command)
 verdiff.add_command(rerun.command)
 verdiff.add_command(search.bisect_command)

@@ -1,4 +1,4 @@
-"""`verdiff fix` and `verdiff investigate`."""
+"""`verdiff fix`, `verdiff reduce` and `verdiff investigate`."""
 
 from functools import partial
 from pathlib import Path
@@ -54,18 +54,51 @@ def fix_command(ctx: click.Context, /, **given: Any) -> None:
     options.run_and_exit(partial(fix, request, _own(given), earlier=earlier), given["fail_on"])
 
 
+@click.command("reduce", cls=options.MeasuringCommand, short_help="Write a short reproducer.")
+@search.search_options("any", "memory", "output", "time")
+@options.measuring_options
+@options.fail_on_option
+@click.pass_context
+def reduce_command(ctx: click.Context, /, **given: Any) -> None:
+    """Write repro.py: a few lines on seeded data that are worse on the bad side for the same cause.
+
+    It needs only the library, and has none of your data. Any word of yours that had to stay is
+    listed. WORKLOAD may be the folder of a finished comparison. --budget is for the whole search.
+
+    \b
+    Examples:
+      verdiff reduce train.py --good old-venv --bad new-venv
+      verdiff reduce reports/2026-03-01-101500
+      verdiff reduce --resume
+
+    \b
+    Exit codes: 0 done, whether or not it found one; 1 a --fail-on condition held;
+    2 bad usage or input; 3 one of the two environments failed; 130 interrupted.
+    """
+    earlier = _from_comparison(ctx, given)
+    request = search.request_from(ctx, given, shares_budget=True)
+    from orchestrator.experiments.reduce import reduce
+
+    options.run_and_exit(partial(reduce, request, earlier=earlier), given["fail_on"])
+
+
 @click.command(
     "investigate",
     cls=options.MeasuringCommand,
-    short_help="Compare, fix, blame and bisect, in one report.",
+    short_help="Compare, fix, blame, bisect and reduce, and write a ticket.",
 )
 @search.change_options(commits=True)
+@click.option(
+    "--ticket/--no-ticket",
+    default=True,
+    help="Whether to write a reproducer, try the newest release and write a ticket (default: yes).",
+)
 @_fix_options
 def investigate_command(ctx: click.Context, /, **given: Any) -> None:
     """Is it real, which line, why, what fixes it, whose fault is it, and since when?
 
     The stages share environments, rounds and --budget, and stop if nothing got worse. The report
-    is written anew after each. A script's own arguments follow --.
+    is written anew after each, and ticket.md at the end. A script's own arguments follow --.
 
     \b
     Examples:
@@ -123,7 +156,9 @@ def _from_comparison(ctx: click.Context, given: dict[str, Any]) -> "Run | None":
             "Give the workload, with --good and --bad.",
         )
     if not (worst := worst_of(run)):
-        raise InputError(f"{folder} shows no regression, so there is nothing to fix.")
+        raise InputError(
+            f"{folder} shows no regression, so there is nothing to {ctx.command.name}."
+        )
     stored = adopt(ctx, given, compare.command, invocation, run.manifest)
     names = [environment.name for environment in run.manifest.environments]
     texts = dict(zip(names, stored["environments"] or names, strict=True))

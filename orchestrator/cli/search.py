@@ -59,7 +59,8 @@ def deeper_from(ctx: click.Context, given: dict[str, Any]) -> "ChangeOptions":
     is_typed = ctx.get_parameter_source("commits") is ParameterSource.COMMANDLINE
     if given["repo"] and is_typed and not given["commits"]:
         ctx.fail("--repo is for finding the commit, so leave --no-commits out.")
-    return ChangeOptions(given["functions"], given["commits"] or bool(given["repo"]), given["repo"])
+    commits = given["commits"] or bool(given["repo"])
+    return ChangeOptions(given["functions"], commits, given["repo"], given.get("ticket", True))
 
 
 _search_options = search_options("time", "memory", "output")

@@ -237,6 +237,13 @@ class BisectSearch(Search):
         found = nested._bisection.result().main if nested._bisection else None
         return (found.versions, found.estimate) if found and not found.within_release else None
 
+    def guilty_package(self) -> str | None:
+        """Returns the package whose release brought the regression, if one was shown to."""
+        result = self._bisection.result() if self._bisection else None
+        if not (result and result.first_bad) or result.status == "no_difference":
+            return None
+        return (self._change and self._change.result.package) or self.line.package
+
     def guilty_code(self) -> GuiltyCode | None:
         return self._change.guilty_code if self._change else None
 

@@ -21,7 +21,7 @@ from orchestrator.environments.pythons import minor_of
 from orchestrator.environments.reading import read_side
 from orchestrator.environments.requirements import SideRequest
 from orchestrator.environments.settings import settings_for
-from orchestrator.environments.spec import IndexOptions, Spec
+from orchestrator.environments.spec import IndexOptions, Layer, Spec
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.experiments.request import BisectOptions, Request
 from orchestrator.model.environment import Environment
@@ -209,6 +209,30 @@ class ReleaseLine:
         point = self._point(_Stop(newer[-1], python))
         clashes = point.spec and point.spec.name == self._specs[0].name
         return _renamed(point, point.version, "+latest" if clashes else "")
+
+    def newest_nightly(self, latest: ReleasePoint | None) -> ReleasePoint | None:
+        """Returns the package's newest nightly, or None if none is newer than every release.
+
+        That of a pure-Python package is put over `latest`, or else over the bad side.
+        """
+        name, last = _PURE_NIGHTLIES.get(self.package), self._candidates[-1]
+        if name:
+            found = [PackageRelease(name, each) for each in index.releases(name, self._indexes)]
+        elif self.package == _TENSORFLOW:
+            options = replace(self._options, nightly=True)
+            found = _all_candidates([last.distribution], options, self._indexes, gpu=False)
+        else:
+            return None
+        nights = {night: e for e in found if e.pythons and (night := night_of(e.release.version))}
+        if not nights or max(nights) < (last.release.uploaded or max(nights)):
+            return None
+        newest, base = nights[max(nights)], latest or self._end(1)
+        if not name:
+            python = next((each for each in self._pythons if each in newest.pythons), "")
+            return self._point(_Stop(newest, python))
+        layer = Layer((f"{name}=={newest.version}",))
+        spec = base.spec and replace(base.spec, name=name, layer=layer)
+        return replace(base, version=str(newest.version), spec=spec)
 
     @property
     def indexes(self) -> IndexOptions:

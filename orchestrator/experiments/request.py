@@ -103,11 +103,13 @@ class ChangeOptions:
     functions: bool = True
     commits: bool = False
     repo: str | None = None  # a path or a URL
+    ticket: bool = True  # `investigate` ends with a reproducer and the newest release
 
     def words(self, commits_by_default: bool = False) -> list[str]:
         words = [] if self.functions else ["--no-functions"]
         if self.commits != commits_by_default:
             words.append("--commits" if self.commits else "--no-commits")
+        words += [] if self.ticket else ["--no-ticket"]
         return [*words, *(["--repo", self.repo] if self.repo else [])]
 
 

@@ -25,8 +25,17 @@ def preload_of_script(
     if script.kind != "script":  # a notebook's magics or a package may set variables first
         return ()
     leading = shared_preloads([script], variants)[script.path]
-    safe = tuple(takewhile(lambda name: name.partition(".")[0] in _FORKABLE, leading))
+    safe = tuple(takewhile(_is_forkable, leading))
     return safe if any(name.partition(".")[0] in _HEAVY for name in safe) else ()
+
+
+def worth_sharing(modules: Sequence[str]) -> tuple[str, ...]:
+    """Returns those of a reproducer's imports that may be done once for all its trials."""
+    return tuple(filter(_is_forkable, modules))
+
+
+def _is_forkable(module: str) -> bool:
+    return module.partition(".")[0] in _FORKABLE
 
 
 def shared_preloads(

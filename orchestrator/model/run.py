@@ -18,6 +18,7 @@ from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import DEFAULT_THRESHOLD, Estimate
 from orchestrator.model.fix import FixResult
 from orchestrator.model.records import Notice, Record
+from orchestrator.model.reproducer import NewestResult, ReproducerResult
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.model.search import BisectResult, BlameResult
 
@@ -147,6 +148,8 @@ class Manifest(Record):
     blame: BlameResult | None = None
     fix: FixResult | None = None
     change: ChangeResult | None = None
+    reproducer: ReproducerResult | None = None
+    newest: NewestResult | None = None
     # After `rerun`: the reporter's results, by case and then by environment.
     reported: dict[str, dict[str, Estimate]] = {}
 

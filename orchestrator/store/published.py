@@ -11,7 +11,7 @@ from datetime import date, datetime
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
-from orchestrator.model import change, fix, lines, origin, search, steps
+from orchestrator.model import change, fix, lines, origin, reproducer, search, steps
 from orchestrator.model.case import Case, Region
 from orchestrator.model.device import DeviceUse
 from orchestrator.model.diagnosis import Diagnosis, Holder, Maker, NativeTimes, Site
@@ -87,6 +87,9 @@ _PUBLIC_TEXT: dict[type, str] = {
     change.ChangeResult: "package versions commit_diff repository problem",
     change.Commit: "id subject",
     change.Undoing: "functions diff",
+    reproducer.ReproducerResult: "source call pins private_packages printed kept obstacles seen",
+    reproducer.SharedCause: "name",
+    reproducer.NewestResult: "package",
 }
 _SOURCE_TEXT: dict[type, str] = {
     Manifest: "id",

@@ -10,6 +10,7 @@ from orchestrator.model.origin import Origin
 from orchestrator.model.output import GivenWarning, Output
 from orchestrator.model.profile import Profile, Source
 from orchestrator.model.records import Notice, Record
+from orchestrator.model.reproducer import ReproducerResult
 from orchestrator.model.run import Manifest, Run
 from orchestrator.model.sample import Sample
 
@@ -66,6 +67,9 @@ class SourceRemover:
                 record.values = None
             case ChangeResult(is_public=False):
                 _without_code(record)
+            case ReproducerResult(has_own_words=True):
+                record.source, record.call, record.kept, record.printed = "", "", [], ("", "")
+                record.is_withheld = True
             case Fix():
                 record.apply = "" if record.kind in ("edit", "revert") else record.apply
                 record.reason = self._text(record.reason)

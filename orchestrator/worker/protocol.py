@@ -690,3 +690,23 @@ class Finished(Reply, total=False):
 
 
 CaseRequest = Union[CallFirst, RunBatch, Finish]
+
+
+# The runner reproducer.
+
+
+class ReproducerTask(Task):
+    measured_lines: List[int]  # of the first statement that is measured, and of the one after them
+    functions: List[str]  # whose time is wanted, as "file.py:name"
+
+
+class Reproduced(Reply):
+    seconds: float
+    in_functions: Dict[str, float]  # the seconds of those, with what they call
+    peak_mb: float  # by which the process's peak rose
+    late_mb: float  # by which its memory grew in the second half of the time
+    result: Json  # describes its variable `result`
+    wrote_at_home: bool  # in the folder from which it was run
+    wrote_aside: bool  # in a folder that it changed to
+    modules: List[str]  # the top-level ones that were loaded
+    probe: Json

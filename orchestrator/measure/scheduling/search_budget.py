@@ -58,8 +58,12 @@ class SearchBudget:
         """Returns whether there is time for the first round of a trial with so many sides."""
         return self._executions_left() > sides
 
+    def seconds_left(self) -> float:
+        """Returns the time that the present stage may still take."""
+        return self._deadline.left() - self._kept
+
     def affords_repeating(self, visit: Visit) -> bool:
-        return visit.seconds <= self._deadline.left() - self._kept
+        return visit.seconds <= self.seconds_left()
 
     def fixes_per_screening(self) -> int:
         """Returns how many candidate fixes to screen together, for about two rounds.
@@ -72,4 +76,4 @@ class SearchBudget:
     def _executions_left(self) -> float:
         if not self.is_limited:
             return math.inf
-        return (self._deadline.left() - self._kept) / max(self._execution_seconds(), 1e-3)
+        return self.seconds_left() / max(self._execution_seconds(), 1e-3)

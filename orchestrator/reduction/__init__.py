@@ -1,0 +1,1 @@
+"""Writes, shortens and anonymises reproducers. `experiments/reduce.py` runs them."""
