@@ -18,9 +18,10 @@ from pydantic import BaseModel
 
 from benchmarks.hog import bursty_hog
 from benchmarks.running import Bench, NoReportError
+from benchmarks.scoreboard.by_hand import ByHand, run_by_hand
 from benchmarks.scoreboard.truth import UNOPENED, Truth
 
-Mode = Literal["default", "budget", "fix"]
+Mode = Literal["default", "budget", "fix", "reduce"]
 
 BUDGET_SECONDS = 60
 _PROVISIONAL_LINE = re.compile(r"The largest loss so far.*? line (\d+)")
@@ -33,6 +34,7 @@ class Attempt(BaseModel):
     plain_seconds: float | None = None  # of the script, once on each side
     provisional_seconds: float | None = None  # until the terminal first named a line
     provisional_line: int | None = None
+    by_hand: ByHand | None = None  # what its reproducer did without verdiff
 
     @property
     def plain_runs(self) -> float | None:
@@ -63,8 +65,8 @@ def attempt(truth: Truth, mode: Mode, folder: Path, source: Path, limit: float) 
     pythons = bench.build_all(sides)
     with bursty_hog() if mode == "budget" else nullcontext():
         try:
-            if mode == "fix":
-                run = bench.search("fix", "run", sides, script)
+            if mode in ("fix", "reduce"):
+                run = bench.search(mode, "run", sides, script)
             else:
                 budget = ["--budget", str(BUDGET_SECONDS)] if mode == "budget" else []
                 run = bench.compare("run", sides, script, *budget)
@@ -75,7 +77,10 @@ def attempt(truth: Truth, mode: Mode, folder: Path, source: Path, limit: float) 
                     result.provisional_seconds, result.provisional_line = seconds, int(named[1])
         except NoReportError as error:
             result = Attempt(seconds=error.seconds)
-        if not truth.is_long:
+        if mode == "reduce":
+            for file in folder.glob("run/repro.py"):
+                result.by_hand = run_by_hand(file, pythons)
+        elif not truth.is_long:
             result.plain_seconds = _plain_seconds(pythons, script, bench)
     unfinished = folder / "attempt.part"
     unfinished.write_text(result.model_dump_json(), encoding="utf-8")

@@ -42,7 +42,8 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     modes = (
         f"`compare` with its defaults; with --budget {BUDGET_SECONDS} beside the hog; "
-        "`fix`, on the cases that have a known one; or only build the environments"
+        "`fix`, on the cases that have a known one; `reduce`, on the regressions; "
+        "or only build the environments"
     )
     add("--mode", choices=[*get_args(Mode), "build"], default="default", help=modes)
     matching = "cases whose name, aspect or environments match"
@@ -69,6 +70,8 @@ def _is_chosen(truth: Truth, options: argparse.Namespace) -> bool:
     if options.part and truth.is_unopened != (options.part == UNOPENED):
         return False
     if options.mode == "fix" and not truth.fixes:
+        return False
+    if options.mode == "reduce" and not truth.is_regression:
         return False
     if _is_hidden(truth, options):  # to match a pattern would tell what it is
         return options.k is None

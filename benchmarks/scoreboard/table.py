@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
+from typing import Any
 
 from benchmarks.running import Row
 from benchmarks.scoreboard.attempts import Attempt, Mode
@@ -12,13 +13,16 @@ from benchmarks.scoreboard.truth import Truth
 _LINES_WANTED = 0.9
 _CAUSES_WANTED = 0.8
 _FIXES_WANTED = 0.8
+_REPRODUCERS_WANTED = 0.8
+_MOST_LINES = 30
 _LARGE = 2.0
 _OF_TIME = ("body", "imports", "step")
 _GRADES: tuple[Grade, ...] = ("right", "no answer", "other", "false")
 
 
 def heading(mode: Mode) -> str:
-    graded = ["Fix"] if mode == "fix" else ["Verdict", "Line", "Cause"]
+    own = {"fix": ["Fix"], "reduce": ["Reproducer", "Lines", "By hand", "Shared cause"]}
+    graded = own.get(mode, ["Verdict", "Line", "Cause"])
     columns = ["Case", *graded, "False statements", "Seconds", "Plain runs"]
     return f"{_cells(columns)}\n{'|---' * len(columns)}|"
 
@@ -28,6 +32,11 @@ def case_row(truth: Truth, attempt: Attempt, mode: Mode) -> str:
     if mode == "fix":
         fix = score_fix(truth, attempt.summary)
         graded = [f"{fix.grade}: {fix.title}" if fix.title else fix.grade]
+    elif mode == "reduce":
+        made = _reproducer(attempt)
+        cause = " ".join(map(str, [*(made.get("cause") or {}).values()][:2]))
+        seen = attempt.by_hand.seen if attempt.by_hand else ""
+        graded = [_reproducer_grade(attempt), str(made.get("lines") or ""), seen, cause]
     else:
         line = f"other: {found.named_line}" if found.line == "other" else found.line
         graded = [found.verdict if attempt.summary else "no report", line or "", found.cause or ""]
@@ -45,6 +54,12 @@ def totals(label: str, attempts: Sequence[tuple[Truth, Attempt]], mode: Mode) ->
         cures = [each for each in fixes if each.title]
         checked = sum(each.is_checked for each in cures)
         yield Row(f"{label}: fixes with results checked", f"{checked} of {len(cures)}")
+    elif mode == "reduce":
+        grades = (_reproducer_grade(attempt) for _, attempt in attempts)
+        yield _tally(f"{label}: reproducer", grades, _REPRODUCERS_WANTED)
+        causes = [c["kind"] for _, each in attempts if (c := _reproducer(each).get("cause"))]
+        measured = f"{len(causes) - causes.count('call')} of {len(causes)}"
+        yield Row(f"{label}: reproducers whose cause was measured", measured)
     else:
         yield _tally(f"{label}: verdict", (each.verdict for each in scores))
         yield _tally(f"{label}: line", (each.line for each in scores), _LINES_WANTED)
@@ -56,6 +71,19 @@ def totals(label: str, attempts: Sequence[tuple[Truth, Attempt]], mode: Mode) ->
             yield Row(f"{label}: time for {kind}", _times(timed))
     if mode == "default":
         yield from _speeds(label, [pair for pair in attempts if pair[1].plain_seconds])
+
+
+def _reproducer(attempt: Attempt) -> dict[str, Any]:
+    return (attempt.summary or {}).get("reproducer") or {}
+
+
+def _reproducer_grade(attempt: Attempt) -> Grade:
+    """Returns "right" for a short reproducer that holds by hand, and "other" for a long one."""
+    if not attempt.by_hand:
+        return "no answer"
+    if not attempt.by_hand.is_worse:
+        return "false"
+    return "right" if _reproducer(attempt)["lines"] <= _MOST_LINES else "other"
 
 
 def _speeds(label: str, attempts: Sequence[tuple[Truth, Attempt]]) -> Iterator[Row]:

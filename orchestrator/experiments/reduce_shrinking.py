@@ -20,6 +20,7 @@ _PASSES: tuple[edits.Pass, ...] = (
     *(partial(edits.elements, depth) for depth in range(_DEEPEST)),
     edits.keywords,
     edits.wrappers,
+    edits.flattened,
     edits.hoisted,
 )
 # Without a budget, shrinking ends after so many seconds: the first if it is short by then.

@@ -98,14 +98,44 @@ def wrappers(tree: ast.Module, program: Program) -> list[Edit]:
     found: list[Edit] = []
     for block in _blocks(tree):
         for node in block:
-            if isinstance(node, ast.If | ast.With | ast.Try) or (
+            if isinstance(node, ast.If):  # what takes the time may be its test
+                found.append(partial(_splice, block, node, [ast.Expr(node.test), *node.body]))
+            elif isinstance(node, ast.With | ast.Try) or (
                 isinstance(node, ast.For) and node is not tree.body[-1]
             ):
                 found.append(partial(_splice, block, node, node.body))
-            elif isinstance(node, ast.Assign | ast.Return) and node.value:
+            elif isinstance(node, ast.AugAssign):
+                found.append(partial(_splice, block, node, [ast.Expr(node.value)]))
+            elif isinstance(node, ast.Assign | ast.Expr | ast.Return) and node.value:
                 inner = _inner(node.value, program)
                 found += [partial(setattr, node, "value", inner)] if inner else []
     return found
+
+
+def flattened(tree: ast.Module, program: Program) -> list[Edit]:
+    """Writes the body of a function in the place of the one statement that calls it."""
+    functions = {n.name: n for n in tree.body if isinstance(n, ast.FunctionDef)}
+    read, found = _reads(tree), list[Edit]()
+    for block in _blocks(tree):
+        for node in block:
+            match getattr(node, "value", None):
+                case ast.Call(func=ast.Name(id=name), keywords=[]) if read[name] == 1:
+                    own = functions.get(name)
+                    found += [partial(_flatten, block, node, own)] if own else []
+    return found
+
+
+def _flatten(block: list[ast.stmt], node: Any, function: ast.FunctionDef) -> None:
+    given = zip(function.args.args, node.value.args, strict=False)
+    pairs = [(each.arg, value) for each, value in given if ast.unparse(value) != each.arg]
+    body = [ast.Assign([ast.Name(name, ast.Store())], value) for name, value in pairs]
+    *first, last = function.body
+    if isinstance(last, ast.Return) and last.value:
+        node.value = last.value
+        is_idle = isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == ast.unparse(last.value)
+        _splice(block, node, [*body, *first, *([] if is_idle else [node])])
+    elif isinstance(node, ast.Expr):
+        _splice(block, node, [*body, *function.body])
 
 
 def hoisted(tree: ast.Module, program: Program) -> list[Edit]:
@@ -120,7 +150,7 @@ def hoisted(tree: ast.Module, program: Program) -> list[Edit]:
         tree.body.insert(position, node)
 
     position = len(parts(tree)[0])
-    return [partial(hoist, node) for node in measured[:-1]]
+    return [partial(hoist, node) for node in measured[:-1] if not isinstance(node, _DEFINITIONS)]
 
 
 def inlined(tree: ast.Module, program: Program) -> list[Edit]:
@@ -214,12 +244,12 @@ def _inner(value: ast.expr, program: Program) -> ast.expr | None:
     match value:
         case ast.Call(func=ast.Attribute(value=ast.Call() as receiver)):
             return receiver
-        case ast.Call(func=ast.Call() | ast.Name(), args=[ast.Name() | ast.Call() as argument]):
+        case ast.Call(func=ast.Call() | ast.Name(), args=[argument]) if names_in(argument):
             return argument
         case ast.Call(func=ast.Attribute(value=ast.Name(id=name) as receiver)):
             return None if name in program.imports or name == "rng" else receiver
-        case ast.BinOp(left=left):
-            return left
+        case ast.BinOp(left=left, right=right):
+            return left if names_in(left) else right
     return None
 
 
@@ -263,7 +293,8 @@ def _in_order(node: ast.AST) -> Iterator[ast.AST]:
 
 def _reads(tree: ast.AST) -> Counter[str]:
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return Counter(node.id for node in names if isinstance(node.ctx, ast.Load))
+    changed = [node.target for node in ast.walk(tree) if isinstance(node, ast.AugAssign)]
+    return Counter(n.id for n in names if isinstance(n.ctx, ast.Load) or n in changed)
 
 
 def _bindings(tree: ast.AST) -> Counter[str]:

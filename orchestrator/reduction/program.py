@@ -174,4 +174,5 @@ def _imported_by(node: ast.AST) -> list[str]:
 @lru_cache(maxsize=64)
 def _formatted(source: str) -> str:
     mode = Mode({TargetVersion.PY36}, _WIDTH, magic_trailing_comma=False)
-    return re.sub(r"\n{3,}", "\n\n", black.format_str(source, mode=mode))
+    spaced = re.sub(r"\n{3,}", "\n\n", black.format_str(source, mode=mode))
+    return re.sub(r"\n\n(?= )", "\n", spaced)

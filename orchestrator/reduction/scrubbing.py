@@ -18,7 +18,8 @@ from orchestrator.reduction.program import GO_ASIDE, Program
 
 _WORD = re.compile(r"\w+")
 _STAND_IN = re.compile(r"name\d+")
-_OURS = re.compile(r"[a-zA-Z0-9_]{1,2}|name\d+|w\d+|_*|self|cls|__\w+__")
+_OURS = re.compile(r"[a-zA-Z0-9_]{1,2}|(name|w|file)\d+|_*|self|cls|__\w+__")
+_OUR_FILE = re.compile(r"file\d+\.\w+")
 _ROOTED = re.compile(r"(?:[/~]|\.\./|[A-Z]:\\)[^\n]*\w")
 _DIGITS_KEPT = 2
 
@@ -62,8 +63,9 @@ class Scrubber:
         tree = program.tree()
         variables = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         meant = {word for text in _strings(tree) for word in _WORD.findall(text)}
-        meant |= {n.arg for n in ast.walk(tree) if isinstance(n, ast.arg)} & {"training", "mask"}
-        free = variables - meant
+        for each in (n for n in ast.walk(tree) if isinstance(n, ast.ClassDef)):
+            meant |= _parameters(each)  # a library may pass a method's arguments by name
+        free = variables - meant - _attributes(tree)
         return [mark for mark in self.marks(program) if mark not in self._library or mark in free]
 
     def without(self, program: Program, marks: Collection[str]) -> Program:
@@ -135,8 +137,8 @@ def _stand_in(names: Mapping[str, str], match: re.Match[str]) -> str:
 
 
 def _digits(word: str) -> str:
-    """Returns a run of digits with zeros after its first two, which keeps a year a year."""
-    return word[:_DIGITS_KEPT].ljust(len(word), "0") if word.isascii() else "1" * len(word)
+    """Returns a round number with as many digits, which keeps a year a year."""
+    return word if word.isascii() and len(word) <= _DIGITS_KEPT else "2".ljust(len(word), "0")
 
 
 def _change_texts(node: ast.AST, change: Callable[[str], str]) -> None:
@@ -164,7 +166,8 @@ def _texts(tree: ast.AST) -> list[str]:
 
 
 def _strings(tree: ast.AST) -> Iterator[str]:
-    return (text for n in ast.walk(tree) if isinstance(n, ast.Constant) for text in _texts(n))
+    found = (text for n in ast.walk(tree) if isinstance(n, ast.Constant) for text in _texts(n))
+    return (text for text in found if not _OUR_FILE.fullmatch(text))
 
 
 def _parameters(tree: ast.AST) -> set[str]:

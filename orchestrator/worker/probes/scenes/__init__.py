@@ -8,11 +8,12 @@ import ast
 import builtins
 import json
 import os
+import re
 import sys
 import traceback
 import types
 from functools import partial
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Set
 
 from ...clocks import monotonic
 from ...origins import USER
@@ -59,6 +60,7 @@ class _ScenesProbe(Probe):
         self._problems: List[str] = []
         self._environ = dict(os.environ)
         self._variables: Dict[str, str] = {}  # that the program set
+        self._spelled: Set[str] = set()  # by its source; libraries set variables too
         self._is_busy = False
         setattr(builtins, sites.HOOK, _KeyHook(self._notice))
         rewrite_on_import(options["roots"], self._rewrite)
@@ -73,6 +75,7 @@ class _ScenesProbe(Probe):
         wanted, own = os.path.join("/", self._file or self._path), file or os.path.basename(path)
         is_focused = path.endswith(wanted) or bool(self._file and wanted.endswith(f"/{own}"))
         first = len(self._slots)
+        self._spelled.update(re.findall(r"'([A-Z_\d]+)'", ast.dump(tree)))
         sites.Rewriter(path, self._slots, self._line if is_focused else None).rewrite(tree)
         for site, _ in self._slots[first:]:
             if site.kind == "start":
@@ -103,7 +106,7 @@ class _ScenesProbe(Probe):
     def _look(self, site: Site, operands: List[Any], result: Any, seconds: float) -> None:
         if site.kind == "start" and site.passes == 1:
             changed = (item for item in os.environ.items() if self._environ.get(item[0]) != item[1])
-            self._variables = dict(changed)
+            self._variables = {name: value for name, value in changed if name in self._spelled}
             self._look_around(site)
         elif self._is_librarys(site, operands, result):
             event = self._history.event(site, operands, result, seconds)

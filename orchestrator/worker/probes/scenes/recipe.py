@@ -25,7 +25,7 @@ _MOST_VALUES = 20_000
 _HINTS = {"KerasTensor": "x", "Tensor": "x", "SymbolicTensor": "x", "EagerTensor": "tensor"}
 _HINTS.update(ndarray="array", Functional="model", Sequential="model", DataFrame="frame")
 _HINTS.update(Model="model", Layer="layer", Optimizer="optimizer", DatasetV2="dataset")
-_HINTS.update(list="items", tuple="items", set="items", dict="mapping", bytes="blob", type="kind")
+_HINTS.update(list="items", tuple="items", set="items", dict="mapping", bytes="blob", type="Base")
 
 
 class TooLargeError(Exception):
