@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from orchestrator.analysis.conclusion import conclusion_of
-from orchestrator.analysis.conditions import case_notices, machine_notices
+from orchestrator.analysis.conditions import baseline_notices, case_notices, machine_notices
 from orchestrator.analysis.contrasts import Contrast, contrasts, remedy_contrasts
 from orchestrator.analysis.devices import compare_devices
 from orchestrator.analysis.findings import (
@@ -46,6 +46,7 @@ class ComparesRecords(Protocol):
     """The part of a probe that analysis uses: its name, and how it compares two sides' data."""
 
     name: str
+    needs_first_side: bool
 
     def finding(self, baseline: Diagnosis, env: Diagnosis, comparison: Comparison) -> object: ...
 
@@ -78,7 +79,7 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
         comparisons=[comparison for _, comparison in found],
         remedies=list(_remedies(run)),
         fixed_costs=fixed_costs,
-        notices=[*run.manifest.notices, *machine_notices(run)],
+        notices=[*baseline_notices(run), *run.manifest.notices, *machine_notices(run)],
         details_left_out=len(measured[_MOST_DETAILED:]),
     )
 
@@ -175,6 +176,8 @@ def _add_detail(
     )
     diagnoses = contrast.diagnoses()
     for probe in probes:
+        if probe.needs_first_side and contrast.run.manifest.has_other_baseline:
+            continue
         if (found := probe.finding(*diagnoses, comparison)) is not None:
             comparison.probes[probe.name] = found
     # A case's own timing covers an unknown part of what was profiled.

@@ -39,6 +39,18 @@ class TrackedValue(Record):
     unit: str | None
 
 
+class OtherBaseline(Record):
+    """A warning that the rounds and the profiles were chosen with another side as the baseline."""
+
+    measured_with: str
+
+
+def baseline_notices(run: Run) -> Iterator[Record]:
+    """Yields a warning if the baseline is not the one that the run measured with."""
+    if run.manifest.has_other_baseline:
+        yield OtherBaseline(measured_with=run.manifest.environments[0].name)
+
+
 def machine_notices(run: Run) -> Iterator[Record]:
     """Yields a warning if other programs used the measuring CPUs, and one for throttling."""
     watched = [visit for visit in run.visits if visit.foreign_load is not None and visit.seconds]

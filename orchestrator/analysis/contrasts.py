@@ -298,8 +298,8 @@ class Contrast:
 
 def contrasts(run: Run, case: Case) -> list[Contrast]:
     """Returns a `Contrast` of a case with the baseline, for each of the other environments."""
-    baseline, *others = (environment.name for environment in run.manifest.environments)
-    return [Contrast(run, case, (case.name, baseline), (case.name, env)) for env in others]
+    baseline = case.name, run.manifest.baseline.name
+    return [Contrast(run, case, baseline, (case.name, env.name)) for env in run.manifest.others]
 
 
 def remedy_contrasts(run: Run, case: Case) -> list[Contrast]:

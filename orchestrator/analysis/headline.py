@@ -304,7 +304,7 @@ def _of_failures(
         for c in comparisons
         if conclusion_of(c).word == "failed" and c.env not in unbuilt and id(c) not in told
     ]
-    if failed and not manifest.environments[0].failure:
+    if failed and not manifest.baseline.failure:
         claims.append(Claim("failures", failed, follows=bool(halted)))
     return claims
 

@@ -19,7 +19,7 @@ _INSTALLERS = ("pip", "setuptools", "wheel")
 
 def only_python_differs(manifest: Manifest, env: str) -> bool:
     """Returns whether `env` has the baseline's packages, variables and code on another Python."""
-    baseline = manifest.environments[0]
+    baseline = manifest.baseline
     other = next(record for record in manifest.environments if record.name == env)
     return baseline.python_id != other.python_id and _setup(baseline) == _setup(other)
 
@@ -38,15 +38,35 @@ def _setup(record: EnvironmentRecord) -> object:
 def interpreter_effect(manifest: Manifest, env: str, machine: str) -> InterpreterEffect | None:
     """Returns how the time of pure Python on `env`'s interpreter compares with the baseline's.
 
-    The figure is the geometric mean of the median ratios of several pure-Python benchmarks. Returns
-    None if those benchmarks were not timed on `machine`, or if only Python differs.
+    The figure is the geometric mean of the median ratios of several pure-Python benchmarks. Those
+    were timed against the first side, so under another baseline each is a quotient of two. Returns
+    None if they were not timed on `machine`, if the sides share a Python, or if only it differs.
     """
-    if only_python_differs(manifest, env):
+    baseline = manifest.baseline
+    other = next(record for record in manifest.environments if record.name == env)
+    if other.python_id == baseline.python_id or only_python_differs(manifest, env):
         return None
+    ours, theirs = (_against_first(manifest, side, machine) for side in (baseline, other))
+    if ours is None or theirs is None:
+        return None
+    loads = [theirs.get(name, 1.0) / ours.get(name, 1.0) for name in {**ours, **theirs}]
+    if not loads:
+        return None
+    return InterpreterEffect(pure=geometric_mean(loads), spread=(min(loads), max(loads)))
+
+
+def _against_first(
+    manifest: Manifest, side: EnvironmentRecord, machine: str
+) -> dict[str, float] | None:
+    """Returns each load's time on a side's interpreter over its time on the first side's.
+
+    The result is empty if those are one interpreter, and None if the loads were not timed.
+    """
+    if side.python_id == manifest.environments[0].python_id:
+        return {}
     for each in manifest.interpreters:
-        if (each.env, each.machine) == (env, machine) and each.loads:
-            loads = [median(ratios) for ratios in each.loads.values()]
-            return InterpreterEffect(pure=geometric_mean(loads), spread=(min(loads), max(loads)))
+        if (each.env, each.machine) == (side.name, machine) and each.loads:
+            return {name: median(ratios) for name, ratios in each.loads.items()}
     return None
 
 

@@ -39,7 +39,8 @@ def output_of(contrast: Contrast) -> Output:
     found = [
         each.output for s in samples for each in s.outputs if each.against == contrast.baseline
     ]
-    found.append(_of_rounds(contrast))
+    is_bundled = bool(samples) and all(sample.evidence_only for sample in samples)
+    found.append(Output(basis="not_stored") if is_bundled else _of_rounds(contrast))
     return min(found, key=lambda output: _WEIGHTIEST_FIRST.index(output.verdict))
 
 

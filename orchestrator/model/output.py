@@ -48,6 +48,7 @@ class Output(Record):
     basis: Literal[
         "none",
         "not_run",
+        "not_stored",  # a bundle has no finding on these two sides
         "nothing_returned",
         "unreadable",
         "unstable",  # between the rounds of one environment, the `subject`

@@ -104,9 +104,9 @@ class WorkloadRecord(Record):
 
 
 class InterpreterRatios(Record):
-    """How fast an environment's Python interpreter is, compared with the baseline's.
+    """How fast an environment's Python interpreter is, compared with the first side's.
 
-    It holds ratios of times, environment over baseline, for several pure-Python benchmarks.
+    It holds ratios of times, environment over first side, for several pure-Python benchmarks.
     """
 
     env: str
@@ -149,6 +149,22 @@ class Manifest(Record):
     change: ChangeResult | None = None
     # After `rerun`: the reporter's results, by case and then by environment.
     reported: dict[str, dict[str, Estimate]] = {}
+    _baseline: int = 0  # an index into `environments`; only `Run.against` sets it, and no file has it
+
+    @property
+    def baseline(self) -> EnvironmentRecord:
+        """Returns the side that the others are compared with. As measured, that is the first."""
+        return self.environments[self._baseline]
+
+    @property
+    def others(self) -> list[EnvironmentRecord]:
+        """Returns the sides that are compared with the baseline, in the user's order."""
+        return [each for n, each in enumerate(self.environments) if n != self._baseline]
+
+    @property
+    def has_other_baseline(self) -> bool:
+        """Returns whether the baseline is another side than the one that the run measured with."""
+        return self._baseline != 0
 
 
 def _parsed(packed: bytes) -> Diagnosis:
@@ -226,6 +242,18 @@ class Run:
         vars(self.manifest).update(vars(other.manifest))
         self.visits, self.diagnoses, self.sources = other.visits, other.diagnoses, other.sources
         self.__post_init__()
+
+    def against(self, baseline: str) -> "Run":
+        """Returns a view of the same rounds in which the side named `baseline` is the baseline.
+
+        The view is for analysis and rendering, and must not be stored. It lacks a reporter's
+        ratios, which are against the first side.
+        """
+        if baseline == self.manifest.baseline.name:
+            return self
+        manifest = self.manifest.model_copy(update={"reported": {}})
+        manifest._baseline = [each.name for each in manifest.environments].index(baseline)
+        return Run(manifest, self.visits, self.diagnoses, self.sources)
 
     def samples(self, case: str, env: str) -> list[Sample]:
         """Returns the samples of a case in an environment in order of rounds, failures included."""

@@ -47,6 +47,7 @@ class Probe(ABC, Generic[R]):
     executions = 1.0  # of each side, for one job
     is_urgent = False  # under a budget it runs as soon as it applies, before any further round
     watches_imports = False  # so they cannot be done once for all probes
+    needs_first_side = False  # it stores what it found against that side, and no other
     slows_libraries = True  # and not only the user's own lines
 
     def applies(self, contrast: Contrast) -> bool:

@@ -30,6 +30,7 @@ class ValuesProbe(Probe[Traced]):
     executions = 1.5  # a second one shows what varies by itself
     slows_libraries = False
     is_urgent = True
+    needs_first_side = True
 
     def applies(self, contrast: Contrast) -> bool:
         if not contrast.case.is_program:

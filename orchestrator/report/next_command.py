@@ -34,7 +34,8 @@ def investigate_command(manifest: Manifest, worst: Comparison) -> str:
     if len(workloads) > 1 and (record := _record_of(manifest, case)):
         workloads = [_argument_of(record, workloads)]
     only = [] if case.is_program else ["-k", _plainest_pattern(manifest, case)]
-    ends = ["--good", sides.get(names[0], names[0]), "--bad", sides.get(worst.env, worst.env)]
+    good, bad = (sides.get(name, name) for name in (manifest.baseline.name, worst.env))
+    ends = ["--good", good, "--bad", bad]
     return shlex.join(["verdiff", "investigate", *workloads, *ends, *only, *rest])
 
 

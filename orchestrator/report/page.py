@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from orchestrator.advice.finding import Finding
 from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.findings import Comparison, Findings
 from orchestrator.files import file_name
-from orchestrator.model.run import Run
+from orchestrator.model.run import Manifest, Run
 from orchestrator.phrases import printable
 from orchestrator.report import line_listing, listing, overview
 from orchestrator.report.charts import flame, forest, plots
@@ -21,12 +22,14 @@ from orchestrator.report.templating import shared_context, template_environment
 
 _STATIC = Path(__file__).parent / "static"
 _STYLES = ("theme.css", "page.css", "charts.css", "code.css", "media.css")
-_SCRIPTS = ("table.js", "flame.js", "links.js")
+_SCRIPTS = ("state.js", "table.js", "flame.js", "baseline.js", "links.js")
 
 LARGE_RUN = 200  # comparisons; past it, unchanged cases get a row and no section
 # Characters of all sections together, which keep a page under 3 MB, and a large run's under 20.
 _ROOM, _LARGE_ROOM = 2_300_000, 12_000_000
 _BRIEF_SECTION = 9_500  # characters, about
+_ROW = 1_500  # characters, about, for a comparison in the table and among the versions
+_OTHER_ROOM = 60_000  # characters of sections that are kept for each other baseline
 _FLAME_FRAMES = 2500  # in the whole page, shared among the flame graphs
 _FEWEST_FRAMES, _MOST_FRAMES = 50, 300
 _MOST_SWEEPS = 120
@@ -41,19 +44,32 @@ class _Sections:
     anchors: set[str]
 
 
-def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
-    manifest, comparisons = run.manifest, findings.comparisons
-    sweeps = forest.sweep_levels(manifest, findings)
+def render_page(
+    run: Run, findings: Findings, advice: list[Finding], others: Sequence[tuple[Run, Findings]] = ()
+) -> str:
+    """Returns the page. `others` are the run and its findings under each baseline to switch to.
+
+    Those get a few sections each, and share whatever room the page's own baseline leaves.
+    """
+    room = _LARGE_ROOM if len(findings.comparisons) > LARGE_RUN else _ROOM
+    room -= sum(_OTHER_ROOM + _ROW * len(found.comparisons) for _, found in others)
+    offered = {view.manifest.baseline.name for view, _ in [(run, findings), *others]}
+    baselines = [each.name for each in run.manifest.environments if each.name in offered]
+    sections = _sections(run, findings, room)
+    spare = max(0, room - sum(map(len, sections.html))) // max(1, len(others))
+    template = _TEMPLATES.get_template("other_baseline.html.j2")
+    views = [
+        template.render(
+            _context(*view, advice, _sections(*view, _OTHER_ROOM + spare)), baselines=baselines
+        )
+        for view in others
+    ]
     script = _inline(_SCRIPTS)
-    page = _TEMPLATES.get_template("page.html.j2")
     return printable(
-        page.render(
-            shared_context(run, findings, advice),
-            tally=Counter(conclusion_of(comparison).word for comparison in findings.of_cases),
-            ratios=forest.Forest(conclusion_of(each).time for each in comparisons),
-            sweeps=list(sweeps.items())[:_MOST_SWEEPS],
-            sweep_count=len(sweeps),
-            sections=_sections(run, findings),
+        _TEMPLATES.get_template("page.html.j2").render(
+            _context(run, findings, advice, sections),
+            baselines=baselines,
+            other_views=map(Markup, views),
             style=Markup(_inline(_STYLES)),
             script=Markup(script),
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -61,17 +77,32 @@ def render_page(run: Run, findings: Findings, advice: list[Finding]) -> str:
     )
 
 
-def _anchor(comparison: Comparison) -> str:
+def _context(
+    run: Run, findings: Findings, advice: list[Finding], sections: _Sections
+) -> dict[str, object]:
+    """Returns all that the templates show under one baseline."""
+    sweeps = forest.sweep_levels(run.manifest, findings)
+    return shared_context(run, findings, advice) | {
+        "tally": Counter(conclusion_of(comparison).word for comparison in findings.of_cases),
+        "ratios": forest.Forest(conclusion_of(each).time for each in findings.comparisons),
+        "sweeps": list(sweeps.items())[:_MOST_SWEEPS],
+        "sweep_count": len(sweeps),
+        "sections": sections,
+    }
+
+
+def _anchor(comparison: Comparison, manifest: Manifest) -> str:
     """Returns the HTML id of a comparison's section.
 
-    It is made only from the names of the case and the environment, so that links still work after
-    the report is rendered again.
+    It is made only from the names of the case and the sides, so that links still work after the
+    report is rendered again.
     """
-    return file_name(f"{comparison.case.name}--{comparison.env}")
+    against = f"--{manifest.baseline.name}" if manifest.has_other_baseline else ""
+    return file_name(f"{comparison.case.name}--{comparison.env}{against}")
 
 
-def _sections(run: Run, findings: Findings) -> _Sections:
-    """Renders a section for each comparison, worst first, for as long as the page has room."""
+def _sections(run: Run, findings: Findings, room: int) -> _Sections:
+    """Renders a section for each comparison, worst first, until `room` characters are used."""
     comparisons = findings.comparisons
     notable = [comparison for comparison in comparisons if overview.is_notable(comparison)]
     unchanged = [comparison for comparison in comparisons if not overview.is_notable(comparison)]
@@ -82,7 +113,7 @@ def _sections(run: Run, findings: Findings) -> _Sections:
     template = _TEMPLATES.get_template("case.html.j2")
     html: list[Markup] = []
     anchors, size = set(), 0
-    shown, room = (notable, _LARGE_ROOM) if large else (notable + unchanged, _ROOM)
+    shown = notable if large else notable + unchanged
     for index, comparison in enumerate(shown):
         if size > room:
             break
@@ -91,13 +122,13 @@ def _sections(run: Run, findings: Findings) -> _Sections:
         section = template.render(
             c=comparison,
             manifest=run.manifest,
-            baseline=run.manifest.environments[0].name,
+            baseline=run.manifest.baseline.name,
             opened=in_full and index < _OPEN_SECTIONS,
             in_full=in_full,
             frames=_MOST_FRAMES if index < _OPEN_SECTIONS else frames,
         )
         html.append(Markup(section))
-        anchors.add(_anchor(comparison))
+        anchors.add(_anchor(comparison, run.manifest))
         size += len(section)
     unchanged_left_out = min(len(unchanged), len(comparisons) - len(html))
     changed_left_out = max(len(notable) - len(html), findings.details_left_out - len(unchanged), 0)

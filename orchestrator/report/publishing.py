@@ -12,6 +12,7 @@ from orchestrator.files import file_name, replacing, write_atomically, writing
 from orchestrator.model.run import Run
 from orchestrator.phrases import join_words
 from orchestrator.probes import analyse
+from orchestrator.report.baselines import check_baseline, offered_baselines
 from orchestrator.report.formatting import format_file
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.overview import is_notable
@@ -35,16 +36,33 @@ from orchestrator.workloads import kind_named, kind_names
 _MOST_FILES = 20
 
 
-def publish(run: Run, findings: Findings, folder: Path) -> None:
+def publish(run: Run, findings: Findings, folder: Path, baseline: str | None = None) -> None:
     """Writes a run's reports, its bundle and any `fix.patch` into the folder.
 
-    Each file is replaced whole or not at all, and the same run gives the same bytes.
+    Each file is replaced whole or not at all, and the same run gives the same bytes. The reports
+    are against `baseline`, if one is given. `run` and `findings` are always as measured.
     """
     if patched := run.manifest.fix and run.manifest.fix.patched:
         write_atomically(folder / "fix.patch", patched.patch)
-    public = public_part(run, findings, folder)
+    public = public_part(run, findings, folder, _baselines(run, baseline))
     # The findings of the whole run quote what is not published.
-    write_renderings(public, analyse(public.run), folder)
+    shown = public.run.against(_public_name(run, public.run, baseline))
+    write_renderings(public, analyse(shown), folder, shown)
+
+
+def _baselines(run: Run, chosen: str | None) -> list[str]:
+    """Returns the baseline of the reports, and those that the page can switch to."""
+    shown = chosen or run.manifest.baseline.name
+    return [shown, *offered_baselines(run.manifest, shown)]
+
+
+def _public_name(run: Run, public: Run, side: str | None) -> str:
+    """Returns a side's name in the published copy, where a secret in it is hidden.
+
+    Without a `side`, it is the first side's.
+    """
+    names = [each.name for each in run.manifest.environments]
+    return public.manifest.environments[names.index(side) if side else 0].name
 
 
 def publish_page(run: Run, findings: Findings, folder: Path) -> Path:
@@ -54,13 +72,20 @@ def publish_page(run: Run, findings: Findings, folder: Path) -> Path:
     return path
 
 
-def write_renderings(public: PublicPart, findings: Findings, folder: Path) -> None:
-    """Writes the report, the summaries, the tables and the bundle."""
-    run = public.run
+def write_renderings(
+    public: PublicPart, findings: Findings, folder: Path, shown: Run | None = None
+) -> None:
+    """Writes the report, the summaries, the tables and the bundle.
+
+    `findings` are of `shown`, if that view of the run is given. The bundle's data is as measured.
+    """
+    run = shown or public.run
     advice = workload_advice(run)
+    views = map(public.run.against, offered_baselines(run.manifest, run.manifest.baseline.name))
+    others = [(view, analyse(view)) for view in views]
     rendered = {
         "summary.json": render_json(run, findings, advice),
-        "report.html": render_page(run, findings, advice),
+        "report.html": render_page(run, findings, advice, others),
         "summary.md": render_markdown(run, findings, advice),
         "comparisons.csv": render_csv(comparisons_table(findings)),
         "samples.csv": render_csv(samples_table(run)),
@@ -68,7 +93,7 @@ def write_renderings(public: PublicPart, findings: Findings, folder: Path) -> No
     for name, text in rendered.items():
         write_atomically(folder / name, text)
     exports = _export_profiles(run, findings, folder / "profiles")
-    write_bundle(run, rendered | public.logs, exports, folder)
+    write_bundle(public.run, rendered | public.logs, exports, folder)
 
 
 def describe_bundle(run: Run) -> list[str]:
@@ -118,7 +143,7 @@ def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
     A large run exports only the profiles of cases that changed and have an explanation.
     """
     large = len(findings.comparisons) > LARGE_RUN
-    baseline = run.manifest.environments[0].name
+    baseline = run.manifest.baseline.name
     sides = dict.fromkeys(
         (comparison.case.name, env)
         for comparison in findings.comparisons
@@ -143,14 +168,22 @@ def _export_profiles(run: Run, findings: Findings, folder: Path) -> list[Path]:
 
 
 def republish(
-    source: Path, out: Path | None, *, leave_source_out: bool = False, include_output: bool = False
+    source: Path,
+    out: Path | None,
+    *,
+    leave_source_out: bool = False,
+    include_output: bool = False,
+    baseline: str | None = None,
 ) -> tuple[Run, Findings, Path]:
     """Renders a stored run again, and returns it with its findings and the folder written.
 
     If `out` is another folder, the run's data is copied there too, so that it is a complete run.
+    A `baseline` changes the reports and what is returned, but not the data.
     """
     with opened(source) as stored:
         run = load_run(stored)
+        if baseline is not None:
+            check_baseline(run.manifest, baseline)
         if leave_source_out:
             run.manifest.settings.include_source = run.manifest.settings.include_model = False
         run.manifest.settings.include_output |= include_output
@@ -160,11 +193,13 @@ def republish(
         if out.resolve() != stored.resolve():
             claim_folder(out)
             if not run.manifest.settings.include_source:  # then the whole folder is for publishing
-                run = public_part(run, findings, stored).run
+                public = public_part(run, findings, stored, _baselines(run, baseline)).run
+                run, baseline = public, _public_name(run, public, baseline)
                 findings = analyse(run)
             _copy(run, stored, out)
-        publish(run, findings, out)
-    return run, findings, out
+        publish(run, findings, out, baseline)
+    shown = run.against(baseline) if baseline else run
+    return shown, findings if shown is run else analyse(shown), out
 
 
 def analyse_stored(run: Run, source: Path) -> Findings:

@@ -56,7 +56,7 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "headline": headline(run, findings),
         "warnings": [*warnings(manifest, findings)],
         "device": device_of_run(findings),
-        "baseline": manifest.environments[0].name,
+        "baseline": manifest.baseline.name,
         "environments": [
             environment.model_dump(mode="json", exclude=_ONLY_FOR_RERUN)
             | {"differing_files": [*environment.own_files, *environment.changed_files]}

@@ -79,12 +79,12 @@ def shared_context(run: Run, findings: Findings, advice: list[Finding]) -> dict[
     manifest = run.manifest
     return {
         "manifest": manifest,
-        "baseline": manifest.environments[0].name,
+        "baseline": manifest.baseline.name,
         "comparisons": findings.comparisons,
         "screen": first_screen(run, findings),
         "warnings": caveats.warnings(manifest, findings),
         "conditions": caveats.conditions(run),
-        "sides": side_by_side(manifest.environments, blamed_modules(findings)),
+        "sides": side_by_side([manifest.baseline, *manifest.others], blamed_modules(findings)),
         "code_changes": code_changes(run),
         "remedies": remedy_rows(findings),
         "advice": advice,

@@ -50,7 +50,8 @@ class OutputEvidence:
         for visit in run.visits:
             samples = [self._sample(sample, visit.samples, written) for sample in visit.samples]
             visits.append(visit.model_copy(update={"samples": samples}))
-        diagnoses = Diagnoses(map(self._diagnosis, run.diagnoses.values()))
+        first = run.manifest.environments[0].name
+        diagnoses = Diagnoses(self._diagnosis(each, first) for each in run.diagnoses.values())
         reduced = Run(run.manifest, visits, diagnoses, run.sources)
         return self._stored_in(reduced, lambda output: _cut(output, written))
 
@@ -85,12 +86,14 @@ class OutputEvidence:
             }
         return sample
 
-    def _diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
+    def _diagnosis(self, diagnosis: Diagnosis, first: str) -> Diagnosis:
         """Removes the line blamed for a changed result from a diagnosis, if nothing changed.
 
-        Later rounds may show that the result did not really change.
+        The line was found against the side `first`. Later rounds may show that the result did not
+        really change.
         """
-        found = self.outputs.get((diagnosis.case, diagnosis.env), [])
+        stored = self.outputs.get((diagnosis.case, diagnosis.env), [])
+        found = [each for each in stored if each.against[1] == first]
         traced = diagnosis.records.get("values")
         if traced and all(each.output.verdict != "differs" for each in found):
             traced.origin = None

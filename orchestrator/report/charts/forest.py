@@ -133,12 +133,12 @@ def sweep_levels(manifest: Manifest, findings: Findings) -> dict[str, list[Level
     for comparison in findings.comparisons:
         by_case[comparison.case.name].append(comparison)
     return {
-        name: [
-            Level(manifest.environments[0].name, 1.0, text=_baseline_text(comparisons)),
-            *map(_level, sorted(comparisons, key=lambda c: order.get(c.env, 0))),
-        ]
-        for name, comparisons in by_case.items()
-        if any(comparison.time.ratio is not None for comparison in comparisons)
+        name: sorted(
+            [Level(manifest.baseline.name, 1.0, text=_baseline_text(found)), *map(_level, found)],
+            key=lambda level: order.get(level.label, 0),
+        )
+        for name, found in by_case.items()
+        if any(comparison.time.ratio is not None for comparison in found)
     }
 
 

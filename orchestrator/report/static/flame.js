@@ -96,8 +96,10 @@
     }
   }
 
-  for (const section of document.querySelectorAll(".flames")) {
-    section.addEventListener("toggle", () => setUp(section));
-    setUp(section);
-  }
+  onView(() => {
+    for (const section of document.querySelectorAll(".flames")) {
+      section.ontoggle = () => setUp(section);
+      setUp(section);
+    }
+  });
 })();

@@ -3,7 +3,7 @@
 import math
 
 from orchestrator.analysis.conclusion import word_for
-from orchestrator.analysis.conditions import BusyMachine, Drift, Throttling, TrackedValue
+from orchestrator.analysis.conditions import BusyMachine, Drift, OtherBaseline, Throttling, TrackedValue
 from orchestrator.analysis.findings import Comparison, Ending, Findings
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.analysis.verdicts import Obstacle, Timing
@@ -70,6 +70,15 @@ def probe_warnings(comparison: Comparison) -> list[str]:
         f"{_PROBES.get(probe, probe)} gave nothing on {join_words(names)}. {reason}".strip()
         for (probe, reason), names in envs.items()
     ]
+
+
+@sentence.register
+def _other_baseline(found: OtherBaseline) -> str:
+    return (
+        f"These rounds were measured with {found.measured_with} as the baseline, which decided how "
+        "many there are and what was profiled. If a verdict or a cause is missing, compare those "
+        "two sides directly."
+    )
 
 
 @sentence.register

@@ -25,7 +25,7 @@ def device_of_run(findings: Findings) -> str:
 
 def describe_devices(manifest: Manifest, findings: Findings) -> str:
     """Returns the text that names the run's devices, or "" if nothing was measured."""
-    baseline = manifest.environments[0].name
+    baseline = manifest.baseline.name
     by_side: dict[str, dict[str, list[str]]] = {}  # the GPUs, by environment and then by case
     for each in findings.comparisons:
         if each.devices:

@@ -63,7 +63,7 @@ def _words(claim: Claim, manifest: Manifest, findings: Findings) -> str:  # noqa
 
     The function is one flat `match`, so that mypy reports any topic that is missing.
     """
-    about, baseline = claim.comparisons, manifest.environments[0].name
+    about, baseline = claim.comparisons, manifest.baseline.name
     match claim.topic:
         case "bisect":
             return f"{sentence(manifest.bisect)} {in_another_package(manifest)}".strip()

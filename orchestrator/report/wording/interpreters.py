@@ -21,7 +21,7 @@ def differing_interpreters(
 
     `is_only` says that the run has one comparison, whose own figures are then given.
     """
-    baseline, names = manifest.environments[0], {c.env for c in affected}
+    baseline, names = manifest.baseline, {c.env for c in affected}
     others = [environment for environment in manifest.environments if environment.name in names]
     sides = [
         f"{other.name} on another build of it"

@@ -13,6 +13,7 @@ from orchestrator.report.wording import sentence
 _UNCHECKED = {
     "none": "",
     "not_run": "The case did not run in both environments.",
+    "not_stored": "The bundle holds no comparison of these two sides' results.",
     "nothing_returned": "The case returns nothing to compare.",
     "unreadable": "The stored result is in a form that this version cannot read.",
     "unstable": "The result differs between two rounds of {subject}, so it was not compared. "
