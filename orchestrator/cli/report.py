@@ -24,7 +24,9 @@ import click
     is_flag=True,
     help="Put all that was printed, logs included, into the bundle.",
 )
-def command(source: Path, out: Path | None, baseline: str | None, no_source: bool, include_output: bool) -> None:
+def command(
+    source: Path, out: Path | None, baseline: str | None, no_source: bool, include_output: bool
+) -> None:
     """Render the report, summaries and bundle again from a run's stored data.
 
     Nothing is installed or executed, so it is safe on a bundle from a stranger.

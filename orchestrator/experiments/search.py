@@ -79,6 +79,7 @@ class Search(ABC):
         assert subject, "the ends come first"
         result.case, result.region = subject.case.name, subject.region
         result.metric, result.halt = subject.metric, subject.halt
+        result.per_step = subject.figure == "step" and not subject.region
         return result
 
     def run(self, earlier: Run | None) -> None:
@@ -171,6 +172,16 @@ def _question(command: list[str]) -> list[str]:
     return command[1:2] + command[start : start + 4]
 
 
+def _revise_whole(experiment: Experiment, ends: Run) -> None:
+    """Makes the searches quote the ends as the report does: later trials add rounds to them."""
+    subject, manifest = experiment.subject, ends.manifest
+    if subject and not subject.is_binary:
+        whole = subject.estimate(subject.contrast(ends))
+        for result in (manifest.blame, manifest.bisect, manifest.fix):
+            if result and result.whole and result.whole.worse and whole.worse:
+                result.revise_whole(whole)
+
+
 def _publish(search: Search, opening: Manifest, folder: Path, finished: bool) -> Result:
     """Writes a search's report.
 
@@ -186,6 +197,8 @@ def _publish(search: Search, opening: Manifest, folder: Path, finished: bool) ->
     manifest.complete = manifest.complete and finished
     if search.whole:
         search.record(manifest, search.whole)
+        if tried and search.shown() == search.ends:
+            _revise_whole(search.experiment, run)
     run.manifest = Redactor().record(manifest)
     if tried:
         for name in _OF_THE_SHOWN_TRIAL:

@@ -149,7 +149,9 @@ class Manifest(Record):
     change: ChangeResult | None = None
     # After `rerun`: the reporter's results, by case and then by environment.
     reported: dict[str, dict[str, Estimate]] = {}
-    _baseline: int = 0  # an index into `environments`; only `Run.against` sets it, and no file has it
+    _baseline: int = (
+        0  # an index into `environments`; only `Run.against` sets it, and no file has it
+    )
 
     @property
     def baseline(self) -> EnvironmentRecord:

@@ -26,11 +26,16 @@ class SearchResult(Record):
 
     case: str = ""  # the one that was followed
     region: Region | None = None  # of that case, if only so much was followed
+    per_step: bool = False  # the ratios are of one step of the program, without its start-up
     metric: SearchMetric = "time"
     halt: Halt | None = None  # the bad end's, if that was followed in place of the metric
     ends: tuple[str, str] = ("", "")  # good and bad
     whole: Estimate | None = None  # the bad end against the good
     sentence: str = ""  # format 1 stored this in place of `whole` and the other facts behind it
+
+    def revise_whole(self, whole: Estimate) -> None:
+        """Replaces the comparison of the ends with one that rests on more rounds."""
+        self.whole = whole
 
 
 class BisectStep(Record):
@@ -93,6 +98,21 @@ class BisectResult(SearchResult):
         lasting = (change for change in self.changes if change.lasting)
         return min(lasting, key=lambda change: change.within_release, default=None)
 
+    @property
+    def trials(self) -> list[BisectStep]:
+        """Returns every trial in the order in which it ran, that of the latest release included."""
+        return [*self.steps, self.latest] if self.latest else self.steps
+
+    def revise_whole(self, whole: Estimate) -> None:
+        """Replaces the comparison of the ends, wherever it is quoted."""
+        for step in self.steps:
+            if step.estimate == self.whole:
+                step.estimate, step.level = whole, whole.ratio or whole.delta_mb
+        for change in self.changes:
+            if change.estimate == self.whole:
+                change.estimate = whole
+        self.whole = whole
+
 
 class BlameShare(Record):
     """The share of a slowdown that is due to one difference between two environments.
@@ -119,3 +139,13 @@ class BlameResult(SearchResult):
     among: list[str] = []  # the smallest set that was seen to carry the change
     failure: str | None = None  # of the last hybrid that could not be measured
     finished: bool = False
+
+    def share_of(self, part: BlameShare) -> float | None:
+        """Returns the share to report for a culprit, from 0 to 1.
+
+        Its ratio comes from a trial of its own. If that is as large as the ratio between the ends,
+        then taking it out wins everything back, whatever share the search worked out.
+        """
+        whole = self.whole
+        is_all = whole and whole.worse and part.estimate.change >= whole.change
+        return 1.0 if is_all else part.share

@@ -9,6 +9,7 @@ from orchestrator.analysis.compare import compare_sides
 from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison, Waits
+from orchestrator.analysis.lines.flame import add_titles
 from orchestrator.analysis.step_findings import StepComparison
 from orchestrator.analysis.steps import compare_steps
 from orchestrator.analysis.verdicts import Timing
@@ -70,7 +71,9 @@ class ProfileProbe(Probe[Profile]):
         else:
             time = _as_profiled(case, comparison.measured)
             found = explain(baseline, env, time, exit_line=exit_line)
-        return as_shown(_unless_in_children(found, comparison.waits, env), comparison)
+        return as_shown(
+            _unless_in_children(found, comparison.waits, env), comparison, baseline, env
+        )
 
 
 PROBE = ProfileProbe()
@@ -123,12 +126,13 @@ def _by_phase(
     return next(iter(found), None)
 
 
-def as_shown(found: Explanation, comparison: Comparison) -> Explanation:
+def as_shown(found: Explanation, comparison: Comparison, *profiles: Profile) -> Explanation:
     """Gives the explanation the flame graph from sampled stacks, if there is one, and returns it.
 
     That graph replaces the one that was inferred from the profile.
     """
     if comparison.lines.flame:
+        add_titles(comparison.lines.flame, profiles)
         found.flame, found.flame_sampled = comparison.lines.flame, True
     return found
 

@@ -48,7 +48,7 @@ class LineProfileProbe(Probe[Profile]):
             return None
         found = explain(baseline, env, worst.time)
         found.only_in = worst.location.key
-        return as_shown(found, comparison) if found.causes else None
+        return as_shown(found, comparison, baseline, env) if found.causes else None
 
 
 PROBE = LineProfileProbe()

@@ -30,6 +30,7 @@ from orchestrator.report.wording.lines import marked_place, place_of_memory
 from orchestrator.report.wording.origin import origin_place
 from orchestrator.report.wording.outputs import new_warning_lines
 from orchestrator.report.wording.places import Place, place_of, worst_place
+from orchestrator.report.wording.search import fault
 from orchestrator.report.wording.suites import failure_lines
 from orchestrator.report.wording.why import (
     NOT_FOUND,
@@ -281,9 +282,12 @@ def _to_paste(label: str, text: str, fix: Fix, note: str) -> Part:
 
 
 def _searches(manifest: Manifest, in_title: Topic) -> Iterator[Part]:
-    searches = (("Fault", "blame", manifest.blame), ("Since", "bisect", manifest.bisect))
-    for label, topic, result in searches:
-        if topic != in_title and (text := sentence(result)):
+    searches = (
+        ("Fault", "blame", fault(manifest.blame)),
+        ("Since", "bisect", sentence(manifest.bisect)),
+    )
+    for label, topic, text in searches:
+        if topic != in_title and text:
             yield Part(label, text)
     if manifest.change and (text := marked_change(manifest.change)):
         yield Part("Change", text, shortlist_lines(manifest.change), "text")

@@ -61,7 +61,9 @@ def _evidence(run: Run, findings: Findings, baselines: Sequence[str]) -> OutputE
     found += [(r.case.name, r.env, (r.reference.name, r.env), r.output) for r in findings.remedies]
     for view in (run.against(name) for name in baselines if name != first):
         paired = (each for case in run.manifest.cases for each in contrasts(view, case))
-        found += [(*c.other, c.baseline, output_of(c)) for c in paired if c.rounds and not c.ending()]
+        found += [
+            (*c.other, c.baseline, output_of(c)) for c in paired if c.rounds and not c.ending()
+        ]
     for case, env, against, output in found:
         outputs[case, env].append(StoredOutput(against=against, output=output))
     crashes = {c.parting.crash for c in findings.comparisons if c.parting and c.parting.crash}

@@ -12,6 +12,7 @@ from orchestrator.analysis.findings import (
     Findings,
     FixedCost,
     Memory,
+    NativeChange,
     RegionComparison,
     Remedy,
 )
@@ -128,6 +129,8 @@ def _comparison(comparison: Comparison, manifest: Manifest) -> dict[str, JsonVal
             for cause in (explanation.causes if explanation else [])
         ],
         "counters": [c.model_dump() for c in (explanation.counters if explanation else [])],
+        "symbols": _native(comparison.probes.get("symbols")),
+        "ops": _native(comparison.probes.get("ops")),
         "probes": other_findings(comparison),
         "statements": [_statement(statement) for statement in comparison.regions],
         "lines": [_line(line) for line in comparison.lines.listed] if case.regions else None,
@@ -154,6 +157,12 @@ def _why(comparison: Comparison, fix: FixResult | None) -> JsonValue:
     is_proved = fix and found.cause and fix.confirming(found.cause.function)
     evidence = "measured" if is_proved else found.basis
     return {"text": found.text, "evidence": evidence, "about": found.about}
+
+
+def _native(changes: list[NativeChange] | None) -> JsonValue:
+    if changes is None:
+        return None
+    return [_fields(each, ("name", "baseline_seconds", "seconds")) for each in changes]
 
 
 def _interpreter(comparison: Comparison) -> JsonValue:

@@ -23,6 +23,7 @@ from orchestrator.report.wording import (
     interpreters,
     places,
     rounds,
+    search,
     sentence,
     steps,
 )
@@ -61,6 +62,9 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         "marked_undoing": change.marked_undoing,
         "marked_commit": change.marked_commit,
         "link_to": change.link_to,
+        "companions": search.companions,
+        "followed": search.followed,
+        "share_in_words": search.share_in_words,
         "fix_effect": fixes.effect,
         "fix_outcome": fixes.outcome,
         "fix_measured": fixes.measured,

@@ -90,6 +90,8 @@ def test_investigate_finds_the_nearest_release_that_cures_it_and_the_first_bad(p
         True,
     )
     assert (summary["bisect"]["first_bad"], summary["blame"]["culprits"]) == ("1.2", ["tool"])
+    assert summary["bisect"]["steps"][0]["ratio"] == pytest.approx(outcome.only["time"]["ratio"])
+    assert "Fault:** tool (1.0 → 2.0)." in (outcome.folder / "summary.md").read_text()
     assert outcome.only["lines"][0]["line"] == 4
     for text in (outcome.stdout, (outcome.folder / "summary.md").read_text()):
         positions = [text.index(f"{label}:") for label in ("Where", "Why", "Fix", "Since")]

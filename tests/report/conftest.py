@@ -266,8 +266,8 @@ def published(tmp_path):
 def stored(tmp_path):
     """A real run of the release's, with its findings."""
 
-    def load(name):
-        bundle = Path(__file__).parents[1] / "fixtures" / "format-1" / f"{name}.zip"
+    def load(name, folder="format-1"):
+        bundle = Path(__file__).parents[1] / "fixtures" / folder / f"{name}.zip"
         extract_bundle(bundle, tmp_path / "stored" / name)
         run = load_run(tmp_path / "stored" / name)
         return run, analyse(run)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
+from orchestrator.analysis.findings import NativeChange
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Region
 from orchestrator.model.estimate import Estimate
@@ -114,11 +115,27 @@ def test_bisect_and_blame_are_shown(published, example):
     run.manifest.blame = BlameResult(culprits=["keras"], shares=[share], sentence="It is keras.")
     folder = published(run, findings)
     page, stored = read(folder, "report.html"), summary(folder)
-    assert re.search(r"1\.9\.0</th>.*1\.10\.0</th>.*1\.12\.0</th>.*3\.00×, bad", page)
+    assert re.search(r"(?s)<b>1\.10\.0</b> against 1\.9\.0.*skipped.*<b>1\.12\.0</b>.*bad", page)
     assert "93%" in page
     assert "93%" in read(folder, "summary.md")
     assert (stored["bisect"]["first_bad"], stored["blame"]["culprits"]) == ("1.12.0", ["keras"])
     assert stored["headline"].startswith("It is keras.")
+
+
+def test_summary_json_has_the_native_symbols_and_ops(published, example):
+    symbol = NativeChange(name="Eigen::gemm", baseline_seconds=1.0, seconds=3.0)
+    example[1].comparisons[0].probes["symbols"] = [symbol]
+    script, failed, *_ = summary(published(*example))["comparisons"]
+    assert script["symbols"] == [{"name": "Eigen::gemm", "baseline_seconds": 1, "seconds": 3}]
+    assert ([op["name"] for op in script["ops"]], failed["symbols"]) == (["Sin"], None)
+
+
+def test_the_markdown_of_a_fix_has_its_bisection(published, stored):
+    run, findings = stored("investigate", "format-2")
+    run.manifest.command[1], run.manifest.blame = "fix", None
+    text = read(published(run, findings), "summary.md")
+    assert "**Since:** numpy 1.17.0 is the first bad release" in text
+    assert "| `1.17.0` | `1.16.6` | 6.5× (5.7–7.4) | bad |" in text
 
 
 def test_three_environments_plot_time_against_version(published, example):

@@ -105,6 +105,8 @@ class FlameNode(Record):
     baseline: float
     seconds: float
     presence: Presence = "both"  # of the function anywhere, and not of this path to it
+    # A sampled frame has no class in its name. These are the profiled functions that it may be.
+    titles: list[str] = []
     children: list["FlameNode"] = []
 
 

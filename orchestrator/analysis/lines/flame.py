@@ -1,13 +1,15 @@
 """Builds the flame graph of a script from the stacks that were sampled while it was timed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from orchestrator.analysis.causes.details import NARROWEST_FRAME_SHARE
 from orchestrator.analysis.causes.findings import FlameNode
+from orchestrator.analysis.causes.graph import Function
 from orchestrator.analysis.pairs import SamplePairs
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.lines import SampledLines
+from orchestrator.model.profile import Profile
 
 _FEWEST_SAMPLES = 100  # on the slower side; with fewer, cProfile's inferred stacks show more
 _FEW_FRAMES = 3
@@ -30,6 +32,27 @@ def sampled_flame(rounds: SamplePairs, body: Timing) -> FlameNode | None:
     _add(root, "seconds", sides[1])
     _prune(root, NARROWEST_FRAME_SHARE * max(root.baseline, root.seconds))
     return root
+
+
+def add_titles(root: FlameNode, profiles: Iterable[Profile]) -> None:
+    """Gives each sampled frame the names, such as `Model.fit`, that the report has for it.
+
+    A sample has only a function's own name and its file's, so several methods may share a frame.
+    """
+    frames: dict[tuple[str, str], list[FlameNode]] = defaultdict(list)
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        waiting += node.children
+        name, _, file = node.name.removesuffix(")").partition(" (")
+        frames[name.partition(":")[0], file].append(node)
+    for profile in profiles:
+        for index, line, name, _ in profile.functions:
+            source = profile.files[index]
+            for node in frames.get((name.rpartition(".")[2], source.path.rpartition("/")[2]), ()):
+                title = Function(source.path, source.origin, line, name).title
+                if "." in title and title not in node.titles:
+                    node.titles.append(title)
 
 
 def lost_in_few_frames(rounds: SamplePairs) -> float:

@@ -15,6 +15,7 @@ from orchestrator.report.formatting import format_seconds
 _ROW_PIXELS = 20
 _LEAST_DRAWN_PERCENT = 0.2  # of the graph's width
 _LEAST_LABELLED_PERCENT = 3  # flame.js has the same figure
+_LONGEST_TITLES = 1500  # characters; room for some fifty methods of one name in one file
 _PRESENCE = {"both": "", "new": " new", "vanished": " gone"}
 _SHADE_SHARES = (0.1, 0.3, 0.6)  # of a frame's time that changed, for each deeper shade
 
@@ -78,12 +79,13 @@ def _draw(frame: _Frame) -> str:
     note = format_seconds(change, signed=True) + _PRESENCE[node.presence]
     times = f"{format_seconds(node.baseline)} → {format_seconds(node.seconds)}"
     name = node.name[:300]  # "Tensor.__hash__ (ops.py:819)"
+    titles = f"\n{' or '.join(node.titles)[:_LONGEST_TITLES]}" if node.titles else ""
     if frame.width < _LEAST_LABELLED_PERCENT:
         tone += " narrow"
     return (
         f'<svg class="{tone}" x="{frame.left:.2f}%" y="{frame.depth * _ROW_PIXELS}" '
         f'width="{frame.width:.2f}%" height="{_ROW_PIXELS - 1}">'
-        f"<title>{escape(name)}\n{times}</title>"
+        f"<title>{escape(name + titles)}\n{times}</title>"
         '<rect width="100%" height="100%" fill="#ccc"/>'
         f'<text x="4" y="14">{escape(name.partition(" (")[0])} {note}</text></svg>'
     )

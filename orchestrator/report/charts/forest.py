@@ -1,6 +1,6 @@
 """Draws ratios with their intervals, one row each.
 
-There are two charts: all cases on one axis (a forest plot), and one case in several versions.
+There are two charts: cases or trials on one axis (a forest plot), and one case in many versions.
 """
 
 from collections import defaultdict
@@ -12,16 +12,11 @@ from packaging.version import InvalidVersion, Version
 
 from orchestrator.analysis.conclusion import conclusion_of, word_for
 from orchestrator.analysis.findings import Comparison, Findings
-from orchestrator.analysis.verdicts import Timing
+from orchestrator.model.estimate import Estimate
 from orchestrator.model.run import Manifest
-from orchestrator.model.search import BisectResult
+from orchestrator.model.search import BisectResult, BisectStep
 from orchestrator.report.charts.scales import drawable, fit
-from orchestrator.report.formatting import (
-    format_megabytes,
-    format_number,
-    format_ratio,
-    format_value,
-)
+from orchestrator.report.formatting import format_ratio, format_value
 
 # A shape for each verdict, so that colour is never the only sign.
 _MARKERS = {
@@ -36,24 +31,30 @@ _ARROWS = {
     100: '<svg x="100%" overflow="visible"><path d="M2 14l-6-4v8z"/></svg>',
 }
 _LEAST_AXIS_RATIO = 1.25
-_BISECT_VERDICTS = {"bad": "slower", "between": "slower", "unclear": "inconclusive"}
+_LEAST_AXIS_MEGABYTES = 1.0
 
 
 class Forest:
-    def __init__(self, timings: Iterable[Timing]) -> None:
+    """Draws estimates on one axis: ratios on a log axis, or `megabytes` on a linear one."""
+
+    def __init__(self, estimates: Iterable[Estimate], megabytes: bool = False) -> None:
+        self._megabytes = megabytes
         values = [1 / _LEAST_AXIS_RATIO, _LEAST_AXIS_RATIO]
-        for timing in timings:
-            if timing.ratio is None:
+        if megabytes:
+            values = [-_LEAST_AXIS_MEGABYTES, _LEAST_AXIS_MEGABYTES]
+        for estimate in estimates:
+            if (value := self._value(estimate)) is None:
                 continue
             # A vast interval runs off the edge, with an arrow, and does not set the scale.
-            ends = (end for end in (timing.low, timing.high) if end is not None)
-            values += [timing.ratio, *(e for e in ends if timing.ratio / 2 < e < timing.ratio * 2)]
-        self._scale = fit(values, log=True)
-        self._ticks = self._scale.ticks(most=6)
+            ends = (end for end in (estimate.low, estimate.high) if end is not None)
+            values += [value, *(end for end in ends if megabytes or value / 2 < end < value * 2)]
+        self._scale = fit(values, log=not megabytes)
+        self._ticks = self._scale.ticks(most=4 if megabytes else 6)
 
     def axis(self) -> Markup:
+        unit = " MB" if self._megabytes else "×"
         labels = "".join(
-            f'<text x="{self._scale.percent(tick)}%" y="12">{tick:g}×</text>'
+            f'<text x="{self._scale.percent(tick)}%" y="12">{tick:g}{unit}</text>'
             for tick in self._ticks
         )
         return Markup(
@@ -61,33 +62,40 @@ class Forest:
             f"{labels}</svg>"
         )
 
-    def row(self, timing: Timing) -> Markup:
-        at = self._scale.percent
-        left, right = at(1 / (1 + abs(timing.threshold))), at(1 + timing.threshold)
+    def row(self, estimate: Estimate) -> Markup:
+        at, threshold, tone = self._scale.percent, abs(estimate.threshold), _tone(estimate)
+        band = (
+            (-threshold, 0, threshold)
+            if self._megabytes
+            else (1 / (1 + threshold), 1, 1 + threshold)
+        )
+        left, unchanged, right = map(at, band)
         shapes = [
             f'<rect class="band" x="{left}%" width="{right - left:.1f}%" height="100%" '
             'fill-opacity=".1"/>',
-            f'<rect class="one" x="{at(1)}%" width="1" height="100%"/>',
+            f'<rect class="one" x="{unchanged}%" width="1" height="100%"/>',
         ]
-        if timing.ratio is not None and drawable(timing.ratio):
-            if timing.low is not None and timing.high is not None and drawable(timing.low):
-                low, high = at(timing.low), at(timing.high)
-                shapes.append(
-                    f'<rect x="{low}%" y="13" width="{abs(high - low):.1f}%" height="2"/>'
-                )
-                ends = ((0, timing.low < self._scale.low), (100, timing.high > self._scale.high))
+        value, low, high = self._value(estimate), estimate.low, estimate.high
+        if value is not None and drawable(value):
+            if low is not None and high is not None and drawable(low):
+                width = abs(at(high) - at(low))
+                shapes.append(f'<rect x="{at(low)}%" y="13" width="{width:.1f}%" height="2"/>')
+                ends = ((0, low < self._scale.low), (100, high > self._scale.high))
                 shapes += [_ARROWS[end] for end, runs_off in ends if runs_off]
-            marker = _MARKERS.get(_tone(timing), _MARKERS["inconclusive"])
-            shapes.append(f'<svg x="{at(timing.ratio)}%" y="14" overflow="visible">{marker}</svg>')
+            marker = _MARKERS.get(tone, _MARKERS["inconclusive"])
+            shapes.append(f'<svg x="{at(value)}%" y="14" overflow="visible">{marker}</svg>')
         return Markup(
-            f'<svg class="forest {_tone(timing)}" width="100%" height="28" aria-hidden="true">'
+            f'<svg class="forest {tone}" width="100%" height="28" aria-hidden="true">'
             f"{''.join(shapes)}</svg>"
         )
+
+    def _value(self, estimate: Estimate) -> float | None:
+        return estimate.delta_mb if self._megabytes else estimate.ratio
 
 
 @dataclass(frozen=True)
 class Level:
-    """One version's bar in a chart that compares versions: its ratio or megabytes, and its text."""
+    """One version's bar in a chart that compares versions: its ratio, and its text."""
 
     label: str
     value: float | None
@@ -97,16 +105,15 @@ class Level:
     verdict: str = "same"
 
 
-def versions_plot(levels: Sequence[Level], *, megabytes: bool = False) -> Markup:
+def versions_plot(levels: Sequence[Level]) -> Markup:
     """Returns a table with a bar for each version, so that any number of long names fit."""
-    anchor = 0.0 if megabytes else 1.0
-    reach = [anchor, anchor + 1 if megabytes else _LEAST_AXIS_RATIO]
-    scale = fit([*reach, *(v.value for v in levels if v.value is not None)], log=not megabytes)
+    values = (level.value for level in levels if level.value is not None)
+    scale = fit([1.0, _LEAST_AXIS_RATIO, *values], log=True)
     rows = []
     for level in levels:
-        bar = f'<rect class="one" x="{scale.percent(anchor)}%" width="1" height="100%"/>'
+        bar = f'<rect class="one" x="{scale.percent(1)}%" width="1" height="100%"/>'
         if level.value is not None and drawable(level.value):
-            start, end = sorted((scale.percent(anchor), scale.percent(level.value)))
+            start, end = sorted((scale.percent(1), scale.percent(level.value)))
             width = max(end - start, 0.6)
             bar += f'<rect x="{start}%" y="5" width="{width:.1f}%" height="12" opacity=".8"/>'
         if level.low is not None and level.high is not None and drawable(level.low):
@@ -142,32 +149,12 @@ def sweep_levels(manifest: Manifest, findings: Findings) -> dict[str, list[Level
     }
 
 
-def bisect_levels(bisect: BisectResult) -> list[Level]:
-    """Returns a chart bar for each release of a bisection, relative to the good end.
-
-    A release that was tried several times gets the figure of its last trial that has one.
-    """
-    memory = bisect.metric == "memory"
-    levels: dict[str, Level] = {}
-    if bisect.steps:
-        start = bisect.steps[0].against
-        levels[start] = Level(start, 0.0 if memory else 1.0, text="the starting point")
-    for step in [*bisect.steps, *([bisect.latest] if bisect.latest else [])]:
-        if step.level is None and step.version in levels:
-            continue
-        amount = (
-            format_megabytes(step.level, signed=True) if memory else f"{format_number(step.level)}×"
-        )
-        levels[step.version] = Level(
-            step.version,
-            step.level,
-            text=step.outcome if step.level is None else f"{amount}, {step.outcome}",
-            verdict=_BISECT_VERDICTS.get(step.outcome, "same"),
-        )
+def in_order_of_release(bisect: BisectResult) -> list[BisectStep]:
+    """Returns a bisection's trials from the oldest release on, or else as they ran."""
     try:
-        return sorted(levels.values(), key=lambda level: Version(level.label.partition(" ")[0]))
+        return sorted(bisect.trials, key=lambda step: Version(step.version.partition(" ")[0]))
     except InvalidVersion:
-        return list(levels.values())
+        return bisect.trials
 
 
 def _baseline_text(comparisons: list[Comparison]) -> str:
@@ -182,5 +169,6 @@ def _level(comparison: Comparison) -> Level:
     return Level(comparison.env, time.ratio, time.low, time.high, text, _tone(time))
 
 
-def _tone(timing: Timing) -> str:
-    return word_for(timing).replace(" ", "-")
+def _tone(estimate: Estimate) -> str:
+    word = word_for(estimate)
+    return {"more": "slower", "less": "faster"}.get(word, word).replace(" ", "-")

@@ -1,6 +1,8 @@
 // Zoom, search and arrow keys for the flame graphs, each set up when it is first shown.
 (() => {
   const HINT = "Click a frame to zoom. Keys: arrows move, Enter zooms, Escape resets.";
+  const NO_MATCH = "No frame matches. Narrow frames are left out, and native functions may be.";
+  const ROW = 20; // pixels; flame.py has the same figure
 
   function make(tag, properties) {
     return Object.assign(document.createElement(tag), properties);
@@ -36,16 +38,27 @@
     }
   }
 
+  // Marks the frames that hold `text`, and returns those within the zoom, with their description.
   function search(graph, frames, text, zoomed) {
-    const inView = frames.filter((frame) => !frame.element.classList.contains("outside"));
-    const matches = new Set(inView.filter((frame) => text && frame.name.includes(text)));
+    const all = frames.filter((frame) => text && frame.name.includes(text));
+    const matches = new Set(all.filter((frame) => !frame.element.classList.contains("outside")));
     graph.classList.toggle("searching", Boolean(text));
     frames.forEach((frame) => frame.element.classList.toggle("match", matches.has(frame)));
+    if (!all.length) return { matches: [], words: text && NO_MATCH };
     const outermost = [...matches].filter((frame) => !frame.callers.some((c) => matches.has(c)));
     const share = outermost.reduce((sum, frame) => sum + Math.min(frame.width, zoomed.width), 0);
     const count = `${matches.size} matching frame${matches.size === 1 ? "" : "s"}`;
     const whole = zoomed === frames[0] ? "the time" : "the time in view";
-    return text ? `${count}, ${Math.round((100 * share) / zoomed.width)}% of ${whole}` : "";
+    const outside = all.length > matches.size ? `; ${all.length - matches.size} outside the zoom` : "";
+    const words = `${count}, ${Math.round((100 * share) / zoomed.width)}% of ${whole}${outside}`;
+    return { matches: [...matches], words };
+  }
+
+  // Says how many matches the graph's window has been scrolled away from.
+  function scrolledAway(pane, matches) {
+    const above = matches.filter((frame) => frame.top + ROW / 2 < pane.scrollTop).length;
+    const below = matches.filter((frame) => frame.top + ROW / 2 > pane.scrollTop + pane.clientHeight).length;
+    return (above ? `; scroll up for ${above}` : "") + (below ? `; scroll down for ${below}` : "");
   }
 
   function neighbour(frames, frame, key) {
@@ -72,16 +85,21 @@
     graph.parentNode.before(controls);
     graph.parentNode.after(status);
     let zoomed = frames[0];
+    let result = { matches: [], words: "" };
+    const pane = graph.parentNode;
+    const report = () => (found.value = result.words + scrolledAway(pane, result.matches));
+    pane.onscroll = report;
     function show(target) {
       zoom(frames, (zoomed = target));
-      found.value = search(graph, frames, input.value.trim().toLowerCase(), zoomed);
+      result = search(graph, frames, input.value.trim().toLowerCase(), zoomed);
+      report();
     }
     reset.onclick = () => show(frames[0]);
     input.oninput = () => show(zoomed);
 
     for (const frame of frames) {
       const { element } = frame;
-      const describe = () => (status.textContent = frame.title.replace("\n", ": "));
+      const describe = () => (status.textContent = frame.title.replaceAll("\n", ": "));
       element.setAttribute("role", "button");
       element.tabIndex = frame === frames[0] ? 0 : -1;
       element.onmouseenter = element.onfocus = describe;

@@ -3,7 +3,13 @@
 import math
 
 from orchestrator.analysis.conclusion import word_for
-from orchestrator.analysis.conditions import BusyMachine, Drift, OtherBaseline, Throttling, TrackedValue
+from orchestrator.analysis.conditions import (
+    BusyMachine,
+    Drift,
+    OtherBaseline,
+    Throttling,
+    TrackedValue,
+)
 from orchestrator.analysis.findings import Comparison, Ending, Findings
 from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.analysis.verdicts import Obstacle, Timing

@@ -30,6 +30,7 @@ REPEATS_OF_A_SEARCH = (
 INTERRUPTED = "Interrupted. Writing a partial report; --resume finishes the search."
 
 _MOSTLY = 0.7  # of the whole change; if the steps add up to less, that is said
+_NEARLY_ALL = 0.9  # of the whole change; a trial is not precise enough to tell more from all
 _MOST_NAMED = 3  # of the other packages that differ; more are only counted
 _TROUBLE = {"time": "slowdown", "memory": "growth in memory", "output": "changed output"}
 _OF_THE_LATEST = {
@@ -80,7 +81,7 @@ def _trouble(result: SearchResult) -> str:
 
 
 def _whole(result: SearchResult, whole: Estimate) -> str:
-    size = "" if whole.halts else f", which is {_amount(whole)}"
+    size = "" if whole.halts else f", which is {_amount(whole)}{_extent(result)}"
     return f"the {_trouble(result)} from {' to '.join(result.ends)}{size}"
 
 
@@ -89,7 +90,14 @@ def _against(result: SearchResult, bad: str, good: str, estimate: Estimate) -> s
         return f"{bad} {'hangs' if result.halt.kind == 'hang' else 'fails'} and {good} does not"
     if result.metric == "output":
         return f"{bad} gives another output than {good}"
-    return f"{bad} against {good} is {_amount(estimate)}"
+    return f"{bad} against {good} is {_amount(estimate)}{_extent(result)}"
+
+
+def _extent(result: SearchResult) -> str:
+    """Returns the words that follow a figure that is of only a part of the case."""
+    if result.region:
+        return f" in {format_place(result.region)}"
+    return " for a step" if result.per_step else ""
 
 
 def _amount(estimate: Estimate) -> str:
@@ -167,14 +175,8 @@ def _other_python(step: BisectStep) -> str:
 def _blame(result: BlameResult, whole: Estimate) -> Iterator[str]:
     what = _whole(result, whole)
     if result.shares:
-        yield f"{join_words(map(_share, result.shares))} {what}."
-        if needed := result.companions:
-            many = len(needed) > _MOST_NAMED
-            which = f"{len(needed)} more packages" if many else join_words(needed)
-            yield f"It needs {which}, harmless alone."
-        if result.rest:
-            size = "" if result.rest.halts else f", at {_amount(result.rest)}"
-            yield f"The other differences also matter{size}."
+        yield f"{join_words(_share(each, result) for each in result.shares)} {what}."
+        yield from filter(None, (companions(result), _rest(result)))
         return
     if result.finished:
         yield f"No difference was shown to carry {what}."
@@ -188,16 +190,61 @@ def _blame(result: BlameResult, whole: Estimate) -> Iterator[str]:
         yield "Hybrids made from the two lists of versions do not clearly show it."
 
 
-def _share(share: BlameShare) -> str:
-    size = "" if share.estimate.halts else f" {format_share(share.share)} of"
+def companions(result: BlameResult) -> str:
+    """Returns a sentence on what the culprits need in order to run, or "" if that is nothing."""
+    needed = result.companions
+    which = f"{len(needed)} more packages" if len(needed) > _MOST_NAMED else join_words(needed)
+    return f"It needs {which}, harmless alone." if needed else ""
+
+
+def _rest(result: BlameResult) -> str:
+    if not result.rest:
+        return ""
+    size = "" if result.rest.halts else f", at {_amount(result.rest)}"
+    return f"The other differences also matter{size}."
+
+
+def fault(result: BlameResult | None) -> str:
+    """Names the culprits in a few words, for a report whose title has already given the figures."""
+    if not (result and result.shares):
+        return sentence(result)
+    named = []
+    for each in result.shares:
+        share = result.share_of(each)
+        is_part = share is not None and (share < _NEARLY_ALL or len(result.shares) > 1)
+        size = f", {format_share(share)} of it" if is_part and not each.estimate.halts else ""
+        named.append(f"{_culprit(each)}{size}")
+    return f"{'; '.join(named)}. {_rest(result)}".strip()
+
+
+def _culprit(share: BlameShare) -> str:
+    if len(names := share.names) > 1:
+        more = [f"{len(names) - _MOST_NAMED} more"] if names[_MOST_NAMED:] else []
+        return f"{join_words([*names[:_MOST_NAMED], *more])}, together"
+    good, bad = (values[0] or "absent" for values in (share.good, share.bad))
+    name = {PYTHON: "Python", CODE: "The project's own code"}.get(names[0], names[0])
+    return f"{name} ({good} → {bad})"
+
+
+def _share(share: BlameShare, result: BlameResult) -> str:
+    size = "" if share.estimate.halts else f" {share_in_words(share, result)} of"
     if len(share.names) > 1:
         return f"{join_words(share.names)}, which cannot be separated, carry{size}"
-    good, bad = (values[0] or "absent" for values in (share.good, share.bad))
     if share.names == [PYTHON]:
+        good, bad = (values[0] or "absent" for values in (share.good, share.bad))
         return f"The interpreter, Python {bad} in place of {good}, carries{size}"
-    if share.names == [CODE]:
-        return f"The project's own code ({good} → {bad}) carries{size}"
-    return f"{share.names[0]} ({good} → {bad}) carries{size}"
+    return f"{_culprit(share)} carries{size}"
+
+
+def share_in_words(part: BlameShare, result: BlameResult) -> str:
+    """Returns a culprit's share of the whole, such as "60%" or "all"."""
+    share = result.share_of(part)
+    return "all" if share == 1 else format_share(share)
+
+
+def followed(result: SearchResult) -> str:
+    """Returns what a search's figures are of, such as "train, line 7"."""
+    return f"a step of {result.case}" if result.per_step else subject(result.case, result.region)
 
 
 # summary.json. Its keys are a contract, so each is named here.
@@ -214,7 +261,10 @@ def _summary(result: BisectResult | BlameResult) -> dict[str, Any]:
     if isinstance(result, BlameResult):
         return {
             **result.model_dump(include={"culprits", "companions", "cleared", "never_imported"}),
-            "shares": [_row(each, "names", "good", "bad", "share") for each in result.shares],
+            "shares": [
+                _row(each, "names", "good", "bad") | {"share": result.share_of(each)}
+                for each in result.shares
+            ],
             **shared,
         }
     of_a_change = ("last_good", "first_bad", "skipped", "kind", "confirmed", "lasting")
