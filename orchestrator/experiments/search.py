@@ -17,6 +17,7 @@ from orchestrator.experiments.compare import planned_comparison, started
 from orchestrator.experiments.earlier import take_over
 from orchestrator.experiments.request import SearchRequest
 from orchestrator.experiments.result import Result, conclude
+from orchestrator.experiments.subject import Subject
 from orchestrator.experiments.trial import Experiment, VariantPair
 from orchestrator.files import remove_tree
 from orchestrator.measure.scheduling.stopping import is_precise
@@ -172,9 +173,9 @@ def _question(command: list[str]) -> list[str]:
     return command[1:2] + command[start : start + 4]
 
 
-def _revise_whole(experiment: Experiment, ends: Run) -> None:
+def revise_whole(subject: Subject | None, ends: Run) -> None:
     """Makes the searches quote the ends as the report does: later trials add rounds to them."""
-    subject, manifest = experiment.subject, ends.manifest
+    manifest = ends.manifest
     if subject and not subject.is_binary:
         whole = subject.estimate(subject.contrast(ends))
         for result in (manifest.blame, manifest.bisect, manifest.fix):
@@ -198,7 +199,7 @@ def _publish(search: Search, opening: Manifest, folder: Path, finished: bool) ->
     if search.whole:
         search.record(manifest, search.whole)
         if tried and search.shown() == search.ends:
-            _revise_whole(search.experiment, run)
+            revise_whole(search.experiment.subject, run)
     run.manifest = Redactor().record(manifest)
     if tried:
         for name in _OF_THE_SHOWN_TRIAL:

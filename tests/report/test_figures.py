@@ -6,11 +6,14 @@ from itertools import pairwise
 import pytest
 
 from orchestrator.analysis.causes.findings import FlameNode
+from orchestrator.experiments.search import revise_whole
+from orchestrator.experiments.subject import Subject
 from orchestrator.report.charts.flame import flame_graph
 from orchestrator.report.differences import side_by_side
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.page import render_page
 from orchestrator.report.wording import sentence
+from orchestrator.report.wording.headline import headline
 
 _LISTED = re.compile(r'<li( class="within")?>\n<p class="share"><b><?(\d+)%')
 
@@ -98,3 +101,12 @@ def test_only_modules_that_state_a_version_are_listed_as_imported(example):
     old.imported, new.imported = {"_verdiff_worker": "", "six": ""}, {"six": "1.16.0"}
     (row,) = side_by_side([old, new]).imported
     assert (row.label, row.values) == ("six", ["not stated", "1.16.0"])
+
+
+def test_a_search_quotes_its_ends_with_all_their_rounds(stored):
+    run, findings = stored("investigate", "format-2")
+    assert "5.8× (5.1–6.7)" in render_markdown(run, findings, [])  # the first three rounds
+    revise_whole(Subject(run.manifest.cases[0]), run)
+    text = render_markdown(run, findings, []) + headline(run, findings)
+    assert "5.8×" not in text
+    assert "| `1.17.2` | `1.16.4` | 6.1× (5.4–6.8) | bad |" in text
