@@ -23,6 +23,7 @@ from orchestrator.report.wording import (
     interpreters,
     places,
     rounds,
+    search,
     sentence,
     steps,
 )
@@ -61,6 +62,9 @@ def template_environment(*, autoescape: bool) -> jinja2.Environment:
         "marked_undoing": change.marked_undoing,
         "marked_commit": change.marked_commit,
         "link_to": change.link_to,
+        "companions": search.companions,
+        "followed": search.followed,
+        "share_in_words": search.share_in_words,
         "fix_effect": fixes.effect,
         "fix_outcome": fixes.outcome,
         "fix_measured": fixes.measured,
@@ -79,12 +83,12 @@ def shared_context(run: Run, findings: Findings, advice: list[Finding]) -> dict[
     manifest = run.manifest
     return {
         "manifest": manifest,
-        "baseline": manifest.environments[0].name,
+        "baseline": manifest.baseline.name,
         "comparisons": findings.comparisons,
         "screen": first_screen(run, findings),
         "warnings": caveats.warnings(manifest, findings),
         "conditions": caveats.conditions(run),
-        "sides": side_by_side(manifest.environments, blamed_modules(findings)),
+        "sides": side_by_side([manifest.baseline, *manifest.others], blamed_modules(findings)),
         "code_changes": code_changes(run),
         "remedies": remedy_rows(findings),
         "advice": advice,
