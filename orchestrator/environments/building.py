@@ -40,7 +40,6 @@ from orchestrator.environments.spec import (
     limiting,
     pins_of,
     this_platform,
-    today,
     urls_in,
     write_lock,
 )
@@ -189,20 +188,41 @@ class _Job:
     existing: Facts | None = None
 
     def run(self) -> Environment:
-        """Builds the environment, with a second try at an earlier date if the default date fails.
+        """Builds the environment, with older dependencies if those of the default date fail.
 
-        By default, dependencies are resolved as of 30 days after the requested package's release.
-        By then, a new release of a dependency has sometimes broken the package. So the second try
-        resolves as of the day after the release.
+        By that date, a new release of a dependency has sometimes broken the requested package. So
+        the second try resolves as of the day after the package's release.
         """
         spec = self.spec
-        if not (spec.date_is_default and spec.as_of and spec.as_of < today()):
+        if not (spec.released and spec.as_of):
             return self._with_additions(spec)
-        earlier = replace(spec, as_of=spec.as_of - GRACE + timedelta(days=1))
-        earlier = replace(earlier, lock=spec.lock and replace(spec.lock, as_of=earlier.as_of))
-        message = f"{spec.name} resolves as of {earlier.as_of}, the day after its release, because "
-        message += f"it does not work as of {spec.as_of}:"
-        return self._either(self._with_additions, spec, earlier, message)
+        day = spec.released + timedelta(days=1)
+        if day >= spec.as_of:
+            return self._as_released(spec)
+        earlier = replace(spec, as_of=day, lock=spec.lock and replace(spec.lock, as_of=day))
+        message = f"{spec.name} resolves as of {day}, the day after its release, because it does "
+        message += f"not work as of {spec.as_of}:"
+        return self._either(spec, self._with_additions, lambda: self._as_released(earlier), message)
+
+    def _as_released(self, spec: Spec) -> Environment:
+        """Builds a spec whose date is about that of its release, or else holds dependencies back.
+
+        A release is tested for weeks before it comes out, so a dependency from those weeks can
+        break it too. No earlier date would have the release itself, or its companion packages.
+        """
+        assert self.interpreter
+        assert spec.released
+        if spec.lock:  # the user has chosen the other versions
+            return self._with_additions(spec)
+        resolver, day = Resolver(self.tools, self.interpreter), spec.released - GRACE
+
+        def held_back() -> Environment | None:
+            lock = resolver.held_back(spec, day)
+            return self._with_additions(replace(spec, lock=lock)) if lock else None
+
+        message = f"{spec.name} has its dependencies as of {day} where it allows that, because it "
+        message += "does not work with those of its release:"
+        return self._either(spec, self._with_additions, held_back, message)
 
     def over(self, beneath: Environment) -> Environment:
         """Builds a thin virtualenv that holds only the packages which the spec's layer moves."""
@@ -273,32 +293,35 @@ class _Job:
             return add(spec)
         message = f"{spec.name} cannot use {' '.join(spec.preferred)}, which was chosen for all "
         message += "sides, and gets its own version:"
-        return self._either(add, spec, replace(spec, preferred=()), message)
+        return self._either(spec, add, lambda: add(replace(spec, preferred=())), message)
 
     def _either(
-        self, make: Callable[[Spec], Environment], first: Spec, second: Spec, message: str
+        self,
+        spec: Spec,
+        make: Callable[[Spec], Environment],
+        otherwise: Callable[[], Environment | None],
+        message: str,
     ) -> Environment:
-        """Builds the spec `first`. If that fails, builds `second` and adds a notice that says why.
+        """Builds a spec with `make`. If that fails, it calls `otherwise` and adds a notice.
 
-        If `second` worked, that is noted in the cache. Otherwise every run would try `first` again,
-        and fail again.
+        `otherwise` returns None if it has nothing else to try. If it worked, that is noted in the
+        cache. Without the note, every run would try the first way again, and fail again.
         """
-        specs = [replace(each, name="", variables={}) for each in (first, second)]
-        path = (
-            cache_folder() / "locks" / f"second-choice-{cache.key_of(specs, self.interpreter)}.json"
-        )
-        if reason := cache.load(path, Notice):
-            environment = make(second)
-        else:
+        key = cache.key_of(replace(spec, name="", variables={}), make.__name__, self.interpreter)
+        path = cache_folder() / "locks" / f"second-choice-{key}.json"
+        reason = cache.load(path, Notice)
+        if not (reason and (environment := otherwise())):
             try:
-                return make(first)
+                return make(spec)
             except InstallError as error:
                 if error.is_the_machines:
                     raise
                 try:
-                    environment = make(second)
+                    environment = otherwise()
                 except InstallError:
                     raise error from None
+                if not environment:
+                    raise
                 cache.remember(path, reason := Notice(message=error.cause))
         notice = Notice(message=f"{message} {reason.message}")
         return replace(environment, notices=(*environment.notices, notice))

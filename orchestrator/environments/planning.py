@@ -69,7 +69,7 @@ class _Open:
 
     @property
     def day(self) -> date | None:
-        return self.side.as_of or versions.default_date(self.wanted, self.side.committed)[0]
+        return self.side.as_of or versions.default_date(self.wanted, self.side.committed).day
 
 
 def plan(texts: Sequence[str], options: EnvironmentOptions, needed: Sequence[str] = ()) -> Plan:
@@ -123,8 +123,7 @@ def plan_sides(sides: list[SideRequest], needed: Sequence[str] = ()) -> Plan:
     specs, dates = [], []
     for side, name in zip(sides, names_for(sides), strict=True):
         reason = reasons.get(id(side))
-        spec = _spec(side, name, [pin for pin in shared if pin])
-        specs.append(replace(spec, date_is_default=" days after " in (reason or "")))
+        specs.append(_spec(side, name, [pin for pin in shared if pin]))
         if reason is not None:
             dates.append(f"{side.as_of} for {name}" + (f" ({reason})" if reason else ""))
     notices = [notice for side in sides for notice in side.notices]
@@ -283,8 +282,8 @@ def _settle(each: _Open, python: str) -> str | None:
     side.versions |= {r.name: exact for r in side.requirements if (exact := exact_version(r))}
     if not each.wanted:
         return None
-    given, (default, reason) = side.as_of, versions.default_date(each.wanted, side.committed)
-    side.as_of, reason = default and (given or default), "" if given else reason
+    given, default = side.as_of, versions.default_date(each.wanted, side.committed)
+    side.as_of, reason = default.day and (given or default.day), "" if given else default.reason
     for wanted in (wanted for wanted in each.wanted if wanted.releases):
         release = wanted.by(side.as_of)[-1]
         side.versions[wanted.requirement.name] = release.version
@@ -295,6 +294,8 @@ def _settle(each: _Open, python: str) -> str | None:
             side.as_of, reason = came, f"when {wanted} got its Python {minor} wheel"
     if side.locked and not side.moved:
         return None
+    if not given and side.as_of == default.day:
+        side.released = default.released
     if not side.as_of:
         side.notify(
             "The package index gives no upload dates, so dependencies resolve as of today, and an "
@@ -378,6 +379,7 @@ def _spec(side: SideRequest, name: str, preferred: list[str]) -> Spec:
         requirements=requirements,
         python=side.python,
         as_of=side.as_of,
+        released=side.released,
         variables=side.variables,
         constraints=tuple(side.constraints),
         overrides=tuple(side.overrides),

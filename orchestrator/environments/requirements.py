@@ -78,6 +78,7 @@ class SideRequest:
     committed: date | None = None  # when the newest side's code was; None if some of it is not
     searched: Path | None = None  # the checkout's folder in which its files were found, unasked
     files_read: set[Path] = field(default_factory=set)
+    released: date | None = None  # as in `Spec`
     notices: list[Notice] = field(default_factory=list)
     minor: str = ""
     versions: dict[str, str] = field(default_factory=dict)  # as far as they are known yet

@@ -20,6 +20,7 @@ from orchestrator.environments.packages import name_in
 from orchestrator.environments.pythons import Interpreter
 from orchestrator.environments.settings import local_path
 from orchestrator.environments.spec import (
+    Lock,
     Pin,
     Spec,
     limiting,
@@ -100,6 +101,32 @@ class Resolver:
             notices=[*base.notices, *added.notices],
             needs_pip=base.needs_pip or added.needs_pip,
         )
+
+    def held_back(self, spec: Spec, day: date) -> Lock | None:
+        """Returns a lock that keeps a spec's dependencies at their releases of an earlier day.
+
+        The packages that the spec asks for stay as they are, and so does a dependency of which they
+        need a later release. Returns None if that changes no version.
+        """
+        asked, pins = {*map(name_in, spec.requirements)}, pins_in(self.lock(spec))
+
+        def earlier(pin: Pin) -> Pin:
+            if pin.url or pin.name in asked:
+                return pin
+            usable = [
+                release.version
+                for release in index.releases(pin.name, spec.index_options)
+                if (release.uploaded or date.max) <= day
+                and Version(release.version) <= Version(pin.version)
+                and release.installs_on(self.interpreter.minor)
+                and not (release.yanked or release.prerelease)
+            ]
+            return Pin(pin.name, usable[-1]) if usable else pin
+
+        with ThreadPoolExecutor(8) as pool:
+            preferred = Lock(write_lock(pool.map(earlier, pins)), (), spec.as_of)
+        resolved = pins_in(self.lock(replace(spec, lock=preferred)))
+        return preferred if {*map(str, resolved)} != {*map(str, pins)} else None
 
     def resolve(self, spec: Spec, kept: Sequence[Pin] = ()) -> Answer:
         """Resolves a spec's requirements with uv, or with pip if uv rejects a package's metadata.

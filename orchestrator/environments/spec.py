@@ -126,7 +126,8 @@ class Spec:
     python: str = ""  # "3.7", "3.7.16", "conda-forge:3.7" or an interpreter's path
     as_of: date | None = None  # None when the index has no dates
     variables: Mapping[str, str] = field(default_factory=dict)
-    date_is_default: bool = False  # GRACE after the newest pin, and open to change if that fails
+    # The day of the release that the date follows by default. If the date fails, an earlier may do.
+    released: date | None = None
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     additions: tuple[str, ...] = ()  # `--with`: resolved afterwards, so they change nothing else

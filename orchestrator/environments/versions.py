@@ -10,6 +10,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -128,15 +129,23 @@ def releases_for(requirement: Requirement, options: IndexOptions) -> list[Releas
     return [release]
 
 
-def default_date(wanted: list[Wanted], committed: date | None = None) -> tuple[date | None, str]:
-    """Returns the default date as of which dependencies resolve, and the reason for that date.
+class DefaultDate(NamedTuple):
+    """The date as of which dependencies resolve unless the user gives one, with its reason."""
+
+    day: date | None  # None if the index has no dates
+    reason: str
+    released: date | None = None  # the day of the release that it follows, if it follows one
+
+
+def default_date(wanted: list[Wanted], committed: date | None = None) -> DefaultDate:
+    """Returns the default date as of which dependencies resolve.
 
     The date is 30 days after the newest pinned release, or today. Without an exact pin, old code
-    gets the releases of the day when it was `committed`. It is None if the index has no dates.
+    gets the releases of the day when it was `committed`.
     """
     from_index = [each for each in wanted if not each.requirement.url]
     if from_index and not any(r.uploaded for each in from_index for r in each.releases):
-        return None, ""
+        return DefaultDate(None, "")
     pinned = [each for each in wanted if exact_version(each.requirement) and each.releases]
     capped = [each for each in wanted if re.search("<|~=", str(each.requirement.specifier))]
     anchors = [(each, release) for each in pinned or capped for release in each.releases[-1:]]
@@ -146,19 +155,24 @@ def default_date(wanted: list[Wanted], committed: date | None = None) -> tuple[d
         for each in wanted
         if each.releases
     ]
-    default = today(), "today"
+    as_of, reason = today(), "today"
+    released: date | None
     if any(release.uploaded for _, release in anchors):
-        day, name = max(
+        released, name = max(
             (r.uploaded, f"{w.requirement.name} {r.version}")
             for w, r in (*anchors, *firsts)
             if r.uploaded
         )
-        if day + GRACE < today():
-            default = day + GRACE, f"{GRACE.days} days after {name}"
-    if committed and not pinned and committed + GRACE < default[0]:
+        if released + GRACE < today():
+            as_of, reason = released + GRACE, f"{GRACE.days} days after {name}"
+    else:
+        newest = (release.uploaded for each in wanted for release in each.releases[-1:])
+        released = max(filter(None, newest), default=None)
+    if committed and not pinned and committed + GRACE < as_of:
         day = max([committed, *(release.uploaded or date.min for _, release in firsts)])
-        return day, "the newest commit" if day == committed else "when all that it asks for existed"
-    return default
+        reason = "the newest commit" if day == committed else "when all that it asks for existed"
+        return DefaultDate(day, reason)
+    return DefaultDate(as_of, reason, released)
 
 
 def unknown_package(package: str) -> InputError:

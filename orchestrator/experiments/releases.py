@@ -304,7 +304,7 @@ class ReleaseLine:
             requirements=requirements,
             python=side.python,
             as_of=side.as_of,
-            date_is_default=side.date_is_default,
+            released=side.released,
             variables=good.variables,
             constraints=tuple(
                 line

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 import psutil
@@ -24,6 +24,7 @@ from orchestrator.model.environment import EnvironmentOptions, EnvironmentRecord
 from tests.environments.conftest import evaluate, snapshot
 
 CHECKOUT = Path(__file__).parents[2]
+NEEDS_AN_OLDER_DEP = "import dep; assert dep.__version__ < '3', 'dep is too new'"
 
 
 @pytest.fixture
@@ -101,6 +102,38 @@ def test_a_release_broken_within_its_30_days_resolves_as_of_the_day_after(index,
         assert "dep is too new" in built.notices[0].message
     with pytest.raises(BuildError, match="dep is too new"):
         make("fragile==1.0 as-of=2023-01-31")
+
+
+def days_ago(days):
+    return today() - timedelta(days=days)
+
+
+@pytest.mark.parametrize("asked", ["fresh==1.0", "fresh"])
+def test_the_newest_release_is_built_without_a_dependency_that_came_later(index, make, asked):
+    index.add("fresh", "0.9", days_ago(90), ["dep"])
+    index.add("fresh", "1.0", days_ago(11), ["dep"], code=NEEDS_AN_OLDER_DEP)
+    index.add("dep", "3.0", days_ago(5))
+    built = make(asked)
+    assert built.record.packages == {"dep": "2.0", "fresh": "1.0"}
+    assert built.record.as_of == days_ago(10)
+    assert "dep is too new" in built.notices[0].message
+    with pytest.raises(BuildError, match="dep is too new"):
+        make(asked, as_of="today")
+
+
+@pytest.mark.parametrize(("asked", "age"), [("fresh==1.0", 0), ("fresh", 11), ("fresh==1.0", 60)])
+def test_a_dependency_from_just_before_a_release_is_held_back(index, make, asked, age):
+    index.add("companion", "0.9", days_ago(200))
+    index.add("companion", "1.0", days_ago(age + 1))
+    index.add("fresh", "0.9", days_ago(200), ["dep", "companion"])
+    index.add("fresh", "1.0", days_ago(age), ["dep", "companion>=1"], code=NEEDS_AN_OLDER_DEP)
+    index.add("dep", "3.0", days_ago(age + 2))
+    for cached in (False, True):
+        built = make(asked)
+        assert built.record.packages == {"companion": "1.0", "dep": "2.0", "fresh": "1.0"}
+        assert built.cached == cached
+        assert f"dependencies as of {days_ago(age + 30)}" in built.notices[0].message
+    assert built.record.lock.count("--hash=sha256:") == 3
 
 
 def test_a_conflict_is_refused_unless_it_is_a_freeze(index, make):
