@@ -58,6 +58,9 @@ def _assignments(
     help="Take these packages of unknown origin from your index.",
 )
 @click.option("--without", metavar="NAME,...", multiple=True, help="Leave out private packages.")
+@click.option(
+    "--without-files", is_flag=True, help="Run although files that the workload read are missing."
+)
 @click.option("--allow-writes", is_flag=True, help="Let every execution change your real files.")
 @click.option(
     "--allow-network",
@@ -71,7 +74,8 @@ def command(bundle: Path, yes: bool, **given: Any) -> None:
 
     It shows what it will install and run, and asks first: the workload is somebody else's code,
     and runs with your rights. The report shows the reporter's ratios beside the new ones. Data
-    files are not in a bundle; put them in the current folder.
+    files are not in a bundle; put them in the current folder. It names those that are missing
+    before it builds anything.
 
     \b
     Examples:
@@ -94,6 +98,7 @@ def command(bundle: Path, yes: bool, **given: Any) -> None:
         allow_network=given["allow_network"],
         allow_writes=given["allow_writes"],
         include_output=given["include_output"],
+        without_files=given["without_files"],
     )
     for line in _preview(rerun):
         click.echo(_inert(line))

@@ -4,6 +4,7 @@ The bundle is a stranger's. Planning only reads it, so that the user can be aske
 is installed or run.
 """
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,12 +40,14 @@ from orchestrator.phrases import join_words, plural, printable
 from orchestrator.progress import Progress
 from orchestrator.redaction.redactor import Redactor, is_hidden
 from orchestrator.report.publishing import analyse_stored
+from orchestrator.report.wording.lacking_files import cannot_be_rerun, listed
 from orchestrator.sources.text import read_source
 from orchestrator.store.bundle import opened
 from orchestrator.store.folder import load_run, occupied, stored_data
 from orchestrator.workloads import find_workloads, kind_named
 
 _CODE_SUFFIXES = (".py", ".pyc", ".so")
+_UNKNOWN_PART = re.compile(r"\*|<[\w:-]+>")  # of a file's name; redaction leaves such labels
 
 _Variables = Sequence[tuple[str, str]]
 
@@ -112,10 +115,12 @@ def plan_rerun(
     allow_network: bool = False,
     allow_writes: bool = False,
     include_output: bool = False,
+    without_files: bool = False,
 ) -> Rerun:
     """Reads a bundle, and returns what a rerun of it would install and run.
 
     `variables`, `script_args`, `supplies` and `command` give what the bundle does not hold.
+    With `without_files`, it goes on although files that the workload read are missing.
     """
     try:
         with opened(bundle) as folder:
@@ -124,6 +129,9 @@ def plan_rerun(
             command = _command(run.manifest.settings.run, command, notices)
             workloads = _choose_workloads(run, notices)
             _add_data(workloads, stored_data(folder))
+            # Other arguments may well name other files.
+            is_changed = bool(script_args) or command != run.manifest.settings.run
+            _check_files(workloads, without_files or is_changed, notices)
             notices += _origin_notices(run.manifest, allow_network, allow_writes)
             records = _with_variables(_built(run.manifest, notices), variables, notices)
             sources = {record.name: workloads.sources_of(record.name) for record in records}
@@ -229,6 +237,39 @@ def _add_data(workloads: BundledWorkloads, held: Mapping[str, Path]) -> None:
                 f"The workload needs {name}, which is neither in the bundle nor in this folder.",
                 "Put it here, or ask for a bundle that was made with --include-model.",
             )
+
+
+def _check_files(workloads: BundledWorkloads, may_lack: bool, notices: list[Notice]) -> None:
+    """Raises an error if the current folder lacks a file that the workload read for the reporter.
+
+    If it `may_lack` them, that is only a notice.
+    """
+    read = {name for workload in workloads.bundled for name in workload.files_read}
+    missing = sorted(name for name in read - workloads.sources.keys() if not _is_here(name))
+    if missing and not may_lack:
+        raise InputError(
+            cannot_be_rerun(missing),
+            "Ask the reporter for what is missing, and put it at that path from the current "
+            "folder. If the workload can do without it, pass --without-files.",
+        )
+    if missing:
+        message = f"The reporter's workload read {listed(missing)}, which this folder lacks."
+        notices.append(Notice(message=f"{message} It may fail, or do other work."))
+
+
+def _is_here(entry: str) -> bool:
+    """Returns whether the current folder has an entry of `WorkloadRecord.files_read`.
+
+    A folder must not be empty. A name that is a pattern, or partly hidden, needs any one match.
+    """
+    if os.path.isfile(entry):
+        return True
+    known, *rest = _UNKNOWN_PART.split(entry)
+    folder, start = os.path.split(known)
+    if not rest and start:
+        return False
+    name = "*".join(map(glob.escape, [start, *rest])).partition("/")[0] or "*"
+    return any(glob.iglob(name, root_dir=folder or os.curdir))
 
 
 def _installed(

@@ -1,5 +1,6 @@
 """Records a run both in memory and on disk, and removes private data before storing it."""
 
+import os
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -12,12 +13,13 @@ from orchestrator.measure.host import machine
 from orchestrator.measure.own_code import check_own_code
 from orchestrator.measure.processes.children import CaseEnded
 from orchestrator.measure.processes.executor import Workers
-from orchestrator.measure.workload_files import WorkloadFiles, digest
+from orchestrator.measure.workload_files import WorkloadFiles, digest, is_above_home
 from orchestrator.model.case import Case, Side
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.environment import Environment, EnvironmentRecord
+from orchestrator.model.files_read import folded
 from orchestrator.model.records import Notice, storable
-from orchestrator.model.run import Run
+from orchestrator.model.run import Run, WorkloadRecord
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.model.variant import Variant
 from orchestrator.progress import Progress
@@ -143,8 +145,13 @@ class Recorder:
                 title = f"{side[0]}, round {round_number + 1}"
                 self.log(side[1], title, child.printed()[-4000:] + child.errors())
 
-    def inventory(self, workload: WorkloadFiles, env: str, inventory: Inventory) -> None:
-        """Stores what a worker imported: the libraries' versions and the user's own modules."""
+    def inventory(
+        self, workload: WorkloadFiles, env: str, inventory: Inventory, cwd: Path | None = None
+    ) -> None:
+        """Stores what a worker used: the libraries' versions, and the user's modules and files.
+
+        `cwd` is the user's folder in which it worked, if it is a program.
+        """
         record = next(record for record in self.run.manifest.environments if record.name == env)
         side = workload.by_variant(self._variants).get(env, workload)
         if env in self._variants and (checkout := self._variants[env].checkout):
@@ -156,6 +163,7 @@ class Recorder:
         self.sources(workload, [*(workload.home / path for path in inner), *elsewhere])
         if side.home != workload.home:
             self._own_sources(record, side, workload, inner)
+        self._files_read(side, cwd, map(Path, inventory["files_read"]))
         versions = inventory["imported"]
         versions = {storable(name): self.redactor.name(each) for name, each in versions.items()}
         with self._lock:
@@ -163,8 +171,7 @@ class Recorder:
 
     def sources(self, file: WorkloadFiles, paths: Iterable[Path] = ()) -> None:
         """Stores the workload and the local modules that it imported."""
-        name = self.redactor.name(file.name)
-        workload = next(w for w in self.run.manifest.workloads if w.name in (file.name, name))
+        workload = self._record_of(file)
         with self._lock:
             for path in [file.path, *map(file.shown_copy_of, paths)]:
                 stored = self.redactor.name(file.stored_as(path) or "")
@@ -174,6 +181,30 @@ class Recorder:
                     workload.files.append(stored)
                     workload.file_digests[stored] = digest(text)
                     self._store(stored, text)
+
+    def _record_of(self, file: WorkloadFiles) -> WorkloadRecord:
+        name = self.redactor.name(file.name)
+        return next(w for w in self.run.manifest.workloads if w.name in (file.name, name))
+
+    def _files_read(self, side: WorkloadFiles, cwd: Path | None, paths: Iterable[Path]) -> None:
+        """Stores the names of the files that a side read, except those that the run has stored.
+
+        Each is named as a rerun will look for it, from that rerun's current folder.
+        """
+        workload, names = self._record_of(side), []
+        cwd = None if cwd and is_above_home(cwd) else cwd
+        held = {*workload.files, *workload.data}
+        for path in paths:
+            stored = side.stored_as(path)
+            if path == side.path or stored in held:
+                continue
+            if cwd and (path.is_relative_to(cwd) or not stored):
+                names.append(os.path.relpath(path, cwd))
+            elif stored:
+                names.append(stored)
+        public = [self.redactor.text(name) for name in folded(names)]
+        with self._lock:
+            workload.files_read = folded([*workload.files_read, *public])
 
     def _own_sources(
         self,

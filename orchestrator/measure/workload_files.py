@@ -171,5 +171,9 @@ def home_of(folder: Path) -> Path:
     show the user's name.
     """
     current = Path.cwd().resolve()
-    above_home = current in Path(os.path.expanduser("~")).parents or len(current.parts) == 1
-    return current if folder.is_relative_to(current) and not above_home else folder
+    return current if folder.is_relative_to(current) and not is_above_home(current) else folder
+
+
+def is_above_home(folder: Path) -> bool:
+    """Returns whether a folder is the root, or lies above the user's home folder."""
+    return folder in Path(os.path.expanduser("~")).parents or len(folder.parts) == 1

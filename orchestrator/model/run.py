@@ -96,6 +96,8 @@ class WorkloadRecord(Record):
     files: list[str] = []  # itself and the local modules that it imported, relative to `sources/`
     file_digests: dict[str, str] = {}  # of those files, so that `--resume` notices a change
     data: list[str] = []  # files that it needs beside them, relative to the same folder
+    # The user's other files that it was seen to read, which no bundle holds. See `files_read.py`.
+    files_read: list[str] = []
 
     def file_ending_in(self, path: str) -> str | None:
         """Returns the stored file that a path relative to an import root stands for, or None."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.model.environment import EnvironmentRecord
+from orchestrator.model.files_read import folded
 from orchestrator.model.records import Notice
 from orchestrator.model.run import Diagnoses, Manifest, Run, WorkloadRecord
 from orchestrator.model.sample import Sample, Visit
@@ -191,6 +192,7 @@ def _workload(name: str, manifests: Sequence[Manifest]) -> WorkloadRecord:
         if record.path == merged.path:
             merged.files += [path for path in record.files if path not in merged.files]
             merged.file_digests |= record.file_digests
+            merged.files_read = folded([*merged.files_read, *record.files_read])
     return merged
 
 

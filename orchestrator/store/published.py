@@ -90,6 +90,7 @@ _PUBLIC_TEXT: dict[type, str] = {
 }
 _SOURCE_TEXT: dict[type, str] = {
     Manifest: "id",
+    WorkloadRecord: "files_read",
     Case: "source description",
     Region: "source",
     Intervention: "arguments",

@@ -254,6 +254,7 @@ class Orders(TypedDict, total=False):
     steps: StepOrders
     moves_code: bool  # the program gets a private copy of its libraries' machine code
     never_preempts: bool  # a thread that is woken does not take the CPU from the one that woke it
+    watches_files: bool  # to learn which of the user's it reads; see `readings/files_read.py`
     place: Place  # the executor adds it, so every child has one
 
 
@@ -306,11 +307,12 @@ class Failure(Reply):
 
 
 class Inventory(TypedDict):
-    """What a workload really imported."""
+    """What a workload really imported and read."""
 
     imported: Dict[str, str]  # versions by top-level module, and "" for one that states none
     local_files: List[str]  # the user's
     outside: List[str]  # the real paths of other code that belongs to no library
+    files_read: List[str]  # the user's data and configuration, if they were watched
 
 
 class Usage(TypedDict):
@@ -448,7 +450,7 @@ class Account(TypedDict):
     """A worker's final report on a program that has ended."""
 
     probe: Json  # its result, or None without one
-    inventory: NotRequired[Inventory]  # not from tf_benchmark
+    inventory: NotRequired[Inventory]  # from tf_benchmark only in its first round
     # How many steps each loop began, in all and in its longest pass. Not from pytest.
     steps: NotRequired[Dict[str, Tuple[int, int]]]
     unseen: NotRequired[List[Unreached]]  # likewise

@@ -218,6 +218,8 @@ class _MethodJob(Job):
                 samples[side].regions = list(execution.regions.values())
                 if execution.final:
                     finals[side[1]] = execution.final
+                    if "inventory" in execution.final:
+                        self._folders.take_inventory(side[1], execution.final["inventory"])
             reviews.append(watch.complete(samples, played.ended))
             return list(samples.values())
 

@@ -63,6 +63,13 @@ def reporter(tmp_path_factory):
     return verdiff.compare(*workloads, "--quick", "--no-profile", sides=sides)
 
 
+@pytest.fixture(autouse=True)
+def with_the_data(verdiff, monkeypatch):
+    """The maintainer works in a folder that has the file which the reporter's script read."""
+    verdiff.write("data/size.txt", "300000")
+    monkeypatch.chdir(verdiff.folder)
+
+
 @pytest.fixture
 def altered(reporter, verdiff):
     """Gives the path of a bundle whose manifest was changed."""
@@ -94,7 +101,6 @@ def places(comparison):
 
 def test_a_bundle_reruns_from_another_folder_with_an_empty_cache(reporter, verdiff, cache):
     shutil.copy(reporter.folder / "bundle.zip", verdiff.folder)
-    verdiff.write("data/size.txt", "300000")
     # What the maintainer has under the same names is neither used nor written through.
     own = verdiff.write("../elsewhere/train.py", "raise SystemExit('not the reporter')\n")
     (verdiff.folder / "a").symlink_to(own.parent)

@@ -246,4 +246,5 @@ def test_every_stored_field_is_public_or_withheld_on_purpose():
         *values,
         "Manifest.id",
         "Fix.patch",
+        "WorkloadRecord.files_read",
     }

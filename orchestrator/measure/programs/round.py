@@ -138,7 +138,7 @@ class Round(Generic[E]):
         """
         job = self._job
         moves_code = bool(self._program.turns) or job.starts_processes is False
-        orders = self._watch.orders | Orders(moves_code=moves_code)
+        orders = self._watch.orders | Orders(moves_code=moves_code, watches_files=self._number == 0)
         orders["never_preempts"] = bool(self._program.turns) and self._may_race()
         tasks = {side: {**task, **orders, "cpus": self._cpus} for side, task in tasks.items()}
         # Until the length is known, the baseline's is what tells a hang. After that a fixed order

@@ -172,7 +172,9 @@ class WorkingFolders:
 
     def take_inventory(self, env: str, inventory: Inventory) -> None:
         paths = [str(Path(self.as_real(env, path)).resolve()) for path in inventory["local_files"]]
-        self._recorder.inventory(self._workload, env, {**inventory, "local_files": paths})
+        read = [self.as_real(env, path) for path in inventory["files_read"]]
+        real: Inventory = {**inventory, "local_files": paths, "files_read": read}
+        self._recorder.inventory(self._workload, env, real, self._cwd_of(self._sides[env]))
 
 
 def _renumber(sampled: SampledLines, file: str, theirs: str, own: str) -> None:

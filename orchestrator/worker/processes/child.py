@@ -17,7 +17,7 @@ from ..probes.riding import WithRider
 from ..programs import awaits
 from ..protection import confinement, isolation, sockets, write_guard
 from ..protocol import Place, ProbeSetup, Reply, Task
-from ..readings import logged
+from ..readings import files_read, logged
 from . import failures, open_files
 
 
@@ -89,6 +89,8 @@ def _settle_in(task: Task) -> None:
         logged.note_warnings(place["stderr"])
     if "exit_index" in task and not task.get("probe"):  # a program, whose lines are sampled
         awaits.show_awaits()
+    if task.get("watches_files"):
+        files_read.watch(task)
     for intervention in place["interventions"]:
         module = _load("interventions", intervention["kind"].replace("-", "_"))
         module.apply(intervention["arguments"], task["roots"])

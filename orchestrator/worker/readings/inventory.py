@@ -1,4 +1,4 @@
-"""What a workload really imported."""
+"""What a workload really imported and read."""
 
 import contextlib
 import os
@@ -7,13 +7,16 @@ from typing import Any, Dict, Iterable, List, Sequence, Set, Tuple
 
 from .. import origins
 from ..protocol import Inventory
+from . import files_read
 
 _SYSTEM = ("/lib", "/usr/lib")
 
 
 def take(roots: Sequence[str]) -> Inventory:
-    """Returns the versions of the imported libraries, and the user's files that were imported."""
-    return of_modules(list(sys.modules.items()), roots, _mapped_libraries())
+    """Returns the versions of the imported libraries, and the user's files that were used."""
+    inventory = of_modules(list(sys.modules.items()), roots, _mapped_libraries())
+    inventory["files_read"] = files_read.so_far()
+    return inventory
 
 
 def of_modules(
@@ -43,7 +46,9 @@ def of_modules(
                 local_files.append(path)
     own = (os.path.join(os.path.realpath(sys.base_prefix), ""), *_SYSTEM)
     outside = (p for p in loaded if not (origins.origin_of(p, roots) or p.startswith(own)))
-    return {"imported": versions, "local_files": local_files, "outside": sorted(outside)}
+    return Inventory(
+        imported=versions, local_files=local_files, outside=sorted(outside), files_read=[]
+    )
 
 
 def _mapped_libraries() -> Set[str]:

@@ -26,7 +26,7 @@ from ..protocol import (
     SetupNeed,
     Usage,
 )
-from ..readings import gauges, inventory, outputs
+from ..readings import files_read, gauges, inventory, outputs
 from . import asv_cache
 
 # A full collection takes 0.1 s once TensorFlow is imported, so only growth is worth one.
@@ -46,6 +46,8 @@ _COOLING_BYTES = 4 * 2**20  # more than a core's own caches
 
 
 def serve(channel: Channel, task: CaseTask, probe: Optional[Probe]) -> Finished:
+    if task["inventory"]:
+        files_read.watch(task)
     case = _Case(task, probe)
     try:
         case.prepare()
@@ -256,9 +258,9 @@ class _Case:
             self.tear_down()
             return {"probe": watched}
         reply = Finished()
+        reply["memory"] = self._peak_and_retained()
         if self._task["inventory"]:
             reply["inventory"] = inventory.take(self._task["roots"])
-        reply["memory"] = self._peak_and_retained()
         if tolerance is not None and self.setup_needed() == "unknown":
             reply.update(self._try_setup(tolerance))
         self.tear_down()

@@ -42,6 +42,8 @@ def serve(channel: Channel, task: MethodTask, probe: Optional[Probe]) -> Reply:
     def last_mark() -> Mark:
         ended, steps = stopwatch.stop(), tracker.finish()
         account = Account(steps=steps, entries=entries, probe=probe.result(1) if probe else None)
+        if task.get("watches_files"):
+            account["inventory"] = inventory.take(task["roots"])
         return Mark(ended=ended, account=account, clock=monotonic())
 
     tracker.at_stop = functools.partial(script.stop_here, channel, last_mark)
