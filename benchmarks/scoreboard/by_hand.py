@@ -23,7 +23,9 @@ class ByHand(BaseModel):
 
 
 def run_by_hand(file: Path, pythons: Sequence[Path]) -> ByHand:
-    good, bad = zip(*([_printed(file, each) for each in pythons] for _ in range(_RUNS)), strict=True)
+    good, bad = zip(
+        *([_printed(file, each) for each in pythons] for _ in range(_RUNS)), strict=True
+    )
     if None in good:
         return ByHand(is_worse=False, seen="fails on the good side")
     if None in bad:

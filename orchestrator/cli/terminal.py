@@ -18,6 +18,7 @@ from orchestrator.phrases import plural, printable
 from orchestrator.progress import Progress
 from orchestrator.report import formatting
 from orchestrator.report.first_screen import Part, first_screen
+from orchestrator.report.marks import plain
 from orchestrator.report.overview import worth_a_row
 from orchestrator.report.publishing import describe_bundle
 from orchestrator.report.wording import sentence
@@ -153,7 +154,7 @@ def _show_answer(result: Result, lines: _Lines) -> None:
     screen = first_screen(result.run, result.findings, folder)
 
     def show(part: Part) -> None:
-        rows = [part.text, *(f"  {row}" for row in part.code.split("\n") if row), part.note]
+        rows = [part.text, *(f"  {row}" for row in part.code.split("\n") if row), plain(part.note)]
         lines.say(f"{part.label + ':':<7} " + "\n        ".join(filter(None, rows)))
 
     lines.say(f"\n{screen.title}")

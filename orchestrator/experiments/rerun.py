@@ -322,8 +322,7 @@ def _reported(findings: Findings) -> dict[str, dict[str, Estimate]]:
 def _origin_notices(
     manifest: Manifest, allow_network: bool, allow_writes: bool
 ) -> Iterator[Notice]:
-    if searches := [name for name in ("fix", "bisect", "blame") if getattr(manifest, name)]:
-        search = "investigate" if searches[1:] else searches[0]
+    if search := "".join(manifest.command[1:2]) if manifest.searches else "":
         yield Notice(
             message=f"The bundle is from `verdiff {search}`. Its environments are compared again; "
             "the search is not repeated."
@@ -431,7 +430,7 @@ def _settings(manifest: Manifest, script_args: Sequence[str], notices: list[Noti
     settings.cpus = _cpus(manifest, notices)
     if (settings.memory_limit_mb or 0) > machine.usable_memory_mb():
         settings.memory_limit_mb = None
-    is_part = manifest.shard or manifest.bisect or manifest.blame or manifest.fix
+    is_part = manifest.shard or manifest.searches
     if manifest.cases and is_part:  # those alone
         names = (case.selector or case.name for case in manifest.cases)
         settings.filter = f"^({'|'.join(map(re.escape, dict.fromkeys(names)))})$"

@@ -26,7 +26,8 @@ class Result:
         manifest, comparisons = self.run.manifest, self.findings.comparisons
         measured = any(c.time.rounds or c.memory.verdict != "unchecked" for c in comparisons)
         spare_shard = manifest.shard is not None and manifest.shard.index > manifest.job_count > 0
-        if manifest.fix and manifest.fix.halt:  # that failure is what the search was for
+        if any(each and each.halt for each in (manifest.fix, manifest.reproducer)):
+            # That failure is what the search was for.
             return not manifest.complete
         return (
             any(environment.failure for environment in manifest.environments)

@@ -178,8 +178,8 @@ def revise_whole(subject: Subject | None, ends: Run) -> None:
     manifest = ends.manifest
     if subject and not subject.is_binary:
         whole = subject.estimate(subject.contrast(ends))
-        for result in (manifest.blame, manifest.bisect, manifest.fix):
-            if result and result.whole and result.whole.worse and whole.worse:
+        for result in manifest.searches:
+            if result.whole and result.whole.worse and whole.worse:
                 result.revise_whole(whole)
 
 

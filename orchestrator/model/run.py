@@ -20,7 +20,7 @@ from orchestrator.model.fix import FixResult
 from orchestrator.model.records import Notice, Record
 from orchestrator.model.reproducer import NewestResult, ReproducerResult
 from orchestrator.model.sample import Sample, Visit
-from orchestrator.model.search import BisectResult, BlameResult
+from orchestrator.model.search import BisectResult, BlameResult, SearchResult
 
 FORMAT = 3
 
@@ -154,6 +154,12 @@ class Manifest(Record):
     newest: NewestResult | None = None
     # After `rerun`: the reporter's results, by case and then by environment.
     reported: dict[str, dict[str, Estimate]] = {}
+
+    @property
+    def searches(self) -> list[SearchResult]:
+        """Returns the results of the searches that the run made, if any."""
+        return list(filter(None, (self.fix, self.blame, self.bisect, self.reproducer)))
+
     _baseline: int = (
         0  # an index into `environments`; only `Run.against` sets it, and no file has it
     )

@@ -132,7 +132,9 @@ def _flatten(block: list[ast.stmt], node: Any, function: ast.FunctionDef) -> Non
     *first, last = function.body
     if isinstance(last, ast.Return) and last.value:
         node.value = last.value
-        is_idle = isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == ast.unparse(last.value)
+        is_idle = isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == ast.unparse(
+            last.value
+        )
         _splice(block, node, [*body, *first, *([] if is_idle else [node])])
     elif isinstance(node, ast.Expr):
         _splice(block, node, [*body, *function.body])

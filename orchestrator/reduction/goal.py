@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from orchestrator.analysis.causes.findings import Cause
-from orchestrator.analysis.conclusion import causes_of_slowdown
 from orchestrator.analysis.findings import Comparison
 from orchestrator.analysis.lines.findings import Location
 from orchestrator.analysis.native import ops_that_grew, ops_that_lost
 from orchestrator.model.case import Region
 from orchestrator.model.reproducer import ReproducerKind
 from orchestrator.model.search import SearchMetric
+from orchestrator.report.wording.why import why_slower
 
 # A reproducer must keep half of the slowdown on a log scale, within these bounds.
 _LEAST_RATIO, _CLEAR_RATIO = 1.1, 2.0
@@ -80,9 +80,10 @@ def _of_time(comparison: Comparison, region: Region | None) -> Goal:
     if ops := ops_that_lost(explained.probes.get("ops", []), lost):
         return replace(goal, op=ops[0].name.rpartition(" ")[2], share=min(ops[0].lost / lost, 1.0))
     users = {PurePosixPath(each.location.file).name for each in [*lines.ranked, *lines.imports]}
-    for cause in causes_of_slowdown(explained)[:1]:
-        if (cause.share or 0.0) >= _LEAST_SHARE_OF_A_CAUSE:
-            return replace(goal, function=_marker(cause, users), share=min(cause.share or 0.0, 1.0))
+    # The first cause of the whole program may be that of another line.
+    cause = (line and why_slower(explained, line).cause) or why_slower(explained).cause
+    if cause and (cause.share or 0.0) >= _LEAST_SHARE_OF_A_CAUSE:
+        return replace(goal, function=_marker(cause, users), share=min(cause.share or 0.0, 1.0))
     return goal
 
 

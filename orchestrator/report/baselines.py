@@ -36,7 +36,7 @@ def check_baseline(manifest: Manifest, name: str) -> None:
         )
     if name == first:
         return
-    if manifest.fix or manifest.blame or manifest.bisect or manifest.change:
+    if manifest.searches:
         raise InputError(
             f"This run is a search, and all that it found is against {first}.",
             "Leave --baseline out. To search the other way, swap --good and --bad.",

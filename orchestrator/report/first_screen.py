@@ -30,8 +30,10 @@ from orchestrator.report.wording.lines import marked_place, place_of_memory
 from orchestrator.report.wording.origin import origin_place
 from orchestrator.report.wording.outputs import new_warning_lines
 from orchestrator.report.wording.places import Place, place_of, worst_place
+from orchestrator.report.wording.reproducer import marked_kept, marked_reproducer
 from orchestrator.report.wording.search import fault
 from orchestrator.report.wording.suites import failure_lines
+from orchestrator.report.wording.ticket import marked_advice
 from orchestrator.report.wording.why import (
     NOT_FOUND,
     Why,
@@ -113,6 +115,7 @@ def first_screen(run: Run, findings: Findings, folder: str = "") -> FirstScreen:
         *unseen,
         *_fix(manifest, folder),
         *_searches(manifest, opening.topic),
+        *_for_a_maintainer(manifest, folder),
     ]
     if warned := new_warning_lines(findings.comparisons):
         closing.insert(0, Part("Warns", *warned, "text"))
@@ -291,6 +294,16 @@ def _searches(manifest: Manifest, in_title: Topic) -> Iterator[Part]:
             yield Part(label, text)
     if manifest.change and (text := marked_change(manifest.change)):
         yield Part("Change", text, shortlist_lines(manifest.change), "text")
+
+
+def _for_a_maintainer(manifest: Manifest, folder: str) -> Iterator[Part]:
+    """Yields the reproducer and what to do with the ticket. The page has the code further down."""
+    if result := manifest.reproducer:
+        note = marked_kept(result) if result.source else ""
+        code = (result.source or "\n".join(result.seen)) if folder else ""
+        yield Part("Repro", marked_reproducer(result), code, note=note)
+    if advice := marked_advice(manifest):
+        yield Part("Ticket", advice)
 
 
 def _first_lines(source: str) -> str:

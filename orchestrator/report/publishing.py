@@ -9,7 +9,7 @@ from orchestrator.advice.finding import Finding
 from orchestrator.analysis.findings import Findings
 from orchestrator.errors import InputError
 from orchestrator.files import file_name, replacing, write_atomically, writing
-from orchestrator.model.run import Run
+from orchestrator.model.run import Manifest, Run
 from orchestrator.phrases import join_words
 from orchestrator.probes import analyse
 from orchestrator.report.baselines import check_baseline, offered_baselines
@@ -21,6 +21,8 @@ from orchestrator.report.profile_exports import write_callgrind, write_pstats
 from orchestrator.report.public_part import PublicPart, public_part, publishes_logs
 from orchestrator.report.summary_json import render_json
 from orchestrator.report.tables import comparisons_table, render_csv, samples_table
+from orchestrator.report.ticket import render_ticket
+from orchestrator.report.wording import reproducer, ticket
 from orchestrator.store.bundle import opened, write_bundle
 from orchestrator.store.folder import (
     MANIFEST,
@@ -34,6 +36,7 @@ from orchestrator.store.folder import (
 from orchestrator.workloads import kind_named, kind_names
 
 _MOST_FILES = 20
+_FOR_A_MAINTAINER = {reproducer.FILE, reproducer.NOTEBOOK, ticket.FILE}
 
 
 def publish(run: Run, findings: Findings, folder: Path, baseline: str | None = None) -> None:
@@ -90,10 +93,25 @@ def write_renderings(
         "comparisons.csv": render_csv(comparisons_table(findings)),
         "samples.csv": render_csv(samples_table(run)),
     }
+    rendered |= _for_a_maintainer(run.manifest)
     for name, text in rendered.items():
         write_atomically(folder / name, text)
+    for stale in _FOR_A_MAINTAINER - rendered.keys() if run.manifest.reproducer else ():
+        (folder / stale).unlink(missing_ok=True)
     exports = _export_profiles(run, findings, folder / "profiles")
     write_bundle(public.run, rendered | public.logs, exports, folder)
+
+
+def _for_a_maintainer(manifest: Manifest) -> dict[str, str]:
+    """Returns the reproducer, its notebook and the ticket, as far as the run has them."""
+    result, found = manifest.reproducer, {}
+    if result and result.source:
+        from orchestrator.report.notebook import render_notebook  # nbformat is slow to import
+
+        found = {reproducer.FILE: result.source}
+        found[reproducer.NOTEBOOK] = render_notebook(manifest, result)
+    text = render_ticket(manifest)
+    return found | {ticket.FILE: text} if text else found
 
 
 def describe_bundle(run: Run) -> list[str]:

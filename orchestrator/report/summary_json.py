@@ -20,16 +20,19 @@ from orchestrator.analysis.lines.findings import LineComparison
 from orchestrator.analysis.step_findings import OneSidedHalt, StepComparison
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.fix import Fix, FixResult
+from orchestrator.model.reproducer import ReproducerResult
 from orchestrator.model.run import Manifest, Run
 from orchestrator.report.formatting import format_file
 from orchestrator.report.marks import plain
 from orchestrator.report.overview import other_findings
-from orchestrator.report.wording import as_json, sentence
+from orchestrator.report.wording import as_json, sentence, ticket
 from orchestrator.report.wording.causes import marked_explanation
 from orchestrator.report.wording.caveats import case_warnings, reason_of, warnings
 from orchestrator.report.wording.devices import device_of_run
 from orchestrator.report.wording.headline import headline
 from orchestrator.report.wording.interpreters import interpreter_sentence
+from orchestrator.report.wording.reproducer import timing_of
+from orchestrator.report.wording.search import step_row
 from orchestrator.report.wording.steps import describe_steps
 from orchestrator.report.wording.why import best_why
 
@@ -73,6 +76,8 @@ def render_json(run: Run, findings: Findings, advice: list[Finding]) -> str:
         "remedies": [_remedy(remedy) for remedy in findings.remedies],
         "fixes": [_fix(each) for each in manifest.fix.fixes] if manifest.fix else None,
         "change": as_json(manifest.change) if manifest.change else None,
+        "reproducer": _reproducer(manifest.reproducer) if manifest.reproducer else None,
+        "ticket": _ticket(manifest),
         "advice": [finding.model_dump() for finding in advice],
     }
     optional = {"shard": manifest.shard, "bisect": manifest.bisect, "blame": manifest.blame}
@@ -240,6 +245,25 @@ def _fix(fix: Fix) -> JsonValue:
     """Returns a fix as a JSON object, whose `time` has the same keys as a comparison's `time`."""
     found = fix.against_good
     return as_json(fix) | {"time": _time(Timing(**dict(found))) if found and found.ratio else None}
+
+
+def _reproducer(result: ReproducerResult) -> JsonValue:
+    return as_json(result) | {"time": _time(timing_of(result))}
+
+
+def _ticket(manifest: Manifest) -> JsonValue:
+    if not (tracker := ticket.tracker_of(manifest)):
+        return None
+    newest = manifest.newest
+    tried = {"newest": newest and newest.release, "nightly": newest and newest.nightly}
+    return {
+        "file": ticket.FILE,
+        "title": plain(ticket.marked_title(manifest)),
+        "package": tracker.package,
+        "url": tracker.url or None,
+        "is_cured": bool(newest and newest.is_cured),
+        **{key: step_row(step) if step else None for key, step in tried.items()},
+    }
 
 
 def _fixed_cost(cost: FixedCost) -> JsonValue:

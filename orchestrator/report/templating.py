@@ -27,6 +27,7 @@ from orchestrator.report.wording import (
     sentence,
     steps,
 )
+from orchestrator.report.wording.lacking_files import describe_lacking_files
 
 
 def template_environment(*, autoescape: bool) -> jinja2.Environment:
@@ -92,5 +93,6 @@ def shared_context(run: Run, findings: Findings, advice: list[Finding]) -> dict[
         "code_changes": code_changes(run),
         "remedies": remedy_rows(findings),
         "advice": advice,
+        "lacking_files": describe_lacking_files(manifest),
         "command": shlex.join(manifest.command),
     }

@@ -80,7 +80,9 @@ def library(publish):
     def library(per_row=0.0, per_call=0.0, ending="pass"):
         for version, costs in (("1.0", (0, 0, "pass")), ("2.0", (per_row, per_call, ending))):
             given = dict(zip(("per_row", "per_call", "ending"), costs, strict=True))
-            publish("lib", version, files={"lib/__init__.py": LIBRARY.format(version=version, **given)})
+            publish(
+                "lib", version, files={"lib/__init__.py": LIBRARY.format(version=version, **given)}
+            )
 
     return library
 
@@ -100,7 +102,9 @@ def project(verdiff):
         marks |= {"number": f"0.{rng.randrange(111111, 999999, 2)}"}
         marks |= {"offset": str(rng.randrange(1111111, 9999999, 2))}
         other = word()
-        rows = [{marks["column"]: rng.randrange(111111, 999999, 2), other: word()} for _ in range(300)]
+        rows = [
+            {marks["column"]: rng.randrange(111111, 999999, 2), other: word()} for _ in range(300)
+        ]
         verdiff.write("job.py", PROGRAM.format(**marks))
         verdiff.write(f"{marks['module']}.py", MODULE.format(**marks))
         verdiff.write(f"{marks['file']}.json", json.dumps(rows))
@@ -160,7 +164,9 @@ def test_a_slowdown_is_reduced_and_no_mark_is_in_the_ticket(
     assert found["cause"]["name"].startswith("__init__.py:_")
     assert figure(by_hand("2.0")) > 2 * figure(by_hand("1.0"))
     with zipfile.ZipFile(outcome.folder / "bundle.zip") as bundle:
-        published = [bundle.read(name).decode() for name in ("repro.py", "repro.ipynb", "ticket.md")]
+        published = [
+            bundle.read(name).decode() for name in ("repro.py", "repro.ipynb", "ticket.md")
+        ]
     assert published[0] == source
     for text in [*published, json.dumps(found)]:
         assert [mark for mark in marks if mark in text] == []
@@ -256,7 +262,9 @@ def test_a_finished_comparison_of_tests_is_reduced(library, verdiff, reduce):
         """,
     )
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    verdiff.compare("bench.py", "--python", python, "--out", "first", sides=["lib==1.0", "lib==2.0"])
+    verdiff.compare(
+        "bench.py", "--python", python, "--out", "first", sides=["lib==1.0", "lib==2.0"]
+    )
     outcome = verdiff.run("reduce", "first", "--out", "out")
     assert outcome.summary["reproducer"]["time"]["verdict"] == "slower"
     assert "ledger" not in (outcome.folder / "repro.py").read_text()

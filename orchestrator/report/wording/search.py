@@ -270,9 +270,9 @@ def _summary(result: BisectResult | BlameResult) -> dict[str, Any]:
     of_a_change = ("last_good", "first_bad", "skipped", "kind", "confirmed", "lasting")
     return {
         **result.model_dump(include={"status", "package", "fixed", "last_good", "first_bad"}),
-        "steps": [_step_row(step) for step in result.steps],
+        "steps": [step_row(step) for step in result.steps],
         "changes": [_row(change, *of_a_change) for change in result.changes],
-        "latest": result.latest and _step_row(result.latest),
+        "latest": result.latest and step_row(result.latest),
         **shared,
     }
 
@@ -282,7 +282,7 @@ def _step(step: BisectStep) -> str:
     return step.estimate.reason or _other_python(step)
 
 
-def _step_row(step: BisectStep) -> dict[str, Any]:
+def step_row(step: BisectStep) -> dict[str, Any]:
     row = _row(step, "version", "against", "outcome", "python", "level")
     return row | {"reason": sentence(step) or None}
 
