@@ -78,7 +78,7 @@ def compare(session: nox.Session) -> None:
 
 @nox.session(python=False, requires=["install"])
 def investigate(session: nox.Session) -> None:
-    """Build the two ends, then compare, fix, blame and bisect: `verdiff investigate ARGS`."""
+    """Build the two ends, then search and write a ticket: `verdiff investigate ARGS`."""
     build_sides(session, "investigate")
     session.notify("search", session.posargs)
 

@@ -1,5 +1,6 @@
 """`reduce`, which writes a short program that shows a regression, with nothing of the user's."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -176,13 +177,18 @@ class ReduceSearch(Search):
         result, least = state.result, trials.goal.least
         first_lines = len(program.rendered().source.splitlines())
         self.say(wording.shrinking(first_lines))
-        self._reserve = _ROUNDS_KEPT_BACK * 2 * trials.showing(program).seconds
+        self._reserve = -math.inf  # no budget is a reason to leave the user's words in
         shrinking, is_cut = Shrinking(program, trials, scrubber, self._keep), False
+        shrinking.anonymise()
+        state.programs = [
+            each for each in state.programs if not _is_cruder(each, shrinking.program, scrubber)
+        ]
+        self._reserve = _ROUNDS_KEPT_BACK * 2 * trials.showing(program).seconds
         try:
             shrinking.run()
         except OutOfTimeError:
             is_cut = True
-        self._reserve = float("-inf")
+        self._reserve = -math.inf
         self.experiment.progress.step("Confirming it in fresh rounds")
         trials.goal = replace(trials.goal, least=least)
         for candidate in _best_first(state.programs):
@@ -237,6 +243,11 @@ def _blank(goal: Goal, scenes: Scenes, run: Run) -> Program:
     }
     blank = Program(kind=goal.kind, code="", imports={}, variables=variables)
     return blank.model_copy(update={"versioned": versioned, "distributions": others})
+
+
+def _is_cruder(program: Program, other: Program, scrubber: Scrubber) -> bool:
+    """Returns whether a program has words of the user's own that another does without."""
+    return any(map(scrubber.is_own, set(scrubber.marks(program)) - set(scrubber.marks(other))))
 
 
 def _printed(ran: Reading | CaseEnded) -> str:

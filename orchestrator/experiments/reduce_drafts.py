@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 from orchestrator.experiments.reduce_trials import AIMED_SECONDS, ReduceTrials, Showing
 from orchestrator.model.scenes import Scene, Scenes
@@ -17,6 +18,8 @@ _LEAST_SHARE_OF_THE_LINE = 0.1
 _MOST_OPERATIONS = 3
 _MOST_REPAIRS = 8
 _PASSES_FOR_A_RESULT = 2  # the second may depend on the first
+# A scene may not be able to stand alone, or only a later Python may read it.
+_UNWRITABLE = (SyntaxError, RecursionError, IndexError, ValueError)
 
 
 class Drafts:
@@ -34,9 +37,14 @@ class Drafts:
                     if showing:
                         return program
                     lacks.append(showing.lack)
-            except (SyntaxError, RecursionError, IndexError, ValueError):
-                continue  # it cannot stand alone, or only a later Python can read it
+            except _UNWRITABLE:
+                continue
             self.lacks += lacks[-1:]
+        # What is slow may be a text of the user's, such as a pattern or a format.
+        for scene in self.in_order()[:1] if self.lacks else ():
+            with suppress(*_UNWRITABLE):
+                program, showing = self._repaired(self.written(scene, self._first_passes(scene)))
+                return program if showing else None
         return None
 
     def in_order(self) -> list[Scene]:
@@ -96,7 +104,10 @@ class Drafts:
     def seen(self) -> list[str]:
         """Returns the calls and shapes that reached the line, without any word of the user's."""
         for scene in (each for each in self.in_order() if not each.last.quote):
-            program = self.written(scene)
+            try:
+                program = self.written(scene)
+            except _UNWRITABLE:
+                continue
             tree = self._scrubber.without(program, self._scrubber.marks(program)).tree()
             plain = (n for n in tree.body if not isinstance(n, ast.FunctionDef | ast.ClassDef))
             return [ast.unparse(node) for node in plain if "__" not in ast.unparse(node)][1:]

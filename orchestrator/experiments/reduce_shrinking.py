@@ -49,8 +49,11 @@ class Shrinking:
             trials.goal = replace(trials.goal, least=max(least, trials.goal.least))
         self._take(program)
 
-    def run(self) -> None:
+    def anonymise(self) -> None:
+        """Replaces the words that no library uses, as far as that works."""
         self._scrub(self._scrubber.likely_free)
+
+    def run(self) -> None:
         if not self._showing.wrote:
             self._try(_staying_at_home(self.program))
         while self._is_slow() and not self._is_tired() and self._lighten():
@@ -60,6 +63,8 @@ class Shrinking:
             before = self.program
             for each_pass in (*_PASSES, edits.inlined):
                 self._sweep(each_pass)
+            if self._is_long():
+                self._sweep(edits.inner_wrappers)
             self.is_shortest = self.program == before and not self._is_tired()
         self._try(edits.edited(self.program, edits.inlined, range(len(self.program.code))))
         self._scrub(self._scrubber.marks)
@@ -68,9 +73,11 @@ class Shrinking:
     def _is_slow(self) -> bool:
         return self._showing.measured_seconds > _SLOW_SECONDS
 
+    def _is_long(self) -> bool:
+        return len(self.program.rendered().source.splitlines()) > SHORT
+
     def _is_tired(self) -> bool:
-        is_long = len(self.program.rendered().source.splitlines()) > SHORT
-        return time.monotonic() - self._began > _PATIENCE[is_long]
+        return time.monotonic() - self._began > _PATIENCE[self._is_long()]
 
     def _lighten(self) -> bool:
         """Divides one size, and returns whether that worked and saved much time."""

@@ -74,6 +74,6 @@ class Job(ABC):
     def probe(self, name: str, sides: Sequence[Side], more: ProbeOptions | None = None) -> Probed:
         """Runs the sides under the probe of that name, if the job can.
 
-        `more` adds to the probe's own options, where it watches a script.
+        `more` adds to the probe's own options.
         """
         return {}

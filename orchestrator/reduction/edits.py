@@ -112,6 +112,19 @@ def wrappers(tree: ast.Module, program: Program) -> list[Edit]:
     return found
 
 
+def inner_wrappers(tree: ast.Module, program: Program) -> list[Edit]:
+    """Does for the arguments and operands within a statement what `wrappers` does for all of it."""
+    found: list[Edit] = []
+    for node in (each for each in _in_order(tree) if isinstance(each, ast.expr)):
+        for field, value in ast.iter_fields(node):
+            if isinstance(value, list):
+                inners = ((n, _inner(each, program)) for n, each in enumerate(value))
+                found += [partial(value.__setitem__, n, inner) for n, inner in inners if inner]
+            elif field != "func" and (inner := _inner(value, program)):
+                found.append(partial(setattr, node, field, inner))
+    return found
+
+
 def flattened(tree: ast.Module, program: Program) -> list[Edit]:
     """Writes the body of a function in the place of the one statement that calls it."""
     functions = {n.name: n for n in tree.body if isinstance(n, ast.FunctionDef)}
@@ -241,10 +254,10 @@ def _inline(tree: ast.Module, block: list[ast.stmt], node: ast.stmt, name: str) 
         _remove(block, node)
 
 
-def _inner(value: ast.expr, program: Program) -> ast.expr | None:
+def _inner(value: object, program: Program) -> ast.expr | None:
     """Returns the part of an expression that could stand for all of it, or None."""
     match value:
-        case ast.Call(func=ast.Attribute(value=ast.Call() as receiver)):
+        case ast.Call(func=ast.Attribute(value=ast.Call() | ast.BinOp() as receiver)):
             return receiver
         case ast.Call(func=ast.Call() | ast.Name(), args=[argument]) if names_in(argument):
             return argument

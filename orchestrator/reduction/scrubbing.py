@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
+from itertools import count
 from keyword import iskeyword
 
 import numpy as np
@@ -18,10 +19,11 @@ from orchestrator.reduction.program import GO_ASIDE, Program
 
 _WORD = re.compile(r"\w+")
 _STAND_IN = re.compile(r"name\d+")
-_OURS = re.compile(r"[a-zA-Z0-9_]{1,2}|(name|w|file)\d+|_*|self|cls|__\w+__")
+_OURS = re.compile(r"[a-zA-Z0-9_]{1,2}|(name|file|[fCvw])\d+|_*|self|cls|__\w+__")
 _OUR_FILE = re.compile(r"file\d+\.\w+")
 _ROOTED = re.compile(r"(?:[/~]|\.\./|[A-Z]:\\)[^\n]*\w")
 _DIGITS_KEPT = 2
+_DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 
 
 def round_down(number: int) -> int:
@@ -66,7 +68,9 @@ class Scrubber:
         for each in (n for n in ast.walk(tree) if isinstance(n, ast.ClassDef)):
             meant |= _parameters(each)  # a library may pass a method's arguments by name
         free = variables - meant - _attributes(tree)
-        return [mark for mark in self.marks(program) if mark not in self._library or mark in free]
+        # Whole numbers are sizes, which often have to fit each other.
+        others = (mark for mark in self.marks(program) if not mark.isdecimal())
+        return [mark for mark in others if mark not in self._library or mark in free]
 
     def without(self, program: Program, marks: Collection[str]) -> Program:
         """Returns the program with stand-ins for these marks."""
@@ -87,11 +91,19 @@ class Scrubber:
         return program.with_tree(tree)
 
     def renumbered(self, program: Program) -> Program:
-        """Returns the program with the lowest numbers in the names that are left."""
+        """Returns the program with short names, which say what is a function or a class."""
         tree = program.tree()
         present = sorted({word for text in _texts(tree) for word in _STAND_IN.findall(text)})
-        width = len(str(len(present)))
-        new = {word: f"name{number:0{width}}" for number, word in enumerate(present, start=1)}
+        spelled = {word for text in _strings(tree) for word in _WORD.findall(text)}
+        kinds = {n.name: type(n) for n in ast.walk(tree) if isinstance(n, _DEFINITIONS)}
+        ordered = [word for word in present if word in spelled and word not in kinds]
+        width = len(str(len(ordered)))
+        new = {word: f"name{number:0{width}}" for number, word in enumerate(ordered, start=1)}
+        in_use = {word for text in _texts(tree) for word in _WORD.findall(text)}
+        for word in sorted(set(present) - set(ordered), key=program.code.index):
+            letter = {ast.FunctionDef: "f", ast.ClassDef: "C"}.get(kinds.get(word, ast.Name), "v")
+            new[word] = next(name for n in count(1) if (name := f"{letter}{n}") not in in_use)
+            in_use.add(new[word])
         self._replace(tree, program, new)
         taken = {*_texts(tree), *program.known_names}
         own = set(program.own_names)

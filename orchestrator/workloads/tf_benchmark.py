@@ -187,7 +187,7 @@ class _MethodJob(Job):
         envs = list(dict.fromkeys(env for _, env in sides))
         plan = self._plan(envs)
         orders = plan.orders if plan else Orders()
-        tasks = self._tasks(envs, {**orders, "probe": name})
+        tasks = self._tasks(envs, {**orders, "probe": name, "probe_options": more or {}})
         with self.executor.workers(self.key, tasks, SCRIPT_SECONDS) as workers:
             workers.replies()
             probed: dict[str, JsonValue | CaseEnded] = {}

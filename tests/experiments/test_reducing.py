@@ -124,7 +124,7 @@ def reduce(verdiff, search):
 
 
 @pytest.fixture
-def by_hand(tmp_path):
+def by_hand(tmp_path, verdiff):
     """Runs out/repro.py in an empty folder, with nothing but a version of the library."""
 
     def by_hand(version):
@@ -132,7 +132,7 @@ def by_hand(tmp_path):
         folder.mkdir()
         wheel = tmp_path / f"wheels/lib-{version}-py3-none-any.whl"
         done = subprocess.run(
-            [sys.executable, "-S", tmp_path / "out/repro.py"],
+            [sys.executable, "-S", verdiff.folder / "out/repro.py"],
             cwd=folder,
             env=os.environ | {"PYTHONPATH": str(wheel)},
             capture_output=True,
@@ -150,12 +150,9 @@ def figure(done):
     return float(done.stdout.split()[0])
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_a_slowdown_is_reduced_and_no_mark_is_in_the_ticket(
-    library, project, reduce, by_hand, seed
-):
+def test_a_slowdown_is_reduced_and_no_mark_is_in_the_ticket(library, project, reduce, by_hand):
     library(per_row=5e-5)
-    marks = project(seed)
+    marks = project(seed=1)
     outcome = reduce("--no-commits", verb="investigate")
     found, source = outcome.summary["reproducer"], (outcome.folder / "repro.py").read_text()
     assert found["lines"] == len(source.splitlines()) <= 15
@@ -179,8 +176,9 @@ def test_a_slowdown_is_reduced_and_no_mark_is_in_the_ticket(
 def test_shrinking_does_not_drift_to_another_slowdown(library, project, reduce):
     """Without `mode` and `cached`, the call is far slower still, but for another cause."""
     library(per_row=2e-5, per_call=0.03)
-    project()
+    marks = project(seed=2)
     source = (reduce().folder / "repro.py").read_text()
+    assert [mark for mark in marks if mark in source] == []
     assert 'mode="strict"' in source
     assert "cached=True" in source
     assert "title" not in source
@@ -215,9 +213,9 @@ def test_a_changed_result_is_reduced(library, project, reduce, by_hand):
 
 
 def test_what_cannot_be_rebuilt_is_explained_with_its_shapes(library, reduce, verdiff):
-    """It is slow only for a file's exact text, which no seeded data has."""
-    library(ending="_spin(0.01 * (hash(len(str(self.rows))) == 2400))")
-    verdiff.write("secretrows.json", json.dumps([[1111]] * 300).replace("1111", "1234"))
+    """It is slow only for a file's exact values, which no seeded data has."""
+    library(ending="_spin(0.01 * (self.rows[0][0] == 1234))")
+    verdiff.write("secretrows.json", json.dumps([[1234]] * 300))
     verdiff.write(
         "job.py",
         """

@@ -178,6 +178,7 @@ class AsvJob(Job):
         tasks = self._tasks(sides)
         for task in tasks.values():
             task["probe"], task["untimed"] = name, probe.untimed
+            task["probe_options"] = more or {}
         with self.executor.workers(self.key, tasks, 4 * self._timeout()) as workers:
             needs = [reply["setup"] for reply in workers.replies(Ready).values()]
             fresh = self._is_fresh() or "each" in needs

@@ -322,14 +322,14 @@ class SuiteJob(Job):
         return {s.case for side in sides for s in self.samples(*side)[-1:] if s.status != "ok"}
 
     def probe(self, name: str, sides: Sequence[Side], more: ProbeOptions | None = None) -> Probed:
-        found = {side: self._watch(name, side) for side in sides}
+        found = {side: self._watch(name, side, more or {}) for side in sides}
         # A test that did without most earlier ones may have needed one of the few that still ran.
         failed = {case for (case, _), each in found.items() if isinstance(each, CaseEnded)}
         again = [side for side in sides if side[0] in failed & self._independent]
         self._independent -= failed
-        return found | {side: self._watch(name, side) for side in again}
+        return found | {side: self._watch(name, side, more or {}) for side in again}
 
-    def _watch(self, name: str, side: Side) -> JsonValue | CaseEnded:
+    def _watch(self, name: str, side: Side, more: ProbeOptions) -> JsonValue | CaseEnded:
         case, env = next(each for each in self.cases if each.name == side[0]), side[1]
         if case.is_total:
             tests = self._to_run(self._in_total() - self._not_passing())
@@ -338,7 +338,7 @@ class SuiteJob(Job):
         task = PytestTask(
             **self._folders.task(env),
             probe=name,
-            probe_options=probe_named(name).options(contrasts(self.recorder.run, case)),
+            probe_options=probe_named(name).options(contrasts(self.recorder.run, case)) | more,
             tests=ids_on(env, tests),
             in_turns=[],
             collection=0 if case.is_total else None,

@@ -56,7 +56,8 @@ class _ScenesProbe(Probe):
         self._operations: Dict[Site, Dict[str, Any]] = {}
         self._around: List[Dict[str, Any]] = []
         self._counted: List[Any] = []  # scenes, each with the site that counts its passes
-        self._library_calls: List[Site] = []
+        self._library_work: Dict[Site, bool] = {}  # whether it first ran within the statement
+        self._is_within = False
         self._problems: List[str] = []
         self._environ = dict(os.environ)
         self._variables: Dict[str, str] = {}  # that the program set
@@ -96,12 +97,20 @@ class _ScenesProbe(Probe):
         operands, site.operands, site.began = site.operands, [None] * len(site.operands), None
         site.passes += 1
         site.seconds += seconds
-        if site.passes == 1 and site.kind == "call" and self._history.is_librarys(operands[0]):
-            self._library_calls.append(site)
+        if site.kind in ("start", "end"):
+            self._is_within = site.kind == "start"
+        elif site.passes == 1:
+            self._note_library_work(
+                site, value if site.kind == "class" else next(iter(operands), None)
+            )
         if site.statement is self._focus and site.passes <= _PASSES_KEPT:
             self._look(site, operands, value, seconds)
-        if site.kind != "start":
+        if site.kind not in ("start", "end"):
             self._history.note(site, operands, value, seconds)
+
+    def _note_library_work(self, site: Site, callee: Any) -> None:
+        if site.kind in ("call", "class") and self._history.is_librarys(callee):
+            self._library_work[site] = self._is_within
 
     def _look(self, site: Site, operands: List[Any], result: Any, seconds: float) -> None:
         if site.kind == "start" and site.passes == 1:
@@ -118,7 +127,7 @@ class _ScenesProbe(Probe):
                 self._operations[site] = scene
 
     def _is_librarys(self, site: Site, operands: List[Any], result: Any) -> bool:
-        if site.is_in_lambda or not operands:
+        if site.is_in_lambda or not operands or site.kind == "class":
             return False
         if site.kind == "call":
             callee = operands[0]
@@ -177,8 +186,7 @@ class _ScenesProbe(Probe):
         for site in {site for site, _ in self._slots if site.began}:  # the program was cut there
             seconds = monotonic() - (site.began or 0.0)
             site.passes, site.seconds = site.passes + 1, site.seconds + seconds
-            if site.kind == "call" and self._history.is_librarys(site.operands[0]):
-                self._library_calls.append(site)
+            self._note_library_work(site, site.operands[0])
             if site.statement is self._focus and site not in self._operations:
                 self._look(site, site.operands, None, seconds)
         self._is_busy = True
@@ -187,7 +195,9 @@ class _ScenesProbe(Probe):
         found = {"operations": list(self._operations.values()), "around": self._around}
         texts = {path: each.text for path, each in self._sources.items()}
         words = set(vocabulary.WORD.findall(json.dumps(found) + " ".join(texts.values())))
-        slowest = max(self._library_calls, key=lambda site: site.seconds, default=None)
+        # The statement may only call or import the user's own code, which then has the slow part.
+        work = {s: w and not self._operations for s, w in self._library_work.items()}
+        slowest = max(work, key=lambda site: (work[site], site.seconds), default=None)
         other = slowest.statement if slowest and slowest.statement is not self._focus else None
         return dict(
             found,

@@ -25,6 +25,7 @@ _MOST_VALUES = 20_000
 _HINTS = {"KerasTensor": "x", "Tensor": "x", "SymbolicTensor": "x", "EagerTensor": "tensor"}
 _HINTS.update(ndarray="array", Functional="model", Sequential="model", DataFrame="frame")
 _HINTS.update(Model="model", Layer="layer", Optimizer="optimizer", DatasetV2="dataset")
+_HINTS.update(ArrayImpl="array")
 _HINTS.update(list="items", tuple="items", set="items", dict="mapping", bytes="blob", type="Base")
 
 
@@ -63,7 +64,7 @@ class Recipe:
 
     def of_operation(self, event: Event, earlier: Optional[Event]) -> Dict[str, Any]:
         """Returns a scene that repeats one operation. `earlier` is its pass before, if any."""
-        self._replayed.add(id(event))
+        self._replayed.update(map(id, (event, earlier)))
         self._prepare_files(event)
         codes = []
         for position, operand in enumerate(event.operands):

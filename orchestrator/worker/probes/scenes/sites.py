@@ -60,7 +60,7 @@ class Site:
     """One operation in the user's source.
 
     `template` is its code, with `{0}` and so on for the operands. `kind` is "call", "attribute",
-    "item", "operator", "store", "import", "class", or "start" for the beginning of a statement.
+    "item", "operator", "store", "import", "class", or the "start" or "end" of a statement.
     """
 
     def __init__(self, kind: str, template: str, count: int, statement: Statement) -> None:
@@ -80,7 +80,7 @@ Slot = Tuple[Site, int]
 class Rewriter(ast.NodeTransformer):
     """Inserts the hook into one module, and appends to `slots` what each of its numbers means.
 
-    The statement on the line `focus`, if there is one, also announces that it begins.
+    The statement on the line `focus`, if there is one, also announces its start and its end.
     """
 
     def __init__(self, path: str, slots: List[Slot], focus: Optional[int]) -> None:
@@ -128,13 +128,20 @@ class Rewriter(ast.NodeTransformer):
             self._discarded = node.value if isinstance(node, ast.Expr) else None
             if self._focus in self._statement.lines:
                 found.append(self._told(self._site("start", "", 0), "None", node))
-            found.append(self.visit(node))
-            found += self._after(node)
+            own = self._statement
+            if isinstance(node, ast.ClassDef):  # a library's metaclass may take long over it
+                site = self._site("class", node.name, 1)
+                found += [self._told(site, "None", node, 0), self.visit(node)]
+                found.append(self._told(site, node.name, node))
+            else:
+                found += [self.visit(node), *self._after(node)]
+            if self._focus in own.lines:
+                found.append(self._told(self._site("end", "", 0), "None", node))
         self._statement = outer
         return found
 
     def _after(self, node: ast.stmt) -> Iterator[ast.stmt]:
-        """Yields the statements that tell the hook what `node` has imported, defined or stored."""
+        """Yields the statements that tell the hook what `node` has imported or stored."""
         if isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]
@@ -144,8 +151,6 @@ class Rewriter(ast.NodeTransformer):
             for alias in (each for each in node.names if each.name != "*"):
                 site = self._site("import", f"{node.module}:{alias.name}", 0)
                 yield self._told(site, alias.asname or alias.name, node)
-        elif isinstance(node, ast.ClassDef):
-            yield self._told(self._site("class", node.name, 0), node.name, node)
         elif isinstance(node, ast.FunctionDef):
             node.decorator_list = [self._decorator(each) for each in node.decorator_list]
         elif isinstance(node, ast.Assign) and len(node.targets) == 1:
@@ -252,9 +257,9 @@ class Rewriter(ast.NodeTransformer):
         hooked: ast.expr = call
         return hooked
 
-    def _told(self, site: Site, code: str, beside: ast.stmt) -> ast.stmt:
+    def _told(self, site: Site, code: str, beside: ast.stmt, position: int = RESULT) -> ast.stmt:
         value = ast.copy_location(ast.parse(code, mode="eval").body, beside)
-        return ast.copy_location(ast.Expr(self._hooked(site, RESULT, value)), beside)
+        return ast.copy_location(ast.Expr(self._hooked(site, position, value)), beside)
 
 
 def _is_ours(callee: Optional[ast.AST]) -> bool:
