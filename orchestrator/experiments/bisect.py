@@ -239,10 +239,11 @@ class BisectSearch(Search):
 
     def guilty_package(self) -> str | None:
         """Returns the package whose release brought the regression, if one was shown to."""
-        result = self._bisection.result() if self._bisection else None
-        if not (result and result.first_bad) or result.status == "no_difference":
+        main = self._bisection.result().main if self._bisection else None
+        if not main or main.within_release:
             return None
-        return (self._change and self._change.result.package) or self.line.package
+        change = self._change.result if self._change else None
+        return change.package if change and change.is_placed else self.line.package
 
     def guilty_code(self) -> GuiltyCode | None:
         return self._change.guilty_code if self._change else None

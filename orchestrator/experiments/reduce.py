@@ -33,6 +33,7 @@ from orchestrator.probes.scenes import PROBE as SCENES
 from orchestrator.progress import Progress
 from orchestrator.redaction.variables import is_shown, is_tuning
 from orchestrator.reduction import needs
+from orchestrator.reduction.drafting import as_compat_v1
 from orchestrator.reduction.goal import Goal, goal_of
 from orchestrator.reduction.program import Program
 from orchestrator.reduction.scrubbing import Scrubber
@@ -148,7 +149,12 @@ class ReduceSearch(Search):
         if found is None or isinstance(found, Exception):
             self._state.result.obstacles.append(wording.unrecorded(getattr(found, "error", None)))
             return None
-        return Scenes.model_validate(found)
+        scenes = Scenes.model_validate(found)
+        return (
+            as_compat_v1(scenes)
+            if self.experiment.request.comparison.settings.compat_v1
+            else scenes
+        )
 
     @contextmanager
     def _trials(self, goal: Goal, run: Run, program: Program) -> Iterator[ReduceTrials]:
@@ -252,7 +258,8 @@ def _is_cruder(program: Program, other: Program, scrubber: Scrubber) -> bool:
 
 def _printed(ran: Reading | CaseEnded) -> str:
     if isinstance(ran, Reading):
-        return "\n".join(ran.printed.splitlines()[-_MOST_PRINTED:])
+        lines = [line for line in ran.printed.split("\n") if line.isprintable()]  # no progress bar
+        return "\n".join(filter(None, lines[-_MOST_PRINTED:]))
     return wording.STOPPED if ran.kind == "unfinished" else ran.reason
 
 

@@ -44,9 +44,12 @@ class Shrinking:
         self._showing = trials.showing(program)
         self._began = time.monotonic()
         good, bad = self._showing.figures
-        if program.kind == "time" and good:  # a large slowdown is to stay large
-            least = min(math.sqrt(bad / good), _HIGHEST_LEAST_RATIO)
-            trials.goal = replace(trials.goal, least=max(least, trials.goal.least))
+        # A large regression is to stay large.
+        half = min(math.sqrt(max(bad, 0.0) / good), _HIGHEST_LEAST_RATIO) if good > 0 else 1.0
+        if program.kind == "time":
+            trials.goal = replace(trials.goal, least=max(half, trials.goal.least))
+        else:
+            trials.goal = replace(trials.goal, least_factor=half)
         self._take(program)
 
     def anonymise(self) -> None:

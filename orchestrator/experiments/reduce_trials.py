@@ -198,7 +198,7 @@ class ReduceTrials:
         found = replace(found, measured_seconds=bad.seconds)
         if is_fresh:
             return found
-        if bad.peak_mb - good.peak_mb < self.goal.least:
+        if bad.peak_mb < max(good.peak_mb + self.goal.least, good.peak_mb * self.goal.least_factor):
             return replace(found, lack=wording.no_more_memory(bad.peak_mb - good.peak_mb))
         if self.goal.kind == "leak" and bad.late_mb - good.late_mb < self.goal.least / 4:
             return replace(found, lack=wording.DOES_NOT_LEAK)

@@ -52,3 +52,8 @@ class ChangeResult(SearchResult):
     executions: int = 0  # versions that were tried
     problem: str = ""  # why the commits were not searched
     finished: bool = False
+
+    @property
+    def is_placed(self) -> bool:
+        """Returns whether the evidence points to `package`, which is otherwise only a suspect."""
+        return bool(self.is_traced or self.undoing or self.commit or self.is_rewrite)

@@ -24,6 +24,7 @@ class Step(Record):
     follows: str = ""  # it completes the step of this name
     place: str = ""  # equal for the steps that one statement of the user's made
     repeats: bool = False  # it happened anew for each pass of the line
+    is_later: bool = False  # the program does it again and again, but first after the line
     varies: bool = False  # it is data that differed from pass to pass
     seconds: float = 0.0
     shown: str = ""  # the attribute of its result that is worth printing

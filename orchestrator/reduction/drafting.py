@@ -53,10 +53,19 @@ def draft(blank: Program, scene: Scene, scenes: Scenes, passes: int, longest: fl
     setup = _rolled([line.node for line in lines if not line.is_measured])
     measured = _rolled([line.node for line in lines if line.is_measured])
     body = [*ast.parse(GO_ASIDE).body, *setup, *ast.parse(MEASURED).body]
-    tree = _Slices().visit(ast.Module([*body, *in_a_loop(measured, passes)], []))
+    tree = _AsWritten().visit(ast.Module([*body, *in_a_loop(measured, passes)], []))
     imports = {names[placeholder]: spec for placeholder, spec in scene.imports.items()}
     update = {"imports": imports, "own_names": own, "submodules": scenes.submodules}
     return blank.model_copy(update=update).with_tree(tree)
+
+
+def as_compat_v1(scenes: Scenes) -> Scenes:
+    """Has the scenes of a TensorFlow 1 program do for themselves what `--compat-v1` did for it."""
+    for scene in [*scenes.operations, *scenes.around]:
+        for name in [name for name, spec in scene.imports.items() if spec == "tensorflow"]:
+            scene.imports[name] = "tensorflow.compat.v1"
+            scene.steps.append(Step(code=f"{name}.disable_v2_behavior()", order=-1))
+    return scenes
 
 
 def _in_order(
@@ -83,6 +92,7 @@ def _in_order(
             yield from needed(follower.model_copy(update={"repeats": line.is_measured}), True)
 
     timed = (s for s in scene.steps if s.order is not None and (s.name or s.seconds <= longest))
+    timed = (s for s in timed if blank.kind == "leak" or not s.is_later)
     for step in [*sorted(timed, key=lambda step: step.order or 0), scene.last]:
         if id(step) not in begun:
             yield from needed(step, False)
@@ -159,13 +169,36 @@ class _AtTopLevel(ast.NodeTransformer):
         return node.value or ast.Constant(None)
 
 
-class _Slices(ast.NodeTransformer):
+class _AsWritten(ast.NodeTransformer):
+    """Spells slices and unpacked arguments as a person would."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        node.args = [part for each in node.args for part in _unpacked(each)]
+        node.keywords = [part for each in node.keywords for part in _named(each)]
+        return node
+
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.slice, ast.Tuple):
             node.slice.elts = list(map(_as_slice, node.slice.elts))
         node.slice = _as_slice(node.slice)
         return node
+
+
+def _unpacked(node: ast.expr) -> list[ast.expr]:
+    match node:
+        case ast.Starred(value=ast.Tuple(elts=parts) | ast.List(elts=parts)):
+            return parts
+    return [node]
+
+
+def _named(node: ast.keyword) -> list[ast.keyword]:
+    if node.arg or not isinstance(node.value, ast.Dict):
+        return [node]
+    names = [str(getattr(key, "value", "")) for key in node.value.keys]
+    are_names = all(name.isidentifier() and not keyword.iskeyword(name) for name in names)
+    return list(map(ast.keyword, names, node.value.values)) if are_names else [node]
 
 
 def _as_slice(node: ast.expr) -> ast.expr:

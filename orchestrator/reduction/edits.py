@@ -174,8 +174,8 @@ def inlined(tree: ast.Module, program: Program) -> list[Edit]:
     for block in _blocks(tree):
         for index, node in enumerate(block):
             match node:
-                case ast.Assign(targets=[ast.Name(id=name)]) if _bindings(tree)[name] == 1:
-                    found += [partial(_inline, tree, block, block[index], name)]
+                case ast.Assign(targets=[ast.Name(id=name)]):
+                    found.append(partial(_inline, tree, block, block[index], name))
     return found
 
 
@@ -235,17 +235,20 @@ def repairs(failed: ast.stmt) -> Pass:
 def _inline(tree: ast.Module, block: list[ast.stmt], node: ast.stmt, name: str) -> None:
     assert isinstance(node, ast.Assign)
     later = block[block.index(node) + 1 :]
-    if isinstance(node.value, ast.Constant | ast.Name | ast.Attribute) and name != RESULT:
+    is_only_value = _bindings(tree)[name] == 1 and name != RESULT
+    if is_only_value and isinstance(node.value, ast.Constant | ast.Name | ast.Attribute):
         if all(_bindings(tree)[each] <= 1 for each in names_in(node.value)):
             substitute(tree, name, node.value)
             _remove(block, node)
         return
     reader = next((each for each in later if _reads(each)[name]), None)
-    if not reader or _reads(tree)[name] != 1:
+    if not reader or _reads(reader)[name] != 1:
+        return
+    if not (name in _bound_by(reader) or (is_only_value and _reads(tree)[name] == 1)):
         return
     between = later[: later.index(reader)]
     changed = {name for each in between for name in _bindings(each)}
-    is_apart = any(map(is_divider, between)) or changed & names_in(node.value)
+    is_apart = any(map(is_divider, between)) or changed & {name, *names_in(node.value)}
     repeating = (*_LOOPS, *_DEFINITIONS, ast.Lambda)
     is_repeated = any(isinstance(n, repeating) and _reads(n)[name] for n in ast.walk(reader))
     width = len(ast.unparse(reader)) + len(ast.unparse(node.value)) - len(name)

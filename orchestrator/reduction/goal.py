@@ -17,7 +17,7 @@ from orchestrator.report.wording.why import why_slower
 # A reproducer must keep half of the slowdown on a log scale, within these bounds.
 _LEAST_RATIO, _CLEAR_RATIO = 1.1, 2.0
 _LEAST_MB, _CLEAR_MB = 8.0, 50.0
-_LEAST_SHARE_OF_A_CAUSE = 0.2  # of the loss, for it to be what a reproducer is held to
+_LEAST_SHARE_OF_A_CAUSE = 0.05  # of the loss, for it to be what a reproducer is held to
 _STEP = re.compile(r"(?P<function>\S+) \((?P<file>[^()]+\.py):\d+\)")
 
 
@@ -27,6 +27,7 @@ class Goal:
     file: str | None = None  # None for the workload's own
     line: int = 0  # 0 if it is not known
     least: float = 0.0  # the ratio or the megabytes that count as showing it
+    least_factor: float = 1.0  # of memory: the bad side's growth over the good side's
     function: str = ""  # "file.py:name"; it, or else the op, must carry much of the loss
     op: str = ""
     share: float = 0.0  # of the loss, which that had in the user's program

@@ -69,8 +69,10 @@ class Scrubber:
             meant |= _parameters(each)  # a library may pass a method's arguments by name
         free = variables - meant - _attributes(tree)
         # Whole numbers are sizes, which often have to fit each other.
-        others = (mark for mark in self.marks(program) if not mark.isdecimal())
-        return [mark for mark in others if mark not in self._library or mark in free]
+        others = (mark for mark in self.marks(program) if mark in meant or not mark.isdecimal())
+        return [
+            mark for mark in others if mark not in self._library or mark in free or mark.isdecimal()
+        ]
 
     def without(self, program: Program, marks: Collection[str]) -> Program:
         """Returns the program with stand-ins for these marks."""
@@ -149,8 +151,10 @@ def _stand_in(names: Mapping[str, str], match: re.Match[str]) -> str:
 
 
 def _digits(word: str) -> str:
-    """Returns a round number with as many digits, which keeps a year a year."""
-    return word if word.isascii() and len(word) <= _DIGITS_KEPT else "2".ljust(len(word), "0")
+    """Returns a round number with as many digits, which keeps a date a date."""
+    if len(word) == 1 and word.isascii():
+        return word
+    return "10" if len(word) == _DIGITS_KEPT else "2".ljust(len(word), "0")
 
 
 def _change_texts(node: ast.AST, change: Callable[[str], str]) -> None:

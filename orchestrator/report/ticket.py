@@ -12,6 +12,7 @@ from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.reproducer import ReproducerResult
 from orchestrator.model.run import Manifest
 from orchestrator.phrases import printable
+from orchestrator.redaction.masking import MASK
 from orchestrator.redaction.variables import is_tuning
 from orchestrator.report.markdown import code, fenced, prose
 from orchestrator.report.templating import template_environment
@@ -20,6 +21,7 @@ from orchestrator.report.wording.change import shortlist_lines
 from orchestrator.report.wording.reproducer import FILE, marked_kept
 
 _MOST_DIFF_LINES = 80
+_OF_FRAMEWORKS = ("TF_", "KERAS_", "XLA_")
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,24 @@ def sides_of(manifest: Manifest, result: ReproducerResult) -> list[Side]:
             label,
             minor_of(record.python),
             pins,
-            {
-                name: value
-                for name, value in (manifest.machines[-1].variables | record.variables).items()
-                if is_tuning(name)
-            },
+            _variables(manifest, record),
             printed,
         )
         for word, label, record, pins, printed in zip(
             ("good", "bad"), labels, records, result.pins, result.printed, strict=True
         )
     ]
+
+
+def _variables(manifest: Manifest, side: EnvironmentRecord) -> dict[str, str]:
+    """Returns a side's variables that a library may read, without those that suit one CPU."""
+    inherited = manifest.machines[-1].variables.items()
+    found = {name: value for name, value in inherited if name.startswith(_OF_FRAMEWORKS)}
+    good, bad = (each.variables for each in manifest.environments[:2])
+    for name, value in side.variables.items():
+        if (is_tuning(name) or good.get(name) != bad.get(name)) and not MASK.search(value):
+            found[name] = value
+    return found
 
 
 def render_ticket(manifest: Manifest) -> str | None:

@@ -50,10 +50,10 @@ def tracker_of(manifest: Manifest) -> Tracker | None:
         return None
     if main and main.kind == "python" and main.pythons:
         return Tracker(PYTHON, main.pythons, f"{_CPYTHON}/issues/new")
-    if bisect.fixed or not (bisect.last_good and bisect.first_bad):
+    if not main or main.within_release:
         return None
-    package, versions, home = bisect.package, (bisect.last_good, bisect.first_bad), ""
-    if change and change.package:
+    package, versions, home = bisect.package, main.versions, ""
+    if change and (change.package == package or change.is_placed):
         package, versions, home = change.package, change.versions, change.repository
     if is_tensorflow(package):
         package, home = "tensorflow", _TENSORFLOW
@@ -98,7 +98,8 @@ def marked_title(manifest: Manifest) -> str:
     where = f", from a change to {join_words(names)}" if 0 < len(names) <= _MOST_FUNCTIONS else ""
     subject = as_code(result.call) if result.source and result.call else "A program"
     good, bad = tracker.versions
-    is_adjacent = manifest.bisect and manifest.bisect.status == "found"
+    is_found = manifest.bisect and manifest.bisect.status == "found"
+    is_adjacent = is_found and not (change and change.is_rewrite)
     when = f"since {tracker.package} {bad}" if is_adjacent else f"in {tracker.package} {bad}"
     return f"{subject} {_trouble(result)} {when} ({good} is fine){where}"
 
@@ -111,7 +112,8 @@ def _trouble(result: ReproducerResult) -> str:
         case "peak":
             return f"needs {format_megabytes(estimate.delta_mb)} more memory"
         case "exception":
-            return f"raises {as_code(result.halt.error)}" if result.halt else "raises"
+            is_named = result.source and result.halt  # otherwise the type may be the user's own
+            return f"raises {as_code(result.halt.error)}" if is_named and result.halt else "raises"
     words = {"leak": "leaks memory", "output": "gives another result", "hang": "never finishes"}
     return words.get(result.kind, "crashes")
 
@@ -125,7 +127,8 @@ def marked_account(manifest: Manifest) -> Iterator[str]:
     if result.source:
         shown = reproducer.what_it_shows(result.model_copy(update={"ends": (good, bad)}))
         cause = reproducer.marked_place_of_loss(result)
-        yield f"The script below {shown}. {cause} It should do as on {good}.".replace("  ", " ")
+        expected = f"We expect it to do as it does on {good}."
+        yield " ".join(filter(None, [f"The script below {shown}.", cause, expected]))
     origin = "The program that it was cut down from" if result.source else "A program of ours"
     yield f"{origin} {_of_the_program(result, good, bad)} {_since(manifest, tracker)}"
     yield from filter(None, [" ".join(_change(manifest)), " ".join(_newest(manifest.newest))])
@@ -135,8 +138,9 @@ def _of_the_program(result: SearchResult, good: str, bad: str) -> str:
     whole = result.whole
     if not whole or whole.halts:
         return f"shows it on {bad}, and not on {good}."
-    what = "time" if whole.ratio else "memory"
-    return f"changes by {format_change(whole)} in {what} from {good} to {bad}."
+    if whole.ratio:
+        return f"takes {format_ratio(whole)} as long on {bad}."
+    return f"needs {format_megabytes(whole.delta_mb)} more on {bad}."
 
 
 def _since(manifest: Manifest, tracker: Tracker) -> str:
@@ -151,7 +155,9 @@ def _since(manifest: Manifest, tracker: Tracker) -> str:
     else:
         said = f"Bisecting that program shows that {said}"
     if (good, bad) != (bisect.last_good, bisect.first_bad):
-        said += f" Within that step, it comes between {tracker.package} {good} and {bad}."
+        is_rewrite = manifest.change and manifest.change.is_rewrite
+        how = "That step takes" if is_rewrite else "Within that step, it comes as we take"
+        said += f" {how} {tracker.package} from {good} to {bad}."
     return said
 
 

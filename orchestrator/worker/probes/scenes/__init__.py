@@ -54,6 +54,7 @@ class _ScenesProbe(Probe):
         self._focus: Optional[sites.Statement] = None
         self._latest: Dict[Site, Event] = {}
         self._operations: Dict[Site, Dict[str, Any]] = {}
+        self._recipes: Dict[Site, Recipe] = {}
         self._around: List[Dict[str, Any]] = []
         self._counted: List[Any] = []  # scenes, each with the site that counts its passes
         self._library_work: Dict[Site, bool] = {}  # whether it first ran within the statement
@@ -124,7 +125,7 @@ class _ScenesProbe(Probe):
             recipe.may_consume = True
             scene = self._safely(lambda: recipe.of_operation(event, earlier))
             if scene:
-                self._operations[site] = scene
+                self._operations[site], self._recipes[site] = scene, recipe
 
     def _is_librarys(self, site: Site, operands: List[Any], result: Any) -> bool:
         if site.is_in_lambda or not operands or site.kind == "class":
@@ -192,6 +193,8 @@ class _ScenesProbe(Probe):
         self._is_busy = True
         for scene, site in [*self._counted, *((s, site) for site, s in self._operations.items())]:
             scene.update(passes=site.passes if site else 1, seconds=site.seconds if site else 0.0)
+        for site, recipe in self._recipes.items():
+            self._safely(partial(recipe.add_later_routine, self._operations[site]))
         found = {"operations": list(self._operations.values()), "around": self._around}
         texts = {path: each.text for path, each in self._sources.items()}
         words = set(vocabulary.WORD.findall(json.dumps(found) + " ".join(texts.values())))

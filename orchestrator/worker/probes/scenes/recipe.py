@@ -87,6 +87,21 @@ class Recipe:
         imports = {name: module for module, name in self._imports.items()}
         return {"steps": self._steps, "last": last, "imports": imports, "gaps": self._gaps}
 
+    def add_later_routine(self, scene: Dict[str, Any]) -> None:
+        """Adds to this recipe's scene the calls that tidy up between passes, as `gc.collect`."""
+        for event in self.history.settings:
+            if event.order > self._until and event.site.passes > 1 and len(event.operands) == 1:
+                code = f"{self.code(event.operands[0])}()"
+                self._add(
+                    {
+                        "code": code,
+                        "order": min(self._since, self._until) + 0.5,
+                        "repeats": True,
+                        "is_later": True,
+                    }
+                )
+        scene["imports"] = {name: module for module, name in self._imports.items()}
+
     def imported(self, module: str) -> str:
         """Returns the name of a module, or of something in one if it is "module:name"."""
         if module not in self._imports:
