@@ -97,7 +97,9 @@ class ReduceSearch(Search):
         subject, result = self.experiment.subject, self._state.result
         assert subject
         comparison = next(c for c in analyse(run).comparisons if c.case.name == subject.case.name)
-        goal = goal_of(comparison, subject.metric, subject.region)
+        goal = goal_of(
+            comparison, subject.metric, subject.region, run.manifest.environments[1].imported
+        )
         result.kind, result.obstacles = goal.kind, []
         try:
             self._search(goal, run, comparison)
@@ -129,12 +131,11 @@ class ReduceSearch(Search):
         return None
 
     def _recordings(self, goal: Goal) -> Iterator[Scenes]:
-        """Yields what reaches the goal's line, and then the slowest call of a library."""
+        """Yields what reaches the goal's line, and then the slowest call of a library within it."""
         first = self._recorded(goal, goal.file, goal.line)
         if first and goal.line:
             yield first
-        is_timing = goal.kind in ("time", "peak", "leak") or not goal.line
-        if first and first.slowest and (is_timing or not first.around):
+        if first and first.slowest and not goal.is_of_import:
             yield from filter(None, [self._recorded(goal, *first.slowest)])
         elif first and not goal.line:
             self._state.result.obstacles.append(wording.NO_LINE)
@@ -239,6 +240,8 @@ def _blank(goal: Goal, scenes: Scenes, run: Run) -> Program:
     good, bad = run.manifest.environments
     known = (name for name in bad.imported if bad.imported[name] and good.imported.get(name))
     versioned = [name for name in known if bad.imported[name] != good.imported[name]]
+    if "tensorflow" in good.imported.keys() & bad.imported.keys() - {*versioned}:
+        versioned.append("tensorflow")  # some releases load their `__version__` only when asked
     has_metadata = all(Version(each.python) >= _FIRST_WITH_METADATA for each in (good, bad))
     moved = (n for n in bad.modules if good.packages.get(n) not in (None, bad.packages.get(n)))
     others = {module: name for name in moved for module in bad.modules[name] if has_metadata}

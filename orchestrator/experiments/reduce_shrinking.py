@@ -43,6 +43,7 @@ class Shrinking:
         self._trials, self._scrubber, self._keep = trials, scrubber, keep
         self._showing = trials.showing(program)
         self._began = time.monotonic()
+        self._first_goal = trials.goal
         good, bad = self._showing.figures
         # A large regression is to stay large.
         half = min(math.sqrt(max(bad, 0.0) / good), _HIGHEST_LEAST_RATIO) if good > 0 else 1.0
@@ -70,6 +71,7 @@ class Shrinking:
                 self._sweep(edits.inner_wrappers)
             self.is_shortest = self.program == before and not self._is_tired()
         self._try(edits.edited(self.program, edits.inlined, range(len(self.program.code))))
+        self._trials.goal = self._first_goal  # no word is to stay for a slightly larger ratio
         self._scrub(self._scrubber.marks)
         self._try(self._scrubber.renumbered(self.program))
 

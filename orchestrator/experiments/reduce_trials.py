@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 from orchestrator.analysis.intervals import LOOKS
 from orchestrator.analysis.native import compare_native
@@ -19,7 +18,7 @@ from orchestrator.model.estimate import DEFAULT_THRESHOLD, Estimate
 from orchestrator.model.reproducer import SharedCause
 from orchestrator.model.returned import Returned
 from orchestrator.reduction.edits import repeated
-from orchestrator.reduction.goal import Goal
+from orchestrator.reduction.goal import Goal, function_key
 from orchestrator.reduction.program import Program
 from orchestrator.report.wording import reproducer as wording
 
@@ -170,7 +169,7 @@ class ReduceTrials:
         found = self._attempt(order, side)
         if isinstance(found, CaseEnded):
             failed = _statement_at(order.source, self._bench.line_of(found))
-            lack = wording.did_not_run(found.kind, found.error)
+            lack = wording.did_not_run(found.kind, found.error, side)
             raise _LackError(Showing(lack, failed=failed, is_too_long=found.kind == "unfinished"))
         if found.wrote_at_home:
             raise _LackError(Showing(wording.WRITES_FILES))
@@ -179,7 +178,7 @@ class ReduceTrials:
     def _of_time(self, order: Order, is_fresh: bool) -> Showing:
         bad = self._read(order, self._bad)
         found = Showing(measured_seconds=bad.seconds, wrote=bad.wrote_aside)
-        if bad.seconds < _SHORTEST_SECONDS and not is_fresh:
+        if bad.seconds < _SHORTEST_SECONDS and not (is_fresh or self.goal.is_of_import):
             return replace(found, lack=wording.TOO_BRIEF)
         good = self._read(order, self._good)
         if not is_fresh and 1 / _NEAR**0.5 < bad.seconds / good.seconds / self.goal.least < _NEAR:
@@ -249,7 +248,7 @@ class ReduceTrials:
         self._longest = longest
         if not isinstance(ended, CaseEnded):
             return replace(found, lack=wording.ENDS_WELL)
-        innermost = "".join(f"{PurePosixPath(p).name}:{name}" for p, _, name in ended.frames[-1:])
+        innermost = "".join(function_key(path, name) for path, _, name in ended.frames[-1:])
         kind = "hang" if ended.kind == "unfinished" else ended.kind
         is_alike = kind != "exception" or (
             ended.error == goal.error and goal.function in ("", innermost)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -12,12 +13,15 @@ from orchestrator.analysis.native import ops_that_grew, ops_that_lost
 from orchestrator.model.case import Region
 from orchestrator.model.reproducer import ReproducerKind
 from orchestrator.model.search import SearchMetric
-from orchestrator.report.wording.why import why_slower
+from orchestrator.report.wording.why import says_nothing, why_slower
 
 # A reproducer must keep half of the slowdown on a log scale, within these bounds.
 _LEAST_RATIO, _CLEAR_RATIO = 1.1, 2.0
 _LEAST_MB, _CLEAR_MB = 8.0, 50.0
 _LEAST_SHARE_OF_A_CAUSE = 0.05  # of the loss, for it to be what a reproducer is held to
+# Where *Why* counts traces, they are taken to be most of the loss.
+_TRACES, _TRACING = "tf.function traces", "func_graph.py:func_graph_from_py_func"
+_SHARE_OF_TRACING = 0.5
 _STEP = re.compile(r"(?P<function>\S+) \((?P<file>[^()]+\.py):\d+\)")
 
 
@@ -31,23 +35,31 @@ class Goal:
     function: str = ""  # "file.py:name"; it, or else the op, must carry much of the loss
     op: str = ""
     share: float = 0.0  # of the loss, which that had in the user's program
+    is_of_import: bool = False  # of a library, which cannot be repeated to make it longer
     error: str = ""  # the type of the exception
     is_of_numbers: bool = False  # the results differ in their numbers, and by more than rounding
 
 
-def goal_of(comparison: Comparison, metric: SearchMetric, region: Region | None) -> Goal:
-    """Returns the goal for the regression that a search follows, in `region` if it has one."""
+def goal_of(
+    comparison: Comparison, metric: SearchMetric, region: Region | None, libraries: Collection[str]
+) -> Goal:
+    """Returns the goal for the regression that a search follows, in `region` if it has one.
+
+    `libraries` are the top-level modules of those that the workload imported.
+    """
     found, origin = comparison.halt, comparison.output_origin
     if found and found.halt and not found.in_baseline:
         kind: ReproducerKind = "hang" if found.halt.kind == "unfinished" else found.halt.kind
         frames = [each for each in found.halt.stack[-1:] if not each.is_users]
-        function = "".join(_named(each.file, each.function) for each in frames)
+        function = "".join(function_key(each.file, each.function) for each in frames)
         return _at(Goal(kind, error=found.halt.error, function=function), found.location)
     if metric == "output":
         if not origin:
             return Goal("output")
         return Goal("output", origin.file, origin.line, is_of_numbers=origin.what == "numbers")
-    return _of_memory(comparison, region) if metric == "memory" else _of_time(comparison, region)
+    if metric == "memory":
+        return _of_memory(comparison, region)
+    return _of_time(comparison, region, libraries)
 
 
 def _of_memory(comparison: Comparison, region: Region | None) -> Goal:
@@ -65,7 +77,7 @@ def _of_memory(comparison: Comparison, region: Region | None) -> Goal:
     return replace(goal, line=region.line if region else 0)
 
 
-def _of_time(comparison: Comparison, region: Region | None) -> Goal:
+def _of_time(comparison: Comparison, region: Region | None, libraries: Collection[str]) -> Goal:
     lines = comparison.lines
     if region and region.is_import:
         line, explained = lines.within_an_import, comparison.of_imports or comparison
@@ -77,13 +89,20 @@ def _of_time(comparison: Comparison, region: Region | None) -> Goal:
     ratio = max((line and line.time.ratio) or 1.0, explained.measured.ratio or 1.0)
     goal = Goal("time", least=_within(math.sqrt(ratio), _LEAST_RATIO, _CLEAR_RATIO))
     goal = _at(goal, line.location) if line else replace(goal, line=region.line if region else 0)
+    at = line.location.source if line else region.source if region else ""
+    if imported := re.match(r"\s*(?:import|from) (\w+)", at):
+        goal = replace(goal, is_of_import=imported[1] in libraries)
     lost = explained.measured.lost
     if ops := ops_that_lost(explained.probes.get("ops", []), lost):
         return replace(goal, op=ops[0].name.rpartition(" ")[2], share=min(ops[0].lost / lost, 1.0))
     users = {PurePosixPath(each.location.file).name for each in [*lines.ranked, *lines.imports]}
     # The first cause of the whole program may be that of another line.
-    cause = (line and why_slower(explained, line).cause) or why_slower(explained).cause
-    if cause and (cause.share or 0.0) >= _LEAST_SHARE_OF_A_CAUSE:
+    own = why_slower(explained, line) if line else None
+    cause = (own and own.cause) or why_slower(explained).cause
+    moved = explained.explanation.moved_counters if explained.explanation else []
+    if any(each.name == _TRACES for each in moved) and why_slower(explained).basis == "counted":
+        return replace(goal, function=_TRACING, share=_SHARE_OF_TRACING)
+    if cause and (cause.share or 0.0) >= _LEAST_SHARE_OF_A_CAUSE and not says_nothing(cause):
         return replace(goal, function=_marker(cause, users), share=min(cause.share or 0.0, 1.0))
     return goal
 
@@ -98,10 +117,11 @@ def _marker(cause: Cause, users_files: set[str]) -> str:
     theirs = [each for each in found if PurePosixPath(each[0]).name not in users_files]
     # From Python 3.12 on, a comprehension has no frame.
     named = [each for each in theirs if not each[1].endswith("comp>")]
-    return _named(*named[-1]) if named else ""
+    return function_key(*named[-1]) if named else ""
 
 
-def _named(path: str, function: str) -> str:
+def function_key(path: str, function: str) -> str:
+    """Returns "file.py:name", by which a function is known in any version and to any instrument."""
     return f"{PurePosixPath(path).name}:{function.rpartition('.')[2]}"
 
 

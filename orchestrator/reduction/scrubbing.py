@@ -22,13 +22,15 @@ _STAND_IN = re.compile(r"name\d+")
 _OURS = re.compile(r"[a-zA-Z0-9_]{1,2}|(name|file|[fCvw])\d+|_*|self|cls|__\w+__")
 _OUR_FILE = re.compile(r"file\d+\.\w+")
 _ROOTED = re.compile(r"(?:[/~]|\.\./|[A-Z]:\\)[^\n]*\w")
-_DIGITS_KEPT = 2
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 
 
 def round_down(number: int) -> int:
-    """Returns a whole number with its first two digits. Larger numbers stay at least as large."""
-    unit: int = 10 ** max(len(str(number)) - _DIGITS_KEPT, 0)
+    """Returns a whole number with only its first digit, unless it has just two.
+
+    Of two numbers, the larger stays at least as large.
+    """
+    unit: int = 1 if number < 100 else 10 ** (len(str(number)) - 1)
     return number // unit * unit
 
 
@@ -36,7 +38,7 @@ def _rounded(number: object) -> object:
     if type(number) is int:
         return number if number & (number - 1) == 0 else round_down(number)
     if type(number) is float and math.isfinite(number):
-        return float(f"{number:.{_DIGITS_KEPT}g}")
+        return float(f"{number:.0e}")
     return 1j if type(number) is complex else number
 
 
@@ -154,7 +156,7 @@ def _digits(word: str) -> str:
     """Returns a round number with as many digits, which keeps a date a date."""
     if len(word) == 1 and word.isascii():
         return word
-    return "10" if len(word) == _DIGITS_KEPT else "2".ljust(len(word), "0")
+    return "10" if len(word) == 2 else "2".ljust(len(word), "0")
 
 
 def _change_texts(node: ast.AST, change: Callable[[str], str]) -> None:

@@ -240,7 +240,7 @@ def test_a_search_that_the_budget_ended_is_resumed(library, project, reduce, ver
     project()
     first = reduce("--budget", "1").summary["reproducer"]
     assert not first["finished"]
-    assert "--resume goes on" in first["sentence"]
+    assert first["sentence"].endswith("cut short. The budget ran out; --resume goes on.")
     outcome = verdiff.run("reduce", "--resume", "--out", "out", "--budget", "600")
     assert outcome.summary["reproducer"]["finished"]
     assert outcome.summary["reproducer"]["lines"] <= 15

@@ -19,6 +19,7 @@ from orchestrator.report.wording.search import nothing_worse
 FILE = "repro.py"
 NOTEBOOK = "repro.ipynb"
 
+_GOES_ON = "--resume goes on."
 OUT_OF_TIME = "The budget ran out; --resume goes on."
 NO_LINE = "No line of yours was seen to call a library."
 STOPPED = "(It did not finish, and was stopped.)"
@@ -40,10 +41,12 @@ _FAULTS = {
     "hang": "does not finish on {bad}, and does on {good}",
 }
 _MOST_LISTED = 30
+_ROUNDED = "Its sizes, ranges and other numbers are the workload's, rounded."
 
 
-def did_not_run(kind: str, error: str) -> str:
-    return f"raised {error}" if error else "took too long" if kind == "unfinished" else "crashed"
+def did_not_run(kind: str, error: str, side: str) -> str:
+    what = f"raised {error}" if error else "took too long" if kind == "unfinished" else "crashed"
+    return f"{what} on {side}"
 
 
 def not_slower(ratio: float) -> str:
@@ -88,8 +91,11 @@ def marked_reproducer(result: ReproducerResult) -> str:
     if result.is_withheld:
         return f"{FILE} needs some of the workload's own words, so it was left out on request."
     if not (result.source and result.estimate):
-        stopped = result.obstacles or ([] if result.finished else ["--resume goes on."])
-        return " ".join(["No reproducer was found.", *stopped])
+        if result.finished:
+            return " ".join(["No reproducer was found.", *result.obstacles])
+        return (
+            f"The search for a reproducer was cut short. {' '.join(result.obstacles) or _GOES_ON}"
+        )
     said = [f"{FILE}, of {plural(result.lines, 'line')}, {what_it_shows(result)}."]
     said += [_shared(result, result.cause)] if result.cause else []
     return " ".join([*said, *result.obstacles])
@@ -133,11 +139,13 @@ def _named(name: str) -> str:
 def marked_kept(result: ReproducerResult) -> str:
     """Returns a sentence that asks the user to check what is left of theirs."""
     if not result.kept:
-        return "None of the workload's names, texts or data is in it. Its sizes are rounded."
+        return f"It has none of the workload's names or texts. {_ROUNDED}"
     listed = [as_code(each) for each in result.kept[:_MOST_LISTED]]
     more = len(result.kept) - len(listed)
     listed += [f"{more} more"] if more else []
-    return f"Check before you share it: from the workload, it keeps {join_words(listed)}."
+    return (
+        f"Check before you share it: from the workload, it keeps {join_words(listed)}. {_ROUNDED}"
+    )
 
 
 def drafting(scenes: int) -> str:

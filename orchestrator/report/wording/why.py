@@ -175,7 +175,7 @@ def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
     if line and is_minor:
         return Why("")
     if line:
-        causes = [each for each in causes if not _says_nothing(each)]
+        causes = [each for each in causes if not says_nothing(each)]
         return _of_causes(causes) if causes and not found.weak else Why("")
     if found.start_methods:
         return _of_start_methods(*found.start_methods).followed_by(_warning(comparison))
@@ -211,7 +211,7 @@ def _warning(comparison: Comparison) -> str:
 def _of_other_phase(found: Explanation) -> str:
     """Returns the cause of a slower start-up where the steps lead, or the other way round."""
     other = found.other_phase
-    causes = [each for each in other.causes if not _says_nothing(each)] if other else []
+    causes = [each for each in other.causes if not says_nothing(each)] if other else []
     if not (other and causes) or other.weak:
         return ""
     phase = "Start-up has" if other.is_of_startup else "The steps have"
@@ -265,7 +265,7 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
     if found.mostly_drift:
         text = "Unchanged functions are all slower alike, which points to the interpreter."
         yield Why(text, basis="sampled")
-    if found.weak or _says_nothing(first):
+    if found.weak or says_nothing(first):
         yield _not_found(
             f"What is known: {marked_evidence(first.evidence, with_places=False)}", first
         )
@@ -283,9 +283,7 @@ def _below_python(comparison: Comparison, found: Explanation, first: Cause | Non
         return larger
     is_opaque = first is None or first.evidence.kind in (*OPAQUE, "helper")
     above = (
-        f"{marked_time(first.evidence)} "
-        if first and is_opaque and not _says_nothing(first)
-        else ""
+        f"{marked_time(first.evidence)} " if first and is_opaque and not says_nothing(first) else ""
     )
     if (in_kernel := lost_in_kernel(symbols, lost)) and (is_opaque or ops):
         text = above + slower_kernel(in_kernel, conclusion.has("memory"))
@@ -307,7 +305,7 @@ def _runs_a_graph(cause: Cause) -> bool:
     return bool(native and _RUNS_A_GRAPH.fullmatch(native.title.rpartition(".")[2]))
 
 
-def _says_nothing(cause: Cause) -> bool:
+def says_nothing(cause: Cause) -> bool:
     """Returns whether a cause is only the place where cProfile books time that it cannot see."""
     seen = cause.evidence
     return _runs_a_graph(cause) or (seen.function.is_wrapper and seen.kind in OPAQUE)
@@ -318,7 +316,7 @@ def _of_larger_graphs(found: Explanation, causes: list[Cause]) -> Why | None:
     nodes = next((c for c in found.moved_counters if c.name == "graph nodes added"), None)
     tracing = [c for c in causes if _is_counted(c) and c.adds_nodes]
     is_larger = nodes and nodes.count > _LEAST_GROWTH_OF_GRAPHS * nodes.baseline > 0
-    if not (nodes and is_larger and tracing and _says_nothing(causes[0])):
+    if not (nodes and is_larger and tracing and says_nothing(causes[0])):
         return None
     sizes = f"The graphs have {nodes.count:,.0f} nodes instead of {nodes.baseline:,.0f}."
     made = marked_evidence(tracing[0].evidence, with_places=False)
@@ -359,7 +357,7 @@ def _of_causes(causes: list[Cause]) -> Why:
     said = [marked_evidence(cause.evidence, with_places=False)]
     if cause.share:
         said.append(f"That is an estimated {format_share(cause.share)} of the loss.")
-    parts = (each for each in causes if each.within == cause.function and not _says_nothing(each))
+    parts = (each for each in causes if each.within == cause.function and not says_nothing(each))
     if (part := next(parts, None)) and part.evidence.function != cause.evidence.other:
         said.append(marked_evidence(part.evidence, with_places=False))
     basis: Basis = "counted" if _is_counted(cause) else "sampled"

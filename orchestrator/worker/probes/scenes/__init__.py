@@ -199,8 +199,8 @@ class _ScenesProbe(Probe):
         texts = {path: each.text for path, each in self._sources.items()}
         words = set(vocabulary.WORD.findall(json.dumps(found) + " ".join(texts.values())))
         # The statement may only call or import the user's own code, which then has the slow part.
-        work = {s: w and not self._operations for s, w in self._library_work.items()}
-        slowest = max(work, key=lambda site: (work[site], site.seconds), default=None)
+        work = [site for site, within in self._library_work.items() if within or not self._around]
+        slowest = max(work, key=lambda site: site.seconds, default=None)
         other = slowest.statement if slowest and slowest.statement is not self._focus else None
         return dict(
             found,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .recipe import Recipe
 
 _SAMPLE = 100_000  # elements that are looked at
-_FEW = 4  # numbers that are a shape or the like, and columns that each have a meaning
+_FEW = 4  # axes of an array, and columns that each have a meaning
 _MANY_COLUMNS = 12
 _MOST_COLUMNS = 60
 _SPARSE = 0.3  # of the elements are zero
@@ -29,7 +29,7 @@ def rough(number: float) -> str:
 
 def _at_most(number: int) -> int:
     """Returns a round number that is no further from zero, so that an index stays in its range."""
-    unit: int = 10 ** max(len(str(abs(number))) - 2, 0)
+    unit: int = 10 ** (len(str(abs(number))) - 1)
     return int(number / unit) * unit
 
 
@@ -141,7 +141,7 @@ def _numbers(recipe: "Recipe", value: Any, sample: Any) -> Any:
     low, high, made = known.min(), known.max(), "float64"
     is_sorted = value.ndim == 1 and known.size > _FEW and (known[1:] >= known[:-1]).all()
     is_whole = (known == known.round()).all() and (value.dtype.kind in "iu" or high - low < 1000)
-    if value.dtype.kind in "iu" and value.size <= _FEW:
+    if value.dtype.kind in "iu" and value.size <= _FEW and abs(known).max() <= _FEW:  # axes
         return f"{np}.array({value.tolist()})", "int64"
     if low == high:
         return f"{np}.full({shape}, {rough(low)})", made
@@ -151,7 +151,8 @@ def _numbers(recipe: "Recipe", value: Any, sample: Any) -> Any:
         ends = [_at_most(int(each) + 1) for each in value.max(axis=0)]  # as in a list of indexes
         return f"({recipe.rng()}.random_sample({shape}) * {ends})", made
     if is_whole:
-        ends = [_at_most(int(low)), max(_at_most(int(high) + 1), _at_most(int(low)) + 2)]
+        ends = [_at_most(int(low)), _at_most(int(high) + 1)]
+        ends = ends if ends[1] > ends[0] + 1 else [0, max(_at_most(int(high - low) + 1), 2)]
         code, made = f"{recipe.rng()}.randint({ends[0]}, {ends[1]}, {shape})", "int64"
     elif low >= 0 and known.std() > (high - low) / 4:
         least = rough(low) if low > high / 10 else "0"
