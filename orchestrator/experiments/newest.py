@@ -1,5 +1,8 @@
 """Measures the guilty package's newest release and nightly, which a maintainer asks about first."""
 
+import math
+
+from orchestrator.environments.pythons import minor_of
 from orchestrator.experiments.releases import ReleaseLine, ReleasePoint
 from orchestrator.experiments.request import BisectOptions
 from orchestrator.experiments.search import Search
@@ -27,6 +30,7 @@ class NewestSearch(Search):
             self.experiment.request.comparison,
             BisectOptions(self._result.package),
         )
+        self._python = minor_of(good.record.python)
         specs = self.ends[0].environment, self.ends[1].environment
         self._line = ReleaseLine(comparison, specs, (good, bad), options, is_named=False)
 
@@ -60,6 +64,7 @@ class NewestSearch(Search):
             against=good.name,
             outcome=_outcome(estimate, whole),
             python=point.python or None,
+            against_python=None if point.python in ("", self._python) else self._python,
             estimate=estimate,
         )
 
@@ -68,8 +73,13 @@ def _outcome(estimate: Estimate, whole: Estimate) -> StepOutcome:
     """Returns how much of the regression a build has, given its comparison with the good side."""
     if estimate.reason:
         return "skipped"
-    if estimate.not_slower or estimate.bounds[1] < (1 - CURE) * whole.change:
+    is_time = whole.ratio is not None
+    size, most, all_of_it = (
+        math.expm1(each) if is_time else each
+        for each in (estimate.change, estimate.bounds[1], whole.change)
+    )
+    if estimate.not_slower or most < (1 - CURE) * all_of_it:
         return "good"
     if not estimate.worse:
         return "good" if estimate.verdict in ("same", "less") else "unclear"
-    return "bad" if estimate.change >= HALF * whole.change else "between"
+    return "bad" if size >= HALF * all_of_it else "between"

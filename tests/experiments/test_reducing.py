@@ -269,8 +269,9 @@ def test_a_finished_comparison_of_tests_is_reduced(library, verdiff, reduce):
 
 
 def test_a_cured_newest_release_means_no_ticket(library, project, publish, reduce):
+    """It is still slower than the good side, by a small part of the loss."""
     library(per_row=5e-5)
-    cured = LIBRARY.format(version="3.0", per_row=0, per_call=0, ending="pass")
+    cured = LIBRARY.format(version="3.0", per_row=3e-6, per_call=0, ending="pass")
     publish("lib", "3.0", files={"lib/__init__.py": cured})
     project()
     outcome = reduce("--no-commits", "--no-functions", verb="investigate")

@@ -196,7 +196,10 @@ def _how(package: str, step: BisectStep) -> str:
     estimate = step.estimate
     has_size = estimate.ratio or estimate.delta_mb is not None
     size = f", at {format_change(estimate)} against the good side" if has_size else ""
-    return f"{package} {step.version}, {_HOW_IT_DOES[step.outcome]}{size}."
+    python = f" on Python {step.python}" if step.against_python else ""
+    is_small_rest = step.outcome == "good" and estimate.worse and has_size
+    how = "has little of it left" if is_small_rest else _HOW_IT_DOES[step.outcome]
+    return f"{package} {step.version}{python}, {how}{size}."
 
 
 def marked_advice(manifest: Manifest) -> str:
