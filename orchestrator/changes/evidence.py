@@ -13,12 +13,17 @@ from orchestrator.model.search import SearchMetric
 
 
 def is_native(comparison: Comparison, metric: SearchMetric) -> bool:
-    """Returns whether a regression lies in native code, and not in a newly made op."""
+    """Returns whether a regression lies in native code, and not in what Python asks of that.
+
+    A new op, more traces and larger graphs are Python's doing, though native code takes the time.
+    """
     if metric == "memory":
         return bool(comparison.memory.new_leak and comparison.memory.new_leak.is_native)
     explanation = comparison.explanation if metric == "time" else None
     has_new_op = any(each.is_new for each in comparison.probes.get("ops", [])[:1])
-    return bool(explanation and explanation.mostly_native) and not has_new_op
+    if explanation is None or has_new_op or explanation.moved_counters:
+        return False
+    return explanation.mostly_native
 
 
 def named_functions(comparison: Comparison) -> Iterator[CodePart]:
