@@ -300,3 +300,19 @@ def test_a_word_of_the_users_that_has_to_stay_is_listed_and_can_be_withheld(
     public = verdiff.run("report", "out", "--no-source", "--out", "public")
     with zipfile.ZipFile(public.folder / "bundle.zip") as bundle:
         assert not any(b"qzkxvbfgjd" in bundle.read(name) for name in bundle.namelist())
+
+
+def test_the_nightly_is_measured_where_the_newest_release_still_has_it(publish, verdiff, search):
+    def release(name, version, cost):
+        publish(name, version, files={"keras/__init__.py": f"def work():\n    return {cost}\n"})
+
+    for version, cost in (("3.1.0", 1), ("3.2.0", 4), ("3.3.0", 4)):
+        release("keras", version, cost)
+    release("keras_nightly", "3.4.0.dev2026010103", 1)
+    verdiff.write("bench.py", "import keras\ndef track_cost():\n    return keras.work()\n")
+    more = ["--no-commits", "--no-functions", "--no-profile"]
+    outcome = verdiff.run(*search("investigate", "bench.py", "keras==3.1.0", "keras==3.2.0", *more))
+    ticket = outcome.summary["ticket"]
+    assert ticket["url"] == "https://github.com/keras-team/keras/issues/new"
+    assert (ticket["newest"]["outcome"], ticket["nightly"]["outcome"]) == ("bad", "good")
+    assert "It seems mended for the next release" in outcome.stdout

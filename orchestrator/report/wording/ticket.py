@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator.environments.packages import is_tensorflow
+from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.reproducer import NewestResult, ReproducerResult
 from orchestrator.model.run import Manifest
@@ -97,11 +98,24 @@ def marked_title(manifest: Manifest) -> str:
     names = [as_code(each.rpartition(":")[2]) for each in functions]
     where = f", from a change to {join_words(names)}" if 0 < len(names) <= _MOST_FUNCTIONS else ""
     subject = as_code(result.call) if result.source and result.call else "A program"
-    good, bad = tracker.versions
+    good, bad = (_version_on(side, tracker) for side in manifest.environments[:2])
+    first_bad, trouble = tracker.versions[1], f"{subject} {_trouble(result)}"
     is_found = manifest.bisect and manifest.bisect.status == "found"
-    is_adjacent = is_found and not (change and change.is_rewrite)
-    when = f"since {tracker.package} {bad}" if is_adjacent else f"in {tracker.package} {bad}"
-    return f"{subject} {_trouble(result)} {when} ({good} is fine){where}"
+    since = f", since {first_bad}" if is_found and not (change and change.is_rewrite) else ""
+    if since and first_bad == bad:
+        return f"{trouble} since {tracker.package} {bad} ({good} is fine){where}"
+    return f"{trouble} in {tracker.package} {bad} ({good} is fine){since}{where}"
+
+
+def _version_on(side: EnvironmentRecord, tracker: Tracker) -> str:
+    """Returns a side's version of the guilty package, with which the figures were measured."""
+    if tracker.package == PYTHON:
+        return side.python
+    is_tensorflows = tracker.package == "tensorflow"
+    own = (
+        n for n in side.packages if n == tracker.package or (is_tensorflows and is_tensorflow(n))
+    )
+    return side.packages.get(next(own, ""), "")
 
 
 def _trouble(result: ReproducerResult) -> str:
@@ -155,9 +169,7 @@ def _since(manifest: Manifest, tracker: Tracker) -> str:
     else:
         said = f"Bisecting that program shows that {said}"
     if (good, bad) != (bisect.last_good, bisect.first_bad):
-        is_rewrite = manifest.change and manifest.change.is_rewrite
-        how = "That step takes" if is_rewrite else "Within that step, it comes as we take"
-        said += f" {how} {tracker.package} from {good} to {bad}."
+        said += f" It shows with {tracker.package} {bad}, and not with {good}."
     return said
 
 
@@ -189,7 +201,11 @@ def _newest(newest: NewestResult | None) -> Iterator[str]:
     if newest.nightly:
         yield f"The nightly, {_how(newest.package, newest.nightly)}"
     elif not newest.is_cured:
-        yield "The nightly was not measured." if newest.has_nightlies else "No nightly was found."
+        yield (
+            "The nightly was not measured."
+            if newest.has_nightlies
+            else "No newer nightly was found."
+        )
 
 
 def _how(package: str, step: BisectStep) -> str:
