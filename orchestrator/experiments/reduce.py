@@ -20,7 +20,7 @@ from orchestrator.files import write_atomically
 from orchestrator.measure.deadline import Deadline
 from orchestrator.measure.measuring import redactor_for
 from orchestrator.measure.processes.children import CaseEnded
-from orchestrator.measure.programs.bench import Reading, opened_bench
+from orchestrator.measure.programs.sandbox import Reading, opened_sandbox
 from orchestrator.model.environment import Environment
 from orchestrator.model.estimate import Estimate
 from orchestrator.model.records import Record
@@ -35,8 +35,8 @@ from orchestrator.redaction.variables import is_shown, is_tuning
 from orchestrator.reduction import needs
 from orchestrator.reduction.drafting import as_compat_v1
 from orchestrator.reduction.goal import Goal, goal_of
-from orchestrator.reduction.program import Program
 from orchestrator.reduction.scrubbing import Scrubber
+from orchestrator.reduction.sketch import Sketch
 from orchestrator.report.wording import reproducer as wording
 from orchestrator.report.wording.search import differing
 
@@ -56,7 +56,7 @@ def reduce(request: SearchRequest, progress: Progress, earlier: Run | None = Non
 class _State(Record):
     """What a resumed search goes on from."""
 
-    programs: list[Program] = []  # each showed the regression; the last is the best
+    programs: list[Sketch] = []  # each showed the regression; the last is the best
     library_words: list[str] = []
     result: ReproducerResult = ReproducerResult()
 
@@ -158,7 +158,7 @@ class ReduceSearch(Search):
         )
 
     @contextmanager
-    def _trials(self, goal: Goal, run: Run, program: Program) -> Iterator[ReduceTrials]:
+    def _trials(self, goal: Goal, run: Run, program: Sketch) -> Iterator[ReduceTrials]:
         experiment, sides = self.experiment, []
         for end, built in zip(self.ends, self._built, strict=True):
             variables = (end.variables | program.variables).items()
@@ -167,9 +167,9 @@ class ReduceSearch(Search):
         deadline = experiment.budget.for_trial(is_first=False) or Deadline(None)
         settings, gpus = experiment.request.comparison.settings, run.manifest.machines[-1].gpus
         experiment.progress.label = "repro.py"
-        with opened_bench(sides, settings, gpus, deadline, experiment.progress) as bench:
+        with opened_sandbox(sides, settings, gpus, deadline, experiment.progress) as sandbox:
             names = self.ends[0].name, self.ends[1].name
-            trials = ReduceTrials(bench, goal, names, self._seconds_left)
+            trials = ReduceTrials(sandbox, goal, names, self._seconds_left)
             try:
                 yield trials
             finally:
@@ -178,7 +178,7 @@ class ReduceSearch(Search):
     def _seconds_left(self) -> float:
         return self.experiment.budget.seconds_left() - self._reserve
 
-    def _finish(self, program: Program, trials: ReduceTrials) -> None:
+    def _finish(self, program: Sketch, trials: ReduceTrials) -> None:
         """Shrinks a program that shows the regression, and confirms the best that holds."""
         state, scrubber = self._state, Scrubber(self._state.library_words)
         result, least = state.result, trials.goal.least
@@ -213,7 +213,7 @@ class ReduceSearch(Search):
             raise OutOfTimeError
         result.finished = True
 
-    def _describe(self, program: Program, ran: Sequence[Reading | CaseEnded]) -> None:
+    def _describe(self, program: Sketch, ran: Sequence[Reading | CaseEnded]) -> None:
         """Notes a confirmed program in the result, with what it loaded and printed on each side."""
         result, (good, bad) = self._state.result, (each.record for each in self._built)
         result.source, result.call = program.rendered().source, program.measured_call()
@@ -223,7 +223,7 @@ class ReduceSearch(Search):
         result.private_packages = needs.private_packages(bad, program.packages())
         result.printed = _printed(ran[0]), _printed(ran[1])
 
-    def _keep(self, program: Program) -> None:
+    def _keep(self, program: Sketch) -> None:
         """Stores a program that shows the regression, unless it still holds a secret."""
         programs, source = self._state.programs, program.rendered().source
         self.experiment.progress.step(f"Shrinking, at {len(source.splitlines())} lines")
@@ -235,7 +235,7 @@ class ReduceSearch(Search):
         write_atomically(self._file, self._state.model_dump_json())
 
 
-def _blank(goal: Goal, scenes: Scenes, run: Run) -> Program:
+def _blank(goal: Goal, scenes: Scenes, run: Run) -> Sketch:
     """Returns a program without code, but with the variables and versions that matter."""
     good, bad = run.manifest.environments
     known = (name for name in bad.imported if bad.imported[name] and good.imported.get(name))
@@ -250,11 +250,11 @@ def _blank(goal: Goal, scenes: Scenes, run: Run) -> Program:
         for name, value in scenes.variables.items()
         if is_tuning(name) and is_shown(name, value) and "LOG" not in name
     }
-    blank = Program(kind=goal.kind, code="", imports={}, variables=variables)
+    blank = Sketch(kind=goal.kind, code="", imports={}, variables=variables)
     return blank.model_copy(update={"versioned": versioned, "distributions": others})
 
 
-def _is_cruder(program: Program, other: Program, scrubber: Scrubber) -> bool:
+def _is_cruder(program: Sketch, other: Sketch, scrubber: Scrubber) -> bool:
     """Returns whether a program has words of the user's own that another does without."""
     return any(map(scrubber.is_own, set(scrubber.marks(program)) - set(scrubber.marks(other))))
 
@@ -266,7 +266,7 @@ def _printed(ran: Reading | CaseEnded) -> str:
     return wording.STOPPED if ran.kind == "unfinished" else ran.reason
 
 
-def _best_first(programs: Sequence[Program]) -> list[Program]:
+def _best_first(programs: Sequence[Sketch]) -> list[Sketch]:
     """Returns the last program, and then a few ever earlier ones, in case noise let it through."""
     steps = dict.fromkeys(min(back, len(programs)) for back in (1, 3, 8, len(programs)))
     return [programs[-back] for back in steps if programs]

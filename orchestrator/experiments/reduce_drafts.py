@@ -9,8 +9,8 @@ from orchestrator.experiments.reduce_trials import AIMED_SECONDS, ReduceTrials, 
 from orchestrator.model.scenes import Scene, Scenes
 from orchestrator.reduction import edits
 from orchestrator.reduction.drafting import draft
-from orchestrator.reduction.program import Program
 from orchestrator.reduction.scrubbing import Scrubber, round_down
+from orchestrator.reduction.sketch import Sketch
 
 _LONGEST_SECONDS = 15.0  # for which a draft may repeat its line as often as the program did
 _SLOW_PREPARATION = 1.0  # seconds of a call, such as a fit, that is left out at first
@@ -23,12 +23,12 @@ _UNWRITABLE = (SyntaxError, RecursionError, IndexError, ValueError)
 
 
 class Drafts:
-    def __init__(self, blank: Program, scenes: Scenes, trials: ReduceTrials) -> None:
+    def __init__(self, blank: Sketch, scenes: Scenes, trials: ReduceTrials) -> None:
         self._blank, self._scenes, self._trials = blank, scenes, trials
         self._scrubber = Scrubber(scenes.library_words)
         self.lacks: list[str] = []  # of each scene that was tried in vain
 
-    def first_that_shows(self) -> Program | None:
+    def first_that_shows(self) -> Sketch | None:
         """Tries the line's operations and then more and more of the code around it."""
         for scene in self.in_order():
             lacks = []
@@ -57,10 +57,10 @@ class Drafts:
             around = [scene for scene in around if not scene.last.quote]
         return [*operations[:_MOST_OPERATIONS], *around]
 
-    def written(self, scene: Scene, passes: int = 1, longest: float = math.inf) -> Program:
+    def written(self, scene: Scene, passes: int = 1, longest: float = math.inf) -> Sketch:
         return draft(self._blank, scene, self._scenes, passes, longest)
 
-    def _attempts(self, scene: Scene) -> Iterator[tuple[Program, Showing]]:
+    def _attempts(self, scene: Scene) -> Iterator[tuple[Sketch, Showing]]:
         passes = self._first_passes(scene)
         program, showing = self._tried(scene, passes, _SLOW_PREPARATION)
         yield program, showing
@@ -79,7 +79,7 @@ class Drafts:
         affordable = math.ceil(seconds / each) if each else (scene.passes if kind == "leak" else 1)
         return round_down(min(scene.passes, max(affordable, 4 if kind == "leak" else 1)))
 
-    def _tried(self, scene: Scene, passes: int, longest: float) -> tuple[Program, Showing]:
+    def _tried(self, scene: Scene, passes: int, longest: float) -> tuple[Sketch, Showing]:
         """Tries a draft without the user's words, and with them only if it does not run so."""
         raw = self.written(scene, passes, longest)
         clean = self._scrubber.without(raw, self._scrubber.likely_free(raw))
@@ -88,7 +88,7 @@ class Drafts:
         program, showing = self._repaired(clean)
         return self._repaired(raw) if showing.failed else (program, showing)
 
-    def _repaired(self, program: Program) -> tuple[Program, Showing]:
+    def _repaired(self, program: Sketch) -> tuple[Sketch, Showing]:
         """Lightens a draft that takes too long, and takes out of one what makes it fail."""
         program, showing = self._trials.long_enough(program)
         for _ in range(_MOST_REPAIRS):

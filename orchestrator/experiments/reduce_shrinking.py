@@ -9,8 +9,8 @@ from functools import partial
 
 from orchestrator.experiments.reduce_trials import ReduceTrials, are_equal
 from orchestrator.reduction import edits
-from orchestrator.reduction.program import GO_ASIDE, Program
 from orchestrator.reduction.scrubbing import Scrubber
+from orchestrator.reduction.sketch import GO_ASIDE, Sketch
 
 SHORT = 30  # lines; a maintainer reads that much at a glance
 
@@ -33,10 +33,10 @@ _FEW = 6  # edits, which are tried one by one if they do not all work together
 class Shrinking:
     def __init__(
         self,
-        program: Program,
+        program: Sketch,
         trials: ReduceTrials,
         scrubber: Scrubber,
-        keep: Callable[[Program], None],
+        keep: Callable[[Sketch], None],
     ) -> None:
         """`program` must show the regression. `keep` is told of each better one."""
         self.program, self.is_shortest = program, False
@@ -105,7 +105,7 @@ class Shrinking:
             self._is_tired,
         )
 
-    def _scrub(self, marks_of: Callable[[Program], list[str]]) -> None:
+    def _scrub(self, marks_of: Callable[[Sketch], list[str]]) -> None:
         def marks() -> list[str]:
             return marks_of(self.program)
 
@@ -128,7 +128,7 @@ class Shrinking:
                     start += size
             size = 0 if size == 1 else 1 if count() <= _FEW else min(size, count()) // 2 or 1
 
-    def _try(self, candidate: Program | None, keeps_results: bool = False) -> bool:
+    def _try(self, candidate: Sketch | None, keeps_results: bool = False) -> bool:
         if not candidate or candidate == self.program:
             return False
         candidate, showing = self._trials.long_enough(candidate)
@@ -138,13 +138,13 @@ class Shrinking:
         self._take(candidate)
         return True
 
-    def _take(self, program: Program) -> None:
+    def _take(self, program: Sketch) -> None:
         self.program = program
         self._trials.limit = 3 * self._showing.seconds + 5
         self._keep(program)
 
 
-def _staying_at_home(program: Program) -> Program:
+def _staying_at_home(program: Sketch) -> Sketch:
     tree = program.tree()
     tree.body = [node for node in tree.body if ast.unparse(node) != GO_ASIDE]
     return program.with_tree(tree)

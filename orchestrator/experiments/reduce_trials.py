@@ -13,13 +13,13 @@ from orchestrator.analysis.returned import compare_returned
 from orchestrator.analysis.verdicts import judge
 from orchestrator.experiments.trial import OutOfTimeError
 from orchestrator.measure.processes.children import CaseEnded
-from orchestrator.measure.programs.bench import Bench, Order, Reading
+from orchestrator.measure.programs.sandbox import Order, Reading, Sandbox
 from orchestrator.model.estimate import DEFAULT_THRESHOLD, Estimate
 from orchestrator.model.reproducer import SharedCause
 from orchestrator.model.returned import Returned
 from orchestrator.reduction.edits import repeated
 from orchestrator.reduction.goal import Goal, function_key
-from orchestrator.reduction.program import Program
+from orchestrator.reduction.sketch import Sketch
 from orchestrator.report.wording import reproducer as wording
 
 AIMED_SECONDS = 0.8  # of the bad side
@@ -60,18 +60,18 @@ class _LackError(Exception):
 
 class ReduceTrials:
     def __init__(
-        self, bench: Bench, goal: Goal, sides: tuple[str, str], left: Callable[[], float]
+        self, sandbox: Sandbox, goal: Goal, sides: tuple[str, str], left: Callable[[], float]
     ) -> None:
         """`left` returns the seconds that the budget still has."""
         self.goal, self.tried = goal, 0
         self.limit = FIRST_LIMIT
-        self.latest: dict[str, Reading | CaseEnded] = {}  # the last execution of each side
-        self._bench, (self._good, self._bad), self._left = bench, sides, left
+        self.latest: dict[str, Reading | CaseEnded] = {}  # a recent execution of each side
+        self._sandbox, (self._good, self._bad), self._left = sandbox, sides, left
         self._imports: Sequence[str] = ()
         self._longest = 0.0
         self._known: dict[str, Showing] = {}
 
-    def showing(self, program: Program) -> Showing:
+    def showing(self, program: Sketch) -> Showing:
         """Tries a program on both sides, unless it has been tried."""
         rendered = program.rendered()
         if rendered.source not in self._known or self._known[rendered.source].is_too_long:
@@ -86,7 +86,7 @@ class ReduceTrials:
             self._known[rendered.source] = found
         return self._known[rendered.source]
 
-    def long_enough(self, program: Program) -> tuple[Program, Showing]:
+    def long_enough(self, program: Sketch) -> tuple[Sketch, Showing]:
         """Tries a program and, if it is too brief to time, with more passes of what it measures."""
         showing = self.showing(program)
         for _ in range(_MOST_LENGTHENINGS):
@@ -96,17 +96,24 @@ class ReduceTrials:
             showing = self.showing(program)
         return program, showing
 
-    def confirmed(self, program: Program) -> tuple[Estimate, tuple[float, float]] | None:
+    def confirmed(self, program: Sketch) -> tuple[Estimate, tuple[float, float]] | None:
         """Runs a program in fresh rounds, and returns its figures if it holds."""
         rounds: list[Showing] = []
+        executions = []
         order = replace(self._order(program), seconds=self.limit + FIRST_LIMIT)
         for _ in range(_MOST_FRESH_ROUNDS):
-            self._bench.begin_round()
+            self._sandbox.begin_round()
             rounds.append(self._judged(order, is_fresh=True))
+            executions.append(dict(self.latest))
             if not rounds[-1]:
                 return None
             if estimate := self._settled([each.figures for each in rounds]):
                 good, bad = map(statistics.fmean, zip(*(e.figures for e in rounds), strict=True))
+                # What one round printed will stand beside the figures, so it must be a usual one.
+                gaps = [
+                    abs(e.figures[0] - good) * bad + abs(e.figures[1] - bad) * good for e in rounds
+                ]
+                self.latest = executions[gaps.index(min(gaps))]
                 return (estimate, (good, bad)) if estimate.worse else None
         return None
 
@@ -119,7 +126,7 @@ class ReduceTrials:
         name = goal.op or goal.function
         return SharedCause(kind="op" if goal.op else "function", name=name, share=showing.share)
 
-    def _order(self, program: Program) -> Order:
+    def _order(self, program: Sketch) -> Order:
         rendered, functions = program.rendered(), list(filter(None, [self.goal.function]))
         return Order(rendered.source, rendered.measured_lines, self.limit, (), functions)
 
@@ -160,7 +167,7 @@ class ReduceTrials:
 
     def _attempt(self, order: Order, side: str) -> Reading | CaseEnded:
         began = time.monotonic()
-        found = self._bench.run(order, side)
+        found = self._sandbox.run(order, side)
         self._longest = max(self._longest, time.monotonic() - began)
         self.latest[side] = found
         return found
@@ -168,7 +175,7 @@ class ReduceTrials:
     def _read(self, order: Order, side: str) -> Reading:
         found = self._attempt(order, side)
         if isinstance(found, CaseEnded):
-            failed = _statement_at(order.source, self._bench.line_of(found))
+            failed = _statement_at(order.source, self._sandbox.line_of(found))
             lack = wording.did_not_run(found.kind, found.error, side)
             raise _LackError(Showing(lack, failed=failed, is_too_long=found.kind == "unfinished"))
         if found.wrote_at_home:
@@ -255,7 +262,7 @@ class ReduceTrials:
         )
         if kind == goal.kind and is_alike:
             return found
-        failed = _statement_at(order.source, self._bench.line_of(ended))
+        failed = _statement_at(order.source, self._sandbox.line_of(ended))
         return replace(found, lack=wording.FAILS_OTHERWISE, failed=failed)
 
 

@@ -15,7 +15,7 @@ class Quote(Record):
     uses: dict[str, str] = {}  # the steps that stand for its free names, such as "config.size"
 
 
-class Step(Record):
+class RecipeStep(Record):
     name: str = ""  # of its result; empty if it is there for its effect
     code: str = ""
     quote: Quote | None = None  # in place of code
@@ -31,8 +31,8 @@ class Step(Record):
 
 
 class Scene(Record):
-    steps: list[Step] = []
-    last: Step  # which is the one to measure
+    steps: list[RecipeStep] = []
+    last: RecipeStep  # which is the one to measure
     imports: dict[str, str] = {}  # each is "module" or "module:name"
     gaps: list[str] = []  # what could not be made again, and has None in its place
     passes: int = 1  # of the last step, in the whole program

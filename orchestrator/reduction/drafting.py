@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
-from orchestrator.model.scenes import Quote, Scene, Scenes, Step
-from orchestrator.reduction.program import GO_ASIDE, MEASURED, RESERVED, RESULT, Program, names_in
+from orchestrator.model.scenes import Quote, RecipeStep, Scene, Scenes
+from orchestrator.reduction.sketch import GO_ASIDE, MEASURED, RESERVED, RESULT, Sketch, names_in
 from orchestrator.worker.probes.scenes.sites import numbered
 
 _PLACEHOLDER = re.compile(r"_v\d+")
@@ -26,7 +26,7 @@ _FEWEST_REPEATS = 3
 class _Line:
     """A step as a statement."""
 
-    step: Step
+    step: RecipeStep
     node: ast.stmt
     is_measured: bool
 
@@ -39,7 +39,7 @@ class _Line:
         return names
 
 
-def draft(blank: Program, scene: Scene, scenes: Scenes, passes: int, longest: float) -> Program:
+def draft(blank: Sketch, scene: Scene, scenes: Scenes, passes: int, longest: float) -> Sketch:
     """Returns `blank` with the code of a scene, whose last step is done `passes` times.
 
     An earlier call that only changed an object is left out if it took more than `longest` seconds.
@@ -64,21 +64,21 @@ def as_compat_v1(scenes: Scenes) -> Scenes:
     for scene in [*scenes.operations, *scenes.around]:
         for name in [name for name, spec in scene.imports.items() if spec == "tensorflow"]:
             scene.imports[name] = "tensorflow.compat.v1"
-            scene.steps.append(Step(code=f"{name}.disable_v2_behavior()", order=-1))
+            scene.steps.append(RecipeStep(code=f"{name}.disable_v2_behavior()", order=-1))
     return scenes
 
 
 def _in_order(
-    blank: Program, scene: Scene, sources: Mapping[str, str], repeats: bool, longest: float
+    blank: Sketch, scene: Scene, sources: Mapping[str, str], repeats: bool, longest: float
 ) -> Iterator[_Line]:
     """Yields the steps in the order in which they happened, each after those that it needs."""
     by_name = {step.name: step for step in scene.steps if step.name}
-    followers: dict[str, list[Step]] = {}
+    followers: dict[str, list[RecipeStep]] = {}
     for step in scene.steps:
         followers.setdefault(step.follows, []).append(step)
     begun: set[int] = set()
 
-    def needed(step: Step, within_loop: bool) -> Iterator[_Line]:
+    def needed(step: RecipeStep, within_loop: bool) -> Iterator[_Line]:
         begun.add(id(step))
         # Making data is no part of a time, but other data in each pass may be what matters.
         is_new_data = within_loop and step.varies and blank.kind != "time"
@@ -98,7 +98,7 @@ def _in_order(
             yield from needed(step, False)
 
 
-def _statement(step: Step, sources: Mapping[str, str]) -> ast.stmt:
+def _statement(step: RecipeStep, sources: Mapping[str, str]) -> ast.stmt:
     if not step.quote:
         return ast.parse(f"{step.name} = {step.code}" if step.name else step.code).body[0]
     node = _quoted(step.quote, sources)
@@ -110,7 +110,7 @@ def _statement(step: Step, sources: Mapping[str, str]) -> ast.stmt:
     return node
 
 
-def _last_statement(step: Step, sources: Mapping[str, str], blank: Program) -> ast.stmt:
+def _last_statement(step: RecipeStep, sources: Mapping[str, str], blank: Sketch) -> ast.stmt:
     if blank.kind == "output" and not step.quote:
         return ast.parse(f"{RESULT} = {step.code}{step.shown}").body[0]
     node = _statement(step, sources)

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from orchestrator.reduction.drafting import in_a_loop, substitute
-from orchestrator.reduction.program import RESULT, Program, is_divider, names_in, parts
 from orchestrator.reduction.scrubbing import round_down
+from orchestrator.reduction.sketch import RESULT, Sketch, is_divider, names_in, parts
 
-Edit = Callable[[], object]  # changes the tree that it was made for
-Pass = Callable[[ast.Module, Program], list[Edit]]  # lists the same edits for equal trees
+TreeEdit = Callable[[], object]  # changes the tree that it was made for
+Pass = Callable[[ast.Module, Sketch], list[TreeEdit]]  # lists the same edits for equal trees
 
 _SMALLEST_SIZE = 8  # a smaller number is seldom a size
 _SHRINKING = 4
@@ -24,7 +24,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp)
 
 
-def edited(program: Program, each_pass: Pass, chosen: Collection[int]) -> Program | None:
+def edited(program: Sketch, each_pass: Pass, chosen: Collection[int]) -> Sketch | None:
     """Returns the program after some edits of a pass, or None if that cannot be a program."""
     tree = program.tree()
     for index, edit in reversed(list(enumerate(each_pass(tree, program)))):
@@ -46,7 +46,7 @@ def edited(program: Program, each_pass: Pass, chosen: Collection[int]) -> Progra
     return made if made.code != program.code else None
 
 
-def statements(tree: ast.Module, program: Program) -> list[Edit]:
+def statements(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Removes statements. One that gives a variable its only value goes when nothing reads that."""
     bound, read = _bindings(tree), _reads(tree) + Counter([RESULT])
     return [
@@ -58,12 +58,12 @@ def statements(tree: ast.Module, program: Program) -> list[Edit]:
     ]
 
 
-def elements(depth: int, tree: ast.Module, program: Program) -> list[Edit]:
+def elements(depth: int, tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Removes elements of the lists and dicts that lie within `depth` others, such as layers.
 
     Going level by level, as hierarchical delta debugging does, saves most trials of nested data.
     """
-    found: list[Edit] = []
+    found: list[TreeEdit] = []
     for node in _containers(tree, depth):
         if isinstance(node, ast.Dict):
             found += [partial(_remove_item, node, each) for each in node.values]
@@ -82,7 +82,7 @@ def _containers(node: ast.AST, depth: int) -> Iterator[ast.List | ast.Dict]:
         yield from _containers(child, depth)
 
 
-def keywords(tree: ast.Module, program: Program) -> list[Edit]:
+def keywords(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Removes keyword arguments, but for those that keep a library quiet."""
     calls = (node for node in _in_order(tree) if isinstance(node, ast.Call))
     return [
@@ -93,9 +93,9 @@ def keywords(tree: ast.Module, program: Program) -> list[Edit]:
     ]
 
 
-def wrappers(tree: ast.Module, program: Program) -> list[Edit]:
+def wrappers(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Puts a block's body in its place, and a call's object or argument in the call's."""
-    found: list[Edit] = []
+    found: list[TreeEdit] = []
     for block in _blocks(tree):
         for node in block:
             if isinstance(node, ast.If):  # what takes the time may be its test
@@ -112,9 +112,9 @@ def wrappers(tree: ast.Module, program: Program) -> list[Edit]:
     return found
 
 
-def inner_wrappers(tree: ast.Module, program: Program) -> list[Edit]:
+def inner_wrappers(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Does for the arguments and operands within a statement what `wrappers` does for all of it."""
-    found: list[Edit] = []
+    found: list[TreeEdit] = []
     for node in (each for each in _in_order(tree) if isinstance(each, ast.expr)):
         for field, value in ast.iter_fields(node):
             if isinstance(value, list):
@@ -125,10 +125,10 @@ def inner_wrappers(tree: ast.Module, program: Program) -> list[Edit]:
     return found
 
 
-def flattened(tree: ast.Module, program: Program) -> list[Edit]:
+def flattened(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Writes the body of a function in the place of the one statement that calls it."""
     functions = {n.name: n for n in tree.body if isinstance(n, ast.FunctionDef)}
-    read, found = _reads(tree), list[Edit]()
+    read, found = _reads(tree), list[TreeEdit]()
     for block in _blocks(tree):
         for node in block:
             match getattr(node, "value", None):
@@ -153,7 +153,7 @@ def _flatten(block: list[ast.stmt], node: Any, function: ast.FunctionDef) -> Non
         _splice(block, node, [*body, *function.body])
 
 
-def hoisted(tree: ast.Module, program: Program) -> list[Edit]:
+def hoisted(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Moves statements from what is measured into the set-up."""
     last = tree.body[-1]
     is_loop = isinstance(last, ast.For) and ast.unparse(last.target) == "_"
@@ -168,9 +168,9 @@ def hoisted(tree: ast.Module, program: Program) -> list[Edit]:
     return [partial(hoist, node) for node in measured[:-1] if not isinstance(node, _DEFINITIONS)]
 
 
-def inlined(tree: ast.Module, program: Program) -> list[Edit]:
+def inlined(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Writes the value of a variable where it is read, if it is read once."""
-    found: list[Edit] = []
+    found: list[TreeEdit] = []
     for block in _blocks(tree):
         for index, node in enumerate(block):
             match node:
@@ -179,7 +179,7 @@ def inlined(tree: ast.Module, program: Program) -> list[Edit]:
     return found
 
 
-def sizes(tree: ast.Module, program: Program) -> list[Edit]:
+def sizes(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Divides each large whole number, wherever it stands, the largest first."""
     found: dict[int, list[ast.Constant]] = {}
     for node in ast.walk(tree):
@@ -192,7 +192,7 @@ def sizes(tree: ast.Module, program: Program) -> list[Edit]:
     ]
 
 
-def lighter(tree: ast.Module, program: Program) -> list[Edit]:
+def lighter(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
     """Has a program that is far too long run few epochs or, failing that, less of its most."""
     counts = (n for n in ast.walk(tree) if isinstance(n, ast.keyword) and n.arg == "epochs")
     many = [n for n in counts if ast.unparse(n.value) not in map(str, range(_MOST_EPOCHS + 1))]
@@ -201,7 +201,7 @@ def lighter(tree: ast.Module, program: Program) -> list[Edit]:
     return sizes(tree, program)[:1]
 
 
-def repeated(program: Program, factor: float) -> Program:
+def repeated(program: Sketch, factor: float) -> Sketch:
     """Returns the program with what it measures done about `factor` times as often."""
     tree = program.tree()
     setup, measured = parts(tree)
@@ -217,7 +217,7 @@ def repeated(program: Program, factor: float) -> Program:
 def repairs(failed: ast.stmt) -> Pass:
     """Returns a pass that removes a statement which raised, or else the objects that it passes."""
 
-    def each_pass(tree: ast.Module, program: Program) -> list[Edit]:
+    def each_pass(tree: ast.Module, program: Sketch) -> list[TreeEdit]:
         text = ast.dump(failed)
         for block in _blocks(tree):
             for node in (each for each in block if ast.dump(each) == text):
@@ -257,7 +257,7 @@ def _inline(tree: ast.Module, block: list[ast.stmt], node: ast.stmt, name: str) 
         _remove(block, node)
 
 
-def _inner(value: object, program: Program) -> ast.expr | None:
+def _inner(value: object, program: Sketch) -> ast.expr | None:
     """Returns the part of an expression that could stand for all of it, or None."""
     match value:
         case ast.Call(func=ast.Attribute(value=ast.Call() | ast.BinOp() as receiver)):
@@ -335,7 +335,7 @@ def _bound_by(node: ast.stmt) -> set[str]:
     return {name for target in targets for name in _bindings(target)}
 
 
-def _unbound(tree: ast.Module, program: Program) -> set[str]:
+def _unbound(tree: ast.Module, program: Sketch) -> set[str]:
     needed = set(_reads(tree)) - program.known_names
     return (needed | ({RESULT} if program.kind == "output" else set())) - set(_bindings(tree))
 

@@ -15,7 +15,7 @@ from keyword import iskeyword
 
 import numpy as np
 
-from orchestrator.reduction.program import GO_ASIDE, Program
+from orchestrator.reduction.sketch import GO_ASIDE, Sketch
 
 _WORD = re.compile(r"\w+")
 _STAND_IN = re.compile(r"name\d+")
@@ -50,7 +50,7 @@ class Scrubber:
         """Returns whether a word that `marks` gave occurs in no library. No number is such."""
         return not (mark in self._library or re.fullmatch(r"[\d.e+-]+j?", mark))
 
-    def marks(self, program: Program) -> list[str]:
+    def marks(self, program: Sketch) -> list[str]:
         """Returns the user's words and numbers in a program. Those of no library come first."""
         tree, ours = program.tree(), {*program.known_names, *program.own_names}
         found = {word for text in _texts(tree) for word in _WORD.findall(text)}
@@ -62,7 +62,7 @@ class Scrubber:
         found |= {repr(each) for each in constants if _rounded(each) != each}
         return sorted(found, key=lambda mark: (not self.is_own(mark), mark))
 
-    def likely_free(self, program: Program) -> list[str]:
+    def likely_free(self, program: Sketch) -> list[str]:
         """Returns the marks that a library is unlikely to care about, and so can go together."""
         tree = program.tree()
         variables = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -76,7 +76,7 @@ class Scrubber:
             mark for mark in others if mark not in self._library or mark in free or mark.isdecimal()
         ]
 
-    def without(self, program: Program, marks: Collection[str]) -> Program:
+    def without(self, program: Sketch, marks: Collection[str]) -> Sketch:
         """Returns the program with stand-ins for these marks."""
         tree = program.tree()
         present = {word for text in _texts(tree) for word in _STAND_IN.findall(text)}
@@ -94,7 +94,7 @@ class Scrubber:
                 node.value = re.sub(r"^\W+|^[A-Z]:\W+", "", node.value) if is_path else node.value
         return program.with_tree(tree)
 
-    def renumbered(self, program: Program) -> Program:
+    def renumbered(self, program: Sketch) -> Sketch:
         """Returns the program with short names, which say what is a function or a class."""
         tree = program.tree()
         present = sorted({word for text in _texts(tree) for word in _STAND_IN.findall(text)})
@@ -125,7 +125,7 @@ class Scrubber:
         is_special = word.startswith("__") and word not in self._library
         return bool(_OURS.fullmatch(word)) and not is_special
 
-    def _replace(self, tree: ast.Module, program: Program, new: Mapping[str, str]) -> None:
+    def _replace(self, tree: ast.Module, program: Sketch, new: Mapping[str, str]) -> None:
         own = {old: name for old, name in new.items() if old not in self._library}
         attributes, parameters = _attributes(tree), _parameters(tree)
         given = _given(tree)

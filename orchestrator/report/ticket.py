@@ -25,7 +25,7 @@ _OF_FRAMEWORKS = ("TF_", "KERAS_", "XLA_")
 
 
 @dataclass(frozen=True)
-class Side:
+class ReaderSide:
     """One environment of the reproducer, as a reader would make it."""
 
     word: str  # "good" or "bad"
@@ -47,11 +47,11 @@ class Side:
         return "\n".join(map(shlex.join, filter(None, lines)))
 
 
-def sides_of(manifest: Manifest, result: ReproducerResult) -> list[Side]:
+def sides_of(manifest: Manifest, result: ReproducerResult) -> list[ReaderSide]:
     records: list[EnvironmentRecord] = manifest.environments[:2]
     labels = wording.side_labels(manifest)
     return [
-        Side(
+        ReaderSide(
             word,
             label,
             minor_of(record.python),

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.model.scenes import Scene, Scenes
 from orchestrator.reduction.drafting import draft
-from orchestrator.reduction.program import Program, parts
+from orchestrator.reduction.sketch import Sketch, parts
 from orchestrator.worker.probes.scenes.history import Event, History
 from orchestrator.worker.probes.scenes.kinds import Kinds
 from orchestrator.worker.probes.scenes.recipe import Recipe, Sources
@@ -23,7 +23,7 @@ def rebuilt(value):
     site = Site("call", "{0}", 1, Statement("job.py", range(1, 2)))
     recipe = Recipe(History(Kinds([], "job.py")), Sources(), float("inf"), 1)
     scene = Scene.model_validate(recipe.of_operation(Event(site, [value], None, 1), None))
-    program = draft(Program(kind="output", code="", imports={}), scene, Scenes(), 1, 0)
+    program = draft(Sketch(kind="output", code="", imports={}), scene, Scenes(), 1, 0)
     setup, measured = parts(program.tree())
     code = ast.unparse(ast.Module([*setup[1:], *measured], []))  # it stays in this folder
     module = types.ModuleType("stand_in")

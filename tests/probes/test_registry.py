@@ -85,6 +85,7 @@ def test_the_probes_run_in_the_order_of_the_findings_that_they_serve():
         "ops",
         "symbols",
         "calls",
+        "scenes",
     ]
 
 

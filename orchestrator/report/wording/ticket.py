@@ -180,6 +180,8 @@ def _change(manifest: Manifest) -> Iterator[str]:
         yield f"It came with commit {marked_commit(change.commit, change)}."
     if change.undoing:
         yield marked_undoing(change, change.undoing)
+        if change.commit:
+            yield "That trial and the diff below are of the commit, and not of a later release."
         paths = dict.fromkeys(each.partition(":")[0] for each in change.undoing.functions)
         yield f"See {join_words(map(as_code, list(paths)[:3]))}."
     elif change.is_native:

@@ -49,7 +49,7 @@ class Order:
     times_ops: bool = False
 
 
-class Bench:
+class Sandbox:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._file = executor.scratch / "reproducer" / FILE_NAME
@@ -101,14 +101,14 @@ class Bench:
 
 
 @contextmanager
-def opened_bench(
+def opened_sandbox(
     variants: Sequence[Variant[Environment]],
     settings: Settings,
     gpus: Sequence[str],
     deadline: Deadline,
     progress: Progress,
-) -> Iterator[Bench]:
-    """Yields a bench for these sides.
+) -> Iterator[Sandbox]:
+    """Yields a sandbox for these sides.
 
     A candidate is the user's code with parts cut out, and may do what they never meant. So it is
     kept from their files and servers, whatever they allowed the workload.
@@ -118,6 +118,6 @@ def opened_bench(
     with machine.exclusive_use(progress), deadline.running(), scratch_folder() as scratch:
         executor = Executor(variants, own, deadline, scratch, lambda notice: None, [], gpus)
         try:
-            yield Bench(executor)
+            yield Sandbox(executor)
         finally:
             executor.close()

@@ -51,7 +51,7 @@ class Rendered(NamedTuple):
     modules: tuple[str, ...]  # that it imports before anything else
 
 
-class Program(Record, frozen=True):
+class Sketch(Record, frozen=True):
     kind: ReproducerKind
     code: str  # without imports, timer and prints
     imports: dict[str, str]  # by their names in the code; each is "module" or "module:name"
