@@ -83,7 +83,7 @@ def test_investigate_finds_the_nearest_release_that_cures_it_and_the_first_bad(p
     costs = {"1.0": QUICK, "1.1": QUICK, "1.2": SLOW, "2.0": SLOW, "2.1": SLOW, "2.2": QUICK}
     for version, cost in (costs | {"3.0": QUICK}).items():
         release(publish, version, f"{cost}; return 2")
-    outcome = fix(verb="investigate")
+    outcome = fix("--no-ticket", verb="investigate")
     summary = outcome.summary
     assert (summary["fixes"][0]["apply"], summary["fixes"][0]["works"]) == (
         "pip install --no-index --find-links YOUR_WHEELS tool==2.2",

@@ -57,7 +57,8 @@ def test_the_next_commands_follow_a_suite_that_is_slower_only_as_a_whole(verdiff
     printed = outcome.stdout + (outcome.folder / "summary.md").read_text()
     for verb in ("fix", "investigate"):
         words = shlex.split(re.search(f"verdiff {verb} .*", printed)[0])
-        again = verdiff.run(*words[1:], "--out", verb)
+        quicker = ["--no-ticket"] if verb == "investigate" else []
+        again = verdiff.run(*words[1:], *quicker, "--out", verb)
         assert again.code == 0, again.stdout + again.stderr
         assert [each["time"]["verdict"] for each in again.summary["totals"]] == ["slower"], verb
 
