@@ -26,13 +26,15 @@ RESERVED = {
     "time",
     "os",
     "tempfile",
-    "resource",
+    "peak_mb",
     "faulthandler",
 }
 
 _WIDTH = 100
-_PEAK = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss"
-_OF_MEMORY = f"before = {_PEAK}", f'print(({_PEAK} - before) // 1024, "MB more memory")'
+# getrusage's peak would start at that of the process that ran the file, such as a notebook's kernel.
+_PEAK = """def peak_mb():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024"""
+_OF_MEMORY = f"{_PEAK}\nbefore = peak_mb()", 'print(peak_mb() - before, "MB more memory")'
 _BEFORE_AND_AFTER: dict[ReproducerKind, tuple[str, str]] = {
     "time": ("start = time.perf_counter()", 'print("%.3f s" % (time.perf_counter() - start))'),
     "peak": _OF_MEMORY,

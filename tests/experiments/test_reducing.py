@@ -191,7 +191,9 @@ def test_a_leak_is_reduced(library, reduce, verdiff, by_hand):
     found = reduce().summary["reproducer"]
     assert found["kind"] in ("leak", "peak")
     assert found["delta_mb"] > 20
+    larger_parent = b"x" * 400_000_000
     assert figure(by_hand("2.0")) > figure(by_hand("1.0")) + 20
+    del larger_parent
 
 
 def test_an_exception_is_reduced_to_the_same_one(library, project, reduce, by_hand):

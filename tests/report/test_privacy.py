@@ -21,8 +21,8 @@ from orchestrator.store.published import public_fields
 from tests.driving import ROOT, side
 from tests.published import publishing
 
-# What a case returned is stored as plain JSON, and the calls that `fix` saw are not stored at all.
-NOT_FIELDS = ("returned", "calls")
+# What a case returned is stored as plain JSON. What `fix` and `reduce` saw is not stored at all.
+NOT_FIELDS = ("returned", "calls", "scenes")
 
 
 def holding(folder, word):
