@@ -60,6 +60,9 @@ class Memory(Record):
     new_leak: Trend | None = None
     leaking_region: Region | None = None  # for a whole case
     grows_on_both_sides: bool | None = None  # None where leaks were not looked for
+    grows_unevenly: bool = (
+        False  # new growth went on to the end, but not steadily enough for a leak
+    )
     imports: ImportMemory | None = None  # of a program
     children_delta_mb: float = 0.0  # the change in the most that child processes held
 

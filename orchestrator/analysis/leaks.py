@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from statistics import median
+from typing import NamedTuple
 
 from orchestrator.model.diagnosis import Checkpoint, Growth, Span
 
@@ -50,6 +51,7 @@ class Trend:
     kept: float  # megabytes gained from start to end
     steady: bool
     python_pace: float | None = None  # megabytes a call or a second; None if it was not traced
+    goes_on: bool = False  # it grew in several steps and did not come to rest, steadily or not
 
     @property
     def is_native(self) -> bool:
@@ -60,29 +62,39 @@ class Trend:
         )
 
 
+class _LateGrowth(NamedTuple):
+    megabytes: float  # that were gained and kept
+    goes_on: bool
+    steady: bool
+
+
 def _smallest_leak(statement: int | None) -> float:
     return _SMALLEST_LEAK_OF_CALLS_MB if statement is None else SMALLEST_LEAK_OF_STATEMENT_MB
 
 
 def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
-    """Returns the memory trends that are leaks in `env`, and absent or far slower in `baseline`.
+    """Returns the new growth that is steady in its second half, and so is a leak."""
+    return [each for each in new_growth(baseline, env) if each.steady]
 
-    Each trend covers one statement, or all the calls of a case. It is a leak if memory grows
-    steadily in the second half, and at least half of the growth beyond the baseline's is still held
-    at the end. The leak that kept most memory comes first.
+
+def new_growth(baseline: Growth, env: Growth) -> list[Trend]:
+    """Returns the trends that go on to the end in `env`, and not, or far slower, in `baseline`.
+
+    Each trend covers one statement, or all the calls of a case. At least half of its growth beyond
+    the baseline's must still be held at the end. The one that kept most memory comes first.
     """
     before = {span.statement: _trend(span) for span in baseline.spans}
     kept_in_the_end = _final(env) - _final(baseline)
-    leaks = []
+    found = []
     for after in map(_trend, env.spans):
         other = before.get(after.statement)
-        if other is None or not after.steady or after.late < _LEAST_TIMES_THE_BASELINE * other.late:
+        if not (other and after.goes_on) or after.late < _LEAST_TIMES_THE_BASELINE * other.late:
             continue
         excess = after.late - other.late
         survives = min(after.kept - other.kept, kept_in_the_end) >= excess / 2
         if survives and excess >= _smallest_excess(other):
-            leaks.append(after)
-    return sorted(leaks, key=lambda leak: -leak.kept)
+            found.append(after)
+    return sorted(found, key=lambda trend: -trend.kept)
 
 
 def _smallest_excess(baseline: Trend) -> float:
@@ -126,14 +138,15 @@ def _trend(span: Span) -> Trend:
     for curve in curves:
         views = [curve]
         working = [point for point in curve if point[0] <= _SHARE_BEFORE_TEARDOWN * length]
-        if span.statement is not None and working and working[-1][1] > curve[-1][1] + smallest:
+        freed = max(mb for _, mb in curve[len(working) - 1 :]) - curve[-1][1]
+        if span.statement is not None and working and freed > smallest:
             views.append(working)
         # What tracemalloc frees as it stops takes up a leak for a while, which looks like a rest.
         if span.traced_until and span.traced_until > length / 2:
             views.append([point for point in curve if point[0] <= span.traced_until])
         for view in views:
-            late, steady = _late_growth(view)
-            trends.append(Trend(span.statement, length, late, curve[-1][1], steady, pace))
+            late, goes_on, steady = _late_growth(view)
+            trends.append(Trend(span.statement, length, late, curve[-1][1], steady, pace, goes_on))
     return max(trends, key=lambda t: (t.steady and t.late >= smallest, t.late))
 
 
@@ -151,13 +164,10 @@ def _traced_pace(python: Curve) -> float | None:
     return (megabytes - _at(python, end / 2)) / (end / 2)
 
 
-def _late_growth(curve: Curve) -> tuple[float, bool]:
-    """Returns the megabytes gained and kept in the second half of a series of memory readings.
-
-    The second value of the returned pair says whether that growth was steady.
-    """
+def _late_growth(curve: Curve) -> _LateGrowth:
+    """Returns how memory grew in the second half of a series of readings."""
     if len(curve) < 2:
-        return 0.0, False
+        return _LateGrowth(0.0, goes_on=False, steady=False)
     positions = [position for position, _ in curve]
     # The lowest level from each point onward: working memory comes and goes above it.
     lowest = list(accumulate((mb for _, mb in reversed(curve)), min))[::-1]
@@ -166,15 +176,18 @@ def _late_growth(curve: Curve) -> tuple[float, bool]:
     half, two_thirds, five_sixths = (_at(floor, start + length * n / 6) for n in (3, 4, 5))
     late = lowest[-1] - half
     largest_step = max(after - max(before, half) for before, after in pairwise(lowest))
-    steady = (
+    goes_on = (
         late > 0
-        and min(five_sixths - two_thirds, lowest[-1] - five_sixths)
-        >= _LEAST_SHARE_IN_A_SIXTH * late
         and largest_step <= _MOST_SHARE_IN_ONE_STEP * late
         and not _came_to_rest(floor, late)
+    )
+    steady = (
+        goes_on
+        and min(five_sixths - two_thirds, lowest[-1] - five_sixths)
+        >= _LEAST_SHARE_IN_A_SIXTH * late
         and (late >= _FAINT_GROWTH_MB or _is_even(floor, late))
     )
-    return late, steady
+    return _LateGrowth(late, goes_on, steady)
 
 
 def _is_even(floor: Curve, late: float) -> bool:
@@ -230,7 +243,7 @@ def new_late_growth(baseline: Sequence[Curve], env: Sequence[Curve]) -> float:
     Returns 0 unless `env` gains at least twice as much as `baseline`.
     """
     before, after = (
-        median(_late_growth(curve)[0] for curve in side) if side else 0.0
+        median(_late_growth(curve).megabytes for curve in side) if side else 0.0
         for side in (baseline, env)
     )
     return after - before if after >= 2 * before else 0.0

@@ -63,10 +63,12 @@ def compare_memory(
         return memory
     before, after = (leaks.steady_spans(side, only=region) for side in growth)
     if region is not None:
-        found = _confirmed_leaks(env, *growth) if after else []
-        memory.new_leak = next((leak for leak in found if leak.statement == region), None)
+        growing = _confirmed_growth(env, *growth) if after else []
+        memory.new_leak = next((each for each in growing if each.statement == region), None)
         memory.grows_on_both_sides = bool(before and after)
-    elif found := _confirmed_leaks(env, *growth):
+        return memory
+    growing = _confirmed_growth(env, *growth)
+    if found := [each for each in growing if each.steady]:
         memory.new_leak = found[0]
         memory.leaking_region = next(
             (r for i, r in enumerate(case.regions) if i == found[0].statement), None
@@ -76,6 +78,7 @@ def compare_memory(
         shared = sum(after[span].kept for span in before.keys() & after.keys())
         retained = memory.retained.mb if memory.retained else 0.0
         memory.grows_on_both_sides = shared > 0 and shared >= retained / 2
+        memory.grows_unevenly = bool(growing)
     return memory
 
 
@@ -212,16 +215,16 @@ def leak_suspicion(case: Case, baseline: Samples, env: Samples) -> float:
     )
 
 
-def _confirmed_leaks(env: Samples, baseline_growth: Growth, env_growth: Growth) -> list[Trend]:
-    """Returns the leaks that the memory probe found and that the timed rounds do not contradict.
+def _confirmed_growth(env: Samples, baseline_growth: Growth, env_growth: Growth) -> list[Trend]:
+    """Returns the new growth that the memory probe found and the timed rounds do not contradict.
 
-    A leak is dropped if memory stops growing in most of the timed rounds.
+    A trend is dropped if memory stops growing in most of the timed rounds.
     """
     confirmed = []
-    for leak in leaks.new_leaks(baseline_growth, env_growth):
-        rounds = [] if leak.statement is None else _region_curves(leak.statement, env)
-        if 2 * sum(leaks.levelled_off(curve, leak) for curve in rounds) <= len(rounds):
-            confirmed.append(leak)
+    for trend in leaks.new_growth(baseline_growth, env_growth):
+        rounds = [] if trend.statement is None else _region_curves(trend.statement, env)
+        if 2 * sum(leaks.levelled_off(curve, trend) for curve in rounds) <= len(rounds):
+            confirmed.append(trend)
     return confirmed
 
 

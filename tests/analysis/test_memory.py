@@ -273,3 +273,21 @@ def test_a_leak_that_fills_what_tracemalloc_freed_has_not_come_to_rest(traced_un
     new = growth(lambda position: 20 * min(position, 0.8))
     new.spans[0].traced_until = traced_until
     assert bool(new_leaks(growth(flat), new)) == leak
+
+
+def test_working_memory_that_is_freed_in_the_last_moment_does_not_hide_a_leak():
+    """These are readings of repeated fits on TensorFlow 2.15, which leak their graphs."""
+    seconds = [0, 2.4, 4.3, 4.8, 5.3, 5.5, 6.4, 6.7, 7.4, 7.8, 8.2, 8.6, 9.0, 9.5, 9.6]
+    resident = [268, 389, 463, 461, 477, 504, 509, 539, 553, 577, 582, 587, 614, 619, 594]
+    points = [(at, mb, 0.0, 0) for at, mb in zip(seconds, resident, strict=True)]
+    assert new_leaks(growth(flat), Growth(spans=[Span(statement=0, checkpoints=points)]))
+
+
+def test_growth_that_goes_on_unevenly_is_not_cleared():
+    def in_bursts(progress):
+        return 100 * (min(progress, 0.66) + 2 * max(progress - 0.84, 0))
+
+    memory = judge(flat, in_bursts)
+    assert not memory.leak
+    assert sentence(memory).endswith("so a leak is not ruled out.")
+    assert sentence(judge(flat, ramp(100, until=0.6))).endswith("No leak was found.")

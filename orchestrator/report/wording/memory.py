@@ -94,6 +94,8 @@ def _of_body(memory: Memory, deciding: MemoryEstimate) -> str:
         return levels
     if memory.grows_on_both_sides is None or _is_in_children(memory):  # the probe sees one process
         return f"{levels} Whether it is a leak was not checked."
+    if memory.grows_unevenly:
+        return f"{levels} It still grew near the end, but unevenly, so a leak is not ruled out."
     return f"{levels} No leak was found."
 
 
