@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -34,7 +35,8 @@ def run_by_hand(file: Path, pythons: Sequence[Path]) -> ByHand:
     if not (first := figures[0][0]):
         was, now = ([f"{float(n):.3g}" for n in _numbers(side[0] or "")] for side in (good, bad))
         is_steady = _numbers(good[0] or "") == _numbers(good[-1] or "")
-        return ByHand(is_worse=was != now and is_steady, seen=f"{was[:2]} → {now[:2]}")
+        changes = (f"{a} → {b}" for a, b in zip_longest(was, now) if a != b)
+        return ByHand(is_worse=was != now and is_steady, seen=next(changes, "the same numbers"))
     before, after = (min(float(each[1]) for each in side if each) for side in figures)
     is_worse = after > _CLEAR_RATIO * before if first[2] == "s" else after > before + _CLEAR_MB
     return ByHand(is_worse=is_worse, seen=f"{before:g} → {after:g} {first[2].split()[0]}")

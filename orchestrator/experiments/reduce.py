@@ -50,6 +50,7 @@ def reduce(request: SearchRequest, progress: Progress, earlier: Run | None = Non
 
     `earlier` is a finished comparison of the two sides, whose rounds and profiles are reused.
     """
+    request = replace(request, follows_lead=True)  # the reproducer will stand beside *Why*
     return run_search(request, request.command("reduce", []), ReduceSearch, progress, earlier)
 
 

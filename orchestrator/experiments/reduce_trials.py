@@ -42,6 +42,7 @@ class Showing:
     lack: str = ""
     figures: tuple[float, float] = (0.0, 0.0)  # seconds or megabytes, of the good and the bad side
     share: float | None = None  # of the loss, in the goal's function or op
+    traces: tuple[int, int] | None = None  # on the two sides, if the goal counts them
     seconds: float = 0.0  # that the longest execution took in all
     measured_seconds: float = 0.0  # of the bad side
     results: tuple[Returned | None, ...] = ()
@@ -82,7 +83,7 @@ class ReduceTrials:
             if not rendered.modules or set(rendered.modules) - set(self._imports):
                 self._imports = rendered.modules and sorted({*self._imports, *rendered.modules})
             order = replace(self._order(program), imports=self._imports)
-            found = self._judged(replace(order, times_ops=bool(self.goal.op)))
+            found = self._judged(self._with_instruments(order))
             self._known[rendered.source] = found
         return self._known[rendered.source]
 
@@ -121,6 +122,8 @@ class ReduceTrials:
         goal = self.goal
         if goal.kind == "exception":
             return SharedCause(kind="error", name=goal.error)
+        if showing.traces:
+            return SharedCause(kind="traces", counts=showing.traces)
         if showing.share is None:
             return SharedCause(kind="call")
         name = goal.op or goal.function
@@ -129,6 +132,10 @@ class ReduceTrials:
     def _order(self, program: Sketch) -> Order:
         rendered, functions = program.rendered(), list(filter(None, [self.goal.function]))
         return Order(rendered.source, rendered.measured_lines, self.limit, (), functions)
+
+    def _with_instruments(self, order: Order) -> Order:
+        goal = self.goal
+        return replace(order, times_ops=bool(goal.op), counts_traces=bool(goal.traces_per_second))
 
     def _settled(self, figures: list[tuple[float, float]]) -> Estimate | None:
         count = len(figures)
@@ -212,6 +219,10 @@ class ReduceTrials:
 
     def _with_cause(self, found: Showing, good: Reading, bad: Reading) -> Showing:
         goal, lost = self.goal, found.figures[1] - found.figures[0]
+        if goal.traces_per_second:
+            if bad.traces - good.traces < _PART_OF_THE_SHARE * goal.traces_per_second * lost:
+                return replace(found, lack=wording.FEW_TRACES)
+            return replace(found, traces=(good.traces, bad.traces))
         if goal.op:
             ops = compare_native(good.ops, bad.ops) if good.ops and bad.ops else []
             own = [each for each in ops if each.name.rpartition(" ")[2] == goal.op]

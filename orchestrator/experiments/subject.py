@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.analysis import pairs
-from orchestrator.analysis.compare import analyse
+from orchestrator.analysis.compare import analyse, compare_sides
+from orchestrator.analysis.conclusion import conclusion_of
 from orchestrator.analysis.contrasts import NOTABLE_SHARE, SHORTEST_REGION, Contrast, contrasts
 from orchestrator.analysis.devices import used_gpu
 from orchestrator.analysis.halts import one_sided_halt
@@ -167,7 +168,7 @@ def _quantity(contrast: Contrast, request: SearchRequest) -> Subject:
     memory = max(options, key=lambda subject: badness(subject.estimate(contrast)))
     if metric == "memory" or (metric == "any" and case.metric == "memory"):
         return memory
-    time = _of_time(contrast, index, request.line)
+    time = _of_time(contrast, index, request)
     return time if metric == "time" else _worst_kind(contrast, time, memory)
 
 
@@ -201,7 +202,7 @@ def _worst_kind(contrast: Contrast, time: Subject, memory: Subject) -> Subject:
     return output if is_changed else time
 
 
-def _of_time(contrast: Contrast, index: int | None, asked_line: int | None) -> Subject:
+def _of_time(contrast: Contrast, index: int | None, request: SearchRequest) -> Subject:
     case = contrast.case
     if not case.regions or not contrast.comparable:
         return Subject(case, "time", index)
@@ -210,9 +211,9 @@ def _of_time(contrast: Contrast, index: int | None, asked_line: int | None) -> S
         # The time of a function's line is spent in whichever statement calls it.
         inside = _DEFINITION.match(case.regions[index].source)
         places = (each.location for each in lines.ranked)
-        found = next((at for at in places if at.in_workload and at.line == asked_line), None)
+        found = next((at for at in places if at.in_workload and at.line == request.line), None)
         return Subject(case, line=found.key) if inside and found else Subject(case, "time", index)
-    if imports_lost_most(contrast):
+    if imports_lost_most(contrast) and not (request.follows_lead and _body_leads(contrast)):
         imports = (each for each in contrast.regions() if each.region.is_import)
         return Subject(case, "time", max(imports, key=lambda each: each.time.lost).index)
     if contrast.is_cut and (steps := compare_steps(contrast)) and steps.per_step.worse:
@@ -220,6 +221,12 @@ def _of_time(contrast: Contrast, index: int | None, asked_line: int | None) -> S
     if (index := _telling_region(contrast)) is None and lines.worst and not contrast.time().worse:
         return Subject(case, line=lines.worst.location.key)
     return Subject(case, "time", index)
+
+
+def _body_leads(contrast: Contrast) -> bool:
+    """Returns whether the report's line and cause are of a slowdown after the imports."""
+    conclusion = conclusion_of(compare_sides(contrast))
+    return conclusion.is_slowdown and not conclusion.whole_leads
 
 
 def _new_halt(contrast: Contrast) -> Halt | None:

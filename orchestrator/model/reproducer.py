@@ -12,9 +12,10 @@ ReproducerKind = Literal["time", "peak", "leak", "output", "exception", "crash",
 class SharedCause(Record):
     """What the reproducer was seen to have in common with the user's program."""
 
-    kind: Literal["function", "op", "error", "call"]
+    kind: Literal["function", "op", "traces", "error", "call"]
     name: str = ""  # "core.py:clip", "OneHot" or "ValueError"
     share: float | None = None  # of the reproducer's loss
+    counts: tuple[int, int] | None = None  # of its traces, on the good and the bad side
 
 
 class ReproducerResult(SearchResult):

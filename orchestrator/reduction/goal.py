@@ -19,9 +19,7 @@ from orchestrator.report.wording.why import says_nothing, why_slower
 _LEAST_RATIO, _CLEAR_RATIO = 1.1, 2.0
 _LEAST_MB, _CLEAR_MB = 8.0, 50.0
 _LEAST_SHARE_OF_A_CAUSE = 0.05  # of the loss, for it to be what a reproducer is held to
-# Where *Why* counts traces, they are taken to be most of the loss.
-_TRACES, _TRACING = "tf.function traces", "func_graph.py:func_graph_from_py_func"
-_SHARE_OF_TRACING = 0.5
+_TRACES = "tf.function traces"
 _STEP = re.compile(r"(?P<function>\S+) \((?P<file>[^()]+\.py):\d+\)")
 
 
@@ -35,6 +33,9 @@ class Goal:
     function: str = ""  # "file.py:name"; it, or else the op, must carry much of the loss
     op: str = ""
     share: float = 0.0  # of the loss, which that had in the user's program
+    # The further traces for each second that was lost, if *Why* counts them. Much of what a trace
+    # costs comes later, when its graph is optimised, so the time in tracing would not show it.
+    traces_per_second: float = 0.0
     is_of_import: bool = False  # of a library, which cannot be repeated to make it longer
     error: str = ""  # the type of the exception
     is_of_numbers: bool = False  # the results differ in their numbers, and by more than rounding
@@ -100,8 +101,10 @@ def _of_time(comparison: Comparison, region: Region | None, libraries: Collectio
     own = why_slower(explained, line) if line else None
     cause = (own and own.cause) or why_slower(explained).cause
     moved = explained.explanation.moved_counters if explained.explanation else []
-    if any(each.name == _TRACES for each in moved) and why_slower(explained).basis == "counted":
-        return replace(goal, function=_TRACING, share=_SHARE_OF_TRACING)
+    traces = sum(each.count - each.baseline for each in moved if each.name == _TRACES)
+    seconds = max(lost, line.time.lost if line else 0.0)
+    if traces > 0 and seconds > 0 and why_slower(explained).basis == "counted":
+        return replace(goal, traces_per_second=traces / seconds)
     if cause and (cause.share or 0.0) >= _LEAST_SHARE_OF_A_CAUSE and not says_nothing(cause):
         return replace(goal, function=_marker(cause, users), share=min(cause.share or 0.0, 1.0))
     return goal

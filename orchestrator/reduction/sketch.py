@@ -31,7 +31,7 @@ RESERVED = {
 }
 
 _WIDTH = 100
-# getrusage's peak would start at that of the process that ran the file, such as a notebook's kernel.
+# getrusage's peak would start at that of the process that ran the file, as a notebook's kernel.
 _PEAK = """def peak_mb():
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024"""
 _OF_MEMORY = f"{_PEAK}\nbefore = peak_mb()", 'print(peak_mb() - before, "MB more memory")'

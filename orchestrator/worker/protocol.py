@@ -700,11 +700,13 @@ CaseRequest = Union[CallFirst, RunBatch, Finish]
 class ReproducerTask(Task):
     measured_lines: List[int]  # of the first statement that is measured, and of the one after them
     functions: List[str]  # whose time is wanted, as "file.py:name"
+    counts_traces: bool
 
 
 class Reproduced(Reply):
     seconds: float
     in_functions: Dict[str, float]  # the seconds of those, with what they call
+    traces: int  # of functions by TensorFlow; 0 unless the task asked to count them
     peak_mb: float  # by which the process's peak rose
     late_mb: float  # by which its memory grew in the second half of the time
     result: Json  # describes its variable `result`

@@ -184,6 +184,26 @@ def test_shrinking_does_not_drift_to_another_slowdown(library, project, reduce):
     assert "title" not in source
 
 
+def test_the_body_that_leads_the_report_is_reduced_though_the_imports_lost_more(
+    publish, reduce, verdiff
+):
+    for version, per_row, loading in (("1.0", 0, 0.5), ("2.0", 4e-5, 1.3)):
+        source = LIBRARY.format(version=version, per_row=per_row, per_call=0, ending="pass")
+        publish("lib", version, files={"lib/__init__.py": f"{source}\n_spin({loading})\n"})
+    verdiff.write(
+        "job.py",
+        """
+        import lib
+        table = lib.Table([[n] for n in range(300)], mode="strict")
+        for _ in range(40):
+            table.total(0)
+        """,
+    )
+    outcome = reduce()
+    assert outcome.only["imports"]["verdict"] == "slower"
+    assert ".total(0)" in (outcome.folder / "repro.py").read_text()
+
+
 def test_a_leak_is_reduced(library, reduce, verdiff, by_hand):
     library(ending="KEPT.append(b'x' * 300_000)")
     script = "import lib\nt = lib.Table([[1]])\nfor _ in range(600):\n    t.total(0)\nprint('ok')\n"

@@ -29,6 +29,7 @@ class Reading:
 
     seconds: float
     in_functions: dict[str, float]
+    traces: int
     peak_mb: float
     late_mb: float
     result: Returned | None
@@ -47,6 +48,7 @@ class Order:
     imports: Sequence[str] = ()  # that may be done once for many executions
     functions: Sequence[str] = ()
     times_ops: bool = False
+    counts_traces: bool = False
 
 
 class Sandbox:
@@ -67,6 +69,7 @@ class Sandbox:
             args=[],
             measured_lines=list(order.measured_lines),
             functions=list(order.functions),
+            counts_traces=order.counts_traces,
         )
         if order.times_ops:
             task["probe"], task["probe_options"] = "ops", {"follows_memory": True}
@@ -81,6 +84,7 @@ class Sandbox:
         return Reading(
             reply["seconds"],
             reply["in_functions"],
+            reply["traces"],
             reply["peak_mb"],
             reply["late_mb"],
             Returned.model_validate(reply["result"]) if reply["result"] else None,

@@ -9,6 +9,7 @@ from orchestrator.phrases import join_words, plural
 from orchestrator.report.formatting import (
     format_estimate,
     format_megabytes,
+    format_place,
     format_seconds,
     format_share,
 )
@@ -28,6 +29,7 @@ UNCONFIRMED = "A short program seemed to show it, but fresh rounds did not confi
 # What a program that was tried lacked. Each completes "On seeded data, the line …".
 WRITES_FILES = "wrote to the current folder"
 TOO_BRIEF = "was too brief to time"
+FEW_TRACES = "was slower, but not from more tracing"
 DOES_NOT_LEAK = "did not keep growing"
 SAME_RESULTS = "gave the same result on both sides"
 RESULTS_BY_CHANCE = "gave another result each time"
@@ -97,7 +99,10 @@ def marked_reproducer(result: ReproducerResult) -> str:
             f"The search for a reproducer was cut short. {' '.join(result.obstacles) or _GOES_ON}"
         )
     said = [f"{FILE}, of {plural(result.lines, 'line')}, {what_it_shows(result)}."]
-    said += [_shared(result, result.cause)] if result.cause else []
+    if result.region:  # the report may lead with another part
+        said.append(f"It stands for {format_place(result.region)} alone.")
+    if result.cause:
+        said.append(_shared(result, result.cause))
     return " ".join([*said, *result.obstacles])
 
 
@@ -118,12 +123,16 @@ def _shared(result: ReproducerResult, cause: SharedCause) -> str:
         return "It runs the workload's own line; that the cause is the same was not measured."
     if cause.kind == "error":
         return f"It is the same {as_code(cause.name)}, from the same function."
-    return f"{marked_place_of_loss(result).removesuffix('.')}, where the workload loses too."
+    alike = "and the workload traces more too" if cause.counts else "where the workload loses too"
+    return f"{marked_place_of_loss(result).removesuffix('.')}, {alike}."
 
 
 def marked_place_of_loss(result: ReproducerResult) -> str:
     """Returns where the reproducer's loss was measured to lie, or "" if that is not known."""
     cause = result.cause
+    if cause and cause.counts:
+        before, after = cause.counts
+        return f"TensorFlow traces {plural(after, 'function')} there instead of {before:,}."
     if not (cause and cause.share is not None):
         return ""
     file, _, function = cause.name.partition(":")

@@ -21,6 +21,7 @@ from ..readings import gauges, outputs
 from . import script
 
 _MARK = "__verdiff_measure__"
+_TRACING_MODULE = "tensorflow.python.framework.func_graph"
 _SECONDS_BETWEEN_SAMPLES = 0.004
 _SAMPLES_BETWEEN_LEVELS = 10
 
@@ -29,7 +30,7 @@ def serve(channel: Channel, task: ReproducerTask, probe: Optional[Probe]) -> Rep
     names, folder = vars(script.become_main(task)), os.getcwd()
     tree = ast.parse(task["source"])
     _mark(tree, task["measured_lines"])
-    meter = _Meter(task["functions"], probe)
+    meter = _Meter(task["functions"], task["counts_traces"], probe)
     setattr(builtins, _MARK, meter.toggle)
     random.seed()  # a fork would repeat what is meant to be chance
     if "numpy.random" in sys.modules:
@@ -42,6 +43,7 @@ def serve(channel: Channel, task: ReproducerTask, probe: Optional[Probe]) -> Rep
     return Reproduced(
         seconds=meter.seconds,
         in_functions=meter.in_functions,
+        traces=meter.traces,
         peak_mb=meter.peak_mb,
         late_mb=meter.late_mb,
         result=outputs.describe(names.get("result")),
@@ -64,7 +66,8 @@ def _mark(tree: ast.Module, lines: List[int]) -> None:
 
 
 class _Meter:
-    def __init__(self, functions: List[str], probe: Optional[Probe]) -> None:
+    def __init__(self, functions: List[str], counts_traces: bool, probe: Optional[Probe]) -> None:
+        self.traces, self._counts_traces = 0, counts_traces
         self.in_functions = dict.fromkeys(functions, 0.0)
         self.seconds = self.peak_mb = self.late_mb = 0.0
         self._probe = probe
@@ -79,7 +82,18 @@ class _Meter:
         else:
             self._start()
 
+    def _count_traces(self, module: Any) -> None:
+        trace = module.func_graph_from_py_func
+
+        def counted(*args: Any, **keywords: Any) -> Any:
+            self.traces += 1
+            return trace(*args, **keywords)
+
+        module.func_graph_from_py_func = counted
+
     def _start(self) -> None:
+        if self._counts_traces and _TRACING_MODULE in sys.modules:
+            self._count_traces(sys.modules[_TRACING_MODULE])
         if self._probe:
             self._probe.resume()
         self._peak_before = _peak_mb()
