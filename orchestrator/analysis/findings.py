@@ -24,6 +24,7 @@ from orchestrator.model.records import Record
 from orchestrator.model.sample import Permission
 
 # Bad news first: a lower peak does not excuse keeping more.
+_IN_CHILDREN = 0.5  # of the growth, from which child processes are named
 _MEMORY_ORDER = ("more", "less", "inconclusive", "same")
 
 
@@ -70,6 +71,12 @@ class Memory(Record):
     def deciding_in_body(self) -> MemoryEstimate | None:
         measured = filter(None, (self.peak, self.retained))
         return min(measured, key=lambda each: _MEMORY_ORDER.index(each.verdict), default=None)
+
+    @property
+    def is_in_children(self) -> bool:
+        """Returns whether the body takes more memory, mostly in child processes."""
+        body = self.deciding_in_body
+        return bool(body and body.worse and self.children_delta_mb >= _IN_CHILDREN * body.delta_mb)
 
     @property
     def is_of_imports(self) -> bool:

@@ -50,7 +50,7 @@ def reduce(request: SearchRequest, progress: Progress, earlier: Run | None = Non
 
     `earlier` is a finished comparison of the two sides, whose rounds and profiles are reused.
     """
-    request = replace(request, follows_lead=True)  # the reproducer will stand beside *Why*
+    request = replace(request, is_for_reproducer=True)
     return run_search(request, request.command("reduce", []), ReduceSearch, progress, earlier)
 
 
@@ -102,6 +102,9 @@ class ReduceSearch(Search):
             comparison, subject.metric, subject.region, run.manifest.environments[1].imported
         )
         result.kind, result.obstacles = goal.kind, []
+        if subject.metric == "memory" and comparison.memory.is_in_children:
+            result.obstacles, result.finished = [wording.IN_CHILDREN], True
+            return
         try:
             self._search(goal, run, comparison)
         except OutOfTimeError:

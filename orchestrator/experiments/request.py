@@ -79,7 +79,7 @@ class SearchRequest:
     cell: int | None = None
     keep: bool = False  # the environments that the search builds
     shares_budget: bool = False  # --budget is for all its trials together, and not for each
-    follows_lead: bool = False  # it follows the part that the report leads with, not the most lost
+    is_for_reproducer: bool = False  # and for nothing else
 
     def command(self, verb: str, own: list[str]) -> list[str]:
         """Returns the command line that repeats the search."""

@@ -169,7 +169,13 @@ def _quantity(contrast: Contrast, request: SearchRequest) -> Subject:
     if metric == "memory" or (metric == "any" and case.metric == "memory"):
         return memory
     time = _of_time(contrast, index, request)
-    return time if metric == "time" else _worst_kind(contrast, time, memory)
+    if metric == "time":
+        return time
+    if request.is_for_reproducer and time.estimate(contrast).worse:
+        found = compare_memory(case, *contrast.paired_samples())
+        if found.is_in_children:  # a reproducer measures only its own
+            return time
+    return _worst_kind(contrast, time, memory)
 
 
 def _grown_import(contrast: Contrast) -> int | None:
@@ -213,7 +219,8 @@ def _of_time(contrast: Contrast, index: int | None, request: SearchRequest) -> S
         places = (each.location for each in lines.ranked)
         found = next((at for at in places if at.in_workload and at.line == request.line), None)
         return Subject(case, line=found.key) if inside and found else Subject(case, "time", index)
-    if imports_lost_most(contrast) and not (request.follows_lead and _body_leads(contrast)):
+    # A reproducer will stand beside *Where* and *Why*, and must be of the same part.
+    if imports_lost_most(contrast) and not (request.is_for_reproducer and _body_leads(contrast)):
         imports = (each for each in contrast.regions() if each.region.is_import)
         return Subject(case, "time", max(imports, key=lambda each: each.time.lost).index)
     if contrast.is_cut and (steps := compare_steps(contrast)) and steps.per_step.worse:

@@ -67,6 +67,8 @@ def test_a_model_from_a_file_is_rebuilt_from_its_configuration(verdiff, named_en
     )
     source = (outcome.folder / "repro.py").read_text()
     assert outcome.summary["reproducer"]["time"]["verdict"] == "slower"
+    before, after = outcome.summary["reproducer"]["cause"]["counts"]  # of traces
+    assert after > before + 5
     assert "keras.Model(" in source
     assert ".predict(" in source
     assert len(source.splitlines()) <= 20

@@ -187,7 +187,7 @@ def test_shrinking_does_not_drift_to_another_slowdown(library, project, reduce):
 def test_the_body_that_leads_the_report_is_reduced_though_the_imports_lost_more(
     publish, reduce, verdiff
 ):
-    for version, per_row, loading in (("1.0", 0, 0.5), ("2.0", 4e-5, 1.3)):
+    for version, per_row, loading in (("1.0", 0, 0.5), ("2.0", 2.5e-6, 1.1)):
         source = LIBRARY.format(version=version, per_row=per_row, per_call=0, ending="pass")
         publish("lib", version, files={"lib/__init__.py": f"{source}\n_spin({loading})\n"})
     verdiff.write(
@@ -195,13 +195,23 @@ def test_the_body_that_leads_the_report_is_reduced_though_the_imports_lost_more(
         """
         import lib
         table = lib.Table([[n] for n in range(300)], mode="strict")
-        for _ in range(40):
+        for _ in range(400):
             table.total(0)
         """,
     )
-    outcome = reduce()
+    outcome = reduce("--no-slice")
     assert outcome.only["imports"]["verdict"] == "slower"
     assert ".total(0)" in (outcome.folder / "repro.py").read_text()
+
+
+def test_the_quoted_output_does_not_count_our_own_collection(publish, reduce, verdiff):
+    for version, per_call in (("1.0", 0), ("2.0", 0.02)):
+        source = LIBRARY.format(version=version, per_row=0, per_call=per_call, ending="pass")
+        source += "import gc\ngc.collect = lambda *generation: time.sleep(0.5)\n"
+        publish("lib", version, files={"lib/__init__.py": source})
+    verdiff.write("job.py", "import lib\nt = lib.Table([[1]])\nfor _ in range(30):\n    t.total(0)")
+    stored = json.loads((reduce().folder / "run.json").read_text())["reproducer"]
+    assert float(stored["printed"][0].split()[0]) < 0.5
 
 
 def test_a_leak_is_reduced(library, reduce, verdiff, by_hand):
@@ -214,6 +224,25 @@ def test_a_leak_is_reduced(library, reduce, verdiff, by_hand):
     larger_parent = b"x" * 400_000_000
     assert figure(by_hand("2.0")) > figure(by_hand("1.0")) + 20
     del larger_parent
+
+
+def test_a_slowdown_is_reduced_in_place_of_memory_that_grew_in_a_child(library, reduce, verdiff):
+    library(per_row=2e-5)
+    verdiff.write(
+        "job.py",
+        """
+        import subprocess, sys
+        import lib
+        size = 400_000_000 if lib.__version__ == "2.0" else 1
+        subprocess.run([sys.executable, "-c", f"import time; x = b'x' * {size}; time.sleep(0.4)"])
+        table = lib.Table([[n] for n in range(300)], mode="strict")
+        for _ in range(150):
+            table.total(0)
+        """,
+    )
+    outcome = reduce()
+    assert outcome.only["memory"]["verdict"] == "more"
+    assert outcome.summary["reproducer"]["time"]["verdict"] == "slower"
 
 
 def test_an_exception_is_reduced_to_the_same_one(library, project, reduce, by_hand):

@@ -10,7 +10,6 @@ from orchestrator.report.wording import sentence
 
 _APART = 1.25  # a peak over what is retained, past which it is more than the leak
 _A_LEAK = "A leak, or a cache that is still filling"
-_IN_CHILDREN = 0.5  # of the growth, from which child processes are named
 
 
 @sentence.register
@@ -70,14 +69,9 @@ def _of_whole(whole: MemoryEstimate) -> str:
 
 
 def _of_children(memory: Memory) -> str:
-    if not _is_in_children(memory):
+    if not memory.is_in_children:
         return ""
     return f"Child processes hold {format_megabytes(memory.children_delta_mb)} more."
-
-
-def _is_in_children(memory: Memory) -> bool:
-    body = memory.deciding_in_body
-    return bool(body and body.worse and memory.children_delta_mb >= _IN_CHILDREN * body.delta_mb)
 
 
 def _of_body(memory: Memory, deciding: MemoryEstimate) -> str:
@@ -92,7 +86,7 @@ def _of_body(memory: Memory, deciding: MemoryEstimate) -> str:
         return f"{levels} It grows steadily in both environments, so the growth is not new."
     if not (memory.retained and memory.retained.worse):
         return levels
-    if memory.grows_on_both_sides is None or _is_in_children(memory):  # the probe sees one process
+    if memory.grows_on_both_sides is None or memory.is_in_children:  # the probe sees one process
         return f"{levels} Whether it is a leak was not checked."
     if memory.grows_unevenly:
         return f"{levels} It still grew near the end, but unevenly, so a leak is not ruled out."

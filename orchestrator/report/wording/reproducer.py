@@ -23,6 +23,7 @@ NOTEBOOK = "repro.ipynb"
 _GOES_ON = "--resume goes on."
 OUT_OF_TIME = "The budget ran out; --resume goes on."
 NO_LINE = "No line of yours was seen to call a library."
+IN_CHILDREN = "The memory grew in child processes, and a reproducer measures only its own."
 STOPPED = "(It did not finish, and was stopped.)"
 UNCONFIRMED = "A short program seemed to show it, but fresh rounds did not confirm that."
 

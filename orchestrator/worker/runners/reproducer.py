@@ -45,7 +45,7 @@ def serve(channel: Channel, task: ReproducerTask, probe: Optional[Probe]) -> Rep
         in_functions=meter.in_functions,
         traces=meter.traces,
         peak_mb=meter.peak_mb,
-        late_mb=meter.late_mb,
+        late_mb=meter.late_mb(),
         result=outputs.describe(names.get("result")),
         wrote_at_home=bool(os.listdir(folder)),
         wrote_aside=bool(temporary and os.listdir(temporary)),
@@ -69,7 +69,7 @@ class _Meter:
     def __init__(self, functions: List[str], counts_traces: bool, probe: Optional[Probe]) -> None:
         self.traces, self._counts_traces = 0, counts_traces
         self.in_functions = dict.fromkeys(functions, 0.0)
-        self.seconds = self.peak_mb = self.late_mb = 0.0
+        self.seconds = self.peak_mb = 0.0
         self._probe = probe
         self._names: Dict[types.CodeType, str] = {}
         self._levels: List[float] = []
@@ -81,6 +81,13 @@ class _Meter:
             self._stop()
         else:
             self._start()
+
+    def late_mb(self) -> float:
+        """Returns what the second half kept. This is slow, so call it after the program's end."""
+        if not self._levels:
+            return 0.0
+        gc.collect()
+        return (gauges.resident_mb() or 0.0) - self._levels[len(self._levels) // 2]
 
     def _count_traces(self, module: Any) -> None:
         trace = module.func_graph_from_py_func
@@ -106,9 +113,6 @@ class _Meter:
         signal.setitimer(signal.ITIMER_REAL, 0)
         self.seconds = monotonic() - self._began
         self.peak_mb = _peak_mb() - self._peak_before
-        if self._levels:
-            gc.collect()
-            self.late_mb = (gauges.resident_mb() or 0.0) - self._levels[len(self._levels) // 2]
         if self._probe:
             self._probe.pause(1)
 
