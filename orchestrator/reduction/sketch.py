@@ -118,13 +118,21 @@ class Sketch(Record, frozen=True):
         return {re.split("[.:]", spec)[0] for spec in [*used, *within]}
 
     def measured_call(self) -> str:
-        """Returns the name of the last call that is measured, or "" if it has no short one."""
-        node: ast.AST = self.tree().body[-1]
-        while isinstance(node, ast.For | ast.With):
-            node = node.body[-1]
-        if modules := _imported_by(node):
+        """Returns the name of the only operation that is measured, or "" if there are several.
+
+        Among several, the outermost or the last need not be the slow one.
+        """
+        measured = parts(self.tree())[1]
+        if len(measured) == 1 and (modules := _imported_by(measured[0])):
             return f"import {modules[0]}"
-        match next((n for n in ast.walk(node) if isinstance(n, ast.Call | ast.Subscript)), None):
+        operations = [
+            each
+            for statement in measured
+            for each in ast.walk(statement)
+            if isinstance(each, ast.Subscript)
+            or (isinstance(each, ast.Call) and ast.unparse(each.func) != "range")
+        ]
+        match operations[0] if len(operations) == 1 else None:
             case ast.Call(func=ast.Attribute() as callee):
                 text = ast.unparse(callee)
                 return text if re.fullmatch(r"[\w.]+", text) else callee.attr

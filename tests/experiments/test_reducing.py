@@ -9,6 +9,8 @@ import zipfile
 
 import pytest
 
+from orchestrator.reduction.sketch import MEASURED, Sketch
+
 # `Table.total` takes longer for each row in 2.0, and `warm` is slower for another reason.
 LIBRARY = """
 import time
@@ -367,3 +369,19 @@ def test_the_nightly_is_measured_where_the_newest_release_still_has_it(publish, 
     assert ticket["url"] == "https://github.com/keras-team/keras/issues/new"
     assert (ticket["newest"]["outcome"], ticket["nightly"]["outcome"]) == ("bad", "good")
     assert "It seems mended for the next release" in outcome.stdout
+
+
+@pytest.mark.parametrize(
+    ("measured", "call"),
+    [
+        ("for _ in range(9):\n    model.fit(x)", "model.fit"),
+        ("dataset[mask]", "dataset[...]"),
+        ("import lib.heavy", "import lib.heavy"),
+        ("np.abs(model.predict(x) - y)", ""),
+        ("frame[name].to_numpy()", ""),
+        ("for _ in range(9):\n    train()\n    gc.collect()", ""),
+    ],
+)
+def test_a_tickets_title_names_a_call_only_if_no_other_could_be_the_slow_one(measured, call):
+    program = Sketch(kind="time", code=f"{MEASURED}\n{measured}", imports={})
+    assert program.measured_call() == call

@@ -97,14 +97,21 @@ def marked_title(manifest: Manifest) -> str:
     functions = change.undoing.functions if change and change.undoing else []
     names = [as_code(each.rpartition(":")[2]) for each in functions]
     where = f", from a change to {join_words(names)}" if 0 < len(names) <= _MOST_FUNCTIONS else ""
-    subject = as_code(result.call) if result.source and result.call else "A program"
     good, bad = (_version_on(side, tracker) for side in manifest.environments[:2])
-    first_bad, trouble = tracker.versions[1], f"{subject} {_trouble(result)}"
+    first_bad, trouble = tracker.versions[1], f"{_subject(result)} {_trouble(result)}"
     is_found = manifest.bisect and manifest.bisect.status == "found"
     since = f", since {first_bad}" if is_found and not (change and change.is_rewrite) else ""
     if since and first_bad == bad:
         return f"{trouble} since {tracker.package} {bad} ({good} is fine){where}"
     return f"{trouble} in {tracker.package} {bad} ({good} is fine){since}{where}"
+
+
+def _subject(result: ReproducerResult) -> str:
+    if result.source and result.call:
+        return as_code(result.call)
+    if result.source and result.cause and result.cause.kind in ("function", "op"):
+        return f"Code that runs {as_code(result.cause.name.rpartition(':')[2])}"
+    return "A program"
 
 
 def _version_on(side: EnvironmentRecord, tracker: Tracker) -> str:
