@@ -18,7 +18,7 @@ Curve = Sequence[tuple[float, float]]  # (position, megabytes), in order
 # Growth in the second half below these is ignored. A statement's first steps fill caches that an
 # asv case has filled in its warm-up.
 _SMALLEST_LEAK_OF_CALLS_MB = 0.25
-SMALLEST_LEAK_OF_STATEMENT_MB = 2.5
+_SMALLEST_LEAK_OF_STATEMENT_MB = 2.5
 # A leak must grow this many times as much as the baseline does. A list that is built on purpose
 # grows on both sides, and twice as fast if a dtype became wider.
 _LEAST_TIMES_THE_BASELINE = 3.0
@@ -69,7 +69,7 @@ class _LateGrowth(NamedTuple):
 
 
 def _smallest_leak(statement: int | None) -> float:
-    return _SMALLEST_LEAK_OF_CALLS_MB if statement is None else SMALLEST_LEAK_OF_STATEMENT_MB
+    return _SMALLEST_LEAK_OF_CALLS_MB if statement is None else _SMALLEST_LEAK_OF_STATEMENT_MB
 
 
 def new_leaks(baseline: Growth, env: Growth) -> list[Trend]:
@@ -105,7 +105,7 @@ def _smallest_excess(baseline: Trend) -> float:
     on both sides. A server that remembers its latest requests is an example.
     """
     creeps = baseline.steady and baseline.late >= _SMALLEST_LEAK_OF_CALLS_MB / 10
-    return SMALLEST_LEAK_OF_STATEMENT_MB if creeps else _smallest_leak(baseline.statement)
+    return _SMALLEST_LEAK_OF_STATEMENT_MB if creeps else _smallest_leak(baseline.statement)
 
 
 def steady_spans(growth: Growth, only: int | None = None) -> dict[int | None, Trend]:
@@ -247,6 +247,13 @@ def new_late_growth(baseline: Sequence[Curve], env: Sequence[Curve]) -> float:
         for side in (baseline, env)
     )
     return after - before if after >= 2 * before else 0.0
+
+
+def look_like_a_leak(baseline: Sequence[Curve], env: Sequence[Curve]) -> bool:
+    """Returns whether a statement has new late growth, which is steady in most timed rounds."""
+    steady = sum(_late_growth(curve).steady for curve in env)
+    is_large = new_late_growth(baseline, env) >= _SMALLEST_LEAK_OF_STATEMENT_MB
+    return is_large and 2 * steady > len(env)
 
 
 def _at(curve: Curve, position: float) -> float:

@@ -179,15 +179,19 @@ def needs_growth_probe(case: Case, baseline: Samples, env: Samples) -> bool:
 def is_worth_watching(contrast: Contrast) -> bool:
     """Returns whether the memory probe could tell something that the user came for.
 
-    A slower program often keeps a little more, without any growth that could be a leak.
+    A slower program often keeps more, without the steady growth of a leak. The probe does not see
+    what child processes hold.
     """
     case, samples = contrast.case, contrast.paired_samples()
     if not (contrast.comparable and needs_growth_probe(case, *samples)):
         return False
     if not (case.is_program and contrast.time().worse):
         return True
-    may_leak = leak_suspicion(case, *samples) >= leaks.SMALLEST_LEAK_OF_STATEMENT_MB
-    return may_leak or outgrows_time(contrast)
+    if compare_memory(case, *samples).is_in_children:
+        return False
+    body = (index for index, region in enumerate(case.regions) if not region.is_import)
+    curves = ([_region_curves(index, side) for side in samples] for index in body)
+    return any(leaks.look_like_a_leak(*each) for each in curves) or outgrows_time(contrast)
 
 
 def outgrows_time(contrast: Contrast) -> bool:

@@ -26,7 +26,9 @@ class NativeProbe(Probe[NativeTimes]):
 
     def applies(self, contrast: Contrast) -> bool:
         found = explanation_of(contrast, contrast.time()) if self.may_apply(contrast) else None
-        return found is not None and self.native_loss(found) > LEAST_NATIVE_SHARE * found.lost > 0
+        if found is None or found.start_methods:  # then the program only waits for its children
+            return False
+        return self.native_loss(found) > LEAST_NATIVE_SHARE * found.lost > 0
 
     def native_loss(self, found: Explanation) -> float:
         """Returns the seconds that may have been lost in the native code that this probe sees into.

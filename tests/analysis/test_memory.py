@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from orchestrator.analysis.leaks import new_leaks
+from orchestrator.analysis.leaks import look_like_a_leak, new_leaks
 from orchestrator.analysis.memory import (
     compare_memory,
     leak_suspicion,
@@ -291,3 +291,13 @@ def test_growth_that_goes_on_unevenly_is_not_cleared():
     assert not memory.leak
     assert sentence(memory).endswith("so a leak is not ruled out.")
     assert sentence(judge(flat, ramp(100, until=0.6))).endswith("No leak was found.")
+
+
+def test_a_slower_program_is_watched_for_a_leak_only_if_most_rounds_grew_steadily():
+    def curve(shape):
+        return [(n / 40, shape(n / 40)) for n in range(41)]
+
+    level, steady, jump = curve(flat), curve(ramp(40)), curve(lambda t: 40.0 * (t > 0.8))
+    assert look_like_a_leak([level] * 3, [steady, steady, jump])
+    assert not look_like_a_leak([level] * 3, [steady, jump, jump])
+    assert not look_like_a_leak([steady] * 3, [steady] * 3)

@@ -24,6 +24,7 @@ from orchestrator.measure.programs.executions import (
 from orchestrator.measure.programs.slicing import Pace
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.model.case import Region, Side
+from orchestrator.model.run import Run
 from orchestrator.model.sample import Sample, Visit
 from orchestrator.worker.protocol import Mark, Orders, ProgramTask
 
@@ -111,18 +112,6 @@ class Round(Generic[E]):
         self._job, self._number, self._program, self._watch = job, number, program, watch
         self._cpus = machine.cpu_sets(job.key.cpus)[0]
 
-    def _may_race(self) -> bool:
-        """Returns whether turns could make tf.data sleep, on a machine that lets us prevent it.
-
-        When an iterator ends, it wakes its tuning thread and only then sets the flag that ends it.
-        After a turn both are often on one CPU. If the woken thread runs at once, it sleeps through
-        another period, and the program waits for it. Threads that never preempt avoid that, but on
-        a busy machine they would wait for other programs.
-        """
-        run = self._job.recorder.run
-        is_busy = any(sample.contended for visit in run.visits[-1:] for sample in visit.samples)
-        return not is_busy and any("tensorflow" in e.imported for e in run.manifest.environments)
-
     def run(
         self,
         tasks: Mapping[Side, ProgramTask],
@@ -139,7 +128,7 @@ class Round(Generic[E]):
         job = self._job
         moves_code = bool(self._program.turns) or job.starts_processes is False
         orders = self._watch.orders | Orders(moves_code=moves_code, watches_files=self._number == 0)
-        orders["never_preempts"] = bool(self._program.turns) and self._may_race()
+        orders["never_preempts"] = bool(self._program.turns) and may_race(job.recorder.run)
         tasks = {side: {**task, **orders, "cpus": self._cpus} for side, task in tasks.items()}
         # Until the length is known, the baseline's is what tells a hang. After that a fixed order
         # would be a bias that no interval sees.
@@ -178,3 +167,15 @@ class Round(Generic[E]):
             finally:
                 for execution in executions.values():
                     execution.sampler.close()
+
+
+def may_race(run: Run) -> bool:
+    """Returns whether sharing CPUs could make tf.data sleep, on a machine that lets us prevent it.
+
+    When an iterator ends, it wakes its tuning thread and only then sets the flag that ends it.
+    After a turn, or beside another side, both are often on one CPU. If the woken thread runs at
+    once, it sleeps through another period, and the program waits for it. Threads that never preempt
+    avoid that, but on a busy machine they would wait for other programs.
+    """
+    is_busy = any(sample.contended for visit in run.visits[-1:] for sample in visit.samples)
+    return not is_busy and any("tensorflow" in e.imported for e in run.manifest.environments)

@@ -20,7 +20,7 @@ from orchestrator.measure.programs import slicing
 from orchestrator.measure.programs.executions import BlockedError, Execution, run_at_once
 from orchestrator.measure.programs.outcomes import add_results
 from orchestrator.measure.programs.repeats import are_faithful, must_run_whole_again
-from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns
+from orchestrator.measure.programs.round import Played, ProgramPlan, Round, Turns, may_race
 from orchestrator.measure.programs.step_plan import StepPlan, plan_of
 from orchestrator.measure.programs.step_review import Reviewed
 from orchestrator.measure.programs.step_watch import OutOfBudgetError, StepWatch
@@ -303,6 +303,8 @@ class ScriptJob(Job):
         if self.has_ridden(name, sides):
             return {side: self._ridden[name, side] for side in sides}
         parts = [each for side in sides for each in self.samples(*side)[-1].regions]
+        watches_imports = probe_named(name).watches_imports
+        parts = [each for each in parts if self._regions[each.index].is_import == watches_imports]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
         single |= probe_named(name).untimed
         at_once = self.key.cpus if single and self._may_slice(sides) and self._probes_at_once else 1
@@ -314,18 +316,21 @@ class ScriptJob(Job):
             found, clashed = self._watch(name, group, more or {})
             if len(group) > 1 and clashed:
                 self._probes_at_once = False
-                for side in group:
+                for side in clashed:
                     found |= self._watch(name, [side], more or {})[0]
             probed |= found
         return probed
 
-    def _watch(self, name: str, sides: Sequence[Side], more: ProbeOptions) -> tuple[Probed, bool]:
-        """Returns the probe's results, and whether a side may have held another's lock or port."""
+    def _watch(
+        self, name: str, sides: Sequence[Side], more: ProbeOptions
+    ) -> tuple[Probed, list[Side]]:
+        """Returns the probe's results, and the sides that may have met another's lock or port."""
         compared = contrasts(self.recorder.run, self.cases[0])
         options = probe_named(name).options(compared) | more
         if self.executor.affordable_seconds < math.inf:
             options["spare_seconds"] = self.executor.affordable_seconds - self._seconds(sides)
         orders, plan = Orders(probe=name, probe_options=options), self._plan(sides)
+        orders["never_preempts"] = len(sides) > 1 and may_race(self.recorder.run)
         if rider := next((p.name for p in all_probes() if p.rides_with(name, compared)), None):
             orders["rider"] = rider
         if plan and plan.cuts:
@@ -336,13 +341,13 @@ class ScriptJob(Job):
             limit = workers.children[sides[0]].limits.seconds
             replies = run_at_once(workers, sides, limit * len(sides))
         ended = workers.ended
-        waited = any(reply["idle_share"] > _MOST_IDLE_AT_ONCE for reply in replies.values())
+        waited = [side for side in replies if replies[side]["idle_share"] > _MOST_IDLE_AT_ONCE]
         found: Probed = {side: reply["probe"] for side, reply in replies.items()}
         for side in replies if rider else ():
             found[side], ridden = replies[side]["probe"]
             if rider and ridden:
                 self._ridden[rider, side] = ridden
-        return found | ended, waited or bool(replies and ended)
+        return found | ended, [*waited, *(ended if replies else ())]
 
     def _pace(self, side: Side) -> slicing.Pace:
         return slicing.Pace(
