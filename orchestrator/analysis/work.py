@@ -61,7 +61,7 @@ def work_of(
     before, after = ([_seconds_of(each, body) for each in side] for side in sides)
     most = _MOST_DRIFT_IF_UNSEEDED if is_unseeded else _MOST_DRIFT
     drifts = any(max(side) > most * min(side) for side in (before, after))
-    if drifts or _is_contradicted(sum(before), sum(after), diagnoses):
+    if drifts or _is_contradicted(statistics.fmean(before), statistics.fmean(after), diagnoses):
         return replace(usual, fewest_rounds=MIN_ROUNDS)
     is_decisive = _is_the_same(*rounds[0]) and _is_far_slower(*rounds[0], body)
     return replace(usual, fewest_rounds=1) if is_decisive else usual
@@ -112,10 +112,14 @@ def _is_far_slower(baseline: Sample, env: Sample, body: frozenset[int]) -> bool:
 def _is_contradicted(before: float, after: float, diagnoses: Sequence[Diagnosis]) -> bool:
     """Returns whether the profiled executions, which are a further draw, lack a change in seconds.
 
-    They need show only half of the log ratio, since the profiler slows the sides unevenly.
+    They need show only half of the log ratio, since the profiler slows the sides unevenly. It
+    can make a quick baseline many times slower, so twofold with half of the lost seconds will do.
     """
     profiles = [each.records["profile"] for each in diagnoses if "profile" in each.records]
     watched = [sum(section.watched or 0 for section in each.sections) for each in profiles]
     if len(watched) < 2 or not all((before, after, *watched)) or before == after:
+        return False
+    is_twofold = watched[1] > _MOST_DRIFT * watched[0]
+    if is_twofold and (watched[1] - watched[0]) / 1e9 > (after - before) / 2 > 0:
         return False
     return math.log(watched[1] / watched[0]) / math.log(after / before) < 1 / 2

@@ -101,6 +101,13 @@ def test_the_profiled_executions_can_take_that_verdict_back(profiled, verdict):
     assert time_of(run).verdict == verdict
 
 
+@pytest.mark.parametrize(("profiled", "verdict"), [((6, 22), "slower"), ((1, 3), "inconclusive")])
+def test_a_profile_with_a_smaller_ratio_must_show_the_lost_seconds(profiled, verdict):
+    run = run_of((execution(1), execution(22)))
+    add_profiles(run, map(execution, profiled))
+    assert time_of(run).verdict == verdict
+
+
 def at_two_speeds(random):
     return execution(random.lognormvariate(0, 0.15) * (2 if random.random() < 1 / 7 else 1))
 
