@@ -48,12 +48,12 @@ def publishing(folder, *words):
 
 
 def run_reproducer(summary, folder, python, **variables):
-    """Saves the standalone code of a summary.md in `folder`, and runs its command there."""
-    standalone = summary.partition("Standalone code for")[2]
-    for path, text in re.findall(r"(?s)`([^`\n]+)`:\n\n```python\n(.*?)```", standalone):
+    """Saves the code that a summary.md prints in `folder`, and runs its command there."""
+    printed = summary.partition("In each environment, run:")[2]
+    for path, text in re.findall(r"(?s)`([^`\n]+)`:\n\n```python\n(.*?)```", printed):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text)
-    command = re.search(r"```sh\n(.*)", standalone)[1]
+    command = re.search(r"```sh\n(.*)", printed)[1]
     variables["PATH"] = os.path.dirname(python) + os.pathsep + os.environ["PATH"]
     done = subprocess.run(
         command,

@@ -168,12 +168,12 @@ def test_an_earlier_loop_that_got_slower_is_no_cost_that_is_paid_once(verdiff):
     verdiff.write(
         "script.py",
         """
-        import os
+        import os, time
         NEW = os.environ["TF_TEST_SIDE"] == "new"
-        for row in range(50_000):
-            sum(range(250 if NEW else 10))
-        for step in range(100):
-            sum(range(200_000 if NEW else 400_000))
+        for row in range(5):
+            time.sleep(0.04 if NEW else 0.008)
+        for step in range(50):
+            time.sleep(0.008 if NEW else 0.02)
         """,
     )
     found = verdiff.compare("script.py", "--quick", "--no-profile").only
