@@ -215,14 +215,16 @@ def drift(rounds: Sequence[Floats], threshold: float) -> float | None:
     return typical if max(typical, 1 / typical) > 1 + 2 * threshold else None
 
 
-def trends_of(rounds: Iterable[Floats]) -> list[float]:
+def trends_of(
+    rounds: Iterable[Floats], typical: Callable[[Floats], np.floating] = np.median
+) -> list[float]:
     """Returns, for each round's series of times, the ratio of its late times to its early ones.
 
-    The ratio is the median of the last third divided by the median of the first third. A round is
+    The ratio is the typical time of the last third divided by that of the first third. A round is
     left out if it has too few times, or a time that is not positive.
     """
     return [
-        float(np.median(times[-(len(times) // 3) :]) / np.median(times[: len(times) // 3]))
+        float(typical(times[-(len(times) // 3) :]) / typical(times[: len(times) // 3]))
         for times in rounds
         if len(times) >= _FEWEST_FOR_A_TREND and times.min() > 0
     ]

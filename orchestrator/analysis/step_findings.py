@@ -29,6 +29,7 @@ class StepComparison(Record):
     count: int  # in the environment; those of the window, if there is one
     baseline_count: int
     warm_up: int  # the steps whose extra cost counts as start-up
+    last_checkpoint: int  # the most steps at which both sides read their clocks
     startup: Timing | None  # None if it is too short to time
     per_step: Timing
     # The time of late steps over that of early ones; None unless it clearly grows on that side.

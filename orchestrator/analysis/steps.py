@@ -42,6 +42,7 @@ def compare_steps(contrast: Contrast) -> StepComparison | None:
         count=env.count,
         baseline_count=baseline.count,
         warm_up=int(steady[-1].done[0]),
+        last_checkpoint=int(steady[-1].done[-1]),
         startup=_startup(contrast, courses, steady),
         per_step=_per_step(contrast, steady),
         baseline_growth=_growth(steady, 0),
@@ -138,10 +139,12 @@ def _risk(contrast: Contrast) -> float:
 def _growth(steady: Sequence[Course], side: int) -> float | None:
     """Returns how many times as long one side's late steps take as its early ones.
 
-    The figure is the median over the rounds. Returns None unless the steps clearly get slower.
+    The figure is the median over the rounds. Returns None unless the steps clearly get slower. The
+    quickest late ones must too, since a periodic validation may fall more often in the late ones.
     """
     trends = _trends(steady, side)
-    if len(trends) < 2 or min(trends) < _LEAST_GROWTH_IN_EVERY_ROUND:
+    quickest = trends_of((each.blocks().per_step()[side] for each in steady), typical=np.min)
+    if len(trends) < 2 or min(*trends, np.median(quickest)) < _LEAST_GROWTH_IN_EVERY_ROUND:
         return None
     return typical if (typical := float(np.median(trends))) > _LEAST_MEDIAN_GROWTH else None
 

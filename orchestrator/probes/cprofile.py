@@ -59,7 +59,7 @@ class ProfileProbe(Probe[Profile]):
     def options(self, found: Sequence[Contrast]) -> ProbeOptions:
         """Has the steady steps of a cut job profiled apart from its start-up."""
         steps = compare_steps(found[0]) if found and found[0].is_cut else None
-        return {"steady_steps": [steps.warm_up, _shared(steps)]} if steps else {}
+        return {"steady_steps": [steps.warm_up, steps.last_checkpoint]} if steps else {}
 
     def compare(self, baseline: Profile, env: Profile, comparison: Comparison) -> Explanation:
         case, worst = comparison.case, comparison.worst_region
@@ -94,10 +94,6 @@ def explanation_of(contrast: Contrast, time: Timing) -> Explanation | None:
     return _unless_in_children(found, contrast.waits(), env)
 
 
-def _shared(steps: StepComparison) -> int:
-    return min(steps.count, steps.baseline_count)
-
-
 def _by_phase(
     baseline: Profile, env: Profile, steps: StepComparison | None, window: Timing
 ) -> Explanation | None:
@@ -106,7 +102,7 @@ def _by_phase(
     The one that loses more over the whole job leads. It returns None if neither is slower, or if
     the profiles do not tell them apart.
     """
-    if not (steps and steps.window) or (count := _shared(steps) - steps.warm_up) < 1:
+    if not (steps and steps.window) or (count := steps.last_checkpoint - steps.warm_up) < 1:
         return None
     step = steps.per_step
     before, after = (count * (each or 0.0) for each in (step.baseline_seconds, step.seconds))

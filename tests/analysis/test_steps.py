@@ -75,6 +75,13 @@ def test_steps_that_grow_on_one_side_are_told_and_have_no_break_even():
     assert found.break_even is None
 
 
+def test_a_validation_that_falls_more_often_in_the_late_steps_is_no_growth():
+    steps = STEADY.copy()
+    steps[35::36] += 0.1
+    found = compared((1, steps), (1, steps))
+    assert (found.baseline_growth, found.growth) == (None, None)
+
+
 def test_a_round_that_was_cut_elsewhere_is_left_out():
     found = compared((1, STEADY), (1, STEADY), counts=(50, 200, 200, 200))
     assert (found.count, found.per_step.rounds) == (200, 3)

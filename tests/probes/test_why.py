@@ -63,6 +63,43 @@ def test_a_slower_start_method_and_a_warning_about_time_are_named(verdiff):
     assert text.endswith("Only the slower side warns: “Workers start slowly here”")
 
 
+def test_a_long_job_under_a_wrapper_that_its_steps_share_gets_its_cause(verdiff):
+    """Keras's `fit` and `evaluate` share such a wrapper."""
+    library = """
+        import os
+
+        def guarded(function):
+            def wrapper():
+                return function()
+            return wrapper
+
+        def check():
+            return sum(range(120_000))
+
+        @guarded
+        def step():
+            sum(range(60_000))
+            if os.environ["TF_TEST_SIDE"] == "new":
+                check()
+
+        @guarded
+        def evaluate():
+            sum(range(60_000_000))
+    """
+    script = """
+        import lib
+
+        @lib.guarded
+        def train():
+            for step in range(2_000_000):
+                lib.step()
+            lib.evaluate()
+
+        train()
+    """
+    assert "check" in why(verdiff, library, script, "--window", "1")["text"]
+
+
 def test_a_long_jobs_steps_lead_though_its_start_up_lost_more_of_the_window(verdiff):
     library = """
         import os

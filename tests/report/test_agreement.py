@@ -148,7 +148,7 @@ def script(example):
 def slow_down(script, part):
     """Makes that part of the script slower, and no other."""
     slower, at = timing("slower", 26), Location(file="train.py", line=6, function="<module>")
-    counts = {"count": 100, "baseline_count": 100, "warm_up": 1}
+    counts = {"count": 100, "baseline_count": 100, "warm_up": 1, "last_checkpoint": 100}
     steps = StepComparison(kind="loop", location=at, startup=None, per_step=slower, **counts)
     script.regions[-1].headlined = part == "statement"
     if part == "line":

@@ -81,6 +81,7 @@ def test_retracing_comes_before_the_profile_and_is_given_by_the_step(script):
         count=150,
         baseline_count=150,
         warm_up=1,
+        last_checkpoint=150,
         startup=None,
         per_step=at.time,
     )

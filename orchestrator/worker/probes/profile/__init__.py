@@ -51,9 +51,9 @@ class _Profile(Probe):
         self._edges = list(options.get("steady_steps", ()))  # that are still to come
         self._steady: List[int] = []  # the positions in `_main` between those two
 
-    def resume(self) -> None:
+    def resume(self, anchored: bool = True) -> None:
         self._resumed = monotonic()
-        self._recorder.start()
+        self._recorder.start(anchored)
 
     def pause(self, position: int) -> None:
         self._recorder.stop(keep_busy_threads=self._script)
@@ -69,7 +69,7 @@ class _Profile(Probe):
         if self._edges and done >= self._edges[0] and self._recorder.recording:
             self.pause(position)
             del self._edges[0]
-            self.resume()
+            self.resume(anchored=False)
 
     def result(self, calls: int) -> Dict[str, Any]:
         if self._recorder.recording:

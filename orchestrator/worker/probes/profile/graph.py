@@ -77,12 +77,17 @@ class Graph:
         """
         self.watched += recording.seconds
         own = 0.0
-        if recording.entries is not None:
-            between_calls = max(0.0, recording.seconds - _outermost_seconds(recording.entries))
-            own = between_calls + self._add_entries(recording.entries, root)
+        entries = recording.entries
+        if entries is not None:
+            if recording.is_anchored:
+                in_calls, own = _outermost_seconds(entries), self._add_entries(entries, root)
+            else:
+                in_calls = sum(entry.inlinetime for entry in entries)
+                own = self._add_first_calls(entries, root, native=True)
+            own += max(0.0, recording.seconds - in_calls)
             self.left_out += sum(
                 entry.inlinetime
-                for entry in recording.entries
+                for entry in entries
                 if entry.code is not anchor.__code__ and self.functions.of(entry.code) is None
             )
         self.left_out += 0.0 if runs_code else own
@@ -102,18 +107,19 @@ class Graph:
         self._add_first_calls(entries, root, native=True)
         self._close(root, max(0.0, seconds - sum(entry.inlinetime for entry in entries)))
 
-    def _add_first_calls(self, entries: List[Any], root: int, native: bool) -> None:
-        """Adds cProfile's entries to the graph.
+    def _add_first_calls(self, entries: List[Any], root: int, native: bool) -> float:
+        """Adds cProfile's entries to the graph, and returns the seconds that were left out.
 
         Calls that have no recorded caller become calls from `root`.
         """
-        self._add_entries(entries, root)
+        unlisted = self._add_entries(entries, root)
         uncalled = {i: list(row) for i, row in self.tallies.items() if i not in self.roots}
         for (_, callee), row in self.edges.items():
             _add(uncalled, callee, row, -1)
         for index, (calls, _, own, total) in uncalled.items():
             if calls > 0 and (native or self.functions.names[index].origin != "native"):
                 _add(self.edges, (root, index), [calls, calls, own, max(own, total)])
+        return unlisted
 
     def move_to_collector(self, pauses: Iterable[Tuple[CodeType, float]], root: int) -> None:
         """Moves the time of garbage collections to a separate node of the call graph.

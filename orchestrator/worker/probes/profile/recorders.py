@@ -38,6 +38,7 @@ class Recording(NamedTuple):
 
     entries: Optional[List[Any]]  # cProfile's; None if another profiler displaced it
     seconds: float  # by the wall clock
+    is_anchored: bool  # see `anchor`
 
 
 def anchor(depth: int) -> None:
@@ -47,7 +48,9 @@ def anchor(depth: int) -> None:
     appears as the caller of whatever those frames call.
 
     Its own time is meaningless. When such a frame returns, cProfile closes one of the open calls.
-    It then adds all that ran under that call to the next one, a second time.
+    It then adds all that ran under that call to the next one, a second time. If the frame's
+    function was called again meanwhile, as a decorator's wrapper is, that function gets the time.
+    So a recording that starts deep in the user's program must have no anchor.
     """
     if depth:
         anchor(depth - 1)
@@ -77,7 +80,7 @@ class CallRecorder:
         self.recording = False
         self.busy: Set[int] = set()  # threads that are recorded on through a pause
         self._began = self._seconds = 0.0
-        self._displaced = False
+        self._displaced = self._is_anchored = False
         self.trace: Any = None  # a trace function that is to count as overhead
         self.follow_threads()
 
@@ -88,14 +91,14 @@ class CallRecorder:
         self.find_spec()
         sys.meta_path.insert(0, self)
 
-    def start(self) -> None:
+    def start(self, anchored: bool = True) -> None:
         for ident, profiler in list(self.others.items()):
             if ident not in self.busy:
                 profiler.clear()
-        self.recording = True
+        self.recording, self._is_anchored = True, anchored
         if self.trace:
             sys.settrace(self.trace)
-        self._enable(_anchor_depth())
+        self._enable(_anchor_depth() if anchored else 0)
 
     def stop(self, keep_busy_threads: bool = False) -> None:
         """Stops recording. With `keep_busy_threads`, other threads that are busy stay recorded.
@@ -113,7 +116,8 @@ class CallRecorder:
         self.busy = busy
 
     def take_main(self) -> Recording:
-        recording = Recording(None if self._displaced else self.main.getstats(), self._seconds)
+        entries = None if self._displaced else self.main.getstats()
+        recording = Recording(entries, self._seconds, self._is_anchored)
         self.main, self._seconds, self._displaced = Profiler(), 0.0, False
         return recording
 
@@ -158,8 +162,9 @@ class CallRecorder:
     def _enable(self, depth: int) -> None:
         self.find_spec()
         self._began = monotonic()
-        self.main.enable(builtins=False)
-        anchor(depth)
+        if depth:
+            self.main.enable(builtins=False)
+            anchor(depth)
         self.main.enable(builtins=True)
 
     def _disable(self) -> None:
