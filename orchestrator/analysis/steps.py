@@ -144,9 +144,12 @@ def _growth(steady: Sequence[Course], side: int) -> float | None:
     """
     trends = _trends(steady, side)
     quickest = trends_of((each.blocks().per_step()[side] for each in steady), typical=np.min)
-    if len(trends) < 2 or min(*trends, np.median(quickest)) < _LEAST_GROWTH_IN_EVERY_ROUND:
-        return None
-    return typical if (typical := float(np.median(trends))) > _LEAST_MEDIAN_GROWTH else None
+    return float(np.median(trends)) if _rises(trends) and _rises(quickest) else None
+
+
+def _rises(trends: Sequence[float]) -> bool:
+    is_in_every_round = len(trends) > 1 and min(trends) >= _LEAST_GROWTH_IN_EVERY_ROUND
+    return is_in_every_round and float(np.median(trends)) > _LEAST_MEDIAN_GROWTH
 
 
 def _break_even(found: StepComparison) -> int | None:
