@@ -50,7 +50,12 @@ SCRIPTS = {
     "method": "class App:\n    def run(self):\n        job()\nApp().run()",
     "callback": "lib.each(lambda size: lib.work(size), SIZES)",
     "generator": "def rows():\n    for size in SIZES:\n        yield lib.work(size)\nsum(rows())",
-    "thread": "thread = threading.Thread(target=job)\nthread.start()\nthread.join()",
+    "thread": """
+        SIZES = [5 * size for size in SIZES]  # `start` may wait many milliseconds for the GIL
+        thread = threading.Thread(target=job)
+        thread.start()
+        thread.join()
+    """,
     "unjoined_thread": "threading.Thread(target=job).start()",
     "exit_handler": "atexit.register(job)",
     "pool": """
