@@ -9,7 +9,7 @@ from orchestrator.analysis import step_times
 from orchestrator.analysis.contrasts import SHORTEST_REGION, Contrast
 from orchestrator.analysis.lines.compare import locate
 from orchestrator.analysis.lines.findings import Location
-from orchestrator.analysis.pairs import ENOUGH_SLICED_ROUNDS, Pair, trends_of
+from orchestrator.analysis.pairs import ENOUGH_SLICED_ROUNDS, Floats, Pair, trends_of
 from orchestrator.analysis.step_findings import Projection, StepComparison, StepSeries
 from orchestrator.analysis.step_times import Course
 from orchestrator.analysis.unseen import ran_whole
@@ -70,13 +70,14 @@ def _located(unit: Unit, contrast: Contrast) -> Location:
 def _is_steady(window: Window, key: str, steady: Sequence[Course]) -> bool:
     """Returns whether the steps of a cut program had stopped tracing and getting quicker."""
     own = [cut for cut in window.cuts if cut.loop.key == key] or window.cuts
-    trends = (_trends(steady, side) for side in (0, 1))
+    trends = (trends_of(_paces(steady, side)) for side in (0, 1))
     falls = any(len(each) > 1 and max(each) < 1 / _LEAST_MEDIAN_GROWTH for each in trends)
     return all(cut.steady for cut in own) and not falls
 
 
-def _trends(steady: Sequence[Course], side: int) -> list[float]:
-    return trends_of(each.blocks().per_step()[side] for each in steady)
+def _paces(steady: Sequence[Course], side: int) -> list[Floats]:
+    """Returns, for each round, one side's seconds per step in each block of steps."""
+    return [each.blocks().per_step()[side] for each in steady]
 
 
 def per_step(contrast: Contrast) -> Timing | None:
@@ -142,9 +143,9 @@ def _growth(steady: Sequence[Course], side: int) -> float | None:
     The figure is the median over the rounds. Returns None unless the steps clearly get slower. The
     quickest late ones must too, since a periodic validation may fall more often in the late ones.
     """
-    trends = _trends(steady, side)
-    quickest = trends_of((each.blocks().per_step()[side] for each in steady), typical=np.min)
-    return float(np.median(trends)) if _rises(trends) and _rises(quickest) else None
+    paces = _paces(steady, side)
+    usual, quickest = trends_of(paces), trends_of(paces, typical=np.min)
+    return float(np.median(usual)) if _rises(usual) and _rises(quickest) else None
 
 
 def _rises(trends: Sequence[float]) -> bool:

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import re
 import subprocess
 import sys
 import zipfile
@@ -148,12 +147,6 @@ def by_hand(tmp_path, verdiff):
     return by_hand
 
 
-def marks_in(text, marks):
-    """Returns the marks that a text holds. The digits of a measured time can hide one by chance."""
-    numbers = re.findall(r"\d+", text)
-    return [mark for mark in marks if mark in (numbers if mark.isdigit() else text)]
-
-
 def figure(done):
     assert done.returncode == 0, done.stderr
     return float(done.stdout.split()[0])
@@ -174,8 +167,9 @@ def test_a_slowdown_is_reduced_and_no_mark_is_in_the_ticket(library, project, re
             bundle.read(name).decode() for name in ("repro.py", "repro.ipynb", "ticket.md")
         ]
     assert published[0] == source
-    for text in [*published, json.dumps(found)]:
-        assert marks_in(text, marks) == []
+    # The many digits of a measured time can hold a mark by chance.
+    for text in [*published, json.dumps(found | {"time": None})]:
+        assert [mark for mark in marks if mark in text] == []
     ticket = published[2]
     assert source in ticket
     assert "since lib 2.0 (1.0 is fine), from a change to `_check_rows`" in ticket
@@ -187,7 +181,7 @@ def test_shrinking_does_not_drift_to_another_slowdown(library, project, reduce):
     library(per_row=2e-5, per_call=0.03)
     marks = project(seed=2)
     source = (reduce().folder / "repro.py").read_text()
-    assert marks_in(source, marks) == []
+    assert [mark for mark in marks if mark in source] == []
     assert 'mode="strict"' in source
     assert "cached=True" in source
     assert "title" not in source
