@@ -72,6 +72,7 @@ class Section(Record):
 
     line: int | None = None  # None for an asv case, and for a script's cheap statements together
     other_threads: bool = False  # and child processes
+    through: list[int | None] = []  # the lines of all the sections during which its threads worked
     in_steps: bool = False  # it is the steady steps of a job that was cut, and nothing else
     # By the wall clock. None for other threads.
     watched: int | None = None

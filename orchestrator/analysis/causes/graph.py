@@ -222,11 +222,12 @@ def build_graph(
     graph = CallGraph(root)
     sections = [section for section in profile.sections if line in (None, section.line)]
     owns = [_own_times(section, functions, profile) for section in sections]
-    for section, own in zip(sections, owns, strict=True):
-        for main, main_own in zip(sections, owns, strict=True):
-            if section.other_threads and not main.other_threads and main.line == section.line:
-                _replace_waiting(main, main_own, section, own, functions)
-    for section, own in zip(sections, owns, strict=True):
+    timed = list(zip(sections, owns, strict=True))
+    mains = [(section, own) for section, own in timed if not section.other_threads]
+    for section, own in timed:
+        if section.other_threads:
+            _replace_waiting(mains, section, own, functions)
+    for section, own in timed:
         _add_section(graph, section, own, functions, profile.calls)
     graph.costs[root].calls = profile.calls
     graph.costs[root].total = graph.seconds
@@ -304,25 +305,41 @@ def _awaits(function: Function) -> bool:
     return function.path == "_socket" and function.plain_name in _RECEIVES
 
 
+def _awaits_threads(function: Function) -> bool:
+    """Returns whether a function does nothing but start threads and wait for them.
+
+    The self time of those in `threading` is their wait for the interpreter's lock.
+    """
+    return function.origin != "user" and function.path in ("_thread", "threading.py")
+
+
 def _replace_waiting(
-    main: Section,
-    main_own: dict[int, float],
+    mains: list[tuple[Section, dict[int, float]]],
     threads: Section,
     thread_own: dict[int, float],
     functions: list[Function],
 ) -> None:
     """Subtracts the time that other threads worked from the main thread's blocking calls.
 
-    Otherwise that time would count twice, once as work and once as waiting. Both `main_own` and
-    `thread_own` are changed in place.
+    Otherwise that time would count twice, once as work and once as waiting. `mains` are the main
+    thread's sections, each with its self times. Those and `thread_own` are changed in place.
     """
-    blocking = [
-        tally.function
-        for tally in main.tallies
-        if (functions[tally.function].is_native or functions[tally.function].is_coroutine)
-        and tally.own > tally.calls * _SHORTEST_WAIT_NANOSECONDS
-    ]
-    blocked = sum(main_own[index] for index in blocking)
+    waits: list[tuple[dict[int, float], int]] = []
+    others: list[tuple[dict[int, float], int]] = []
+    for main, own in mains:
+        for tally in main.tallies:
+            function = functions[tally.function]
+            if tally.own <= tally.calls * _SHORTEST_WAIT_NANOSECONDS:
+                continue
+            if _awaits_threads(function) and main.line in (threads.line, *threads.through):
+                waits.append((own, tally.function))
+            elif main.line == threads.line and (function.is_native or function.is_coroutine):
+                is_wait = _is_wait(function) or function.is_coroutine
+                (waits if is_wait else others).append((own, tally.function))
+    beside = [own for main, own in mains if main.line == threads.line]
+    if not beside:
+        return
+    blocked = sum(own[index] for own, index in waits + others)
     spent = {t.function: float(t.own) for t in threads.tallies if thread_own[t.function]}
     # A native call on another thread, such as a read, delays nothing while the main one runs on.
     native = {index: time for index, time in spent.items() if functions[index].is_native}
@@ -332,20 +349,17 @@ def _replace_waiting(
         spent[index] *= delaying
     busy = sum(spent.values())
     # Threads that queue for the interpreter's lock add up to more than the clock allows.
-    room = max(blocked, sum(main_own.values()) / 2)
+    room = max(blocked, sum(sum(own.values()) for own in beside) / 2)
     if busy > room:
         for index in thread_own:
             thread_own[index] *= room / busy
         busy = room
-    for waits in (True, False):
-        group = [
-            i for i in blocking if (_is_wait(functions[i]) or functions[i].is_coroutine) == waits
-        ]
-        available = sum(main_own[index] for index in group)
+    for group in (waits, others):
+        available = sum(own[index] for own, index in group)
         taken = min(busy, available)
         busy -= taken
-        for index in group:
-            main_own[index] *= 1 - taken / available if available else 1
+        for own, index in group:
+            own[index] *= 1 - taken / available if available else 1
 
 
 def _total_factors(section: Section, own: dict[int, float], roots: list[int]) -> dict[int, float]:

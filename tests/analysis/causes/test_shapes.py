@@ -51,9 +51,14 @@ SCRIPTS = {
     "callback": "lib.each(lambda size: lib.work(size), SIZES)",
     "generator": "def rows():\n    for size in SIZES:\n        yield lib.work(size)\nsum(rows())",
     "thread": """
-        SIZES = [5 * size for size in SIZES]  # `start` may wait many milliseconds for the GIL
         thread = threading.Thread(target=job)
         thread.start()
+        thread.join()
+    """,
+    "thread_awaited_twice": """
+        thread = threading.Thread(target=job)
+        thread.start()
+        thread.join(0.02)
         thread.join()
     """,
     "unjoined_thread": "threading.Thread(target=job).start()",

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections import defaultdict
 from types import CodeType
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 from ...clocks import monotonic
 from ...programs import awaits
@@ -38,8 +38,10 @@ class _Profile(Probe):
         # What cProfile recorded, by statement. It is digested at the end, so that pauses are short.
         self._main: List[Tuple[Optional[int], Recording, Pauses]] = []
         self._others: List[Tuple[Optional[int], List[Any]]] = []
-        # For each thread, the seconds and line of the longest statement that it has run through.
-        self._longest: Dict[int, Tuple[float, Optional[int]]] = {}
+        # For each busy thread, the seconds of each statement that it has run through, by line.
+        self._passed: Dict[int, Dict[Optional[int], float]] = defaultdict(dict)
+        # The same lines for threads that are done, by the line under which their work is shown.
+        self._through: Dict[Optional[int], Set[Optional[int]]] = defaultdict(set)
         self._pauses: Pauses = []
         self._stalls = Stalls()
         self._errors: Dict[int, float] = {}
@@ -100,14 +102,15 @@ class _Profile(Probe):
 
     def _take_threads(self, seconds: float, line: Optional[int]) -> None:
         for ident in list(self._recorder.others):
-            if ident not in self._longest or seconds > self._longest[ident][0]:
-                self._longest[ident] = seconds, line
+            self._passed[ident][line] = self._passed[ident].get(line, 0.0) + seconds
         self._take_idle_threads()
 
     def _take_idle_threads(self) -> None:
         by_line: Dict[Optional[int], List[Any]] = {}
-        for ident in set(self._longest) - self._recorder.busy:
-            _, line = self._longest.pop(ident)
+        for ident in set(self._passed) - self._recorder.busy:
+            passed = self._passed.pop(ident)
+            line = max(passed, key=passed.__getitem__)
+            self._through[line].update(passed)
             by_line.setdefault(line, []).extend(self._recorder.take_thread(ident))
         self._others.extend(by_line.items())
 
@@ -147,6 +150,7 @@ class _Profile(Probe):
                 root = self._functions.add(Name("", "generated", 0, name))
                 graph = graphs.setdefault(Part(line, True), Graph(self._functions))
                 graph.add_threads(entries, root)
+                graph.through = self._through[line]
         for graph in graphs.values():
             graph.prune()
         seconds: Dict[Optional[int], float] = defaultdict(float)
@@ -156,6 +160,8 @@ class _Profile(Probe):
         for part in [part for part in graphs if part.line in cheap]:
             merged = graphs.setdefault(part._replace(line=None), Graph(self._functions))
             merged.absorb(graphs.pop(part))
+        for graph in graphs.values():
+            graph.through = {None if line in cheap else line for line in graph.through}
         return graphs
 
     def _discount_stalls(self, graph: Graph) -> None:

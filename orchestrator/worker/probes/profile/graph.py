@@ -64,6 +64,7 @@ class Graph:
         # Seconds. On the main thread, the own times and what is left out add up to those watched.
         self.watched = 0.0
         self.left_out = 0.0
+        self.through: Set[Optional[int]] = set()  # the statements during which its threads worked
 
     @property
     def seconds(self) -> float:
@@ -158,6 +159,7 @@ class Graph:
 
     def absorb(self, other: "Graph") -> None:
         self.roots |= other.roots
+        self.through |= other.through
         self.watched += other.watched
         self.left_out += other.left_out
         for index, row in other.tallies.items():

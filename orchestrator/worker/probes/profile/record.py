@@ -77,6 +77,7 @@ def _section(
     names = functions.names
     return {
         **part._asdict(),
+        "through": sorted(graph.through, key=lambda line: line or 0),
         "watched": None if part.other_threads else round(graph.watched * 1e9),
         "left_out": 0 if part.other_threads else round(graph.left_out * 1e9),
         "tallies": [[numbers[index], *_whole(row)] for index, row in graph.tallies.items()],
