@@ -72,6 +72,7 @@ class Section(Record):
 
     line: int | None = None  # None for an asv case, and for a script's cheap statements together
     other_threads: bool = False  # and child processes
+    asleep: bool = False  # its threads used next to no CPU
     through: list[int | None] = []  # the lines of all the sections during which its threads worked
     in_steps: bool = False  # it is the steady steps of a job that was cut, and nothing else
     # By the wall clock. None for other threads.
@@ -135,7 +136,7 @@ class Profile(Record):
         """
         lines = {section.line for section in self.sections if section.in_steps}
         steps = sum(section.watched or 0 for section in self.sections if section.in_steps)
-        beside = (s for s in self.sections if s.other_threads and s.line in lines)
+        beside = (s for s in self.sections if s.other_threads and not s.asleep and s.line in lines)
         python = (t for s in beside for t in s.tallies if self._origin_of(t.function) != "native")
         if sum(tally.own for tally in python) >= _MOST_BESIDE_STEPS * steps:
             return None

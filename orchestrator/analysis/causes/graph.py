@@ -224,7 +224,7 @@ def build_graph(
     owns = [_own_times(section, functions, profile) for section in sections]
     timed = list(zip(sections, owns, strict=True))
     mains = [(section, own) for section, own in timed if not section.other_threads]
-    for section, own in timed:
+    for section, own in sorted(timed, key=lambda each: each[0].asleep):
         if section.other_threads:
             _replace_waiting(mains, section, own, functions)
     for section, own in timed:
@@ -310,13 +310,40 @@ def _awaits_threads(function: Function) -> bool:
 
     The self time of those in `threading` is their wait for the interpreter's lock.
     """
-    return function.origin != "user" and function.path in ("_thread", "threading.py")
+    return function.origin != "user" and function.path in ("_thread", "_queue", "threading.py")
+
+
+_SelfTimes = dict[int, float]
+_Calls = list[tuple[_SelfTimes, int]]  # each is a section's self times, and a function in them
+
+
+def _blocking_calls(
+    mains: list[tuple[Section, _SelfTimes]], threads: Section, functions: list[Function]
+) -> tuple[_Calls, _Calls]:
+    """Returns the main thread's waits for these threads, and its other calls that may hide one.
+
+    Threads that slept may have been listening, with nobody waiting for them. Only a wait for
+    threads counts as a wait for those.
+    """
+    waits: _Calls = []
+    others: _Calls = []
+    for main, own in mains:
+        is_beside = main.line == threads.line
+        for tally in main.tallies if is_beside or main.line in threads.through else ():
+            function = functions[tally.function]
+            if tally.own <= tally.calls * _SHORTEST_WAIT_NANOSECONDS:
+                continue
+            if _awaits_threads(function) or (is_beside and function.is_coroutine):
+                waits.append((own, tally.function))
+            elif is_beside and function.is_native and not threads.asleep:
+                (waits if _is_wait(function) else others).append((own, tally.function))
+    return waits, others
 
 
 def _replace_waiting(
-    mains: list[tuple[Section, dict[int, float]]],
+    mains: list[tuple[Section, _SelfTimes]],
     threads: Section,
-    thread_own: dict[int, float],
+    thread_own: _SelfTimes,
     functions: list[Function],
 ) -> None:
     """Subtracts the time that other threads worked from the main thread's blocking calls.
@@ -324,18 +351,7 @@ def _replace_waiting(
     Otherwise that time would count twice, once as work and once as waiting. `mains` are the main
     thread's sections, each with its self times. Those and `thread_own` are changed in place.
     """
-    waits: list[tuple[dict[int, float], int]] = []
-    others: list[tuple[dict[int, float], int]] = []
-    for main, own in mains:
-        for tally in main.tallies:
-            function = functions[tally.function]
-            if tally.own <= tally.calls * _SHORTEST_WAIT_NANOSECONDS:
-                continue
-            if _awaits_threads(function) and main.line in (threads.line, *threads.through):
-                waits.append((own, tally.function))
-            elif main.line == threads.line and (function.is_native or function.is_coroutine):
-                is_wait = _is_wait(function) or function.is_coroutine
-                (waits if is_wait else others).append((own, tally.function))
+    waits, others = _blocking_calls(mains, threads, functions)
     beside = [own for main, own in mains if main.line == threads.line]
     if not beside:
         return
@@ -349,7 +365,7 @@ def _replace_waiting(
         spent[index] *= delaying
     busy = sum(spent.values())
     # Threads that queue for the interpreter's lock add up to more than the clock allows.
-    room = max(blocked, sum(sum(own.values()) for own in beside) / 2)
+    room = max(blocked, 0.0 if threads.asleep else sum(sum(o.values()) for o in beside) / 2)
     if busy > room:
         for index in thread_own:
             thread_own[index] *= room / busy

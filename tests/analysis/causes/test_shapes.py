@@ -82,6 +82,7 @@ SCRIPTS = {
         threading.Thread(target=beat, daemon=True).start()
         source, sink = os.pipe()
         threading.Thread(target=lambda: os.read(source, 1), daemon=True).start()
+        threading.Thread(target=lambda: [line for line in open(source)], daemon=True).start()
         job()
     """,
 }

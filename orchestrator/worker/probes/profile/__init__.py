@@ -16,6 +16,7 @@ from . import children
 from .graph import Functions, Graph, Stalls
 from .record import Graphs, Part, as_record
 from .recorders import Recording, create_recorder, measure_overhead
+from .thread_clocks import ThreadClocks
 
 _STATEMENTS_KEPT_APART = 8
 _LEAST_PAUSE_SECONDS = 0.002  # shorter collections are many, and fall evenly
@@ -37,11 +38,12 @@ class _Profile(Probe):
         self._thread = threading.get_ident()
         # What cProfile recorded, by statement. It is digested at the end, so that pauses are short.
         self._main: List[Tuple[Optional[int], Recording, Pauses]] = []
-        self._others: List[Tuple[Optional[int], List[Any]]] = []
+        self._others: List[Tuple[Part, List[Any]]] = []
+        self._thread_clocks = ThreadClocks()
         # For each busy thread, the seconds of each statement that it has run through, by line.
         self._passed: Dict[int, Dict[Optional[int], float]] = defaultdict(dict)
-        # The same lines for threads that are done, by the line under which their work is shown.
-        self._through: Dict[Optional[int], Set[Optional[int]]] = defaultdict(set)
+        # The same lines for threads that are done, by the part that shows their work.
+        self._through: Dict[Part, Set[Optional[int]]] = defaultdict(set)
         self._pauses: Pauses = []
         self._stalls = Stalls()
         self._errors: Dict[int, float] = {}
@@ -106,13 +108,14 @@ class _Profile(Probe):
         self._take_idle_threads()
 
     def _take_idle_threads(self) -> None:
-        by_line: Dict[Optional[int], List[Any]] = {}
+        by_part: Dict[Part, List[Any]] = {}
         for ident in set(self._passed) - self._recorder.busy:
             passed = self._passed.pop(ident)
-            line = max(passed, key=passed.__getitem__)
-            self._through[line].update(passed)
-            by_line.setdefault(line, []).extend(self._recorder.take_thread(ident))
-        self._others.extend(by_line.items())
+            line, entries = max(passed, key=passed.__getitem__), self._recorder.take_thread(ident)
+            part = Part(line, True, asleep=self._thread_clocks.slept(ident, entries))
+            self._through[part].update(passed)
+            by_part.setdefault(part, []).extend(entries)
+        self._others.extend(by_part.items())
 
     def _line_of(self, position: int) -> int:
         lines = self._options["statement_lines"]
@@ -143,14 +146,16 @@ class _Profile(Probe):
             else:
                 self._discount_stalls(graph)
         processes = children.finished(self._children) if self._stretches else ()
-        branches = [(line, entries, "<other threads>") for line, entries in self._others]
-        branches += [(self._line_beside(c), c.entries, "<child processes>") for c in processes]
-        for line, entries, name in branches:
+        branches = [(part, entries, "<other threads>") for part, entries in self._others]
+        branches += [
+            (Part(self._line_beside(c), True), c.entries, "<child processes>") for c in processes
+        ]
+        for part, entries, name in branches:
             if entries:
                 root = self._functions.add(Name("", "generated", 0, name))
-                graph = graphs.setdefault(Part(line, True), Graph(self._functions))
+                graph = graphs.setdefault(part, Graph(self._functions))
                 graph.add_threads(entries, root)
-                graph.through = self._through[line]
+                graph.through = self._through[part]
         for graph in graphs.values():
             graph.prune()
         seconds: Dict[Optional[int], float] = defaultdict(float)

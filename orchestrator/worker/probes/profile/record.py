@@ -39,6 +39,7 @@ class Part(NamedTuple):
     line: Optional[int]
     other_threads: bool = False
     in_steps: bool = False
+    asleep: bool = False
 
 
 Graphs = Dict[Part, Graph]

@@ -1,0 +1,72 @@
+"""A thread that sleeps is a cause only if the program waits for it."""
+
+import pytest
+
+from orchestrator.environments.spec import known_pythons
+from tests.driving import Verdiff
+
+LIBRARY = """
+import hashlib, subprocess
+
+def derive():
+    hashlib.pbkdf2_hmac("sha256", b"a", b"b", 20_000)
+    if {is_new}:
+        hashlib.sha512(bytes(200_000_000))
+
+def fetch():
+    with subprocess.Popen(["sleep", "0.4" if {is_new} else "0.02"], stdout=subprocess.PIPE) as tool:
+        tool.stdout.read()
+"""
+
+HEAD = "import os, threading, lib\nsource, sink = os.pipe()\n"
+
+SCRIPTS = {
+    "reading": """
+threading.Thread(target=lambda: os.read(source, 1), daemon=True).start()
+lib.derive()
+""",
+    "ended": """
+def listen():
+    for line in open(source):
+        print(line)
+def main():
+    listener = threading.Thread(target=listen)
+    listener.start()
+    lib.derive()
+    os.close(sink)
+    listener.join()
+main()
+""",
+    "awaited": """
+thread = threading.Thread(target=lib.fetch)
+thread.start()
+thread.join()
+""",
+}
+
+
+@pytest.fixture(scope="module", params=[known_pythons()[0], known_pythons()[-1]])
+def cases(request, named_environment, tmp_path_factory):
+    python = named_environment(f"six python={request.param}").executable
+    sides = []
+    for name in ("old", "new"):
+        packages = tmp_path_factory.mktemp(name) / "site-packages"
+        packages.mkdir()
+        (packages / "lib.py").write_text(LIBRARY.format(is_new=name == "new"))
+        sides.append(f"{python} name={name} env:PYTHONPATH={packages}")
+    verdiff = Verdiff(tmp_path_factory.mktemp("work"))
+    scripts = [verdiff.write(f"{name}.py", HEAD + text) for name, text in SCRIPTS.items()]
+    yield verdiff.compare(*scripts, "--quick", "--budget=600", sides=sides).cases
+    verdiff.end_processes()
+
+
+@pytest.mark.parametrize("script", ["reading", "ended"])
+def test_a_listener_is_not_blamed_for_native_work_beside_it(cases, script):
+    causes = [cause["function"] for cause in cases[script]["causes"]]
+    assert "sha512" in causes[0] or causes[0] == "lib.py:derive"
+    assert not any("read" in cause or "listen" in cause for cause in causes)
+
+
+def test_a_read_that_the_program_waits_for_is_blamed(cases):
+    first = cases["awaited"]["causes"][0]
+    assert "lib.py:fetch" in (first["function"], first["caller"])
