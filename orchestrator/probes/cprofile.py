@@ -45,6 +45,11 @@ class ProfileProbe(Probe[Profile]):
         is_incidental = conclusion.is_regression and not contrast.time().worse
         return contrast.time().looks_slower or (contrast.time().changed and not is_incidental)
 
+    def rides_with(self, other: str, found: Sequence[Contrast]) -> bool:
+        """Shares the execution that profiles the imports, unless other processes do the work."""
+        is_alone = not any(each.rounds[-1][1].started_processes for each in found if each.rounds)
+        return other == "import_profile" and is_alone and any(map(self.applies, found))
+
     def select(self, measured: Targets, settings: Settings) -> Targets:
         most = QUICK_PROFILES if settings.quick else _MOST_UNCHANGED_JOBS
         asked = first(measured.items(), most) if settings.profile_all else {}

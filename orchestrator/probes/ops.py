@@ -50,4 +50,5 @@ def _has_higher_peak(contrast: Contrast) -> bool:
         return False
     found = compare_sides(contrast)
     is_peak = not (found.memory.leak or found.memory.is_of_imports)
-    return is_peak and conclusion_of(found).is_mainly_memory
+    lead = conclusion_of(found).lead
+    return is_peak and lead is not None and lead.aspect == "memory"

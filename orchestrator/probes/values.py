@@ -1,5 +1,6 @@
 """The probe that traces the values in the user's code, to find where a changed result begins."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +21,9 @@ from orchestrator.worker.protocol import GivenArgument
 _MOST_EXECUTIONS = 4
 _MOST_SECONDS_TO_REPEAT = 10.0  # for all sides
 _MOST_ARGUMENTS_TRIED = 4  # each takes an execution
+# An argument that is to give a side the other's behaviour cannot make it far slower than both.
+_MOST_SLOWDOWN_OF_A_TRIAL = 2.0
+_LEAST_SECONDS_FOR_A_TRIAL = 5.0
 
 
 class ValuesProbe(Probe[Traced]):
@@ -28,6 +32,7 @@ class ValuesProbe(Probe[Traced]):
     record_type = Traced
     order = 5  # a changed result is the headline, whatever else got worse
     executions = 1.5  # a second one shows what varies by itself
+    untimed = True
     slows_libraries = False
     is_urgent = True
     needs_first_side = True
@@ -50,8 +55,11 @@ class ValuesProbe(Probe[Traced]):
         seconds = dict(zip(sides, side_seconds(found), strict=True))
         quickest = {min(each.baseline, each.other, key=seconds.__getitem__) for each in found}
         searches: list[OriginSearch] = []
+        longest = _LEAST_SECONDS_FOR_A_TRIAL
         for done in range(_MOST_EXECUTIONS):
+            began = time.monotonic()
             results = watch([each for each in sides if is_cheap or not done or each in quickest])
+            longest = max(longest, _MOST_SLOWDOWN_OF_A_TRIAL * (time.monotonic() - began))
             if ended := {s: each for s, each in results.items() if isinstance(each, Exception)}:
                 return ended
             for side, result in results.items():
@@ -65,7 +73,7 @@ class ValuesProbe(Probe[Traced]):
             if origin := search.origin():
                 place = SourceLine(file=origin.file, line=origin.line, function=origin.function)
                 origin.cell = locate(place, contrast).cell
-                origin.guilty_defaults = _guilty(search, contrast, traces, watch)
+                origin.guilty_defaults = _guilty(search, contrast, traces, watch, longest)
                 origin.defaults_were_tried = True
             records[contrast.other] = Traced(origin=origin)
         return records
@@ -78,9 +86,16 @@ PROBE = ValuesProbe()
 
 
 def _guilty(
-    search: OriginSearch, contrast: Contrast, traces: Mapping[Side, list[Trace]], watch: RunSides
+    search: OriginSearch,
+    contrast: Contrast,
+    traces: Mapping[Side, list[Trace]],
+    watch: RunSides,
+    seconds: float,
 ) -> list[ChangedDefault]:
-    """Returns the left-out arguments that make the two sides agree when they are passed."""
+    """Returns the left-out arguments that make the two sides agree when they are passed.
+
+    A trial is given up after `seconds`.
+    """
 
     def agree_with(arguments: Sequence[LeftOut]) -> bool:
         has_gone = not arguments[0].default.now
@@ -92,7 +107,7 @@ def _guilty(
         changed: list[Trace] = []
         # It takes two executions of some side to tell what varies by itself.
         while not changed or len(changed) + len(traces[other]) < 3:
-            result = watch([side], {"arguments": given})[side]
+            result = watch([side], {"arguments": given, "most_seconds": seconds})[side]
             if isinstance(result, Exception):
                 return False
             changed.append(Trace.model_validate(result))

@@ -231,6 +231,7 @@ class ProbeOptions(TypedDict, total=False):
     steady_steps: List[int]  # the first and the last of the steps that are profiled apart
     arguments: List[GivenArgument]
     seeds: bool  # it gives the generators a seed
+    most_seconds: float  # after which an execution is given up
     spare_seconds: float  # by which the budget lets the probe prolong an execution
 
 
@@ -242,6 +243,7 @@ class ProbeSetup(ProbeOptions):
     folder: str  # scratch space
     script: bool  # it watches a program's regions, and not a benchmark's calls
     statement_lines: List[int]  # of each region
+    imports: List[int]  # the indexes of the regions that are imports
 
 
 class Orders(TypedDict, total=False):

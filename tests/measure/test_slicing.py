@@ -41,9 +41,11 @@ def test_turns_hide_no_wait_as_large_as_the_threshold(threshold, takes_turns):
         ([[1.0], [0.4]], True),
         ([[1.0], [1.7]], False),
         ([[1.0], [2.5], [1.1]], False),
-        ([[1.0, 1.0], [2.5, 2.5]], False),
+        ([[1.0, 1.0], [2.5, 2.5]], True),
+        ([[1.0, 1.0], [2.5, 1.0]], False),
+        ([[1.0] * 3, [2.5] * 3], False),
     ],
 )
-def test_only_a_second_round_that_can_settle_every_side_goes_without_turns(seconds, is_far):
+def test_only_an_early_round_that_can_settle_every_side_goes_without_turns(seconds, is_far):
     sides = [[sample(each, each, False) for each in side] for side in seconds]
     assert is_far_apart(sides, [Region(line=1, end_line=1)]) == is_far

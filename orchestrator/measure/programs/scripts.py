@@ -71,7 +71,7 @@ class ScriptJob(Job):
         # One odd round may be the fault of the whole run that it is held against.
         self._chances = 2 if executor.settings.slicing else 0
         self._threshold = executor.settings.threshold
-        self._probes_at_once = True
+        self._probes_at_once = executor.settings.slicing
         self._ridden: dict[tuple[str, Side], JsonValue] = {}  # by a rider's name and the side
         self._shorter: StepPlan | None = None  # for the next round to try
         self._inventoried: set[str] = set()
@@ -118,7 +118,8 @@ class ScriptJob(Job):
         if shorter := self._try_shorter(round_number, sides):
             return shorter
         earlier = [self._earlier(side) for side in sides]
-        if self._may_slice(sides) and not slicing.is_far_apart(earlier, self._regions):
+        may_slice = self._chances > 0 and self._is_cpu_bound(sides)
+        if may_slice and not slicing.is_far_apart(earlier, self._regions):
             try:
                 visit = self._execute(round_number, sides, sliced=True)
                 failed = any(sample.status != "ok" for sample in visit.samples)
@@ -127,6 +128,7 @@ class ScriptJob(Job):
             if not failed and not slicing.changed_the_script(visit.samples, earlier, self._regions):
                 return visit
             self._chances = 0 if failed else self._chances - 1
+            self._probes_at_once &= not failed
             if not self._chances:
                 message = (
                     f"{self.name} behaved differently when its sides took turns (a deadline, a "
@@ -144,9 +146,9 @@ class ScriptJob(Job):
             return self._execute(round_number, sides, sliced=False)
         return visit
 
-    def _may_slice(self, sides: Sequence[Side]) -> bool:
+    def _is_cpu_bound(self, sides: Sequence[Side]) -> bool:
         earlier = [self._earlier(side) for side in sides]
-        return self._chances > 0 and slicing.is_cpu_bound(earlier, self._regions, self._threshold)
+        return slicing.is_cpu_bound(earlier, self._regions, self._threshold)
 
     def _try_shorter(self, round_number: int, sides: Sequence[Side]) -> Visit | None:
         """Runs a round with shortened loops, and returns it if it can stand in for the first."""
@@ -306,8 +308,9 @@ class ScriptJob(Job):
         watches_imports = probe_named(name).watches_imports
         parts = [each for each in parts if self._regions[each.index].is_import == watches_imports]
         single = sum(each.cpu for each in parts) < 1.1 * sum(each.wall for each in parts)
-        single |= probe_named(name).untimed
-        at_once = self.key.cpus if single and self._may_slice(sides) and self._probes_at_once else 1
+        may_share = self._is_cpu_bound(sides) and self._probes_at_once
+        may_share &= probe_named(name).untimed or (single and self._chances > 0)
+        at_once = self.key.cpus if may_share else 1
         probed: Probed = {}
         key = self._key_for(name)
         self.executor.parents.get(key, {env for _, env in sides})  # they import side by side
@@ -326,27 +329,31 @@ class ScriptJob(Job):
     ) -> tuple[Probed, list[Side]]:
         """Returns the probe's results, and the sides that may have met another's lock or port."""
         compared = contrasts(self.recorder.run, self.cases[0])
-        options = probe_named(name).options(compared) | more
+        rider = next((each for each in all_probes() if each.rides_with(name, compared)), None)
+        options = (
+            (rider.options(compared) if rider else {}) | probe_named(name).options(compared) | more
+        )
         if self.executor.affordable_seconds < math.inf:
             options["spare_seconds"] = self.executor.affordable_seconds - self._seconds(sides)
         orders, plan = Orders(probe=name, probe_options=options), self._plan(sides)
         orders["never_preempts"] = len(sides) > 1 and may_race(self.recorder.run)
-        if rider := next((p.name for p in all_probes() if p.rides_with(name, compared)), None):
-            orders["rider"] = rider
+        if rider:
+            orders["rider"] = rider.name
         if plan and plan.cuts:
             orders |= plan.orders
         tasks = {side: self._task(side, orders) for side in sides}
         key = self._key_for(name)
         with self.executor.workers(key, tasks, 60 + 20 * self._seconds(sides)) as workers:
-            limit = workers.children[sides[0]].limits.seconds
-            replies = run_at_once(workers, sides, limit * len(sides))
+            limit = workers.children[sides[0]].limits.seconds * len(sides)
+            replies = run_at_once(workers, sides, min(limit, more.get("most_seconds", limit)))
         ended = workers.ended
         waited = [side for side in replies if replies[side]["idle_share"] > _MOST_IDLE_AT_ONCE]
         found: Probed = {side: reply["probe"] for side, reply in replies.items()}
         for side in replies if rider else ():
             found[side], ridden = replies[side]["probe"]
             if rider and ridden:
-                self._ridden[rider, side] = ridden
+                self._ridden[rider.name, side] = ridden
+        waited = [] if probe_named(name).untimed else waited
         return found | ended, [*waited, *(ended if replies else ())]
 
     def _pace(self, side: Side) -> slicing.Pace:

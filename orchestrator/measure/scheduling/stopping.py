@@ -126,7 +126,7 @@ def is_settled(contrast: Contrast) -> bool:
         firm = _is_firm(step) and (firm or time.rounds >= ROUNDS_FOR_DETAIL)
     if not time.changed and may_hide_a_slowdown(contrast.pairs, contrast.threshold):
         firm = time.not_slower
-    if not firm and time.rounds >= ROUNDS_FOR_DETAIL and not time.looks_slower:
+    if not firm and time.rounds >= ROUNDS_FOR_A_VERDICT and not time.looks_slower:
         firm = _has_another_answer(contrast)
     doubtful = _is_vague(contrast.case, time) or _may_be_luck(contrast.case, time)
     return firm and not (doubtful or has_suspect_region(contrast) or _needs_a_repeat(contrast))

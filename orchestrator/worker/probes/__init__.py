@@ -2,6 +2,9 @@
 
 Each is the module or package of its name here, and has a function `create(options)`, which gets a
 `protocol.ProbeSetup`. Its result is stored under that name in the case's diagnosis.
+
+A module may also have `create_with_NAME(options)`, for a probe that does the work of the rider NAME
+too. Its result is as in `riding.py`.
 """
 
 import ast
@@ -18,7 +21,8 @@ class Probe:
     script runs once. Each of its statements, except the imports, runs between `resume` and `pause`.
     """
 
-    watches_imports = False  # it watches a script's imports, and nothing else
+    watches_imports = False  # of a script
+    watches_body = True
 
     def rewrite(self, tree: ast.Module, path: str) -> None:
         """Changes a script's syntax tree before it is compiled, if the probe needs to.

@@ -16,7 +16,7 @@ from ..probes import Probe
 from ..probes.riding import WithRider
 from ..programs import awaits
 from ..protection import confinement, isolation, sockets, write_guard
-from ..protocol import Place, ProbeSetup, Reply, Task
+from ..protocol import Place, ProbeSetup, ProgramTask, Reply, Task
 from ..readings import files_read, logged
 from . import failures, open_files
 
@@ -147,11 +147,14 @@ def create_probe(task: Task) -> Optional[Probe]:
         folder=task["place"]["tmp"],
         script=bool(task.get("statement_lines")),
         statement_lines=task.get("statement_lines", []),
+        imports=cast(ProgramTask, task).get("imports", []),
     )
     with _without_bytecode():  # a probe may import more as it is made
-        probe: Probe = _load("probes", task["probe"]).create(setup)
-        if task.get("rider"):
-            probe = WithRider(probe, lambda: _load("probes", task["rider"]).create(setup))
+        module, rider = _load("probes", task["probe"]), task.get("rider", "")
+        create_both = getattr(module, "create_with_" + rider, None)
+        probe: Probe = (create_both or module.create)(setup)
+        if rider and not create_both:
+            probe = WithRider(probe, lambda: _load("probes", rider).create(setup))
     return probe
 
 

@@ -118,7 +118,7 @@ def execute(
             started.complete(account)
         return Mark(ended=ended, account=account, clock=monotonic())
 
-    if probe and not probe.watches_imports:
+    if probe and probe.watches_body:
         tracker.at_step = probe.reach_step
     tracker.at_stop = functools.partial(stop_here, channel, last_mark)
     setattr(builtins, statements.MARK, stopwatch.mark)
@@ -202,7 +202,9 @@ class Stopwatch:
         return self._idle / max(self._wall, 1e-3)
 
     def _is_watched(self, index: int) -> bool:
-        return self.probe is not None and self.probe.watches_imports == (index in self._imports)
+        if self.probe is None:
+            return False
+        return self.probe.watches_imports if index in self._imports else self.probe.watches_body
 
     def mark(self, index: int) -> None:
         if index == self._index or not self._channel.is_ours:

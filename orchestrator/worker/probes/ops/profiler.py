@@ -1,5 +1,6 @@
 """Runs TensorFlow's profiler, in each of the forms that it has had, and reads the ops from it."""
 
+import functools
 import glob
 import gzip
 import importlib
@@ -173,11 +174,11 @@ def _by_node(threads: Iterable[List[Event]], marked: float) -> Traced:
             seconds[node] += length
             running.append((start + length, node))
             spans.append((start, start + length, node))
-    inner = (each for each in spans if each[2] not in outer and not _WAITS.match(each[2].op))
+    inner = {n for n in seconds if n not in outer and is_op(n.op) and not _WAITS.match(n.op)}
     shift = marked - marks[0] if marks else 0.0
     return Traced(
         {node: total for node, total in seconds.items() if total > 0 and is_op(node.op)},
-        [(a + shift, b + shift, node) for a, b, node in inner if marks and is_op(node.op)],
+        [(a + shift, b + shift, node) for a, b, node in spans if marks and node in inner],
     )
 
 
@@ -188,14 +189,21 @@ def _op_events(events: List[Event]) -> Iterator[Tuple[float, float, Node]]:
     """
     eager_op = None
     for start, length, name in sorted(events, key=lambda event: (event[0], -event[1])):
-        dispatch, kernel = _EAGER_OP.match(name), _KERNEL.fullmatch(name)
-        if dispatch:
-            eager_op = dispatch.group(1)
+        dispatched, kernel = _meaning(name)
+        if dispatched:
+            eager_op = dispatched
         elif kernel:
-            yield start, length, Node(*kernel.groups())
+            yield start, length, kernel
         elif name == _EAGER_KERNEL and eager_op:
             yield start, length, Node("", eager_op)
             eager_op = None
+
+
+@functools.lru_cache(maxsize=None)
+def _meaning(name: str) -> Tuple[Optional[str], Optional[Node]]:
+    """Returns the eager op that an event of this name dispatches, and the kernel that it is."""
+    dispatch, kernel = _EAGER_OP.match(name), _KERNEL.fullmatch(name)
+    return dispatch.group(1) if dispatch else None, Node(*kernel.groups()) if kernel else None
 
 
 def _first_module(*names: str) -> Any:

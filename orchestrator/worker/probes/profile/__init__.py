@@ -5,7 +5,7 @@ import sys
 import threading
 from collections import defaultdict
 from types import CodeType
-from typing import Any, Dict, List, Optional, Set, Tuple
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 from ...clocks import monotonic
 from ...programs import awaits
@@ -21,14 +21,15 @@ from .thread_clocks import ThreadClocks
 _STATEMENTS_KEPT_APART = 8
 _LEAST_PAUSE_SECONDS = 0.002  # shorter collections are many, and fall evenly
 
+LineChoice = Callable[[Optional[int]], bool]
 Pauses = List[Tuple[CodeType, float]]
 
 
 def create(options: ProbeSetup) -> Probe:
-    return _Profile(options)
+    return ProfileProbe(options)
 
 
-class _Profile(Probe):
+class ProfileProbe(Probe):
     def __init__(self, options: ProbeSetup) -> None:
         awaits.show_awaits(profiled=True)
         self._options = options
@@ -75,7 +76,11 @@ class _Profile(Probe):
             del self._edges[0]
             self.resume(anchored=False)
 
-    def result(self, calls: int) -> Dict[str, Any]:
+    def result(self, calls: int) -> Any:
+        return self.records(calls, lambda line: True)[0]
+
+    def records(self, calls: int, *choices: LineChoice) -> List[Dict[str, Any]]:
+        """Ends the watching, and returns a profile for each choice of statements."""
         if self._recorder.recording:
             self.pause(-1)
         gc.callbacks.remove(self._time_collection)
@@ -84,7 +89,10 @@ class _Profile(Probe):
         if not self._script:
             self._take_main(None)
         overhead = measure_overhead(self._recorder)
-        return as_record(self._functions, self._graphs(), overhead, calls, self._errors)
+        return [
+            as_record(self._functions, self._graphs(each), overhead, calls, self._errors)
+            for each in choices
+        ]
 
     def _time_collection(self, phase: str, _: Dict[str, int]) -> None:
         if phase == "start":
@@ -134,9 +142,11 @@ class _Profile(Probe):
         path, _ = self._functions.namer.place(self._options["path"])
         return self._functions.add(Name(path, "user", line, "<statement>"))
 
-    def _graphs(self) -> Graphs:
+    def _graphs(self, is_chosen: LineChoice) -> Graphs:
         graphs: Graphs = {}
         for position, (line, recording, pauses) in enumerate(self._main):
+            if not is_chosen(line):
+                continue
             part = Part(line, in_steps=position in self._steady)
             graph = graphs.setdefault(part, Graph(self._functions))
             graph.add_main(recording, self._root(line), runs_code=line is not None)
@@ -151,7 +161,7 @@ class _Profile(Probe):
             (Part(self._line_beside(c), True), c.entries, "<child processes>") for c in processes
         ]
         for part, entries, name in branches:
-            if entries:
+            if entries and is_chosen(part.line):
                 root = self._functions.add(Name("", "generated", 0, name))
                 graph = graphs.setdefault(part, Graph(self._functions))
                 graph.add_threads(entries, root)

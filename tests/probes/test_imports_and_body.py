@@ -1,0 +1,46 @@
+"""One execution profiles a program's imports and its body, and each gets its own cause."""
+
+import sys
+
+from orchestrator.store.folder import load_run
+
+LIBRARY = """
+import os
+with open(os.environ["TF_TEST_LOG"], "a") as log:
+    log.write("{name}\\n")
+
+def build_tables():
+    return sum(i * i for i in range(12_000_000))
+
+def check():
+    return sum(i * i for i in range(2_000_000))
+
+def work():
+    if {is_new}:
+        check()
+    return sum(i for i in range(400_000))
+
+if {is_new}:
+    build_tables()
+"""
+
+
+def test_slower_imports_and_a_slower_body_are_explained_from_one_execution(
+    verdiff, tmp_path_factory
+):
+    log, sides = verdiff.folder / "executions.txt", []
+    for name in ("old", "new"):
+        packages = tmp_path_factory.mktemp(name) / "site-packages"
+        packages.mkdir()
+        (packages / "lib.py").write_text(LIBRARY.format(name=name, is_new=name == "new"))
+        variables = f"env:PYTHONPATH={packages} env:TF_TEST_LOG={log}"
+        sides.append(f"{sys.executable} name={name} {variables}")
+    verdiff.write("job.py", "import lib\nlib.work()\n")
+    outcome = verdiff.compare("job.py", "--allow-writes", "--no-slice", sides=sides)
+    run = load_run(outcome.folder)
+    records = run.diagnoses["job", "new"].records
+    imports, body = ({f.name for f in records[p].functions} for p in ("import_profile", "profile"))
+    assert {"build_tables", "check"} & imports == {"build_tables"}
+    assert {"build_tables", "check"} & body == {"check"}
+    assert outcome.only["causes"][0]["function"] in ("lib.py:check", "lib.py:build_tables")
+    assert log.read_text().split().count("new") == len(run.samples("job", "new")) + 1
