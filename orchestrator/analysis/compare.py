@@ -38,7 +38,7 @@ from orchestrator.analysis.suites import keep_to_one_verdict
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.run import Run
 
-_MOST_DETAILED = 200  # comparisons; the worst come first
+MOST_DETAILED = 200  # comparisons; the worst come first
 _ORDER = ("slower", "failed", "inconclusive", "faster", "same", "skipped")
 
 
@@ -51,7 +51,9 @@ class ComparesRecords(Protocol):
     def finding(self, baseline: Diagnosis, env: Diagnosis, comparison: Comparison) -> object: ...
 
 
-def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
+def analyse(
+    run: Run, probes: Sequence[ComparesRecords], most_detailed: int = MOST_DETAILED
+) -> Findings:
     """Returns the findings of a run. `orchestrator.probes.analyse` calls this with every probe."""
     found = [
         (contrast, compare_sides(contrast))
@@ -70,7 +72,7 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
             )
         )
     )
-    for contrast, comparison in measured[:_MOST_DETAILED]:
+    for contrast, comparison in measured[:most_detailed]:
         _add_detail(contrast, comparison, probes)
     for _, comparison in found:
         if run.manifest.change and run.manifest.change.case == comparison.case.name:
@@ -80,7 +82,7 @@ def analyse(run: Run, probes: Sequence[ComparesRecords]) -> Findings:
         remedies=list(_remedies(run)),
         fixed_costs=fixed_costs,
         notices=[*baseline_notices(run), *run.manifest.notices, *machine_notices(run)],
-        details_left_out=len(measured[_MOST_DETAILED:]),
+        details_left_out=len(measured[most_detailed:]),
     )
 
 

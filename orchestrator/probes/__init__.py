@@ -134,8 +134,8 @@ def probe_named(name: str) -> Probe[Any]:
     return next(each for each in all_probes() if each.name == name)
 
 
-def analyse(run: Run) -> Findings:
-    return compare.analyse(run, all_probes())
+def analyse(run: Run, most_detailed: int = compare.MOST_DETAILED) -> Findings:
+    return compare.analyse(run, all_probes(), most_detailed)
 
 
 def first(targets: Iterable[tuple[str, list[Contrast]]], count: int | None) -> Targets:

@@ -7,6 +7,7 @@ from orchestrator.errors import InputError
 from orchestrator.model.run import Manifest
 from orchestrator.phrases import join_words
 
+MOST_DETAILED_OF_ANOTHER = 12  # comparisons; the page has room for few, and a cause is slow to find
 _MOST_OFFERED = 4
 _MOST_COMPARISONS = 400  # under all the offered baselines together; about 600 kB of the page
 

@@ -60,7 +60,8 @@ def render_page(
     template = _TEMPLATES.get_template("other_baseline.html.j2")
     views = [
         template.render(
-            _context(*view, advice, _sections(*view, _OTHER_ROOM + spare)), baselines=baselines
+            _context(*view, advice, _sections(*view, _OTHER_ROOM + spare, only_detailed=True)),
+            baselines=baselines,
         )
         for view in others
     ]
@@ -101,7 +102,7 @@ def _anchor(comparison: Comparison, manifest: Manifest) -> str:
     return file_name(f"{comparison.case.name}--{comparison.env}{against}")
 
 
-def _sections(run: Run, findings: Findings, room: int) -> _Sections:
+def _sections(run: Run, findings: Findings, room: int, only_detailed: bool = False) -> _Sections:
     """Renders a section for each comparison, worst first, until `room` characters are used."""
     comparisons = findings.comparisons
     notable = [comparison for comparison in comparisons if overview.is_notable(comparison)]
@@ -115,7 +116,7 @@ def _sections(run: Run, findings: Findings, room: int) -> _Sections:
     anchors, size = set(), 0
     shown = notable if large else notable + unchanged
     for index, comparison in enumerate(shown):
-        if size > room:
+        if size > room or (only_detailed and comparison.time.rounds and not comparison.series):
             break
         reserved = min((len(shown) - index) * _BRIEF_SECTION, room * 3 // 4)
         in_full = few or (index < len(notable) and size + reserved < room)

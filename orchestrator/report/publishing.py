@@ -12,7 +12,11 @@ from orchestrator.files import file_name, replacing, write_atomically, writing
 from orchestrator.model.run import Manifest, Run
 from orchestrator.phrases import join_words
 from orchestrator.probes import analyse
-from orchestrator.report.baselines import check_baseline, offered_baselines
+from orchestrator.report.baselines import (
+    MOST_DETAILED_OF_ANOTHER,
+    check_baseline,
+    offered_baselines,
+)
 from orchestrator.report.formatting import format_file
 from orchestrator.report.markdown import render_markdown
 from orchestrator.report.overview import is_notable
@@ -85,7 +89,7 @@ def write_renderings(
     run = shown or public.run
     advice = workload_advice(run)
     views = map(public.run.against, offered_baselines(run.manifest, run.manifest.baseline.name))
-    others = [(view, analyse(view)) for view in views]
+    others = [(view, analyse(view, MOST_DETAILED_OF_ANOTHER)) for view in views]
     rendered = {
         "summary.json": render_json(run, findings, advice),
         "report.html": render_page(run, findings, advice, others),

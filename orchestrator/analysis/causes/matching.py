@@ -243,14 +243,15 @@ class _Matcher:
         waiting = list(self.matches)
         while waiting:
             known = len(self.matches)
-            self._pair_best(list(self._siblings(waiting)), self.renamed)
+            self._pair_best(list(dict.fromkeys(self._siblings(waiting))), self.renamed)
             waiting = list(self.matches)[known:]
 
     def _siblings(self, callers: list[Function]) -> Iterator[tuple[Function, Function]]:
         for caller in callers:
             went = [f for f in self.old.graph.callees.get(caller, ()) if f in self.old.left]
-            came = self.new.graph.callees.get(self.matches[caller], ())
-            yield from ((old, new) for old in went for new in came if new in self.new.left)
+            callees = self.new.graph.callees.get(self.matches[caller], ())
+            came = [f for f in callees if f in self.new.left]
+            yield from _akin(went, came)
 
     def _pair_best(self, pairs: list[tuple[Function, Function]], score: _Score) -> None:
         scored = [(score(old, new), old, new) for old, new in pairs]
@@ -325,6 +326,28 @@ class _Matcher:
         return 2 * _text_likeness(old, new) + self._callees(old, new) + names - _LEAST_RENAMED_SCORE
 
 
+def _akin(olds: list[Function], news: list[Function]) -> Iterator[tuple[Function, Function]]:
+    """Yields the pairs that may be a renamed function: in one module, or with a line in common.
+
+    After a rewrite, one caller may have lost and gained hundreds of callees.
+    """
+    having: dict[Hashable, list[int]] = defaultdict(list)
+    for position, new in enumerate(news if olds else ()):
+        for trait in _traits(new):
+            having[trait].append(position)
+    for old in olds if having else ():
+        positions = {position for trait in _traits(old) for position in having.get(trait, ())}
+        yield from ((old, news[position]) for position in sorted(positions))
+
+
+def _traits(function: Function) -> list[Hashable]:
+    if "<" in function.plain_name:
+        return []
+    if function.origin == "native":
+        return [None]
+    return [(_file_name(function.path),), *_body(function.source)]
+
+
 def _identity(function: Function) -> Hashable:
     if function.name == STATEMENT:
         return function.line
@@ -335,6 +358,7 @@ def _kind(function: Function) -> str:
     return "python" if function.origin in ("user", "library", "generated") else function.origin
 
 
+@lru_cache(maxsize=4096)
 def _file_name(path: str) -> str:
     """Returns a path's module name: the same for `re.py`, `_re.py` and `re/__init__.py`."""
     return path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2].lstrip("_")
@@ -346,7 +370,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(word.lower() for word in words)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16384)
 def _body(source: str) -> frozenset[str]:
     lines = (line.strip() for line in source.splitlines())
     return frozenset(line for line in lines if line and not line.startswith(("def ", "@", "#")))
