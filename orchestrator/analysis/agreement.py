@@ -79,63 +79,101 @@ def agreement(
     Another release may change how anything is labelled or stored. So there, only the numbers that
     come of the slow line count, and only where the ends agree on them.
     """
-    own = fixed[0]
-    pairings = [_paired(own, end) for end in ends]
-    working = _working(own, (n for n, other in pairings[0].items() if is_slow(other)))
-    slow = _outermost(own, working)
-    began = min((own.sites[n].began for n in slow), default=0)
-    sides = list(zip(ends, pairings, strict=True))
-    noisy = {n for n, site in enumerate(own.sites) if _varies((each, site) for each in fixed)}
-    findings = {
-        n: min(found, key=lambda each: (bool(each.real), bool(each.changes)))
-        for n in range(len(own.sites))
-        if n not in noisy and (found := [*_findings(n, own, sides, began)])
-    }
-    differing = {n for n, each in findings.items() if each.real}
-    settled = findings.keys() - differing
-    # No snapshot is taken of None, which is what an unset variable gives.
-    of_setup = (n for n, site in enumerate(own.sites) if _OF_THE_SETUP.search(site.label))
-    read = {n for n in of_setup if n in differing or _is_alone(n, own, sides)}
-    chosen = _following(own, read, settled) & differing
-    by_chance = {n for n in _following(own, noisy, settled) & differing if _is_plain(findings[n])}
-    follows = _following(own, slow, ())
-    moved = {n for n, each in findings.items() if any(not c.is_text for c in each.changes)}
-    # Text that spells out numbers is judged by those numbers.
-    spelt = _following(own, moved, ()) & differing - moved
-    differing -= chosen | by_chance | spelt
-    of_the_line = follows | working
-    counted = {n for n in differing if n in of_the_line or not _is_plain(findings[n])}
-    if is_other_release:
-        counted = {n for n in counted & follows if _is_of_numbers(findings[n])}
-    changes = sorted(((c, n) for n in counted for c in findings[n].real), key=lambda e: e[0].tick)
-    if changes and not _began_as_rounding([change for change, _ in changes]):
+    compared = _Compared(fixed, ends, is_slow, is_other_release)
+    return compared.difference() or compared.likeness()
+
+
+class _Compared:
+    """The fixed side's sites, by number, sorted by how their values compare with the ends'."""
+
+    def __init__(
+        self,
+        fixed: Sequence[Trace],
+        ends: Sequence[Trace],
+        is_slow: Callable[[WatchedSite], bool],
+        is_other_release: bool,
+    ) -> None:
+        own = self.own = fixed[0]
+        self.is_other_release = is_other_release
+        self.sides = [(end, _paired(own, end)) for end in ends]
+        self.working = _working(own, (n for n, other in self.sides[0][1].items() if is_slow(other)))
+        self.slow = _outermost(own, self.working)
+        self.follows = _following(own, self.slow, ())
+        began = min((own.sites[n].began for n in self.slow), default=0)
+        self.noisy = {n for n, site in enumerate(own.sites) if _varies((e, site) for e in fixed)}
+        self.findings = {
+            n: min(found, key=lambda each: (bool(each.real), bool(each.changes)))
+            for n in range(len(own.sites))
+            if n not in self.noisy and (found := [*_findings(n, own, self.sides, began)])
+        }
+        differing = {n for n, each in self.findings.items() if each.real}
+        self.settled = self.findings.keys() - differing
+        self.chosen = self._chosen_by_setup(differing)
+        self.differing = differing - self.chosen - self._derived(differing)
+        self.counted = self._counted()
+
+    def difference(self) -> ValuesVerdict | None:
+        """Returns the verdict if a value that counts differs by more than rounding, else None."""
+        found = ((change, n) for n in self.counted for change in self.findings[n].real)
+        changes = sorted(found, key=lambda each: each[0].tick)
+        if not changes or _began_as_rounding([change for change, _ in changes]):
+            return None
         change, first = changes[0]
-        is_shared = not is_other_release or _ends_agree(first, sides)
+        is_shared = not self.is_other_release or _ends_agree(first, self.sides)
         return ValuesVerdict(
             verdict="differs" if is_shared else "doubtful",
-            line=next(each[first].line for each in pairings if first in each),
+            line=next(pairs[first].line for _, pairs in self.sides if first in pairs),
             may_be_chance=change.was.is_coarse and change.now.is_coarse,
         )
-    readable = {n for n in settled | counted if not findings[n].is_opaque}
-    if slow:
-        witnesses = {n for n in readable & follows if n in slow or findings[n].is_new}
-        is_seen = bool(witnesses) and not slow & (noisy | chosen)
-    else:
-        witnesses = {n for n in readable if own.sites[n].callees}
-        is_seen = bool(witnesses) and differing == counted
-    drifts = [
-        _drift(change)
-        for n in settled | counted
-        for change in findings[n].changes
-        if change.change and (n in follows or not change.now.is_number)  # which may be the time
-    ]
-    rounding = max((each for each in drifts if 0 < each < math.inf), default=None)
-    return ValuesVerdict(
-        verdict="equal" if is_seen else "unchecked",
-        rounding=rounding,
-        is_sampled=any(findings[n].is_sampled for n in witnesses),
-        prints_nothing_of_it=bool(slow) and not any(own.sites[n].printed for n in follows),
-    )
+
+    def likeness(self) -> ValuesVerdict:
+        """Returns the verdict where nothing differs: `equal` only if enough was seen."""
+        sites, findings, slow, follows = self.own.sites, self.findings, self.slow, self.follows
+        readable = {n for n in self.settled | self.counted if not findings[n].is_opaque}
+        if slow:
+            witnesses = {n for n in readable & follows if n in slow or findings[n].is_new}
+            is_seen = bool(witnesses) and not slow & (self.noisy | self.chosen)
+        else:
+            witnesses = {n for n in readable if sites[n].callees}
+            is_seen = bool(witnesses) and self.differing == self.counted
+        drifts = [
+            _drift(change)
+            for n in self.settled | self.counted
+            for change in findings[n].changes
+            if change.change and (n in follows or not change.now.is_number)  # which may be the time
+        ]
+        return ValuesVerdict(
+            verdict="equal" if is_seen else "unchecked",
+            rounding=max((each for each in drifts if 0 < each < math.inf), default=None),
+            is_sampled=any(findings[n].is_sampled for n in witnesses),
+            prints_nothing_of_it=bool(slow) and not any(sites[n].printed for n in follows),
+        )
+
+    def _chosen_by_setup(self, differing: set[int]) -> set[int]:
+        """Returns the sites that differ because the program reads a variable or a version."""
+        of_setup = (n for n, site in enumerate(self.own.sites) if _OF_THE_SETUP.search(site.label))
+        # No snapshot is taken of None, which is what an unset variable gives.
+        read = {n for n in of_setup if n in differing or _is_alone(n, self.own, self.sides)}
+        return _following(self.own, read, self.settled) & differing
+
+    def _derived(self, differing: set[int]) -> set[int]:
+        """Returns the sites that come of a random value, or are text that spells out numbers.
+
+        Such text is judged by those numbers.
+        """
+        findings = self.findings
+        of_noise = _following(self.own, self.noisy, self.settled) & differing
+        moved = {n for n, each in findings.items() if any(not c.is_text for c in each.changes)}
+        spelt = _following(self.own, moved, ()) & differing - moved
+        return {n for n in of_noise if _is_plain(findings[n])} | spelt
+
+    def _counted(self) -> set[int]:
+        """Returns the differing sites that would make a fix wrong."""
+        of_the_line, findings = self.follows | self.working, self.findings
+        counted = {n for n in self.differing if n in of_the_line or not _is_plain(findings[n])}
+        if self.is_other_release:
+            return {n for n in counted & self.follows if _is_of_numbers(findings[n])}
+        return counted
 
 
 def is_only_rounded(output: Output) -> bool:

@@ -3,7 +3,7 @@
 The results are what it prints, writes and returns, and the values in the user's code.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -29,7 +29,10 @@ _REPEATS_FOR_A_COIN = 4  # so many executions all fall against the ends' once in
 
 def output_beside(contrasts: Sequence[Contrast]) -> Output:
     """Compares what a fixed side printed, wrote and returned with the ends. Either may match."""
-    found = map(output_of, contrasts)
+    return _likest(map(output_of, contrasts))
+
+
+def _likest(found: Iterable[Output]) -> Output:
     return min(found, key=lambda e: (_WEIGHTIEST_FIRST.index(e.verdict), not e.is_unconfirmed))
 
 
@@ -45,7 +48,8 @@ class FixChecks:
 
         `contrasts` set the fixed side against each end that ran, in the trial of `sides`.
         """
-        subject, output = self.experiment.subject, output_beside(contrasts)
+        outputs = list(map(output_of, contrasts))
+        subject, output = self.experiment.subject, _likest(outputs)
         assert subject
         is_settled = subject.is_binary and output.verdict == "equal"
         is_wrong = output.verdict == "differs" and not is_only_rounded(output)
@@ -63,7 +67,7 @@ class FixChecks:
             fix.reason = wording.doubtful_values(values.line) if is_in_doubt else wording.UNREAD
             fix.is_in_doubt = is_in_doubt
         elif len(contrasts) > 1 and self.comparison.output.verdict == "differs":
-            fix.follows_end = "good" if output_of(contrasts[0]).verdict == "equal" else "bad"
+            fix.follows_end = "good" if outputs[0].verdict == "equal" else "bad"
         elif values.matched:
             fix.follows_end = "good" if values.matched == contrasts[0].baseline[1] else "bad"
         fix.is_sampled = values.is_sampled
