@@ -356,6 +356,10 @@ def _replace_waiting(
     if not beside:
         return
     blocked = sum(own[index] for own, index in waits + others)
+    if threads.asleep:  # the main thread may be waiting for one that waits in its turn
+        blocked = max(
+            0.0, blocked - sum(t.own for t in threads.tallies if not thread_own[t.function])
+        )
     spent = {t.function: float(t.own) for t in threads.tallies if thread_own[t.function]}
     # A native call on another thread, such as a read, delays nothing while the main one runs on.
     native = {index: time for index, time in spent.items() if functions[index].is_native}

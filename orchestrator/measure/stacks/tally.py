@@ -12,6 +12,7 @@ _MOST_PATHS = 200
 _LONGEST_PATH = 30
 _MOST_FRAMES = 400
 _DEEPEST = 60  # readers of nested JSON have recursion limits
+_LEAST_WORK = 0.005  # seconds; starting a thread and going to sleep takes less
 _ALONE = 0.8  # of a process's work; with less, a line is not given its memory
 
 _Shares = dict[Stack, float]
@@ -31,6 +32,8 @@ def apportion(main: Activity, others: Sequence[Activity]) -> list[tuple[int, Sta
     rest = max(0.0, 1 - busy)
     # Asleep in a library's call, a worker holds the program up. A heartbeat has hardly worked.
     claims = _claims(main, active)
+    if max(claims, default=0.0) < _LEAST_WORK and _are_apart(others):
+        claims = []  # any of them may be the one that is awaited, and the rest only listen
     if whole := sum(claims):
         shares = [share + rest * claim / whole for share, claim in zip(shares, claims, strict=True)]
         rest = 0.0
@@ -52,6 +55,12 @@ def _claims(main: Activity, others: Sequence[Activity]) -> list[float]:
     if any(not_waiting):
         return not_waiting
     return [0.0 if each.blocked == "request" else claim for claim, each in pairs]
+
+
+def _are_apart(threads: Sequence[Activity]) -> bool:
+    """Returns whether threads are in different places. A pool's spare workers do not count."""
+    stacks = (e.stack for e in threads if e.in_user_code or e.waits_for_program or not e.waits)
+    return len({(_user_part(stack) or stack)[-1] for stack in stacks}) > 1
 
 
 def _may_wait_for(main: Activity, other: Activity) -> bool:

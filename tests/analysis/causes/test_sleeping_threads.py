@@ -6,12 +6,15 @@ from orchestrator.environments.spec import known_pythons
 from tests.driving import Verdiff
 
 LIBRARY = """
-import hashlib, subprocess
+import hashlib, subprocess, time
 
 def derive():
     hashlib.pbkdf2_hmac("sha256", b"a", b"b", 20_000)
     if {is_new}:
         hashlib.sha512(bytes(200_000_000))
+
+def back_off():
+    time.sleep(0.5 if {is_new} else 0.05)
 
 def fetch():
     with subprocess.Popen(["sleep", "0.4" if {is_new} else "0.02"], stdout=subprocess.PIPE) as tool:
@@ -42,6 +45,27 @@ thread = threading.Thread(target=lib.fetch)
 thread.start()
 thread.join()
 """,
+    "beside_a_sleeper": """
+def listen():
+    os.read(source, 1)
+threading.Thread(target=listen, daemon=True).start()
+thread = threading.Thread(target=lib.back_off)
+thread.start()
+thread.join()
+""",
+    "ended_beside_a_sleeper": """
+def listen():
+    os.read(source, 1)
+def main():
+    threads = [threading.Thread(target=each) for each in (listen, back_off)]
+    for thread in threads:
+        thread.start()
+    threads[1].join()
+    os.close(sink)
+def back_off():
+    lib.back_off()
+main()
+""",
 }
 
 
@@ -65,6 +89,16 @@ def test_a_listener_is_not_blamed_for_native_work_beside_it(cases, script):
     causes = [cause["function"] for cause in cases[script]["causes"]]
     assert "sha512" in causes[0] or causes[0] == "lib.py:derive"
     assert not any("read" in cause or "listen" in cause for cause in causes)
+
+
+@pytest.mark.parametrize("script", ["beside_a_sleeper", "ended_beside_a_sleeper"])
+def test_a_listener_is_not_blamed_for_a_wait_for_another_thread(cases, script):
+    found = cases[script]
+    assert found["time"]["verdict"] == "slower"
+    named = [(cause["function"], cause["caller"] or "") for cause in found["causes"]]
+    assert not any("read" in cause.split(":") or "listen" in cause + by for cause, by in named)
+    assert found["lines"]
+    assert not any(line["function"] == "listen" and line["headlined"] for line in found["lines"])
 
 
 def test_a_read_that_the_program_waits_for_is_blamed(cases):

@@ -84,8 +84,9 @@ class ProfileProbe(Probe):
         if self._recorder.recording:
             self.pause(-1)
         gc.callbacks.remove(self._time_collection)
+        unfinished = self._recorder.busy
         self._recorder.keep_threads(set())
-        self._take_idle_threads()
+        self._take_idle_threads(unfinished)
         if not self._script:
             self._take_main(None)
         overhead = measure_overhead(self._recorder)
@@ -113,16 +114,18 @@ class ProfileProbe(Probe):
     def _take_threads(self, seconds: float, line: Optional[int]) -> None:
         for ident in list(self._recorder.others):
             self._passed[ident][line] = self._passed[ident].get(line, 0.0) + seconds
-        self._take_idle_threads()
+        self._take_idle_threads(set())
 
-    def _take_idle_threads(self) -> None:
+    def _take_idle_threads(self, unfinished: Set[int]) -> None:
+        """Keeps the threads' profiles. One that is `unfinished` and slept was awaited by nobody."""
         by_part: Dict[Part, List[Any]] = {}
         for ident in set(self._passed) - self._recorder.busy:
             passed = self._passed.pop(ident)
             line, entries = max(passed, key=passed.__getitem__), self._recorder.take_thread(ident)
             part = Part(line, True, asleep=self._thread_clocks.slept(ident, entries))
-            self._through[part].update(passed)
-            by_part.setdefault(part, []).extend(entries)
+            if not (part.asleep and ident in unfinished):
+                self._through[part].update(passed)
+                by_part.setdefault(part, []).extend(entries)
         self._others.extend(by_part.items())
 
     def _line_of(self, position: int) -> int:
