@@ -201,8 +201,7 @@ class _Tracer:
         gained = sum(self.extra(link.costs) * link.costs[self.side].calls for link in arriving)
         # Calls that merely came by another route are not extra.
         net = _clamp((here.calls - there.calls) / gained) if gained else 0.0
-        arrived = sum(self.time[link] for link in arriving)
-        budget = net * arrived
+        budget = self._not_rerouted(node, arriving) if net else 0.0
         extra = min(self.extra(node.costs), self._extra_from_outside(node)) if net else 0.0
         own_growth = max(0.0, here.own - there.own)
         own = min(extra * here.own, own_growth, budget if there.calls else own_growth)
@@ -227,6 +226,22 @@ class _Tracer:
                 self.time[link] += (self.growth(link.costs) - self.time[link]) * used
         self.volumes.own[node] = own
         self._weigh(node, arriving, leaving)
+
+    def _not_rerouted(self, node: Node, arriving: list[Link]) -> float:
+        """Returns the time of the extra calls to a function, less those that changed their route.
+
+        The calls that its old callers no longer make are taken to come from new callers first, as
+        when one is moved into a helper. It may be the outermost of many, and hold all the time.
+        """
+        gains = {k: self.extra(k.costs) * k.costs[self.side].calls for k in arriving}
+        net = node.costs[self.side].calls - node.costs[1 - self.side].calls
+        rerouted, seconds = max(0.0, sum(gains.values()) - net), 0.0
+        for is_new in (True, False):
+            group = [k for k in arriving if (not k.costs[1 - self.side].calls) == is_new]
+            if gained := sum(gains[link] for link in group):
+                seconds += _clamp(1 - rerouted / gained) * sum(self.time[link] for link in group)
+                rerouted = max(0.0, rerouted - gained)
+        return seconds
 
     def _is_written_in(self, link: Link) -> bool:
         """Returns whether the caller is the user's, and only this side's source has the call.

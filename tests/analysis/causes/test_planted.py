@@ -212,6 +212,29 @@ def test_a_lost_cache_in_recursion(diff):
     assert (explanation.causes[0].baseline_calls, explanation.causes[0].calls) == (35, 8361)
 
 
+def test_a_call_that_moved_into_a_helper_is_not_the_cause(diff):
+    walk = """
+    def search():
+        BURN(4)
+    def walk(depth, width):
+        BURN(1)
+        {added}
+        for _ in range(width * bool(depth)):
+            descend(depth - 1, width)
+    def descend(depth, width):
+        walk(depth, width)
+    def helper():
+        walk(1, 41)
+    def store():
+        {call}
+    """
+    old = package(walk.format(added="pass", call="walk(1, 40)"))
+    new = package(walk.format(added="search()", call="helper()"))
+    first = diff(old, new, calls=20).causes[0]
+    assert (first.function, first.caller) == ("lib.py:search", "lib.py:walk")
+    assert first.share > 0.7
+
+
 def test_mutual_recursion_called_more_is_blamed_on_its_caller(diff):
     walk = """
     def visit(depth):
