@@ -6,6 +6,7 @@ values that agree on both sides. The origin is the earliest differing value that
 value that differs but never reaches the output is not blamed.
 """
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from orchestrator.model.output import ResultChange
 from orchestrator.model.returned import Leaf
 
 _MOST_LISTED_DEFAULTS = 10
+_ATTRIBUTE = re.compile(r"\['(\.\w+)'\]")  # as a snapshot holds one: a key that starts with a dot
 _COSMETIC_PARAMETERS = {"verbose", "name", "n_jobs"}  # their defaults change no value
 
 
@@ -257,6 +259,7 @@ def _describe(origin: Origin, expression: str, found: ValueChange) -> None:
         origin.what = "structure"
     else:
         origin.what, values.path = "numbers", "" if change.what == "rest" else change.path
+    values.path = _ATTRIBUTE.sub(r"\1", values.path)
 
 
 def _describe_leaves(origin: Origin, values: Values, change: ResultChange) -> None:

@@ -37,6 +37,9 @@ LIBRARY = """
     def either(old, new):
         return new if NEW else old
 
+    def priced(kind):
+        return kind(either(1.234, 5.678))
+
     def coin():
         return os.environ["TF_TEST_SIDE"] + os.environ.get("RUN", "")
 
@@ -353,3 +356,17 @@ print(Snapshot(history).described()["returned"]["leaves"])
 """
     command = [named_environment("tf2.3").executable, "-B", "-c", program]
     assert "0.25" in subprocess.check_output(command, cwd=ROOT, text=True)
+
+
+def test_a_changed_field_begins_where_the_users_record_is_made(search):
+    program = """
+        import dataclasses
+        @dataclasses.dataclass
+        class Row:
+            price: float
+        row = lib.priced(Row)  # here
+        print(row.price * 2)
+    """
+    found = search(program).origin()
+    assert found.line == marked_line(program)
+    assert (found.values.path, found.values.was, found.values.now) == (".price", "1.234", "5.678")

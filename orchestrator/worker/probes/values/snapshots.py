@@ -3,11 +3,13 @@
 Only types that are known to be safe to read are read. Anything else could be lazy, or be used up.
 """
 
+import functools
 import os
 import sys
 from itertools import islice
 from typing import Any, Dict, List, Optional
 
+from ...origins import origin_of
 from ...readings import outputs
 
 _MOST_ITEMS = 64  # of a container that holds more than numbers or text
@@ -17,6 +19,8 @@ _MOST_ELEMENTS = 2**24
 _MOST_SORTED = 20_000
 _SCALARS = frozenset([bool, int, float, complex, type(None)])
 _SPELT = ("decimal.Decimal", "fractions.Fraction", "datetime.date", "datetime.datetime")
+# From Python 3.14, a class has no `__annotations__` until code is run to make them.
+_DECLARATIONS = ("__annotations__", "__dataclass_fields__", "__pydantic_fields__")
 _UNREAD = object()
 
 
@@ -68,7 +72,16 @@ class Snapshot:
             return [value.start, value.stop, value.step]
         if f"{kind.__module__}.{kind.__name__}" in _SPELT:
             return str(value)
+        fields = _fields_of_a_record(kind)
+        if fields:
+            return self._of_record(value, fields, depth)
         return self._of_library(value, depth)
+
+    def _of_record(self, value: Any, fields: List[str], depth: int) -> Any:
+        self._partial = True  # it may hold more than its fields
+        held = object.__getattribute__(value, "__dict__")
+        read = {"." + name: self._read(held[name], depth) for name in fields if name in held}
+        return read or _UNREAD
 
     def _of_library(self, value: Any, depth: int) -> Any:
         library, name = str(type(value).__module__).partition(".")[0], type(value).__name__
@@ -139,6 +152,24 @@ class Snapshot:
         if count > _MOST_ITEMS:
             self._partial = True
             self._left_out += count - _MOST_ITEMS
+
+
+def _fields_of_a_record(kind: type) -> List[str]:
+    """Returns the attributes that a class of the user's declares, as a dataclass or a model does.
+
+    Any others may be a library's, whose changes between versions mean nothing.
+    """
+    own = vars(kind)
+    declared = next(filter(None, map(own.get, _DECLARATIONS)), None)
+    if type(declared) is not dict or not kind.__dictoffset__:
+        return []
+    return list(declared) if _is_users(str(own.get("__module__"))) else []
+
+
+@functools.lru_cache(maxsize=None)
+def _is_users(module: str) -> bool:
+    path = vars(sys.modules[module]).get("__file__") if module in sys.modules else None
+    return module == "__main__" or bool(path and origin_of(path) is None)
 
 
 def _is_simple(key: Any) -> bool:
