@@ -258,6 +258,7 @@ class Comparison(Record):
     time: Timing  # of a call or of a program's body, which is projected if it can be
     window_time: Timing | None = None  # of the part of that body that ran, if it was cut
     whole: Timing | None = None  # of a program with its imports
+    is_of_imports: bool = False  # it is another comparison's `of_imports`
     unseen: list[Location] = []
     blind: Blind | None = None  # why no verdict on time can be `same` or `faster`
     round_seconds: float = 0.0  # that a round of a program takes
@@ -302,7 +303,11 @@ class Comparison(Record):
         if found is None or self.imports is None:
             return None
         return Comparison(
-            case=self.case, env=self.env, time=self.imports, probes={"profile": found}
+            case=self.case,
+            env=self.env,
+            time=self.imports,
+            probes={"profile": found},
+            is_of_imports=True,
         )
 
     @property

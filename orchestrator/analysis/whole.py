@@ -35,13 +35,22 @@ def whole_time(contrast: Contrast) -> Timing | None:
 
 def imports_lost_most(contrast: Contrast) -> bool:
     """Returns whether a program's imports are slower, and lost more time than its body did."""
+    return _imports_lost(contrast, 1.0)
+
+
+def imports_lost_much(contrast: Contrast) -> bool:
+    """Returns whether they are slower, and lost enough beside the body to need a cause too."""
+    return _imports_lost(contrast, 0.5)
+
+
+def _imports_lost(contrast: Contrast, of_the_bodys_loss: float) -> bool:
     imports = contrast.notable_imports() if contrast.case.is_program else None
     if not (imports and imports.worse):
         return False
     body = projected_body(contrast)
     if contrast.is_cut and body is None:  # the rest of the job is unknown, and likely much longer
         return False
-    return imports.lost > (body or contrast.time()).lost
+    return imports.lost > of_the_bodys_loss * (body or contrast.time()).lost
 
 
 def projected_pairs(contrast: Contrast, with_imports: bool = False) -> list[Pair]:

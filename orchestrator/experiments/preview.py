@@ -11,7 +11,8 @@ from orchestrator.report.publishing import publish_page
 from orchestrator.report.wording.provisional import provisional_lines
 
 _MOST_SHARE = 0.03  # of the measuring time, for refreshing the report
-_LEAST_SECONDS = 5.0  # a run that is over sooner needs no report before its last
+_LEAST_SECONDS = 1.0  # a round that is over sooner is followed by the next before anyone looks
+_QUICK_ANALYSIS_SECONDS = 0.5  # after which the first report is written, whatever its share
 
 
 class Preview:
@@ -31,8 +32,9 @@ class Preview:
         findings = analyse(run)
         for line in provisional_lines(findings) if is_first else ():
             self._progress.say(line)
-        if not self._has_page:  # a report takes several times as long as its analysis
-            self._due = max(self._due, self._began + (time.monotonic() - began) / _MOST_SHARE)
+        analysing = time.monotonic() - began  # a report takes several times as long
+        if not self._has_page and analysing > _QUICK_ANALYSIS_SECONDS:
+            self._due = max(self._due, self._began + analysing / _MOST_SHARE)
         if began >= self._due:
             page = publish_page(run, findings, self._folder)
             self._due = time.monotonic() + (time.monotonic() - began) / _MOST_SHARE

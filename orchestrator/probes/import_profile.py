@@ -1,10 +1,10 @@
-"""The probe that profiles a program's imports, when they are what made it slower."""
+"""The probe that profiles a program's imports, when they hold much of its slowdown."""
 
 from orchestrator.analysis.causes.explain import explain
 from orchestrator.analysis.causes.findings import Explanation
 from orchestrator.analysis.contrasts import Contrast
 from orchestrator.analysis.findings import Comparison
-from orchestrator.analysis.whole import imports_lost_most
+from orchestrator.analysis.whole import imports_lost_much
 from orchestrator.model.profile import Profile
 from orchestrator.probes import Probe
 
@@ -14,10 +14,10 @@ class ImportProfileProbe(Probe[Profile]):
     label = "Profiling the imports"
     record_type = Profile
     watches_imports = True
-    order = 18  # it applies only where it explains more than the profile of the body
+    order = 18  # the profile of the body can share its execution
 
     def applies(self, contrast: Contrast) -> bool:
-        return imports_lost_most(contrast)
+        return imports_lost_much(contrast)
 
     def problem(self, record: Profile) -> str | None:
         return record.problem()

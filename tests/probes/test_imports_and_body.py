@@ -1,6 +1,9 @@
 """One execution profiles a program's imports and its body, and each gets its own cause."""
 
+import re
 import sys
+
+import pytest
 
 from orchestrator.store.folder import load_run
 
@@ -13,7 +16,7 @@ def build_tables():
     return sum(i * i for i in range(12_000_000))
 
 def check():
-    return sum(i * i for i in range(2_000_000))
+    return sum(i * i for i in range({checks}))
 
 def work():
     if {is_new}:
@@ -25,14 +28,17 @@ if {is_new}:
 """
 
 
+@pytest.mark.parametrize("checks", [2_000_000, 14_000_000], ids=["imports lead", "body leads"])
 def test_slower_imports_and_a_slower_body_are_explained_from_one_execution(
-    verdiff, tmp_path_factory
+    verdiff, tmp_path_factory, checks
 ):
     log, sides = verdiff.folder / "executions.txt", []
     for name in ("old", "new"):
         packages = tmp_path_factory.mktemp(name) / "site-packages"
         packages.mkdir()
-        (packages / "lib.py").write_text(LIBRARY.format(name=name, is_new=name == "new"))
+        (packages / "lib.py").write_text(
+            LIBRARY.format(name=name, checks=checks, is_new=name == "new")
+        )
         variables = f"env:PYTHONPATH={packages} env:TF_TEST_LOG={log}"
         sides.append(f"{sys.executable} name={name} {variables}")
     verdiff.write("job.py", "import lib\nlib.work()\n")
@@ -42,5 +48,7 @@ def test_slower_imports_and_a_slower_body_are_explained_from_one_execution(
     imports, body = ({f.name for f in records[p].functions} for p in ("import_profile", "profile"))
     assert {"build_tables", "check"} & imports == {"build_tables"}
     assert {"build_tables", "check"} & body == {"check"}
-    assert outcome.only["causes"][0]["function"] in ("lib.py:check", "lib.py:build_tables")
+    summary = (outcome.folder / "summary.md").read_text()
+    assert re.search(r"`build_tables`[^\n]* of the loss in the imports", summary)
+    assert re.search(r"`check`[^\n]* of the loss after the imports", summary)
     assert log.read_text().split().count("new") == len(run.samples("job", "new")) + 1

@@ -12,7 +12,7 @@ from orchestrator.analysis.contrasts import (
 )
 from orchestrator.analysis.intervals import MAX_ROUNDS, MIN_ROUNDS
 from orchestrator.analysis.memory import is_worth_watching
-from orchestrator.analysis.whole import imports_lost_most
+from orchestrator.analysis.whole import imports_lost_much
 from orchestrator.measure.scheduling.stopping import (
     ROUNDS_FOR_A_TOTAL,
     ROUNDS_FOR_DETAIL,
@@ -166,5 +166,5 @@ class Budget:
 
 
 def _is_owed_a_probe(contrast: Contrast) -> bool:
-    """Returns whether a program may leak, or has lost its time in its imports."""
-    return is_worth_watching(contrast) or imports_lost_most(contrast)
+    """Returns whether a program may leak, or has lost much time in its imports."""
+    return is_worth_watching(contrast) or imports_lost_much(contrast)

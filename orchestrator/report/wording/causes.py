@@ -192,7 +192,9 @@ def _seen(seen: Evidence, with_places: bool) -> str:
         case "native", caller:
             where = f", called from {named(caller)}," if caller else ""
             native = "Native " if function.is_native else ""
-            return f"{native}{as_code(function.title)}{where} {takes}."
+            is_dearer = (seen.seconds[1] > seen.seconds[0]) == seen.slower
+            how = takes if is_dearer or old_calls == new_calls else f"is {_called(seen)}"
+            return f"{native}{as_code(function.title)}{where} {how}."
         case "part", Mention() as whole:
             how = f"which {takes}" if old_calls == new_calls else _called(seen)
             verb = "adds" if seen.slower else "saves"

@@ -176,7 +176,7 @@ def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
         return Why("")
     if line:
         causes = [each for each in causes if not says_nothing(each)]
-        return _of_causes(causes) if causes and not found.weak else Why("")
+        return _of_causes(causes, comparison) if causes and not found.weak else Why("")
     if found.start_methods:
         return _of_start_methods(*found.start_methods).followed_by(_warning(comparison))
     if elsewhere and elsewhere[0] is every_cause[0]:
@@ -259,7 +259,7 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
         text = f"It ran as a graph in a Session, and now runs op by op, in {under}."
         yield Why(text, "eager", first, basis="counted")
     if first.evidence.displaced and not found.weak:
-        yield _of_causes(causes)
+        yield _of_causes(causes, comparison)
     if below := _below_python(comparison, found, first):
         yield below
     if found.mostly_drift:
@@ -269,7 +269,7 @@ def _mechanisms(comparison: Comparison, found: Explanation, causes: list[Cause])
         yield _not_found(
             f"What is known: {marked_evidence(first.evidence, with_places=False)}", first
         )
-    yield _of_causes(causes)
+    yield _of_causes(causes, comparison)
 
 
 def _below_python(comparison: Comparison, found: Explanation, first: Cause | None) -> Why | None:
@@ -345,7 +345,7 @@ def _left_its_graph(found: Explanation) -> bool:
     return bool(found.script and is_new and sessions and sessions.baseline and not has_graph)
 
 
-def _of_causes(causes: list[Cause]) -> Why:
+def _of_causes(causes: list[Cause], comparison: Comparison) -> Why:
     """Describes the first cause, and the callee in which much of its time lies."""
     first, seen = causes[0], causes[0].evidence
     if seen.displaced and seen.other:
@@ -356,7 +356,9 @@ def _of_causes(causes: list[Cause]) -> Why:
     # The case's own section has each function's file and line.
     said = [marked_evidence(cause.evidence, with_places=False)]
     if cause.share:
-        said.append(f"That is an estimated {format_share(cause.share)} of the loss.")
+        beside = " after the imports" if comparison.has_slower_imports else ""
+        part_of_job = " in the imports" if comparison.is_of_imports else beside
+        said.append(f"That is an estimated {format_share(cause.share)} of the loss{part_of_job}.")
     parts = (each for each in causes if each.within == cause.function and not says_nothing(each))
     if (part := next(parts, None)) and part.evidence.function != cause.evidence.other:
         said.append(marked_evidence(part.evidence, with_places=False))
