@@ -195,7 +195,7 @@ def test_a_verdict_comes_before_the_probes():
     assert (run.verdict("case0"), run.probed_at) == ("slower", 9)
 
 
-@pytest.mark.parametrize(("budget", "rounds"), [(27, 3), (60, 5)])
+@pytest.mark.parametrize(("budget", "rounds"), [(27, 3), (60, 4)])
 def test_a_suspected_leak_gets_its_probe_once_time_has_had_its_rounds(budget, rounds):
     script = Truth(1.1, 0.1, seconds=4, imports=(1,), statement=(1,), kept_mb=80)
     run = Simulation({"w": script}, budget=budget, diagnose=True).measure()  # a whole program

@@ -1,5 +1,6 @@
 """The orchestrator's handle on one forked child: it gives the child turns and detects failures."""
 
+import math
 import os
 import signal
 import threading
@@ -39,6 +40,7 @@ MAX_OUTPUT_BYTES = 256 * 2**20
 KEPT_OUTPUT_BYTES = 64 * 2**10
 
 _CHECK_SECONDS = 0.1
+_FIRST_REMINDER_SECONDS = 0.02
 _LEAST_FREE_MEMORY = 0.03  # of the machine's; a large child is ended before the system has to act
 # A child that does no work and is refused again and again waits in vain. It is ended after so long.
 _SECONDS_OF_RETRYING = 20.0
@@ -91,7 +93,8 @@ class Child:
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         self.step_log = folder / "steps"
         self._status: int | None = None
-        self._checked = time.monotonic()
+        self._checked = self._resumed = time.monotonic()
+        self._reminder = math.inf
         self._wire = Wire()
         for name in ("cwd", "tmp"):
             (folder / name).mkdir(parents=True)
@@ -116,11 +119,24 @@ class Child:
             self._wire.send(message)
 
     def resume(self) -> None:
+        self._resumed = time.monotonic()
+        self._reminder = self._resumed + _FIRST_REMINDER_SECONDS
         self._signal(signal.SIGCONT)
 
     def stop(self) -> None:
         """Freezes the child, since idle threads spin and background ones would work ahead."""
+        self._reminder = math.inf
         self._signal(signal.SIGSTOP)
+
+    def _remind_to_go_on(self) -> None:
+        """Continues the child's processes again, at intervals that double.
+
+        If a whole pause falls within a thread's `fork`, Linux gives the new process only the signal
+        to stop.
+        """
+        if (now := time.monotonic()) > self._reminder:
+            self._reminder = now + (now - self._resumed)
+            self._signal(signal.SIGCONT)
 
     def reply(self, expected: type[R], patience: float = 1.0) -> R:
         """Waits for the child's next message, for at most `patience` times its time limit."""
@@ -147,6 +163,7 @@ class Child:
             raise self._death() from None
         self._check_stopped()
         if message is None:
+            self._remind_to_go_on()
             self._check_retrying(seconds)
             return None
         self._retrying = None
