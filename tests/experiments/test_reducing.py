@@ -192,7 +192,7 @@ def test_the_body_that_leads_the_report_is_reduced_though_the_imports_lost_more(
 ):
     for version, per_row, loading in (("1.0", 0, 0.5), ("2.0", 2.5e-6, 1.1)):
         source = LIBRARY.format(version=version, per_row=per_row, per_call=0, ending="pass")
-        publish("lib", version, files={"lib/__init__.py": f"{source}\n_spin({loading})\n"})
+        publish("lib", version, files={"lib/__init__.py": f"{source}\ntime.sleep({loading})\n"})
     verdiff.write(
         "job.py",
         """
