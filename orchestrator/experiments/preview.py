@@ -12,7 +12,7 @@ from orchestrator.report.wording.provisional import provisional_lines
 
 _MOST_SHARE = 0.03  # of the measuring time, for refreshing the report
 _LEAST_SECONDS = 1.0  # a round that is over sooner is followed by the next before anyone looks
-_QUICK_ANALYSIS_SECONDS = 0.5  # after which the first report is written, whatever its share
+_QUICK_ANALYSIS_SECONDS = 0.5  # a quicker one gets its first report, whatever its share
 
 
 class Preview:

@@ -198,10 +198,11 @@ class _Tracer:
         if not (arriving or leaving):
             return
         here, there = node.costs[self.side], node.costs[1 - self.side]
-        gained = sum(self.extra(link.costs) * link.costs[self.side].calls for link in arriving)
+        gains = {link: self.extra(link.costs) * link.costs[self.side].calls for link in arriving}
+        gained = sum(gains.values())
         # Calls that merely came by another route are not extra.
         net = _clamp((here.calls - there.calls) / gained) if gained else 0.0
-        budget = self._not_rerouted(node, arriving) if net else 0.0
+        budget = self._not_rerouted(gains, gained - (here.calls - there.calls)) if net else 0.0
         extra = min(self.extra(node.costs), self._extra_from_outside(node)) if net else 0.0
         own_growth = max(0.0, here.own - there.own)
         own = min(extra * here.own, own_growth, budget if there.calls else own_growth)
@@ -227,17 +228,15 @@ class _Tracer:
         self.volumes.own[node] = own
         self._weigh(node, arriving, leaving)
 
-    def _not_rerouted(self, node: Node, arriving: list[Link]) -> float:
+    def _not_rerouted(self, gains: dict[Link, float], rerouted: float) -> float:
         """Returns the time of the extra calls to a function, less those that changed their route.
 
         The calls that its old callers no longer make are taken to come from new callers first, as
         when one is moved into a helper. It may be the outermost of many, and hold all the time.
         """
-        gains = {k: self.extra(k.costs) * k.costs[self.side].calls for k in arriving}
-        net = node.costs[self.side].calls - node.costs[1 - self.side].calls
-        rerouted, seconds = max(0.0, sum(gains.values()) - net), 0.0
+        rerouted, seconds = max(0.0, rerouted), 0.0
         for is_new in (True, False):
-            group = [k for k in arriving if (not k.costs[1 - self.side].calls) == is_new]
+            group = [k for k in gains if (not k.costs[1 - self.side].calls) == is_new]
             if gained := sum(gains[link] for link in group):
                 seconds += _clamp(1 - rerouted / gained) * sum(self.time[link] for link in group)
                 rerouted = max(0.0, rerouted - gained)

@@ -32,7 +32,7 @@ def apportion(main: Activity, others: Sequence[Activity]) -> list[tuple[int, Sta
     rest = max(0.0, 1 - busy)
     # Asleep in a library's call, a worker holds the program up. A heartbeat has hardly worked.
     claims = _claims(main, active)
-    if max(claims, default=0.0) < _LEAST_WORK and _are_apart(others):
+    if 0 < max(claims, default=0.0) < _LEAST_WORK and _are_apart(others):
         claims = []  # any of them may be the one that is awaited, and the rest only listen
     if whole := sum(claims):
         shares = [share + rest * claim / whole for share, claim in zip(shares, claims, strict=True)]
