@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +18,7 @@ from orchestrator.measure.stacks.processes import Activity
 from orchestrator.measure.stacks.reader import Reader
 from orchestrator.measure.stacks.sampler import Sampler
 from orchestrator.measure.stacks.tally import apportion
-from orchestrator.measure.stacks.user_code import SampledFunction
+from orchestrator.measure.stacks.user_code import SampledFunction, UserCode
 from tests.driving import wait_for
 
 PARKED = f"""import sys
@@ -104,3 +105,42 @@ def test_a_client_is_given_its_wait_only_while_the_server_is_idle(server, gets_i
     threads = [client, Activity(3, (WORK,), worked=1.0, blocked=server)]
     ((_, stack, share),) = apportion(Activity(1, (RUN,)), threads)
     assert (stack, share) == ((gets_it,), 1.0)
+
+
+ENTERED_FROM_C = """
+class Point:
+    def __new__(cls, *arguments):
+        return super().__new__(cls)
+    def __init__(self):
+        self.parts = list(map(lambda each: each, (1, 2)))
+    @property
+    def copy(self):
+        return Point()
+def work(point):
+    print(flush=True)
+    while True:
+        sorted([point] * 50, key=lambda each: each.copy.parts)
+work(Point())
+"""
+
+
+def test_a_running_stack_is_read_whole(named_environment, tmp_path):
+    python = str(named_environment("six python=3.12").executable)
+    script = tmp_path / "busy.py"
+    script.write_text(ENTERED_FROM_C)
+    layout, cpus = layout_of(python, os.environ), os.sched_getaffinity(0)
+    task = {"path": str(script), "source": ENTERED_FROM_C, "cwd": str(tmp_path), "roots": []}
+    code = UserCode(task, os.path.basename, layout.standard_library)
+    with subprocess.Popen([python, script], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            tree, stacks = processes.ProcessTree(process.pid, layout, code), []
+            for _ in range(300):
+                time.sleep(0.001)
+                stacks += [seen[0].stack] if (seen := tree.look(0.001)) else []
+            tree.close()
+        finally:
+            process.kill()
+    # A torn reading fails, or lacks the outer frames.
+    assert sum([f.name for f in each[:2]] == ["<module>", "work"] for each in stacks) >= 285
+    assert os.sched_getaffinity(0) == cpus

@@ -89,6 +89,19 @@ def staying_on_one_cpu() -> Iterator[None]:
         os.sched_setaffinity(0, cpus)
 
 
+@contextmanager
+def visiting(cpu: int) -> Iterator[None]:
+    """Runs the block on this CPU, so that nothing else runs there meanwhile, and then leaves it."""
+    cpus = os.sched_getaffinity(0)
+    with suppress(OSError):  # a cgroup keeps us off it
+        os.sched_setaffinity(0, {cpu})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cpus - {cpu} or cpus)
+        os.sched_setaffinity(0, cpus)
+
+
 def identity() -> str:
     """Returns a short digest that tells hosts apart and does not give a host's name away."""
     private = f"{platform.node()} {_read(Path('/etc/machine-id'))}"

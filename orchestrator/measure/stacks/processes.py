@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from orchestrator.measure.host import machine
 from orchestrator.measure.stacks.blocking import Blocked, blocked_on
 from orchestrator.measure.stacks.layout import MemoryLayout
-from orchestrator.measure.stacks.reader import UNREADABLE, Reader
+from orchestrator.measure.stacks.reader import UNREADABLE, RawStack, Reader
 from orchestrator.measure.stacks.user_code import Stack, UserCode
 
 _MOST_PROCESSES = 128  # each takes a descriptor
+_CPU_FIELD = 36  # of proc_pid_stat(5), counted from the state
 
 
 @dataclass
@@ -61,7 +63,7 @@ class ProcessTree:
         reader = self._readers[self._pid]
         try:
             states = reader.threads()
-            raw = reader.stack(states[self._pid])
+            raw = self._read(self._pid, self._pid, states[self._pid])
             if raw is None:
                 return None
             stack = self._code.stack(raw, reader)
@@ -77,12 +79,25 @@ class ProcessTree:
             activity = self._threads[thread]
             if _note_work(activity, thread, seconds) and activity is not main:
                 with suppress(*UNREADABLE):
-                    if (raw := self._readers[pid].stack(state)) is not None:
+                    if (raw := self._read(pid, thread, state)) is not None:
                         activity.stack = self._code.stack(raw, self._readers[pid])
             activity.blocked = (
                 blocked_on(pid, thread) if has_programs and not activity.waits else ""
             )
         return main, [each for each in self._threads.values() if each is not main]
+
+    def _read(self, pid: int, thread: int, state: int) -> RawStack | None:
+        """Returns a thread's stack, which is read on the thread's own CPU if it is running there.
+
+        From Python 3.12, each call from C into Python has a frame on the C stack. A reading from
+        another CPU fails when those come and go, so lines that make many would seem too cheap.
+        """
+        if self._layout.version >= (3, 12):
+            fields = _task_file(pid, thread, "stat").rpartition(b") ")[2].split()
+            if fields[:1] == [b"R"]:
+                with machine.visiting(int(fields[_CPU_FIELD])):
+                    return self._readers[pid].stack(state)
+        return self._readers[pid].stack(state)
 
     def _in_descendants(self, own_threads: list[int]) -> list[tuple[int, int, int]]:
         """Returns the Python threads of all descendant processes, even those started by a shell.
