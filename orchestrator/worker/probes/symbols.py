@@ -77,6 +77,7 @@ class Symbols(Probe):
     def _start(self) -> None:
         record = [self._perf, "record", "-e", "cpu-clock", "-c", str(self._period_ns)]
         record += ["-k", "CLOCK_MONOTONIC", "-B", "-N", "-o", self._data, "-p", str(os.getpid())]
+        record.append("--no-bpf-event")  # the thread that waits for those takes a second to end
         # perf starts this once it is sampling, and ends with it: when we write a line, or die.
         record += ["--", "/bin/sh", "-c", "echo; read line"]
         with open(self._log, "wb") as log:
