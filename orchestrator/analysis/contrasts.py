@@ -175,7 +175,7 @@ class Contrast:
 
         A look is one of the planned numbers of rounds, `LOOKS`, at which a comparison may stop.
         """
-        rounds = len(self.rounds)
+        rounds = len(self.pairs)
         since = rounds - max((look for look in LOOKS if look <= rounds), default=rounds)
         return self._judge(self.pairs[:-since]) if since and self._time.ratio else self._time
 

@@ -3,12 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 from typing import Self
 
 import numpy as np
 
-from orchestrator.analysis.noise import IN_BATCHES, IN_ONE_PIECE, IN_PARTS, Noise, OnePiece, Spread
+from orchestrator.analysis.noise import (
+    IN_BATCHES,
+    IN_ONE_PIECE,
+    IN_PARTS,
+    SPREAD_OF_A_TURN,
+    TURN_SECONDS,
+    Noise,
+    OnePiece,
+    Spread,
+)
 from orchestrator.analysis.pairs import Floats, Pair
 
 # A look is a number of rounds at which a verdict may end a comparison. A comparison that the budget
@@ -117,20 +126,26 @@ def variance_of_a_batch(pairs: Sequence[Pair]) -> float:
 def _precisions(pairs: Sequence[Pair]) -> Floats:
     """Returns the inverse of the variance that is expected of each round's log ratio.
 
-    More batches make a round more precise, until only the noise between processes is left. All
-    rounds are given the same variance per batch. Otherwise a round that happened to include a rare,
-    costly event would count for less.
+    More batches or turns make a round more precise, until only the noise between processes is
+    left. All rounds are given the same variance per batch, and the same length. Otherwise a round
+    that happened to include a rare, costly event would count for less.
     """
     batches = np.array([pair.batches for pair in pairs], dtype=float)
     variances: Floats = IN_BATCHES.between**2 + variance_of_a_batch(pairs) / batches
+    if any(pair.in_turns for pair in pairs):
+        seconds = fmean(min(pair.baseline, pair.env) for pair in pairs)
+        turns = np.where([pair.in_turns for pair in pairs], max(1, seconds / TURN_SECONDS), 1)
+        variances = variances + SPREAD_OF_A_TURN**2 / turns
     return 1 / variances
 
 
 def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:
-    """Estimates the ratio of the sides' weighted mean times, and its spread by the jackknife.
+    """Estimates the ratio of the sides' weighted mean times, and its spread.
 
-    The jackknife leaves out one round at a time. `noise` is what was learned from the run's cases
-    that are timed alike; without it a default from `noise.py` applies.
+    The spread comes from the jackknife, which leaves out one round at a time. That would waste a
+    precise round among rough ones. So if only some took turns, it comes from the weighted
+    residuals. `noise` is what was learned from the run's cases that are timed alike; without it a
+    default from `noise.py` applies.
     """
     count, weights = len(pairs), weights_of(pairs)
     baseline = weights * [pair.baseline for pair in pairs]
@@ -138,10 +153,19 @@ def estimate(pairs: Sequence[Pair], noise: Noise | None = None) -> LogRatio:
     precisions = _precisions(pairs)
     shares = precisions / precisions.mean()
     scatter = math.sqrt(np.mean(shares**2 * [pair.variance for pair in pairs]))
-    seen = 0.0
-    if count > 1:
+    seen, in_turns = 0.0, sum(pair.in_turns for pair in pairs)
+    if 0 < in_turns < count:
+        logs = np.log(env / baseline)
+        seen = math.sqrt(shares @ (logs - np.average(logs, weights=shares)) ** 2 / (count - 1))
+    elif count > 1:
         others = 1 - np.eye(count)
         seen = (count - 1) * float(np.log((others @ env) / (others @ baseline)).std(ddof=1))
-    in_one_piece = noise if isinstance(noise, OnePiece) else IN_ONE_PIECE
-    usual = (noise or IN_PARTS) if scatter else in_one_piece
+    if scatter:
+        usual = noise or IN_PARTS
+    elif isinstance(noise, OnePiece):
+        usual = noise
+    elif in_turns:
+        usual = replace(IN_ONE_PIECE, between=precisions.mean() ** -0.5)
+    else:
+        usual = IN_ONE_PIECE
     return LogRatio(math.log(env.sum() / baseline.sum()), Spread(seen, scatter, count), usual)

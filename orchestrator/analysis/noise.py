@@ -31,6 +31,10 @@ _UNUSUAL_LOG_FACTOR = math.log(3)
 _UNUSUAL_WIDTH = 1.0
 
 _FEWEST_CASES_TO_LEARN = 8  # with fewer, the defaults below apply
+TURN_SECONDS = 0.01  # of a program whose sides are stopped and continued
+# The machine's speed differs by so much between one turn and the next, however long they are.
+SPREAD_OF_A_TURN = 0.1
+
 # The grids on which the noise is fitted.
 _BETWEEN_CHOICES = np.geomspace(0.005, 0.16, 21)
 _ONE_PIECE_CHOICES = np.geomspace(0.02, 0.64, 21)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.analysis.noise import IN_BATCHES, IN_ONE_PIECE
-from orchestrator.analysis.pairs import Pair
+from orchestrator.analysis.pairs import Floats, Pair
 from orchestrator.model.records import Record
 
 # With fewer, the rest can agree by chance although processes come in two speeds.
 _FEWEST_ROUNDS_TO_SORT = 6
 _ROUNDS_PER_ACCIDENT = 10  # odd rounds that come more often are the case's own behaviour
-_MOST_SPREAD_OF_A_SPEED = 1.3  # between the log ratios of the processes that run at it
+_ODDS_FOR_TWO_SPEEDS = 100.0  # "decisive" on the scale of Jeffreys (1961)
 _OUTLIER_DEVIATIONS = 5.0  # standard deviations; normal noise all but never goes so far
 
 
@@ -67,25 +67,49 @@ def at_the_usual_speed(pairs: Sequence[Pair]) -> Sorted | None:
     None otherwise. The rest can prove a change, but not that there is none: one side might draw a
     slow process a little more often.
     """
-    if len(pairs) < _FEWEST_ROUNDS_TO_SORT or not (odd := _odd(pairs)):
+    if len(pairs) < _FEWEST_ROUNDS_TO_SORT:
         return None
     ratios = np.array([pair.env / pair.baseline for pair in pairs])
-    away = np.log(ratios[odd] / np.median(np.delete(ratios, odd)))
-    above, below = int((away > 0).sum()), int((away < 0).sum())
-    are_even = above and below and abs(above - below) <= 2 * math.sqrt(len(odd))
-    if not are_even or np.abs(away).max() > _MOST_SPREAD_OF_A_SPEED * np.abs(away).min():
+    away = np.log(ratios) - np.median(np.log(ratios))
+    gap = _gap_between_speeds(np.abs(away))
+    sides = np.sign(away) * (np.abs(away) > gap / 2)
+    above, below = int((sides > 0).sum()), int((sides < 0).sum())
+    are_even = above and below and abs(above - below) <= 2 * math.sqrt(above + below)
+    if not are_even or 2 * (above + below) > len(pairs) or not _are_clusters(away, sides, gap):
         return None
-    kept = [pair for position, pair in enumerate(pairs) if position not in odd]
-    return Sorted(kept, ratios[sorted(odd)].tolist())
+    kept = [pair for pair, side in zip(pairs, sides, strict=True) if not side]
+    return Sorted(kept, ratios[sides != 0].tolist())
+
+
+def _gap_between_speeds(distances: Floats) -> float:
+    """Returns the centre of the far distances, if the others centre on 0 (Lloyd's algorithm)."""
+    gap, before = float(distances.max()), math.inf
+    while 0 < gap < before:
+        gap, before = float(distances[distances > gap / 2].mean()), gap
+    return gap
+
+
+def _are_clusters(away: Floats, sides: Floats, gap: float) -> bool:
+    """Returns whether three normal clusters fit far better than one, by their likelihood ratio.
+
+    Any noise has far ends, and without them the rest would seem more precise than it is.
+    """
+    within = max(IN_BATCHES.between, float((away - gap * sides).std(ddof=2)))
+    odd = np.count_nonzero(sides) / len(sides)
+    of_sorting = odd * math.log(odd / 2) + (1 - odd) * math.log1p(-odd)
+    gain = math.log(away.std(ddof=1) / within) + of_sorting
+    return bool(len(away) * gain > math.log(_ODDS_FOR_TWO_SPEEDS))
 
 
 def may_hide_a_slowdown(pairs: Sequence[Pair], threshold: float) -> bool:
-    """Returns whether most rounds agree on a slowdown, and others lie far from them."""
+    """Returns whether clearly most rounds are slower, and some lie far from the usual one."""
     logs = np.log([pair.env / pair.baseline for pair in pairs])
     middle = float(np.sort(logs)[len(logs) // 2]) if len(logs) else 0.0
-    agreeing = (np.abs(logs - middle) < middle / 2).sum()
-    is_split = 2 * agreeing >= len(logs) > agreeing > 1 and np.abs(logs - middle).max() > 2 * middle
-    return bool(middle > math.log1p(threshold) and is_split)
+    if middle <= math.log1p(threshold):
+        return False
+    # The sum of the signs has this standard deviation if nothing has changed.
+    are_most_slower = np.sign(logs).sum() >= math.sqrt(len(logs))
+    return bool(are_most_slower and np.abs(logs - middle).max() > 2 * middle)
 
 
 def _odd(pairs: Sequence[Pair]) -> list[int]:

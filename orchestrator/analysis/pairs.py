@@ -30,6 +30,7 @@ class Pair:
     variance: float = 0.0  # of the log ratio, judging by this round's batches alone
     baseline_batches: Floats | None = None  # seconds per call
     env_batches: Floats | None = None
+    in_turns: bool = False  # its sides were stopped and continued, and so met the same machine
 
     @property
     def batches(self) -> int:
@@ -108,7 +109,8 @@ def of_regions(rounds: SamplePairs, indexes: frozenset[int]) -> list[Pair]:
             if len(ours) == len(theirs) > 1:
                 shapes = np.array(theirs)[:, 0] / env - np.array(ours)[:, 0] / baseline
                 variance = _variance_of_mean(shapes)
-            pairs.append(Pair(baseline, env, baseline_cpu, env_cpu, variance))
+            in_turns = samples[0].sliced and not samples[0].started_processes
+            pairs.append(Pair(baseline, env, baseline_cpu, env_cpu, variance, in_turns=in_turns))
     return pairs
 
 

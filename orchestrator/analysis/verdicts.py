@@ -161,6 +161,8 @@ def _judged(
     work: Repeatability,
 ) -> Timing:
     kept, set_aside, two_speeds = rounds
+    if any(pair.in_turns for pair in kept) and not _may_trust_turns(kept, threshold, work):
+        kept = [replace(pair, in_turns=False) for pair in kept]
     found, weights = replace(estimate(kept, noise), bias=work.bias), weights_of(kept)
     if abs(found.centre) > math.log1p(threshold):
         found = replace(found, noise=UNCOUNTED) if work.is_uncounted else found
@@ -193,6 +195,17 @@ def _judged(
             timing.low, timing.high = min(timing.low, 1.0), max(timing.high, 1.0)
         _add_obstacle(timing, found, comparisons)
     return timing
+
+
+def _may_trust_turns(pairs: Sequence[Pair], threshold: float, work: Repeatability) -> bool:
+    """Returns whether the rounds that took turns may be taken to be as precise as they usually are.
+
+    Turns do nothing against work that varies, and are given up if they change a program. A small
+    change must be proved without that trust, or a program that is noisy in turns would show one.
+    """
+    if work.is_left_to_chance or not pairs[-1].in_turns:
+        return False
+    return _is_large(pairs, work) or abs(estimate(pairs).centre) <= math.log1p(threshold)
 
 
 def _is_large(pairs: Sequence[Pair], work: Repeatability) -> bool:

@@ -69,7 +69,7 @@ def projected_pairs(contrast: Contrast, with_imports: bool = False) -> list[Pair
         if ours is None or theirs is None:
             return []
         for each in pairs.of_regions([samples], indexes):
-            projected = Pair(each.baseline + ours, each.env + theirs)
+            projected = Pair(each.baseline + ours, each.env + theirs, in_turns=each.in_turns)
             found.append(projected if ours or theirs else each)
     return found
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.measure.programs.slicing import changed_the_script, is_cpu_bound, is_far_apart
+from orchestrator.measure.programs.slicing import changed_the_script, is_cpu_bound
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
 
@@ -32,20 +32,3 @@ def test_turns_hide_no_wait_as_large_as_the_threshold(threshold, takes_turns):
     part = RegionSample(index=0, wall=1.0, cpu=0.97, idle=0.03)
     sample = Sample(case="s", env="old", round=0, regions=[part])
     assert is_cpu_bound([[sample]], [Region(line=1, end_line=1)], threshold) == takes_turns
-
-
-@pytest.mark.parametrize(
-    ("seconds", "is_far"),
-    [
-        ([[1.0], [2.5]], True),
-        ([[1.0], [0.4]], True),
-        ([[1.0], [1.7]], False),
-        ([[1.0], [2.5], [1.1]], False),
-        ([[1.0, 1.0], [2.5, 2.5]], True),
-        ([[1.0, 1.0], [2.5, 1.0]], False),
-        ([[1.0] * 3, [2.5] * 3], False),
-    ],
-)
-def test_only_an_early_round_that_can_settle_every_side_goes_without_turns(seconds, is_far):
-    sides = [[sample(each, each, False) for each in side] for side in seconds]
-    assert is_far_apart(sides, [Region(line=1, end_line=1)]) == is_far

@@ -105,6 +105,7 @@ class _Line:
                 variance=baseline_variance
                 + env_variance
                 + (each.regions[main].variance if main in each.regions else 0.0),
+                in_turns=main in each.regions and each.regions[main].in_turns,
             )
             for before, after, each in zip(baseline, env, self._rounds, strict=True)
         ]

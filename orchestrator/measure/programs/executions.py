@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.analysis.noise import TURN_SECONDS
 from orchestrator.measure.processes.children import Child
 from orchestrator.measure.processes.executor import Workers
 from orchestrator.measure.programs.memory_log import MemoryLog
@@ -20,8 +21,6 @@ from orchestrator.model.case import Region, Side
 from orchestrator.model.sample import RegionSample
 from orchestrator.worker.protocol import Account, Go, Lead, Mark, RegionEnd
 from orchestrator.worker.readings.gauges import queued_by_thread
-
-_TURN_SECONDS = 0.01
 
 _WATCH_SECONDS = 0.02
 _IDLE_WINDOW = 0.25  # a window with less CPU than this was spent waiting
@@ -290,8 +289,8 @@ def run_in_turns(
 
     def progress(side: Side) -> float:
         execution = executions[side]
-        whole = max(_TURN_SECONDS, expected[side].get(execution.upcoming or 0, 0.0))
-        return (execution.elapsed + _TURN_SECONDS / 2) / whole
+        whole = max(TURN_SECONDS, expected[side].get(execution.upcoming or 0, 0.0))
+        return (execution.elapsed + TURN_SECONDS / 2) / whole
 
     while active := [side for side in workers.working if executions[side].upcoming is not None]:
         last = min(executions[side].rank for side in active)
@@ -303,7 +302,7 @@ def run_in_turns(
         while active := [side for side in active if executions[side].in_statement]:
             side = opening.pop() if opening else min(active, key=progress)
             # Turns of one length could fall into step with a periodic neighbour.
-            seconds = _TURN_SECONDS * random.uniform(0.8, 1.2)
+            seconds = TURN_SECONDS * random.uniform(0.8, 1.2)
             _run(
                 workers,
                 side,
@@ -334,7 +333,7 @@ def run_at_once(workers: Workers, sides: Sequence[Side], seconds: float) -> dict
     deadline = time.monotonic() + seconds
 
     def poll(child: Child) -> Mark | None:
-        message = child.poll(_TURN_SECONDS, Mark)
+        message = child.poll(TURN_SECONDS, Mark)
         if message is None and time.monotonic() > deadline:
             raise child.timed_out()
         return message

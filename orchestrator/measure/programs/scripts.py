@@ -118,8 +118,7 @@ class ScriptJob(Job):
         if shorter := self._try_shorter(round_number, sides):
             return shorter
         earlier = [self._earlier(side) for side in sides]
-        may_slice = self._chances > 0 and self._is_cpu_bound(sides)
-        if may_slice and not slicing.is_far_apart(earlier, self._regions):
+        if self._chances > 0 and self._is_cpu_bound(sides):
             try:
                 visit = self._execute(round_number, sides, sliced=True)
                 failed = any(sample.status != "ok" for sample in visit.samples)

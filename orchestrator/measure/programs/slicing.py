@@ -11,9 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.analysis.devices import used_gpu
-from orchestrator.analysis.intervals import MIN_ROUNDS
 from orchestrator.analysis.pairs import region_seconds
-from orchestrator.analysis.verdicts import LEAST_RATIO_FOR_TWO_ROUNDS
 from orchestrator.model.case import Region
 from orchestrator.model.sample import RegionSample, Sample
 
@@ -95,20 +93,6 @@ def is_cpu_bound(
         <= _most_idle(threshold)
         for samples in sides
     )
-
-
-def is_far_apart(sides: Sequence[Sequence[Sample]], statements: Sequence[Region]) -> bool:
-    """Returns whether the first round or two put each side twofold or more from the baseline.
-
-    One more round can then settle the change without turns, which cost time and may be rejected.
-    """
-    if not all(0 < len(samples) < MIN_ROUNDS for samples in sides):
-        return False
-    ours, *others = (
-        statistics.fmean(sum(part.wall for part in _body(each, statements)) for each in samples)
-        for samples in sides
-    )
-    return all(max(ours, each) >= LEAST_RATIO_FOR_TWO_ROUNDS * min(ours, each) for each in others)
 
 
 def waiting_statements(sides: Sequence[Sequence[Sample]]) -> frozenset[int]:

@@ -1,5 +1,6 @@
 """How few rounds may settle a program, and how often that is wrong, by the real stopping rule."""
 
+import itertools
 from datetime import UTC, datetime
 from random import Random
 
@@ -172,3 +173,67 @@ def test_a_fit_that_takes_fewer_steps_by_plan_did_not_stop_by_chance(planned, ve
 
     rounds = [(fit(4 + n / 20, 3200, 3200), fit(2, 100, planned)) for n in range(LOOKS[1])]
     assert time_of(run_of(*rounds)).verdict == verdict
+
+
+def in_turns(seconds, most=LOOKS[3]):
+    """Measures a script whose later rounds take turns. `seconds` is told the side, and whether."""
+    rounds = itertools.count()
+
+    def draw(env):
+        sliced = next(rounds) >= len(SIDES)
+        return execution(seconds(env, sliced), sliced=sliced)
+
+    return measured(draw, most)
+
+
+def noisy(random, ratio, spread_in_turns=0.01):
+    def seconds(env, sliced):
+        noise = random.lognormvariate(0, spread_in_turns if sliced else 0.1)
+        return (1 if env == "old" else ratio) * noise
+
+    return seconds
+
+
+def test_one_round_in_turns_gives_the_size_of_a_large_change():
+    random = Random(0)
+    times = [in_turns(noisy(random, 3)) for _ in range(50)]
+    assert sum(time.worse and time.rounds == 2 for time in times) >= 45
+    assert all(time.low < 3 < time.high and abs(time.ratio - 3) < 0.15 for time in times)
+
+
+def test_a_few_rounds_in_turns_rule_out_a_change():
+    random = Random(0)
+    times = [in_turns(noisy(random, 1)) for _ in range(50)]
+    assert sum(time.not_slower and time.rounds <= LOOKS[1] for time in times) >= 40
+
+
+def test_a_script_that_is_noisy_in_turns_too_is_seldom_called_changed():
+    random = Random(0)
+    assert sum(in_turns(noisy(random, 1, 0.06)).changed for _ in range(300)) <= 1
+
+
+def test_a_process_at_half_speed_seldom_passes_for_a_large_change_in_turns():
+    random = Random(0)
+
+    def seconds(env, sliced):
+        return noisy(random, 1)(env, sliced) * (2 if random.random() < 1 / 7 else 1)
+
+    times = (in_turns(seconds, MIN_ROUNDS) for _ in range(600))
+    assert sum(time.changed and time.rounds < MIN_ROUNDS for time in times) <= 2
+
+
+def test_a_round_in_turns_counts_like_any_other_once_turns_are_given_up():
+    rounds = [(execution(1), execution(3))] * 3
+    rounds[1] = execution(1, sliced=True), execution(2.1, sliced=True)
+    assert time_of(run_of(*rounds)).ratio == pytest.approx(2.7)
+
+
+@pytest.mark.parametrize("spread", [0.02, 0.07])
+def test_a_slowdown_is_found_among_processes_of_two_speeds(spread):
+    random = Random(0)
+
+    def draw(env):
+        speed = random.lognormvariate(0, spread) * (2 if random.random() < 1 / 7 else 1)
+        return execution(speed * (1 if env == "old" else 1.15))
+
+    assert sum(measured(draw, LOOKS[-1]).worse for _ in range(24)) >= 21
