@@ -85,5 +85,6 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     # A profile is millions of small objects, and the usual 700 spends a quarter of a report's time.
-    gc.set_threshold(50_000)
+    # What outlives one collection is mostly samples, and a pause to go through those ruins a turn.
+    gc.set_threshold(50_000, 100)
     verdiff(prog_name="verdiff")

@@ -21,7 +21,7 @@ Probed = dict[Side, JsonValue | CaseEnded]
 class Job(ABC):
     """A group of cases that are measured together. Each kind of workload has its own subclass."""
 
-    diagnosis_cost = 1.0  # of a probe, in visits
+    diagnosis_cost = 2.0  # of a probe, in visits, with the redaction and analysis of its record
 
     def __init__(self, name: str, key: ParentKey, executor: Executor, recorder: Recorder) -> None:
         self.name = name

@@ -361,9 +361,11 @@ def _doubts(found: Explanation, ledger: Ledger, suspects: list[Suspect]) -> Iter
     first = suspects[0]
     if first.seconds < _LEAST_FIRST_CAUSE_SHARE * ledger.change:
         yield "scattered"
+    # Where the profiles overstate the change, scaling them makes all the rest seem to have gained.
+    overstated = max(1.0, math.log(found.profiled_ratio) / math.log(found.measured_ratio))
     if (
         sum(s.seconds for s in suspects if s.within is None)
-        > _MOST_CAUSES_OVER_CHANGE * ledger.change
+        > _MOST_CAUSES_OVER_CHANGE * overstated * ledger.change
     ):
         yield "cancelling"
     faster_total = first.node.costs[1 - ledger.side].total

@@ -48,7 +48,6 @@ _ROUNDS_TO_GIVE_UP = LOOKS[4]  # on a case that is not expected to settle
 _LARGE_RATIO = 2.0  # it is notable in any search, and nobody needs it to three digits
 _BEYOND_TWO_SPEEDS = 2.5  # a process at half speed, and some noise, give less
 _PRECISE_HALF_WIDTH = 0.6  # of the least change that matters; a ratio is then fit to quote
-_PRECISE_SHARE = 0.125  # of the change itself, likewise
 _MOST_HIGH_OVER_RATIO = 1.5  # an interval that reaches higher does not tell a slowdown's size
 _MOST_SECONDS_TO_NARROW = 10.0  # a longer script runs only as often as its verdict needs
 _SHORT_TEST_SECONDS = 0.1
@@ -119,14 +118,16 @@ def is_settled(contrast: Contrast) -> bool:
     if contrast.case.screened and _is_screened_out(time):
         return not _is_suspect(contrast.notable_imports() or Timing())
     firm = _is_firm(time) and _is_firm(contrast.time_at_last_look())
+    is_suspect = time.looks_slower
     if contrast.is_cut and (step := per_step(contrast)):
         # A window's own ratio mixes start-up and steps in a proportion that the job has not.
         body = projected_body(contrast)
         firm = _is_firm(body) if body else firm or step.worse
         firm = _is_firm(step) and (firm or time.rounds >= ROUNDS_FOR_DETAIL)
+        is_suspect = step.looks_slower or (body or time).looks_slower
     if not time.changed and may_hide_a_slowdown(contrast.pairs, contrast.threshold):
         firm = time.not_slower
-    if not firm and time.rounds >= ROUNDS_FOR_A_VERDICT and not time.looks_slower:
+    if not firm and time.rounds >= ROUNDS_FOR_A_VERDICT and not is_suspect:
         firm = _has_another_answer(contrast)
     doubtful = _is_vague(contrast.case, time) or _may_be_luck(contrast.case, time)
     return firm and not (doubtful or has_suspect_region(contrast) or _needs_a_repeat(contrast))
@@ -178,7 +179,7 @@ def is_settled_and_narrow(contrast: Contrast) -> bool:
     time = contrast.time()
     if contrast.case.is_program:
         return has_verdict(contrast)
-    wanted = max(math.log1p(_PRECISE_HALF_WIDTH * time.threshold), _PRECISE_SHARE * time.change)
+    wanted = math.log1p(_PRECISE_HALF_WIDTH * time.threshold)
     is_wide = (
         time.worse and (time.ratio or _LARGE_RATIO) < _LARGE_RATIO and time.half_width > wanted
     )
