@@ -77,6 +77,7 @@ class Section(Record):
     in_steps: bool = False  # it is the steady steps of a job that was cut, and nothing else
     # By the wall clock. None for other threads.
     watched: int | None = None
+    slept: int | None = None  # of `watched`; None where that was not recorded
     left_out: int = 0  # of `watched`, on purpose: the worker's own time, and stalls
     tallies: list[Tally] = []
     edges: list[Edge] = []

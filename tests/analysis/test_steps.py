@@ -7,10 +7,11 @@ from orchestrator.analysis.contrasts import contrasts
 from orchestrator.analysis.step_times import seconds_per_step
 from orchestrator.analysis.steps import compare_steps
 from orchestrator.measure.host.machine import describe
+from orchestrator.measure.scheduling.stopping import is_settled
 from orchestrator.model.case import Case, Region
 from orchestrator.model.environment import EnvironmentRecord
 from orchestrator.model.run import Manifest, Run, Settings, WorkloadRecord
-from orchestrator.model.sample import RegionSample, Sample, Visit
+from orchestrator.model.sample import MemorySample, RegionSample, Sample, Visit
 from orchestrator.model.steps import Steps, Unit, Window
 from orchestrator.report.wording.steps import describe_steps
 
@@ -18,7 +19,11 @@ UNIT = Unit(key="k", kind="fit", file="job.py", line=1, total=10_000)
 STEADY = np.full(200, 0.01)
 
 
-def compared(baseline, env, counts=(200,) * 5):
+def compared(*sides, **options):
+    return compare_steps(contrast_of(*sides, **options))
+
+
+def contrast_of(baseline, env, counts=(200,) * 5):
     """Each side is its seconds before the first step, and those of each step."""
     random = np.random.default_rng(0)
     case = Case(name="job", workload="job", kind="script", regions=[Region(line=1, end_line=1)])
@@ -45,7 +50,7 @@ def compared(baseline, env, counts=(200,) * 5):
             sample.window = Window(steps=count, cause="budget")
             samples.append(sample)
         run.add(Visit(samples=samples))
-    return compare_steps(contrasts(run, case)[0])
+    return contrasts(run, case)[0]
 
 
 def test_a_cost_once_and_a_saving_in_every_step_have_a_break_even():
@@ -95,3 +100,15 @@ def test_a_stall_among_the_first_steps_is_no_part_of_a_reported_time_per_step():
         return Steps(unit=UNIT, count=40, done=list(range(41)), wall=wall, cpu=wall)
 
     assert seconds_per_step([steps(0.0), steps(0.5)]) == pytest.approx([0.001, 0.001])
+
+
+@pytest.mark.parametrize(("step", "is_answered"), [(0.98, True), (1.08, False)])
+def test_a_cut_job_with_another_finding_goes_on_only_if_its_steps_look_slower(step, is_answered):
+    contrast = contrast_of((1, STEADY), (1.25, step * STEADY), counts=(200,) * 6)
+    for number, (old, new) in enumerate(contrast.rounds):
+        old.memory, new.memory = (MemorySample(peak=mb, retained=mb) for mb in (100, 300))
+        noise = (0.93, 1.07)[number % 2]
+        new.steps.wall = new.steps.cpu = [noise * each for each in new.steps.wall]
+        new.regions[0].wall = new.regions[0].cpu = new.steps.wall[-1]
+        old.steps.unit = new.steps.unit = UNIT.model_copy(update={"total": 100_000})
+    assert is_settled(contrasts(contrast.run, contrast.case)[0]) == is_answered

@@ -1,5 +1,6 @@
 """Turns one profile into a call graph, in seconds per call and without cProfile's overhead."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -355,7 +356,10 @@ def _replace_waiting(
     beside = [own for main, own in mains if main.line == threads.line]
     if not beside:
         return
-    blocked = sum(own[index] for own, index in waits + others)
+    # Other threads have not delayed the main one while it worked, as in native code.
+    during = (main for main, _ in mains if main.line in (threads.line, *threads.through))
+    slept = sum(math.inf if main.slept is None else main.slept for main in during)
+    blocked = min(slept, sum(own[index] for own, index in waits + others))
     if threads.asleep:  # the main thread may be waiting for one that waits in its turn
         blocked = max(
             0.0, blocked - sum(t.own for t in threads.tallies if not thread_own[t.function])
@@ -370,6 +374,7 @@ def _replace_waiting(
     busy = sum(spent.values())
     # Threads that queue for the interpreter's lock add up to more than the clock allows.
     room = max(blocked, 0.0 if threads.asleep else sum(sum(o.values()) for o in beside) / 2)
+    room = min(room, slept)
     if busy > room:
         for index in thread_own:
             thread_own[index] *= room / busy

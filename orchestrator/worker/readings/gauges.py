@@ -9,7 +9,7 @@ import os
 import time
 from typing import Any, Dict, List, Optional, Tuple
 
-from ..clocks import monotonic, process_time
+from ..clocks import monotonic, process_time, thread_time
 from ..devices import cuda
 from ..protocol import Usage
 from .queueing import ForeignTime, ThreadTimes, queued_seconds
@@ -118,6 +118,12 @@ def queued_by_thread(process: str = "self") -> Dict[str, int]:
     """Returns the nanoseconds for which each thread was ready to run, and given no CPU."""
     stats = ((thread, _read(_schedstat(thread, process)).split()) for thread in _threads(process))
     return {thread: int(fields[1]) for thread, fields in stats if fields}
+
+
+def awake_seconds() -> float:
+    """Returns for how long the calling thread has run, or was ready to and given no CPU."""
+    stat = _read("/proc/thread-self/schedstat")
+    return thread_time() + (_thread_times(stat).queued if stat else 0.0)
 
 
 def _thread_times(schedstat: bytes) -> ThreadTimes:

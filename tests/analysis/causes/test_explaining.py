@@ -227,3 +227,12 @@ def test_a_slowdown_that_gains_hide_is_named_only_if_it_matters(threshold, named
     new = profile({"a.py:run": (1, MS, calls)})
     hidden = explain(old, new, Timing(verdict="same", ratio=1, threshold=threshold)).hidden
     assert (hidden and hidden.function) == named
+
+
+@pytest.mark.parametrize(("steady", "is_weak"), [(100, False), (80, True)])
+def test_a_cause_that_the_profiler_overstates_is_not_taken_to_be_cancelled(steady, is_weak):
+    old = profile(run(steady=(1, 100 * MS), leaf=(1, MS)))
+    new = profile(run(steady=(1, steady * MS), leaf=(31, 31 * MS)))
+    explanation = explain(old, new, slower(0.1, 0.108))
+    assert explanation.causes[0].evidence.calls == (1, 31)
+    assert ("cancelling" in explanation.doubts) == is_weak

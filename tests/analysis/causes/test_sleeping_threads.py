@@ -1,4 +1,4 @@
-"""A thread that sleeps is a cause only if the program waits for it."""
+"""A thread is a cause only if the program waits for it."""
 
 import pytest
 
@@ -37,6 +37,19 @@ def main():
     listener.start()
     lib.derive()
     os.close(sink)
+    listener.join()
+main()
+""",
+    "polling": """
+done = []
+def listen():
+    while not done:
+        sorted(range(100))
+def main():
+    listener = threading.Thread(target=listen)
+    listener.start()
+    lib.derive()
+    done.append(True)
     listener.join()
 main()
 """,
@@ -84,7 +97,7 @@ def cases(request, named_environment, tmp_path_factory):
     verdiff.end_processes()
 
 
-@pytest.mark.parametrize("script", ["reading", "ended"])
+@pytest.mark.parametrize("script", ["reading", "ended", "polling"])
 def test_a_listener_is_not_blamed_for_native_work_beside_it(cases, script):
     causes = [cause["function"] for cause in cases[script]["causes"]]
     assert "sha512" in causes[0] or causes[0] == "lib.py:derive"

@@ -64,6 +64,7 @@ class Graph:
         # Seconds. On the main thread, the own times and what is left out add up to those watched.
         self.watched = 0.0
         self.left_out = 0.0
+        self.slept: Optional[float] = None  # of those watched, if they are a whole thread's
         self.through: Set[Optional[int]] = set()  # the statements during which its threads worked
 
     @property
@@ -77,6 +78,7 @@ class Graph:
         the case.
         """
         self.watched += recording.seconds
+        self.slept = (self.slept or 0.0) + recording.slept
         own = 0.0
         entries = recording.entries
         if entries is not None:
@@ -161,6 +163,8 @@ class Graph:
         self.roots |= other.roots
         self.through |= other.through
         self.watched += other.watched
+        if other.slept is not None:
+            self.slept = (self.slept or 0.0) + other.slept
         self.left_out += other.left_out
         for index, row in other.tallies.items():
             _add(self.tallies, index, row)

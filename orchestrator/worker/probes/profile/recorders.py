@@ -15,6 +15,7 @@ from types import CodeType, FrameType, MethodType
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set, Tuple
 
 from ...clocks import monotonic
+from ...readings.gauges import awake_seconds
 
 _TRAMPOLINE_MODULE = "tensorflow.python.ops.script_ops"
 # A thread whose innermost frame is in one of these is waiting for work.
@@ -39,6 +40,7 @@ class Recording(NamedTuple):
     entries: Optional[List[Any]]  # cProfile's; None if another profiler displaced it
     seconds: float  # by the wall clock
     is_anchored: bool  # see `anchor`
+    slept: float  # of those seconds
 
 
 def anchor(depth: int) -> None:
@@ -79,7 +81,7 @@ class CallRecorder:
         self.others: Dict[int, Any] = {}
         self.recording = False
         self.busy: Set[int] = set()  # threads that are recorded on through a pause
-        self._began = self._seconds = 0.0
+        self._began = self._seconds = self._awake = 0.0
         self._displaced = self._is_anchored = False
         self.trace: Any = None  # a trace function that is to count as overhead
         self.follow_threads()
@@ -96,6 +98,7 @@ class CallRecorder:
             if ident not in self.busy:
                 profiler.clear()
         self.recording, self._is_anchored = True, anchored
+        self._awake -= awake_seconds()
         if self.trace:
             sys.settrace(self.trace)
         self._enable(_anchor_depth() if anchored else 0)
@@ -109,6 +112,7 @@ class CallRecorder:
         if self.trace:
             sys.settrace(None)
         self._seconds += monotonic() - self._began
+        self._awake += awake_seconds()
         self.recording = False
         self.keep_threads(self._busy_threads() if keep_busy_threads else set())
 
@@ -117,8 +121,10 @@ class CallRecorder:
 
     def take_main(self) -> Recording:
         entries = None if self._displaced else self.main.getstats()
-        recording = Recording(entries, self._seconds, self._is_anchored)
-        self.main, self._seconds, self._displaced = Profiler(), 0.0, False
+        slept = max(0.0, self._seconds - self._awake)
+        recording = Recording(entries, self._seconds, self._is_anchored, slept)
+        self.main, self._displaced = Profiler(), False
+        self._seconds = self._awake = 0.0
         return recording
 
     def take_thread(self, ident: int) -> List[Any]:
