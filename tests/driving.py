@@ -17,6 +17,17 @@ def side(**variables):
     return " ".join([sys.executable, *(f"env:{name}={value}" for name, value in variables.items())])
 
 
+def library_sides(tmp_path_factory, old, new, python=sys.executable):
+    """Returns two sides on which `lib` is an installed module, with the texts `old` and `new`."""
+    sides = []
+    for name, text in (("old", old), ("new", new)):
+        packages = tmp_path_factory.mktemp(name) / "site-packages"
+        packages.mkdir()
+        (packages / "lib.py").write_text(text)
+        sides.append(f"{python} name={name} env:PYTHONPATH={packages}")
+    return sides
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

@@ -79,6 +79,8 @@ class Section(Record):
     watched: int | None = None
     slept: int | None = None  # of `watched`; None where that was not recorded
     left_out: int = 0  # of `watched`, on purpose: the worker's own time, and stalls
+    # Of the steps of its loop. Below 1, its figures are scaled up from those that were profiled.
+    profiled_share: float = 1.0
     tallies: list[Tally] = []
     edges: list[Edge] = []
     counters: dict[str, int] = {}  # traces, Sessions created and the like

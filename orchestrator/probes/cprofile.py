@@ -12,6 +12,7 @@ from orchestrator.analysis.findings import Comparison, Waits
 from orchestrator.analysis.lines.flame import add_titles
 from orchestrator.analysis.step_findings import StepComparison
 from orchestrator.analysis.steps import compare_steps
+from orchestrator.analysis.typical_steps import typical_steps
 from orchestrator.analysis.verdicts import Timing
 from orchestrator.model.case import Case
 from orchestrator.model.profile import CHILDREN, Profile
@@ -62,7 +63,9 @@ class ProfileProbe(Probe[Profile]):
         return record.problem()
 
     def options(self, found: Sequence[Contrast]) -> ProbeOptions:
-        """Has the steady steps of a cut job profiled apart from its start-up."""
+        """Has a cut job's steady steps profiled apart, and of a whole loop only typical ones."""
+        if len(found) == 1 and (typical := typical_steps(found[0])):
+            return {"typical_steps": typical}
         steps = compare_steps(found[0]) if found and found[0].is_cut else None
         return {"steady_steps": [steps.warm_up, steps.last_checkpoint]} if steps else {}
 

@@ -229,6 +229,7 @@ class ProbeOptions(TypedDict, total=False):
     only_levels: bool  # of memory, without tracing Python's objects
     follows_memory: bool  # it credits the peak to the ops that raised it
     steady_steps: List[int]  # the first and the last of the steps that are profiled apart
+    typical_steps: List[int]  # as `analysis.typical_steps` returns them
     arguments: List[GivenArgument]
     seeds: bool  # it gives the generators a seed
     most_seconds: float  # after which an execution is given up

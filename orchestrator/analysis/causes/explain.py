@@ -98,6 +98,9 @@ def _explain(
         script=any(function.name == STATEMENT for function in env.functions),
         line=line,
         exit_line=exit_line,
+        profiled_share=min(
+            s.profiled_share for p in (baseline, env) for s in p.sections if line in (None, s.line)
+        ),
         pythons=(baseline.python, env.python),
         measured_ratio=new_seconds / old_seconds,
         profiled_ratio=profiled_ratio,

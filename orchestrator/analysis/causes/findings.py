@@ -77,7 +77,7 @@ class FunctionChange(Record):
     qualified_name: str = ""  # "_DefaultGraphStack.get_controller"
     line: int | None = None
     presence: Presence = "both"
-    baseline_calls: float = 0.0  # per call of the case; exact
+    baseline_calls: float = 0.0  # per call of the case
     calls: float = 0.0
     baseline_own: float = 0.0
     own: float = 0.0
@@ -127,6 +127,7 @@ class Explanation(Record):
     only_in: SourceLine | None = None  # the one line that was profiled, wherever it is
     steps: int | None = None  # the steady steps of a cut job that it is narrowed to
     is_of_startup: bool = False  # it is narrowed to all of such a job but those steps
+    profiled_share: float = 1.0  # of a loop's steps; below 1, the counts are scaled up from those
     other_phase: "Explanation | None" = None  # where start-up and steps are both slower
     start_methods: tuple[str, str] | None = None  # of child processes, if that lost the time
     exit_line: int | None = None  # the number that stands for the script's exit

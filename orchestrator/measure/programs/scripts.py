@@ -131,8 +131,8 @@ class ScriptJob(Job):
             if not self._chances:
                 message = (
                     f"{self.name} behaved differently when its sides took turns (a deadline, a "
-                    "lock or tf.data can do that), so they run one after the other, which is "
-                    "noisier."
+                    "lock, unseeded work or tf.data can do that), so they run one after the other, "
+                    "which is noisier."
                 )
                 self.recorder.notice(Notice(message=message))
         protection = self.executor.protection
@@ -338,7 +338,7 @@ class ScriptJob(Job):
         orders["never_preempts"] = len(sides) > 1 and may_race(self.recorder.run)
         if rider:
             orders["rider"] = rider.name
-        if plan and plan.cuts:
+        if plan and (plan.cuts or "typical_steps" in options):
             orders |= plan.orders
         tasks = {side: self._task(side, orders) for side in sides}
         key = self._key_for(name)

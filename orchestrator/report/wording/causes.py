@@ -111,6 +111,15 @@ def _phase(found: Explanation) -> Iterator[str]:
         yield f"Its {found.steps:,} steady steps were profiled apart from its start-up."
     elif found.is_of_startup:
         yield "Its start-up was profiled apart from its steady steps."
+    elif scaled := describe_scaling(found):
+        yield scaled
+
+
+def describe_scaling(found: Explanation) -> str:
+    """Returns a sentence that says that the counts are estimates, or "" if they are exact."""
+    if found.profiled_share == 1:
+        return ""
+    return f"Counts are scaled up from {format_share(found.profiled_share)} of the loop's steps."
 
 
 def _hidden(found: Explanation) -> Iterator[str]:

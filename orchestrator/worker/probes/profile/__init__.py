@@ -16,6 +16,7 @@ from . import children
 from .graph import Functions, Graph, Stalls
 from .record import Graphs, Part, as_record
 from .recorders import Recording, create_recorder, measure_overhead
+from .skipping import LAST, RESUMED, Skipper
 from .thread_clocks import ThreadClocks
 
 _STATEMENTS_KEPT_APART = 8
@@ -55,12 +56,21 @@ class ProfileProbe(Probe):
         self._stretches: List[Tuple[float, float, int]] = []  # when each line ran
         self._edges = list(options.get("steady_steps", ()))  # that are still to come
         self._steady: List[int] = []  # the positions in `_main` between those two
+        self._skipper = Skipper(options.get("typical_steps", ()), self._recorder)
+        self._typical: Optional[int] = None  # the position in `_main` of steps that stand for more
 
     def resume(self, anchored: bool = True) -> None:
+        if anchored:
+            self._skipper.begin_statement()
         self._resumed = monotonic()
         self._recorder.start(anchored)
 
     def pause(self, position: int) -> None:
+        if self._recorder.recording:
+            self._stop(position)
+        self._skipper.end_statement()
+
+    def _stop(self, position: int) -> None:
         self._recorder.stop(keep_busy_threads=self._script)
         if self._script:
             line = self._line_of(position)
@@ -75,14 +85,20 @@ class ProfileProbe(Probe):
             self.pause(position)
             del self._edges[0]
             self.resume(anchored=False)
+        edge = self._skipper.reach(done)
+        if edge is not None and edge != RESUMED:
+            self._stop(position)
+        if edge == LAST and self._skipper.has_skipped:
+            self._typical = len(self._main) - 1
+        elif edge is not None:
+            self.resume(anchored=False)
 
     def result(self, calls: int) -> Any:
         return self.records(calls, lambda line: True)[0]
 
     def records(self, calls: int, *choices: LineChoice) -> List[Dict[str, Any]]:
         """Ends the watching, and returns a profile for each choice of statements."""
-        if self._recorder.recording:
-            self.pause(-1)
+        self.pause(-1)
         gc.callbacks.remove(self._time_collection)
         unfinished = self._recorder.busy
         self._recorder.keep_threads(set())
@@ -151,13 +167,18 @@ class ProfileProbe(Probe):
             if not is_chosen(line):
                 continue
             part = Part(line, in_steps=position in self._steady)
-            graph = graphs.setdefault(part, Graph(self._functions))
+            graph = Graph(self._functions)
             graph.add_main(recording, self._root(line), runs_code=line is not None)
             # Among many batches, a rare collection is one more stall.
             if pauses and 2 * len(pauses) >= self._stalls.batches:
                 graph.move_to_collector(pauses, self._root(line))
             else:
                 self._discount_stalls(graph)
+            whole = graphs.setdefault(part, graph)
+            if self._typical is not None and line == self._main[self._typical][0]:
+                self._join(graph, whole, position - self._typical)
+            if whole is not graph:
+                whole.absorb(graph)
         processes = children.finished(self._children) if self._stretches else ()
         branches = [(part, entries, "<other threads>") for part, entries in self._others]
         branches += [
@@ -181,6 +202,27 @@ class ProfileProbe(Probe):
         for graph in graphs.values():
             graph.through = {None if line in cheap else line for line in graph.through}
         return graphs
+
+    def _join(self, graph: Graph, before: Graph, offset: int) -> None:
+        """Fits the typical steps, at offset 0, and what followed them into what came `before`.
+
+        Both were recorded from within the loop, and lack the calls that led there.
+        """
+        (root,) = graph.roots
+        callers = (self._functions.of(code) for code in self._skipper.callers)
+        path = [root, *(index for index in callers if index is not None)]
+        if offset == 0:
+            graph.scale(self._skipper.weight)
+            graph.profiled_share = 1 / self._skipper.weight
+        # It is no path if C code made one of the calls, or a function comes twice.
+        is_path = all(edge in before.edges for edge in zip(path, path[1:]))
+        if offset not in (0, 1) or not is_path or not 1 < len(set(path)) == len(path):
+            return
+        if offset == 0:
+            callees = {callee for caller, callee in graph.edges if caller == root}
+            graph.move_below(path, callees, own=graph.tallies[root][2])
+        else:  # the loop's last steps, and then the work of other frames
+            graph.move_below(path, {to for caller, to in before.edges if caller == path[-1]})
 
     def _discount_stalls(self, graph: Graph) -> None:
         stalls = {}

@@ -15,7 +15,7 @@ from .recorders import Recording, anchor
 
 _COLLECTOR = Name("gc", "native", 0, "<garbage collection>")
 # Spelt as the worker's code objects spell it.
-_WORKER = anchor.__code__.co_filename.rsplit(os.sep, 3)[0] + os.sep
+WORKER_PREFIX = anchor.__code__.co_filename.rsplit(os.sep, 3)[0] + os.sep
 _LOOP = "<verdiff>"
 _LEAST_BOOKED_SHARE = 0.9  # of a pause, which is timed from outside and so reads a little longer
 _FEWEST_BATCHES = 4
@@ -46,7 +46,7 @@ class Functions:
         if id(code) not in self._by_code:
             filename = getattr(code, "co_filename", "")
             index = None
-            ours = filename == _LOOP or filename.startswith(_WORKER)
+            ours = filename == _LOOP or filename.startswith(WORKER_PREFIX)
             if not ours and not (isinstance(code, str) and "_lsprof" in code):
                 index = self.add(self.namer.name(code))
                 if filename and calls_for(code) == 1:
@@ -65,6 +65,7 @@ class Graph:
         self.watched = 0.0
         self.left_out = 0.0
         self.slept: Optional[float] = None  # of those watched, if they are a whole thread's
+        self.profiled_share = 1.0  # of a loop's steps, if the others were skipped
         self.through: Set[Optional[int]] = set()  # the statements during which its threads worked
 
     @property
@@ -159,9 +160,34 @@ class Graph:
             taken += part
         return taken
 
+    def scale(self, weight: float) -> None:
+        for row in (*self.tallies.values(), *self.edges.values()):
+            row[:] = [weight * each for each in row]
+        self.watched, self.left_out = weight * self.watched, weight * self.left_out
+        self.slept = self.slept and weight * self.slept
+        for root in self.roots:
+            self.tallies[root][:2] = 1, 1
+
+    def move_below(self, path: List[int], callees: Set[int], own: float = 0.0) -> None:
+        """Moves the root's calls of `callees`, and `own` seconds, to the last function of a path.
+
+        The path starts at the root. Its own calls are not counted, since they were made earlier.
+        """
+        root, caller = path[0], path[-1]
+        rows = {c: self.edges.pop((root, c)) for c in callees if (root, c) in self.edges}
+        for callee, row in rows.items():
+            _add(self.edges, (caller, callee), row)
+        total = own + sum(row[3] for row in rows.values())
+        self.tallies[root][2] -= own
+        for edge in zip(path, path[1:]):
+            row = [0, 0, own if edge[1] == caller else 0.0, total]
+            _add(self.edges, edge, row)
+            _add(self.tallies, edge[1], row)
+
     def absorb(self, other: "Graph") -> None:
         self.roots |= other.roots
         self.through |= other.through
+        self.profiled_share = min(self.profiled_share, other.profiled_share)
         self.watched += other.watched
         if other.slept is not None:
             self.slept = (self.slept or 0.0) + other.slept

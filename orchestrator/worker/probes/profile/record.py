@@ -81,6 +81,7 @@ def _section(
         "through": sorted(graph.through, key=lambda line: line or 0),
         "watched": None if part.other_threads else round(graph.watched * 1e9),
         "slept": None if graph.slept is None else round(graph.slept * 1e9),
+        "profiled_share": graph.profiled_share,
         "left_out": 0 if part.other_threads else round(graph.left_out * 1e9),
         "tallies": [[numbers[index], *_whole(row)] for index, row in graph.tallies.items()],
         "edges": [
