@@ -47,7 +47,7 @@ _LEAST_HALF_WIDTH_MB = 1.0  # rounds that agree better than this do so by luck
 Blind = Literal["unseen", "unsteady", "unprojected", "idle"]
 Obstacle = (
     Literal["no_rounds", "few_rounds", "wide", "near_threshold", "noisy"]
-    | Literal["parted", "no_ratio", "too_short", "paid_once"]
+    | Literal["parted", "no_ratio", "too_short", "paid_once", "overlapped"]
     | Blind
 )
 
@@ -63,6 +63,7 @@ class Timing(Estimate):
     rounds_to_settle: int | None = None  # None if more rounds are not expected to
     threshold_to_settle: float = 0.0  # if `near_threshold`: with this one it would be `same`
     noise: float = 0.0  # if `noisy`: the fraction by which its rounds differ
+    may_be_chance: bool = False  # its work is unseeded, or varies from round to round
     set_aside: list[float] = []  # the ratios of odd rounds, which count only in `rounds`
     two_speeds: TwoSpeeds | None = None  # all its rounds count
 
@@ -128,7 +129,7 @@ def judge(
     if not pairs:
         return Timing(threshold=threshold, obstacle="no_rounds")
     if len(pairs) == 1 and not _is_large(pairs, work or Repeatability()):
-        return _of_one_round(pairs[0], threshold)
+        return _of_one_round(pairs[0], threshold, work or Repeatability())
     rules = threshold, comparisons, exact, noise, work or Repeatability()
     timing = _judged(pairs, Sorted(pairs, []) if exact else sort_out(pairs), *rules)
     if not (exact or timing.changed) and (usual := at_the_usual_speed(pairs)):
@@ -137,7 +138,7 @@ def judge(
     return timing
 
 
-def _of_one_round(pair: Pair, threshold: float) -> Timing:
+def _of_one_round(pair: Pair, threshold: float, work: Repeatability) -> Timing:
     """Returns a ratio without a verdict. A large suite asks for it too often to fit a model."""
     return Timing(
         ratio=pair.env / pair.baseline,
@@ -148,6 +149,7 @@ def _of_one_round(pair: Pair, threshold: float) -> Timing:
         baseline_cpu_seconds=pair.baseline_cpu,
         cpu_seconds=pair.env_cpu,
         obstacle="few_rounds",
+        may_be_chance=work.is_left_to_chance,
     )
 
 
@@ -171,6 +173,7 @@ def _judged(
         ratio=math.exp(found.centre),
         threshold=threshold,
         rounds=len(pairs),
+        may_be_chance=work.is_left_to_chance,
         set_aside=set_aside,
         two_speeds=two_speeds,
         baseline_seconds=_mean([pair.baseline for pair in kept], weights),

@@ -28,6 +28,7 @@ class LineSample(Record):
     path: list[SourceLine] = Field(min_length=1)  # its commonest, from the entry point to itself
     seconds: float
     variance: float = 0.0  # of `seconds`, from sampling
+    overlapped: float = 0.0  # further seconds for which a thread slept there, and nobody waited
     # The most that memory rose in one stay on the line: surely, and with the edges of that stay.
     rise_mb: float = 0.0
     possible_rise_mb: float = 0.0

@@ -18,6 +18,7 @@ from orchestrator.sources.top_level import statement_starts
 from orchestrator.worker.protocol import ProbeOptions
 
 _LEAST_EXPLAINED_SHARE = 0.75  # of a line's loss; with less, gains offset the rest
+_ALL_BUT_THE_WHOLE = 0.9  # of the body; the profile of such a line would repeat the first
 
 
 class LineProfileProbe(Probe[Profile]):
@@ -56,7 +57,7 @@ PROBE = LineProfileProbe()
 
 def _offset_line(contrast: Contrast) -> LineComparison | None:
     worst = compare_lines(contrast).worst
-    if worst is None:
+    if worst is None or worst.body_share > _ALL_BUT_THE_WHOLE:
         return None
     body, statements = contrast.time(), [e.time for e in contrast.regions() if e.headlined]
     # The profile explains the body's loss or, failing that, the worst statement's.

@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.driving import wait_for
+from tests.driving import side, wait_for
 
 IS_NEW = 'os.environ["TF_TEST_SIDE"] == "new"'
 
@@ -39,3 +39,27 @@ def test_slower_imports_are_not_put_down_to_the_body(verdiff):
     said = verdiff.compare("job.py", "--budget=0.01", "--no-profile").stderr
     assert "Provisional, from one round: the imports of job took" in said
     assert "is in line 2: import heavy" in said
+
+
+def test_unseeded_work_is_named_and_the_machine_is_not_blamed(verdiff):
+    # The sides take turns at being slow, so that the first round shows a change and no later one.
+    verdiff.write(
+        "job.py",
+        f"""
+        import os, random, time
+        def main():
+            random.random()
+            is_slow = (os.path.getsize(os.environ["TF_TEST_LOG"]) // 2 % 2 == 0) == ({IS_NEW})
+            with open(os.environ["TF_TEST_LOG"], "a") as log:
+                log.write(".")
+            time.sleep(0.1 if is_slow else 0.01)
+        main()
+        """,
+    )
+    log = verdiff.write("log.txt", "")
+    sides = [side(TF_TEST_SIDE=name, TF_TEST_LOG=verdiff.folder / log) for name in ("old", "new")]
+    outcome = verdiff.compare("job.py", "--no-profile", "--allow-writes", sides=sides)
+    assert "That may be chance, since it draws random numbers without a seed." in outcome.stderr
+    page = (outcome.folder / "report.html").read_text()
+    assert "Seed it" in page
+    assert "quieter machine" not in page

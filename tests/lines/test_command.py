@@ -1,11 +1,9 @@
 """Lines through the real command, with a library that is planted on each side."""
 
-import sys
-
 import pytest
 
 from orchestrator.store.folder import load_run
-from tests.driving import Verdiff
+from tests.driving import Verdiff, library_sides
 
 LIBRARY = """
 def spin(n):
@@ -65,12 +63,11 @@ main()
 
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
-    sides = []
-    for name, slow, tiny in (("old", "columns", "pass"), ("new", "rows", "spin(4)")):
-        packages = tmp_path_factory.mktemp(name) / "site-packages"
-        packages.mkdir()
-        (packages / "lib.py").write_text(LIBRARY.format(slow=slow, tiny=tiny))
-        sides.append(f"{sys.executable} name={name} env:PYTHONPATH={packages}")
+    old, new = (
+        LIBRARY.format(slow=slow, tiny=tiny)
+        for slow, tiny in (("columns", "pass"), ("rows", "spin(4)"))
+    )
+    sides = library_sides(tmp_path_factory, old, new)
     verdiff = Verdiff(tmp_path_factory.mktemp("work"))
     verdiff.write("steps.py", STEPS)
     scripts = {"offset": OFFSET, "memory": MEMORY, "million": MILLION}

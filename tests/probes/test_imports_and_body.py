@@ -1,11 +1,11 @@
 """One execution profiles a program's imports and its body, and each gets its own cause."""
 
 import re
-import sys
 
 import pytest
 
 from orchestrator.store.folder import load_run
+from tests.driving import library_sides
 
 LIBRARY = """
 import os
@@ -32,15 +32,9 @@ if {is_new}:
 def test_slower_imports_and_a_slower_body_are_explained_from_one_execution(
     verdiff, tmp_path_factory, checks
 ):
-    log, sides = verdiff.folder / "executions.txt", []
-    for name in ("old", "new"):
-        packages = tmp_path_factory.mktemp(name) / "site-packages"
-        packages.mkdir()
-        (packages / "lib.py").write_text(
-            LIBRARY.format(name=name, checks=checks, is_new=name == "new")
-        )
-        variables = f"env:PYTHONPATH={packages} env:TF_TEST_LOG={log}"
-        sides.append(f"{sys.executable} name={name} {variables}")
+    log = verdiff.folder / "executions.txt"
+    texts = (LIBRARY.format(name=n, checks=checks, is_new=n == "new") for n in ("old", "new"))
+    sides = [f"{each} env:TF_TEST_LOG={log}" for each in library_sides(tmp_path_factory, *texts)]
     verdiff.write("job.py", "import lib\nlib.work()\n")
     outcome = verdiff.compare("job.py", "--allow-writes", "--no-slice", sides=sides)
     run = load_run(outcome.folder)

@@ -35,6 +35,7 @@ class _Time:
 
     seconds: float = 0.0
     variance: float = 0.0
+    overlapped: float = 0.0
     seen: list[LineSample] = field(default_factory=list)
 
 
@@ -66,6 +67,7 @@ class _Round:
                 time = times[seen.path[-1]]
                 time.seconds += scale * seen.seconds
                 time.variance += scale**2 * seen.variance
+                time.overlapped += scale * seen.overlapped
                 time.seen.append(seen)
         return times
 
@@ -94,6 +96,13 @@ class _Line:
     def is_bounded(self) -> bool:
         """Returns whether one side spends less on the line than sampling can resolve."""
         return any(self.seconds[side] < self._resolution(side) for side in (0, 1))
+
+    @property
+    def is_only_awaited_differently(self) -> bool:
+        """Returns whether a thread sleeps there as before, and only the wait for it differs."""
+        before, after = (statistics.fmean(t.overlapped for t in side) for side in self._times)
+        lost = self.seconds[1] - self.seconds[0]
+        return abs(lost + after - before) < abs(lost) / 2
 
     def pairs(self) -> list[pairs.Pair]:
         (baseline, baseline_variance), (env, env_variance) = self._side(0), self._side(1)
@@ -309,10 +318,10 @@ def _judged(
     """Returns the ratio and verdict for one line's time.
 
     The result is marked `too_short` if the line's time, or its change, is too small for stack
-    sampling to measure.
+    sampling to measure. A sleep on another thread that has not changed gets no ratio either.
     """
     paired = line.pairs()
-    if line.is_resolved:
+    if line.is_resolved and not line.is_only_awaited_differently:
         time = judge(paired, threshold, comparisons, work=work)
         # Samples fall on much the same moments in each round, so more rounds resolve no less.
         if not time.changed or abs(time.lost) > interval:
@@ -322,7 +331,9 @@ def _judged(
         rounds=len(paired),
         baseline_seconds=line.seconds[0],
         seconds=line.seconds[1],
-        obstacle="too_short",
+        obstacle="overlapped"
+        if line.is_resolved and line.is_only_awaited_differently
+        else "too_short",
     )
 
 

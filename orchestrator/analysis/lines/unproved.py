@@ -16,7 +16,8 @@ def mark_unproved(comparison: Comparison) -> None:
     """
     lines, statement, steps = comparison.lines, comparison.worst_region, comparison.steps
     in_steps = steps and (steps.is_slowdown or steps.starts_slower)
-    if comparison.time.worse or in_steps or comparison.measured.looks_clearly_slower:
+    is_likely = comparison.measured.looks_clearly_slower and not comparison.measured.may_be_chance
+    if comparison.time.worse or in_steps or is_likely:
         _mark(_outside_cleared_regions(comparison), comparison.measured.lost, comparison)
     elif statement:
         within = [each for each in lines.ranked if statement.index in each.regions]

@@ -1,6 +1,7 @@
 """After the timing: runs each probe on the jobs that it selects, as far as the budget allows."""
 
 import math
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -89,6 +90,7 @@ def _run(
 ) -> None:
     waiting = {job.name: _cost(probe, job, targets[job.name]) for job in jobs}
     done: Targets = {}
+    costs, began, started = dict(waiting), time.monotonic(), set[str]()
 
     def wanted(job: Job, sides: Sequence[Side]) -> bool:
         if probe.has_enough(done, executor.settings):
@@ -99,7 +101,11 @@ def _run(
         if all(probe.name in {*each.records, *each.problems} for each in stored):
             done[job.name] = targets[job.name]  # after an earlier round, or before an interruption
             return False
-        recorder.progress.step(probe.label, position, len(jobs), to_go)
+        # A profile takes up to twenty times as long as its case, so only earlier ones can tell.
+        ran = [costs[name] for name in done if name in started]
+        pace = (time.monotonic() - began) / sum(ran) if any(ran) else None
+        recorder.progress.step(probe.label, position, len(jobs), pace and pace * to_go)
+        started.add(job.name)
         left = executor.deadline.left(overrunning=any(map(looks_slower, targets[job.name])))
         if cost > max(0.0, left):
             recorder.notice(_out_of_time(probe))

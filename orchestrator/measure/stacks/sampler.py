@@ -17,7 +17,7 @@ from orchestrator.measure.processes.children import Child
 from orchestrator.measure.stacks.layout import MemoryLayout, layout_of
 from orchestrator.measure.stacks.processes import ProcessTree
 from orchestrator.measure.stacks.reader import UNREADABLE
-from orchestrator.measure.stacks.tally import LineTally, apportion
+from orchestrator.measure.stacks.tally import LineTally, apportion, overlapped
 from orchestrator.measure.stacks.user_code import NameFile, UserCode
 from orchestrator.model.lines import SampledLines
 from orchestrator.model.records import Notice
@@ -194,6 +194,7 @@ class Sampler:
             threads = apportion(*seen)
             memory = _memory({self._pid, *(pid for pid, _, _ in threads)})
             self._part.tally.add(region, self._unbooked, threads, memory)
+            self._part.tally.add_overlapped(region, self._unbooked, overlapped(*seen))
             self._unbooked = 0.0
 
     def _end(self, region: int, seconds: float) -> None:

@@ -43,6 +43,11 @@ def apportion(main: Activity, others: Sequence[Activity]) -> list[tuple[int, Sta
     return [each for each in found if each[2] > 0]
 
 
+def overlapped(main: Activity, others: Sequence[Activity]) -> set[Stack]:
+    """Returns the stacks on which the user's other threads sleep while the main one goes on."""
+    return set() if main.waits else {e.stack for e in others if e.in_user_code and not e.busy}
+
+
 def _claims(main: Activity, others: Sequence[Activity]) -> list[float]:
     """Returns each other thread's claim to the time in which no thread ran.
 
@@ -83,6 +88,7 @@ def _path(stack: Stack) -> Stack:
 class _Line:
     seconds: float = 0.0
     variance: float = 0.0
+    overlapped: float = 0.0
     rise: float = 0.0
     possible_rise: float = 0.0
     kept: float = 0.0  # by all stays together, with their edges
@@ -159,6 +165,10 @@ class LineTally:
             alone = (path for path, share in own.items() if share >= _ALONE * sum(own.values()))
             self._note_memory(region, pid, next(alone, ()), megabytes)
 
+    def add_overlapped(self, region: int, seconds: float, stacks: set[Stack]) -> None:
+        for stack in stacks:
+            self._lines[region, _path(stack)].overlapped += seconds
+
     def end(self, region: int, seconds: float, memory: Mapping[int, float]) -> None:
         """Adds the last `seconds` of a statement: those between its last sample and its end."""
         if self._last_stacks:
@@ -176,6 +186,7 @@ class LineTally:
                 path=[_source_line(frame) for frame in path[-_LONGEST_PATH:]],
                 seconds=round(line.seconds, 6),
                 variance=round(line.variance, 10),
+                overlapped=round(line.overlapped, 6),
                 rise_mb=round(line.rise, 1),
                 possible_rise_mb=round(line.possible_rise, 1),
             )

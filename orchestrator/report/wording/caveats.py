@@ -25,6 +25,7 @@ _PROBES = {
     "ops": "Timing TensorFlow's ops",
     "symbols": "Sampling native code",
 }
+_LEFT_TO_CHANCE = "It draws random numbers without a seed, or its number of steps varies."
 _OBSTACLES: dict[Obstacle | None, str] = {
     None: "",
     "no_rounds": "No round has measured it on both sides.",
@@ -40,6 +41,7 @@ _OBSTACLES: dict[Obstacle | None, str] = {
     "too_short": "It takes under a millisecond, too little to time once. Repeat it in a loop.",
     "paid_once": "Its loss went away when it ran after other tests. So it falls on whichever test "
     "comes first, and counts only for the suite.",
+    "overlapped": "A thread sleeps there as long as before. Only the wait for it has changed.",
     "unseen": "Some of its statements never ran. A --window longer than the job runs it whole.",
     "unsteady": "Its steps had not levelled off when it was cut. Raise --window.",
     "unprojected": "It was cut, and cannot be projected. Only its steps have a verdict.",
@@ -52,7 +54,7 @@ def warnings(manifest: Manifest, findings: Findings) -> list[str]:
     if not manifest.complete:
         texts.insert(
             0,
-            "This run is partial: it stopped before every case was settled. "
+            "This run is partial: it stopped before all its rounds and probes were done. "
             "Repeat the command with --resume and the same --out to finish it.",
         )
     texts += [
@@ -125,6 +127,8 @@ def _to_settle(time: Timing) -> str:
             f"A slowdown of {format_threshold(time.threshold)} or more is ruled out. "
             "Whether it is the same or faster is left open."
         )
+    if time.may_be_chance and time.obstacle == "noisy":
+        return f"Its rounds disagree. {_LEFT_TO_CHANCE} Seed it, or make its work fixed."
     are, percent = "is" if time.rounds == 1 else "are", math.ceil(100 * time.threshold_to_settle)
     return _OBSTACLES[time.obstacle].format(time=time, least=MIN_ROUNDS, are=are, percent=percent)
 

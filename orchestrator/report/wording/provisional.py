@@ -3,6 +3,7 @@
 import math
 
 from orchestrator.analysis.findings import Comparison, Findings
+from orchestrator.analysis.headline import imports_change_the_ratio
 from orchestrator.analysis.verdicts import CLEAR_RATIO, Timing
 from orchestrator.report.formatting import format_ratio, format_seconds
 from orchestrator.report.wording.places import Place, place_of
@@ -18,6 +19,8 @@ def provisional_lines(findings: Findings) -> list[str]:
     comparison, subject, time = max(timed, key=lambda each: each[2].ratio or 0.0)
     among = f" That is the worst of {len(timed):,} comparisons." if len(timed) > 1 else ""
     what = f"{subject} took {format_ratio(time)} as long on {comparison.env}.{among}"
+    if time.may_be_chance and time.change > math.log(CLEAR_RATIO):
+        what += " That may be chance, since it draws random numbers without a seed."
     lines = [f"Provisional, from one round: {what}"]
     if (time.ratio or 0.0) > CLEAR_RATIO and (place := _worst_place(comparison, time)):
         before, after = map(format_seconds, (place.time.baseline_seconds, place.time.seconds))
@@ -40,7 +43,7 @@ def _worst_part(comparison: Comparison) -> tuple[str, Timing] | None:
         return f"the part of {name} that ran", time
     if imports and imports.lost > abs(time.lost) and imports.change > _least_change(time):
         return f"the {comparison.case.preparation} of {name}", imports
-    return name, time
+    return f"{name}, after its imports," if imports_change_the_ratio(comparison) else name, time
 
 
 def _least_change(body: Timing) -> float:

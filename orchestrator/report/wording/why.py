@@ -32,7 +32,12 @@ from orchestrator.report.formatting import (
 )
 from orchestrator.report.marks import as_code, as_place, plain
 from orchestrator.report.wording import sentence
-from orchestrator.report.wording.causes import marked_evidence, marked_lack_of_cause, marked_time
+from orchestrator.report.wording.causes import (
+    describe_scaling,
+    marked_evidence,
+    marked_lack_of_cause,
+    marked_time,
+)
 from orchestrator.report.wording.change import marked_undoing
 from orchestrator.report.wording.devices import WHY_ON_THE_CPU
 from orchestrator.report.wording.native import (
@@ -187,7 +192,8 @@ def _of_time(comparison: Comparison, line: LineComparison | None) -> Why:
     else:
         below = _below_python(comparison, found, None) if found.change == "slower" else None
         reason = below or _not_found(marked_lack_of_cause(found))
-    return reason.followed_by(_warning(comparison), _of_other_phase(found))
+    scaled = describe_scaling(found) if reason.cause else ""
+    return reason.followed_by(scaled, _warning(comparison), _of_other_phase(found))
 
 
 def _not_found(known: str, cause: Cause | None = None) -> Why:
@@ -245,6 +251,8 @@ def hidden_by_gains(comparison: Comparison) -> str:
     if line is None or not comparison.measured.worse or line.time.lost < _HIDING * whole:
         return ""
     loss, gain = format_seconds(line.time.lost), format_seconds(line.time.lost - whole)
+    if any(e.time.obstacle == "overlapped" and e.time.lost < 0 for e in comparison.lines.ranked):
+        return f"It loses {loss}, but then waits less for another thread."
     return f"It loses {loss}, of which gains elsewhere hide {gain}."
 
 

@@ -336,6 +336,7 @@ def _moved(sampled: SampledLines, region: int, scale: float) -> SampledLines:
     """Returns a copy of stack samples as those of one of the total's regions, with scaled times."""
     scaled = (
         {"region": region, "seconds": each.seconds * scale, "variance": each.variance * scale**2}
+        | {"overlapped": each.overlapped * scale}
         for each in sampled.lines
     )
     return SampledLines(

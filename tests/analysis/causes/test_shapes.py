@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.environments.spec import known_pythons
 from orchestrator.store.folder import load_run
-from tests.driving import Verdiff
+from tests.driving import Verdiff, library_sides
 
 SEED = 1
 
@@ -105,12 +105,8 @@ def outcome(request, named_environment, tmp_path_factory):
     python = named_environment(f"six python={request.param}").executable
     rng = random.Random(SEED)
     factor, sizes = rng.randint(14, 18), [rng.randint(30_000, 50_000) for _ in range(2)]
-    sides = []
-    for name, planted in (("old", "pass"), ("new", "validate(n)")):
-        packages = tmp_path_factory.mktemp(name) / "site-packages"
-        packages.mkdir()
-        (packages / "lib.py").write_text(LIBRARY.format(factor=factor, planted=planted))
-        sides.append(f"{python} name={name} env:PYTHONPATH={packages}")
+    old, new = (LIBRARY.format(factor=factor, planted=each) for each in ("pass", "validate(n)"))
+    sides = library_sides(tmp_path_factory, old, new, python)
     verdiff = Verdiff(tmp_path_factory.mktemp("work"))
     # The budget is there so that a loaded machine does not cut the rounds short.
     yield verdiff.compare(*write_programs(verdiff, sizes), "--quick", "--budget=600", sides=sides)

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.environments.spec import known_pythons
-from tests.driving import Verdiff
+from tests.driving import Verdiff, library_sides
 
 LIBRARY = """
 import hashlib, subprocess, time
@@ -53,6 +53,18 @@ def main():
     listener.join()
 main()
 """,
+    "overlapped": """
+import time
+def nap():
+    time.sleep(0.6)
+def main():
+    thread = threading.Thread(target=nap)
+    thread.start()
+    lib.back_off()
+    thread.join()
+    lib.back_off()
+main()
+""",
     "awaited": """
 thread = threading.Thread(target=lib.fetch)
 thread.start()
@@ -85,12 +97,8 @@ main()
 @pytest.fixture(scope="module", params=[known_pythons()[0], known_pythons()[-1]])
 def cases(request, named_environment, tmp_path_factory):
     python = named_environment(f"six python={request.param}").executable
-    sides = []
-    for name in ("old", "new"):
-        packages = tmp_path_factory.mktemp(name) / "site-packages"
-        packages.mkdir()
-        (packages / "lib.py").write_text(LIBRARY.format(is_new=name == "new"))
-        sides.append(f"{python} name={name} env:PYTHONPATH={packages}")
+    old, new = (LIBRARY.format(is_new=each) for each in (False, True))
+    sides = library_sides(tmp_path_factory, old, new, python)
     verdiff = Verdiff(tmp_path_factory.mktemp("work"))
     scripts = [verdiff.write(f"{name}.py", HEAD + text) for name, text in SCRIPTS.items()]
     yield verdiff.compare(*scripts, "--quick", "--budget=600", sides=sides).cases
@@ -117,3 +125,11 @@ def test_a_listener_is_not_blamed_for_a_wait_for_another_thread(cases, script):
 def test_a_read_that_the_program_waits_for_is_blamed(cases):
     first = cases["awaited"]["causes"][0]
     assert "lib.py:fetch" in (first["function"], first["caller"])
+
+
+def test_a_sleep_that_is_only_waited_for_less_is_not_called_faster(cases):
+    verdicts = {
+        (each["function"], each["time"]["verdict"]) for each in cases["overlapped"]["lines"]
+    }
+    assert ("main", "slower") in verdicts
+    assert ("nap", "faster") not in verdicts
