@@ -176,13 +176,17 @@ def _late_growth(curve: Curve) -> _LateGrowth:
     half, two_thirds, five_sixths = (_at(floor, start + length * n / 6) for n in (3, 4, 5))
     late = lowest[-1] - half
     largest_step = max(after - max(before, half) for before, after in pairwise(lowest))
+    rest = _final_rest(floor, late)
+    # Memory that comes and goes can hide what so short a stretch would have added.
+    above = zip(curve, lowest, strict=True)
+    swing = max(mb - low for (at, mb), low in above if at >= start + length / 2)
+    is_hidden = late * rest <= swing * length / 2 and swing < late
     goes_on = (
-        late > 0
-        and largest_step <= _MOST_SHARE_IN_ONE_STEP * late
-        and not _came_to_rest(floor, late)
+        late > 0 and largest_step <= _MOST_SHARE_IN_ONE_STEP * late and (not rest or is_hidden)
     )
     steady = (
         goes_on
+        and not rest
         and min(five_sixths - two_thirds, lowest[-1] - five_sixths)
         >= _LEAST_SHARE_IN_A_SIXTH * late
         and (late >= _FAINT_GROWTH_MB or _is_even(floor, late))
@@ -203,10 +207,10 @@ def _is_even(floor: Curve, late: float) -> bool:
     )
 
 
-def _came_to_rest(floor: Curve, late: float) -> bool:
-    """Returns whether memory stopped growing before the end of a series of memory readings.
+def _final_rest(floor: Curve, late: float) -> float:
+    """Returns for how long memory had stopped growing at the end of its readings, or 0.
 
-    It did if the readings end with a flat stretch that is far longer than any earlier pause in
+    It had if the readings end with a flat stretch that is far longer than any earlier pause in
     their second half. Touching new pages is slow, so a first call that fills a memory pool can take
     up most of a statement's time.
     """
@@ -218,7 +222,8 @@ def _came_to_rest(floor: Curve, late: float) -> bool:
                 rests[-1] += right - left
             else:
                 rests.append(0.0)
-    return rests[-1] > max(_SHORTEST_REST_SHARE * (end - start), 3 * max(rests[:-1], default=0.0))
+    least = max(_SHORTEST_REST_SHARE * (end - start), 3 * max(rests[:-1], default=0.0))
+    return rests[-1] if rests[-1] > least else 0.0
 
 
 def levelled_off(curve: Curve, leak: Trend) -> bool:

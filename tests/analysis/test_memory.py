@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from orchestrator.analysis.leaks import look_like_a_leak, new_leaks
+from orchestrator.analysis.leaks import look_like_a_leak, new_growth, new_leaks
 from orchestrator.analysis.memory import (
     compare_memory,
     leak_suspicion,
@@ -301,3 +301,10 @@ def test_a_slower_program_is_watched_for_a_leak_only_if_most_rounds_grew_steadil
     assert look_like_a_leak([level] * 3, [steady, steady, jump])
     assert not look_like_a_leak([level] * 3, [steady, jump, jump])
     assert not look_like_a_leak([steady] * 3, [steady] * 3)
+
+
+@pytest.mark.parametrize(("swing", "goes_on"), [(2.0, True), (0.0, False)])
+def test_a_short_rest_within_the_swings_of_working_memory_does_not_clear_a_leak(swing, goes_on):
+    points = [(n / 40, 12 * min(n / 40, 0.9) + swing * (n == 38), 0.0, 0) for n in range(41)]
+    found = new_growth(growth(flat), Growth(spans=[Span(statement=0, checkpoints=points)]))
+    assert [each.steady for each in found] == ([False] if goes_on else [])
