@@ -18,7 +18,6 @@ from orchestrator.sources.top_level import statement_starts
 from orchestrator.worker.protocol import ProbeOptions
 
 _LEAST_EXPLAINED_SHARE = 0.75  # of a line's loss; with less, gains offset the rest
-_ALL_BUT_THE_WHOLE = 0.9  # of the body; the profile of such a line would repeat the first
 
 
 class LineProfileProbe(Probe[Profile]):
@@ -56,12 +55,14 @@ PROBE = LineProfileProbe()
 
 
 def _offset_line(contrast: Contrast) -> LineComparison | None:
-    worst = compare_lines(contrast).worst
-    if worst is None or worst.body_share > _ALL_BUT_THE_WHOLE:
+    lines = compare_lines(contrast)
+    if (worst := lines.worst) is None:
         return None
     body, statements = contrast.time(), [e.time for e in contrast.regions() if e.headlined]
     # The profile explains the body's loss or, failing that, the worst statement's.
     explained = max((time.lost for time in ([body] if body.worse else statements)), default=0.0)
+    # A shorter wait for another thread hides no cause, since it is in no function that works.
+    explained -= sum(min(0.0, e.time.lost) for e in lines.ranked if e.time.obstacle == "overlapped")
     return worst if explained < _LEAST_EXPLAINED_SHARE * worst.time.lost else None
 
 

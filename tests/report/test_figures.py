@@ -109,4 +109,4 @@ def test_a_search_quotes_its_ends_with_all_their_rounds(stored):
     revise_whole(Subject(run.manifest.cases[0]), run)
     text = render_markdown(run, findings, []) + headline(run, findings)
     assert "5.8×" not in text
-    assert "| `1.17.2` | `1.16.4` | 6.1× (5.4–6.8) | bad |" in text
+    assert "| `1.17.2` | `1.16.4` | 6.1× (5.5–6.7) | bad |" in text

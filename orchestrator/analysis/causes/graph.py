@@ -359,7 +359,8 @@ def _replace_waiting(
     # Other threads have not delayed the main one while it worked, as in native code.
     during = (main for main, _ in mains if main.line in (threads.line, *threads.through))
     slept = sum(math.inf if main.slept is None else main.slept for main in during)
-    blocked = min(slept, sum(own[index] for own, index in waits + others))
+    waited, native_calls = (sum(own[index] for own, index in each) for each in (waits, others))
+    blocked = waited + min(native_calls, slept)
     if threads.asleep:  # the main thread may be waiting for one that waits in its turn
         blocked = max(
             0.0, blocked - sum(t.own for t in threads.tallies if not thread_own[t.function])
@@ -374,7 +375,7 @@ def _replace_waiting(
     busy = sum(spent.values())
     # Threads that queue for the interpreter's lock add up to more than the clock allows.
     room = max(blocked, 0.0 if threads.asleep else sum(sum(o.values()) for o in beside) / 2)
-    room = min(room, slept)
+    room = min(room, max(blocked, slept))
     if busy > room:
         for index in thread_own:
             thread_own[index] *= room / busy
