@@ -35,7 +35,10 @@ class LineProfileProbe(Probe[Profile]):
         Only one line can be chosen, since all sides are compared with the same profile of the
         baseline.
         """
-        place = max(filter(None, map(_offset_line, found)), key=lambda e: e.time.lost).location
+        # The first profile may since have put an early verdict in doubt, and with it the line's.
+        offset = list(filter(None, map(_offset_line, found)))
+        ranked = (line for each in found for line in compare_lines(each).ranked[:1])
+        place = max(offset or ranked, key=lambda each: each.time.lost).location
         starts = statement_starts(found[0].run.sources.get(place.file, ""))
         lines = {place.line, *(line for line, start in starts.items() if start == place.line)}
         return {"focus_file": None if place.in_workload else place.file, "focus_lines": [*lines]}

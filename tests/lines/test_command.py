@@ -2,6 +2,8 @@
 
 import pytest
 
+from orchestrator.analysis.contrasts import contrasts
+from orchestrator.probes import probe_named
 from orchestrator.store.folder import load_run
 from tests.driving import Verdiff, library_sides
 
@@ -117,3 +119,9 @@ def test_no_lines_leaves_the_statements(verdiff):
     assert outcome.only["lines"] == []
     assert outcome.only["statements"]
     assert not any(s.lines for visit in load_run(outcome.folder).visits for s in visit.samples)
+
+
+def test_a_line_is_chosen_for_its_profile_even_if_gains_no_longer_offset_one(outcome):
+    run = load_run(outcome.folder)
+    (found,) = contrasts(run, next(each for each in run.manifest.cases if each.name == "million"))
+    assert probe_named("line_profile").options([found])["focus_lines"] == [5]
