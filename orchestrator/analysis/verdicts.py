@@ -128,9 +128,10 @@ def judge(
     """
     if not pairs:
         return Timing(threshold=threshold, obstacle="no_rounds")
-    if len(pairs) == 1 and not _is_large(pairs, work or Repeatability()):
-        return _of_one_round(pairs[0], threshold, work or Repeatability())
-    rules = threshold, comparisons, exact, noise, work or Repeatability()
+    work = work or Repeatability()
+    if len(pairs) == 1 and not _is_large(pairs, work):
+        return _of_one_round(pairs[0], threshold, work)
+    rules = threshold, comparisons, exact, noise, work
     timing = _judged(pairs, Sorted(pairs, []) if exact else sort_out(pairs), *rules)
     if not (exact or timing.changed) and (usual := at_the_usual_speed(pairs)):
         without_slow_processes = _judged(pairs, usual, *rules)

@@ -321,7 +321,8 @@ def _judged(
     sampling to measure. A sleep on another thread that has not changed gets no ratio either.
     """
     paired = line.pairs()
-    if line.is_resolved and not line.is_only_awaited_differently:
+    is_overlapped = line.is_resolved and line.is_only_awaited_differently
+    if line.is_resolved and not is_overlapped:
         time = judge(paired, threshold, comparisons, work=work)
         # Samples fall on much the same moments in each round, so more rounds resolve no less.
         if not time.changed or abs(time.lost) > interval:
@@ -331,9 +332,7 @@ def _judged(
         rounds=len(paired),
         baseline_seconds=line.seconds[0],
         seconds=line.seconds[1],
-        obstacle="overlapped"
-        if line.is_resolved and line.is_only_awaited_differently
-        else "too_short",
+        obstacle="overlapped" if is_overlapped else "too_short",
     )
 
 
